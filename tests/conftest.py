@@ -1,0 +1,30 @@
+"""What every test folder shares: the pocket-fim model, and skipping where there is no GPU."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def pocket_fim():
+    """The folder of a tiny trained infill model, which is too large for the repository."""
+    setting = os.environ.get("KOGD_TEST_POCKET_FIM")
+    if not setting:
+        pytest.skip("needs the pocket-fim model: set KOGD_TEST_POCKET_FIM to its folder")
+    folder = Path(setting).resolve()
+    if not (folder / "config.json").is_file():
+        pytest.fail(f"KOGD_TEST_POCKET_FIM names {folder}, which has no config.json")
+    return folder
+
+
+@pytest.hookimpl(trylast=True)  # after -k and -m have deselected
+def pytest_collection_modifyitems(items):
+    gpu_tests = [item for item in items if item.get_closest_marker("gpu")]
+    if not gpu_tests:
+        return
+    import torch  # takes seconds, which runs without GPU tests need not pay
+
+    if not torch.cuda.is_available():
+        for item in gpu_tests:
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
