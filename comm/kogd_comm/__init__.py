@@ -1,0 +1,1 @@
+"""What crosses a process boundary. Private as Python; the messages are versioned."""

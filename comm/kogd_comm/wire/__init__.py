@@ -1,0 +1,1 @@
+"""Messages and their ZeroMQ transport. Never imports torch."""

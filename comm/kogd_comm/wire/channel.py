@@ -1,0 +1,61 @@
+"""A ZeroMQ socket on an asyncio loop, by callback: `zmq.asyncio` spends several loop turns on each message."""
+
+import asyncio
+from collections.abc import Callable
+
+import zmq
+
+# Plain integers, because arithmetic on pyzmq's enums takes longer than a send.
+_EVENTS = int(zmq.EVENTS)
+_POLLIN = int(zmq.POLLIN)
+_DONTWAIT = int(zmq.DONTWAIT)
+_DONTWAIT_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
+
+_MESSAGES_PER_TURN = 64  # so that a flood cannot starve the rest of the loop
+
+
+class Channel:
+    """Owns `socket`, and calls `on_message` with the frames of each message that arrives."""
+
+    def __init__(self, socket: zmq.Socket[bytes], on_message: Callable[[list[bytes]], None]) -> None:
+        self._socket = socket
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = socket.fileno()
+        self._loop.add_reader(self._descriptor, self._read)
+        self._loop.call_soon(self._read)
+
+    def send(self, *frames: bytes) -> None:
+        """Never blocks: raises `zmq.ZMQError` if the peer is full or gone."""
+        try:
+            for frame in frames[:-1]:
+                self._socket.send(frame, _DONTWAIT_MORE)
+            self._socket.send(frames[-1], _DONTWAIT)
+        finally:
+            # ZeroMQ's descriptor signals edges, and a send can swallow the edge of an arriving message.
+            if self._readable():
+                self._loop.call_soon(self._read)
+
+    def drain(self) -> None:
+        """Delivers everything that has arrived."""
+        while self._readable():
+            self._on_message(self._socket.recv_multipart(_DONTWAIT))
+
+    def close(self) -> None:
+        if not self._socket.closed:
+            self._loop.remove_reader(self._descriptor)
+            self._socket.close()
+
+    def _readable(self) -> bool:
+        return not self._socket.closed and bool(int(self._socket.get(_EVENTS)) & _POLLIN)
+
+    def _read(self) -> None:
+        for _ in range(_MESSAGES_PER_TURN):
+            if not self._readable():
+                return
+            try:
+                self._on_message(self._socket.recv_multipart(_DONTWAIT))
+            except Exception:
+                self._loop.call_soon(self._read)  # no new edge will announce the messages behind this one
+                raise
+        self._loop.call_soon(self._read)

@@ -1,0 +1,125 @@
+"""What a client and the daemon say to each other. Text only: clients know nothing of tokens or markers."""
+
+from typing import Literal
+
+import msgspec
+
+PROTOCOL_VERSION = 1
+
+FinishReason = Literal["stop", "indent", "length", "cancelled"]
+ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
+
+
+class Message(msgspec.Struct, tag=True, frozen=True, kw_only=True):
+    """A reply carries the id of the request that it answers."""
+
+    id: int = 0
+    version: int = PROTOCOL_VERSION
+
+
+class Hello(Message, frozen=True, kw_only=True):
+    """Asks what the model can take. Answered by `Welcome` once the model is loaded, or by `Failed`."""
+
+
+class Progress(Message, frozen=True, kw_only=True):
+    """Sent to a waiting `Hello` while the model loads."""
+
+    model: str
+    stage: str  # "download" and "load" count bytes, "compile" counts steps, and "start" counts nothing
+    done: int = 0
+    total: int = 0
+
+
+class Welcome(Message, frozen=True, kw_only=True):
+    model: str
+    context_bytes: int  # how much text a `Complete` should carry, in UTF-8; the daemon trims what does not fit
+
+
+class Unloaded(Message, frozen=True, kw_only=True):
+    """Sent unasked when the last `Welcome` no longer holds. Another `Hello` loads the model again."""
+
+
+class ContextFile(msgspec.Struct, frozen=True):
+    path: str
+    text: str
+
+
+class Complete(Message, frozen=True, kw_only=True):
+    """Asks for the text at the cursor. Answered by any number of `Chunk`s, then one `Finished` or `Failed`.
+
+    The document reads `"".join(prefix) + typed`, the cursor, then `suffix`, with LF line ends.
+    """
+
+    path: str
+    prefix: tuple[str, ...]  # parts, from stable to volatile, each ending a line; the daemon caches their tokens
+    typed: str  # from the anchor to the cursor; it follows the middle marker, so that a keystroke only appends
+    suffix: str
+    repository: str = ""
+    files: tuple[ContextFile, ...] = ()
+    priority: Literal["interactive", "speculative", "long"] = "interactive"
+    max_tokens: int = 512
+    min_indent: int = 0  # the daemon stops after a later line whose leading blanks are fewer; that line is sent
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+
+
+class Cancel(Message, frozen=True, kw_only=True):
+    """Ends the request with this id."""
+
+
+class Chunk(Message, frozen=True, kw_only=True):
+    text: str  # continues exactly at the cursor, in whole characters
+
+
+class Finished(Message, frozen=True, kw_only=True):
+    reason: FinishReason
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    first_token_ms: float
+    decode_ms: float
+
+
+class Failed(Message, frozen=True, kw_only=True):
+    error: str  # one line that names the cause and the cure
+
+
+class Status(Message, frozen=True, kw_only=True):
+    """Answered at once by `Report`. Loads nothing."""
+
+
+class Stop(Message, frozen=True, kw_only=True):
+    """Answered by `Report`, after which the daemon exits."""
+
+
+class Report(Message, frozen=True, kw_only=True):
+    ready: bool
+    pid: int
+    kogd_version: str
+    automatic: bool  # a client started this daemon, so a client may replace it
+    state: ModelState
+    model: str
+    model_reason: str = ""
+    backend: str | None = None
+    backend_reason: str = ""
+    device: str | None = None
+    dtype: str | None = None
+    quantize: str | None = None  # the loaded weights' format, whether converted or released so
+    context_tokens: int | None = None
+    error: str | None = None
+    progress: Progress | None = None
+    worker_pid: int | None = None
+    active_requests: int = 0
+    address: str = ""
+    log: str | None = None
+    config_digest: str = ""
+    settings: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+Request = Hello | Complete | Cancel | Status | Stop
+Reply = Progress | Welcome | Unloaded | Chunk | Finished | Failed | Report
+
+# These may gain fields but never change, so that any version can report on, refuse or replace any other.
+VERSION_FREE = (Status, Stop, Report, Failed)

@@ -1,0 +1,104 @@
+"""What the daemon and its worker say to each other over a socket pair: MessagePack, each after its length.
+
+A socket pair has no I/O thread to wake, and its end tells either side that the other has died.
+"""
+
+import struct
+
+import msgspec
+
+from kogd_comm.wire.messages import FinishReason, Progress
+
+LENGTH = struct.Struct("<I")
+
+
+class WorkerMessage(msgspec.Struct, tag=True, frozen=True, kw_only=True):
+    pass
+
+
+class Load(WorkerMessage, frozen=True, kw_only=True):
+    """The first message. Answered by `Progress`, then `Loaded` or `Refused`."""
+
+    kogd_version: str  # an upgrade can put a new worker under a running daemon
+    model: str
+    device: str
+    dtype: str
+    quantize: str | None
+    backend: str
+    kv_memory_bytes: int | None
+    stall_timeout_s: float
+
+
+class Loaded(WorkerMessage, frozen=True, kw_only=True):
+    model: str
+    model_reason: str
+    folder: str
+    backend: str
+    backend_reason: str
+    device: str
+    dtype: str
+    quantize: str | None  # also set for a checkpoint that came quantised
+    context_tokens: int
+    vocabulary_size: int
+
+
+class UseVocabulary(WorkerMessage, frozen=True, kw_only=True):
+    """Sent once, so that a healing table can name tens of thousands of tokens by two numbers."""
+
+    sorted_ids: bytes  # int32
+    id_limit: int
+
+
+class HealingRow(msgspec.Struct, frozen=True, array_like=True):
+    finishing: tuple[int, int]  # the slice of the sorted ids that pays all that is owed
+    steps: dict[int, int]  # a token that pays only a part, and the row that it leads to
+
+
+class Generate(WorkerMessage, frozen=True, kw_only=True):
+    """Answered by `Token`s, then one `Ended` or `Refused`. Only then may the next `Generate` be sent."""
+
+    ids: bytes  # int32
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int
+    stop_ids: tuple[int, ...]
+    healing: tuple[HealingRow, ...]
+
+
+class Interrupt(WorkerMessage, frozen=True, kw_only=True):
+    """Ends the running generation, if there is one."""
+
+
+class Working(WorkerMessage, frozen=True, kw_only=True):
+    """Sent between tokens that are far apart, so that a slow worker is not taken for a hung one."""
+
+
+class Token(WorkerMessage, frozen=True, kw_only=True):
+    token: int
+    cached_tokens: int
+
+
+class Ended(WorkerMessage, frozen=True, kw_only=True):
+    reason: FinishReason
+    cached_tokens: int
+
+
+class Refused(WorkerMessage, frozen=True, kw_only=True):
+    error: str
+    memory_taken: bool = False  # worth another try later
+    fatal: bool = False  # the worker is about to exit
+
+
+Order = Load | UseVocabulary | Generate | Interrupt
+Event = Progress | Loaded | Working | Token | Ended | Refused
+
+_encoder = msgspec.msgpack.Encoder()
+orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
+events: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(Event)
+
+
+def framed(message: Order | Event) -> bytes:
+    body = _encoder.encode(message)
+    return LENGTH.pack(len(body)) + body
