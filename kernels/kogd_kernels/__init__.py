@@ -1,0 +1,1 @@
+"""GPU kernels: tensors in, tensors out. Private: programs use `kogd_engine`."""

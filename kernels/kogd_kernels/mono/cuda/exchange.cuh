@@ -1,0 +1,116 @@
+// How blocks hand values to each other without a grid barrier.
+//
+// A word is a float whose low byte is a tag that names the round which wrote it. A reader polls until it sees the tag
+// it expects, so there is no flag, fence or reset. Two rules keep that safe:
+//  - Tags repeat after 255 rounds. So the host zeroes all words before a launch, no tag is zero, and a word that has
+//    been written once is written again in every later round of its buffer.
+//  - A buffer is reused a layer later. So whoever reads it must also write something on which every later writer of
+//    that buffer depends; a block with no outputs in a step does not read that step's inputs.
+#pragma once
+#include "formats.cuh"
+#include "watchdog.cuh"
+
+struct Tag {
+  static constexpr u32 MASK = 0xff;
+  u32 bits = 1;
+
+  DEVICE Tag next() const { return {bits == MASK ? 1 : bits + 1}; }
+  DEVICE u32 on(float number) const { return (bits_of(number) & ~MASK) | bits; }
+};
+
+DEVICE float untagged(u32 word) { return float_of(word & ~Tag::MASK); }
+
+// One round of one buffer.
+struct Mailbox {
+  u32* words;
+  Tag tag;
+
+  DEVICE void send(int index, float value) const { post(words + index, tag.on(value)); }
+  DEVICE void send_pair(int index, float first, float second) const {
+    post((uint2*)(words + index), uint2{tag.on(first), tag.on(second)});
+  }
+};
+
+// Wide vectors travel as two elements to a word, with one bit of tag in each. Consecutive rounds of a buffer are one
+// or two Tags apart, so three values tell them apart. fp16 gives up its last bit. bf16 has none to spare, but has
+// range: it is sent so small that its exponent's first bit is free. A bf16 model with FP8 weights sends fp16, made a
+// little smaller so that its largest activations stay in range.
+struct PairTag {
+  static constexpr u32 LOW_BIT = LayerFormat::IS_HALF ? 1 : 1 << 14, HIGH_BIT = LOW_BIT << 16,
+                       MASK = LOW_BIT | HIGH_BIT;
+  static constexpr float UNIT = IS_FLOAT16 ? 1 : LayerFormat::IS_HALF ? 16 : 1ull << 40;
+  u32 bits;
+
+  DEVICE PairTag(Tag tag) : bits(tag.bits % 3 == 0 ? MASK : tag.bits % 3 == 1 ? LOW_BIT : HIGH_BIT) {}
+  DEVICE u32 on(float first, float second) const {
+    return (narrow_pair<LayerFormat::IS_HALF>(first * (1 / UNIT), second * (1 / UNIT)) & ~MASK) | bits;
+  }
+};
+
+struct PairMailbox {
+  u32* words;
+  PairTag tag;
+
+  DEVICE void send(int index, float first, float second) const { post(words + index, tag.on(first, second)); }
+};
+
+// Words that one thread waits for. All their loads are in flight together, and only the late ones are repeated.
+template <class Words, int COUNT, class TagKind = Tag> struct Inbox {
+  TagKind tag;
+  Words words[COUNT];
+  const Words* sources[COUNT];
+
+  // Words that are not wanted arrive at once, as zeros.
+  DEVICE void expect(int index, const void* source, bool is_wanted) {
+    sources[index] = (const Words*)source;
+    fill(words[index], is_wanted ? 0 : tag.bits);
+  }
+
+  DEVICE void request() {
+#pragma unroll
+    for (int index = 0; index < COUNT; index++)
+      peek_if(differences(words[index]) & TagKind::MASK, sources[index], words[index]);
+  }
+
+  DEVICE u32 mismatch() const {
+    u32 bits = 0;
+#pragma unroll
+    for (int index = 0; index < COUNT; index++) bits |= differences(words[index]);
+    return bits & TagKind::MASK;
+  }
+
+ private:
+  DEVICE u32 differences(u32 word) const { return word ^ tag.bits; }
+  DEVICE u32 differences(u64 word) const { return differences(u32(word)); }
+  DEVICE u32 differences(uint2 two) const { return differences(two.x) | differences(two.y); }
+  DEVICE u32 differences(uint4 four) const {
+    return differences(uint2{four.x, four.y}) | differences(uint2{four.z, four.w});
+  }
+
+  static DEVICE void fill(u32& target, u32 word) { target = word; }
+  static DEVICE void fill(u64& target, u32 word) { target = word; }
+  static DEVICE void fill(uint2& target, u32 word) { target = {word, word}; }
+  static DEVICE void fill(uint4& target, u32 word) { target = {word, word, word, word}; }
+};
+
+template <class... Inboxes> DEVICE void await(Watchdog& watchdog, Inboxes&... inboxes) {
+  // Blocks run in step, so the words are still on their way. Polls that come too early only hold them up.
+  for (u32 start = cycle_count(); warp_any(cycle_count() - start < FIRST_POLL_CYCLES);) {
+  }
+  watchdog.wait_until([&] {
+    (inboxes.request(), ...);
+    return !(inboxes.mismatch() | ...);
+  });
+}
+
+// Consecutive rounds of a step that repeats with nothing in between. They alternate between two buffers, because a
+// fast block may write the next round while a slow one still reads this one.
+struct Rounds {
+  Tag tag;
+  int side = 0;
+
+  DEVICE void advance() {
+    if (side) tag = tag.next();
+    side ^= 1;
+  }
+};

@@ -1,0 +1,108 @@
+// How weights are stored, and how a warp multiplies one segment of one tile of them. A format gives:
+//   ROW_UNIT              the rows that are stored together
+//   IS_HALF               whether it is multiplied in fp16 or in bf16
+//   bytes(height, width)  the size of a piece, and so the offset of what follows it
+//   input_word(column)    where in a held input the pair of elements at `column` lies, so that a lane's two loads of
+//                         16 bytes are ready-made left operands
+//   load, accumulate      for one segment of one tile of a piece in shared memory
+#pragma once
+#include "basics.cuh"
+
+constexpr int TILE_OUTPUTS = 8;
+
+// 16-bit elements, row-major and unpadded, so that whole rows arrive in one copy.
+//
+// Unpadded rows all start in the same bank. To avoid conflicts, even rows read a segment's first half first and odd
+// rows its second half. The left operand's spare rows 8 to 15 hold the input's other half, so every product is found
+// in one half of the sums or the other.
+struct SixteenBit {
+  static constexpr int ROW_UNIT = 1;
+  static constexpr bool IS_HALF = IS_FLOAT16;
+  static DEVICE constexpr u32 bytes(u32 height, u32 width) { return height * width * sizeof(Element); }
+
+  static DEVICE constexpr int input_word(u32 column) {
+    u32 in_segment = column % SEGMENT_COLUMNS;
+    return (column - in_segment) / 2 + in_segment % 32 + in_segment / 32;
+  }
+
+  struct Segment {
+    uint4 first, second;
+  };
+
+  struct Sums {
+    float4 first[2] = {}, second[2] = {};  // four chains, so that no product waits for the one before
+
+    // This lane's row of activations times weight rows 2i and 2i + 1, with i = lane % 4.
+    DEVICE float2 total() const {
+      return {(first[0].x + first[1].x) + (second[0].z + second[1].z),
+              (first[0].w + first[1].w) + (second[0].y + second[1].y)};
+    }
+  };
+
+  // Past the piece's last row, that row is read again.
+  static DEVICE Segment load(const char* piece, int height, int width, int tile, int column, u32 lane) {
+    const char* segment =
+        piece + bytes(lesser<int>(tile * TILE_OUTPUTS + lane / 4, height - 1), width) + bytes(1, column);
+    u32 offset = lane % 8 * 16;
+    return {*(const uint4*)(segment + offset), *(const uint4*)(segment + (offset ^ 64))};
+  }
+
+  static DEVICE void accumulate(Sums& sums, const uint4 (&input)[2], const Segment& weights) {
+    multiply_tile(sums.first[0], input[0], weights.first.x, weights.first.y);
+    multiply_tile(sums.first[1], input[1], weights.first.z, weights.first.w);
+    multiply_tile(sums.second[0], input[0], weights.second.x, weights.second.y);
+    multiply_tile(sums.second[1], input[1], weights.second.z, weights.second.w);
+  }
+};
+
+// e4m3 in cells of one tile by one segment, each with its scales (see fp8.py). Hopper converts e4m3 only to fp16, so
+// the inputs are fp16 too, whatever the model's type.
+//
+// A lane holds 16 neighbouring columns. Its even pairs of inputs fall in the left operand's rows 0 to 7 and its odd
+// pairs in rows 8 to 15, so each takes a product of its own, and half of each product is used.
+struct Fp8 {
+  static constexpr int ROW_UNIT = TILE_OUTPUTS;
+  static constexpr bool IS_HALF = true;
+  static_assert(CELL_OUTPUTS == TILE_OUTPUTS && CELL_COLUMNS == SEGMENT_COLUMNS);
+  static DEVICE constexpr u32 bytes(u32 height, u32 width) {
+    return height / CELL_OUTPUTS * (width / CELL_COLUMNS) * CELL_BYTES;
+  }
+  static DEVICE constexpr int input_word(u32 column) { return column / 2; }
+
+  struct Segment {
+    uint4 codes;
+    float2 scales;
+  };
+
+  struct Sums {
+    float2 pair = {};
+    DEVICE float2 total() const { return pair; }
+  };
+
+  static DEVICE Segment load(const char* piece, int height, int width, int tile, int column, u32 lane) {
+    const char* cell =
+        piece + bytes(lesser(tile * TILE_OUTPUTS, height - TILE_OUTPUTS), width) + bytes(TILE_OUTPUTS, column);
+    return {((const uint4*)cell)[lane], *(const float2*)(cell + CELL_CODE_BYTES)};
+  }
+
+  static DEVICE void accumulate(Sums& sums, const uint4 (&input)[2], const Segment& weights) {
+    uint2 a = widen_fp8(weights.codes.x), b = widen_fp8(weights.codes.y);
+    uint2 c = widen_fp8(weights.codes.z), d = widen_fp8(weights.codes.w);
+    float4 even = {}, odd = {};
+    multiply_tile<true>(even, input[0], a.x, b.x);
+    multiply_tile<true>(odd, input[0], a.y, b.y);
+    multiply_tile<true>(even, input[1], c.x, d.x);
+    multiply_tile<true>(odd, input[1], c.y, d.y);
+    sums.pair.x += (even.x + odd.z) * weights.scales.x, sums.pair.y += (even.y + odd.w) * weights.scales.y;
+  }
+};
+
+template <bool FP8> struct FormatChoice {
+  using Format = SixteenBit;
+};
+template <> struct FormatChoice<true> {
+  using Format = Fp8;
+};
+
+// Of the layers' projections. Routers and the head are always 16-bit.
+using LayerFormat = FormatChoice<IS_FP8>::Format;

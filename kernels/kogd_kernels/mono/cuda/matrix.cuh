@@ -1,0 +1,158 @@
+// Multiplies a few rows of activations by a weight matrix. Blocks split its outputs, and a block's warps its columns.
+#pragma once
+#include "inputs.cuh"
+#include "outputs.cuh"
+#include "tiling.cuh"
+
+template <int PHASE, class Shape, class Matrix, class Input, class Target>
+DEVICE void multiply(Loader<Shape>& loader, Matrix matrix, Input, Target) {
+  using Cut = Tiling<Shape, Matrix, Target>;
+  constexpr int COLUMNS = Matrix::COLUMNS;
+  if (!Cut::has_share(loader.slice)) return;
+  Range share = Cut::share(loader.slice);
+  loader.stream.allow_prefetch(Cut::SPAN_COLUMNS == COLUMNS ? matrix.end_of_run(share) : nullptr);
+  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
+    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, COLUMNS}, [&](Range span) {
+#pragma unroll 1
+      for (auto stage = Stage<Cut>::first(group, span);; stage = stage.next()) {
+        matrix.copy(loader.stream, stage.first_output, stage.height(), stage.first_column, stage.width());
+        if (stage.is_last()) break;
+      }
+    });
+  });
+}
+
+// One warp's products of a group's outputs with a span's columns. Its registers always hold the next stage's weights:
+// the first are read while the input is still on its way, and later ones while the tensor cores work.
+template <int STARVED_PHASE, class Shape, class Cut, class Format> struct SpanProduct {
+  static constexpr int TILES = Cut::TILES, SEGMENTS = Cut::WARP_SEGMENTS;
+
+  Worker<Shape>& worker;
+  Stage<Cut> stage;
+  typename Format::Segment weights[SEGMENTS][TILES];
+  uint4 inputs[SEGMENTS][2] = {};
+  typename Format::Sums sums[TILES];
+
+  DEVICE SpanProduct(Worker<Shape>& worker, Range group, Range span)
+      : worker(worker), stage(Stage<Cut>::first(group, span)) {
+    const char* copied = take(stage);
+#pragma unroll
+    for (int segment = 0; segment < SEGMENTS; segment++) load_weights(segment, stage, copied);
+    worker.stream.release();
+  }
+
+  // Adds the products, times `unit`, to the warp's partial sums.
+  DEVICE void run(float unit) {
+#pragma unroll
+    for (int segment = 0; segment < SEGMENTS; segment++) load_inputs(segment, stage);
+#pragma unroll 1
+    while (!stage.is_last()) {
+      Stage<Cut> next = stage.next();
+      const char* copied = take(next);
+#pragma unroll
+      for (int segment = 0; segment < SEGMENTS; segment++) {
+        accumulate(segment);
+        load_weights(segment, next, copied);
+        if constexpr (!Cut::HAS_WHOLE_ROWS) load_inputs(segment, next);
+      }
+      worker.stream.release();
+      if (stage.ends_its_rows()) store_sums(unit);
+      stage = next;
+    }
+#pragma unroll
+    for (int segment = 0; segment < SEGMENTS; segment++) accumulate(segment);
+    store_sums(unit);
+  }
+
+ private:
+  DEVICE int tile_row() const { return u32(worker.lane) / 4; }
+  DEVICE int column_of(int segment) const { return segment * SWEEP_COLUMNS + worker.warp * SEGMENT_COLUMNS; }
+
+  DEVICE const char* take(const Stage<Cut>& wanted) {
+    return worker.take(Format::bytes(wanted.height(), wanted.width()), STARVED_PHASE);
+  }
+
+  // Past the stage's last segment, that segment is read again, and multiplied by zero.
+  DEVICE void load_weights(int segment, const Stage<Cut>& from, const char* copied) {
+    bool is_surely_inside = Cut::HAS_WHOLE_ROWS && (segment + 1) * SWEEP_COLUMNS <= Cut::COLUMNS;
+    u32 width = from.width(),
+        column = is_surely_inside ? column_of(segment) : lesser<int>(column_of(segment), width - SEGMENT_COLUMNS);
+    if constexpr (Cut::PANEL_COLUMNS > 0) {
+      width = Cut::PANEL_COLUMNS;
+      copied += column / width * Format::bytes(from.height(), width), column %= width;
+    }
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++)
+      weights[segment][tile] = Format::load(copied, from.height(), width, tile, column, worker.lane);
+  }
+
+  DEVICE void load_inputs(int segment, const Stage<Cut>& from) {
+    int column = from.first_column - from.span.begin + column_of(segment) + (worker.lane & 3) * 16;
+    auto held =
+        (const uint4*)&worker.scratch.inputs[Shape::ROWS == 1 ? 0 : lesser(tile_row(), Shape::ROWS - 1)][column];
+    if (tile_row() < Shape::ROWS) inputs[segment][0] = held[0], inputs[segment][1] = held[1];
+  }
+
+  DEVICE void accumulate(int segment) {
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++) Format::accumulate(sums[tile], inputs[segment], weights[segment][tile]);
+  }
+
+  DEVICE void store_sums(float unit) {
+    int first = tile_row() * Shape::GROUP_OUTPUTS + stage.first_output - stage.group.begin + (worker.lane & 3) * 2;
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++) {
+      float2 total = sums[tile].total();
+      total = {total.x * unit, total.y * unit}, sums[tile] = {};
+      if (tile_row() >= Shape::ROWS) continue;
+      auto& pair = (float2&)worker.scratch.partial_sums[worker.sums_side][worker.warp][first + tile * TILE_OUTPUTS];
+      pair = stage.span.begin ? float2{pair.x + total.x, pair.y + total.y} : total;
+    }
+  }
+};
+
+// PHASE and the two after it name the wait for the input, the work, and the wait for weights.
+template <int PHASE, class Shape, class Matrix, class Input, class Target>
+DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target output) {
+  using Cut = Tiling<Shape, Matrix, Target>;
+  constexpr int ROWS = Shape::ROWS, COLUMNS = Matrix::COLUMNS;
+  if (!Cut::has_share(worker.slice)) return;
+  Range share = Cut::share(worker.slice);
+  InputScale scales[ROWS];
+  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
+    int my_row = worker.output_row(), warp_output = group.begin + worker.first_output(),
+        my_output = warp_output + worker.lane;
+    Product result{my_row, my_output, 0, my_row < ROWS && my_output < group.end};
+    output.prepare(worker, result);
+    u32 bias = 0;
+    if constexpr (Matrix::HAS_BIAS) bias = load_element(matrix.bias + lesser(my_output, group.end - 1));
+
+    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, COLUMNS}, [&](Range span) {
+      auto receive = [&] {
+        if (Cut::SPAN_COLUMNS == COLUMNS && group.begin != share.begin) return;
+        worker.enter(PHASE);
+#pragma unroll
+        for (int row = 0; row < ROWS; row++)
+          if (span.begin == 0) scales[row] = {};
+        input.template receive<typename Matrix::Format, COLUMNS, Cut::SPAN_COLUMNS, Cut::HELD_COLUMNS>(
+            worker, span.begin, scales);
+        worker.enter(PHASE + 1);
+      };
+      // Whichever comes first is read first. Experts' weights are asked for only once the input is there.
+      if constexpr (Matrix::HAS_SEAMS) receive();
+      SpanProduct<PHASE + 2, Shape, Cut, typename Matrix::Format> product(worker, group, span);
+      if constexpr (!Matrix::HAS_SEAMS) receive();
+      float unit = scales[0].unit;
+#pragma unroll
+      for (int row = 1; row < ROWS; row++) unit = worker.lane / 4 == row ? scales[row].unit : unit;
+      product.run(unit);
+    });
+
+    int side = Input::IS_NORMED ? meet_with_squares(worker, scales) : meet(worker);
+    if (my_row >= ROWS || warp_output >= group.end) return;
+    result.value = sum_of<WARPS>([&](int warp) { return worker.scratch.partial_sums[side][warp][worker.thread]; });
+    if constexpr (Input::IS_NORMED) result.value *= inverse_root_of_squares<COLUMNS>(worker, side, my_row);
+    if constexpr (Matrix::HAS_BIAS) result.value += widen(bias);
+    output.finish(worker, result);
+  });
+}

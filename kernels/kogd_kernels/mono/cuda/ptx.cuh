@@ -1,0 +1,283 @@
+// Everything that is particular to the hardware, behind named functions. No other file holds PTX.
+#pragma once
+#include "generated.cuh"
+
+#define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1) void
+#define KERNEL_ARGUMENT const __grid_constant__
+#define HOST_VISIBLE extern "C" __device__
+
+// ---- Threads
+
+// Volatile, or the compiler reads the slow special register again wherever the number is needed.
+DEVICE int thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+DEVICE int block_index() { return blockIdx.x; }
+DEVICE u32 cycle_count() { return clock(); }
+
+DEVICE u64 wall_clock_ns() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char bytes[];
+  // Through a shuffle, or the compiler derives the address from a slow special register wherever it is needed.
+  return (char*)__cvta_shared_to_generic(__shfl_sync(~0u, u32(__cvta_generic_to_shared(bytes)), 0));
+}
+
+// Moves registers between groups of four warps. All four must make the same call.
+template <int COUNT> DEVICE void raise_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void lower_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE void sync_warp() { __syncwarp(); }
+
+// A barrier for the block's first THREADS threads.
+template <int THREADS> DEVICE void sync_threads() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory"); }
+
+template <int THREADS> DEVICE bool sync_threads_any(bool mine) {
+  u32 any;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.u32 %0, 1, 0, p;}"
+               : "=r"(any)
+               : "r"(u32(mine)), "n"(THREADS)
+               : "memory");
+  return any;
+}
+
+DEVICE u32 from_lane(u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
+DEVICE float from_lane_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(~0u, value); }
+DEVICE bool warp_any(bool mine) { return __any_sync(~0u, mine); }
+
+// ---- Numbers. An activation, a weight or a cached key is an `Element`: bf16, or fp16 if IS_FLOAT16.
+
+DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
+DEVICE float float_of(u32 bits) { return __uint_as_float(bits); }
+DEVICE float fast_divide(float top, float bottom) { return __fdividef(top, bottom); }
+
+DEVICE float fast_exp2(float power) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+  return result;
+}
+
+DEVICE float fast_inverse_root(float value) {
+  float result;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// Widens the element in the low half of `bits`.
+DEVICE float widen(u32 bits) {
+  if constexpr (!IS_FLOAT16) return float_of(bits << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(Element(bits)));
+  return value;
+}
+
+template <bool IS_HALF = IS_FLOAT16> DEVICE u32 narrow_pair(float low, float high) {
+  u32 pair;
+  if constexpr (IS_HALF)
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Four e4m3 numbers as two pairs of fp16.
+DEVICE uint2 widen_fp8(u32 codes) {
+  uint2 pairs;
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high;}"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(codes));
+  return pairs;
+}
+
+// ---- Tensor cores. With `group` = lane / 4 and `pair` = lane % 4 * 2, a lane holds, two columns to a register:
+//   left    [group][pair], [group + 8][pair], [group][pair + 8], [group + 8][pair + 8]
+//   right   [group][pair], [group][pair + 8]
+//   sums    [group][pair], [group][pair + 1], [group + 8][pair], [group + 8][pair + 1]
+
+// sums (16 x 8) += left (16 x 16) times the transpose of right (8 x 16).
+template <bool IS_HALF = IS_FLOAT16>
+DEVICE void multiply_tile(float4& sums, uint4 left, u32 right_low, u32 right_high) {
+#define MULTIPLY_TILE(type)                                                      \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+               ".f32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)          \
+               : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right_low), "r"(right_high))
+  if constexpr (IS_HALF)
+    MULTIPLY_TILE("f16");
+  else
+    MULTIPLY_TILE("bf16");
+#undef MULTIPLY_TILE
+}
+
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// Four 8 x 8 tiles from shared memory. Lane i names row i % 8 of tile i / 8.
+DEVICE uint4 load_tiles(const Element* row) {
+  uint4 tiles;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(tiles.x), "=r"(tiles.y), "=r"(tiles.z), "=r"(tiles.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return tiles;
+}
+
+DEVICE uint4 load_tiles_transposed(const Element* row) {
+  uint4 tiles;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(tiles.x), "=r"(tiles.y), "=r"(tiles.z), "=r"(tiles.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return tiles;
+}
+
+// ---- Read-only memory. These are volatile so that a load placed before a wait is not moved behind it.
+
+DEVICE u32 load_element(const Element* source) {
+  u32 bits;
+  asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(bits) : "l"(source));
+  return bits;
+}
+
+DEVICE uint2 load_four_elements(const Element* source) {
+  uint2 bits;
+  asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(bits.x), "=r"(bits.y) : "l"(source));
+  return bits;
+}
+
+DEVICE float load_float(const float* source) {
+  float value;
+  asm volatile("ld.global.nc.f32 %0, [%1];" : "=f"(value) : "l"(source));
+  return value;
+}
+
+// ---- Memory that other blocks use at the same time. Each word, of 32 or 64 bits, arrives whole; none is ordered.
+
+DEVICE u32 peek(const u32* source) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(source) : "memory");
+  return word;
+}
+
+// Predicated, where an `if` would become a branch round each load.
+#define PEEK_IF(condition, load) "{.reg .pred p; setp.ne.u32 p, " condition ", 0; @p ld.relaxed.gpu.global." load ";}"
+
+DEVICE void peek_if(bool wanted, const u32* source, u32& word) {
+  asm volatile(PEEK_IF("%2", "u32 %0, [%1]") : "+r"(word) : "l"(source), "r"(u32(wanted)) : "memory");
+}
+
+DEVICE void peek_if(bool wanted, const u64* source, u64& word) {
+  asm volatile(PEEK_IF("%2", "u64 %0, [%1]") : "+l"(word) : "l"(source), "r"(u32(wanted)) : "memory");
+}
+
+DEVICE void peek_if(bool wanted, const uint2* source, uint2& words) {
+  asm volatile(PEEK_IF("%3", "v2.u32 {%0, %1}, [%2]")
+               : "+r"(words.x), "+r"(words.y)
+               : "l"(source), "r"(u32(wanted))
+               : "memory");
+}
+
+DEVICE void peek_if(bool wanted, const uint4* source, uint4& words) {
+  asm volatile(PEEK_IF("%5", "v4.u32 {%0, %1, %2, %3}, [%4]")
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
+               : "l"(source), "r"(u32(wanted))
+               : "memory");
+}
+#undef PEEK_IF
+
+DEVICE void post(u32* target, u32 word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
+}
+
+DEVICE void post(u64* target, u64 word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(target), "l"(word) : "memory");
+}
+
+DEVICE void post(uint2* target, uint2 words) {
+  asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};" ::"l"(target), "r"(words.x), "r"(words.y) : "memory");
+}
+
+// Stores `word` if the target is still zero, and gives whichever word came first.
+DEVICE u32 post_if_first(u32* target, u32 word) {
+  u32 before = atomicCAS(target, 0u, word);
+  return before ? before : word;
+}
+
+// ---- Pinned host memory
+
+DEVICE int peek_host(const int* source) {
+  int word;
+  asm volatile("ld.relaxed.sys.global.s32 %0, [%1];" : "=r"(word) : "l"(source) : "memory");
+  return word;
+}
+
+DEVICE void post_to_host(int* target, int word) {
+  asm volatile("st.relaxed.sys.global.s32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
+}
+
+DEVICE void fence_host() { __threadfence_system(); }
+
+// ---- Barriers in shared memory, and the copy engine
+
+DEVICE void barrier_start(u64* barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+DEVICE void barrier_arrive(u64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+DEVICE void barrier_arrive_expecting(u64* barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+DEVICE bool barrier_passed(u64* barrier, u32 parity) {
+  u32 passed;
+  asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+               : "=r"(passed)
+               : "r"(shared_address(barrier)), "r"(parity)
+               : "memory");
+  return passed;
+}
+
+// As `barrier_passed`, but may sleep for a short time that the hardware bounds.
+DEVICE bool barrier_passed_soon(u64* barrier, u32 parity) {
+  u32 passed;
+  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+               : "=r"(passed)
+               : "r"(shared_address(barrier)), "r"(parity)
+               : "memory");
+  return passed;
+}
+
+DEVICE void pause_ns(u32 duration) { __nanosleep(duration); }
+
+// Orders this thread's ordinary writes before the copy engine's later accesses.
+DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async;" ::: "memory"); }
+
+// What is copied is read once a pass, so it is first to leave L2, before the exchange's words and the gains.
+DEVICE void copy_to_shared(void* target, const void* source, u32 bytes, u64* barrier) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(target)),
+      "l"(source), "r"(bytes), "r"(shared_address(barrier)), "l"(policy)
+      : "memory");
+}
+
+DEVICE void prefetch_to_l2(const void* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
+}

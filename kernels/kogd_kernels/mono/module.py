@@ -1,0 +1,50 @@
+"""The compiled monokernel, loaded on a GPU."""
+
+import ctypes
+from typing import Protocol
+
+import torch
+from cuda.bindings import driver
+
+from kogd_kernels.mono.compiler import checked, compile_monokernel
+from kogd_kernels.mono.interface import BLOCK_THREADS, SHARED_BYTES, Specialisation
+
+
+class Module(Protocol):
+    specialisation: Specialisation
+    exchange_bytes: int
+
+    def launch(self, arguments: ctypes.Structure) -> None:
+        """Returns at once; the kernel runs after the work that is already queued."""
+
+    def is_running(self) -> bool: ...
+
+
+class CudaModule:
+    def __init__(self, specialisation: Specialisation) -> None:
+        """Loads it on the current device."""
+        self.specialisation = specialisation
+        torch.cuda.synchronize()  # makes PyTorch's context current for the driver
+        module = checked(driver.cuModuleLoadData(compile_monokernel(specialisation)))
+        self._function = checked(driver.cuModuleGetFunction(module, b"decode"))
+        shared_limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(driver.cuFuncSetAttribute(self._function, shared_limit, SHARED_BYTES))
+        size = ctypes.c_uint64()
+        checked(
+            driver.cuMemcpyDtoH(ctypes.addressof(size), *checked(driver.cuModuleGetGlobal(module, b"exchange_bytes")))
+        )
+        self.exchange_bytes = size.value
+
+    def launch(self, arguments: ctypes.Structure) -> None:
+        self._stream = torch.cuda.current_stream()
+        pointers = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
+        grid, block = (self.specialisation.grid_blocks, 1, 1), (BLOCK_THREADS, 1, 1)
+        # Blocks wait for each other, so they must all be resident at once, or not start.
+        checked(
+            driver.cuLaunchCooperativeKernel(
+                self._function, *grid, *block, SHARED_BYTES, self._stream.cuda_stream, ctypes.addressof(pointers)
+            )
+        )
+
+    def is_running(self) -> bool:
+        return not self._stream.query()

@@ -1,0 +1,71 @@
+"""The model sizes to which the monokernel is specialised, and the ones that it can serve."""
+
+import math
+from dataclasses import dataclass
+
+SEGMENT_COLUMNS = 64  # a warp multiplies this many columns at a time
+MAX_GROUP_HEADS = 8  # query heads for each KV head: they are the rows of one tensor-core tile
+SWEEP_COLUMNS = 8 * SEGMENT_COLUMNS  # one segment for each warp
+MAX_WARP_SEGMENTS = 4  # what a warp holds in registers at a time
+MAX_EXPERTS = 256  # an expert's number shares one word with its score
+ID_BITS = 23  # a token id shares one word with its score, a tag and the yield verdict
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Heads and MLP columns are those of one lane, or one expert."""
+
+    layers: int
+    hidden_size: int
+    mlp_size: int
+    query_heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary_size: int
+    norm_epsilon: float
+    qkv_bias: bool
+    output_bias: bool
+    mlp_bias: bool
+    head_norm: bool
+
+    is_fp8: bool
+    window_tokens: int
+    windowed_layers: int  # one bit for each
+    experts: int = 0
+    chosen_experts: int = 1
+    renormalise: bool = False
+    model_lanes: int = 0
+    lane_delay: int = 0
+    attention_mixes: bool = False
+    mlp_mixes: bool = False
+    early_layers_sum: bool = False
+    head_takes_mean: bool = False
+    head_takes_sum: bool = False
+
+    @property
+    def layer_bytes(self) -> int:
+        """About what a token reads of one layer."""
+        rows = 3 * self.mlp_size * self.chosen_experts + 2 * (self.query_heads + self.kv_heads) * self.head_size
+        return rows * self.hidden_size * max(self.model_lanes, 1) * (1 if self.is_fp8 else 2)
+
+    def obstacle(self, blocks: int) -> str | None:
+        """Why the monokernel cannot serve these sizes on this many blocks, if it cannot."""
+        lanes = max(self.model_lanes, 1)
+        if self.head_size not in (64, 96, 128):
+            return f"the head size {self.head_size} is not 64, 96 or 128"
+        if any(size % SEGMENT_COLUMNS for size in (self.hidden_size, self.mlp_size, self.query_heads * self.head_size)):
+            return f"the hidden, MLP and attention sizes are not all multiples of {SEGMENT_COLUMNS}"
+        if self.query_heads > MAX_GROUP_HEADS * self.kv_heads:
+            return f"more than {MAX_GROUP_HEADS} query heads share a KV head"
+        # A thread holds one element of the residual stream, and a block has 256 workers.
+        if self.kv_heads > blocks // lanes or self.hidden_size > blocks // lanes * 256:
+            return f"the model is too wide for {blocks} multiprocessors"
+        if self.vocabulary_size > 1 << ID_BITS or self.vocabulary_size % lanes:
+            return f"the vocabulary has over {1 << ID_BITS} ids, or does not divide among the lanes"
+        if self.windowed_layers >> 63:
+            return "a layer after the 63rd has a sliding window"
+        if self.experts > MAX_EXPERTS or self.chosen_experts > 32:
+            return f"there are over {MAX_EXPERTS} experts, or over 32 for a token"
+        if self.experts and math.lcm(self.mlp_size, SWEEP_COLUMNS) > MAX_WARP_SEGMENTS * SWEEP_COLUMNS:
+            return f"experts of width {self.mlp_size} do not fill whole stages"
+        return None

@@ -1,0 +1,1 @@
+"""Triton kernels for prefill, and for decode where the monokernel cannot run."""

@@ -1,0 +1,51 @@
+"""What lies between the matrix products when there are many tokens."""
+
+import torch
+import triton
+import triton.language as tl
+
+_GATE_BLOCK = 1024
+
+
+@triton.jit
+def _add_and_norm(
+    stream: tl.tensor,
+    addend: tl.tensor | None,
+    gain: tl.tensor,
+    normed: tl.tensor,
+    epsilon: tl.tensor,
+    SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    columns = tl.arange(0, BLOCK)
+    inside = columns < SIZE
+    offsets = tl.program_id(0) * SIZE + columns
+    values = tl.load(stream + offsets, inside, 0.0)
+    if addend is not None:
+        values += tl.load(addend + offsets, inside, 0.0).to(tl.float32)
+        tl.store(stream + offsets, values, inside)
+    scale = tl.rsqrt(tl.sum(values * values) / SIZE + epsilon)
+    tl.store(normed + offsets, values * scale * tl.load(gain + columns, inside, 0.0).to(tl.float32), inside)
+
+
+def add_and_norm(stream: torch.Tensor, addend: torch.Tensor | None, gain: torch.Tensor, epsilon: float) -> torch.Tensor:
+    """Adds to the float32 stream in place, and gives its RMSNorm in the gain's type."""
+    normed = torch.empty_like(stream, dtype=gain.dtype)
+    size = stream.shape[-1]
+    _add_and_norm[(stream.numel() // size,)](stream, addend, gain, normed, epsilon, size, triton.next_power_of_2(size))
+    return normed
+
+
+@triton.jit
+def _gate(pairs: tl.tensor, gated: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
+    indices = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pair_indices = tl.program_id(0) * 2 * BLOCK + tl.arange(0, 2 * BLOCK)
+    gate, up = tl.load(pairs + pair_indices, pair_indices < 2 * count, 0.0).to(tl.float32).reshape(BLOCK, 2).split()
+    tl.store(gated + indices, gate * tl.sigmoid(gate) * up, indices < count)
+
+
+def gate(pairs: torch.Tensor) -> torch.Tensor:
+    """silu(gate) * up, of columns that alternate between the two."""
+    gated = pairs.new_empty(*pairs.shape[:-1], pairs.shape[-1] // 2)
+    _gate[(triton.cdiv(gated.numel(), _GATE_BLOCK),)](pairs, gated, gated.numel(), _GATE_BLOCK)
+    return gated

@@ -1,0 +1,176 @@
+// Stands in for the monokernel's ptx.cuh, so that all its other files run unchanged on a CPU.
+// It checks indexing and the order of waits. It says nothing of speed or of the GPU's memory ordering.
+#pragma once
+#include <math.h>
+
+#include <chrono>
+
+#include "grid.h"
+
+#define DEVICE inline
+#define OUT_OF_LINE inline
+#define KERNEL(threads) void
+#define KERNEL_ARGUMENT const
+#define HOST_VISIBLE
+
+struct alignas(8) uint2 {
+  u32 x, y;
+};
+struct alignas(16) uint4 {
+  u32 x, y, z, w;
+};
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+inline int thread_index() { return emulator::warp_now * 32 + emulator::lane_now; }
+inline int block_index() { return emulator::block_now; }
+inline u32 cycle_count() { return emulator::turns * 1000; }
+inline u64 wall_clock_ns() { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
+inline char* shared_memory() { return emulator::block().shared; }
+template <int COUNT> void raise_registers() {}
+template <int COUNT> void lower_registers() {}
+
+inline void sync_warp() { emulator::exchange(0); }
+inline u32 from_lane(u32 value, int lane) { return emulator::exchange(value)(lane); }
+inline float from_lane_xor(float value, int mask) { return emulator::exchange(value)(emulator::lane_now ^ mask); }
+
+inline u32 warp_max(u32 value) {
+  auto of_lane = emulator::exchange(value);
+  for (int lane = 0; lane < 32; lane++) value = std::max(value, of_lane(lane));
+  return value;
+}
+
+inline bool warp_any(bool mine) { return warp_max(u32(mine)); }
+
+inline bool pass_barrier(emulator::Barrier& barrier, unsigned threads, bool mine) {
+  sync_warp();
+  unsigned round = barrier.round;
+  barrier.any[round % 2] |= mine;
+  if (++barrier.arrived == threads) barrier.arrived = 0, barrier.any[++barrier.round % 2] = false;
+  do emulator::pause();
+  while (barrier.round == round);
+  return barrier.any[round % 2];
+}
+
+inline void sync_block() { pass_barrier(emulator::block().barriers[0], BLOCK_THREADS, false); }
+template <int THREADS> bool sync_threads_any(bool mine) {
+  return pass_barrier(emulator::block().barriers[1], THREADS, mine);
+}
+template <int THREADS> void sync_threads() { sync_threads_any<THREADS>(false); }
+
+inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
+inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline float fast_divide(float top, float bottom) { return top / bottom; }
+inline float fast_exp2(float power) { return exp2f(power); }
+inline float fast_inverse_root(float value) { return 1 / sqrtf(value); }
+
+template <bool IS_HALF = IS_FLOAT16> float widen(u32 bits) {
+  return IS_HALF ? float(__builtin_bit_cast(_Float16, Element(bits))) : float_of(bits << 16);
+}
+
+template <bool IS_HALF = IS_FLOAT16> u32 narrow_pair(float low, float high) {
+  auto narrow = [](float value) -> u32 {
+    if (IS_HALF) return __builtin_bit_cast(Element, _Float16(value));
+    return value != value ? 0x7fff : (bits_of(value) + 0x7fff + (bits_of(value) >> 16 & 1)) >> 16;
+  };
+  return narrow(low) | narrow(high) << 16;
+}
+
+inline uint2 widen_fp8(u32 codes) {
+  auto value = [&](int index) {
+    u32 code = codes >> 8 * index & 0xff, exponent = code >> 3 & 15, fraction = code & 7;
+    return (code & 0x80 ? -1 : 1) * (exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9));
+  };
+  return {narrow_pair<true>(value(0), value(1)), narrow_pair<true>(value(2), value(3))};
+}
+
+template <bool IS_HALF = IS_FLOAT16> void multiply_tile(float4& sums, uint4 left, u32 right_low, u32 right_high) {
+  struct Operands {
+    u32 left[4], right[2];
+  };
+  auto of_lane = emulator::exchange(Operands{{left.x, left.y, left.z, left.w}, {right_low, right_high}});
+  auto product = [&](int left_half, int column) {
+    float sum = 0;
+    for (int part = 0; part < 4; part++) {
+      Operands a = of_lane(emulator::lane_now / 4 * 4 + part), b = of_lane(column * 4 + part);
+      for (int half = 0; half < 2; half++)
+        for (int shift : {0, 16})
+          sum += widen<IS_HALF>(a.left[2 * half + left_half] >> shift) * widen<IS_HALF>(b.right[half] >> shift);
+    }
+    return sum;
+  };
+  int pair = emulator::lane_now % 4 * 2;
+  sums = {sums.x + product(0, pair), sums.y + product(0, pair + 1), sums.z + product(1, pair),
+          sums.w + product(1, pair + 1)};
+}
+
+template <bool TRANSPOSED> uint4 gather_tiles(const Element* row) {
+  struct Eight {
+    Element values[8];
+  };
+  if (u64(row) % 16) emulator::fail("a tile's row is misaligned");
+  auto of_lane = emulator::exchange(*(const Eight*)row);
+  int group = emulator::lane_now / 4, pair = emulator::lane_now % 4 * 2;
+  auto at = [&](int tile, int index) -> u32 {
+    return TRANSPOSED ? of_lane(tile * 8 + index).values[group] : of_lane(tile * 8 + group).values[index];
+  };
+  auto tile = [&](int number) { return at(number, pair) | at(number, pair + 1) << 16; };
+  return {tile(0), tile(1), tile(2), tile(3)};
+}
+
+inline uint4 load_tiles(const Element* row) { return gather_tiles<false>(row); }
+inline uint4 load_tiles_transposed(const Element* row) { return gather_tiles<true>(row); }
+
+inline u32 load_element(const Element* source) { return *source; }
+inline uint2 load_four_elements(const Element* source) { return *(const uint2*)source; }
+inline float load_float(const float* source) { return *source; }
+inline u32 peek(const u32* source) { return *source; }
+template <class Words> void peek_if(bool wanted, const Words* source, Words& words) {
+  if (wanted) words = *source;
+}
+template <class Words, class Given> void post(Words* target, Given words) { *target = words; }
+inline u32 post_if_first(u32* target, u32 word) { return *target ? *target : *target = word; }
+inline int peek_host(const int* source) { return *(const volatile int*)source; }
+inline void post_to_host(int* target, int word) { *(volatile int*)target = word; }
+inline void fence_host() {}
+inline void fence_copy_engine() {}
+inline void pause_ns(u32) {}
+inline void prefetch_to_l2(const void* source, u32 bytes) { (void)((const volatile char*)source)[bytes - 1]; }
+
+struct CopyBarrier {
+  unsigned arrivals : 12, pending : 12, parity : 1;
+  int bytes;
+
+  void settle() {
+    if (!pending && !bytes) pending = arrivals, parity ^= 1;
+  }
+};
+
+inline void barrier_start(u64* word, u32 arrivals) { *(CopyBarrier*)word = {arrivals, arrivals, 0, 0}; }
+
+inline void barrier_arrive_expecting(u64* word, u32 bytes) {
+  auto& barrier = *(CopyBarrier*)word;
+  if (!barrier.pending) emulator::fail("a barrier got one arrival too many");
+  barrier.bytes += bytes, barrier.pending--, barrier.settle();
+}
+
+inline void barrier_arrive(u64* word) { barrier_arrive_expecting(word, 0); }
+inline bool barrier_passed(u64* word, u32 parity) { return ((CopyBarrier*)word)->parity != parity; }
+inline bool barrier_passed_soon(u64* word, u32 parity) { return barrier_passed(word, parity); }
+
+// The worst that the hardware may do: read the source at once, spoil the target at once, and land late.
+inline void copy_to_shared(void* target, const void* source, u32 bytes, u64* word) {
+  if ((u64(target) | u64(source) | bytes) % 16) emulator::fail("a copy is misaligned");
+  std::memset(target, 0xff, bytes);
+  emulator::Block* block = &emulator::block();
+  block->copies_in_flight++;
+  emulator::copies.push_back([=, data = std::vector<char>((const char*)source, (const char*)source + bytes)] {
+    std::memcpy(target, data.data(), bytes);
+    auto& barrier = *(CopyBarrier*)word;
+    barrier.bytes -= bytes, barrier.settle(), block->copies_in_flight--;
+  });
+}

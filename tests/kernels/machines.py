@@ -1,0 +1,130 @@
+"""Where the monokernel's tests run: on a Hopper GPU, or on the CPU through the emulator beside this file."""
+
+import ctypes
+import dataclasses
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+from kogd_engine._backends.requirements import mono_sizes
+from kogd_engine._backends.torch_backend import TorchBackend
+from kogd_engine._config import read_config
+from kogd_engine._config.model import Experts, Lanes
+from kogd_kernels.mono.interface import Specialisation
+from random_model import random_model
+
+ROOT = Path(__file__).parents[2]
+CONFIGS = sorted(path.parent for path in (ROOT / "bench" / "configs").glob("*/config.json"))
+MACHINES = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def require(what, is_present):
+    if not is_present:
+        stop = pytest.fail if os.environ.get("KOGD_TEST_REQUIRE_COMPILERS") == "1" else pytest.skip
+        stop(f"needs {what}")
+
+
+def require_module(name):
+    require(name, importlib.util.find_spec(name.split(".")[0]) and importlib.util.find_spec(name))
+
+
+def named_config(name, **changes):
+    return dataclasses.replace(read_config(ROOT / "bench" / "configs" / name), **changes)
+
+
+def small_config(**changes):
+    sizes = {"layers": 2, "hidden_size": 128, "mlp_size": 192, "query_heads": 4, "kv_heads": 2, "head_size": 64}
+    return named_config("Qwen2.5-Coder-0.5B", **sizes | {"vocabulary_size": 333} | changes)
+
+
+def small_experts(experts=None, **changes):
+    return small_config(**{"experts": experts or Experts(40, 3, True), "qkv_bias": False, "head_norm": True} | changes)
+
+
+def small_lanes(*, count=2, delay=2, mixes=(True, True), early=False, head="mean", **changes):
+    sizes = {"layers": 4, "hidden_size": 64, "mlp_size": 64 * count, "vocabulary_size": 25 * count, "qkv_bias": False}
+    sizes |= {"query_heads": 2 * count, "kv_heads": count, "head_size": 96, "tied_head": False}
+    sizes |= {"window_tokens": 70, "windowed_layers": frozenset({0, 2})}
+    return small_config(lanes=Lanes(count, delay, *mixes, early, head), **sizes | changes)
+
+
+@functools.cache
+def emulated_library(specialisation):
+    from kogd_kernels.mono.compiler import monokernel_sources
+
+    require("g++", shutil.which("g++"))
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in monokernel_sources(specialisation).items():
+            Path(folder, name).write_text(text)
+        shutil.copytree(Path(__file__).with_name("emulator"), folder, dirs_exist_ok=True)
+        # Fortified builds refuse a jump to another stack.
+        flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -w"
+        subprocess.run(
+            ["g++", *flags.split(), f'-DPROGRAM="{specialisation.program}"', "main.cpp", "-o", "kernel.so"],
+            cwd=folder,
+            check=True,
+        )
+        return ctypes.CDLL(str(Path(folder, "kernel.so")))
+
+
+class EmulatedModule:
+    def __init__(self, specialisation):
+        self.specialisation = specialisation
+        self.library = emulated_library(specialisation)
+        self.exchange_bytes = self.library.emulated_exchange_bytes()
+        self.launches = 0
+
+    def launch(self, arguments):
+        self.launches += 1  # also the seed, so that each launch is scheduled differently
+        call = (ctypes.byref(arguments), self.specialisation.grid_blocks, self.launches)
+        self.thread = threading.Thread(target=self.library.emulate, args=call, daemon=True)
+        self.thread.start()
+
+    def is_running(self):
+        return self.thread.is_alive()
+
+
+def skip_unless_hopper():
+    if torch.version.hip or torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+
+
+def mono(
+    machine,
+    config,
+    dtype=torch.bfloat16,
+    *,
+    rows=1,
+    half_grid=False,
+    pages=16,
+    timeout_s=60,
+    emulated_blocks=5,
+    **options,
+):
+    """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
+    require_module("cuda.bindings")
+    from kogd_engine._backends.mono_backend import MonoBackend
+    from kogd_kernels.mono.module import CudaModule
+
+    if machine == "gpu":
+        skip_unless_hopper()
+    device = torch.device("cuda" if machine == "gpu" else "cpu")
+    blocks = torch.cuda.get_device_properties(device).multi_processor_count if machine == "gpu" else emulated_blocks
+    blocks = -(-blocks // 2) if half_grid else blocks
+    model = random_model(config, device, dtype, pages)
+    specialisation = Specialisation(mono_sizes(config), dtype == torch.float16, blocks, rows, **options)
+    module = (CudaModule if machine == "gpu" else EmulatedModule)(specialisation)
+
+    def prefill(rows, passes):
+        rows = [dataclasses.replace(row, ids=row.ids[:-1] if passes else row.ids) for row in rows]
+        list(TorchBackend(model).advance([row for row in rows if len(row.ids)], 0))
+
+    return model, MonoBackend(model, prefill, module, timeout_s), module

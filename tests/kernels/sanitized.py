@@ -1,0 +1,25 @@
+"""A small run of one family's kernels, for compute-sanitizer: python -m tests.kernels.sanitized FAMILY"""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+
+from kogd_engine import HealingState
+from kogd_engine._backends import graphs
+from tests.kernels.machines import small_config, small_experts, small_lanes
+from tests.kernels.test_gpu_backends import engine_for
+
+CONFIGS = {
+    "dense": small_config(hidden_size=192, head_norm=True),
+    "experts": small_experts(is_fp8=True),
+    "lanes": small_lanes(early=True, layers=2, delay=1),
+}
+
+graphs.PREFILL_TOKEN_COUNTS = (64,)
+for backend in ("mono", "graph"):
+    engine = engine_for(CONFIGS[sys.argv[1]], backend, pages=4)
+    options = {"temperature": 1.0, "top_k": 9, "top_p": 0.9, "healing": [HealingState([3, 4])]}
+    tokens = list(engine.generate(list(range(32)) * 2, 2, **options))  # The second token opens a page.
+    assert len(tokens) == 2 and tokens[0] in (3, 4)
+print("decoded with mono and graph")

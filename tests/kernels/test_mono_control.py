@@ -1,0 +1,123 @@
+"""What the monokernel does besides arithmetic: choosing tokens, stopping, yielding and giving up."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from kogd_engine import DeviceFaultError, HealingState
+from kogd_engine._backends import Row
+from kogd_engine._healing import healing_table
+from kogd_engine._kernel_check import check_random
+from kogd_engine._sampling import Choice, Sampling
+from kogd_kernels.mono.interface import PHASES
+from tests.kernels.machines import MACHINES, mono, small_config
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request):
+    return request.param
+
+
+def tiny(machine, **options):
+    vocabulary_size = 151_936 if machine == "gpu" else 200
+    config = small_config(layers=1, hidden_size=64, mlp_size=64, query_heads=1, kv_heads=1)
+    return mono(machine, dataclasses.replace(config, vocabulary_size=vocabulary_size), **options)
+
+
+def first_row(model, choice, passes):
+    logits = torch.full((passes, model.config.vocabulary_size), torch.nan, device=model.device)
+    return Row(np.array([7], dtype=np.int32), 0, range(model.page_count), choice, logits)
+
+
+def decode(model, backend, choice, passes):
+    row = first_row(model, dataclasses.replace(choice), passes)
+    return [token for (token,) in backend.advance([row], passes)], row.logits
+
+
+def chosen_on_host(choice, logits):
+    choice, tokens = dataclasses.replace(choice), []
+    for position, row in enumerate(logits):
+        tokens.append(choice.choose(row, position))
+        choice.accept(tokens[-1])
+    return tokens
+
+
+def passes_run(logits):
+    return int(logits.isfinite().all(dim=1).sum())
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        Sampling(),
+        Sampling(1.0, seed=3),
+        Sampling(3.0, top_k=5, seed=-1),
+        Sampling(0.7, top_p=0.3, seed=2**40),
+        Sampling(1.5, top_k=20, top_p=0.5),
+        Sampling(1.0, top_k=10**12, top_p=1e-6),
+    ],
+    ids=str,
+)
+def test_it_chooses_what_the_host_would_from_the_same_logits(machine, sampling):
+    model, backend, _ = tiny(machine)
+    choice = Choice(sampling, id_limit=model.config.vocabulary_size * 3 // 4)
+    tokens, logits = decode(model, backend, choice, 64 if machine == "gpu" else 6)
+    assert tokens == chosen_on_host(choice, logits)
+
+
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(1.0, top_k=50, top_p=0.9)], ids=str)
+def test_healing_walks_its_states_and_then_lets_go(machine, sampling):
+    model, backend, _ = tiny(machine)
+    size = model.config.vocabulary_size
+    table = healing_table([HealingState([], {11: 2}), HealingState([30, 31]), HealingState([], {20: 1})], size, size)
+    choice = Choice(sampling, size, healing=table, healing_state=0)
+    tokens, logits = decode(model, backend, choice, 5)
+    assert tokens[:2] == [11, 20] and tokens[2] in (30, 31)
+    assert tokens == chosen_on_host(choice, logits)
+
+
+def test_a_stop_id_ends_the_launch(machine):
+    model, backend, _ = tiny(machine)
+    stop_ids = frozenset(range(100, 116))
+    tokens, logits = decode(model, backend, Choice(Sampling(), 100, stop_ids, forced_ids=[1, 2, 115, 3]), 9)
+    assert tokens == [1, 2, 115]
+    assert passes_run(logits) == 3
+
+
+def test_closing_ends_the_launch_and_resuming_gives_the_same_tokens(machine):
+    model, backend, _ = tiny(machine)
+    choice = Choice(Sampling(1.0, seed=5), 200)
+    whole, _ = decode(model, backend, choice, 5)
+    row = first_row(model, choice, 1000)
+    launch = backend.advance([row], 1000)
+    tokens = next(launch) + next(launch)
+    launch.close()
+    assert passes_run(row.logits) < 1000
+    resumed = Row(np.array(tokens[-1:], dtype=np.int32), 2, row.pages, choice)
+    assert tokens + [token for (token,) in backend.advance([resumed], 3)] == whole
+
+
+def test_tags_wrap_round(machine):
+    config = small_config(layers=130, hidden_size=64, mlp_size=64, query_heads=1, kv_heads=1, vocabulary_size=8)
+    model, backend, _ = mono(machine, config, torch.float16, half_grid=True)
+    assert check_random(model, backend, [60], passes=300 if machine == "gpu" else 2).passed
+
+
+def test_a_missing_block_is_reported_and_the_next_launch_works(machine):
+    model, backend, module = tiny(machine, timeout_s=1)
+    choice, whole_grid = Choice(Sampling(), 200), module.specialisation
+    before, _ = decode(model, backend, choice, 2)
+    module.specialisation = dataclasses.replace(whole_grid, blocks=whole_grid.blocks - 1)
+    with pytest.raises(DeviceFaultError, match=r"waited over 1 s in block \d+, layer 0, phase \w+"):
+        next(backend.advance([first_row(model, choice, 2)], 2))
+    module.specialisation = whole_grid
+    assert decode(model, backend, choice, 2)[0] == before
+
+
+def test_the_profile_counts_time_in_each_working_phase(machine):
+    model, backend, _ = tiny(machine, profile=True)
+    decode(model, backend, Choice(Sampling(), 200), 2)
+    cycles = dict(zip(PHASES, backend.decoder.phase_cycles.sum(dim=0).tolist(), strict=True))
+    assert all(cycles[phase] > 0 for phase in ("qkv_wait", "qkv", "attention", "gate_up", "down", "head", "sample"))

@@ -1,0 +1,102 @@
+"""The monokernel's arithmetic, against plain PyTorch in float32."""
+
+import pytest
+import torch
+
+from kogd_engine._config.model import Experts
+from kogd_engine._kernel_check import check_random
+from tests.kernels.machines import MACHINES, mono, named_config, small_config, small_experts, small_lanes
+
+pytestmark = pytest.mark.parametrize("machine", MACHINES)
+
+QWEN3 = {"head_norm": True, "qkv_bias": False, "head_size": 128, "query_heads": 8, "kv_heads": 1}
+BIASED = {"output_bias": True, "mlp_bias": True, "query_heads": 3, "kv_heads": 3, "hidden_size": 192}
+
+
+@pytest.mark.parametrize("prompt_tokens", [1, 63, 200])
+def test_positions_round_the_edges_of_pages(machine, prompt_tokens):
+    model, backend, _ = mono(machine, small_config())
+    assert check_random(model, backend, [prompt_tokens], passes=3).passed
+
+
+@pytest.mark.parametrize(("changes", "dtype"), [(QWEN3, torch.bfloat16), (BIASED, torch.float16)])
+def test_family_options(machine, changes, dtype):
+    model, backend, _ = mono(machine, small_config(**changes), dtype)
+    assert check_random(model, backend, [130], passes=2).passed
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e5])
+def test_float16_survives_a_residual_stream_outside_its_range(machine, scale):
+    model, backend, _ = mono(machine, small_config(**BIASED), torch.float16)
+    model.weights.embedding.mul_(scale)
+    model.weights.stacked.attention_norm.mul_(4)
+    model.weights.stacked.qkv.weight.div_(4)
+    assert check_random(model, backend, [5], passes=1).passed
+
+
+def test_two_rows_with_inputs_that_come_in_several_spans(machine):
+    config = small_config(layers=1, hidden_size=64, mlp_size=4160, kv_heads=1, query_heads=2)
+    model, backend, _ = mono(machine, config, rows=2)
+    assert check_random(model, backend, [70, 3], passes=2).passed
+
+
+def test_rows_too_wide_for_one_stage(machine):
+    config = small_config(layers=1, hidden_size=2112, mlp_size=64, kv_heads=1, query_heads=1, vocabulary_size=50)
+    model, backend, _ = mono(machine, config, torch.float16, rows=2, emulated_blocks=17)
+    assert check_random(model, backend, [2, 9], passes=1).passed
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "rows"),
+    [
+        (small_config(hidden_size=576, layers=1, is_fp8=True), torch.bfloat16, 1),
+        (small_config(hidden_size=64, mlp_size=2624, layers=1, is_fp8=True, mlp_bias=True), torch.float16, 2),
+    ],
+    ids=["bf16", "fp16, two rows, wide"],
+)
+def test_fp8(machine, config, dtype, rows):
+    model, backend, _ = mono(machine, config, dtype, rows=rows)
+    assert check_random(model, backend, [70, 3][:rows], passes=2).passed
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        small_experts(),
+        small_experts(Experts(9, 3, False), mlp_size=768, hidden_size=64, is_fp8=True),
+        small_experts(Experts(130, 1, True), mlp_size=64, hidden_size=64, layers=1),
+    ],
+    ids=["16-bit", "fp8, not renormalised", "one of many"],
+)
+def test_experts(machine, config):
+    model, backend, _ = mono(machine, config)
+    assert check_random(model, backend, [20], passes=3).passed
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        small_lanes(),
+        small_lanes(count=3, delay=1, early=True, head="sum", is_fp8=True),
+        small_lanes(mixes=(False, True), head="parallel", window_tokens=1),
+        small_lanes(mixes=(True, False), early=True, delay=3),
+    ],
+    ids=["released", "early sums, fp8", "parallel head", "no MLP mixing"],
+)
+def test_lanes_past_their_window(machine, config):
+    model, backend, _ = mono(machine, config, emulated_blocks=3 * config.lane_count + 1)
+    assert check_random(model, backend, [196], passes=3).passed
+
+
+def test_half_the_grid(machine):
+    model, backend, _ = mono(machine, small_config(), half_grid=True)
+    assert check_random(model, backend, [300], passes=2).passed
+
+
+@pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "Qwen2.5-Coder-7B", "Llama-3.1-8B"])
+@pytest.mark.parametrize(("rows", "half_grid"), [(2, False), (1, True), (2, True)])
+def test_real_widths_with_two_rows_and_on_half_the_grid(machine, name, rows, half_grid):
+    if machine == "emulator":
+        pytest.skip("too large to emulate")
+    model, backend, _ = mono(machine, named_config(name, layers=2), rows=rows, half_grid=half_grid, pages=64)
+    assert check_random(model, backend, [2500, 100][:rows], passes=8).passed
