@@ -1,0 +1,70 @@
+"""What the GPU back ends need. Each check gives the obstacle in words, or None."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+
+from kogd_engine._config import ModelConfig
+from kogd_kernels.mono.sizes import Sizes
+
+_LARGEST_HEAD_SIZE = 128
+
+
+def graph_obstacle(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> str | None:
+    if device.type != "cuda":
+        return f"the device is {device}, not a CUDA GPU"
+    if dtype == torch.float32:
+        return "the kernels take bfloat16 or float16, not float32"
+    if torch.version.hip is None and torch.cuda.get_device_capability(device) < (8, 0):
+        return "Triton needs an Ampere GPU or a newer one"
+    if config.head_size > _LARGEST_HEAD_SIZE or config.head_size % 8:
+        return f"the head size {config.head_size} is not a multiple of 8 up to {_LARGEST_HEAD_SIZE}"
+    return triton_obstacle()
+
+
+def triton_obstacle() -> str | None:
+    """Triton builds a small C extension to launch its kernels."""
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is missing (pip install triton)"
+    if (compiler := os.environ.get("CC")) is not None and not shutil.which(compiler):
+        return f"Triton needs a C compiler, and CC names {compiler!r}, which is not a program (unset CC or mend it)"
+    if compiler is None and not (shutil.which("gcc") or shutil.which("clang")):
+        return "Triton needs a C compiler (install the package gcc)"
+    if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        return f"Triton needs Python.h (install the package python{version}-dev, or python{version}-devel)"
+    return None
+
+
+def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
+    """Beyond `graph`'s needs, since that does its prefill."""
+    # ROCm also calls its devices cuda, and gfx942 reports capability 9.4.
+    if torch.version.hip is not None or torch.cuda.get_device_capability(device) != (9, 0):
+        return f"{torch.cuda.get_device_name(device)} is not a Hopper GPU"
+    if importlib.util.find_spec("cuda") is None or importlib.util.find_spec("cuda.bindings") is None:
+        return "NVRTC's bindings are missing (pip install cuda-bindings)"
+    return mono_sizes(config).obstacle(torch.cuda.get_device_properties(device).multi_processor_count)
+
+
+def mono_sizes(config: ModelConfig) -> Sizes:
+    same = ("layers", "hidden_size", "head_size", "vocabulary_size", "norm_epsilon", "window_tokens", "is_fp8")
+    options = {name: getattr(config, name) for name in (*same, "qkv_bias", "output_bias", "mlp_bias", "head_norm")}
+    if experts := config.experts:
+        options |= {"experts": experts.count, "chosen_experts": experts.chosen, "renormalise": experts.renormalise}
+    if lanes := config.lanes:
+        options |= {name: getattr(lanes, name) for name in ("attention_mixes", "mlp_mixes", "early_layers_sum")}
+        options |= {"lane_delay": lanes.delay}
+        options |= {"head_takes_mean": lanes.head == "mean", "head_takes_sum": lanes.head == "sum"}
+    return Sizes(
+        model_lanes=config.lanes.count if config.lanes else 0,
+        mlp_size=config.lane_mlp_size,
+        query_heads=config.query_heads // config.lane_count,
+        kv_heads=config.kv_heads // config.lane_count,
+        windowed_layers=sum(1 << layer for layer in config.windowed_layers),
+        **options,
+    )

@@ -1,0 +1,139 @@
+"""The engine's public face."""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from kogd_engine._arguments import Ids, checked_count, checked_ids
+from kogd_engine._backends.choose import BackendRequest, start_backend
+from kogd_engine._backends.torch_backend import plain_logits
+from kogd_engine._checkpoint import check_checkpoint, fill_weights
+from kogd_engine._config import read_config
+from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, working_on
+from kogd_engine._errors import EngineError
+from kogd_engine._generation import Generation, Run
+from kogd_engine._healing import HealingState, healing_table
+from kogd_engine._hub import fetch_description, fetch_weights
+from kogd_engine._model import Model, allocate_model
+from kogd_engine._prefix_cache import PrefixCache, TokenIds
+from kogd_engine._progress import Progress, no_progress
+from kogd_engine._sampling import Choice, Sampling
+
+
+class Engine:
+    """A model kept warm on one device. Make one with `Engine.load`, and use it from one thread at a time."""
+
+    def __init__(self, folder: Path, model: Model, request: BackendRequest, progress: Progress) -> None:
+        self.folder = folder
+        self.device = str(model.device)
+        self.dtype = str(model.dtype).removeprefix("torch.")
+        self.quantization = "fp8" if model.config.is_fp8 else None
+        self.context_tokens = model.context_tokens
+        self.vocabulary_size = model.config.vocabulary_size
+        self._model = model
+        self._backend, self.backend, self.backend_reason = start_backend(model, request, progress)
+        self._cache = PrefixCache(model.page_count, model.copy_page)
+        self._latest: Callable[[], Generation | None] = lambda: None
+        self._forced_ids: Sequence[int] = ()  # the benchmarks' replay: these replace the sampled ids
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path,
+        device: str = "cpu",
+        dtype: str = "float32",
+        *,
+        backend: str = "auto",
+        quantize: str | None = None,
+        kv_memory_bytes: int | None = None,
+        stall_timeout_s: float = 10.0,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Loads a Hugging Face id or a folder. `progress` gets (stage, done, total), perhaps from another thread.
+
+        `quantize="fp8"` converts a 16-bit model's layers as they load.
+        """
+        progress = progress or no_progress
+        request = BackendRequest(backend, stall_timeout_s)
+        torch_device = resolve_device(str(device))
+        folder = fetch_description(model)
+        config = read_config(folder, quantize)
+        # Tensors made in a caller's inference mode could not be written to outside it.
+        with working_on(torch_device), torch.inference_mode(False):
+            torch_dtype = resolve_dtype(str(dtype).removeprefix("torch."), torch_device, config)
+            request.resolve(config, torch_device, torch_dtype)
+            pages = plan_pages(config, torch_device, torch_dtype, kv_memory_bytes)
+            fetch_weights(model, folder, progress)
+            check_checkpoint(folder, config)
+            loaded = allocate_model(config, pages, torch_device, torch_dtype)
+            fill_weights(folder, config, loaded.weights, progress)
+            return cls(folder, loaded, request, progress)
+
+    def logits(self, ids: Ids) -> torch.Tensor:
+        """float32 `[len(ids), vocabulary]`, from plain PyTorch whatever the back end. The cache is not touched."""
+        with working_on(self._model.device):
+            return plain_logits(self._model, self._checked_prompt(ids, self.context_tokens))
+
+    def generate(
+        self,
+        ids: Ids,
+        max_tokens: int = 256,
+        *,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        stop_ids: Iterable[int] = (),
+        healing: Sequence[HealingState] = (),
+        id_limit: int | None = None,
+        user: str = "",
+        cancelled: Callable[[], bool] | None = None,
+    ) -> Generation:
+        """Yields the ids that follow `ids`, greedily by default. It closes the previous generation.
+
+        A stop id ends the output and is not yielded; the context limit ends it too. Ids from `id_limit` up are never
+        chosen. Each `user` has a prefix cache of their own. `cancelled` is asked between prefill chunks and tokens.
+        """
+        prompt = self._checked_prompt(ids, self.context_tokens - 1)
+        max_tokens = checked_count(max_tokens, 0, "max_tokens")
+        id_limit = self.vocabulary_size if id_limit is None else checked_count(id_limit, 1, "id_limit")
+        id_limit = min(id_limit, self.vocabulary_size)
+        stop_ids = list(stop_ids) if isinstance(stop_ids, Iterable) else stop_ids
+        choice = Choice(
+            Sampling(temperature, top_k, top_p, seed),
+            id_limit,
+            frozenset(checked_ids(stop_ids, self.vocabulary_size, "Stop ids").tolist()),
+            forced_ids=self._forced_ids,
+        )
+        if healing:
+            choice.healing, choice.healing_state = healing_table(healing, self.vocabulary_size, id_limit), 0
+        if (latest := self._latest()) is not None:
+            latest.close()
+        run = Run(
+            self._model,
+            self._backend,
+            self._cache,
+            prompt=prompt,
+            max_tokens=min(max_tokens, self.context_tokens - len(prompt)),
+            choice=choice,
+            user=user,
+            cancelled=cancelled or (lambda: False),
+        )
+        generation = Generation(run)
+        self._latest = weakref.ref(generation)
+        return generation
+
+    def _checked_prompt(self, ids: Ids, most_tokens: int) -> TokenIds:
+        prompt = checked_ids(ids, self.vocabulary_size, "Token ids")
+        if not len(prompt):
+            raise EngineError("The prompt is empty. Give at least one token.")
+        if (excess := len(prompt) - most_tokens) > 0:
+            fits_the_model = self.context_tokens + excess <= self._model.config.context_tokens
+            raise EngineError(
+                f"The prompt has {len(prompt)} tokens, and the limit is {most_tokens}. "
+                f"Shorten it{', or raise --kv-memory' if fits_the_model else ''}."
+            )
+        return prompt

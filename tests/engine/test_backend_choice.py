@@ -1,0 +1,136 @@
+"""Which back end `auto` takes, and the reason that it gives, on made-up machines."""
+
+import dataclasses
+import importlib.util
+import subprocess
+import sysconfig
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from kogd_engine import Engine
+from kogd_engine._backends import choose
+from kogd_engine._backends.choose import BackendRequest
+from kogd_engine._config import read_config
+from kogd_engine._devices import resolve_dtype
+from tests.engine.checkpoints import refusal
+
+CONFIGS = Path(__file__).parents[2] / "bench" / "configs"
+CONFIG = read_config(CONFIGS / "Qwen2.5-Coder-1.5B")
+GPU = torch.device("cuda", 0)
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """An H100 with all that it needs, from which a test takes something away."""
+    machine = SimpleNamespace(name="H100", capability=(9, 0), missing_modules=set())
+    machine.compiler, machine.header = tmp_path / "gcc", tmp_path / "Python.h"
+    machine.compiler.touch(0o755)
+    machine.header.touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name in machine.missing_modules else name)
+    monkeypatch.setattr(torch.version, "hip", None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: machine.name)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: machine.capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(multi_processor_count=132))
+    return machine
+
+
+def assert_auto_takes(expected, words, config=CONFIG, dtype=torch.bfloat16):
+    """Also that a faster back end, asked for by name, is refused for the same reason, and a slower one granted."""
+    name, reason = BackendRequest().resolve(config, GPU, dtype)
+    assert name == expected and words in reason
+    fastest_first = ["mono", "graph", "torch"]
+    for faster in fastest_first[: fastest_first.index(expected)]:
+        assert words in refusal(BackendRequest(faster).resolve, config, GPU, dtype)
+    for granted in fastest_first[fastest_first.index(expected) :]:
+        assert BackendRequest(granted).resolve(config, GPU, dtype) == (granted, "it was asked for")
+
+
+def test_a_cpu(checkpoint):
+    engine = Engine.load(checkpoint, dtype="auto")
+    assert (engine.backend, engine.device, engine.dtype) == ("torch", "cpu", "float32")
+    assert "the device is cpu" in engine.backend_reason
+    assert "mono back end cannot run: the device is cpu" in refusal(Engine.load, checkpoint, backend="mono")
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in CONFIGS.iterdir()))
+def test_hopper_runs_every_benchmarked_model_on_mono(machine, name):
+    assert_auto_takes("mono", "H100", read_config(CONFIGS / name))
+
+
+@pytest.mark.parametrize(
+    ("capability", "expected", "words"),
+    [((7, 5), "torch", "Ampere"), ((8, 0), "graph", "not a Hopper"), ((12, 0), "graph", "not a Hopper")],
+)
+def test_other_nvidia_cards(machine, capability, expected, words):
+    machine.capability = capability
+    assert_auto_takes(expected, words)
+
+
+def test_an_amd_card_that_reports_hoppers_capability(machine, monkeypatch):
+    machine.name = "MI210"
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert_auto_takes("graph", "MI210 is not a Hopper")
+
+
+def test_float32(machine):
+    assert_auto_takes("torch", "not float32", dtype=torch.float32)
+
+
+@pytest.mark.parametrize(("head_size", "expected"), [(80, "graph"), (100, "torch"), (256, "torch")])
+def test_unusual_head_sizes(machine, head_size, expected):
+    assert_auto_takes(expected, f"head size {head_size}", dataclasses.replace(CONFIG, head_size=head_size))
+
+
+@pytest.mark.parametrize(
+    ("module", "expected", "package"),
+    [("triton", "torch", "triton"), ("cuda", "graph", "cuda-bindings"), ("cuda.bindings", "graph", "cuda-bindings")],
+)
+def test_a_missing_python_package(machine, module, expected, package):
+    machine.missing_modules.add(module)
+    assert_auto_takes(expected, f"pip install {package}")
+
+
+def test_the_c_compiler(machine, monkeypatch):
+    clang = machine.compiler.rename(machine.compiler.with_name("clang"))
+    assert_auto_takes("mono", "fastest")
+    clang.rename(clang.with_name("other-cc"))
+    assert_auto_takes("torch", "C compiler (install the package gcc)")
+    monkeypatch.setenv("CC", "other-cc")
+    assert_auto_takes("mono", "fastest")
+
+
+def test_cc_naming_no_program_is_not_blamed_on_gcc(machine, monkeypatch):
+    monkeypatch.setenv("CC", "gcc-99")
+    assert_auto_takes("torch", "CC names 'gcc-99'")
+
+
+def test_no_python_header(machine):
+    machine.header.unlink()
+    assert_auto_takes("torch", f"Python.h (install the package python{sysconfig.get_python_version()}-dev")
+
+
+def test_a_compiler_that_fails(checkpoint, greedy, monkeypatch):
+    def fail(*arguments):
+        raise subprocess.CalledProcessError(1, ["gcc", "launcher.c"])
+
+    monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("graph", ""))
+    monkeypatch.setattr(choose, "_start_on_gpu", fail)
+    engine = Engine.load(checkpoint)
+    assert engine.backend == "torch" and "build-essential" in engine.backend_reason
+    assert list(engine.generate([1, 2, 3], 4)) == greedy([1, 2, 3], 4)
+    assert "cannot build with gcc" in refusal(Engine.load, checkpoint, backend="graph")
+
+
+@pytest.mark.parametrize(
+    ("has_bfloat16", "stored", "expected"),
+    [(True, "float32", torch.bfloat16), (True, "float16", torch.float16), (False, "bfloat16", torch.float16)],
+)
+def test_the_automatic_dtype_on_a_gpu(monkeypatch, has_bfloat16, stored, expected):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bfloat16)
+    assert resolve_dtype("auto", GPU, dataclasses.replace(CONFIG, stored_dtype=stored)) == expected
