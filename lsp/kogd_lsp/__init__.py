@@ -1,0 +1,1 @@
+"""Documents, context, the stop rule and the language server. Private: editors use `kogd lsp`."""

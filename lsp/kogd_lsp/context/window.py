@@ -1,0 +1,96 @@
+"""Chooses the text that the model sees, so that it fits and changes as little as possible between keystrokes."""
+
+from dataclasses import dataclass
+
+from kogd_lsp.context.outline import lines_that_fit, summarize
+from kogd_lsp.document import Document, Position, plain, size_bytes
+from kogd_lsp.languages import Language
+
+PART_LINES = 32
+MAX_LINE_CHARACTERS = 4096  # of the cursor's line, on each side of the cursor
+
+# Shares of the budget. A new window starts well short of the rest, so that it can grow for long before it moves.
+_SUFFIX_SHARE = 1 / 4
+_OUTLINE_SHARE = 1 / 5
+_TYPED_SHARE = 1 / 4
+_NEW_WINDOW_SHARE = 2 / 3
+_SHRUNK_WINDOW_SHARE = 1 / 4
+
+
+@dataclass(frozen=True)
+class Context:
+    prefix: tuple[str, ...]  # whole lines, from stable to volatile
+    typed: str  # the cursor's line up to the cursor
+    suffix: str
+
+
+class ContextWindow:
+    """Remembers where one document was last cut. Moving the cut costs the daemon a full prefill."""
+
+    def __init__(self, language: Language) -> None:
+        self._language = language
+        self._above: list[str] = []  # the lines above the cut, as they were when summarized
+        self._outline = ""
+
+    def context(self, document: Document, cursor: Position, budget_bytes: int) -> Context:
+        lines, line = document.lines, document.lines[cursor.line]
+        fits = document.characters <= budget_bytes + len(lines) and size_bytes(plain(document.text)) <= budget_bytes
+        if fits and len(line) <= MAX_LINE_CHARACTERS:
+            suffix = plain(line[cursor.column :] + "".join(lines[cursor.line + 1 :]))
+            return Context(_parts(lines[: cursor.line]), plain(line[: cursor.column]), suffix)
+
+        suffix = _text_after(lines, cursor, int(budget_bytes * _SUFFIX_SHARE))
+        typed, whole = _text_before(line, cursor.column, int(budget_bytes * _TYPED_SHARE))
+        room_bytes = budget_bytes - size_bytes(suffix) - size_bytes(typed)
+        return Context(self._prefix(lines, cursor.line, room_bytes) if whole else (), typed, suffix)
+
+    def _prefix(self, lines: list[str], end: int, room_bytes: int) -> tuple[str, ...]:
+        start = len(self._above)
+        if start and start <= end and lines[:start] == self._above:
+            parts = _parts_within(lines[start:end], room_bytes - size_bytes(self._outline))
+            if parts is not None and not self._has_shrunk(lines, parts, room_bytes):
+                return (self._outline, *parts) if self._outline else parts
+        parts = _parts_within(lines[:end], room_bytes)
+        if parts is not None:
+            self._above = []
+            return parts
+        outline_bytes = int(room_bytes * _OUTLINE_SHARE)
+        earliest = end - lines_that_fit(reversed(lines[:end]), int((room_bytes - outline_bytes) * _NEW_WINDOW_SHARE))
+        start, self._outline = summarize(self._language, lines, earliest, end, outline_bytes)
+        self._above = lines[:start]
+        parts = _parts(lines[start:end])
+        return (self._outline, *parts) if self._outline else parts
+
+    def _has_shrunk(self, lines: list[str], parts: tuple[str, ...], room_bytes: int) -> bool:
+        """Whether the cursor has moved up close to the cut, and cutting earlier would show more."""
+        wanted_bytes = int(room_bytes * _SHRUNK_WINDOW_SHARE)
+        return sum(map(size_bytes, parts)) + size_bytes(lines[len(self._above) - 1]) < wanted_bytes
+
+
+def _parts(lines: list[str]) -> tuple[str, ...]:
+    return tuple(plain("".join(lines[start : start + PART_LINES])) for start in range(0, len(lines), PART_LINES))
+
+
+def _parts_within(lines: list[str], room_bytes: int) -> tuple[str, ...] | None:
+    if sum(map(len, lines)) - len(lines) > room_bytes:  # too long even without its CRs, so spare the joining
+        return None
+    parts = _parts(lines)
+    return parts if sum(map(size_bytes, parts)) <= room_bytes else None
+
+
+def _text_before(line: str, column: int, room_bytes: int) -> tuple[str, bool]:
+    """The line up to the cursor, and whether that is all of it. A cut moves in steps, not with each key."""
+    step = max(min(room_bytes // 8, MAX_LINE_CHARACTERS // 2), 1)
+    start = max(-(-(column - MAX_LINE_CHARACTERS) // step) * step, 0)
+    while size_bytes(line[start:column]) > room_bytes:
+        start += step
+    return plain(line[start:column]), start == 0
+
+
+def _text_after(lines: list[str], cursor: Position, room_bytes: int) -> str:
+    rest = plain(lines[cursor.line][cursor.column : cursor.column + MAX_LINE_CHARACTERS])
+    rest = rest.encode()[:room_bytes].decode(errors="ignore")
+    if not rest.endswith("\n"):
+        return rest
+    below = lines[cursor.line + 1 : cursor.line + 1 + room_bytes]
+    return rest + plain("".join(below[: lines_that_fit(below, room_bytes - size_bytes(rest))]))

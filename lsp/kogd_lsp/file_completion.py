@@ -1,0 +1,72 @@
+"""Completes at a position in a file on disk, for `kogd complete`. It does not import pygls, which is slow to load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kogd_comm.wire.client import DaemonClient
+from kogd_lsp.completion import SourceFile, complete
+from kogd_lsp.decoding import decode_text
+from kogd_lsp.document import Document, Position
+
+MAX_FILE_BYTES = 32 * 2**20
+
+
+class InputError(Exception):
+    """The file or position cannot be used. The message is one line that names the cause and the cure."""
+
+
+@dataclass(frozen=True)
+class FilePosition:
+    source: SourceFile
+    cursor: Position
+
+
+@dataclass(frozen=True)
+class FileCompletion:
+    text: str  # with LF line ends; empty if there is nothing to offer
+    document: str  # the whole text once accepted, in the file's own line ends
+    timings: dict[str, float]
+
+
+def read_position(path: Path, line: int, column: int) -> FilePosition:
+    """`line` and `column` count from 1, and columns are characters."""
+    source = SourceFile(_shown_path(path), _read_text(path))
+    line_count = len(source.document.lines)
+    if not 1 <= line <= line_count:
+        raise InputError(f"line {line} is outside {path}; give a line from 1 to {line_count}")
+    last_column = len(source.document.line(line - 1)) + 1
+    if not 1 <= column <= last_column:
+        raise InputError(f"column {column} is outside line {line} of {path}; give a column from 1 to {last_column}")
+    return FilePosition(source, Position(line - 1, column - 1))
+
+
+async def complete_position(position: FilePosition, client: DaemonClient) -> FileCompletion:
+    """Raises `DaemonError`."""
+    cursor = position.cursor
+    completion = await complete(position.source, cursor, client, waits_for_counts=True)
+    suggestion = completion.suggestion
+    accepted = Document(position.source.document.text)
+    end = Position(cursor.line, cursor.column + suggestion.replaces)
+    accepted.replace(cursor, end, suggestion.text.replace("\n", accepted.line_end(cursor.line)))
+    return FileCompletion(suggestion.text, accepted.text, completion.timings)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise InputError(f"{path} is not a regular file; name a source file")
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB; name a smaller source file")
+    if (text := decode_text(data)) is None:
+        raise InputError(f"{path} is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
+    return text
+
+
+def _shown_path(path: Path) -> str:
+    """The model was trained on paths inside a repository, so it is not shown the folders above this one."""
+    absolute, folder = path.absolute(), Path.cwd()
+    return absolute.relative_to(folder).as_posix() if absolute.is_relative_to(folder) else path.name

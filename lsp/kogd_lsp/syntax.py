@@ -1,0 +1,82 @@
+"""The tree-sitter grammars, behind limits that keep odd text from stalling or crashing the process."""
+
+import importlib
+import re
+import time
+from functools import cache, lru_cache
+from typing import Literal
+
+import tree_sitter
+
+from kogd_lsp.languages import Language
+
+DEADLINE_S = 0.25  # for one parse or one search
+MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
+_READ_BYTES = 4096
+_DEEP_INDENT = re.compile(rb"^[ \t]{50,}", re.MULTILINE)
+
+BlockKind = Literal["function", "container", "other"]
+
+
+def parse(language: Language, source: bytes) -> tree_sitter.Tree | None:
+    """Returns None where there is no grammar, or the text is past the limits."""
+    if not language.grammar:
+        return None
+    if any(len(indent.expandtabs(8)) > MAX_INDENT_COLUMNS for indent in _DEEP_INDENT.findall(source)):
+        return None
+    deadline = time.monotonic() + DEADLINE_S
+    try:
+        # The deadline is honoured only when the source comes through a callback.
+        return tree_sitter.Parser(_grammar(language)).parse(
+            lambda offset, _point: source[offset : offset + _READ_BYTES],
+            progress_callback=lambda _offset, _has_error: time.monotonic() > deadline,
+        )
+    except ValueError:
+        return None
+
+
+def definitions(language: Language, tree: tree_sitter.Tree) -> dict[str, list[tree_sitter.Node]]:
+    """The tree's `import`, `function` and `container` nodes, each in the order of the text.
+
+    A long run of stray brackets makes the search slow, so it returns what it has found by the deadline.
+    """
+    cursor = tree_sitter.QueryCursor(_query(language))
+    deadline = time.monotonic() + DEADLINE_S
+    found = cursor.captures(tree.root_node, progress_callback=lambda _offset: time.monotonic() > deadline)
+    return {
+        kind: sorted(found.get(kind, []), key=lambda node: node.start_byte)
+        for kind in ("import", "function", "container")
+    }
+
+
+@lru_cache(maxsize=1024)
+def block_kind(language: Language, header: str, closer: str) -> BlockKind:
+    """What a header such as `class Stack {` opens.
+
+    It is parsed alone and closed at once, since the unfinished file round it often has no usable tree.
+    """
+    source = f"{header} {closer or language.elided_body}".encode()
+    tree = parse(language, source + b";" * (closer == "}"))
+    node = tree.root_node.descendant_for_byte_range(len(source) - 1, len(source)) if tree else None
+    while node is not None and node.end_byte == len(source):
+        if node.type in language.functions:
+            return "function"
+        if node.type in language.containers:
+            return "container"
+        node = node.parent
+    return "other"
+
+
+@cache
+def _grammar(language: Language) -> tree_sitter.Language:
+    module, function = language.grammar.split(":")
+    return tree_sitter.Language(getattr(importlib.import_module(module), function)())
+
+
+@cache
+def _query(language: Language) -> tree_sitter.Query:
+    kinds = {"import": language.imports, "function": language.functions, "container": language.containers}
+    patterns = (
+        f"{node if node.startswith('(') else f'({node})'} @{kind}" for kind, nodes in kinds.items() for node in nodes
+    )
+    return tree_sitter.Query(_grammar(language), "\n".join(patterns))

@@ -1,0 +1,103 @@
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from kogd_comm.wire.client import DaemonClient
+from kogd_lsp.file_completion import MAX_FILE_BYTES, InputError, complete_position, read_position
+
+SOURCE = '# Größe, 日本語 😀\ndef size(items):\n    """Counts the café\'s items."""\n    \n'
+
+
+def complete(daemon, path, line, column):
+    async def ask():
+        with closing(DaemonClient(daemon.address)) as client:
+            return await complete_position(read_position(path, line, column), client)
+
+    return asyncio.run(ask())
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_they_are_saved_give_the_same_suggestion(daemon, tmp_path, encoding, line_end):
+    daemon.says = "total = len(items)\n    return total\n\n\ndef other():"
+    path = tmp_path / "size.py"
+    path.write_bytes(SOURCE.replace("\n", line_end).encode(encoding))
+    completion = complete(daemon, path, 4, 5)
+    assert completion.text == "total = len(items)\n    return total"
+    assert completion.document == (SOURCE[:-1] + completion.text + "\n").replace("\n", line_end)
+    assert {"context_ms", "first_token_ms", "total_ms"} <= completion.timings.keys()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("text", ["# שלום\n", 'open("é", encoding="cp1252")\n', "# coding: latin-1\né = '\x1b[0m§¶'\n"])
+def test_unicode_is_never_taken_for_a_code_page(tmp_path, text, encoding):
+    (tmp_path / "a.py").write_bytes(text.encode(encoding))
+    assert read_position(tmp_path / "a.py", 1, 1).source.document.text == text
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("# coding: cp1252\n# café\n", "cp1252"), ("# 日本語\n", "shift_jis")])
+def test_a_legacy_encoding_is_refused(tmp_path, text, encoding):
+    (tmp_path / "a.py").write_bytes(text.encode(encoding))
+    with pytest.raises(InputError, match=r"legacy encoding; .* UTF-8"):
+        read_position(tmp_path / "a.py", 1, 1)
+
+
+def test_columns_are_characters_and_a_closer_is_replaced(daemon, tmp_path):
+    daemon.says = "1);\n"
+    path = tmp_path / "a.js"
+    path.write_text("f('😀', )\n", encoding="utf-8")
+    assert complete(daemon, path, 1, 8).document == "f('😀', 1);\n"
+
+
+def test_counts_are_reported_when_the_stop_rule_ends_the_text(daemon, tmp_path):
+    daemon.says, daemon.reason = "return 1\n\n\ndef other():\n    return 2\n", None
+    (tmp_path / "a.py").write_text("def one():\n    \n")
+    completion = complete(daemon, tmp_path / "a.py", 2, 5)
+    assert completion.text == "return 1"
+    counts = [completion.timings[name] for name in ("prompt_tokens", "cached_tokens", "output_tokens", "chunks")]
+    assert counts == [1, 0, 7, 7]
+
+
+def test_an_empty_file_has_one_position(daemon, tmp_path):
+    daemon.says = "import os\nimport re\n"
+    (tmp_path / "a.py").touch()
+    assert complete(daemon, tmp_path / "a.py", 1, 1).document == "import os"
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "column", "message"),
+    [
+        (b"ab\n", 3, 1, "line 3 is outside .* from 1 to 2"),
+        (b"ab\n", 0, 1, "line 0 is outside"),
+        (b"ab\r\n", 1, 4, "column 4 is outside line 1 .* from 1 to 3"),
+        (b"ab\n", 1, 0, "column 0 is outside"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), 1, 1, "binary"),
+        (bytes(4096), 1, 1, "binary"),
+    ],
+    ids=["line past", "line zero", "column past", "column zero", "image", "zeros"],
+)
+def test_bad_content_or_position(tmp_path, content, line, column, message):
+    (tmp_path / "a.py").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_position(tmp_path / "a.py", line, column)
+
+
+def test_bad_paths(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES + 1)
+    messages = {"missing": "No such file", ".": "not a regular file", "pipe": "not a regular file", "huge": "32 MiB"}
+    for name, message in messages.items():
+        with pytest.raises(InputError, match=message):
+            read_position(tmp_path / name, 1, 1)
+
+
+def test_imports_neither_the_server_libraries_nor_torch():
+    script = "import sys, kogd_lsp.file_completion; print(*sys.modules)"
+    modules = set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split())
+    assert "tree_sitter" in modules
+    assert not modules & {"pygls", "lsprotocol", "torch"}
