@@ -1,0 +1,1 @@
+"""The daemon: its socket, its queue of completions and its worker. Never imports torch."""

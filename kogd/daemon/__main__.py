@@ -1,0 +1,42 @@
+"""`python -m kogd.daemon`: the daemon that a client starts.
+
+It closes stdout once it listens, after writing the reason there if it cannot. Its stderr is the log file.
+"""
+
+import asyncio
+import logging
+import os
+import sys
+
+from kogd import paths
+from kogd.errors import KogdError, describe_os_error, log_failure, one_line
+from kogd.settings import load_settings
+
+
+async def _run() -> None:
+    from kogd.daemon.server import Daemon  # after the fork, because numpy starts threads
+
+    daemon = Daemon(load_settings(), automatic=True)
+    os.chdir(paths.log_file().parent)  # the client's folder may be deleted or unmounted long before we exit
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    await daemon.run()
+
+
+def _main() -> None:
+    # The fork takes us out of the editor's process tree, which some editors kill when they close.
+    if sys.platform != "win32" and os.fork():
+        os._exit(0)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    try:
+        asyncio.run(_run())
+    except KogdError as error:
+        print(error)
+    except OSError as error:
+        print(describe_os_error(error))
+    except Exception as error:
+        log_failure(error)
+        print(f"the daemon could not start ({one_line(error)}); reinstall kogd with the [engine] extra")
+
+
+if __name__ == "__main__":
+    _main()

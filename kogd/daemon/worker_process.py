@@ -1,0 +1,86 @@
+"""The daemon's handle on one worker process."""
+
+import asyncio
+import contextlib
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+
+from kogd.errors import KogdError
+from kogd.processes import child_environment, describe_exit, module_command
+from kogd_comm.wire.worker_messages import LENGTH, Event, Order, events, framed
+
+_EXIT_WAIT_S = 2.0
+
+
+class WorkerEndedError(KogdError):
+    """The worker is gone, or has said that it is going."""
+
+    def __init__(self, reason: str, *, memory_taken: bool = False) -> None:
+        super().__init__(reason)
+        self.memory_taken = memory_taken
+
+
+class WorkerHungError(WorkerEndedError):
+    """The worker has work, and has said nothing for too long."""
+
+
+class WorkerProcess:
+    def __init__(
+        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.process, self._reader, self._writer = process, reader, writer
+        self._patience_s: float | None = None
+        self._waiting: asyncio.Timeout | None = None
+
+    def send(self, order: Order) -> None:
+        self._writer.write(framed(order))
+
+    def expect_events(self, patience_s: float | None) -> None:
+        """From now on, a silence of this length ends the worker. None is for a worker with nothing to do."""
+        self._patience_s = patience_s
+        if self._waiting is not None and not self._waiting.expired():
+            self._waiting.reschedule(patience_s and asyncio.get_running_loop().time() + patience_s)
+
+    async def receive(self) -> Event:
+        try:
+            async with asyncio.timeout(self._patience_s) as self._waiting:
+                (length,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
+                return events.decode(await self._reader.readexactly(length))
+        except TimeoutError:
+            raise WorkerHungError(f"the worker hung for {self._patience_s:g} s") from None
+        except (asyncio.IncompleteReadError, ConnectionError):
+            self._waiting = None  # `expect_events` may be called during the wait below
+            raise WorkerEndedError(f"the worker {await self._fate()}") from None
+        finally:
+            self._waiting = None
+
+    async def _fate(self) -> str:
+        try:
+            status = await asyncio.to_thread(self.process.wait, _EXIT_WAIT_S)
+        except subprocess.TimeoutExpired:
+            return "closed its socket"
+        return describe_exit(status)
+
+
+@contextlib.asynccontextmanager
+async def worker_process() -> AsyncIterator[WorkerProcess]:
+    """On leaving, the process has ended, so its memory is free for a successor."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            module_command("kogd.worker", str(theirs.fileno())),
+            env=child_environment(),
+            stdin=subprocess.PIPE,  # never written: its closing tells the worker that the daemon has died
+            stdout=sys.stderr,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # Ctrl-C is for the daemon alone
+        )
+    try:
+        reader, writer = await asyncio.open_connection(sock=ours)
+        with contextlib.closing(writer):
+            yield WorkerProcess(process, reader, writer)
+    finally:
+        process.kill()
+        await asyncio.to_thread(process.communicate)

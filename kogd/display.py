@@ -1,0 +1,118 @@
+"""What a person sees of the daemon: its progress and its status."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from kogd_comm.wire.messages import Progress, Report
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_VERBS = {"start": "starting the engine for", "download": "downloading", "load": "loading", "compile": "compiling for"}
+_PLAIN_BAR_STEPS = 4
+_PLAIN_BAR_COLUMNS = 20
+
+
+class ProgressBar:
+    """A live bar on a terminal. A pipe or a log gets a line for each quarter instead."""
+
+    def __init__(self) -> None:
+        self.was_shown = False
+        self._live: rich.progress.Progress | None = None
+        self._shown: tuple[str, int] | None = None
+
+    def show(self, progress: Progress | None) -> None:
+        if progress is None:
+            self.close()
+            return
+        self.was_shown = True
+        if sys.stderr.isatty():
+            self._show_live(progress)
+        elif progress.total and self._shown != (
+            step := (_activity(progress), int(_fraction(progress) * _PLAIN_BAR_STEPS))
+        ):
+            self._shown = step
+            print(f"kogd: {describe_progress(progress)}", file=sys.stderr)
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+        self._live = self._shown = None
+
+    def _show_live(self, progress: Progress) -> None:
+        import rich.console
+        import rich.progress  # slow to import, and a warm daemon needs no bar
+
+        if self._live is None:
+            self._live = rich.progress.Progress(
+                rich.progress.TextColumn("{task.description}", markup=False),
+                rich.progress.BarColumn(),
+                rich.progress.TextColumn("{task.fields[amount]}"),
+                rich.progress.TimeRemainingColumn(),
+                console=rich.console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._live.start()
+        if self._shown != (_activity(progress), 0):
+            self._shown = _activity(progress), 0
+            for task in self._live.task_ids:
+                self._live.remove_task(task)
+            self._live.add_task(_activity(progress), total=None, amount="")
+        self._live.update(
+            self._live.task_ids[0], completed=progress.done, total=progress.total or None, amount=_amount(progress)
+        )
+
+
+def describe_progress(progress: Progress) -> str:
+    if not progress.total:
+        return _activity(progress)
+    bar = "#" * int(_fraction(progress) * _PLAIN_BAR_COLUMNS)
+    return f"{_activity(progress)} [{bar:-<{_PLAIN_BAR_COLUMNS}}] {_fraction(progress):.0%}, {_amount(progress)}"
+
+
+def describe_status(report: Report) -> str:
+    states = {
+        "ready": "ready",
+        "loading": describe_progress(report.progress) if report.progress else "loading",
+        "waiting": "waiting; the daemon keeps trying",
+        "failed": "failed; the next request tries again",
+        "unloaded": "unloaded; the next request loads the model",
+    }
+    starter = "a client" if report.automatic else "`kogd serve`"
+    rows = {
+        "state": states[report.state],
+        "error": report.error,
+        "model": f"{report.model} ({report.model_reason})" if report.model_reason else report.model,
+        "backend": report.backend and f"{report.backend} ({report.backend_reason})",
+        "device": report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context",
+        "weights": report.quantize,
+        "daemon": f"pid {report.pid}, kogd {report.kogd_version}, started by {starter}",
+        "worker": report.worker_pid and f"pid {report.worker_pid}, {report.active_requests} active requests",
+        "address": report.address,
+        "log": report.log,
+    }
+    return table((name, value) for name, value in rows.items() if value)
+
+
+def table(rows: Iterable[tuple[str, ...]]) -> str:
+    listed = list(rows)
+    widths = [max(map(len, column)) for column in zip(*listed, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in listed)
+
+
+def _activity(progress: Progress) -> str:
+    return f"{_VERBS.get(progress.stage, progress.stage)} {progress.model}"
+
+
+def _fraction(progress: Progress) -> float:
+    return min(1.0, progress.done / progress.total) if progress.total else 0.0
+
+
+def _amount(progress: Progress) -> str:
+    if not progress.total:
+        return ""
+    if progress.stage == "compile":
+        return f"{progress.done} of {progress.total}"
+    return f"{progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB"

@@ -1,0 +1,58 @@
+"""Where the settings, the log and the socket live."""
+
+import hashlib
+import os
+import stat
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from kogd.errors import KogdError
+
+MAX_SOCKET_PATH_BYTES = 103  # macOS; Linux allows 107
+IPC_SCHEME = "ipc://"
+
+
+def home_folder() -> Path | None:
+    setting = os.environ.get("KOGD_HOME")
+    return Path(setting).expanduser().resolve() if setting else None
+
+
+def config_files() -> tuple[Path, Path]:
+    """The user's file, then the system's."""
+    user_folder = home_folder() or platformdirs.user_config_path("kogd", appauthor=False)
+    return user_folder / "config.toml", platformdirs.site_config_path("kogd", appauthor=False) / "config.toml"
+
+
+def log_file() -> Path:
+    return (home_folder() or platformdirs.user_state_path("kogd", appauthor=False)) / "daemon.log"
+
+
+def default_socket() -> Path:
+    home = home_folder()
+    if home is not None and len(os.fsencode(inside := home / "run" / "daemon.sock")) <= MAX_SOCKET_PATH_BYTES:
+        return inside
+    # Not the runtime folder, which a logout deletes; nor $TMPDIR, on which an editor and a shell can disagree;
+    # nor the home folder, which several hosts may share.
+    name = hashlib.sha256(os.fsencode(log_file())).hexdigest()[:16]
+    return Path("/tmp") / f"kogd-{_user_id()}" / f"{name}.sock"
+
+
+def prepare_socket_folder(socket: Path) -> None:
+    """Makes kogd's own folder private, and refuses one that another user could have laid out for us."""
+    folder = socket.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if socket != default_socket():  # the person chose this folder; the socket's own mode keeps others out
+        return
+    details = folder.lstat()
+    if not stat.S_ISDIR(details.st_mode) or details.st_uid != _user_id():
+        raise KogdError(f"{folder} is a link or belongs to another user; remove it, or set KOGD_HOME to another folder")
+    if stat.S_IMODE(details.st_mode) != 0o700:
+        folder.chmod(0o700)
+
+
+def _user_id() -> int:
+    if sys.platform == "win32":
+        raise KogdError("kogd's daemon does not run on Windows; run kogd under WSL")
+    return os.getuid()

@@ -1,0 +1,206 @@
+"""Settings: flags first, then KOGD_* variables, the user's config.toml, and the system's."""
+
+import contextlib
+import difflib
+import hashlib
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kogd import __version__, paths
+from kogd import setting_values as values
+from kogd.errors import KogdError
+from kogd_comm.wire.worker_messages import Load
+
+CONFIG_VERSION = 1
+MAX_CONFIG_BYTES = 2**20
+DEFAULT_SOURCE = "default"
+
+
+@dataclass(frozen=True)
+class _Definition:
+    default: str
+    parse: Callable[[str], Any]
+    make_absolute: Callable[[str, Path], str] = lambda text, folder: text
+
+
+_DEFINITIONS = {
+    "model": _Definition("auto", str, values.absolute_model),
+    "device": _Definition("auto", values.device),
+    "dtype": _Definition("auto", values.one_of("auto", "float32", "bfloat16", "float16")),
+    "quantize": _Definition("none", values.quantization),
+    "backend": _Definition("auto", values.one_of("auto", "mono", "graph", "torch")),
+    "infill": _Definition("raw", values.one_of("raw", "chat")),
+    "kv_memory": _Definition("auto", values.size_bytes),
+    "stall_timeout": _Definition("10s", values.duration_s),
+    "hang_timeout": _Definition("2m", values.duration_s),
+    "idle_unload": _Definition("auto", values.idle_s),
+    "listen": _Definition("", values.socket_path, values.absolute_address),
+    "connect": _Definition("", values.socket_path, values.absolute_address),
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A setting as a person would write it, and where it came from."""
+
+    text: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    device: str
+    dtype: str
+    quantize: str | None
+    backend: str
+    infill: str
+    kv_memory_bytes: int | None
+    stall_timeout_s: float
+    hang_timeout_s: float
+    idle_unload_s: float | None  # None leaves it to how the daemon was started
+    listen: Path
+    connect: Path | None
+    choices: Mapping[str, Choice]
+    config_digest: str
+
+
+def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
+    digest = config_digest()  # first, so that an edit made while we read makes the digest stale, not the settings
+    files = [(path, _read_config(path)) for path in paths.config_files()]
+    choices: dict[str, Choice] = {}
+    parsed: dict[str, Any] = {}
+    for name in _DEFINITIONS:
+        choices[name], parsed[name] = _choose(name, (flags or {}).get(name), files)
+
+    listen = parsed["listen"] or paths.default_socket()
+    choices["listen"] = Choice(address_of(listen), choices["listen"].source)
+    return Settings(
+        model=parsed["model"],
+        device=parsed["device"],
+        dtype=parsed["dtype"],
+        quantize=parsed["quantize"],
+        backend=parsed["backend"],
+        infill=parsed["infill"],
+        kv_memory_bytes=parsed["kv_memory"],
+        stall_timeout_s=parsed["stall_timeout"],
+        hang_timeout_s=parsed["hang_timeout"],
+        idle_unload_s=parsed["idle_unload"],
+        listen=listen,
+        connect=parsed["connect"],
+        choices=choices,
+        config_digest=digest,
+    )
+
+
+def salvage_socket() -> Path:
+    """Where to look for the daemon when `load_settings` fails: a typo must not put a running one out of reach."""
+    # Not the system's file: the faulty line may have overridden it, and a guess must not stop a team's daemon.
+    user_file, _ = paths.config_files()
+    files = [(user_file, _sound_strings(user_file))]
+    for name in ("connect", "listen"):
+        socket: Path | None = _choose(name, None, [])[1]  # a bad variable stays an error: it names another daemon
+        with contextlib.suppress(KogdError):
+            socket = _choose(name, None, files)[1]
+        if socket is not None:
+            return socket
+    return paths.default_socket()
+
+
+def load_order(settings: Settings) -> Load:
+    return Load(
+        kogd_version=__version__,
+        model=settings.model,
+        device=settings.device,
+        dtype=settings.dtype,
+        quantize=settings.quantize,
+        backend=settings.backend,
+        kv_memory_bytes=settings.kv_memory_bytes,
+        stall_timeout_s=settings.stall_timeout_s,
+    )
+
+
+def address_of(socket: Path) -> str:
+    return f"{paths.IPC_SCHEME}{socket}"
+
+
+def config_digest() -> str:
+    return hashlib.sha256(b"\0".join(map(_config_bytes, paths.config_files()))).hexdigest()[:16]
+
+
+def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]]) -> tuple[Choice, Any]:
+    """The first source that has the setting, and the value parsed."""
+    definition, variable = _DEFINITIONS[name], f"KOGD_{name.upper()}"
+    offers = [
+        (flag, f"--{name.replace('_', '-')}", Path()),
+        (os.environ.get(variable), variable, Path()),
+        *((content.get(name), str(path), path.parent) for path, content in files),
+        (definition.default, DEFAULT_SOURCE, Path()),
+    ]
+    offer, source, folder = next((offer for offer in offers if offer[0] and offer[0].strip()), offers[-1])
+    text = (offer or "").strip()
+    try:
+        text = definition.make_absolute(text, folder)
+        return Choice(text, source), definition.parse(text) if text else None
+    except ValueError as cure:
+        raise KogdError(f"{name} cannot be {text!r} (from {source}): {cure}") from None
+
+
+def _config_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise KogdError(f"cannot read {path} ({error.strerror}); make it a readable file, or remove it") from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise KogdError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes; keep only kogd's settings in it")
+    return content
+
+
+def _config_text(path: Path) -> str:
+    if not (content := _config_bytes(path)):
+        return ""
+    from kogd_lsp.decoding import decode_text  # slow to import, and most runs have no file to read
+
+    if (text := decode_text(content)) is None:
+        raise KogdError(f"{path} is a binary file, or text in a legacy encoding; save it as UTF-8")
+    return text
+
+
+def _sound_strings(path: Path) -> dict[str, str]:
+    """What can be read of a faulty file. Each setting has a line of its own, so a typo spoils only that one."""
+    table: dict[str, Any] = {}
+    with contextlib.suppress(KogdError):
+        for line in _config_text(path).splitlines():
+            with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError):
+                table = tomllib.loads(line) | table
+    return {name: value for name, value in table.items() if isinstance(value, str)}
+
+
+def _read_config(path: Path) -> dict[str, str]:
+    try:
+        table = tomllib.loads(_config_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise KogdError(f'{path} is not valid TOML: {error}; write each setting as name = "value"') from None
+
+    if str(version := table.pop("version", CONFIG_VERSION)) != str(CONFIG_VERSION):
+        raise KogdError(f"{path} has version {version!r}, and this kogd reads version {CONFIG_VERSION}; upgrade kogd")
+    settings = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")  # as the flags spell it
+        if name not in _DEFINITIONS:
+            near = difflib.get_close_matches(name.lower(), _DEFINITIONS, n=1)
+            cure = f"write {near[0]}" if near else "`kogd config` lists the names, which go under no [table]"
+            raise KogdError(f"{path} has an unknown setting {key!r}; {cure}")
+        if name in settings:
+            raise KogdError(f"{path} sets {name} twice; remove one")
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise KogdError(f"{name} in {path} is not a string; put its value in quotes")
+        settings[name] = str(value)
+    return settings

@@ -1,0 +1,167 @@
+"""From a request's text to a prompt's ids, trimmed to the model's context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kogd.errors import KogdError
+from kogd.text.fences import Unfenced
+from kogd.text.formats import Heading, Marker, choose_format
+from kogd.text.healing import Healing, heal
+from kogd.text.hoisting import hoist_definitions
+from kogd.text.output import OutputText
+from kogd.text.tokenizer import Tokenizer
+from kogd.text.vocabulary import Ids
+from kogd_comm.wire.messages import Complete
+
+MAX_STOP_IDS = 16  # the engine's limit; the daemon itself stops on every other control token
+_OUTPUT_SHARE = 4  # the prompt gives up at most one part in this many of the context to the output
+_SUFFIX_SHARE = 4  # and the suffix has a right to this share of the prompt
+_CUT_STEPS = 16  # cuts move in steps of this share of the prompt, so that typing rarely costs the prefix cache
+_MOST_CHARACTERS_PER_TOKEN = 6  # text beyond this would be trimmed anyway, so it is never tokenised
+_USUAL_CHARACTERS_PER_TOKEN = 3
+_MAX_HOISTED_TOKENS = 1024  # they are read again whenever the cursor enters another definition
+_MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")  # where a fence may be the very text that is wanted
+_MAX_NAME_CHARACTERS = 256
+_MAX_FILES = 256
+_MAX_PARTS = 4096
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: Ids
+    healing: Healing
+
+
+class PromptBuilder:
+    def __init__(self, tokenizer: Tokenizer, context_tokens: int, *, chat: bool = False) -> None:
+        self.tokenizer = tokenizer
+        self.format = choose_format(tokenizer.control_ids, chat=chat)
+        self._context_tokens = context_tokens
+        self._limit_characters = context_tokens * _MOST_CHARACTERS_PER_TOKEN
+        self._markers = {name: _as_ids([tokenizer.control_ids[name]]) for name in self.format.markers}
+        self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question)])
+        self._answer = self._render(self.format.answer)
+        stops = [tokenizer.control_ids[name] for name in self.format.stops if name in tokenizer.control_ids]
+        self.stop_ids = tuple(dict.fromkeys([*stops, *tokenizer.end_ids]))[:MAX_STOP_IDS]
+
+    def prompt_tokens(self, max_tokens: int) -> int:
+        """The longest prompt that leaves room for the output."""
+        return self._context_tokens - max(1, min(max_tokens, self._context_tokens // _OUTPUT_SHARE))
+
+    def build(self, request: Complete) -> Prompt:
+        room = self.prompt_tokens(request.max_tokens) - len(self._begin) - len(self._answer)
+        room -= sum(isinstance(item, Marker) for item in self.format.body)
+        step = max(1, room // _CUT_STEPS)
+        texts = self._texts(request)
+        headings = self._headings(request, room // 2, room - sum(map(len, texts.values())))
+        self._trim(texts, room - sum(map(len, headings)), step)
+
+        last = self.format.body[-1]
+        assert isinstance(last, str), "a format ends at the cursor"
+        healing = heal(texts[last], self.tokenizer.vocabulary)
+        body = [self._markers[item.name] if isinstance(item, Marker) else texts[item] for item in self.format.body]
+        ids = np.concatenate([self._begin, *headings, *body[:-1], self._answer, body[-1]])
+        ids = ids[: len(ids) - healing.cut_tokens]
+        if not len(ids):  # an empty file; in training, an end token came before each document
+            ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
+        return Prompt(ids, healing)
+
+    def output(self, request: Complete, prompt: Prompt) -> OutputText:
+        """What turns the ids that follow `prompt` into the text at the cursor."""
+        may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
+        unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
+        return OutputText(self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced)
+
+    def _texts(self, request: Complete) -> dict[str, Ids]:
+        prefix = _last_characters(request.prefix, self._limit_characters)
+        typed = request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
+        suffix = request.suffix[: self._limit_characters]
+        if self.format.infills:
+            parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
+            return {name: self.tokenizer.encode(texts) for name, texts in parts.items()}
+        room_tokens = min(self.prompt_tokens(request.max_tokens) // _SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
+        above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN)
+        return {"prefix+typed": self.tokenizer.encode([*above, *typed], opens_document=True)}
+
+    def _headings(self, request: Complete, most_tokens: int, spare_tokens: int) -> list[Ids]:
+        """The repository form: its name, the other files that fit beside the edited one, and that one's path."""
+        if not (self.format.repository and (request.repository or request.files)):
+            return []
+        opening = self._render(self.format.repository, repository=request.repository[:_MAX_NAME_CHARACTERS])
+        closing = self._render(self.format.edited_file, path=request.path[-_MAX_NAME_CHARACTERS:])
+        if len(opening) + len(closing) > most_tokens:
+            return []
+        spare_tokens -= len(opening) + len(closing)
+        spare_characters = spare_tokens * _MOST_CHARACTERS_PER_TOKEN
+        files = []
+        for file in request.files[:_MAX_FILES]:
+            if (characters := len(file.path) + len(file.text) + 1) > spare_characters:
+                continue
+            spare_characters -= characters
+            text = file.text if file.text.endswith("\n") else file.text + "\n"
+            if len(ids := self._render(self.format.context_file, path=file.path, text=text)) <= spare_tokens:
+                spare_tokens -= len(ids)
+                files.append(ids)
+        return [opening, *files, closing]
+
+    def _render(self, heading: Heading, **fields: str) -> Ids:
+        pieces = (
+            self._markers[item.name] if isinstance(item, Marker) else self.tokenizer.encode([item.format(**fields)])
+            for item in heading
+        )
+        return np.concatenate([_as_ids(()), *pieces])
+
+    def _trim(self, texts: dict[str, Ids], room: int, step: int) -> None:
+        """Drops what is farthest from the cursor: the suffix's end down to its share, then the prefix's start."""
+        excess = sum(map(len, texts.values())) - room
+        if excess <= 0:
+            return
+        excess = -(-excess // step) * step
+        if "suffix" in texts:
+            kept = max(len(texts["suffix"]) - excess, min(len(texts["suffix"]), room // _SUFFIX_SHARE))
+            excess -= len(texts["suffix"]) - kept
+            texts["suffix"] = texts["suffix"][:kept]
+        for name in ("prefix", "typed", "prefix+typed"):
+            if name in texts and excess > 0:
+                cut = self._line_start(texts[name], excess, step)
+                excess -= min(cut, len(texts[name]))
+                texts[name] = texts[name][cut:]
+
+    def _line_start(self, ids: Ids, start: int, reach: int) -> int:
+        """Moves a cut to just after a newline, if one is within reach."""
+        for index, token in enumerate(ids[start : start + reach].tolist(), start + 1):
+            if self.tokenizer.vocabulary.spellings[token].endswith(b"\n"):
+                return index
+        return start
+
+
+def load_prompts(folder: Path, vocabulary_size: int, context_tokens: int, infill: str) -> PromptBuilder:
+    """From a checkpoint's tokenizer, which must fit its model."""
+    tokenizer = Tokenizer.load(folder)
+    prompts = PromptBuilder(tokenizer, context_tokens, chat=infill == "chat")
+    markers = [tokenizer.control_ids[name] for name in prompts.format.markers]
+    if max(*tokenizer.vocabulary.spellings, *tokenizer.begin_ids, *markers, *prompts.stop_ids) >= vocabulary_size:
+        raise KogdError(
+            f"the tokenizer in {folder} has {tokenizer.size:,} tokens, and the model only "
+            f"{vocabulary_size:,}; use the tokenizer.json that came with these weights"
+        )
+    return prompts
+
+
+def _as_ids(ids: Sequence[int]) -> Ids:
+    return np.array(ids, dtype=np.int32)
+
+
+def _last_characters(parts: Sequence[str], limit_characters: int) -> list[str]:
+    if len(parts) > _MAX_PARTS:  # looking up that many costs more than tokenising them
+        parts = ["".join(parts)]
+    kept = []
+    for part in reversed(parts):
+        kept.append(part[-limit_characters:])
+        limit_characters -= len(part)
+        if limit_characters <= 0:
+            break
+    return kept[::-1]

@@ -1,0 +1,177 @@
+"""The doctor's checks. Each prints one line as it ends, so that a crash in a later one loses nothing."""
+
+import argparse
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from kogd.display import ProgressBar
+from kogd.errors import KogdError, one_line
+from kogd.settings import Settings, load_order
+from kogd.text.prompt import PromptBuilder, load_prompts
+from kogd.worker import text_checks
+from kogd.worker.loading import advice_for, load_engine
+from kogd.worker.text_checks import Finding
+from kogd_comm.wire.worker_messages import Loaded
+from kogd_engine import Engine, EngineError, MemoryTakenError
+from kogd_engine._diagnosis import (
+    ROUTING_TOLERANCE,
+    TOLERANCE,
+    Checkpoint,
+    Verdict,
+    check_backend,
+    parameter_count,
+)
+
+_GPU_CHECK_TOKENS = 2304  # past Laneformer's window
+_CPU_CHECK_TOKENS = 192
+_DECODED_TOKENS = 16
+_ROUNDING_FACTOR = 1.5  # two sound computations in one dtype err about equally
+_MOST_ROUNDING_ERROR = 0.2
+_MOST_NAMES = 8
+_LLAMA_2_VOCABULARY_SIZE = 32000
+
+
+class Doctor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.failed: list[str] = []
+
+    def examine(self) -> None:
+        groups = [
+            {"config": self._config},
+            {"tokenizer": self._tokenizer, "tensors": self._tensors},
+            {"load": self._load},
+            # The back end is last, because its check overwrites the KV cache.
+            {"prompts": self._prompt_format, "continuation": self._continuation, "back end": self._backend},
+        ]
+        for group in groups:
+            blocker = self.failed[0] if self.failed else None  # each group needs all that came before it
+            for name, check in group.items():
+                if blocker:
+                    _print(name, Finding("skip", f"needs the {blocker} check to pass"))
+                else:
+                    self._run(name, check)
+        if not blocker and (advice := advice_for(self._loaded[0])):
+            _print("stronger", Finding("note", advice))
+
+    def _run(self, name: str, check: Callable[[], Finding]) -> None:
+        try:
+            finding = check()
+        except MemoryTakenError as error:
+            finding = Finding("FAIL", f"{error} If kogd's own daemon holds it, run `kogd stop` first.")
+        except (EngineError, KogdError) as error:
+            finding = Finding("FAIL", str(error))
+        except Exception as error:
+            finding = Finding("FAIL", f"unexpected {one_line(error)}; please report it")
+        _print(name, finding)
+        if finding.outcome == "FAIL":
+            self.failed.append(name)
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Engine, Loaded]:
+        with contextlib.closing(ProgressBar()) as bar:
+            return load_engine(load_order(self._settings), bar.show)
+
+    @functools.cached_property
+    def _checkpoint(self) -> Checkpoint:
+        # Only loading tells which model `auto` comes to.
+        model = self._loaded[1].model if self._settings.model == "auto" else self._settings.model
+        return Checkpoint.open(model, self._settings.quantize)
+
+    @functools.cached_property
+    def _prompts(self) -> PromptBuilder:
+        engine = self._loaded[0]
+        return load_prompts(engine.folder, engine.vocabulary_size, engine.context_tokens, self._settings.infill)
+
+    def _config(self) -> Finding:
+        config = self._checkpoint.config
+        facts = f"{config.family}, {config.layers} layers, {parameter_count(config) / 1e6:,.0f}M parameters"
+        if config.unrecognised_keys:
+            keys = ", ".join(config.unrecognised_keys)
+            return Finding("note", f"{facts}; kogd ignores these keys, so check that none changes the maths: {keys}")
+        return Finding("ok", f"{facts}; every key is recognised")
+
+    def _tokenizer(self) -> Finding:
+        folder, config = self._checkpoint.folder, self._checkpoint.config
+        prompts = load_prompts(folder, config.vocabulary_size, config.context_tokens, self._settings.infill)
+        ids = tuple(text_checks.document_ids(prompts.tokenizer, text_checks.LANEFORMER_PROMPT))
+        if self._is_released_laneformer() and ids != text_checks.LANEFORMER_IDS:
+            return Finding(
+                "FAIL",
+                f"{text_checks.LANEFORMER_PROMPT!r} gives the ids {ids}, and Llama 2's are "
+                f"{text_checks.LANEFORMER_IDS}; use the tokenizer.json that came with these weights",
+            )
+        return text_checks.check_tokenizer(folder, prompts)
+
+    def _tensors(self) -> Finding:
+        if self._checkpoint.needs_download():
+            if self.failed:
+                return Finding("skip", f"the weights are not downloaded until the {self.failed[0]} check passes")
+            _ = self._loaded  # downloads them, but only if they would fit
+        if names := self._checkpoint.unexpected_tensors():
+            listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
+            return Finding("note", f"none is missing or misshapen, but kogd has no use for {len(names)}: {listed}")
+        return Finding("ok", "none is missing, misshapen or unexpected")
+
+    def _load(self) -> Finding:
+        engine, loaded = self._loaded
+        weights = f" with {engine.quantization} weights" if engine.quantization else ""
+        return Finding(
+            "ok",
+            f"{loaded.model} on {engine.device}, {engine.dtype}{weights}, {engine.context_tokens:,} tokens of context; "
+            f"back end {engine.backend} ({engine.backend_reason})",
+        )
+
+    def _prompt_format(self) -> Finding:
+        form = self._prompts.format
+        return Finding("ok", form.name if form.infills else f"{form.name}, with the definitions below moved up")
+
+    def _continuation(self) -> Finding:
+        engine = self._loaded[0]
+        if self._is_released_laneformer():
+            known = text_checks.LANEFORMER_PROMPT, text_checks.LANEFORMER_ANSWER
+            return text_checks.check_published(engine, self._prompts.tokenizer, *known)
+        return text_checks.check_code(engine, self._prompts)
+
+    def _backend(self) -> Finding:
+        engine = self._loaded[0]
+        tokens = min(
+            _GPU_CHECK_TOKENS if engine.device.startswith("cuda") else _CPU_CHECK_TOKENS, engine.context_tokens
+        )
+        code = Path(inspect.getfile(argparse)).read_text(encoding="utf-8")  # real code that every machine has
+        ids = text_checks.document_ids(self._prompts.tokenizer, code[code.find("\nclass ") + 1 :])[:tokens]
+        passes = min(_DECODED_TOKENS, len(ids))
+        verdict = check_backend(engine, ids, passes)
+        facts = f"after {len(ids):,} tokens of code, {engine.backend} is {self._distance(verdict)} from float32 PyTorch"
+        limits = self._distance(Verdict(TOLERANCE, ROUTING_TOLERANCE))
+        if verdict.passed:
+            return Finding("ok", f"{facts}; the limit is {limits}")
+        # In 16 bits, a trained model with a few huge activations can be over the limit with no fault at all.
+        plain = check_backend(engine, ids, passes, plain=True)
+        if not math.isfinite(plain.logit_error):
+            cure = "download the weights again" + (", or use `--dtype bfloat16`" if engine.dtype == "float16" else "")
+            return Finding("FAIL", f"even plain PyTorch gives logits that are not finite in {engine.dtype}; {cure}")
+        facts += f", over the limit of {limits}; plain PyTorch in {engine.dtype} is {self._distance(plain)} from it"
+        if plain.logit_error > _MOST_ROUNDING_ERROR:
+            return Finding("FAIL", f"{facts}, so {engine.dtype} does not suit this model; choose another --dtype")
+        if verdict.logit_error < max(TOLERANCE, _ROUNDING_FACTOR * plain.logit_error) and verdict.routing_error < max(
+            ROUTING_TOLERANCE, _ROUNDING_FACTOR * plain.routing_error
+        ):
+            return Finding("note", f"{facts}, so rounding explains it")
+        return Finding("FAIL", f"{facts}; use another --backend, and report it")
+
+    def _distance(self, verdict: Verdict) -> str:
+        routing = f" (routing {verdict.routing_error:.3f})" if self._checkpoint.config.experts else ""
+        return f"{verdict.logit_error:.2%}{routing}"
+
+    def _is_released_laneformer(self) -> bool:
+        config = self._checkpoint.config
+        return config.family == "laneformer" and config.vocabulary_size == _LLAMA_2_VOCABULARY_SIZE
+
+
+def _print(name: str, finding: Finding) -> None:
+    print(f"{finding.outcome:<4}  {name:<12}  {finding.text}", flush=True)

@@ -1,0 +1,36 @@
+"""The worker's end of its socket pair."""
+
+import select
+import socket
+import threading
+
+from kogd_comm.wire.worker_messages import LENGTH, Event, Order, framed, orders
+
+
+class DaemonLink:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)  # a compiler that outlived us must not keep the link open
+        self._socket.setblocking(True)
+        self._send_lock = threading.Lock()  # downloads report progress from threads of their own
+
+    def send(self, event: Event) -> None:
+        frame = framed(event)
+        with self._send_lock:
+            self._socket.sendall(frame)
+
+    def receive(self) -> Order:
+        (length,) = LENGTH.unpack(self._read(LENGTH.size))
+        return orders.decode(self._read(length))
+
+    def has_order(self) -> bool:
+        return bool(select.select([self._socket], [], [], 0)[0])
+
+    def _read(self, length: int) -> bytes:
+        # Unbuffered, so that `has_order` sees everything that is still unread.
+        received = b""
+        while len(received) < length:
+            if not (more := self._socket.recv(length - len(received))):
+                raise ConnectionResetError
+            received += more
+        return received

@@ -1,0 +1,45 @@
+"""Engines for the worker's private hook. They stage what a test cannot do to real hardware or to the hub."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+
+FAULTY_SEED = 13
+HANGING_SEED = 14
+SLOW_SEED = 15
+
+
+def on_a_shared_faulty_card(model, **options):
+    if (Path(os.environ["KOGD_HOME"]) / "memory-is-taken").exists():
+        raise MemoryTakenError("Other work holds the memory. Wait for it.")
+    engine = Engine.load(model, **options)
+    generate = engine.generate
+
+    def generate_or_stall(ids, **choices):
+        if choices["seed"] == FAULTY_SEED:
+            raise DeviceFaultError("The kernel stalled.")
+        if choices["seed"] == HANGING_SEED:
+            threading.Event().wait()
+        for _ in range(30 if choices["seed"] == SLOW_SEED else 0):  # as a long prefill asks between its chunks
+            time.sleep(0.1)
+            choices["cancelled"]()
+        return generate(ids, **choices)
+
+    engine.generate = generate_or_stall
+    return engine
+
+
+def never_done(model, *, progress, **options):
+    progress("download", 1, 2)
+    threading.Event().wait()
+
+
+def without_qwen(model, *, device, **options):
+    if model == "Qwen/Qwen2.5-Coder-1.5B":
+        raise ModelTooLargeError("It is too large.")
+    if model == "Qwen/Qwen2.5-Coder-0.5B":
+        raise ModelUnavailableError("It cannot be had.")
+    return Engine.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)

@@ -1,0 +1,205 @@
+"""Starting, replacing, unloading and stopping daemons, and models that cannot load."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+
+import msgspec
+import psutil
+import pytest
+
+from kogd import launcher
+from kogd.settings import load_settings
+from kogd_comm.wire.client import DaemonError
+from tests.daemon.harness import Kogd, collect, error_line, eventually, finish, has_ended, request
+from tests.daemon.loaders import FAULTY_SEED, HANGING_SEED, SLOW_SEED
+
+
+def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_path, tiny_model, place):
+    kogd = Kogd(tmp_path / ("long-" * 30))
+    kogd.home.mkdir()
+    config = kogd.home / "config.toml"
+    config.write_text(f'model = "{tiny_model}"\n')
+    try:
+        results = [finish(racer) for racer in [kogd.start("complete", place, "--json") for _ in range(3)]]
+        assert [result.returncode for result in results] == [0, 0, 0], results
+        assert any("[####################] 100%" in result.stderr for result in results)
+        first = kogd.json("status")
+        assert first["automatic"] and not (kogd.home / "daemon.log.1").exists()
+        log = (kogd.home / "daemon.log").read_text()
+        assert first["log"] == str(kogd.home / "daemon.log") and log.count("ready at") == 1 and "total" not in log
+
+        kogd.json("complete", place, KOGD_DTYPE="bfloat16")
+        second = kogd.report()
+        assert second.dtype == "bfloat16" and has_ended(first["worker_pid"])
+        kogd.json("complete", place)
+        assert kogd.report().pid == second.pid != first["pid"]
+
+        config.write_text(f'model = "{tiny_model}"\nkv_memory = "1MB"\n')
+        eventually(lambda: has_ended(second.pid))
+        kogd.json("complete", place)
+        third = kogd.report()
+        assert third.context_tokens < second.context_tokens
+
+        kogd.start("serve")
+        eventually(lambda: has_ended(third.pid))
+        assert not eventually(kogd.report).automatic
+    finally:
+        kogd.close()
+
+
+def test_an_editor_starts_a_daemon_that_outlives_it(kogd, tiny_model, tmp_path):
+    editor = kogd.start("lsp", "--stdio", KOGD_MODEL=tiny_model)
+    document = {"uri": (tmp_path / "a.py").as_uri(), "languageId": "python", "version": 1, "text": "x = 1\n"}
+    for message in [
+        {"id": 1, "method": "initialize", "params": {"processId": None, "rootUri": None, "capabilities": {}}},
+        {"method": "initialized", "params": {}},
+        {"method": "textDocument/didOpen", "params": {"textDocument": document}},
+    ]:
+        body = json.dumps({"jsonrpc": "2.0"} | message)
+        print(f"Content-Length: {len(body)}\r\n\r\n{body}", end="", file=editor.stdin, flush=True)
+    pid = eventually(kogd.report).pid
+    assert pid not in [child.pid for child in psutil.Process(editor.pid).children(recursive=True)]
+    editor.kill()
+    assert kogd.complete()[0] and kogd.report().pid == pid
+
+
+def test_a_waiting_client_follows_its_daemon_being_replaced(kogd, tiny_model, place):
+    waiting = kogd.start(
+        "complete", place, KOGD_MODEL=tiny_model, _KOGD_ENGINE_LOADER="tests.daemon.loaders:never_done"
+    )
+    eventually(lambda: (report := kogd.report()) and report.progress.stage == "download")
+    kogd.start("serve", "--model", tiny_model)
+    result = finish(waiting)
+    assert result.returncode == 0 and "downloading" in result.stderr and not kogd.report().automatic
+
+
+def test_only_an_automatic_daemon_is_replaced_by_another_version(warm, monkeypatch):
+    for name, value in (warm.environment | {"KOGD_MODEL": warm.report().model}).items():
+        monkeypatch.setenv(name, value)
+    automatic = msgspec.structs.replace(warm.report(), automatic=True)
+    assert not launcher._is_stale(automatic, load_settings())
+    assert launcher._is_stale(msgspec.structs.replace(automatic, kogd_version="0.0.1"), load_settings())
+    assert launcher._is_stale(msgspec.structs.replace(automatic, config_digest="old"), load_settings())
+    assert not launcher._is_stale(msgspec.structs.replace(warm.report(), kogd_version="0.0.1"), load_settings())
+
+
+def test_status_and_stop_work_despite_a_typo_in_the_settings(kogd, tiny_model):
+    serving = kogd.start("serve", "--model", tiny_model)
+    eventually(kogd.report)
+    (kogd.home / "config.toml").write_text('model = "unclosed')
+    status = kogd.run("status", "--json")
+    assert json.loads(status.stdout)["pid"] == serving.pid and "not valid TOML" in status.stderr
+    assert kogd.run("stop").returncode == 0 and finish(serving).returncode == 0
+    assert "not valid TOML" in error_line(kogd.run("stop"))
+
+
+def test_an_idle_model_is_unloaded_and_hello_loads_it_again(kogd, tiny_model):
+    serving = kogd.start("serve", "--model", tiny_model, "--idle-unload", "1s")
+    worker_pid = kogd.wait_for("ready").worker_pid
+
+    async def reload(client):
+        await client.hello()
+        while (await client.status()).worker_pid is not None:
+            await asyncio.sleep(0.05)
+        assert has_ended(worker_pid)
+        stages = []
+        await client.hello(lambda progress: stages.append(progress.stage))
+        assert "load" in stages and (await collect(client, request()))[0]
+        return await client.status()
+
+    report = kogd.talk(reload)
+    serving.send_signal(signal.SIGINT)
+    result = finish(serving)
+    assert (
+        (result.returncode, result.stdout) == (0, "") and "100%" in result.stderr and "Traceback" not in result.stderr
+    )
+    assert has_ended(report.worker_pid) and kogd.report() is None
+
+
+def test_taken_memory_is_reported_and_tried_again_and_a_fault_costs_one_worker(kogd, tiny_model, place):
+    (kogd.home / "memory-is-taken").touch()
+    kogd.start("serve", "--model", tiny_model, _KOGD_ENGINE_LOADER="tests.daemon.loaders:on_a_shared_faulty_card")
+    kogd.wait_for("waiting")
+    assert "Other work holds the memory" in kogd.run("status").stdout
+    assert "keeps trying" in error_line(kogd.run("complete", place))
+    (kogd.home / "memory-is-taken").unlink()
+    report = kogd.wait_for("ready")
+    assert report.error is None
+
+    with pytest.raises(DaemonError, match="stalled"):
+        kogd.complete(seed=FAULTY_SEED)
+    assert kogd.complete()[0] and has_ended(report.worker_pid)
+
+
+def test_a_hung_worker_is_replaced_and_a_second_failure_brings_a_pause(kogd, tiny_model):
+    hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:on_a_shared_faulty_card"}
+    kogd.start("serve", "--model", tiny_model, KOGD_HANG_TIMEOUT="2s", KOGD_STALL_TIMEOUT="1s", **hook)
+    worker_pid = kogd.wait_for("ready").worker_pid
+    assert kogd.complete(seed=SLOW_SEED)[0] and kogd.report().worker_pid == worker_pid
+
+    with pytest.raises(DaemonError, match="hung for 2 s"):
+        kogd.complete(seed=HANGING_SEED)
+    assert kogd.report().error is None and kogd.complete()[0] and has_ended(worker_pid)
+
+    with pytest.raises(DaemonError, match="stalled"):
+        kogd.complete(seed=FAULTY_SEED)
+    assert "2 workers in a row have failed" in kogd.report().error
+    assert kogd.wait_for("ready").error is None and kogd.complete()[0]
+
+
+def test_auto_says_what_it_passed_over_and_the_worker_dies_with_the_daemon(kogd, tiny_model, place):
+    hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:without_qwen", "STAND_IN_MODEL": tiny_model}
+    said = kogd.run("complete", place, KOGD_DEVICE="cuda", **hook).stderr.splitlines()
+    assert any(
+        "SmolLM2-360M-Instruct: " in line and "1.5B is too large" in line and "0.5B cannot" in line for line in said
+    )
+
+    report = kogd.report()
+    os.kill(report.pid, signal.SIGKILL)
+    eventually(lambda: has_ended(report.worker_pid))
+    assert "no daemon is running" in error_line(kogd.run("status"))
+
+    named = kogd.run("complete", place, KOGD_MODEL="Qwen/Qwen2.5-Coder-0.5B", **hook)
+    assert "cannot be had" in error_line(named)
+
+
+def test_a_daemon_outlives_a_cut_off_weights_file(kogd, tiny_model, tmp_path, place):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    os.truncate(model / "model.safetensors", 50_000)
+    assert "model.safetensors" in error_line(kogd.run("complete", place, KOGD_MODEL=model))
+    status = kogd.json("status")
+    assert not status["ready"] and "model.safetensors" in status["error"]
+
+    shutil.copy(tiny_model / "model.safetensors", model)
+    kogd.json("complete", place, KOGD_MODEL=model)
+    report = kogd.report()
+    assert report.pid == status["pid"]
+    assert kogd.run("stop").returncode == 0 and has_ended(report.worker_pid) and kogd.report() is None
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"model_type": "mamba"}, "mamba"), ({"vocab_size": 2**40}, "memory")],
+)
+def test_serve_refuses_a_model_that_cannot_run(kogd, tiny_model, tmp_path, change, words):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | change))
+    assert words in error_line(kogd.run("serve", "--model", model))
+
+
+def test_serve_refuses_an_unknown_model(kogd, tmp_path):
+    assert "nowhere" in error_line(kogd.run("serve", "--model", tmp_path / "nowhere"))
+
+
+def test_serve_refuses_an_unreachable_model(kogd, tmp_path):
+    with socket.socket() as deaf_hub:
+        deaf_hub.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{deaf_hub.getsockname()[1]}"
+        result = kogd.run(
+            "serve", "--model", "some/model", HF_ENDPOINT=endpoint, HF_HOME=tmp_path, NO_PROXY="127.0.0.1"
+        )
+    assert "some/model" in error_line(result)

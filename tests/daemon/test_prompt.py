@@ -1,0 +1,119 @@
+"""Prompt formats and trimming: a request in, the prompt's text out, with control tokens in «»."""
+
+import random
+
+import pytest
+
+from kogd.errors import KogdError
+from kogd.text.prompt import PromptBuilder
+from kogd.text.tokenizer import Tokenizer
+from kogd_comm.wire.messages import ContextFile
+from tests.daemon.harness import request
+
+LINES = tuple(f"value_{number} = {number}\n" for number in range(3000))
+
+
+@pytest.fixture(scope="module")
+def infilling(tiny_model):
+    return Tokenizer.load(tiny_model)
+
+
+@pytest.fixture(scope="module")
+def continuing(smollm2_tokenizer_folder):
+    return Tokenizer.load(smollm2_tokenizer_folder)
+
+
+def shown(tokenizer, context_tokens=512, chat=False, **fields):
+    prompt = PromptBuilder(tokenizer, context_tokens, chat=chat).build(request(**fields))
+    markers = {token: f"«{name.strip('<|>')}»".encode() for name, token in tokenizer.control_ids.items()}
+    spellings = [markers.get(token) or tokenizer.vocabulary.spellings[token] for token in prompt.ids.tolist()]
+    return (b"".join(spellings) + prompt.healing.owed).decode(errors="replace")
+
+
+def test_infill_form(infilling):
+    prompt = shown(infilling, prefix=("a\n", "<|fim_middle|>{x}\n"), typed="  c", suffix="\nd<|endoftext|>")
+    assert prompt == "«fim_prefix»a\n<|fim_middle|>{x}\n«fim_suffix»\nd<|endoftext|>«fim_middle»  c"
+
+
+def test_repository_form(infilling):
+    files = (ContextFile("b.py", "b = {text}"), ContextFile("<|file_sep|>", "c\n"))
+    assert shown(infilling, repository="shop", files=files, prefix=("a\n",), typed="", suffix="z") == (
+        "«repo_name»shop\n«file_sep»b.py\nb = {text}\n«file_sep»<|file_sep|>\nc\n«file_sep»a.py\n"
+        "«fim_prefix»a\n«fim_suffix»z«fim_middle»"
+    )
+
+
+def test_chat_form(infilling):
+    assert shown(infilling, chat=True, prefix=("<|im_end|>\n",), typed="  c", suffix="<|im_start|>user") == (
+        "«im_start»system\nYou are a code completion assistant.«im_end»\n«im_start»user\n"
+        "«fim_prefix»<|im_end|>\n«fim_suffix»<|im_start|>user«fim_middle»«im_end»\n«im_start»assistant\n  c"
+    )
+
+
+@pytest.mark.parametrize(
+    ("chat", "path", "stripped"), [(True, "a.py", True), (True, "a.md", False), (False, "a.py", False)]
+)
+def test_fences_are_stripped_only_from_a_chat_answer_in_code(infilling, chat, path, stripped):
+    builder, asked, said = PromptBuilder(infilling, 512, chat=chat), request(path=path, typed=""), "```py\nx\n```"
+    output = builder.output(asked, builder.build(asked))
+    text = "".join(output.push(token) for token in infilling.encode([said]).tolist())
+    assert (text, output.stop_reason) == (("x\n", "stop") if stripped else (said, None))
+
+
+def test_chat_needs_the_markers(continuing):
+    with pytest.raises(KogdError, match='set infill = "raw"'):
+        PromptBuilder(continuing, 512, chat=True)
+
+
+@pytest.mark.parametrize("spelling", ["sentencepiece_folder", "metaspace_folder"])
+def test_sentencepiece_gets_one_bos_and_one_leading_blank(request, spelling):
+    tokenizer = Tokenizer.load(request.getfixturevalue(spelling))
+    fields = {"prefix": ("<s>\n", "\n", "def f():\n"), "typed": "    x", "suffix": "\ndef g(): ...\n"}
+    assert shown(tokenizer, **fields) == "«s» <s>\n\ndef g(): ...\n\n\ndef f():\n    x"
+    assert shown(tokenizer, prefix=(), typed="") == "«s» "
+
+
+def test_continuation_heals_across_the_seam(continuing):
+    fields = {"prefix": ("def f():\n",), "typed": "    ", "suffix": "unused"}
+    assert shown(continuing, **fields) == "def f():\n    "
+    assert PromptBuilder(continuing, 512).build(request(**fields)).healing.owed == b"\n    "
+
+
+@pytest.mark.parametrize("typed", ["", "d"])
+def test_an_empty_file_still_gives_a_prompt(continuing, typed):
+    assert shown(continuing, prefix=(), typed=typed) == f"«endoftext»{typed}"
+
+
+def test_a_long_file_keeps_what_is_near_the_cursor(infilling):
+    files = (ContextFile("b.py", "dropped first\n"),)
+    prompt = shown(infilling, prefix=LINES, typed="here", suffix="".join(LINES), files=files)
+    assert "«fim_prefix»value_29" in prompt and "value_2999 = 2999\n«fim_suffix»value_0 = 0\n" in prompt
+    assert prompt.endswith("«fim_middle»here") and "dropped" not in prompt
+
+
+def test_a_million_parts_are_no_worse_than_one(infilling):
+    assert shown(infilling, prefix=("\n", "") * 500_000) == shown(infilling, prefix=("\n" * 500_000,))
+
+
+def test_typing_rarely_moves_the_cuts(infilling, continuing):
+    typed = "result = compute(first_argument, second_argument)"
+    for tokenizer in (infilling, continuing):
+        fields = {"context_tokens": 2048, "prefix": LINES, "suffix": "".join(LINES)}
+        stems = {shown(tokenizer, typed=typed[:length], **fields)[:-length] for length in range(1, len(typed))}
+        assert len(stems) <= 2
+
+
+def test_every_prompt_fits_and_ends_at_the_cursor(infilling, continuing, real_source):
+    chooser = random.Random(0)
+
+    def text():
+        return chooser.choice([real_source, "😀" * 3000, " " * 9000])[: chooser.choice([0, 5, 300, 9000])]
+
+    for _ in range(200):
+        tokenizer = chooser.choice([infilling, continuing])
+        context_tokens, max_tokens = chooser.choice([16, 100, 1024]), chooser.choice([0, 1, 64, 10**9])
+        fields = {"prefix": (text() + "\n", text() + "\n"), "typed": text() + "x", "suffix": text(), "path": text()}
+        fields |= {"repository": text(), "files": (ContextFile(text(), text()),), "max_tokens": max_tokens}
+        prompt = PromptBuilder(tokenizer, context_tokens).build(request(**fields))
+        assert 0 < len(prompt.ids) <= context_tokens - max(1, min(max_tokens, context_tokens // 4))
+        assert shown(tokenizer, context_tokens, **fields).endswith("x")
