@@ -1,0 +1,87 @@
+"""What a CPU decode step is compared with: its own bare matrix products, and transformers' `generate`."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from kogd_engine import Engine, EngineError
+from kogd_engine._checkpoint import weight_files
+from kogd_engine._model import Model
+
+_PRODUCT_REPEATS = 9
+
+
+def matrix_products_tokens_per_s(model: Model) -> float:
+    """The rate if a decode step did nothing but multiply one token by each matrix, the head included."""
+    products_s = _products_timer(model)
+    return 1 / statistics.median(products_s() for _ in range(_PRODUCT_REPEATS))
+
+
+def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> float:
+    """A decode step's time over that of its bare products. The two take turns, because a CPU's speed drifts."""
+    products_s, ratios = _products_timer(engine._model), []
+    with engine.generate(prompt, tokens + 1) as generation:
+        next(generation)
+        for _ in range(tokens):
+            started_s = time.perf_counter()
+            next(generation)
+            ratios.append((time.perf_counter() - started_s) / products_s())
+    return statistics.median(ratios)
+
+
+def _products_timer(model: Model) -> Callable[[], float]:
+    if model.config.lanes or model.config.experts or model.config.is_fp8:
+        raise EngineError("On a CPU, only dense unquantised models have a ceiling and a peer. Use a GPU.")
+    matrices = [
+        linear.weight.to(model.dtype)
+        for layer in model.weights.layers
+        for linear in (layer.qkv, layer.output, layer.gate_up, layer.down)
+    ]
+    products = [(torch.randn_like(matrix[:1]), matrix) for matrix in (*matrices, model.weights.head)]
+
+    @torch.inference_mode()
+    def products_s() -> float:
+        started_s = time.perf_counter()
+        for inputs, matrix in products:
+            outputs = functional.linear(inputs, matrix)
+        outputs[0, 0].item()  # A device other than the CPU has only queued the work so far.
+        return time.perf_counter() - started_s
+
+    products_s()
+    return products_s
+
+
+def transformers_tokens_per_s(folder: Path, dtype: torch.dtype, prompt: list[int], tokens: int) -> float:
+    """The median rate of `tokens` greedy decode steps after the prefill. A folder without weights gets random ones."""
+    import transformers  # takes seconds, which a run on a GPU need not pay
+
+    loader: Any = transformers.AutoModelForCausalLM
+    if weight_files(folder)[0].exists():
+        peer = loader.from_pretrained(folder, dtype=dtype)
+    else:
+        peer = loader.from_config(transformers.AutoConfig.from_pretrained(folder), dtype=dtype).eval()
+    # The checkpoint's own settings may stop early, sample, or add penalties that cost time.
+    settings: Any = transformers.GenerationConfig
+    peer.generation_config = settings(do_sample=False, use_cache=True, max_new_tokens=tokens + 1)
+    ids, clock = torch.tensor([prompt]), _TokenClock()
+    peer.generate(ids, attention_mask=torch.ones_like(ids), streamer=clock)
+    _, *token_times_s = clock.times_s  # The prompt is streamed too, and the first token ends the prefill.
+    return 1 / statistics.median(token_times_s[step + 1] - token_times_s[step] for step in range(tokens))
+
+
+class _TokenClock:
+    """A transformers streamer that notes when each token arrives."""
+
+    def __init__(self) -> None:
+        self.times_s: list[float] = []
+
+    def put(self, ids: torch.Tensor) -> None:
+        self.times_s.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass

@@ -1,0 +1,92 @@
+"""Measures the memory that loading and serving take, on a checkpoint of a config's real names and sizes.
+
+The files are sparse and all zeros, so they need no download and no disk space. Linux and a CUDA GPU only.
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import struct
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import torch
+
+from kogd_engine import Engine, EngineError
+from kogd_engine._config import read_config
+from kogd_engine._tensor_names import named_places
+from kogd_engine._weights import allocate_weights
+
+SHARD_BYTES = 4 * 10**9
+PROMPT_TOKENS = 4000
+
+
+def write_sparse_checkpoint(config_folder: Path, folder: Path) -> None:
+    config = read_config(config_folder)
+    if config.is_fp8:
+        raise EngineError("Only 16-bit checkpoints are written. Name the 16-bit config, and add --quantize fp8.")
+    shutil.copy(config_folder / "config.json", folder)
+    places = named_places(config, allocate_weights(config, torch.device("meta"), torch.bfloat16))
+    ends = itertools.accumulate(place.target.nbytes for place in places.values())
+    weight_map = {name: f"{end // SHARD_BYTES}.safetensors" for name, end in zip(places, ends, strict=True)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    for shard, names in itertools.groupby(weight_map, weight_map.__getitem__):
+        header, end = {}, 0
+        for name in names:
+            start, end = end, end + places[name].target.nbytes
+            header[name] = {"dtype": "BF16", "shape": places[name].target.shape, "data_offsets": (start, end)}
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        with (folder / shard).open("wb") as file:
+            file.write(struct.pack("<Q", len(text)) + text)
+            file.truncate(file.tell() + end)
+
+
+def measure(folder: Path, quantize: str | None) -> dict[str, object]:
+    process, host_peak_bytes, card_peak_bytes = psutil.Process(), 0, 0
+
+    def sample(*_: object) -> None:
+        nonlocal host_peak_bytes, card_peak_bytes
+        memory, (free_bytes, total_bytes) = process.memory_info(), torch.cuda.mem_get_info()
+        host_peak_bytes = max(host_peak_bytes, memory.rss - memory.shared)  # mapped files are the page cache's
+        card_peak_bytes = max(card_peak_bytes, total_bytes - free_bytes)
+
+    start_s = time.perf_counter()
+    engine = Engine.load(folder, "cuda", "auto", quantize=quantize, progress=sample)
+    load_s = time.perf_counter() - start_s
+    tokens = list(engine.generate([1] * min(PROMPT_TOKENS, engine.context_tokens // 2), 16))
+    sample()
+    weights_bytes, kv_bytes = engine._model.weights.size_bytes, engine._model.kv.nbytes
+    return {
+        "card": torch.cuda.get_device_name(),
+        "backend": engine.backend,
+        "load_s": round(load_s, 1),
+        "tokens_served": len(tokens),
+        "weights_gb": weights_bytes / 1e9,
+        "kv_cache_gb": kv_bytes / 1e9,
+        "card_peak_beyond_those_gb": (card_peak_bytes - weights_bytes - kv_bytes) / 1e9,
+        "host_peak_gb": host_peak_bytes / 1e9,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
+    parser.add_argument("--quantize", choices=["fp8"])
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch sees no CUDA GPU. Run this on a machine that has one.")
+    try:
+        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
+            write_sparse_checkpoint(arguments.model, Path(folder))
+            print(json.dumps({"model": arguments.model.name} | measure(Path(folder), arguments.quantize)))
+    except EngineError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
