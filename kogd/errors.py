@@ -9,6 +9,14 @@ class KogdError(Exception):
     """One line that names the cause and the cure."""
 
 
+class RequestError(KogdError):
+    """Ends one request. `code` is that of its `Failed`."""
+
+    def __init__(self, reason: str, code: str = "invalid") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
 def one_line(error: BaseException, limit_characters: int = 300) -> str:
     """Squeezes another library's error into a line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:limit_characters]

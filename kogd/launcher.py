@@ -33,19 +33,23 @@ async def connect() -> DaemonClient:
         raise DaemonError(str(error)) from None
     except OSError as error:
         raise DaemonError(describe_os_error(error)) from None
-    return DaemonClient(address_of(settings.connect or settings.listen))
+    return DaemonClient(daemon_address(settings))
 
 
-async def ask_status(socket: Path) -> Report:
-    with contextlib.closing(DaemonClient(address_of(socket))) as client:
+def daemon_address(settings: Settings) -> str:
+    return settings.connect or address_of(settings.socket)
+
+
+async def ask_status(address: str) -> Report:
+    with contextlib.closing(DaemonClient(address)) as client:
         return await client.status()
 
 
-async def stop_daemon(socket: Path) -> Report:
-    with contextlib.closing(DaemonClient(address_of(socket))) as client:
+async def stop_daemon(address: str) -> Report:
+    with contextlib.closing(DaemonClient(address)) as client:
         report = await client.stop()
-    if report.address == address_of(socket):  # not so through a forwarded socket, whose lock is on another host
-        async with _holding(daemon_lock(socket), "the daemon did not exit"):
+    if report.address == address:  # not so through a forwarded socket, whose lock is on another host
+        async with _holding(daemon_lock(Path(address.removeprefix(paths.IPC_SCHEME))), "the daemon did not exit"):
             pass
     return report
 
@@ -53,7 +57,7 @@ async def stop_daemon(socket: Path) -> Report:
 @contextlib.asynccontextmanager
 async def making_way(settings: Settings) -> AsyncIterator[None]:
     """For `kogd serve`, which binds inside this: a daemon that a client started gives way, a person's does not."""
-    paths.prepare_socket_folder(settings.listen)
+    paths.prepare_socket_folder(settings.socket)
     async with _starting(settings):
         if (report := await _find(settings)) is not None:
             if not report.automatic:
@@ -62,18 +66,28 @@ async def making_way(settings: Settings) -> AsyncIterator[None]:
         yield
 
 
+def require_model_source(settings: Settings) -> None:
+    if settings.model != "none":
+        require_engine()
+    elif settings.upstream is None:
+        raise KogdError("with the model none, only an upstream can answer; set upstream, or name a model")
+
+
 def require_engine() -> None:
     if not all(importlib.util.find_spec(module) for module in _ENGINE_MODULES):
-        raise KogdError("this kogd has no engine; install it with the [engine] extra, or name a daemon in KOGD_CONNECT")
+        raise KogdError(
+            "this kogd has no engine; install it with the [engine] extra, join a team's daemon with `kogd keys join`, "
+            "or set upstream, with the model none"
+        )
 
 
 async def _ensure_daemon(settings: Settings) -> None:
-    paths.prepare_socket_folder(settings.listen)
+    paths.prepare_socket_folder(settings.socket)
     async with _starting(settings):
         report = await _find(settings)
         if report is not None and not _is_stale(report, settings):
             return
-        require_engine()
+        require_model_source(settings)
         if report is not None:
             await _retire(settings)
         await _start()
@@ -94,18 +108,18 @@ def _is_stale(report: Report, settings: Settings) -> bool:
 
 async def _find(settings: Settings) -> Report | None:
     try:
-        return await ask_status(settings.listen)
+        return await ask_status(address_of(settings.socket))
     except NoDaemonError:
         return None
     except DaemonLostError:
-        if not settings.listen.exists():  # it was exiting as we asked
+        if not settings.socket.exists():  # it was exiting as we asked
             return None
         raise
 
 
 async def _retire(settings: Settings) -> None:
     with contextlib.suppress(DaemonLostError):  # it may be exiting already; its successor waits for the lock
-        await stop_daemon(settings.listen)
+        await stop_daemon(address_of(settings.socket))
 
 
 async def _start() -> None:
@@ -132,7 +146,7 @@ async def _start() -> None:
 
 def _starting(settings: Settings) -> contextlib.AbstractAsyncContextManager[None]:
     """Racing clients take turns here, so that all but the first find a daemon."""
-    lock = filelock.FileLock(f"{settings.listen}.start", mode=0o600)
+    lock = filelock.FileLock(f"{settings.socket}.start", mode=0o600)
     return _holding(lock, "another kogd is still starting the daemon")
 
 

@@ -4,8 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from kogd.paths import IPC_SCHEME, MAX_SOCKET_PATH_BYTES
+
+TCP_SCHEME = "tcp://"
+SPECIAL_MODELS = ("auto", "none", "upstream")
 
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)")
 _BYTES = {"": 1, "b": 1} | {
@@ -31,9 +35,53 @@ def quantization(text: str) -> str | None:
 
 
 def device(text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text.lower()):
-        raise ValueError("use auto, cpu, mps, cuda, or one GPU by its number, such as cuda:1")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3}(,\d{1,3})*)?", text.lower()):
+        raise ValueError("use auto, cpu, mps, cuda, or GPUs by their numbers, such as cuda:1 or cuda:2,3")
     return text.lower()
+
+
+def switch(text: str) -> bool:
+    return one_of("true", "false")(text) == "true"
+
+
+def count(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (re.fullmatch(r"[0-9]{1,9}", text) and least <= int(text) <= most):
+            raise ValueError(f"use a whole number from {least} to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def bearer_token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("use the key alone, which has only ASCII characters and no blanks")
+    return text
+
+
+def base_url(text: str) -> str:
+    cure = "use a URL such as http://127.0.0.1:8000/v1"
+    try:
+        parts = urlsplit(text)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        raise ValueError(cure) from None
+    if not is_sound or parts.query or parts.fragment or re.search(r"\s", text):
+        raise ValueError(cure)
+    if "@" in parts.netloc:
+        raise ValueError("leave the credentials out of the URL, and set upstream_key")
+    return text.rstrip("/")
+
+
+def host_and_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:([\w.-]+|\*)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})", text, re.ASCII)
+    if not match or not 1 <= int(match[3]) <= 65535:
+        raise ValueError("use HOST:PORT, such as 127.0.0.1:8012, with a port from 1 to 65535")
+    return "0.0.0.0" if match[1] == "*" else match[1] or match[2], int(match[3])
 
 
 def size_bytes(text: str) -> int | None:
@@ -61,22 +109,22 @@ def idle_s(text: str) -> float | None:
         raise ValueError(f"{error}, or never") from None
 
 
-def socket_path(text: str) -> Path:
-    if text.startswith("tcp://"):
-        raise ValueError(
-            "kogd has no encrypted transport yet, so it refuses tcp; use ipc://PATH, forwarded by `ssh -L`"
-        )
-    if not text.startswith(IPC_SCHEME) or text == IPC_SCHEME:
-        raise ValueError("use ipc://PATH")
-    path = Path(text.removeprefix(IPC_SCHEME))
-    if len(os.fsencode(path)) > MAX_SOCKET_PATH_BYTES:
+def address(text: str) -> str:
+    if text.startswith(TCP_SCHEME):
+        try:
+            host_and_port(text.removeprefix(TCP_SCHEME))
+        except ValueError:
+            raise ValueError("use tcp://HOST:PORT, with a port from 1 to 65535") from None
+    elif not text.startswith(IPC_SCHEME) or text == IPC_SCHEME:
+        raise ValueError("use tcp://HOST:PORT or ipc://PATH")
+    elif len(os.fsencode(text.removeprefix(IPC_SCHEME))) > MAX_SOCKET_PATH_BYTES:
         raise ValueError(f"use a path of at most {MAX_SOCKET_PATH_BYTES} bytes")
-    return path
+    return text
 
 
 def absolute_model(text: str, folder: Path) -> str:
     """A daemon runs elsewhere than its client, so a folder is pinned down here. A hub id stays as it is."""
-    if text == "auto":
+    if not text or text in SPECIAL_MODELS:
         return text
     path = folder / _expand_user(text)
     return str(path.resolve()) if text.startswith((".", "~")) or path.exists() else text

@@ -4,9 +4,10 @@ import contextlib
 import difflib
 import hashlib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from kogd import __version__, paths
 from kogd import setting_values as values
 from kogd.errors import KogdError
 from kogd_comm.wire.worker_messages import Load
+from kogd_lsp.preferences import Preferences
 
 CONFIG_VERSION = 1
 MAX_CONFIG_BYTES = 2**20
 DEFAULT_SOURCE = "default"
+_URL_CREDENTIALS = re.compile(r"//[^/]*@")
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,13 @@ class _Definition:
     default: str
     parse: Callable[[str], Any]
     make_absolute: Callable[[str, Path], str] = lambda text, folder: text
+    is_secret: bool = False
 
 
 _DEFINITIONS = {
     "model": _Definition("auto", str, values.absolute_model),
+    "refactor_model": _Definition("auto", str, values.absolute_model),
+    "replicas": _Definition("1", values.count(1, 64)),
     "device": _Definition("auto", values.device),
     "dtype": _Definition("auto", values.one_of("auto", "float32", "bfloat16", "float16")),
     "quantize": _Definition("none", values.quantization),
@@ -38,8 +44,22 @@ _DEFINITIONS = {
     "stall_timeout": _Definition("10s", values.duration_s),
     "hang_timeout": _Definition("2m", values.duration_s),
     "idle_unload": _Definition("auto", values.idle_s),
-    "listen": _Definition("", values.socket_path, values.absolute_address),
-    "connect": _Definition("", values.socket_path, values.absolute_address),
+    "drain_timeout": _Definition("20s", values.duration_s),
+    "listen": _Definition("", values.address, values.absolute_address),
+    "connect": _Definition("", values.address, values.absolute_address),
+    "http": _Definition("", values.host_and_port),
+    "http_hosts": _Definition("", values.names),
+    "upstream": _Definition("", values.base_url),
+    "upstream_model": _Definition("", str),
+    "upstream_key": _Definition("", values.bearer_token, is_secret=True),
+    "upstream_format": _Definition("auto", str.lower),
+    "upstream_suffix": _Definition("inline", values.one_of("inline", "apart")),
+    "upstream_timeout": _Definition("30s", values.duration_s),
+    "fallback_queue": _Definition("8", values.count(0, 100_000)),
+    "exclude": _Definition("", values.names),
+    "exclude_languages": _Definition("", values.names),
+    "other_files": _Definition("true", values.switch),
+    "anchor": _Definition("true", values.switch),
 }
 
 
@@ -52,8 +72,20 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class UpstreamSettings:
+    url: str
+    model: str | None = None  # None takes the first that the server lists
+    key: str | None = field(default=None, repr=False)
+    format: str = "auto"
+    suffix_apart: bool = False
+    timeout_s: float = 30.0
+
+
+@dataclass(frozen=True)
 class Settings:
     model: str
+    refactor_model: str
+    replicas: int
     device: str
     dtype: str
     quantize: str | None
@@ -63,10 +95,22 @@ class Settings:
     stall_timeout_s: float
     hang_timeout_s: float
     idle_unload_s: float | None  # None leaves it to how the daemon was started
-    listen: Path
-    connect: Path | None
+    drain_timeout_s: float
+    listen_ipc: Path | None  # None for the default socket, which a daemon that listens on TCP has as well
+    listen_tcp: str | None
+    connect: str | None
+    http: tuple[str, int] | None
+    http_hosts: tuple[str, ...]
+    upstream: UpstreamSettings | None
+    fallback_queue: int
+    preferences: Preferences
     choices: Mapping[str, Choice]
     config_digest: str
+
+    @property
+    def socket(self) -> Path:
+        """The daemon's private socket. Asked for only where one is needed, since Windows has none."""
+        return self.listen_ipc or paths.default_socket()
 
 
 def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
@@ -77,10 +121,12 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
     for name in _DEFINITIONS:
         choices[name], parsed[name] = _choose(name, (flags or {}).get(name), files)
 
-    listen = parsed["listen"] or paths.default_socket()
-    choices["listen"] = Choice(address_of(listen), choices["listen"].source)
+    listen: str = parsed["listen"] or ""
+    is_ipc = listen.startswith(paths.IPC_SCHEME)
     return Settings(
         model=parsed["model"],
+        refactor_model=parsed["refactor_model"],
+        replicas=parsed["replicas"],
         device=parsed["device"],
         dtype=parsed["dtype"],
         quantize=parsed["quantize"],
@@ -90,25 +136,48 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
         stall_timeout_s=parsed["stall_timeout"],
         hang_timeout_s=parsed["hang_timeout"],
         idle_unload_s=parsed["idle_unload"],
-        listen=listen,
+        drain_timeout_s=parsed["drain_timeout"],
+        listen_ipc=Path(listen.removeprefix(paths.IPC_SCHEME)) if is_ipc else None,
+        listen_tcp=None if is_ipc else listen or None,
         connect=parsed["connect"],
+        http=parsed["http"],
+        http_hosts=parsed["http_hosts"] or (),
+        upstream=_upstream(parsed) if parsed["upstream"] else None,
+        fallback_queue=parsed["fallback_queue"],
+        preferences=Preferences(
+            exclude=parsed["exclude"] or (),
+            exclude_languages=parsed["exclude_languages"] or (),
+            other_files=parsed["other_files"],
+            anchor=parsed["anchor"],
+        ),
         choices=choices,
         config_digest=digest,
     )
 
 
-def salvage_socket() -> Path:
+def _upstream(parsed: Mapping[str, Any]) -> UpstreamSettings:
+    return UpstreamSettings(
+        url=parsed["upstream"],
+        model=parsed["upstream_model"],
+        key=parsed["upstream_key"],
+        format=parsed["upstream_format"],
+        suffix_apart=parsed["upstream_suffix"] == "apart",
+        timeout_s=parsed["upstream_timeout"],
+    )
+
+
+def salvage_address() -> str:
     """Where to look for the daemon when `load_settings` fails: a typo must not put a running one out of reach."""
     # Not the system's file: the faulty line may have overridden it, and a guess must not stop a team's daemon.
     user_file, _ = paths.config_files()
     files = [(user_file, _sound_strings(user_file))]
     for name in ("connect", "listen"):
-        socket: Path | None = _choose(name, None, [])[1]  # a bad variable stays an error: it names another daemon
+        address: str | None = _choose(name, None, [])[1]  # a bad variable stays an error: it names another daemon
         with contextlib.suppress(KogdError):
-            socket = _choose(name, None, files)[1]
-        if socket is not None:
-            return socket
-    return paths.default_socket()
+            address = _choose(name, None, files)[1]
+        if address is not None and (name == "connect" or address.startswith(paths.IPC_SCHEME)):
+            return address
+    return address_of(paths.default_socket())
 
 
 def load_order(settings: Settings) -> Load:
@@ -145,9 +214,13 @@ def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]
     text = (offer or "").strip()
     try:
         text = definition.make_absolute(text, folder)
-        return Choice(text, source), definition.parse(text) if text else None
+        value = definition.parse(text) if text else None
     except ValueError as cure:
-        raise KogdError(f"{name} cannot be {text!r} (from {source}): {cure}") from None
+        shown = "that" if definition.is_secret or _URL_CREDENTIALS.search(text) else repr(text)
+        raise KogdError(f"{name} cannot be {shown} (from {source}): {cure}") from None
+    if definition.is_secret and text:  # choices are printed, and a changed key must still replace a daemon
+        text = f"(hidden, {hashlib.sha256(text.encode()).hexdigest()[:6]})"
+    return Choice(text, source), value
 
 
 def _config_bytes(path: Path) -> bytes:
@@ -200,7 +273,19 @@ def _read_config(path: Path) -> dict[str, str]:
             raise KogdError(f"{path} has an unknown setting {key!r}; {cure}")
         if name in settings:
             raise KogdError(f"{path} sets {name} twice; remove one")
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
-            raise KogdError(f"{name} in {path} is not a string; put its value in quotes")
-        settings[name] = str(value)
+        settings[name] = _as_text(name, value, path)
     return settings
+
+
+def _as_text(name: str, value: object, path: Path) -> str:
+    """As the setting's variable would hold it."""
+    parse = _DEFINITIONS[name].parse
+    if parse is values.names and isinstance(value, list):
+        if not all(isinstance(item, str) and "," not in item for item in value):
+            raise KogdError(f"{name} in {path} must list strings without commas; in a pattern, write ? for a comma")
+        return ",".join(value)
+    if parse is values.switch and isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise KogdError(f"{name} in {path} is not a string; put its value in quotes")
+    return str(value)

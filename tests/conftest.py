@@ -1,6 +1,7 @@
-"""What every test folder shares: the pocket-fim model, and skipping where there is no GPU."""
+"""What every test folder shares: the pocket-fim model, and skipping where a GPU or a program is missing."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,16 @@ def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in gpu_tests:
             item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+
+
+@pytest.fixture(scope="session")
+def require_program():
+    """Gives a program's path. Without it the test skips, or fails where KOGD_TEST_REQUIRE_PROGRAMS is set."""
+
+    def require(name):
+        if path := shutil.which(name):
+            return path
+        give_up = pytest.fail if os.environ.get("KOGD_TEST_REQUIRE_PROGRAMS") else pytest.skip
+        give_up(f"needs `{name}` on PATH: see docs/development.md")
+
+    return require

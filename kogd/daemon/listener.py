@@ -6,13 +6,15 @@ import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import zmq
 
+from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
 from kogd.paths import prepare_socket_folder
-from kogd.settings import address_of
+from kogd.settings import Settings, address_of
 from kogd_comm.wire.channel import Channel
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, WireError, decode_request, encode
 from kogd_comm.wire.messages import Failed, Reply, Request
@@ -24,7 +26,12 @@ _UNREAD_REQUESTS = 16  # for each client; past this its socket pushes back
 # ZeroMQ cuts the connection at its own limit without a word, so that limit is well above the one that we explain.
 _CUT_OFF_BYTES = 4 * MAX_MESSAGE_BYTES
 
-Peer = bytes
+
+class Peer(NamedTuple):
+    """One connection, and the user who is proven to be behind it."""
+
+    route: bytes
+    user: str
 
 
 def daemon_lock(path: Path) -> filelock.BaseFileLock:
@@ -33,8 +40,13 @@ def daemon_lock(path: Path) -> filelock.BaseFileLock:
 
 
 class Listener:
-    def __init__(self, path: Path, on_request: Callable[[Peer, Request], None]) -> None:
-        self._path = path
+    """Calls `on_gone` when it learns that a connection has ended, or that its user's key was revoked."""
+
+    def __init__(
+        self, settings: Settings, on_request: Callable[[Peer, Request], None], on_gone: Callable[[Peer], None]
+    ) -> None:
+        path = self._path = settings.socket
+        self._on_gone = on_gone
         self._on_request = on_request
         prepare_socket_folder(path)
         self._lock = daemon_lock(path)
@@ -67,7 +79,7 @@ class Listener:
     def send(self, peer: Peer, reply: Reply) -> bool:
         """False if the client has gone or has stopped reading."""
         try:
-            self._channel.send(peer, encode(reply))
+            self._channel.send(peer.route, encode(reply))
         except zmq.ZMQError:
             return False
         return True
@@ -87,7 +99,7 @@ class Listener:
         self._lock.release()
 
     def _on_message(self, frames: list[bytes]) -> None:
-        peer = frames[0]
+        peer = Peer(frames[0], OWNER)
         try:
             if len(frames) != 2:
                 raise WireError("malformed message (more than one frame); send one frame from a DEALER socket")

@@ -42,7 +42,7 @@ class Daemon:
         self._automatic = automatic
         self._on_progress = on_progress
         self._idle_unload_s = settings.idle_unload_s or (AUTOMATIC_IDLE_UNLOAD_S if automatic else math.inf)
-        self._listener = Listener(settings.listen, self._on_request)
+        self._listener = Listener(settings, self._on_request, lambda _: None)
         self._completions = Completions(self._listener.send)
         self._supervisor = Supervisor(settings, self._completions, self._on_model_change)
         self._hellos: list[tuple[Peer, int]] = []
@@ -135,7 +135,7 @@ class Daemon:
         facts = model.facts
         _log.info("model %s: %s", facts.model, facts.model_reason)
         _log.info("back end %s, %s on %s: %s", facts.backend, facts.dtype, facts.device, facts.backend_reason)
-        _log.info("ready at %s", address_of(self._settings.listen))
+        _log.info("ready at %s", address_of(self._settings.socket))
         self._has_served = True
         self._used_at = time.monotonic()
         for peer, request_id in self._hellos:
@@ -181,7 +181,7 @@ class Daemon:
             progress=supervisor.progress,
             worker_pid=supervisor.worker_pid,
             active_requests=len(self._completions),
-            address=address_of(self._settings.listen),
+            address=address_of(self._settings.socket),
             log=str(paths.log_file()) if self._automatic else None,
             config_digest=self._settings.config_digest,
             settings={name: choice.text for name, choice in self._settings.choices.items()},
@@ -207,7 +207,7 @@ class Daemon:
             if self._completions or self._hellos:
                 self._used_at = time.monotonic()
             elif not self._listener.reachable():
-                _log.warning("exiting, because %s was deleted and no client can connect", self._settings.listen)
+                _log.warning("exiting, because %s was deleted and no client can connect", self._settings.socket)
                 self._stopping.set()
             elif self._automatic and self._config_changed():
                 # An open editor never looks for a daemon again unless it loses this one.

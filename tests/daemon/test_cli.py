@@ -20,7 +20,6 @@ def test_version_and_config(kogd):
     [
         (["status"], "no daemon"),
         (["serve", "--turbo"], "--turbo"),
-        (["serve", "--listen", "tcp://127.0.0.1:1"], "refuses tcp"),
         (["serve", "--kv-memory", "lots"], "--kv-memory"),
         (["serve", "--quantize", "int4"], "use fp8 or none"),
         (["doctor", "--backend", "fast"], "--backend"),

@@ -7,7 +7,7 @@ import pytest
 import kogd
 from kogd import paths
 from kogd.errors import KogdError
-from kogd.settings import Choice, load_settings, salvage_socket
+from kogd.settings import Choice, address_of, load_settings, salvage_address
 from tests.daemon.harness import ROOT
 
 SOCKET = Path("/absent/daemon.sock")
@@ -73,9 +73,8 @@ def test_utf_8_is_never_taken_for_a_code_page(home, comment, model):
         (b'kv_memory = "999999999999TB"', "such as 2GB"),
         (b"stall_timeout = 0", "above zero"),
         (b'idle_unload = "-5m"', "or never"),
-        (b'device = "cuda:2,3"', "one GPU"),
+        (b'device = "cuda:2;3"', "cuda:2,3"),
         (b'backend = "fast"', "mono, graph or torch"),
-        (b'listen = "tcp://127.0.0.1:1"', "refuses tcp"),
         (b'connect = "somewhere"', "ipc://PATH"),
         (b'listen = "ipc:///' + b"x" * 200 + b'"', "at most 103"),
         (b"model = " + b"[" * 5000, "not valid TOML"),
@@ -95,9 +94,9 @@ def test_a_bad_file_is_named_with_its_cure(home, content, words):
 @pytest.mark.parametrize("typo", ["model = a/b", 'modle = "a/b"', 'device = "gpu"', 'connect = "tpc://"', "listen = 1"])
 def test_a_typo_hides_no_address(home, typo):
     (home / "config.toml").write_text(typo)
-    assert salvage_socket() == paths.default_socket()
+    assert salvage_address() == address_of(paths.default_socket())
     (home / "config.toml").write_text(f'listen = "ipc://{SOCKET}"\n{typo}')
-    assert salvage_socket() == SOCKET
+    assert salvage_address() == address_of(SOCKET)
 
 
 def test_a_typo_never_leads_to_the_teams_daemon(home):
@@ -105,16 +104,16 @@ def test_a_typo_never_leads_to_the_teams_daemon(home):
     system.parent.mkdir(parents=True)
     system.write_text(f'connect = "ipc://{SOCKET}"')
     user.write_text("connect = ipc:///unquoted")
-    assert salvage_socket() == paths.default_socket()
+    assert salvage_address() == address_of(paths.default_socket())
 
 
 def test_a_variable_still_names_the_daemon_beside_an_unreadable_file(home, monkeypatch):
     (home / "config.toml").mkdir()
     monkeypatch.setenv("KOGD_CONNECT", f"ipc://{SOCKET}")
-    assert salvage_socket() == SOCKET
+    assert salvage_address() == address_of(SOCKET)
     monkeypatch.setenv("KOGD_CONNECT", "somewhere")
     with pytest.raises(KogdError, match="KOGD_CONNECT"):
-        salvage_socket()
+        salvage_address()
 
 
 def test_a_socket_folder_that_is_a_link_is_refused(home):

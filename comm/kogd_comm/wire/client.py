@@ -15,12 +15,15 @@ from kogd_comm.wire.channel import Channel
 from kogd_comm.wire.codec import WireError, decode_reply, encode
 from kogd_comm.wire.messages import (
     Cancel,
+    Chat,
     Chunk,
     Complete,
     Failed,
     Finished,
     Hello,
     Progress,
+    Promote,
+    Purpose,
     Reply,
     Report,
     Request,
@@ -32,7 +35,11 @@ from kogd_comm.wire.messages import (
 
 
 class DaemonError(Exception):
-    """One line that names the cause and the cure."""
+    """One line that names the cause and the cure. `code` is that of the daemon's `Failed`, if it sent one."""
+
+    def __init__(self, reason: str, code: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
 
 
 class DaemonLostError(DaemonError):
@@ -71,18 +78,20 @@ class DaemonClient:
         self._request_ids = itertools.count(1)
         self._inboxes: dict[int, _Inbox] = {}
         self._connection: _Connection | None = None
-        self._welcome: Welcome | None = None
+        self._welcomes: dict[Purpose, Welcome] = {}
 
     @property
     def is_welcomed(self) -> bool:
         """False until `hello` succeeds, and again once the daemon is lost or unloads its model."""
-        return self._welcome is not None
+        return "complete" in self._welcomes
 
-    async def hello(self, on_progress: Callable[[Progress], None] | None = None) -> Welcome:
+    async def hello(
+        self, on_progress: Callable[[Progress], None] | None = None, purpose: Purpose = "complete"
+    ) -> Welcome:
         """Waits while the model loads. The answer is cached until the daemon is lost or unloads its model."""
-        if self._welcome is not None:
-            return self._welcome
-        with self._exchange(Hello()) as inbox:
+        if purpose in self._welcomes:
+            return self._welcomes[purpose]
+        with self._exchange(Hello(purpose=purpose)) as (_, inbox):
             while isinstance(reply := await inbox.get(), Progress):
                 if on_progress is not None:
                     on_progress(reply)
@@ -91,22 +100,33 @@ class DaemonClient:
         return reply
 
     async def complete(
-        self, request: Complete, has_enough: Callable[[], bool] = lambda: False
+        self,
+        request: Complete | Chat,
+        has_enough: Callable[[], bool] = lambda: False,
+        on_sent: Callable[[int], object] | None = None,
     ) -> AsyncGenerator[Chunk | Finished, None]:
         """Yields chunks, then one `Finished`.
 
         Leaving early cancels the request. So does `has_enough`, asked after each chunk, and `Finished` still follows.
+        `on_sent` gets the request's id, for `promote`.
         """
-        with self._exchange(request) as inbox:
+        with self._exchange(request) as (request_id, inbox):
+            if on_sent is not None:
+                on_sent(request_id)
             is_cancelled = False
             while isinstance(reply := await inbox.get(), Chunk):
                 if not is_cancelled:
                     yield reply
                     if is_cancelled := has_enough():
-                        self._cancel(reply.id)
+                        self._tell(Cancel(id=request_id))
         if not isinstance(reply, Finished):
             raise _as_error(reply)
         yield reply
+
+    def promote(self, request_id: int) -> None:
+        """Someone now waits for this speculative request."""
+        if request_id in self._inboxes:
+            self._tell(Promote(id=request_id))
 
     async def status(self) -> Report:
         return await self._report(Status())
@@ -120,14 +140,14 @@ class DaemonClient:
         self._disconnect(DaemonLostError("the connection to the daemon was closed; ask again"))
 
     async def _report(self, request: Status | Stop) -> Report:
-        with self._exchange(request) as inbox:
+        with self._exchange(request) as (_, inbox):
             reply = await inbox.get()
         if not isinstance(reply, Report):
             raise _as_error(reply)
         return reply
 
     @contextlib.contextmanager
-    def _exchange(self, request: Request) -> Iterator[_Inbox]:
+    def _exchange(self, request: Request) -> Iterator[tuple[int, _Inbox]]:
         request_id = next(self._request_ids)
         try:
             frame = encode(msgspec.structs.replace(request, id=request_id))
@@ -138,15 +158,15 @@ class DaemonClient:
             raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
         inbox = self._inboxes[request_id] = _Inbox()
         try:
-            yield inbox
+            yield request_id, inbox
         finally:
             if self._inboxes.pop(request_id, None) is not None:  # still there, so its last reply has not come
-                self._cancel(request_id)
+                self._tell(Cancel(id=request_id))
 
-    def _cancel(self, request_id: int) -> None:
+    def _tell(self, message: Cancel | Promote) -> None:
         if self._connection is not None:
             with contextlib.suppress(zmq.ZMQError):
-                self._connection.messages.send(encode(Cancel(id=request_id)))
+                self._connection.messages.send(encode(message))
 
     def _connect(self) -> _Connection:
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
@@ -172,7 +192,8 @@ class DaemonClient:
     def _disconnect(self, error: DaemonError) -> None:
         if self._connection is not None:
             self._connection.close()
-        self._connection = self._welcome = None
+        self._connection = None
+        self._welcomes.clear()
         for inbox in self._inboxes.values():
             inbox.put_nowait(error)
         self._inboxes.clear()
@@ -183,8 +204,10 @@ class DaemonClient:
         except WireError as error:
             self._disconnect(DaemonError(str(error)))
             return
-        if isinstance(reply, Welcome | Unloaded):
-            self._welcome = reply if isinstance(reply, Welcome) else None
+        if isinstance(reply, Welcome):
+            self._welcomes[reply.purpose] = reply
+        elif isinstance(reply, Unloaded):
+            self._welcomes.pop(reply.purpose, None)
         if (inbox := self._inboxes.get(reply.id)) is not None:
             inbox.put_nowait(reply)
             if not isinstance(reply, Chunk | Progress):
@@ -205,5 +228,5 @@ def _as_error(reply: Reply | DaemonError) -> DaemonError:
     if isinstance(reply, DaemonError):
         return reply
     if isinstance(reply, Failed):
-        return DaemonError(reply.error)
+        return DaemonError(reply.error, reply.code)
     return DaemonError(f"the daemon sent an unexpected {type(reply).__name__}; run the same kogd on both sides")

@@ -1,6 +1,6 @@
 """What a client and the daemon say to each other. Text only: clients know nothing of tokens or markers."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -8,6 +8,8 @@ PROTOCOL_VERSION = 1
 
 FinishReason = Literal["stop", "indent", "length", "cancelled"]
 ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
+Priority = Literal["interactive", "speculative", "long"]
+Purpose = Literal["complete", "refactor"]  # which of the daemon's two models is meant
 
 
 class Message(msgspec.Struct, tag=True, frozen=True, kw_only=True):
@@ -19,6 +21,8 @@ class Message(msgspec.Struct, tag=True, frozen=True, kw_only=True):
 
 class Hello(Message, frozen=True, kw_only=True):
     """Asks what the model can take. Answered by `Welcome` once the model is loaded, or by `Failed`."""
+
+    purpose: Purpose = "complete"
 
 
 class Progress(Message, frozen=True, kw_only=True):
@@ -33,10 +37,15 @@ class Progress(Message, frozen=True, kw_only=True):
 class Welcome(Message, frozen=True, kw_only=True):
     model: str
     context_bytes: int  # how much text a `Complete` should carry, in UTF-8; the daemon trims what does not fit
+    purpose: Purpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
+    infills: bool = True  # False for a model that can only continue a text
+    warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
 
 
 class Unloaded(Message, frozen=True, kw_only=True):
     """Sent unasked when the last `Welcome` no longer holds. Another `Hello` loads the model again."""
+
+    purpose: Purpose = "complete"
 
 
 class ContextFile(msgspec.Struct, frozen=True):
@@ -44,8 +53,19 @@ class ContextFile(msgspec.Struct, frozen=True):
     text: str
 
 
-class Complete(Message, frozen=True, kw_only=True):
-    """Asks for the text at the cursor. Answered by any number of `Chunk`s, then one `Finished` or `Failed`.
+class Work(Message, frozen=True, kw_only=True):
+    """What all requests for text share. Each is answered by any number of `Chunk`s, then one `Finished` or `Failed`."""
+
+    priority: Priority = "interactive"
+    max_tokens: int = 512  # with 0, the prompt is only read into the cache
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+
+
+class Complete(Work, frozen=True, kw_only=True):
+    """Asks for the text at the cursor.
 
     The document reads `"".join(prefix) + typed`, the cursor, then `suffix`, with LF line ends.
     """
@@ -56,17 +76,24 @@ class Complete(Message, frozen=True, kw_only=True):
     suffix: str
     repository: str = ""
     files: tuple[ContextFile, ...] = ()
-    priority: Literal["interactive", "speculative", "long"] = "interactive"
-    max_tokens: int = 512
     min_indent: int = 0  # the daemon stops after a later line whose leading blanks are fewer; that line is sent
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    seed: int = 0
+
+
+class Chat(Work, frozen=True, kw_only=True):
+    """Asks for the assistant's next turn, through the model's own chat template. Nothing is trimmed."""
+
+    turns: tuple[dict[str, Any], ...]  # as chat templates take them: `role`, `content`, and perhaps `tool_calls`
+    tools: tuple[dict[str, Any], ...] = ()
+    purpose: Purpose = "refactor"
+    priority: Priority = "long"
 
 
 class Cancel(Message, frozen=True, kw_only=True):
     """Ends the request with this id."""
+
+
+class Promote(Message, frozen=True, kw_only=True):
+    """Makes the speculative request with this id an interactive one, because someone now waits for it."""
 
 
 class Chunk(Message, frozen=True, kw_only=True):
@@ -80,10 +107,13 @@ class Finished(Message, frozen=True, kw_only=True):
     output_tokens: int
     first_token_ms: float
     decode_ms: float
+    queue_ms: float = 0.0  # the part of `first_token_ms` that it waited for its turn
+    upstream: bool = False  # the upstream server answered
 
 
 class Failed(Message, frozen=True, kw_only=True):
     error: str  # one line that names the cause and the cure
+    code: str = ""  # for programs: "invalid", "too_long", "busy", "denied" or "unavailable"; others may be added
 
 
 class Status(Message, frozen=True, kw_only=True):
@@ -92,6 +122,16 @@ class Status(Message, frozen=True, kw_only=True):
 
 class Stop(Message, frozen=True, kw_only=True):
     """Answered by `Report`, after which the daemon exits."""
+
+
+class WorkerReport(msgspec.Struct, frozen=True, kw_only=True):
+    purpose: Purpose
+    model: str
+    state: ModelState
+    device: str | None = None
+    pid: int | None = None
+    error: str | None = None
+    requests: int = 0  # that it has ended
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -116,9 +156,14 @@ class Report(Message, frozen=True, kw_only=True):
     log: str | None = None
     config_digest: str = ""
     settings: dict[str, str] = msgspec.field(default_factory=dict)
+    workers: tuple[WorkerReport, ...] = ()
+    remote_address: str | None = None
+    http: str | None = None
+    upstream: str | None = None
+    activity: dict[str, float] = msgspec.field(default_factory=dict)  # totals since the start
 
 
-Request = Hello | Complete | Cancel | Status | Stop
+Request = Hello | Complete | Chat | Cancel | Promote | Status | Stop
 Reply = Progress | Welcome | Unloaded | Chunk | Finished | Failed | Report
 
 # These may gain fields but never change, so that any version can report on, refuse or replace any other.

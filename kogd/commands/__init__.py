@@ -1,0 +1,1 @@
+"""The commands of `kogd`. Each imports what is slow only when it runs."""

@@ -1,0 +1,44 @@
+"""What several commands share."""
+
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+
+from kogd import display, launcher
+from kogd_comm.wire.client import DaemonClient, DaemonLostError
+from kogd_comm.wire.messages import Purpose
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ModelFlag = Annotated[str | None, typer.Option(metavar="M", help="A Hugging Face id, a folder, or auto.")]
+QuantizeFlag = Annotated[str | None, typer.Option(metavar="Q", help="fp8, to halve the weights as they load; or none.")]
+DtypeFlag = Annotated[str | None, typer.Option(metavar="T", help="auto, float32, bfloat16 or float16.")]
+BackendFlag = Annotated[str | None, typer.Option(metavar="B", help="auto, mono, graph or torch.")]
+DeviceFlag = Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
+
+
+def say(line: str) -> None:
+    print(f"kogd: {line}", file=sys.stderr)
+
+
+@contextlib.asynccontextmanager
+async def ready_client(purpose: Purpose = "complete") -> AsyncIterator[DaemonClient]:
+    """A client whose model has loaded, with a progress bar meanwhile."""
+    with contextlib.closing(await launcher.connect()) as client:
+        try:
+            await _wait_for_model(client, purpose)
+        except DaemonLostError:  # the daemon that we waited for may have given way to another
+            (await launcher.connect()).close()
+            await _wait_for_model(client, purpose)
+        yield client
+
+
+async def _wait_for_model(client: DaemonClient, purpose: Purpose) -> None:
+    with contextlib.closing(display.ProgressBar()) as bar:
+        welcome = await client.hello(bar.show, purpose)
+    if bar.was_shown and purpose == "complete":
+        say(f"model {welcome.model}: {(await client.status()).model_reason}")
+    elif bar.was_shown:
+        say(f"refactoring with {welcome.model}")

@@ -1,0 +1,119 @@
+"""`kogd serve`, `status`, `stop` and `config`."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Annotated
+
+import msgspec
+import typer
+
+from kogd import display, launcher, paths
+from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, ModelFlag, QuantizeFlag, say
+from kogd.errors import KogdError
+from kogd.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
+from kogd_comm.wire.client import NoDaemonError
+from kogd_comm.wire.messages import Report
+
+
+def serve(
+    model: ModelFlag = None,
+    quantize: QuantizeFlag = None,
+    dtype: DtypeFlag = None,
+    backend: BackendFlag = None,
+    device: DeviceFlag = None,
+    kv_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The KV cache's size, such as 2GB.")] = None,
+    idle_unload: Annotated[str | None, typer.Option(metavar="TIME", help="Unload when idle, such as 30m.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="tcp://HOST:PORT for a team, or ipc://PATH.")
+    ] = None,
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve OpenAI's and llama.cpp's APIs.")] = None,
+    replicas: Annotated[str | None, typer.Option(metavar="N", help="Run a worker on each of N GPUs.")] = None,
+    refactor_model: Annotated[str | None, typer.Option(metavar="M", help="The model for refactors.")] = None,
+    upstream: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-style server to fall back on.")] = None,
+    upstream_model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name there.")] = None,
+) -> None:
+    """Run the daemon in the foreground."""
+    flags = {
+        "model": model,
+        "quantize": quantize,
+        "dtype": dtype,
+        "backend": backend,
+        "device": device,
+        "kv_memory": kv_memory,
+        "idle_unload": idle_unload,
+        "listen": listen,
+        "http": http,
+        "replicas": replicas,
+        "refactor_model": refactor_model,
+        "upstream": upstream,
+        "upstream_model": upstream_model,
+    }
+    settings = load_settings(flags)
+    launcher.require_model_source(settings)
+    logging.basicConfig(level=logging.INFO, format="kogd: %(message)s")
+    asyncio.run(_serve(settings))
+
+
+def status(as_json: JsonFlag = False) -> None:
+    """Show what the daemon is doing. Starts nothing, and fails if there is no daemon."""
+    report = _ask_daemon(launcher.ask_status)
+    if as_json:
+        internal = ("type", "id", "version", "config_digest")
+        fields = {name: value for name, value in msgspec.to_builtins(report).items() if name not in internal}
+        if report.progress is not None:
+            fields["progress"] = {name: fields["progress"][name] for name in ("stage", "done", "total")}
+        print(json.dumps(fields))
+    else:
+        print(display.describe_status(report))
+
+
+def stop() -> None:
+    """Stop the daemon and free its memory."""
+    try:
+        report = _ask_daemon(launcher.stop_daemon)
+    except NoDaemonError:
+        say("no daemon was running")
+    else:
+        say(f"stopped the daemon (pid {report.pid})")
+
+
+def config() -> None:
+    """Show each setting, its value and where it came from."""
+    settings = load_settings()
+    choices = dict(settings.choices)
+    if not choices["listen"].text and sys.platform != "win32":
+        choices["listen"] = Choice(address_of(settings.socket), DEFAULT_SOURCE)
+    print(display.table((name, choice.text or "(none)", choice.source) for name, choice in choices.items()))
+    for path in paths.config_files():
+        say(f"{'read' if path.exists() else 'no file at'} {path}")
+
+
+async def _serve(settings: Settings) -> None:
+    from kogd.daemon.server import Daemon  # needs the `engine` extra
+
+    with contextlib.closing(display.ProgressBar()) as bar:
+        async with launcher.making_way(settings):
+            daemon = Daemon(settings, automatic=False, on_progress=bar.show)
+        await daemon.run()
+
+
+def _ask_daemon(ask: Callable[[str], Coroutine[None, None, Report]]) -> Report:
+    try:
+        settings = load_settings()
+    except KogdError as fault:
+        try:
+            report = asyncio.run(ask(salvage_address()))
+        except NoDaemonError:  # the fault may hide its address, so we cannot say that none is running
+            raise fault from None
+        say(f"warning: {fault}")
+        return report
+    return asyncio.run(ask(launcher.daemon_address(settings)))
+
+
+def register(app: typer.Typer) -> None:
+    for command in (serve, status, stop, config):
+        app.command()(command)

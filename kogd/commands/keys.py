@@ -1,0 +1,7 @@
+"""`kogd keys`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""`kogd refactor`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,42 @@
+"""What the daemon offers to its front doors, ZeroMQ and HTTP."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from kogd.text.requests import TextRequest
+from kogd_comm.wire.messages import Chunk, Failed, Finished, Purpose, Report
+
+OWNER = ""  # the user behind the daemon's private socket; no listed user has this name
+Deliver = Callable[[Chunk | Finished | Failed], bool]  # False if the client has gone, which cancels its request
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    purpose: Purpose
+    context_tokens: int | None  # None while it is not loaded, and for an upstream's
+    infills: bool | None  # None while that is not known
+
+
+class Ticket(Protocol):
+    def cancel(self) -> None:
+        """Ends the request as `cancelled`, unless it has ended."""
+
+    def promote(self) -> None: ...
+
+
+class Service(Protocol):
+    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Ticket:
+        """`deliver` gets any number of `Chunk`s, then exactly one `Finished` or `Failed`, perhaps before this returns.
+
+        A request waits while its model loads. Each user has queues, limits and a prefix cache of their own.
+        """
+
+    def models(self) -> list[ServedModel]:
+        """The completing model first, then the refactoring one if it is another."""
+
+    def report(self) -> Report: ...
+
+    def metrics(self) -> bytes:
+        """In Prometheus's text format."""
