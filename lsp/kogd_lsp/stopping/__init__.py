@@ -1,1 +1,6 @@
-"""Where a suggestion ends: `scanner` reads lines, `scope` reads the cursor's surroundings, `rule` decides."""
+"""What is offered of the model's text. `rule` is the way in, and `silence` says where not to ask at all."""
+
+from kogd_lsp.stopping.rule import StopRule, Suggestion
+from kogd_lsp.stopping.silence import silence_reason
+
+__all__ = ["StopRule", "Suggestion", "silence_reason"]

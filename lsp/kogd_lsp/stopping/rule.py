@@ -1,7 +1,7 @@
 """Reads the model's text as it streams in, and says as early as it can where the suggestion ends."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from kogd_lsp.document import indent_width
@@ -16,6 +16,7 @@ _FIRST_TOKEN = re.compile(r"\w+\W|[^\w<]|<.", re.DOTALL)  # enough of a line to 
 class Suggestion:
     text: str  # with LF line ends; empty for nothing
     replaces: int = 0  # characters after the cursor, on its line, that the text takes the place of
+    rule: str = field(default="the statement ended", compare=False)  # what ended or dropped it, for `kogd why`
 
 
 class StopRule:
@@ -72,6 +73,10 @@ class StopRule:
         if self._scope.reach == "line" or self._fills_line():
             return self._suggest(self._content_end)
         return self._suggest_whole()
+
+    def ready(self) -> Suggestion:
+        """The whole statements so far. The rule can be fed further."""
+        return self._suggest(self._whole_end) if self._started else Suggestion("")
 
     def _fills_line(self) -> bool:
         """A model that sees the text below may rightly stop after one line of a longer statement."""
