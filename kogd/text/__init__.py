@@ -1,1 +1,4 @@
-"""Text to token ids and back: the tokenizer, prompt formats, healing and stops. Needs the `engine` extra."""
+"""Text to token ids and back: the tokenizer, prompt formats, healing and stops.
+
+The modules that an upstream server shares (formats, hoisting, indent, requests, turns) work without the `engine` extra.
+"""

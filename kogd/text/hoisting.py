@@ -32,7 +32,9 @@ _TAIL = re.compile(
 _LABEL = re.compile(r"#|//|--|(?:public|protected|private):")  # may stand left of the block that holds it
 
 
-def hoist_definitions(prefix: Sequence[str], typed: str, suffix: str, room_characters: int) -> Sequence[str]:
+def hoist_definitions(
+    prefix: Sequence[str], typed: str, suffix: str, room_characters: int, user: str = ""
+) -> Sequence[str]:
     """The prefix's parts, with definitions from the suffix between them. The nearest have first claim to the room."""
     below = suffix.partition("\n")[2][:_REACH_CHARACTERS]
     if not below.strip():
@@ -40,7 +42,8 @@ def hoist_definitions(prefix: Sequence[str], typed: str, suffix: str, room_chara
     lines = ("".join(prefix) + typed).split("\n")
     places = _places(lines)
     parts = list(prefix)
-    for line_number, text in zip(places.values(), _definitions(below, tuple(places), room_characters), strict=True):
+    texts = _definitions(below, tuple(places), room_characters, user)
+    for line_number, text in zip(places.values(), texts, strict=True):
         if text:
             _insert(parts, sum(map(len, lines[:line_number])) + line_number, text)
     return parts
@@ -75,8 +78,8 @@ def _paragraph_start(lines: list[str], number: int) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _definitions(below: str, indents: tuple[int, ...], room_characters: int) -> tuple[str, ...]:
-    """The text to insert for each of the indents, which descend."""
+def _definitions(below: str, indents: tuple[int, ...], room_characters: int, _user: str) -> tuple[str, ...]:
+    """The text to insert for each of the indents, which descend. `_user` keeps users apart in the cache."""
     lines = below.removesuffix("\n").split("\n")
     texts = []
     for indent in indents:

@@ -1,27 +1,35 @@
 """From generated ids to the text at the cursor, with the stops that need no parser."""
 
 import codecs
+from collections.abc import Mapping
 from typing import Literal
 
 from kogd.text.fences import Unfenced
+from kogd.text.indent import IndentStop
 from kogd.text.vocabulary import Vocabulary
 
 
 class OutputText:
     def __init__(
-        self, vocabulary: Vocabulary, owed_bytes: int, min_indent: int, unfenced: Unfenced | None = None
+        self,
+        vocabulary: Vocabulary,
+        owed_bytes: int,
+        min_indent: int,
+        unfenced: Unfenced | None = None,
+        spoken: Mapping[int, bytes] | None = None,
     ) -> None:
+        """`spoken` spells the control tokens that are a part of the answer."""
         self.stop_reason: Literal["stop", "indent"] | None = None
         self._spellings = vocabulary.spellings
         self._owed_bytes = owed_bytes
-        self._min_indent = min_indent
+        self._spoken = spoken or {}
+        self._indent = IndentStop(min_indent)
         self._unfenced = unfenced
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._line: str | None = None  # None on the cursor's own line, whose indent is not ours to judge
 
     def push(self, token: int) -> str:
         """The whole characters that `token` completes. Sets `stop_reason` when nothing more should follow."""
-        spelling = self._spellings.get(token)
+        spelling = self._spellings.get(token) or self._spoken.get(token)
         if spelling is None:
             self.stop_reason = "stop"
             return ""
@@ -30,18 +38,7 @@ class OutputText:
         if self._unfenced is not None:
             text = self._unfenced.push(text)
             self.stop_reason = "stop" if self._unfenced.closed else None
-        return self._up_to_shallow_line(text) if self._min_indent else text
-
-    def _up_to_shallow_line(self, text: str) -> str:
-        start = 0
-        while end := text.find("\n", start) + 1:
-            if self._line is not None and self._is_shallow(self._line + text[start:end]):
-                self.stop_reason = "indent"
-                return text[:end]
-            self._line, start = "", end
-        if self._line is not None:
-            self._line += text[start:]
+        text = self._indent.push(text)
+        if self._indent.reached:
+            self.stop_reason = "indent"
         return text
-
-    def _is_shallow(self, line: str) -> bool:
-        return not line.isspace() and len(line) - len(line.lstrip(" \t")) < self._min_indent

@@ -6,15 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from kogd.errors import KogdError
+from kogd.errors import KogdError, RequestError
+from kogd.text.chat import NO_TEMPLATE, ChatTemplate
 from kogd.text.fences import Unfenced
 from kogd.text.formats import Heading, Marker, choose_format
 from kogd.text.healing import Healing, heal
 from kogd.text.hoisting import hoist_definitions
 from kogd.text.output import OutputText
+from kogd.text.requests import TextRequest
 from kogd.text.tokenizer import Tokenizer
+from kogd.text.turns import SPOKEN_MARKERS
 from kogd.text.vocabulary import Ids
-from kogd_comm.wire.messages import Complete
+from kogd.text.whole_prompts import WholePrompts
+from kogd_comm.wire.messages import Chat, Complete
 
 MAX_STOP_IDS = 16  # the engine's limit; the daemon itself stops on every other control token
 _OUTPUT_SHARE = 4  # the prompt gives up at most one part in this many of the context to the output
@@ -33,17 +37,34 @@ _MAX_PARTS = 4096
 class Prompt:
     ids: Ids
     healing: Healing
+    stop_ids: tuple[int, ...]
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, context_tokens: int, *, chat: bool = False) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        context_tokens: int,
+        *,
+        chat: bool = False,
+        template: ChatTemplate | str = NO_TEMPLATE,
+        model_ids: int | None = None,
+    ) -> None:
+        """`chat` puts infills in a chat turn. `template` serves `Chat`s, or says why there is none.
+
+        `model_ids` is the model's count of ids, which may leave out some of the tokenizer's added tokens.
+        """
+        self.chat_problem = template if isinstance(template, str) else None
+        self._template = template
+        self._whole = WholePrompts(tokenizer, context_tokens, model_ids or tokenizer.size)
+        self._spoken = {token: name.encode() for name, token in tokenizer.control_ids.items() if name in SPOKEN_MARKERS}
         self.tokenizer = tokenizer
         self.format = choose_format(tokenizer.control_ids, chat=chat)
         self._context_tokens = context_tokens
         self._limit_characters = context_tokens * _MOST_CHARACTERS_PER_TOKEN
         self._markers = {name: _as_ids([tokenizer.control_ids[name]]) for name in self.format.markers}
-        self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question)])
-        self._answer = self._render(self.format.answer)
+        self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question, "")])
+        self._answer = self._render(self.format.answer, "")
         stops = [tokenizer.control_ids[name] for name in self.format.stops if name in tokenizer.control_ids]
         self.stop_ids = tuple(dict.fromkeys([*stops, *tokenizer.end_ids]))[:MAX_STOP_IDS]
 
@@ -51,12 +72,37 @@ class PromptBuilder:
         """The longest prompt that leaves room for the output."""
         return self._context_tokens - max(1, min(max_tokens, self._context_tokens // _OUTPUT_SHARE))
 
-    def build(self, request: Complete) -> Prompt:
+    def build(self, request: TextRequest, user: str = "") -> Prompt:
+        """A `Complete` is trimmed to fit. Any other request that does not fit is refused."""
+        healing = Healing()
+        if isinstance(request, Complete):
+            ids, healing = self._completion(request, user)
+        elif isinstance(request, Chat):
+            if isinstance(self._template, str):
+                raise RequestError(self._template)
+            ids = self._whole.of_chat(self._template, request, user)
+        elif isinstance(request.prompt, str):
+            ids = self._whole.of_text(request.prompt, user)
+        else:
+            ids = self._whole.of_ids(request.prompt)
+        if not len(ids):  # an empty file; in training, an end token came before each document
+            ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
+        return Prompt(ids, healing, self.stop_ids)
+
+    def output(self, request: TextRequest, prompt: Prompt) -> OutputText:
+        """What turns the ids that follow `prompt` into text."""
+        if not isinstance(request, Complete):
+            return OutputText(self.tokenizer.vocabulary, 0, 0, spoken=self._spoken)
+        may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
+        unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
+        return OutputText(self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced)
+
+    def _completion(self, request: Complete, user: str) -> tuple[Ids, Healing]:
         room = self.prompt_tokens(request.max_tokens) - len(self._begin) - len(self._answer)
         room -= sum(isinstance(item, Marker) for item in self.format.body)
         step = max(1, room // _CUT_STEPS)
-        texts = self._texts(request)
-        headings = self._headings(request, room // 2, room - sum(map(len, texts.values())))
+        texts = self._texts(request, user)
+        headings = self._headings(request, user, room // 2, room - sum(map(len, texts.values())))
         self._trim(texts, room - sum(map(len, headings)), step)
 
         last = self.format.body[-1]
@@ -64,34 +110,25 @@ class PromptBuilder:
         healing = heal(texts[last], self.tokenizer.vocabulary)
         body = [self._markers[item.name] if isinstance(item, Marker) else texts[item] for item in self.format.body]
         ids = np.concatenate([self._begin, *headings, *body[:-1], self._answer, body[-1]])
-        ids = ids[: len(ids) - healing.cut_tokens]
-        if not len(ids):  # an empty file; in training, an end token came before each document
-            ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
-        return Prompt(ids, healing)
+        return ids[: len(ids) - healing.cut_tokens], healing
 
-    def output(self, request: Complete, prompt: Prompt) -> OutputText:
-        """What turns the ids that follow `prompt` into the text at the cursor."""
-        may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
-        unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
-        return OutputText(self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced)
-
-    def _texts(self, request: Complete) -> dict[str, Ids]:
+    def _texts(self, request: Complete, user: str) -> dict[str, Ids]:
         prefix = _last_characters(request.prefix, self._limit_characters)
         typed = request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
         suffix = request.suffix[: self._limit_characters]
         if self.format.infills:
             parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
-            return {name: self.tokenizer.encode(texts) for name, texts in parts.items()}
+            return {name: self.tokenizer.encode(texts, user) for name, texts in parts.items()}
         room_tokens = min(self.prompt_tokens(request.max_tokens) // _SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
-        above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN)
-        return {"prefix+typed": self.tokenizer.encode([*above, *typed], opens_document=True)}
+        above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN, user)
+        return {"prefix+typed": self.tokenizer.encode([*above, *typed], user, opens_document=True)}
 
-    def _headings(self, request: Complete, most_tokens: int, spare_tokens: int) -> list[Ids]:
+    def _headings(self, request: Complete, user: str, most_tokens: int, spare_tokens: int) -> list[Ids]:
         """The repository form: its name, the other files that fit beside the edited one, and that one's path."""
         if not (self.format.repository and (request.repository or request.files)):
             return []
-        opening = self._render(self.format.repository, repository=request.repository[:_MAX_NAME_CHARACTERS])
-        closing = self._render(self.format.edited_file, path=request.path[-_MAX_NAME_CHARACTERS:])
+        opening = self._render(self.format.repository, user, repository=request.repository[:_MAX_NAME_CHARACTERS])
+        closing = self._render(self.format.edited_file, user, path=request.path[-_MAX_NAME_CHARACTERS:])
         if len(opening) + len(closing) > most_tokens:
             return []
         spare_tokens -= len(opening) + len(closing)
@@ -102,14 +139,16 @@ class PromptBuilder:
                 continue
             spare_characters -= characters
             text = file.text if file.text.endswith("\n") else file.text + "\n"
-            if len(ids := self._render(self.format.context_file, path=file.path, text=text)) <= spare_tokens:
+            if len(ids := self._render(self.format.context_file, user, path=file.path, text=text)) <= spare_tokens:
                 spare_tokens -= len(ids)
                 files.append(ids)
         return [opening, *files, closing]
 
-    def _render(self, heading: Heading, **fields: str) -> Ids:
+    def _render(self, heading: Heading, user: str, **fields: str) -> Ids:
         pieces = (
-            self._markers[item.name] if isinstance(item, Marker) else self.tokenizer.encode([item.format(**fields)])
+            self._markers[item.name]
+            if isinstance(item, Marker)
+            else self.tokenizer.encode([item.format(**fields)], user)
             for item in heading
         )
         return np.concatenate([_as_ids(()), *pieces])
@@ -141,7 +180,14 @@ class PromptBuilder:
 def load_prompts(folder: Path, vocabulary_size: int, context_tokens: int, infill: str) -> PromptBuilder:
     """From a checkpoint's tokenizer, which must fit its model."""
     tokenizer = Tokenizer.load(folder)
-    prompts = PromptBuilder(tokenizer, context_tokens, chat=infill == "chat")
+    template: ChatTemplate | str
+    try:
+        template = ChatTemplate.load(folder, tokenizer.control_ids)
+    except KogdError as problem:  # the model still completes
+        template = str(problem)
+    prompts = PromptBuilder(
+        tokenizer, context_tokens, chat=infill == "chat", template=template, model_ids=vocabulary_size
+    )
     markers = [tokenizer.control_ids[name] for name in prompts.format.markers]
     if max(*tokenizer.vocabulary.spellings, *tokenizer.begin_ids, *markers, *prompts.stop_ids) >= vocabulary_size:
         raise KogdError(

@@ -4,7 +4,7 @@ import copy
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ import numpy as np
 import tokenizers
 
 from kogd.errors import KogdError, one_line
+from kogd.text.checkpoint_files import read_json
 from kogd.text.vocabulary import BLANK_MARKER, BYTE_TOKEN, Ids, Vocabulary, byte_level_spelling, sentencepiece_spelling
 
 CACHE_CHARACTERS = 4_000_000
 _ENTRY_OVERHEAD_CHARACTERS = 200
+_SLICE_CHARACTERS = 4096
+_SEAMLESS_CHARACTERS = 32_768
 
 # The last place where no token can straddle: before a space that follows something visible, or at the end of a line's
 # last word. A line start is no such place: Qwen joins a newline to the bracket before it, SmolLM2 to the indent after.
@@ -34,9 +37,11 @@ class Tokenizer:
         self.end_ids = self._end_ids(settings, model_configs)
         # SentencePiece puts a blank before a document. Its newer spelling leaves that out if one is there already.
         self._always_adds_blank = bool(_components(definition["normalizer"], "Prepend"))
-        self._adds_missing_blank = any(
-            step.get("prepend_scheme") != "never" for step in _components(definition["pre_tokenizer"], "Metaspace")
-        )
+        schemes = {
+            step.get("prepend_scheme", "always") for step in _components(definition["pre_tokenizer"], "Metaspace")
+        }
+        self._adds_missing_blank = bool(schemes - {"never"})
+        self._reopens_after_marker = self._always_adds_blank or "always" in schemes
 
         plain = _without_control_tokens(definition, set(self.control_ids))
         self._plain = tokenizers.Tokenizer.from_str(json.dumps(plain))
@@ -46,7 +51,7 @@ class Tokenizer:
         self.vocabulary = Vocabulary({token: spell(name) for name, token in names.items()}, set(fallbacks.values()))
         self._marker_ids = [fallbacks[bytes([byte])] for byte in BLANK_MARKER.encode() if bytes([byte]) in fallbacks]
 
-        self._cache: OrderedDict[str, Ids] = OrderedDict()
+        self._cache: OrderedDict[tuple[str, str], Ids] = OrderedDict()  # by user, since a hit can be timed
         self._cached_characters = 0
 
     @classmethod
@@ -55,7 +60,7 @@ class Tokenizer:
         if not path.is_file():
             raise KogdError(f"{folder} has no tokenizer.json; copy it there from the model's publisher")
         names = (path.name, "tokenizer_config.json", "generation_config.json", "config.json")
-        definition, *settings = (_read_json(folder / name) for name in names)
+        definition, *settings = (read_json(folder / name) for name in names)
         try:
             if (kind := definition["model"].get("type", "BPE")) != "BPE":
                 raise KogdError(f"{path} is a {kind} tokenizer, and kogd reads only BPE; choose another model")
@@ -65,35 +70,37 @@ class Tokenizer:
         except Exception as error:  # the tokenizers package raises a bare Exception
             raise KogdError(f"cannot use {path} ({one_line(error)}); download the model again") from None
 
-    def encode(self, parts: Sequence[str], *, opens_document: bool = False) -> Ids:
-        """The tokens of the parts joined together. Only the parts that were not seen lately cost time."""
-        pieces = []
-        carried = self._opening(next(filter(None, parts), "")) if opens_document else ""
-        for part in parts:
-            text = carried + part
-            seam = match.end() if (match := _UP_TO_LAST_SEAM.match(text, max(0, len(carried) - 1))) else 0
-            if seam:
-                pieces.append(self._encode_piece(text[:seam]))
-            carried = text[seam:]
-        pieces.append(self._encode_piece(carried))
-        return np.concatenate(pieces)
+    def encode(self, parts: Sequence[str], user: str = "", *, opens_document: bool = False) -> Ids:
+        """The tokens of the parts joined together. Only the parts that this user has not sent lately cost time."""
+        opening = self._opening(next(filter(None, parts), "")) if opens_document else ""
+        return np.concatenate([self._encode_piece(piece, user) for piece in _cut_at_seams(opening, parts)])
+
+    def encode_gradually(self, text: str, user: str, *, first: bool) -> Iterator[Ids]:
+        """The tokens of a stretch between markers, a few at a time, so that the caller can give up on a long one."""
+        if not text:
+            return
+        opening = self._opening(text) if first or self._reopens_after_marker else ""
+        slices = (text[start : start + _SLICE_CHARACTERS] for start in range(0, len(text), _SLICE_CHARACTERS))
+        for piece in _cut_at_seams(opening, slices):
+            for start in range(0, len(piece), _SEAMLESS_CHARACTERS):
+                yield self._encode_piece(piece[start : start + _SEAMLESS_CHARACTERS], user)
 
     def _opening(self, text: str) -> str:
         return " " if self._always_adds_blank or (self._adds_missing_blank and not text.startswith(" ")) else ""
 
-    def _encode_piece(self, text: str) -> Ids:
-        if (ids := self._cache.get(text)) is not None:
-            self._cache.move_to_end(text)
+    def _encode_piece(self, text: str, user: str) -> Ids:
+        if (ids := self._cache.get((user, text))) is not None:
+            self._cache.move_to_end((user, text))
             return ids
         # A blank marker in the text itself goes as its bytes, or the model would read it as a space.
         first, *others = text.split(BLANK_MARKER) if self._marker_ids else [text]
         tokens = self._plain.encode(first).ids
         for stretch in others:
             tokens += self._marker_ids + self._plain.encode(stretch).ids
-        ids = self._cache[text] = np.array(tokens, dtype=np.int32)
+        ids = self._cache[user, text] = np.array(tokens, dtype=np.int32)
         self._cached_characters += len(text) + _ENTRY_OVERHEAD_CHARACTERS
         while self._cached_characters > CACHE_CHARACTERS:
-            oldest, _ = self._cache.popitem(last=False)
+            (_, oldest), _ = self._cache.popitem(last=False)
             self._cached_characters -= len(oldest) + _ENTRY_OVERHEAD_CHARACTERS
         return ids
 
@@ -122,16 +129,15 @@ class Tokenizer:
         return (self.control_ids[name],) if name in self.control_ids else ()
 
 
-def _read_json(path: Path) -> _Json:
-    if not path.exists():
-        return {}
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise KogdError(f"cannot read {path} ({one_line(error)}); download the model again") from None
-    if not isinstance(content, dict):
-        raise KogdError(f"{path} does not hold a JSON object; download the model again")
-    return content
+def _cut_at_seams(carried: str, parts: Iterable[str]) -> Iterator[str]:
+    """The same text, with each cut moved back to where no token can straddle it."""
+    for part in parts:
+        text = carried + part
+        seam = match.end() if (match := _UP_TO_LAST_SEAM.match(text, max(0, len(carried) - 1))) else 0
+        if seam:
+            yield text[:seam]
+        carried = text[seam:]
+    yield carried
 
 
 def _control_ids(definition: _Json, sentencepiece: bool) -> dict[str, int]:
