@@ -1,4 +1,4 @@
-"""Where the settings, the log and the socket live."""
+"""Where the settings, the keys, the log and the socket live."""
 
 import hashlib
 import os
@@ -21,8 +21,17 @@ def home_folder() -> Path | None:
 
 def config_files() -> tuple[Path, Path]:
     """The user's file, then the system's."""
-    user_folder = home_folder() or platformdirs.user_config_path("kogd", appauthor=False)
-    return user_folder / "config.toml", platformdirs.site_config_path("kogd", appauthor=False) / "config.toml"
+    return _config_folder() / "config.toml", platformdirs.site_config_path("kogd", appauthor=False) / "config.toml"
+
+
+def keys_file() -> Path:
+    """On a team's box: the daemon's key, and its users."""
+    return _config_folder() / "keys.json"
+
+
+def membership_file() -> Path:
+    """On a machine that has joined a team: the daemon's address, and the user's key."""
+    return _config_folder() / "team.json"
 
 
 def log_file() -> Path:
@@ -30,13 +39,14 @@ def log_file() -> Path:
 
 
 def default_socket() -> Path:
+    user_id = _user_id()
     home = home_folder()
     if home is not None and len(os.fsencode(inside := home / "run" / "daemon.sock")) <= MAX_SOCKET_PATH_BYTES:
         return inside
     # Not the runtime folder, which a logout deletes; nor $TMPDIR, on which an editor and a shell can disagree;
     # nor the home folder, which several hosts may share.
     name = hashlib.sha256(os.fsencode(log_file())).hexdigest()[:16]
-    return Path("/tmp") / f"kogd-{_user_id()}" / f"{name}.sock"
+    return Path("/tmp") / f"kogd-{user_id}" / f"{name}.sock"
 
 
 def prepare_socket_folder(socket: Path) -> None:
@@ -52,7 +62,11 @@ def prepare_socket_folder(socket: Path) -> None:
         folder.chmod(0o700)
 
 
+def _config_folder() -> Path:
+    return home_folder() or platformdirs.user_config_path("kogd", appauthor=False)
+
+
 def _user_id() -> int:
     if sys.platform == "win32":
-        raise KogdError("kogd's daemon does not run on Windows; run kogd under WSL")
+        raise KogdError("kogd's daemon does not run on Windows; join a team's with `kogd keys join`, or use WSL")
     return os.getuid()
