@@ -6,20 +6,9 @@ from dataclasses import dataclass
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete, Finished
-from kogd_lsp.context.window import ContextWindow
-from kogd_lsp.document import Document, Position, plain
-from kogd_lsp.languages import language_for
+from kogd_lsp.document import Position
+from kogd_lsp.source import SourceFile
 from kogd_lsp.stopping.rule import StopRule, Suggestion
-
-
-class SourceFile:
-    """A document, with what is remembered about it between requests."""
-
-    def __init__(self, path: str, text: str, language_identifier: str = "") -> None:
-        self.path = plain(path)
-        self.document = Document(text)
-        self.language = language_for(path, language_identifier)
-        self.window = ContextWindow(self.language)
 
 
 @dataclass(frozen=True)

@@ -1,76 +1,157 @@
-"""The language server's link to the daemon: made when first needed, and again whenever it has lapsed."""
+"""The language server's link to the daemon: made when first needed, made again whenever it lapses, and reported on."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
+from kogd_comm.wire.messages import Progress, Welcome
 
 Connect = Callable[[], Awaitable[DaemonClient]]
 
+WATCH_INTERVAL_S = 1.0
+# A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
+_ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading", "compile": "compiling for"}
+
+
+@dataclass(frozen=True)
+class Status:
+    state: Literal["ready", "loading", "offline", "error"] = "loading"
+    message: str = ""
+    model: str = ""
+    progress: float | None = None
+    warning: str = ""
+    latency_ms: int | None = None
+
 
 class Connection:
-    def __init__(self, connect: Connect, tell_user: Callable[[str], None]) -> None:
-        self._connect, self._tell_user = connect, tell_user
-        self._attempt: asyncio.Task[DaemonClient] | None = None
+    """`on_status` hears of every change. `tell_user` hears once of each error that has cost the user a suggestion."""
+
+    def __init__(
+        self,
+        connect: Connect,
+        on_status: Callable[[Status], None] = lambda status: None,
+        tell_user: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self.status = Status()
+        self._connect, self._on_status, self._tell_user = connect, on_status, tell_user
+        self._client: DaemonClient | None = None
+        self._welcome: Welcome | None = None
+        self._attempt: asyncio.Task[tuple[DaemonClient, Welcome]] | None = None
+        self._watcher: asyncio.Task[None] | None = None
         self._told: set[str] = set()
+        self._retry_at_s = self._retry_s = 0.0
 
-    def begin(self) -> asyncio.Task[DaemonClient]:
-        """Connects and has the model loaded in the background, unless that is done or under way."""
-        client = self._connected()
-        if self._attempt is None or (client and not client.is_welcomed):
-            self._attempt = asyncio.create_task(self._open(client))
-            self._attempt.add_done_callback(self._check)
-        return self._attempt
+    def now(self) -> tuple[DaemonClient, Welcome] | None:
+        """The link, if a request could go out this instant."""
+        if self._client and self._welcome and self._client.is_welcomed:
+            return self._client, self._welcome
+        return None
 
-    async def client(self) -> DaemonClient:
-        attempt = self.begin()
+    def begin(self, *, insists: bool = False) -> None:
+        """Finds or starts the daemon and has it load its model in the background, unless that is done or under way."""
+        if self.now() or (self._attempt and not self._attempt.done()):
+            return
+        if self._watcher is None:
+            self._show(Status(message="connecting to the daemon"))
+            self._watcher = asyncio.create_task(self._watch())
+        if insists or time.monotonic() >= self._retry_at_s:
+            self._start(self._open())
+
+    async def link(self, *, insists: bool = False) -> tuple[DaemonClient, Welcome]:
+        """Waits while the model loads. Raises `DaemonError`, of which the user has then been told."""
+        if link := self.now():
+            return link
+        self.begin(insists=insists)
+        assert self._attempt is not None
         # Shielded, so that a cancelled request does not abandon a daemon that is starting.
-        return attempt.result() if attempt.done() else await asyncio.shield(attempt)
+        return await asyncio.shield(self._attempt)
 
-    def failed(self, client: DaemonClient, error: DaemonError) -> None:
-        self._tell_once(str(error))
-        if client is self._connected():
-            self.close()
+    def failed(self, error: DaemonError) -> None:
+        self._show_error(error)
+        if str(error) not in self._told:
+            self._told.add(str(error))
+            self._tell_user(str(error))
 
-    def succeeded(self) -> None:
-        """The next failure is news again."""
-        self._told.clear()
+    def succeeded(self, latency_ms: float) -> None:
+        self._told.clear()  # the next failure is news again
+        self._show(replace(self.status, state="ready", message="", progress=None, latency_ms=round(latency_ms)))
 
     def close(self) -> None:
-        if client := self._connected():
-            client.close()
-        elif self._attempt:
-            self._attempt.cancel()
-        self._attempt = None
+        for task in filter(None, (self._attempt, self._watcher)):
+            task.cancel()
+        if self._client:
+            self._client.close()
 
-    async def _open(self, previous: DaemonClient | None) -> DaemonClient:
-        if previous:  # its daemon may only have unloaded the model, and still hold requests of other documents
+    def _start(self, opening: Awaitable[tuple[DaemonClient, Welcome]]) -> None:
+        self._attempt = asyncio.ensure_future(opening)
+        self._attempt.add_done_callback(self._check)
+
+    def _check(self, attempt: asyncio.Task[tuple[DaemonClient, Welcome]]) -> None:
+        if attempt.cancelled() or (error := attempt.exception()) is None:
+            return
+        if not isinstance(error, DaemonError):
+            raise error
+        if not isinstance(error, DaemonLostError):
+            self._retry_s = min(max(2 * self._retry_s, _FIRST_RETRY_S), _LONGEST_RETRY_S)
+            self._retry_at_s = time.monotonic() + self._retry_s
+        self.failed(error)
+
+    async def _open(self) -> tuple[DaemonClient, Welcome]:
+        if self._client and self.status.state == "ready":  # perhaps the model was only unloaded
             with contextlib.suppress(DaemonLostError):
-                return await _greet(previous)
-        return await _greet(await self._connect())
+                return await self._greet(self._client)
+        client = await self._connect()  # which reads the settings again, since they may hold the cure
+        if self._client:
+            self._client.close()
+        self._client = client
+        return await self._greet(client)
 
-    def _connected(self) -> DaemonClient | None:
-        attempt = self._attempt
-        if attempt is None or not attempt.done() or attempt.cancelled() or attempt.exception():
-            return None
-        return attempt.result()
+    async def _greet(self, client: DaemonClient) -> tuple[DaemonClient, Welcome]:
+        self._welcome = None
+        self._welcome = welcome = await client.hello(self._show_progress)
+        self._retry_at_s = self._retry_s = 0.0
+        self._show(Status("ready", model=welcome.model, warning=welcome.warning))
+        return client, welcome
 
-    def _check(self, attempt: asyncio.Task[DaemonClient]) -> None:
-        if not attempt.cancelled() and (error := attempt.exception()):
-            self._attempt = None
-            self._tell_once(str(error))
+    async def _watch(self) -> None:
+        """Keeps the status true while nobody types. It starts no daemon and loads no model: that would undo
+        `kogd stop` and the idle unload."""
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL_S)
+            client, attempt = self._client, self._attempt
+            if client is None or attempt is None or not attempt.done() or self.now():
+                continue
+            try:
+                report = await client.status()
+            except DaemonError as error:
+                if attempt is self._attempt and self.status.state != "error":
+                    self._show_error(error)
+                continue
+            if attempt is not self._attempt:
+                continue
+            if report.ready or (report.state == "loading" and not report.error):
+                if time.monotonic() >= self._retry_at_s:
+                    self._start(self._greet(client))
+            elif report.state == "unloaded":
+                self._show(replace(self.status, state="ready", message="the model is unloaded; typing loads it"))
+            elif report.error:
+                self._show_error(DaemonError(report.error))
 
-    def _tell_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            self._tell_user(message)
+    def _show_progress(self, progress: Progress) -> None:
+        fraction = round(min(progress.done / progress.total, 1.0), 2) if progress.total else None
+        activity = f"{_ACTIVITIES.get(progress.stage, progress.stage)} {progress.model}"
+        self._show(Status("loading", activity, progress.model, fraction))
 
+    def _show_error(self, error: DaemonError) -> None:
+        state: Literal["offline", "error"] = "offline" if isinstance(error, DaemonLostError) else "error"
+        self._show(replace(self.status, state=state, message=str(error), progress=None))
 
-async def _greet(client: DaemonClient) -> DaemonClient:
-    try:
-        await client.hello()
-    except BaseException:
-        client.close()
-        raise
-    return client
+    def _show(self, status: Status) -> None:
+        if status != self.status:
+            self.status = status
+            self._on_status(status)

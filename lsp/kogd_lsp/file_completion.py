@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kogd_comm.wire.client import DaemonClient
-from kogd_lsp.completion import SourceFile, complete
+from kogd_lsp.completion import complete
 from kogd_lsp.decoding import decode_text
 from kogd_lsp.document import Document, Position
+from kogd_lsp.source import SourceFile
 
 MAX_FILE_BYTES = 32 * 2**20
 

@@ -18,12 +18,12 @@ def after_lapse(address, cause_lapse):
         return DaemonClient(address)
 
     async def scenario():
-        with closing(Connection(start_daemon, told.append)) as connection:
-            client = await connection.client()
+        with closing(Connection(start_daemon, tell_user=told.append)) as connection:
+            client, _ = await connection.link()
             await cause_lapse(daemons[0], client)
             while client.is_welcomed:
                 await asyncio.sleep(0.01)
-            assert (await connection.begin()).is_welcomed
+            assert (await connection.link())[0].is_welcomed
 
     with ExitStack() as cleanup:
         asyncio.run(asyncio.wait_for(scenario(), WAIT_S))

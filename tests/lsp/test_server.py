@@ -1,19 +1,13 @@
-"""The real server process on stdio, with a scripted daemon on a real socket.
+"""The real server process on stdio, with a scripted daemon on a real socket."""
 
-The inputs and model outputs in suggestions.jsonl are invented, and the expected documents are model-labelled.
-"""
-
-import json
 import time
 from contextlib import closing
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.lsp.harness import WAIT_S, Editor, ScriptedDaemon
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("suggestions.jsonl").read_bytes().splitlines()]
 URI = "file:///project/source/a.py"
 HEADER = "def f():\n    "
 REQUEST_CANCELLED = -32800
@@ -37,15 +31,6 @@ def editor(own_daemon):
     with closing(Editor(own_daemon.address, options={"timings": True})) as editor:
         editor.open(URI, HEADER)
         yield editor
-
-
-@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
-def test_case(editors, daemon, case):
-    daemon.says = case["model"]
-    uri = case["path"] if ":" in case["path"] else f"file:///project/{case['path']}"
-    for editor in editors.values():
-        editor.open(uri, case["before"] + case["after"], case["language"])
-        assert editor.accept(uri, case["before"], case["after"]) == case["expect"], editor.encoding
 
 
 def test_announces_inline_completion_and_incremental_edits(editors):

@@ -1,0 +1,5 @@
+"""The language server. Only this package knows LSP; what to suggest, and when, is decided in `kogd_lsp.completion`."""
+
+from kogd_lsp.server.application import serve_stdio
+
+__all__ = ["serve_stdio"]

@@ -1,0 +1,56 @@
+"""pygls's message loop on stdin and stdout."""
+
+import asyncio
+import gc
+import os
+import stat
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
+from pygls.lsp.server import LanguageServer
+
+if TYPE_CHECKING:
+    from pygls.io_ import AsyncReader
+
+
+async def serve(lsp: LanguageServer) -> None:
+    """Returns when the editor has gone."""
+    gc.freeze()  # a full collection would otherwise walk lsprotocol's many classes in the middle of a request
+    lsp.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
+    try:
+        reader = _InOrder(await _stdin_reader())
+        await run_async(threading.Event(), reader, lsp.protocol, error_handler=lsp.report_server_error)
+    except (BrokenPipeError, asyncio.IncompleteReadError):
+        pass
+
+
+class _InOrder:
+    """Lets a request's task begin before the next message is handled. Otherwise an edit that arrived with the
+    request would overtake it, and its position would be read in the wrong text."""
+
+    def __init__(self, reader: "AsyncReader") -> None:
+        self._reader = reader
+        self._may_follow_request = False
+
+    async def readline(self) -> bytes:
+        if self._may_follow_request:
+            self._may_follow_request = False
+            await asyncio.sleep(0)
+        return await self._reader.readline()
+
+    async def readexactly(self, n: int) -> bytes:
+        body = await self._reader.readexactly(n)
+        self._may_follow_request = b'"id"' in body
+        return body
+
+
+async def _stdin_reader() -> "AsyncReader":
+    """Reads on the event loop where that is possible. pygls's reader makes three trips to a thread per message."""
+    mode = os.fstat(sys.stdin.fileno()).st_mode
+    if sys.platform == "win32" or not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+        return StdinAsyncReader(sys.stdin.buffer)
+    reader = asyncio.StreamReader()
+    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin.buffer)
+    return reader
