@@ -1,0 +1,70 @@
+// A thin client of `kogd lsp`. What to suggest, and when, is the server's business.
+
+import * as vscode from "vscode";
+import { describeError, warn } from "./messages";
+import { Rewrites } from "./rewrites";
+import { Server } from "./server";
+import { StatusItem } from "./status";
+import { toggleEverywhere, toggleLanguage } from "./toggles";
+import { WHY_URI, WhyDocument } from "./why";
+
+let closeServer: (() => Promise<void>) | undefined;
+
+export async function activate(context: vscode.ExtensionContext): Promise<void> {
+  const log = vscode.window.createOutputChannel("kogd", { log: true });
+  const status = new StatusItem();
+  const server = new Server(status, log);
+  const rewrites = new Rewrites(server);
+  const why = new WhyDocument(server);
+  const manual = vscode.Uri.joinPath(context.extensionUri, "readme.md"); // vsce packs it in lower case
+  closeServer = () => server.close();
+
+  context.subscriptions.push(
+    log,
+    status,
+    command("kogd.rewrite", (instruction) => rewrites.rewrite(activeEditor(), instruction)),
+    command("kogd.fill", () => rewrites.fill(activeEditor())),
+    command("kogd.toggleLanguage", () => toggleLanguage(activeEditor().document)),
+    command("kogd.toggle", toggleEverywhere),
+    command("kogd.why", () => why.show()),
+    command("kogd.restart", () => server.restart()),
+    command("kogd.showLog", () => log.show(true)),
+    command("kogd.showMenu", () => status.showMenu()),
+    command("kogd.showManual", () => vscode.commands.executeCommand("markdown.showPreview", manual)),
+    vscode.workspace.registerTextDocumentContentProvider(WHY_URI.scheme, why),
+    vscode.window.onDidChangeActiveTextEditor(() => status.show()),
+    vscode.workspace.onDidOpenTextDocument(() => status.show()), // as when a document's language is changed
+    vscode.workspace.onDidChangeConfiguration(async (event) => {
+      if (event.affectsConfiguration("kogd.path") || event.affectsConfiguration("kogd.address")) {
+        await server.restart();
+      } else if (event.affectsConfiguration("kogd.enabled")) {
+        status.show();
+        await server.updateDocuments();
+      }
+    }),
+  );
+  await server.restart();
+}
+
+export async function deactivate(): Promise<void> {
+  await closeServer?.();
+}
+
+/** A refusal becomes one line of plain text, in place of VS Code's dialog for a failed command. */
+function command(name: string, run: (argument: unknown) => unknown): vscode.Disposable {
+  return vscode.commands.registerCommand(name, async (argument) => {
+    try {
+      await run(argument);
+    } catch (error) {
+      warn(describeError(error));
+    }
+  });
+}
+
+function activeEditor(): vscode.TextEditor {
+  const editor = vscode.window.activeTextEditor;
+  if (!editor) {
+    throw new Error("no text is in focus; put the cursor in a file");
+  }
+  return editor;
+}
