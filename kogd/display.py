@@ -1,10 +1,11 @@
 """What a person sees of the daemon: its progress and its status."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kogd_comm.wire.messages import Progress, Report
+from kogd_comm.wire.messages import Progress, Report, WorkerReport
 
 if TYPE_CHECKING:
     import rich.progress
@@ -81,19 +82,54 @@ def describe_status(report: Report) -> str:
         "unloaded": "unloaded; the next request loads the model",
     }
     starter = "a client" if report.automatic else "`kogd serve`"
-    rows = {
-        "state": states[report.state],
-        "error": report.error,
-        "model": f"{report.model} ({report.model_reason})" if report.model_reason else report.model,
-        "backend": report.backend and f"{report.backend} ({report.backend_reason})",
-        "device": report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context",
-        "weights": report.quantize,
-        "daemon": f"pid {report.pid}, kogd {report.kogd_version}, started by {starter}",
-        "worker": report.worker_pid and f"pid {report.worker_pid}, {report.active_requests} active requests",
-        "address": report.address,
-        "log": report.log,
-    }
-    return table((name, value) for name, value in rows.items() if value)
+    rows = [
+        (
+            "state",
+            "stopping" if report.state == "ready" and not report.ready else states.get(report.state, report.state),
+        ),
+        ("error", report.error),
+        ("model", f"{report.model} ({report.model_reason})" if report.model_reason else report.model),
+        ("backend", report.backend and f"{report.backend} ({report.backend_reason})"),
+        ("device", report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context"),
+        ("weights", report.quantize),
+        ("daemon", f"pid {report.pid}, kogd {report.kogd_version}, started by {starter}"),
+        *(
+            ("worker" if worker.purpose == "complete" else "refactors", _describe_worker(worker))
+            for worker in report.workers
+        ),
+        *_activity_rows(report),
+        ("address", report.address),
+        ("team", report.remote_address),
+        ("http", report.http),
+        ("upstream", report.upstream),
+        ("log", report.log),
+    ]
+    return table((name, value) for name, value in rows if value)
+
+
+def _describe_worker(worker: WorkerReport) -> str | None:
+    if worker.state == "unloaded":
+        return None
+    model = worker.model if worker.purpose == "refactor" else None
+    place = worker.device and f"on {worker.device}"
+    details = (model, worker.state, place, worker.pid and f"pid {worker.pid}", f"{worker.requests:,} requests served")
+    return ", ".join(detail for detail in details if detail) + (f" ({worker.error})" if worker.error else "")
+
+
+def _activity_rows(report: Report) -> list[tuple[str, str | None]]:
+    counts = defaultdict(float, report.activity)
+    requests = (
+        f"{report.active_requests} open, {counts['waiting_requests']:.0f} of them waiting; "
+        f"{counts['requests']:,.0f} finished, {counts['errors']:,.0f} failed"
+    )
+    rows: list[tuple[str, str | None]] = [("requests", requests)]
+    if counts["fallbacks"]:
+        rows.append(("fallbacks", f"{counts['fallbacks']:,.0f} requests went upstream"))
+    if counts["tokens_per_second"]:
+        rows.append(("speed", f"{counts['tokens_per_second']:,.0f} tokens/s"))
+    if counts["prompt_tokens"]:
+        rows.append(("cache", f"{counts['cached_tokens'] / counts['prompt_tokens']:.0%} of prompt tokens reused"))
+    return rows
 
 
 def table(rows: Iterable[tuple[str, ...]]) -> str:

@@ -9,11 +9,12 @@ import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from kogd import __version__, paths
 from kogd import setting_values as values
 from kogd.errors import KogdError
+from kogd_comm.wire.messages import Purpose
 from kogd_comm.wire.worker_messages import Load
 from kogd_lsp.preferences import Preferences
 
@@ -121,6 +122,7 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
     for name in _DEFINITIONS:
         choices[name], parsed[name] = _choose(name, (flags or {}).get(name), files)
 
+    _check_together(parsed, choices)
     listen: str = parsed["listen"] or ""
     is_ipc = listen.startswith(paths.IPC_SCHEME)
     return Settings(
@@ -155,6 +157,18 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
     )
 
 
+def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice]) -> None:
+    def refuse(name: str, cure: str) -> NoReturn:
+        raise KogdError(f"{name} cannot be {choices[name].text!r} (from {choices[name].source}): {cure}")
+
+    if ":" in parsed["device"] and (count := parsed["device"].count(",") + 1) != parsed["replicas"]:
+        refuse("device", f"name one GPU for each of the {parsed['replicas']} replicas, or set replicas to {count}")
+    if parsed["model"] == "upstream":
+        refuse("model", "use none, to leave all work to the upstream")
+    if parsed["refactor_model"] == "upstream" and not parsed["upstream"]:
+        refuse("refactor_model", "set upstream too")
+
+
 def _upstream(parsed: Mapping[str, Any]) -> UpstreamSettings:
     return UpstreamSettings(
         url=parsed["upstream"],
@@ -180,15 +194,20 @@ def salvage_address() -> str:
     return address_of(paths.default_socket())
 
 
-def load_order(settings: Settings) -> Load:
+def load_order(settings: Settings, purpose: Purpose = "complete", replica: int = 0) -> Load:
+    completes = purpose == "complete"
+    kind, _, numbers = settings.device.partition(":")
     return Load(
         kogd_version=__version__,
-        model=settings.model,
-        device=settings.device,
+        purpose=purpose,
+        replica=replica,
+        replicas=settings.replicas if completes else 1,
+        model=settings.model if completes else settings.refactor_model,
+        device=f"{kind}:{numbers.split(',')[replica]}" if numbers else kind,
         dtype=settings.dtype,
         quantize=settings.quantize,
         backend=settings.backend,
-        kv_memory_bytes=settings.kv_memory_bytes,
+        kv_memory_bytes=settings.kv_memory_bytes if completes else None,
         stall_timeout_s=settings.stall_timeout_s,
     )
 

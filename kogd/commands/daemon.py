@@ -93,7 +93,7 @@ def config() -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    from kogd.daemon.server import Daemon  # needs the `engine` extra
+    from kogd.daemon.server import Daemon  # slow to import
 
     with contextlib.closing(display.ProgressBar()) as bar:
         async with launcher.making_way(settings):

@@ -1,1 +1,1 @@
-"""The daemon: its socket, its queue of completions and its worker. Never imports torch."""
+"""The daemon: its doors, its fair queues and its workers. Never imports torch."""

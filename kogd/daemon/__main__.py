@@ -14,12 +14,15 @@ from kogd.settings import load_settings
 
 
 async def _run() -> None:
-    from kogd.daemon.server import Daemon  # after the fork, because numpy starts threads
+    from kogd.daemon.server import Daemon  # after the fork, because libraries may start threads
 
     daemon = Daemon(load_settings(), automatic=True)
+    await daemon.run(on_open=_detach)
+
+
+def _detach() -> None:
     os.chdir(paths.log_file().parent)  # the client's folder may be deleted or unmounted long before we exit
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    await daemon.run()
 
 
 def _main() -> None:

@@ -1,39 +1,40 @@
-"""The daemon: answers each request, and decides when to unload and when to exit."""
+"""The daemon: opens its doors, and decides when to unload, drain and exit."""
 
 import asyncio
+import contextlib
 import logging
 import math
-import os
 import signal
 import time
 from collections.abc import Callable
 
 import msgspec
 
-from kogd import __version__, paths
-from kogd.daemon.completions import Completions
+from kogd.daemon.greeter import Greeter
+from kogd.daemon.job import Job
 from kogd.daemon.listener import Listener, Peer
-from kogd.daemon.supervisor import Model, Supervisor
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.reports import for_guest, report_on, served_models
+from kogd.daemon.router import Router
+from kogd.daemon.service import OWNER, Deliver, ServedModel
+from kogd.daemon.supervisor import Supervisor
 from kogd.errors import KogdError, log_failure
 from kogd.settings import Settings, address_of, config_digest
+from kogd.text.requests import TextRequest
 from kogd_comm.wire import messages
-from kogd_comm.wire.messages import Failed, Progress, Report, Request, Welcome
+from kogd_comm.wire.messages import Chunk, Failed, Finished, Progress, Report, Request
 
 AUTOMATIC_IDLE_UNLOAD_S = 30 * 60.0
-MAX_CLIENTS = 1024  # that wait for the model, and that are remembered for `Unloaded`
+REFACTOR_IDLE_UNLOAD_S = 10 * 60.0
 _HOUSEKEEPING_INTERVAL_S = 1.0
-# What a client should send: a CPU takes seconds to read what a GPU reads in milliseconds.
-_CPU_CONTEXT_BYTES = 4 * 1024
-_GPU_CONTEXT_BYTES = 16 * 1024
-_CODE_BYTES_PER_TOKEN = 3  # on the low side, so that what a client sends rarely needs trimming
-_USUAL_OUTPUT_TOKENS = 512
+_DRAIN_POLL_S = 0.02
 _STOPPING = "the daemon is stopping; ask again"
 
 _log = logging.getLogger("kogd")
 
 
 class Daemon:
-    """Listens from the moment it is made. `on_progress` gets None when loading ends, well or not."""
+    """Its socket listens from the moment it is made. `on_progress` gets None when loading ends, well or not."""
 
     def __init__(
         self, settings: Settings, *, automatic: bool, on_progress: Callable[[Progress | None], None] | None = None
@@ -41,187 +42,192 @@ class Daemon:
         self._settings = settings
         self._automatic = automatic
         self._on_progress = on_progress
-        self._idle_unload_s = settings.idle_unload_s or (AUTOMATIC_IDLE_UNLOAD_S if automatic else math.inf)
-        self._listener = Listener(settings, self._on_request, lambda _: None)
-        self._completions = Completions(self._listener.send)
-        self._supervisor = Supervisor(settings, self._completions, self._on_model_change)
-        self._hellos: list[tuple[Peer, int]] = []
-        self._welcomed: dict[Peer, None] = {}  # in order, so that the oldest can be forgotten
+        self._metrics = Metrics()
+        self._router = Router(settings, self._metrics, self._on_model_change)
+        self._listener = Listener(settings, self._on_request, self._on_gone)
+        self._greeter = Greeter(self._router, self._listener.send)
+        self._jobs: dict[Peer, dict[int, Job]] = {}
         self._stop_requests: list[tuple[Peer, int]] = []
         self._stopping = asyncio.Event()
-        self._has_served = False
+        self._drain_until_s = 0.0
         self._fatal_error: str | None = None
-        self._used_at = time.monotonic()
+        self._logged_errors: dict[Supervisor, str | None] = {}
+        self._add_gauges()
 
-    async def run(self) -> None:
+    async def run(self, on_open: Callable[[], None] = lambda: None) -> None:
         """Serves until stopped. A daemon that a person started raises if its model cannot load the first time."""
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._stopping.set)
+        loop.add_signal_handler(signal.SIGINT, self._stop)
+        loop.add_signal_handler(signal.SIGTERM, self._drain)
         loop.set_exception_handler(lambda _, context: log_failure(context.get("exception") or RuntimeError()))
-        self._supervisor.wake()
-        housekeeping = asyncio.create_task(self._keep_house())
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._close_listener)
+            if self._settings.http is not None:
+                from kogd.http import serving_http  # slow to import
+
+                await stack.enter_async_context(serving_http(self._settings, self))
+            stack.push_async_callback(self._end_work)
+            stack.callback(asyncio.create_task(self._keep_house()).cancel)
+            on_open()
+            self._announce()
+            if self._router.main is not None:
+                self._router.main.wake()
             await self._stopping.wait()
-        finally:
-            housekeeping.cancel()
-            self._completions.fail_all(_STOPPING)  # a waiting `Hello` sees the daemon go, and can try its successor
-            self._supervisor.unload()
-            await self._supervisor.wait_ended()
-            for peer, request_id in self._stop_requests:
-                self._listener.send(peer, self._report(request_id))
-            self._listener.close()
+            while any(self._router.open_jobs) and time.monotonic() < self._drain_until_s:
+                await asyncio.sleep(_DRAIN_POLL_S)
         if self._fatal_error is not None:
             raise KogdError(self._fatal_error)
 
+    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Job:
+        return self._router.submit(user, request, deliver)
+
+    def models(self) -> list[ServedModel]:
+        return served_models(self._router)
+
+    def report(self) -> Report:
+        return report_on(self._router, self._settings, self._metrics, automatic=self._automatic)
+
+    def metrics(self) -> bytes:
+        return self._metrics.exposition()
+
     def _on_request(self, peer: Peer, request: Request) -> None:
+        job = self._jobs.get(peer, {}).get(request.id)
         match request:
-            case messages.Complete() | messages.Hello():
-                self._on_work(peer, request)
-            case messages.Cancel():
-                self._completions.cancel(peer, request.id)
+            case messages.Complete() | messages.Chat() if job is not None:
+                error = "that id is still in use; give each request its own"
+                self._listener.send(peer, Failed(id=request.id, error=error, code="invalid"))
+            case messages.Complete() | messages.Chat():
+                self._start(peer, request)
+            case messages.Cancel() if job is not None:
+                job.cancel()
+            case messages.Promote() if job is not None:
+                job.promote()
+            case messages.Hello() if not self._stopping.is_set():
+                self._greeter.greet(peer, request)
             case messages.Status():
-                self._listener.send(peer, self._report(request.id))
+                self._send_report(peer, request.id)
+            case messages.Stop() if peer.user != OWNER:
+                error = "only its owner can stop a team's daemon; run `kogd stop` on its machine"
+                self._listener.send(peer, Failed(id=request.id, error=error, code="denied"))
             case messages.Stop():
                 self._stop_requests.append((peer, request.id))
-                self._stopping.set()
+                self._stop()
 
-    def _on_work(self, peer: Peer, request: messages.Complete | messages.Hello) -> None:
-        if self._stopping.is_set():
-            if isinstance(request, messages.Complete):
-                self._listener.send(peer, Failed(id=request.id, error=self._fatal_error or _STOPPING))
-            return
-        self._used_at = time.monotonic()
-        supervisor = self._supervisor
-        supervisor.wake()
-        if supervisor.state in ("failed", "waiting"):
-            self._listener.send(peer, Failed(id=request.id, error=self._refusal()))
-        elif isinstance(request, messages.Complete):
-            self._completions.submit(peer, request)
-        elif supervisor.model is not None:
-            self._welcome(peer, request.id, supervisor.model)
-        elif supervisor.progress is not None:
-            self._hellos.append((peer, request.id))
-            self._listener.send(peer, msgspec.structs.replace(supervisor.progress, id=request.id))
-            if len(self._hellos) > MAX_CLIENTS:
-                oldest_peer, oldest_id = self._hellos.pop(0)
-                self._listener.send(oldest_peer, Failed(id=oldest_id, error="too many clients are waiting; ask again"))
+    def _start(self, peer: Peer, request: messages.Complete | messages.Chat) -> None:
+        def deliver(reply: Chunk | Finished | Failed) -> bool:
+            jobs = self._jobs.get(peer, {})
+            if not isinstance(reply, Chunk) and jobs.pop(request.id, None) is not None and not jobs:
+                del self._jobs[peer]
+            if not (is_there := self._listener.send(peer, reply)):
+                self._on_gone(peer)
+            return is_there
+
+        if not (job := self.submit(peer.user, request, deliver)).has_ended:
+            self._jobs.setdefault(peer, {})[request.id] = job
+
+    def _on_gone(self, peer: Peer) -> None:
+        self._greeter.forget(peer)
+        for job in self._jobs.pop(peer, {}).values():
+            job.cancel()
+
+    def _send_report(self, peer: Peer, request_id: int) -> None:
+        report = self.report() if peer.user == OWNER else for_guest(self.report())
+        self._listener.send(peer, msgspec.structs.replace(report, id=request_id))
 
     def _on_model_change(self) -> None:
-        supervisor = self._supervisor
+        router = self._router
+        self._greeter.review()
         if self._on_progress is not None:
-            self._on_progress(supervisor.progress)
-        if supervisor.model is not None:
-            self._on_ready(supervisor.model)
-            return
-        for peer in self._welcomed:
-            self._listener.send(peer, messages.Unloaded())
-        self._welcomed.clear()
-        if (progress := supervisor.progress) is not None:
-            self._hellos = [
-                (peer, request_id)
-                for peer, request_id in self._hellos
-                if self._listener.send(peer, msgspec.structs.replace(progress, id=request_id))
-            ]
-        elif supervisor.error is not None:
-            self._fail_waiting(self._refusal())
-            if supervisor.state == "failed" and not (self._automatic or self._has_served):
-                self._fatal_error = supervisor.error
-                self._stopping.set()
-            else:
-                _log.error("%s", self._refusal())
+            self._on_progress(next(filter(None, (pool.leader.progress for pool in router.pools)), None))
+        for pool in router.pools:
+            for supervisor in pool.supervisors:
+                is_vital = pool is router.main and router.relay is None and not self._automatic
+                if is_vital and supervisor.state == "failed" and not supervisor.has_served:
+                    self._fatal_error = supervisor.error
+                    self._stop()
+                elif supervisor.error not in (None, self._logged_errors.get(supervisor)):
+                    _log.error("%s", supervisor.error)
+                self._logged_errors[supervisor] = supervisor.error
 
-    def _on_ready(self, model: Model) -> None:
-        facts = model.facts
-        _log.info("model %s: %s", facts.model, facts.model_reason)
-        _log.info("back end %s, %s on %s: %s", facts.backend, facts.dtype, facts.device, facts.backend_reason)
-        _log.info("ready at %s", address_of(self._settings.socket))
-        self._has_served = True
-        self._used_at = time.monotonic()
-        for peer, request_id in self._hellos:
-            self._welcome(peer, request_id, model)
-        self._hellos.clear()
+    def _announce(self) -> None:
+        settings = self._settings
+        if settings.listen_tcp is not None:
+            _log.info("listening for the team at %s", settings.listen_tcp)
+        if settings.http is not None:
+            _log.info("serving HTTP and the playground at %s", settings.choices["http"].text)
+        if self._router.main is None and settings.upstream is not None:
+            _log.info("ready at %s, for the upstream %s", address_of(settings.socket), settings.upstream.url)
 
-    def _welcome(self, peer: Peer, request_id: int, model: Model) -> None:
-        welcome = Welcome(
-            id=request_id,
-            model=model.facts.model,
-            context_bytes=min(
-                _GPU_CONTEXT_BYTES if model.facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
-                model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * _CODE_BYTES_PER_TOKEN,
-            ),
-        )
-        self._welcomed[peer] = None
-        if len(self._welcomed) > MAX_CLIENTS:
-            oldest = next(iter(self._welcomed))
-            del self._welcomed[oldest]
-            self._listener.send(oldest, messages.Unloaded())
-        self._listener.send(peer, welcome)
+    def _drain(self) -> None:
+        """Finishes what people wait for, and takes nothing new. A second signal ends that."""
+        was_stopping = self._stopping.is_set()
+        self._stop()
+        if not was_stopping:
+            self._drain_until_s = time.monotonic() + self._settings.drain_timeout_s
+            for job in self._router.open_jobs:
+                if job.priority == "speculative":
+                    job.fail(_STOPPING, "unavailable")
+            _log.info("draining %d open requests", len(list(self._router.open_jobs)))
 
-    def _refusal(self) -> str:
-        return f"{self._supervisor.error}{' (the daemon keeps trying)' if self._supervisor.state == 'waiting' else ''}"
+    def _stop(self) -> None:
+        self._router.refusal = self._fatal_error or _STOPPING
+        self._drain_until_s = 0.0
+        self._stopping.set()
 
-    def _fail_waiting(self, error: str) -> None:
-        self._completions.fail_all(error)
-        for peer, request_id in self._hellos:
-            self._listener.send(peer, Failed(id=request_id, error=error))
-        self._hellos.clear()
+    async def _end_work(self) -> None:
+        router = self._router
+        router.refusal = router.refusal or _STOPPING
+        self._greeter.close()
+        for job in router.open_jobs:
+            job.fail(router.refusal, "unavailable")
+        for pool in router.pools:
+            pool.unload()
+        for pool in router.pools:
+            await pool.wait_ended()
+        if router.relay is not None:
+            await router.relay.upstream.aclose()
 
-    def _report(self, request_id: int) -> Report:
-        supervisor = self._supervisor
-        report = Report(
-            id=request_id,
-            ready=supervisor.state == "ready",
-            pid=os.getpid(),
-            kogd_version=__version__,
-            automatic=self._automatic,
-            state=supervisor.state,
-            model=supervisor.progress.model if supervisor.progress else self._settings.model,
-            error=supervisor.error,
-            progress=supervisor.progress,
-            worker_pid=supervisor.worker_pid,
-            active_requests=len(self._completions),
-            address=address_of(self._settings.socket),
-            log=str(paths.log_file()) if self._automatic else None,
-            config_digest=self._settings.config_digest,
-            settings={name: choice.text for name, choice in self._settings.choices.items()},
-        )
-        if supervisor.model is None:
-            return report
-        facts = supervisor.model.facts
-        return msgspec.structs.replace(
-            report,
-            model=facts.model,
-            model_reason=facts.model_reason,
-            backend=facts.backend,
-            backend_reason=facts.backend_reason,
-            device=facts.device,
-            dtype=facts.dtype,
-            quantize=facts.quantize,
-            context_tokens=facts.context_tokens,
-        )
+    def _close_listener(self) -> None:
+        for peer, request_id in self._stop_requests:
+            self._send_report(peer, request_id)
+        self._listener.close()
 
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
-            if self._completions or self._hellos:
-                self._used_at = time.monotonic()
-            elif not self._listener.reachable():
+            for pool in self._router.pools:
+                pool.dispatch()  # a frozen worker gives no event that would send its users to another
+                limit_s = self._idle_unload_s(pool.purpose)
+                if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
+                    _log.info("unloading %s, which has been idle for %g s", pool.leader.model_name, limit_s)
+                    pool.unload()
+            if any(self._router.open_jobs) or self._greeter.is_busy:
+                continue
+            if not self._listener.reachable():
                 _log.warning("exiting, because %s was deleted and no client can connect", self._settings.socket)
-                self._stopping.set()
+                self._stop()
             elif self._automatic and self._config_changed():
                 # An open editor never looks for a daemon again unless it loses this one.
                 _log.info("exiting, because config.toml changed; the next client starts a new daemon")
-                self._stopping.set()
-            elif (
-                self._supervisor.state in ("ready", "waiting")
-                and time.monotonic() - self._used_at > self._idle_unload_s
-            ):
-                _log.info("unloading the model, which has been idle for %g s", self._idle_unload_s)
-                self._supervisor.unload()
+                self._stop()
+
+    def _idle_unload_s(self, purpose: messages.Purpose) -> float:
+        if purpose == "refactor":
+            return self._settings.idle_unload_s or REFACTOR_IDLE_UNLOAD_S
+        return self._settings.idle_unload_s or (AUTOMATIC_IDLE_UNLOAD_S if self._automatic else math.inf)
 
     def _config_changed(self) -> bool:
         try:
             return config_digest() != self._settings.config_digest
         except KogdError:  # unreadable, so no successor could start
             return False
+
+    def _add_gauges(self) -> None:
+        pools, gauge = self._router.pools, self._metrics.gauge
+        gauge("waiting_requests", "Requests in the queues", lambda: sum(len(list(pool.queue)) for pool in pools))
+        gauge("running_requests", "Requests on a worker", lambda: sum(len(pool.running) for pool in pools))
+        gauge(
+            "ready_workers",
+            "Workers with their model loaded",
+            lambda: sum(supervisor.state == "ready" for pool in pools for supervisor in pool.supervisors),
+        )

@@ -4,17 +4,23 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-from kogd.daemon.completions import Completions
+import msgspec
+
 from kogd.daemon.worker_process import WorkerEndedError, WorkerHungError, WorkerProcess, worker_process
 from kogd.errors import KogdError, log_failure, one_line
-from kogd.settings import Settings, load_order
-from kogd.text.prompt import PromptBuilder, load_prompts
-from kogd_comm.wire.messages import ModelState, Progress
+from kogd.keys import KeyStore
+from kogd.settings import Settings, address_of, load_order
+from kogd.text.instruct import follows_instructions
+from kogd_comm.wire.messages import ModelState, Progress, Purpose
 from kogd_comm.wire.worker_messages import Loaded, Refused, UseVocabulary
+
+if TYPE_CHECKING:
+    from kogd.text.prompt import PromptBuilder
 
 _LONGEST_PAUSE_S = 60.0
 _STEADY_LIFE_S = 300.0  # a worker that served this long did not die of the same cause as those before it
@@ -26,7 +32,12 @@ _log = logging.getLogger("kogd")
 @dataclass(frozen=True)
 class Model:
     facts: Loaded
-    prompts: PromptBuilder
+    prompts: "PromptBuilder"
+    follows_instructions: bool
+    patience_s: float  # for a worker that has work and says nothing
+
+
+Serve = Callable[["Supervisor", WorkerProcess, Model], Awaitable[NoReturn]]
 
 
 def _pause_s(failures: int) -> float:
@@ -34,22 +45,39 @@ def _pause_s(failures: int) -> float:
     return min(_LONGEST_PAUSE_S, 2.0 ** min(failures, 10) - 2)
 
 
+def _listed_users() -> int:
+    try:
+        return KeyStore().user_count()
+    except KogdError:  # the doors that need the keys report that
+        return 0
+
+
 class Supervisor:
     """Calls `on_change` whenever `state` or `progress` has changed."""
 
-    def __init__(self, settings: Settings, completions: Completions, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Settings, purpose: Purpose, replica: int, serve: Serve, on_change: Callable[[], None]
+    ) -> None:
         self.state: ModelState = "unloaded"
         self.model: Model | None = None
         self.progress: Progress | None = None
         self.error: str | None = None  # why the last load failed; it stays until one succeeds
         self.worker_pid: int | None = None
+        self.has_served = False
         self._settings = settings
-        self._completions = completions
+        self._order = load_order(settings, purpose, replica)
+        self._serve = serve
         self._on_change = on_change
         self._task: asyncio.Task[None] | None = None
         self._failed_loads = 0
         self._early_deaths = 0
         self._retry_at = 0.0
+
+    @property
+    def model_name(self) -> str:
+        if self.model is not None:
+            return self.model.facts.model
+        return self._order.model if self.progress is None else self.progress.model
 
     def wake(self) -> None:
         """Starts loading, unless that is in hand or has just failed again."""
@@ -97,11 +125,12 @@ class Supervisor:
             async with worker_process() as worker:
                 self.worker_pid = worker.process.pid
                 model = await self._load(worker)
-                self._failed_loads, self.error = 0, None
+                self._failed_loads, self.error, self.has_served = 0, None, True
+                self._log_ready(model.facts)
                 self._enter("ready", model)
                 ready_at = time.monotonic()
                 try:
-                    await self._completions.serve(worker, model.prompts, self._patience_s())
+                    await self._serve(self, worker, model)
                 except WorkerEndedError as error:
                     self._on_death(error, time.monotonic() - ready_at)
         except KogdError:
@@ -111,6 +140,12 @@ class Supervisor:
             raise KogdError(f"cannot run the worker ({one_line(error)}); run `kogd stop` and try again") from None
         finally:
             self.worker_pid = None
+
+    def _log_ready(self, facts: Loaded) -> None:
+        _log.info("model %s: %s", facts.model, facts.model_reason)
+        _log.info("back end %s, %s on %s: %s", facts.backend, facts.dtype, facts.device, facts.backend_reason)
+        if self._order.purpose == "complete":
+            _log.info("ready at %s", address_of(self._settings.socket))
 
     def _on_death(self, error: WorkerEndedError, life_s: float) -> None:
         self._early_deaths = self._early_deaths + 1 if life_s < _STEADY_LIFE_S else 1
@@ -129,8 +164,10 @@ class Supervisor:
         return max(self._settings.hang_timeout_s, 2 * self._settings.stall_timeout_s)
 
     async def _load(self, worker: WorkerProcess) -> Model:
-        settings = self._settings
-        worker.send(load_order(settings))
+        from kogd.text.prompt import load_prompts  # needs the `engine` extra
+
+        order = self._order
+        worker.send(msgspec.structs.replace(order, users=_listed_users()))
         worker.expect_events(max(_LEAST_LOAD_PATIENCE_S, _LOAD_PATIENCE_FACTOR * self._patience_s()))
         try:
             while isinstance(event := await worker.receive(), Progress):
@@ -138,27 +175,26 @@ class Supervisor:
                 self._on_change()
         except WorkerHungError as error:
             raise KogdError(
-                f"{error} while loading {settings.model}; check the network and the disk, or raise hang_timeout"
+                f"{error} while loading {order.model}; check the network and the disk, or raise hang_timeout"
             ) from None
         except WorkerEndedError as error:
-            raise KogdError(
-                f"{error} while loading {settings.model}; free some memory, or use a smaller model"
-            ) from None
+            raise KogdError(f"{error} while loading {order.model}; free some memory, or use a smaller model") from None
         if isinstance(event, Refused):
             raise WorkerEndedError(event.error, memory_taken=event.memory_taken)
         assert isinstance(event, Loaded)
 
+        infill = self._settings.infill if order.purpose == "complete" else "raw"
         prompts = await asyncio.to_thread(
-            load_prompts, Path(event.folder), event.vocabulary_size, event.context_tokens, settings.infill
+            load_prompts, Path(event.folder), event.vocabulary_size, event.context_tokens, infill
         )
         tokenizer = prompts.tokenizer
         sorted_ids = tokenizer.vocabulary.sorted_ids
         worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
         gc.collect()  # now, rather than in the middle of the first suggestion
-        return Model(event, prompts)
+        return Model(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, self._patience_s())
 
     def _start_loading(self) -> None:
-        self._enter("loading", progress=Progress(model=self._settings.model, stage="start"))
+        self._enter("loading", progress=Progress(model=self._order.model, stage="start"))
 
     def _enter(self, state: ModelState, model: Model | None = None, progress: Progress | None = None) -> None:
         self.state, self.model, self.progress = state, model, progress

@@ -1,18 +1,35 @@
 """Choosing a model and loading it."""
 
+import contextlib
+import json
 import os
 import pkgutil
 import time
 from collections.abc import Callable
+from pathlib import Path
+
+import huggingface_hub
+import msgspec
+import torch
 
 from kogd.worker.stronger_models import stronger_model
+from kogd.worker.team_memory import team_kv_bytes
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
-from kogd_engine import Engine, ModelTooLargeError, ModelUnavailableError, pick_device
+from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError, pick_device
 from kogd_engine._diagnosis import card_memory_bytes, config_of, parameter_count
 
-_CPU_MODELS = ("Qwen/Qwen2.5-Coder-0.5B", "HuggingFaceTB/SmolLM2-360M-Instruct")
+_LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_CPU_MODELS = ("Qwen/Qwen2.5-Coder-0.5B",)
 _GPU_MODELS = ("Qwen/Qwen2.5-Coder-1.5B", *_CPU_MODELS)
+# A larger one may fit a CPU's memory, but would take minutes over a function.
+_CPU_REFACTOR_MODELS = tuple(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("1.5B", "0.5B"))
+_GPU_REFACTOR_MODELS = (
+    *(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("32B", "14B", "7B", "3B")),
+    *_CPU_REFACTOR_MODELS,
+)
+_REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long definition and its rewrite
+_CHAT_TEMPLATE_FILE = "chat_template.jinja"
 _PROGRESS_INTERVAL_S = 0.1
 
 # Private, for bench/latency.py: `module:function`, called in place of `Engine.load`.
@@ -20,19 +37,44 @@ _LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 
 def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
-    device = pick_device() if order.device == "auto" else order.device
+    device = _take_device(order)
     if order.model != "auto":
         return _load(order.model, "named in the settings", device, order, report)
+    if order.purpose == "refactor":
+        return _load_largest_instruct(device, order, report)
 
-    reason = f"the first choice for {device} that fits and can be had"
-    *preferred, last = _CPU_MODELS if device == "cpu" else _GPU_MODELS
-    for model in preferred:
+    causes: list[str] = []
+    for model in (*(_CPU_MODELS if device == "cpu" else _GPU_MODELS), _LAST_RESORT):
+        reason = "; ".join([f"the first choice for {device} that fits and can be had", *causes])
         try:
-            return _load(model, reason, device, order, report)
+            engine, loaded = _load(model, reason, device, order, report)
+            break
         except (ModelUnavailableError, ModelTooLargeError) as error:
+            if model == _LAST_RESORT:
+                raise
             cause = "is too large" if isinstance(error, ModelTooLargeError) else "cannot be downloaded"
-            reason += f"; {model} {cause}"
-    return _load(last, reason, device, order, report)
+            causes.append(f"{model} {cause}")
+    warning = f"using the weaker {model}, because {' and '.join(causes)}" if causes else ""
+    reason = "; ".join(filter(None, [reason, advice_for(engine)]))
+    return engine, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
+
+
+def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
+    roomy = msgspec.structs.replace(order, kv_memory_bytes=_REFACTOR_KV_BYTES)
+    for model in _CPU_REFACTOR_MODELS if device == "cpu" else _GPU_REFACTOR_MODELS:
+        with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
+            return _load(model, "the largest Qwen2.5-Coder Instruct that fits and can be had", device, roomy, report)
+    reason = "no Qwen2.5-Coder Instruct both fits and can be had"
+    engine, loaded = _load(_LAST_RESORT, reason, device, order, report)
+    return engine, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
+
+
+def _take_device(order: Load) -> str:
+    """Replicas take a GPU each, or share the CPU's cores."""
+    device = pick_device() if order.device == "auto" else order.device
+    if order.replicas > 1 and device == "cpu":
+        torch.set_num_threads(max(1, torch.get_num_threads() // order.replicas))
+    return f"cuda:{order.replica}" if order.replicas > 1 and device == "cuda" else device
 
 
 def advice_for(engine: Engine) -> str | None:
@@ -55,18 +97,18 @@ def _load(
 
     hook = os.environ.get(_LOADER_VARIABLE)
     load: Callable[..., Engine] = pkgutil.resolve_name(hook) if hook else Engine.load
+    is_for_team = order.kv_memory_bytes is None and order.purpose == "complete" and order.users > 1
     engine = load(
         model,
         device=device,
         dtype=order.dtype,
         backend=order.backend,
         quantize=order.quantize,
-        kv_memory_bytes=order.kv_memory_bytes,
+        kv_memory_bytes=team_kv_bytes(model, device, order) if is_for_team else order.kv_memory_bytes,
         stall_timeout_s=order.stall_timeout_s,
         progress=progress,
     )
-    if order.model == "auto" and (advice := advice_for(engine)):
-        reason += f"; {advice}"
+    _fetch_chat_template(model, engine.folder)
     return engine, Loaded(
         model=model,
         model_reason=reason,
@@ -79,3 +121,13 @@ def _load(
         context_tokens=engine.context_tokens,
         vocabulary_size=engine.vocabulary_size,
     )
+
+
+def _fetch_chat_template(model: str, folder: Path) -> None:
+    """Newer checkpoints keep it in a file of its own. The hub's cache remembers which have none, for offline starts."""
+    if folder.parent.name != "snapshots" or Path(model).is_dir():
+        return
+    with contextlib.suppress(Exception):  # completion needs no template, and a chat names what is missing
+        is_inline = "chat_template" in json.loads((folder / "tokenizer_config.json").read_bytes())
+        if not (is_inline or huggingface_hub.try_to_load_from_cache(model, _CHAT_TEMPLATE_FILE, revision=folder.name)):
+            huggingface_hub.hf_hub_download(model, _CHAT_TEMPLATE_FILE, revision=folder.name)

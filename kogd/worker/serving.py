@@ -40,7 +40,7 @@ def serve(link: DaemonLink, load: Load) -> None:
             link.send(_generate(engine, order, vocabulary, link))
         except EngineError as error:
             fatal = isinstance(error, DeviceFaultError)
-            link.send(Refused(error=str(error), fatal=fatal))
+            link.send(Refused(error=str(error), memory_taken=isinstance(error, MemoryTakenError), fatal=fatal))
             if fatal:
                 return
 
@@ -71,6 +71,7 @@ def _generate(engine: Engine, order: Generate, vocabulary: UseVocabulary, link: 
         stop_ids=order.stop_ids,
         healing=healing_states(order.healing, sorted_ids),
         id_limit=vocabulary.id_limit,
+        user=order.user,
         cancelled=interrupted,
     ) as generation:
         for token in generation:

@@ -13,7 +13,6 @@ import psutil
 import pytest
 import zmq
 
-from kogd.daemon.completions import MAX_QUEUED
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_reply, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Failed, Finished, Hello, Report, Status
@@ -116,18 +115,6 @@ def test_one_client_cannot_cancel_anothers_request(warm, dealer):
         assert decode_reply(other.recv()).active_requests == 1
     dealer.close()
     eventually(lambda: warm.report().active_requests == 0)
-
-
-def test_interactive_work_goes_first_and_a_full_queue_sheds_speculation(dealer):
-    dealer.send(encode(request(id=1, max_tokens=ENDLESS)))
-    dealer.recv()
-    for number in range(MAX_QUEUED):
-        dealer.send(encode(request(id=100 + number, priority="speculative", max_tokens=1)))
-    dealer.send(encode(request(id=2)))
-    dealer.send(encode(Cancel(id=1)))
-    shed, *rest = endings(dealer, MAX_QUEUED + 2)
-    assert isinstance(shed, Failed) and shed.id == 100 + MAX_QUEUED - 1
-    assert [reply.id for reply in rest] == [1, 2, *range(100, shed.id)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import struct
 
 import msgspec
 
-from kogd_comm.wire.messages import FinishReason, Progress
+from kogd_comm.wire.messages import FinishReason, Progress, Purpose
 
 LENGTH = struct.Struct("<I")
 
@@ -27,11 +27,16 @@ class Load(WorkerMessage, frozen=True, kw_only=True):
     backend: str
     kv_memory_bytes: int | None
     stall_timeout_s: float
+    purpose: Purpose = "complete"  # which list `auto` chooses from
+    replica: int = 0
+    replicas: int = 1
+    users: int = 0  # how many have a key
 
 
 class Loaded(WorkerMessage, frozen=True, kw_only=True):
     model: str
     model_reason: str
+    warning: str = ""  # `auto` had to take a weaker model than its first choice
     folder: str
     backend: str
     backend_reason: str
@@ -57,6 +62,7 @@ class HealingRow(msgspec.Struct, frozen=True, array_like=True):
 class Generate(WorkerMessage, frozen=True, kw_only=True):
     """Answered by `Token`s, then one `Ended` or `Refused`. Only then may the next `Generate` be sent."""
 
+    user: str  # whose prefix cache it uses
     ids: bytes  # int32
     max_tokens: int
     temperature: float

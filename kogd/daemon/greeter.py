@@ -1,0 +1,126 @@
+"""Answers `Hello` once a model can serve, and takes the answer back when that model goes."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+
+from kogd.daemon.listener import Peer
+from kogd.daemon.router import Router
+from kogd.daemon.supervisor import Model
+from kogd.errors import RequestError, log_failure
+from kogd_comm.wire.messages import Failed, Hello, Purpose, Reply, Unloaded, Welcome
+
+MAX_WAITING = 256  # for each user
+# What a client should send: a CPU takes seconds to read what a GPU reads in milliseconds.
+_CPU_CONTEXT_BYTES = 4 * 1024
+_GPU_CONTEXT_BYTES = 16 * 1024
+_CODE_BYTES_PER_TOKEN = 3  # on the low side, so that what a client sends rarely needs trimming
+_USUAL_OUTPUT_TOKENS = 512
+_UPSTREAM = "upstream"  # no model has this name
+
+
+class Greeter:
+    def __init__(self, router: Router, send: Callable[[Peer, Reply], bool]) -> None:
+        self._router, self._send = router, send
+        self._waiting: dict[asyncio.Task[None], Peer] = {}
+        self._welcomed: dict[tuple[Peer, Purpose], str] = {}  # with the model that the welcome spoke of
+        self._changed = asyncio.Event()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
+
+    def greet(self, peer: Peer, hello: Hello) -> None:
+        if sum(other.user == peer.user for other in self._waiting.values()) >= MAX_WAITING:
+            error = f"{MAX_WAITING} of your clients are waiting for the model; ask again when it has loaded"
+            self._send(peer, Failed(id=hello.id, error=error, code="busy"))
+            return
+        task = asyncio.create_task(self._answer(peer, hello))
+        self._waiting[task] = peer
+        task.add_done_callback(self._waiting.pop)
+
+    def review(self) -> None:
+        """A worker's state or progress has changed."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+        for (peer, purpose), model in list(self._welcomed.items()):
+            if model != self._serving(purpose):
+                del self._welcomed[peer, purpose]
+                self._send(peer, Unloaded(purpose=purpose))
+
+    def forget(self, peer: Peer) -> None:
+        self._welcomed.pop((peer, "complete"), None)
+        self._welcomed.pop((peer, "refactor"), None)
+        for task in [task for task, other in self._waiting.items() if other == peer]:
+            task.cancel()
+
+    def close(self) -> None:
+        """Those who wait get no answer: they see the daemon go, and can try its successor."""
+        for task in self._waiting:
+            task.cancel()
+
+    def _serving(self, purpose: Purpose) -> str | None:
+        pool = self._router.pool_for(purpose)
+        if pool is None or self._router.falls_back(purpose, pool):
+            return _UPSTREAM
+        return None if pool.leader.model is None else pool.leader.model.facts.model
+
+    async def _answer(self, peer: Peer, hello: Hello) -> None:
+        try:
+            welcome, model = await self._wait_for_model(peer, hello)
+        except RequestError as error:
+            self._send(peer, Failed(id=hello.id, error=str(error), code=error.code))
+        except Exception as error:  # a bug must not leave the client waiting
+            log_failure(error)
+            self._send(peer, Failed(id=hello.id, error=f"the daemon failed ({type(error).__name__}); report it"))
+        else:
+            if self._send(peer, msgspec.structs.replace(welcome, id=hello.id)):
+                self._welcomed[peer, hello.purpose] = model
+
+    async def _wait_for_model(self, peer: Peer, hello: Hello) -> tuple[Welcome, str]:
+        router, purpose = self._router, hello.purpose
+        woken, has_tried_upstream = None, False
+        while True:
+            if (pool := router.pool_for(purpose)) is None:
+                assert router.relay is not None
+                return await router.relay.upstream.welcome(purpose), _UPSTREAM
+            if pool is not woken:
+                woken = pool
+                pool.wake()
+            if (model := pool.leader.model) is not None:
+                return _welcome(model, purpose), model.facts.model
+            if router.relay is not None and router.falls_back(purpose, pool) and not has_tried_upstream:
+                has_tried_upstream = True
+                try:
+                    welcome = await router.relay.upstream.welcome(purpose)
+                except RequestError:
+                    continue
+                if self._serving(purpose) == _UPSTREAM:
+                    return welcome, _UPSTREAM
+                continue
+            if pool.is_down:
+                raise RequestError(pool.refusal, "unavailable")
+            if (progress := pool.leader.progress) is not None:
+                self._send(peer, msgspec.structs.replace(progress, id=hello.id))
+            await self._changed.wait()
+
+
+def _welcome(model: Model, purpose: Purpose) -> Welcome:
+    facts = model.facts
+    if purpose == "refactor":
+        if problem := model.prompts.chat_problem:
+            raise RequestError(problem)
+        context_bytes = facts.context_tokens * _CODE_BYTES_PER_TOKEN
+    else:
+        context_bytes = min(
+            _GPU_CONTEXT_BYTES if facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
+            model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * _CODE_BYTES_PER_TOKEN,
+        )
+    return Welcome(
+        model=facts.model,
+        context_bytes=context_bytes,
+        purpose=purpose,
+        infills=model.prompts.format.infills,
+        warning=facts.warning,
+    )

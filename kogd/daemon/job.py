@@ -1,0 +1,99 @@
+"""One request, from its arrival to its one last reply."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.service import Deliver
+from kogd.text.requests import TextRequest
+from kogd_comm.wire.messages import Chunk, Failed, Finished, FinishReason
+
+if TYPE_CHECKING:
+    from kogd.daemon.lane import Decoding
+
+
+class Holder(Protocol):
+    """Where a job is now: in a pool, or on its way through the upstream."""
+
+    def release(self, job: "Job") -> None:
+        """Stops all work on a job that has ended."""
+
+    def reconsider(self, job: "Job") -> None:
+        """Its priority has changed."""
+
+
+class Job:
+    def __init__(
+        self, user: str, request: TextRequest, deliver: Deliver, metrics: Metrics, on_end: Callable[["Job"], None]
+    ) -> None:
+        self.user, self.request, self.priority = user, request, request.priority
+        self.holder: Holder | None = None
+        self.decoding: Decoding | None = None  # kept while it yields
+        self.received_at_s = self.waiting_since_s = time.perf_counter()
+        self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
+        self.has_sent_text = self.has_ended = False
+        self.has_tried_upstream = self.is_upstream = False
+        self.is_overdue = False  # long work that has waited so long that it counts as interactive for one turn
+        self._deliver, self._metrics, self._on_end = deliver, metrics, on_end
+        self._started_at_s: float | None = None
+        self._first_token_at_s: float | None = None
+        self._last_token_at_s: float | None = None
+
+    def cancel(self) -> None:
+        self.finish("cancelled")
+
+    def promote(self) -> None:
+        if self.priority == "speculative" and self.holder is not None:
+            self.priority = "interactive"
+            self.holder.reconsider(self)
+
+    def begin_turn(self) -> None:
+        self._last_token_at_s = None
+        if self._started_at_s is None:
+            self._started_at_s = time.perf_counter()
+            self._metrics.waited(self.priority, self._started_at_s - self.received_at_s)
+
+    def add_token(self, text: str) -> None:
+        now_s = time.perf_counter()
+        if self._first_token_at_s is None:
+            self._first_token_at_s = now_s
+            self._metrics.first_token(self.priority, now_s - self.received_at_s)
+        elif self._last_token_at_s is not None and not self.is_upstream:
+            self._metrics.next_token(now_s - self._last_token_at_s)
+        self._last_token_at_s = now_s
+        self.output_tokens += 1
+        if text:
+            self.has_sent_text = True
+            if not self._deliver(Chunk(id=self.request.id, text=text)):
+                self.cancel()
+
+    def finish(self, reason: FinishReason) -> None:
+        now_s = time.perf_counter()
+        first_token_at_s = self._first_token_at_s or now_s
+        finished = Finished(
+            id=self.request.id,
+            reason=reason,
+            prompt_tokens=self.prompt_tokens,
+            cached_tokens=self.cached_tokens,
+            output_tokens=self.output_tokens,
+            first_token_ms=(first_token_at_s - self.received_at_s) * 1000,
+            decode_ms=(now_s - first_token_at_s) * 1000,
+            queue_ms=((self._started_at_s or now_s) - self.received_at_s) * 1000,
+            upstream=self.is_upstream,
+        )
+        self._end(finished)
+
+    def fail(self, error: str, code: str) -> None:
+        self._end(Failed(id=self.request.id, error=error, code=code))
+
+    def _end(self, reply: Finished | Failed) -> None:
+        if self.has_ended:
+            return
+        self.has_ended = True
+        holder, self.holder = self.holder, None
+        if holder is not None:
+            holder.release(self)
+        self._on_end(self)
+        self._metrics.ended(reply)
+        self._deliver(reply)

@@ -1,0 +1,109 @@
+"""What the daemon says of itself."""
+
+import os
+
+import msgspec
+
+from kogd import __version__, paths
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.pool import Pool
+from kogd.daemon.router import Router
+from kogd.daemon.service import ServedModel
+from kogd.errors import RequestError
+from kogd.settings import Settings, address_of
+from kogd_comm.wire.messages import Purpose, Report, WorkerReport
+
+
+def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic: bool) -> Report:
+    report = Report(
+        ready=router.refusal is None,
+        pid=os.getpid(),
+        kogd_version=__version__,
+        automatic=automatic,
+        state="ready",
+        model=_upstream_model(router),
+        backend="upstream",
+        backend_reason="the model is none",
+        active_requests=len(list(router.open_jobs)),
+        address=address_of(settings.socket),
+        log=str(paths.log_file()) if automatic else None,
+        config_digest=settings.config_digest,
+        settings={name: choice.text for name, choice in settings.choices.items()},
+        workers=tuple(report for pool in router.pools for report in _worker_reports(pool)),
+        remote_address=settings.listen_tcp,
+        http=settings.choices["http"].text or None,
+        upstream=None if settings.upstream is None else settings.upstream.url,
+        activity=metrics.activity(),
+        error=router.refusal,
+    )
+    return report if router.main is None else _with_model(report, router.main)
+
+
+def for_guest(report: Report) -> Report:
+    """Without what only the daemon's owner should see."""
+    return msgspec.structs.replace(report, settings={}, config_digest="", log=None, address="", upstream=None)
+
+
+def served_models(router: Router) -> list[ServedModel]:
+    purposes: tuple[Purpose, ...] = ("complete", "refactor")
+    models: dict[str, ServedModel] = {}
+    for purpose in purposes:
+        try:
+            pool = router.pool_for(purpose)
+        except RequestError:
+            continue
+        if pool is None:
+            served = ServedModel(_upstream_model(router), purpose, None, None)
+        elif (model := pool.leader.model) is None:
+            served = ServedModel(pool.leader.model_name, purpose, None, None)
+        else:
+            served = ServedModel(model.facts.model, purpose, model.facts.context_tokens, model.prompts.format.infills)
+        models.setdefault(served.name, served)
+    return list(models.values())
+
+
+def _upstream_model(router: Router) -> str:
+    return (None if router.relay is None else router.relay.upstream.model) or "upstream"
+
+
+def _with_model(report: Report, pool: Pool) -> Report:
+    leader = pool.leader
+    report = msgspec.structs.replace(
+        report,
+        ready=report.ready and leader.state == "ready",
+        state=leader.state,
+        model=leader.model_name,
+        backend=None,
+        backend_reason="",
+        error=report.error or leader.error,
+        progress=leader.progress,
+        worker_pid=leader.worker_pid,
+    )
+    if leader.model is None:
+        return report
+    facts = leader.model.facts
+    return msgspec.structs.replace(
+        report,
+        model_reason=facts.model_reason,
+        backend=facts.backend,
+        backend_reason=facts.backend_reason,
+        device=facts.device,
+        dtype=facts.dtype,
+        quantize=facts.quantize,
+        context_tokens=facts.context_tokens,
+    )
+
+
+def _worker_reports(pool: Pool) -> list[WorkerReport]:
+    return [
+        WorkerReport(
+            purpose=pool.purpose,
+            model=supervisor.model_name,
+            state=supervisor.state,
+            device=None if supervisor.model is None else supervisor.model.facts.device,
+            pid=supervisor.worker_pid,
+            error=supervisor.error,
+            requests=pool.ended_jobs[supervisor],
+        )
+        for supervisor in pool.supervisors
+    ]

@@ -1,0 +1,135 @@
+"""Where each request goes: to the completing model, the refactoring one, or the upstream."""
+
+from collections.abc import Callable
+
+from kogd.daemon.job import Job
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.pool import Pool
+from kogd.daemon.quota import Quota
+from kogd.daemon.relay import Relay
+from kogd.daemon.service import Deliver
+from kogd.errors import RequestError
+from kogd.settings import Settings
+from kogd.text.requests import Continue, TextRequest, purpose_of
+from kogd_comm.wire.messages import Purpose
+
+
+class Router:
+    """Calls `on_change` whenever a worker's state or progress has changed."""
+
+    def __init__(self, settings: Settings, metrics: Metrics, on_change: Callable[[], None]) -> None:
+        self.open_jobs = Quota()
+        self.refusal: str | None = None  # once set, it is the answer to all new work
+        self.main: Pool | None = None
+        self.refactoring: Pool | None = None
+        self.relay: Relay | None = None
+        if settings.model != "none":
+            self.main = Pool(settings, "complete", metrics, self._on_pool_change)
+        if _needs_refactor_pool(settings):
+            self.refactoring = Pool(settings, "refactor", metrics, self._on_pool_change)
+        if settings.upstream is not None:
+            from kogd.upstream import Upstream  # httpx is slow to import
+
+            self.relay = Relay(Upstream(settings.upstream), self._on_upstream_failure)
+        self.pools = [pool for pool in (self.main, self.refactoring) if pool is not None]
+        self._settings, self._metrics, self._on_change = settings, metrics, on_change
+
+    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Job:
+        job = Job(user, request, deliver, self._metrics, self.open_jobs.remove)
+        try:
+            if self.refusal is not None:
+                raise RequestError(self.refusal, "unavailable")
+            pool = self.pool_for(purpose_of(request))
+            self.open_jobs.admit(job)
+        except RequestError as error:
+            job.fail(str(error), error.code)
+            return job
+        if pool is not None:
+            pool.wake()
+        self._place(job, pool)
+        return job
+
+    def pool_for(self, purpose: Purpose) -> Pool | None:
+        """None stands for the upstream. Raises `RequestError` if nothing serves this purpose."""
+        choice, main, own = self._settings.refactor_model, self.main, self.refactoring
+        if purpose == "complete":
+            return main
+        if choice == "none":
+            raise RequestError("this daemon's refactor_model is none; set it to auto or to a model", "unavailable")
+        if own is None:
+            return None if choice == "upstream" else main
+        if main is None or own.leader.state != "unloaded":
+            return own
+        # The main model goes first: it may turn out to follow instructions, and the other must fit beside it.
+        if (model := main.leader.model) is None:
+            return own if main.is_down else main
+        is_same = model.follows_instructions if choice == "auto" else model.facts.model == choice
+        return main if is_same else own
+
+    def falls_back(self, purpose: Purpose, pool: Pool) -> bool:
+        """Whether the upstream stands in for a pool. A refactor can wait for its model, and a keystroke cannot."""
+        return self.relay is not None and (pool.is_down or (purpose == "complete" and pool.leader.state == "loading"))
+
+    def _place(self, job: Job, pool: Pool | None) -> None:
+        if pool is None:
+            assert self.relay is not None, "the settings name a model or an upstream"
+            self.relay.add(job)
+        elif self.relay is not None and (cause := self._fallback_cause(job, pool)):
+            if job.request.max_tokens:
+                self._metrics.fell_back(cause)
+            self.relay.add(job)
+        elif pool.is_down:
+            job.fail(pool.refusal, "unavailable")
+        else:
+            pool.add(job)
+
+    def _fallback_cause(self, job: Job, pool: Pool) -> str | None:
+        if not _can_go_upstream(job):
+            return None
+        if self.falls_back(purpose_of(job.request), pool):
+            return "worker_down"
+        if job.priority == "speculative" or pool.has_free_worker:
+            return None
+        return "queue_full" if pool.queue.ahead_of(job) >= self._settings.fallback_queue else None
+
+    def _on_pool_change(self) -> None:
+        for pool in self.pools:
+            for job in pool.queue:
+                if job in pool.queue:  # a reply or a wake-up in this loop may have moved it
+                    self._move_if_due(job, pool)
+        self._on_change()
+
+    def _move_if_due(self, job: Job, pool: Pool) -> None:
+        purpose = purpose_of(job.request)
+        target = self.pool_for(purpose) if job.decoding is None else pool
+        if target is pool and not pool.is_down and not (_can_go_upstream(job) and self.falls_back(purpose, pool)):
+            return
+        pool.queue.remove(job)
+        job.holder = None
+        if target is not None and target is not pool:
+            target.wake()
+        self._place(job, target)
+
+    def _on_upstream_failure(self, job: Job, error: RequestError) -> None:
+        """A fallback that gave no text goes back to the model that it was meant for."""
+        pool = self.pool_for(purpose_of(job.request))
+        if pool is None or job.has_sent_text:
+            job.fail(str(error), error.code)
+        elif pool.is_down:
+            job.fail(f"{pool.refusal}; and {error}", "unavailable")
+        else:
+            self._metrics.fallback_failed()
+            pool.wake()
+            pool.add(job)
+
+
+def _needs_refactor_pool(settings: Settings) -> bool:
+    if settings.refactor_model == "auto":
+        return settings.model != "none"
+    return settings.refactor_model not in ("none", "upstream", settings.model)
+
+
+def _can_go_upstream(job: Job) -> bool:
+    """An answer never mixes two models, and token ids mean something only to ours."""
+    is_ids = isinstance(job.request, Continue) and not isinstance(job.request.prompt, str)
+    return not (job.has_sent_text or job.has_tried_upstream or is_ids)
