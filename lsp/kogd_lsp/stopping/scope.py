@@ -30,6 +30,7 @@ class Scope:
     next_line: str  # the first line of code below
     body_below: bool  # the lines below already carry on the cursor's line
     rest_is_closers: bool  # the rest of the line is what editors insert by themselves
+    rest_inside: str  # the rest of the line, up to where it closes something that is open at the cursor
 
 
 def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: int) -> Scope:
@@ -43,7 +44,9 @@ def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: i
     just_opened = at_cursor.has_code and _ends_with_opener(at_cursor.state._replace(frames=frames))
 
     closings = scanner.scan(start, typed + rest).closings
-    depth_after_line = min([len(frames), *(closing.depth for closing in closings if closing.end > len(typed))])
+    closings = [closing for closing in closings if closing.end > len(typed) and closing.depth < len(frames)]
+    depth_after_line = min([len(frames), *(closing.depth for closing in closings)])
+    inside = (typed + rest)[len(typed) : closings[0].start if closings else None]
     lines_below = _code_lines(scanner, below, skip_comments=not at_cursor.state.in_quote)
     next_line = next(lines_below, "")
     older = min([len(start.frames), *(closing.depth for closing in at_cursor.closings)])
@@ -75,7 +78,7 @@ def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: i
         if reach == "block" and (function_depth := _unfinished_function(scanner, frames[:depth], follows)):
             reach, outer_depth = "function", function_depth
     return Scope(
-        reach, frames, depth, outer_depth, depth_after_line, below_index, next_line, body_below, rest_is_closers
+        reach, frames, depth, outer_depth, depth_after_line, below_index, next_line, body_below, rest_is_closers, inside
     )
 
 

@@ -1,0 +1,61 @@
+"""The text round the cursor. Each fact is worked out when first needed, so that none of this delays the request."""
+
+from collections import Counter
+from functools import cached_property, reduce
+from itertools import pairwise
+
+from kogd_lsp.document import indent_width
+from kogd_lsp.languages import Language
+from kogd_lsp.stopping.scanner import State, scanner_for, state_after
+
+_NEAR_LINES = 64
+
+
+class Place:
+    def __init__(self, language: Language, prefix: tuple[str, ...], typed: str, after: str) -> None:
+        earlier, newline, self.typed = typed.rpartition("\n")
+        self.language, self.scanner, self.after = language, scanner_for(language), after
+        self._prefix = (*prefix, earlier + newline) if newline else prefix
+        self.rest = after.partition("\n")[0].rstrip()
+
+    @cached_property
+    def above(self) -> State:
+        """The state before the cursor's line."""
+        state = reduce(lambda state, part: state_after(self.scanner, state, part), self._prefix, State())
+        return self.scanner.recover(state, self.typed)
+
+    @cached_property
+    def lines_above(self) -> list[str]:
+        """The nearest ones."""
+        return "".join(self._prefix[-3:]).rsplit("\n", _NEAR_LINES + 1)[-_NEAR_LINES - 1 : -1]
+
+    @cached_property
+    def lines_below(self) -> list[str]:
+        return self.after.split("\n", _NEAR_LINES + 1)[1 : _NEAR_LINES + 1]
+
+    @cached_property
+    def in_text(self) -> bool:
+        """Whether the cursor is in a string or a comment."""
+        scanned = self.scanner.scan(self.scanner.begin_line(self.above, self.typed), self.typed)
+        return scanned.in_comment or scanned.state.in_quote
+
+    @cached_property
+    def indent_character(self) -> str:
+        """The first character of the nearest indented line, at or above the cursor. Empty if there is none."""
+        lines = (self.typed, *reversed(self.lines_above))
+        return next((line[0] for line in lines if line.startswith((" ", "\t"))), "")
+
+    @cached_property
+    def indent_step(self) -> int:
+        """The columns by which this file indents a block, or 0 if the lines near by do not show it."""
+        steps = Counter(
+            indent_width(line) - indent_width(header)
+            for lines in (self.lines_above, self.lines_below)
+            for header, line in pairwise(filter(str.strip, lines))
+            if indent_width(line) > indent_width(header) and not header.endswith((",", "\\"))
+        )
+        return steps.most_common(1)[0][0] if steps else 0
+
+
+def leading_blanks(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]

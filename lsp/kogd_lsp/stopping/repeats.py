@@ -1,0 +1,69 @@
+"""Tells a model that loops from code that rightly says the same thing several times."""
+
+import re
+
+_LONGEST_UNIT_LINES = 32
+_FEWEST_COPIES = 3
+_LOOP_LINES = 9  # eight equal steps are still an unrolled loop
+_LOOP_ROWS = 33  # and tables have longer runs
+_INLINE_CHARACTERS = 192  # longer than a ruler
+_INLINE_UNIT_CHARACTERS = 64
+
+_DECLARES = re.compile(
+    r"(?:#\s*)?(?:import|from|use|using|require|include|define|package|export|return|const|let|var|local"
+    r"|def|class|fn|func|function)\b(?![(.]|\s*[-+*/]?=)"
+)
+_SETS_PLAINLY = re.compile(r"([\w.: ]{1,200}?) ?:?= ?([^=(][^(]*)$")
+
+
+def is_row(line: str) -> bool:
+    """Data, where equal lines are usual."""
+    return line.rstrip().endswith(",") or not any(map(str.isalpha, line))
+
+
+def is_pointless_twice(line: str) -> bool:
+    """A second call or `n += 1` does something. A second import, declaration or `n = 0` does not."""
+    line = line.strip()
+    if is_row(line):
+        return False
+    assignment = _SETS_PLAINLY.match(line)
+    return bool(_DECLARES.match(line) or (assignment and assignment[1] not in assignment[2]))
+
+
+def loop_copies(unit: list[str]) -> int:
+    """How many copies of these lines make a loop."""
+    return max(_FEWEST_COPIES, -(-(_LOOP_ROWS if all(map(is_row, unit)) else _LOOP_LINES) // len(unit)))
+
+
+class LoopWatch:
+    """Is given each line, and knows for each period how long the lines have been repeating."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._ends: list[int] = []
+        self._runs: dict[int, int] = {}
+        self._inline_checked = 0
+
+    def add(self, line: str, end: int) -> None:
+        self._inline_checked = 0
+        if line.strip():
+            recent = enumerate(reversed(self._lines[-_LONGEST_UNIT_LINES:]), 1)
+            self._runs = {period: self._runs.get(period, 0) + 1 for period, earlier in recent if earlier == line}
+            self._lines.append(line)
+            self._ends.append(end)
+
+    def first_copy_end(self, *, cut_off: bool = False) -> int | None:
+        """None if there is no loop. Text that was still repeating at the token limit needs fewer copies to be one."""
+        for period, run in self._runs.items():
+            if run // period + 1 >= (_FEWEST_COPIES if cut_off else loop_copies(self._lines[-period:])):
+                return self._ends[-run - 1]
+        return None
+
+    def loops_inline(self, written: str) -> bool:
+        """Looks at fixed lengths of the arriving line, so that the answer does not depend on its chunks."""
+        while (end := self._inline_checked + _INLINE_CHARACTERS) <= len(written):
+            window = written[self._inline_checked : end]
+            if window.find(window[:-_INLINE_UNIT_CHARACTERS], 1) > 0:
+                return True
+            self._inline_checked += _INLINE_UNIT_CHARACTERS
+        return False
