@@ -1,0 +1,157 @@
+"""From a request to the body of an OpenAI-style call."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from kogd.errors import RequestError
+from kogd.text.requests import Continue, TextRequest
+from kogd.text.turns import count_characters, map_strings
+from kogd.upstream.defusing import defuse, defuse_answer
+from kogd.upstream.formats import PLAIN, TextFormat
+from kogd_comm.wire.messages import Chat, Complete, Purpose
+
+_ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
+_MAX_COMPLETION_CONTEXT_TOKENS = 4096  # with no anchor, a keystroke costs the server a prefill
+_BYTES_PER_TOKEN = 3
+_MOST_CHARACTERS_PER_TOKEN = 32
+_OUTPUT_SHARE = 4  # a completion's prompt leaves one part in this many of the context to the output
+_SUFFIX_SHARE = 4
+_MAX_SENT_STOPS = 4  # the limit of OpenAI's API; we apply the others ourselves
+_MAX_NAME_CHARACTERS = 256
+_MAX_FILES = 256
+
+Body = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RemoteModel:
+    name: str
+    format: TextFormat
+    suffix_apart: bool
+    context_tokens: int | None
+    server: str  # the listing's `owned_by`, which tells the extra fields that are understood
+
+    @property
+    def infills(self) -> bool:
+        return self.suffix_apart or self.format is not PLAIN
+
+    def context_bytes(self, purpose: Purpose) -> int:
+        tokens = self.context_tokens or _ASSUMED_CONTEXT_TOKENS[purpose]
+        if purpose == "complete":
+            tokens = min(tokens, _MAX_COMPLETION_CONTEXT_TOKENS)
+            tokens -= tokens // _OUTPUT_SHARE
+        return tokens * _BYTES_PER_TOKEN
+
+
+def completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -> Body:
+    body = _sampling(model, request) | {"stop": model.format.stops[:_MAX_SENT_STOPS]}
+    if model.server == "vllm":
+        body["skip_special_tokens"] = False  # or it would hide the markers that we stop on
+    prefix, suffix = _trimmed("".join(request.prefix) + request.typed, request.suffix * model.infills, budget_bytes)
+    spare_bytes = budget_bytes - len(prefix.encode()) - len(suffix.encode())
+    prefix, suffix = defuse(prefix), defuse(suffix)
+    if model.suffix_apart:
+        # Given an empty suffix, Ollama takes the prompt for a chat message.
+        body |= {"prompt": prefix or "\n", "suffix": suffix or "\n"}
+    else:
+        in_repository = model.format.repository and (request.repository or request.files)
+        prompt = (model.format.repository if in_repository else model.format.one_file).format(
+            prefix=prefix,
+            suffix=suffix,
+            path=_name(request.path),
+            repository=_name(request.repository),
+            files=_files(model.format, request, spare_bytes) if in_repository else "",
+        )
+        body["prompt"] = prompt or "\n"  # servers refuse an empty one
+    return body | {"max_tokens": _output_tokens(model, request, len(body["prompt"] + body.get("suffix", "")))}
+
+
+def continuation_body(model: RemoteModel, request: Continue) -> Body:
+    _check_length(model, len(request.prompt))
+    characters = len(request.prompt) * (1 if isinstance(request.prompt, str) else _BYTES_PER_TOKEN)
+    return _sampling(model, request) | {
+        "prompt": request.prompt,
+        "max_tokens": _output_tokens(model, request, characters),
+    }
+
+
+def chat_body(model: RemoteModel, request: Chat) -> Body:
+    _check_length(model, characters := count_characters((request.turns, request.tools)))
+    body = _sampling(model, request) | {"messages": [_message(turn) for turn in request.turns]}
+    if request.tools:
+        body["tools"] = map_strings(request.tools, defuse)
+    if _output_tokens(model, request, characters) == request.max_tokens:  # else the server's default: all that is left
+        body["max_tokens"] = request.max_tokens
+    return body
+
+
+def _sampling(model: RemoteModel, request: TextRequest) -> Body:
+    body: Body = {
+        "model": model.name,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "temperature": request.temperature,
+    }
+    if request.temperature > 0:
+        body |= {"top_p": request.top_p, "seed": request.seed % 2**63}
+        if request.top_k:
+            body["top_k"] = request.top_k
+    return body
+
+
+def _output_tokens(model: RemoteModel, request: TextRequest, prompt_characters: int) -> int:
+    """vLLM refuses a request whose output could overrun the context, however short that output would be."""
+    if (context := model.context_tokens) is None:
+        return request.max_tokens
+    return min(request.max_tokens, max(context // _OUTPUT_SHARE, context - prompt_characters // 2, 1))
+
+
+def _check_length(model: RemoteModel, characters: int) -> None:
+    if model.context_tokens and characters > model.context_tokens * _MOST_CHARACTERS_PER_TOKEN:
+        raise RequestError(
+            f"the prompt has {characters:,} characters, and the upstream model's context holds "
+            f"{model.context_tokens:,} tokens; send less text",
+            "too_long",
+        )
+
+
+def _trimmed(prefix: str, suffix: str, budget_bytes: int) -> tuple[str, str]:
+    """Drops what is farthest from the cursor: the suffix's end down to its share, then the prefix's start."""
+    above, below = prefix[-budget_bytes - 1 :].encode(), suffix[: budget_bytes + 1].encode()
+    if len(below) > (room := max(budget_bytes - len(above), budget_bytes // _SUFFIX_SHARE)):
+        below = below[: below.rfind(b"\n", 0, room) + 1 or room]
+    if (excess := len(above) + len(below) - budget_bytes) > 0:
+        line_start = above.find(b"\n", excess, (excess + len(above)) // 2) + 1
+        above = above[line_start or excess :]
+    return above.decode(errors="ignore"), below.decode(errors="ignore")  # a cut may have split a character
+
+
+def _files(text_format: TextFormat, request: Complete, spare_bytes: int) -> str:
+    kept = []
+    for file in request.files[:_MAX_FILES]:
+        if len(file.text) <= spare_bytes and (size := len(file.text.encode()) + len(file.path)) <= spare_bytes:
+            spare_bytes -= size
+            text = defuse(file.text.removesuffix("\n") + "\n")
+            kept.append(text_format.context_file.format(path=_name(file.path), text=text))
+    return "".join(kept)
+
+
+def _name(text: str) -> str:
+    return defuse(text[-_MAX_NAME_CHARACTERS:])
+
+
+def _message(turn: dict[str, Any]) -> dict[str, Any]:
+    message: dict[str, Any] = map_strings(turn, defuse)
+    content = turn.get("content")
+    if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
+        content = "".join(str(part["text"]) for part in content)  # a marker could straddle two parts
+    if isinstance(content, str):
+        message["content"] = defuse_answer(content) if turn.get("role") == "assistant" else defuse(content)
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        function = call.get("function") if isinstance(call, dict) else None
+        # Templates take the arguments as an object, and the API as a string.
+        if isinstance(function, dict) and not isinstance(arguments := function.get("arguments", ""), str):
+            function["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    return message
