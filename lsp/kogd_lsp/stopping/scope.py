@@ -145,7 +145,7 @@ def closed_below(
 
 def _finds_closer(scanner: Scanner, frames: tuple[Frame, ...], index: int, below: str, *, if_far: bool) -> bool:
     """Reads on for the end of `frames[index]`. Deeper lines prove nothing: they may be the body of `if (a`."""
-    frame, state = frames[index], State(frames)
+    frame, state, still_open = frames[index], State(frames), len(frames)
     lines = below.split("\n", _LOOK_AHEAD_LINES)
     for line in lines[:_LOOK_AHEAD_LINES]:
         if len(state.frames) == index + 1 and _is_outside(frame, line):
@@ -154,10 +154,13 @@ def _finds_closer(scanner: Scanner, frames: tuple[Frame, ...], index: int, below
         # What looks like the end of this comment or string may belong to the next one.
         if frame.quote and frame.quote.comment and re.search(frame.quote.opener, line):
             return False
-        if closing := next((each for each in scanned.closings if each.depth <= index), None):
-            if frame.quote is None or frame.quote.comment:
-                return closing.depth == index
-            return not _OPENS_STRING.search(line[: closing.start]) and not _STARTS_TEXT.match(line, closing.end)
+        for closing in scanned.closings:
+            if closing.depth < still_open - 1:
+                return False  # something further out ends first, so the innermost is still to be closed
+            still_open = min(still_open, closing.depth)
+            if still_open == index:
+                starts_string = _OPENS_STRING.search(line[: closing.start]) or _STARTS_TEXT.match(line, closing.end)
+                return frame.quote is None or frame.quote.comment or not starts_string
         state = scanner.end_line(scanned, line)
     return if_far and len(lines) > _LOOK_AHEAD_LINES
 
