@@ -161,9 +161,7 @@ class Boundary:
 
     def _is_stray_fence(self, line: str) -> bool:
         """Without a grammar, an indented one may be part of some text, as in a YAML value."""
-        return not (not self._language.grammar) and bool(
-            self._language.grammar or self._is_fenced or line.startswith(FENCE)
-        )
+        return not self._language.prose and bool(self._language.grammar or self._is_fenced or line.startswith(FENCE))
 
     def _close(self, closing: Closing, offset: int) -> Suggestion | None:
         """The model has closed something that was open at the cursor."""

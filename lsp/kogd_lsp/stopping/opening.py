@@ -75,7 +75,7 @@ class OpeningFilter:
     def _without_fence(self, text: str) -> str:
         place, lead = self._place, self._lead(text)
         head = text[len(lead) :]
-        if (not place.language.grammar) or not self._starts(head, FENCE) or place.in_text:
+        if place.language.prose or not self._starts(head, FENCE) or place.in_text:
             return text
         line = self._first_line(head)
         if "\n" in lead and line.strip() == FENCE and place.typed.strip():
