@@ -1,4 +1,4 @@
-"""What kogd knows of each language, as data. The rest of the package names no language."""
+"""What kogd knows of each language, as data. How its files find each other is in `workspace.imports`."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,7 @@ class Language:
     name: str
     identifiers: tuple[str, ...] = ()  # as editors send them
     extensions: tuple[str, ...] = ()
+    prose: bool = False  # a Markdown fence is content here
 
     # For tree-sitter: where the grammar lives, and its node types.
     grammar: str = ""
@@ -62,11 +63,20 @@ _CLOSED = re.compile(r"[;}]$")
 
 PLAIN = Language(
     name="text",
-    quotes=(Quote(r"^\s*```", "```", multiline=True, escapes=False), _DOUBLE),
+    quotes=(_DOUBLE,),
     multiline_brackets=False,
     opens_block=_ALWAYS,
     continuation=re.compile(r"(?:else|elsif|elif|end|fi|done|esac)\b|[{}\])]|</"),
     outdented=_NEVER,
+)
+
+PROSE = replace(
+    PLAIN,
+    name="prose",
+    identifiers=("markdown", "mdx", "quarto", "rmd", "restructuredtext", "rst", "asciidoc", "git-commit", "gitcommit"),
+    extensions=(".md", ".markdown", ".mdx", ".qmd", ".rmd", ".rst", ".adoc", ".txt"),
+    prose=True,
+    quotes=(Quote(r"^\s*```", "```", multiline=True, escapes=False), _DOUBLE),
 )
 
 PYTHON = Language(
@@ -239,6 +249,6 @@ LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, GO, RUST, C, CPP, JAVA, LUA)
 def language_for(path: str, identifier: str = "") -> Language:
     """The editor's word comes first: an unsaved buffer has no extension, and a user may have overridden it."""
     extension = PurePosixPath(path).suffix.lower()
-    named = (language for language in LANGUAGES if identifier in language.identifiers)
-    by_extension = (language for language in LANGUAGES if extension in language.extensions)
+    named = (language for language in (*LANGUAGES, PROSE) if identifier in language.identifiers)
+    by_extension = (language for language in (*LANGUAGES, PROSE) if extension in language.extensions)
     return next(named, None) or next(by_extension, PLAIN)

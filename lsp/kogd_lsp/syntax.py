@@ -3,6 +3,7 @@
 import importlib
 import re
 import time
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -18,18 +19,25 @@ _DEEP_INDENT = re.compile(rb"^[ \t]{50,}", re.MULTILINE)
 BlockKind = Literal["function", "container", "other"]
 
 
-def parse(language: Language, source: bytes) -> tree_sitter.Tree | None:
-    """Returns None where there is no grammar, or the text is past the limits."""
+def parse(
+    language: Language, source: bytes, deadline_s: float | None = None, pause: Callable[[], None] = lambda: None
+) -> tree_sitter.Tree | None:
+    """Returns None where there is no grammar, or the text is past the limits. `pause` is called often meanwhile."""
     if not language.grammar:
         return None
     if any(len(indent.expandtabs(8)) > MAX_INDENT_COLUMNS for indent in _DEEP_INDENT.findall(source)):
         return None
-    deadline = time.monotonic() + DEADLINE_S
+    deadline = time.monotonic() + (deadline_s or DEADLINE_S)
+
+    def is_late(_offset: int, _has_error: bool) -> bool:
+        pause()
+        return time.monotonic() > deadline
+
     try:
         # The deadline is honoured only when the source comes through a callback.
         return tree_sitter.Parser(_grammar(language)).parse(
             lambda offset, _point: source[offset : offset + _READ_BYTES],
-            progress_callback=lambda _offset, _has_error: time.monotonic() > deadline,
+            progress_callback=is_late,
         )
     except ValueError:
         return None
@@ -65,6 +73,13 @@ def block_kind(language: Language, header: str, closer: str) -> BlockKind:
             return "container"
         node = node.parent
     return "other"
+
+
+def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
+    """The last node before the body, leaving out comments, which would swallow what is put after them."""
+    body = definition.child_by_field_name("body")
+    header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
+    return header[-1] if header else None
 
 
 @cache

@@ -101,7 +101,7 @@ class _Excerpt:
                 yield self._containers(node, end) | {first: signature}
 
     def _signature(self, node: tree_sitter.Node) -> str | None:
-        if (header_end := _header_end(node)) is None:
+        if (header_end := syntax.header_end(node)) is None:
             return None
         line_start, line_end = node.start_byte - node.start_point[1], self._source.find(b"\n", node.end_byte)
         if header_end.end_byte - line_start + line_end - node.end_byte > _ENTRY_BYTES:
@@ -115,7 +115,7 @@ class _Excerpt:
             if node.start_byte > member.start_byte:
                 break
             body = node.child_by_field_name("body") if node.end_byte >= member.end_byte else None
-            if body is not None and (header_end := _header_end(node)) is not None:
+            if body is not None and (header_end := syntax.header_end(node)) is not None:
                 first, last = self._span(node)
                 braced = self._source[body.start_byte : body.start_byte + 1] == b"{"
                 opener = self._span(body)[0] if braced else self._span(header_end)[1]
@@ -128,13 +128,6 @@ class _Excerpt:
         rows = (first_row, max(last_row - (last_column == 0), first_row))
         first, last = (self._numbers[min(row, len(self._numbers) - 1)] for row in rows)
         return first, last
-
-
-def _header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
-    """The last node before the body, leaving out comments, which would swallow what is put after them."""
-    body = definition.child_by_field_name("body")
-    header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
-    return header[-1] if header else None
 
 
 def _best_cut(lines: list[str], candidates: Sequence[int], excerpt: _Excerpt | None) -> int:

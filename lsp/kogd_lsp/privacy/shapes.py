@@ -1,0 +1,120 @@
+"""Credentials that are known by their own shape, whatever name they are given.
+
+Every pattern here starts at a literal or at the start of a run, and never backs up far, so a search is linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+# The first characters of tokens as their issuers print them.
+_ISSUERS = (
+    r"gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|xox[abeoprs]-|xapp-|[sr]k_(?:live|test)_|whsec_|AIza|GOCSPX-|ya29\."
+    r"|sk-(?:ant|proj|svcacct|admin|or)-|pypi-Ag|do[opr]_v1_|shp(?:at|ss|ca)_|dckr_pat_|AGE-SECRET-KEY-|lin_api_|PMAK-"
+    r"|A[KS]IA(?=[A-Z0-9])|eyJ[a-zA-Z]"
+)
+# These also begin ordinary names, such as `hf_hub_download` and `npm_config_cache`.
+_SHORT_ISSUERS = r"sk-|hf_|npm_|gsk_|xai-|r8_|SG\.|hvs\.|dapi"
+_TOKEN = re.compile(rf"(?:({_ISSUERS})|{_SHORT_ISSUERS})([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]{{10,}}+)*+)")
+_LONG_PIECE = re.compile(r"[A-Za-z0-9]{20}")
+_ESCAPE = re.compile(r"\\[nrt]")
+
+_URL_PASSWORD = re.compile(r"""://[^\s/:@'"`]{0,200}+:([^\s/'"`]{1,300})@""")
+_OPEN_URL_PASSWORD = re.compile(r"""://[\w.%+-]{0,200}+:(?!\d+\b)([^\s/'"`$<{%][^\s/'"`]{0,300}+)\Z""")
+_WEBHOOK = re.compile(r"://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{8,})")
+_AUTHORIZATION = re.compile(r"(?:Bearer|bearer|Basic|Token) ([A-Za-z0-9._~+/-]++=*)")
+TEMPLATE = re.compile(r"\$\{.*|\$\(.*|\$[A-Za-z_]+|\$\d|#?\{.*\}|<[\w -]+>|%(?:\(\w+\))?[sv]|%\w+%|\*+|\.\.\.")
+
+# A key's lines are known one by one, because a window may show neither its first line nor its last.
+_RUN = re.compile(rb"x{32,}")
+_RUN_CHARACTERS = bytes(
+    ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/") else " ") for n in range(256)
+)
+_CLASS_CHANGE = re.compile(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]|[A-Z]{2}[a-z]")
+_KEY_LINE = re.compile(r"""[ \t#*/>+"'`-]*+(?:b["'])?[A-Za-z0-9+/]{60,}+={0,2}(?:\\[rn]|[ \t"'`+,\\])*+\r?\n""")
+_KEY_MARK = re.compile(r"-----? ?(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?-----?")
+_BETWEEN_KEY_LINES = r"""(?:\\[rn]|\bb(?=["'])|(?:\+|//)(?=[\s"'])|[\s"'`,#*>\\])*+"""
+_KEY_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment): [^\r\n\\]{0,200}+"
+_NEXT_KEY_LINE = re.compile(
+    rf"""{_BETWEEN_KEY_LINES}(?:{_KEY_HEADER}|([A-Za-z0-9+/=]++)(?=\\[rn]|[ \t]*+(?:[\r\n"'`\\-]|\Z)| [\w+/]{{16}}))"""
+)
+_LAST_KEY_LINE = re.compile(rf"(?<![A-Za-z0-9+/=\\])([A-Za-z0-9+/=]++){_BETWEEN_KEY_LINES}\Z")
+
+
+def shaped_credentials(text: str) -> Iterator[Span]:
+    for match in _TOKEN.finditer(text):
+        body = match[2]
+        is_token = (len(body) >= 8 or _is_mixed(body)) if match[1] else _LONG_PIECE.search(body) or looks_random(body)
+        if is_token and _starts_word(text, match.start()):
+            yield match.span()
+    yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not TEMPLATE.fullmatch(match[1]))
+    yield from (match.span(1) for match in _WEBHOOK.finditer(text))
+    yield from (match.span(1) for match in _AUTHORIZATION.finditer(text) if len(match[1]) >= 8 and _is_mixed(match[1]))
+    yield from _random_runs(text)
+    yield from _marked_keys(text)
+
+
+def begun_credentials(text: str) -> Iterator[Span]:
+    """A credential at the very end of the text, which is too short as yet to be known by its shape."""
+    start = max(len(text) - 600, 0)
+    for match in _TOKEN.finditer(text, start):
+        if match.end() == len(text) and (match[1] or _is_mixed(match[2])) and _starts_word(text, match.start()):
+            yield match.span()
+    for match in _AUTHORIZATION.finditer(text, start):
+        if match.end() == len(text) and _is_mixed(match[1]):
+            yield match.span(1)
+    if url := _OPEN_URL_PASSWORD.search(text, start):
+        yield url.span(1)
+
+
+def looks_random(text: str) -> bool:
+    """Whether case and digits alternate far more often than they do in names."""
+    sample = text[:200]
+    return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 4 >= len(sample)
+
+
+def _is_mixed(text: str) -> bool:
+    """Whether it has a digit or an inner capital, unlike a word."""
+    return any(map(str.isdigit, text)) or (text[1:] != text[1:].lower() and not text.isupper())
+
+
+def _starts_word(text: str, start: int) -> bool:
+    before = text[max(start - 2, 0) : start]
+    return not (before[-1:].isascii() and before[-1:].isalnum()) or bool(_ESCAPE.fullmatch(before))
+
+
+def _random_runs(text: str) -> Iterator[Span]:
+    """Long runs of Base64 in both cases. Hashes in hexadecimal, paths and long names are left alone."""
+    for run in _RUN.finditer(text.encode("ascii", "replace").translate(_RUN_CHARACTERS)):
+        start, end = run.span()
+        start += bool(start and _ESCAPE.match(text, start - 1))
+        characters = text[start:end]
+        if characters.islower() or characters.isdigit():
+            continue
+        line_start = text.rfind("\n", max(start - 200, 0), start) + 1
+        key_line = _KEY_LINE.match(text, line_start) if start - line_start < 200 else None
+        if key_line and not set(characters) <= set("0123456789ABCDEF/+"):
+            yield start, end
+            # A key's last line is shorter than the others.
+            last = _NEXT_KEY_LINE.match(text, key_line.end())
+            if last and last[1] and (last[1].endswith("=") or (len(last[1]) % 4 == 0 and _is_mixed(last[1]))):
+                yield last.span(1)
+        elif not characters.isupper() and any(map(str.isdigit, characters)) and looks_random(characters):
+            yield start, end
+
+
+def _marked_keys(text: str) -> Iterator[Span]:
+    """The lines after a private key's first mark, and the line before its last."""
+    position = 0
+    for mark in _KEY_MARK.finditer(text):
+        if mark[1] == "END":
+            last = _LAST_KEY_LINE.search(text, max(mark.start() - 200, position), mark.start())
+            if last and _is_mixed(last[1]):
+                yield last.span(1)
+            continue
+        position = mark.end()
+        while line := _NEXT_KEY_LINE.match(text, position):
+            position = line.end()
+            if line[1]:
+                yield line.span(1)

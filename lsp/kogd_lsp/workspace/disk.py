@@ -1,0 +1,82 @@
+"""Reading files that may be anything: missing, huge, a pipe, or changed a moment ago.
+
+Paths in this package are strings with forward slashes, since `pathlib` would cost more than the disk does.
+"""
+# ruff: noqa: PTH
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+_CLOCK_STEP_NS = 2 * 10**9  # the coarsest file times in use, those of FAT
+
+Stamp = tuple[int, int, int] | None
+
+
+def read_bytes(path: str, limit_bytes: int) -> bytes:
+    """Raises `OSError`, also for what is not a regular file within the limit."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise OSError(0, "it is not a regular file")
+    if status.st_size > limit_bytes:
+        raise OSError(0, f"it is larger than {limit_bytes // 1024} KiB")
+    with open(path, "rb") as file:
+        return file.read(limit_bytes)
+
+
+def stamp(path: str) -> Stamp:
+    """Changes when the file or folder does. None if it is gone, or so new that another change might not show."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
+    return None if abs(time.time_ns() - changed_ns) < _CLOCK_STEP_NS else (changed_ns, status.st_size, status.st_ino)
+
+
+def absolute(path: os.PathLike[str] | str) -> str:
+    return os.path.abspath(path).replace(os.sep, "/").replace("\0", "\ufffd")
+
+
+def from_home(path: str) -> str:
+    return absolute(os.path.expanduser(path))
+
+
+def real(path: str) -> str:
+    return os.path.realpath(path or "/").replace(os.sep, "/").rstrip("/")
+
+
+def exists(path: str) -> bool:
+    return "\0" not in path and os.access(path, os.F_OK)  # several times faster than a `stat` that fails
+
+
+def is_file(path: str) -> bool:
+    return os.path.isfile(path)
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path + "/")
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder + "/"))
+    except OSError:
+        return []
+
+
+def parent(path: str) -> str:
+    """The top folder is "" (or a drive), so that a folder, a slash and a name always make a path."""
+    return path.rpartition("/")[0]
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders that hold a path, nearest first."""
+    while "/" in path:
+        path = parent(path)
+        yield path
+
+
+def relative(path: str, folder: str) -> str | None:
+    return path[len(folder) + 1 :] if path.startswith(folder + "/") else None

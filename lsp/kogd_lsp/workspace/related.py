@@ -1,0 +1,158 @@
+"""Gathers, for one edited file, the definitions that it could use, by name."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kogd_lsp.languages import JAVA, Language, language_for
+from kogd_lsp.workspace import disk
+from kogd_lsp.workspace.imports import NAME, Import, are_akin, read_imports
+from kogd_lsp.workspace.listing import Project
+from kogd_lsp.workspace.resolution import Resolver
+from kogd_lsp.workspace.summary import Definition, Summary, fingerprint
+
+MAX_IMPORTED_FILES = 96
+MAX_OTHER_FILES = 16
+MAX_RELATED_DEFINITIONS = 12_000
+_MAX_HOPS = 3
+_COPY_SHARE = 0.6
+_SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
+_PASSES_ON = re.compile(r"/(?:__init__\.pyi?|index(?:\.d)?\.[cm]?[jt]sx?|(?:mod|lib)\.rs|[^/]*\.(?:h|hh|hpp|hxx|cuh))$")
+_OWN_DEFINITION = re.compile(
+    r"^(?:[a-z()]+ ){0,3}(?:def|class|function|func|fn|struct|enum|interface|trait|type|const|let|var|local) (\w+)"
+    r"|^(\w+)(?::[^=\n]{0,80}+| )=|^\w[\w *&]{0,80}?[ *&](\w++)\([^;\n]*+$",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class RelatedFile:
+    path: str  # from the root
+    is_imported: bool
+    summary: Summary
+    names: tuple[str, ...] = ()  # those in the statements that import it
+    renamed: tuple[tuple[str, str], ...] = ()
+
+
+class Entry(NamedTuple):
+    file: int  # its place in `Related.files`
+    definition: Definition
+
+
+@dataclass
+class Related:
+    """Not changed once it is built, so that the server's thread can read it."""
+
+    files: list[RelatedFile] = field(default_factory=list)  # the likeliest source of a name first
+    shadowed: frozenset[str] = frozenset()  # the edited file defines these itself
+    # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
+    by_name: dict[str, list[Entry]] = field(default_factory=dict, compare=False)
+
+
+class Gatherer:
+    def __init__(
+        self, project: Project, resolver: Resolver, summary_of: Callable[[str], Summary], pause: Callable[[], None]
+    ) -> None:
+        self._project, self._resolver, self._summary_of, self._pause = project, resolver, summary_of, pause
+
+    def related(self, path: str, language: Language, lines: Sequence[str], others: Iterable[str]) -> Related:
+        """`others` are the open and recently edited files, the latest first."""
+        edited = _Edited(disk.real(path), language, fingerprint(lines, self._pause))
+        words = self._found(NAME, lines) if language is JAVA else set()
+        files = list(self._imported(edited, path, read_imports(language, lines, self._pause), words))
+        imported = {file.path for file in files}
+        stray = (other for other in others if self._shown(other) not in imported)
+        summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
+        for _, (other, summary) in zip(range(MAX_OTHER_FILES), summaries, strict=False):
+            files.append(RelatedFile(self._shown(other), False, summary))
+        return self._indexed(files, self._found(_OWN_DEFINITION, lines) if len(files) > len(imported) else set())
+
+    def _imported(
+        self, edited: "_Edited", path: str, imports: Sequence[Import], words: set[str]
+    ) -> Iterator[RelatedFile]:
+        """Breadth first, and on through the files that only pass names on, such as `__init__.py`."""
+        found: dict[str, tuple[Summary | None, list[Import]]] = {}
+        level = [(path, wanted, wanted) for wanted in imports]
+        for _ in range(_MAX_HOPS):
+            deeper = []
+            for importer, wanted, first in level:
+                for target in self._resolver.files(importer, wanted, words):
+                    if target not in found and len(found) < MAX_IMPORTED_FILES:
+                        found[target] = (self._usable(target, edited), [])
+                    summary, statements = found.get(target, (None, []))
+                    if summary is None or first in statements:
+                        continue
+                    statements.append(first)
+                    if _PASSES_ON.search(target):
+                        deeper += [(target, each, first) for each in summary.imports if _may_give(each, first, target)]
+            level = deeper[: 2 * MAX_IMPORTED_FILES]
+        for target, (summary, statements) in found.items():
+            if summary is not None:
+                names = tuple(dict.fromkeys(name for each in statements for name in each.names))
+                renamed = tuple(pair for each in statements for pair in each.renamed)
+                yield RelatedFile(self._shown(target), True, summary, names, renamed)
+
+    def _usable(self, path: str, edited: "_Edited") -> Summary | None:
+        """A copy of the edited file would have the model repeat the very text that is being changed."""
+        self._pause()
+        if not are_akin(edited.language, language_for(path)) or disk.real(path) == edited.real_path:
+            return None
+        if not self._project.admits(path):
+            return None
+        summary = self._summary_of(path)
+        shared = len(edited.fingerprint.intersection(summary.fingerprint))
+        smaller = min(len(edited.fingerprint), len(summary.fingerprint))
+        is_copy = shared >= max(_COPY_SHARE * smaller, min(len(summary.fingerprint), 2), 1)
+        return None if is_copy else summary
+
+    def _indexed(self, files: list[RelatedFile], own_names: set[str]) -> Related:
+        related, shadowed, count = Related(), set(), 0
+        for file in files:
+            if count + len(file.summary.definitions) > MAX_RELATED_DEFINITIONS:
+                continue
+            count += len(file.summary.definitions)
+            defined = {name for each in file.summary.definitions for name in each.names if not each.owner}
+            qualifiers = [f"{name}." for name in file.names if name not in defined][-4:]
+            for definition in file.summary.definitions:
+                self._pause()
+                names = [*definition.names, *(new for old, new in file.renamed if old in definition.names)]
+                if not file.is_imported:
+                    if clash := own_names.intersection([definition.owner] if definition.owner else names):
+                        shadowed |= clash
+                        continue
+                    names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
+                keys = (
+                    [*(f".{name}" for name in names), f"{definition.owner}."]
+                    if definition.owner
+                    else names + qualifiers
+                )
+                entry = Entry(len(related.files), definition)
+                for key in keys:
+                    related.by_name.setdefault(key, []).append(entry)
+            related.files.append(file)
+        related.shadowed = frozenset(shadowed)
+        return related
+
+    def _found(self, pattern: re.Pattern[str], lines: Sequence[str]) -> set[str]:
+        names: set[str] = set()
+        for start in range(0, len(lines), 64):
+            self._pause()
+            text = "\n".join(line[:400].rstrip() for line in lines[start : start + 64])
+            names.update(match[match.lastindex or 0] for match in pattern.finditer(text))
+        return names
+
+    def _shown(self, path: str) -> str:
+        return path[len(self._project.root) + 1 :]
+
+
+class _Edited(NamedTuple):
+    real_path: str
+    language: Language
+    fingerprint: set[int]
+
+
+def _may_give(inner: Import, first: Import, through: str) -> bool:
+    """Whether an import inside a package's front file could be the source of what the edited file asked for."""
+    takes_package = first.takes_all or disk.parent(through).rpartition("/")[2] in first.names
+    return inner.takes_all or takes_package or not set(inner.names).isdisjoint(first.names)

@@ -1,0 +1,229 @@
+"""What one file defines, as another file's author needs to see it: signatures, types and constants, with no bodies."""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+from tree_sitter import Node
+
+from kogd_lsp import syntax
+from kogd_lsp.languages import Language
+from kogd_lsp.privacy import hide
+from kogd_lsp.workspace.imports import NAME, Import, read_imports
+
+MAX_FILE_BYTES = 512 * 1024
+MAX_DEFINITIONS = 2000
+_DEADLINE_S = 5.0
+_MAX_DEPTH = 8
+_SIGNATURE_BYTES = 800
+_TYPE_BYTES = 600
+_VALUE_BYTES = 240
+_COMMENT_BYTES = 120
+_MINIFIED_LINE_CHARACTERS = 300  # on average
+_GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
+_COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
+
+# Node types, of all grammars together.
+_WRAPPERS = {
+    *("decorated_definition", "export_statement", "template_declaration", "ambient_declaration"),
+    *("expression_statement", "lexical_declaration", "variable_declaration"),
+}
+_GROUPS = {"type_declaration", "const_declaration", "var_declaration"}  # Go's, each with one entry or a list
+_TRANSPARENT = {"preproc_ifdef", "preproc_if", "preproc_else", "enum_body_declarations", "var_spec_list", "ERROR"}
+_NAMESPACES = {"namespace_definition", "linkage_specification", "mod_item", "internal_module", "module"}
+_ASSIGNMENTS = {"assignment", "assignment_expression", "assignment_statement", "type_alias_statement"}
+_VALUES = {*_ASSIGNMENTS, "variable_declarator", "const_item", "static_item", "preproc_def", "const_spec", "var_spec"}
+_NOT_DEFINITIONS = {"function_call", "preproc_call", "export_clause", "labeled_statement"}
+
+Piece = tuple[int, str]  # whole lines, and where in the file they stand
+
+
+class Definition(msgspec.Struct, frozen=True, gc=False):
+    names: tuple[str, ...]
+    owner: str  # the type of which it is a member, if any
+    pieces: tuple[Piece, ...]  # with the first and last lines of what encloses it; masked
+
+
+class Summary(msgspec.Struct, frozen=True, gc=False):
+    definitions: tuple[Definition, ...] = ()
+    imports: tuple[Import, ...] = ()
+    fingerprint: Sequence[int] = ()
+
+
+def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summary:
+    """`text` has LF line ends. Huge, minified and generated files come out empty."""
+    source = text.encode()
+    is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
+    if len(source) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
+        return Summary()
+    tree = syntax.parse(language, source, _DEADLINE_S, pause)
+    found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
+    definitions = tuple(definition for definition, _ in zip(found, range(MAX_DEFINITIONS), strict=False))
+    lines = text.split("\n")
+    imports = read_imports(language, [line + "\n" for line in lines], pause)
+    return Summary(definitions, imports, array("q", fingerprint(lines, pause)))
+
+
+def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
+    """Hashes of the lines that two files would not share by chance, to tell a copy by."""
+    hashes: set[int] = set()
+    for start in range(0, len(lines), 128):
+        pause()
+        stripped = (line[:200].strip().removeprefix("\ufeff") for line in lines[start : start + 128])
+        hashes.update(hash(line) for line in stripped if len(line) >= 12 and not _COMMON_LINE.match(line))
+    return hashes
+
+
+class _Reader:
+    def __init__(self, language: Language, source: bytes, pause: Callable[[], None]) -> None:
+        self._language, self._source, self._pause = language, source, pause
+
+    def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+        if depth > _MAX_DEPTH:
+            return
+        comment: Node | None = None
+        for outer in _children(parent):
+            self._pause()
+            node = outer
+            while node.type in _WRAPPERS and node.named_child_count:
+                node = node.named_children[-1]
+            if node.type in _TRANSPARENT:
+                yield from self.members(node, owner, frame, depth + 1)
+            elif node.type in _GROUPS:
+                yield from self._group(node, self._comment(comment, outer), depth)
+            elif node.type in self._language.containers and (body := node.child_by_field_name("body")):
+                yield from self._container(outer, node, body, owner, frame, depth)
+            elif node.type not in _NOT_DEFINITIONS and node.type not in self._language.imports:
+                yield from self._definition(outer, node, owner, (*frame, *self._comment(comment, outer)))
+            comment = outer if outer.is_extra and comment is None else None
+
+    def _container(
+        self, outer: Node, node: Node, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
+    ) -> Iterator[Definition]:
+        is_braced = self._source[body.start_byte : body.start_byte + 1] == b"{"
+        end = body.start_byte + 1 if is_braced else (syntax.header_end(node) or body).end_byte
+        if end - outer.start_byte > _SIGNATURE_BYTES:
+            return
+        frame = (*frame, self._piece(outer, self._text(outer.start_byte, end) + self._docstring(body)))
+        if is_braced:
+            frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(outer)}\n"))
+        name = self._name(node)
+        if node.type not in _NAMESPACES:
+            if name and node.type != "impl_item":
+                yield Definition((name,), owner, frame)
+            owner = name
+        yield from self.members(body, owner, frame, depth + 1)
+
+    def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+        keyword = node.type.partition("_")[0]
+        if self._source[node.start_byte + len(keyword) : node.start_byte + len(keyword) + 2].strip() == b"(":
+            yield from self.members(node, "", ((node.start_byte, f"{keyword} (\n"), (node.end_byte, ")\n")), depth + 1)
+        elif node.named_child_count:
+            yield from self._definition(node, node.named_children[0], "", comment)
+
+    def _definition(self, outer: Node, node: Node, owner: str, frame: tuple[Piece, ...]) -> Iterator[Definition]:
+        names = [name for name in (self._name(node), *self._enumerators(node)) if name]
+        if not names or (text := self._signature(outer, node) or self._abridged(outer, node)) is None:
+            return
+        if node.type in _VALUES and re.search(r"=\s*require\b", text):  # an import
+            return
+        if receiver := node.child_by_field_name("receiver"):
+            owner = self._last_name(receiver)
+        yield Definition(tuple(names), owner, (*frame, self._piece(outer, text + self._terminator(outer))))
+
+    def _signature(self, outer: Node, node: Node) -> str | None:
+        """Of a function, or of a name that is given one."""
+        for _ in range(4):
+            if node.type in self._language.functions or not node.named_child_count:
+                break
+            node = node.named_child(node.named_child_count - 1) or node
+        body = node.child_by_field_name("body") if node.type in self._language.functions else None
+        if body is None or (last := syntax.header_end(node)) is None:
+            return None
+        end = min(last.end_byte, outer.start_byte + _SIGNATURE_BYTES)
+        header = self._text(outer.start_byte, end)
+        if end < last.end_byte:
+            header = header.rpartition("\n")[0]
+        tail = self._text(node.end_byte, min(outer.end_byte, node.end_byte + 8))
+        return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
+
+    def _abridged(self, outer: Node, node: Node) -> str | None:
+        """Whole lines only, so that a credential is never parted from what makes it known."""
+        limit_bytes = _VALUE_BYTES if node.type in _VALUES else _TYPE_BYTES
+        if outer.end_byte - outer.start_byte <= limit_bytes:
+            return self._text(outer.start_byte, outer.end_byte).rstrip()
+        head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
+        closer = re.search(
+            r"""(?:[\])}`]+|"{3}|'{3})[^\n]{0,40}\Z|\Z""",
+            self._text(outer.end_byte - 44, outer.end_byte).rpartition("\n")[2],
+        )
+        assert closer
+        return f"{head}\n{self._indent(outer)}    ...\n{self._indent(outer)}{closer[0]}".rstrip() if head else None
+
+    def _docstring(self, body: Node) -> str:
+        """Its first line, to stand for the body."""
+        statement = body.named_child(0) if body.named_child_count and self._language.elided_body == "..." else None
+        start = statement.start_byte if statement else 0
+        line = statement and re.match(
+            rb'r?"""\s*([^\n"\\]{1,%d})(?:\n|""")' % _COMMENT_BYTES, self._source[start : start + 200]
+        )
+        return f'\n{self._indent(statement) or "    "}"""{line[1].decode().strip()}"""' if statement and line else ""
+
+    def _comment(self, comment: Node | None, outer: Node) -> tuple[Piece, ...]:
+        """A comment of one line, just above a definition."""
+        if comment is None or comment.start_point[0] != outer.start_point[0] - 1:
+            return ()
+        before = self._source[comment.start_byte - comment.start_point[1] : comment.start_byte]
+        if comment.end_byte - comment.start_byte > _COMMENT_BYTES or before.strip():
+            return ()
+        return (self._piece(comment, self._text(comment.start_byte, comment.end_byte).rstrip()),)
+
+    def _name(self, node: Node) -> str:
+        if node.type in _ASSIGNMENTS:
+            return self._last_name(node.named_children[0])
+        for _ in range(_MAX_DEPTH):
+            named = node.child_by_field_name("type" if node.type == "impl_item" else "name")
+            inner = node.child_by_field_name("declarator")
+            if inner is None and node.type.endswith("_declarator") and node.named_child_count and not named:
+                inner = node.named_children[-1]
+            if named or inner is None:
+                return self._last_name(named or node) if named or node.type.endswith("identifier") else ""
+            node = inner
+        return ""
+
+    def _last_name(self, node: Node) -> str:
+        """As in `Stack::push`, `M.push` and `*Stack[T]`."""
+        text = self._text(node.start_byte, min(node.end_byte, node.start_byte + 200))
+        names = NAME.findall(re.sub(r"<[^>]*>|\[[^\]]*\]", "", text))
+        return str(names[-1]) if names else ""
+
+    def _enumerators(self, node: Node) -> list[str]:
+        """C's stand for themselves, with no type before them."""
+        enumeration = node.child_by_field_name("type") or node
+        body = enumeration.child_by_field_name("body") if enumeration.type == "enum_specifier" else None
+        return [self._name(entry) for entry in body.named_children[:40]] if body else []
+
+    def _piece(self, node: Node, text: str) -> Piece:
+        return node.start_byte, hide(f"{self._indent(node)}{text}\n")
+
+    def _indent(self, node: Node) -> str:
+        before = self._text(node.start_byte - min(node.start_point[1], 80), node.start_byte)
+        return before if before.isspace() else ""
+
+    def _terminator(self, node: Node) -> str:
+        after = self._text(node.end_byte, node.end_byte + 1)
+        return after if after in (";", ",") else ""
+
+    def _text(self, start: int, end: int) -> str:
+        return self._source[max(start, 0) : end].decode(errors="ignore")
+
+
+def _children(parent: Node) -> Iterator[Node]:
+    """One at a time, since making the list of a long file's would hold up the other threads."""
+    cursor = parent.walk()
+    more = cursor.goto_first_child()
+    while more:
+        if cursor.node is not None and cursor.node.is_named:
+            yield cursor.node
+        more = cursor.goto_next_sibling()
