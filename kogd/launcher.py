@@ -1,9 +1,11 @@
-"""Finding the local daemon, and starting, replacing or stopping it."""
+"""Finding the daemon, and starting, replacing or stopping a local one."""
 
 import asyncio
 import contextlib
+import dataclasses
 import importlib.util
 import subprocess
+import sys
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -11,42 +13,71 @@ from pathlib import Path
 import filelock
 
 from kogd import __version__, paths
-from kogd.daemon.listener import daemon_lock
+from kogd.daemon.private_socket import daemon_lock
 from kogd.errors import KogdError, describe_os_error
+from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
+from kogd.setting_values import TCP_SCHEME
 from kogd.settings import DEFAULT_SOURCE, Settings, address_of, load_settings
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.messages import Report
+from kogd_lsp.preferences import Preferences
 
 _START_TIMEOUT_S = 60.0
 _LOCK_POLL_S = 0.02
 _ENGINE_MODULES = ("numpy", "tokenizers", "torch")
+_CLIENT_SETTINGS = {"connect", *(field.name for field in dataclasses.fields(Preferences))}
 
 
 async def connect() -> DaemonClient:
-    """A client of the configured daemon, or of the local one, which is started or replaced if need be."""
+    """A client of the configured or joined daemon, or of the local one, which is started or replaced if need be."""
     try:
         settings = load_settings()
-        if settings.connect is None:
+        if chosen_address(settings) is None:
             await _ensure_daemon(settings)
+        return client_of(daemon_address(settings))
     except KogdError as error:
         raise DaemonError(str(error)) from None
     except OSError as error:
         raise DaemonError(describe_os_error(error)) from None
-    return DaemonClient(daemon_address(settings))
+
+
+def chosen_address(settings: Settings) -> str | None:
+    """None leaves it to this user's own daemon."""
+    if settings.connect is None:
+        return membership.address if (membership := load_membership()) else None
+    # A shared box names its team's daemon for everyone, and that daemon's owner needs no key to it.
+    is_for_everyone = settings.choices["connect"].source == str(paths.config_files()[1])
+    if is_for_everyone and sys.platform != "win32" and paths.keys_file().exists() and settings.socket.exists():
+        return address_of(settings.socket)
+    return settings.connect
 
 
 def daemon_address(settings: Settings) -> str:
-    return settings.connect or address_of(settings.socket)
+    return chosen_address(settings) or address_of(settings.socket)
+
+
+def client_of(address: str) -> DaemonClient:
+    """The joined team's key goes with any TCP address, which may be a tunnel's. Only that team's daemon can read it."""
+    if address.startswith(TCP_SCHEME):
+        return DaemonClient(address, keys=membership.keys if (membership := load_membership()) else None)
+    if sys.platform == "win32":
+        raise KogdError(f"Windows cannot use {address}; remove that setting, and join a team with `kogd keys join`")
+    return DaemonClient(address)
 
 
 async def ask_status(address: str) -> Report:
-    with contextlib.closing(DaemonClient(address)) as client:
+    with contextlib.closing(client_of(address)) as client:
         return await client.status()
 
 
 async def stop_daemon(address: str) -> Report:
-    with contextlib.closing(DaemonClient(address)) as client:
+    if address.startswith(TCP_SCHEME):
+        raise KogdError(
+            f"the daemon at {address} is a team's, which only its owner can stop; "
+            "to stop one of your own, set KOGD_CONNECT to its ipc:// address"
+        )
+    with contextlib.closing(client_of(address)) as client:
         report = await client.stop()
     if report.address == address:  # not so through a forwarded socket, whose lock is on another host
         async with _holding(daemon_lock(Path(address.removeprefix(paths.IPC_SCHEME))), "the daemon did not exit"):
@@ -59,11 +90,22 @@ async def making_way(settings: Settings) -> AsyncIterator[None]:
     """For `kogd serve`, which binds inside this: a daemon that a client started gives way, a person's does not."""
     paths.prepare_socket_folder(settings.socket)
     async with _starting(settings):
-        if (report := await _find(settings)) is not None:
+        if (report := await find_local(settings)) is not None:
             if not report.automatic:
                 raise KogdError(f"a daemon (pid {report.pid}) is already running; end it with `kogd stop`")
             await _retire(settings)
         yield
+
+
+async def retire_automatic(settings: Settings) -> None:
+    """Stops the local daemon if a client started it."""
+    with contextlib.suppress(DaemonError):
+        if sys.platform != "win32" and (report := await find_local(settings)) is not None and report.automatic:
+            await _retire(settings)
+
+
+def has_engine() -> bool:
+    return all(importlib.util.find_spec(module) for module in _ENGINE_MODULES)
 
 
 def require_model_source(settings: Settings) -> None:
@@ -74,7 +116,7 @@ def require_model_source(settings: Settings) -> None:
 
 
 def require_engine() -> None:
-    if not all(importlib.util.find_spec(module) for module in _ENGINE_MODULES):
+    if not has_engine():
         raise KogdError(
             "this kogd has no engine; install it with the [engine] extra, join a team's daemon with `kogd keys join`, "
             "or set upstream, with the model none"
@@ -84,9 +126,11 @@ def require_engine() -> None:
 async def _ensure_daemon(settings: Settings) -> None:
     paths.prepare_socket_folder(settings.socket)
     async with _starting(settings):
-        report = await _find(settings)
+        report = await find_local(settings)
         if report is not None and not _is_stale(report, settings):
             return
+        if settings.listen_tcp is not None:  # no editor may start what a later editor would replace under a team
+            raise KogdError(f"the team's daemon for {settings.listen_tcp} is not running; start it with `kogd serve`")
         require_model_source(settings)
         if report is not None:
             await _retire(settings)
@@ -103,10 +147,11 @@ def _is_stale(report: Report, settings: Settings) -> bool:
     return any(
         report.settings.get(name) != choice.text and (choice.source != DEFAULT_SOURCE or report.error is not None)
         for name, choice in settings.choices.items()
+        if name not in _CLIENT_SETTINGS
     )
 
 
-async def _find(settings: Settings) -> Report | None:
+async def find_local(settings: Settings) -> Report | None:
     try:
         return await ask_status(address_of(settings.socket))
     except NoDaemonError:

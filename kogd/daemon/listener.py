@@ -1,111 +1,112 @@
-"""The daemon's socket: claimed safely, and answering what cannot be decoded."""
+"""Where clients' messages come in: it knows who sent each, and answers those that the daemon should never see."""
 
-import contextlib
+import asyncio
+import logging
 import os
 import socket
-import sys
+import time
+from collections import OrderedDict
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import zmq
 
+from kogd.daemon.door import MAX_CONNECTIONS, Connection, Door
+from kogd.daemon.private_socket import PrivateSocket
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
-from kogd.paths import prepare_socket_folder
-from kogd.settings import Settings, address_of
-from kogd_comm.wire.channel import Channel
-from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, WireError, decode_request, encode
-from kogd_comm.wire.messages import Failed, Reply, Request
+from kogd.keys import KeyStore
+from kogd.setting_values import TCP_SCHEME, host_and_port
+from kogd.settings import Settings
+from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
+from kogd_comm.wire.messages import Cancel, Complete, Failed, Packed, Reply, Request
+from kogd_comm.wire.packing import MissingPieceError, TextMemory, unpack
 
-_PREDECESSOR_WAIT_S = 5.0
-_LAST_REPLIES_MS = 500
-_UNREAD_REPLIES = 100_000  # for each client; past this it counts as gone
-_UNREAD_REQUESTS = 16  # for each client; past this its socket pushes back
-# ZeroMQ cuts the connection at its own limit without a word, so that limit is well above the one that we explain.
-_CUT_OFF_BYTES = 4 * MAX_MESSAGE_BYTES
+MAX_USER_CONNECTIONS = 64
+MESSAGES_PER_S = 1000  # from one user over TCP
+BURST_MESSAGES = 2000
+BYTES_PER_MESSAGE = 16 * 2**10  # a larger message counts as several
+USER_TEXT_BYTES = 4 * 2**20
+MAX_REMEMBERED_USERS = 128
+_CANCEL_BYTES = 64
+_WATCH_INTERVAL_S = 0.1
+
+_log = logging.getLogger("kogd")
 
 
 class Peer(NamedTuple):
-    """One connection, and the user who is proven to be behind it."""
+    """One connection, and the user who is proven to be behind it. No two connections ever have the same."""
 
-    route: bytes
+    connection: Connection
     user: str
 
 
-def daemon_lock(path: Path) -> filelock.BaseFileLock:
-    """Held for as long as a daemon owns the socket at `path`; a second `bind` would silently steal it."""
-    return filelock.FileLock(f"{path}.lock", mode=0o600)
+class _Account:
+    """What all of one user's connections share."""
+
+    def __init__(self) -> None:
+        self.texts = TextMemory(USER_TEXT_BYTES)
+        self._allowance = float(BURST_MESSAGES)
+        self._counted_at = time.monotonic()
+
+    def has_allowance(self) -> bool:
+        now = time.monotonic()
+        self._allowance = min(BURST_MESSAGES, self._allowance + (now - self._counted_at) * MESSAGES_PER_S)
+        self._counted_at = now
+        return self._allowance > 0
+
+    def spend(self, messages: float) -> None:
+        self._allowance -= messages
 
 
 class Listener:
-    """Calls `on_gone` when it learns that a connection has ended, or that its user's key was revoked."""
+    """Calls `on_gone` once for each connection that has ended or whose key was revoked, and never from within `send`."""
 
     def __init__(
         self, settings: Settings, on_request: Callable[[Peer, Request], None], on_gone: Callable[[Peer], None]
     ) -> None:
-        path = self._path = settings.socket
-        self._on_gone = on_gone
-        self._on_request = on_request
-        prepare_socket_folder(path)
-        self._lock = daemon_lock(path)
-        try:
-            self._lock.acquire(timeout=_PREDECESSOR_WAIT_S)
-        except filelock.Timeout:
-            raise KogdError(f"another daemon holds {path}; end it with `kogd stop`") from None
-        _refuse_if_taken(path)
-
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        router = self._context.socket(zmq.ROUTER)
-        router.router_mandatory = 1
-        router.linger = _LAST_REPLIES_MS
-        router.sndhwm = _UNREAD_REPLIES
-        router.rcvhwm = _UNREAD_REQUESTS
-        router.maxmsgsize = _CUT_OFF_BYTES
-        previous_mask = os.umask(0o177)
-        try:
-            router.bind(address_of(path))
-        except zmq.ZMQError as error:
-            router.close()
-            raise KogdError(
-                f"cannot listen at {path} ({os.strerror(error.errno or 0)}); choose another --listen"
-            ) from None
-        finally:
-            os.umask(previous_mask)
-        self._file = path.stat()
-        self._channel = Channel(router, self._on_message)
+        self._on_request, self._on_gone = on_request, on_gone
+        self._loop = asyncio.get_running_loop()
+        self._keys = KeyStore()
+        self._key_fault: str | None = None
+        self._peers: dict[Connection, Peer] = {}
+        self._accounts: OrderedDict[str, _Account] = OrderedDict()
+        self._watch: asyncio.TimerHandle | None = None
+        self._remote: Door | None = None
+        self._private = PrivateSocket(settings.socket, self)
+        if settings.listen_tcp is not None:
+            try:
+                self._remote = self._open_remote(settings.listen_tcp)
+            except BaseException:
+                self._private.close()
+                raise
+            self._keep_watch(self._remote)
 
     def send(self, peer: Peer, reply: Reply) -> bool:
         """False if the client has gone or has stopped reading."""
-        try:
-            self._channel.send(peer.route, encode(reply))
-        except zmq.ZMQError:
-            return False
-        return True
+        return self._door_of(peer.connection).send(peer.connection, encode(reply))
 
     def reachable(self) -> bool:
-        """False once someone has deleted the socket's file."""
-        try:
-            return os.path.samestat(self._file, self._path.stat())
-        except OSError:
-            return False
+        """False once someone has deleted the private socket's file, unless there is a team to go on serving."""
+        return self._remote is not None or self._private.reachable()
 
     def close(self) -> None:
-        if self.reachable():
-            self._path.unlink()
-        self._channel.close()
-        self._context.term()
-        self._lock.release()
+        if self._watch is not None:
+            self._watch.cancel()
+        if self._remote is not None:
+            self._remote.close()
+        self._private.close()
 
-    def _on_message(self, frames: list[bytes]) -> None:
-        peer = Peer(frames[0], OWNER)
+    def admits(self, key: str) -> bool:
+        return self._user_of(key) is not None
+
+    def on_message(self, connection: Connection, frames: list[zmq.Frame]) -> None:
+        if (peer := self._identify(connection)) is None:
+            return
         try:
-            if len(frames) != 2:
-                raise WireError("malformed message (more than one frame); send one frame from a DEALER socket")
-            request = decode_request(frames[1])
+            request = self._read(peer, frames)
         except WireError as error:
-            self.send(peer, Failed(id=error.request_id, error=str(error)))
+            self.send(peer, Failed(id=error.request_id, error=str(error), code=error.code))
             return
         try:
             self._on_request(peer, request)
@@ -113,14 +114,111 @@ class Listener:
             log_failure(error)
             self.send(peer, Failed(id=request.id, error=f"the daemon failed ({type(error).__name__}); report it"))
 
+    def on_end(self, connection: Connection) -> None:
+        if (peer := self._peers.pop(connection, None)) is not None:
+            self._loop.call_soon(self._on_gone, peer)
 
-def _refuse_if_taken(path: Path) -> None:
-    """`bind` would replace whatever is there."""
-    if sys.platform == "win32":
-        return
-    if path.exists() and not path.is_socket():
-        raise KogdError(f"{path} exists and is not a socket; move it, or choose another --listen")
-    with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
-        probe.settimeout(1.0)
-        probe.connect(str(path))
-        raise KogdError(f"another program listens at {path}; end it, or choose another --listen")
+    def _open_remote(self, address: str) -> Door:
+        secret_key = self._keys.secret_key()
+        host, port = host_and_port(address.removeprefix(TCP_SCHEME))
+        try:
+            numeric_host = f"[{host}]" if ":" in host else socket.gethostbyname(host)  # ZeroMQ binds no names
+            return Door(f"{TCP_SCHEME}{numeric_host}:{port}", self, secret_key)
+        except zmq.ZMQError as error:
+            cause = os.strerror(error.errno or 0)
+        except (OSError, UnicodeError):
+            cause = "that host's name is not known"
+        raise KogdError(f"cannot listen at {address} ({cause}); choose another --listen")
+
+    def _door_of(self, connection: Connection) -> Door:
+        return self._remote if connection.key and self._remote else self._private.door
+
+    def _user_of(self, key: str) -> str | None:
+        try:
+            user = self._keys.user_of_key(key)
+        except KogdError as fault:
+            if self._key_fault != str(fault):
+                self._key_fault = str(fault)
+                _log.error("admitting nobody over TCP, because %s", fault)
+            raise
+        self._key_fault = None
+        return user
+
+    def _identify(self, connection: Connection) -> Peer | None:
+        """Dismisses a connection that has no right to be there, or no longer has."""
+        peer = self._peers.get(connection)
+        if not connection.key:
+            return peer or self._peers.setdefault(connection, Peer(connection, OWNER))
+        try:
+            user = self._user_of(connection.key)
+        except KogdError:
+            refusal = "the daemon cannot read its key file, and admits nobody; tell its owner", "unavailable"
+        else:
+            if user is None or (peer is not None and peer.user != user):
+                refusal = "your key was revoked; ask the daemon's owner for an invitation", "denied"
+                if peer is not None:
+                    self._accounts.pop(peer.user, None)  # the name may pass to someone else
+            elif peer is not None:
+                return peer
+            elif (crowding := self._crowding(user)) is not None:
+                refusal = crowding, "busy"
+            else:
+                return self._peers.setdefault(connection, Peer(connection, user))
+        door = self._door_of(connection)
+        door.send(connection, encode(Failed(error=refusal[0], code=refusal[1])))
+        door.dismiss(connection)
+        return None
+
+    def _crowding(self, user: str) -> str | None:
+        users = [peer.user for peer in self._peers.values() if peer.user != OWNER]
+        if users.count(user) >= MAX_USER_CONNECTIONS:
+            return f"you have {MAX_USER_CONNECTIONS} connections to the daemon, which is the limit; close some editors"
+        if len(users) >= MAX_CONNECTIONS:
+            return f"the daemon has {MAX_CONNECTIONS} connections, which is its limit; ask again later"
+        return None
+
+    def _read(self, peer: Peer, frames: list[zmq.Frame]) -> Request:
+        account = self._account(peer.user)
+        frame = frames[0].bytes
+        is_allowed = peer.user == OWNER or account.has_allowance()
+        if not is_allowed and len(frame) > _CANCEL_BYTES:
+            raise _too_fast(request_id_of(frame))
+        if is_allowed and peer.user != OWNER:
+            account.spend(1 + sum(map(len, frames)) / BYTES_PER_MESSAGE)
+        if len(frames) != 1:
+            raise WireError("malformed message (more than one frame); send one frame from a DEALER socket")
+        request = decode_request(frame)
+        if not is_allowed and not isinstance(request, Cancel):  # which only ever saves work
+            raise _too_fast(request.id)
+        if not isinstance(request, Packed):
+            return request
+        try:
+            whole = unpack(request, account.texts)
+        except MissingPieceError:
+            raise WireError("a hash names text that is not held; send the text", request.id, "missing") from None
+        account.spend(_characters(whole) / BYTES_PER_MESSAGE)
+        return whole
+
+    def _account(self, user: str) -> _Account:
+        if user not in self._accounts:
+            self._accounts[user] = _Account()
+            if len(self._accounts) > MAX_REMEMBERED_USERS:
+                self._accounts.popitem(last=False)
+        self._accounts.move_to_end(user)
+        return self._accounts[user]
+
+    def _keep_watch(self, remote: Door) -> None:
+        """A client that only listens must lose its running requests with its key too."""
+        self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._keep_watch, remote)
+        remote.watch_sizes()
+        for connection in list(self._peers):
+            if connection in self._peers:  # dismissing one can bring word of another's end
+                self._identify(connection)
+
+
+def _too_fast(request_id: int) -> WireError:
+    return WireError(f"you sent over {MESSAGES_PER_S:,} messages a second; send fewer", request_id, "busy")
+
+
+def _characters(request: Complete) -> int:
+    return sum(map(len, (*request.prefix, request.typed, request.suffix, *(file.text for file in request.files))))

@@ -12,12 +12,13 @@ _DONTWAIT = int(zmq.DONTWAIT)
 _DONTWAIT_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 
 _MESSAGES_PER_TURN = 64  # so that a flood cannot starve the rest of the loop
+_MOST_FRAMES = 8  # that are kept of one message; none of ours has more
 
 
 class Channel:
     """Owns `socket`, and calls `on_message` with the frames of each message that arrives."""
 
-    def __init__(self, socket: zmq.Socket[bytes], on_message: Callable[[list[bytes]], None]) -> None:
+    def __init__(self, socket: zmq.Socket[bytes], on_message: Callable[[list[zmq.Frame]], None]) -> None:
         self._socket = socket
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
@@ -39,7 +40,7 @@ class Channel:
     def drain(self) -> None:
         """Delivers everything that has arrived."""
         while self._readable():
-            self._on_message(self._socket.recv_multipart(_DONTWAIT))
+            self._on_message(self._receive())
 
     def close(self) -> None:
         if not self._socket.closed:
@@ -49,12 +50,20 @@ class Channel:
     def _readable(self) -> bool:
         return not self._socket.closed and bool(int(self._socket.get(_EVENTS)) & _POLLIN)
 
+    def _receive(self) -> list[zmq.Frame]:
+        frames = [frame := self._socket.recv(_DONTWAIT, copy=False)]
+        while frame.more:
+            frame = self._socket.recv(_DONTWAIT, copy=False)
+            if len(frames) < _MOST_FRAMES:
+                frames.append(frame)
+        return frames
+
     def _read(self) -> None:
         for _ in range(_MESSAGES_PER_TURN):
             if not self._readable():
                 return
             try:
-                self._on_message(self._socket.recv_multipart(_DONTWAIT))
+                self._on_message(self._receive())
             except Exception:
                 self._loop.call_soon(self._read)  # no new edge will announce the messages behind this one
                 raise

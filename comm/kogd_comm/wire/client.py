@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 import itertools
-import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator
-from dataclasses import dataclass
 
 import msgspec
 import zmq
-from zmq.utils.monitor import parse_monitor_message
 
-from kogd_comm.wire.channel import Channel
-from kogd_comm.wire.codec import WireError, decode_reply, encode
+from kogd_comm.wire.codec import UnknownTypeError, WireError, decode_reply, encode
+from kogd_comm.wire.curve import ClientKeys
+from kogd_comm.wire.errors import DaemonError, DaemonLostError, NoDaemonError
+from kogd_comm.wire.link import TCP_SCHEME, Link
 from kogd_comm.wire.messages import (
     Cancel,
     Chat,
@@ -32,52 +31,29 @@ from kogd_comm.wire.messages import (
     Unloaded,
     Welcome,
 )
+from kogd_comm.wire.packing import Packer
 
-
-class DaemonError(Exception):
-    """One line that names the cause and the cure. `code` is that of the daemon's `Failed`, if it sent one."""
-
-    def __init__(self, reason: str, code: str = "") -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-class DaemonLostError(DaemonError):
-    """The daemon went away or fell silent."""
-
-
-class NoDaemonError(DaemonLostError):
-    """Nothing listens at the address."""
-
+__all__ = ["DaemonClient", "DaemonError", "DaemonLostError", "NoDaemonError"]
 
 _Inbox = asyncio.Queue[Reply | DaemonError]
 
 
-@dataclass(frozen=True)
-class _Connection:
-    messages: Channel
-    events: Channel
-    stop_events: Callable[[], object]
-
-    def close(self) -> None:
-        # First, because an event with no reader blocks ZeroMQ's I/O thread for ever, and every later client with it.
-        self.stop_events()
-        self.messages.close()
-        self.events.close()
-
-
 class DaemonClient:
-    """Connects on first use, and again on the first use after a loss. A request is never sent twice.
+    """Connects on first use, and again on the first use after a loss. No request outlives its connection.
 
     A daemon whose process gives no sign of life for `silence_timeout_s` counts as lost; a busy one does not.
+    A TCP address needs `keys`, and there the text that the daemon already holds travels as hashes.
     """
 
-    def __init__(self, address: str, *, silence_timeout_s: float = 10.0) -> None:
+    def __init__(self, address: str, *, keys: ClientKeys | None = None, silence_timeout_s: float = 10.0) -> None:
         self.address = address
-        self._silence_timeout_ms = round(silence_timeout_s * 1000)
+        self._keys = keys
+        self._silence_timeout_s = silence_timeout_s
         self._request_ids = itertools.count(1)
         self._inboxes: dict[int, _Inbox] = {}
-        self._connection: _Connection | None = None
+        self._link: Link | None = None
+        self._packer = Packer()
+        self._mendable: dict[int, Complete] = {}  # open requests whose hashes the daemon may yet miss
         self._welcomes: dict[Purpose, Welcome] = {}
 
     @property
@@ -127,6 +103,8 @@ class DaemonClient:
         """Someone now waits for this speculative request."""
         if request_id in self._inboxes:
             self._tell(Promote(id=request_id))
+        if (request := self._mendable.get(request_id)) is not None:
+            self._mendable[request_id] = msgspec.structs.replace(request, priority="interactive")
 
     async def status(self) -> Report:
         return await self._report(Status())
@@ -149,79 +127,78 @@ class DaemonClient:
     @contextlib.contextmanager
     def _exchange(self, request: Request) -> Iterator[tuple[int, _Inbox]]:
         request_id = next(self._request_ids)
-        try:
-            frame = encode(msgspec.structs.replace(request, id=request_id))
-            (self._connection or self._connect()).messages.send(frame)
-        except WireError as error:
-            raise DaemonError(str(error)) from None
-        except zmq.ZMQError as error:
-            raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
+        request = msgspec.structs.replace(request, id=request_id)
+        self._send(request)
         inbox = self._inboxes[request_id] = _Inbox()
+        if isinstance(request, Complete):
+            self._mendable[request_id] = request
         try:
             yield request_id, inbox
         finally:
+            self._mendable.pop(request_id, None)
             if self._inboxes.pop(request_id, None) is not None:  # still there, so its last reply has not come
                 self._tell(Cancel(id=request_id))
 
-    def _tell(self, message: Cancel | Promote) -> None:
-        if self._connection is not None:
-            with contextlib.suppress(zmq.ZMQError):
-                self._connection.messages.send(encode(message))
-
-    def _connect(self) -> _Connection:
-        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        socket.linger = 0
-        socket.rcvhwm = 0  # `max_tokens` bounds the replies, and a busy client must not lose any
-        socket.handshake_ivl = socket.heartbeat_timeout = self._silence_timeout_ms
-        socket.heartbeat_ivl = self._silence_timeout_ms // 4
-        monitor = socket.get_monitor_socket(zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED)
-        monitor.linger = 0
-        connection = _Connection(
-            messages=Channel(socket, self._on_reply),
-            events=Channel(monitor, self._on_connection_event),
-            stop_events=weakref.finalize(self, socket.disable_monitor),  # also for a client that is never closed
-        )
+    def _send(self, request: Request) -> None:
         try:
-            socket.connect(self.address)
-        except zmq.ZMQError:
-            connection.close()
-            raise
-        self._connection = connection
-        return connection
+            if isinstance(request, Complete) and self.address.startswith(TCP_SCHEME):
+                frame = encode(self._packer.pack(request))
+            else:
+                frame = encode(request)
+            if self._link is None:
+                self._link = Link(self.address, self._keys, self._silence_timeout_s, self._on_reply, self._disconnect)
+            self._link.send(frame)
+        except WireError as error:
+            raise DaemonError(str(error), error.code) from None
+        except zmq.ZMQError as error:
+            raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
+
+    def _tell(self, message: Cancel | Promote) -> None:
+        if self._link is not None:
+            with contextlib.suppress(zmq.ZMQError):
+                self._link.send(encode(message))
 
     def _disconnect(self, error: DaemonError) -> None:
-        if self._connection is not None:
-            self._connection.close()
-        self._connection = None
+        if self._link is not None:
+            self._link.close()
+        self._link = None
         self._welcomes.clear()
         for inbox in self._inboxes.values():
             inbox.put_nowait(error)
         self._inboxes.clear()
+        self._mendable.clear()
 
-    def _on_reply(self, frames: list[bytes]) -> None:
+    def _on_reply(self, frame: bytes) -> None:
         try:
-            reply = decode_reply(frames[0])
+            reply = decode_reply(frame)
+        except UnknownTypeError:  # news that this client can do without, since it never asked for it
+            return
         except WireError as error:
-            self._disconnect(DaemonError(str(error)))
+            self._disconnect(DaemonError(str(error), error.code))
             return
         if isinstance(reply, Welcome):
             self._welcomes[reply.purpose] = reply
         elif isinstance(reply, Unloaded):
             self._welcomes.pop(reply.purpose, None)
+        elif isinstance(reply, Failed) and reply.code == "missing" and self._mend(reply.id):
+            return
         if (inbox := self._inboxes.get(reply.id)) is not None:
             inbox.put_nowait(reply)
             if not isinstance(reply, Chunk | Progress):
                 del self._inboxes[reply.id]
-        elif isinstance(reply, Failed) and reply.id == 0:  # the daemon could not tell which request it refused
-            self._disconnect(DaemonError(reply.error))
+        elif isinstance(reply, Failed) and reply.id == 0:  # of the whole connection, or of a request with no id
+            self._disconnect(_as_error(reply))
 
-    def _on_connection_event(self, frames: list[bytes]) -> None:
-        if self._connection is not None:
-            self._connection.messages.drain()  # the daemon's last words explain more than its silence
-        if parse_monitor_message(frames)["event"] == zmq.EVENT_CLOSED:
-            self._disconnect(NoDaemonError(f"no daemon is running at {self.address}; start one with `kogd serve`"))
-        else:
-            self._disconnect(DaemonLostError(f"the daemon at {self.address} stopped answering; check `kogd status`"))
+    def _mend(self, request_id: int) -> bool:
+        """The daemon lacks some text. Sends the request again with all of it, once, if someone still waits for it."""
+        self._packer.forget()
+        if (request := self._mendable.pop(request_id, None)) is None:
+            return False
+        try:
+            self._send(request)
+        except DaemonError as error:
+            self._disconnect(error)
+        return True
 
 
 def _as_error(reply: Reply | DaemonError) -> DaemonError:

@@ -1,12 +1,13 @@
 """Messages to bytes and back: one MessagePack map in one ZeroMQ frame."""
 
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
-from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Message, Reply, Request
+from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, Message, Packed, Reply, Request
 
-MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_MESSAGE_BYTES = 2 * 2**20
+MAX_NESTING = 32  # of a `Chat`'s turns and tools
 
 _Decoded = TypeVar("_Decoded", bound=Message)
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
@@ -15,22 +16,29 @@ _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 class WireError(Exception):
     """A message that cannot be sent or understood. `request_id` is 0 where not even the id could be read."""
 
-    def __init__(self, reason: str, request_id: int = 0) -> None:
+    def __init__(self, reason: str, request_id: int = 0, code: str = "invalid") -> None:
         super().__init__(reason)
         self.request_id = request_id
+        self.code = code
+
+
+class UnknownTypeError(WireError):
+    """The message is sound, but a later kogd's."""
 
 
 class _Envelope(msgspec.Struct):
     """What can still be read from a message of any type and version."""
 
+    type: str = ""
     id: int = 0
     version: int = PROTOCOL_VERSION
 
 
 _encoder = msgspec.msgpack.Encoder()
 _envelopes = msgspec.msgpack.Decoder(_Envelope)
-_requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_requests: msgspec.msgpack.Decoder[Request | Packed] = msgspec.msgpack.Decoder(Request | Packed)
 _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+_TYPES = {each.__name__ for each in (*get_args(Request), *get_args(Reply), Packed)}
 
 
 def encode(message: Message) -> bytes:
@@ -45,15 +53,22 @@ def encode(message: Message) -> bytes:
     return frame
 
 
-def decode_request(frame: bytes) -> Request:
-    return _decode(_requests, frame)
+def decode_request(frame: bytes) -> Request | Packed:
+    request = _decode(_requests, frame, ours="the daemon", theirs="the client")
+    if isinstance(request, Chat) and not _is_shallow_json((request.turns, request.tools)):
+        raise WireError(f"turns and tools must be JSON, nested at most {MAX_NESTING} deep; simplify them", request.id)
+    return request
 
 
 def decode_reply(frame: bytes) -> Reply:
-    return _decode(_replies, frame)
+    return _decode(_replies, frame, ours="the client", theirs="the daemon")
 
 
-def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes) -> _Decoded:
+def request_id_of(frame: bytes) -> int:
+    return _envelope(frame).id
+
+
+def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes, *, ours: str, theirs: str) -> _Decoded:
     if len(frame) > MAX_MESSAGE_BYTES:
         raise _oversize(frame, _envelope(frame).id)
     try:
@@ -61,12 +76,16 @@ def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes) -> _Decode
     except _UNDECODABLE as error:
         envelope = _envelope(frame)
         if envelope.version != PROTOCOL_VERSION:
-            raise _wrong_version(envelope.version, envelope.id) from None
+            raise _wrong_version(envelope.version, envelope.id, ours, theirs) from None
+        if envelope.type.isidentifier() and envelope.type not in _TYPES:
+            raise UnknownTypeError(
+                f"{ours} does not know the message {envelope.type[:40]}; upgrade its kogd", envelope.id, "version"
+            ) from None
         # The decoder may quote what it was sent, which can be long and hold line breaks.
         cause = " ".join(str(error)[:120].split())
         raise WireError(f"malformed message ({cause}); see kogd's docs/protocol.md", envelope.id) from None
     if message.version != PROTOCOL_VERSION and not isinstance(message, VERSION_FREE):
-        raise _wrong_version(message.version, message.id)
+        raise _wrong_version(message.version, message.id, ours, theirs)
     return message
 
 
@@ -77,15 +96,24 @@ def _envelope(frame: bytes) -> _Envelope:
         return _Envelope()
 
 
+def _is_shallow_json(value: object, levels: int = MAX_NESTING + 1) -> bool:
+    """MessagePack also has bytes, timestamps, and keys that are not strings."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) for key in value) and _is_shallow_json(list(value.values()), levels)
+    if isinstance(value, list | tuple):
+        return levels > 0 and all(_is_shallow_json(item, levels - 1) for item in value)
+    return value is None or isinstance(value, str | int | float)
+
+
 def _oversize(frame: bytes, request_id: int) -> WireError:
-    return WireError(
-        f"a message of {len(frame):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}; send less text", request_id
-    )
+    reason = f"a message of {len(frame):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}; send less text"
+    return WireError(reason, request_id, "too_long")
 
 
-def _wrong_version(version: int, request_id: int) -> WireError:
+def _wrong_version(version: int, request_id: int, ours: str, theirs: str) -> WireError:
     return WireError(
-        f"a message in protocol version {version} reached a kogd that speaks version {PROTOCOL_VERSION}; "
-        "run the same kogd on both sides",
+        f"{theirs} speaks protocol version {version}, and {ours} version {PROTOCOL_VERSION}; "
+        f"upgrade {ours if version > PROTOCOL_VERSION else theirs}'s kogd",
         request_id,
+        "version",
     )

@@ -7,6 +7,8 @@ import msgspec
 import zmq
 from zmq.utils import z85
 
+KEYS_UNREADABLE_STATUS = 500  # how a daemon refuses a handshake when it cannot tell who is listed
+
 Key = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 

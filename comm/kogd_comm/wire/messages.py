@@ -1,15 +1,27 @@
 """What a client and the daemon say to each other. Text only: clients know nothing of tokens or markers."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 PROTOCOL_VERSION = 1
+MAX_PARTS = 4096  # of each list in a request
+MAX_OUTPUT_TOKENS = 2**20
 
 FinishReason = Literal["stop", "indent", "length", "cancelled"]
 ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
 Priority = Literal["interactive", "speculative", "long"]
 Purpose = Literal["complete", "refactor"]  # which of the daemon's two models is meant
+
+if TYPE_CHECKING:
+    AnyFinishReason = FinishReason
+    AnyModelState = ModelState
+    AnyPurpose = Purpose
+else:  # replies are decoded with these, because a later daemon may have more values
+    AnyFinishReason = AnyModelState = AnyPurpose = str
+
+_FEW = msgspec.Meta(max_length=MAX_PARTS)
+Pieces = tuple[int | str, ...]  # of one text: a string stands for itself, and a number for the text with that hash
 
 
 class Message(msgspec.Struct, tag=True, frozen=True, kw_only=True):
@@ -37,7 +49,7 @@ class Progress(Message, frozen=True, kw_only=True):
 class Welcome(Message, frozen=True, kw_only=True):
     model: str
     context_bytes: int  # how much text a `Complete` should carry, in UTF-8; the daemon trims what does not fit
-    purpose: Purpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
+    purpose: AnyPurpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
     infills: bool = True  # False for a model that can only continue a text
     warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
 
@@ -45,7 +57,7 @@ class Welcome(Message, frozen=True, kw_only=True):
 class Unloaded(Message, frozen=True, kw_only=True):
     """Sent unasked when the last `Welcome` no longer holds. Another `Hello` loads the model again."""
 
-    purpose: Purpose = "complete"
+    purpose: AnyPurpose = "complete"
 
 
 class ContextFile(msgspec.Struct, frozen=True):
@@ -57,10 +69,10 @@ class Work(Message, frozen=True, kw_only=True):
     """What all requests for text share. Each is answered by any number of `Chunk`s, then one `Finished` or `Failed`."""
 
     priority: Priority = "interactive"
-    max_tokens: int = 512  # with 0, the prompt is only read into the cache
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
+    max_tokens: Annotated[int, msgspec.Meta(ge=0, le=MAX_OUTPUT_TOKENS)] = 512  # 0 only reads the prompt into the cache
+    temperature: Annotated[float, msgspec.Meta(ge=0, le=100)] = 0.0
+    top_k: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = 0
+    top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     seed: int = 0
 
 
@@ -71,19 +83,35 @@ class Complete(Work, frozen=True, kw_only=True):
     """
 
     path: str
-    prefix: tuple[str, ...]  # parts, from stable to volatile, each ending a line; the daemon caches their tokens
+    prefix: Annotated[tuple[str, ...], _FEW]  # from stable to volatile, each ending a line; their tokens are cached
     typed: str  # from the anchor to the cursor; it follows the middle marker, so that a keystroke only appends
     suffix: str
     repository: str = ""
-    files: tuple[ContextFile, ...] = ()
-    min_indent: int = 0  # the daemon stops after a later line whose leading blanks are fewer; that line is sent
+    files: Annotated[tuple[ContextFile, ...], _FEW] = ()
+    # The daemon stops after a later line whose leading blanks are fewer; that line is sent.
+    min_indent: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = 0
+
+
+class PackedFile(msgspec.Struct, frozen=True):
+    path: str
+    text: Pieces
+
+
+class Packed(Message, frozen=True, kw_only=True):
+    """`request` with these texts in place of its own. Fails with the code "missing" if a hash is not held."""
+
+    request: Complete
+    files: Annotated[tuple[PackedFile, ...], _FEW]
+    prefix: Annotated[tuple[Pieces, ...], _FEW]
+    suffix: Pieces
+    typed: Pieces
 
 
 class Chat(Work, frozen=True, kw_only=True):
     """Asks for the assistant's next turn, through the model's own chat template. Nothing is trimmed."""
 
-    turns: tuple[dict[str, Any], ...]  # as chat templates take them: `role`, `content`, and perhaps `tool_calls`
-    tools: tuple[dict[str, Any], ...] = ()
+    turns: Annotated[tuple[dict[str, Any], ...], _FEW]  # as chat templates take them: `role`, `content` and so on
+    tools: Annotated[tuple[dict[str, Any], ...], _FEW] = ()
     purpose: Purpose = "refactor"
     priority: Priority = "long"
 
@@ -101,7 +129,7 @@ class Chunk(Message, frozen=True, kw_only=True):
 
 
 class Finished(Message, frozen=True, kw_only=True):
-    reason: FinishReason
+    reason: AnyFinishReason
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -113,7 +141,7 @@ class Finished(Message, frozen=True, kw_only=True):
 
 class Failed(Message, frozen=True, kw_only=True):
     error: str  # one line that names the cause and the cure
-    code: str = ""  # for programs: "invalid", "too_long", "busy", "denied" or "unavailable"; others may be added
+    code: str = ""  # for programs: "invalid", "too_long", "busy", "denied", "unavailable" and more
 
 
 class Status(Message, frozen=True, kw_only=True):
@@ -125,9 +153,9 @@ class Stop(Message, frozen=True, kw_only=True):
 
 
 class WorkerReport(msgspec.Struct, frozen=True, kw_only=True):
-    purpose: Purpose
+    purpose: AnyPurpose
     model: str
-    state: ModelState
+    state: AnyModelState
     device: str | None = None
     pid: int | None = None
     error: str | None = None
@@ -139,7 +167,7 @@ class Report(Message, frozen=True, kw_only=True):
     pid: int
     kogd_version: str
     automatic: bool  # a client started this daemon, so a client may replace it
-    state: ModelState
+    state: AnyModelState
     model: str
     model_reason: str = ""
     backend: str | None = None

@@ -1,0 +1,17 @@
+"""How a client's request can fail."""
+
+
+class DaemonError(Exception):
+    """One line that names the cause and the cure. `code` is as in the daemon's `Failed`, or empty."""
+
+    def __init__(self, reason: str, code: str = "") -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class DaemonLostError(DaemonError):
+    """The daemon went away or fell silent."""
+
+
+class NoDaemonError(DaemonLostError):
+    """Nothing listens at the address, or its host cannot be reached."""

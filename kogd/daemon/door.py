@@ -1,0 +1,205 @@
+"""A bound ZeroMQ socket, and the connections behind it.
+
+A ROUTER's routing ids prove nothing, since a client may choose its own, and it never says when a client leaves. So each
+handshake gets a serial number, which ZeroMQ attaches to that connection's messages, and the socket's monitor tells
+which file descriptors have closed.
+"""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Protocol
+
+import zmq
+from zmq.utils.monitor import parse_monitor_message
+
+from kogd.daemon import descriptors
+from kogd.errors import KogdError
+from kogd.paths import IPC_SCHEME
+from kogd_comm.wire.channel import Channel
+from kogd_comm.wire.codec import MAX_MESSAGE_BYTES
+from kogd_comm.wire.curve import KEYS_UNREADABLE_STATUS
+
+MAX_CONNECTIONS = 512
+MAX_STRANGERS = 128  # connections that have not yet sent a message
+MAX_UNFINISHED_BYTES = 8 * MAX_MESSAGE_BYTES
+_HANDSHAKE_MS = 10_000
+_LAST_REPLIES_MS = 500
+_UNREAD_REPLIES = 20_000  # for each client; past this it counts as gone
+_UNREAD_REQUESTS = 16  # for each client; past this its socket pushes back
+_DEAD_LINK_S = 30
+_AUTHENTICATOR = "inproc://zeromq.zap.01"  # ZeroMQ asks here, once for each handshake (RFC 27)
+
+
+@dataclass(eq=False)
+class Connection:
+    serial: int
+    key: str  # the client's public key, which the handshake proved; empty on the private socket
+    route: bytes
+    descriptor: int | None  # ZeroMQ does not tell it for an ipc socket on every system
+
+
+@dataclass(eq=False)
+class _Descriptor:
+    least_serial: int  # lower ones belong to connections that had this descriptor before
+    connection: Connection | None = None
+    is_closing: bool = False
+    bytes_at_last_message: int | None = 0  # None asks `watch_sizes` to look it up
+
+
+class Handler(Protocol):
+    def admits(self, key: str) -> bool:
+        """Raises `KogdError` if it cannot tell."""
+
+    def on_message(self, connection: Connection, frames: list[zmq.Frame]) -> None: ...
+
+    def on_end(self, connection: Connection) -> None: ...
+
+
+class Door:
+    """With `secret_key`, `address` is a TCP one, and every client must prove a key that `handler` admits."""
+
+    def __init__(self, address: str, handler: Handler, secret_key: str | None = None) -> None:
+        self._handler = handler
+        self._serials = itertools.count()
+        self._descriptors: dict[int, _Descriptor] = {}
+        self._connections: dict[int, Connection] = {}  # by serial
+        self._is_remote = secret_key is not None
+        self._place = int(address.rpartition(":")[2]) if self._is_remote else address.removeprefix(IPC_SCHEME)
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._context.linger = 0
+        authenticator = self._context.socket(zmq.REP)
+        authenticator.bind(_AUTHENTICATOR)
+        router = self._router = _router(self._context, secret_key, is_ipv6="[" in address)
+        # Set up by hand, so that its queue has no limit: a full one would block ZeroMQ's thread.
+        router.monitor("inproc://events", zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        monitor = self._context.socket(zmq.PAIR)
+        monitor.rcvhwm = 0
+        monitor.connect("inproc://events")
+        self._handshakes = Channel(authenticator, self._on_handshake)
+        self._events = Channel(monitor, self._on_event)
+        self._messages = Channel(router, self._on_message)
+        try:
+            router.bind(address)
+        except zmq.ZMQError:
+            self.close()
+            raise
+
+    def send(self, connection: Connection, frame: bytes) -> bool:
+        if self._is_remote:
+            self._events.drain()  # if this connection has ended, another client may have claimed its route
+        if self._connections.get(connection.serial) is not connection:
+            return False
+        try:
+            self._messages.send(connection.route, frame)
+        except zmq.ZMQError:
+            self.dismiss(connection)
+            return False
+        return True
+
+    def dismiss(self, connection: Connection) -> None:
+        """Nothing more passes either way, and what was sent has a moment to arrive before the line is cut."""
+        self._forget(connection)
+        number = connection.descriptor
+        if number is not None and (held := self._descriptors.get(number)) and held.connection is connection:
+            held.is_closing = True
+            cut = functools.partial(self._cut, number, held)
+            asyncio.get_running_loop().call_later(_LAST_REPLIES_MS / 1000, cut)
+
+    def watch_sizes(self) -> None:
+        """ZeroMQ limits each frame, but would gather a message of endless frames. Call this several times a second."""
+        for number, held in list(self._descriptors.items()):
+            if (received := descriptors.received_bytes(number, self._place)) is None:
+                continue
+            if held.bytes_at_last_message is None:
+                held.bytes_at_last_message = received
+            elif received - held.bytes_at_last_message > MAX_UNFINISHED_BYTES:
+                self._cut(number, held)
+
+    def close(self) -> None:
+        self._router.disable_monitor()
+        for channel in (self._messages, self._events, self._handshakes):
+            channel.close()
+        self._descriptors.clear()
+        self._connections.clear()
+        self._context.term()
+
+    def _on_handshake(self, frames: list[zmq.Frame]) -> None:
+        version, request_id, _domain, _address, _identity, _mechanism, *credentials = (each.bytes for each in frames)
+        self._events.drain()  # so that this connection's descriptor is known before it has a serial
+        key = credentials[0].hex() if credentials else ""
+        try:
+            status = 200 if not self._is_remote or self._handler.admits(key) else 400
+        except KogdError:
+            status = KEYS_UNREADABLE_STATUS
+        self._handshakes.send(version, request_id, b"%d" % status, b"", f"{next(self._serials)} {key}".encode(), b"")
+
+    def _on_event(self, frames: list[zmq.Frame]) -> None:
+        event = parse_monitor_message([frame.bytes for frame in frames])
+        number = int(event["value"])
+        if (ended := self._descriptors.pop(number, None)) and ended.connection:
+            self._forget(ended.connection)
+        if event["event"] == zmq.EVENT_ACCEPTED:
+            self._descriptors[number] = _Descriptor(least_serial=next(self._serials))
+            strangers = [each for each in self._descriptors.items() if not (each[1].connection or each[1].is_closing)]
+            if len(strangers) > MAX_STRANGERS:
+                self._cut(*strangers[0])  # the oldest, so that idle ones cannot lock the users out
+
+    def _on_message(self, frames: list[zmq.Frame]) -> None:
+        route, *body = frames
+        serial, _, key = str(body[0].get("User-Id")).partition(" ")  # type: ignore[call-overload]
+        connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
+        if connection is not None:
+            if connection.descriptor is not None:
+                self._descriptors[connection.descriptor].bytes_at_last_message = None
+            self._handler.on_message(connection, body)
+
+    def _begin(self, serial: int, key: str, route: bytes, frame: zmq.Frame) -> Connection | None:
+        """None if the connection has ended already, which makes its messages stale."""
+        self._events.drain()
+        connection = Connection(serial, key, route, descriptor=None)
+        with contextlib.suppress(zmq.ZMQError):
+            connection.descriptor = int(frame.get(zmq.SRCFD))
+        if connection.descriptor is not None:
+            held = self._descriptors.get(connection.descriptor)
+            if held is None or held.is_closing or serial < held.least_serial:
+                return None
+            held.connection = connection
+        elif len(self._connections) >= MAX_CONNECTIONS:  # their ends go unseen, so the oldest has most likely gone
+            self._forget(next(iter(self._connections.values())))
+        self._connections[serial] = connection
+        return connection
+
+    def _forget(self, connection: Connection) -> None:
+        if self._connections.pop(connection.serial, None) is not None:
+            self._handler.on_end(connection)
+
+    def _cut(self, number: int, held: _Descriptor) -> None:
+        held.is_closing = True
+        if self._descriptors.get(number) is held:
+            descriptors.hang_up(number, self._place)
+
+
+def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, is_ipv6: bool) -> zmq.Socket[bytes]:
+    router = context.socket(zmq.ROUTER)
+    router.router_mandatory = 1
+    router.linger = _LAST_REPLIES_MS
+    router.sndhwm = _UNREAD_REPLIES
+    router.rcvhwm = _UNREAD_REQUESTS
+    router.zap_domain = b"kogd"
+    router.zap_enforce_domain = 1  # else CURVE admits anyone while there is no authenticator
+    # ZeroMQ cuts the connection at its own limit without a word, so that limit is above the one that we explain.
+    if secret_key is None:
+        router.maxmsgsize = 16 * MAX_MESSAGE_BYTES
+        return router
+    router.maxmsgsize = MAX_MESSAGE_BYTES + 2**16  # only just, because it also binds strangers
+    router.curve_server = 1
+    router.curve_secretkey = bytes.fromhex(secret_key)
+    router.handshake_ivl = _HANDSHAKE_MS
+    router.ipv6 = is_ipv6
+    router.tcp_keepalive = 1
+    router.tcp_keepalive_idle = router.tcp_keepalive_intvl = _DEAD_LINK_S // 3
+    router.tcp_maxrt = _DEAD_LINK_S * 1000
+    return router
