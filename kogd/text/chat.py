@@ -13,11 +13,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kogd.errors import KogdError, RequestError, one_line
 from kogd.text.checkpoint_files import read_chat_templates, read_json
-from kogd.text.shield import Shield
+from kogd.text.shield import Shield, reveal
 from kogd.text.turns import SPOKEN_MARKERS, map_strings
 from kogd_comm.wire.messages import Chat
 
 NO_TEMPLATE = "this model has no chat template; use an Instruct model for chats and refactors"
+_MAX_QUOTE_CHARACTERS = 300
 _TRAINING_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")  # marks the text that is trained on
 
 
@@ -62,8 +63,9 @@ class ChatTemplate:
                 **self._named_tokens,
             )
         except Exception as error:  # a template is a program, and can fail in any way
+            why = " ".join(reveal(f"{type(error).__name__}: {error}").split())[:_MAX_QUOTE_CHARACTERS]
             raise RequestError(
-                f"the model's chat template refused this chat ({one_line(error)}); check its roles and contents"
+                f"the model's chat template refused this chat ({why}); check its roles and contents"
             ) from None
 
     def _shielded(self, turn: dict[str, Any]) -> Any:

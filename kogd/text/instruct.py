@@ -38,7 +38,7 @@ def _verdict_of_name(name: str) -> bool | None:
 
 def _stops_at_end_of_turn(folder: Path) -> bool:
     """A base model stops at the end of a document. Its tokenizer's `eos_token` may say otherwise, so is not asked."""
-    ends = []
+    ends: list[object] = []
     for name in ("generation_config.json", "config.json"):
         declared = read_json(folder / name).get("eos_token_id")
         ends += declared if isinstance(declared, list) else [declared]

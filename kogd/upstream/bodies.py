@@ -13,6 +13,7 @@ from kogd_comm.wire.messages import Chat, Complete, Purpose
 
 _ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
 _MAX_COMPLETION_CONTEXT_TOKENS = 4096  # with no anchor, a keystroke costs the server a prefill
+_ENDLESS_TOKENS = 2**17  # a limit this high means "until the context is full"
 _BYTES_PER_TOKEN = 3
 _MOST_CHARACTERS_PER_TOKEN = 32
 _OUTPUT_SHARE = 4  # a completion's prompt leaves one part in this many of the context to the output
@@ -103,7 +104,8 @@ def _sampling(model: RemoteModel, request: TextRequest) -> Body:
 def _output_tokens(model: RemoteModel, request: TextRequest, prompt_characters: int) -> int:
     """vLLM refuses a request whose output could overrun the context, however short that output would be."""
     if (context := model.context_tokens) is None:
-        return request.max_tokens
+        is_limit = request.max_tokens < _ENDLESS_TOKENS
+        return request.max_tokens if is_limit else _ASSUMED_CONTEXT_TOKENS["complete"] // _OUTPUT_SHARE
     return min(request.max_tokens, max(context // _OUTPUT_SHARE, context - prompt_characters // 2, 1))
 
 

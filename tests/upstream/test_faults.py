@@ -87,6 +87,8 @@ def test_unreachable():
 def test_welcome_names_what_is_wrong(mock):
     with pytest.raises(RequestError, match=r"has no /models.*ends in /v1"):
         welcome(mock.url.removesuffix("/v1"))
+    with pytest.raises(RequestError, match="failed TLS"):
+        welcome(mock.url.replace("http", "https"))
     mock.models = []
     with pytest.raises(RequestError, match="lists no models"):
         welcome(mock.url)

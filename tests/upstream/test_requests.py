@@ -153,6 +153,16 @@ def test_a_raw_prompt_goes_as_it_is(mock):
     assert mock.calls[0].body["prompt"] == QWEN
 
 
+@pytest.mark.parametrize("listed", [{}, {"max_model_len": 2048}])
+def test_an_answer_with_no_limit_asks_for_no_more_than_fits(mock, listed):
+    mock.models = [{"id": "m"} | listed]
+    for request in (chat(max_tokens=2**20), chat(max_tokens=99), complete(max_tokens=2**20)):
+        ask(mock.url, request)
+    endless_chat, short_chat, completion = (call.body.get("max_tokens") for call in mock.calls)
+    assert (endless_chat, short_chat) == (None, 99)
+    assert 512 <= completion < 2048
+
+
 def test_warming_sends_nothing(mock):
     assert ask(mock.url, complete(max_tokens=0))[1].output_tokens == 0
     assert not mock.calls
