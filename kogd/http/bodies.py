@@ -54,9 +54,9 @@ LACKING: dict[str, tuple[object, ...]] = {
 
 async def read_body(request: Request, timeout_s: float, reserve: Callable[[int], None]) -> bytes:
     """`reserve` is told the size of each piece before it is kept, and may refuse it."""
-    too_large = ApiError(413, f"the body is over {MAX_BODY_BYTES:,} bytes; send less text")
+    too_large = f"the body is over {MAX_BODY_BYTES:,} bytes; send less text"
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
+        raise ApiError(413, too_large)
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise ApiError(415, "the body is compressed; send it without a Content-Encoding")
     body = bytearray()
@@ -64,7 +64,7 @@ async def read_body(request: Request, timeout_s: float, reserve: Callable[[int],
         async with asyncio.timeout(timeout_s):
             async for piece in request.stream():
                 if len(body) + len(piece) > MAX_BODY_BYTES:
-                    raise too_large
+                    raise ApiError(413, too_large)
                 reserve(len(piece))
                 body += piece
     except TimeoutError:
@@ -108,11 +108,13 @@ def decode_json(text: bytes) -> Any:
 def _check_shape(text: bytes) -> None:
     """Before decoding, since a few megabytes of brackets would become hundreds as objects."""
     punctuation = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
-    pieces = punctuation.split(b'"', 4 * MAX_JSON_VALUES)  # a value and its key have four quotes
-    outside_strings = b"".join(pieces[::2])
+    too_many = f"has over {MAX_JSON_VALUES:,} JSON values; send fewer"
+    if punctuation.count(b'"') > 2 * MAX_JSON_VALUES:
+        raise ValueError(too_many)
+    outside_strings = b"".join(punctuation.split(b'"')[::2])
     openings = outside_strings.count(b"[") + outside_strings.count(b"{")
-    if len(pieces) > 4 * MAX_JSON_VALUES or openings + outside_strings.count(b",") > MAX_JSON_VALUES:
-        raise ValueError(f"has over {MAX_JSON_VALUES:,} JSON values; send fewer")
+    if openings + outside_strings.count(b",") > MAX_JSON_VALUES:
+        raise ValueError(too_many)
     brackets = outside_strings.replace(b",", b"")[: 2 * openings]
     if max(itertools.accumulate(map(_DEPTH_STEPS.__getitem__, brackets)), default=0) > MAX_JSON_DEPTH:
         raise ValueError(f"is nested over {MAX_JSON_DEPTH} levels deep; flatten it")

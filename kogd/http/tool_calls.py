@@ -14,6 +14,7 @@ from kogd.http.cutting import first_match, unfinished_match
 
 _OPEN, _CLOSE, _CLOSE_FUNCTION = "<tool_call>", "</tool_call>", "</function>"
 _MOST_QUOTED_CLOSERS = 16  # that one call's arguments may hold; more, and its end is not worth looking for
+_AFTER_CALL = re.compile(r"\A(?:\s|</tool_call>)+")
 _FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"(?:^|(?<=\n)|(?<=</parameter>))[ \t]*<parameter=([^<>\n]+)>")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # as Qwen3-Coder's template shows past calls
@@ -70,7 +71,7 @@ class ToolCallReader:
 
     def _read_text(self, parts: list[str | ToolCall]) -> bool:
         if self._follows_call:
-            self._text = self._text.lstrip().removeprefix(_CLOSE).lstrip()
+            self._text = _AFTER_CALL.sub("", self._text)
             if _CLOSE.startswith(self._text):
                 return False
         if match := first_match(self._text, self._openers):
@@ -114,13 +115,14 @@ class ToolCallReader:
             return self._parse_tags(match[1].strip(), match[2].strip())
         try:
             call = decode_json(body.encode())
-            arguments = call.get("arguments", call.get("parameters")) or {} if isinstance(call, dict) else None
+            if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+                return None
+            arguments = call.get("arguments") or call.get("parameters") or {}
             if isinstance(arguments, str):
                 arguments = decode_json(arguments.encode())
         except ValueError:
             return None
-        is_call = isinstance(arguments, dict) and isinstance(call.get("name"), str)
-        return ToolCall(call["name"], arguments) if is_call else None  # type: ignore[arg-type]
+        return ToolCall(call["name"], arguments) if isinstance(arguments, dict) else None
 
     def _parse_tags(self, name: str, body: str) -> ToolCall | None:
         before, *pieces = _PARAMETER.split(body)
