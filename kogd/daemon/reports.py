@@ -36,7 +36,7 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         activity=metrics.activity(),
         error=router.refusal,
     )
-    return report if router.main is None else _with_model(report, router.main)
+    return report if router.main is None else _with_model(report, router.main, has_upstream=router.relay is not None)
 
 
 def for_guest(report: Report) -> Report:
@@ -66,11 +66,13 @@ def _upstream_model(router: Router) -> str:
     return (None if router.relay is None else router.relay.upstream.model) or "upstream"
 
 
-def _with_model(report: Report, pool: Pool) -> Report:
+def _with_model(report: Report, pool: Pool, *, has_upstream: bool) -> Report:
     leader = pool.leader
+    # The upstream answers during the first load too, but whoever waits for `ready` then means the model.
+    is_covered = has_upstream and (pool.is_down or leader.has_served)
     report = msgspec.structs.replace(
         report,
-        ready=report.ready and leader.state == "ready",
+        ready=report.ready and (leader.state == "ready" or is_covered),
         state=leader.state,
         model=leader.model_name,
         backend=None,

@@ -37,6 +37,15 @@ def never_done(model, *, progress, **options):
     threading.Event().wait()
 
 
+def beside_a_large_model(model, *, device, **options):
+    """A card on which the 7B is the largest refactoring model that fits."""
+    if "32B" in model:
+        raise ModelTooLargeError("It is too large.")
+    if "14B" in model:
+        raise MemoryTakenError("Other work holds the memory.")
+    return Engine.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
+
+
 def without_qwen(model, *, device, **options):
     if model == "Qwen/Qwen2.5-Coder-1.5B":
         raise ModelTooLargeError("It is too large.")

@@ -1,0 +1,196 @@
+"""Several users on one worker. The last test ends the daemon."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from kogd.daemon import fair_queue
+from kogd.daemon.job import Job
+from kogd.daemon.lane import Decoding
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.quota import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, Quota
+from kogd.errors import RequestError
+from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.messages import Chat
+from kogd_comm.wire.worker_messages import HealingRow
+from tests.daemon.harness import ROOT, collect, eventually, finish, request
+from tests.daemon.team import ENDLESS, Stream, Team, until
+
+
+@pytest.fixture(scope="module")
+def shared_team(tmp_path_factory, tiny_model):
+    runner = Team(tmp_path_factory.mktemp("team"), "--model", tiny_model)
+    runner.wait_for_workers()
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def team(shared_team):
+    eventually(lambda: shared_team.report().active_requests == 0)
+    return shared_team
+
+
+def job_of(user, **fields):
+    return Job(user, request(**fields), lambda reply: True, Metrics(), lambda job: None)
+
+
+@pytest.mark.parametrize("priority", ["long", "speculative"])
+def test_work_that_yields_resumes_with_the_same_text(team, priority):
+    fields = {"priority": priority, "typed": "    ", "max_tokens": 400, "temperature": 50.0, "seed": 3}
+
+    async def interrupt_often(ada, bo, _):
+        alone, first = await collect(ada, request(**fields))
+        interrupted = Stream(ada, **fields)
+        while not interrupted.task.done():
+            await collect(bo, request(max_tokens=1))
+            await asyncio.sleep(0.01)
+        finished = await interrupted.task
+        assert interrupted.text == alone and len(set(alone)) > 10
+        assert (finished.reason, finished.output_tokens) == (first.reason, first.output_tokens)
+        assert finished.cached_tokens < finished.prompt_tokens == first.prompt_tokens
+
+    yields = team.metric("kogd_yields_total")
+    team.together(interrupt_often)
+    assert team.metric("kogd_yields_total") > yields
+
+
+def test_a_job_that_yields_while_healing_keeps_its_place_in_the_table():
+    table = (HealingRow((0, 0), {7: 1, 8: 2}), HealingRow((1, 2), {9: 2}), HealingRow((3, 4), {}))
+    decoding = Decoding("model", None, SimpleNamespace(push=str), table)
+    decoding.advance(7)
+    assert decoding.healing == (HealingRow((1, 2), {9: 1}), HealingRow((3, 4), {}))
+    decoding.advance(5)
+    assert decoding.healing == ()
+
+
+def test_each_class_goes_before_the_next_and_promotion_raises_one(team):
+    async def climb(ada, bo, _):
+        guess = await Stream(ada, priority="speculative", max_tokens=ENDLESS).started()
+        refactor = await Stream(bo, priority="long", max_tokens=ENDLESS).started()
+        waiting_guess = Stream(bo, priority="speculative")
+        assert (await collect(bo, request()))[1].reason == "length"
+        await refactor.goes_on()
+        assert not waiting_guess.text
+        bo.promote(waiting_guess.id)
+        assert (await waiting_guess.task).reason == "length"
+        refactor.task.cancel()
+        await guess.goes_on()
+
+    team.together(climb)
+
+
+def test_a_flood_gives_way_and_still_moves(team):
+    async def flood(ada, bo, _):
+        streams = [Stream(ada, max_tokens=ENDLESS) for _ in range(20)]
+        await streams[0].started()
+        for _ in range(3):
+            assert (await collect(bo, request()))[1].reason == "length"
+            await streams[0].goes_on()
+        assert not any(stream.task.done() for stream in streams)
+
+    team.together(flood)
+
+
+def test_long_work_that_is_overdue_gets_a_turn_beside_a_flood():
+    queue, flood, refactor = fair_queue.FairQueue(), job_of("flooder"), job_of("ada", priority="long")
+    queue.charge("flooder", 3.0)
+    queue.add(flood)
+    queue.add(refactor)
+    assert queue.heads() == [flood, refactor] and queue.outranks(flood, refactor)
+    refactor.waiting_since_s -= fair_queue.OVERDUE_S + 1
+    assert queue.heads() == [refactor, flood] and not queue.outranks(flood, refactor)
+
+
+def test_a_users_limit_sheds_their_speculation_first_and_spares_others(team):
+    async def overfill(ada, bo, _):
+        streams = [Stream(ada, priority="long", max_tokens=ENDLESS) for _ in range(MAX_OPEN_REQUESTS - 1)]
+        guess = Stream(ada, priority="speculative")
+        streams.append(Stream(ada, priority="long"))
+        with pytest.raises(DaemonError, match="64 requests open"):
+            await guess.task
+        with pytest.raises(DaemonError, match="64 requests open") as refusal:
+            await collect(ada, request())
+        assert refusal.value.code == "busy" and (await collect(bo, request()))[0]
+
+    team.together(overfill)
+
+
+def test_a_users_open_text_is_bounded():
+    quota, third = Quota(), "x" * (MAX_OPEN_BYTES // 3)
+    for user in ("ada", "ada", "bo"):
+        quota.admit(job_of(user, suffix=third))
+    with pytest.raises(RequestError, match="32 MiB"):
+        quota.admit(job_of("ada", suffix=third))
+
+
+def test_nobody_finds_anothers_text_in_the_cache(team, real_source):
+    async def repeat(ada, bo, _):
+        message = request(prefix=(real_source[:2000] + "\n",))
+        return [(await collect(client, message))[1].cached_tokens for client in (ada, ada, bo)]
+
+    _, own, others = team.together(repeat)
+    assert own > 500 and others < 5
+
+
+def test_a_guest_can_neither_stop_the_daemon_nor_read_its_settings(team):
+    async def try_it(ada, *_):
+        with pytest.raises(DaemonError, match="only its owner"):
+            await ada.stop()
+        return await ada.status()
+
+    report = team.together(try_it)
+    assert report.ready and not report.settings and team.report().settings
+
+
+def test_status_and_metrics_count_the_work(team):
+    names = ["output_tokens_total", "inter_token_latency_seconds_count"]
+    names += ["time_to_first_token_seconds_count", "queue_wait_seconds_count", "errors_total"]
+    before = [team.metric(f"kogd_{name}") for name in names]
+    team.complete(max_tokens=8)
+    with pytest.raises(DaemonError, match="template"):
+        team.talk(lambda client: collect(client, Chat(turns=({"role": "user", "content": "?"},), purpose="complete")))
+    assert [team.metric(f"kogd_{name}") - value for name, value in zip(names, before, strict=True)] == [8, 7, 1, 2, 1]
+    status = team.run("status").stdout
+    assert all(words in status for words in ("tokens/s", "of prompt tokens reused", team.remote_address, team.http))
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_client_that_dies_or_freezes_in_mid_stream_holds_nobody_up(team, fault):
+    program = (
+        "import asyncio, sys; from tests.daemon.harness import *\n"
+        f"async def main(): await collect(DaemonClient(sys.argv[1]), request(max_tokens={ENDLESS}))\n"
+        "asyncio.run(main())"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, team.address], cwd=ROOT) as client:
+        try:
+            eventually(lambda: team.report().activity["running_requests"])
+            os.kill(client.pid, fault)
+            assert team.together(lambda ada, *_: collect(ada, request()))[1].reason == "length"
+        finally:
+            client.kill()
+    eventually(lambda: team.report().active_requests == 0)
+
+
+def test_sigterm_finishes_what_people_wait_for_and_takes_nothing_new(team):
+    async def drain(ada, bo, cy):
+        worker_pid = (await cy.status()).worker_pid
+        running = await Stream(ada, max_tokens=300).started()
+        os.kill(worker_pid, signal.SIGSTOP)  # so that the drain lasts as long as the test needs
+        queued, guess = Stream(bo), Stream(bo, priority="speculative")
+        await until(cy, lambda report: report.activity["waiting_requests"] == 2)
+        team.serving.terminate()
+        await until(cy, lambda report: not report.ready)
+        for refused in (guess.task, collect(cy, request())):
+            with pytest.raises(DaemonError, match="stopping"):
+                await refused
+        os.kill(worker_pid, signal.SIGCONT)
+        return (await running.task).output_tokens, (await queued.task).output_tokens
+
+    assert team.together(drain) == (300, 8)
+    assert finish(team.serving).returncode == 0
