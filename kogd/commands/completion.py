@@ -1,19 +1,21 @@
-"""`kogd complete` and `kogd lsp`."""
+"""`kogd complete`, `kogd lsp` and `kogd why`."""
 
-import asyncio
+import functools
 import json
 import re
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from kogd import launcher
+from kogd import launcher, paths
 from kogd.commands.common import JsonFlag, ready_client, say
 from kogd.errors import KogdError
-
-if TYPE_CHECKING:
-    from kogd_lsp.file_completion import FileCompletion, FilePosition
+from kogd.settings import config_digest, load_settings
+from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.loop import run
+from kogd_lsp.preferences import Preferences
 
 
 def complete(
@@ -23,19 +25,20 @@ def complete(
     """Print the suggestion at a place in a file. The file is not changed."""
     if not (match := re.fullmatch(r"(.+):(-?\d{1,12}):(-?\d{1,12})", place)):
         raise KogdError(f"{place!r} is not a place in a file; write FILE:LINE:COLUMN, such as main.py:12:5")
-    from kogd_lsp.file_completion import InputError, read_position
+    from kogd_lsp.file_completion import InputError, complete_position, read_position
+    from kogd_lsp.why.report import printable
 
     try:
-        position = read_position(Path(match[1]), int(match[2]), int(match[3]))
+        position = read_position(Path(match[1]), int(match[2]), int(match[3]), load_settings().preferences)
     except InputError as error:
         raise KogdError(str(error)) from None
-    completion = asyncio.run(_complete(position))
+    completion = run(complete_position(position, ready_client))
     if as_json:
-        print(json.dumps({"text": completion.text, "document": completion.document, "timings": completion.timings}))
+        print(json.dumps(vars(completion)))
     elif completion.text:
-        print(completion.text)
+        print(printable(completion.text) if sys.stdout.isatty() else completion.text)
     else:
-        say("no suggestion here")
+        say(printable(f"no suggestion here: {completion.rule}"))
 
 
 def lsp(
@@ -44,16 +47,41 @@ def lsp(
     """Run the language server on stdin and stdout."""
     from kogd_lsp.server import serve_stdio  # pygls takes most of a second to import
 
-    serve_stdio(launcher.connect)
+    serve_stdio(launcher.connect, _current_preferences, _cards_folder())
 
 
-async def _complete(position: "FilePosition") -> "FileCompletion":
-    from kogd_lsp.file_completion import complete_position
+def why(
+    last: Annotated[int, typer.Option(metavar="N", min=1, max=50, help="How many requests of each editor.")] = 3,
+    full: Annotated[bool, typer.Option("--full", help="Print all of the text that was sent and written.")] = False,
+) -> None:
+    """Explain the latest requests of your running editors."""
+    from kogd_lsp.why.link import ask_all
+    from kogd_lsp.why.report import printable
 
-    async with ready_client() as client:
-        return await complete_position(position, client)
+    if not (answers := run(ask_all(_cards_folder(), last, full))):
+        raise KogdError(
+            "no editor is running kogd for you on this machine, and requests are kept only while one does; open a "
+            "file in one, or try the place with `kogd complete FILE:LINE:COLUMN`"
+        )
+    print(printable("\n\n\n".join(answer.text for answer in answers)))
+
+
+def _cards_folder() -> Path:
+    return paths.log_file().with_name("editors")
+
+
+def _current_preferences() -> Preferences:
+    try:
+        return _preferences_for(config_digest())
+    except KogdError as error:
+        raise DaemonError(str(error)) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _preferences_for(digest: str) -> Preferences:
+    return load_settings().preferences
 
 
 def register(app: typer.Typer) -> None:
-    for command in (complete, lsp):
+    for command in (complete, lsp, why):
         app.command()(command)

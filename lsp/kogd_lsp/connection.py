@@ -34,7 +34,7 @@ class Connection:
     def __init__(
         self,
         connect: Connect,
-        on_status: Callable[[Status], None] = lambda status: None,
+        on_status: Callable[[], None] = lambda: None,
         tell_user: Callable[[str], None] = lambda message: None,
     ) -> None:
         self.status = Status()
@@ -73,13 +73,14 @@ class Connection:
 
     def failed(self, error: DaemonError) -> None:
         self._show_error(error)
-        if str(error) not in self._told:
+        if error.code != "busy" and str(error) not in self._told:  # a queue comes and goes too often to be news
             self._told.add(str(error))
             self._tell_user(str(error))
 
     def succeeded(self, latency_ms: float) -> None:
-        self._told.clear()  # the next failure is news again
-        self._show(replace(self.status, state="ready", message="", progress=None, latency_ms=round(latency_ms)))
+        if self.now():
+            self._told.clear()  # the next failure is news again
+            self._show(replace(self.status, state="ready", message="", progress=None, latency_ms=round(latency_ms)))
 
     def close(self) -> None:
         for task in filter(None, (self._attempt, self._watcher)):
@@ -154,4 +155,4 @@ class Connection:
     def _show(self, status: Status) -> None:
         if status != self.status:
             self.status = status
-            self._on_status(status)
+            self._on_status()

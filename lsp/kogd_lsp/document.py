@@ -27,6 +27,10 @@ class Document:
     def text(self) -> str:
         return "".join(self.lines)
 
+    @property
+    def end(self) -> Position:
+        return Position(len(self.lines) - 1, len(self.lines[-1]))
+
     def line(self, number: int) -> str:
         return self.lines[number].rstrip("\r\n")
 
@@ -38,13 +42,16 @@ class Document:
     def position(self, line: int, units: int, encoding: str) -> Position:
         """Reads an editor's position. One past the end of its line or of the file means that end."""
         if line >= len(self.lines):
-            return Position(len(self.lines) - 1, len(self.lines[-1]))
+            return self.end
         head = self.line(line)[:units]
         if head.isascii():
             return Position(line, len(head))
         codec, unit_bytes = _UNITS[encoding]
         encoded = head.encode(codec, "replace")[: units * unit_bytes]
         return Position(line, len(encoded.decode(codec, "ignore")))
+
+    def clamp(self, position: Position) -> Position:
+        return self.position(*position, "utf-32")
 
     def units(self, position: Position, encoding: str) -> int:
         """The column as the editor counts it."""

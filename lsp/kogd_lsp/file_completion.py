@@ -1,15 +1,23 @@
 """Completes at a position in a file on disk, for `kogd complete`. It does not import pygls, which is slow to load."""
 
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kogd_comm.wire.client import DaemonClient
-from kogd_lsp.completion import complete
+from kogd_lsp.completion import Completion, complete
 from kogd_lsp.decoding import decode_text
 from kogd_lsp.document import Document, Position
+from kogd_lsp.preferences import Preferences
 from kogd_lsp.source import SourceFile
+from kogd_lsp.stopping import Suggestion
+from kogd_lsp.workspace import Workspace, find_root
 
 MAX_FILE_BYTES = 32 * 2**20
+INDEX_WAIT_S = 1.0  # then the files that have been read so far must do
 
 
 class InputError(Exception):
@@ -27,11 +35,13 @@ class FileCompletion:
     text: str  # with LF line ends; empty if there is nothing to offer
     document: str  # the whole text once accepted, in the file's own line ends
     timings: dict[str, float]
+    rule: str  # what ended or dropped the suggestion, or why nothing was asked
 
 
-def read_position(path: Path, line: int, column: int) -> FilePosition:
+def read_position(path: Path, line: int, column: int, preferences: Preferences) -> FilePosition:
     """`line` and `column` count from 1, and columns are characters."""
-    source = SourceFile(_shown_path(path), _read_text(path))
+    text, location = _read_text(path), Path(os.path.abspath(path))  # noqa: PTH100, since `resolve` would follow links
+    source = SourceFile(location, text, Workspace(find_root(location), preferences), preferences)
     line_count = len(source.document.lines)
     if not 1 <= line <= line_count:
         raise InputError(f"line {line} is outside {path}; give a line from 1 to {line_count}")
@@ -41,15 +51,27 @@ def read_position(path: Path, line: int, column: int) -> FilePosition:
     return FilePosition(source, Position(line - 1, column - 1))
 
 
-async def complete_position(position: FilePosition, client: DaemonClient) -> FileCompletion:
-    """Raises `DaemonError`."""
-    cursor = position.cursor
-    completion = await complete(position.source, cursor, client, waits_for_counts=True)
+async def complete_position(
+    position: FilePosition, connect: Callable[[], contextlib.AbstractAsyncContextManager[DaemonClient]]
+) -> FileCompletion:
+    """Raises `DaemonError`. A file that is refused starts no daemon."""
+    source, cursor = position.source, position.cursor
+    if reason := source.refusal():
+        completion = Completion(Suggestion("", rule=reason), {})
+    else:
+        with contextlib.closing(source.workspace) as workspace:
+            workspace.start()
+            source.open()
+            async with connect() as client:
+                if (await client.hello()).infills:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(workspace.settled(), INDEX_WAIT_S)
+                completion = await complete(source, cursor, client)
     suggestion = completion.suggestion
-    accepted = Document(position.source.document.text)
+    accepted = Document(source.document.text)
     end = Position(cursor.line, cursor.column + suggestion.replaces)
     accepted.replace(cursor, end, suggestion.text.replace("\n", accepted.line_end(cursor.line)))
-    return FileCompletion(suggestion.text, accepted.text, completion.timings)
+    return FileCompletion(suggestion.text, accepted.text, completion.timings, suggestion.rule)
 
 
 def _read_text(path: Path) -> str:
@@ -65,9 +87,3 @@ def _read_text(path: Path) -> str:
     if (text := decode_text(data)) is None:
         raise InputError(f"{path} is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
     return text
-
-
-def _shown_path(path: Path) -> str:
-    """The model was trained on paths inside a repository, so it is not shown the folders above this one."""
-    absolute, folder = path.absolute(), Path.cwd()
-    return absolute.relative_to(folder).as_posix() if absolute.is_relative_to(folder) else path.name

@@ -1,20 +1,68 @@
-"""A file that is being edited."""
+"""A file that is being edited, and the workspace that it belongs to."""
 
 from pathlib import Path
 
+from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.window import ContextWindow
-from kogd_lsp.document import Document, plain
+from kogd_lsp.document import Document, Position, plain
 from kogd_lsp.languages import language_for
+from kogd_lsp.place import Place
+from kogd_lsp.preferences import Preferences
+from kogd_lsp.workspace import Workspace
+
+MAX_LINES = 200_000
+MAX_CHARACTERS = 32 * 2**20
 
 
 class SourceFile:
-    def __init__(self, path: str, text: str, language_identifier: str = "", location: Path | None = None) -> None:
-        self.path = plain(path)
-        self.location = location
+    """`location` is absolute, but need not exist. `part` tells apart the cells of a notebook, which share it."""
+
+    def __init__(
+        self,
+        location: Path,
+        text: str,
+        workspace: Workspace,
+        preferences: Preferences,
+        language_identifier: str = "",
+        part: str = "",
+    ) -> None:
+        self.location, self.workspace, self.preferences = location, workspace, preferences
+        self.path = plain(workspace.shown_path(location))
         self.version = 0
         self.document = Document(text)
-        self.language = language_for(path, language_identifier)
+        self.language = language_for(self.path, language_identifier)
         self.window = ContextWindow(self.language)
+        self.language_identifier = language_identifier
+        self._key = Path(f"{location}#{part}") if part else location
+        self._is_shared = False
+        self._place: Place | None = None
 
     def refusal(self) -> str | None:
-        return None
+        """Why none of its text may be sent."""
+        if len(self.document.lines) > MAX_LINES or self.document.characters > MAX_CHARACTERS:
+            return f"the file has over {MAX_LINES:,} lines or {MAX_CHARACTERS // 2**20} MiB"
+        return self.workspace.refusal(self.location, self.language_identifier)
+
+    def open(self) -> None:
+        """From now on its text, saved or not, serves as context for other files."""
+        self._is_shared = self.refusal() is None
+        if self._is_shared:
+            self.workspace.opened(self._key, self.document, self.language)
+
+    def close(self) -> None:
+        if self._is_shared:
+            self.workspace.closed(self._key)
+
+    def edit(self, start: Position, end: Position, text: str) -> None:
+        self.document.replace(start, end, text)
+        self._place = None
+        if self._is_shared:
+            self.workspace.changed(self._key)
+
+    def place(self, cursor: Position) -> Place:
+        if self._place is None or self._place.cursor != cursor:
+            self._place = Place.at(self.document, cursor)
+        return self._place
+
+    def context_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
+        return self.workspace.context_files(self._key, self.document, self.language, cursor, budget_bytes)

@@ -1,68 +1,107 @@
 """A daemon that says what a test tells it to, and an editor that talks to a real server process."""
 
 import json
+import os
 import queue
 import re
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import zmq
 
 from kogd_comm.wire.codec import decode_request, encode
-from kogd_comm.wire.messages import Cancel, Chunk, Complete, Failed, Finished, Hello, Unloaded, Welcome
+from kogd_comm.wire.messages import (
+    Cancel,
+    Chunk,
+    Complete,
+    Failed,
+    Finished,
+    Hello,
+    Promote,
+    Report,
+    Status,
+    Unloaded,
+    Welcome,
+)
 
 WAIT_S = 60
-
-_SERVER = """
-import sys
-from kogd_comm.wire.client import DaemonClient
-from kogd_lsp.server import serve_stdio
-
-async def connect():
-    return DaemonClient(sys.argv[1])
-
-serve_stdio(connect)
-"""
+AUTOMATIC, MANUAL = 2, 1
 
 
 class ScriptedDaemon:
-    """Streams `says` a word at a time, then ends with `reason`: None keeps the request open, "failed" fails it."""
+    """Streams `says` a word at a time, then ends with `reason`: None keeps the request open, "failed" fails it.
+
+    `says` may also be a function of the request. A request that is kept open goes on through `say` and `send`.
+    """
 
     def __init__(self, address):
         self.address = address
         self.says, self.reason = "", "stop"
-        self.hellos, self.unloads = 0, False
-        self.requests, self.cancels = queue.Queue(), queue.Queue()
+        self.welcome, self.is_loading, self.upstream = {"model": "scripted", "context_bytes": 8000}, False, False
+        self.hellos, self.unloads, self.state = 0, False, "ready"
+        self.requests, self.warm_ups, self.cancels = queue.Queue(), queue.Queue(), queue.Queue()
+        self.promotions, self.greetings = queue.Queue(), queue.Queue()
         self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.linger = 0
+        self._socket, self._orders, self._ordering = map(self._context.socket, (zmq.ROUTER, zmq.PULL, zmq.PUSH))
+        self._socket.linger = self._orders.linger = self._ordering.linger = 0
         self._socket.bind(address)
+        self._orders.bind("inproc://orders")
+        self._ordering.connect("inproc://orders")
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     def close(self):
+        self._ordering.close()
         self._context.term()
         self._thread.join()
+
+    def send(self, reply):
+        """To the client that spoke last."""
+        self._ordering.send(encode(reply))
+
+    def say(self, request, text, reason=None):
+        self.send(Chunk(id=request.id, text=text))
+        if reason:
+            self.send(self._finished(request.id, reason, output_tokens=1))
 
     def _serve(self):
         try:
             while True:
-                peer, frame = self._socket.recv_multipart()
-                for reply in self._replies(decode_request(frame)):
-                    self._socket.send_multipart([peer, encode(reply)])
+                readable, _, _ = zmq.select([self._socket, self._orders], [], [])
+                if self._socket in readable:
+                    peer, frame = self._socket.recv_multipart()
+                    for reply in self._replies(decode_request(frame)):
+                        self._socket.send_multipart([peer, encode(reply)])
+                else:
+                    self._socket.send_multipart([peer, self._orders.recv()])
         except zmq.ContextTerminated:
             self._socket.close()
+            self._orders.close()
 
     def _replies(self, request):
         if isinstance(request, Hello):
             self.hellos += 1
-            yield Welcome(id=request.id, model="scripted", context_bytes=8000)
+            is_loading = self.is_loading
+            self.greetings.put(request)
+            if not is_loading:
+                yield Welcome(id=request.id, **self.welcome)
+        elif isinstance(request, Status):
+            facts = {"pid": 0, "kogd_version": "0", "automatic": False, "model": "scripted", "state": self.state}
+            yield Report(id=request.id, ready=self.state == "ready", **facts)
+        elif isinstance(request, Promote):
+            self.promotions.put(request.id)
         elif isinstance(request, Cancel):
             self.cancels.put(request.id)
-            yield _finished(request.id, "cancelled", output_tokens=7)
+            yield self._finished(request.id, "cancelled", output_tokens=7)
+        elif isinstance(request, Complete) and not request.max_tokens:
+            self.warm_ups.put(request)
+            yield self._finished(request.id, "length", output_tokens=0)
         elif isinstance(request, Complete):
-            words, reason = re.findall(r"\w+|\W", self.says), self.reason
+            text, reason = self.says(request) if callable(self.says) else self.says, self.reason
+            words = re.findall(r"\w+|\W", text)
             self.requests.put(request)
             if self.unloads:
                 yield Unloaded()
@@ -70,22 +109,34 @@ class ScriptedDaemon:
             if reason == "failed":
                 yield Failed(id=request.id, error="the worker died; try again")
             elif reason:
-                yield _finished(request.id, reason, output_tokens=len(words))
+                yield self._finished(request.id, reason, output_tokens=len(words))
+
+    def _finished(self, request_id, reason, output_tokens):
+        counts = {"prompt_tokens": 1, "cached_tokens": 0, "output_tokens": output_tokens}
+        return Finished(id=request_id, reason=reason, first_token_ms=0, decode_ms=0, upstream=self.upstream, **counts)
 
 
 class Editor:
-    def __init__(self, address, encoding="utf-16", options=None):
+    """`variables` reach `kogd lsp`, which has a home of its own."""
+
+    def __init__(self, address, encoding="utf-16", options=None, folders=("file:///project",), **variables):
+        self._home = tempfile.TemporaryDirectory()
+        self.home = Path(self._home.name)
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
+        self.environment |= {"KOGD_HOME": str(self.home), "XDG_CONFIG_DIRS": str(self.home / "system")}
+        self.environment |= {"KOGD_CONNECT": address, **variables}
         self.encoding = encoding
         self.notifications = []
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _SERVER, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [sys.executable, "-m", "kogd", "lsp"], env=self.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._last_id = 0
         self._messages = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
         parameters = {
             "capabilities": {"general": {"positionEncodings": [encoding]}},
-            "rootUri": "file:///project",
+            "rootUri": next(iter(folders), None),
+            "workspaceFolders": [{"uri": uri, "name": ""} for uri in folders],
             "initializationOptions": options,
         }
         self.capabilities = self.answer(self.request("initialize", parameters))["result"]["capabilities"]
@@ -97,6 +148,7 @@ class Editor:
             return self.process.wait(WAIT_S)
         finally:
             self.process.kill()
+            self._home.cleanup()
 
     def notify(self, method, params, **fields):
         body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **fields}).encode()
@@ -109,13 +161,25 @@ class Editor:
         return self._last_id
 
     def answer(self, request_id):
-        while (message := self._messages.get(timeout=WAIT_S)).get("id") != request_id:
+        return self.await_message(lambda message: message.get("id") == request_id)
+
+    def await_message(self, is_wanted):
+        while not is_wanted(message := self._messages.get(timeout=WAIT_S)):
             self.notifications.append(message)
         return message
 
+    def await_status(self, **fields):
+        """The next status that has these values."""
+        return self.await_message(
+            lambda message: message.get("method") == "kogd/status" and fields.items() <= message["params"].items()
+        )["params"]
+
+    def why(self, **params):
+        return self.answer(self.request("kogd/why", params))["result"]["text"]
+
     def told(self, method):
         """The parameters of every such notification so far."""
-        self.answer(self.request("textDocument/inlineCompletion", _at("file:///never-opened", _position(0, 0))))
+        self.why()
         return [message["params"] for message in self.notifications if message.get("method") == method]
 
     def position_after(self, before):
@@ -129,15 +193,20 @@ class Editor:
     def change(self, uri, *changes):
         self.notify("textDocument/didChange", {"textDocument": {"uri": uri, "version": 2}, "contentChanges": changes})
 
-    def ask(self, uri, before):
-        return self.request("textDocument/inlineCompletion", _at(uri, self.position_after(before)))
+    def insert(self, uri, before, text, replaced=""):
+        span = {"start": self.position_after(before), "end": self.position_after(before + replaced)}
+        self.change(uri, {"range": span, "text": text})
 
-    def items(self, uri, before):
-        return self.answer(self.ask(uri, before))["result"]["items"]
+    def ask(self, uri, before, trigger=AUTOMATIC):
+        params = {"textDocument": {"uri": uri}, "position": self.position_after(before)}
+        return self.request("textDocument/inlineCompletion", {**params, "context": {"triggerKind": trigger}})
 
-    def accept(self, uri, before, after):
+    def items(self, uri, before, trigger=AUTOMATIC):
+        return self.answer(self.ask(uri, before, trigger))["result"]["items"]
+
+    def accept(self, uri, before, after, trigger=AUTOMATIC):
         """The document once the suggestion, if there is one, is accepted."""
-        items = self.items(uri, before)
+        items = self.items(uri, before, trigger)
         if not items:
             return before + after
         start, end, text = items[0]["range"]["start"], items[0]["range"]["end"], items[0]["insertText"]
@@ -159,14 +228,5 @@ class Editor:
                 self._messages.put(json.loads(stream.read(int(header.split(b":")[1]))))
 
 
-def _finished(request_id, reason, output_tokens):
-    counts = {"prompt_tokens": 1, "cached_tokens": 0, "output_tokens": output_tokens}
-    return Finished(id=request_id, reason=reason, first_token_ms=0, decode_ms=0, **counts)
-
-
 def _position(line, character):
     return {"line": line, "character": character}
-
-
-def _at(uri, position):
-    return {"textDocument": {"uri": uri}, "position": position, "context": {"triggerKind": 1}}

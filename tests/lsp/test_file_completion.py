@@ -2,22 +2,24 @@ import asyncio
 import os
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.file_completion import MAX_FILE_BYTES, InputError, complete_position, read_position
+from kogd_lsp.preferences import Preferences
 
 SOURCE = '# Größe, 日本語 😀\ndef size(items):\n    """Counts the café\'s items."""\n    \n'
 
 
 def complete(daemon, path, line, column):
-    async def ask():
+    @asynccontextmanager
+    async def connect():
         with closing(DaemonClient(daemon.address)) as client:
-            return await complete_position(read_position(path, line, column), client)
+            yield client
 
-    return asyncio.run(ask())
+    return asyncio.run(complete_position(read_position(path, line, column, Preferences()), connect))
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -36,14 +38,14 @@ def test_files_as_they_are_saved_give_the_same_suggestion(daemon, tmp_path, enco
 @pytest.mark.parametrize("text", ["# שלום\n", 'open("é", encoding="cp1252")\n', "# coding: latin-1\né = '\x1b[0m§¶'\n"])
 def test_unicode_is_never_taken_for_a_code_page(tmp_path, text, encoding):
     (tmp_path / "a.py").write_bytes(text.encode(encoding))
-    assert read_position(tmp_path / "a.py", 1, 1).source.document.text == text
+    assert read_position(tmp_path / "a.py", 1, 1, Preferences()).source.document.text == text
 
 
 @pytest.mark.parametrize(("text", "encoding"), [("# coding: cp1252\n# café\n", "cp1252"), ("# 日本語\n", "shift_jis")])
 def test_a_legacy_encoding_is_refused(tmp_path, text, encoding):
     (tmp_path / "a.py").write_bytes(text.encode(encoding))
     with pytest.raises(InputError, match=r"legacy encoding; .* UTF-8"):
-        read_position(tmp_path / "a.py", 1, 1)
+        read_position(tmp_path / "a.py", 1, 1, Preferences())
 
 
 def test_columns_are_characters_and_a_closer_is_replaced(daemon, tmp_path):
@@ -83,7 +85,7 @@ def test_an_empty_file_has_one_position(daemon, tmp_path):
 def test_bad_content_or_position(tmp_path, content, line, column, message):
     (tmp_path / "a.py").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read_position(tmp_path / "a.py", line, column)
+        read_position(tmp_path / "a.py", line, column, Preferences())
 
 
 def test_bad_paths(tmp_path):
@@ -93,7 +95,7 @@ def test_bad_paths(tmp_path):
     messages = {"missing": "No such file", ".": "not a regular file", "pipe": "not a regular file", "huge": "32 MiB"}
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
-            read_position(tmp_path / name, 1, 1)
+            read_position(tmp_path / name, 1, 1, Preferences())
 
 
 def test_imports_neither_the_server_libraries_nor_torch():

@@ -1,137 +1,191 @@
-"""The language server: `textDocument/inlineCompletion` on stdio. Only this module knows LSP.
-
-With `{"timings": true}` as its initialization options, the server follows each completed answer with a
-`kogd/timings` notification. That holds the request's `id`, the figures of `kogd complete --json` (`context_ms`,
-`first_token_ms`, `total_ms`, `chunks`), and `first_token_at_s`: the value of `time.perf_counter()` when the first
-text came from the daemon. Processes on one machine share that clock, so a client can subtract the time of its edit.
-"""
+"""The messages that the server takes and sends. docs/lsp.md describes them for the authors of editor clients."""
 
 import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.completion import Completion, complete
+from kogd_comm.wire.loop import run
+from kogd_lsp.completer import Completer
 from kogd_lsp.connection import Connect, Connection, Status
 from kogd_lsp.document import Position
-from kogd_lsp.server import stdio
+from kogd_lsp.preferences import Preferences
+from kogd_lsp.server import rewrites, stdio
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.source import SourceFile
+from kogd_lsp.suggester import Offer, Shared
+from kogd_lsp.why import link
+from kogd_lsp.why.report import printable, report
 
-TIMINGS_NOTIFICATION = "kogd/timings"
+ACCEPTED_COMMAND = "kogd.accepted"
+_WHY_COUNT = 10
+_PREFERENCES_LAST_S = 1.0
+
+ReadPreferences = Callable[[], Preferences]
 
 
-def serve_stdio(connect: Connect) -> None:
-    """Serves until the editor exits. `connect` finds or starts the daemon, and raises `DaemonError`."""
-    asyncio.run(_Server(connect).run())
+def serve_stdio(connect: Connect, read_preferences: ReadPreferences = Preferences, cards: Path | None = None) -> None:
+    """Serves until the editor exits.
+
+    `connect` finds or starts the daemon. It and `read_preferences` raise `DaemonError`. `kogd why` finds the server
+    through the folder `cards`.
+    """
+    run(_Server(connect, read_preferences).run(cards))
 
 
 class _Server:
-    def __init__(self, connect: Connect) -> None:
-        self._lsp = LanguageServer("kogd", version("kogd"))
-        self._connection = Connection(connect, self._send_status, self._show_error)
-        self._documents = Documents(self._lsp)
-        self._sends_status = False
-        self._running: dict[str, asyncio.Task[object]] = {}
-        self._sends_timings = False
+    def __init__(self, connect: Connect, read_preferences: ReadPreferences) -> None:
+        self._lsp = lsp = LanguageServer("kogd", version("kogd"))
+        self._shared = Shared(Connection(connect, self._send_status, self._show_error))
+        self._completer = Completer(self._shared)
+        self._documents = Documents(lsp)
+        self._read_preferences, self._preferences_until_s = read_preferences, 0.0
+        self._options: dict[str, object] = {}
+        self._editor_name, self._problem = "an editor", ""
 
         # These take the place of pygls's own handlers, whose copy of the text is slow and splits lines wrongly.
-        features = self._lsp.protocol.fm
-        features.add_builtin_feature(types.TEXT_DOCUMENT_DID_OPEN, self._did_open)
-        features.add_builtin_feature(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
-        features.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
+        lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_OPEN, self._did_open)
+        lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
+        lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
+        rewrites.register(lsp, self._documents, connect)
 
-        @self._lsp.feature(types.INITIALIZE)
+        @lsp.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
-            options = params.initialization_options
-            self._sends_timings = isinstance(options, dict) and options.get("timings") is True
-            self._sends_status = isinstance(options, dict) and options.get("status") is True
+            if isinstance(params.initialization_options, dict):
+                self._options = params.initialization_options
+            if params.client_info:
+                self._editor_name = params.client_info.name
+            self._shared.warms_up = self._options.get("warmUp") is not False
 
-        @self._lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
+        @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
         async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:
             return types.InlineCompletionList(items=await self._inline_completion(params))
 
-    async def run(self) -> None:
-        try:
+        @lsp.command(ACCEPTED_COMMAND)
+        def accepted(*_arguments: Any) -> None:
+            self._completer.accepted()
+
+        @lsp.feature("kogd/why")
+        def why(params: Any) -> dict[str, str]:
+            return {"text": self._why(_WHY_COUNT, getattr(params, "full", False) is True).text}
+
+    async def run(self, cards: Path | None) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._documents.close_workspaces)
+            stack.callback(self._shared.connection.close)
+            if cards:
+                with contextlib.suppress(OSError):  # suggestions matter more, and the editor can still ask why
+                    await stack.enter_async_context(link.answering(cards, self._why))
             await stdio.serve(self._lsp)
-        finally:
-            self._connection.close()
 
     def _did_open(self, params: types.DidOpenTextDocumentParams) -> None:
-        self._supersede(params.text_document.uri)
-        self._documents.open(params.text_document)
-        self._connection.begin()
+        self._follow_preferences()
+        self._close(params.text_document.uri)
+        self._completer.opened(self._documents.open(params.text_document))
+        self._look_for_problem()
 
     def _did_change(self, params: types.DidChangeTextDocumentParams) -> None:
-        self._supersede(params.text_document.uri)
-        self._documents.change(params)
+        fault = self._follow_preferences()
+        if source := self._documents.get(params.text_document.uri):
+            cursor = self._documents.change(source, params)
+            self._completer.edited(source, None if fault else cursor)
 
     def _did_close(self, params: types.DidCloseTextDocumentParams) -> None:
-        self._supersede(params.text_document.uri)
-        self._documents.close(params.text_document.uri)
+        self._close(params.text_document.uri)
+
+    def _close(self, uri: str) -> None:
+        if source := self._documents.close(uri):
+            self._completer.closed(source)
+
+    def _follow_preferences(self) -> str | None:
+        """Puts a new exclusion in force. Returns what is wrong with faulty settings, which may hide one."""
+        if time.monotonic() < self._preferences_until_s:
+            return None
+        try:
+            preferences = self._read_preferences()
+        except DaemonError as error:
+            self._shared.connection.failed(error)
+            return str(error)
+        self._preferences_until_s = time.monotonic() + _PREFERENCES_LAST_S
+        if preferences != self._documents.preferences:
+            items = self._documents.items()
+            for item in items:
+                self._close(item.uri)
+            self._documents.close_workspaces()
+            self._documents.preferences = preferences
+            for item in items:
+                self._completer.opened(self._documents.open(item))
+        self._look_for_problem()
+        return None
+
+    def _look_for_problem(self) -> None:
+        if (problem := self._documents.problem()) != self._problem:
+            self._problem = problem
+            self._send_status()
+            if problem:
+                self._show_error(problem)
+
+    def _status(self) -> Status:
+        status = self._shared.connection.status
+        return replace(status, warning="; ".join(filter(None, [self._problem, status.warning])))
 
     async def _inline_completion(self, params: types.InlineCompletionParams) -> list[types.InlineCompletionItem]:
         uri, line = params.text_document.uri, params.position.line
+        fault = self._follow_preferences()
         source = self._documents.get(uri)
         if source is None or line >= len(source.document.lines):
             cause = "is not open; send didOpen first" if source is None else f"has no line {line + 1}; reopen the file"
-            self._lsp.window_log_message(
-                types.LogMessageParams(type=types.MessageType.Warning, message=f"{uri} {cause}")
-            )
+            self._shared.journal.unasked(uri, Position(line, params.position.character), "request", f"the file {cause}")
+            warning = types.LogMessageParams(type=types.MessageType.Warning, message=f"{uri} {cause}")
+            self._lsp.window_log_message(warning)
             return []
         cursor = self._documents.position(source, params.position)
-        completion = await self._complete_latest(uri, source, cursor)
-        if completion is None or not completion.suggestion.text:
+        if fault:
+            self._shared.journal.unasked(source.path, cursor, "request", fault)
             return []
-        end = Position(cursor.line, cursor.column + completion.suggestion.replaces)
-        replaced = types.Range(
-            start=self._documents.lsp_position(source, cursor), end=self._documents.lsp_position(source, end)
-        )
-        return [types.InlineCompletionItem(insert_text=completion.suggestion.text, range=replaced)]
+        manual = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
+        offers = await self._completer.suggest(source, cursor, manual=manual)
+        if self._options.get("timings") is True and offers and (task := asyncio.current_task()):
+            timings = {"id": self._lsp.protocol.msg_id, **_timings(offers[0])}
+            task.add_done_callback(lambda _: self._lsp.protocol.notify("kogd/timings", timings))  # after the answer
+        return [self._item(source, cursor, offer) for offer in offers]
 
-    async def _complete_latest(self, uri: str, source: SourceFile, cursor: Position) -> Completion | None:
-        """Runs the document's one live request. Returns None if the daemon fails."""
-        task = asyncio.current_task()
-        assert task is not None
-        self._supersede(uri)
-        self._running[uri] = task
-        client = None
-        try:
-            client, _ = await self._connection.link()
-            completion = await complete(source, cursor, client)
-        except DaemonError as error:
-            if client is not None:
-                self._connection.failed(error)
-            return None
-        finally:
-            if self._running.get(uri) is task:
-                del self._running[uri]
-        self._connection.succeeded(completion.timings["total_ms"])
-        if self._sends_timings:
-            request_id = self._lsp.protocol.msg_id
-            task.add_done_callback(lambda _: self._send_timings(request_id, completion))  # runs after the answer
-        return completion
+    def _item(self, source: SourceFile, cursor: Position, offer: Offer) -> types.InlineCompletionItem:
+        end = Position(cursor.line, cursor.column + offer.suggestion.replaces)
+        replaced = types.Range(*(self._documents.lsp_position(source, position) for position in (cursor, end)))
+        command = types.Command(title="kogd: suggestion accepted", command=ACCEPTED_COMMAND)
+        return types.InlineCompletionItem(insert_text=offer.suggestion.text, range=replaced, command=command)
 
-    def _supersede(self, uri: str) -> None:
-        """Neovim does not cancel a request when the user types on, so we do."""
-        if task := self._running.pop(uri, None):
-            task.cancel()
+    def _why(self, count: int, full: bool) -> link.Answer:
+        journal = self._shared.journal
+        heading = printable(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}")
+        text = report(journal, self._status(), count=count, full=full)
+        return link.Answer(f"{heading}\n{text}", journal.records[-1].clock_s if journal.records else 0.0)
 
-    def _send_timings(self, request_id: int | str | None, completion: Completion) -> None:
-        params: dict[str, object] = {"id": request_id, **completion.timings}
-        if "first_token_ms" in completion.timings:
-            params["first_token_at_s"] = completion.started_at_s + completion.timings["first_token_ms"] / 1000
-        self._lsp.protocol.notify(TIMINGS_NOTIFICATION, params)
-
-    def _send_status(self, status: Status) -> None:
-        if self._sends_status:
-            fields = dict(vars(status))
-            fields["latencyMs"] = fields.pop("latency_ms")
-            self._lsp.protocol.notify("kogd/status", fields)
+    def _send_status(self) -> None:
+        if self._options.get("status") is True:
+            status = self._status()
+            fields = {name: getattr(status, name) for name in ("state", "message", "model", "progress", "warning")}
+            self._lsp.protocol.notify("kogd/status", {**fields, "latencyMs": status.latency_ms})
 
     def _show_error(self, message: str) -> None:
-        if not self._sends_status:
+        if self._options.get("status") is not True:
             shown = types.ShowMessageParams(type=types.MessageType.Error, message=f"kogd: {message}")
             self._lsp.window_show_message(shown)
+
+
+def _timings(offer: Offer) -> dict[str, float]:
+    record = offer.known.record
+    if record.answers > 1 or offer.suggestion is not offer.known.suggestion:
+        return {"reused": True}
+    first_token_at_s = record.started_at_s + record.timings["first_token_ms"] / 1000
+    return {**record.figures(with_counts=record.daemon_ended_it), "first_token_at_s": first_token_at_s}

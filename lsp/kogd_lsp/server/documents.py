@@ -1,43 +1,94 @@
 """The files that the editor has open, and positions in them as the editor counts."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
 
-from kogd_lsp.document import Document, Position
+from kogd_lsp.document import Position
+from kogd_lsp.place import cursor_after
+from kogd_lsp.preferences import Preferences
 from kogd_lsp.source import SourceFile
+from kogd_lsp.workspace import Workspace, find_root
+
+_TYPING_SPAN_LINES = 2  # Enter may also trim the line that it leaves; changes farther apart are a tool's
 
 
 class Documents:
     def __init__(self, lsp: LanguageServer) -> None:
+        self.preferences = Preferences()
         self._lsp = lsp
         self._sources: dict[str, SourceFile] = {}
+        self._workspaces: dict[Path | None, Workspace] = {}
 
     def get(self, uri: str) -> SourceFile | None:
         return self._sources.get(uri)
 
+    def items(self) -> list[types.TextDocumentItem]:
+        """What would open them all again."""
+        return [
+            types.TextDocumentItem(uri, source.language_identifier, source.version, source.document.text)
+            for uri, source in self._sources.items()
+        ]
+
     def open(self, item: types.TextDocumentItem) -> SourceFile:
-        source = self._sources[item.uri] = SourceFile(
-            self._shown_path(item.uri), item.text, item.language_id, Path(_uri_path(item.uri))
-        )
+        folders, location = self._folders(), _location(item.uri)
+        root: Path | None
+        if location.is_absolute():
+            holding = (folder for folder in folders if folder in location.parents)
+            root = max(holding, key=lambda folder: len(folder.parts), default=None) or find_root(location)
+        else:  # an unsaved buffer
+            root = next(iter(folders), None)
+            location = (root or Path.home()) / (location.name or "untitled")
+        if root not in self._workspaces:
+            self._workspaces[root] = Workspace(root, self.preferences)
+            self._workspaces[root].start()
+        # A notebook's cells, and a file's old versions, have its path but not its text.
+        scheme, _, _, _, fragment = urlsplit(item.uri)
+        part = "" if scheme in ("file", "untitled") else fragment or scheme
+        source = SourceFile(location, item.text, self._workspaces[root], self.preferences, item.language_id, part)
         source.version = item.version
+        if fragment or not part:
+            source.open()
+        self._sources[item.uri] = source
         return source
 
-    def change(self, params: types.DidChangeTextDocumentParams) -> None:
-        if (source := self.get(params.text_document.uri)) is None:
-            return
+    def change(self, source: SourceFile, params: types.DidChangeTextDocumentParams) -> Position | None:
+        """Returns where the cursor probably is, if the changes look like typing."""
         source.version = params.text_document.version
+        cursor, lines, has_inserted = None, [], False
         for change in params.content_changes:
-            if isinstance(change, types.TextDocumentContentChangePartial):
-                start, end = (self.position(source, each) for each in (change.range.start, change.range.end))
-                source.document.replace(start, end, change.text)
-            else:
-                source.document = Document(change.text)
+            if not isinstance(change, types.TextDocumentContentChangePartial):
+                source.edit(Position(0, 0), source.document.end, change.text)
+                cursor = None
+                continue
+            start, end = sorted(self.position(source, each) for each in (change.range.start, change.range.end))
+            source.edit(start, end, change.text)
+            lines.append(start.line)
+            if change.text or not has_inserted:
+                cursor, has_inserted = cursor_after(start, change.text), bool(change.text)
+        return source.document.clamp(cursor) if cursor and max(lines) - min(lines) <= _TYPING_SPAN_LINES else None
 
-    def close(self, uri: str) -> None:
-        self._sources.pop(uri, None)
+    def close(self, uri: str) -> SourceFile | None:
+        if (source := self._sources.pop(uri, None)) is None:
+            return None
+        source.close()
+        # The index of a repository that was only visited is not worth its memory.
+        in_use, folders = {each.workspace for each in self._sources.values()}, self._folders()
+        for root, workspace in list(self._workspaces.items()):
+            if workspace not in in_use and root not in folders:
+                self._workspaces.pop(root).close()
+        return source
+
+    def problem(self) -> str:
+        """What is wrong with a repository's settings, or with the user's exclusions."""
+        return next(filter(None, (workspace.problem for workspace in self._workspaces.values())), "")
+
+    def close_workspaces(self) -> None:
+        while self._workspaces:
+            self._workspaces.popitem()[1].close()
 
     def position(self, source: SourceFile, position: types.Position) -> Position:
         return source.document.position(position.line, position.character, self._encoding())
@@ -49,14 +100,15 @@ class Documents:
         encoding = self._lsp.workspace.position_encoding or types.PositionEncodingKind.Utf16
         return types.PositionEncodingKind(encoding).value
 
-    def _shown_path(self, uri: str) -> str:
+    def _folders(self) -> list[Path]:
         workspace = self._lsp.workspace
-        path = _uri_path(uri)
-        for root in map(_uri_path, filter(None, [*workspace.folders, workspace.root_uri])):
-            if root in path.parents:
-                return str(path.relative_to(root))
-        return path.name
+        locations = map(_location, filter(None, [*workspace.folders, workspace.root_uri]))
+        return [location for location in locations if location.is_absolute()]
 
 
-def _uri_path(uri: str) -> PurePosixPath:
-    return PurePosixPath(unquote(urlsplit(uri).path))
+def _location(uri: str) -> Path:
+    """The path in a URI of any scheme. It is relative for an unsaved buffer."""
+    parts = urlsplit(uri)
+    if not parts.path.startswith("/"):
+        return Path(unquote(parts.path))
+    return Path(to_fs_path(uri if parts.scheme == "file" else f"file://{parts.path}") or "")

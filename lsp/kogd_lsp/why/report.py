@@ -1,0 +1,138 @@
+"""The journal in words. Text from files and models is shown, never obeyed: its control characters are escaped."""
+
+import re
+import time
+from collections.abc import Iterator
+
+from kogd_comm.wire.messages import Complete
+from kogd_lsp.connection import Status
+from kogd_lsp.document import size_bytes
+from kogd_lsp.journal import Journal, Record
+
+CURSOR = "<CURSOR>"
+_LINES_ABOVE, _LINES_BELOW, _LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
+# Controls but for tabs and line ends, what reorders or breaks a line unseen, and what UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def report(journal: Journal, status: Status, *, count: int, full: bool) -> str:
+    """The latest `count` requests, oldest first. Warm-ups between them are shown, and not counted."""
+    records: list[Record] = []
+    for record in reversed(journal.records):
+        if count <= 0:
+            break
+        records.append(record)
+        count -= not _is_warm_up(record)
+    state = ", ".join(filter(None, [status.state, status.model, status.message, status.warning]))
+    blocks = [_one_line(f"daemon: {state}"), *("\n".join(_describe(record, full)) for record in reversed(records))]
+    if all(map(_is_warm_up, records)):
+        blocks.append(
+            "The editor has asked for nothing yet. Type in a file, and check that kogd is on for its language."
+        )
+    return printable("\n\n".join(blocks))
+
+
+def _describe(record: Record, full: bool) -> Iterator[str]:
+    clock = time.strftime("%H:%M:%S", time.localtime(record.clock_s))
+    times = f", {record.repeats} times" if record.repeats > 1 else ""
+    yield _one_line(
+        f"{clock}  {record.path}:{record.cursor.line + 1}:{record.cursor.column + 1}  {record.cause}{times}"
+    )
+    if record.request is None:
+        yield from _row("not asked", record.outcome)
+        return
+    if _is_warm_up(record) and not full:
+        yield from _row("sent", f"{_sizes(record.request)}; {_counts(record) or record.outcome}")
+        return
+    yield from _row("sent", _sizes(record.request), *_sent(record.request, full))
+    if _is_warm_up(record):
+        yield from _row("tokens", _counts(record) or record.outcome)
+        return
+    yield from _row("model said", *(_quoted(record.said, full, _LINES_SAID) if record.said else ["nothing"]))
+    yield from _row("ended", record.outcome)
+    if record.suggestion and record.suggestion.text:
+        yield from _row("suggestion", _fate(record), *_quoted(record.suggestion.text, full, _LINES_SAID))
+    elif record.suggestion:
+        yield from _row("suggestion", "none")
+    yield from _row("time", ", ".join(f"{stage} {time_ms:.1f} ms" for stage, time_ms in _stages(record)))
+    if counts := _counts(record):
+        yield from _row("tokens", counts)
+
+
+def _is_warm_up(record: Record) -> bool:
+    return record.request is not None and record.request.max_tokens == 0
+
+
+def _sizes(request: Complete) -> str:
+    parts = [
+        f"{sum(map(size_bytes, request.prefix)) + size_bytes(request.typed):,} bytes before the cursor",
+        f"{size_bytes(request.suffix):,} after",
+        *(f"{size_bytes(file.text):,} of {file.path}" for file in request.files),
+    ]
+    return ", ".join(parts) + (f"; temperature {request.temperature:g}" if request.temperature else "")
+
+
+def _sent(request: Complete, full: bool) -> Iterator[str]:
+    before, after = "".join(request.prefix) + request.typed, request.suffix
+    if full:
+        for file in request.files:
+            yield from (f"{file.path}:", *_quoted(file.text.removesuffix("\n"), full))
+        if request.files:
+            yield f"{request.path}:"
+    else:
+        *above, line = before.split("\n")[-_LINES_ABOVE - 1 :]
+        half = _LINE_CHARACTERS // 2
+        before = "\n".join([*above, line if len(line) <= half else "..." + line[-half:]])
+        after = "\n".join(after.split("\n")[: _LINES_BELOW + 1])
+    yield from _quoted(before + CURSOR + after.rstrip("\n"), full)
+
+
+def _quoted(text: str, full: bool, most_lines: int | None = None) -> list[str]:
+    lines = text.split("\n")
+    if full:
+        return [f"| {line}" for line in lines]
+    shown = [f"| {line[:_LINE_CHARACTERS]}{'...' * (len(line) > _LINE_CHARACTERS)}" for line in lines[:most_lines]]
+    return shown if len(shown) == len(lines) else [*shown, f"and {len(lines) - len(shown)} more lines"]
+
+
+def _fate(record: Record) -> str:
+    if not record.answers:
+        return "not given to the editor"
+    again = f", and {record.answers - 1} more times from memory" if record.answers > 1 else ""
+    return f"given to the editor{again}{'; accepted' * record.was_accepted}"
+
+
+def _stages(record: Record) -> Iterator[tuple[str, float]]:
+    """Each stage's own time, and their sum."""
+    start_ms = 0.0
+    last = "writing" if "first_token_ms" in record.timings else "waiting"
+    for name, stage in (("context_ms", "context"), ("first_token_ms", "first token"), ("total_ms", last)):
+        if (end_ms := record.timings.get(name)) is not None:
+            yield stage, end_ms - start_ms
+            start_ms = end_ms
+            if name == "first_token_ms" and record.finished and record.finished.queue_ms >= 1:
+                yield "of which in the daemon's queue", record.finished.queue_ms
+    if "total_ms" in record.timings:
+        yield "in all", start_ms
+
+
+def _counts(record: Record) -> str:
+    if (finished := record.finished) is None:
+        return ""
+    counts = f"{finished.prompt_tokens:,} in the prompt, {finished.cached_tokens:,} of them cached"
+    written = f", {finished.output_tokens:,} written" if finished.output_tokens else ""
+    return counts + written + ", by the upstream server" * finished.upstream
+
+
+def _row(name: str, *lines: str) -> Iterator[str]:
+    for number, line in enumerate(lines):
+        yield f"  {'' if number else name:<12}{_one_line(line)}"
+
+
+def _one_line(text: str) -> str:
+    """A file's name may hold a line end, and must not pass for a line of the report."""
+    return text.replace("\n", "\\n")
