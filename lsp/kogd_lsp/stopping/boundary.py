@@ -214,6 +214,10 @@ class Boundary:
         language, code = self._language, self._state.code
         return self._is_finished() and bool(language.final.search(code)) and not language.branching.search(code)
 
+    def _lacks_body(self) -> bool:
+        """Whether an indented block, which cannot be empty, has been given only comments."""
+        return self._runs_on and not self._code_end and self._state.opens_block and not self._state.frames[-1].closer
+
     def _suggest_all(self, ending: Ending) -> Suggestion:
         if self._scope.reach == "line" or self._fills_line():
             return self._suggest(self._content_end, ending)
@@ -225,6 +229,8 @@ class Boundary:
         complete = not self._has_open_brackets() and (
             self._is_finished() or (not own and self._state.code[-1:] not in tuple("=+-*&|.\\"))
         )
+        if self._lacks_body():
+            return ended("", Ending.NO_BODY)
         if complete:
             return self._suggest(self._content_end, ending)
         return self._suggest(self._whole_ends[-1], Ending.UNFINISHED)

@@ -23,7 +23,6 @@ class Ending(StrEnum):
     LOOP = "the model went round in a loop"
     MARKER = "the model wrote a control marker"
     FENCE = "the model closed a Markdown fence"
-    SYNTAX = "the model wrote a statement that does not parse"
 
 
 @dataclass(frozen=True)
