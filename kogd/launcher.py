@@ -108,6 +108,13 @@ def has_engine() -> bool:
     return all(importlib.util.find_spec(module) for module in _ENGINE_MODULES)
 
 
+def require_startable(settings: Settings) -> None:
+    """Raises unless a client may start a daemon with these settings."""
+    if settings.listen_tcp is not None:  # what one editor starts, the next may replace under the team's feet
+        raise KogdError(f"the team's daemon for {settings.listen_tcp} is not running; start it with `kogd serve`")
+    require_model_source(settings)
+
+
 def require_model_source(settings: Settings) -> None:
     if settings.model != "none":
         require_engine()
@@ -129,9 +136,7 @@ async def _ensure_daemon(settings: Settings) -> None:
         report = await find_local(settings)
         if report is not None and not _is_stale(report, settings):
             return
-        if settings.listen_tcp is not None:  # no editor may start what a later editor would replace under a team
-            raise KogdError(f"the team's daemon for {settings.listen_tcp} is not running; start it with `kogd serve`")
-        require_model_source(settings)
+        require_startable(settings)
         if report is not None:
             await _retire(settings)
         await _start()

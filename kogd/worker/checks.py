@@ -1,4 +1,4 @@
-"""The doctor's checks. Each prints one line as it ends, so that a crash in a later one loses nothing."""
+"""The doctor's checks of a model. Each prints one line as it ends, so that a crash in a later one loses nothing."""
 
 import argparse
 import contextlib
@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kogd.display import ProgressBar
+from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import KogdError, one_line
 from kogd.settings import Settings, load_order
 from kogd.text.prompt import PromptBuilder, load_prompts
 from kogd.worker import text_checks
 from kogd.worker.loading import advice_for, load_engine
-from kogd.worker.text_checks import Finding
 from kogd_comm.wire.worker_messages import Loaded
 from kogd_engine import Engine, EngineError, MemoryTakenError
 from kogd_engine._diagnosis import (
@@ -52,13 +52,13 @@ class Doctor:
             blocker = self.failed[0] if self.failed else None  # each group needs all that came before it
             for name, check in group.items():
                 if blocker:
-                    _print(name, Finding("skip", f"needs the {blocker} check to pass"))
+                    print_finding(name, Finding("skip", f"needs the {blocker} check to pass"))
                 else:
-                    self._run(name, check)
+                    self.run(name, check)
         if not blocker and (advice := advice_for(self._loaded[0])):
-            _print("stronger", Finding("note", advice))
+            print_finding("stronger", Finding("note", advice))
 
-    def _run(self, name: str, check: Callable[[], Finding]) -> None:
+    def run(self, name: str, check: Callable[[], Finding]) -> None:
         try:
             finding = check()
         except MemoryTakenError as error:
@@ -67,7 +67,7 @@ class Doctor:
             finding = Finding("FAIL", str(error))
         except Exception as error:
             finding = Finding("FAIL", f"unexpected {one_line(error)}; please report it")
-        _print(name, finding)
+        print_finding(name, finding)
         if finding.outcome == "FAIL":
             self.failed.append(name)
 
@@ -171,7 +171,3 @@ class Doctor:
     def _is_released_laneformer(self) -> bool:
         config = self._checkpoint.config
         return config.family == "laneformer" and config.vocabulary_size == _LLAMA_2_VOCABULARY_SIZE
-
-
-def _print(name: str, finding: Finding) -> None:
-    print(f"{finding.outcome:<4}  {name:<12}  {finding.text}", flush=True)

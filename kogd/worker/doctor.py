@@ -1,8 +1,9 @@
-"""`python -m kogd.worker.doctor FLAGS`, run only by `kogd doctor`. FLAGS is a JSON object of that command's flags."""
+"""`python -m kogd.worker.doctor FLAGS [model]`, run only by `kogd doctor`. FLAGS is a JSON object of its flags."""
 
 import json
 import sys
 
+from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import one_line
 from kogd.processes import exit_with_parent
 from kogd.settings import load_settings
@@ -11,13 +12,15 @@ from kogd.settings import load_settings
 def _main() -> None:
     try:
         from kogd.worker.checks import Doctor  # imports torch, which can fail
-
-        doctor = Doctor(load_settings(json.loads(sys.argv[1])))
-        doctor.examine()
+        from kogd.worker.gpu_check import check_gpu
     except Exception as error:
-        sys.exit(f"kogd: the checks cannot run ({one_line(error)}); reinstall kogd with the [engine] extra")
-    if doctor.failed:
-        sys.exit(f"kogd: the doctor found a fault in: {', '.join(doctor.failed)}; each FAIL line says what to do")
+        cure = "reinstall kogd with the [engine] extra"
+        print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {cure}"))
+        return
+    doctor = Doctor(settings := load_settings(json.loads(sys.argv[1])))
+    doctor.run("gpu", lambda: check_gpu(settings))
+    if sys.argv[2:]:
+        doctor.examine()
 
 
 if __name__ == "__main__":

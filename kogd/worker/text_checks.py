@@ -1,11 +1,10 @@
 """The doctor's checks that involve text: the tokenizer, and continuations whose right answer is known."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import tokenizers
 
+from kogd.doctor.findings import Finding
 from kogd.text.prompt import PromptBuilder
 from kogd.text.tokenizer import Tokenizer
 from kogd.worker.serving import healing_states
@@ -30,12 +29,6 @@ def resend(sender, weight, address, courier, deadline):
 """
 _CODE_TYPED = "    return post(sender, wei"
 _CODE_ANSWER = "ght, address, courier, deadline"
-
-
-@dataclass(frozen=True)
-class Finding:
-    outcome: Literal["ok", "note", "skip", "FAIL"]  # a note asks for a person's eye, and fails nothing
-    text: str
 
 
 def check_tokenizer(folder: Path, prompts: PromptBuilder) -> Finding:

@@ -14,7 +14,7 @@ from kogd.worker import text_checks
 from kogd.worker.checks import Doctor
 from kogd.worker.stronger_models import stronger_model
 from kogd_engine import Engine
-from tests.daemon.harness import ROOT, error_line
+from tests.daemon.harness import ROOT
 from tests.daemon.small_models import HIDDEN, edit_json, write_laneformer
 
 CHECKS = ["config", "tokenizer", "tensors", "load", "prompts", "continuation", "back end"]
@@ -58,9 +58,9 @@ def edit_tensors(folder, changes):
 def test_the_configured_model_passes_and_no_daemon_starts(kogd, pocket_fim):
     result = kogd.run("doctor", "--quantize", "fp8", KOGD_MODEL=pocket_fim)
     found = findings(result.stdout)
-    assert result.returncode == 0 and [(name, "ok") for name in CHECKS] == [(n, o) for n, (o, _) in found.items()], (
-        result
-    )
+    assert (
+        result.returncode == 0 and [(name, "ok") for name in CHECKS] == [(n, o) for n, (o, _) in found.items()][-7:]
+    ), result
     assert "fp8 weights" in found["load"][1] and kogd.report() is None
 
 
@@ -69,7 +69,9 @@ def test_a_broken_torch_gets_one_line(kogd, tmp_path, fault, words):
     (tmp_path / "torch.py").write_text(
         f"import os, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n{fault}"
     )
-    assert words in error_line(kogd.run("doctor", "--model", tmp_path, PYTHONPATH=tmp_path))
+    result = kogd.run("doctor", "--model", tmp_path, PYTHONPATH=tmp_path)
+    outcome, text = findings(result.stdout)["engine"]
+    assert outcome == "FAIL" and words in text and result.returncode == 1 and len(result.stderr.splitlines()) == 1
 
 
 @pytest.mark.gpu

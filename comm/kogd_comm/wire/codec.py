@@ -76,16 +76,16 @@ def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes, *, ours: s
     except _UNDECODABLE as error:
         envelope = _envelope(frame)
         if envelope.version != PROTOCOL_VERSION:
-            raise _wrong_version(envelope.version, envelope.id, ours, theirs) from None
+            raise wrong_version(envelope.version, envelope.id, ours=ours, theirs=theirs) from None
         if envelope.type.isidentifier() and envelope.type not in _TYPES:
             raise UnknownTypeError(
                 f"{ours} does not know the message {envelope.type[:40]}; upgrade its kogd", envelope.id, "version"
             ) from None
-        # The decoder may quote what it was sent, which can be long and hold line breaks.
-        cause = " ".join(str(error)[:120].split())
+        # The decoder may quote what it was sent, which can be long and hold control characters.
+        cause = "".join(each if each.isprintable() else " " for each in str(error)[:120])
         raise WireError(f"malformed message ({cause}); see kogd's docs/protocol.md", envelope.id) from None
     if message.version != PROTOCOL_VERSION and not isinstance(message, VERSION_FREE):
-        raise _wrong_version(message.version, message.id, ours, theirs)
+        raise wrong_version(message.version, message.id, ours=ours, theirs=theirs)
     return message
 
 
@@ -110,7 +110,7 @@ def _oversize(frame: bytes, request_id: int) -> WireError:
     return WireError(reason, request_id, "too_long")
 
 
-def _wrong_version(version: int, request_id: int, ours: str, theirs: str) -> WireError:
+def wrong_version(version: int, request_id: int = 0, *, ours: str, theirs: str) -> WireError:
     return WireError(
         f"{theirs} speaks protocol version {version}, and {ours} version {PROTOCOL_VERSION}; "
         f"upgrade {ours if version > PROTOCOL_VERSION else theirs}'s kogd",

@@ -1,0 +1,1 @@
+"""What `kogd doctor` checks with no engine. The GPU and the model are checked in a process of `kogd.worker`."""
