@@ -35,7 +35,7 @@ AddressFlag = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Wher
 
 
 def add(name: Name, address: AddressFlag = None) -> None:
-    """On the box: give a user a key, and print the invitation that `kogd keys join` takes."""
+    """On the box: invite a user. Prints what `kogd keys join` takes."""
     name, store = user_name(name), KeyStore()
     listen = None if address else run(_listening_address(load_settings()))
     address = _tcp_address(address) if address else _as_seen_from_outside(listen or _SUGGESTED_LISTEN)
@@ -49,13 +49,13 @@ def add(name: Name, address: AddressFlag = None) -> None:
 
 
 def token(name: Name) -> None:
-    """On the box: give a user a bearer token for the HTTP API, and print it."""
+    """On the box: print a new bearer token for the HTTP API."""
     print(KeyStore().add_token(name))
     say(f"send that token to {name} in private, as an API key; it is shown only once")
 
 
 def list_keys() -> None:
-    """Show the keys and tokens given out here, and the team that this machine has joined."""
+    """Show who has access, and which team is joined."""
     store, membership = KeyStore(), load_membership()
     rows = sorted((each.user, each.kind, each.id, str(each.added)) for each in store.credentials())
     if rows:
@@ -71,7 +71,7 @@ def revoke(
     name: Name,
     credential_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this key or token.")] = None,
 ) -> None:
-    """On the box: end a user's keys and tokens, and with them any open connections and running requests."""
+    """On the box: end a user's keys and tokens. Their connections and running requests end too."""
     for credential in KeyStore().revoke(name, credential_id):
         say(f"revoked {credential.user}'s {credential.kind} {credential.id}")
 
@@ -94,7 +94,7 @@ def join(
 
 
 def leave() -> None:
-    """On a laptop: delete this machine's key, and stop using the team's daemon."""
+    """On a laptop: stop using the team's daemon, and delete the key."""
     try:
         paths.membership_file().unlink()
     except FileNotFoundError:
@@ -148,9 +148,12 @@ def _as_seen_from_outside(address: str) -> str:
 
 def register(app: typer.Typer) -> None:
     keys = typer.Typer(help="Let others use this machine's daemon, or join a team's.", rich_markup_mode=None)
-    commands = {"add": add, "token": token, "list": list_keys, "revoke": revoke, "join": join, "leave": leave}
-    for name, command in commands.items():
-        keys.command(name)(command)
+    keys.command()(add)
+    keys.command()(token)
+    keys.command("list")(list_keys)
+    keys.command()(revoke)
+    keys.command()(join)
+    keys.command()(leave)
 
     @keys.callback(invoke_without_command=True)
     def show_help(context: typer.Context) -> None:

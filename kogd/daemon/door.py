@@ -149,7 +149,7 @@ class Door:
 
     def _on_message(self, frames: list[zmq.Frame]) -> None:
         route, *body = frames
-        serial, _, key = str(body[0].get("User-Id")).partition(" ")  # type: ignore[call-overload]
+        serial, _, key = str(body[0].get("User-Id")).partition(" ")
         connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
         if connection is not None:
             if connection.descriptor is not None:

@@ -60,7 +60,7 @@ class _Account:
 
 
 class Listener:
-    """Calls `on_gone` once for each connection that has ended or whose key was revoked, and never from within `send`."""
+    """Calls `on_gone` once for each connection that has ended or whose key was revoked, never from within `send`."""
 
     def __init__(
         self, settings: Settings, on_request: Callable[[Peer, Request], None], on_gone: Callable[[Peer], None]

@@ -28,8 +28,8 @@ def new_secret_key() -> str:
 
 
 def public_key_of(secret_key: str) -> str:
-    return _from_z85(zmq.curve_public(z85.encode(bytes.fromhex(secret_key))))  # type: ignore[no-untyped-call]
+    return _from_z85(zmq.curve_public(z85.encode(bytes.fromhex(secret_key))))
 
 
 def _from_z85(key: bytes) -> str:
-    return bytes(z85.decode(key)).hex()  # type: ignore[no-untyped-call]
+    return bytes(z85.decode(key)).hex()

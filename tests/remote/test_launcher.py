@@ -1,0 +1,74 @@
+"""Which daemon a client takes, and which it leaves alone."""
+
+import asyncio
+import sys
+
+import msgspec
+import pytest
+
+from kogd import __version__, launcher, paths
+from kogd.settings import address_of, load_settings
+from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.messages import Stop
+from tests.remote.harness import REPORT, with_box
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_stale"),
+    [
+        ("EXCLUDE", "*.env", False),
+        ("EXCLUDE_LANGUAGES", "go", False),
+        ("ANCHOR", "false", False),
+        ("OTHER_FILES", "false", False),
+        ("DTYPE", "float16", True),
+    ],
+)
+def test_only_the_daemons_own_settings_make_it_stale(monkeypatch, name, value, is_stale):
+    settings = load_settings()
+    texts = {name: choice.text for name, choice in settings.choices.items()}
+    report = msgspec.structs.replace(
+        REPORT, automatic=True, kogd_version=__version__, config_digest=settings.config_digest, settings=texts
+    )
+    monkeypatch.setenv(f"KOGD_{name}", value)
+    assert launcher._is_stale(report, load_settings()) == is_stale
+
+
+@with_box
+async def test_a_teams_daemon_of_another_version_is_used_as_it_is(box):
+    for prepare in (lambda: None, lambda: box.join()):  # by its owner, then by a member
+        prepare()
+        box.cleanup.callback((client := await launcher.connect()).close)
+        assert (await client.status()).kogd_version != __version__
+    assert client.address == box.address and not any(isinstance(heard, Stop) for _, heard in box.heard)
+
+
+def test_no_client_starts_a_daemon_for_a_team(home):
+    (home / "config.toml").write_text('listen = "tcp://127.0.0.1:1"')
+    with pytest.raises(DaemonError, match="start it with `kogd serve`"):
+        asyncio.run(launcher.connect())
+    assert not paths.log_file().exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CONFIG_DIRS moves the system's file only on Linux")
+@with_box
+async def test_on_a_shared_box_the_owner_keeps_the_private_socket(box, home, monkeypatch):
+    (system_file := paths.config_files()[1]).parent.mkdir(parents=True)
+    system_file.write_text(f'connect = "{box.address}"')
+    assert launcher.daemon_address(load_settings()) == address_of(box.settings.socket)
+    monkeypatch.setenv("KOGD_HOME", str(home / "someone else"))
+    assert launcher.daemon_address(load_settings()) == box.address
+
+
+@with_box
+async def test_a_windows_client_needs_no_ipc_socket(box, monkeypatch, home):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.delattr("os.getuid")
+    with pytest.raises(DaemonError, match="Windows; join a team's"):
+        await launcher.connect()
+    box.join()
+    await launcher.retire_automatic(load_settings())
+    box.cleanup.callback((client := await launcher.connect()).close)
+    assert (await client.status()).ready and [peer.user for peer, _ in box.heard] == ["ann"]
+    monkeypatch.setenv("KOGD_CONNECT", f"ipc://{home}/s")
+    with pytest.raises(DaemonError, match="Windows cannot use"):
+        await launcher.connect()

@@ -1,0 +1,178 @@
+"""Sizes, nesting, rates, connections and fuzzed messages, against a listener of the test's own."""
+
+import asyncio
+import contextlib
+import math
+import random
+import socket
+import sys
+
+import msgspec
+import pytest
+import zmq
+
+from kogd.daemon import door, listener
+from kogd.settings import address_of
+from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, MAX_NESTING, decode_reply, encode
+from kogd_comm.wire.messages import MAX_PARTS, Cancel, Chat, Chunk, Failed, Hello, Promote, Report, Status
+from kogd_comm.wire.packing import Packer
+from relay import Relay
+from tests.daemon.harness import collect, request
+from tests.remote.harness import NEVER_ENDS, ask, until, with_box
+
+
+def nested(depth):
+    return {"role": "user", "content": nested(depth - 1)} if depth else ""
+
+
+@with_box
+async def test_a_value_out_of_range_is_refused_by_name(box):
+    dealer = box.dealer(box.keys("ann"))
+    for name, values in {
+        "max_tokens": [-1, 2**40],
+        "temperature": [-0.1, math.nan, math.inf],
+        "top_p": [0.0, 1.5, math.nan],
+        "top_k": [-1, 2**63],
+        "min_indent": [-1],
+        "priority": ["urgent"],
+        "prefix": [("",) * (MAX_PARTS + 1)],
+    }.items():
+        for value in values:
+            reply = await ask(dealer, request(id=4, **{name: value}))
+            assert (reply.id, reply.code) == (4, "invalid") and name in reply.error
+    for turn in (nested(MAX_NESTING), {"content": b"bytes"}, {"content": {1: 2}}):
+        assert "JSON" in (await ask(dealer, Chat(id=4, turns=(turn,)))).error
+    assert (await ask(dealer, msgspec.msgpack.encode(request(suffix="x" * MAX_MESSAGE_BYTES)))).code == "too_long"
+    assert not box.heard
+    assert isinstance(await ask(dealer, Chat(id=4, turns=(nested(MAX_NESTING - 1),))), Chunk)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
+@pytest.mark.parametrize("frames", [[2 * MAX_MESSAGE_BYTES], [2**16] * 400], ids=["one frame", "many frames"])
+@with_box
+async def test_an_oversize_message_cuts_its_connection_before_it_is_all_there(box, frames, monkeypatch):
+    monkeypatch.setattr(door, "MAX_UNFINISHED_BYTES", 2**18)
+    with contextlib.closing(Relay(box.port, round_trip_s=0, bits_per_s=2e7)) as relay:
+        dealer = box.dealer(box.keys("ann"), await relay.start())
+        await ask(dealer, Status())
+        await dealer.send_multipart([bytes(size) for size in frames])
+        await until(lambda: box.gone)
+    assert len(box.heard) == 1
+
+
+@with_box
+async def test_past_the_rate_a_user_can_only_cancel_and_others_go_on(box, monkeypatch):
+    monkeypatch.setattr(listener, "BURST_MESSAGES", 10)
+    monkeypatch.setattr(listener, "MESSAGES_PER_S", 0.001)
+    first, second = box.dealer(box.keys("ann")), box.dealer(box.keys("ann"))
+    replies = [await ask(dealer, Status(id=1)) for dealer in (first, second) * 6]
+    assert [type(reply) for reply in replies] == [Report] * 10 + [Failed] * 2
+    await first.send(encode(Cancel(id=2**63)))
+    reply = await ask(first, request(id=8))
+    assert (reply.id, reply.code) == (8, "busy") and box.heard[-1][1] == Cancel(id=2**63)
+    assert (await box.client(box.keys("bob")).status()).ready
+
+
+@with_box
+async def test_connections_are_limited_for_each_user_and_in_all(box, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_USER_CONNECTIONS", 2)
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 3)
+    ann, bob = [[box.client(box.keys(user)) for _ in range(3)] for user in ("ann", "bob")]
+    for client in (*ann[:2], bob[0]):
+        await client.status()
+    for client, words in [(ann[2], "you have 2 connections"), (bob[1], "the daemon has 3 connections")]:
+        with pytest.raises(DaemonError, match=words):
+            await client.status()
+    assert (await box.client(None, address_of(box.settings.socket)).status()).ready
+    ann[0].close()
+    await until(lambda: box.gone)
+    assert (await ann[2].status()).ready
+
+
+@with_box
+async def test_idle_strangers_make_room_for_a_user(box, monkeypatch):
+    monkeypatch.setattr(door, "MAX_STRANGERS", 4)
+    monkeypatch.setattr(door, "_HANDSHAKE_MS", 10**6)
+    box.listener.close()
+    box.start()
+    strangers = [await asyncio.open_connection("127.0.0.1", box.port) for _ in range(10)]
+    assert (await box.client(box.keys("ann")).status()).ready
+    for reader, _ in strangers[:6]:
+        await reader.read()  # returns when the daemon hangs up
+    for _, writer in strangers:
+        writer.close()
+
+
+@pytest.mark.parametrize("is_remote", [True, False])
+@with_box
+async def test_a_client_that_stops_reading_is_dropped_and_told_so(box, is_remote, monkeypatch):
+    monkeypatch.setattr(door, "_UNREAD_REPLIES", 10)
+    box.listener.close()
+    box.start()
+    place = (box.keys("ann"), None) if is_remote else (None, address_of(box.settings.socket))
+    dealer = box.dealer(*place, rcvhwm=1)
+    await ask(dealer, request(seed=NEVER_ENDS))
+    monitor = box.cleanup.enter_context(dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED))
+    while box.listener.send(box.heard[0][0], Chunk(text="x" * 10_000)):
+        pass
+    await until(lambda: box.gone)
+    while not await monitor.poll(1):
+        if await dealer.poll(0):
+            await dealer.recv()
+    dealer.disable_monitor()
+
+
+ODD_VALUES = [None, True, -1, 2**64 - 1, -(2**63), math.nan, "", "\0\n" * 300, b"\xff", [], [[]], {}, {1: 2}, [2**40]]
+
+
+def mutated(chooser, value):
+    """`value` with one thing, at any depth, replaced or left out."""
+    if not (value and isinstance(value, dict | list | tuple)) or chooser.random() < 0.1:
+        return chooser.choice(ODD_VALUES)
+    copy = dict(value) if isinstance(value, dict) else list(value)
+    place = chooser.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+    copy[place] = mutated(chooser, copy[place])
+    if chooser.random() < 0.1:
+        del copy[place]
+    return copy
+
+
+@with_box
+async def test_fuzzed_messages_are_each_handed_on_or_refused_in_one_line(box, monkeypatch):
+    monkeypatch.setattr(listener, "MESSAGES_PER_S", 10**9)
+    chooser, dealer = random.Random(6), box.dealer(box.keys("ann"))
+    long = request(prefix=("line\n" * 30,) * 2)
+    samples = [Hello(), Cancel(), Promote(), long, Packer().pack(long), Chat(turns=(nested(2),), tools=({"a": [1]},))]
+    refusals = 0
+    for _ in range(30):
+        for _ in range(100):
+            sample = chooser.choice(samples)
+            frame = bytearray(encode(sample))
+            match chooser.randrange(4):
+                case 0:
+                    frame[chooser.randrange(len(frame))] = chooser.randrange(256)
+                case 1:
+                    frame[chooser.randrange(len(frame)) :] = chooser.randbytes(chooser.randrange(9))
+                case _:
+                    frame = msgspec.msgpack.encode(mutated(chooser, msgspec.to_builtins(sample)))
+            await dealer.send(bytes(frame))
+        await dealer.send(encode(Status(id=123_456)))
+        while not isinstance(reply := decode_reply(await dealer.recv()), Report):
+            if isinstance(reply, Failed):
+                refusals += 1
+                assert reply.code and reply.error.isprintable() and len(reply.error) < 300
+    assert refusals + len(box.heard) == 30 * 101 and 500 < refusals < 2900 and not box.gone
+
+
+@with_box
+async def test_noise_in_place_of_a_handshake_harms_nobody(box):
+    chooser, client = random.Random(6), box.client(box.keys("ann"))
+    await client.status()
+    greeting = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"CURVE".ljust(52, b"\0")
+    for number in range(60):
+        with socket.create_connection(("127.0.0.1", box.port)) as stranger:
+            opening = (b"", greeting[: chooser.randrange(64)], greeting, greeting + b"\x04\xc8\x05HELLO\x01\x00")
+            stranger.sendall(opening[number % 4] + chooser.randbytes(chooser.randrange(300)))
+            assert (await collect(client, request()))[0] == "y"
+    assert {peer.user for peer, _ in box.heard} == {"ann"} and not box.gone
