@@ -18,7 +18,6 @@ from tqdm import tqdm
 from kogd.errors import KogdError
 from kogd.settings import address_of
 from kogd_comm.wire.client import DaemonClient, DaemonError
-from kogd_engine import EngineError
 from kogd_lsp.decoding import decode_text
 from kogd_lsp.document import plain
 from kogd_lsp.languages import language_for
@@ -28,7 +27,6 @@ from quality_parts import QualityError
 from quality_parts.holes import Hole, body_holes, line_holes
 from quality_parts.product import ABLATIONS, Answer, Product
 from quality_parts.scores import Json, describe, score
-from quality_parts.window import Window
 from replay import ReplayError
 from replay.daemon import running, start_daemon, wait_until_ready
 
@@ -81,6 +79,8 @@ def measure(arguments: argparse.Namespace, home: Path) -> Json:
         ablations = {"lines": arguments.ablations, "bodies": 0}  # whether a body parses says little about a prompt
         answers = {kind: asyncio.run(ask_kogd(root, address, holes[kind], ablations[kind])) for kind in holes}
 
+    from quality_parts.window import Window  # torch is slow to load, and bad input should not wait for it
+
     device, dtype = str(report.device), str(report.dtype)
     window = Window(arguments.model, device, dtype, welcome.context_bytes, arguments.cache)
     for kind, each in holes.items():
@@ -131,7 +131,7 @@ def main() -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="kogd-") as home:
             result = measure(arguments, Path(home))
-    except (QualityError, ReplayError, DaemonError, EngineError, KogdError, OSError) as error:
+    except (QualityError, ReplayError, DaemonError, KogdError, OSError) as error:
         sys.exit(f"quality: {error}")
     print(json.dumps(result) if arguments.json else describe(result))
 

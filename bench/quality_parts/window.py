@@ -8,7 +8,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from kogd_comm.wire.messages import Work
-from kogd_engine import Engine
+from kogd_engine import Engine, EngineError
 from kogd_lsp.document import indent_width
 from quality_parts import QualityError
 from quality_parts.holes import Hole
@@ -22,7 +22,10 @@ class Window:
     """Answers are kept in `cache`, if given, under a digest of the model's name and the prompt."""
 
     def __init__(self, model: str, device: str, dtype: str, budget_bytes: int, cache: Path | None) -> None:
-        self._engine = Engine.load(model, device=device, dtype=dtype)
+        try:
+            self._engine = Engine.load(model, device=device, dtype=dtype)
+        except EngineError as error:
+            raise QualityError(str(error)) from None
         self._tokenizer = Tokenizer.from_file(str(self._engine.folder / "tokenizer.json"))
         self._control_ids = {token.content: id_ for id_, token in self._tokenizer.get_added_tokens_decoder().items()}
         if not self._control_ids.keys() >= set(_MARKERS):

@@ -6,17 +6,19 @@ from itertools import pairwise
 
 from kogd_lsp.document import indent_width
 from kogd_lsp.languages import Language
-from kogd_lsp.stopping.scanner import State, scanner_for, state_after
+from kogd_lsp.stopping.scanner import MAX_LINE_CHARACTERS, State, scanner_for, state_after
 
 _NEAR_LINES = 64
+_NEAR_CHARACTERS = 8192
 
 
 class Place:
     def __init__(self, language: Language, prefix: tuple[str, ...], typed: str, after: str) -> None:
-        earlier, newline, self.typed = typed.rpartition("\n")
-        self.language, self.scanner, self.after = language, scanner_for(language), after
+        earlier, newline, line = typed.rpartition("\n")
+        self.typed, self.after = line[-MAX_LINE_CHARACTERS:], after[:_NEAR_CHARACTERS]
+        self.language, self.scanner = language, scanner_for(language)
         self._prefix = (*prefix, earlier + newline) if newline else prefix
-        self.rest = after.partition("\n")[0].rstrip()
+        self.rest = self.after.partition("\n")[0].rstrip()
 
     @cached_property
     def above(self) -> State:
@@ -27,7 +29,7 @@ class Place:
     @cached_property
     def lines_above(self) -> list[str]:
         """The nearest ones."""
-        return "".join(self._prefix[-3:]).rsplit("\n", _NEAR_LINES + 1)[-_NEAR_LINES - 1 : -1]
+        return "".join(self._prefix[-3:])[-_NEAR_CHARACTERS:].rsplit("\n", _NEAR_LINES + 1)[-_NEAR_LINES - 1 : -1]
 
     @cached_property
     def lines_below(self) -> list[str]:

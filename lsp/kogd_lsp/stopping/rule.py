@@ -48,8 +48,9 @@ class StopRule:
         return self._boundary.feed(text)
 
     def _end(self, text: str, ending: Ending) -> Suggestion:
-        if suggestion := self._read(self._opening.push(text, is_last=True)):
+        # What a limit leaves held, as a possible echo, is never released.
+        if suggestion := self._read(self._opening.push(text, is_last=ending is not Ending.LIMIT)):
             return suggestion
         if self._boundary is None:
-            return ended("", Ending.MARKER if ending is Ending.MARKER else Ending.EMPTY)
+            return ended("", Ending.EMPTY if ending is Ending.MODEL else ending)
         return self._boundary.interrupt(ending) if ending is Ending.LIMIT else self._boundary.finish(ending)

@@ -12,6 +12,7 @@ from kogd_lsp.document import indent_width
 from kogd_lsp.languages import Language, Quote
 
 MAX_DEPTH = 256
+MAX_LINE_CHARACTERS = 8192  # a longer line is generated data, and is taken to close all that it opens
 _HEADER_CHARACTERS = 400
 _MISMATCH_REACH = 4  # how many unclosed brackets one closer may close on its way
 
@@ -194,7 +195,7 @@ def scanner_for(language: Language) -> Scanner:
 def state_after(scanner: Scanner, state: State, part: str) -> State:
     """Reads whole lines. Cached, because all but the last part of a prefix stay the same while the user types."""
     for line in part.split("\n"):
-        if line:
+        if 0 < len(line) <= MAX_LINE_CHARACTERS:
             state = scanner.begin_line(scanner.recover(state, line), line)
             state = scanner.end_line(scanner.scan(state, line), line)
     return state
