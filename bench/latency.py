@@ -41,7 +41,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     environment = replay_environment(folder)
     flags = {"model": str(folder), "device": arguments.device, "dtype": arguments.dtype, "backend": arguments.backend}
     daemon = start_daemon(environment, flags | {"quantize": arguments.quantize or "none"})
-    with running(daemon), running((editor := Editor(environment, ANSWER_TIMEOUT_S)).server):
+    with running(daemon), running((editor := Editor(environment, ANSWER_TIMEOUT_S)).server.process):
         script = Script(Tokenizer.load(folder), arguments.context)
         editor.initialize()
         welcome, report = asyncio.run(wait_until_ready(daemon, environment["KOGD_CONNECT"]))
@@ -51,7 +51,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
         first = typist.cold()  # pays for whatever is set up on first use, so it is reported apart
         warm = list(itertools.islice(typist.warm(), arguments.requests))
         cold = [typist.cold() for _ in range(arguments.cold_requests)]
-        server_peak_mb = peak_memory_mb(editor.server.pid)
+        server_peak_mb = editor.server.peak_memory_mb()
 
     return {
         "method": "replay on random weights",
@@ -86,15 +86,6 @@ def summarize(samples: list[Sample]) -> _Json:
         "p99_steps_ms": percentile(steps, 99),
         "median_tokens": percentile([sample.tokens for sample in samples], 50),
     }
-
-
-def peak_memory_mb(pid: int) -> int | None:
-    """None where there is no Linux /proc."""
-    status = Path(f"/proc/{pid}/status")
-    for line in status.read_text().splitlines() if status.exists() else ():
-        if line.startswith("VmHWM:"):
-            return round(int(line.split()[1]) * 1024 / 1e6)
-    return None
 
 
 def describe(result: _Json) -> str:

@@ -16,7 +16,7 @@ from replay import ReplayError
 _EXIT_TIMEOUT_S = 10
 
 
-def replay_environment(folder: Path) -> dict[str, str]:
+def private_environment(folder: Path) -> dict[str, str]:
     """Keeps the user's own daemon and settings out of the run."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
     address = address_of(folder / "daemon.sock")
@@ -24,6 +24,11 @@ def replay_environment(folder: Path) -> dict[str, str]:
         "KOGD_HOME": str(folder),
         "KOGD_LISTEN": address,
         "KOGD_CONNECT": address,
+    }
+
+
+def replay_environment(folder: Path) -> dict[str, str]:
+    return private_environment(folder) | {
         "_KOGD_ENGINE_LOADER": "replay.loader:load",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])),
     }

@@ -49,7 +49,7 @@ class Typist:
         self._mailbox.post_forced_ids(answer.forced_ids)
         time.sleep(self._pause_s)  # processes that never fall idle answer faster than they would for a person
         reply = self._editor.press(key)
-        record = self._mailbox.take_record(self._editor.timeout_s)
+        record = self._mailbox.take_record(self._editor.server.timeout_s)
         check(answer, reply, record, self._script.context_tokens, cached=cached)
         return _sample(reply, record)
 
@@ -57,6 +57,8 @@ class Typist:
 def check(answer: Answer, reply: Reply, record: Record, context_tokens: int, *, cached: bool) -> None:
     if reply.text != answer.suggestion:
         raise ReplayError(f"the editor got {reply.text!r}, and the model was made to say {answer.suggestion!r}")
+    if "reused" in reply.server_timings:
+        raise ReplayError("the suggestion came from the language server's memory")
     if "output_tokens" in reply.server_timings:  # the server learns this count only if the daemon ends the stream
         raise ReplayError("the suggestion was not ended by the stop rule")
     if record.output_ids[:FUNCTION_TOKENS] != answer.forced_ids[:FUNCTION_TOKENS]:

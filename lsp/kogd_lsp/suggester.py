@@ -39,6 +39,7 @@ class Shared:
     pace: Pace = field(default_factory=Pace)
     seeds: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
     warms_up: bool = True
+    hurries: bool = True
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class Suggester:
             return offer
         if generation := self._leading_to(place):
             generation.promote()
-            generation.is_patient = manual
+            generation.is_patient = self._is_patient(manual)
             await generation.ended.wait()
             if offer := self._usable(place, whole_only=manual):
                 return offer
@@ -224,7 +225,11 @@ class Suggester:
         prompt = self._anchor.prompt(place, link[1], manual=manual)
         prompt = replace(prompt, request=msgspec.structs.replace(prompt.request, **fields))
         self._last_sent = self._shared.journal.add(record)
-        return Generation(link[0], self.source.language, prompt, record, is_patient=manual, on_end=self._ended)
+        is_patient = self._is_patient(manual)
+        return Generation(link[0], self.source.language, prompt, record, is_patient=is_patient, on_end=self._ended)
+
+    def _is_patient(self, manual: bool) -> bool:
+        return manual or not self._shared.hurries
 
     def _ended(self, generation: Generation) -> None:
         self._shared.pace.note(generation.written_characters, generation.writing_s)

@@ -72,7 +72,7 @@ def test_a_stale_request_is_cancelled_at_the_daemon(editor, own_daemon, cause):
     {
         "cancel": lambda: editor.notify("$/cancelRequest", {"id": request_id}),
         "edit": lambda: editor.change(URI, {"text": HEADER + "r"}),
-        "request": lambda: editor.ask(URI, HEADER),
+        "request": lambda: editor.ask(URI, HEADER[:-1]),
         "close": lambda: editor.notify("textDocument/didClose", {"textDocument": {"uri": URI}}),
     }[cause]()
     assert editor.answer(request_id)["error"]["code"] == REQUEST_CANCELLED
@@ -93,6 +93,7 @@ def test_a_missing_daemon_is_reported_once_and_found_when_it_comes(address):
 def test_a_failure_is_reported_again_only_after_a_success(editor, own_daemon):
     own_daemon.says = "return 1"
     for own_daemon.reason in ("failed", "failed", "stop", "failed"):
+        editor.open(URI, HEADER)
         assert bool(editor.items(URI, HEADER)) == (own_daemon.reason == "stop")
     assert [shown["message"] for shown in editor.told("window/showMessage")] == ["kogd: the worker died; try again"] * 2
 

@@ -56,6 +56,7 @@ def test_a_folder_without_a_config_gets_one_line(tmp_path):
     ("reply_changes", "record_changes", "cached", "complaint"),
     [
         ({"text": "bod"}, {}, True, "the editor got"),
+        ({"server_timings": {"reused": True}}, {}, True, "memory"),
         ({"server_timings": {"output_tokens": 70}}, {}, True, "stop rule"),
         ({}, {"output_ids": list(range(63))}, True, "did not decode"),
         ({}, {"obeyed_healing": False}, True, "healing"),

@@ -64,7 +64,7 @@ class _Server:
                 self._options = params.initialization_options
             if params.client_info:
                 self._editor_name = params.client_info.name
-            self._shared.warms_up = self._options.get("warmUp") is not False
+            self._shared.warms_up = self._shared.hurries = self._options.get("replay") is not True
 
         @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
         async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:

@@ -1,0 +1,206 @@
+"""Retypes real Python, key by key, through the real `kogd lsp`.
+
+  small   a 2,000-line file in a workspace of 200 files
+  large   a 20,000-line file in a workspace of 10,000 files
+  cache   the small project, with a real daemon and --model: the share of prompt tokens that the prefix cache serves
+
+In the first two a scripted daemon answers at once, which takes the model's time out. On one line in three it says
+what the user goes on to type; on the others it is wrong at every key, so each of those costs a whole request.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import platform
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kogd.launcher import ask_status
+from kogd_comm.wire.client import DaemonError
+from kogd_lsp.completer import IDLE_S
+from replay import ReplayError
+from replay.daemon import private_environment, running, start_daemon, wait_until_ready
+from replay.server import LanguageServer
+from typing_parts.instant_daemon import InstantDaemon
+from typing_parts.keys import Edit, retyping
+from typing_parts.projects import write_project
+
+SIZES = {"small": (2_000, 200), "large": (20_000, 10_000), "cache": (2_000, 200)}  # lines, and files
+RIGHT_LINES_SHARE = 1 / 3
+PAUSED_LINES_SHARE = 1 / 3
+PAUSE_S = IDLE_S + 0.25  # long enough for the anchor to move
+ANSWER_TIMEOUT_S = 120
+
+_Json = dict[str, Any]
+
+
+class Session:
+    """An editor with the file open."""
+
+    def __init__(self, server: LanguageServer, path: Path, arguments: argparse.Namespace) -> None:
+        self._server, self._uri, self._arguments = server, path.as_uri(), arguments
+        self._random = random.Random(arguments.seed)
+        self.text = path.read_text(encoding="utf-8")
+        server.initialize({"timings": True}, path.parent.as_uri())
+        server.open(self._uri, self.text)
+        time.sleep(PAUSE_S)
+
+    def edits(self) -> Iterator[Edit]:
+        """Comes after the time between two keys, or now and then after a pause before Enter."""
+        for edit in itertools.islice(retyping(self.text, self._arguments.seed), self._arguments.keys):
+            pauses = edit.starts_line and self._random.random() < PAUSED_LINES_SHARE
+            time.sleep(PAUSE_S if pauses else self._arguments.key_ms / 1000)
+            yield edit
+
+    def press(self, edit: Edit) -> tuple[float, _Json | None]:
+        """Milliseconds from the edit to the answer, and the server's own timings if it had a suggestion."""
+        started_at_s = time.perf_counter()
+        self._server.change(self._uri, edit.start, edit.end, edit.text)
+        text = self._server.suggestion(self._uri, edit.cursor)
+        elapsed_ms = (time.perf_counter() - started_at_s) * 1000
+        return elapsed_ms, self._server.timings() if text else None
+
+    def cpu_ms(self) -> float:
+        """Of the server's main thread, as Linux counts it. It is exact only while that thread sleeps."""
+        counters = Path(f"/proc/{self._server.process.pid}/schedstat")
+        return int(counters.read_text().split()[0]) / 1e6 if counters.exists() else 0.0
+
+
+def measure_speed(session: Session, daemon: InstantDaemon, seed: int) -> _Json:
+    choices, is_right = random.Random(f"lines {seed}"), False
+    kinds: list[str] = []
+    wall_ms: list[float] = []
+    cpu_marks_ms: list[float] = []
+    for edit in session.edits():
+        if edit.starts_line:
+            is_right = choices.random() < RIGHT_LINES_SHARE
+        daemon.will_say(edit.upcoming if is_right else _mistaken(edit.upcoming))
+        requests_before = daemon.requests
+        cpu_marks_ms.append(session.cpu_ms())
+        elapsed_ms, timings = session.press(edit)
+        wall_ms.append(elapsed_ms)
+        kinds.append("asked" if daemon.requests > requests_before else "typed_through" if timings else "silent")
+    if not {"asked", "typed_through"} <= set(kinds):
+        raise ReplayError("too few keys to time both kinds of answer; raise --keys")
+    time.sleep(0.05)
+    cpu_ms = [end - start for start, end in itertools.pairwise([*cpu_marks_ms, session.cpu_ms()])]
+
+    def summary(kind: str) -> _Json:
+        wall, cpu = (
+            [ms for ms, each in zip(all_ms, kinds, strict=True) if each == kind] for all_ms in (wall_ms, cpu_ms)
+        )
+        return {"keys": len(wall), "wall_ms": _percentiles(wall), "server_cpu_ms": _percentiles(cpu)}
+
+    return {
+        "method": "scripted daemon that answers at once",
+        "keys": len(kinds),
+        "edit_to_answer": summary("asked"),
+        "type_through": summary("typed_through"),
+        "most_context_files": daemon.context_files,
+    }
+
+
+def measure_cache(session: Session, address: str) -> _Json:
+    """The daemon's own counts, over every request: those after a jump, warm-ups and prefetches too."""
+    timings = [session.press(edit)[1] for edit in session.edits()]
+    report = asyncio.run(ask_status(address))
+    prompt_tokens, cached_tokens = report.activity["prompt_tokens"], report.activity["cached_tokens"]
+    return {
+        "method": "real daemon and model",
+        "model": Path(report.model).name,
+        "keys": len(timings),
+        "typed_through_keys": sum("reused" in each for each in timings if each),
+        "requests": round(report.activity["requests"]),
+        "prompt_tokens": round(prompt_tokens),
+        "cached_share": round(cached_tokens / prompt_tokens, 4),
+    }
+
+
+def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
+    lines, files = SIZES[arguments.mode]
+    path = write_project(folder / "project", lines, files)
+    environment = private_environment(folder) | {"KOGD_ANCHOR": str(arguments.anchor).lower()}
+    address = environment["KOGD_CONNECT"]
+    with contextlib.ExitStack() as stack:
+        if arguments.mode == "cache":
+            process = start_daemon(environment, {"model": arguments.model, "device": arguments.device})
+            stack.enter_context(running(process))
+            asyncio.run(wait_until_ready(process, address))
+            daemon = None
+        else:
+            daemon = stack.enter_context(contextlib.closing(InstantDaemon(address)))
+        server = LanguageServer(environment, ANSWER_TIMEOUT_S)
+        stack.enter_context(running(server.process))
+        session = Session(server, path, arguments)
+        figures = measure_speed(session, daemon, arguments.seed) if daemon else measure_cache(session, address)
+        return {
+            "mode": arguments.mode,
+            "machine": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
+            "lines": session.text.count("\n") + 1,
+            "files": files,
+            "anchor": arguments.anchor,
+            **figures,
+            "language_server_peak_mb": server.peak_memory_mb(),
+        }
+
+
+def describe(result: _Json, indent: str = "") -> Iterator[str]:
+    for name, value in result.items():
+        is_group = isinstance(value, dict) and "median" not in value
+        shown = ", ".join(f"{key} {each}" for key, each in value.items()) if isinstance(value, dict) else value
+        yield f"{indent + name.replace('_', ' '):<26}{'' if is_group else shown}".rstrip()
+        if is_group:
+            yield from describe(value, indent + "  ")
+
+
+def _mistaken(upcoming: str) -> str:
+    """The real text, but for a first letter that the user will not type."""
+    return ("y" if upcoming.startswith("x") else "x") + upcoming
+
+
+def _percentiles(values: list[float]) -> dict[str, float]:
+    ordered = sorted(values)
+    figures = {"median": statistics.median(ordered), "p99": ordered[len(ordered) * 99 // 100], "most": ordered[-1]}
+    return {name: round(value, 2) for name, value in figures.items()}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("mode", choices=list(SIZES))
+    parser.add_argument("--model", metavar="M", help="for the cache mode: a folder or a Hugging Face id")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--keys", type=int, help="default: 2000, and 600 in the cache mode")
+    parser.add_argument("--key-ms", type=float, default=20, help="idle time before each key (default: %(default)s)")
+    parser.add_argument("--no-anchor", dest="anchor", action="store_false")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    arguments = parser.parse_args()
+    if arguments.keys is None:
+        arguments.keys = 600 if arguments.mode == "cache" else 2000
+    if arguments.keys < 1 or arguments.key_ms < 0:
+        parser.error("give at least one key, and an idle time of 0 or more")
+    if (arguments.mode == "cache") != bool(arguments.model):
+        parser.error("the cache mode needs --model, and the others take none")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    try:
+        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
+            result = measure(arguments, Path(folder))
+    except (ReplayError, DaemonError) as error:
+        sys.exit(f"typing_speed: {error}")
+    print(json.dumps(result) if arguments.json else "\n".join(describe(result)))
+
+
+if __name__ == "__main__":
+    main()
