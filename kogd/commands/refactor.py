@@ -1,7 +1,38 @@
 """`kogd refactor`."""
 
+from typing import Annotated
+
 import typer
+
+from kogd.errors import KogdError
+
+
+def refactor(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TARGET... INSTRUCTION",
+            help="A target is a folder, FILE, FILE::NAME or FILE:LINE. The instruction comes last, in quotes.",
+        ),
+    ],
+    write: Annotated[bool, typer.Option("--write", help="Apply the diff: after a preview, exactly that one.")] = False,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", help="Ask for each definition, and write those that you accept.")
+    ] = False,
+    check: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Must pass before and after writing, or the files are restored."),
+    ] = None,
+) -> None:
+    """Rewrite functions and classes by instruction, and print the diff."""
+    if len(words) < 2:
+        raise KogdError('name some code, then say what should change: kogd refactor app.py::main "add type hints"')
+    if check is not None and not check.strip():
+        raise KogdError("--check is empty; give a command, such as --check 'make test'")
+    from kogd.commands.refactoring import Refactoring  # the grammars are slow to import
+
+    raise typer.Exit(Refactoring(words[:-1], words[-1], write, interactive, check).run())
 
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.command()(refactor)

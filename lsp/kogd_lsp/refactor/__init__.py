@@ -1,0 +1,1 @@
+"""Rewrites definitions by instruction, for `kogd refactor` and for editors."""

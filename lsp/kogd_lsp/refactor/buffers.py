@@ -1,0 +1,189 @@
+"""Rewrites in an editor's buffer: the definition at the cursor, a selection, or a stub's body."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from kogd_comm.wire.client import DaemonClient
+from kogd_lsp.document import Document, Position, plain, size_bytes
+from kogd_lsp.languages import Language
+from kogd_lsp.privacy import Masker, hide
+from kogd_lsp.refactor import checks, prompt
+from kogd_lsp.refactor.draft import Change, Draft
+from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.model import Question, ask, require_credentials, rewrite_definition
+from kogd_lsp.refactor.source import Definition, Source, outermost
+from kogd_lsp.refactor.uses import Break
+
+
+@dataclass(frozen=True)
+class Outcome:
+    edits: list[LineEdit]
+    notes: list[str]
+    breaks: list[Break]
+
+
+Work = Callable[[DaemonClient], Awaitable[Outcome]]  # planned first, so that a refusal loads no model
+
+
+def plan_fill(path: str, language: Language, text: str, cursor: Position) -> Work:
+    draft = _draft(language, text)
+    source = draft.source
+    offset = _offset(draft.document, cursor)
+    # The cursor may be on the blank line that a body is to fill.
+    definition = source.definition_at(offset) or source.definition_at(len(source.text[:offset].rstrip()))
+    if definition is None or definition.kind != "function":
+        raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
+    if not checks.is_stub(source, definition):
+        raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
+    return lambda client: _rewrite_definitions(client, draft, path, [definition], prompt.FILL_INSTRUCTION, fills=True)
+
+
+def plan_rewrite(path: str, language: Language, text: str, start: Position, end: Position, instruction: str) -> Work:
+    document = Document(text)
+    first, last = sorted(_offset(document, each) for each in (start, end))
+    selected = plain(text).encode()[first:last]
+    if not selected.strip():
+        draft = _draft(language, text)
+        if (definition := draft.source.definition_at(first)) is None:
+            raise RefusalError("there is no function or class here; put the cursor in one, or select some code")
+        return lambda client: _rewrite_definitions(client, draft, path, [definition], instruction)
+    first, last = first + len(selected) - len(selected.lstrip()), first + len(selected.rstrip())
+    if not language.grammar:
+        return lambda client: _rewrite_unparsed(client, document, path, language, first, last, instruction)
+    draft = _draft(language, text)
+    if definitions := _selected_definitions(draft.source, first, last):
+        return lambda client: _rewrite_definitions(client, draft, path, definitions, instruction)
+    return lambda client: _rewrite_lines(client, draft, path, first, last, instruction)
+
+
+def _draft(language: Language, text: str) -> Draft:
+    if not language.grammar:
+        raise RefusalError("kogd does not parse this language, so it finds no definition; select the code to rewrite")
+    return Draft(language, text)
+
+
+def _offset(document: Document, position: Position) -> int:
+    return size_bytes(
+        plain("".join(document.lines[: position.line]) + document.lines[position.line][: position.column])
+    )
+
+
+def _selected_definitions(source: Source, first: int, last: int) -> list[Definition]:
+    """Empty unless the selection is whole definitions and nothing else."""
+    definitions = outermost(
+        [
+            each
+            for each in source.definitions
+            if each.kind != "namespace"
+            and source.line_start(first) <= (each.name_node or each.node).start_byte
+            and source.end_of(each.node) <= source.line_end(last)
+        ]
+    )
+    edges = [first, *(edge for each in definitions for edge in (each.start, each.end)), last]
+    between = b"".join(source.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return [] if between.strip(b" \t\n;,") else definitions
+
+
+async def _rewrite_definitions(
+    client: DaemonClient, draft: Draft, path: str, definitions: list[Definition], instruction: str, fills: bool = False
+) -> Outcome:
+    outline = prompt.outline(draft.source)
+    refusals, notes = [], []
+    for definition in definitions:
+        try:
+            change = await rewrite_definition(client, draft, path, outline, definition, instruction, fills)
+        except RefusalError as error:
+            refusals.append(f"{definition.full_name} was not rewritten: {error}")
+        else:
+            draft.changes.append(change)
+            notes += change.notes
+    if not draft.changes:
+        raise RefusalError("; ".join(refusals))
+    breaks = [each for change in draft.changes for each in change.breaks]
+    return Outcome(draft.line_edits(draft.changes), [*refusals, *notes], breaks)
+
+
+async def _rewrite_lines(
+    client: DaemonClient, draft: Draft, path: str, first: int, last: int, instruction: str
+) -> Outcome:
+    """A selection stands for its whole lines. Only those change, and imports may be added."""
+    source = draft.source
+    first, last = source.line_start(first) + len(source.indent_at(first)), source.line_end(last)
+    original = Block.cut(source, first, last)
+    original = Block(original.lines, _common_indent(original), original.literal)
+    holder = next((each for each in reversed(source.definitions) if each.start <= first and last <= each.end), None)
+    outline = [hide(Block.cut(source, holder.start, holder.end).text)] if holder else prompt.outline(source)
+    question = _question(path, source.language, outline, source.text, first, original, instruction)
+    code = await ask(client, question)
+    answer = Source(source.language, f"{code}\n".encode())
+    checks.refuse_placeholders(answer, original.text)
+    if holder and first > holder.node.start_byte and any(each.name == holder.name for each in answer.definitions):
+        change = draft.rewrite(holder, code, instruction)  # it answered with all of the definition
+        if not _stays_within(source, holder, change.edits[-1].text, first, last):
+            raise RefusalError("the answer changes more than the selection; select the whole definition instead")
+    else:
+        change = _line_change(draft, answer, original, first, last)
+    require_credentials(question, "\n".join(edit.text for edit in change.edits))
+    return Outcome(draft.line_edits([change]), change.notes, change.breaks)
+
+
+def _line_change(draft: Draft, answer: Source, original: Block, first: int, last: int) -> Change:
+    source = draft.source
+    start, imports = 0, []
+    if not any(first <= each.start_byte < last for each in source.all_of("import")):
+        imports = draft.imports_of(answer, first)
+        for statement in answer.all_of("import"):
+            if not answer.text[start : statement.start_byte].strip():
+                start = statement.end_byte
+    start = len(answer.text) - len(answer.text[start:].lstrip())
+    block = Block.cut(answer, start, max(start, len(answer.text.rstrip())))
+    text = _fitted(Block(block.lines, _common_indent(block), block.literal), original)
+    if any(line.strip() == "..." for line in block.flat) and "..." not in original.text:
+        raise RefusalError("the answer holds a placeholder (...)")
+    return draft.checked(Change([Edit(source.line_start(first), last, text)], imports))
+
+
+def _stays_within(source: Source, holder: Definition, text: str, first: int, last: int) -> bool:
+    return text.startswith(source.between(holder.start, source.line_start(first))) and text.endswith(
+        source.between(last, holder.end)
+    )
+
+
+async def _rewrite_unparsed(
+    client: DaemonClient, document: Document, path: str, language: Language, first: int, last: int, instruction: str
+) -> Outcome:
+    text = plain(document.text).encode()
+    first, last = text.rfind(b"\n", 0, first) + 1, (text + b"\n").find(b"\n", last)
+    original = _unparsed_block(text[first:last].decode())
+    question = _question(path, language, [], text, first, original, instruction)
+    code = await ask(client, question)
+    checks.refuse_placeholder_lines(code, original.text)
+    require_credentials(question, code)
+    return Outcome(line_edits(document, text, [Edit(first, last, _fitted(_unparsed_block(code), original))]), [], [])
+
+
+def _question(
+    path: str, language: Language, outline: list[str], text: bytes, first: int, original: Block, instruction: str
+) -> Question:
+    # The whole text is masked, since the selection may begin in the middle of a key.
+    masker = Masker()
+    row = text.count(b"\n", 0, first)
+    lines = masker.mask(text.decode(), path).split("\n")[row : row + len(original.lines)]
+    code = Block(lines, original.indent, original.literal).text
+    return Question(path, language, outline, "Lines to edit", code, masker, instruction)
+
+
+def _unparsed_block(text: str) -> Block:
+    lines = text.split("\n")
+    return Block(lines, _common_indent(Block(lines, "")))
+
+
+def _common_indent(block: Block) -> str:
+    lines = (line for row, line in enumerate(block.lines) if line.strip() and row not in block.literal)
+    return min((line[: -len(line.lstrip(" \t"))] for line in lines), key=len, default="")
+
+
+def _fitted(block: Block, original: Block) -> str:
+    return "\n".join(block.fitted_lines(original.indent, original.step, original))

@@ -1,0 +1,108 @@
+"""Tells an answer that leaves code out from one that is whole."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import docstring_of
+from kogd_lsp.refactor.source import Definition, Source
+
+REMOVAL = re.compile(r"(?i)\b(?:remov|drop|delet|strip|inlin|merg|replac|without|no longer|get rid)")
+_PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|cases?|stuff)s?"
+_PLACEHOLDER = re.compile(
+    rf"""(?ix)
+      ^\W*(?:\.\.\.|…)
+    | \b(?:rest|remainder)\ (?:of\ (?:the\ |your\ |this\ )?(?:\w+\ )?{_PART}\b
+      |(?:is\ |stays\ |remains\ )?(?:unchanged|the\ same|as\ ))
+    | ^\W*(?:the\ |your\ |all\ )?(?:existing|remaining|other|original|previous|same|more)\ (?:\w+\ )?{_PART}
+      (?:\W*$|\ (?:go(?:es)?\ )?here|\ as\ |\ remain|\ stay)
+    | \b{_PART}\ (?:(?:is|are|remains?|stays?)\ )?(?:unchanged|omitted|the\ same\W*$|(?:go(?:es)?\ )?here\W*$)
+    | ^\W*(?:everything\ else\ )?(?:(?:is|remains|stays)\ )?
+      (?:unchanged|omitted|snip|etc|and\ so\ on|no\ changes?(?:\ \w+)?
+      |(?:the\ )?same(?:\ as\ \w+)?|as\ (?:before|above))\W*$
+    | \bfor\ brevity\b | \b(?:implement|fill\ in|add|keep)\ the\ rest\W*$
+    """
+)
+_STUB_STATEMENT = re.compile(
+    r"""(?isx) (?: pass | \.\.\. | (?:todo|unimplemented)!.* | raise\ NotImplemented.*
+    | (?:throw|panic|error|assert)\b.*(?:todo|not\ ?(?:yet\ )?implemented|unimplemented|unsupportedoperation).* );?"""
+)
+_TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
+
+
+def refuse_placeholders(answer: Source, original: str) -> None:
+    _refuse_remarks(map(answer.of, answer.all_of("comment")), original)
+
+
+def refuse_placeholder_lines(code: str, original: str) -> None:
+    """For a language that we do not parse."""
+    _refuse_remarks(re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code), original)
+
+
+def _refuse_remarks(remarks: Iterable[str], original: str) -> None:
+    """What the original says itself is no placeholder."""
+    said = " ".join(original.split())
+    for remark in remarks:
+        text = " ".join(remark.split())
+        if _PLACEHOLDER.search(text) and text not in said:
+            raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
+
+
+def refuse_omissions(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+    before, after = members(source, old), members(answer, new)
+    for path, member in after.items():
+        if path not in before or is_empty(source, before[path]):
+            continue
+        if is_empty(answer, member) and not re.search(
+            r"(?i)\b(?:stub|empty|no-?op|abstract|nothing|body)", instruction
+        ):
+            raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
+    if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
+        raise RefusalError("the answer holds a placeholder (...)")
+    lost = [each.name for path, each in before.items() if path not in after and each.parent is old]
+    is_asked = REMOVAL.search(instruction) or all(name in instruction for name in lost) or "dataclass" in instruction
+    if old.kind == "class" and len(after) < len(before) and not is_asked:
+        raise RefusalError(f"the answer leaves out {', '.join(lost)}")
+
+
+def members(source: Source, holder: Definition) -> dict[tuple[tuple[str, ...], int], Definition]:
+    """A definition and those inside it, by their path from it and their rank among overloads."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    found = {}
+    for each in source.definitions:
+        if each.kind != "namespace" and holder.holds(each) and holder in each.lineage:
+            path = each.path[len(holder.path) :]
+            found[path, seen[path]] = each
+            seen[path] += 1
+    return found
+
+
+def is_empty(source: Source, function: Definition) -> bool:
+    return function.kind == "function" and all(map(_STUB_STATEMENT.fullmatch, _statements(source, function)))
+
+
+def is_stub(source: Source, function: Definition) -> bool:
+    """Its body is empty, or has a note that work remains."""
+    start = function.statement.start_byte
+    comments = (each for each in source.all_of("comment") if start <= each.start_byte < function.end)
+    return is_empty(source, function) or any(_TODO.search(source.of(each)) for each in comments)
+
+
+def _statements(source: Source, function: Definition) -> list[str]:
+    body = function.body
+    if body is None:  # Lua has no node for an empty body; `= default` and abstract methods have none to fill
+        return [] if source.of(function.node).endswith("end") else [source.of(function.node)]
+    if body.type not in ("block", "statement_block", "compound_statement", "constructor_body"):
+        return [source.of(body)]
+    docstring = docstring_of(source, body)
+    return [source.of(each) for each in body.named_children if each.type not in nodes.COMMENTS and each != docstring]
+
+
+def _bare_ellipses(source: Source, definition: Definition) -> int:
+    lines = re.compile(rb"^[ \t]*(\.\.\.)[ \t]*(?:#.*)?$", re.MULTILINE)
+    found = (match.span(1) for match in lines.finditer(source.text, definition.start, definition.end))
+    return sum(
+        (node := source.root.descendant_for_byte_range(*span)) is not None and node.type == "ellipsis" for span in found
+    )

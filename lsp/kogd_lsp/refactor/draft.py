@@ -1,0 +1,145 @@
+"""A file's text with the rewrites accepted so far. Each is made against the original, so none depends on another."""
+
+import re
+from dataclasses import dataclass, field
+
+from kogd_lsp.document import Document, plain
+from kogd_lsp.languages import CPP, PYTHON, C, Language
+from kogd_lsp.refactor import checks, reading
+from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.helpers import Added, parameters, place_helpers
+from kogd_lsp.refactor.imports import Import, import_edits, new_imports
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.keeping import restorations
+from kogd_lsp.refactor.nodes import tokens
+from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.uses import Break
+
+_ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
+
+
+@dataclass
+class Change:
+    edits: list[Edit]
+    imports: list[Import] = field(default_factory=list)
+    helpers: Added = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    breaks: list[Break] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self, language: Language, text: str) -> None:
+        self.document = Document(text)
+        self.source = Source(language, plain(text).encode())
+        self.changes: list[Change] = []
+
+    def line_edits(self, changes: list[Change]) -> list[LineEdit]:
+        return line_edits(self.document, self.source.text, _edits(changes))
+
+    def text(self, changes: list[Change]) -> str:
+        return edited(self.document, self.line_edits(changes))
+
+    def require_sound(self, definition: Definition) -> None:
+        """C's macros make sound code look faulty. Elsewhere a fault may hide where the definition ends."""
+        if definition.statement.has_error and self.source.language not in (C, CPP):
+            raise RefusalError("it does not parse as it stands; mend it first")
+
+    def holds_rewrite(self, definition: Definition, code: str) -> bool:
+        """Whether this much of an answer is enough to judge, or more should be awaited, as after a block of imports."""
+        try:
+            answer = self._parse(definition, code)
+        except RefusalError:
+            return True
+        return any(each.kind != "namespace" for each in answer.definitions)
+
+    def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
+        """What the code of an answer does to the file. Raises `RefusalError`."""
+        source, original = self.source, Block.cut(self.source, old.start, old.end)
+        answer = self._parse(old, code)
+        checks.refuse_placeholders(answer, original.text)
+        new = reading.find_rewritten(answer, source, old)
+        checks.refuse_omissions(source, old, answer, new, instruction)
+        is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
+        if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
+            raise RefusalError("the answer does not fill in its body")
+        if (
+            new.name == old.name
+            and new.declared != old.declared
+            and not set(old.declared[:-1]) & set(re.findall(r"\w+", instruction))
+        ):
+            raise RefusalError(f"the answer defines {'.'.join(new.declared)} in place of {'.'.join(old.declared)}")
+        notes = []
+        if restored := list(restorations(source, old, answer, new, instruction)):
+            answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
+            new = reading.find_rewritten(answer, source, old)
+            notes.append(f"kept {', '.join(dict.fromkeys(name for _, name in restored))}, which the answer dropped")
+
+        step = "" if _ABOUT_INDENTATION.search(instruction) else original.step or self._step()
+        text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
+        earlier = {name: code for each in self.changes for name, code in each.helpers.items()}
+        helpers = place_helpers(source, old, answer, new, instruction, step, earlier)
+        if helpers.left_out:
+            notes.append(f"left out {', '.join(helpers.left_out)}, which the rewritten code does not use")
+        if new.name != old.name and (claim := (*old.path[: -len(old.declared)], *new.declared)):
+            if claim in earlier:
+                raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
+            helpers.added[claim] = ()
+        edits = [*helpers.edits, Edit(old.start, old.end, text)]
+        return self.checked(
+            Change(edits, self.imports_of(answer, old.start), helpers.added, notes, _breaks(source, old, answer, new))
+        )
+
+    def imports_of(self, answer: Source, offset: int) -> list[Import]:
+        return new_imports(self.source, offset, answer, (each for change in self.changes for each in change.imports))
+
+    def checked(self, change: Change) -> Change:
+        """Refuses a change after which the whole file parses worse than before."""
+        text = applied(self.source.text, _edits([*self.changes, change]))
+        if text != self.source.text:
+            result = Source(self.source.language, text)
+            if result.python_fault and not self.source.python_fault:
+                raise RefusalError(f"the file does not parse with the answer in it ({result.python_fault})")
+            if result.faults() > self.source.faults() and (result.language is not PYTHON or result.python_fault):
+                raise RefusalError("the file does not parse with the answer in it")
+        return change
+
+    def _parse(self, old: Definition, code: str) -> Source:
+        return reading.parse_code(self.source.language, code, old, self.source.faults(old.statement))
+
+    def _step(self) -> str:
+        """For a definition on one line, which shows no indentation of its own."""
+        blocks = (Block.cut(self.source, each.start, each.end) for each in self.source.definitions)
+        return next(filter(None, (block.step for block in blocks)), "")
+
+
+def _edits(changes: list[Change]) -> list[Edit]:
+    imports = import_edits(each for change in changes for each in change.imports)
+    return [*imports, *(edit for change in changes for edit in change.edits)]
+
+
+def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[Break]:
+    """What code elsewhere may still rely on."""
+    after = checks.members(answer, new)
+    breaks = []
+    for path, before in checks.members(source, old).items():
+        member = after.get(path)
+        if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
+            continue  # nothing outside can name it
+        is_constructor = before.parent is not None and before.name in ("__init__", "__new__", "constructor")
+        called = before.parent.name if before.parent and is_constructor else before.name
+        if member is None:
+            breaks.append(Break(called, f"{before.name} is gone"))
+        elif member.name != before.name:
+            breaks.append(Break(called, f"{before.name} is now {member.name}"))
+        elif _signature(source, before) != _signature(answer, member):
+            breaks.append(Break(called, f"the signature of {before.name} changed"))
+    return breaks
+
+
+def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
+    node = definition.node
+    fields = () if source.language is PYTHON else ("return_type", "result", "type")
+    results = ["".join(source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
+    is_async = re.search(r"\basync\b", source.between(node.start_byte, (definition.body or node).start_byte))
+    return (parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()

@@ -1,0 +1,88 @@
+"""Changes to a plain text, and how they carry over to that text with its own line ends."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kogd_lsp.document import Document
+
+
+class Edit(NamedTuple):
+    start: int  # in bytes of the plain text
+    end: int
+    text: str
+
+    @classmethod
+    def insertion(cls, offset: int, text: str) -> "Edit":
+        return cls(offset, offset, text)
+
+
+class LineEdit(NamedTuple):
+    """Whole lines of a document, with their line ends."""
+
+    first: int
+    stop: int
+    text: str
+
+
+def applied(text: bytes, edits: Iterable[Edit]) -> bytes:
+    """Insertions at one place keep their order."""
+    parts, done = [], 0
+    for edit in _ordered(edits):
+        parts += [text[done : edit.start], edit.text.encode()]
+        done = edit.end
+    return b"".join([*parts, text[done:]])
+
+
+def line_edits(document: Document, text: bytes, edits: Iterable[Edit]) -> list[LineEdit]:
+    """`text` is the document's plain text. Lines that stay keep their ends, and new ones take their neighbour's."""
+    groups: list[tuple[int, int, list[Edit]]] = []
+    for edit in _ordered(edits):
+        start, end = text.rfind(b"\n", 0, edit.start) + 1, text.find(b"\n", edit.end) + 1 or len(text)
+        if edit.start == edit.end == start and edit.text.endswith("\n"):
+            end = start  # whole lines go in above this one
+        if groups and start < groups[-1][1]:
+            start, _, earlier = groups.pop()
+            groups.append((start, end, [*earlier, edit]))
+        else:
+            groups.append((start, end, [edit]))
+    found = []
+    for start, end, group in groups:
+        moved = (Edit(edit.start - start, edit.end - start, edit.text) for edit in group)
+        old, new = (_lines(each.decode()) for each in (text[start:end], applied(text[start:end], moved)))
+        found += _changed_lines(document, text.count(b"\n", 0, start), old, new)
+    return found
+
+
+def edited(document: Document, edits: list[LineEdit]) -> str:
+    lines = [document.lines[0].removeprefix("\ufeff"), *document.lines[1:]]
+    mark = document.lines[0].removesuffix(lines[0])
+    for edit in reversed(edits):
+        lines[edit.first : edit.stop] = [edit.text]
+    return mark + "".join(lines)
+
+
+def _changed_lines(document: Document, first: int, old: list[str], new: list[str]) -> list[LineEdit]:
+    found = []
+    # The last line's end lies outside the definition, so it stays with the last line.
+    pinned = 1 if old and new else 0
+    steps = difflib.SequenceMatcher(None, old[: len(old) - pinned], new[: len(new) - pinned], False).get_opcodes()
+    if pinned and old[-1] != new[-1]:
+        steps = [*steps, ("replace", len(old) - 1, len(old), len(new) - 1, len(new))]
+    for step, old_start, old_stop, new_start, new_stop in steps:
+        if step != "equal":
+            rows = (first + max(min(old_start + row, old_stop - 1), 0) for row in range(new_stop - new_start))
+            lines = (
+                line.replace("\n", document.line_end(row))
+                for line, row in zip(new[new_start:new_stop], rows, strict=True)
+            )
+            found.append(LineEdit(first + old_start, first + old_stop, "".join(lines)))
+    return found
+
+
+def _lines(text: str) -> list[str]:
+    return list(filter(None, Document(text).lines))
+
+
+def _ordered(edits: Iterable[Edit]) -> list[Edit]:
+    return sorted(edits, key=lambda edit: (edit.start, edit.end))

@@ -1,0 +1,77 @@
+"""A source file as it is saved, and the way back from its text to its bytes."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from kogd_lsp.decoding import LEGACY_ENCODING, decode_source
+from kogd_lsp.document import plain
+from kogd_lsp.languages import PYTHON, language_for
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.source import MAX_SOURCE_BYTES
+
+_BYTE_ORDERS = {"utf_16": ("utf_16_le", "utf_16_be"), "utf_32": ("utf_32_le", "utf_32_be")}
+_FOREIGN_WORD = re.compile(r"\w*[^\x00-\x7f](?:\w|[^\x00-\x7f])*")
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    path: Path
+    data: bytes
+    text: str  # with its own line ends, and no byte-order mark
+    codec: str
+    mark: str
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedFile":
+        try:
+            if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+                raise RefusalError("it is not a regular file; name a source file")
+            with path.open("rb") as file:
+                data = file.read(MAX_SOURCE_BYTES + 1)
+        except OSError as error:
+            raise RefusalError(f"it cannot be read ({error.strerror}); check the path and its permissions") from None
+        if len(data) > MAX_SOURCE_BYTES:
+            raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
+        if (decoded := decode_source(data)) is None:
+            raise RefusalError("it is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
+        text, encoding = decoded
+        for codec in _BYTE_ORDERS.get(encoding, (encoding,)):
+            for mark in ("",) if encoding == LEGACY_ENCODING else ("", "\ufeff"):
+                if (mark + text).encode(codec) == data:
+                    return cls(path, data, text, codec, mark)
+        raise RefusalError("its text does not encode back to the same bytes; save it as UTF-8")
+
+    def encode(self, text: str) -> bytes:
+        """Raises `RefusalError` if the text needs letters that the file's code page may not have."""
+        with contextlib.suppress(UnicodeEncodeError):
+            data = (self.mark + text).encode(self.codec)
+            if self.codec != LEGACY_ENCODING or self._has_no_new_words(text) or self._python_agrees(data, text):
+                return data
+        raise RefusalError("the answer brings new non-ASCII text into a legacy encoding; save the file as UTF-8")
+
+    def _has_no_new_words(self, text: str) -> bool:
+        """Then the bytes are right whichever code page the file is really in."""
+        return set(_FOREIGN_WORD.findall(text)) <= set(_FOREIGN_WORD.findall(self.text))
+
+    def _python_agrees(self, data: bytes, text: str) -> bool:
+        """Python goes by the file's coding line."""
+        with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
+            return language_for(self.path.name) is PYTHON and importlib.util.decode_source(data) == plain(text)
+        return False
+
+
+def require_writable(path: Path) -> None:
+    """The mode counts even for root, and even though a rename would get round it."""
+    if not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
+        raise RefusalError("it is read-only; make it writable, or leave it out")
+
+
+def shown(path: Path) -> str:
+    """As the person would type it."""
+    folder = Path.cwd()
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)

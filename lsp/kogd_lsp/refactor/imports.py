@@ -1,0 +1,173 @@
+"""Which of an answer's imports are new, and where in the file they belong."""
+
+import itertools
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from kogd_lsp.languages import GO, PYTHON, RUST
+from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.source import Source
+
+_Key = tuple[str, ...]
+_LISTS = ("named_imports", "use_list", "import_spec_list", "object_pattern")
+_HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
+
+
+@dataclass(frozen=True)
+class Import:
+    keys: frozenset[_Key]  # one for each thing that it brings in
+    offset: int
+    order: tuple[int, bool, str]
+    line: str
+    frame: str  # what goes round the lines that are added at this offset
+
+
+def new_imports(source: Source, offset: int, answer: Source, added: Iterable[Import]) -> list[Import]:
+    """For code at this offset. `added` are those that earlier rewrites have brought."""
+    scopes = _scopes(source, offset)
+    existing = [each for each in source.all_of("import") if _is_in_force(each, scopes)]
+    known = {key for each in existing for key in _items(source, each)}
+    known.update(key for each in added if each.offset >= scopes[-1].start_byte for key in each.keys)
+    above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
+    above = [each for each in above if each.type not in nodes.PACKAGES]
+    found = []
+    for statement in answer.all_of("import"):
+        if statement.parent != answer.root or statement.type in nodes.PACKAGES:
+            continue
+        items = {key: item for key, item in _items(answer, statement).items() if key not in known}
+        known.update(items)
+        if source.language is GO:
+            found += [_in_go(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()]
+        elif items:
+            text = _with_only(answer, statement, list(items.values()))
+            found.append(_placed(source, above, scopes, offset, frozenset(items), text))
+    return found
+
+
+def import_edits(imports: Iterable[Import]) -> Iterator[Edit]:
+    ordered = sorted(imports, key=lambda each: (each.offset, each.order))
+    for offset, group in itertools.groupby(ordered, key=lambda each: each.offset):
+        together = list(group)
+        yield Edit.insertion(offset, together[0].frame % "".join(each.line for each in together))
+
+
+def _scopes(source: Source, offset: int) -> list[Node]:
+    """The nodes whose imports reach this offset, innermost first. A Rust module inherits none."""
+    node = source.root.descendant_for_byte_range(offset, offset) or source.root
+    scopes = []
+    for each in nodes.ancestors(node):
+        is_module = each.parent is not None and each.parent.type in nodes.NAMESPACES and each.type == "declaration_list"
+        if is_module or each.type.startswith("preproc_"):
+            scopes.append(each)
+        if is_module and source.language is RUST:
+            return scopes
+    return [*scopes, source.root]
+
+
+def _is_in_force(statement: Node, scopes: list[Node]) -> bool:
+    holders = list(itertools.islice(nodes.ancestors(statement), 3))
+    return holders[0] in scopes or (holders[-1] in scopes and holders[1].type == "try_statement")
+
+
+def _items(source: Source, statement: Node) -> dict[_Key, Node]:
+    """`use a::{b, c}` gives the same keys as `use a::b` and `use a::c`."""
+    listed = _listed(source, statement)
+    if not listed:
+        return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", source.of(statement))): statement}
+    head = source.between(statement.start_byte, listed[0].start_byte)
+    tail = source.between(listed[-1].end_byte, statement.end_byte)
+    return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", f"{head} {source.of(item)} {tail}")): item for item in listed}
+
+
+def _listed(source: Source, statement: Node) -> list[Node]:
+    if source.language is PYTHON:
+        return statement.children_by_field_name("name")
+    level = [statement]
+    while level := [child for node in level for child in node.named_children]:
+        if holder := next((node for node in level if node.type in _LISTS), None):
+            return [child for child in holder.named_children if not child.is_extra]
+    return statement.named_children[:1] if source.language is GO else []
+
+
+def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
+    listed = _listed(answer, statement)
+    if len(items) >= len(listed):
+        return Block.cut(answer, statement.start_byte, answer.end_of(statement)).text
+    head = answer.between(statement.start_byte, listed[0].start_byte)
+    return head + ", ".join(map(answer.of, items)) + answer.between(listed[-1].end_byte, answer.end_of(statement))
+
+
+def _placed(
+    source: Source, above: list[Node], scopes: list[Node], offset: int, keys: frozenset[_Key], text: str
+) -> Import:
+    order = _python_order(text) if source.language is PYTHON else (0, False, "")
+    if not above:
+        place, indent, frame = _top(source, scopes, offset)
+        return Import(keys, place, order, f"{indent}{text}\n", frame)
+    if source.language is PYTHON:
+        # Only the first run: a later import may wait for code, such as a change to `sys.path`.
+        run = list(itertools.takewhile(lambda each: not _follows_code(each, above), above))
+        earlier = [each for each in run if _python_order(source.of(each)) <= order]
+        if not earlier:
+            return Import(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
+        above = earlier
+    line = f"{source.indent_at(above[-1].start_byte)}{text}\n"
+    return Import(keys, source.line_end(source.end_of(above[-1])) + 1, order, line, "%s")
+
+
+def _follows_code(statement: Node, imports: list[Node]) -> bool:
+    before = statement.prev_named_sibling
+    while before is not None and before.is_extra:
+        before = before.prev_named_sibling
+    return statement != imports[0] and before not in imports
+
+
+def _python_order(statement: str) -> tuple[int, bool, str]:
+    """As isort has it: the future, the standard library, other packages, then relative imports."""
+    keyword, module = re.findall(r"^\w+|[\w.]+", statement)[:2]
+    package = module.partition(".")[0]
+    group = 0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2 if package else 3
+    return group, keyword == "from", module
+
+
+def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> Import:
+    group = next(
+        (listed for each in above if (listed := _listed(source, each)) and source.starts_line(listed[0].start_byte)),
+        None,
+    )
+    if group is None:
+        return _placed(source, above, scopes, offset, frozenset([key]), f"import {spec}")
+    order = _go_order(spec)
+    earlier = [each for each in group if _go_order(source.of(each)) <= order]
+    place = source.line_end(earlier[-1].end_byte) + 1 if earlier else source.line_start(group[0].start_byte)
+    return Import(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
+
+
+def _go_order(spec: str) -> tuple[int, bool, str]:
+    path = spec.split()[-1]
+    return 0, "." in path.partition("/")[0], path
+
+
+def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str]:
+    """In a file with no imports: below its licence, docstring, package line and include guard."""
+    guards = [each for each in scopes if each.type.startswith("preproc_") and each.parent == source.root]
+    scope = guards[0] if guards else scopes[-1]
+    children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
+    children = [each for each in children if each != scope.child_by_field_name("condition")]
+    code = next(
+        (each for each in children if each.type not in nodes.COMMENTS and not _HEADER.match(source.of(each))), None
+    )
+    start = min(source.span(code)[0], offset) if code else offset
+    is_definition = any(each.start == start for each in source.definitions)
+    gap = "\n\n" if source.language is PYTHON and is_definition else "\n"
+    line_start = source.line_start(start)
+    header_end = len(source.text[:line_start].rstrip())
+    if header_end and source.language is PYTHON and source.text.count(b"\n", header_end, line_start) > len(gap):
+        return source.line_end(header_end) + 1, "", "\n%s"
+    return line_start, source.indent_at(start), f"%s{gap}"

@@ -1,0 +1,43 @@
+"""Ctrl-C, SIGTERM and a closed terminal all end a refactor the same way, and never in the middle of a write."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from types import FrameType
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Interrupts:
+    """Raises `KeyboardInterrupt`, at once or when allowed to."""
+
+    def __init__(self) -> None:
+        self.signal_number = 0
+        self._is_held = False
+
+    @contextlib.contextmanager
+    def caught(self) -> Iterator[None]:
+        heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+        earlier = {number: signal.signal(number, self._on_signal) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        was_held, self._is_held = self._is_held, True
+        try:
+            yield
+        finally:
+            self._is_held = was_held
+
+    def raise_if_any(self) -> None:
+        if self.signal_number:
+            raise KeyboardInterrupt
+
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
+        is_first, self.signal_number = not self.signal_number, number
+        if is_first and not self._is_held:  # a second must not cut the tidying short
+            raise KeyboardInterrupt

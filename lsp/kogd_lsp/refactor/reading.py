@@ -1,0 +1,138 @@
+"""Takes an answer's code apart: the rewritten definition, its imports, and whatever else came with it."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.source import Definition, Source, outermost
+
+HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
+_MAX_SPLITS = 12
+_DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$")
+_EXAMPLE = re.compile(r"if\s+__name__|assert\b|(?:await\s+)?[\w.:!]+\s*\(|module\.exports\b|export\b|return M\b|;")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A statement that binds a name."""
+
+    name: tuple[str, ...]
+    start: int
+    end: int
+    node: Node
+    definition: Definition | None
+
+
+def parse_code(language: Language, code: str, original: Definition, tolerated_faults: int = 0) -> Source:
+    """Raises `RefusalError` if it does not parse, alone or as members of a class."""
+    first = None
+    for text in _framings(language, code, original):
+        answer = Source(language, f"{text}\n".encode())
+        if not answer.python_fault and answer.faults() <= tolerated_faults and _shows_members(answer, original):
+            return answer
+        first = first or answer
+    if first is not None and not first.python_fault and first.faults() <= tolerated_faults:
+        return first
+    detail = f" ({first.python_fault})" if first and first.python_fault else ""
+    raise RefusalError(f"the answer does not parse{detail}")
+
+
+def _shows_members(answer: Source, original: Definition) -> bool:
+    """Outside a class, `push(item) {}` can pass for a call and a block."""
+    return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
+
+
+def _framings(language: Language, code: str, original: Definition) -> Iterator[str]:
+    holder = original.statement.parent
+    if language is PYTHON:
+        frame = f"class {HOLDER}:\n%s"
+    elif holder is not None and holder.type in nodes.TABLES:
+        frame = f"{HOLDER} = {{\n%s\n}}"
+    elif original.parent is not None and original.parent.kind == "class":
+        frame = f"class {HOLDER} {{\n%s\n}};"
+    else:
+        yield code
+        return
+    yield code
+    yield frame % code
+    # Imports and free helpers may stand above or below the members.
+    for paragraph in list(re.finditer(r"\n\n+|(?<=[;}])\n(?=\w)|\n(?= )(?<=\w\n)", code))[:_MAX_SPLITS]:
+        head, tail = code[: paragraph.start()], code[paragraph.end() :]
+        yield f"{head}\n\n{frame % tail}"
+        yield f"{frame % head}\n\n{tail}"
+
+
+def find_rewritten(answer: Source, source: Source, original: Definition) -> Definition:
+    """The definition in the answer that takes the original's place, under its own name or a new one."""
+    holders = {HOLDER, *original.path[:-1]}
+    offered = [each for each in answer.definitions if not (each.kind != "function" and each.name in holders)]
+    same = outermost([each for each in answer.definitions if (each.name, each.kind) == (original.name, original.kind)])
+    if same:
+        return _likeliest(answer, same, source, original)
+    known = {each.name for each in source.definitions if each.parent is original.parent}
+    offered = outermost([each for each in offered if each.kind != "namespace"])
+    new = [each for each in offered if each.name not in known or each.name == original.name]
+    if not new:
+        taken = f", only {offered[0].name}, which the file already has" if offered else ""
+        raise RefusalError(f"the answer holds no definition to take its place{taken}")
+    unused = [each for each in new if not any(uses(answer, other, each.name) for other in new if other is not each)]
+    if len(unused) != 1:
+        raise RefusalError(f"the answer holds {', '.join(each.name for each in new)}, and none clearly replaces it")
+    return unused[0]
+
+
+def _likeliest(answer: Source, offered: list[Definition], source: Source, original: Definition) -> Definition:
+    """Among overloads, or an old and a new version."""
+    if len(offered) == 1:
+        return offered[0]
+    old = {nodes.tokens(source.of(each.node)) for each in source.definitions if each.name == original.name}
+    changed = [each for each in offered if nodes.tokens(answer.of(each.node)) not in old]
+    wanted = nodes.tokens(source.of(original.node))
+    return max(
+        reversed(changed or offered),
+        key=lambda each: difflib.SequenceMatcher(None, wanted, nodes.tokens(answer.of(each.node))).ratio(),
+    )
+
+
+def uses(source: Source, user: Definition | Piece, name: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", source.between(user.start, user.end)) is not None
+
+
+def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
+    """The statements directly inside a node, but for imports. One that binds no name comes as it is."""
+    defined = {each.statement: each for each in reversed(source.definitions)}
+    imports = set(source.all_of("import"))
+    for child in holder.named_children:
+        if child in imports or child.type in (*nodes.COMMENTS, *nodes.DECORATORS, "access_specifier"):
+            continue
+        if (definition := defined.get(child)) is not None:
+            ends_later = source.text.startswith(b";", definition.end)  # as a C++ class and a JavaScript field do
+            yield Piece(definition.declared, definition.start, definition.end + ends_later, child, definition)
+        elif (name := _bound_name(child)) is not None:
+            yield Piece(nodes.name_parts(source.of(name)), *source.span(child), child, None)
+        else:
+            yield child
+
+
+def is_example(answer: Source, statement: Node) -> bool:
+    """Models like to show their code in use."""
+    return _EXAMPLE.match(answer.of(statement)) is not None
+
+
+def _bound_name(statement: Node) -> Node | None:
+    node: Node | None = statement
+    is_declaration = False
+    for _ in range(3):
+        if node is None:
+            break
+        is_declaration |= _DECLARATION.search(node.type) is not None
+        if is_declaration and (name := nodes.name_in(node)) is not None:
+            return name
+        node = next(iter(node.named_children), None)
+    return None

@@ -1,0 +1,216 @@
+"""A parsed text and the definitions in it. Offsets count bytes of UTF-8, with LF line ends."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from tree_sitter import Node
+
+from kogd_lsp import syntax
+from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor.errors import RefusalError
+
+MAX_SOURCE_BYTES = 2 * 2**20
+_PARSE_DEADLINE_S = 20.0
+_INDENT = re.compile(rb"[ \t]*")
+_ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|(?i:.*(?:copyright|spdx-license|@file\b))", re.DOTALL)
+
+Kind = Literal["function", "class", "namespace"]
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    kind: Kind
+    declared: tuple[str, ...]  # its name as written here, such as ("Stack", "push") for `void Stack::push()`
+    parent: "Definition | None" = field(repr=False)
+    node: Node
+    statement: Node  # with its `export`, `template<>` or `const name =`
+    name_node: Node | None
+    start: int  # of the comments and decorators above it
+    end: int
+
+    @property
+    def name(self) -> str:
+        return self.declared[-1]
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (*(self.parent.path if self.parent else ()), *self.declared)
+
+    @property
+    def full_name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def body(self) -> Node | None:
+        return self.node.child_by_field_name("body")
+
+    @property
+    def lineage(self) -> list["Definition"]:
+        """Itself, then what holds it."""
+        return [self, *(self.parent.lineage if self.parent else ())]
+
+    def holds(self, other: "Definition") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+
+class Source:
+    def __init__(self, language: Language, text: bytes) -> None:
+        if len(text) > MAX_SOURCE_BYTES:
+            raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
+        tree = syntax.parse(language, text, _PARSE_DEADLINE_S)
+        if tree is None:
+            raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
+        self.language, self.text, self._tree, self.root = language, text, tree, tree.root_node
+        self._found: dict[str, list[Node]] = {}
+
+    def find(self, kind: str, node: Node) -> list[Node]:
+        return nodes.captures(self.language, self._tree, node, kind)[kind]
+
+    def all_of(self, kind: str) -> list[Node]:
+        if kind not in self._found:
+            self._found[kind] = self.find(kind, self.root)
+        return self._found[kind]
+
+    def of(self, node: Node) -> str:
+        return nodes.text_of(node, self.text)
+
+    def between(self, start: int, end: int) -> str:
+        return self.text[start:end].decode()
+
+    def line_number(self, offset: int) -> int:
+        return self.text.count(b"\n", 0, offset) + 1
+
+    def line_of(self, definition: Definition) -> int:
+        return self.line_number((definition.name_node or definition.node).start_byte)
+
+    def line_start(self, offset: int) -> int:
+        return self.text.rfind(b"\n", 0, offset) + 1
+
+    def line_end(self, offset: int) -> int:
+        return found if (found := self.text.find(b"\n", offset)) >= 0 else len(self.text)
+
+    def indent_at(self, offset: int) -> str:
+        match = _INDENT.match(self.text, self.line_start(offset))
+        return match[0].decode() if match else ""
+
+    def starts_line(self, offset: int) -> bool:
+        return not self.text[self.line_start(offset) : offset].strip()
+
+    def end_of(self, node: Node) -> int:
+        """Some nodes take in the line end that follows them."""
+        return node.start_byte + len(self.text[node.start_byte : node.end_byte].rstrip())
+
+    def faults(self, node: Node | None = None) -> int:
+        """How many places do not parse."""
+        node = node or self.root
+        return max(len(self.find("error", node)), 1) if node.has_error else 0
+
+    @cached_property
+    def python_fault(self) -> str | None:
+        """tree-sitter lets a missing body or a wrong indent pass, so Python has the last word on its own code."""
+        if self.language is not PYTHON:
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(self.text.decode())
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            return str(getattr(error, "msg", None) or "it is too complex")
+        return None
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        """In the order of the text, each before those that it holds."""
+        found = nodes.captures(self.language, self._tree, self.root, "function", "container")
+        functions = set(found["function"])
+        definitions: list[Definition] = []
+        for node in sorted([*functions, *found["container"]], key=lambda each: (each.start_byte, -each.end_byte)):
+            parent = definitions[-1] if definitions else None
+            while parent is not None and parent.node.end_byte < node.end_byte:
+                parent = parent.parent
+            if (definition := self._define(node, node in functions, parent)) is not None:
+                definitions.append(definition)
+        return definitions
+
+    def definition_at(self, offset: int) -> Definition | None:
+        """The innermost function or class that touches the line of this offset."""
+        start, end = self.line_start(offset), self.line_end(offset)
+        near = [
+            each for each in self.definitions if each.kind != "namespace" and each.start <= end and start < each.end
+        ]
+        return next((each for each in reversed(near) if each.start <= offset <= each.end), near[-1] if near else None)
+
+    def units(self) -> list[Definition]:
+        """What a whole file is rewritten by: its outermost functions, and the classes that have no methods."""
+        with_members = {holder for each in self.definitions if each.kind == "function" for holder in each.lineage[1:]}
+        return outermost(
+            [
+                each
+                for each in self.definitions
+                if each.kind == "function" or (each.kind == "class" and each not in with_members)
+            ]
+        )
+
+    def span(self, statement: Node) -> tuple[int, int]:
+        """A statement with the comments and decorators that lead into it."""
+        start, end = statement.start_byte, self.end_of(statement)
+        while (above := self._lead_before(start)) is not None:
+            start = above.start_byte
+        if self.language is PYTHON:  # comments that end a body are not always part of its node
+            indent = self.indent_at(statement.start_byte).encode()
+            tail = re.compile(rb"(?:[ \t]*#.*)?(?:\n(?:[ \t]*\n)*" + indent + rb"[ \t]+#.*)*").match(self.text, end)
+            end = tail.end() if tail else end
+        return start, end
+
+    def _lead_before(self, offset: int) -> Node | None:
+        last = offset
+        while last and self.text[last - 1] in b" \t\n":
+            last -= 1
+        node = self.root.descendant_for_byte_range(last - 1, last) if last else None
+        while node is not None and node.end_byte <= offset:
+            if node.type in nodes.DECORATORS:
+                return node
+            if node.type in nodes.COMMENTS:
+                is_adjacent = self.text.count(b"\n", last, offset) < 2 and self.starts_line(node.start_byte)
+                is_deeper = len(self.indent_at(node.start_byte)) > len(self.indent_at(offset))
+                is_header = _ABOUT_THE_FILE.match(self.text, node.start_byte, node.end_byte)
+                if is_adjacent and not is_deeper and not is_header:
+                    return node
+                decorator = None if self.starts_line(node.start_byte) else self._lead_before(node.start_byte)
+                return decorator if decorator is not None and decorator.type in nodes.DECORATORS else None
+            node = node.parent
+        return None
+
+    def _define(self, node: Node, is_function: bool, parent: Definition | None) -> Definition | None:
+        if node.type.endswith("_specifier") and node.child_by_field_name("body") is None:
+            return None  # `struct point` as a type
+        if (named := nodes.naming(node)) is None:
+            return None
+        statement, name_node = named
+        declared = nodes.name_parts(self.of(name_node)) if name_node else ("default",)
+        if (receiver := node.child_by_field_name("receiver")) is not None:
+            declared = (*(self.of(each) for each in self.find("identifier", receiver) if _is_type(each)),)[
+                :1
+            ] + declared
+        while statement.parent is not None and statement.parent.type in nodes.WRAPPERS:
+            statement = statement.parent
+        is_namespace = node.type in (*nodes.NAMESPACES, *nodes.TABLES)
+        kind: Kind = "function" if is_function else "namespace" if is_namespace else "class"
+        return Definition(kind, declared, parent, node, statement, name_node, *self.span(statement))
+
+
+def outermost(definitions: list[Definition]) -> list[Definition]:
+    """In the order of the text, without those that another one holds."""
+    kept: list[Definition] = []
+    for each in sorted(definitions, key=lambda each: (each.start, -each.end)):
+        if not kept or each.start >= kept[-1].end:
+            kept.append(each)
+    return kept
+
+
+def _is_type(node: Node) -> bool:
+    return node.type == "type_identifier"

@@ -1,0 +1,115 @@
+"""The requests `kogd/rewrite` and `kogd/fill`. They answer with edits, which the editor applies as one step."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
+from pygls.lsp.server import LanguageServer
+
+from kogd_comm.wire.client import DaemonError
+from kogd_lsp.connection import Connect
+from kogd_lsp.document import Document, Position
+from kogd_lsp.refactor.buffers import Outcome, Work, plan_fill, plan_rewrite
+from kogd_lsp.refactor.diffs import harmless
+from kogd_lsp.refactor.edits import LineEdit, edited
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.model import clean_instruction
+from kogd_lsp.refactor.uses import Text, saved_texts, stale_uses
+from kogd_lsp.server.documents import Documents
+from kogd_lsp.source import SourceFile
+from kogd_lsp.workspace import find_root
+
+_CHANGED = "the buffer changed meanwhile, so the rewrite was dropped; ask again"
+
+
+def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> None:
+    @lsp.feature("kogd/rewrite")
+    async def rewrite(params: Any) -> dict[str, object]:
+        with _refusals(), _reading("textDocument, range and instruction"):
+            uri, source = _source(documents, params)
+            start, end = (_position(documents, source, each) for each in (params.range.start, params.range.end))
+            instruction = clean_instruction(params.instruction)
+        return await answer(
+            uri, source, lambda text: plan_rewrite(source.path, source.language, text, start, end, instruction)
+        )
+
+    @lsp.feature("kogd/fill")
+    async def fill(params: Any) -> dict[str, object]:
+        with _refusals(), _reading("textDocument and position"):
+            uri, source = _source(documents, params)
+            cursor = _position(documents, source, params.position)
+        return await answer(uri, source, lambda text: plan_fill(source.path, source.language, text, cursor))
+
+    async def answer(uri: str, source: SourceFile, plan: Callable[[str], Work]) -> dict[str, object]:
+        text, version = source.document.text, source.version
+        with _refusals():
+            work = await asyncio.to_thread(plan, text)
+            with contextlib.closing(await connect()) as client:
+                outcome = await work(client)
+        uses = await asyncio.to_thread(_stale_uses, source, text, outcome)
+        if documents.get(uri) is not source or source.version != version or source.document.text != text:
+            raise JsonRpcException(_CHANGED, types.LSPErrorCodes.RequestFailed)
+        notes = [*outcome.notes, *uses] if outcome.edits else [*outcome.notes, "the model changed nothing"]
+        edits = [_text_edit(documents, source, each) for each in _joined(outcome.edits)]
+        return {"edits": edits, "version": version, "notes": [*map(harmless, notes)]}
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (RefusalError, DaemonError) as error:
+        raise JsonRpcException(harmless(str(error)), types.LSPErrorCodes.RequestFailed) from None
+
+
+@contextlib.contextmanager
+def _reading(fields: str) -> Iterator[None]:
+    """pygls checks nothing in a request that is not LSP's own."""
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError):
+        raise JsonRpcInvalidParams(f"the request is malformed; send {fields}") from None
+
+
+def _source(documents: Documents, params: Any) -> tuple[str, SourceFile]:
+    uri = params.textDocument.uri
+    if (source := documents.get(uri)) is None:
+        raise RefusalError("this buffer is not open in kogd; open it again")
+    if reason := source.refusal():
+        raise RefusalError(reason)
+    return uri, source
+
+
+def _position(documents: Documents, source: SourceFile, position: Any) -> Position:
+    return documents.position(source, types.Position(line=position.line, character=position.character))
+
+
+def _stale_uses(source: SourceFile, text: str, outcome: Outcome) -> list[str]:
+    own = Text(source.path, source.language, edited(Document(text), outcome.edits), text)
+    workspace, location = source.workspace, source.location
+    paths = (path for path in workspace.files(find_root(location)) if path != location) if location.exists() else ()
+    others = saved_texts(paths, [source.language], workspace.shown_path)
+    return stale_uses(((source.language, each) for each in outcome.breaks), itertools.chain([own], others))
+
+
+def _joined(edits: list[LineEdit]) -> list[LineEdit]:
+    """Editors differ on edits that touch."""
+    joined: list[LineEdit] = []
+    for edit in edits:
+        if joined and joined[-1].stop == edit.first:
+            earlier = joined.pop()
+            edit = LineEdit(earlier.first, edit.stop, earlier.text + edit.text)
+        joined.append(edit)
+    return joined
+
+
+def _text_edit(documents: Documents, source: SourceFile, edit: LineEdit) -> types.TextEdit:
+    lines = source.document.lines
+    end = Position(edit.stop, 0) if edit.stop < len(lines) else Position(len(lines) - 1, len(lines[-1]))
+    start = Position(edit.first, int(edit.first == 0 and lines[0].startswith("\ufeff")))
+    span = types.Range(start=documents.lsp_position(source, start), end=documents.lsp_position(source, max(start, end)))
+    return types.TextEdit(range=span, new_text=edit.text)
