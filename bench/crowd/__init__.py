@@ -1,0 +1,1 @@
+"""Many users on one real daemon, whose engine is scripted."""
