@@ -11,13 +11,13 @@ CUDA_SOURCES := $(wildcard kernels/kogd_kernels/mono/cuda/* tests/kernels/emulat
 # Packages are installed uncompiled, so without bytecode every worker would spend seconds compiling torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format setup compilers torch
+.PHONY: demo test lint lint-vscode format setup compilers torch
 
 demo: $(VENV)/.engine
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.development
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check
@@ -25,6 +25,9 @@ lint: $(VENV)/.development
 	$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-vscode:
+	cd editors/vscode && npm ci --no-audit --no-fund && npm run lint
 
 format: $(VENV)/.development
 	$(BIN)/ruff check --fix-only

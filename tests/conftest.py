@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+_SLOWEST_FOLDERS = ("editors", "kernels")  # they go first, so that no process is left with one at the end
+
 
 @pytest.fixture(scope="session")
 def pocket_fim():
@@ -19,8 +21,24 @@ def pocket_fim():
     return folder
 
 
-@pytest.hookimpl(trylast=True)  # after -k and -m have deselected
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
+    for item in items:  # before xdist reads the marks
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    items.sort(key=lambda item: item.path.parent.name not in _SLOWEST_FOLDERS)
+    yield
+    _skip_without_gpu(items)  # after -k and -m have deselected
+
+
+def _group_of(item):
+    """Tests of one group run in one process, in order. So a file's daemon starts once, and one test has the GPU."""
+    if item.get_closest_marker("gpu"):
+        return "gpu"
+    return "editors" if item.path.parent.name == "editors" else f"{item.path.parent.name}.{item.path.stem}"
+
+
+def _skip_without_gpu(items):
     gpu_tests = [item for item in items if item.get_closest_marker("gpu")]
     if not gpu_tests:
         return
