@@ -1,5 +1,7 @@
 """`kogd refactor`."""
 
+import os
+import re
 from typing import Annotated
 
 import typer
@@ -25,7 +27,8 @@ def refactor(
     ] = None,
 ) -> None:
     """Rewrite functions and classes by instruction, and print the diff."""
-    if len(words) < 2:
+    # With the instruction forgotten, the last of a shell's `*.py` would pass for one.
+    if len(words) < 2 or (re.fullmatch(r"\S*[./]\S*", words[-1]) and os.path.lexists(words[-1].partition(":")[0])):
         raise KogdError('name some code, then say what should change: kogd refactor app.py::main "add type hints"')
     if check is not None and not check.strip():
         raise KogdError("--check is empty; give a command, such as --check 'make test'")

@@ -71,7 +71,7 @@ def _changed_lines(document: Document, first: int, old: list[str], new: list[str
         steps = [*steps, ("replace", len(old) - 1, len(old), len(new) - 1, len(new))]
     for step, old_start, old_stop, new_start, new_stop in steps:
         if step != "equal":
-            rows = (first + max(min(old_start + row, old_stop - 1), 0) for row in range(new_stop - new_start))
+            rows = (max(first + min(old_start + row, old_stop - 1), 0) for row in range(new_stop - new_start))
             lines = (
                 line.replace("\n", document.line_end(row))
                 for line, row in zip(new[new_start:new_stop], rows, strict=True)
