@@ -11,7 +11,7 @@ import tree_sitter
 
 from kogd_lsp.languages import Language
 
-DEADLINE_S = 0.25  # for one parse or one search
+DEADLINE_S = 0.25  # for one parse
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
 _DEEP_INDENT = re.compile(rb"^[ \t]{50,}", re.MULTILINE)
@@ -43,20 +43,6 @@ def parse(
         return None
 
 
-def definitions(language: Language, tree: tree_sitter.Tree) -> dict[str, list[tree_sitter.Node]]:
-    """The tree's `import`, `function` and `container` nodes, each in the order of the text.
-
-    A long run of stray brackets makes the search slow, so it returns what it has found by the deadline.
-    """
-    cursor = tree_sitter.QueryCursor(_query(language))
-    deadline = time.monotonic() + DEADLINE_S
-    found = cursor.captures(tree.root_node, progress_callback=lambda _offset: time.monotonic() > deadline)
-    return {
-        kind: sorted(found.get(kind, []), key=lambda node: node.start_byte)
-        for kind in ("import", "function", "container")
-    }
-
-
 @lru_cache(maxsize=1024)
 def block_kind(language: Language, header: str, closer: str) -> BlockKind:
     """What a header such as `class Stack {` opens.
@@ -86,12 +72,3 @@ def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
 def _grammar(language: Language) -> tree_sitter.Language:
     module, function = language.grammar.split(":")
     return tree_sitter.Language(getattr(importlib.import_module(module), function)())
-
-
-@cache
-def _query(language: Language) -> tree_sitter.Query:
-    kinds = {"import": language.imports, "function": language.functions, "container": language.containers}
-    patterns = (
-        f"{node if node.startswith('(') else f'({node})'} @{kind}" for kind, nodes in kinds.items() for node in nodes
-    )
-    return tree_sitter.Query(_grammar(language), "\n".join(patterns))

@@ -1,11 +1,18 @@
+import argparse
+import ast
 import random
+import re
+import time
+from pathlib import Path
 
 import pytest
 
 from kogd_lsp import syntax
-from kogd_lsp.completion import SourceFile
-from kogd_lsp.document import Position
+from kogd_lsp.context.excerpt import Excerpt
+from kogd_lsp.context.window import ContextWindow
+from kogd_lsp.document import Document, Position
 from kogd_lsp.languages import language_for
+from kogd_lsp.privacy import hide_window
 
 BUDGET_BYTES = 3000
 
@@ -67,6 +74,11 @@ FILES = {
         "function M.f§(a) ... end\n",
     ),
 }
+
+
+class SourceFile:
+    def __init__(self, path, text):
+        self.document, self.window = Document(text), ContextWindow(language_for(path))
 
 
 def long_file(extension, members):
@@ -189,11 +201,81 @@ def test_any_text_and_cursor_stay_within_the_budget():
             assert source.document.line(line)[:column].endswith(context.typed)
 
 
-def test_parsing_and_searching_stop_at_their_deadline(monkeypatch):
+def test_parsing_stops_at_its_deadline():
     python, source = language_for("a.py"), b"def f(): pass\n" * 1000
-    monkeypatch.setattr(syntax, "DEADLINE_S", 600)
-    tree = syntax.parse(python, source)
-    assert len(syntax.definitions(python, tree)["function"]) == 1000
-    monkeypatch.setattr(syntax, "DEADLINE_S", -1)
-    assert syntax.parse(python, source) is None
-    assert len(syntax.definitions(python, tree)["function"]) < 1000
+    assert syntax.parse(python, source, deadline_s=600).root_node.child_count == 1000
+    assert syntax.parse(python, source, deadline_s=-1) is None
+
+
+@pytest.mark.parametrize(
+    ("extension", "above", "outline"),
+    [
+        (
+            "py",
+            'def f(\n    a=(1, 2),\n) -> int:\n    """\ndef no(): pass\n"""\n',
+            "def f(\n    a=(1, 2),\n) -> int: ...\n",
+        ),
+        ("py", 'a = \'"""\'  # """\ndef f():\n    def inner(): pass\n', "def f(): ...\n"),
+        ("py", "def f():\n    g(1,\n\ndef h():\n    pass\n", "def f(): ...\ndef h(): ...\n"),
+        ("js", "const a = `\nfunction no() {\n`\nif (a) {\n}\nfunction f({ b }) {\n}\n", "function f({ b }) { ... }\n"),
+        (
+            "js",
+            "const { a } = require('a');\nfunction f() {\n  g(\n\nfunction h() {\n}\n",
+            "const { a } = require('a');\nfunction f() { ... }\nfunction h() { ... }\n",
+        ),
+        ("c", "/*\nint no(void) {\n*/\nstruct a *f(void) {\n#if A\nout:\n  g();\n}\n", "struct a *f(void) { ... }\n"),
+        (
+            "rs",
+            "const A: &str = r#\"\nfn no() {\n\"#;\npub(crate) fn f<'a>(a: &'a u8) {\n}\n",
+            "pub(crate) fn f<'a>(a: &'a u8) { ... }\n",
+        ),
+        (
+            "go",
+            "func (b *Box) F(\n\ta int,\n) (int, error) {\n}\n",
+            "func (b *Box) F(\n\ta int,\n) (int, error) { ... }\n",
+        ),
+        ("lua", "--[[\nfunction no()\n]]\nM.f = function(a)\n  return a\nend\n", "M.f = function(a) ... end\n"),
+    ],
+)
+def test_signatures_come_from_code_even_half_typed_and_never_from_strings_or_comments(extension, above, outline):
+    text = above + "g(1);\n" * 600
+    assert context_of(SourceFile(f"a.{extension}", text), text.count("\n")).prefix[0] == outline
+
+
+def test_the_signatures_of_a_real_module_are_those_that_its_parser_finds():
+    text = Path(argparse.__file__).read_text(encoding="utf-8")
+    lines, nodes = Document(text).lines, ast.parse(text).body
+    for node in nodes:
+        nodes += node.body if isinstance(node, ast.ClassDef) else []
+    entries = Excerpt(language_for("a.py"), lines, list(range(len(lines)))).signatures(len(lines))
+    assert {max(entry) + 1 for entry in entries} == {node.lineno for node in nodes if isinstance(node, ast.FunctionDef)}
+
+
+@pytest.mark.parametrize("extension", [*FILES, "txt"])
+def test_odd_text_costs_no_more_in_a_huge_file_than_in_a_long_one(extension):
+    def cost_s(unit, characters):
+        source = SourceFile(f"a.{extension}", unit * (characters // len(unit)) + "\n  a")
+        started_s = time.thread_time()
+        context_of(source, len(source.document.lines) - 1, budget_bytes=20_000)
+        return time.thread_time() - started_s
+
+    for unit in [
+        "a=[1,2];",
+        "f(\n",
+        "{[(\n",
+        "import (\n",
+        "class A {\n",
+        " def f():\n",
+        '"\\\n',
+        "/*\n",
+        "a " * 900 + "\n",
+    ]:
+        assert cost_s(unit, 200_000) < 3 * cost_s(unit, 50_000) + 0.05, unit
+
+
+def test_a_cut_in_a_long_line_never_leaves_a_piece_of_a_credential():
+    line = 'a=1;password="fake" ;'.replace("fake", "fake" * 9) * 400
+    for column in range(9000, 9060):
+        context = context_of(SourceFile("a.js", line), 0, column, budget_bytes=1500 + 32 * (column % 60))
+        hidden = hide_window(context.prefix, context.typed, context.suffix)
+        assert not re.search("[fk]", hidden.typed + hidden.suffix)

@@ -1,1 +1,1 @@
-"""What the model is shown: `window` picks the lines round the cursor, `outline` sums up those above."""
+"""What the model is shown: `window` picks the lines round the cursor, and `outline` sums up an `excerpt` above them."""

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from kogd_lsp.context.outline import lines_that_fit, summarize
 from kogd_lsp.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
+from kogd_lsp.privacy.masking import credentials
 
 PART_LINES = 32
 MAX_LINE_CHARACTERS = 4096  # of the cursor's line, on each side of the cursor
+_CREDENTIAL_CHARACTERS = 400
+_NAME_CHARACTERS = 80
 
 # Shares of the budget. A new window starts well short of the rest, so that it can grow for long before it moves.
 _SUFFIX_SHARE = 1 / 4
@@ -50,12 +53,13 @@ class ContextWindow:
             parts = _parts_within(lines[start:end], room_bytes - size_bytes(self._outline))
             if parts is not None and not self._has_shrunk(lines, parts, room_bytes):
                 return (self._outline, *parts) if self._outline else parts
-        parts = _parts_within(lines[:end], room_bytes)
+        parts = _parts_within(lines[: min(end, room_bytes + 1)], room_bytes)
         if parts is not None:
             self._above = []
             return parts
         outline_bytes = int(room_bytes * _OUTLINE_SHARE)
-        earliest = end - lines_that_fit(reversed(lines[:end]), int((room_bytes - outline_bytes) * _NEW_WINDOW_SHARE))
+        window_bytes = int((room_bytes - outline_bytes) * _NEW_WINDOW_SHARE)
+        earliest = end - lines_that_fit(reversed(lines[max(end - window_bytes, 0) : end]), window_bytes)
         start, self._outline = summarize(self._language, lines, earliest, end, outline_bytes)
         self._above = lines[:start]
         parts = _parts(lines[start:end])
@@ -72,7 +76,8 @@ def _parts(lines: list[str]) -> tuple[str, ...]:
 
 
 def _parts_within(lines: list[str], room_bytes: int) -> tuple[str, ...] | None:
-    if sum(map(len, lines)) - len(lines) > room_bytes:  # too long even without its CRs, so spare the joining
+    # Too long even without its CRs, so spare the joining.
+    if len(lines) > room_bytes or sum(map(len, lines)) - len(lines) > room_bytes:
         return None
     parts = _parts(lines)
     return parts if sum(map(size_bytes, parts)) <= room_bytes else None
@@ -84,13 +89,22 @@ def _text_before(line: str, column: int, room_bytes: int) -> tuple[str, bool]:
     start = max(-(-(column - MAX_LINE_CHARACTERS) // step) * step, 0)
     while size_bytes(line[start:column]) > room_bytes:
         start += step
-    return plain(line[start:column]), start == 0
+    return plain(line[_credential_at(line, start)[1] : column]), start == 0
+
+
+def _credential_at(line: str, cut: int) -> tuple[int, int]:
+    """The ends of the credential that a cut would split, and so leave unrecognised; or the cut itself, twice."""
+    first = max(cut - _CREDENTIAL_CHARACTERS, 0)
+    spans = credentials(line[first : cut + _CREDENTIAL_CHARACTERS]) if 0 < cut < len(line) else []
+    # One that starts just after the cut may have lost the name that it is known by.
+    split = [(first + start, first + end) for start, end in spans if start - _NAME_CHARACTERS < cut - first < end]
+    return min([cut, *(start for start, _ in split)]), max([cut, *(end for _, end in split)])
 
 
 def _text_after(lines: list[str], cursor: Position, room_bytes: int) -> str:
     rest = plain(lines[cursor.line][cursor.column : cursor.column + MAX_LINE_CHARACTERS])
     rest = rest.encode()[:room_bytes].decode(errors="ignore")
     if not rest.endswith("\n"):
-        return rest
+        return rest[: max(_credential_at(lines[cursor.line], cursor.column + len(rest))[0] - cursor.column, 0)]
     below = lines[cursor.line + 1 : cursor.line + 1 + room_bytes]
     return rest + plain("".join(below[: lines_that_fit(below, room_bytes - size_bytes(rest))]))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from kogd_lsp.privacy.assignments import assigned_credentials
@@ -58,21 +58,21 @@ def hide_window(prefix: tuple[str, ...], typed: str, suffix: str, path: str = ""
     """Masks a request's parts as the one text that they are. Only the lines at the cursor are searched anew."""
     is_configuration = _is_configuration(path)
     ended, line_end, head = typed.rpartition("\n")
-    parts, above = [], ""
-    for part in (*prefix, ended + line_end):
-        parts.append(_hide_part(above, part, is_configuration))
-        above = _last_line(part) or above
-
     # The line below is searched with the cursor's, since a value may stand on the line after its name.
     near = "".join(line + "\n" for line in suffix.split("\n", 2)[:2])[: len(suffix)]
+    parts, above = [], ""
+    for part, following in pairwise([*filter(None, (*prefix, ended + line_end)), head + near]):
+        parts.append(_hide_part(above, part, _key_end(following), is_configuration))
+        above = _last_line(part)
+
     cursor = len(above) + len(head)
-    text = above + head + near
+    text = above + head + near + _key_end(suffix[len(near) :])
     spans = [*credentials(text, is_configuration), *begun_credentials(text[:cursor])]
-    far = _hide_part(_last_line(near), suffix[len(near) :], is_configuration)
+    far = _hide_part(_last_line(near), suffix[len(near) :], "", is_configuration)
     return Window(
-        tuple(parts[:-1]),
-        parts[-1] + _replace(head, _within(spans, len(above), cursor)),
-        _replace(near, _within(spans, cursor, len(text))) + far,
+        tuple(parts[:-1] if line_end else parts),
+        (parts[-1] if line_end else "") + _replace(head, _within(spans, len(above), cursor)),
+        _replace(near, _within(spans, cursor, cursor + len(near))) + far,
         any(start < cursor <= end for start, end in spans),
     )
 
@@ -93,9 +93,15 @@ def _is_configuration(path: str) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _hide_part(above: str, part: str, is_configuration: bool) -> str:
-    text = above + part
-    return _replace(part, _within(credentials(text, is_configuration), len(above), len(text)))
+def _hide_part(above: str, part: str, below: str, is_configuration: bool) -> str:
+    spans = credentials(above + part + below, is_configuration)
+    return _replace(part, _within(spans, len(above), len(above) + len(part)))
+
+
+def _key_end(text: str) -> str:
+    """The first line, if it ends a private key. No other bears on the lines above, whose cache it would spoil."""
+    line = text[:100].partition("\n")[0]
+    return line if "PRIVATE KEY" in line else ""
 
 
 def _last_line(text: str) -> str:

@@ -16,12 +16,15 @@ _ISSUERS = (
 )
 # These also begin ordinary names, such as `hf_hub_download` and `npm_config_cache`.
 _SHORT_ISSUERS = r"sk-|hf_|npm_|gsk_|xai-|r8_|SG\.|hvs\.|dapi"
-_TOKEN = re.compile(rf"(?:({_ISSUERS})|{_SHORT_ISSUERS})([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]{{10,}}+)*+)")
+_TOKEN = re.compile(
+    r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+    rf"(?:({_ISSUERS})|{_SHORT_ISSUERS})([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]{{10,}}+)*+)"
+)
 _LONG_PIECE = re.compile(r"[A-Za-z0-9]{20}")
 _ESCAPE = re.compile(r"\\[nrt]")
 
 _URL_PASSWORD = re.compile(r"""://[^\s/:@'"`]{0,200}+:([^\s/'"`]{1,300})@""")
-_OPEN_URL_PASSWORD = re.compile(r"""://[\w.%+-]{0,200}+:(?!\d+\b)([^\s/'"`$<{%][^\s/'"`]{0,300}+)\Z""")
+_OPEN_URL_PASSWORD = re.compile(r"""://[\w.%+-]{0,200}+:(?!\d+\b)([^\s/'"`$<{%@][^\s/'"`@]{0,300}+)\Z""")
 _WEBHOOK = re.compile(r"://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{8,})")
 _AUTHORIZATION = re.compile(r"(?:Bearer|bearer|Basic|Token) ([A-Za-z0-9._~+/-]++=*)")
 TEMPLATE = re.compile(r"\$\{.*|\$\(.*|\$[A-Za-z_]+|\$\d|#?\{.*\}|<[\w -]+>|%(?:\(\w+\))?[sv]|%\w+%|\*+|\.\.\.")
@@ -31,13 +34,15 @@ _RUN = re.compile(rb"x{32,}")
 _RUN_CHARACTERS = bytes(
     ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/") else " ") for n in range(256)
 )
-_CLASS_CHANGE = re.compile(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]|[A-Z]{2}[a-z]")
+_CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])|[A-Z](?=[0-9]|[A-Z][a-z])")
+_WORD = re.compile(r"[A-Z]?[a-z]{3,}")
 _KEY_LINE = re.compile(r"""[ \t#*/>+"'`-]*+(?:b["'])?[A-Za-z0-9+/]{60,}+={0,2}(?:\\[rn]|[ \t"'`+,\\])*+\r?\n""")
 _KEY_MARK = re.compile(r"-----? ?(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?-----?")
 _BETWEEN_KEY_LINES = r"""(?:\\[rn]|\bb(?=["'])|(?:\+|//)(?=[\s"'])|[\s"'`,#*>\\])*+"""
 _KEY_HEADER = r"(?:Proc-Type|DEK-Info|Version|Comment): [^\r\n\\]{0,200}+"
 _NEXT_KEY_LINE = re.compile(
-    rf"""{_BETWEEN_KEY_LINES}(?:{_KEY_HEADER}|([A-Za-z0-9+/=]++)(?=\\[rn]|[ \t]*+(?:[\r\n"'`\\-]|\Z)| [\w+/]{{16}}))"""
+    rf"""{_BETWEEN_KEY_LINES}(?:{_KEY_HEADER}|([A-Za-z0-9+/=]++)"""
+    rf"""(?=\\[rn]|[ \t]*+(?:[\r\n"'`\\-]|\Z)| [\w+/=]++(?: -----|(?<=[\w+/]{{16}}))))"""
 )
 _LAST_KEY_LINE = re.compile(rf"(?<![A-Za-z0-9+/=\\])([A-Za-z0-9+/=]++){_BETWEEN_KEY_LINES}\Z")
 
@@ -46,7 +51,7 @@ def shaped_credentials(text: str) -> Iterator[Span]:
     for match in _TOKEN.finditer(text):
         body = match[2]
         is_token = (len(body) >= 8 or _is_mixed(body)) if match[1] else _LONG_PIECE.search(body) or looks_random(body)
-        if is_token and _starts_word(text, match.start()):
+        if is_token:
             yield match.span()
     yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not TEMPLATE.fullmatch(match[1]))
     yield from (match.span(1) for match in _WEBHOOK.finditer(text))
@@ -59,7 +64,7 @@ def begun_credentials(text: str) -> Iterator[Span]:
     """A credential at the very end of the text, which is too short as yet to be known by its shape."""
     start = max(len(text) - 600, 0)
     for match in _TOKEN.finditer(text, start):
-        if match.end() == len(text) and (match[1] or _is_mixed(match[2])) and _starts_word(text, match.start()):
+        if match.end() == len(text) and (match[1] or _is_mixed(match[2])):
             yield match.span()
     for match in _AUTHORIZATION.finditer(text, start):
         if match.end() == len(text) and _is_mixed(match[1]):
@@ -71,17 +76,16 @@ def begun_credentials(text: str) -> Iterator[Span]:
 def looks_random(text: str) -> bool:
     """Whether case and digits alternate far more often than they do in names."""
     sample = text[:200]
-    return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 4 >= len(sample)
+    return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 4 >= len(sample) and not _is_words(sample)
+
+
+def _is_words(text: str) -> bool:
+    return sum(map(len, _WORD.findall(text))) > 0.6 * len(text)
 
 
 def _is_mixed(text: str) -> bool:
     """Whether it has a digit or an inner capital, unlike a word."""
     return any(map(str.isdigit, text)) or (text[1:] != text[1:].lower() and not text.isupper())
-
-
-def _starts_word(text: str, start: int) -> bool:
-    before = text[max(start - 2, 0) : start]
-    return not (before[-1:].isascii() and before[-1:].isalnum()) or bool(_ESCAPE.fullmatch(before))
 
 
 def _random_runs(text: str) -> Iterator[Span]:
@@ -94,7 +98,7 @@ def _random_runs(text: str) -> Iterator[Span]:
             continue
         line_start = text.rfind("\n", max(start - 200, 0), start) + 1
         key_line = _KEY_LINE.match(text, line_start) if start - line_start < 200 else None
-        if key_line and not set(characters) <= set("0123456789ABCDEF/+"):
+        if key_line and not _is_words(characters) and not set(characters) <= set("0123456789ABCDEF/+"):
             yield start, end
             # A key's last line is shorter than the others.
             last = _NEXT_KEY_LINE.match(text, key_line.end())

@@ -2,7 +2,7 @@
 
 Paths in this package are strings with forward slashes, since `pathlib` would cost more than the disk does.
 """
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH116, PTH123, PTH208
 
 import os
 import stat

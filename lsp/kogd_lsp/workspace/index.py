@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import traceback
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -132,7 +133,8 @@ class Index:
                 if not is_last:
                     self._pass(opened, due, others, is_thorough=bool(waiters))
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
-                _logger.warning("indexing failed with %s", type(error).__name__)
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                _logger.warning("indexing failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)
                 for path in due:
                     opened[path].related = None
             rest_s = max(_REST_S, _REST_PER_WORK * min(time.thread_time() - started_s, 0.2))

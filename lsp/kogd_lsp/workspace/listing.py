@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from kogd_lsp.languages import LANGUAGES
 from kogd_lsp.workspace import disk
@@ -17,7 +18,7 @@ MAX_FOLDERS = 20_000
 _EXTENSIONS = tuple(extension for language in LANGUAGES for extension in language.extensions)
 _TOOL_FOLDERS = {".git", ".hg", ".svn", ".jj", ".tox", ".venv", "__pycache__", "node_modules", "site-packages"}
 _TOOL_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
-_UNFIT_IN_NAME = re.compile("[\0-\x1f\ud800-\udfff]")
+_UNFIT_IN_NAME = re.compile("[\0-\x1f\ud800-\udfff]")  # a name goes into the prompt as one line of UTF-8
 _GENERATED_NAME = re.compile(
     r"(?:[.-]min\.[cm]?js|\.bundle\.js|_pb2(?:_grpc)?\.pyi?|\.pb\.(?:go|cc|h)|\.generated\.\w+)$"
 )
@@ -104,9 +105,7 @@ class Project:
         return _Folder(stamp, rules, tuple(sorted(files)), tuple(sorted(folders)))
 
     def _admits_file(self, path: str, rules: _Rules) -> bool:
-        if not path.lower().endswith(_EXTENSIONS) or _UNFIT_IN_NAME.search(
-            path
-        ):  # a name goes into the prompt as a line
+        if not path.lower().endswith(_EXTENSIONS) or _UNFIT_IN_NAME.search(path):
             return False
         if _GENERATED_NAME.search(path) or rules.ignore(path):
             return False
@@ -147,19 +146,21 @@ class Listing:
     def refresh(self, project: Project, pause: Callable[[], None], is_cancelled: Callable[[], bool]) -> bool:
         """Returns whether anything has changed."""
         folders: dict[str, _Folder] = {}
-        by_name: dict[str, list[str]] = {}
         count = 0
         for folder, listed in project.walk(project.root, self._folders, pause):
             folders[folder] = listed
-            for name in listed.files[: MAX_FILES - count]:
-                pause()
-                by_name.setdefault(name, []).append(folder)
             count += len(listed.files)
             if count >= MAX_FILES or len(folders) >= MAX_FOLDERS or is_cancelled():
                 break
-        has_changed = by_name != self._by_name
-        self._folders, self._by_name = folders, by_name
-        return has_changed
+        before, self._folders = self._folders, folders
+        if before.keys() == folders.keys() and all(before[each].files == folders[each].files for each in folders):
+            return False
+        self._by_name = {}
+        files = ((each, name) for each in folders for name in folders[each].files)
+        for folder, name in islice(files, MAX_FILES):
+            pause()
+            self._by_name.setdefault(name, []).append(folder)
+        return True
 
     def ending_in(self, tail: str) -> list[str]:
         folders, _, name = f"/{tail}".rpartition("/")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from kogd_lsp.languages import JAVA, Language, language_for
@@ -64,7 +65,7 @@ class Gatherer:
         imported = {file.path for file in files}
         stray = (other for other in others if self._shown(other) not in imported)
         summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
-        for _, (other, summary) in zip(range(MAX_OTHER_FILES), summaries, strict=False):
+        for other, summary in islice(summaries, MAX_OTHER_FILES):
             files.append(RelatedFile(self._shown(other), False, summary))
         return self._indexed(files, self._found(_OWN_DEFINITION, lines) if len(files) > len(imported) else set())
 
@@ -103,7 +104,8 @@ class Gatherer:
         summary = self._summary_of(path)
         shared = len(edited.fingerprint.intersection(summary.fingerprint))
         smaller = min(len(edited.fingerprint), len(summary.fingerprint))
-        is_copy = shared >= max(_COPY_SHARE * smaller, min(len(summary.fingerprint), 2), 1)
+        # A short file shares a line or two with any other, so nearly all of it must match.
+        is_copy = shared >= _COPY_SHARE * smaller + 0.75 or 0 < shared == len(summary.fingerprint)
         return None if is_copy else summary
 
     def _indexed(self, files: list[RelatedFile], own_names: set[str]) -> Related:

@@ -3,12 +3,13 @@
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import msgspec
 from tree_sitter import Node
 
 from kogd_lsp import syntax
-from kogd_lsp.languages import Language
+from kogd_lsp.languages import CPP, Language
 from kogd_lsp.privacy import hide
 from kogd_lsp.workspace.imports import NAME, Import, read_imports
 
@@ -22,6 +23,8 @@ _VALUE_BYTES = 240
 _COMMENT_BYTES = 120
 _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
+# As in `class API_EXPORT Box {`, which the grammar would take for a function.
+_EXPORT_MACRO = re.compile(rb"class(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)")
 _COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
 
 # Node types, of all grammars together.
@@ -57,9 +60,10 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
     is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
     if len(source) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
         return Summary()
-    tree = syntax.parse(language, source, _DEADLINE_S, pause)
+    parsed = _EXPORT_MACRO.sub(lambda macro: b"class".ljust(len(macro[0])), source) if language is CPP else source
+    tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
     found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
-    definitions = tuple(definition for definition, _ in zip(found, range(MAX_DEFINITIONS), strict=False))
+    definitions = tuple(islice(found, MAX_DEFINITIONS))
     lines = text.split("\n")
     imports = read_imports(language, [line + "\n" for line in lines], pause)
     return Summary(definitions, imports, array("q", fingerprint(lines, pause)))
@@ -83,6 +87,7 @@ class _Reader:
         if depth > _MAX_DEPTH:
             return
         comment: Node | None = None
+        enclosing = frame
         for outer in _children(parent):
             self._pause()
             node = outer
@@ -90,6 +95,8 @@ class _Reader:
                 node = node.named_children[-1]
             if node.type in _TRANSPARENT:
                 yield from self.members(node, owner, frame, depth + 1)
+            elif node.type == "access_specifier":
+                frame = (*enclosing, self._piece(node, f"{self._text(node.start_byte, node.end_byte)}:"))
             elif node.type in _GROUPS:
                 yield from self._group(node, self._comment(comment, outer), depth)
             elif node.type in self._language.containers and (body := node.child_by_field_name("body")):
@@ -107,7 +114,7 @@ class _Reader:
             return
         frame = (*frame, self._piece(outer, self._text(outer.start_byte, end) + self._docstring(body)))
         if is_braced:
-            frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(outer)}\n"))
+            frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
         name = self._name(node)
         if node.type not in _NAMESPACES:
             if name and node.type != "impl_item":

@@ -1,0 +1,257 @@
+"""Every credential here is made up: it says FAKE, or is Base64 of hashed numbers."""
+
+import base64
+import hashlib
+import random
+import sysconfig
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from kogd_lsp.privacy import PLACEHOLDER, Masker, hide, hide_window, holds_placeholder
+
+FAKE = "FAKE0fake1FAKE2fake3FAKE4fake5FAKE6fake"
+
+
+def noise(size_bytes, seed=0):
+    return base64.b64encode(hashlib.shake_256(bytes([seed])).digest(size_bytes)).decode()
+
+
+KEY_LINES = textwrap.wrap(noise(400), 64)
+BEGIN, END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
+
+ISSUERS = ["ghp_", "github_pat_", "glpat-", "xoxb-", "sk_live_", "AIza", "sk-", "sk-ant-", "hf_", "npm_", "pypi-Ag"]
+# «» mark what must be hidden, and all else must stay.
+CODE = [
+    *(f'client = connect("«{issuer}{FAKE}»")' for issuer in ISSUERS),
+    "# the id is «AKIA" + "FAKEFAKEFAKEFAKE», in the console",
+    f'send("«eyJ{FAKE}.eyJ{FAKE}.{FAKE}»")',
+    f'blob = "«{noise(30)}»"',
+    f'text = "one\\n«ghp_{FAKE}»"',
+    'password = "«fake»"',
+    "DB_PASSWORD = '«a fake pass phrase»'",
+    'SECRET_KEY = "«fake-secret-password»"  # change it',
+    'connect(user="bob", password="«fake\\"word»", port=1)',
+    'password: str | None = b"«fake»"',
+    '{"apiKey": "«fake»", "user": "bob"}',
+    '"{\\"password\\": \\"«fake»\\"}"',
+    'os.environ["GITHUB_TOKEN"] = "«fake»"',
+    'os.getenv("DB_PASSWORD", "«fake»")',
+    'SECRET_KEY = (\n    "«fake»"\n)',
+    'const clientSecret =\n  "«fake»";',
+    "const authToken = `«fake»`;",
+    'dbPass := "«fake»"',
+    'var password string = "«fake»"',
+    'const PASSWORD: &\'static str = "«fake»";',
+    'let password = String::from("«fake»");',
+    'char wifi_password[] = "«fake»";',
+    '#define WIFI_PASSWORD "«fake»"',
+    'source.setPassword("«fake»");',
+    "'password' => '«fake»',",
+    'if password == "«fake»":',
+    'password = """«fake»"""',
+    'password = "«пароль-🔑-fake»"',
+    'token = "«fake1234fake»"',
+    'key = "«fa4e0c1d2e3f4a5b6c7d8e9f0a1b2c3d»"',
+    'url = "postgres://bob:«fake@word»@db.example/app"',
+    'url = "redis://:«fake»@db.example"',
+    'url = "https://api.example/v1?api_key=«fake»&page=2"',
+    'text = "Server=db;Password=«fake»;Pooling=true"',
+    'run("tool --password=«fake» --fast")',
+    'headers = {"Authorization": "Bearer «fake1234fake»"}',
+    'hook = "https://hooks.slack.com/services/«TFAKE/BFAKE/fake»"',
+    "<password>«fake»</password>",
+    "export DB_PASSWORD=«fake»",
+    "  password: «fake2»",
+]
+CONFIGURATION = [
+    ("a.yaml", "db:\n  password: «fake words» # old\n  user: bob\n"),
+    ("a.yaml", "environment:\n  - POSTGRES_PASSWORD=«fake»\n"),
+    ("a.ini", "[db]\npassword = «fake»\r\nuser = bob\r\n"),
+    ("a.properties", "spring.datasource.password=«fake.word»\n"),
+    ("Dockerfile", "ENV API_KEY=«fake»\n"),
+    ("a.sh", "tool --password «fake» --fast\n"),
+]
+ORDINARY = """\
+def login(user, password: str, token=None, *, secret: bytes = b""):
+    password = getpass("Password: ") + input("Token: ")
+    connect(password=password, api_key=settings.api_key)
+    self.password = password
+    password = value
+    secret: Secret
+    api_key = os.environ["OPENAI_API_KEY"]
+    if not password:
+        "nothing to do"
+    password = f"{prefix}-{suffix}"
+PASSWORD_FIELD = "password"
+PASSWORD = "password"
+API_KEY = "X-Api-Key"
+FIELDS = ["password", "email"]
+errors = {"password": "Your password is too short."}
+field = form.get("password", "none")
+token = "identifier"; token_type = "bearer"; key = "user_id"; author = "Bob 2"
+eos_token = "<|im_end|>"
+url = f"postgres://{user}:{password}@{host}:5432/app"
+url = "http://localhost:8080/a@b" + "ssh://git@example.com:22"
+password = "${DB_PASSWORD}"
+commit = "da39a3ee5e6b4b0d3255bfef95601890afd80709"
+identity = "123e4567-e89b-12d3-a456-426614174000"
+alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+from hub import hf_hub_download, npm_config_cache  # see sk-learn, task-0123456789012345678901234
+    "AbstractSingletonProxyFactoryBeanConfigurationPropertiesBindingPostProcessor",
+path = "src/main/java/org/example/Base64Utils/Sha256Digest/Implementation"
+kind = ready ? "password" : "text";
+if text.startswith("-----BEGIN PRIVATE KEY-----"):
+    return load(text)
+# Basic usage: a Bearer token goes in the header.
+"""
+
+
+def unmarked(marked):
+    return marked.replace("«", "").replace("»", "")
+
+
+def expected(marked):
+    pieces = marked.replace("»", "«").split("«")
+    return "MASKED_SECRET".join(pieces[::2])
+
+
+@pytest.mark.parametrize(("path", "marked"), [*(("a.py", each) for each in CODE), *CONFIGURATION])
+def test_a_credential_is_hidden_and_nothing_else(path, marked):
+    text = unmarked(marked)
+    assert hide(text, path) == expected(marked)
+    assert hide(f"日本語\n{text}\nx\n".replace("\n", "\r\n"), path) == f"日本語\n{expected(marked)}\nx\n".replace(
+        "\n", "\r\n"
+    )
+    masker = Masker()
+    assert PLACEHOLDER.sub("MASKED_SECRET", masked := masker.mask(text, path)) == expected(marked)
+    assert masker.unmask(masked) == text
+
+
+@pytest.mark.parametrize(("path", "marked"), [*(("a.py", each) for each in CODE), *CONFIGURATION])
+def test_no_cursor_position_uncovers_a_credential(path, marked):
+    text, start, end = unmarked(marked), marked.index("«"), marked.index("»") - 1
+    for cursor in range(len(text) + 1):
+        *lines, typed = text[:cursor].split("\n")
+        window = hide_window(tuple(line + "\n" for line in lines), typed, text[cursor:], path)
+        sent = "".join(window.prefix) + window.typed + window.suffix
+        assert sent.replace("MASKED_SECRET" * 2, "MASKED_SECRET") == expected(marked), cursor
+        assert window.in_credential == (start < cursor <= end), cursor
+
+
+def test_ordinary_code_is_left_alone():
+    assert hide(ORDINARY, "a.py") == ORDINARY
+    settings = "password: ${DB_PASSWORD}\nsecret: true\ntoken: !vault name\npassword:\n  file: /a\n"
+    assert hide(settings, "a.yaml") == settings
+
+
+@pytest.mark.parametrize("module", ["tokenize", "getpass", "netrc", "secrets", "imaplib", "ssl", "base64", "hmac"])
+def test_library_code_about_passwords_and_tokens_is_left_alone(module):
+    text = Path(sysconfig.get_path("stdlib"), f"{module}.py").read_text(encoding="utf-8")
+    assert hide(text, "a.py").splitlines() == text.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("head", "credential", "closer"),
+    [
+        ('password = "', "fake words", '"'),
+        ('password = "', "fake words", ""),
+        ("connect('ghp_", FAKE, "')"),
+        ("connect('sk-", FAKE[1:].replace("AKE", "0", 1), "')"),
+        ('url = "postgres://bob:', "fake", '"'),
+        ("API_TOKEN=", "fake", ""),
+        (f'key = """{BEGIN}\n', KEY_LINES[0], ""),
+    ],
+)
+def test_a_credential_is_hidden_from_its_first_typed_character(head, credential, closer):
+    windows = {hide_window((), head + credential[:n], closer + "\n") for n in range(1, len(credential) + 1)}
+    assert len(windows) == 1
+    assert all(window.in_credential and window.typed.endswith("MASKED_SECRET") for window in windows)
+
+
+@pytest.mark.parametrize("form", ["{}\n", "    {}\r\n", '    "{}\\n" +\n', "# {}\n", "    b'{}\\n'\n"])
+def test_a_private_key_is_hidden_wherever_the_window_or_its_parts_cut_it(form):
+    lines = [form.format(line) for line in (BEGIN, *KEY_LINES, END)]
+    for first in range(len(lines)):
+        for last in range(first + 2, len(lines) + 1):
+            shown = lines[first:last]
+            hidden = [line if "-----" in line else form.format("MASKED_SECRET") for line in shown]
+            assert hide("".join(shown)) == "".join(hidden)
+            for cursor in range(len(shown)):
+                window = hide_window(tuple(shown[:cursor]), "", "".join(shown[cursor:]))
+                assert "".join(window.prefix) + window.suffix == "".join(hidden)
+
+
+@pytest.mark.parametrize("between", ["\\n", " ", "\n"])
+def test_a_private_key_between_its_marks_is_hidden_whatever_its_lines_look_like(between):
+    lines = ["fake" * 10, "FAKE" * 10, "fake=="]
+    assert (
+        hide(f'k = "{between.join([BEGIN, *lines, END])}"')
+        == f'k = "{between.join([BEGIN, *["MASKED_SECRET"] * 3, END])}"'
+    )
+
+
+def test_random_keys_of_usual_sizes_are_hidden():
+    assert [seed for seed in range(200) for size in (30, 32, 48) if len(hide(noise(size, seed))) > 14] == []
+
+
+def test_placeholders_tell_nothing_but_which_credentials_are_the_same():
+    one, other = (f'password = "{a}"\nsecret = "{b}"\napi_key = "{a}"\n' for a, b in ["ab", (FAKE, "fake")])
+    masked = 'password = "MASKED_1_SECRET"\nsecret = "MASKED_2_SECRET"\napi_key = "MASKED_1_SECRET"\n'
+    assert Masker().mask(one) == Masker().mask(other) == masked
+
+
+def test_a_placeholder_is_noticed_even_when_misquoted():
+    assert all(map(holds_placeholder, ['a = "MASKED_SECRET"', "MASKED_12_SECRET", "MASKED_1", "MASKED_1SECRET"]))
+    assert not any(map(holds_placeholder, ["masked_secret", "MASKED_SECTION", "SECRET"]))
+
+
+def test_any_text_is_restored_exactly_and_keeps_its_lines():
+    generator = random.Random(0)
+    pieces = [
+        *map(unmarked, CODE),
+        BEGIN,
+        END,
+        *KEY_LINES[-2:],
+        *"\n\n\n\r\"'\\ =1",
+        "MASKED_",
+        "MASKED_1_SECRET",
+        "\ud800",
+    ]
+    for _ in range(600):
+        masker, text = Masker(), "".join(generator.choices(pieces, k=generator.randrange(12)))
+        masked = masker.mask(text, generator.choice(["a.py", "a.yaml"]))
+        assert masker.unmask(masked) == text
+        assert [masked.count(end) for end in "\r\n"] == [text.count(end) for end in "\r\n"]
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *(
+            "password",
+            "key=",
+            'key="',
+            "?key=",
+            "KEY=",
+            "password:",
+            "<key>",
+            "--key=",
+            'secret=f"{',
+            "key ",
+            "sk-",
+            "sk-a.",
+        ),
+        *("://a:", "Bearer ", BEGIN, END, BEGIN + " ", "aB3", " ", "\\", KEY_LINES[0] + " ", "key: a\r"),
+    ],
+)
+def test_the_work_grows_in_step_with_the_text(unit):
+    def cost_s(characters):
+        text = unit * (characters // len(unit))
+        started_s = time.thread_time()
+        hide(text, "a.yaml")
+        return time.thread_time() - started_s
+
+    assert cost_s(64_000) < 40 * cost_s(4000) + 0.05  # 16 times the text; a square would be 256
