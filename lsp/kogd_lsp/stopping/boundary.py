@@ -53,14 +53,14 @@ class Boundary:
         if "\n" in self._pending:
             *lines, self._pending = self._pending.split("\n")
             for line in map(self._restyled, lines):
-                if suggestion := self._watch(line + "\n") or self._take_line(line, has_ended=True):
+                if suggestion := self._watch(line + "\n") or self._take_ended_line(line):
                     return suggestion
         return self._watch(self._restyled(self._pending))
 
     def finish(self, ending: Ending) -> Suggestion:
         """The text has come to its own end."""
         line = self._restyled(self._pending)
-        return self._before_line(line + "\n") or self._take_line(line, has_ended=False) or self._suggest_all(ending)
+        return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), ending)
 
     def interrupt(self, ending: Ending) -> Suggestion:
         """The whole statements so far. Changes nothing."""
@@ -111,6 +111,21 @@ class Boundary:
             return suggestion
         self._line_goes_on = True
         return None
+
+    def _before_fence(self, line: str) -> str:
+        """The line up to a fence that follows its code directly."""
+        at = line.find(FENCE, 0 if self._text else len(self._place.typed))
+        if at < 0 or not self._language.grammar:
+            return line
+        scanned = self._scanner.scan(self._state, line[:at])
+        return line if scanned.in_comment or scanned.state.in_quote else line[:at]
+
+    def _take_ended_line(self, line: str) -> Suggestion | None:
+        code = self._before_fence(line)
+        return self._take_line(line, has_ended=True) if code == line else self._take_last_line(code, Ending.FENCE)
+
+    def _take_last_line(self, line: str, ending: Ending) -> Suggestion:
+        return self._take_line(line, has_ended=False) or self._suggest_all(ending)
 
     def _take_line(self, line: str, *, has_ended: bool) -> Suggestion | None:
         scanner, scope, offset = self._scanner, self._scope, len(self._text)

@@ -6,8 +6,8 @@ from kogd_lsp.stopping.place import Place
 from kogd_lsp.stopping.scanner import State
 
 # By shape, so that a new model's markers need no entry.
-_MARKER = re.compile(r"<[|｜][\w▁]{3,40}[|｜]>|<(?:fim[_-][a-z]{3,6}|file_sep|end_of_turn|EOT)>")
-_MAY_BECOME_MARKER = re.compile(r"<[|｜\w▁-]{0,42}\Z")
+_MARKER = re.compile(r"<[|｜][\w▁]{3,40}[|｜]>|<(?:fim[_-][a-z]{3,6}|file_sep|end_of_turn|EOT|/s)>")
+_MAY_BECOME_MARKER = re.compile(r"<[|｜\w▁/-]{0,42}\Z")
 
 
 class MarkerFilter:
@@ -15,7 +15,7 @@ class MarkerFilter:
 
     def __init__(self, place: Place) -> None:
         self.has_ended = False
-        self._scanner = place.scanner
+        self._place, self._scanner = place, place.scanner
         self._line = place.typed  # what has passed of the current line
         self._held = ""
 
@@ -26,7 +26,7 @@ class MarkerFilter:
             after, newline, _ = text[marker.end() :].partition("\n")
             if not (newline or is_last) and any(quote in before for quote in "\"'`"):
                 return self._pass(text, marker.start())
-            if not self._is_quoted(before, after):
+            if not (self._is_quoted(before, after) or (marker[0] == "</s>" and self._strikes_out(before))):
                 self.has_ended = True
                 return text[: marker.start()]
             start = marker.end()
@@ -36,6 +36,10 @@ class MarkerFilter:
     def _pass(self, text: str, end: int) -> str:
         self._line, self._held = (self._line + text[:end]).rpartition("\n")[2], text[end:]
         return text[:end]
+
+    def _strikes_out(self, before: str) -> bool:
+        """One family's end marker is also a tag of HTML."""
+        return any(re.search(r"<s[\s>]", line) for line in (before, *self._place.lines_above))
 
     def _is_quoted(self, before: str, after: str) -> bool:
         """Code that is about markers has them in strings, and the model goes on to close the string."""

@@ -7,6 +7,8 @@ from kogd_lsp.stopping.repeats import is_pointless_twice, is_row
 from kogd_lsp.stopping.scope import Scope
 from kogd_lsp.stopping.suggestion import Ending, Suggestion, ended
 
+_TOKEN = re.compile(r"\w+|\S")
+
 
 def reconciled(
     place: Place, scope: Scope, written: str, closer: int | None, ending: Ending, *, in_block: bool
@@ -20,7 +22,9 @@ def reconciled(
         if tail != rest.lstrip() and _contains_in_order(tail, "".join(rest.split())):
             return ended(text, ending, replaces=len(rest))
         text = written[:closer]
-    offered = _without_ending(text, scope.rest_inside.strip())
+    elif rest == ">" and _open_angles(text) < 0 and not text.endswith(">"):
+        return ended(text, ending, replaces=1)
+    offered = _without_overlap(text, scope.rest_inside.strip())
     if offered == text and rest.lstrip().startswith((",", ";")) and not place.in_text:
         offered = text.removesuffix(rest.lstrip()[0])
     if closer is None and offered == text and "\n" in text and in_block:
@@ -32,11 +36,31 @@ def reconciled(
     return ended(offered, ending)
 
 
-def _without_ending(text: str, ending: str) -> str:
-    """In `f(‸x)`, the text `max` does not end with the `x` that is there."""
-    kept = text.rstrip().removesuffix(ending)
-    splits_word = re.fullmatch(r"\w\w", kept[-1:] + ending[:1])
-    return kept if ending and text.rstrip().endswith(ending) and not splits_word else text
+def _without_overlap(text: str, following: str) -> str:
+    """Takes off the end of the text what stands after the cursor: all of it, or its first words or tags."""
+    written = text.rstrip()
+    ends = [match.end() for match in _TOKEN.finditer(following[: len(written)])]
+    for overlap in (following[:end] for end in reversed(ends)):
+        if not written.endswith(overlap) or not (overlap == following or re.search(r"\w", overlap)):
+            continue
+        kept = written[: -len(overlap)]
+        edges = (kept[-1:] + overlap[0], following[len(overlap) - 1 : len(overlap) + 1])
+        splits_word = any(re.fullmatch(r"\w\w", edge) for edge in edges)  # `max` does not end with the `x` of `f(‸x)`
+        if not splits_word and not _needs(kept, overlap):
+            return kept
+    return text
+
+
+def _needs(text: str, overlap: str) -> bool:
+    """Whether the overlap closes the text's own element or type. The scanner follows neither `<` nor tags."""
+    if tag := re.match(r"</([\w.:-]+)", overlap):
+        return len(re.findall(rf"<{re.escape(tag[1])}[\s>]", text)) > text.count(f"</{tag[1]}>")
+    return overlap.startswith(">") and _open_angles(text) > 0
+
+
+def _open_angles(text: str) -> int:
+    """Counts the angle brackets of types, which unlike comparisons and arrows follow a word directly."""
+    return len(re.findall(r"[\w:]<", text)) - len(re.findall(r"(?<![\s=-])>", text))
 
 
 def _is_below(place: Place, text: str) -> bool:
