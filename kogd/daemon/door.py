@@ -24,11 +24,12 @@ from kogd_comm.wire.curve import KEYS_UNREADABLE_STATUS
 
 MAX_CONNECTIONS = 512
 MAX_STRANGERS = 128  # connections that have not yet sent a message
-MAX_UNFINISHED_BYTES = 8 * MAX_MESSAGE_BYTES
+MAX_BACKLOG_BYTES = 4 * MAX_MESSAGE_BYTES  # that one TCP connection has sent, and the daemon has not yet read
 _HANDSHAKE_MS = 10_000
 _LAST_REPLIES_MS = 500
 _UNREAD_REPLIES = 20_000  # for each client; past this it counts as gone
-_UNREAD_REQUESTS = 16  # for each client; past this its socket pushes back
+_UNREAD_REQUESTS = 4096  # for each client whose bytes cannot be counted; past this its socket pushes back
+_FRAMING_BYTES = 42  # at most, with encryption
 _DEAD_LINK_S = 30
 _AUTHENTICATOR = "inproc://zeromq.zap.01"  # ZeroMQ asks here, once for each handshake (RFC 27)
 
@@ -46,7 +47,8 @@ class _Descriptor:
     least_serial: int  # lower ones belong to connections that had this descriptor before
     connection: Connection | None = None
     is_closing: bool = False
-    bytes_at_last_message: int | None = 0  # None asks `watch_sizes` to look it up
+    read_bytes: int = 0
+    was_heard: bool = False  # since `watch_backlogs` last looked
 
 
 class Handler(Protocol):
@@ -108,15 +110,16 @@ class Door:
             cut = functools.partial(self._cut, number, held)
             asyncio.get_running_loop().call_later(_LAST_REPLIES_MS / 1000, cut)
 
-    def watch_sizes(self) -> None:
-        """ZeroMQ limits each frame, but would gather a message of endless frames. Call this several times a second."""
+    def watch_backlogs(self) -> None:
+        """Cuts off a flood, and a message of endless frames, which ZeroMQ would gather. Call this often."""
         for number, held in list(self._descriptors.items()):
             if (received := descriptors.received_bytes(number, self._place)) is None:
                 continue
-            if held.bytes_at_last_message is None:
-                held.bytes_at_last_message = received
-            elif received - held.bytes_at_last_message > MAX_UNFINISHED_BYTES:
+            if held.was_heard and not self._messages.has_backlog():
+                held.read_bytes = received  # the difference was heartbeats, which would add up
+            elif received - held.read_bytes > MAX_BACKLOG_BYTES:
                 self._cut(number, held)
+            held.was_heard = False
 
     def close(self) -> None:
         self._router.disable_monitor()
@@ -153,7 +156,9 @@ class Door:
         connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
         if connection is not None:
             if connection.descriptor is not None:
-                self._descriptors[connection.descriptor].bytes_at_last_message = None
+                held = self._descriptors[connection.descriptor]
+                held.read_bytes += sum(len(frame) + _FRAMING_BYTES for frame in body)
+                held.was_heard = True
             self._handler.on_message(connection, body)
 
     def _begin(self, serial: int, key: str, route: bytes, frame: zmq.Frame) -> Connection | None:
@@ -187,7 +192,8 @@ def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, 
     router.router_mandatory = 1
     router.linger = _LAST_REPLIES_MS
     router.sndhwm = _UNREAD_REPLIES
-    router.rcvhwm = _UNREAD_REQUESTS
+    # Pushing back is a last resort: libzmq 4.3.5 aborts the process if a client dies while its heartbeat is held up.
+    router.rcvhwm = 0 if secret_key is not None and descriptors.COUNTS_BYTES else _UNREAD_REQUESTS
     router.zap_domain = b"kogd"
     router.zap_enforce_domain = 1  # else CURVE admits anyone while there is no authenticator
     # ZeroMQ cuts the connection at its own limit without a word, so that limit is above the one that we explain.

@@ -210,7 +210,7 @@ class Listener:
     def _keep_watch(self, remote: Door) -> None:
         """A client that only listens must lose its running requests with its key too."""
         self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._keep_watch, remote)
-        remote.watch_sizes()
+        remote.watch_backlogs()
         for connection in list(self._peers):
             if connection in self._peers:  # dismissing one can bring word of another's end
                 self._identify(connection)

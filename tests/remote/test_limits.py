@@ -6,6 +6,7 @@ import math
 import random
 import socket
 import sys
+import time
 
 import msgspec
 import pytest
@@ -52,7 +53,7 @@ async def test_a_value_out_of_range_is_refused_by_name(box):
 @pytest.mark.parametrize("frames", [[2 * MAX_MESSAGE_BYTES], [2**16] * 400], ids=["one frame", "many frames"])
 @with_box
 async def test_an_oversize_message_cuts_its_connection_before_it_is_all_there(box, frames, monkeypatch):
-    monkeypatch.setattr(door, "MAX_UNFINISHED_BYTES", 2**18)
+    monkeypatch.setattr(door, "MAX_BACKLOG_BYTES", 2**18)
     with contextlib.closing(Relay(box.port, round_trip_s=0, bits_per_s=2e7)) as relay:
         dealer = box.dealer(box.keys("ann"), await relay.start())
         await ask(dealer, Status())
@@ -121,6 +122,37 @@ async def test_a_client_that_stops_reading_is_dropped_and_told_so(box, is_remote
         if await dealer.poll(0):
             await dealer.recv()
     dealer.disable_monitor()
+
+
+@pytest.mark.parametrize("is_remote", [True, False])
+@with_box
+async def test_a_client_that_dies_in_a_burst_does_not_take_a_busy_daemon_with_it(box, is_remote):
+    place = (box.keys("ann"), None) if is_remote else (None, address_of(box.settings.socket))
+    for visits in range(1, 9):
+        dealer = box.dealer(*place, heartbeat_ivl=1, heartbeat_timeout=60_000)
+        await ask(dealer, Status())
+        for _ in range(20):  # the loop gets no turn meanwhile, so the messages pile up, with heartbeats among them
+            for _ in range(5):
+                dealer.send(encode(Status()))
+            time.sleep(0.001)
+        dealer.close()
+        time.sleep(0.02)
+        await until(lambda visits=visits: len(box.gone) == visits)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
+@with_box
+async def test_a_flood_that_outruns_the_daemon_is_cut_off(box, monkeypatch):
+    monkeypatch.setattr(door, "MAX_BACKLOG_BYTES", 2**16)
+    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_TURN", 1)
+    steady, flooder = box.client(box.keys("ann")), box.dealer(box.keys("bob"))
+    await ask(flooder, Status())
+    while not box.gone:
+        for _ in range(200):
+            if await flooder.poll(0, zmq.POLLOUT):
+                await flooder.send(encode(Cancel()))
+        assert (await steady.status()).ready
+    assert [peer.user for peer in box.gone] == ["bob"]
 
 
 ODD_VALUES = [None, True, -1, 2**64 - 1, -(2**63), math.nan, "", "\0\n" * 300, b"\xff", [], [[]], {}, {1: 2}, [2**40]]

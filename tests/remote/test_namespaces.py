@@ -75,7 +75,7 @@ def test_a_light_install_joins_completes_and_recovers_from_a_cut_link(machines, 
         return editor.stdout.readline()
 
     def ended_requests():
-        return box.kogd.report().workers[0].requests
+        return box.kogd.report().activity["requests"]
 
     assert "tokens" in type_in("before")
     ended = ended_requests()

@@ -33,9 +33,14 @@ class Channel:
                 self._socket.send(frame, _DONTWAIT_MORE)
             self._socket.send(frames[-1], _DONTWAIT)
         finally:
-            # ZeroMQ's descriptor signals edges, and a send can swallow the edge of an arriving message.
-            if self._readable():
-                self._loop.call_soon(self._read)
+            self.has_backlog()
+
+    def has_backlog(self) -> bool:
+        """Whether messages are waiting."""
+        # ZeroMQ's descriptor signals edges, and a send, or this very question, can swallow that of an arriving message.
+        if has_any := self._readable():
+            self._loop.call_soon(self._read)
+        return has_any
 
     def drain(self) -> None:
         """Delivers everything that has arrived."""
