@@ -24,7 +24,7 @@ from kogd.http.errors import ApiError, json_response
 from kogd.http.generation import Generation
 from kogd.http.infill import InfillAnswer
 from kogd.http.limits import MAX_HEADER_BYTES, Limits
-from kogd.http.models import choose_model, model_card
+from kogd.http.models import choose_model, model_card, model_cards
 from kogd.http.quota import Quota
 from kogd.http.replies import Answer, Reply
 
@@ -101,8 +101,7 @@ class App:
         return Reply(answer, generation, lambda: self._access.user_of(request))
 
     async def _models(self, request: Request) -> Response:
-        cards = [model_card(model, self._started) for model in self._service.models()]
-        return json_response({"object": "list", "data": cards})
+        return json_response({"object": "list", "data": model_cards(self._service.models(), self._started)})
 
     async def _model(self, request: Request) -> Response:
         model = choose_model(self._service.models(), request.path_params["name"], "complete")
@@ -116,10 +115,10 @@ class App:
         report = self._service.report()
         if not self._access.can_read_keys():
             status = "damaged_keys"
-        elif report.ready or report.state == "unloaded":  # a request loads an idle model again
+        elif report.ready or (report.state == "unloaded" and not report.error):  # a request loads an idle model again
             status = "ok"
         else:
-            status = "stopping" if report.state == "ready" else report.state
+            status = "stopping" if report.state in ("ready", "unloaded") else report.state
         return json_response({"status": status}, 200 if status == "ok" else 503)
 
 

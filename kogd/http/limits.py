@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 MAX_HEADER_BYTES = 64 * 2**10
 MAX_BODY_BYTES = 8 * 2**20
+MAX_PIPELINED_BYTES = 2**20
 MAX_JSON_DEPTH = 64
 MAX_JSON_VALUES = 300_000  # room for the longest context as token ids
 MAX_CHOICES = 16

@@ -6,15 +6,22 @@ from typing import Any
 from kogd.daemon.service import ServedModel
 from kogd_comm.wire.messages import Purpose
 
+_UNCHOSEN = "auto"  # a model's name until the daemon has picked one
+
 
 def choose_model(models: Sequence[ServedModel], name: str, usual: Purpose) -> ServedModel:
     """Any other name gets the route's usual model, since editors choose a prompt format by the name they are given."""
     by_preference = sorted(models, key=lambda model: model.purpose != usual)
     for spelling in (str.lower, _short_name):
         for model in by_preference:
-            if spelling(model.name) == spelling(name):
+            if spelling(model.name) == spelling(name) != _UNCHOSEN:
                 return model
     return by_preference[0]
+
+
+def model_cards(models: Sequence[ServedModel], created: int) -> list[dict[str, Any]]:
+    first, *others = models
+    return [model_card(model, created) for model in (first, *(other for other in others if other.name != _UNCHOSEN))]
 
 
 def model_card(model: ServedModel, created: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from kogd.daemon.service import ServedModel, Service
-from kogd.http.errors import invalid
+from kogd.http.errors import invalid, unsupported
 from kogd.http.generation import Choice
 from kogd.http.limits import MAX_CHOICES
 from kogd.http.models import choose_model
@@ -27,6 +27,7 @@ class _StreamOptions(msgspec.Struct):
 class OpenAiFields(Sampling, kw_only=True):
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
+    n_predict: int = -1
 
 
 class OpenAiAnswer(Answer):
@@ -36,6 +37,8 @@ class OpenAiAnswer(Answer):
     event_kind: str
 
     def __init__(self, service: Service, fields: OpenAiFields, requests: Sequence[TextRequest], max_tokens: int):
+        if fields.n_predict != -1:
+            raise unsupported("n_predict", "use `max_tokens`")
         if len(requests) * fields.n > MAX_CHOICES:
             raise invalid("prompt", f"and `n` ask for over {MAX_CHOICES} choices; send several requests")
         choices = [

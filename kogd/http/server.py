@@ -18,7 +18,7 @@ from kogd.errors import KogdError
 from kogd.http.access import Access, is_loopback
 from kogd.http.app import App
 from kogd.http.errors import ApiError
-from kogd.http.limits import MAX_HEADER_BYTES, Limits
+from kogd.http.limits import MAX_HEADER_BYTES, MAX_PIPELINED_BYTES, Limits
 from kogd.keys import KeyStore
 from kogd.settings import Settings
 
@@ -79,6 +79,7 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_write_buffer_limits(high=0)  # or a last few unread bytes would keep it open with no deadline
         if (most := self._exceeded_limit()) is None:
             self._expect_headers()
         else:
@@ -87,13 +88,17 @@ class _Connection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         _cancel(self._read_deadline)
         _cancel(self._write_deadline)
+        _cancel(self.timeout_keep_alive_task)  # after a reset, uvicorn leaves it holding the connection's memory
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if not self._is_refused:
-            super().data_received(data)
-        if not self._is_refused:
-            self._expect_headers()
+        if self._is_refused:
+            return
+        self._expect_headers()
+        super().data_received(data)
+        # uvicorn reads on for each pipelined request that it starts, far faster than it answers them.
+        if self.conn.their_state is h11.DONE and len(self.conn.trailing_data[0]) > MAX_PIPELINED_BYTES:
+            self.transport.abort()
 
     def on_response_complete(self) -> None:
         _cancel(self._read_deadline)

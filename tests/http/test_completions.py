@@ -125,6 +125,12 @@ def test_the_model_field_picks_a_model_and_the_reply_names_it(server, name, comp
         assert server.service.jobs[-1].request.purpose == model.purpose
 
 
+def test_a_refactoring_model_that_is_not_chosen_yet_is_not_offered(server, api):
+    server.service.served = [CODER, dataclasses.replace(TALKER, name="auto")]
+    assert [model.id for model in api.models.list()] == [CODER.name]
+    assert api.completions.create(model="auto", prompt="x", suffix="y").model == CODER.name
+
+
 @pytest.mark.parametrize("path", VALID)
 def test_what_we_lack_is_refused_by_name_unless_it_is_neutral(server, path):
     for name in [*LACKING, "logprobs"]:
@@ -155,6 +161,7 @@ def test_the_manual_lists_every_field_that_we_lack():
         ({"stop": ["a", 1]}, "stop[1]"),
         ({"stop": "a" * 257}, "stop"),
         ({"logprobs": 0}, "logprobs"),
+        ({"n_predict": 5}, "n_predict"),
     ],
 )
 def test_a_wrong_value_is_named(server, fields, param):

@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import random
 import socket
 import tracemalloc
 
 import pytest
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from kogd.errors import KogdError
 from kogd.http import serving_http
 from kogd.http.bodies import decode_json
-from kogd.http.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES, MAX_JSON_DEPTH, MAX_JSON_VALUES
+from kogd.http.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES, MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_PIPELINED_BYTES
 from tests.daemon.harness import eventually
 from tests.http.llama_vim import COMPLETION
 from tests.http.scripted import HANG, raw_post, refusal, status_of
@@ -22,11 +24,11 @@ COMPLETIONS = "/v1/completions"
 HEAD = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n"
 
 
-def is_closed(connection):
+def wait_until_closed(connection):
+    """Raises `TimeoutError` if it stays open."""
     with contextlib.suppress(ConnectionError):
         while connection.recv(2**20):
             pass
-    return True
 
 
 def test_a_large_body_is_refused_before_it_is_sent(server):
@@ -100,14 +102,47 @@ def test_slow_senders_run_out_of_time_and_slow_models_do_not(own_server):
         server.raw(raw_post(prompt="x")[:-1]) as in_body,
     ):
         assert (status_of(in_headers), status_of(in_body), silent.recv(1)) == (408, 408, b"")
-        server.play(server.service.jobs[0], "a")
+        server.play(eventually(lambda: server.service.jobs)[0], "a")
         assert status_of(patient) == 200
         patient.sendall(HEAD)  # the clock runs for later requests too
-        assert is_closed(patient)
+        assert b" 408 " in b"".join(iter(lambda: patient.recv(2**16), b""))
 
 
-def test_connections_are_limited(own_server):
-    server = own_server(connections=3)
+def test_pipelined_requests_are_answered_but_not_hoarded(own_server):
+    server = own_server()
+
+    def answer_soon():
+        server.loop.call_later(0.01, lambda: server.service.jobs[-1].play(["a"]))
+
+    server.service.script = [answer_soon, HANG]
+    request = raw_post(prompt="x")
+    with server.raw(request * 3) as connection:
+        received = b""
+        while received.count(b"HTTP/1.1 200") < 3:
+            received += (more := connection.recv(2**16))
+            assert more
+        with pytest.raises(ConnectionError):
+            connection.sendall(request * (32 * MAX_PIPELINED_BYTES // len(request)))
+    assert len(server.service.jobs) < 1000
+
+
+def test_a_connection_that_is_reset_leaves_nothing_behind(own_server):
+    server = own_server(idle_timeout_s=3600)
+
+    def count_in_memory():
+        gc.collect()
+        return sum(H11Protocol in type(each).__mro__ and each.loop is server.loop for each in gc.get_objects())
+
+    with server.raw(raw_post(prompt="x")) as connection:
+        eventually(lambda: connection.recv(2**16, socket.MSG_PEEK).endswith(b"}"))  # closing on unread bytes resets
+        assert count_in_memory() == 1
+    eventually(lambda: not count_in_memory())
+
+
+@pytest.mark.parametrize("limit", ["connections", "connections_per_address"])
+def test_connections_are_limited(own_server, monkeypatch, limit):
+    monkeypatch.setattr("kogd.http.server.is_loopback", lambda host: limit == "connections")
+    server = own_server(**{limit: 3})
     with server.raw(), server.raw(), server.raw():
         assert "connections" in refusal(server.client.get("/health"), 429)["message"]
     eventually(lambda: server.client.get("/health").status_code == 200)
@@ -152,7 +187,8 @@ def test_stopping_lets_an_ending_reply_leave_and_cancels_the_rest(own_server):
             eventually(lambda: len(server.service.jobs) == 2)
             server.play(server.service.jobs[0], "a")
             server.close()
-            assert status_of(ending) == 200 and is_closed(stuck)
+            assert status_of(ending) == 200
+            wait_until_closed(stuck)
     assert [job.end for job in server.service.jobs] == ["stop", "cancelled"]
 
 
