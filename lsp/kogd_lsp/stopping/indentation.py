@@ -31,7 +31,7 @@ def restyled(place: Place, line: str) -> str:
         tabs, spaces = divmod(indent_width(blanks), _TAB_COLUMNS)
         return "\t" * tabs + " " * spaces + code
     # Without a grammar a tab may be meant, as in a Makefile.
-    if blanks.startswith("\t") and place.indent_character == " " and place.language.grammar:
+    if blanks.startswith("\t") and place.language.grammar and place.indent_character and not place.has_tabs:
         step = place.indent_step or indent_width(place.typed) - place.above.indent
         return blanks.expandtabs(step if step > 0 else _TAB_COLUMNS) + code
     return line

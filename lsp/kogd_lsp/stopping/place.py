@@ -1,5 +1,6 @@
 """The text round the cursor. Each fact is worked out when first needed, so that none of this delays the request."""
 
+import re
 from collections import Counter
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -10,6 +11,7 @@ from kogd_lsp.stopping.scanner import MAX_LINE_CHARACTERS, State, scanner_for, s
 
 _NEAR_LINES = 64
 _NEAR_CHARACTERS = 8192
+_ALIGNED = re.compile(r" \S|\s+\*")  # such as the lines of a block comment, which say nothing of the style
 
 
 class Place:
@@ -43,9 +45,13 @@ class Place:
 
     @cached_property
     def indent_character(self) -> str:
-        """The first character of the nearest indented line, at or above the cursor. Empty if there is none."""
-        lines = (self.typed, *reversed(self.lines_above))
-        return next((line[0] for line in lines if line.startswith((" ", "\t"))), "")
+        """The first character of the nearest indented line, above the cursor if there is one. Empty if unknown."""
+        lines = (self.typed, *reversed(self.lines_above), *self.lines_below)
+        return next((line[0] for line in lines if line[:1] in (" ", "\t") and not _ALIGNED.match(line)), "")
+
+    @cached_property
+    def has_tabs(self) -> bool:
+        return any(line.startswith("\t") for line in (self.typed, *self.lines_above, *self.lines_below))
 
     @cached_property
     def indent_step(self) -> int:
@@ -54,7 +60,8 @@ class Place:
             indent_width(line) - indent_width(header)
             for lines in (self.lines_above, self.lines_below)
             for header, line in pairwise(filter(str.strip, lines))
-            if indent_width(line) > indent_width(header) and not header.endswith((",", "\\"))
+            if indent_width(line) > indent_width(header)
+            and not (header.endswith((",", "\\")) or _ALIGNED.match(line) or _ALIGNED.match(header))
         )
         return steps.most_common(1)[0][0] if steps else 0
 
