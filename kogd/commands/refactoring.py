@@ -139,7 +139,7 @@ class _Terminal:
     """A live bar on a terminal, and a line for each tenth in a log. Both give way to a question."""
 
     def __init__(self, total: int, asks: bool) -> None:
-        self._total, self._asks, self._begun = total, asks, 0
+        self._total, self.asks, self._begun = total, asks, 0
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(_PLAIN_BAR_COLUMNS),
             rich.progress.MofNCompleteColumn(),
@@ -162,8 +162,6 @@ class _Terminal:
             say(f"refactoring [{bar:-<{_PLAIN_BAR_COLUMNS}}] {done:,} of {self._total:,} definitions")
 
     def decide(self, label: str, change: FileChange) -> Verdict:
-        if not self._asks:
-            return "yes"
         self.close()
         _show([change], sys.stderr)
         while True:
@@ -182,7 +180,7 @@ class _Terminal:
                 case b"n" | b"no":
                     return "no"
                 case b"a" | b"all":
-                    self._asks = False
+                    self.asks = False
                     return "yes"
                 case b"q" | b"quit":
                     return "quit"

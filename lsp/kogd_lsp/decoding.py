@@ -26,6 +26,6 @@ def _decode(data: bytes, encodings: list[str]) -> tuple[str, str] | None:
     # Left to judge by how untidy a sample looks, or to believe any `encoding=` in the text, it misreads valid UTF-8.
     # With an empty sample it takes the first encoding that fits, and it tries UTF-8 before any code page.
     match = charset_normalizer.from_bytes(
-        data, cp_isolation=encodings, chunk_size=0, threshold=math.inf, preemptive_behaviour=False
+        data, cp_isolation=encodings, steps=1, chunk_size=0, threshold=math.inf, preemptive_behaviour=False
     ).best()
     return None if match is None or "\0" in (text := str(match)) else (text, match.encoding)

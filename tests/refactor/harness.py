@@ -15,7 +15,7 @@ from kogd_comm.wire.codec import decode_request, encode
 from kogd_comm.wire.messages import Cancel, Chat, Chunk, Failed, Finished, Hello, Welcome
 from kogd_lsp.document import Document, Position
 from kogd_lsp.languages import language_for
-from kogd_lsp.refactor.buffers import plan_fill, plan_rewrite
+from kogd_lsp.refactor.buffers import Buffer, plan_fill, plan_rewrite
 from kogd_lsp.refactor.edits import edited
 
 PATIENCE_S = 120  # only ever reached by a failing test
@@ -88,11 +88,11 @@ def rewrite(daemon, name, marked, instruction="improve it"):
     parts = marked.split(CURSOR)
     text = "".join(parts)
     start, end = _end_of(parts[0]), _end_of("".join(parts[:-1]))
-    language = language_for(name)
+    buffer = Buffer(name, language_for(name), text)
     if instruction is None:
-        work = plan_fill(name, language, text, start)
+        work = plan_fill(buffer, start)
     else:
-        work = plan_rewrite(name, language, text, start, end, instruction)
+        work = plan_rewrite(buffer, start, end, instruction)
 
     async def main():
         with contextlib.closing(DaemonClient(daemon.address)) as client:

@@ -41,6 +41,12 @@ def test_imports_may_come_in_a_block_of_their_own(model):
     assert rewrite(model, "a.py", f"‸{OLD}")[0] == f"import os\n\n\n{NEW}"
 
 
+def test_a_helper_in_a_block_of_its_own_is_not_taken_for_the_rewrite(model):
+    helper, user = "def one():\n    return 1\n", "def f(a):\n    return a + one()\n"
+    model.says = f"```\n{helper}```\nand then\n```\n{user}```"
+    assert rewrite(model, "a.py", f"‸{OLD}")[0] == f"{helper}\n\n{user}"
+
+
 def test_a_fence_in_a_docstring_does_not_end_the_code(model):
     text = 'def f():\n    """Use:\n\n```\nf()\n```\n    """\n    return 1\n'
     model.replaces("1", "2")

@@ -101,6 +101,12 @@ def test_links_stay_links_and_the_owner_stays(refactor, project, model):
     assert hard.samefile(real) and real.read_text() == "def f():\n    return 3\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_the_shortest_files_are_read(encoding):
+    for length in range(7):
+        assert decode_source("\né{abc"[:length].encode(encoding))[0] == "\né{abc"[:length]
+
+
 def test_valid_utf_8_is_never_taken_for_a_code_page():
     chance = random.Random(0)
     for _ in range(500):

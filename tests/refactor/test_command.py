@@ -136,6 +136,14 @@ def test_a_folder_respects_gitignore_exclusions_and_secrets(refactor, project, m
     assert "never reads" in refactor(".env", "return 2").error
 
 
+def test_the_model_sees_what_the_file_imports_from_others(refactor, project, model):
+    (project / "tools.py").write_text("def clamp(value, low, high):\n    return 0\n")
+    (project / "a.py").write_text("from tools import clamp\n\n\ndef f():\n    return 1\n")
+    model.says = fenced
+    refactor("a.py", "use it")
+    assert "def clamp(value, low, high)" in model.chats[0].turns[-1]["content"]
+
+
 def test_uses_that_were_not_updated_are_listed(refactor, project, model):
     (project / "a.py").write_text("def old(a):\n    return old(a)\n\n\nold(1)  # old\nprint('old')\n")
     (project / "b.py").write_text("import a\n\na.old(2)\nolder = 1\n")
@@ -192,7 +200,7 @@ def test_a_terminal_gets_colour_a_bar_and_no_control_characters_of_the_models(pr
     process = start_command(project, "a.py::f", "x", stdout=theirs, stderr=theirs, env=environment)
     os.close(theirs)
     seen = b""
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # Linux ends a terminal so
+    with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # Linux ends a terminal so
         while data := terminal.read(4096):
             seen += data
     assert process.wait(PATIENCE_S) == 0

@@ -41,8 +41,8 @@ SAMPLES = {
     ),
     "a.c": (
         "static int *\nfirst(struct box *b)\n{\n\treturn 1;\n}\nint (*second(void))(int) { return 2; }\n"
-        "typedef struct { int a[3]; } row;\n",
-        {"first": 1, "second": 2, "row": 3},
+        "typedef struct { int a[3]; } row;\nstruct box { int a[4]; };\ntypedef struct lid { int a[5]; } lid;\n",
+        {"first": 1, "second": 2, "row": 3, "box": 4, "lid": 5},
     ),
     "a.cpp": (
         "namespace geo {\ntemplate <class T>\nT* Box<T>::size() const { return 1; }\n"

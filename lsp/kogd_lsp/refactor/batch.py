@@ -6,21 +6,29 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.decoding import LEGACY_ENCODING
+from kogd_lsp.document import Position
 from kogd_lsp.languages import Language
-from kogd_lsp.refactor import prompt
 from kogd_lsp.refactor.diffs import FileChange, harmless
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import shown
+from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.model import rewrite_definition
 from kogd_lsp.refactor.previews import Proposal
+from kogd_lsp.refactor.prompt import OTHER_FILES_BYTES, Surroundings
+from kogd_lsp.refactor.source import Definition
 from kogd_lsp.refactor.targets import Chosen, Selection
 from kogd_lsp.refactor.uses import Break, Text, saved_texts, stale_uses
+
+MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
 
 Verdict = Literal["yes", "no", "quit"]
 
 
 class Person(Protocol):
+    asks: bool  # whether each change needs their yes
+
     def begin(self, label: str) -> None:
         """A definition goes to the model."""
 
@@ -39,56 +47,75 @@ class Batch:
         """If the daemon fails halfway, what it has done so far still goes through."""
         proposal = self._proposal
         proposal.refusals += selection.refusals
+        reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         try:
+            for workspace in selection.workspaces.values() if reads_others else ():
+                workspace.start()
             for chosen in selection.files:
-                if not await self._rewrite_file(chosen):
+                if not await self._rewrite_file(chosen, reads_others):
                     break
         except DaemonError as error:
             if not proposal.changes:
                 raise
             proposal.refusals.append(f"the last {selection.count - self._begun + 1} of the definitions: {error}")
+        finally:
+            for workspace in selection.workspaces.values():
+                workspace.close()
         paths = (path for root, workspace in selection.workspaces.items() for path in workspace.files(root))
         languages = [language for language, _ in self._breaks]
         others = saved_texts((path for path in paths if path not in self._rewritten), languages, shown)
         proposal.notes += stale_uses(self._breaks, itertools.chain(self._rewritten.values(), others))
         return Proposal(proposal.changes, [*map(harmless, proposal.refusals)], [*map(harmless, proposal.notes)])
 
-    async def _rewrite_file(self, chosen: Chosen) -> bool:
+    async def _rewrite_file(self, chosen: Chosen, reads_others: bool) -> bool:
         """False if the person has had enough."""
         file = chosen.file
         draft = Draft(chosen.language, file.text)
-        outline, path = prompt.outline(draft.source), chosen.workspace.shown_path(file.path)
-        after = file.data
+        definitions = chosen.definitions(draft.source)
+        related = await _related(chosen, draft, definitions[0]) if reads_others else ()
+        surroundings = Surroundings.of(chosen.workspace.shown_path(file.path), draft.source, related)
+        name = shown(file.path)
         try:
-            for definition in chosen.definitions(draft.source):
-                label = f"{shown(file.path)}:{draft.source.line_of(definition)} {definition.full_name}"
+            for definition in definitions:
+                label = f"{name}:{draft.source.line_of(definition)} {definition.full_name}"
                 self._begun += 1
                 self._person.begin(label)
                 try:
-                    change = await rewrite_definition(self._client, draft, path, outline, definition, self._instruction)
-                    data = file.encode(draft.text([*draft.changes, change]))
+                    change = await rewrite_definition(self._client, draft, surroundings, definition, self._instruction)
+                    verdict = self._judge(file, draft, change, label)
                 except RefusalError as error:
                     self._proposal.refusals.append(f"{label}: {error}")
                     continue
-                verdict = (
-                    "no"
-                    if data == after
-                    else self._person.decide(label, FileChange(os.fsencode(file.path), after, data))
-                )
                 if verdict == "quit":
                     return False
                 if verdict == "yes":
-                    after = data
                     self._accept(draft, change, label)
         finally:
-            if after != file.data:
-                self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, after))
-                self._rewritten[file.path] = Text(
-                    shown(file.path), chosen.language, draft.text(draft.changes), file.text
-                )
+            if (text := draft.text(draft.changes)) != file.text:
+                self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
+                self._rewritten[file.path] = Text(name, chosen.language, text, file.text)
         return True
+
+    def _judge(self, file: SavedFile, draft: Draft, change: Change, label: str) -> Verdict:
+        if file.codec != LEGACY_ENCODING and not self._person.asks:
+            return "yes"
+        before, after = (file.encode(draft.text(each)) for each in (draft.changes, [*draft.changes, change]))
+        if before == after or not self._person.asks:
+            return "yes"
+        return self._person.decide(label, FileChange(os.fsencode(file.path), before, after))
 
     def _accept(self, draft: Draft, change: Change, label: str) -> None:
         draft.changes.append(change)
         self._proposal.notes += (f"{label}: {note}" for note in change.notes)
         self._breaks += ((draft.source.language, each) for each in change.breaks)
+
+
+async def _related(chosen: Chosen, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:
+    """Chosen once for the file, so that its requests begin alike."""
+    workspace, path = chosen.workspace, chosen.file.path
+    workspace.opened(path, draft.document, chosen.language)
+    await workspace.settled()
+    cursor = Position(draft.source.line_number(first.end) - 1, 0)
+    files = workspace.context_files(path, draft.document, chosen.language, cursor, OTHER_FILES_BYTES)
+    workspace.closed(path)
+    return files

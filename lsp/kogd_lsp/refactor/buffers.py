@@ -1,9 +1,10 @@
 """Rewrites in an editor's buffer: the definition at the cursor, a selection, or a stub's body."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kogd_comm.wire.client import DaemonClient
+from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.privacy import Masker, hide
@@ -13,8 +14,17 @@ from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.model import Question, ask, require_credentials, rewrite_definition
+from kogd_lsp.refactor.prompt import Surroundings
 from kogd_lsp.refactor.source import Definition, Source, outermost
 from kogd_lsp.refactor.uses import Break
+
+
+@dataclass(frozen=True)
+class Buffer:
+    path: str
+    language: Language
+    text: str
+    related: tuple[ContextFile, ...] = ()  # definitions from other files
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,8 @@ class Outcome:
 Work = Callable[[DaemonClient], Awaitable[Outcome]]  # planned first, so that a refusal loads no model
 
 
-def plan_fill(path: str, language: Language, text: str, cursor: Position) -> Work:
-    draft = _draft(language, text)
+def plan_fill(buffer: Buffer, cursor: Position) -> Work:
+    draft = _draft(buffer)
     source = draft.source
     offset = _offset(draft.document, cursor)
     # The cursor may be on the blank line that a body is to fill.
@@ -37,31 +47,31 @@ def plan_fill(path: str, language: Language, text: str, cursor: Position) -> Wor
         raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
     if not checks.is_stub(source, definition):
         raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
-    return lambda client: _rewrite_definitions(client, draft, path, [definition], prompt.FILL_INSTRUCTION, fills=True)
+    return lambda client: _rewrite_definitions(client, draft, buffer, [definition], prompt.FILL_INSTRUCTION, fills=True)
 
 
-def plan_rewrite(path: str, language: Language, text: str, start: Position, end: Position, instruction: str) -> Work:
-    document = Document(text)
+def plan_rewrite(buffer: Buffer, start: Position, end: Position, instruction: str) -> Work:
+    document = Document(buffer.text)
     first, last = sorted(_offset(document, each) for each in (start, end))
-    selected = plain(text).encode()[first:last]
+    selected = plain(buffer.text).encode()[first:last]
     if not selected.strip():
-        draft = _draft(language, text)
+        draft = _draft(buffer)
         if (definition := draft.source.definition_at(first)) is None:
             raise RefusalError("there is no function or class here; put the cursor in one, or select some code")
-        return lambda client: _rewrite_definitions(client, draft, path, [definition], instruction)
+        return lambda client: _rewrite_definitions(client, draft, buffer, [definition], instruction)
     first, last = first + len(selected) - len(selected.lstrip()), first + len(selected.rstrip())
-    if not language.grammar:
-        return lambda client: _rewrite_unparsed(client, document, path, language, first, last, instruction)
-    draft = _draft(language, text)
+    if not buffer.language.grammar:
+        return lambda client: _rewrite_unparsed(client, document, buffer, first, last, instruction)
+    draft = _draft(buffer)
     if definitions := _selected_definitions(draft.source, first, last):
-        return lambda client: _rewrite_definitions(client, draft, path, definitions, instruction)
-    return lambda client: _rewrite_lines(client, draft, path, first, last, instruction)
+        return lambda client: _rewrite_definitions(client, draft, buffer, definitions, instruction)
+    return lambda client: _rewrite_lines(client, draft, buffer, first, last, instruction)
 
 
-def _draft(language: Language, text: str) -> Draft:
-    if not language.grammar:
+def _draft(buffer: Buffer) -> Draft:
+    if not buffer.language.grammar:
         raise RefusalError("kogd does not parse this language, so it finds no definition; select the code to rewrite")
-    return Draft(language, text)
+    return Draft(buffer.language, buffer.text)
 
 
 def _offset(document: Document, position: Position) -> int:
@@ -87,13 +97,18 @@ def _selected_definitions(source: Source, first: int, last: int) -> list[Definit
 
 
 async def _rewrite_definitions(
-    client: DaemonClient, draft: Draft, path: str, definitions: list[Definition], instruction: str, fills: bool = False
+    client: DaemonClient,
+    draft: Draft,
+    buffer: Buffer,
+    definitions: list[Definition],
+    instruction: str,
+    fills: bool = False,
 ) -> Outcome:
-    outline = prompt.outline(draft.source)
+    surroundings = Surroundings.of(buffer.path, draft.source, buffer.related)
     refusals, notes = [], []
     for definition in definitions:
         try:
-            change = await rewrite_definition(client, draft, path, outline, definition, instruction, fills)
+            change = await rewrite_definition(client, draft, surroundings, definition, instruction, fills)
         except RefusalError as error:
             refusals.append(f"{definition.full_name} was not rewritten: {error}")
         else:
@@ -106,7 +121,7 @@ async def _rewrite_definitions(
 
 
 async def _rewrite_lines(
-    client: DaemonClient, draft: Draft, path: str, first: int, last: int, instruction: str
+    client: DaemonClient, draft: Draft, buffer: Buffer, first: int, last: int, instruction: str
 ) -> Outcome:
     """A selection stands for its whole lines. Only those change, and imports may be added."""
     source = draft.source
@@ -114,8 +129,10 @@ async def _rewrite_lines(
     original = Block.cut(source, first, last)
     original = Block(original.lines, _common_indent(original), original.literal)
     holder = next((each for each in reversed(source.definitions) if each.start <= first and last <= each.end), None)
-    outline = [hide(Block.cut(source, holder.start, holder.end).text)] if holder else prompt.outline(source)
-    question = _question(path, source.language, outline, source.text, first, original, instruction)
+    surroundings = Surroundings.of(buffer.path, source, buffer.related)
+    if holder:
+        surroundings = replace(surroundings, entries=hide(Block.cut(source, holder.start, holder.end).text).split("\n"))
+    question = _question(surroundings, source.text, first, original, instruction)
     code = await ask(client, question)
     answer = Source(source.language, f"{code}\n".encode())
     checks.refuse_placeholders(answer, original.text)
@@ -152,27 +169,25 @@ def _stays_within(source: Source, holder: Definition, text: str, first: int, las
 
 
 async def _rewrite_unparsed(
-    client: DaemonClient, document: Document, path: str, language: Language, first: int, last: int, instruction: str
+    client: DaemonClient, document: Document, buffer: Buffer, first: int, last: int, instruction: str
 ) -> Outcome:
     text = plain(document.text).encode()
     first, last = text.rfind(b"\n", 0, first) + 1, (text + b"\n").find(b"\n", last)
     original = _unparsed_block(text[first:last].decode())
-    question = _question(path, language, [], text, first, original, instruction)
+    question = _question(Surroundings(buffer.path, buffer.language), text, first, original, instruction)
     code = await ask(client, question)
     checks.refuse_placeholder_lines(code, original.text)
     require_credentials(question, code)
     return Outcome(line_edits(document, text, [Edit(first, last, _fitted(_unparsed_block(code), original))]), [], [])
 
 
-def _question(
-    path: str, language: Language, outline: list[str], text: bytes, first: int, original: Block, instruction: str
-) -> Question:
+def _question(surroundings: Surroundings, text: bytes, first: int, original: Block, instruction: str) -> Question:
     # The whole text is masked, since the selection may begin in the middle of a key.
     masker = Masker()
     row = text.count(b"\n", 0, first)
-    lines = masker.mask(text.decode(), path).split("\n")[row : row + len(original.lines)]
+    lines = masker.mask(text.decode(), surroundings.path).split("\n")[row : row + len(original.lines)]
     code = Block(lines, original.indent, original.literal).text
-    return Question(path, language, outline, "Lines to edit", code, masker, instruction)
+    return Question(surroundings, "Lines to edit", code, masker, instruction)
 
 
 def _unparsed_block(text: str) -> Block:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from kogd_lsp.refactor import nodes
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.indentation import docstring_of
 from kogd_lsp.refactor.source import Definition, Source
 
 REMOVAL = re.compile(r"(?i)\b(?:remov|drop|delet|strip|inlin|merg|replac|without|no longer|get rid)")
@@ -96,7 +95,7 @@ def _statements(source: Source, function: Definition) -> list[str]:
         return [] if source.of(function.node).endswith("end") else [source.of(function.node)]
     if body.type not in ("block", "statement_block", "compound_statement", "constructor_body"):
         return [source.of(body)]
-    docstring = docstring_of(source, body)
+    docstring = source.docstring_of(body)
     return [source.of(each) for each in body.named_children if each.type not in nodes.COMMENTS and each != docstring]
 
 

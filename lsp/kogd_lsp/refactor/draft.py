@@ -45,13 +45,16 @@ class Draft:
         if definition.statement.has_error and self.source.language not in (C, CPP):
             raise RefusalError("it does not parse as it stands; mend it first")
 
-    def holds_rewrite(self, definition: Definition, code: str) -> bool:
-        """Whether this much of an answer is enough to judge, or more should be awaited, as after a block of imports."""
+    def holds_rewrite(self, definition: Definition, code: str, instruction: str) -> bool:
+        """Whether this much of an answer is enough to judge, or may be only its imports and helpers."""
         try:
             answer = self._parse(definition, code)
         except RefusalError:
             return True
-        return any(each.kind != "namespace" for each in answer.definitions)
+        renames = "renam" in instruction.lower()
+        return any(
+            each.name == definition.name or (renames and each.kind == definition.kind) for each in answer.definitions
+        )
 
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
         """What the code of an answer does to the file. Raises `RefusalError`."""
@@ -86,9 +89,14 @@ class Draft:
                 raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
             helpers.added[claim] = ()
         edits = [*helpers.edits, Edit(old.start, old.end, text)]
-        return self.checked(
-            Change(edits, self.imports_of(answer, old.start), helpers.added, notes, _breaks(source, old, answer, new))
-        )
+        imports = self.imports_of(answer, old.start)
+        change = Change(edits, imports, helpers.added, notes, _breaks(source, old, answer, new))
+        # Parsing the whole file for each of its definitions would take most of a large run's time.
+        if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
+            alone = Source(source.language, f"{original.indent}{text}\n".encode())
+            if not alone.python_fault and not alone.faults():
+                return change
+        return self.checked(change)
 
     def imports_of(self, answer: Source, offset: int) -> list[Import]:
         return new_imports(self.source, offset, answer, (each for change in self.changes for each in change.imports))

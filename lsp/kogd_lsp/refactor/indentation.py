@@ -3,10 +3,8 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from tree_sitter import Node
-
-from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor.source import Source
 
 
@@ -20,15 +18,10 @@ class Block:
     def cut(cls, source: Source, start: int, end: int) -> "Block":
         indent = source.indent_at(start)
         first_row = source.line_number(start) - 1
-        literal = frozenset(
-            row - first_row
-            for string in source.find("string", source.root.descendant_for_byte_range(start, end) or source.root)
-            if not _is_docstring(source, string)
-            for row in range(string.start_point.row + 1, string.end_point.row + 1)
-        )
-        return cls((indent + source.between(start, end)).split("\n"), indent, literal)
+        lines = (indent + source.between(start, end)).split("\n")
+        return cls(lines, indent, frozenset(row for row in range(len(lines)) if first_row + row in source.literal_rows))
 
-    @property
+    @cached_property
     def flat(self) -> list[str]:
         return [
             line if row in self.literal else line.removeprefix(self.indent) if line.strip() else ""
@@ -39,7 +32,7 @@ class Block:
     def text(self) -> str:
         return "\n".join(self.flat)
 
-    @property
+    @cached_property
     def step(self) -> str:
         """One level of indentation. Empty if there is none to see."""
         return min(self._margins(), key=lambda margin: len(margin.expandtabs(2)), default="")
@@ -83,16 +76,3 @@ def _restep(line: str, old: str, new: str) -> str:
     while line.startswith(old, levels * len(old)):
         levels += 1
     return new * levels + line[levels * len(old) :]
-
-
-def docstring_of(source: Source, body: Node | None) -> Node | None:
-    if source.language is not PYTHON or body is None:
-        return None
-    first = next((child for child in body.named_children if not child.is_extra), None)
-    is_docstring = first and first.type == "expression_statement" and first.named_children[0].type == "string"
-    return first if is_docstring else None
-
-
-def _is_docstring(source: Source, string: Node) -> bool:
-    statement = string.parent
-    return statement is not None and docstring_of(source, statement.parent) == statement

@@ -1,6 +1,7 @@
 """Puts back the decorators, doc comments and `export` that an answer dropped without being asked to."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from tree_sitter import Node
@@ -8,7 +9,7 @@ from tree_sitter import Node
 from kogd_lsp.refactor.checks import REMOVAL, members
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.indentation import Block, docstring_of
+from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.source import Definition, Source
 
 _DOCUMENTATION = re.compile(r"(?i)doc|comment")
@@ -42,7 +43,7 @@ def restorations(
 def _documentation(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
-    docstring, new_docstring = docstring_of(source, old.body), docstring_of(answer, new.body)
+    docstring, new_docstring = source.docstring_of(old.body), answer.docstring_of(new.body)
     comments, new_comments = _comments_above(source, old), _comments_above(answer, new)
     if (new_docstring or new_comments) and _DOCUMENTATION.search(instruction):
         return  # it may have been moved from the one form to the other
@@ -97,7 +98,9 @@ def _comments_above(source: Source, definition: Definition) -> list[Node]:
 
 
 def _found_before(source: Source, kind: str, definition: Definition, end: int) -> list[Node]:
-    return [each for each in source.all_of(kind) if definition.start <= each.start_byte < end]
+    found = source.all_of(kind)
+    first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (definition.start, end))
+    return found[first:last]
 
 
 def _line(source: Source, node: Node, indent: str) -> str:

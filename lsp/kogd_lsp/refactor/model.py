@@ -2,19 +2,19 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import Chat, Chunk
 from kogd_lsp.document import plain, size_bytes
-from kogd_lsp.languages import Language
 from kogd_lsp.privacy import PLACEHOLDER, Masker
-from kogd_lsp.refactor import nodes, prompt
+from kogd_lsp.refactor import prompt
 from kogd_lsp.refactor.answer import Answer
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.prompt import Surroundings
 from kogd_lsp.refactor.source import Definition
 
 MAX_INSTRUCTION_CHARACTERS = 4000
@@ -26,9 +26,7 @@ _TOO_LONG = "it is too long for the model's context; name a smaller part of it, 
 
 @dataclass(frozen=True)
 class Question:
-    path: str
-    language: Language
-    outline: Sequence[str]
+    surroundings: Surroundings
     place: str
     masked_code: str
     masker: Masker
@@ -47,8 +45,7 @@ def clean_instruction(instruction: str) -> str:
 async def rewrite_definition(
     client: DaemonClient,
     draft: Draft,
-    path: str,
-    outline: Sequence[str],
+    surroundings: Surroundings,
     definition: Definition,
     instruction: str,
     fills: bool = False,
@@ -59,14 +56,12 @@ async def rewrite_definition(
     code = masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
     place = prompt.place_of(definition)
     question = Question(
-        path,
-        draft.source.language,
-        outline,
+        surroundings,
         place,
         code,
         masker,
         instruction,
-        lambda offered: draft.holds_rewrite(definition, offered),
+        lambda offered: draft.holds_rewrite(definition, offered, instruction),
     )
     change = draft.rewrite(definition, await ask(client, question), instruction, fills)
     require_credentials(question, "\n".join(edit.text for edit in change.edits))
@@ -94,7 +89,7 @@ async def ask(client: DaemonClient, question: Question) -> str:
         answer = Answer.read(text, question.masked_code)
         if reason != "stop" or answer.is_open:
             raise RefusalError("the answer was cut off")
-        code = answer.code
+        code = _new_code(question, answer) or answer.code
     if not code.strip():
         raise RefusalError("the answer holds no code")
     if any(
@@ -114,26 +109,26 @@ def _finished_code(question: Question, text: str) -> str | None:
     answer = Answer.read(text, question.masked_code)
     if answer.is_open or not answer.blocks:
         return None
-    # After prose, the code as it was may be a quotation, with the new code still to come.
-    original = nodes.tokens(question.masked_code)
-    blocks = [each for each in answer.blocks if nodes.tokens(each) != original or not answer.prose.strip()]
-    code = "\n\n".join(blocks)
-    return code if blocks and question.is_enough(code) else None
+    code = _new_code(question, answer)
+    return code if code and question.is_enough(code) else None
+
+
+def _new_code(question: Question, answer: Answer) -> str:
+    """Among prose, the code as it was may be a quotation, with the new code still to come."""
+    return "\n\n".join(each for each in answer.blocks if each != question.masked_code or not answer.prose.strip())
 
 
 def _request(question: Question, context_bytes: int) -> Chat:
     instruction = question.masker.mask(question.instruction)
 
     def turns(context: str) -> tuple[prompt.Turn, ...]:
-        return prompt.turns(question.language, context, question.place, question.masked_code, instruction)
+        return prompt.turns(question.surroundings.language, context, question.place, question.masked_code, instruction)
 
-    def room_bytes(context: str) -> int:
-        return context_bytes - _TEMPLATE_BYTES - sum(size_bytes(turn["content"]) for turn in turns(context))
-
+    free_bytes = context_bytes - _TEMPLATE_BYTES - sum(size_bytes(turn["content"]) for turn in turns(""))
     code_bytes = size_bytes(question.masked_code)
-    if room_bytes("") < code_bytes:
+    if free_bytes < code_bytes:
         raise RefusalError(_TOO_LONG)
     wanted_bytes = code_bytes * 3 // 2 + _SPARE_TOKENS * _BYTES_PER_TOKEN
-    outline_bytes = min(prompt.MAX_CONTEXT_BYTES, context_bytes // 4, room_bytes("") - wanted_bytes)
-    context = prompt.context(question.path, question.language, question.outline, outline_bytes)
-    return Chat(turns=turns(context), max_tokens=min(wanted_bytes, room_bytes(context)) // _BYTES_PER_TOKEN)
+    outline_bytes = min(prompt.MAX_CONTEXT_BYTES, context_bytes // 4, free_bytes - wanted_bytes)
+    context = question.surroundings.text(outline_bytes)
+    return Chat(turns=turns(context), max_tokens=min(wanted_bytes, free_bytes) // _BYTES_PER_TOKEN)

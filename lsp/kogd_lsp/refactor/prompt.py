@@ -1,8 +1,11 @@
 """What the model is told. What requests share comes first, so that the daemon's prefix cache holds it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.outline import lines_that_fit
 from kogd_lsp.document import size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.privacy import hide
@@ -11,6 +14,7 @@ from kogd_lsp.refactor.source import Definition, Source
 
 FILL_INSTRUCTION = "Write the body of this function, as its name and comments describe. Keep its signature."
 MAX_CONTEXT_BYTES = 6000
+OTHER_FILES_BYTES = 1500
 _CONSTANT_CHARACTERS = 120
 _SYSTEM = (
     "You edit code. Apply the instruction to the code that you are given, and answer with the whole edited code in "
@@ -29,7 +33,7 @@ def turns(language: Language, context: str, place: str, code: str, instruction: 
 
 
 def fenced(language: Language, code: str) -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+    fence = "`" * max((len(run) + 1 for run in re.findall("```+", code)), default=3)
     return f"{fence}{language.name}\n{code}\n{fence}"
 
 
@@ -38,19 +42,28 @@ def place_of(definition: Definition) -> str:
     return f"Code to edit, from {holder.full_name}" if holder else "Code to edit"
 
 
-def outline(source: Source) -> list[str]:
-    """The file's imports, short constants and signatures, one to an entry, with credentials hidden."""
-    return [hide(entry) for entry in _entries(source)]
+@dataclass(frozen=True)
+class Surroundings:
+    """What the model sees besides the code. Credentials are hidden in it."""
 
+    path: str
+    language: Language
+    entries: Sequence[str] = ()  # from the file itself
+    files: Sequence[ContextFile] = ()
 
-def context(path: str, language: Language, entries: Iterable[str], room_bytes: int) -> str:
-    """As many entries as fit."""
-    kept = []
-    for entry in entries:
-        if (room_bytes := room_bytes - size_bytes(entry) - 1) < 0:
-            break
-        kept.append(entry)
-    return f"For reference, {path} has:\n{fenced(language, chr(10).join(kept))}" if kept else ""
+    @classmethod
+    def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "Surroundings":
+        """The file's imports, short constants and signatures, which are the same for all of its definitions."""
+        return cls(path, source.language, [hide(entry) for entry in _entries(source)], files)
+
+    def text(self, room_bytes: int) -> str:
+        own = self.entries[: lines_that_fit((f"{entry}\n" for entry in self.entries), room_bytes)]
+        parts = [self._part(each.path, each.text.strip("\n")) for each in self.files]
+        parts = parts[: lines_that_fit(parts, room_bytes - sum(map(size_bytes, own)))]
+        return "\n\n".join([*parts, self._part(self.path, "\n".join(own))] if own else parts)
+
+    def _part(self, path: str, code: str) -> str:
+        return f"For reference, {path} has:\n{fenced(self.language, code)}"
 
 
 def _entries(source: Source) -> Iterator[str]:

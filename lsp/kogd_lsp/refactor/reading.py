@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tree_sitter import Node
 
@@ -29,6 +30,7 @@ class Piece:
     definition: Definition | None
 
 
+@lru_cache(maxsize=1)  # an answer is parsed to see whether it is complete, and again to use it
 def parse_code(language: Language, code: str, original: Definition, tolerated_faults: int = 0) -> Source:
     """Raises `RefusalError` if it does not parse, alone or as members of a class."""
     first = None
@@ -44,7 +46,10 @@ def parse_code(language: Language, code: str, original: Definition, tolerated_fa
 
 
 def _shows_members(answer: Source, original: Definition) -> bool:
-    """Outside a class, `push(item) {}` can pass for a call and a block."""
+    """Outside a class, `push(item) {}` can pass for a call and a block. Inside one, an `#include` would be missed."""
+    frames = [each.body for each in answer.definitions if each.name == HOLDER]
+    if any(each.type == "preproc_include" and each.parent in frames for each in answer.all_of("import")):
+        return False
     return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
 
 
@@ -112,8 +117,7 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
         if child in imports or child.type in (*nodes.COMMENTS, *nodes.DECORATORS, "access_specifier"):
             continue
         if (definition := defined.get(child)) is not None:
-            ends_later = source.text.startswith(b";", definition.end)  # as a C++ class and a JavaScript field do
-            yield Piece(definition.declared, definition.start, definition.end + ends_later, child, definition)
+            yield Piece(definition.declared, definition.start, definition.end, child, definition)
         elif (name := _bound_name(child)) is not None:
             yield Piece(nodes.name_parts(source.of(name)), *source.span(child), child, None)
         else:

@@ -16,6 +16,7 @@ from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20
 _PARSE_DEADLINE_S = 20.0
+_KINDS = ("function", "container", "import", "comment", "decorator", "string")
 _INDENT = re.compile(rb"[ \t]*")
 _ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|(?i:.*(?:copyright|spdx-license|@file\b))", re.DOTALL)
 
@@ -66,15 +67,35 @@ class Source:
         if tree is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.language, self.text, self._tree, self.root = language, text, tree, tree.root_node
-        self._found: dict[str, list[Node]] = {}
 
     def find(self, kind: str, node: Node) -> list[Node]:
         return nodes.captures(self.language, self._tree, node, kind)[kind]
 
     def all_of(self, kind: str) -> list[Node]:
-        if kind not in self._found:
-            self._found[kind] = self.find(kind, self.root)
+        """Of the kinds in `_KINDS`, which one pass finds together."""
         return self._found[kind]
+
+    @cached_property
+    def _found(self) -> dict[str, list[Node]]:
+        return nodes.captures(self.language, self._tree, self.root, *_KINDS)
+
+    @cached_property
+    def literal_rows(self) -> frozenset[int]:
+        """Rows that begin inside a string, where every blank is data. A docstring is indented as code is."""
+        return frozenset(
+            row
+            for string in self.all_of("string")
+            if (rows := range(string.start_point.row + 1, string.end_point.row + 1))
+            and not (string.parent and string.parent == self.docstring_of(string.parent.parent))
+            for row in rows
+        )
+
+    def docstring_of(self, body: Node | None) -> Node | None:
+        if self.language is not PYTHON or body is None:
+            return None
+        first = next((child for child in body.named_children if not child.is_extra), None)
+        is_docstring = first and first.type == "expression_statement" and first.named_children[0].type == "string"
+        return first if is_docstring else None
 
     def of(self, node: Node) -> str:
         return nodes.text_of(node, self.text)
@@ -125,7 +146,7 @@ class Source:
     @cached_property
     def definitions(self) -> list[Definition]:
         """In the order of the text, each before those that it holds."""
-        found = nodes.captures(self.language, self._tree, self.root, "function", "container")
+        found = self._found
         functions = set(found["function"])
         definitions: list[Definition] = []
         for node in sorted([*functions, *found["container"]], key=lambda each: (each.start_byte, -each.end_byte)):
@@ -158,6 +179,7 @@ class Source:
     def span(self, statement: Node) -> tuple[int, int]:
         """A statement with the comments and decorators that lead into it."""
         start, end = statement.start_byte, self.end_of(statement)
+        end += self.text.startswith(b";", end) and self.language is not PYTHON  # of a C struct or a JavaScript field
         while (above := self._lead_before(start)) is not None:
             start = above.start_byte
         if self.language is PYTHON:  # comments that end a body are not always part of its node
@@ -196,6 +218,8 @@ class Source:
             declared = (*(self.of(each) for each in self.find("identifier", receiver) if _is_type(each)),)[
                 :1
             ] + declared
+        if node.type.endswith("_specifier") and node.parent and node.parent.child_by_field_name("type") == node:
+            statement = node.parent  # `typedef struct point {...} point;`
         while statement.parent is not None and statement.parent.type in nodes.WRAPPERS:
             statement = statement.parent
         is_namespace = node.type in (*nodes.NAMESPACES, *nodes.TABLES)

@@ -74,7 +74,7 @@ def _uses(text: Text, names: set[str]) -> list[tuple[str, int]]:
     declarations = {each.name_node.end_byte for each in source.definitions if each.name_node}
     found = (
         (name, node.start_point.row + 1)
-        for node in source.all_of("identifier")
+        for node in source.find("identifier", source.root)
         if (name := source.of(node)) in names
         and node.end_byte not in declarations
         and lines[node.start_point.row] in old_lines

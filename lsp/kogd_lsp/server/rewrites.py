@@ -13,11 +13,12 @@ from pygls.lsp.server import LanguageServer
 from kogd_comm.wire.client import DaemonError
 from kogd_lsp.connection import Connect
 from kogd_lsp.document import Document, Position
-from kogd_lsp.refactor.buffers import Outcome, Work, plan_fill, plan_rewrite
+from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
 from kogd_lsp.refactor.diffs import harmless
 from kogd_lsp.refactor.edits import LineEdit, edited
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.model import clean_instruction
+from kogd_lsp.refactor.prompt import OTHER_FILES_BYTES
 from kogd_lsp.refactor.uses import Text, saved_texts, stale_uses
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.source import SourceFile
@@ -33,21 +34,22 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> Non
             uri, source = _source(documents, params)
             start, end = (_position(documents, source, each) for each in (params.range.start, params.range.end))
             instruction = clean_instruction(params.instruction)
-        return await answer(
-            uri, source, lambda text: plan_rewrite(source.path, source.language, text, start, end, instruction)
-        )
+        return await answer(uri, source, start, lambda buffer: plan_rewrite(buffer, start, end, instruction))
 
     @lsp.feature("kogd/fill")
     async def fill(params: Any) -> dict[str, object]:
         with _refusals(), _reading("textDocument and position"):
             uri, source = _source(documents, params)
             cursor = _position(documents, source, params.position)
-        return await answer(uri, source, lambda text: plan_fill(source.path, source.language, text, cursor))
+        return await answer(uri, source, cursor, lambda buffer: plan_fill(buffer, cursor))
 
-    async def answer(uri: str, source: SourceFile, plan: Callable[[str], Work]) -> dict[str, object]:
+    async def answer(
+        uri: str, source: SourceFile, cursor: Position, plan: Callable[[Buffer], Work]
+    ) -> dict[str, object]:
         text, version = source.document.text, source.version
+        buffer = Buffer(source.path, source.language, text, source.context_files(cursor, OTHER_FILES_BYTES))
         with _refusals():
-            work = await asyncio.to_thread(plan, text)
+            work = await asyncio.to_thread(plan, buffer)
             with contextlib.closing(await connect()) as client:
                 outcome = await work(client)
         uses = await asyncio.to_thread(_stale_uses, source, text, outcome)
