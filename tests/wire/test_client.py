@@ -72,6 +72,22 @@ async def test_interleaved_replies_reach_their_own_requests(daemon, client):
 
 
 @scripted
+async def test_chunks_that_wait_together_can_come_as_one(daemon, client):
+    replies = client.complete(REQUEST, joins_chunks=True)
+    first = asyncio.ensure_future(anext(replies))
+    request = await daemon.receive()
+    await daemon.send(Chunk(id=request.id, text="a"))
+    assert (await first).text == "a"
+    for reply in (Chunk(id=request.id, text="b"), Chunk(id=request.id, text="c")):
+        await daemon.send(reply)
+    await daemon.send(finished := Finished(id=request.id, reason="stop", **COUNTS))
+    greeting = asyncio.create_task(client.hello())  # once it is answered, all of that has arrived
+    await daemon.send(Welcome(id=(await daemon.receive()).id, model="m", context_bytes=1))
+    await greeting
+    assert [reply async for reply in replies] == [Chunk(id=request.id, text="bc"), finished]
+
+
+@scripted
 async def test_hello_reports_progress_and_is_cached_until_the_model_unloads(daemon, client):
     seen = []
     for model in ("first", "second"):

@@ -80,21 +80,28 @@ class DaemonClient:
         request: Complete | Chat,
         has_enough: Callable[[], bool] = lambda: False,
         on_sent: Callable[[int], object] | None = None,
+        *,
+        joins_chunks: bool = False,
     ) -> AsyncGenerator[Chunk | Finished, None]:
         """Yields chunks, then one `Finished`.
 
         Leaving early cancels the request. So does `has_enough`, asked after each chunk, and `Finished` still follows.
-        `on_sent` gets the request's id, for `promote`.
+        `on_sent` gets the request's id, for `promote`. With `joins_chunks`, those that arrived together come as one.
         """
         with self._exchange(request) as (request_id, inbox):
             if on_sent is not None:
                 on_sent(request_id)
             is_cancelled = False
-            while isinstance(reply := await inbox.get(), Chunk):
+            reply = await inbox.get()
+            while isinstance(reply, Chunk):
+                text, following = reply.text, None
+                while joins_chunks and not inbox.empty() and isinstance(following := inbox.get_nowait(), Chunk):
+                    text, following = text + following.text, None
                 if not is_cancelled:
-                    yield reply
+                    yield Chunk(id=request_id, text=text)
                     if is_cancelled := has_enough():
                         self._tell(Cancel(id=request_id))
+                reply = following or await inbox.get()
         if not isinstance(reply, Finished):
             raise _as_error(reply)
         yield reply
