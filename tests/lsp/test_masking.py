@@ -52,8 +52,14 @@ CODE = [
     "'password' => '«fake»',",
     'if password == "«fake»":',
     'password = """«fake»"""',
+    *(f'connect("bob", password="«{first}fake»")' for first in "),;. "),
+    "# don't keep: password = '«fake»'",
     'password = "«пароль-🔑-fake»"',
     'token = "«fake1234fake»"',
+    'SERVICE_TOKEN = "«fake-token-value»"',
+    'db_pw = "«fake»"',
+    'const key = process.env.API_KEY || "«fake»";',
+    'run(["curl", "-H", "X-Api-Key: «fake»"])',
     'key = "«fa4e0c1d2e3f4a5b6c7d8e9f0a1b2c3d»"',
     'url = "postgres://bob:«fake@word»@db.example/app"',
     'url = "redis://:«fake»@db.example"',
@@ -71,6 +77,8 @@ CONFIGURATION = [
     ("a.yaml", "environment:\n  - POSTGRES_PASSWORD=«fake»\n"),
     ("a.ini", "[db]\npassword = «fake»\r\nuser = bob\r\n"),
     ("a.properties", "spring.datasource.password=«fake.word»\n"),
+    ("a.sh", "PASSWORD=«!fake»\n"),
+    ("a.yaml", "- name: DB_PASSWORD\n  value: «fake»\n"),
     ("Dockerfile", "ENV API_KEY=«fake»\n"),
     ("a.sh", "tool --password «fake» --fast\n"),
 ]
@@ -105,6 +113,9 @@ path = "src/main/java/org/example/Base64Utils/Sha256Digest/Implementation"
 kind = ready ? "password" : "text";
 if text.startswith("-----BEGIN PRIVATE KEY-----"):
     return load(text)
+print("password=" + password, 'secret: '.upper(), ASIAN_COUNTRIES)
+# See https://example.com/project/Project/blob/32eee8ed225d9f10fbbcb38c24b8b44c24c0c97c/Main
+pwd = "/home/bob"; name = password || "none"
 # Basic usage: a Bearer token goes in the header.
 """
 

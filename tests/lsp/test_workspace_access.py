@@ -20,7 +20,19 @@ def refused(root, names, **preferences):
 
 def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path):
     secret = [
-        *(".env", ".ENV", ".env.local", "app/prod.env", ".envrc", ".env~", "id_rsa", "id_ed25519_work", "tls.key"),
+        *(
+            ".env",
+            ".ENV",
+            ".env.local",
+            "app/prod.env",
+            ".envrc",
+            ".env~",
+            "id_rsa",
+            "id_ed25519_work",
+            "deploy_key",
+            "github_rsa",
+            "tls.key",
+        ),
         *("tls.pem.bak", "a.p12", ".netrc", ".npmrc", ".pgpass", "secrets.yaml", "app.secrets.json", "credentials"),
         *("credentials.json", "prod.tfvars", ".ssh/config", ".aws/config", ".docker/config.json"),
     ]

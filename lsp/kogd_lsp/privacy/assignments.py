@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from kogd_lsp.privacy.shapes import TEMPLATE, Span, looks_random
 
-_HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"auth")
+_HINTS = (b"pass", b"pw", b"secret", b"token", b"key", b"credential", b"auth")
 _NAME_REACH = 60
+_LINE_REACH = 300
 _NAME_START = re.compile(rb"[\w.-]*")  # matched in the reversed text
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[.-]")
 # Any value under such a name is a credential.
@@ -14,14 +15,16 @@ _SURE_NAME = re.compile(
     r"(?:pass_?(?:word|wd|phrase|code)|secret(?:_?key(?:_base)?)?"
     r"|(?:api|access|private|signing|encryption|license|master|account|auth|app|client|consumer|subscription)_?key"
     r"|(?:api|access|auth|refresh|bearer|session|bot|private|github|gh|gitlab|slack|hf|npm|pypi|vault)_?token"
-    r"|(?:^|(?:db|sql|smtp|mail|ftp|ssh|redis|user|admin|root|proxy)_?)pass|[a-z]_pwd"
+    r"|(?:^|(?:db|sql|smtp|mail|ftp|ssh|redis|user|admin|root|proxy)_?)pass|[a-z]_pwd?"
     r")(?:_?(?:\d+|prod|production|dev|staging|test|live|value))?_*$"
 )
 # Lexers have tokens and tables have keys, so under these the value must look like a credential too.
-_LIKELY_NAME = re.compile(r"(?:token|pwd|pass|credentials?|auth|authorization)_*$|password|passwd|secret|api_?key")
+_LIKELY_NAME = re.compile(
+    r"(?:token|(?:^|_)pwd?|pass|credentials?|auth|authorization)_*$|password|passwd|secret|api_?key"
+)
 
 _TYPE = r"(?:\[\d*\]|\??:[ \t]*+[\w&'.|\[\]<>? ]{1,40}+(?==)|[ \t]string)?"
-_OPERATOR = r"(?:[:?!=|]{0,2}=[=>]?|:)"
+_OPERATOR = r"(?:[:?!=|]{0,2}=[=>]?|:|\|\||\?\?)"
 _QUOTED = re.compile(
     rf"""(?:\\?["'`]\]?)?{_TYPE}[ \t]{{0,80}}+(?P<operator>{_OPERATOR}|[,(]|(?<=[ \t]))[\s(\\{{]{{0,120}}+"""
     r"""(?:(?:String::from|Some|SecretStr|\[\]byte)\()?(?:[bBrRuUL@]{1,2}|(?P<formatted>[f$]))?"""
@@ -32,13 +35,17 @@ _ESCAPED_VALUE = re.compile(r'[^\r\n\\"]*+')
 _SETTING = re.compile(r"""[ \t]{0,80}+[:=][ \t]{0,80}+([^\s"'`](?:[^\s]|[ \t](?![ \t#]))*+)""")
 _ARGUMENT = re.compile(r"""=([^\s"'`&;\\]++)""")
 _FLAG_VALUE = re.compile(r""" ([^\s"'`&;\\-][^\s"'`&;\\]*+)""")
+_PAIRED_VALUE = re.compile(r"""["']?\r?\n[ \t]*+value: ["']?([^\s"']++)""")  # under `- name: DB_PASSWORD`
+_HEADER_VALUE = re.compile(r""": ([^\s"'`\\]++)""")
 _ELEMENT = re.compile(r">([^<\r\n]++)(?:</|\Z)")
 _LINE_HEAD = re.compile(r"(?:^|\n)[ \t#;/-]*+(?:(?:export|set|ENV|ARG) )?\Z")
 _NOT_A_VALUE = re.compile(
-    r"(?i:true|false|yes|no|null|nil|none|undefined|str|string|required|optional)[,;]?|[|>][+-]?|[~=#]|[!&*]\w+.*|[\[{(]"
+    r"(?i:true|false|yes|no|null|nil|none|undefined|str|string|required|optional)[,;]?"
+    r"|[|>][+-]?|[~=#]|![a-z]+ .*|[&*][a-z_-]+|[\[{(]"
 )
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*(?:[(\[].*|[,;)]+:?)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|.*[,;]")
 _VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)*_(?:PASSWORD|SECRET|TOKEN|KEY)")
+_OPAQUE = re.compile(r"[a-z-]{12,}|[A-Za-z]{20,}")  # unlike a name in a program, it has no dot or underscore
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S+")
 
 
@@ -75,13 +82,11 @@ def _value(text: str, start: int, end: int, is_configuration: bool) -> Span | No
         assert value
         if quoted["formatted"] and "{" in value[0][:_NAME_REACH]:
             return _passed(value, 0)
-        return (
-            value.span() if _is_credential(name, value[0], is_listed=quoted["operator"] == ",") else _passed(value, 0)
-        )
+        is_credential = _is_credential(name, value[0], is_listed=quoted["operator"] == ",")
+        return value.span() if is_credential else _passed(value, 0)
     if bare := _bare_value(text, start, end, is_configuration):
-        return (
-            bare.span(1) if _is_credential(name, bare[1]) and not _NOT_A_VALUE.fullmatch(bare[1]) else _passed(bare, 1)
-        )
+        is_credential = _is_credential(name, bare[1]) and not _NOT_A_VALUE.fullmatch(bare[1])
+        return bare.span(1) if is_credential else _passed(bare, 1)
     return None
 
 
@@ -95,6 +100,8 @@ def _is_assignment(text: str, start: int, quoted: re.Match[str]) -> bool:
     name_is_quoted = quoted[0].lstrip("\\")[0] in "\"'`" and quoted.start("quote") > quoted.start()
     if quoted["operator"] == ",":  # `getenv("DB_PASSWORD", "default")`
         return name_is_quoted and before.rstrip("\"'").endswith("(")
+    if quoted["operator"] in ("||", "??"):  # `process.env.DB_PASSWORD || "default"`
+        return name.rpartition(".")[2].isupper()
     if quoted["operator"] == "(":  # `setPassword("...")`
         return name.rpartition(".")[2].startswith(("set", "with", "Set", "With"))
     if not quoted["operator"]:
@@ -102,15 +109,22 @@ def _is_assignment(text: str, start: int, quoted: re.Match[str]) -> bool:
     if quoted["operator"] == ":" and "\n" in quoted[0] and (before[-1:].isspace() and before.strip()[-1:].isalpha()):
         return False  # `if not password:` above a string
     # In `input("Password: ")` the quote ends a string, and in `a ? "token" : "b"` the colon assigns nothing.
-    after = text[quoted.end() : quoted.end() + 2]
-    ends_string = (not name_is_quoted and after[:1] in (")", ",", " ", ";")) or after == ".f"
-    return not ends_string and not before.rstrip("\"' ").endswith("?")
+    line = text[max(start - _LINE_REACH, 0) : quoted.start("quote")].rpartition("\n")[2]
+    ends_string = (
+        line.replace("\\" + quoted["quote"], "").count(quoted["quote"]) % 2 == 1
+        and text[quoted.end() : quoted.end() + 1] in ")]},;.+% "
+    )
+    return (not ends_string or line.endswith("\\")) and not before.rstrip("\"' ").endswith("?")
 
 
 def _bare_value(text: str, start: int, end: int, is_configuration: bool) -> re.Match[str] | None:
     name, before, after = text[start:end], text[start - 1 : start], text[end : end + 1]
     if before == "<":
         return _ELEMENT.match(text, end)
+    if is_configuration and name.isupper() and (paired := _PAIRED_VALUE.match(text, end)):
+        return paired
+    if "-" in name.strip("-") and before in ("'", '"') and after == ":":
+        return _HEADER_VALUE.match(text, end)
     if name.startswith("--"):
         return _ARGUMENT.match(text, end) or (_FLAG_VALUE.match(text, end) if is_configuration else None)
     if after == "=" and before and before in "?&;":  # in an address or a connection string
@@ -134,10 +148,14 @@ def _is_credential(name: str, value: str, *, is_listed: bool = False) -> bool:
     words = _WORD_BREAK.sub("_", name).lower().strip("_")
     if not value.strip() or TEMPLATE.fullmatch(value) or _VARIABLE_NAME.fullmatch(value):
         return False
-    if _SURE_NAME.search(words) and (name.isupper() or not is_listed):
+    if is_listed and not name.isupper():  # only a variable of the environment has its default beside it
+        return False
+    if _SURE_NAME.search(words):
         return not _is_label(words, value)
+    if words.endswith("token") and _OPAQUE.fullmatch(value) and (name.isupper() or len(value) >= 20):
+        return True
     if _LIKELY_NAME.search(words) and _LETTERS_AND_DIGITS.fullmatch(value) and not value.startswith(("/", "http", "<")):
-        return looks_random(value) or (len(value) >= 8 and not _is_label(words, value) and "\\" not in value)
+        return looks_random(value) or (len(value) >= 7 and not _is_label(words, value) and "\\" not in value)
     return words.endswith("key") and len(value) >= 20 and looks_random(value)
 
 

@@ -6,7 +6,7 @@ _DATA = r"(?:json|ya?ml|toml|ini|cfg|conf|properties|txt|xml|csv)"
 _NAMES = {
     "an environment file": r"\.env(?:[._~-].*)?|.*\.env|\.envrc|\.flaskenv|\.dev\.vars(?:\..*)?",
     "a key or a key store": (
-        r"id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|ssh_host_\w+_key"
+        r"id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|[\w-]+_(?:rsa|ecdsa|ed25519)|(?:ssh_host_\w+|deploy|private)[_-]key"
         r"|.*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|gpg|pgp|ovpn)"
     ),
     "a file of credentials": (

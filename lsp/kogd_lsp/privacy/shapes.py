@@ -12,7 +12,7 @@ Span = tuple[int, int]
 _ISSUERS = (
     r"gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|xox[abeoprs]-|xapp-|[sr]k_(?:live|test)_|whsec_|AIza|GOCSPX-|ya29\."
     r"|sk-(?:ant|proj|svcacct|admin|or)-|pypi-Ag|do[opr]_v1_|shp(?:at|ss|ca)_|dckr_pat_|AGE-SECRET-KEY-|lin_api_|PMAK-"
-    r"|A[KS]IA(?=[A-Z0-9])|eyJ[a-zA-Z]"
+    r"|AKIA|ASIA(?=[A-Z0-9]{16})|eyJ[a-zA-Z]"
 )
 # These also begin ordinary names, such as `hf_hub_download` and `npm_config_cache`.
 _SHORT_ISSUERS = r"sk-|hf_|npm_|gsk_|xai-|r8_|SG\.|hvs\.|dapi"
@@ -35,6 +35,7 @@ _RUN_CHARACTERS = bytes(
     ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/") else " ") for n in range(256)
 )
 _CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])|[A-Z](?=[0-9]|[A-Z][a-z])")
+_HASH = re.compile(r"/[0-9a-f]{32,}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}")
 _KEY_LINE = re.compile(r"""[ \t#*/>+"'`-]*+(?:b["'])?[A-Za-z0-9+/]{60,}+={0,2}(?:\\[rn]|[ \t"'`+,\\])*+\r?\n""")
 _KEY_MARK = re.compile(r"-----? ?(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?-----?")
@@ -76,7 +77,7 @@ def begun_credentials(text: str) -> Iterator[Span]:
 def looks_random(text: str) -> bool:
     """Whether case and digits alternate far more often than they do in names."""
     sample = text[:200]
-    return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 4 >= len(sample) and not _is_words(sample)
+    return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 5 >= len(sample) and not _is_words(sample)
 
 
 def _is_words(text: str) -> bool:
@@ -94,7 +95,8 @@ def _random_runs(text: str) -> Iterator[Span]:
         start, end = run.span()
         start += bool(start and _ESCAPE.match(text, start - 1))
         characters = text[start:end]
-        if characters.islower() or characters.isdigit():
+        is_address = text[start - 1 : start] == "." and "/" in characters[:4]  # after a host, as in `.com/`
+        if characters.islower() or characters.isdigit() or is_address:
             continue
         line_start = text.rfind("\n", max(start - 200, 0), start) + 1
         key_line = _KEY_LINE.match(text, line_start) if start - line_start < 200 else None
@@ -104,7 +106,7 @@ def _random_runs(text: str) -> Iterator[Span]:
             last = _NEXT_KEY_LINE.match(text, key_line.end())
             if last and last[1] and (last[1].endswith("=") or (len(last[1]) % 4 == 0 and _is_mixed(last[1]))):
                 yield last.span(1)
-        elif not characters.isupper() and any(map(str.isdigit, characters)) and looks_random(characters):
+        elif not characters.isupper() and any(map(str.isdigit, characters)) and looks_random(_HASH.sub("", characters)):
             yield start, end
 
 

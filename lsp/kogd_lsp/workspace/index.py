@@ -160,11 +160,10 @@ class Index:
         gatherer = Gatherer(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
         for path in due:
             file = opened[path]
-            related = None
             if self._wants_context(path, file):
-                related = gatherer.related(path, file.language, list(file.document.lines), others)
-            if related != file.related:
-                file.related = related
+                file.related = gatherer.related(path, file.language, list(file.document.lines), others, file.related)
+            else:
+                file.related = None
 
     def _wants_context(self, path: str, file: OpenFile) -> bool:
         if self._is_closed or not file.language.grammar or disk.relative(path, self._root) is None:

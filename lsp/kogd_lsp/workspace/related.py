@@ -17,6 +17,7 @@ MAX_IMPORTED_FILES = 96
 MAX_OTHER_FILES = 16
 MAX_RELATED_DEFINITIONS = 12_000
 _MAX_HOPS = 3
+_MOST_QUALIFIERS = 4  # names under which one module is imported
 _COPY_SHARE = 0.6
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
 _PASSES_ON = re.compile(r"/(?:__init__\.pyi?|index(?:\.d)?\.[cm]?[jt]sx?|(?:mod|lib)\.rs|[^/]*\.(?:h|hh|hpp|hxx|cuh))$")
@@ -45,10 +46,18 @@ class Entry(NamedTuple):
 class Related:
     """Not changed once it is built, so that the server's thread can read it."""
 
-    files: list[RelatedFile] = field(default_factory=list)  # the likeliest source of a name first
-    shadowed: frozenset[str] = frozenset()  # the edited file defines these itself
+    files: list[RelatedFile]  # the likeliest source of a name first
+    shadowed: frozenset[str]  # the edited file defines these itself
     # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
     by_name: dict[str, list[Entry]] = field(default_factory=dict, compare=False)
+
+
+@dataclass
+class _Edited:
+    real_path: str
+    language: Language
+    fingerprint: set[int]
+    room_definitions: int = MAX_RELATED_DEFINITIONS
 
 
 class Gatherer:
@@ -57,8 +66,10 @@ class Gatherer:
     ) -> None:
         self._project, self._resolver, self._summary_of, self._pause = project, resolver, summary_of, pause
 
-    def related(self, path: str, language: Language, lines: Sequence[str], others: Iterable[str]) -> Related:
-        """`others` are the open and recently edited files, the latest first."""
+    def related(
+        self, path: str, language: Language, lines: Sequence[str], others: Iterable[str], before: Related | None
+    ) -> Related:
+        """`others` are the open and recently edited files, the latest first. Returns `before` if that still holds."""
         edited = _Edited(disk.real(path), language, fingerprint(lines, self._pause))
         words = self._found(NAME, lines) if language is JAVA else set()
         files = list(self._imported(edited, path, read_imports(language, lines, self._pause), words))
@@ -67,10 +78,15 @@ class Gatherer:
         summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
         for other, summary in islice(summaries, MAX_OTHER_FILES):
             files.append(RelatedFile(self._shown(other), False, summary))
-        return self._indexed(files, self._found(_OWN_DEFINITION, lines) if len(files) > len(imported) else set())
+        related = Related(files, self._shadowed(files, lines))
+        if before is not None and related == before:
+            return before
+        for number in range(len(files)):
+            self._add_names(related, number)
+        return related
 
     def _imported(
-        self, edited: "_Edited", path: str, imports: Sequence[Import], words: set[str]
+        self, edited: _Edited, path: str, imports: Sequence[Import], words: set[str]
     ) -> Iterator[RelatedFile]:
         """Breadth first, and on through the files that only pass names on, such as `__init__.py`."""
         found: dict[str, tuple[Summary | None, list[Import]]] = {}
@@ -94,47 +110,46 @@ class Gatherer:
                 renamed = tuple(pair for each in statements for pair in each.renamed)
                 yield RelatedFile(self._shown(target), True, summary, names, renamed)
 
-    def _usable(self, path: str, edited: "_Edited") -> Summary | None:
+    def _usable(self, path: str, edited: _Edited) -> Summary | None:
         """A copy of the edited file would have the model repeat the very text that is being changed."""
         self._pause()
         if not are_akin(edited.language, language_for(path)) or disk.real(path) == edited.real_path:
             return None
-        if not self._project.admits(path):
+        if edited.room_definitions <= 0 or not self._project.admits(path):
             return None
         summary = self._summary_of(path)
         shared = len(edited.fingerprint.intersection(summary.fingerprint))
         smaller = min(len(edited.fingerprint), len(summary.fingerprint))
         # A short file shares a line or two with any other, so nearly all of it must match.
         is_copy = shared >= _COPY_SHARE * smaller + 0.75 or 0 < shared == len(summary.fingerprint)
-        return None if is_copy else summary
+        if is_copy or len(summary.definitions) > edited.room_definitions:
+            return None
+        edited.room_definitions -= len(summary.definitions)
+        return summary
 
-    def _indexed(self, files: list[RelatedFile], own_names: set[str]) -> Related:
-        related, shadowed, count = Related(), set(), 0
+    def _add_names(self, related: Related, number: int) -> None:
+        file = related.files[number]
+        defined = {name for each in file.summary.definitions for name in each.names if not each.owner}
+        qualifiers = [f"{name}." for name in file.names if name not in defined][-_MOST_QUALIFIERS:]
+        for definition in file.summary.definitions:
+            self._pause()
+            names = [*definition.names, *(new for old, new in file.renamed if old in definition.names)]
+            if not file.is_imported:
+                if not related.shadowed.isdisjoint(_top_names(definition)):
+                    continue
+                names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
+            keys = [*(f".{name}" for name in names), f"{definition.owner}."] if definition.owner else names + qualifiers
+            for key in keys:
+                related.by_name.setdefault(key, []).append(Entry(number, definition))
+
+    def _shadowed(self, files: Sequence[RelatedFile], lines: Sequence[str]) -> frozenset[str]:
+        theirs: set[str] = set()
         for file in files:
-            if count + len(file.summary.definitions) > MAX_RELATED_DEFINITIONS:
-                continue
-            count += len(file.summary.definitions)
-            defined = {name for each in file.summary.definitions for name in each.names if not each.owner}
-            qualifiers = [f"{name}." for name in file.names if name not in defined][-4:]
-            for definition in file.summary.definitions:
-                self._pause()
-                names = [*definition.names, *(new for old, new in file.renamed if old in definition.names)]
-                if not file.is_imported:
-                    if clash := own_names.intersection([definition.owner] if definition.owner else names):
-                        shadowed |= clash
-                        continue
-                    names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
-                keys = (
-                    [*(f".{name}" for name in names), f"{definition.owner}."]
-                    if definition.owner
-                    else names + qualifiers
-                )
-                entry = Entry(len(related.files), definition)
-                for key in keys:
-                    related.by_name.setdefault(key, []).append(entry)
-            related.files.append(file)
-        related.shadowed = frozenset(shadowed)
-        return related
+            self._pause()
+            theirs.update(
+                name for each in file.summary.definitions if not file.is_imported for name in _top_names(each)
+            )
+        return frozenset(theirs and theirs & self._found(_OWN_DEFINITION, lines))
 
     def _found(self, pattern: re.Pattern[str], lines: Sequence[str]) -> set[str]:
         names: set[str] = set()
@@ -148,10 +163,8 @@ class Gatherer:
         return path[len(self._project.root) + 1 :]
 
 
-class _Edited(NamedTuple):
-    real_path: str
-    language: Language
-    fingerprint: set[int]
+def _top_names(definition: Definition) -> tuple[str, ...]:
+    return (definition.owner,) if definition.owner else definition.names
 
 
 def _may_give(inner: Import, first: Import, through: str) -> bool:

@@ -14,6 +14,7 @@ _JUMP_LINES = 30
 _LINES_ABOVE, _LINES_BELOW = 120, 40
 _LINE_CHARACTERS = 200
 _FILE_OVERHEAD_BYTES = 8  # a marker and two line ends
+_SHORTEST_ENTRY_BYTES = 16
 _MOST_MEANINGS = 2  # of one name
 _MEMBERS_BYTES = 600  # of one type or module
 _USE = re.compile(r"(\.|->|:)?([^\W\d]\w*)")
@@ -89,6 +90,8 @@ class _Page:
     def add_name(self, name: str) -> bool:
         """Returns whether there was room."""
         entries = self._related.by_name[name]
+        if self._room_bytes < _SHORTEST_ENTRY_BYTES:
+            return False
         if name.endswith("."):
             self._add_members(entries)
             return True

@@ -25,6 +25,7 @@ _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
 # As in `class API_EXPORT Box {`, which the grammar would take for a function.
 _EXPORT_MACRO = re.compile(rb"class(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)")
+_CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
 _COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
 
 # Node types, of all grammars together.
@@ -161,10 +162,7 @@ class _Reader:
         if outer.end_byte - outer.start_byte <= limit_bytes:
             return self._text(outer.start_byte, outer.end_byte).rstrip()
         head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
-        closer = re.search(
-            r"""(?:[\])}`]+|"{3}|'{3})[^\n]{0,40}\Z|\Z""",
-            self._text(outer.end_byte - 44, outer.end_byte).rpartition("\n")[2],
-        )
+        closer = _CLOSER.search(self._text(outer.end_byte - 60, outer.end_byte))
         assert closer
         return f"{head}\n{self._indent(outer)}    ...\n{self._indent(outer)}{closer[0]}".rstrip() if head else None
 
