@@ -1,0 +1,83 @@
+-- Draws a suggestion as the line would look once it is accepted.
+
+local text = require("kogd.text")
+
+local api = vim.api
+local NAMESPACE = api.nvim_create_namespace("kogd")
+
+local M = {}
+
+local drawn_in ---@type integer?
+
+local function width(characters, column)
+  return vim.fn.strdisplaywidth((characters:gsub("%z", "\n")), column) -- Vimscript spells NUL as a line feed
+end
+
+--- Tabs are widened here, since virtual text does not know which column it starts in.
+---@return table[] chunks
+---@return integer end_column
+local function laid_out(chunks, column)
+  for _, chunk in ipairs(chunks) do
+    chunk[1] = chunk[1]:gsub("([^\t]*)(\t?)", function(run, tab)
+      column = column + width(run, column)
+      local spaces = width(tab, column)
+      column = column + spaces
+      return run .. (" "):rep(spaces)
+    end)
+  end
+  return chunks, column
+end
+
+function M.define_highlights()
+  api.nvim_set_hl(0, "KogdSuggestion", { link = "ComplHint", default = true })
+  api.nvim_set_hl(0, "KogdCount", { link = "ComplHintMore", default = true })
+end
+
+function M.clear()
+  if drawn_in and api.nvim_buf_is_valid(drawn_in) then
+    api.nvim_buf_clear_namespace(drawn_in, NAMESPACE, 0, -1)
+  end
+  drawn_in = nil
+end
+
+---@param offer kogd.Offer
+---@param count? string which alternative this is
+function M.draw(offer, count)
+  M.clear()
+  drawn_in = api.nvim_get_current_buf()
+  local row, column = text.cursor()
+  local line = text.line(drawn_in, row)
+  local rest, start = line:sub(column + 1), width(line:sub(1, column), 0)
+
+  -- Text can be slipped in only if the rest of the line stays as it is. Otherwise that is covered, and drawn anew.
+  local is_one_line = not offer.text:find("\n")
+  local only_adds = rest == "" or (is_one_line and vim.endswith(offer.text, offer.replaced))
+  local lines = vim.tbl_map(function(each)
+    return { { each, "KogdSuggestion" } }
+  end, text.split(only_adds and offer.text:sub(1, #offer.text - #offer.replaced) or offer.text))
+  if not only_adds then
+    table.insert(lines[#lines], { rest:sub(#offer.replaced + 1) })
+  end
+  local first, stop = laid_out(table.remove(lines, 1), start)
+  for _, chunks in ipairs(lines) do
+    laid_out(chunks, 0)
+  end
+  if not only_adds then
+    table.insert(first, { (" "):rep(start + width(rest, start) - stop) })
+  end
+
+  if count and only_adds then
+    api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, { virt_text = { { count, "KogdCount" } } })
+  elseif count then
+    table.insert(first, { " " .. count, "KogdCount" })
+  end
+  api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, {
+    virt_text = first,
+    virt_text_pos = only_adds and "inline" or "overlay",
+    virt_lines = lines,
+    virt_lines_overflow = "scroll",
+    hl_mode = only_adds and "combine" or "replace",
+  })
+end
+
+return M
