@@ -4,8 +4,8 @@
   large   a 20,000-line file in a workspace of 10,000 files
   cache   the small project, with a real daemon and --model: the share of prompt tokens that the prefix cache serves
 
-In the first two a scripted daemon answers at once, which takes the model's time out. On one line in three it says
-what the user goes on to type; on the others it is wrong at every key, so each of those costs a whole request.
+In the first two a scripted daemon answers at once, which takes the model's time out. On one line in four it says
+what the user goes on to type. Otherwise it is wrong from its first letter, so that the next key costs a whole request.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,19 @@ from typing_parts.keys import Edit, retyping
 from typing_parts.projects import write_project
 
 SIZES = {"small": (2_000, 200), "large": (20_000, 10_000), "cache": (2_000, 200)}  # lines, and files
-RIGHT_LINES_SHARE = 1 / 3
+RIGHT_LINES_SHARE = 1 / 4
 PAUSED_LINES_SHARE = 1 / 3
 PAUSE_S = IDLE_S + 0.25  # long enough for the anchor to move
 ANSWER_TIMEOUT_S = 120
 
 _Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Answer:
+    wall_ms: float  # from the edit
+    cpu_ms: float  # of the server, until the next key
+    was_reused: bool
 
 
 class Session:
@@ -54,21 +62,22 @@ class Session:
         time.sleep(PAUSE_S)
 
     def edits(self) -> Iterator[Edit]:
-        """Comes after the time between two keys, or now and then after a pause before Enter."""
+        """Now and then the user stops to think before a new line."""
         for edit in itertools.islice(retyping(self.text, self._arguments.seed), self._arguments.keys):
-            pauses = edit.starts_line and self._random.random() < PAUSED_LINES_SHARE
-            time.sleep(PAUSE_S if pauses else self._arguments.key_ms / 1000)
+            if edit.starts_line and self._random.random() < PAUSED_LINES_SHARE:
+                time.sleep(PAUSE_S)
             yield edit
 
-    def press(self, edit: Edit) -> tuple[float, _Json | None]:
-        """Milliseconds from the edit to the answer, and the server's own timings if it had a suggestion."""
-        started_at_s = time.perf_counter()
+    def press(self, edit: Edit) -> Answer:
+        cpu_before_ms, started_at_s = self._cpu_ms(), time.perf_counter()
         self._server.change(self._uri, edit.start, edit.end, edit.text)
         text = self._server.suggestion(self._uri, edit.cursor)
-        elapsed_ms = (time.perf_counter() - started_at_s) * 1000
-        return elapsed_ms, self._server.timings() if text else None
+        wall_ms = (time.perf_counter() - started_at_s) * 1000
+        was_reused = bool(text) and "reused" in self._server.timings()
+        time.sleep(self._arguments.key_ms / 1000)
+        return Answer(wall_ms, self._cpu_ms() - cpu_before_ms, was_reused)
 
-    def cpu_ms(self) -> float:
+    def _cpu_ms(self) -> float:
         """Of the server's main thread, as Linux counts it. It is exact only while that thread sleeps."""
         counters = Path(f"/proc/{self._server.process.pid}/schedstat")
         return int(counters.read_text().split()[0]) / 1e6 if counters.exists() else 0.0
@@ -76,48 +85,38 @@ class Session:
 
 def measure_speed(session: Session, daemon: InstantDaemon, seed: int) -> _Json:
     choices, is_right = random.Random(f"lines {seed}"), False
-    kinds: list[str] = []
-    wall_ms: list[float] = []
-    cpu_marks_ms: list[float] = []
+    asked: list[Answer] = []
+    typed_through: list[Answer] = []
     for edit in session.edits():
         if edit.starts_line:
             is_right = choices.random() < RIGHT_LINES_SHARE
         daemon.will_say(edit.upcoming if is_right else _mistaken(edit.upcoming))
         requests_before = daemon.requests
-        cpu_marks_ms.append(session.cpu_ms())
-        elapsed_ms, timings = session.press(edit)
-        wall_ms.append(elapsed_ms)
-        kinds.append("asked" if daemon.requests > requests_before else "typed_through" if timings else "silent")
-    if not {"asked", "typed_through"} <= set(kinds):
+        answer = session.press(edit)
+        if answer.was_reused:
+            typed_through.append(answer)
+        elif daemon.requests > requests_before:
+            asked.append(answer)
+    if not (asked and typed_through):
         raise ReplayError("too few keys to time both kinds of answer; raise --keys")
-    time.sleep(0.05)
-    cpu_ms = [end - start for start, end in itertools.pairwise([*cpu_marks_ms, session.cpu_ms()])]
-
-    def summary(kind: str) -> _Json:
-        wall, cpu = (
-            [ms for ms, each in zip(all_ms, kinds, strict=True) if each == kind] for all_ms in (wall_ms, cpu_ms)
-        )
-        return {"keys": len(wall), "wall_ms": _percentiles(wall), "server_cpu_ms": _percentiles(cpu)}
-
     return {
         "method": "scripted daemon that answers at once",
-        "keys": len(kinds),
-        "edit_to_answer": summary("asked"),
-        "type_through": summary("typed_through"),
+        "edit_to_answer": _summary(asked),
+        "type_through": _summary(typed_through),
         "most_context_files": daemon.context_files,
     }
 
 
 def measure_cache(session: Session, address: str) -> _Json:
     """The daemon's own counts, over every request: those after a jump, warm-ups and prefetches too."""
-    timings = [session.press(edit)[1] for edit in session.edits()]
+    answers = [session.press(edit) for edit in session.edits()]
     report = asyncio.run(ask_status(address))
     prompt_tokens, cached_tokens = report.activity["prompt_tokens"], report.activity["cached_tokens"]
     return {
         "method": "real daemon and model",
         "model": Path(report.model).name,
-        "keys": len(timings),
-        "typed_through_keys": sum("reused" in each for each in timings if each),
+        "keys": len(answers),
+        "typed_through_keys": sum(answer.was_reused for answer in answers),
         "requests": round(report.activity["requests"]),
         "prompt_tokens": round(prompt_tokens),
         "cached_share": round(cached_tokens / prompt_tokens, 4),
@@ -166,6 +165,11 @@ def _mistaken(upcoming: str) -> str:
     return ("y" if upcoming.startswith("x") else "x") + upcoming
 
 
+def _summary(answers: list[Answer]) -> _Json:
+    wall_ms, cpu_ms = [answer.wall_ms for answer in answers], [answer.cpu_ms for answer in answers]
+    return {"keys": len(answers), "wall_ms": _percentiles(wall_ms), "server_cpu_ms": _percentiles(cpu_ms)}
+
+
 def _percentiles(values: list[float]) -> dict[str, float]:
     ordered = sorted(values)
     figures = {"median": statistics.median(ordered), "p99": ordered[len(ordered) * 99 // 100], "most": ordered[-1]}
@@ -177,14 +181,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("mode", choices=list(SIZES))
     parser.add_argument("--model", metavar="M", help="for the cache mode: a folder or a Hugging Face id")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--keys", type=int, help="default: 2000, and 600 in the cache mode")
-    parser.add_argument("--key-ms", type=float, default=20, help="idle time before each key (default: %(default)s)")
+    parser.add_argument("--keys", type=int, help="default: 2000, and 800 in the cache mode")
+    parser.add_argument("--key-ms", type=float, default=20, help="idle time after each answer (default: %(default)s)")
     parser.add_argument("--no-anchor", dest="anchor", action="store_false")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if arguments.keys is None:
-        arguments.keys = 600 if arguments.mode == "cache" else 2000
+        arguments.keys = 800 if arguments.mode == "cache" else 2000
     if arguments.keys < 1 or arguments.key_ms < 0:
         parser.error("give at least one key, and an idle time of 0 or more")
     if (arguments.mode == "cache") != bool(arguments.model):

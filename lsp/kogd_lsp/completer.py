@@ -5,9 +5,10 @@ import bisect
 import itertools
 
 from kogd_lsp.document import Position
+from kogd_lsp.memory import Offer
 from kogd_lsp.place import end_of
 from kogd_lsp.source import SourceFile
-from kogd_lsp.suggester import Offer, Shared, Suggester
+from kogd_lsp.suggester import Shared, Suggester
 
 IDLE_S = 0.75
 SLOW_IDLE_S = 3.0  # a warm-up keeps a slow daemon busy for long, so it waits for a real break

@@ -14,7 +14,7 @@ Connect = Callable[[], Awaitable[DaemonClient]]
 
 WATCH_INTERVAL_S = 1.0
 # A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 10.0
 _ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading", "compile": "compiling for"}
 
 
@@ -106,11 +106,11 @@ class Connection:
         if self._client and self.status.state == "ready":  # perhaps the model was only unloaded
             with contextlib.suppress(DaemonLostError):
                 return await self._greet(self._client)
-        client = await self._connect()  # which reads the settings again, since they may hold the cure
         if self._client:
             self._client.close()
-        self._client = client
-        return await self._greet(client)
+            self._client = None
+        self._client = await self._connect()  # which reads the settings again, since they may hold the cure
+        return await self._greet(self._client)
 
     async def _greet(self, client: DaemonClient) -> tuple[DaemonClient, Welcome]:
         self._welcome = None
@@ -130,7 +130,7 @@ class Connection:
             try:
                 report = await client.status()
             except DaemonError as error:
-                if attempt is self._attempt and self.status.state != "error":
+                if attempt is self._attempt:
                     self._show_error(error)
                 continue
             if attempt is not self._attempt:

@@ -82,7 +82,9 @@ class Generation:
 
     async def _run(self) -> None:
         self.was_speculative = self._request.priority == "speculative"
-        replies = self._client.complete(self._request, has_enough=self.ended.is_set, on_sent=self._note_id)
+        replies = self._client.complete(
+            self._request, has_enough=self.ended.is_set, on_sent=self._note_id, joins_chunks=True
+        )
         try:
             async with aclosing(replies):
                 async for reply in replies:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from kogd_lsp.anchor import Anchor, NothingToAskError
 from kogd_lsp.connection import Connection
 from kogd_lsp.generation import Generation, Pace
 from kogd_lsp.journal import Journal, Record
+from kogd_lsp.memory import Known, Memory, Offer
 from kogd_lsp.place import Place
 from kogd_lsp.source import SourceFile
 from kogd_lsp.stopping import Suggestion
@@ -25,7 +25,6 @@ LINGER_S = 0.1  # VS Code cancels a request just before it tells of the key, whi
 SAMPLES_WAIT_S = 3.0  # how long a manual trigger's first suggestion is held back for the others
 _SAMPLE_TEMPERATURES = (0.7, 0.9, 1.0, 1.2)  # more than are needed, since samples often come out alike
 _SAMPLE_TOP_P = 0.95
-_MAX_KNOWN = 16
 
 _Link = tuple[DaemonClient, Welcome]
 
@@ -42,31 +41,12 @@ class Shared:
     hurries: bool = True
 
 
-@dataclass(frozen=True)
-class Known:
-    place: Place
-    suggestion: Suggestion
-    record: Record
-    is_whole: bool
-
-
-@dataclass(frozen=True)
-class Offer:
-    suggestion: Suggestion  # at the present cursor
-    known: Known
-
-    @property
-    def is_used_up(self) -> bool:
-        """Having nothing to offer is an answer too, but only at the very place where the model was asked."""
-        return not self.suggestion.text and self.suggestion is not self.known.suggestion
-
-
 class Suggester:
     def __init__(self, source: SourceFile, shared: Shared) -> None:
         self.source = source
         self._shared = shared
         self._anchor = Anchor(source)
-        self._known: deque[Known] = deque(maxlen=_MAX_KNOWN)  # the latest last
+        self._memory = Memory()
         self._running: tuple[Place, Generation] | None = None
         self._warming: Generation | None = None
         self._last_sent: Record | None = None
@@ -84,7 +64,7 @@ class Suggester:
             self._supersede()
         elif self._waiter:
             return
-        offer = self._recall(place, whole_only=False) if place else None
+        offer = self._memory.recall(place, whole_only=False) if place else None
         is_answered = offer is not None and not offer.is_used_up
         if place and not is_answered and self._leading_to(place):
             return
@@ -104,7 +84,8 @@ class Suggester:
         self._waiter = task = asyncio.current_task()
         cause = "manual trigger" if manual else "typing"
         try:
-            self._check_allowed()
+            if manual or not (self._running and self._running[0] is place):  # else it was checked a moment ago
+                self._check_allowed()
             offers = await (self._alternatives(place) if manual else self._only(place))
         except NothingToAskError as reason:
             self._shared.journal.unasked(self.source.path, place.cursor, cause, str(reason))
@@ -142,7 +123,7 @@ class Suggester:
     def rest(self) -> None:
         """The user has turned to another file, which may change what is best here."""
         self._anchor.lift()
-        self._known.clear()
+        self._memory.clear()
         if self._waiter is None:
             self._cancel("another file is being edited")
 
@@ -155,13 +136,13 @@ class Suggester:
         return [offer] if offer and offer.suggestion.text else []
 
     async def _greedy(self, place: Place, *, manual: bool) -> Offer | None:
-        if offer := self._usable(place, whole_only=manual):
+        if offer := self._memory.answer(place, whole_only=manual):
             return offer
         if generation := self._leading_to(place):
             generation.promote()
             generation.is_patient = self._is_patient(manual)
             await generation.ended.wait()
-            if offer := self._usable(place, whole_only=manual):
+            if offer := self._memory.answer(place, whole_only=manual):
                 return offer
             if generation.error and not (generation.was_speculative and generation.error.code == "busy"):
                 raise generation.error
@@ -169,12 +150,12 @@ class Suggester:
         await generation.ended.wait()
         if generation.error:
             raise generation.error
-        return self._usable(place, whole_only=manual)
+        return self._memory.answer(place, whole_only=manual)
 
     async def _alternatives(self, place: Place) -> list[Offer]:
         """All are asked for at once, so that they cost one round trip, and a daemon can decode them together."""
         link = await self._link(place, manual=True)
-        if not self._usable(place, whole_only=True) and not self._leading_to(place):
+        if not self._memory.answer(place, whole_only=True) and not self._leading_to(place):
             self._begin(place, link, manual=True)
         temperatures = _SAMPLE_TEMPERATURES[: MAX_ALTERNATIVES - 1 if self._shared.pace.is_slow else None]
         sampling = ({"temperature": each, "seed": next(self._shared.seeds)} for each in temperatures)
@@ -197,7 +178,8 @@ class Suggester:
         finally:
             for sample in samples:
                 sample.cancel("no longer needed")
-        self._known.extend(offer.known for offer in reversed(offers.values()))
+        for offer in reversed(offers.values()):  # so that the first is found first
+            self._memory.add(offer.known)
         return list(offers.values())
 
     async def _link(self, place: Place, *, manual: bool) -> _Link:
@@ -236,24 +218,9 @@ class Suggester:
         if self._running and self._running[1] is generation:
             if generation.suggestion is not None:
                 known = Known(self._running[0], generation.suggestion, generation.record, not generation.was_hurried)
-                self._known.append(known)
+                self._memory.add(known)
                 self._latency_ms = generation.record.timings["total_ms"]
             self._running = None
-
-    def _usable(self, place: Place, *, whole_only: bool) -> Offer | None:
-        offer = self._recall(place, whole_only=whole_only)
-        return offer if offer and not offer.is_used_up else None
-
-    def _recall(self, place: Place, *, whole_only: bool) -> Offer | None:
-        """The latest suggestion that the user is typing along, or failing that one that has been used up."""
-        used_up = None
-        for known in reversed(self._known):
-            if (whole_only and not known.is_whole) or (rest := place.remainder(known.place, known.suggestion)) is None:
-                continue
-            if not (offer := Offer(rest, known)).is_used_up:
-                return offer
-            used_up = used_up or (offer if known.suggestion.text else None)
-        return used_up
 
     def _leading_to(self, place: Place) -> Generation | None:
         """The running generation, if it has said all that was typed since it began. To wait for text that might

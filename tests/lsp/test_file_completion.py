@@ -60,8 +60,8 @@ def test_counts_are_reported_when_the_stop_rule_ends_the_text(daemon, tmp_path):
     (tmp_path / "a.py").write_text("def one():\n    \n")
     completion = complete(daemon, tmp_path / "a.py", 2, 5)
     assert completion.text == "return 1"
-    counts = [completion.timings[name] for name in ("prompt_tokens", "cached_tokens", "output_tokens", "chunks")]
-    assert counts == [1, 0, 7, 7]
+    counts = [completion.timings[name] for name in ("prompt_tokens", "cached_tokens", "output_tokens")]
+    assert counts == [1, 0, 7]
 
 
 def test_an_empty_file_has_one_position(daemon, tmp_path):

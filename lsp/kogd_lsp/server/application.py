@@ -18,11 +18,12 @@ from kogd_comm.wire.loop import run
 from kogd_lsp.completer import Completer
 from kogd_lsp.connection import Connect, Connection, Status
 from kogd_lsp.document import Position
+from kogd_lsp.memory import Offer
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.source import SourceFile
-from kogd_lsp.suggester import Offer, Shared
+from kogd_lsp.suggester import Shared
 from kogd_lsp.why import link
 from kogd_lsp.why.report import printable, report
 
@@ -44,7 +45,7 @@ def serve_stdio(connect: Connect, read_preferences: ReadPreferences = Preference
 
 class _Server:
     def __init__(self, connect: Connect, read_preferences: ReadPreferences) -> None:
-        self._lsp = lsp = LanguageServer("kogd", version("kogd"))
+        self._lsp = lsp = LanguageServer("kogd", version("kogd"), protocol_cls=stdio.QuickProtocol)
         self._shared = Shared(Connection(connect, self._send_status, self._show_error))
         self._completer = Completer(self._shared)
         self._documents = Documents(lsp)
@@ -185,7 +186,7 @@ class _Server:
 
 def _timings(offer: Offer) -> dict[str, float]:
     record = offer.known.record
-    if record.answers > 1 or offer.suggestion is not offer.known.suggestion:
+    if record.answers > 1 or not offer.is_where_it_began:
         return {"reused": True}
     first_token_at_s = record.started_at_s + record.timings["first_token_ms"] / 1000
     return {**record.figures(with_counts=record.daemon_ended_it), "first_token_at_s": first_token_at_s}

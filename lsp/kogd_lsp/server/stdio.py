@@ -1,18 +1,39 @@
 """pygls's message loop on stdin and stdout."""
 
 import asyncio
+import contextvars
 import gc
 import os
 import stat
 import sys
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol
 
 if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
+
+
+class QuickProtocol(LanguageServerProtocol):
+    """pygls tells a message's kind through run-time protocols, which takes longer than to answer from memory."""
+
+    def structure_message(self, data: dict[str, Any]) -> Any:
+        if "jsonrpc" not in data:
+            return data
+        if "method" in data:
+            data.setdefault("params", None)  # without which pygls leaves a request of our own unanswered
+        return super().structure_message(data)
+
+    def handle_message(self, message: Any) -> None:
+        if self._shutdown or not hasattr(message, "method"):
+            super().handle_message(message)
+        elif hasattr(message, "id"):
+            contextvars.copy_context().run(self._handle_request, message.id, message.method, message.params)
+        else:
+            self._handle_notification(message.method, message.params)
 
 
 async def serve(lsp: LanguageServer) -> None:

@@ -1,0 +1,76 @@
+import random
+
+import pytest
+
+from kogd_lsp.document import Document, Position
+from kogd_lsp.place import Place, cursor_after, end_of
+from kogd_lsp.stopping import Suggestion
+
+
+def place(marked):
+    before, after = marked.split("‸")
+    return Place.at(Document(before + after), end_of(Position(0, 0), before))
+
+
+def accept(marked, suggestion):
+    before, after = marked.split("‸")
+    return before + suggestion.text + after[suggestion.replaces :]
+
+
+@pytest.mark.parametrize(
+    ("then", "suggestion", "now", "expected"),
+    [
+        ("a\nx = ‸\nb", Suggestion("f(1)"), "a\nx = f‸\nb", Suggestion("(1)")),
+        ("x = ‸", Suggestion("f(1)"), "x = f(‸)", Suggestion("1")),
+        ("x = ‸", Suggestion("f(1) + 2"), "x = f(‸)", Suggestion("1) + 2", 1)),
+        ("x = ‸", Suggestion('f(["a"], 2)'), 'x = f(["‸"])', Suggestion('a"], 2', 2)),
+        ("puts(‸)\n", Suggestion("a);", 1), "puts(a‸)\n", Suggestion(");", 1)),
+        ("puts(‸)\n", Suggestion("a);", 1), "puts(a)‸\n", Suggestion(";")),
+        ("‸\nb", Suggestion("if (a) {\n  c;\n}"), "if (a) {\n  ‸\n}\nb", Suggestion("c;")),
+        ("x = ‸", Suggestion("1"), "x = 1‸", Suggestion("")),
+        ("x = ‸", Suggestion("f(1)"), "x = g‸", None),
+        ("x = ‸", Suggestion("f(1)"), "x =‸", None),
+        ("x = ‸", Suggestion("f(1)"), "x = f‸]", None),
+        ("x = ‸", Suggestion("f(a)"), "x = f‸a", None),  # the user's own text is never replaced
+        ("a\nx = ‸\nb", Suggestion("f(1)"), "c\nx = f‸\nb", None),
+        ("a\nx = ‸\nb", Suggestion("f(1)"), "a\nx = f‸\nc", None),
+        ("x = ‸\nx = \n", Suggestion("1"), "x = \nx = ‸\n", None),
+        ("‸\n", Suggestion("{\n  a;\n} else b;"), "{\n  ‸\n}\n", None),  # a range must stay on its line
+    ],
+)
+def test_remainder(then, suggestion, now, expected):
+    assert place(now).remainder(place(then), suggestion) == expected
+
+
+def test_accepting_a_remainder_gives_the_document_that_accepting_the_whole_would_have():
+    generator, remainders = random.Random(0), 0
+
+    def text(most):
+        return "".join(generator.choices(["a", "b", "(", ")", '"', " ", "\n", "é"], k=generator.randrange(most)))
+
+    for _ in range(5000):
+        before, after, whole = text(5), text(4), Suggestion(text(8))
+        typed = whole.text[: generator.randrange(8)] if generator.random() < 0.9 else text(3)
+        now = f"{before}{typed}‸{generator.choice(['', '', ')', chr(34), 'a'])}{after}"
+        rest = place(now).remainder(place(f"{before}‸{after}"), whole)
+        if rest and rest.text:
+            remainders += 1
+            assert accept(now, rest) == before + whole.text + after
+            assert "\n" not in now.partition("‸")[2][: rest.replaces]
+    assert remainders > 500
+
+
+@pytest.mark.parametrize(
+    ("inserted", "expected"),
+    [
+        ("a", (3, 5)),
+        ("", (3, 4)),
+        ("()", (3, 5)),
+        ('""""', (3, 5)),
+        ("f()", (3, 7)),
+        ("\r\n\t", (4, 1)),
+        ("\n  \n", (4, 2)),
+    ],
+)
+def test_the_cursor_after_an_edit(inserted, expected):
+    assert cursor_after(Position(3, 4), inserted) == expected
