@@ -74,7 +74,8 @@ async def type_through(
     await asyncio.to_thread(server.initialize, {}, path.parent.as_uri())
     await asyncio.to_thread(server.open, path.as_uri(), text)
     await asyncio.sleep(INDEXING_S)
-    keys, jumps = [], []
+    keys: list[dict[str, float]] = []
+    jumps: list[dict[str, float]] = []
     for edit in itertools.islice(retyping(text, arguments.seed), arguments.keys):
         relay.turns.clear()
         daemon.text_bytes.clear()

@@ -10,7 +10,7 @@ import msgspec
 from kogd import paths
 from kogd.errors import KogdError
 from kogd.keys import files
-from kogd.keys.store import UserName
+from kogd.keys.store import plain_name
 from kogd.setting_values import TCP_SCHEME, host_and_port
 from kogd_comm.wire.curve import ClientKeys, Key
 
@@ -21,12 +21,13 @@ _CURE = "run `kogd keys leave`, and join again with a new invitation"
 
 
 class Membership(files.Stored, frozen=True, kw_only=True):
-    user: UserName
+    user: str
     address: str
     daemon_key: Key
     secret_key: Key
 
     def __post_init__(self) -> None:
+        plain_name(self.user)
         if not self.address.startswith(TCP_SCHEME):
             raise ValueError("the address is not tcp://HOST:PORT")
         host_and_port(self.address.removeprefix(TCP_SCHEME))

@@ -2,11 +2,10 @@
 
 import datetime
 import hashlib
-import re
 import secrets
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
@@ -16,18 +15,20 @@ from kogd.keys import files
 from kogd_comm.wire.curve import Key, new_secret_key, public_key_of
 
 MAX_CREDENTIALS = 4096
-_NAME = r"\A\w[\w.@-]{0,63}\Z"
-_CURE = "restore it from a backup, or remove it and add the users again"
+_MAX_NAME_CHARACTERS = 64
+_CURE = "restore it from a backup; or remove it, restart the daemon and add the users again"
 
 Kind = Literal["key", "token"]
-UserName = Annotated[str, msgspec.Meta(pattern=_NAME)]
 
 
 class Credential(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    user: UserName
+    user: str
     kind: Kind
     proof: Key  # a key's public half, or a token's SHA-256
     added: datetime.date
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "user", plain_name(self.user))
 
     @property
     def id(self) -> str:
@@ -129,9 +130,18 @@ class KeyStore:
 
 
 def user_name(text: str) -> str:
+    try:
+        return plain_name(text)
+    except ValueError as error:
+        raise KogdError(str(error)) from None
+
+
+def plain_name(text: str) -> str:
+    """In any script, and in one spelling. Raises `ValueError`, which msgspec reports with its place in a file."""
     name = unicodedata.normalize("NFC", text)
-    if not re.match(_NAME, name):
-        raise KogdError(f"{text[:80]!r} cannot be a user's name; use up to 64 letters and digits, with . _ - @ inside")
+    is_plain = all(unicodedata.category(each)[0] in "LMN" or each in "._-@" for each in name)
+    if not (is_plain and name[:1].isalnum() and len(name) <= _MAX_NAME_CHARACTERS):
+        raise ValueError(f"{text[:70]!r} cannot be a user's name; use up to 64 letters and digits, with . _ - @ inside")
     return name
 
 

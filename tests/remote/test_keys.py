@@ -6,6 +6,7 @@ import json
 import socket
 import stat
 import sys
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,6 +94,12 @@ def test_tokens_are_kept_as_hashes_and_revoked_singly_or_with_their_user(command
 def test_a_name_that_could_mislead_is_refused(command, name):
     status, printed, said = command("keys", "token", name)
     assert (status, printed) == (1, "") and "cannot be a user's name" in said and said[:-1].isprintable()
+
+
+def test_a_name_may_be_in_any_script_and_either_normal_form(command, home):
+    store = KeyStore(put(home / "keys.json", unicodedata.normalize("NFD", KEYS)))
+    assert [store.user_of_token(store.add_token(name)) for name in ("राम", "zoe\u0308")] == ["राम", "zoë"]
+    assert [each.kind for each in store.revoke("zoë")] == ["key", "token"]
 
 
 def test_edits_at_the_same_time_are_all_kept(home):
