@@ -35,7 +35,7 @@ from typing_parts.keys import Edit, retyping
 from typing_parts.projects import write_project
 
 SIZES = {"small": (2_000, 200), "large": (20_000, 10_000), "cache": (2_000, 200)}  # lines, and files
-RIGHT_LINES_SHARE = 1 / 4
+RIGHT_EVERY_LINES = 4
 PAUSED_LINES_SHARE = 1 / 3
 PAUSE_S = IDLE_S + 0.25  # long enough for the anchor to move
 ANSWER_TIMEOUT_S = 120
@@ -83,13 +83,13 @@ class Session:
         return int(counters.read_text().split()[0]) / 1e6 if counters.exists() else 0.0
 
 
-def measure_speed(session: Session, daemon: InstantDaemon, seed: int) -> _Json:
-    choices, is_right = random.Random(f"lines {seed}"), False
+def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
+    line_numbers, is_right = itertools.count(1), False
     asked: list[Answer] = []
     typed_through: list[Answer] = []
     for edit in session.edits():
         if edit.starts_line:
-            is_right = choices.random() < RIGHT_LINES_SHARE
+            is_right = next(line_numbers) % RIGHT_EVERY_LINES == 0
         daemon.will_say(edit.upcoming if is_right else _mistaken(edit.upcoming))
         requests_before = daemon.requests
         answer = session.press(edit)
@@ -139,7 +139,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
         server = LanguageServer(environment, ANSWER_TIMEOUT_S)
         stack.enter_context(running(server.process))
         session = Session(server, path, arguments)
-        figures = measure_speed(session, daemon, arguments.seed) if daemon else measure_cache(session, address)
+        figures = measure_speed(session, daemon) if daemon else measure_cache(session, address)
         return {
             "mode": arguments.mode,
             "machine": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kogd_comm.wire.messages import Complete, ContextFile, Welcome
 from kogd_lsp.context.window import Context
-from kogd_lsp.document import plain, size_bytes
+from kogd_lsp.document import size_bytes
 from kogd_lsp.place import Place, differs_by_closers
 from kogd_lsp.privacy import hide_window
 from kogd_lsp.source import SourceFile
@@ -82,7 +82,7 @@ class Anchor:
         frozen = self._frozen
         if frozen is None or frozen.welcome != welcome or (grown := place.grown_from(frozen.place)) is None:
             return None
-        (typed, rest), frozen_rest = grown, plain(frozen.place.after)
+        (typed, rest), frozen_rest = grown, frozen.place.rest
         if size_bytes(typed) > frozen.room_bytes or len(rest) < len(frozen_rest):
             return None
         if not differs_by_closers(rest, frozen_rest) or not place.surrounds_like(frozen.place):
@@ -102,7 +102,7 @@ class Anchor:
             place = Place(place.above, place.before, self._frozen.place.after, self._frozen.place.below)
         room_bytes = budget_bytes - sum(map(size_bytes, context.prefix)) - size_bytes(suffix)
         frozen = _Frozen(place, welcome, files, context.prefix, suffix, room_bytes)
-        shows_whole_line = context.typed == plain(place.before)
+        shows_whole_line = context.typed == place.head
         self._frozen = frozen if source.preferences.anchor and shows_whole_line else None
         return frozen, context.typed, closers
 

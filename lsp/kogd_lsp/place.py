@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from kogd_lsp.document import Document, Position, plain
@@ -11,6 +12,7 @@ from kogd_lsp.stopping import Suggestion
 _AUTO_CLOSED = re.compile(r"""[)\]}>"'`\s]*""")
 _PAIR = re.compile(r"""(?:\(\)|\[\]|\{\}|<>|""|''|``)|["']{4}""")
 _OPENED_LINE = re.compile(r"(\n[ \t]*)\n[ \t]*")
+_MAX_CLOSERS = 16
 _MAX_TYPED_LINES = 600  # more than any suggestion has
 
 
@@ -32,6 +34,15 @@ class Place:
     def cursor(self) -> Position:
         return Position(len(self.above), len(self.before))
 
+    @cached_property
+    def head(self) -> str:
+        """`before` as a model reads it."""
+        return plain(self.before)
+
+    @cached_property
+    def rest(self) -> str:
+        return plain(self.after)
+
     def grown_from(self, earlier: "Place") -> tuple[str, str] | None:
         """What stands where the earlier cursor's line stood, before and after this cursor.
 
@@ -40,8 +51,8 @@ class Place:
         new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
         if not (0 <= new_above <= _MAX_TYPED_LINES and 0 <= new_below <= _MAX_TYPED_LINES):
             return None
-        typed = "".join(self.above[len(earlier.above) :]) + self.before
-        return plain(typed), plain(self.after + "".join(self.below[:new_below]))
+        head = plain("".join(self.above[-new_above:])) + self.head if new_above else self.head
+        return head, self.rest + plain("".join(self.below[:new_below])) if new_below else self.rest
 
     def surrounds_like(self, earlier: "Place") -> bool:
         """Whether the lines above and below the earlier cursor's are unchanged."""
@@ -53,8 +64,8 @@ class Place:
         """The text that was typed at the earlier cursor, if nothing else has changed but for brackets' closers."""
         if (grown := self.grown_from(earlier)) is None:
             return None
-        (typed, rest), before = grown, plain(earlier.before)
-        if typed.startswith(before) and differs_by_closers(rest, plain(earlier.after)) and self.surrounds_like(earlier):
+        (typed, rest), before = grown, earlier.head
+        if typed.startswith(before) and differs_by_closers(rest, earlier.rest) and self.surrounds_like(earlier):
             return typed[len(before) :]
         return None
 
@@ -63,16 +74,19 @@ class Place:
         now, and None if the user has gone another way."""
         if (grown := self.grown_from(earlier)) is None:
             return None
-        (typed, rest), before, after = grown, plain(earlier.before), plain(earlier.after)
-        accepted = before + suggestion.text + after[suggestion.replaces :]
-        if len(typed) < len(before) or not accepted.startswith(typed) or not self.surrounds_like(earlier):
+        (typed, rest), before, after = grown, earlier.head, earlier.rest
+        accepted = suggestion.text + after[suggestion.replaces :]
+        if not (
+            accepted.startswith(typed[len(before) :]) and typed.startswith(before) and self.surrounds_like(earlier)
+        ):
             return None
         if (typed, rest) == (before, after):
             return suggestion
-        wanted = accepted[len(typed) :]
+        wanted = accepted[len(typed) - len(before) :]
         # The fewest characters after the cursor give way, so that a closer that is there already stays.
-        closers = _AUTO_CLOSED.match(rest.partition("\n")[0])
-        for replaces in range(max(closers.end() if closers else 0, suggestion.replaces) + 1):
+        closers = _AUTO_CLOSED.match(rest[:_MAX_CLOSERS].partition("\n")[0])
+        most = max(closers.end() if closers else 0, min(suggestion.replaces, len(rest.partition("\n")[0])))
+        for replaces in range(most + 1):
             if len(rest) - replaces <= len(wanted) and wanted.endswith(rest[replaces:]):
                 text = wanted[: len(wanted) - len(rest[replaces:])]
                 if _holds_in_order(text, rest[:replaces]):

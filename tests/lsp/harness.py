@@ -1,5 +1,6 @@
 """A daemon that says what a test tells it to, and an editor that talks to a real server process."""
 
+import contextlib
 import json
 import os
 import queue
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import zmq
@@ -37,10 +39,10 @@ class ScriptedDaemon:
     `says` may also be a function of the request. A request that is kept open goes on through `say` and `send`.
     """
 
-    def __init__(self, address):
+    def __init__(self, address, is_loading=False):
         self.address = address
         self.says, self.reason = "", "stop"
-        self.welcome, self.is_loading, self.upstream = {"model": "scripted", "context_bytes": 8000}, False, False
+        self.welcome, self.is_loading, self.upstream = {"model": "scripted", "context_bytes": 8000}, is_loading, False
         self.hellos, self.unloads, self.state = 0, False, "ready"
         self.requests, self.warm_ups, self.cancels = queue.Queue(), queue.Queue(), queue.Queue()
         self.promotions, self.greetings = queue.Queue(), queue.Queue()
@@ -57,6 +59,17 @@ class ScriptedDaemon:
         self._ordering.close()
         self._context.term()
         self._thread.join()
+
+    def reset(self):
+        self.says, self.reason = "", "stop"
+        for name in ("requests", "warm_ups", "cancels", "promotions"):
+            setattr(self, name, queue.Queue())
+
+    def latest(self, is_wanted):
+        """Passes over requests until one is wanted."""
+        while not is_wanted(request := self.requests.get(timeout=WAIT_S)):
+            pass
+        return request
 
     def send(self, reply):
         """To the client that spoke last."""
@@ -130,7 +143,7 @@ class Editor:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "kogd", "lsp"], env=self.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
-        self._last_id = 0
+        self._last_id, self._holds_back = 0, False
         self._messages = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
         parameters = {
@@ -151,8 +164,19 @@ class Editor:
             self._home.cleanup()
 
     def notify(self, method, params, **fields):
-        body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **fields}).encode()
+        body = json.dumps(
+            {"jsonrpc": "2.0", "method": method, **({} if params is None else {"params": params}), **fields}
+        ).encode()
         self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        if not self._holds_back:
+            self.process.stdin.flush()
+
+    @contextlib.contextmanager
+    def at_once(self):
+        """The messages inside reach the server in one read."""
+        self._holds_back = True
+        yield
+        self._holds_back = False
         self.process.stdin.flush()
 
     def request(self, method, params):
@@ -226,6 +250,14 @@ class Editor:
                 while stream.readline().strip():
                     pass
                 self._messages.put(json.loads(stream.read(int(header.split(b":")[1]))))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + WAIT_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
 
 
 def _position(line, character):

@@ -7,8 +7,10 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from kogd_comm.wire.client import DaemonClient
+from kogd_lsp import file_completion
 from kogd_lsp.file_completion import MAX_FILE_BYTES, InputError, complete_position, read_position
 from kogd_lsp.preferences import Preferences
+from tests.lsp.harness import WAIT_S
 
 SOURCE = '# Größe, 日本語 😀\ndef size(items):\n    """Counts the café\'s items."""\n    \n'
 
@@ -62,6 +64,29 @@ def test_counts_are_reported_when_the_stop_rule_ends_the_text(daemon, tmp_path):
     assert completion.text == "return 1"
     counts = [completion.timings[name] for name in ("prompt_tokens", "cached_tokens", "output_tokens")]
     assert counts == [1, 0, 7]
+
+
+@pytest.mark.parametrize("infills", [True, False])
+def test_definitions_come_from_the_repository_if_the_model_can_use_them(daemon, tmp_path, monkeypatch, infills):
+    monkeypatch.setattr(file_completion, "INDEX_WAIT_S", WAIT_S)
+    monkeypatch.setitem(daemon.welcome, "infills", infills)
+    for folder in (".git", "source"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "tools.py").write_text('def measure(unit, password="q7Lw2Zp9Xk4Vt8Rb"):\n    return 1\n')
+    (tmp_path / "source/a.py").write_text("from tools import measure\nsize = measure(\n")
+    daemon.reset()
+    complete(daemon, tmp_path / "source/a.py", 2, 16)
+    request = daemon.requests.get(timeout=WAIT_S)
+    assert (request.path, request.repository) == ("source/a.py", tmp_path.name * infills)
+    assert ["def measure(unit" in file.text for file in request.files] == [True] * infills
+    assert "q7Lw" not in repr(request)
+
+
+def test_a_refused_file_gets_its_reason_and_reaches_no_daemon(tmp_path):
+    (tmp_path / ".env").write_text("A=\n")
+    completion = complete(None, tmp_path / ".env", 1, 3)
+    assert (completion.text, completion.document) == ("", "A=\n")
+    assert "environment file" in completion.rule
 
 
 def test_an_empty_file_has_one_position(daemon, tmp_path):

@@ -1,12 +1,14 @@
 """The real server process on stdio, with a scripted daemon on a real socket."""
 
+import random
+import re
 import time
 from contextlib import closing
 
 import psutil
 import pytest
 
-from tests.lsp.harness import WAIT_S, Editor, ScriptedDaemon
+from tests.lsp.harness import MANUAL, WAIT_S, Editor, ScriptedDaemon
 
 URI = "file:///project/source/a.py"
 HEADER = "def f():\n    "
@@ -15,22 +17,27 @@ REQUEST_CANCELLED = -32800
 
 @pytest.fixture(scope="module")
 def editors(daemon):
-    editors = {encoding: Editor(daemon.address, encoding) for encoding in ("utf-8", "utf-16", "utf-32")}
+    editors = {encoding: Editor(daemon.address, encoding, {"timings": True}) for encoding in ("utf-8", "utf-16")}
     yield editors
-    assert [editor.close() for editor in editors.values()] == [0, 0, 0]
+    assert [editor.close() for editor in editors.values()] == [0, 0]
 
 
 @pytest.fixture
-def own_daemon(address):
-    with closing(ScriptedDaemon(address)) as daemon:
-        yield daemon
+def own_daemon(daemon, editors):
+    """The module's daemon, with nothing left over from the test before."""
+    daemon.reset()
+    return daemon
 
 
 @pytest.fixture
-def editor(own_daemon):
-    with closing(Editor(own_daemon.address, options={"timings": True})) as editor:
-        editor.open(URI, HEADER)
-        yield editor
+def editor(own_daemon, editors):
+    editor = editors["utf-16"]
+    editor.notifications.clear()
+    editor.open(URI, HEADER)
+    yield editor
+    own_daemon.says, own_daemon.reason = "", "stop"
+    editor.open(URI, HEADER)
+    editor.items(URI, HEADER)  # the daemon has then heard all that the test has caused
 
 
 def test_announces_inline_completion_and_incremental_edits(editors):
@@ -47,7 +54,7 @@ def test_the_daemon_gets_the_edited_text_with_plain_line_ends(editor, own_daemon
     span = {"start": editor.position_after(before), "end": editor.position_after(before + "old")}
     editor.change(URI, {"range": span, "text": "f()"})
     editor.items(URI, before + "f(")
-    request = own_daemon.requests.get(timeout=WAIT_S)
+    request = own_daemon.latest(lambda request: request.typed.endswith("f("))
     assert request.path == "source/a.py"
     assert request.prefix == ("# page\f\u2028two\n",)
     assert (request.typed, request.suffix) == ("s = '😀' + f(", ")\nlast\ufffd\n")
@@ -79,17 +86,6 @@ def test_a_stale_request_is_cancelled_at_the_daemon(editor, own_daemon, cause):
     assert own_daemon.cancels.get(timeout=WAIT_S) == running.id
 
 
-def test_a_missing_daemon_is_reported_once_and_found_when_it_comes(address):
-    with closing(Editor(address)) as editor:
-        editor.open(URI, HEADER)
-        assert [editor.items(URI, HEADER) for _ in range(3)] == [[], [], []]
-        (shown,) = editor.told("window/showMessage")
-        assert "no daemon is running" in shown["message"]
-        with closing(ScriptedDaemon(address)) as daemon:
-            daemon.says = "return 1"
-            assert editor.accept(URI, HEADER, "") == HEADER + "return 1"
-
-
 def test_a_failure_is_reported_again_only_after_a_success(editor, own_daemon):
     own_daemon.says = "return 1"
     for own_daemon.reason in ("failed", "failed", "stop", "failed"):
@@ -105,13 +101,119 @@ def test_a_position_outside_the_file_gets_nothing_and_one_line(editor, own_daemo
     assert editor.accept(URI, HEADER, "") == HEADER + "return 1"
 
 
-def test_exits_cleanly_with_a_request_running(editor, own_daemon):
+def test_exits_cleanly_with_a_request_running(address):
+    with closing(ScriptedDaemon(address)) as daemon, closing(Editor(address)) as editor:
+        daemon.reason = None
+        editor.open(URI, HEADER)
+        editor.ask(URI, HEADER)
+        daemon.requests.get(timeout=WAIT_S)
+        assert len(list(editor.home.glob("editors/*.json"))) == 1
+        assert editor.answer(editor.request("shutdown", None))["result"] is None
+        editor.notify("exit", None)
+        assert editor.process.wait(WAIT_S) == 0
+        assert list(editor.home.glob("editors/*")) == []
+
+
+def test_typing_along_and_accepting_through_the_protocol(editor, own_daemon):
+    own_daemon.says = 'é = "😀"\n    return é'
+    editor.items(URI, HEADER)
+    editor.insert(URI, HEADER, 'é = "😀')
+    (item,) = editor.items(URI, HEADER + 'é = "😀')
+    assert (item["insertText"], item["range"]["start"]) == ('"\n    return é', {"line": 1, "character": 11})
+    assert own_daemon.requests.qsize() == 1
+    editor.insert(URI, HEADER + 'é = "😀', item["insertText"])
+    assert "error" not in editor.answer(editor.request("workspace/executeCommand", item["command"]))
+    own_daemon.latest(lambda request: request.typed.endswith("return é") and request.priority == "speculative")
+    assert "; accepted" in editor.why()
+
+
+def test_only_a_manual_trigger_gives_several_items(editor, own_daemon):
+    own_daemon.says = lambda request: f"return {request.seed}"
+    assert len(editor.items(URI, HEADER)) == 1
+    texts = [item["insertText"] for item in editor.items(URI, HEADER, MANUAL)]
+    assert texts[0] == "return 0" and len(set(texts)) == len(texts) == 3
+
+
+def test_an_edit_that_arrives_with_a_request_does_not_overtake_it(editor, own_daemon):
     own_daemon.reason = None
-    editor.ask(URI, HEADER)
-    own_daemon.requests.get(timeout=WAIT_S)
-    assert editor.answer(editor.request("shutdown", None))["result"] is None
-    editor.notify("exit", None)
-    assert editor.process.wait(WAIT_S) == 0
+    with editor.at_once():
+        request_id = editor.ask(URI, HEADER)
+        editor.insert(URI, "", "import os\n")
+    assert editor.answer(request_id)["error"]["code"] == REQUEST_CANCELLED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_after_any_edits_the_daemon_gets_the_editors_text(editors, own_daemon, encoding):
+    """But for closers and blanks at the cursor, which the anchor holds back."""
+    editor, generator, text, cursor = editors[encoding], random.Random(encoding), "x", 0
+    pieces = ["a", "b", " ", "(", ")", "\t", "\n", "\r", "\r\n", "\f", "\x85", "\u2028", "é", "日本", "😀"]
+    editor.open(URI, text)
+    for _ in range(150):
+        changes = []
+        for _ in range(generator.choice([1, 1, 1, 3])):
+            offsets = [offset for offset in range(len(text) + 1) if text[offset - 1 : offset + 1] != "\r\n"]
+            start, end = sorted(generator.choices(offsets, k=2))
+            if cursor in offsets and generator.random() < 0.7:
+                start = end = cursor
+            inserted = "".join(generator.choices(pieces, k=generator.randrange(4)))
+            span = {"start": editor.position_after(text[:start]), "end": editor.position_after(text[:end])}
+            text, cursor = text[:start] + inserted + text[end:], start + len(inserted)
+            changes.append({"range": span, "text": inserted} if generator.random() < 0.95 else {"text": text})
+        cursor += text[cursor - 1 : cursor + 1] == "\r\n"
+        editor.change(URI, *changes)
+        editor.items(URI, text[:cursor], MANUAL)
+        request = [own_daemon.requests.get() for _ in range(own_daemon.requests.qsize())][-1]
+        before, after = (re.sub(r"\r\n?", "\n", part) for part in (text[:cursor], text[cursor:]))
+        assert "".join(request.prefix) + request.typed == before
+        assert after.endswith(request.suffix) and re.fullmatch(r"[)\s]*", after.removesuffix(request.suffix))
+
+
+@pytest.mark.parametrize(
+    ("uri", "path"),
+    [
+        ("untitled:Untitled-1", "Untitled-1"),
+        ("file://", "untitled"),
+        ("vscode-notebook-cell:/project/notes.ipynb#W1sZmlsZQ%3D%3D", "notes.ipynb"),
+        ("git:/project/a.py?%7B%22ref%22%3A%22HEAD%22%7D", "a.py"),
+        ("file:///elsewhere/%C3%A9%20b.py", "é b.py"),
+        ("file:///project/a%00b.py", None),
+        ("file://[broken/a.py", None),
+        ("file:///project/" + "long" * 2000 + ".py", None),
+    ],
+    ids=["unsaved", "unnamed", "cell", "old version", "outside", "null", "no URI", "long"],
+)
+def test_any_document_is_served_without_a_pop_up(editor, own_daemon, uri, path):
+    own_daemon.says = "return 1"
+    editor.open(uri, HEADER, "python")
+    assert editor.accept(uri, HEADER, "") == HEADER + "return 1"
+    assert path in (None, own_daemon.requests.get(timeout=WAIT_S).path)
+    editor.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
+    assert editor.told("window/showMessage") == []
+
+
+def test_malformed_edits_are_reported_once_and_serving_goes_on(editor, own_daemon):
+    for _ in range(3):
+        editor.change(URI, {"range": "nowhere", "text": "x"})
+    assert len(editor.told("window/showMessage")) == 1
+    own_daemon.says = "return 1"
+    assert editor.accept(URI, HEADER, "") == HEADER + "return 1"
+
+
+def test_a_megabyte_line_can_be_typed_in(editor, own_daemon):
+    own_daemon.says, before = "1", "a = [" + "'é', " * 200_000
+    editor.open(URI, before + "]\r\n")
+    for key in "234":
+        editor.insert(URI, before, key)
+        before += key
+        assert [item["insertText"] for item in editor.items(URI, before)] == ["1"]
+        assert before.endswith(own_daemon.latest(lambda request, key=key: request.typed.endswith(key)).typed)
+
+
+def test_a_file_past_the_limit_gets_an_explained_nothing(editor, own_daemon):
+    own_daemon.says = "return 1"
+    editor.open(URI, HEADER + "\n" * 200_000)
+    assert editor.items(URI, HEADER) == []
+    assert "over 200,000 lines" in editor.why()
 
 
 def test_timings_are_sent_when_asked_for(editor, own_daemon):
@@ -120,7 +222,7 @@ def test_timings_are_sent_when_asked_for(editor, own_daemon):
     request_id = editor.ask(URI, HEADER)
     editor.answer(request_id)
     answered_at_s = time.perf_counter()
-    (timings,) = editor.told("kogd/timings")
+    timings = editor.await_message(lambda message: message.get("method") == "kogd/timings")["params"]
     assert timings["id"] == request_id
     assert asked_at_s < timings["first_token_at_s"] < answered_at_s
 

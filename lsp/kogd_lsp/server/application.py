@@ -6,12 +6,10 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
-from pygls.lsp.server import LanguageServer
 
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
@@ -45,7 +43,7 @@ def serve_stdio(connect: Connect, read_preferences: ReadPreferences = Preference
 
 class _Server:
     def __init__(self, connect: Connect, read_preferences: ReadPreferences) -> None:
-        self._lsp = lsp = LanguageServer("kogd", version("kogd"), protocol_cls=stdio.QuickProtocol)
+        self._lsp = lsp = stdio.Server(lambda fault: self._shared.connection.failed(DaemonError(fault)))
         self._shared = Shared(Connection(connect, self._send_status, self._show_error))
         self._completer = Completer(self._shared)
         self._documents = Documents(lsp)

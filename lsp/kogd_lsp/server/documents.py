@@ -1,7 +1,7 @@
 """The files that the editor has open, and positions in them as the editor counts."""
 
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -46,7 +46,7 @@ class Documents:
             self._workspaces[root] = Workspace(root, self.preferences)
             self._workspaces[root].start()
         # A notebook's cells, and a file's old versions, have its path but not its text.
-        scheme, _, _, _, fragment = urlsplit(item.uri)
+        scheme, _, _, _, fragment = _split(item.uri)
         part = "" if scheme in ("file", "untitled") else fragment or scheme
         source = SourceFile(location, item.text, self._workspaces[root], self.preferences, item.language_id, part)
         source.version = item.version
@@ -108,7 +108,14 @@ class Documents:
 
 def _location(uri: str) -> Path:
     """The path in a URI of any scheme. It is relative for an unsaved buffer."""
-    parts = urlsplit(uri)
-    if not parts.path.startswith("/"):
-        return Path(unquote(parts.path))
-    return Path(to_fs_path(uri if parts.scheme == "file" else f"file://{parts.path}") or "")
+    scheme, host, path, _, _ = _split(uri)
+    if not path.startswith("/"):
+        return Path(unquote(path).replace("\0", ""))
+    return Path((to_fs_path(f"file://{host if scheme == 'file' else ''}{path}") or "").replace("\0", ""))
+
+
+def _split(uri: str) -> SplitResult:
+    try:
+        return urlsplit(uri)
+    except ValueError:  # its host is malformed, and the file's name still counts
+        return urlsplit("unknown:" + uri.rpartition("/")[2])

@@ -7,8 +7,11 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Callable
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from pygls.exceptions import FeatureRequestError
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
@@ -17,7 +20,18 @@ if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
 
 
-class QuickProtocol(LanguageServerProtocol):
+class Server(LanguageServer):
+    def __init__(self, on_fault: Callable[[str], None]) -> None:
+        super().__init__("kogd", version("kogd"), protocol_cls=_QuickProtocol)
+        self._on_fault = on_fault
+
+    def report_server_error(self, error: Exception, source: object) -> None:
+        """pygls would open a pop-up each time, with a message that may quote the user's text."""
+        if source is not FeatureRequestError:  # which has had its answer
+            self._on_fault("the language server could not handle a message; restart it, and report it if that recurs")
+
+
+class _QuickProtocol(LanguageServerProtocol):
     """pygls tells a message's kind through run-time protocols, which takes longer than to answer from memory."""
 
     def structure_message(self, data: dict[str, Any]) -> Any:

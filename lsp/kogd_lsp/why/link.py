@@ -1,7 +1,7 @@
 """Lets the user's own terminal ask a running language server for its report, which holds source text.
 
 Each server listens on the loopback interface, which every platform has, and leaves a card in a folder that only the
-user can read. The card holds the port and two random words: one opens the report, and one proves who sent it.
+user can read. The card holds the port and a random password. It counts for as long as the server holds its lock.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Literal
 
+import filelock
 import msgspec
 
 TIMEOUT_S = 3.0
@@ -27,7 +28,6 @@ class _Card(msgspec.Struct):
     pid: int
     port: int
     password: str
-    proof: str
 
 
 class _Question(msgspec.Struct):
@@ -39,40 +39,37 @@ class _Question(msgspec.Struct):
 class Answer(msgspec.Struct):
     text: str
     active_at_s: float = 0.0  # of the latest request, on `time.time`
-    proof: str = ""
 
 
 @contextlib.asynccontextmanager
 async def answering(folder: Path, answer: Callable[[int, bool], Answer]) -> AsyncIterator[None]:
     """`answer` gets the number of requests to show, and whether in full. Raises `OSError` on entry."""
-    password, proof = secrets.token_hex(16), secrets.token_hex(16)
+    password = secrets.token_hex(16)
 
     async def reply(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, RecursionError):
             async with asyncio.timeout(TIMEOUT_S):
                 question = msgspec.json.decode(await reader.readline(), type=_Question)
                 if hmac.compare_digest(question.password.encode(), password.encode()):
-                    signed = msgspec.structs.replace(answer(question.count, question.full), proof=proof)
-                    writer.write(msgspec.json.encode(signed) + b"\n")
+                    writer.write(msgspec.json.encode(answer(question.count, question.full)) + b"\n")
                     await writer.drain()
 
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
-    with contextlib.closing(await asyncio.start_server(reply, _LOOPBACK, 0)) as server:
-        card = _Card(1, os.getpid(), server.sockets[0].getsockname()[1], password, proof)
-        path = folder / f"{_host()}-{card.port}.json"  # so it replaces the card of a killed server that had this port
-        path.unlink(missing_ok=True)
-        try:
-            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(msgspec.json.encode(card))
-            yield
-        finally:
-            path.unlink(missing_ok=True)
+    _live_cards(folder)
+    path = folder / f"{_host()}-{secrets.token_hex(8)}.json"
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(await asyncio.start_server(reply, _LOOPBACK, 0)))
+        stack.callback(_remove, path)
+        stack.enter_context(_lock(path))
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(msgspec.json.encode(_Card(1, os.getpid(), server.sockets[0].getsockname()[1], password)))
+        yield
 
 
 async def ask_all(folder: Path, count: int, full: bool) -> list[Answer]:
     """The answer of each running server, with the one that was used last at the end."""
-    answers = await asyncio.gather(*(_ask(path, count, full) for path in sorted(folder.glob(f"{_host()}-*.json"))))
+    answers = await asyncio.gather(*(_ask(path, count, full) for path in _live_cards(folder)))
     return sorted(filter(None, answers), key=lambda answer: answer.active_at_s)
 
 
@@ -86,15 +83,33 @@ async def _ask(path: Path, count: int, full: bool) -> Answer | None:
             reader, writer = await asyncio.open_connection(_LOOPBACK, card.port, limit=_MAX_ANSWER_BYTES)
             with contextlib.closing(writer):
                 writer.write(msgspec.json.encode(_Question(card.password, count, full)) + b"\n")
-                answer = msgspec.json.decode(await reader.readline(), type=Answer)
-    except TimeoutError:
-        return Answer(f"language server {card.pid} did not answer within {TIMEOUT_S:g} s; restart it from the editor")
-    except ConnectionRefusedError:  # the server was killed
-        path.unlink(missing_ok=True)
-        return None
-    except (OSError, ValueError, OverflowError, RecursionError):  # another program has its port now
-        return None
-    return answer if answer.proof == card.proof else None
+                return msgspec.json.decode(await reader.readline(), type=Answer)
+    except (OSError, ValueError):  # it is suspended, or runs in a container
+        return Answer(f"language server {card.pid} does not answer this terminal; use its editor's why command")
+
+
+def _live_cards(folder: Path) -> list[Path]:
+    """Removes those of servers that were killed, whose ports may be other programs' by now."""
+    live = []
+    for path in sorted(folder.glob(f"{_host()}-*.json")):
+        try:
+            with _lock(path):
+                pass
+        except filelock.Timeout:
+            live.append(path)
+        else:
+            _remove(path)
+    return live
+
+
+def _lock(card: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(card.with_suffix(".lock"), mode=0o600, blocking=False)
+
+
+def _remove(card: Path) -> None:
+    for path in (card, card.with_suffix(".lock")):
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def _host() -> str:

@@ -1,0 +1,109 @@
+"""What leaves the real server, and what never does."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.lsp.harness import MANUAL, WAIT_S, Editor, eventually
+
+SECRET = "q7Lw2Zp9Xk4Vt8Rb"  # invented
+HEADER = "def f():\n    "
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("second")
+
+
+@pytest.fixture(scope="module")
+def running_editor(daemon, folders):
+    uris = [folder.as_uri() for folder in folders]
+    with closing(Editor(daemon.address, options={"status": True}, folders=uris, KOGD_EXCLUDE_LANGUAGES="go")) as editor:
+        yield editor
+
+
+@pytest.fixture
+def editor(running_editor, daemon):
+    daemon.reset()
+    daemon.says = "return 1"
+    return running_editor
+
+
+def everything_sent(editor, daemon):
+    """Up to a later request, so that nothing is still on its way."""
+    editor.open("untitled:last", HEADER)
+    editor.items("untitled:last", HEADER)
+    sent = []
+    while (request := daemon.requests.get(timeout=WAIT_S)).path != "last":
+        sent.append(request)
+    return repr([sent, list(daemon.warm_ups.queue)])
+
+
+@pytest.mark.parametrize("name", [".env", "id_rsa", "main.go", "private/a.py", "private/notes.ipynb"])
+def test_a_refused_file_is_never_sent(editor, daemon, folders, name):
+    (folders[1] / ".kogd.toml").write_text('exclude = ["private/"]\n')
+    uri = (folders[1] / name).as_uri()
+    if name.endswith(".ipynb"):
+        uri = uri.replace("file://", "vscode-notebook-cell:") + "#cell"
+    editor.open(uri, "confidential = ")
+    editor.insert(uri, "confidential = ", "1")
+    assert editor.items(uri, "confidential = 1") == editor.items(uri, "confidential = 1", MANUAL) == []
+    assert "not asked" in editor.why().split("\n\n")[-1]
+    assert "confidential" not in everything_sent(editor, daemon)
+
+
+def test_credentials_are_masked_and_no_placeholder_comes_back(editor, daemon, folders):
+    uri, before = (folders[0] / "a.py").as_uri(), f'password = "{SECRET}"\nsame = '
+    editor.open(uri, f'{before}\napi_key = "{SECRET}"\n')
+    daemon.says = lambda request: request.prefix[0].partition(" = ")[2]
+    assert editor.items(uri, before) == []
+    assert "copied the placeholder" in editor.why()
+    editor.insert(uri, before, f'1\ndb_password = "{SECRET[:8]}')
+    assert editor.items(uri, f'{before}1\ndb_password = "{SECRET[:8]}') == []
+    assert "the cursor is in a credential" in editor.why()
+    sent = everything_sent(editor, daemon) + editor.why(full=True)
+    assert "same = " in sent and SECRET[:8] not in sent
+
+
+def test_each_folder_serves_its_own_definitions(editor, daemon, folders):
+    text = "from tools import measure\n\nsize = measure("
+    for folder in folders:
+        (folder / "tools.py").write_text(f"def measure({folder.name}_argument):\n    return 1\n")
+    for folder in folders:
+        editor.open(uri := (folder / "main.py").as_uri(), text)
+
+        def request_with_files(uri=uri):
+            editor.insert(uri, "from", " ")  # so that the anchor moves
+            editor.items(uri, text)
+            return next((request for request in list(daemon.requests.queue) if request.files), None)
+
+        daemon.reset()
+        request = eventually(request_with_files)
+        assert (request.repository, request.path) == (folder.name, "main.py")
+        assert [(file.path, f"{folder.name}_argument" in file.text) for file in request.files] == [("tools.py", True)]
+
+
+def test_the_users_settings_hold_with_no_restart_and_faulty_ones_stop_everything(editor, daemon, folders):
+    uri, settings = (folders[0] / "later.py").as_uri(), editor.home / "config.toml"
+    editor.open(uri, HEADER)
+    assert editor.items(uri, HEADER)
+    settings.write_text('exclude = ["later.py"]\n')
+    eventually(lambda: not editor.items(uri, HEADER))
+
+    settings.write_text('exclude = ["later.py"\n')
+    other = (folders[0] / "other.py").as_uri()
+    editor.open(other, HEADER)
+    eventually(lambda: not editor.items(other, HEADER))
+    assert "is not valid TOML" in editor.told("kogd/status")[-1]["message"]
+
+    settings.unlink()
+    assert editor.items(uri, HEADER)
+    eventually(lambda: editor.told("kogd/status")[-1]["state"] == "ready")
+
+
+def test_a_repositorys_faulty_settings_show_as_a_warning(editor, folders):
+    (folders[0] / ".kogd.toml").write_text("exclude = [\n")
+    editor.open(uri := (folders[0] / "a.py").as_uri(), HEADER)
+    assert editor.items(uri, HEADER) == []
+    assert ".kogd.toml" in editor.told("kogd/status")[-1]["warning"]
+    (folders[0] / ".kogd.toml").unlink()
