@@ -89,10 +89,7 @@ def rewrite(daemon, name, marked, instruction="improve it"):
     text = "".join(parts)
     start, end = _end_of(parts[0]), _end_of("".join(parts[:-1]))
     buffer = Buffer(name, language_for(name), text)
-    if instruction is None:
-        work = plan_fill(buffer, start)
-    else:
-        work = plan_rewrite(buffer, start, end, instruction)
+    work = plan_fill(buffer, start) if instruction is None else plan_rewrite(buffer, start, end, instruction)
 
     async def main():
         with contextlib.closing(DaemonClient(daemon.address)) as client:

@@ -80,6 +80,8 @@ def test_an_answer_that_is_cut_off_is_refused(model, answer, reason):
         ("def g(a):\n    return a", "only g, which the file already has"),
         ("def one(a):\n    return 1\ndef two(a):\n    return 2", "none clearly"),
         ("def g():\n    return 5\ndef f(a):\n    return g()", "also defines g"),
+        ("T = {}\nT.update(b=2)\ndef f(a):\n    return T", "outside the definition"),
+        ("def f(a):\n    a += 2\n    # the other steps are the same as they were", "placeholder"),
         ("def f(a):\n    pass", "placeholder"),
         ("def f(a):\n    a += 2\n    ...", "placeholder"),
         ("def f(a):\n    return 'MASKED_7_SECRET'", "masked"),
@@ -96,6 +98,7 @@ def test_a_bad_answer_is_refused(model, answer, words):
     "remark",
     [
         *("rest unchanged", "... rest of the code ...", "The rest of the function remains the same", "…"),
+        *("keep the existing implementation", "(unchanged below)", "existing code continues..."),
         *("(existing code)", "existing logic here", "your code goes here", "same as before", "unchanged"),
         *("other methods remain unchanged", "omitted for brevity", "TODO: implement the rest", "rest as is"),
     ],
@@ -120,11 +123,12 @@ def test_a_class_may_lose_a_method_only_if_asked(model):
     model.says = "class A:\n    def f(self):\n        return 1"
     with pytest.raises(RefusalError, match="leaves out g"):
         rewrite(model, "a.py", text)
-    assert rewrite(model, "a.py", text, "remove what is unused")[1].breaks == [("g", "g is gone")]
+    assert rewrite(model, "a.py", text, "remove what is unused")[1].breaks == [("g", "g is gone", False)]
 
 
 @pytest.mark.parametrize(("name", "text", "answer", "words"), [
     ("a.go", "package a\n‸func f() {\n}\n", "func f() {\n\tif {", "does not parse"),
+    ("a.js", "const ‸f = () => 1, limit = 5;\n", "const f = () => 2;", "leaves out limit"),
     ("a.cpp", "‸int S::f() { return 1; }\n", "int f() { return 2; }", "f in place of S.f"),
     ("a.js", "‸function f() { return (; }\n", "function f() {}", "as it stands"),
 ])  # fmt: skip

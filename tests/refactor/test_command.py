@@ -150,6 +150,8 @@ def test_uses_that_were_not_updated_are_listed(refactor, project, model):
     (project / "c.js").write_text("old(3);\n")
     model.replaces("old", "new")
     assert refactor("a.py::old", "rename it").said == "kogd: old is now new; uses not updated: a.py:5, b.py:3\n"
+    model.says = "def new(a):\n    return old(a - 1)"
+    assert "uses not updated: a.py:2, a.py:5, " in refactor("a.py::old", "rename it").said
     model.replaces("(a)", "(a, b)")
     assert "the signature of old changed; uses not updated: a.py:5, b.py:3\n" in refactor("a.py::old", "add b").said
     model.replaces("(a):", "(a: int) -> int:")

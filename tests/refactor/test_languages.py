@@ -106,6 +106,12 @@ ADDITIONS = {
         '#!/usr/bin/python\n"""Doc."""\n\nimport math\n\n\nSCALE = 2\n\n\ndef g():\n    return math.pi * SCALE\n\n\n'
         "# About f.\ndef f():\n    return g()\n",
     ),
+    "several constants at once, and a header's own indent": (
+        "a.py",
+        '"""Doc."""\ndef ‸f(a,\n  b):\n    return 1\n',
+        "import os\nLOW, HIGH = 1, 2\ndef f(a, b):\n    if a:\n        return LOW",
+        '"""Doc."""\n\nimport os\n\n\nLOW, HIGH = 1, 2\n\n\ndef f(a, b):\n    if a:\n        return LOW\n',
+    ),
     "not under TYPE_CHECKING": (
         "a.py",
         "import os\nif TYPE_CHECKING:\n    import re\n\ndef ‸f():\n    return 1\n",
@@ -139,6 +145,12 @@ ADDITIONS = {
         "    return this.own(free());\n}\n\nown(v) {\n    return v;\n}",
         "import { a } from \"x\";\nimport { b } from 'x';\n\nfunction free() {\n  return b;\n}\n\n"
         "export class Box {\n  f() {\n    return this.own(free());\n  }\n\n  own(v) {\n    return v;\n  }\n}\n",
+    ),
+    "above a function's overloads": (
+        "a.ts",
+        "// Doc.\nfunction f(a: 1): 1;\nfunction ‸f(a: any) { return a; }\n",
+        "const ONE = 1;\nfunction f(a: any) { return ONE; }",
+        "const ONE = 1;\n\n// Doc.\nfunction f(a: 1): 1;\nfunction f(a: any) { return ONE; }\n",
     ),
     "require": (
         "a.js",

@@ -4,6 +4,8 @@ import errno
 import os
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +62,13 @@ def test_a_check_that_fails_afterwards_restores_the_files(refactor, project, tex
     assert result.status == 1 and result.said.endswith("(exit status 1); every file was restored\n")
     assert (texts(), originals(), (project / "a.py").stat().st_mode & 0o777) == ([OLD] * 3, [], 0o751)
     assert (tmp_path / "hard").samefile(project / "b.py")
+
+
+def test_pythons_bytecode_cache_sees_both_the_write_and_the_restoring(refactor, project, texts, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    check = f"{sys.executable} -S -c 'import a; assert a.f() == 1'"
+    assert "every file was restored" in refactor("a.py", "x", "--write", "--check", check).said
+    assert (project / "__pycache__").exists() and subprocess.run(check, shell=True).returncode == 0
 
 
 def test_restoring_spares_what_someone_else_changed(refactor, texts, originals):

@@ -19,11 +19,13 @@ def run_check(command: str, interrupts: Interrupts) -> int:
         process = subprocess.Popen(
             command, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
         )
-        while not interrupts.signal_number:
+        while process.returncode is None and not interrupts.signal_number:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(_POLL_S)
-        _end(process)
-    raise KeyboardInterrupt
+                process.wait(_POLL_S)
+        if interrupts.signal_number:
+            _end(process)
+    interrupts.raise_if_any()
+    return process.returncode
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -12,7 +12,8 @@ REMOVAL = re.compile(r"(?i)\b(?:remov|drop|delet|strip|inlin|merg|replac|without
 _PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|cases?|stuff)s?"
 _PLACEHOLDER = re.compile(
     rf"""(?ix)
-      ^\W*(?:\.\.\.|…)
+      ^\W*(?:\.\.\.|…|unchanged\ (?:below|above|from\ here))
+    | ^\W*(?:keep\ )?(?:the\ )?(?:existing|original|remaining)\ {_PART}(?:\ continues?)?\W*$
     | \b(?:rest|remainder)\ (?:of\ (?:the\ |your\ |this\ )?(?:\w+\ )?{_PART}\b
       |(?:is\ |stays\ |remains\ )?(?:unchanged|the\ same|as\ ))
     | ^\W*(?:the\ |your\ |all\ )?(?:existing|remaining|other|original|previous|same|more)\ (?:\w+\ )?{_PART}
@@ -24,6 +25,10 @@ _PLACEHOLDER = re.compile(
     | \bfor\ brevity\b | \b(?:implement|fill\ in|add|keep)\ the\ rest\W*$
     """
 )
+_HINT_OF_MORE = re.compile(r"(?i)\b(?:rest|unchanged|existing|remain\w*|same|omitted|continues?|as before)\b|\.\.\.|…")
+_EMPTYING = re.compile(
+    r"(?i)stub|no-?op|abstract|do(?:es)? nothing|(?:empty|remove|delete) (?:the |its )?body|not ?implemented"
+)
 _STUB_STATEMENT = re.compile(
     r"""(?isx) (?: pass | \.\.\. | (?:todo|unimplemented)!.* | raise\ NotImplemented.*
     | (?:throw|panic|error|assert)\b.*(?:todo|not\ ?(?:yet\ )?implemented|unimplemented|unsupportedoperation).* );?"""
@@ -32,20 +37,24 @@ _TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
 
 
 def refuse_placeholders(answer: Source, original: str) -> None:
-    _refuse_remarks(map(answer.of, answer.all_of("comment")), original)
+    comments = answer.all_of("comment")
+    _refuse_remarks(map(answer.of, comments), _PLACEHOLDER, original)
+    # Where no code follows a comment in its block, vaguer words are enough.
+    closing = (each for each in comments if answer.starts_line(each.start_byte) and each.next_named_sibling is None)
+    _refuse_remarks((answer.of(each) for each in closing if each.parent != answer.root), _HINT_OF_MORE, original)
 
 
 def refuse_placeholder_lines(code: str, original: str) -> None:
     """For a language that we do not parse."""
-    _refuse_remarks(re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code), original)
+    _refuse_remarks(re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code), _PLACEHOLDER, original)
 
 
-def _refuse_remarks(remarks: Iterable[str], original: str) -> None:
+def _refuse_remarks(remarks: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
     """What the original says itself is no placeholder."""
     said = " ".join(original.split())
     for remark in remarks:
         text = " ".join(remark.split())
-        if _PLACEHOLDER.search(text) and text not in said:
+        if pattern.search(text) and text not in said:
             raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
 
 
@@ -54,9 +63,7 @@ def refuse_omissions(source: Source, old: Definition, answer: Source, new: Defin
     for path, member in after.items():
         if path not in before or is_empty(source, before[path]):
             continue
-        if is_empty(answer, member) and not re.search(
-            r"(?i)\b(?:stub|empty|no-?op|abstract|nothing|body)", instruction
-        ):
+        if is_empty(answer, member) and not _EMPTYING.search(instruction):
             raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
     if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
         raise RefusalError("the answer holds a placeholder (...)")
@@ -64,6 +71,17 @@ def refuse_omissions(source: Source, old: Definition, answer: Source, new: Defin
     is_asked = REMOVAL.search(instruction) or all(name in instruction for name in lost) or "dataclass" in instruction
     if old.kind == "class" and len(after) < len(before) and not is_asked:
         raise RefusalError(f"the answer leaves out {', '.join(lost)}")
+    if lost := _declared_beside(source, old) - set(nodes.tokens(answer.of(new.statement))):
+        raise RefusalError(f"the answer leaves out {', '.join(sorted(lost))}")
+
+
+def _declared_beside(source: Source, definition: Definition) -> set[str]:
+    """The other names of a statement such as `const f = () => 1, limit = 5`."""
+    binder = definition.name_node and definition.name_node.parent
+    if binder is None or binder.parent is None or binder.type not in ("variable_declarator", "type_spec", "var_spec"):
+        return set()
+    names = (nodes.name_in(each) for each in binder.parent.named_children if each != binder)
+    return {source.of(name) for name in names if name is not None and name.type in nodes.IDENTIFIERS}
 
 
 def members(source: Source, holder: Definition) -> dict[tuple[tuple[str, ...], int], Definition]:

@@ -141,7 +141,7 @@ def _breaks(source: Source, old: Definition, answer: Source, new: Definition) ->
         elif member.name != before.name:
             breaks.append(Break(called, f"{before.name} is now {member.name}"))
         elif _signature(source, before) != _signature(answer, member):
-            breaks.append(Break(called, f"the signature of {before.name} changed"))
+            breaks.append(Break(called, f"the signature of {before.name} changed", keeps_name=True))
     return breaks
 
 

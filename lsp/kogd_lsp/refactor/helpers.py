@@ -14,6 +14,9 @@ from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.reading import Piece
 from kogd_lsp.refactor.source import Definition, Source
 
+_CALL = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(")
+_EXAMPLE = re.compile(r"if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;")
+
 Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by its full name
 
 
@@ -29,8 +32,11 @@ def place_helpers(
 ) -> Helpers:
     """Takes only what the rewritten code uses, or the instruction names."""
     helpers = Helpers()
-    offered = _offered(answer, new)
+    besides = _besides(answer, new)
+    offered = [each for each in besides if isinstance(each, Piece)]
     needed = _needed(answer, new, offered, instruction)
+    unneeded = {*old.path, new.name, *(name for each in offered if each not in needed for name in each.binds)}
+    _refuse_strays(answer, [each for each in besides if isinstance(each, Node)], unneeded)
     for piece in offered:
         is_member = _is_member(source, old, answer, piece)
         anchor = old if is_member else _outermost(old)
@@ -40,7 +46,7 @@ def place_helpers(
         if code in rivals or (rivals and piece.definition and is_empty(answer, piece.definition)):
             continue  # the model repeated what it was shown
         if piece not in needed:
-            helpers.left_out.append(piece.name[-1])
+            helpers.left_out.extend(piece.binds)
         elif rivals:
             raise RefusalError(f"the answer also defines {piece.name[-1]}, which the file already has in another form")
         else:
@@ -49,18 +55,23 @@ def place_helpers(
     return helpers
 
 
-def _offered(answer: Source, new: Definition) -> list[Piece]:
+def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
     holders = [each.statement.parent for each in reversed(new.lineage) if each.statement.parent is not None]
-    offered = []
-    for holder in dict.fromkeys([answer.root, *holders]):
-        for piece in reading.pieces(answer, holder):
-            if isinstance(piece, Node):
-                if not reading.is_example(answer, piece) and not piece.start_byte <= new.start < piece.end_byte:
-                    line = answer.of(piece).partition("\n")[0][:60]
-                    raise RefusalError(f"the answer has code outside the definition ({line})")
-            elif not piece.start <= new.start < piece.end:
-                offered.append(piece)
-    return offered
+    found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in reading.pieces(answer, holder))
+    return [each for each in found if not _holds(each.node if isinstance(each, Piece) else each, new.node)]
+
+
+def _holds(outer: Node, inner: Node) -> bool:
+    return outer.start_byte <= inner.start_byte < outer.end_byte
+
+
+def _refuse_strays(answer: Source, statements: list[Node], unneeded: set[str]) -> None:
+    """Models like to show their code in use. Any other loose statement may be one that the code depends on."""
+    for statement in statements:
+        text = answer.of(statement)
+        is_use = _CALL.match(text) and unneeded.intersection(nodes.tokens(text))
+        if not is_use and not _EXAMPLE.match(text):
+            raise RefusalError(f"the answer has code outside the definition ({text.splitlines()[0][:60]})")
 
 
 def _needed(answer: Source, new: Definition, offered: list[Piece], instruction: str) -> list[Piece]:
@@ -70,7 +81,11 @@ def _needed(answer: Source, new: Definition, offered: list[Piece], instruction: 
     needed = [each for each in others if each.definition and each.name[-1] in words]
     users: list[Definition | Piece] = [new, *needed]
     for user in users:
-        found = [each for each in others if each not in needed and reading.uses(answer, user, each.name[-1])]
+        found = [
+            each
+            for each in others
+            if each not in needed and any(reading.uses(answer, user, name) for name in each.binds)
+        ]
         needed += found
         users += found
     return needed
@@ -138,6 +153,17 @@ def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Sour
         text += ","
     elif is_member and piece.definition and source.text[anchor.end : source.line_end(anchor.end)].strip() == b"":
         return Edit.insertion(anchor.end, f"{gap}{indent}{text}")
-    if source.starts_line(anchor.start):
-        return Edit.insertion(source.line_start(anchor.start), f"{indent}{text}{gap}")
-    return Edit.insertion(anchor.start, f"{text}{gap}{indent}")
+    start = _start_of_overloads(source, anchor)
+    if source.starts_line(start):
+        return Edit.insertion(source.line_start(start), f"{indent}{text}{gap}")
+    return Edit.insertion(start, f"{text}{gap}{indent}")
+
+
+def _start_of_overloads(source: Source, definition: Definition) -> int:
+    """In TypeScript and Python nothing may stand between a function and its overloads."""
+    overload = re.compile(rf"(?:@.*\n)*[\w ]*\b(?:function|def) {re.escape(definition.name)}\b")
+    start, above = definition.start, definition.statement.prev_named_sibling
+    while above is not None and (above.is_extra or overload.match(source.of(above))):
+        start = start if above.is_extra else source.span(above)[0]
+        above = above.prev_named_sibling
+    return start

@@ -170,4 +170,5 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     header_end = len(source.text[:line_start].rstrip())
     if header_end and source.language is PYTHON and source.text.count(b"\n", header_end, line_start) > len(gap):
         return source.line_end(header_end) + 1, "", "\n%s"
-    return line_start, source.indent_at(start), f"%s{gap}"
+    is_cramped = header_end + 1 == line_start and scope.type != "declaration_list"
+    return line_start, source.indent_at(start), "\n" * bool(header_end and is_cramped) + f"%s{gap}"

@@ -1,11 +1,14 @@
 """Moves code between its place in a file and the left margin, where models read and write it."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from kogd_lsp.refactor.source import Source
+
+_OPENS_BLOCK = re.compile(r"[:{]\s*(?:(?:#|//).*)?$")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ class Block:
     @cached_property
     def step(self) -> str:
         """One level of indentation. Empty if there is none to see."""
-        return min(self._margins(), key=lambda margin: len(margin.expandtabs(2)), default="")
+        margins = list(self._margins())
+        # A line that continues a statement may be indented by any amount, unlike the first of a block.
+        first = next((margin for above, margin in margins if _OPENS_BLOCK.search(above)), None)
+        return first or min((margin for _, margin in margins), key=len, default="")
 
     def fitted(self, indent: str, step: str = "", original: "Block | None" = None) -> str:
         """The text for a place at this indent, from its first character."""
@@ -56,19 +62,17 @@ class Block:
                         lines[new + offset] = original.lines[old + offset]
         return lines
 
-    def _margins(self) -> Iterator[str]:
+    def _margins(self) -> Iterator[tuple[str, str]]:
+        """The blanks before each indented line of code, after the line above it."""
+        above = ""
         for row, line in enumerate(self.flat):
             code = line.lstrip(" \t")
             # The stars of a block comment and C++'s access labels stand between levels.
-            is_level = not code.startswith(("*", "public:", "protected:", "private:"))
-            if (
-                code
-                and code != line
-                and is_level
-                and row not in self.literal
-                and self.lines[row].startswith(self.indent)
-            ):
-                yield line[: -len(code)]
+            if not code or row in self.literal or code.startswith(("*", "public:", "protected:", "private:")):
+                continue
+            if code != line and self.lines[row].startswith(self.indent):
+                yield above, line[: -len(code)]
+            above = line
 
 
 def _restep(line: str, old: str, new: str) -> str:

@@ -38,6 +38,6 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
-        is_first, self.signal_number = not self.signal_number, number
-        if is_first and not self._is_held:  # a second must not cut the tidying short
+        self.signal_number = number
+        if not self._is_held:
             raise KeyboardInterrupt

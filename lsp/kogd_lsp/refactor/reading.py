@@ -16,7 +16,6 @@ from kogd_lsp.refactor.source import Definition, Source, outermost
 HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
 _MAX_SPLITS = 12
 _DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$")
-_EXAMPLE = re.compile(r"if\s+__name__|assert\b|(?:await\s+)?[\w.:!]+\s*\(|module\.exports\b|export\b|return M\b|;")
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Piece:
     end: int
     node: Node
     definition: Definition | None
+    binds: tuple[str, ...]  # several for `low, high = ...`
 
 
 @lru_cache(maxsize=1)  # an answer is parsed to see whether it is complete, and again to use it
@@ -117,16 +117,14 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
         if child in imports or child.type in (*nodes.COMMENTS, *nodes.DECORATORS, "access_specifier"):
             continue
         if (definition := defined.get(child)) is not None:
-            yield Piece(definition.declared, definition.start, definition.end, child, definition)
+            yield Piece(definition.declared, definition.start, definition.end, child, definition, (definition.name,))
         elif (name := _bound_name(child)) is not None:
-            yield Piece(nodes.name_parts(source.of(name)), *source.span(child), child, None)
+            parts = nodes.name_parts(source.of(name))
+            is_pattern = "pattern" in name.type
+            binds = tuple(map(source.of, source.find("identifier", name))) if is_pattern else parts[-1:]
+            yield Piece(parts, *source.span(child), child, None, binds)
         else:
             yield child
-
-
-def is_example(answer: Source, statement: Node) -> bool:
-    """Models like to show their code in use."""
-    return _EXAMPLE.match(answer.of(statement)) is not None
 
 
 def _bound_name(statement: Node) -> Node | None:

@@ -21,6 +21,7 @@ _SHOWN_USES = 30
 class Break(NamedTuple):
     name: str  # as other code writes it
     what: str
+    keeps_name: bool = False  # then a use on a line that was rewritten counts as updated
 
 
 class Text(NamedTuple):
@@ -52,31 +53,27 @@ def stale_uses(breaks: Iterable[tuple[Language, Break]], texts: Iterable[Text]) 
     names: dict[str, set[str]] = defaultdict(set)
     for group, each in wanted:
         names[group].add(each.name)
-    places: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    places: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
     for text in texts:
         group = _family(text.language)
         if present := names[group].intersection(re.findall(r"[#$\w]+", text.text)):
             with contextlib.suppress(RefusalError):  # too large to parse, and so hardly written by hand
-                for name, line in _uses(text, present):
-                    places[group, name][f"{text.path}:{line}"] = None
+                for name, line, is_rewritten in _uses(text, present):
+                    places[group, name][f"{text.path}:{line}"] = is_rewritten
     notes = []
     for group, each in wanted:
-        if found := list(places[group, each.name]):
+        uses = places[group, each.name].items()
+        if found := [place for place, is_rewritten in uses if not (is_rewritten and each.keeps_name)]:
             more = f" and {len(found) - _SHOWN_USES} more" if len(found) > _SHOWN_USES else ""
             notes.append(f"{each.what}; uses not updated: {', '.join(found[:_SHOWN_USES])}{more}")
     return notes
 
 
-def _uses(text: Text, names: set[str]) -> list[tuple[str, int]]:
+def _uses(text: Text, names: set[str]) -> Iterator[tuple[str, int, bool]]:
     source = Source(text.language, plain(text.text).encode())
     lines = source.text.split(b"\n")
     old_lines = set(lines if text.before is None else plain(text.before).encode().split(b"\n"))
     declarations = {each.name_node.end_byte for each in source.definitions if each.name_node}
-    found = (
-        (name, node.start_point.row + 1)
-        for node in source.find("identifier", source.root)
-        if (name := source.of(node)) in names
-        and node.end_byte not in declarations
-        and lines[node.start_point.row] in old_lines
-    )
-    return list(dict.fromkeys(found))
+    for node in source.find("identifier", source.root):
+        if (name := source.of(node)) in names and node.end_byte not in declarations:
+            yield name, node.start_point.row + 1, lines[node.start_point.row] not in old_lines

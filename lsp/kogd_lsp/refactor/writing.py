@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from kogd_lsp.refactor.backups import Backup
@@ -14,11 +15,15 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import require_writable, shown
 from kogd_lsp.refactor.interrupts import Interrupts
 
+_CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
+
 
 def write(changes: list[FileChange], check: str | None, backups: Path, interrupts: Interrupts) -> None:
     """Raises `RefusalError`, which says what has become of the files."""
     with interrupts.held():
         try:
+            if check is not None:
+                _await_another_second(changes)
             for change in changes:
                 _require_untouched(change)
             backup = Backup(backups, changes)
@@ -30,6 +35,8 @@ def write(changes: list[FileChange], check: str | None, backups: Path, interrupt
             if check is not None and (status := run_check(check, interrupts)):
                 raise RefusalError(f"the check failed after the change (exit status {status})")
         except (OSError, RefusalError, KeyboardInterrupt) as error:
+            if check is not None:
+                _await_another_second(written)
             left = [change for change in written if not _restore(change)]
             backup.close(keep=bool(left))
             outcome = "every file was restored" if written else "no file was changed"
@@ -42,6 +49,15 @@ def write(changes: list[FileChange], check: str | None, backups: Path, interrupt
 
 def is_untouched(change: FileChange) -> bool:
     return _holds(change.path, change.before)
+
+
+def _await_another_second(changes: list[FileChange]) -> None:
+    """Caches such as Python's bytecode know a file by its size and second, so a check could run the wrong version."""
+    for change in changes:
+        with contextlib.suppress(OSError):
+            wait_s = int(change.path.stat().st_mtime) + 1 + _CLOCK_LAG_S - time.time()
+            if len(change.before) == len(change.after) and 0 < wait_s <= 1 + _CLOCK_LAG_S:
+                time.sleep(wait_s)
 
 
 def _with_outcome(error: BaseException, outcome: str) -> str:
