@@ -10,7 +10,7 @@ import safetensors.numpy
 from kogd.settings import load_settings
 from kogd.text.prompt import load_prompts
 from kogd.text.tokenizer import Tokenizer
-from kogd.worker import text_checks
+from kogd.worker import gpu_check, text_checks
 from kogd.worker.checks import Doctor
 from kogd.worker.stronger_models import stronger_model
 from kogd_engine import Engine
@@ -81,6 +81,26 @@ def test_the_gpu_back_ends_pass(kogd, pocket_fim, backend, quantize):
     found = findings(result.stdout)
     assert result.returncode == 0 and all(found[name][0] == "ok" for name in CHECKS), result
     assert f", {backend} is " in found["back end"][1] and "--model" in found["stronger"][1]
+
+
+@pytest.mark.parametrize(
+    ("cards", "flags", "outcome", "words"),
+    [
+        (0, {"device": "auto"}, "note", "on the CPU"),
+        (0, {"device": "cuda"}, "FAIL", "PyTorch"),
+        (2, {"device": "cuda:1"}, "ok", "cuda:1 is card 1 with 3.0 of 8.0 GB free"),
+        (2, {"device": "cuda:2"}, "FAIL", "no cuda:2"),
+        (2, {"device": "auto", "replicas": "3"}, "FAIL", "3 replicas"),
+    ],
+)
+def test_the_gpu_check_on_scripted_cards(examine, monkeypatch, cards, flags, outcome, words):
+    monkeypatch.setattr(gpu_check, "pick_device", lambda: "cuda" if cards else "cpu")
+    monkeypatch.setattr(gpu_check, "triton_obstacle", lambda: None)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
+    monkeypatch.setattr("torch.cuda.get_device_name", "card {}".format)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda number: (3e9, 8e9))
+    finding = gpu_check.check_gpu(load_settings(flags))
+    assert finding.outcome == outcome and words in finding.text
 
 
 def test_random_weights_fail_and_what_is_unknown_is_listed(kogd, laneformer):
