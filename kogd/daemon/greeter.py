@@ -85,7 +85,7 @@ class Greeter:
             if (pool := router.pool_for(purpose)) is None:
                 assert router.relay is not None
                 return await router.relay.upstream.welcome(purpose), _UPSTREAM
-            if pool is not woken:
+            if pool is not woken or pool.leader.state == "unloaded":
                 woken = pool
                 pool.wake()
             if (model := pool.leader.model) is not None:

@@ -31,9 +31,10 @@ class Job:
         self.holder: Holder | None = None
         self.decoding: Decoding | None = None  # kept while it yields
         self.received_at_s = self.waiting_since_s = time.perf_counter()
-        self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
+        self.size_bytes = self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
         self.has_sent_text = self.has_ended = False
         self.has_tried_upstream = self.is_upstream = False
+        self.upstream_model: str | None = None
         self.is_overdue = False  # long work that has waited so long that it counts as interactive for one turn
         self._deliver, self._metrics, self._on_end = deliver, metrics, on_end
         self._started_at_s: float | None = None

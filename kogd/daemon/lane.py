@@ -27,6 +27,12 @@ class Decoding:
     ids: "array[int]" = field(default_factory=lambda: array("i"))
     has_counted_cache: bool = False
 
+    @classmethod
+    def begin(cls, job: Job, model: Model) -> "Decoding":
+        """Raises `RequestError` for a prompt that cannot be built. Any thread may call it."""
+        prompt = model.prompts.build(job.request, job.user)
+        return cls(model.facts.model, prompt, model.prompts.output(job.request, prompt), prompt.healing.table)
+
     def advance(self, token: int) -> str:
         self.ids.append(token)
         if self.healing:
@@ -44,24 +50,28 @@ class Lane:
     def __init__(self, worker: WorkerProcess, model: Model, charge: Callable[[str, float], None]) -> None:
         self.job: Job | None = None
         self.interrupted_at_s: float | None = None
-        self._worker, self._model, self._charge = worker, model, charge
+        self.model, self._worker, self._charge = model, worker, charge
         self._charged_at_s = 0.0
+
+    @property
+    def silent_s(self) -> float:
+        """How long the worker has had work and said nothing."""
+        return 0.0 if self.job is None else time.perf_counter() - self._charged_at_s
 
     def start(self, job: Job) -> None:
         """Raises `RequestError` for a prompt that cannot be built."""
-        request, prompts, name = job.request, self._model.prompts, self._model.facts.model
+        request, name = job.request, self.model.facts.model
         self._charged_at_s = time.perf_counter()
         job.begin_turn()
-        if job.decoding is None:
+        if job.decoding is None or (job.decoding.model != name and not job.decoding.ids):
             try:
-                prompt = prompts.build(request, job.user)
+                job.decoding = Decoding.begin(job, self.model)
             finally:
                 self._charge_to(job)
-            job.decoding = Decoding(name, prompt, prompts.output(request, prompt), prompt.healing.table)
-            job.prompt_tokens = len(prompt.ids)
         elif job.decoding.model != name:
             job.fail("the daemon changed its model in the middle of the answer; ask again", "unavailable")
             return
+        job.prompt_tokens = len(job.decoding.prompt.ids)
         order = Generate(
             user=job.user,
             ids=job.decoding.prompt.ids.tobytes() + job.decoding.ids.tobytes(),
@@ -74,7 +84,7 @@ class Lane:
             healing=job.decoding.healing,
         )
         self._worker.send(order)
-        self._worker.expect_events(self._model.patience_s)
+        self._worker.expect_events(self.model.patience_s)
         self.job = job
 
     def interrupt(self) -> None:
@@ -84,7 +94,7 @@ class Lane:
 
     async def serve(self, on_busy: Callable[[], None], on_free: Callable[[Job], None]) -> NoReturn:
         """Until the worker ends. `on_free` gets each job that leaves; one that has not ended has yielded."""
-        self._worker.expect_events(None if self.job is None else self._model.patience_s)
+        self._worker.expect_events(None if self.job is None else self.model.patience_s)
         while True:
             event = await self._worker.receive()
             if isinstance(event, Refused) and event.fatal:
@@ -117,7 +127,7 @@ class Lane:
         decoded = len(_counting_cache(job, event.cached_tokens).ids)
         if not (was_interrupted and event.reason == "cancelled"):
             job.finish(event.reason)
-        elif decoded and decoded >= min(job.request.max_tokens, self._model.facts.context_tokens - job.prompt_tokens):
+        elif decoded and decoded >= min(job.request.max_tokens, self.model.facts.context_tokens - job.prompt_tokens):
             job.finish("length")
 
     def _charge_to(self, job: Job) -> None:

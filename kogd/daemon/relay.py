@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,14 @@ class Relay:
         self.upstream = upstream
         self._on_failure = on_failure
         self._tasks: dict[Job, asyncio.Task[None]] = {}
+
+    async def check(self) -> None:
+        """Learns the upstream's model, and tells the admin of a wrong setting before anyone needs it."""
+        try:
+            if warning := (await self.upstream.welcome()).warning:
+                logging.getLogger("kogd").warning("%s", warning)
+        except RequestError as error:  # no prompt was sent, so it quotes none
+            logging.getLogger("kogd").warning("%s", error)
 
     def add(self, job: Job) -> None:
         job.holder, job.decoding = self, None
@@ -41,10 +50,11 @@ class Relay:
         job.begin_turn()
         failure = RequestError("the upstream's answer has no end; ask again", "unavailable")
         try:
-            async with contextlib.aclosing(self.upstream.stream(job.request)) as replies:
+            async with contextlib.aclosing(self.upstream.stream(job.request, job.user)) as replies:
                 async for reply in replies:
                     if job.has_ended:
                         return
+                    job.upstream_model = self.upstream.model
                     if isinstance(reply, Chunk):
                         job.add_token(reply.text)
                         continue
@@ -60,5 +70,5 @@ class Relay:
                 f"relaying to the upstream failed ({type(error).__name__}); report it", "unavailable"
             )
         if self._tasks.pop(job, None) is not None:
-            job.holder, job.is_upstream = None, False
+            job.holder = None
             self._on_failure(job, failure)

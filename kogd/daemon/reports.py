@@ -46,19 +46,24 @@ def for_guest(report: Report) -> Report:
 
 def served_models(router: Router) -> list[ServedModel]:
     purposes: tuple[Purpose, ...] = ("complete", "refactor")
-    models: dict[str, ServedModel] = {}
+    models: dict[Pool | None, ServedModel] = {}
     for purpose in purposes:
         try:
             pool = router.pool_for(purpose)
         except RequestError:
             continue
+        if purpose == "refactor" and pool is not None and pool.leader.model is None:
+            pool = router.refactoring or pool  # until the main model has loaded, it is not known to follow instructions
         if pool is None:
+            remote = None if router.relay is None else router.relay.upstream.last_seen
             served = ServedModel(_upstream_model(router), purpose, None, None)
+            if remote is not None:
+                served = ServedModel(served.name, purpose, remote.context_tokens, remote.infills)
         elif (model := pool.leader.model) is None:
             served = ServedModel(pool.leader.model_name, purpose, None, None)
         else:
             served = ServedModel(model.facts.model, purpose, model.facts.context_tokens, model.prompts.format.infills)
-        models.setdefault(served.name, served)
+        models.setdefault(pool, served)
     return list(models.values())
 
 

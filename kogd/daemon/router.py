@@ -7,7 +7,7 @@ from kogd.daemon.metrics import Metrics
 from kogd.daemon.pool import Pool
 from kogd.daemon.quota import Quota
 from kogd.daemon.relay import Relay
-from kogd.daemon.service import Deliver
+from kogd.daemon.service import Deliver, Ticket
 from kogd.errors import RequestError
 from kogd.settings import Settings
 from kogd.text.requests import Continue, TextRequest, purpose_of
@@ -34,7 +34,7 @@ class Router:
         self.pools = [pool for pool in (self.main, self.refactoring) if pool is not None]
         self._settings, self._metrics, self._on_change = settings, metrics, on_change
 
-    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Job:
+    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Job:
         job = Job(user, request, deliver, self._metrics, self.open_jobs.remove)
         try:
             if self.refusal is not None:
@@ -46,8 +46,15 @@ class Router:
             return job
         if pool is not None:
             pool.wake()
-        self._place(job, pool)
+        self._place(job, pool, beside)
         return job
+
+    def review(self) -> None:
+        """Moves the waiting jobs that belong elsewhere by now."""
+        for pool in self.pools:
+            for job in pool.queue:
+                if job in pool.queue:  # a reply or a wake-up in this loop may have moved it
+                    self._move_if_due(job, pool)
 
     def pool_for(self, purpose: Purpose) -> Pool | None:
         """None stands for the upstream. Raises `RequestError` if nothing serves this purpose."""
@@ -62,7 +69,7 @@ class Router:
             return own
         # The main model goes first: it may turn out to follow instructions, and the other must fit beside it.
         if (model := main.leader.model) is None:
-            return own if main.is_down else main
+            return own if main.is_down and choice != "auto" else main
         is_same = model.follows_instructions if choice == "auto" else model.facts.model == choice
         return main if is_same else own
 
@@ -70,11 +77,11 @@ class Router:
         """Whether the upstream stands in for a pool. A refactor can wait for its model, and a keystroke cannot."""
         return self.relay is not None and (pool.is_down or (purpose == "complete" and pool.leader.state == "loading"))
 
-    def _place(self, job: Job, pool: Pool | None) -> None:
+    def _place(self, job: Job, pool: Pool | None, beside: Ticket | None = None) -> None:
         if pool is None:
             assert self.relay is not None, "the settings name a model or an upstream"
             self.relay.add(job)
-        elif self.relay is not None and (cause := self._fallback_cause(job, pool)):
+        elif self.relay is not None and (cause := self._fallback_cause(job, pool, beside)):
             if job.request.max_tokens:
                 self._metrics.fell_back(cause)
             self.relay.add(job)
@@ -83,26 +90,27 @@ class Router:
         else:
             pool.add(job)
 
-    def _fallback_cause(self, job: Job, pool: Pool) -> str | None:
-        if not _can_go_upstream(job):
-            return None
-        if self.falls_back(purpose_of(job.request), pool):
+    def _fallback_cause(self, job: Job, pool: Pool, beside: Ticket | None) -> str | None:
+        if self._needs_stand_in(job, pool):
             return "worker_down"
-        if job.priority == "speculative" or pool.has_free_worker:
+        if not _can_go_upstream(job) or job.priority == "speculative":
             return None
-        return "queue_full" if pool.queue.ahead_of(job) >= self._settings.fallback_queue else None
+        if beside is not None:
+            return "queue_full" if beside.is_upstream else None
+        is_full = not pool.has_free_worker and pool.queue.ahead_of(job) >= self._settings.fallback_queue
+        return "queue_full" if is_full else None
+
+    def _needs_stand_in(self, job: Job, pool: Pool) -> bool:
+        is_out = self.falls_back(purpose_of(job.request), pool) or (self.relay is not None and pool.is_frozen)
+        return is_out and _can_go_upstream(job)
 
     def _on_pool_change(self) -> None:
-        for pool in self.pools:
-            for job in pool.queue:
-                if job in pool.queue:  # a reply or a wake-up in this loop may have moved it
-                    self._move_if_due(job, pool)
+        self.review()
         self._on_change()
 
     def _move_if_due(self, job: Job, pool: Pool) -> None:
-        purpose = purpose_of(job.request)
-        target = self.pool_for(purpose) if job.decoding is None else pool
-        if target is pool and not pool.is_down and not (_can_go_upstream(job) and self.falls_back(purpose, pool)):
+        target = self.pool_for(purpose_of(job.request)) if job.decoding is None else pool
+        if target is pool and not pool.is_down and not self._needs_stand_in(job, pool):
             return
         pool.queue.remove(job)
         job.holder = None
@@ -118,6 +126,7 @@ class Router:
         elif pool.is_down:
             job.fail(f"{pool.refusal}; and {error}", "unavailable")
         else:
+            job.is_upstream, job.upstream_model = False, None
             self._metrics.fallback_failed()
             pool.wake()
             pool.add(job)

@@ -16,7 +16,7 @@ from kogd.daemon.listener import Listener, Peer
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.reports import for_guest, report_on, served_models
 from kogd.daemon.router import Router
-from kogd.daemon.service import OWNER, Deliver, ServedModel
+from kogd.daemon.service import OWNER, Deliver, ServedModel, Ticket
 from kogd.daemon.supervisor import Supervisor
 from kogd.errors import KogdError, log_failure
 from kogd.settings import Settings, address_of, config_digest
@@ -68,6 +68,8 @@ class Daemon:
                 await stack.enter_async_context(serving_http(self._settings, self))
             stack.push_async_callback(self._end_work)
             stack.callback(asyncio.create_task(self._keep_house()).cancel)
+            if self._router.relay is not None:
+                stack.callback(asyncio.create_task(self._router.relay.check()).cancel)
             on_open()
             self._announce()
             if self._router.main is not None:
@@ -78,8 +80,8 @@ class Daemon:
         if self._fatal_error is not None:
             raise KogdError(self._fatal_error)
 
-    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Job:
-        return self._router.submit(user, request, deliver)
+    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Job:
+        return self._router.submit(user, request, deliver, beside)
 
     def models(self) -> list[ServedModel]:
         return served_models(self._router)
@@ -195,8 +197,9 @@ class Daemon:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
+            self._router.review()  # a frozen worker gives no event that would send its users elsewhere
             for pool in self._router.pools:
-                pool.dispatch()  # a frozen worker gives no event that would send its users to another
+                pool.dispatch()
                 limit_s = self._idle_unload_s(pool.purpose)
                 if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
                     _log.info("unloading %s, which has been idle for %g s", pool.leader.model_name, limit_s)

@@ -15,22 +15,24 @@ Deliver = Callable[[Chunk | Finished | Failed], bool]  # False if the client has
 class ServedModel:
     name: str
     purpose: Purpose
-    context_tokens: int | None  # None while it is not loaded, and for an upstream's
+    context_tokens: int | None  # None while that is not known
     infills: bool | None  # None while that is not known
 
 
 class Ticket(Protocol):
+    is_upstream: bool
+    upstream_model: str | None  # set before its first text, if that is the upstream's
+
     def cancel(self) -> None:
         """Ends the request as `cancelled`, unless it has ended."""
 
-    def promote(self) -> None: ...
-
 
 class Service(Protocol):
-    def submit(self, user: str, request: TextRequest, deliver: Deliver) -> Ticket:
+    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Ticket:
         """`deliver` gets any number of `Chunk`s, then exactly one `Finished` or `Failed`, perhaps before this returns.
 
         A request waits while its model loads. Each user has queues, limits and a prefix cache of their own.
+        A request that is a part of the same answer as `beside` overflows to the upstream only if that one did.
         """
 
     def models(self) -> list[ServedModel]:

@@ -106,7 +106,8 @@ class Supervisor:
                 self._failed_loads += 1
                 self.error = str(error)
                 pause_s = _pause_s(self._failed_loads)
-                if not (isinstance(error, WorkerEndedError) and error.memory_taken):
+                # What has served can again, and a balancer that watches /health sends no request to wake it.
+                if not (self.has_served or (isinstance(error, WorkerEndedError) and error.memory_taken)):
                     self._retry_at = time.monotonic() + pause_s
                     self._enter("failed")
                     return

@@ -56,6 +56,7 @@ class Generation:
         self._choices = choices
         self._most_unread_bytes = most_unread_bytes
         self._tickets: list[Ticket] = []
+        self._sources: set[str | None] = set()  # of the text so far: the upstream's model, or None for our own
         self._unread: list[Piece] = []
         self._unread_bytes = 0
         self._error: ApiError | None = None
@@ -65,10 +66,16 @@ class Generation:
     def is_read(self) -> bool:
         return self._error is None and not self._unread and all(choice.finished for choice in self._choices)
 
+    @property
+    def upstream_model(self) -> str | None:
+        """The upstream's model, if the text that has been read came from there."""
+        return next(iter(self._sources), None)
+
     def start(self, service: Service, user: str) -> None:
         for index, choice in enumerate(self._choices):
             if self._error is None:
-                self._tickets.append(service.submit(user, choice.request, functools.partial(self._deliver, index)))
+                deliver, first = functools.partial(self._deliver, index), next(iter(self._tickets), None)
+                self._tickets.append(service.submit(user, choice.request, deliver, first))
 
     async def read(self) -> list[Piece]:
         """Waits for pieces, and takes all there are. An error is raised after the text that came before it."""
@@ -78,6 +85,9 @@ class Generation:
             self._has_news.clear()
             await self._has_news.wait()
         pieces, self._unread, self._unread_bytes = self._unread, [], 0
+        self._sources |= {self._tickets[piece.index].upstream_model for piece in pieces}
+        if len(self._sources) > 1:
+            raise ApiError(503, "a model failed, and another would have had to finish the choices; ask again")
         return pieces
 
     def abort(self, error: ApiError) -> None:

@@ -21,7 +21,8 @@ def choose_model(models: Sequence[ServedModel], name: str, usual: Purpose) -> Se
 
 def model_cards(models: Sequence[ServedModel], created: int) -> list[dict[str, Any]]:
     first, *others = models
-    return [model_card(model, created) for model in (first, *(other for other in others if other.name != _UNCHOSEN))]
+    others = [other for other in others if other.name not in (_UNCHOSEN, first.name)]
+    return [model_card(model, created) for model in (first, *others)]
 
 
 def model_card(model: ServedModel, created: int) -> dict[str, Any]:

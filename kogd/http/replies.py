@@ -56,7 +56,8 @@ class Reply:
         watchers = [asyncio.create_task(self._watch_client(receive)), asyncio.create_task(self._watch_access())]
         try:
             pieces = await self._generation.read()
-            model = self._answer.model_name()
+            meant = self._answer.model_name()
+            model = self._generation.upstream_model or meant
             self._check_access()
             if self._answer.is_streamed:
                 await self._stream(model, pieces, send)

@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from kogd.http.limits import MAX_STOP_CHARACTERS, MAX_STOPS
 from kogd.text.requests import TextRequest
-from kogd_comm.wire.messages import Complete, ContextFile, Finished
+from kogd_comm.wire.messages import MAX_OUTPUT_TOKENS, Complete, ContextFile, Finished
 
-OPEN_ENDED_TOKENS = 2**20  # more than any context holds, so the context is what ends the text
+OPEN_ENDED_TOKENS = MAX_OUTPUT_TOKENS  # more than any context holds, so the context is what ends the text
 _MOST_INTERACTIVE_TOKENS = 1024
 _Stop = Annotated[str, Meta(max_length=MAX_STOP_CHARACTERS)]
 _Request = TypeVar("_Request", bound=TextRequest)

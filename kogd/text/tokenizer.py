@@ -2,7 +2,9 @@
 
 import copy
 import json
+import os
 import re
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,6 +27,8 @@ _SEAMLESS_CHARACTERS = 32_768
 _UP_TO_LAST_SEAM = re.compile(r".*(?:\S(?= )|[^\W_](?=\n))", re.DOTALL)
 
 _Json = dict[str, Any]
+
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # our batches hold one text, so need no pool of threads
 
 
 class Tokenizer:
@@ -53,6 +57,7 @@ class Tokenizer:
 
         self._cache: OrderedDict[tuple[str, str], Ids] = OrderedDict()  # by user, since a hit can be timed
         self._cached_characters = 0
+        self._cache_lock = threading.Lock()  # long prompts are built in threads
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
@@ -89,19 +94,23 @@ class Tokenizer:
         return " " if self._always_adds_blank or (self._adds_missing_blank and not text.startswith(" ")) else ""
 
     def _encode_piece(self, text: str, user: str) -> Ids:
-        if (ids := self._cache.get((user, text))) is not None:
-            self._cache.move_to_end((user, text))
-            return ids
+        with self._cache_lock:
+            if (ids := self._cache.get((user, text))) is not None:
+                self._cache.move_to_end((user, text))
+                return ids
         # A blank marker in the text itself goes as its bytes, or the model would read it as a space.
-        first, *others = text.split(BLANK_MARKER) if self._marker_ids else [text]
-        tokens = self._plain.encode(first).ids
+        stretches = text.split(BLANK_MARKER) if self._marker_ids else [text]
+        first, *others = self._plain.encode_batch_fast(stretches)  # unlike `encode`, it lets other threads run
+        tokens = first.ids
         for stretch in others:
-            tokens += self._marker_ids + self._plain.encode(stretch).ids
-        ids = self._cache[user, text] = np.array(tokens, dtype=np.int32)
-        self._cached_characters += len(text) + _ENTRY_OVERHEAD_CHARACTERS
-        while self._cached_characters > CACHE_CHARACTERS:
-            (_, oldest), _ = self._cache.popitem(last=False)
-            self._cached_characters -= len(oldest) + _ENTRY_OVERHEAD_CHARACTERS
+            tokens += self._marker_ids + stretch.ids
+        ids = np.array(tokens, dtype=np.int32)
+        with self._cache_lock:
+            if self._cache.setdefault((user, text), ids) is ids:
+                self._cached_characters += len(text) + _ENTRY_OVERHEAD_CHARACTERS
+            while self._cached_characters > CACHE_CHARACTERS:
+                (_, oldest), _ = self._cache.popitem(last=False)
+                self._cached_characters -= len(oldest) + _ENTRY_OVERHEAD_CHARACTERS
         return ids
 
     def _begin_ids(self, definition: _Json, settings: _Json) -> tuple[int, ...]:

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import hmac
+import logging
+import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
@@ -28,6 +31,8 @@ _CLOSING_WAIT_S = 0.05  # for the end of the body, without which the connection 
 _SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
 _BROKEN_ENDS = ("abort", "error", "content_filter")
 
+logging.getLogger("httpx").setLevel(logging.WARNING)  # or the log would gain a line at each keystroke
+
 
 class _Listing(msgspec.Struct):
     data: list[dict[str, Any]] | None
@@ -38,7 +43,9 @@ class Upstream:
         self._settings = settings
         self._format = named_format(settings.format)
         self._faults = Faults(settings)
-        self._remote: RemoteModel | None = None
+        self.last_seen: RemoteModel | None = None
+        self._remote: RemoteModel | None = None  # the same, until a fault puts it in doubt
+        self._salt_key = secrets.token_bytes(32)
         headers = {"User-Agent": f"kogd/{__version__}", "Accept-Encoding": "identity"}
         if settings.key:
             headers["Authorization"] = f"Bearer {settings.key}"
@@ -59,7 +66,7 @@ class Upstream:
 
     @property
     def model(self) -> str | None:
-        return self._remote.name if self._remote else self._settings.model
+        return self._faults.quote(self.last_seen.name) if self.last_seen else self._settings.model
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -78,8 +85,11 @@ class Upstream:
             warning=warning if is_guess else "",
         )
 
-    async def stream(self, request: TextRequest) -> AsyncGenerator[Chunk | Finished]:
-        """Any number of `Chunk`s, then one `Finished`, or else a `RequestError`. Closing it hangs up."""
+    async def stream(self, request: TextRequest, user: str = "") -> AsyncGenerator[Chunk | Finished]:
+        """Any number of `Chunk`s, then one `Finished`, or else a `RequestError`. Closing it hangs up.
+
+        `user` is empty for the daemon's owner, who may see whatever the server tells.
+        """
         started = first_text = time.perf_counter()
         if not request.max_tokens:  # warming another's cache could cost money, and may do nothing
             yield _finished(request, "length", Usage(), 0, started, first_text)
@@ -89,10 +99,13 @@ class Upstream:
             answer = Answer(remote.format.stops, request.min_indent)
         else:
             answer = Answer(was_defused=isinstance(request, Chat))
+        # The server's prefix cache would show one user what another has sent. Only vLLM can keep theirs apart.
+        is_salted = bool(user) and remote.server == "vllm"
+        salt = {"cache_salt": hmac.digest(self._salt_key, user.encode(), "sha256").hex()} if is_salted else {}
         reason: FinishReason | None = None
         usage, pieces = Usage(), 0
         async with (
-            contextlib.aclosing(await self._start(remote, request)) as response,
+            contextlib.aclosing(await self._start(remote, request, salt)) as response,
             contextlib.aclosing(server_events(response)) as events,
         ):
             deadline = self._deadline()
@@ -128,6 +141,8 @@ class Upstream:
                 raise self._faults.cut()
             if text := answer.finish(is_whole=reason == "stop"):
                 yield Chunk(id=request.id, text=text)
+        if user and not is_salted:
+            usage.prompt_tokens_details = None
         yield _finished(request, answer.stop_reason or reason or "stop", usage, pieces, started, first_text)
 
     def _deadline(self, wait_s: float | None = None) -> float:
@@ -163,21 +178,21 @@ class Upstream:
             raise self._faults.of_refusal(200, data[:_MAX_ERROR_BYTES], "", self.model)
         return event
 
-    async def _start(self, remote: RemoteModel, request: TextRequest) -> httpx.Response:
+    async def _start(self, remote: RemoteModel, request: TextRequest, salt: Body) -> httpx.Response:
         if isinstance(request, Chat):
-            return await self._post("/chat/completions", chat_body(remote, request))
+            return await self._post("/chat/completions", chat_body(remote, request) | salt)
         if not isinstance(request, Complete):
-            return await self._post("/completions", continuation_body(remote, request))
+            return await self._post("/completions", continuation_body(remote, request) | salt)
         budget_bytes = remote.context_bytes("complete")
         for _ in range(_SHRINKS):  # bytes are only a guess at tokens
             body = completion_body(remote, request, budget_bytes)
             try:
-                return await self._post("/completions", body)
+                return await self._post("/completions", body | salt)
             except RequestError as error:
                 if error.code != "too_long":
                     raise
             budget_bytes = min(budget_bytes, len((body["prompt"] + body.get("suffix", "")).encode())) // 2
-        return await self._post("/completions", completion_body(remote, request, budget_bytes))
+        return await self._post("/completions", completion_body(remote, request, budget_bytes) | salt)
 
     async def _post(self, route: str, body: Body) -> httpx.Response:
         """An open stream of events."""
@@ -204,7 +219,7 @@ class Upstream:
             name = listed[0]["id"]
         # A server with one model may answer to any name, so a name that it does not list is left for it to refuse.
         entry = next((entry for entry in listed if entry["id"] == name), listed[0] if len(listed) == 1 else {})
-        self._remote = RemoteModel(
+        self._remote = self.last_seen = RemoteModel(
             name=name,
             format=self._format or format_of_model(name, entry.get("id", ""), str(entry.get("root"))),
             suffix_apart=self._settings.suffix_apart,

@@ -9,13 +9,14 @@ from kogd_engine._diagnosis import Checkpoint, parameter_count
 _TOKENS_PER_USER = 16_384  # a few files' prompts
 _LONE_USER_BYTES = 2 * 10**9  # the engine's own default, unless one full context is more
 _WORKING_BYTES = 2 * 10**9
+_ROW_PADDING = 8  # the values that the engine adds to each head's keys and values
 
 
 def team_kv_bytes(model: str, device: str, order: Load) -> int | None:
     """None where the engine's default is at least as large. Never over half of what the weights leave free."""
     config = Checkpoint.open(model, order.quantize).config
     value_bytes = 4 if order.dtype == "float32" or (order.dtype == "auto" and device == "cpu") else 2
-    token_bytes = 2 * config.layers * config.kv_heads * config.head_size * value_bytes
+    token_bytes = 2 * config.layers * config.kv_heads * (config.head_size + _ROW_PADDING) * value_bytes
     default_bytes = max(_LONE_USER_BYTES, config.context_tokens * token_bytes)
     wanted_bytes = -(-order.users // order.replicas) * _TOKENS_PER_USER * token_bytes
     if wanted_bytes <= default_bytes:

@@ -4,10 +4,11 @@ import asyncio
 import os
 import signal
 
+import httpx
 import pytest
 
 from kogd_comm.wire.client import DaemonError, DaemonLostError
-from tests.daemon.harness import collect, eventually, has_ended, request
+from tests.daemon.harness import PATIENCE_S, collect, eventually, has_ended, request
 from tests.daemon.team import ENDLESS, Stream, Team, until
 from tests.upstream.mock_server import CUT, STALL, MockUpstream, Refusal
 
@@ -67,6 +68,23 @@ def test_only_the_user_whose_queue_is_long_goes_upstream(team, upstream):
     before = team.metric("kogd_fallbacks_total", cause="queue_full")
     team.together(overflow)
     assert team.metric("kogd_fallbacks_total", cause="queue_full") == before + 1
+
+
+def test_an_http_reply_names_the_upstream_that_gave_all_its_choices(team, upstream):
+    def post():
+        headers = {"Authorization": f"Bearer {team.token}"}
+        body = {"prompt": "x", "n": 8, "max_tokens": 1}
+        url = f"http://{team.http}/v1/completions"
+        reply = httpx.post(url, json=body, headers=headers, trust_env=False, timeout=PATIENCE_S).json()
+        return reply["model"], [choice["text"] == FROM_UPSTREAM for choice in reply["choices"]]
+
+    async def overflow(ada, *_):
+        await fill_the_queue(ada)
+        await until(ada, lambda report: report.activity["waiting_requests"] == 2)
+        return await asyncio.to_thread(post)
+
+    assert post() == (team.report().model, [False] * 8)
+    assert team.together(overflow) == ("Qwen2.5-Coder-1.5B", [True] * 8)
 
 
 @pytest.mark.parametrize("fault", [CUT, STALL], ids=["cut", "frozen"])

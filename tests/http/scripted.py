@@ -16,7 +16,7 @@ from kogd.http import serving_http
 from kogd.keys import KeyStore
 from kogd.settings import load_settings
 from kogd_comm.wire.messages import Chunk, Failed, Finished, Report
-from tests.daemon.harness import PATIENCE_S
+from tests.daemon.harness import PATIENCE_S, free_port
 
 CODER = ServedModel("Qwen/Coder-1.5B", "complete", 4096, True)
 TALKER = ServedModel("Qwen/Coder-30B-Instruct", "refactor", 8192, True)
@@ -24,6 +24,8 @@ HANG = object()  # in a script: stay open until cancelled, or until the test pla
 
 
 class Job:
+    upstream_model = None
+
     def __init__(self, user, request, deliver):
         self.user, self.request, self._deliver = user, request, deliver
         self.sent = 0
@@ -66,7 +68,7 @@ class ScriptedService:
         self.state = "ready"
         self.jobs = []
 
-    def submit(self, user, request, deliver):
+    def submit(self, user, request, deliver, beside):
         job = Job(user, request, deliver)
         job.play(self.script)
         self.jobs.append(job)
@@ -120,11 +122,6 @@ class Server:
             self.loop.call_soon_threadsafe(self._stop.set)
             self._thread.join(PATIENCE_S)
         self.client.close()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def raw_post(path="/v1/completions", token="none", **fields):

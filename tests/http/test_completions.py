@@ -67,6 +67,15 @@ def test_lists_of_prompts_and_n_give_a_choice_each(server, api):
     assert refusal(server.post(COMPLETIONS, prompt=["x"] * 9, n=2), 400)["param"] == "prompt"
 
 
+def test_choices_from_two_models_are_never_one_reply(server):
+    def answer_the_first_upstream():
+        for job in server.service.jobs:
+            job.upstream_model = "other"
+
+    server.service.script = [answer_the_first_upstream, "a"]
+    assert "another" in refusal(server.post(COMPLETIONS, prompt="x", n=2), 503)["message"]
+
+
 def test_an_absent_seed_is_random(server):
     for fields in ({}, {}, {"seed": -1}, {"seed": None}):
         server.post(COMPLETIONS, prompt="x", **fields)

@@ -8,9 +8,9 @@ import pytest
 import tokenizers
 from playwright.sync_api import expect
 
-from tests.daemon.harness import PATIENCE_S, Kogd, eventually
+from tests.daemon.harness import PATIENCE_S, Kogd, eventually, free_port
 from tests.http.llama_vim import COMPLETION, WARM_UP
-from tests.http.scripted import free_port, refusal
+from tests.http.scripted import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # openai's view of /v1/completions
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -228,3 +228,16 @@ def test_it_needs_nothing_of_the_engine_extra():
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "httpx" in modules
     assert not {"numpy", "tokenizers", "jinja2", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize("message", [complete(), chat(), Continue(prompt="P")])
+def test_a_teams_users_learn_nothing_of_each_other_from_the_servers_cache(mock, message):
+    async def cached_tokens(upstream):
+        answers = [[reply async for reply in upstream.stream(message, user)] for user in ("ada", "bo", "ada", "")]
+        return [replies[-1].cached_tokens for replies in answers]
+
+    assert using(mock.url, cached_tokens) == [0, 0, 0, 5]
+    mock.models = [{"id": "Qwen2.5-Coder-1.5B", "owned_by": "vllm"}]
+    assert using(mock.url, cached_tokens) == [5, 5, 5, 5]
+    *unsalted, ada, bo, ada_again, owner = [call.body.get("cache_salt") for call in mock.calls]
+    assert ada == ada_again != bo and {*unsalted, owner} == {None}

@@ -1,0 +1,132 @@
+"""The real router, pools and prompts in this process, over scripted workers whose every step a test can hold back."""
+
+import asyncio
+import contextlib
+import functools
+from types import SimpleNamespace
+from unittest import mock
+
+from kogd.daemon.metrics import Metrics
+from kogd.daemon.router import Router
+from kogd.daemon.worker_process import WorkerEndedError
+from kogd.settings import load_settings
+from kogd.text.prompt import load_prompts
+from kogd_comm.wire.messages import Chunk
+from kogd_comm.wire.worker_messages import Ended, Generate, Interrupt, Load, Loaded, Refused, Token
+from tests.daemon.harness import PATIENCE_S, request
+
+CONTEXT_TOKENS = 256
+_load_prompts_once = functools.cache(load_prompts)
+
+
+class Worker:
+    """Each token depends on its position alone, so any gap or repeat after a yield shows in the text."""
+
+    def __init__(self, stage):
+        self.process = SimpleNamespace(pid=len(stage.workers) + 1)
+        self.load = self.order = None
+        self.users = []
+        self.is_frozen = self.is_dead = self.is_loaded = self._is_interrupted = False
+        self._stage = stage
+
+    def send(self, order):
+        if isinstance(order, Load):
+            self.load = order
+        elif isinstance(order, Generate):
+            assert self.order is None and len(order.ids) // 4 < CONTEXT_TOKENS
+            self.order, self._position, self._is_interrupted = order, len(order.ids) // 4, False
+            self._end = min(CONTEXT_TOKENS, self._position + order.max_tokens)
+            self.users.append(order.user)
+        elif isinstance(order, Interrupt):
+            self._is_interrupted = True
+
+    def expect_events(self, patience_s):
+        pass
+
+    async def receive(self):
+        await asyncio.sleep(0)
+        while not self.is_dead and (self.is_frozen or (self.order is None if self.is_loaded else self._stage.is_held)):
+            await asyncio.sleep(0.001)
+        if self.is_dead:
+            raise WorkerEndedError("the worker died")
+        return self._next_event() if self.is_loaded else self._loaded()
+
+    def _loaded(self):
+        if self._stage.load_error:
+            return Refused(error=self._stage.load_error, fatal=True)
+        self.is_loaded = True
+        names = dict.fromkeys(("model_reason", "backend", "backend_reason", "device", "dtype", "quantize"), "")
+        sizes = {"context_tokens": CONTEXT_TOKENS, "vocabulary_size": 640}
+        return Loaded(model=self.load.model, folder=str(self._stage.folder), **names, **sizes)
+
+    def _next_event(self):
+        if self._is_interrupted or self._position == self._end:
+            self.order = None
+            return Ended(reason="cancelled" if self._is_interrupted else "length", cached_tokens=0)
+        self._position += 1
+        return Token(token=64 + self._position % 26, cached_tokens=0)  # a letter
+
+
+class Asked:
+    def __init__(self, router, user, message, **options):
+        self.text, self.ends = "", []
+        self.job = router.submit(user, message, self._deliver, **options)
+
+    async def end(self):
+        await until(lambda: self.ends)
+        return self.ends[0]
+
+    def _deliver(self, reply):
+        if isinstance(reply, Chunk) and not self.ends:
+            self.text += reply.text
+        else:
+            self.ends.append(reply)
+        return True
+
+
+class Stage:
+    def __init__(self, folder, flags):
+        self.folder, self.workers = folder, []
+        self.is_held, self.load_error = False, None  # both are for loads
+        self.metrics = Metrics()
+        self.router = Router(load_settings({"model": "base"} | flags), self.metrics, lambda: None)
+
+    def ask(self, user="ada", message=None, **fields):
+        return Asked(self.router, user, message or request(**fields))
+
+    async def ready(self):
+        """The completing workers, by replica."""
+        self.router.main.wake()
+        supervisors = self.router.main.supervisors
+        await until(lambda: all(supervisor.state == "ready" for supervisor in supervisors))
+        return [self.workers[supervisor.worker_pid - 1] for supervisor in supervisors]
+
+    @contextlib.asynccontextmanager
+    async def worker_process(self):
+        self.workers.append(worker := Worker(self))
+        yield worker
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+def play(folder, home, scene, **flags):
+    """Runs `scene(stage)`."""
+
+    async def main():
+        stage = Stage(folder, flags)
+        with (
+            mock.patch("kogd.daemon.supervisor.worker_process", stage.worker_process),
+            mock.patch("kogd.daemon.supervisor.gc"),
+            mock.patch("kogd.text.prompt.load_prompts", _load_prompts_once),
+        ):
+            try:
+                return await asyncio.wait_for(scene(stage), PATIENCE_S)
+            finally:
+                if stage.router.relay is not None:
+                    await stage.router.relay.upstream.aclose()
+
+    with mock.patch.dict("os.environ", KOGD_HOME=str(home), XDG_CONFIG_DIRS=str(home)):
+        return asyncio.run(main())

@@ -1,0 +1,86 @@
+"""Which device each worker takes, and how large a team's KV cache is. The cards are only described."""
+
+import os
+from unittest import mock
+
+import msgspec
+import pytest
+import torch
+
+from kogd.errors import KogdError
+from kogd.settings import load_order, load_settings
+from kogd.worker import loading, team_memory
+from kogd_engine import _devices
+from kogd_engine._config import read_config
+from kogd_engine._model import allocate_kv
+from kogd_engine._weights import allocate_weights
+from kogd_kernels.layout import PAGE_TOKENS
+from tests.daemon.harness import ROOT
+
+GB = 10**9
+META = torch.device("meta")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path):
+    with mock.patch.dict(os.environ, {"KOGD_HOME": str(tmp_path), "XDG_CONFIG_DIRS": str(tmp_path)}, clear=True):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("flags", "devices", "refactor_device"),
+    [
+        ({"replicas": "3"}, ["cuda:0", "cuda:1", "cuda:2"], "cuda"),
+        ({"replicas": "2", "device": "cuda:5,2"}, ["cuda:5", "cuda:2"], "cuda:5"),
+        ({"device": "cuda:1"}, ["cuda:1"], "cuda:1"),
+    ],
+)
+def test_each_replica_takes_a_gpu_and_refactors_share_the_first(monkeypatch, flags, devices, refactor_device):
+    monkeypatch.setattr(loading, "pick_device", lambda: "cuda")
+    settings = load_settings(flags)
+    assert [loading._take_device(load_order(settings, replica=index)) for index in range(len(devices))] == devices
+    assert loading._take_device(load_order(settings, "refactor")) == refactor_device
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"device": "cuda:2,3"}, "set replicas to 2"),
+        ({"device": "cuda:2", "replicas": "2"}, "each of the 2 replicas"),
+        ({"model": "upstream"}, "use none"),
+        ({"refactor_model": "upstream"}, "set upstream too"),
+    ],
+)
+def test_settings_that_disagree_are_refused(flags, words):
+    with pytest.raises(KogdError, match=words):
+        load_settings(flags)
+
+
+def cache_of(name, users, free_bytes, **flags):
+    """The tokens that the engine then has room for, and their share of the memory that the weights leave."""
+    folder = ROOT / "bench/configs" / name
+    order = msgspec.structs.replace(load_order(load_settings(flags)), users=users)
+    config = read_config(folder, order.quantize)
+    with (
+        mock.patch.object(team_memory, "_free_bytes", return_value=free_bytes),
+        mock.patch.object(_devices, "_memory_bytes", return_value=(free_bytes, free_bytes)),
+    ):
+        size_bytes = team_memory.team_kv_bytes(str(folder), "cuda", order)
+        pages = _devices.plan_pages(config, META, torch.bfloat16, size_bytes)
+    left_bytes = free_bytes - allocate_weights(config, META, torch.bfloat16).size_bytes
+    return pages * PAGE_TOKENS, allocate_kv(config, pages, META, torch.bfloat16).nbytes / left_bytes
+
+
+@pytest.mark.parametrize("name", ["Qwen2.5-Coder-0.5B", "Qwen2.5-Coder-7B", "laneformer-2b-it"])
+def test_each_user_of_a_replica_adds_room_for_their_prompts(name):
+    assert cache_of(name, 16, 140 * GB)[0] == cache_of(name, 31, 140 * GB, replicas="2")[0] == 16 * 16_384
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("Llama-3.1-8B", {}), ("Qwen2.5-Coder-7B", {"quantize": "fp8"}), ("Qwen3-Coder-30B-A3B-Instruct-FP8", {})],
+)
+def test_a_team_gets_no_less_than_one_user_and_no_more_than_half_of_what_is_free(name, flags):
+    for free_bytes in (40 * GB, 53 * GB, 80 * GB):
+        alone, pair, crowd = (cache_of(name, users, free_bytes, **flags) for users in (1, 2, 500))
+        assert alone[0] <= pair[0] <= crowd[0] and 0.45 < crowd[1] <= 0.5
