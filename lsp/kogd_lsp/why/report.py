@@ -102,7 +102,7 @@ def _quoted(text: str, full: bool, most_lines: int | None = None) -> list[str]:
 def _fate(record: Record) -> str:
     if not record.answers:
         return "not given to the editor"
-    again = f", and {record.answers - 1} more times from memory" if record.answers > 1 else ""
+    again = f" {record.answers} times" if record.answers > 1 else ""
     return f"given to the editor{again}{'; accepted' * record.was_accepted}"
 
 
