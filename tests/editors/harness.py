@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.daemon.harness import Kogd, eventually
 
@@ -13,6 +14,11 @@ class EditorDaemon(Kogd):
 
     def __init__(self, home, model, refactor_model=REFACTOR_MODEL):
         super().__init__(home, KOGD_MODEL=model, KOGD_REFACTOR_MODEL=refactor_model)
+
+    def talk(self, conversation, **options):
+        """In a thread, since Playwright keeps an event loop running in this one."""
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(super().talk, conversation, **options).result()
 
     def serve(self):
         """Starts the daemon unless it runs, and waits until it serves."""

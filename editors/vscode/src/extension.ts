@@ -6,7 +6,7 @@ import { Rewrites } from "./rewrites";
 import { Server } from "./server";
 import { StatusItem } from "./status";
 import { toggleEverywhere, toggleLanguage } from "./toggles";
-import { WHY_URI, WhyDocument } from "./why";
+import { WHY_SCHEME, WhyDocument } from "./why";
 
 let closeServer: (() => Promise<void>) | undefined;
 
@@ -31,7 +31,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     command("kogd.showLog", () => log.show(true)),
     command("kogd.showMenu", () => status.showMenu()),
     command("kogd.showManual", () => vscode.commands.executeCommand("markdown.showPreview", manual)),
-    vscode.workspace.registerTextDocumentContentProvider(WHY_URI.scheme, why),
+    vscode.workspace.registerTextDocumentContentProvider(WHY_SCHEME, why),
     vscode.window.onDidChangeActiveTextEditor(() => status.show()),
     vscode.workspace.onDidOpenTextDocument(() => status.show()), // as when a document's language is changed
     vscode.workspace.onDidChangeConfiguration(async (event) => {

@@ -1,6 +1,7 @@
 // Rewriting by instruction, and filling in a stub's body.
 
 import * as vscode from "vscode";
+import { ErrorCodes, ResponseError } from "vscode-languageclient";
 import { isServed } from "./documents";
 import { inform, warn } from "./messages";
 import { FILL, REWRITE, type Rewritten } from "./protocol";
@@ -82,6 +83,9 @@ async function waitFor(ask: Ask, activity: string, isStale: () => boolean): Prom
       button.onCancellationRequested(() => source.cancel());
       return Promise.race([cancelled, ask(source.token)]);
     });
+  } catch (error) {
+    const isCut = error instanceof ResponseError && error.code === ErrorCodes.PendingResponseRejected;
+    throw isCut ? new Error("the language server ended before it answered; ask again") : error;
   } finally {
     watches.dispose();
   }

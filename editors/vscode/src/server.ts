@@ -77,8 +77,17 @@ export class Server {
       this.status.show({ state: "starting" });
     }
     const startedAtMs = performance.now();
+    let hasReported = false;
     this.session = new Session(search.program, text("address"), this.log, {
-      onStatus: (status) => this.status.show(status),
+      onStarted: () => {
+        if (!hasReported) {
+          this.status.show({ state: "idle", message: "The daemon is reached when a file is open" });
+        }
+      },
+      onStatus: (status) => {
+        hasReported = true;
+        this.status.show(status);
+      },
       onEnded: (cause) => {
         if (performance.now() - startedAtMs > LAST_RETRY_MS) {
           this.retryMs = FIRST_RETRY_MS;

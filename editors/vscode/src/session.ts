@@ -13,10 +13,11 @@ import {
 } from "vscode-languageclient/node";
 import { SELECTOR, SharedDocuments } from "./documents";
 import { describeError, warn } from "./messages";
-import { PopupWatch } from "./popup";
+import { PopupGuard } from "./popup";
 import { STATUS, type Status } from "./protocol";
 
 export interface SessionListener {
+  onStarted(): void;
   onStatus(status: Status): void;
   /** Called once, and not after `close`. */
   onEnded(cause: string): void;
@@ -33,7 +34,7 @@ export class Session {
   readonly documents = new SharedDocuments(() => this.client);
   readonly client: LanguageClient;
   private readonly process: ChildProcessWithoutNullStreams;
-  private readonly popup = new PopupWatch();
+  private readonly popup = new PopupGuard();
 
   constructor(
     program: string,
@@ -50,10 +51,13 @@ export class Session {
     this.client = new QuietClient("kogd", async () => streams, this.clientOptions(log));
     this.client.onNotification(STATUS, (status) => this.listener?.onStatus(status));
     this.client.onNotification(ShowMessageNotification.type, ({ message }) => warn(message.replace(/^kogd: /, "")));
-    this.client.start().catch((error) => {
-      log.error(describeError(error));
-      this.process.kill();
-    });
+    this.client.start().then(
+      () => this.listener?.onStarted(),
+      (error) => {
+        log.error(describeError(error));
+        this.process.kill();
+      },
+    );
   }
 
   async close(): Promise<void> {
@@ -95,13 +99,9 @@ export class Session {
           if (!this.documents.has(document)) {
             return [];
           }
+          const send = (cancellation: vscode.CancellationToken) => next(document, position, context, cancellation);
           const isTyping = context.triggerKind === vscode.InlineCompletionTriggerKind.Automatic;
-          const watch = isTyping ? this.popup.watch(document, position, token) : undefined;
-          try {
-            return await next(document, position, context, token);
-          } finally {
-            watch?.dispose();
-          }
+          return isTyping ? this.popup.request(document, position, token, send) : send(token);
         },
       },
     };

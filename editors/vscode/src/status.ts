@@ -4,8 +4,8 @@ import * as vscode from "vscode";
 import type { Status } from "./protocol";
 import { isEnabled } from "./toggles";
 
-/** The server's own states, and those in which there is no server to ask. */
-export type ServerStatus = Omit<Status, "state"> & { state: Status["state"] | "starting" | "missing" };
+/** The server's own states, and those before it has reported one. */
+export type ServerStatus = Omit<Status, "state"> & { state: Status["state"] | "missing" | "starting" | "idle" };
 
 interface Look {
   icon: string;
@@ -50,6 +50,7 @@ export class StatusItem implements vscode.Disposable {
     ];
     const choice = await vscode.window.showQuickPick(entries, { placeHolder: details(this.current).join(" · ") });
     if (choice) {
+      await vscode.commands.executeCommand("workbench.action.focusActiveEditorGroup"); // the click took the focus
       await vscode.commands.executeCommand(choice.command);
     }
   }
@@ -69,6 +70,8 @@ function lookOf({ state, progress, warning, latencyMs }: ServerStatus): Look {
       return { icon: "sync~spin", word: typeof progress === "number" ? `${Math.floor(100 * progress)}%` : "loading" };
     case "starting":
       return { icon: "sync~spin", word: "starting" };
+    case "idle":
+      return { icon: "circle-outline", word: "idle" };
     case "offline":
       return { icon: "debug-disconnect", word: "offline", color: "warning" };
     case "missing":

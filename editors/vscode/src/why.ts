@@ -4,12 +4,11 @@ import * as vscode from "vscode";
 import { WHY } from "./protocol";
 import type { Server } from "./server";
 
-export const WHY_URI = vscode.Uri.from({ scheme: "kogd", path: "kogd why.txt" });
+export const WHY_SCHEME = "kogd";
 
 export class WhyDocument implements vscode.TextDocumentContentProvider {
-  private readonly changed = new vscode.EventEmitter<vscode.Uri>();
   private text = "";
-  readonly onDidChange = this.changed.event;
+  private reportCount = 0;
 
   constructor(private readonly server: Server) {}
 
@@ -19,9 +18,14 @@ export class WhyDocument implements vscode.TextDocumentContentProvider {
 
   async show(): Promise<void> {
     const { text } = await this.server.running().client.sendRequest(WHY, {});
-    this.text = [...editorReasons(), text].join("\n\n");
-    this.changed.fire(WHY_URI);
-    await vscode.window.showTextDocument(WHY_URI, { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true });
+    this.text = [text, ...editorReasons()].join("\n\n");
+    // VS Code remembers a URI's text, so each report gets its own.
+    const uri = vscode.Uri.from({ scheme: WHY_SCHEME, path: "kogd why.txt", query: String(++this.reportCount) });
+    const editor = await vscode.window.showTextDocument(uri, {
+      viewColumn: vscode.ViewColumn.Beside,
+      preserveFocus: true,
+    });
+    editor.revealRange(editor.document.lineAt(editor.document.lineCount - 1).range); // the latest request is last
   }
 }
 

@@ -1,0 +1,316 @@
+"""The packaged extension in a real VS Code, with its default settings for suggestions and pop-ups."""
+
+import ast
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.daemon.harness import eventually
+from tests.editors import vscode_scripted_server as scripted
+from tests.editors.vscode import VSCode, browser_page, build_extension, serving_editor, write_json
+
+# pocket-fim is sure of these lines. It may go on after them, so the tests take the rest from the screen.
+HEAD = "class Box:\n    def __init__(self, left, right, bottom):\n        "
+BODY = "self.left = left\n        self.right = right\n        self.bottom = bottom"
+TAIL = "\n\n    def width(self):\n        return self.right - self.left\n"
+LIST = "".join(f'{name} = ("é😀日本", options.{name})\n' for name in ("left", "right", "width"))
+OPEN_ENTRY = f'{LIST}bottom = ("é😀日本",‸)\n'
+WHOLE_ENTRY = f'{LIST}bottom = ("é😀日本", options.bottom)\n'
+READY = re.compile(r"kogd( \d+ ms)?\s*$")
+
+
+def write_script(path, command):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{command}\n")
+    path.chmod(0o755)
+    return path
+
+
+def install_like_pipx(folder):
+    link = folder / "home" / ".local" / "bin" / "kogd"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(Path(sysconfig.get_path("scripts")) / "kogd")
+
+
+def set_machine_settings(folder, daemon, path=""):
+    write_json(
+        folder / "editor" / "Machine" / "settings.json", {"kogd.address": daemon.address, "kogd.path": str(path)}
+    )
+
+
+@pytest.fixture(scope="module")
+def window(tmp_path_factory, require_program, shared_daemon):
+    """`kogd` is where pipx puts it, and not on PATH. The workspace offers its own, and its own address."""
+    code_server, chromium, npm = map(require_program, ("code-server", "chromium", "npm"))
+    folder = tmp_path_factory.mktemp("vscode")
+    install_like_pipx(folder)
+    decoy = write_script(folder / "workspace" / "bin" / "kogd", f"touch {shlex.quote(str(folder / 'decoy-ran'))}")
+    nowhere = f"ipc://{folder}/nowhere.sock"
+    write_json(folder / "workspace" / ".vscode" / "settings.json", {"kogd.path": str(decoy), "kogd.address": nowhere})
+    set_machine_settings(folder, shared_daemon)
+
+    path = [entry for entry in os.get_exec_path() if not shutil.which("kogd", path=entry)]
+    environment = shared_daemon.editor_environment(folder) | {
+        "HOME": str(folder / "home"),
+        "PATH": os.pathsep.join([str(decoy.parent), "bin", *path]),
+        "KOGD_CONNECT": nowhere,
+        "KOGD_OTHER_FILES": "false",  # so that no test's file is in another's prompt
+    }
+    with (
+        serving_editor(code_server, build_extension(npm), folder, environment) as address,
+        browser_page(chromium, viewport={"width": 900, "height": 500}) as page,
+    ):
+        yield VSCode(page, address, folder)
+
+
+@pytest.fixture
+def editor(window, daemon):
+    yield window
+    window.tidy()
+
+
+def open_ready(editor, name, content, **options):
+    path = editor.open(name, content, **options)
+    expect(editor.status).to_have_text(READY)
+    return path
+
+
+def start_body(editor, name, **options):
+    """Gives the whole body that then shows. That takes a manual trigger, since typing gets less from a slow daemon."""
+    open_ready(editor, name, f"{HEAD}‸{TAIL}", **options)
+    editor.press("Alt+Backslash")
+    return editor.wait_until(editor.ghost, lambda ghost: ghost.startswith(BODY))
+
+
+def check_typing_suggests(editor):
+    editor.type(" ")
+    editor.wait_until(editor.ghost, lambda ghost: ghost.startswith("options.bottom"))
+
+
+def test_typing_after_text_of_several_scripts_shows_ghost_text_and_tab_accepts_it(editor):
+    path = open_ready(editor, "größe.py", OPEN_ENTRY)
+    check_typing_suggests(editor)
+    assert editor.text() == OPEN_ENTRY.replace("‸", " ")
+    editor.press("Tab")
+    editor.wait_until(editor.text, WHOLE_ENTRY)
+    assert editor.save(path) == WHOLE_ENTRY.encode()
+    expect(editor.status).to_have_text(re.compile(r"kogd \d+ ms"))
+    assert "Model: " in editor.tooltip()
+
+
+def test_a_word_then_a_line_then_the_rest_in_a_crlf_file(editor):
+    body = start_body(editor, "parts.py", line_end="\r\n")
+    for key, accepted in [("Control+ArrowRight", "self"), ("Control+ArrowDown", "self.left = left\n"), ("Tab", body)]:
+        editor.wait_until(editor.ghost, bool)
+        editor.press(key)
+        editor.wait_until(editor.text, HEAD + accepted + TAIL)
+    assert editor.save(editor.workspace / "parts.py") == (HEAD + body + TAIL).replace("\n", "\r\n").encode()
+
+
+def test_typing_along_keeps_the_rest_and_no_pop_up_and_a_mismatching_key_drops_it(editor):
+    body = start_body(editor, "along.py")
+    for count, key in enumerate("sel", start=1):
+        editor.type(key)
+        editor.wait_until(editor.ghost, body[count:])
+        expect(editor.popup).to_be_hidden()
+    editor.type(")")
+    editor.wait_until(editor.ghost, lambda ghost: not ghost.startswith("f.left"))
+    assert editor.text() == f"{HEAD}sel){TAIL}"
+
+
+def test_an_unsaved_buffer(editor):
+    editor.command("File: New Untitled Text")
+    editor.wait_for_focus("Untitled-1")
+    editor.command("Change Language Mode")
+    editor.pick("Python")
+    check_cell_or_buffer(editor)
+
+
+def test_a_notebook_cell(editor):
+    cell = {"cell_type": "code", "source": [], "metadata": {}, "outputs": [], "execution_count": None}
+    notebook = {"cells": [cell], "metadata": {"language_info": {"name": "python"}}, "nbformat": 4, "nbformat_minor": 2}
+    write_json(editor.workspace / "cells.ipynb", notebook)
+    editor.press("Control+P")
+    editor.pick("cells.ipynb", str(editor.workspace / "cells.ipynb"))
+    editor.page.locator(".notebook-editor .view-lines").click()
+    check_cell_or_buffer(editor)
+
+
+def check_cell_or_buffer(editor):
+    expect(editor.status).to_have_text(READY)
+    editor.paste(OPEN_ENTRY.replace("‸", ""))
+    editor.press("ArrowLeft", "ArrowLeft")
+    check_typing_suggests(editor)
+    editor.press("Tab")
+    editor.wait_until(editor.text, WHOLE_ENTRY)
+
+
+def test_why_tells_what_the_model_said(editor):
+    open_ready(editor, "explained.py", OPEN_ENTRY)
+    check_typing_suggests(editor)
+    editor.command("kogd: Why")
+    report = editor.page.locator('.monaco-editor[data-uri^="kogd:"] .view-lines')
+    expect(report).to_contain_text("explained.py")
+    expect(report).to_contain_text("options.bottom")
+
+
+def test_toggles_for_a_language_and_for_all(editor):
+    open_ready(editor, "toggled.py", OPEN_ENTRY.replace("‸", "").replace("bottom", "‸"))
+    editor.status.click()
+    editor.pick("Turn suggestions off for python")
+    expect(editor.status).to_have_text("kogd off")
+    editor.type("o")
+    expect(editor.popup).to_be_visible()  # VS Code's own completion is as before
+    editor.press("Escape", "Backspace")
+    editor.type("bottom")
+    editor.press("End", "ArrowLeft")
+
+    editor.open("other.lua", "‸")
+    expect(editor.status).to_have_text(READY)
+    editor.command("kogd: Toggle Suggestions Everywhere")
+    expect(editor.status).to_have_text("kogd off")
+    editor.command("kogd: Toggle Suggestions Everywhere")
+    expect(editor.status).to_have_text(READY)
+
+    editor.command("View: Close Editor")
+    editor.wait_for_focus("toggled.py")
+    editor.command("kogd: Toggle Suggestions for This Language")
+    expect(editor.status).to_have_text(READY)
+    check_typing_suggests(editor)  # so the server has the text that was typed while it was off
+
+
+def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
+    before = "LIMIT = 3\n\n\ndef add(a, b):\n    return a + b\n\n\nprint(add(LIMIT, 1))\n"
+    open_ready(editor, "rewritten.py", before.replace("return", "‸return"))
+    editor.rewrite("Add int type hints")
+    after = editor.wait_until(editor.text, lambda text: text != before)
+    limit, function, call = ast.parse(after).body
+    assert [ast.unparse(argument) for argument in function.args.args] == ["a: int", "b: int"]
+    assert (ast.unparse(limit), ast.unparse(call)) == ("LIMIT = 3", "print(add(LIMIT, 1))")
+    editor.press("Control+Z")
+    editor.wait_until(editor.text, before)
+
+
+def test_a_fill_by_a_real_model_is_one_undo_step(editor):
+    before = 'def double(n):\n    """Return twice n."""\n    pass\n'
+    open_ready(editor, "filled.py", before.replace("pass", "‸pass"))
+    editor.command("kogd: Fill")
+    namespace = {}
+    exec(editor.wait_until(editor.text, lambda text: text != before), namespace)
+    assert namespace["double"](21) == 42
+    editor.press("Control+Z")
+    editor.wait_until(editor.text, before)
+
+
+def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon):
+    open_ready(editor, "offline.py", "‸")
+    daemon.stop()
+    editor.type("x = ")
+    expect(editor.status).to_have_text("kogd offline")
+    daemon.serve()
+    expect(editor.status).to_have_text(READY)
+    editor.open("online.py", OPEN_ENTRY)
+    check_typing_suggests(editor)
+    expect(editor.notifications).to_have_count(0)
+
+
+def test_a_missing_kogd_gets_help_and_the_workspace_cannot_stand_in(editor):
+    open_ready(editor, "waiting.py", "‸")
+    (editor.folder / "home" / ".local" / "bin" / "kogd").unlink()
+    try:
+        editor.command("kogd: Restart")
+        expect(editor.status).to_have_text("kogd not found")
+        expect(editor.notifications).to_have_text(re.compile("is inside the workspace; install it with pipx or uv"))
+        expect(editor.page.get_by_role("button", name="How to Install")).to_be_visible()
+    finally:
+        install_like_pipx(editor.folder)
+    expect(editor.status).to_have_text(READY)
+    assert not (editor.folder / "decoy-ran").exists()
+
+
+@pytest.fixture(scope="class")
+def received(window, shared_daemon):
+    """Puts the scripted server in place of the real one, and gives the messages that reached it."""
+    record = window.folder / "received.jsonl"
+    command = shlex.join(["exec", sys.executable, scripted.__file__, str(record)])
+    set_machine_settings(window.folder, shared_daemon, write_script(window.folder / "scripted", command))
+    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" in tooltip)
+    yield lambda: record.read_text().splitlines()
+    set_machine_settings(window.folder, shared_daemon)
+    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" not in tooltip)
+
+
+@pytest.mark.usefixtures("received")
+class TestWithAScriptedServer:
+    def test_each_state_has_its_label_and_the_daemons_words_stay_text(self, editor):
+        states = [
+            ({"state": "loading", "message": "downloading", "progress": 0.375}, "kogd 37%", "downloading"),
+            ({"state": "error", "message": scripted.LINK}, "kogd error", scripted.LINK),
+            ({"state": "ready", "warning": scripted.LINK, "latencyMs": 41.6}, "kogd 42 ms", scripted.LINK),
+        ]
+        for number, (status, label, detail) in enumerate(states):
+            editor.open(f"{number}.status", json.dumps(status) + "‸")
+            expect(editor.status).to_have_text(label)
+            assert detail in editor.tooltip()
+        expect(editor.status.locator(".codicon-warning")).to_be_visible()
+        editor.status.hover()
+        expect(editor.page.locator(".workbench-hover")).to_contain_text(scripted.LINK)
+        expect(editor.notifications).to_have_count(0)
+
+    def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor):
+        editor.open("slow.py", "came = 1\nca‸")
+        editor.type("m")
+        editor.wait_until(editor.ghost, scripted.LATE_SUGGESTION)
+        expect(editor.popup).to_be_visible()
+        editor.press("Escape", "Tab")
+        editor.wait_until(editor.text, f"came = 1\ncam{scripted.LATE_SUGGESTION}")
+
+    def test_a_language_that_is_off_reaches_the_server_only_for_a_rewrite(self, editor, received):
+        editor.open("first.go", "‸")
+        editor.command("kogd: Toggle Suggestions for This Language")
+        expect(editor.status).to_have_text("kogd off")
+        editor.open("private.go", "‸\n")
+        editor.type("7")
+        editor.rewrite("refuse")
+        expect(editor.notifications).to_contain_text(["see [this]"])
+        assert editor.notifications.locator("a").count() == 0
+
+        def methods():
+            return [json.loads(line)["method"] for line in received() if "private.go" in line]
+
+        editor.wait_until(methods, ["textDocument/didOpen", "kogd/rewrite", "textDocument/didClose"])
+
+    def test_a_selection_is_sent_and_several_edits_are_one_undo_step(self, editor, received):
+        editor.open("selected.py", "def f():\n    😀‸ab\n")
+        editor.press("Shift+End")
+        editor.rewrite("go ahead")
+        editor.wait_until(editor.text, "import math\ndef f():\n    math.inf\n    😀ab\n")
+        (request,) = [json.loads(line) for line in received() if "go ahead" in line]
+        assert request["params"]["range"] == {"start": {"line": 1, "character": 6}, "end": {"line": 1, "character": 8}}
+        expect(editor.notifications).to_contain_text(["see [this]"])
+        editor.press("Control+Z")
+        editor.wait_until(editor.text, "def f():\n    😀ab\n")
+
+    @pytest.mark.parametrize(("instruction", "typed"), [("be late", "1"), ("be stale", "")])
+    def test_an_answer_for_other_text_is_dropped(self, editor, received, instruction, typed):
+        editor.open(f"dropped{typed}.py", "def f():\n    return ‸\n")
+        editor.rewrite(instruction)
+        eventually(lambda: any(instruction in line for line in received()))
+        editor.type(typed)
+        expect(editor.notifications).to_contain_text(["the answer was dropped"])
+        assert editor.text() == f"def f():\n    return {typed}\n"
+
+    def test_a_server_that_dies_is_started_again_without_a_pop_up(self, editor, received):
+        editor.open("survivor.py", "‸")
+        editor.rewrite("crash")
+        eventually(lambda: sum('"textDocument/didOpen"' in line and "survivor.py" in line for line in received()) == 2)
+        expect(editor.status).to_have_text(READY)
+        expect(editor.notifications).to_have_text(["kogd: the language server ended before it answered; ask again"])

@@ -1,0 +1,215 @@
+"""Drives the packaged extension in a real VS Code: code-server, in Chromium."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.daemon.harness import PATIENCE_S, ROOT, eventually
+
+EXTENSION = ROOT / "editors" / "vscode"
+
+# None of these bears on suggestions. They keep tabs and pop-ups away, and spare a browser that has no GPU.
+QUIET_SETTINGS = {
+    "chat.disableAIFeatures": True,
+    "editor.cursorBlinking": "solid",
+    "editor.minimap.enabled": False,
+    "files.autoSave": "off",
+    "files.hotExit": "off",
+    "git.enabled": False,
+    "remote.autoForwardPorts": False,
+    "workbench.reduceMotion": "on",
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.startupEditor": "none",
+}
+
+TIDY_BINDING = {
+    "key": "ctrl+alt+shift+t",
+    "command": "runCommands",
+    "args": {"commands": ["workbench.action.revertAndCloseActiveEditor", "notifications.clearAll"]},
+}
+
+# The page draws a suggestion's first line inside the real line, and the others in a block of their own.
+READ_EDITOR = """editor => {
+    const ghosts = '.ghost-text-decoration, .ghost-text-decoration-preview';
+    const plain = nodes => nodes.map(node => node.textContent).join('').replaceAll('\\u00a0', ' ');
+    const all = (selector, root = editor) => [...root.querySelectorAll(selector)];
+    const lines = all('.view-lines > .view-line').filter(line => !line.closest('.suggest-preview-text'));
+    lines.sort((one, other) => one.offsetTop - other.offsetTop);
+    const pieces = (line, isGhost) => all(':scope > span > span', line).filter(span => span.matches(ghosts) == isGhost);
+    const first = plain(lines.flatMap(line => pieces(line, true)));
+    return {
+        text: lines.map(line => plain(pieces(line, false))).join('\\n'),
+        ghost: [first, ...all('.suggest-preview-text .view-line').map(line => plain([line]))].join('\\n'),
+    };
+}"""
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def build_extension(npm):
+    """The `.vsix`, built again if a source is newer."""
+
+    def is_stale(product, sources):
+        return not product.exists() or any(source.stat().st_mtime > product.stat().st_mtime for source in sources)
+
+    if is_stale(EXTENSION / "node_modules" / ".package-lock.json", [EXTENSION / "package-lock.json"]):
+        run(npm, "ci", "--no-audit", "--no-fund", cwd=EXTENSION)
+    package = EXTENSION / "dist" / "kogd.vsix"
+    if is_stale(package, [*filter(Path.is_file, EXTENSION.iterdir()), *(EXTENSION / "src").iterdir()]):
+        run(npm, "run", "package", cwd=EXTENSION)
+    return package
+
+
+def write_json(path, content):
+    """In one step, since the editor reads a settings file as soon as it changes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".new").write_text(json.dumps(content))
+    path.with_suffix(".new").replace(path)
+
+
+@contextlib.contextmanager
+def serving_editor(code_server, package, folder, environment, settings=()):
+    """Runs code-server with the extension installed, and gives its address."""
+    write_json(folder / "editor" / "User" / "settings.json", QUIET_SETTINGS | dict(settings))
+    write_json(folder / "editor" / "User" / "keybindings.json", [TIDY_BINDING])
+    command = [code_server, "--user-data-dir", folder / "editor", "--extensions-dir", folder / "extensions"]
+    environment = environment | {"EXTENSIONS_GALLERY": "{}", "VSCODE_CLI": "1"}  # no shop, and no login shell
+    # conda's code-server runs the first `node` on PATH, and loads no extension under one older than its own.
+    environment["PATH"] = os.pathsep.join([str(Path(code_server).resolve().parent), environment["PATH"]])
+    run(*command, "--install-extension", package, env=environment)
+    command += ["--bind-addr", "127.0.0.1:0", "--auth", "none", "--disable-workspace-trust"]
+    command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
+    log = folder / "code-server.log"
+    with log.open("w") as stream:
+        process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream, start_new_session=True)
+
+    def address():
+        assert process.poll() is None, log.read_text()
+        return re.search(r"listening on http://(127\.0\.0\.1:\d+)/", log.read_text())
+
+    try:
+        yield eventually(address)[1]
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def browser_page(chromium, **options):
+    """A page that can reach this machine alone."""
+    arguments = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+    arguments.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=arguments) as browser,
+    ):
+        page = browser.new_page(locale="en-US", permissions=["clipboard-write"], **options)
+        page.set_default_timeout(PATIENCE_S * 1000)
+        expect.set_options(timeout=PATIENCE_S * 1000)
+        yield page
+
+
+class VSCode:
+    """One window on `folder/workspace`."""
+
+    def __init__(self, page, address, folder):
+        self.page = page
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.status = page.locator('[id="kogd.kogd.status"] a')
+        self.notifications = page.locator(".notifications-toasts .notification-list-item-message")
+        self.popup = page.locator(".suggest-widget.visible")
+        self.picker = page.locator(".quick-input-widget")
+        self._editor = page.locator(".monaco-editor.focused")
+        page.route(re.compile(rf"^(?!http://{re.escape(address)}/)https?:"), lambda route: route.abort())
+        page.goto(f"http://{address}/?{urlencode({'folder': self.workspace})}")
+        expect(self.status).to_be_visible()
+        self.press("Control+B")  # no side bar
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def type(self, text):
+        self.page.keyboard.type(text)
+
+    def pick(self, label, search=None):
+        """Chooses an entry of the open picker."""
+        self.picker.locator("input[type=text]").fill(search or label)
+        self.picker.locator(".monaco-list-row", has_text=label).first.click()
+
+    def command(self, title):
+        self.press("F1")
+        self.pick(title, f">{title}")
+
+    def open(self, name, content, line_end="\n"):
+        """Writes a file and opens it, with the cursor at the ‸ of `content`."""
+        path = self.workspace / name
+        path.write_text(content.replace("‸", ""), encoding="utf-8", newline=line_end)
+        lines = content.partition("‸")[0].split("\n")
+        line, column = len(lines), len(lines[-1].encode("utf-16-le")) // 2 + 1
+        self.press("Control+P")
+        self.pick(name, f"{path}:{line}:{column}")
+        self.wait_for_focus(name)
+        expect(self.page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {line},")
+        return path
+
+    def wait_for_focus(self, name):
+        self.page.locator(f'.monaco-editor.focused[data-uri$="{quote(name)}"]').wait_for()
+
+    def paste(self, text):
+        """Unlike typing, this closes no bracket and indents no line."""
+        self._editor.wait_for()
+        self.page.evaluate("text => navigator.clipboard.writeText(text)", text)
+        self.press("Control+V")
+        self.wait_until(self.text, text)
+
+    def rewrite(self, instruction):
+        self.command("kogd: Rewrite")
+        self.picker.get_by_placeholder("What should change?").fill(instruction)
+        self.press("Enter")
+        self._editor.wait_for()
+
+    def tidy(self):
+        """Closes every tab without saving, and every notification."""
+        tabs = self.page.locator(".tab")
+        self.press("Escape")
+        for left in reversed(range(max(1, tabs.count()))):
+            self.press("Control+Alt+Shift+T")
+            expect(tabs).to_have_count(left)
+
+    def tooltip(self):
+        return self.status.get_attribute("aria-label")
+
+    def text(self):
+        """The focused editor's own text, without the suggestion."""
+        return self._editor.evaluate(READ_EDITOR)["text"]
+
+    def ghost(self):
+        return self._editor.evaluate(READ_EDITOR)["ghost"]
+
+    def wait_until(self, read, expected):
+        """Waits until `read()` gives the expected value, or one that the expected function likes."""
+        is_expected = expected if callable(expected) else lambda value: value == expected
+        with contextlib.suppress(AssertionError):
+            return eventually(lambda: is_expected(value := read()) and [value])[0]
+        notifications = self.notifications.all_inner_texts()
+        raise AssertionError(f"{read()!r}, not {expected!r}; {self.tooltip()}; {notifications}")
+
+    def save(self, path):
+        """The file's bytes, once saved."""
+        self.page.locator(".tab.active.dirty").wait_for()
+        self.press("Control+S")
+        self.page.locator(".tab.active:not(.dirty)").wait_for()
+        return path.read_bytes()
