@@ -14,7 +14,7 @@ from kogd_lsp.languages import Language
 DEADLINE_S = 0.25  # for one parse
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
-_DEEP_INDENT = re.compile(rb"^[ \t]{50,}", re.MULTILINE)
+_DEEP_INDENT = re.compile(rb"\n([ \t]{50,})")
 
 BlockKind = Literal["function", "container", "other"]
 

@@ -92,6 +92,11 @@ def test_a_faulty_pattern_of_the_users_refuses_everything(tmp_path):
     assert "faulty pattern '!'" in workspace.problem
 
 
+def test_a_path_that_no_file_could_have_is_judged_like_any_other(tmp_path):
+    names = [f"{folder}/{name}" for name in (".env", "a.py") for folder in ("\0", "\ud800", "\udce9", "a" * 5000)]
+    assert refused(tmp_path, names) == names[:4]
+
+
 def test_a_link_is_refused_for_what_it_leads_to(tmp_path):
     write(tmp_path, {".env": "", "private/a.py": "", "b.py": ""})
     for link, target in {"settings.py": ".env", "public": "private", "c.py": "b.py", "loop.py": "loop.py"}.items():

@@ -14,6 +14,7 @@ from kogd_lsp.languages import Language, Quote
 
 _ENTRY_CHARACTERS = 1000
 _CODE = r"""[^"'`/#\[rR-]++"""  # no string or comment starts with any of the other characters
+_CLOSER = re.compile(r"\n([ \t]*+)(?:\}|end\b)([;,)]{0,4})")
 _REST_OF_IMPORT = r"(?:\\\n|[^\n({]|\([^()]*+\)|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\n"
 
 Entry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
@@ -107,9 +108,6 @@ class Excerpt:
         """If a line of its own closes the block: what stands after the closing word, such as a semicolon."""
         closer = _CLOSER.match(self._code, block.end)
         return closer[2] if closer and closer[1] == block.header["indent"] else None
-
-
-_CLOSER = re.compile(r"\n([ \t]*+)(?:\}|end\b)([;,)]{0,4})")
 
 
 @cache

@@ -5,10 +5,12 @@ Paths in this package are strings with forward slashes, since `pathlib` would co
 # ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH116, PTH123, PTH208
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
 
+_IN_NO_NAME = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # an editor may send these, and a system call would raise
 _CLOCK_STEP_NS = 2 * 10**9  # the coarsest file times in use, those of FAT
 
 Stamp = tuple[int, int, int] | None
@@ -36,7 +38,7 @@ def stamp(path: str) -> Stamp:
 
 
 def absolute(path: os.PathLike[str] | str) -> str:
-    return os.path.abspath(path).replace(os.sep, "/").replace("\0", "\ufffd")
+    return os.path.abspath(_IN_NO_NAME.sub("\ufffd", os.fspath(path))).replace(os.sep, "/")
 
 
 def from_home(path: str) -> str:
@@ -62,7 +64,7 @@ def is_folder(path: str) -> bool:
 def names_in(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder + "/"))
-    except OSError:
+    except (OSError, ValueError):
         return []
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from kogd_lsp import languages
 from kogd_lsp.document import plain
 from kogd_lsp.languages import Language
@@ -21,8 +23,7 @@ _SCRIPT_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".m
 _RENAMED = re.compile(r"\b(\w+) as (\w+)")
 
 
-@dataclass(frozen=True)
-class Import:
+class Import(msgspec.Struct, frozen=True, gc=False):
     # "beside": relative to the importing file's folder. "above": to any folder that may be a root for sources.
     # "package": all files of such a folder. "module": all files of a folder in a Go module.
     where: Literal["beside", "above", "package", "module"]

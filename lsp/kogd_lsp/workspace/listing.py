@@ -141,7 +141,7 @@ class Listing:
 
     def __init__(self) -> None:
         self._folders: dict[str, _Folder] = {}
-        self._by_name: dict[str, list[str]] = {}
+        self._by_name: dict[str, tuple[str, ...]] = {}  # tuples, which the garbage collector stops visiting
 
     def refresh(self, project: Project, pause: Callable[[], None], is_cancelled: Callable[[], bool]) -> bool:
         """Returns whether anything has changed."""
@@ -159,7 +159,7 @@ class Listing:
         files = ((each, name) for each in folders for name in folders[each].files)
         for folder, name in islice(files, MAX_FILES):
             pause()
-            self._by_name.setdefault(name, []).append(folder)
+            self._by_name[name] = (*self._by_name.get(name, ()), folder)
         return True
 
     def ending_in(self, tail: str) -> list[str]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+
+import msgspec
 
 from kogd_lsp.languages import JAVA, Language, language_for
 from kogd_lsp.workspace import disk
@@ -17,6 +18,7 @@ MAX_IMPORTED_FILES = 96
 MAX_OTHER_FILES = 16
 MAX_RELATED_DEFINITIONS = 12_000
 _MAX_HOPS = 3
+_MOST_ENTRIES = 80  # under one key
 _MOST_QUALIFIERS = 4  # names under which one module is imported
 _COPY_SHARE = 0.6
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
@@ -37,7 +39,8 @@ class RelatedFile:
     renamed: tuple[tuple[str, str], ...] = ()
 
 
-class Entry(NamedTuple):
+# Objects that the garbage collector need not visit: a full collection stops the server's thread too.
+class Entry(msgspec.Struct, frozen=True, gc=False):
     file: int  # its place in `Related.files`
     definition: Definition
 
@@ -49,7 +52,7 @@ class Related:
     files: list[RelatedFile]  # the likeliest source of a name first
     shadowed: frozenset[str]  # the edited file defines these itself
     # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
-    by_name: dict[str, list[Entry]] = field(default_factory=dict, compare=False)
+    by_name: dict[str, tuple[Entry, ...]] = field(default_factory=dict, compare=False)
 
 
 @dataclass
@@ -139,8 +142,10 @@ class Gatherer:
                     continue
                 names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
             keys = [*(f".{name}" for name in names), f"{definition.owner}."] if definition.owner else names + qualifiers
+            entry = Entry(number, definition)
             for key in keys:
-                related.by_name.setdefault(key, []).append(Entry(number, definition))
+                if len(entries := related.by_name.get(key, ())) < _MOST_ENTRIES:
+                    related.by_name[key] = (*entries, entry)
 
     def _shadowed(self, files: Sequence[RelatedFile], lines: Sequence[str]) -> frozenset[str]:
         theirs: set[str] = set()

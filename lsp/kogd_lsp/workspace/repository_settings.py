@@ -81,7 +81,9 @@ def _table(data: bytes) -> dict[str, object]:
     except (ValueError, RecursionError) as error:
         raise _Fault(f'is not valid TOML: {error}; write settings such as exclude = ["private/"]') from None
     if str(version := written.get("version", VERSION)) != str(VERSION):
-        raise _Fault(f"has version {str(version)[:20]!r}, and this kogd reads version {VERSION}; upgrade kogd")
+        raise _Fault(
+            f"has version {str(version)[:20]!r}, and this kogd reads version {VERSION}; correct it or upgrade kogd"
+        )
     table = {name.replace("-", "_"): value for name, value in written.items()}
     if len(table) < len(written):
         raise _Fault("spells one setting in two ways; remove one")

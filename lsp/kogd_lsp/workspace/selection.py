@@ -103,13 +103,13 @@ class _Page:
         ]
         added = [entry for entry in meant if self._add(entry, self._room_bytes)]
         for entry in added[:1]:
-            members = self._related.by_name.get(f"{entry.definition.names[0]}.", [])
-            self._add_members([member for member in members[:100] if member.definition.owner])
+            members = self._related.by_name.get(f"{entry.definition.names[0]}.", ())
+            self._add_members([member for member in members if member.definition.owner])
         return bool(added)
 
-    def _add_members(self, entries: list[Entry]) -> None:
+    def _add_members(self, entries: Iterable[Entry]) -> None:
         floor_bytes = max(self._room_bytes - self._members_bytes, 0)
-        for entry in entries[:60]:
+        for entry in entries:
             name = entry.definition.names[0]
             if not name.startswith("_") or name in ("__init__", "__call__"):
                 self._add(entry, self._room_bytes - floor_bytes)

@@ -57,6 +57,7 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
 
 def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summary:
     """`text` has LF line ends. Huge, minified and generated files come out empty."""
+    pause()
     source = text.encode()
     is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
     if len(source) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
@@ -65,6 +66,8 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
     tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
     found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
     definitions = tuple(islice(found, MAX_DEFINITIONS))
+
+    pause()
     lines = text.split("\n")
     imports = read_imports(language, [line + "\n" for line in lines], pause)
     return Summary(definitions, imports, array("q", fingerprint(lines, pause)))
