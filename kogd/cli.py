@@ -1,5 +1,6 @@
 """The `kogd` command."""
 
+import io
 import sys
 from typing import Annotated, NoReturn
 
@@ -35,6 +36,8 @@ def _fail(line: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's code page, as on Windows, cannot hold every script
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         sys.exit(app(prog_name="kogd", standalone_mode=False))
     except (KogdError, DaemonError) as error:

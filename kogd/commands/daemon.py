@@ -16,6 +16,7 @@ from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, M
 from kogd.errors import KogdError
 from kogd.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
 from kogd_comm.wire.client import NoDaemonError
+from kogd_comm.wire.loop import run
 from kogd_comm.wire.messages import Report
 
 
@@ -54,7 +55,8 @@ def serve(
     }
     settings = load_settings(flags)
     launcher.require_model_source(settings)
-    logging.basicConfig(level=logging.INFO, format="kogd: %(message)s")
+    logging.basicConfig(format="kogd: %(message)s")
+    logging.getLogger("kogd").setLevel(logging.INFO)
     asyncio.run(_serve(settings))
 
 
@@ -87,6 +89,8 @@ def config() -> None:
     choices = dict(settings.choices)
     if not choices["listen"].text and sys.platform != "win32":
         choices["listen"] = Choice(address_of(settings.socket), DEFAULT_SOURCE)
+    if not choices["connect"].text and (joined := launcher.chosen_address(settings)):
+        choices["connect"] = Choice(joined, str(paths.membership_file()))
     print(display.table((name, choice.text or "(none)", choice.source) for name, choice in choices.items()))
     for path in paths.config_files():
         say(f"{'read' if path.exists() else 'no file at'} {path}")
@@ -106,12 +110,12 @@ def _ask_daemon(ask: Callable[[str], Coroutine[None, None, Report]]) -> Report:
         settings = load_settings()
     except KogdError as fault:
         try:
-            report = asyncio.run(ask(salvage_address()))
+            report = run(ask(salvage_address()))
         except NoDaemonError:  # the fault may hide its address, so we cannot say that none is running
             raise fault from None
         say(f"warning: {fault}")
         return report
-    return asyncio.run(ask(launcher.daemon_address(settings)))
+    return run(ask(launcher.daemon_address(settings)))
 
 
 def register(app: typer.Typer) -> None:
