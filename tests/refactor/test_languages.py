@@ -276,3 +276,9 @@ def test_strings_and_odd_lines_inside_a_method_keep_their_blanks(model):
     before = 'class A:\n    def ‸f(self):\n        a = """\n    x\n  \n\ty"""  \n# left\n        \n        return 1\n'
     model.replaces("1", "2")
     assert rewrite(model, "a.py", before)[0] == before.replace("‸", "").replace("1", "2")
+
+
+def test_tabs_that_stand_for_eight_spaces_are_kept(model):
+    before = "namespace n {\n  int ‸f(int a)\n  {\n\tif (a)\n\t  {\n\t    return 1;\n\t  }\n      return a;\n  }\n}\n"
+    model.replaces("return a", "return -a")
+    assert rewrite(model, "a.cpp", before)[0] == before.replace("‸", "").replace("return a", "return -a")

@@ -1,7 +1,6 @@
 """Copies of the originals, kept on disk for as long as a write or its check could still go wrong."""
 
 import contextlib
-import os
 import shutil
 import tempfile
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 import filelock
 
 from kogd_lsp.refactor.diffs import FileChange
+from kogd_lsp.refactor.files import flush_to_disk
 
 _LOCK = "lock"  # held by the run that made the copies, for as long as it lives
 
@@ -24,13 +24,7 @@ class Backup:
         self._lock = filelock.FileLock(self.folder / _LOCK, mode=0o600)
         try:
             self._lock.acquire()
-            for change in changes:
-                copy = self.folder / "files" / change.path.relative_to(change.path.anchor)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with open(copy, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                    file.write(change.before)
-                    file.flush()
-                    os.fsync(file.fileno())
+            flush_to_disk([self._copy(change) for change in changes])
         except OSError:
             self.close(keep=False)
             raise
@@ -41,6 +35,13 @@ class Backup:
         self._lock.release()
         if not keep:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _copy(self, change: FileChange) -> Path:
+        copy = self.folder / "files" / change.path.relative_to(change.path.anchor)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.touch(mode=0o600)
+        copy.write_bytes(change.before)
+        return copy
 
 
 def abandoned(home: Path) -> Iterator[Path]:

@@ -71,8 +71,8 @@ def refuse_omissions(source: Source, old: Definition, answer: Source, new: Defin
     is_asked = REMOVAL.search(instruction) or all(name in instruction for name in lost) or "dataclass" in instruction
     if old.kind == "class" and len(after) < len(before) and not is_asked:
         raise RefusalError(f"the answer leaves out {', '.join(lost)}")
-    if lost := _declared_beside(source, old) - set(nodes.tokens(answer.of(new.statement))):
-        raise RefusalError(f"the answer leaves out {', '.join(sorted(lost))}")
+    if dropped := _declared_beside(source, old) - set(nodes.tokens(answer.of(new.statement))):
+        raise RefusalError(f"the answer leaves out {', '.join(sorted(dropped))}")
 
 
 def _declared_beside(source: Source, definition: Definition) -> set[str]:

@@ -5,6 +5,8 @@ import importlib.util
 import os
 import re
 import stat
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from kogd_lsp.languages import PYTHON, language_for
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import MAX_SOURCE_BYTES
 
+_FLUSHING_THREADS = 16
 _BYTE_ORDERS = {"utf_16": ("utf_16_le", "utf_16_be"), "utf_32": ("utf_32_le", "utf_32_be")}
 _FOREIGN_WORD = re.compile(r"\w*[^\x00-\x7f](?:\w|[^\x00-\x7f])*")
 
@@ -75,3 +78,14 @@ def shown(path: Path) -> str:
     """As the person would type it."""
     folder = Path.cwd()
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+
+
+def flush_to_disk(paths: Iterable[Path]) -> None:
+    """Side by side, since each flush waits milliseconds for the disk, and there may be thousands."""
+
+    def flush(path: Path) -> None:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+        list(threads.map(flush, paths))

@@ -70,7 +70,7 @@ class Block:
             # The stars of a block comment and C++'s access labels stand between levels.
             if not code or row in self.literal or code.startswith(("*", "public:", "protected:", "private:")):
                 continue
-            if code != line and self.lines[row].startswith(self.indent):
+            if code != line:
                 yield above, line[: -len(code)]
             above = line
 

@@ -19,7 +19,7 @@ from kogd_lsp.refactor.source import Definition
 
 MAX_INSTRUCTION_CHARACTERS = 4000
 _BYTES_PER_TOKEN = 3
-_SPARE_TOKENS = 768  # for what a rewrite adds; it also ends a model that loops
+_SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
 

@@ -12,7 +12,7 @@ from kogd_lsp.refactor.backups import Backup
 from kogd_lsp.refactor.checking import run_check
 from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import require_writable, shown
+from kogd_lsp.refactor.files import flush_to_disk, require_writable, shown
 from kogd_lsp.refactor.interrupts import Interrupts
 
 _CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
@@ -89,6 +89,7 @@ def _replace_all(changes: list[FileChange], written: list[FileChange], interrupt
         for change in changes:
             interrupts.raise_if_any()
             staged.append(stack.enter_context(contextlib.closing(_Staged(change.path, change.after))))
+        flush_to_disk(file.copy for file in staged if file.copy)
         for change, file in zip(changes, staged, strict=True):
             interrupts.raise_if_any()
             _require_untouched(change)
@@ -101,6 +102,7 @@ def _restore(change: FileChange) -> bool:
     """Leaves a file alone if anything else has changed it since, for that work is saved nowhere."""
     if _holds(change.path, change.after):
         with contextlib.suppress(OSError), contextlib.closing(_Staged(change.path, change.before)) as file:
+            flush_to_disk([file.copy] if file.copy else [])
             if _holds(change.path, change.after):
                 file.commit(change.after)
     return is_untouched(change)
@@ -111,7 +113,7 @@ class _Staged:
 
     def __init__(self, path: Path, data: bytes) -> None:
         self._path, self._data = path, data
-        self._copy: Path | None = None
+        self.copy: Path | None = None
         try:
             self._stage()
         except OSError as error:
@@ -119,9 +121,9 @@ class _Staged:
             raise OSError(error.errno, error.strerror, str(path)) from None
 
     def commit(self, previous: bytes) -> None:
-        if self._copy is not None:
-            self._copy.replace(self._path)
-            self._copy = None
+        if self.copy is not None:
+            self.copy.replace(self._path)
+            self.copy = None
             return
         try:
             self._overwrite(self._data)
@@ -130,9 +132,9 @@ class _Staged:
             raise OSError(error.errno, error.strerror, str(self._path)) from None
 
     def close(self) -> None:
-        if self._copy is not None:
-            self._copy.unlink(missing_ok=True)
-        self._copy = None
+        if self.copy is not None:
+            self.copy.unlink(missing_ok=True)
+        self.copy = None
 
     def _stage(self) -> None:
         """A rename would part a file from its hard links, or from an owner that we cannot give: those get no copy."""
@@ -140,11 +142,9 @@ class _Staged:
         if details.st_nlink > 1:
             return
         descriptor, name = tempfile.mkstemp(prefix=".kogd-", suffix=".tmp", dir=self._path.parent)
-        self._copy = copy = Path(name)
+        self.copy = copy = Path(name)
         with os.fdopen(descriptor, "wb") as file:
             file.write(self._data)
-            file.flush()
-            os.fsync(descriptor)
         made = copy.stat()
         if sys.platform != "win32" and (made.st_uid, made.st_gid) != (details.st_uid, details.st_gid):
             try:
