@@ -66,6 +66,10 @@ function M.draw(offer, count)
     table.insert(first, { (" "):rep(start + width(rest, start) - stop) })
   end
 
+  local unseen = vim.fn.winline() + #lines - vim.fn.winheight(0)
+  if unseen > 0 then
+    count = ("%s(+%d below)"):format(count and count .. " " or "", unseen)
+  end
   if count and only_adds then
     api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, { virt_text = { { count, "KogdCount" } } })
   elseif count then

@@ -17,6 +17,7 @@ local M = {}
 ---@alias kogd.Place { document: kogd.Document, version: integer, row: integer, column: integer }
 
 local asked ---@type kogd.Place?
+local settled ---@type kogd.Place? not to be asked about again, whatever the daemon does
 local cancel_request ---@type function?
 local has_told_of_missing_program = false
 
@@ -101,7 +102,7 @@ local function open_current()
   server.begin()
   if server.is_running() then
     documents.sync(buffer, suggestion.is_inserting())
-  elseif server.status.state == "missing" and suggestion.is_inserting() and not has_told_of_missing_program then
+  elseif server.status.state == "missing" and not has_told_of_missing_program then
     has_told_of_missing_program = true
     messages.warn(server.status.message)
   end
@@ -153,6 +154,7 @@ function M.dismiss()
   local was_showing = suggestion.current() ~= nil
   M.reset()
   asked = place_now() -- so that nothing comes back until the next edit
+  settled = asked
   return was_showing
 end
 
@@ -164,8 +166,9 @@ function M.start()
   end
   server.on_status = function(previous)
     local state = server.status.state
-    if state == "ready" and previous.state ~= "ready" and not cancel_request and not suggestion.current() then
-      asked = nil -- the last request may have met no daemon
+    -- The last request may have met no daemon. It is repeated only once, in case it is what brought the daemon down.
+    if state == "ready" and previous.state ~= "ready" and not cancel_request and not is_asked(settled) then
+      asked, settled = nil, asked
     end
     if state ~= previous.state and (state == "ready" or state == "loading") then
       vim.schedule(M.follow_switches)
