@@ -4,7 +4,7 @@
   large   a 20,000-line file in a workspace of 10,000 files
   cache   the small project, with a real daemon and --model: the share of prompt tokens that the prefix cache serves
 
-In the first two a scripted daemon answers at once, which takes the model's time out. On one line in four it says
+In the first two a scripted daemon answers at once, which takes the model's time out. On one line in ten it says
 what the user goes on to type. Otherwise it is wrong from its first letter, so that the next key costs a whole request.
 """
 
@@ -35,7 +35,7 @@ from typing_parts.keys import Edit, retyping
 from typing_parts.projects import write_project
 
 SIZES = {"small": (2_000, 200), "large": (20_000, 10_000), "cache": (2_000, 200)}  # lines, and files
-RIGHT_EVERY_LINES = 4
+RIGHT_EVERY_LINES = 10
 PAUSED_LINES_SHARE = 1 / 3
 PAUSE_S = IDLE_S + 0.25  # long enough for the anchor to move
 ANSWER_TIMEOUT_S = 120
@@ -84,7 +84,7 @@ class Session:
 
 
 def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
-    line_numbers, is_right = itertools.count(1), False
+    line_numbers, is_right = itertools.count(RIGHT_EVERY_LINES - 2), False
     asked: list[Answer] = []
     typed_through: list[Answer] = []
     for edit in session.edits():

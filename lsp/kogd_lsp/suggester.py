@@ -68,7 +68,7 @@ class Suggester:
         is_answered = offer is not None and not offer.is_used_up
         if place and not is_answered and self._leading_to(place):
             return
-        self._cancel("the text changed")
+        self._cancel("the text changed", spares_warm_up=is_answered)
         if place is None or not may_speculate or is_answered:
             return
         follows_suggestion = accepted or offer is not None
@@ -246,10 +246,10 @@ class Suggester:
             self._linger.cancel()
         self._waiter = self._linger = None
 
-    def _cancel(self, cause: str) -> None:
+    def _cancel(self, cause: str, *, spares_warm_up: bool = False) -> None:
         if self._running:
             self._running[1].cancel(cause)
-        if self._warming:
+        if self._warming and not spares_warm_up:
             self._warming.cancel(cause)
             self._warming = None
 
