@@ -136,6 +136,14 @@ def test_a_folder_respects_gitignore_exclusions_and_secrets(refactor, project, m
     assert "never reads" in refactor(".env", "return 2").error
 
 
+def test_faulty_repository_settings_stop_the_run_and_ignored_ones_are_noted(refactor, project, file):
+    (project / ".kogd.toml").write_text("exclude = [")
+    assert ".kogd.toml" in refactor(".", "return 2").error
+    (project / ".kogd.toml").write_text('model = "a/b"')
+    result = refactor(".", "return 2")
+    assert result.status == 0 and result.diff and ".kogd.toml" in result.said
+
+
 def test_the_model_sees_what_the_file_imports_from_others(refactor, project, model):
     (project / "tools.py").write_text("def clamp(value, low, high):\n    return 0\n")
     (project / "a.py").write_text("from tools import clamp\n\n\ndef f():\n    return 1\n")

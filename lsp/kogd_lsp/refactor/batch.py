@@ -47,6 +47,7 @@ class Batch:
         """If the daemon fails halfway, what it has done so far still goes through."""
         proposal = self._proposal
         proposal.refusals += selection.refusals
+        proposal.notes += filter(None, (each.problem for each in selection.workspaces.values()))
         reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         try:
             for workspace in selection.workspaces.values() if reads_others else ():

@@ -72,7 +72,7 @@ def select(targets: list[Target], preferences: Preferences) -> Selection:
     for target in targets:
         root = find_root(target.path)
         workspace = workspaces[root] = workspaces.get(root) or Workspace(root, preferences)
-        if workspace.problem:
+        if workspace.problem and workspace.refusal(root / "any.py") == workspace.problem:  # not a mere warning
             raise RefusalError(workspace.problem)
         is_folder = target.path.is_dir()
         for path in _sources(workspace, target.path) if is_folder else [target.path]:
