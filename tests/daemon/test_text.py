@@ -206,9 +206,9 @@ def test_the_cache_spares_old_parts_and_is_bounded(tiny_model, monkeypatch):
     plain, seen = tokenizer._plain, []
 
     class Spy:
-        def encode(self, text):
-            seen.append(text)
-            return plain.encode(text)
+        def encode_batch_fast(self, texts):
+            seen.extend(texts)
+            return plain.encode_batch_fast(texts)
 
     tokenizer._plain = Spy()
     for number in range(200):

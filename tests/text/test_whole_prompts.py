@@ -174,9 +174,9 @@ def test_one_users_text_is_no_quicker_for_another(pocket_fim):
     builder, read = load(pocket_fim), []
 
     class Counting:
-        def encode(self, text, plain=builder.tokenizer._plain):
-            read.append(text)
-            return plain.encode(text)
+        def encode_batch_fast(self, texts, plain=builder.tokenizer._plain):
+            read.extend(texts)
+            return plain.encode_batch_fast(texts)
 
     def work(user):
         read.clear()
