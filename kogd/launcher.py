@@ -120,6 +120,8 @@ def require_model_source(settings: Settings) -> None:
         require_engine()
     elif settings.upstream is None:
         raise KogdError("with the model none, only an upstream can answer; set upstream, or name a model")
+    elif settings.refactor_model not in ("auto", "none", "upstream") and not has_engine():
+        raise KogdError("this kogd has no engine for refactor_model; install the [engine] extra, or set it to upstream")
 
 
 def require_engine() -> None:
