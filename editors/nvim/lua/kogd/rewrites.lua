@@ -7,7 +7,8 @@ local server = require("kogd.server")
 local text = require("kogd.text")
 
 local api = vim.api
-local DROPPED = "the buffer changed meanwhile, so the answer was dropped; ask again"
+-- It comes while the user types, so it is short enough to need no hit-enter prompt.
+local DROPPED = "the buffer changed, so the answer was dropped; ask again"
 
 local M = { on_activity = function() end }
 
@@ -99,6 +100,7 @@ local function run(buffer, activity, method, params)
 
   params.textDocument = { uri = document.uri }
   cancel = server.request(method, params, function(failure, answer)
+    vim.cmd.redraw() -- so that the next message replaces the last
     if not failure and (is_edited or answer.version ~= version) then
       failure = DROPPED
     end
