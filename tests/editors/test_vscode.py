@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from tests.daemon.harness import eventually
 from tests.editors import vscode_scripted_server as scripted
-from tests.editors.vscode import VSCode, browser_page, build_extension, serving_editor, write_json
+from tests.editors.vscode import VSCode, browser_page, build_extension, serving_editor, write_json, write_script
 
 # pocket-fim is sure of these lines. It may go on after them, so the tests take the rest from the screen.
 HEAD = "class Box:\n    def __init__(self, left, right, bottom):\n        "
@@ -25,13 +25,6 @@ LIST = "".join(f'{name} = ("é😀日本", options.{name})\n' for name in ("left
 OPEN_ENTRY = f'{LIST}bottom = ("é😀日本",‸)\n'
 WHOLE_ENTRY = f'{LIST}bottom = ("é😀日本", options.bottom)\n'
 READY = re.compile(r"kogd( \d+ ms)?\s*$")
-
-
-def write_script(path, command):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{command}\n")
-    path.chmod(0o755)
-    return path
 
 
 def install_like_pipx(folder):
@@ -61,6 +54,7 @@ def window(tmp_path_factory, require_program, shared_daemon):
     environment = shared_daemon.editor_environment(folder) | {
         "HOME": str(folder / "home"),
         "PATH": os.pathsep.join([str(decoy.parent), "bin", *path]),
+        **dict.fromkeys(["PIPX_BIN_DIR", "UV_TOOL_BIN_DIR", "XDG_BIN_HOME"], ""),
         "KOGD_CONNECT": nowhere,
         "KOGD_OTHER_FILES": "false",  # so that no test's file is in another's prompt
     }
@@ -91,6 +85,7 @@ def start_body(editor, name, **options):
 
 
 def check_typing_suggests(editor):
+    editor.wake()
     editor.type(" ")
     editor.wait_until(editor.ghost, lambda ghost: ghost.startswith("options.bottom"))
 
@@ -219,17 +214,22 @@ def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon
     expect(editor.status).to_have_text(READY)
     editor.open("online.py", OPEN_ENTRY)
     check_typing_suggests(editor)
-    expect(editor.notifications).to_have_count(0)
+    with editor.notifications() as messages:
+        expect(messages).to_have_count(0)
 
 
+@pytest.mark.skipif(Path("/usr/local/bin/kogd").exists(), reason="this machine's own kogd would be found")
 def test_a_missing_kogd_gets_help_and_the_workspace_cannot_stand_in(editor):
     open_ready(editor, "waiting.py", "‸")
     (editor.folder / "home" / ".local" / "bin" / "kogd").unlink()
     try:
         editor.command("kogd: Restart")
         expect(editor.status).to_have_text("kogd not found")
-        expect(editor.notifications).to_have_text(re.compile("is inside the workspace; install it with pipx or uv"))
-        expect(editor.page.get_by_role("button", name="How to Install")).to_be_visible()
+        with editor.notifications() as messages:
+            expect(messages).to_have_text(re.compile("is inside the workspace; install it with pipx or uv"))
+            editor.page.get_by_role("button", name="How to Install").click()
+        manual = editor.page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
+        expect(manual.locator("body")).to_contain_text("uv tool install")
     finally:
         install_like_pipx(editor.folder)
     expect(editor.status).to_have_text(READY)
@@ -263,10 +263,12 @@ class TestWithAScriptedServer:
         expect(editor.status.locator(".codicon-warning")).to_be_visible()
         editor.status.hover()
         expect(editor.page.locator(".workbench-hover")).to_contain_text(scripted.LINK)
-        expect(editor.notifications).to_have_count(0)
+        with editor.notifications() as messages:
+            expect(messages).to_have_count(0)
 
     def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor):
         editor.open("slow.py", "came = 1\nca‸")
+        editor.wake()
         editor.type("m")
         editor.wait_until(editor.ghost, scripted.LATE_SUGGESTION)
         expect(editor.popup).to_be_visible()
@@ -280,8 +282,9 @@ class TestWithAScriptedServer:
         editor.open("private.go", "‸\n")
         editor.type("7")
         editor.rewrite("refuse")
-        expect(editor.notifications).to_contain_text(["see [this]"])
-        assert editor.notifications.locator("a").count() == 0
+        with editor.notifications() as messages:
+            expect(messages).to_contain_text(["see [this]"])
+            assert messages.locator("a").count() == 0
 
         def methods():
             return [json.loads(line)["method"] for line in received() if "private.go" in line]
@@ -295,7 +298,8 @@ class TestWithAScriptedServer:
         editor.wait_until(editor.text, "import math\ndef f():\n    math.inf\n    😀ab\n")
         (request,) = [json.loads(line) for line in received() if "go ahead" in line]
         assert request["params"]["range"] == {"start": {"line": 1, "character": 6}, "end": {"line": 1, "character": 8}}
-        expect(editor.notifications).to_contain_text(["see [this]"])
+        with editor.notifications() as messages:
+            expect(messages).to_contain_text(["see [this]"])
         editor.press("Control+Z")
         editor.wait_until(editor.text, "def f():\n    😀ab\n")
 
@@ -305,7 +309,8 @@ class TestWithAScriptedServer:
         editor.rewrite(instruction)
         eventually(lambda: any(instruction in line for line in received()))
         editor.type(typed)
-        expect(editor.notifications).to_contain_text(["the answer was dropped"])
+        with editor.notifications() as messages:
+            expect(messages).to_contain_text(["the answer was dropped"])
         assert editor.text() == f"def f():\n    return {typed}\n"
 
     def test_a_server_that_dies_is_started_again_without_a_pop_up(self, editor, received):
@@ -313,4 +318,5 @@ class TestWithAScriptedServer:
         editor.rewrite("crash")
         eventually(lambda: sum('"textDocument/didOpen"' in line and "survivor.py" in line for line in received()) == 2)
         expect(editor.status).to_have_text(READY)
-        expect(editor.notifications).to_have_text(["kogd: the language server ended before it answered; ask again"])
+        with editor.notifications() as messages:
+            expect(messages).to_have_text(["kogd: the language server ended before it answered; ask again"])

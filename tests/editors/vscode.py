@@ -15,7 +15,7 @@ from tests.daemon.harness import PATIENCE_S, ROOT, eventually
 
 EXTENSION = ROOT / "editors" / "vscode"
 
-# None of these bears on suggestions. They keep tabs and pop-ups away, and spare a browser that has no GPU.
+# None of these bears on suggestions. They keep tabs, pop-ups and calls to other hosts away, and spare the CPU.
 QUIET_SETTINGS = {
     "chat.disableAIFeatures": True,
     "editor.cursorBlinking": "solid",
@@ -23,17 +23,20 @@ QUIET_SETTINGS = {
     "files.autoSave": "off",
     "files.hotExit": "off",
     "git.enabled": False,
+    "json.schemaDownload.enable": False,
     "remote.autoForwardPorts": False,
+    "telemetry.telemetryLevel": "off",
+    "workbench.enableExperiments": False,
     "workbench.reduceMotion": "on",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",
 }
 
-TIDY_BINDING = {
-    "key": "ctrl+alt+shift+t",
-    "command": "runCommands",
-    "args": {"commands": ["workbench.action.revertAndCloseActiveEditor", "notifications.clearAll"]},
-}
+TIDY = ["workbench.action.revertAndCloseActiveEditor", "notifications.clearAll"]
+KEYBINDINGS = [
+    {"key": "ctrl+alt+shift+t", "command": "runCommands", "args": {"commands": TIDY}},
+    {"key": "ctrl+alt+shift+n", "command": "notifications.showList"},
+]
 
 # The page draws a suggestion's first line inside the real line, and the others in a block of their own.
 READ_EDITOR = """editor => {
@@ -70,6 +73,13 @@ def build_extension(npm):
     return package
 
 
+def write_script(path, command):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{command}\n")
+    path.chmod(0o755)
+    return path
+
+
 def write_json(path, content):
     """In one step, since the editor reads a settings file as soon as it changes."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +91,7 @@ def write_json(path, content):
 def serving_editor(code_server, package, folder, environment, settings=()):
     """Runs code-server with the extension installed, and gives its address."""
     write_json(folder / "editor" / "User" / "settings.json", QUIET_SETTINGS | dict(settings))
-    write_json(folder / "editor" / "User" / "keybindings.json", [TIDY_BINDING])
+    write_json(folder / "editor" / "User" / "keybindings.json", KEYBINDINGS)
     command = [code_server, "--user-data-dir", folder / "editor", "--extensions-dir", folder / "extensions"]
     environment = environment | {"EXTENSIONS_GALLERY": "{}", "VSCODE_CLI": "1"}  # no shop, and no login shell
     # conda's code-server runs the first `node` on PATH, and loads no extension under one older than its own.
@@ -128,12 +138,12 @@ class VSCode:
         self.folder = folder
         self.workspace = folder / "workspace"
         self.status = page.locator('[id="kogd.kogd.status"] a')
-        self.notifications = page.locator(".notifications-toasts .notification-list-item-message")
         self.popup = page.locator(".suggest-widget.visible")
         self.picker = page.locator(".quick-input-widget")
         self._editor = page.locator(".monaco-editor.focused")
         page.route(re.compile(rf"^(?!http://{re.escape(address)}/)https?:"), lambda route: route.abort())
         page.goto(f"http://{address}/?{urlencode({'folder': self.workspace})}")
+        page.add_style_tag(content="*, ::before { animation: none !important }")  # each frame is drawn by the CPU
         expect(self.status).to_be_visible()
         self.press("Control+B")  # no side bar
 
@@ -167,6 +177,20 @@ class VSCode:
 
     def wait_for_focus(self, name):
         self.page.locator(f'.monaco-editor.focused[data-uri$="{quote(name)}"]').wait_for()
+
+    def wake(self):
+        """A new editor sets up its inline suggestions when idle, or for a mouse, and misses the keys before that."""
+        box = self._editor.bounding_box()
+        self.page.mouse.move(box["x"] + box["width"] - 90, box["y"] + 20)
+        self.page.mouse.move(box["x"] + box["width"] - 60, box["y"] + 20, steps=2)
+
+    @contextlib.contextmanager
+    def notifications(self):
+        """Gives all their messages. Toasts would not do, since VS Code skips some and times out the rest."""
+        self.press("Control+Alt+Shift+N")
+        self.page.locator(".notifications-center.visible").wait_for()
+        yield self.page.locator(".notifications-center .notification-list-item-message")
+        self.press("Escape")
 
     def paste(self, text):
         """Unlike typing, this closes no bracket and indents no line."""
@@ -204,8 +228,9 @@ class VSCode:
         is_expected = expected if callable(expected) else lambda value: value == expected
         with contextlib.suppress(AssertionError):
             return eventually(lambda: is_expected(value := read()) and [value])[0]
-        notifications = self.notifications.all_inner_texts()
-        raise AssertionError(f"{read()!r}, not {expected!r}; {self.tooltip()}; {notifications}")
+        value = read()
+        with self.notifications() as messages:
+            raise AssertionError(f"{value!r}, not {expected!r}; {self.tooltip()}; {messages.all_inner_texts()}")
 
     def save(self, path):
         """The file's bytes, once saved."""
