@@ -7,12 +7,6 @@ from pathlib import PurePosixPath
 _NEVER = re.compile(r"(?!)")
 _ALWAYS = re.compile("")
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
-_PARENTHESES = r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
-_BRACED_HEADER = (
-    r"(?=[\w~*]|#\w+\()(?!(?:if|else|for|while|do|switch|case|match|loop|try|catch|return|select|go|defer)\b|\* )"
-    rf"(?:[^;{{}}()\n]++|{_PARENTHESES})++"
-    r"(?:\n\s*+(?:where\b|throws\b|extends\b|implements\b|:|->)[^;{}]{0,400}+|\n[ \t]*+)?\{"
-)
 
 
 @dataclass(frozen=True)
@@ -41,14 +35,6 @@ class Language:
     functions: tuple[str, ...] = ()
     containers: tuple[str, ...] = ()  # they hold definitions, so a suggestion offers one member, not the body
     elided_body: str = "{ ... }"
-
-    # For the outline. Each is matched at a line's start, the last two after its indentation.
-    import_start: str = r"(?:import|package)\b"
-    block_header: str = _BRACED_HEADER  # of a function or a container, up to its body
-    container_header: re.Pattern[str] = re.compile(
-        r"(?:[\w-]+(?:\(\w+\))? |template ?<[^>]*> ?){0,5}"
-        r'(?:(?:class|record|impl|trait|mod)[ <]|(?:struct|interface|enum|namespace|module|extern "C")\s[^(]*+$)'
-    )
 
     # For the scanner.
     line_comment: str = ""
@@ -102,8 +88,6 @@ PYTHON = Language(
     functions=("function_definition",),
     containers=("class_definition",),
     elided_body="...",
-    import_start=r"(?:import|from) ",
-    block_header=rf"(?:(?:async )?def|class) [^(:\n]*+(?:{_PARENTHESES})?[^:\n]*+:",
     line_comment="#",
     quotes=(_TRIPLE, Quote("'''", "'''", multiline=True), _DOUBLE, _SINGLE),
     opens_block=re.compile(r":$"),
@@ -128,7 +112,6 @@ JAVASCRIPT = Language(
         "method_definition",
     ),
     containers=("class_declaration", "class"),
-    import_start=r"import\b|(?=(?:const|let|var) [^=\n]*+= require\()",
     line_comment="(?<![:\\\\])//",  # not the slashes of an address in JSX text
     quotes=(
         _BLOCK_COMMENT,
@@ -184,7 +167,6 @@ RUST = Language(
     imports=("use_declaration", "extern_crate_declaration"),
     functions=("function_item",),
     containers=("impl_item", "trait_item", "mod_item"),
-    import_start=r"(?:pub(?:\(\w+\))? )?(?:use|extern crate) ",
     line_comment="//",
     quotes=(
         replace(_BLOCK_COMMENT, nests=True),
@@ -204,7 +186,6 @@ C = Language(
     grammar="tree_sitter_c:language",
     imports=("preproc_include",),
     functions=("function_definition",),
-    import_start=r"# *include\b|using ",
     line_comment="//",
     quotes=(_BLOCK_COMMENT, _DOUBLE, _CHARACTER),
     finished=_TERMINATED,
@@ -247,8 +228,6 @@ LUA = Language(
     ),
     functions=("function_declaration", "function_definition"),
     elided_body="... end",
-    import_start=r"(?=local [^=\n]*+= *require\b)",
-    block_header=r"(?:local )?(?:[\w.]+ *= *)?function\b[^(\n]*+\([^()]*+\)",
     line_comment="--",
     quotes=(
         Quote(r"--\[(?P<tag>=*)\[", "]{tag}]", multiline=True, escapes=False, comment=True),

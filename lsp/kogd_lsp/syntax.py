@@ -3,7 +3,7 @@
 import importlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -11,10 +11,14 @@ import tree_sitter
 
 from kogd_lsp.languages import Language
 
-DEADLINE_S = 0.25  # for one parse
+DEADLINE_S = 0.25  # of CPU time for one parse, so that a busy machine gives the same trees
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
 _DEEP_INDENT = re.compile(rb"\n([ \t]{50,})")
+_REQUIRES = re.compile(rb"(?:const|let|var|local) [^=]{1,400}+=\s*require\b")
+
+# Node types, of all grammars together.
+TRANSPARENT = {"preproc_ifdef", "preproc_if", "preproc_else", "enum_body_declarations", "var_spec_list", "ERROR"}
 
 BlockKind = Literal["function", "container", "other"]
 
@@ -27,18 +31,18 @@ def parse(
         return None
     if any(len(indent.expandtabs(8)) > MAX_INDENT_COLUMNS for indent in _DEEP_INDENT.findall(source)):
         return None
-    deadline = time.monotonic() + (deadline_s or DEADLINE_S)
+    parser = tree_sitter.Parser(_grammar(language))
+    limit_s = deadline_s or DEADLINE_S
+    wall_end_s, cpu_end_s = time.perf_counter() + limit_s, time.thread_time() + limit_s
 
     def is_late(_offset: int, _has_error: bool) -> bool:
         pause()
-        return time.monotonic() > deadline
+        # The wall clock is asked too, since Windows counts CPU time in steps of 16 ms.
+        return time.perf_counter() > wall_end_s and time.thread_time() > cpu_end_s
 
     try:
         # The deadline is honoured only when the source comes through a callback.
-        return tree_sitter.Parser(_grammar(language)).parse(
-            lambda offset, _point: source[offset : offset + _READ_BYTES],
-            progress_callback=is_late,
-        )
+        return parser.parse(lambda offset, _point: source[offset : offset + _READ_BYTES], progress_callback=is_late)
     except ValueError:
         return None
 
@@ -59,6 +63,30 @@ def block_kind(language: Language, header: str, closer: str) -> BlockKind:
             return "container"
         node = node.parent
     return "other"
+
+
+def children(parent: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
+    """The named ones, one at a time, since making the list of a long file's would hold up the other threads."""
+    cursor = parent.walk()
+    more = cursor.goto_first_child()
+    while more:
+        if cursor.node is not None and cursor.node.is_named:
+            yield cursor.node
+        more = cursor.goto_next_sibling()
+
+
+def is_import(language: Language, statement: tree_sitter.Node, source: bytes) -> bool:
+    return statement.type in language.imports or _REQUIRES.match(source, statement.start_byte) is not None
+
+
+def function_of(language: Language, statement: tree_sitter.Node) -> tree_sitter.Node | None:
+    """The function that a statement is, or that it ends in, as `export const f = () => {}` does."""
+    node = statement
+    for _ in range(4):
+        if node.type in language.functions or node.type in language.containers or not node.named_child_count:
+            break
+        node = node.named_child(node.named_child_count - 1) or node
+    return node if node.type in language.functions else None
 
 
 def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kogd_lsp import syntax
-from kogd_lsp.context.excerpt import Excerpt
+from kogd_lsp.context import excerpt, outline
 from kogd_lsp.context.window import ContextWindow
 from kogd_lsp.document import Document, Position
 from kogd_lsp.languages import language_for
@@ -76,6 +76,15 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch, request):
+    """What is found must not depend on the speed of the machine."""
+    parse, factor = syntax.parse, 1 if "odd_text" in request.node.name else 10
+    monkeypatch.setattr(
+        syntax, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * factor)
+    )
+
+
 class SourceFile:
     def __init__(self, path, text):
         self.document, self.window = Document(text), ContextWindow(language_for(path))
@@ -109,14 +118,14 @@ def test_a_long_file_keeps_imports_scopes_signatures_and_the_code_round_the_curs
     text, line = long_file(extension, members)
     source = SourceFile(f"a.{extension}", text)
     context = context_of(source, line)
-    outline, window = context.prefix[0], "".join(context.prefix[1:])
+    shown, window = context.prefix[0], "".join(context.prefix[1:])
     assert "".join(source.document.lines[:line]).endswith(window)
     assert "".join(source.document.lines[line:]).startswith(context.suffix)
     assert min(len(window), len(context.suffix)) > 500
 
     first = next(n for n in range(members) if window.startswith(member.replace("§", str(n))))
-    assert outline.startswith("".join(each for each in top.splitlines(keepends=True) if each.strip()))
-    assert outline.endswith("".join(signature.replace("§", str(n)) for n in range(first - 3, first)))
+    assert shown.startswith("".join(each for each in top.splitlines(keepends=True) if each.strip()))
+    assert shown.endswith("".join(signature.replace("§", str(n)) for n in range(first - 3, first)))
 
 
 def test_a_far_class_is_shown_closed_round_its_signatures():
@@ -208,7 +217,7 @@ def test_parsing_stops_at_its_deadline():
 
 
 @pytest.mark.parametrize(
-    ("extension", "above", "outline"),
+    ("extension", "above", "expected"),
     [
         (
             "py",
@@ -237,9 +246,25 @@ def test_parsing_stops_at_its_deadline():
         ("lua", "--[[\nfunction no()\n]]\nM.f = function(a)\n  return a\nend\n", "M.f = function(a) ... end\n"),
     ],
 )
-def test_signatures_come_from_code_even_half_typed_and_never_from_strings_or_comments(extension, above, outline):
+def test_signatures_come_from_code_even_half_typed_and_never_from_strings_or_comments(extension, above, expected):
     text = above + "g(1);\n" * 600
-    assert context_of(SourceFile(f"a.{extension}", text), text.count("\n")).prefix[0] == outline
+    assert context_of(SourceFile(f"a.{extension}", text), text.count("\n")).prefix[0] == expected
+
+
+def test_past_the_deadline_the_outline_still_has_the_enclosing_headers(monkeypatch):
+    monkeypatch.setattr(outline, "NEAR_DEADLINE_S", -1)
+    text, line = long_file("java", 300)
+    assert context_of(SourceFile("a.java", text), line).prefix[0] == "package a;\nimport b.C;\npublic class Big {\n"
+
+
+def test_only_the_imports_at_the_head_are_parsed_and_only_once(monkeypatch):
+    text, line = long_file("go", 3000)
+    parsed, parse = [], syntax.parse
+    monkeypatch.setattr(syntax, "parse", lambda *given: parsed.append(given[1]) or parse(*given))
+    for cursor in (line, line - 4000):
+        assert '"once"' in context_of(SourceFile("a.go", text.replace('"os"', '"once"')), cursor).prefix[0]
+    assert [b"func" in source for source in parsed if b"import" in source] == [False]
+    assert max(map(len, parsed)) < outline.LEAST_NEAR_BYTES + BUDGET_BYTES
 
 
 def test_the_signatures_of_a_real_module_are_those_that_its_parser_finds():
@@ -247,7 +272,7 @@ def test_the_signatures_of_a_real_module_are_those_that_its_parser_finds():
     lines, nodes = Document(text).lines, ast.parse(text).body
     for node in nodes:
         nodes += node.body if isinstance(node, ast.ClassDef) else []
-    entries = Excerpt(language_for("a.py"), lines, list(range(len(lines)))).signatures(len(lines))
+    entries = excerpt.Excerpt(language_for("a.py"), lines, list(range(len(lines))), 60).signatures(len(lines))
     assert {max(entry) + 1 for entry in entries} == {node.lineno for node in nodes if isinstance(node, ast.FunctionDef)}
 
 

@@ -1,146 +1,119 @@
-"""Reads some lines of a file with patterns, in time that is linear in their length.
+"""Parses some lines of a file with tree-sitter, and finds their imports, signatures, strings and comments."""
 
-A parser takes 20 times as long, which a jump of the cursor cannot wait for, and loses its way in half-typed code.
-"""
-
+import heapq
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache, lru_cache
-from typing import NamedTuple
+from itertools import islice
 
+from tree_sitter import Node
+
+from kogd_lsp import syntax
 from kogd_lsp.document import plain
-from kogd_lsp.languages import Language, Quote
+from kogd_lsp.languages import Language
 
-_ENTRY_CHARACTERS = 1000
-_CODE = r"""[^"'`/#\[rR-]++"""  # no string or comment starts with any of the other characters
-_CLOSER = re.compile(r"\n([ \t]*+)(?:\}|end\b)([;,)]{0,4})")
-_REST_OF_IMPORT = r"(?:\\\n|[^\n({]|\([^()]*+\)|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\n"
+_ENTRY_BYTES = 1000
+_LEAST_DEADLINE_S, _MOST_S_PER_BYTE = 0.002, 1.5e-6  # code takes about a tenth of that
+_MOST_NODES = 1500  # that are looked at in search of functions
+_MOST_LONE_HEADERS, _LONE_HEADER_CHARACTERS = 20, 160
+_TEXT_NODE = re.compile(r"string|template_string|(?:raw_)?string_literal|(?:block_)?comment")
+_INSIDE_TEXT = ("content", "fragment", "string_end", "escape_sequence")
 
 Entry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
 
 
-class _Block(NamedTuple):
-    header: re.Match[str]
-    row: int
-    end: int  # where the next line that is no deeper starts
-    end_row: int
-
-
 class Excerpt:
-    """Some lines of the file, read as if they stood together."""
+    """Some lines of the file, parsed as if they stood together. Past the deadline, nothing is found in them."""
 
-    def __init__(self, language: Language, lines: list[str], numbers: list[int]) -> None:
+    def __init__(self, language: Language, lines: list[str], numbers: list[int], deadline_s: float) -> None:
         self._language, self._lines, self._numbers = language, lines, numbers
-        self._openings: dict[int, int] = {}  # by row: the row that opens the string or comment that it starts in
-        # Each row follows a line end, since a search for one is far quicker than a search for `^`.
-        self._code = "\n" + self._without_text(plain("".join([lines[number] for number in numbers])))
+        self._source = (plain("".join([lines[number] for number in numbers])) + _closers(language)).encode()
+        # Text that is slow for its length is given up early: at its end, the parser could take far longer unchecked.
+        deadline_s = min(deadline_s, _LEAST_DEADLINE_S + len(self._source) * _MOST_S_PER_BYTE)
+        tree = syntax.parse(language, self._source, deadline_s) if numbers else None
+        self._root = tree.root_node if tree else None
 
     def text_start(self, number: int) -> int:
         """The first line of the string or comment that this line starts inside; otherwise the line itself."""
         row = bisect_left(self._numbers, number)
-        is_inside = row in self._openings and self._numbers[row : row + 1] == [number]
-        return self._numbers[self._openings[row]] if is_inside else number
+        if self._root is None or self._numbers[row : row + 1] != [number]:
+            return number
+        node = self._root.named_descendant_for_point_range((row, 0), (row, 1))
+        while node is not None and node.type.endswith(_INSIDE_TEXT):
+            node = node.parent
+        return self._span(node)[0] if node is not None and _TEXT_NODE.fullmatch(node.type) else number
 
-    def imports(self, end: int) -> Iterator[Entry]:
-        """Those that end above line `end`."""
-        row = position = 0
-        for match in _import_pattern(self._language).finditer(self._code):
-            row += self._code.count("\n", position, match.start())
-            position = match.start()
-            numbers = self._numbers[row : row + match[1].count("\n")]
-            if numbers[-1] < end:
-                yield {number: plain(self._lines[number]) for number in numbers}
+    def imports(self) -> Iterator[Entry]:
+        waiting = [self._root] if self._root else []
+        while waiting:
+            node = waiting.pop()
+            if node is self._root or node.type in syntax.TRANSPARENT:
+                waiting += reversed(node.named_children)
+            elif node.start_point[1] == 0 and syntax.is_import(self._language, node, self._source):
+                first, last = self._span(node)
+                yield {number: plain(self._lines[number]) for number in range(first, last + 1)}
 
     def signatures(self, end: int) -> Iterator[Entry]:
         """The outermost functions that end above line `end`, nearest first, each inside the classes that hold it."""
-        end_row = bisect_left(self._numbers, end)
-        for function, containers in reversed(list(self._functions(end_row))):
-            if function.header.end() - function.header.start() > _ENTRY_CHARACTERS:
-                continue
-            rows: list[int] = []
-            for block in containers:
-                rows += range(block.row, block.row + block.header[0].count("\n"))
-                rows += [block.end_row] * (self._closer(block) is not None and block.end_row < end_row)
-            entry = {self._numbers[row]: plain(self._lines[self._numbers[row]]) for row in rows}
-            yield entry | {self._numbers[function.row]: self._signature(function)}
+        return heapq.merge(self._parsed_signatures(end), self._lone_signatures(end), key=max, reverse=True)
 
-    def _without_text(self, text: str) -> str:
-        """Empties the lines that start inside a string or comment."""
-        pieces, row, copied, counted = [], 0, 0, 0
-        for match in _text_pattern(self._language).finditer(text):
-            start, end = match.span("text")
-            if not (line_ends := text.count("\n", start, end)):
-                continue
-            row += text.count("\n", counted, start)
-            self._openings |= dict.fromkeys(range(row + 1, row + line_ends + 1), row)
-            pieces += [text[copied : text.index("\n", start)], "\n" * line_ends]
-            row, counted, copied = row + line_ends, end, text.find("\n", end) % (len(text) + 1)
-        return "".join([*pieces, text[copied:]])
-
-    def _functions(self, end_row: int) -> Iterator[tuple[_Block, list[_Block]]]:
-        code, pattern = self._code, _header_pattern(self._language)
-        containers: list[_Block] = []
-        row = counted = position = 0
-        while header := pattern.search(code, position):
-            row += code.count("\n", counted, header.start())
-            counted = header.start()
-            if row >= end_row:
+    def _parsed_signatures(self, end: int) -> Iterator[Entry]:
+        waiting: list[tuple[Node, Entry]] = [(self._root, {})] if self._root else []
+        for _ in range(_MOST_NODES):
+            if not waiting:
                 return
-            following = _block_end_pattern(len(header["indent"])).search(code, header.end())
-            end = following.start() if following else len(code)
-            block = _Block(header, row, end, row + code.count("\n", counted, end))
-            containers = [each for each in containers if each.end > counted]
-            position = header.end()
-            if self._language.container_header.match(code, header.end("indent"), position):
-                containers = [*containers, block]
-            elif "(" in header[0]:
-                position = end
-                if block.end_row + (self._closer(block) is not None) <= end_row:
-                    yield block, containers
+            node, frame = waiting.pop()
+            first, last = self._span(node)
+            if first >= end:
+                continue
+            function = syntax.function_of(self._language, node)
+            if function is not None and last < end and self._span(function)[0] == first:
+                if signature := self._signature(function):
+                    yield frame | {first: signature}
+            elif first < last:
+                if node.type in self._language.containers:
+                    frame = frame | self._frame(node, end)
+                waiting += [(child, frame) for child in node.named_children]
 
-    def _signature(self, function: _Block) -> str:
-        header = function.header[0][1:].removesuffix("{").rstrip()
-        closer = self._closer(function) or ""
-        return f"{header} {self._language.elided_body}{closer}\n"
+    def _lone_signatures(self, end: int) -> Iterator[Entry]:
+        """A half-typed line can cost the tree the functions round it, so outermost headers are also parsed alone."""
+        numbers = self._numbers[: bisect_left(self._numbers, end)] if self._root and self._root.has_error else []
+        lines = ((number, self._lines[number].rstrip()) for number in reversed(numbers))
+        headers = ((number, line) for number, line in lines if line[:1].isalpha() and line.endswith(("{", ":")))
+        for number, header in islice(headers, _MOST_LONE_HEADERS):
+            if len(header) > _LONE_HEADER_CHARACTERS or self.text_start(number) < number:
+                continue
+            if syntax.block_kind(self._language, plain(header), "}" * header.endswith("{")) == "function":
+                yield {number: f"{plain(header).removesuffix('{').rstrip()} {self._language.elided_body}\n"}
 
-    def _closer(self, block: _Block) -> str | None:
-        """If a line of its own closes the block: what stands after the closing word, such as a semicolon."""
-        closer = _CLOSER.match(self._code, block.end)
-        return closer[2] if closer and closer[1] == block.header["indent"] else None
+    def _signature(self, function: Node) -> str | None:
+        if (header_end := syntax.header_end(function)) is None:
+            return None
+        start, end = function.start_byte - function.start_point[1], self._source.find(b"\n", function.end_byte)
+        header, tail = self._source[start : header_end.end_byte], self._source[function.end_byte : end]
+        if len(header) + len(tail) > _ENTRY_BYTES:
+            return None
+        return f"{header.decode()} {self._language.elided_body}{tail.decode()}\n"
 
+    def _frame(self, container: Node, end: int) -> Entry:
+        """Its header, and its closing line if that is above `end`."""
+        body, header_end = container.child_by_field_name("body"), syntax.header_end(container)
+        if body is None or header_end is None:
+            return {}
+        first, last = self._span(container)
+        is_braced = self._source.startswith(b"{", body.start_byte)
+        opener = self._span(body)[0] if is_braced else self._span(header_end)[1]
+        header = self._numbers[bisect_left(self._numbers, first) : bisect_left(self._numbers, opener) + 1]
+        return {number: plain(self._lines[number]) for number in header + [last] * (is_braced and last < end)}
 
-@cache
-def _text_pattern(language: Language) -> re.Pattern[str]:
-    """Skips code, short strings and line comments, up to the next string or comment that may span lines."""
-    patterns = {quote: _quote_pattern(quote, f"tag{number}") for number, quote in enumerate(language.quotes)}
-    long = [pattern for quote, pattern in patterns.items() if quote.multiline]
-    short = [pattern for quote, pattern in patterns.items() if not quote.multiline]
-    opens_long = "|".join(quote.opener.replace("?P<tag>", "?:") for quote in language.quotes if quote.multiline)
-    skipped = "|".join([*short, rf"{language.line_comment}[^\n]*+", "."])
-    return re.compile(rf"(?:{_CODE}|(?!{opens_long})(?:{skipped}))*+(?P<text>{'|'.join(long)}|\Z)", re.DOTALL)
-
-
-def _quote_pattern(quote: Quote, tag: str) -> str:
-    closer = re.escape(quote.closer).replace(r"\{tag\}", f"(?P={tag})")
-    line_end, escape = ("" if quote.multiline else r"\n"), (r"\\.|" if quote.escapes else "")
-    inside = rf"[^\\{re.escape(quote.closer[0])}{line_end}]++|{escape}(?!{closer})" + (
-        f"[^{line_end}]" if line_end else "."
-    )
-    return f"{quote.opener.replace('<tag>', f'<{tag}>')}(?:{inside})*+(?:{closer})?"
-
-
-@cache
-def _import_pattern(language: Language) -> re.Pattern[str]:
-    return re.compile(rf"\n(?=((?:{language.import_start}){_REST_OF_IMPORT}))")
-
-
-@cache
-def _header_pattern(language: Language) -> re.Pattern[str]:
-    return re.compile(rf"\n(?P<indent>[ \t]{{0,40}}+)(?:{language.block_header})")
+    def _span(self, node: Node) -> tuple[int, int]:
+        """The node's first and last line in the file. Some nodes take in the line end that follows them."""
+        (first_row, _), (last_row, last_column) = node.start_point, node.end_point
+        last_row, most = max(last_row - (last_column == 0), first_row), len(self._numbers) - 1
+        return self._numbers[min(first_row, most)], self._numbers[min(last_row, most)]
 
 
-@lru_cache(maxsize=64)
-def _block_end_pattern(indent_characters: int) -> re.Pattern[str]:
-    """Comments, directives and labels may stand left of their block."""
-    return re.compile(rf"\n[ \t]{{0,{indent_characters}}}+(?![\s#]|//|/\*|--|(?!try)\w+:\n)")
+def _closers(language: Language) -> str:
+    """Lines that end a string or comment that the excerpt has cut short. After code, they are only comments."""
+    comment = language.line_comment.rpartition(")")[2]  # without the pattern's look-behind
+    return "".join(f"\n{comment} {quote.closer.format(tag='')}" for quote in language.quotes if quote.multiline) + "\n"

@@ -2,20 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, takewhile
 
 from kogd_lsp.context.excerpt import Entry, Excerpt
 from kogd_lsp.document import indent_width, plain, size_bytes
 from kogd_lsp.languages import Language
 
-# Only the head of the file and a stretch above the window are read, so a jump costs much the same in any file.
+# Only the head of the file and a stretch above the window are parsed, so a jump costs much the same in any file.
 HEAD_BYTES, HEAD_LINES = 12_000, 300
-NEAR_BYTES, NEAR_LINES = 32_000, 800
+LEAST_NEAR_BYTES, MOST_NEAR_BYTES, NEAR_LINES = 10_000, 16_000, 800
 SCOPE_LINES = 30_000  # how far up the headers of the enclosing blocks are looked for
-_NEAR_PER_ROOM = 20  # bytes read for each byte of the outline; about what a body is to its signature
+HEAD_DEADLINE_S, NEAR_DEADLINE_S = 0.006, 0.014  # of CPU time
+_NEAR_PER_ROOM = 8  # bytes parsed for each byte of the outline
 _HEADER_LINES = 20
 _MOST_SCOPES = 12
 _MOST_MISFITS = 8
+_MAY_IMPORT = re.compile(r"\W?(?:import|from|package|(?:pub\S* )?use|using|extern| *include)\b|\w.{0,200}= *require\b")
+_STARTS_AS_CODE = re.compile(r"[@#/]|--|class |.*(?:[{(;]|\):?|-> .*:)$")
+_DIRECTIVE = ("#if", "#el", "#endif")  # these stand at the margin, however deep their block is
 _OPENS_SCOPE = re.compile(r"[:{(\[,]\s*(?:$|#|//|/\*|--)|\b(?:then|do|else|repeat|function)\b")
 
 
@@ -32,20 +37,21 @@ def lines_that_fit(lines: Iterable[str], room_bytes: int) -> int:
 
 def summarize(language: Language, lines: list[str], earliest: int, cursor: int, room_bytes: int) -> tuple[int, str]:
     """Picks the window's first line, at `earliest` or soon after, and outlines what is above it."""
+    candidates = range(earliest, earliest + min((cursor - earliest) // 3, HEAD_LINES) + 1)
     if not language.grammar:
-        return earliest, ""
-    near_bytes = min(max(_NEAR_PER_ROOM * room_bytes, HEAD_BYTES), NEAR_BYTES)
+        return _best_cut(lines, candidates, lambda number: number), ""
+    imports = _imports(language, _head(lines))
+    near_bytes = min(max(_NEAR_PER_ROOM * room_bytes, LEAST_NEAR_BYTES), MOST_NEAR_BYTES)
     first = earliest - lines_that_fit(reversed(lines[max(earliest - NEAR_LINES, 0) : earliest]), near_bytes)
     if first:
-        # Before any text is read, a blank line above is the best sign that a line is not inside a string.
+        # With no tree yet, a paragraph that starts as code does is the best sign of not being inside a string.
         paragraphs = [n for n in range(first, (first + earliest) // 2) if lines[n - 1].isspace()]
-        first = _best_cut(lines, paragraphs or [first], lambda number: number)
+        code = [n for n in paragraphs if _STARTS_AS_CODE.match(lines[n].strip()[:200])]
+        first = _best_cut(lines, code or paragraphs or [first], lambda number: number)
     far = range(first - 1, max(first - SCOPE_LINES, 0) - 1, -1)
     scopes = sorted(number for entry in _open_scopes(lines, first, far, lambda number: number) for number in entry)
-    candidates = range(earliest, earliest + min((cursor - earliest) // 3, HEAD_LINES) + 1)
     numbers = [*scopes, *range(first, min(candidates.stop, cursor))]
-    near = Excerpt(language, lines, numbers)
-    head = Excerpt(language, lines, list(range(lines_that_fit(lines[:HEAD_LINES], HEAD_BYTES)))) if first else near
+    near = Excerpt(language, lines, numbers, NEAR_DEADLINE_S)
 
     start = _best_cut(lines, candidates, near.text_start)
     chosen: Entry = {}
@@ -55,9 +61,21 @@ def summarize(language: Language, lines: list[str], earliest: int, cursor: int, 
     quotes = [{opening: plain(lines[opening])}] if opening < start else []
     above = chain(range(opening - 1, first - 1, -1), (number for number in reversed(scopes) if number < opening))
     room_bytes -= _choose(chosen, chain(quotes, _open_scopes(lines, opening, above, near.text_start)), half_bytes)
-    room_bytes -= _choose(chosen, head.imports(start), min(half_bytes, room_bytes))
+    room_bytes -= _choose(chosen, (entry for entry in imports if max(entry) < start), min(half_bytes, room_bytes))
     _choose(chosen, near.signatures(start), room_bytes)
     return start, "".join(chosen[number] for number in sorted(chosen))
+
+
+def _head(lines: list[str]) -> tuple[str, ...]:
+    """The file's first lines, to the end of the last statement that may be an import."""
+    head = lines[: lines_that_fit(lines[:HEAD_LINES], HEAD_BYTES)]
+    end = next((number + 1 for number in reversed(range(len(head))) if _MAY_IMPORT.match(head[number])), 0)
+    return (*head[:end], *takewhile(lambda line: line.startswith(tuple(" \t\r\n)}")), head[end:])) if end else ()
+
+
+@lru_cache(maxsize=16)
+def _imports(language: Language, head: tuple[str, ...]) -> tuple[Entry, ...]:
+    return tuple(Excerpt(language, list(head), list(range(len(head))), HEAD_DEADLINE_S).imports())
 
 
 def _best_cut(lines: list[str], candidates: Sequence[int], text_start: Callable[[int], int]) -> int:
@@ -65,7 +83,10 @@ def _best_cut(lines: list[str], candidates: Sequence[int], text_start: Callable[
     ranked = sorted(
         (indent_width(lines[number]), not lines[number - 1].isspace(), number)
         for number in candidates
-        if (head := lines[number].strip()) and head[0] not in ")]}{" and head != "end"
+        if (head := lines[number].strip())
+        and head[0] not in ")]}{"
+        and head != "end"
+        and not head.startswith(_DIRECTIVE)
     )
     return next((number for *_, number in ranked if text_start(number) == number), candidates[0])
 

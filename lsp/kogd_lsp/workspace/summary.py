@@ -34,7 +34,6 @@ _WRAPPERS = {
     *("expression_statement", "lexical_declaration", "variable_declaration"),
 }
 _GROUPS = {"type_declaration", "const_declaration", "var_declaration"}  # Go's, each with one entry or a list
-_TRANSPARENT = {"preproc_ifdef", "preproc_if", "preproc_else", "enum_body_declarations", "var_spec_list", "ERROR"}
 _NAMESPACES = {"namespace_definition", "linkage_specification", "mod_item", "internal_module", "module"}
 _ASSIGNMENTS = {"assignment", "assignment_expression", "assignment_statement", "type_alias_statement"}
 _VALUES = {*_ASSIGNMENTS, "variable_declarator", "const_item", "static_item", "preproc_def", "const_spec", "var_spec"}
@@ -92,12 +91,12 @@ class _Reader:
             return
         comment: Node | None = None
         enclosing = frame
-        for outer in _children(parent):
+        for outer in syntax.children(parent):
             self._pause()
             node = outer
             while node.type in _WRAPPERS and node.named_child_count:
                 node = node.named_children[-1]
-            if node.type in _TRANSPARENT:
+            if node.type in syntax.TRANSPARENT:
                 yield from self.members(node, owner, frame, depth + 1)
             elif node.type == "access_specifier":
                 frame = (*enclosing, self._piece(node, f"{self._text(node.start_byte, node.end_byte)}:"))
@@ -105,7 +104,7 @@ class _Reader:
                 yield from self._group(node, self._comment(comment, outer), depth)
             elif node.type in self._language.containers and (body := node.child_by_field_name("body")):
                 yield from self._container(outer, node, body, owner, frame, depth)
-            elif node.type not in _NOT_DEFINITIONS and node.type not in self._language.imports:
+            elif node.type not in _NOT_DEFINITIONS and not syntax.is_import(self._language, outer, self._source):
                 yield from self._definition(outer, node, owner, (*frame, *self._comment(comment, outer)))
             comment = outer if outer.is_extra and comment is None else None
 
@@ -137,26 +136,21 @@ class _Reader:
         names = [name for name in (self._name(node), *self._enumerators(node)) if name]
         if not names or (text := self._signature(outer, node) or self._abridged(outer, node)) is None:
             return
-        if node.type in _VALUES and re.search(r"=\s*require\b", text):  # an import
-            return
         if receiver := node.child_by_field_name("receiver"):
             owner = self._last_name(receiver)
         yield Definition(tuple(names), owner, (*frame, self._piece(outer, text + self._terminator(outer))))
 
     def _signature(self, outer: Node, node: Node) -> str | None:
         """Of a function, or of a name that is given one."""
-        for _ in range(4):
-            if node.type in self._language.functions or not node.named_child_count:
-                break
-            node = node.named_child(node.named_child_count - 1) or node
-        body = node.child_by_field_name("body") if node.type in self._language.functions else None
-        if body is None or (last := syntax.header_end(node)) is None:
+        function = syntax.function_of(self._language, node)
+        body = function and function.child_by_field_name("body")
+        if function is None or body is None or (last := syntax.header_end(function)) is None:
             return None
         end = min(last.end_byte, outer.start_byte + _SIGNATURE_BYTES)
         header = self._text(outer.start_byte, end)
         if end < last.end_byte:
             header = header.rpartition("\n")[0]
-        tail = self._text(node.end_byte, min(outer.end_byte, node.end_byte + 8))
+        tail = self._text(function.end_byte, min(outer.end_byte, function.end_byte + 8))
         return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
 
     def _abridged(self, outer: Node, node: Node) -> str | None:
@@ -225,13 +219,3 @@ class _Reader:
 
     def _text(self, start: int, end: int) -> str:
         return self._source[max(start, 0) : end].decode(errors="ignore")
-
-
-def _children(parent: Node) -> Iterator[Node]:
-    """One at a time, since making the list of a long file's would hold up the other threads."""
-    cursor = parent.walk()
-    more = cursor.goto_first_child()
-    while more:
-        if cursor.node is not None and cursor.node.is_named:
-            yield cursor.node
-        more = cursor.goto_next_sibling()
