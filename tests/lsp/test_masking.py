@@ -71,6 +71,28 @@ CODE = [
     "<password>«fake»</password>",
     "export DB_PASSWORD=«fake»",
     "  password: «fake2»",
+    "# password: «Fake2word»",
+    'password = """\n«fake»\n"""',
+    'let password = r#"«fake»"#;',
+    'char password[MAX_LEN + 1] = "«fake»";',
+    'properties.setProperty("db.password", "«fake»");',
+    "headers.set('X-Api-Key', '«fake»')",
+    'flag.String("password", "«fake1234»", "of the database")',
+    'Client.builder().password("«fake»").build();',
+    "    storePassword '«fake»'",
+    'parser.add_argument("--password", default="«fake»")',
+    'password: str = Field(default="«fake»")',
+    'password = environment.get("A") or "«fake»"',
+    '<property name="password" value="«fake»"/>',
+    'open("host=db user=bob password=«fake» port=1")',
+    'open("bob:«fake»@tcp(db:3306)/app")',
+    "run(\"create user bob with password '«fake»'\")",
+    "CREATE USER bob IDENTIFIED BY '«fake»';",
+    'request.SetBasicAuth("bob", "«fake»")',
+    'get(url, auth=("bob", "«fake»"))',
+    "curl -s -u bob:«fake» localhost",
+    "mysqldump -u bob -p«fake» app",
+    'headers = {"Authorization": "Token «fake1234fake»"}',
 ]
 CONFIGURATION = [
     ("a.yaml", "db:\n  password: «fake words» # old\n  user: bob\n"),
@@ -80,6 +102,14 @@ CONFIGURATION = [
     ("a.sh", "PASSWORD=«!fake»\n"),
     ("a.yaml", "- name: DB_PASSWORD\n  value: «fake»\n"),
     ("Dockerfile", "ENV API_KEY=«fake»\n"),
+    ("Dockerfile", "ENV API_KEY «fake»\n"),
+    ("Makefile", "DB_PASSWORD ?= «fake»\n"),
+    ("a.yaml", "password: |\n  «fake»\nuser: bob\n"),
+    ("a.yaml", "db: {user: bob, password: «fake», port: 1}\n"),
+    ("a.yaml", '"password": «fake»\n'),
+    ("a.yaml", "PASSWORD: ${DB_PASSWORD:-«fake»}\n"),
+    ("a.conf", "requirepass «fake»\n"),
+    ("a.conf", "PresharedKey = «fake»\n"),
     ("a.sh", "tool --password «fake» --fast\n"),
 ]
 ORDINARY = """\
@@ -116,6 +146,10 @@ if text.startswith("-----BEGIN PRIVATE KEY-----"):
 print("password=" + password, 'secret: '.upper(), ASIAN_COUNTRIES)
 # See https://example.com/project/Project/blob/32eee8ed225d9f10fbbcb38c24b8b44c24c0c97c/Main
 pwd = "/home/bob"; name = password || "none"
+public Token getNextToken(Token firstToken, Token token1234) {  // Basic HttpClient, with a Bearer accessToken
+print("NO PASSWORD " + name + "!", "wrong password " + name + "!")
+if (password[0] == '\\0') read_secret("database");
+docker run -u root:root mysql -P 3306
 # Basic usage: a Bearer token goes in the header.
 """
 
@@ -252,6 +286,7 @@ def test_any_text_is_restored_exactly_and_keeps_its_lines():
             "--key=",
             'secret=f"{',
             "key ",
+            *("curl ", "mysql ", ":a", 'auth=("', "a=key ", "${key", ", key: a", "key.1"),
             "sk-",
             "sk-a.",
         ),

@@ -35,6 +35,8 @@ def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path
         ),
         *("tls.pem.bak", "a.p12", ".netrc", ".npmrc", ".pgpass", "secrets.yaml", "app.secrets.json", "credentials"),
         *("credentials.json", "prod.tfvars", ".ssh/config", ".aws/config", ".docker/config.json"),
+        *("#.env#", ".envrc.local", "env.production", "prod.env.example", "id_rsa.txt", "tls.key.1", "private.asc"),
+        *("serviceAccountKey.json", "token.json", ".vault_pass", ".config/gh/hosts.yml", ".config/kogd/team.json"),
     ]
     ordinary = [
         "env.py",
@@ -44,6 +46,7 @@ def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path
         "credentials.go",
         "id_rsa_reader.c",
         "key.rs",
+        *("token.ts", "auth.py", "env.d.ts", "env.test.ts", "manual.asc", "requirements.txt"),
     ]
     assert refused(tmp_path, secret + ordinary) == secret
     assert refused(tmp_path, secret, exclude=("!.env", "!*")) == secret
@@ -65,6 +68,21 @@ def test_the_users_exclusions_hold_whatever_folder_is_opened(tmp_path, monkeypat
         for pattern in ("src/private/", "~/work/src", str(path.parent)):
             assert "your `exclude`" in Workspace(root, Preferences(exclude=(pattern,))).refusal(path), (root, pattern)
     assert Workspace(tmp_path / "work", Preferences(exclude=("work/",))).refusal(path) is None
+
+
+@pytest.mark.parametrize(("mark", "inner_mark"), [("a.py", "a.py"), ("a.py", ".kogd.toml"), (".git", ".git")])
+def test_an_excluded_folder_stays_excluded_when_it_is_taken_for_the_root(tmp_path, mark, inner_mark):
+    write(tmp_path, {f"work/{mark}": "", f"work/clients/acme/{inner_mark}": ""})
+    path = tmp_path / "work/clients/acme/a.py"
+    for pattern in ("clients/", "acme", "clients/acme/*.py"):
+        assert Workspace(find_root(path), Preferences(exclude=(pattern,))).refusal(path), pattern
+
+
+def test_an_accent_matches_however_it_is_stored(tmp_path):
+    names = ["caf\u00e9/a.py", "cafe\u0301/a.py"]
+    assert (
+        refused(tmp_path, names, exclude=("caf\u00e9/",)) == refused(tmp_path, names, exclude=("cafe\u0301",)) == names
+    )
 
 
 @pytest.mark.parametrize(

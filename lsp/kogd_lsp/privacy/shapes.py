@@ -23,10 +23,18 @@ _TOKEN = re.compile(
 _LONG_PIECE = re.compile(r"[A-Za-z0-9]{20}")
 _ESCAPE = re.compile(r"\\[nrt]")
 
-_URL_PASSWORD = re.compile(r"""://[^\s/:@'"`]{0,200}+:([^\s/'"`]{1,300})@""")
 _OPEN_URL_PASSWORD = re.compile(r"""://[\w.%+-]{0,200}+:(?!\d+\b)([^\s/'"`$<{%@][^\s/'"`@]{0,300}+)\Z""")
 _WEBHOOK = re.compile(r"://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{8,})")
-_AUTHORIZATION = re.compile(r"(?:Bearer|bearer|Basic|Token) ([A-Za-z0-9._~+/-]++=*)")
+# `Token` is also the name of a type, so it counts only at the start of a string or of a header's value.
+_AUTHORIZATION = re.compile(r"""(?:Bearer|bearer|Basic|["'`]Token|tion: Token) ([A-Za-z0-9._~+/-]++=*)""")
+_PASSWORDS_BY_PLACE = (
+    re.compile(r"""://[^\s/:@'"`]{0,200}+:([^\s/'"`]{1,300})@"""),
+    re.compile(r"""curl [^\n]{0,200}?(?:-u|--user) ["']?[\w.@-]*+:([^\s"'`\\]++)"""),
+    re.compile(r"""mysql\w{0,8} [^\n]{0,200}?(?<= )-p["']?([^\s"'`\\]++)"""),
+    re.compile(r"""(?:IDENTIFIED BY|(?<=['"`] )identified by) '([^\r\n']++)"""),
+    re.compile(r""":([^\s"'`:]{1,100})@(?:tcp|unix)\("""),  # Go's address of a MySQL server
+    re.compile(r"""(?:BasicAuth|DigestAuth|auth ?= ?|\.login)\((?:"[^\n"]*+"|'[^\n']*+'), ?["']([^\r\n"']++)"""),
+)
 TEMPLATE = re.compile(r"\$\{.*|\$\(.*|\$[A-Za-z_]+|\$\d|#?\{.*\}|<[\w -]+>|%(?:\(\w+\))?[sv]|%\w+%|\*+|\.\.\.")
 
 # A key's lines are known one by one, because a window may show neither its first line nor its last.
@@ -54,9 +62,10 @@ def shaped_credentials(text: str) -> Iterator[Span]:
         is_token = (len(body) >= 8 or _is_mixed(body)) if match[1] else _LONG_PIECE.search(body) or looks_random(body)
         if is_token:
             yield match.span()
-    yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not TEMPLATE.fullmatch(match[1]))
+    for pattern in _PASSWORDS_BY_PLACE:
+        yield from (match.span(1) for match in pattern.finditer(text) if not TEMPLATE.fullmatch(match[1]))
     yield from (match.span(1) for match in _WEBHOOK.finditer(text))
-    yield from (match.span(1) for match in _AUTHORIZATION.finditer(text) if len(match[1]) >= 8 and _is_mixed(match[1]))
+    yield from (match.span(1) for match in _AUTHORIZATION.finditer(text) if len(match[1]) >= 8 and _is_code(match[1]))
     yield from _random_runs(text)
     yield from _marked_keys(text)
 
@@ -68,7 +77,7 @@ def begun_credentials(text: str) -> Iterator[Span]:
         if match.end() == len(text) and (match[1] or _is_mixed(match[2])):
             yield match.span()
     for match in _AUTHORIZATION.finditer(text, start):
-        if match.end() == len(text) and _is_mixed(match[1]):
+        if match.end() == len(text) and _is_code(match[1]):
             yield match.span(1)
     if url := _OPEN_URL_PASSWORD.search(text, start):
         yield url.span(1)
@@ -87,6 +96,11 @@ def _is_words(text: str) -> bool:
 def _is_mixed(text: str) -> bool:
     """Whether it has a digit or an inner capital, unlike a word."""
     return any(map(str.isdigit, text)) or (text[1:] != text[1:].lower() and not text.isupper())
+
+
+def _is_code(text: str) -> bool:
+    """Unlike a word, and unlike a name such as `accessToken`."""
+    return any(map(str.isdigit, text)) or (_is_mixed(text) and not _is_words(text))
 
 
 def _random_runs(text: str) -> Iterator[Span]:

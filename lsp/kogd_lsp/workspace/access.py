@@ -8,7 +8,7 @@ from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.secret_files import secret_kind
 from kogd_lsp.workspace import disk
-from kogd_lsp.workspace.patterns import exclusions
+from kogd_lsp.workspace.patterns import exclusions, folded
 from kogd_lsp.workspace.repository_settings import FILE_NAME, RepositorySettings, pattern_fault, read_settings
 
 # Editors and file extensions have several names for one language. Excluding one excludes them all.
@@ -71,8 +71,9 @@ class Access:
         self._excluded = exclusions(tuple(patterns))
         places = (disk.from_home(line) for line in patterns if line.startswith(("~/", "/")) or ":/" in line)
         self._excluded_places = exclusions(tuple("/" + place.lstrip("/") for place in places))
-        tops = [] if root is None else [root, repository_top(root) or root]
-        self._tops = {spelling for top in tops for spelling in (top, disk.real(top))}
+        roots = [] if root is None else [root, disk.real(root)]
+        self._roots = {folded(each) for each in roots}
+        self._tops = {folded(top) for each in roots for top in _pattern_tops(each)}
         self._identifiers: dict[str, str] = {}  # the editor's word for a file still counts when another imports it
         faulty = self._excluded.faulty
         self.problem = f"your `exclude` setting {pattern_fault(faulty[0])}" if faulty else None
@@ -94,14 +95,14 @@ class Access:
             return f"{name} is {kind}, and kogd never reads those"
         if self.problem:
             return self.problem
-        if self._is_excluded_by_user(path.lower()):
+        if self._is_excluded_by_user(folded(path)):
             return f"{name} is excluded by your `exclude` setting"
         if language := _excluded_language(self._languages, path, language_identifier):
             return f"{language} is excluded by your `exclude_languages` setting"
         for folder, settings in above:
             if settings.is_faulty:
                 return settings.problem
-            if exclusions(settings.exclude).verdict(path[len(folder) + 1 :].lower()):
+            if exclusions(settings.exclude).verdict(folded(path[len(folder) + 1 :])):
                 return f"{name} is excluded by {settings.path}"
             if language := _excluded_language(settings.exclude_languages, path, language_identifier):
                 return f"{language} is excluded by {settings.path}"
@@ -110,10 +111,21 @@ class Access:
     def _is_excluded_by_user(self, path: str) -> bool:
         if self._excluded.is_empty:
             return False
-        inside = [name for top in self._tops if (name := disk.relative(path, top.lower()))]
-        # Outside the workspace, any folder above the file could be the one that a pattern starts from.
-        names = inside or _tails(path)
+        if not any(disk.relative(path, root) for root in self._roots):
+            names = list(_tails(path))  # outside the workspace, any folder above could be the top
+        else:
+            names = [name for top in self._tops if (name := disk.relative(path, top))]
         return bool(self._excluded_places.verdict(path.lstrip("/"))) or any(map(self._excluded.verdict, names))
+
+
+def _pattern_tops(root: str) -> list[str]:
+    """Where the user's patterns start from. With no repository to mark a project's top, any folder above may be it."""
+    folders = list(disk.ancestors(root + "/"))
+    repositories = [folder for folder in folders if disk.exists(f"{folder}/.git") and not is_too_wide(folder)]
+    if repositories:
+        return [root, *repositories]
+    home = disk.from_home("~")
+    return folders[: folders.index(home) + 1] if home in folders else folders
 
 
 def _tails(path: str) -> Iterator[str]:

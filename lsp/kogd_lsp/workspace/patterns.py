@@ -1,6 +1,7 @@
 """Lists of patterns as in .gitignore."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -34,8 +35,13 @@ class Patterns:
 
 @lru_cache(maxsize=64)
 def exclusions(lines: tuple[str, ...]) -> Patterns:
-    """To be matched with paths in lower case, since many file systems take `Secret` and `secret` for one name."""
-    return Patterns(line.lower() for line in lines)
+    """To be matched with `folded` paths."""
+    return Patterns(map(folded, lines))
+
+
+def folded(name: str) -> str:
+    """Many file systems take `Secret` and `secret` for one name, and macOS may list `é` as two characters."""
+    return unicodedata.normalize("NFC", name.lower())
 
 
 def ignore_file(path: str) -> Patterns | None:
