@@ -91,7 +91,8 @@ def function_of(language: Language, statement: tree_sitter.Node) -> tree_sitter.
 
 def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
     """The last node before the body, leaving out comments, which would swallow what is put after them."""
-    body = definition.child_by_field_name("body")
+    last = definition.child(definition.child_count - 1) if definition.child_count else None
+    body = definition.child_by_field_name("body") or (last if last and last.type == "end" else None)  # empty, in Lua
     header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
     return header[-1] if header else None
 

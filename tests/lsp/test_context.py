@@ -243,6 +243,7 @@ def test_parsing_stops_at_its_deadline():
             "func (b *Box) F(\n\ta int,\n) (int, error) {\n}\n",
             "func (b *Box) F(\n\ta int,\n) (int, error) { ... }\n",
         ),
+        ("lua", "function M.f(a) end\n", "function M.f(a) ... end\n"),
         ("lua", "--[[\nfunction no()\n]]\nM.f = function(a)\n  return a\nend\n", "M.f = function(a) ... end\n"),
     ],
 )

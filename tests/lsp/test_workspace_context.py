@@ -228,6 +228,20 @@ def test_closing_ends_the_thread(editing):
 MANY = "".join(f"def function_{n}(first, second):\n    return {n}\n" for n in range(200))
 
 
+@pytest.mark.parametrize(
+    ("meant", "text", "definition"),
+    [
+        ("src/util/__init__.py", "from util import area\narea(", "def area(): pass\n"),
+        ("src/util/mod.rs", "use crate::util::area;\nfn f() { area(", "pub fn area() {}\n"),
+        ("src/util/init.lua", 'local util = require("util")\nutil.area(', "function M.area()\n  f()\nend\n"),
+    ],
+)
+def test_a_package_nearby_wins_over_a_file_of_its_name_elsewhere(editing, meant, text, definition):
+    extension = meant.rpartition(".")[2]
+    editor = editing({meant: definition, f"tests/util.{extension}": definition}).open(f"src/a.{extension}", text)
+    assert list(editor.context()) == [meant]
+
+
 def test_the_nearest_names_win_and_the_choice_follows_a_jump(editing):
     text = "from util import *\n" + "".join(f"function_{n}()\n" for n in range(200))
     editor = editing({"util.py": MANY}).open("a.py", text)

@@ -34,11 +34,11 @@ class Resolver:
 
     def _candidates(self, importer: str, wanted: Import) -> Iterator[str]:
         bases = [disk.parent(importer)] if wanted.where == "beside" else self._bases(importer)
-        for tail in wanted.paths:
-            yield from (posixpath.normpath(f"{base}/{tail}") for base in bases)
-            if wanted.where == "above":
-                listed = (path for path in self._listing.ending_in(tail) if _is_base(path[: -len(tail) - 1], importer))
-                yield from sorted(listed, key=lambda path: (-_shared_folders(path, importer), len(path), path))
+        yield from (posixpath.normpath(f"{base}/{tail}") for tail in wanted.paths for base in bases)
+        # Only then the rest of the project, so that a stray `tests/util.py` does not win over `util/__init__.py`.
+        for tail in wanted.paths if wanted.where == "above" else ():
+            listed = (path for path in self._listing.ending_in(tail) if _is_base(path[: -len(tail) - 1], importer))
+            yield from sorted(listed, key=lambda path: (-_shared_folders(path, importer), len(path), path))
 
     def _bases(self, importer: str) -> list[str]:
         root = self._project.root
