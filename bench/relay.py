@@ -36,6 +36,10 @@ class Relay:
         while self._links:
             self._links.pop().cancel()
 
+    def freeze(self) -> None:
+        """Nothing more arrives, though both ends' systems see a sound connection."""
+        self._delay_s = 24 * 3600
+
     def close(self) -> None:
         self._server.close()
         self.cut()

@@ -7,8 +7,8 @@ which file descriptors have closed.
 
 import asyncio
 import contextlib
-import functools
 import itertools
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,14 +23,14 @@ from kogd_comm.wire.codec import MAX_MESSAGE_BYTES
 from kogd_comm.wire.curve import KEYS_UNREADABLE_STATUS
 
 MAX_CONNECTIONS = 512
-MAX_STRANGERS = 128  # connections that have not yet sent a message
+MAX_STRANGERS = 128  # TCP connections that have not yet sent a message
 MAX_BACKLOG_BYTES = 4 * MAX_MESSAGE_BYTES  # that one TCP connection has sent, and the daemon has not yet read
 _HANDSHAKE_MS = 10_000
 _LAST_REPLIES_MS = 500
 _UNREAD_REPLIES = 20_000  # for each client; past this it counts as gone
 _UNREAD_REQUESTS = 4096  # for each client whose bytes cannot be counted; past this its socket pushes back
 _FRAMING_BYTES = 42  # at most, with encryption
-_DEAD_LINK_S = 30
+_SILENCE_MS = 15_000
 _AUTHENTICATOR = "inproc://zeromq.zap.01"  # ZeroMQ asks here, once for each handshake (RFC 27)
 
 
@@ -67,7 +67,7 @@ class Door:
         self._handler = handler
         self._serials = itertools.count()
         self._descriptors: dict[int, _Descriptor] = {}
-        self._connections: dict[int, Connection] = {}  # by serial
+        self._connections: OrderedDict[int, Connection] = OrderedDict()  # by serial; the last heard comes last
         self._is_remote = secret_key is not None
         self._place = int(address.rpartition(":")[2]) if self._is_remote else address.removeprefix(IPC_SCHEME)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
@@ -106,19 +106,17 @@ class Door:
         self._forget(connection)
         number = connection.descriptor
         if number is not None and (held := self._descriptors.get(number)) and held.connection is connection:
-            held.is_closing = True
-            cut = functools.partial(self._cut, number, held)
-            asyncio.get_running_loop().call_later(_LAST_REPLIES_MS / 1000, cut)
+            self._cut_after(_LAST_REPLIES_MS / 1000, number)
 
     def watch_backlogs(self) -> None:
         """Cuts off a flood, and a message of endless frames, which ZeroMQ would gather. Call this often."""
-        for number, held in list(self._descriptors.items()):
+        for number, held in self._descriptors.items():
             if (received := descriptors.received_bytes(number, self._place)) is None:
                 continue
             if held.was_heard and not self._messages.has_backlog():
                 held.read_bytes = received  # the difference was heartbeats, which would add up
             elif received - held.read_bytes > MAX_BACKLOG_BYTES:
-                self._cut(number, held)
+                self._cut_after(0, number)
             held.was_heard = False
 
     def close(self) -> None:
@@ -146,15 +144,16 @@ class Door:
             self._forget(ended.connection)
         if event["event"] == zmq.EVENT_ACCEPTED:
             self._descriptors[number] = _Descriptor(least_serial=next(self._serials))
-            strangers = [each for each in self._descriptors.items() if not (each[1].connection or each[1].is_closing)]
-            if len(strangers) > MAX_STRANGERS:
-                self._cut(*strangers[0])  # the oldest, so that idle ones cannot lock the users out
+            strangers = [each for each, held in self._descriptors.items() if not (held.connection or held.is_closing)]
+            if self._is_remote and len(strangers) > MAX_STRANGERS:
+                self._cut_after(0, strangers[0])  # the oldest, so that idle ones cannot lock the users out
 
     def _on_message(self, frames: list[zmq.Frame]) -> None:
         route, *body = frames
         serial, _, key = str(body[0].get("User-Id")).partition(" ")
         connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
         if connection is not None:
+            self._connections.move_to_end(connection.serial)
             if connection.descriptor is not None:
                 held = self._descriptors[connection.descriptor]
                 held.read_bytes += sum(len(frame) + _FRAMING_BYTES for frame in body)
@@ -172,7 +171,7 @@ class Door:
             if held is None or held.is_closing or serial < held.least_serial:
                 return None
             held.connection = connection
-        elif len(self._connections) >= MAX_CONNECTIONS:  # their ends go unseen, so the oldest has most likely gone
+        elif len(self._connections) >= MAX_CONNECTIONS:  # ends go unseen, and the longest silent has most likely gone
             self._forget(next(iter(self._connections.values())))
         self._connections[serial] = connection
         return connection
@@ -181,8 +180,13 @@ class Door:
         if self._connections.pop(connection.serial, None) is not None:
             self._handler.on_end(connection)
 
-    def _cut(self, number: int, held: _Descriptor) -> None:
+    def _cut_after(self, delay_s: float, number: int) -> None:
+        held = self._descriptors[number]
         held.is_closing = True
+        asyncio.get_running_loop().call_later(delay_s, self._cut, number, held)
+
+    def _cut(self, number: int, held: _Descriptor) -> None:
+        self._events.drain()  # its descriptor may have passed to another client
         if self._descriptors.get(number) is held:
             descriptors.hang_up(number, self._place)
 
@@ -205,7 +209,7 @@ def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, 
     router.curve_secretkey = bytes.fromhex(secret_key)
     router.handshake_ivl = _HANDSHAKE_MS
     router.ipv6 = is_ipv6
-    router.tcp_keepalive = 1
-    router.tcp_keepalive_idle = router.tcp_keepalive_intvl = _DEAD_LINK_S // 3
-    router.tcp_maxrt = _DEAD_LINK_S * 1000
+    # Our own heartbeats, because the time limit that a client's carry lapses with its next message.
+    router.heartbeat_ivl = _SILENCE_MS // 3
+    router.heartbeat_timeout = _SILENCE_MS
     return router

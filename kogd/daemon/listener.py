@@ -26,6 +26,7 @@ MAX_USER_CONNECTIONS = 64
 MESSAGES_PER_S = 1000  # from one user over TCP
 BURST_MESSAGES = 2000
 BYTES_PER_MESSAGE = 16 * 2**10  # a larger message counts as several
+MESSAGES_PER_READING_S = 5000  # and so does one that is slow to read, which leaves a user a fifth of the loop
 USER_TEXT_BYTES = 4 * 2**20
 MAX_REMEMBERED_USERS = 128
 _CANCEL_BYTES = 64
@@ -104,7 +105,7 @@ class Listener:
         if (peer := self._identify(connection)) is None:
             return
         try:
-            request = self._read(peer, frames)
+            request = _read(frames, self._account(peer.user), is_limited=peer.user != OWNER)
         except WireError as error:
             self.send(peer, Failed(id=error.request_id, error=str(error), code=error.code))
             return
@@ -177,28 +178,6 @@ class Listener:
             return f"the daemon has {MAX_CONNECTIONS} connections, which is its limit; ask again later"
         return None
 
-    def _read(self, peer: Peer, frames: list[zmq.Frame]) -> Request:
-        account = self._account(peer.user)
-        frame = frames[0].bytes
-        is_allowed = peer.user == OWNER or account.has_allowance()
-        if not is_allowed and len(frame) > _CANCEL_BYTES:
-            raise _too_fast(request_id_of(frame))
-        if is_allowed and peer.user != OWNER:
-            account.spend(1 + sum(map(len, frames)) / BYTES_PER_MESSAGE)
-        if len(frames) != 1:
-            raise WireError("malformed message (more than one frame); send one frame from a DEALER socket")
-        request = decode_request(frame)
-        if not is_allowed and not isinstance(request, Cancel):  # which only ever saves work
-            raise _too_fast(request.id)
-        if not isinstance(request, Packed):
-            return request
-        try:
-            whole = unpack(request, account.texts)
-        except MissingPieceError:
-            raise WireError("a hash names text that is not held; send the text", request.id, "missing") from None
-        account.spend(_characters(whole) / BYTES_PER_MESSAGE)
-        return whole
-
     def _account(self, user: str) -> _Account:
         if user not in self._accounts:
             self._accounts[user] = _Account()
@@ -216,8 +195,32 @@ class Listener:
                 self._identify(connection)
 
 
-def _too_fast(request_id: int) -> WireError:
-    return WireError(f"you sent over {MESSAGES_PER_S:,} messages a second; send fewer", request_id, "busy")
+def _read(frames: list[zmq.Frame], account: _Account, *, is_limited: bool) -> Request:
+    if is_limited and not account.has_allowance():
+        if len(frame := frames[0].bytes) <= _CANCEL_BYTES and isinstance(request := decode_request(frame), Cancel):
+            return request  # which only ever saves work
+        reason = f"you sent over {MESSAGES_PER_S:,} messages a second, or fewer large ones; send less"
+        raise WireError(reason, request_id_of(frame), "busy")
+    began_s = time.thread_time()
+    try:
+        return _decode(frames, account)
+    finally:
+        reading_s = time.thread_time() - began_s
+        account.spend(max(1 + sum(map(len, frames)) / BYTES_PER_MESSAGE, reading_s * MESSAGES_PER_READING_S))
+
+
+def _decode(frames: list[zmq.Frame], account: _Account) -> Request:
+    if len(frames) != 1:
+        raise WireError("malformed message (more than one frame); send one frame from a DEALER socket")
+    request = decode_request(frames[0].bytes)
+    if not isinstance(request, Packed):
+        return request
+    try:
+        whole = unpack(request, account.texts)
+    except MissingPieceError:
+        raise WireError("a hash names text that is not held; send the text", request.id, "missing") from None
+    account.spend(_characters(whole) / BYTES_PER_MESSAGE)
+    return whole
 
 
 def _characters(request: Complete) -> int:

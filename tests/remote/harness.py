@@ -19,7 +19,7 @@ from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.codec import decode_reply, encode
 from kogd_comm.wire.curve import ClientKeys, public_key_of
 from kogd_comm.wire.loop import run
-from kogd_comm.wire.messages import Chunk, Complete, Finished, Report, Status, Work
+from kogd_comm.wire.messages import Chunk, Complete, Finished, Report, Status, Stop, Work
 from tests.daemon.harness import PATIENCE_S, collect
 
 COUNTS = {"prompt_tokens": 1, "cached_tokens": 0, "output_tokens": 1, "first_token_ms": 0.0, "decode_ms": 0.0}
@@ -46,6 +46,10 @@ class Box:
 
     def start(self):
         self.listener = Listener(self.settings, self._on_request, self.gone.append)
+
+    def restart(self):
+        self.listener.close()
+        self.start()
 
     def close(self):
         self.cleanup.close()
@@ -83,7 +87,7 @@ class Box:
 
     def _on_request(self, peer, request):
         self.heard.append((peer, request))
-        if isinstance(request, Status):
+        if isinstance(request, Status | Stop):
             self.listener.send(peer, msgspec.structs.replace(self.report, id=request.id))
         elif isinstance(request, Work):
             text = request.typed[-10:] if isinstance(request, Complete) else ""

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kogd.daemon import door
 from kogd_comm.wire.codec import decode_request, encode
 from kogd_comm.wire.messages import Complete, ContextFile, Packed
 from kogd_comm.wire.packing import MissingPieceError, Packer, TextMemory, hash_of, unpack
@@ -35,9 +36,10 @@ def unanchored(key):
 
 @pytest.mark.parametrize("keystroke", [anchored, unanchored])
 @with_box
-async def test_a_keystroke_costs_one_round_trip_and_under_2_kb(box, keystroke):
+async def test_a_keystroke_costs_one_round_trip_and_under_2_kb(box, keystroke, monkeypatch):
+    monkeypatch.setattr(door, "_SILENCE_MS", 10**6)  # the heartbeats of both sides would count as turns
+    box.restart()
     with contextlib.closing(Relay(box.port, round_trip_s=0.040, bits_per_s=5e6)) as relay:
-        # With heartbeats far apart, which would count as turns.
         client = box.client(box.keys("ann"), await relay.start(), silence_timeout_s=1000)
         assert await box.echoes(client, keystroke(0)) and relay.byte_count("up") > 15_000
         for key in range(1, 30):
@@ -52,8 +54,7 @@ async def test_a_miss_is_mended_unseen(box):
     client = box.client(box.keys("ann"))
     await collect(client, WHOLE)
     client.close()
-    box.listener.close()
-    box.start()
+    box.restart()
     answers = await asyncio.gather(*(collect(client, anchored(key)) for key in (1, 2, 3)))
     assert [text for text, _ in answers] == [anchored(key).typed for key in (1, 2, 3)]
     assert [msgspec.structs.replace(heard, id=0) for _, heard in box.heard[1:]] == [anchored(key) for key in (1, 2, 3)]
@@ -64,8 +65,7 @@ async def test_a_miss_keeps_a_promotion_and_does_not_revive_what_was_cancelled(b
     client = box.client(box.keys("ann"))
     await collect(client, WHOLE)
     client.close()
-    box.listener.close()
-    box.start()
+    box.restart()
     dropped = asyncio.create_task(collect(client, anchored(1)))
     await asyncio.sleep(0)
     dropped.cancel()

@@ -42,7 +42,7 @@ async def test_a_value_out_of_range_is_refused_by_name(box):
         for value in values:
             reply = await ask(dealer, request(id=4, **{name: value}))
             assert (reply.id, reply.code) == (4, "invalid") and name in reply.error
-    for turn in (nested(MAX_NESTING), {"content": b"bytes"}, {"content": {1: 2}}):
+    for turn in (nested(MAX_NESTING), {"content": b"bytes"}, {"content": {1: 2}}, {"content": [0] * 2**16}):
         assert "JSON" in (await ask(dealer, Chat(id=4, turns=(turn,)))).error
     assert (await ask(dealer, msgspec.msgpack.encode(request(suffix="x" * MAX_MESSAGE_BYTES)))).code == "too_long"
     assert not box.heard
@@ -66,6 +66,7 @@ async def test_an_oversize_message_cuts_its_connection_before_it_is_all_there(bo
 async def test_past_the_rate_a_user_can_only_cancel_and_others_go_on(box, monkeypatch):
     monkeypatch.setattr(listener, "BURST_MESSAGES", 10)
     monkeypatch.setattr(listener, "MESSAGES_PER_S", 0.001)
+    monkeypatch.setattr(listener, "MESSAGES_PER_READING_S", 0)
     first, second = box.dealer(box.keys("ann")), box.dealer(box.keys("ann"))
     replies = [await ask(dealer, Status(id=1)) for dealer in (first, second) * 6]
     assert [type(reply) for reply in replies] == [Report] * 10 + [Failed] * 2
@@ -73,6 +74,55 @@ async def test_past_the_rate_a_user_can_only_cancel_and_others_go_on(box, monkey
     reply = await ask(first, request(id=8))
     assert (reply.id, reply.code) == (8, "busy") and box.heard[-1][1] == Cancel(id=2**63)
     assert (await box.client(box.keys("bob")).status()).ready
+
+
+@with_box
+async def test_messages_that_are_slow_to_read_count_for_more(box, monkeypatch):
+    monkeypatch.setattr(listener, "MESSAGES_PER_S", 0.001)
+    dealer, crumbs = box.dealer(box.keys("ann")), encode(Chat(id=1, turns=({"content": [{}] * 16_000},)))
+    for _ in range(900):  # by their size alone, a burst could have 1,000
+        if isinstance(reply := await ask(dealer, crumbs), Failed):
+            break
+        await dealer.recv()
+    assert reply.code == "busy"
+
+
+@with_box
+async def test_a_backlog_leaves_the_loop_its_turns(box):
+    dealer = box.dealer(None, address_of(box.settings.socket), sndhwm=0, rcvhwm=0)
+    await ask(dealer, Status())
+    for _ in range(2000):  # the loop gets no turn meanwhile
+        dealer.send(encode(Status()))
+    time.sleep(0.1)
+    while (before := len(box.heard)) <= 2000:
+        await asyncio.sleep(0)
+        assert len(box.heard) - before <= 128
+
+
+@with_box
+async def test_a_client_that_falls_silent_just_after_a_request_is_dropped(box, monkeypatch):
+    monkeypatch.setattr(door, "_SILENCE_MS", 600)
+    box.restart()
+    with contextlib.closing(Relay(box.port, round_trip_s=0)) as relay:
+        client = box.client(box.keys("ann"), await relay.start(), silence_timeout_s=2)
+        while not box.heard:  # a busy machine can seem silent too soon
+            with contextlib.suppress(DaemonError):
+                await client.status()
+        relay.freeze()
+        await until(lambda: box.gone)
+
+
+@with_box
+async def test_where_ends_go_unseen_as_on_macos_a_client_in_use_is_not_forgotten(box, monkeypatch):
+    monkeypatch.setattr(zmq, "SRCFD", -1)  # which raises, as it does there for an ipc socket
+    monkeypatch.setattr(door, "MAX_CONNECTIONS", 4)
+    editor = box.client(None, address := address_of(box.settings.socket))
+    for _ in range(10):
+        await editor.status()
+        with contextlib.closing(box.client(None, address)) as visitor:
+            await visitor.status()
+    await until(lambda: len(box.gone) >= 7)
+    assert box.heard[0][0].connection.descriptor is None and box.heard[0][0] not in box.gone
 
 
 @with_box
@@ -95,8 +145,7 @@ async def test_connections_are_limited_for_each_user_and_in_all(box, monkeypatch
 async def test_idle_strangers_make_room_for_a_user(box, monkeypatch):
     monkeypatch.setattr(door, "MAX_STRANGERS", 4)
     monkeypatch.setattr(door, "_HANDSHAKE_MS", 10**6)
-    box.listener.close()
-    box.start()
+    box.restart()
     strangers = [await asyncio.open_connection("127.0.0.1", box.port) for _ in range(10)]
     assert (await box.client(box.keys("ann")).status()).ready
     for reader, _ in strangers[:6]:
@@ -109,8 +158,7 @@ async def test_idle_strangers_make_room_for_a_user(box, monkeypatch):
 @with_box
 async def test_a_client_that_stops_reading_is_dropped_and_told_so(box, is_remote, monkeypatch):
     monkeypatch.setattr(door, "_UNREAD_REPLIES", 10)
-    box.listener.close()
-    box.start()
+    box.restart()
     place = (box.keys("ann"), None) if is_remote else (None, address_of(box.settings.socket))
     dealer = box.dealer(*place, rcvhwm=1)
     await ask(dealer, request(seed=NEVER_ENDS))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 
@@ -80,7 +81,7 @@ def test_a_light_install_joins_completes_and_recovers_from_a_cut_link(machines, 
     assert "tokens" in type_in("before")
     ended = ended_requests()
     box.ip("link set dev cable down")
-    assert "stopped answering" in type_in("stale")
+    assert re.search("stopped answering|cannot reach", type_in("stale"))  # the latter if it has already noticed
     assert "cannot reach" in type_in("offline")
     box.ip("link set dev cable up")
     eventually(lambda: "tokens" in type_in("after"))

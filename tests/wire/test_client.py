@@ -11,6 +11,7 @@ import zmq.asyncio
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_request, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Complete, Failed, Finished, Hello, Progress, Unloaded, Welcome
+from tests.daemon.harness import PATIENCE_S
 
 REQUEST = Complete(path="a.py", prefix=("x = 1\n",), typed="y", suffix="")
 COUNTS = {"prompt_tokens": 1, "cached_tokens": 0, "output_tokens": 1, "first_token_ms": 0.0, "decode_ms": 0.0}
@@ -42,7 +43,7 @@ def scripted(scenario):
         daemon = Script(address)
         with contextlib.closing(DaemonClient(address)) as client:
             try:
-                await asyncio.wait_for(scenario(daemon, client), 30)
+                await asyncio.wait_for(scenario(daemon, client), PATIENCE_S)
             finally:
                 daemon.vanish()
 

@@ -23,8 +23,9 @@ class Channel:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._descriptor = socket.fileno()
+        self._is_read_due = False
         self._loop.add_reader(self._descriptor, self._read)
-        self._loop.call_soon(self._read)
+        self._read_soon()
 
     def send(self, *frames: bytes) -> None:
         """Never blocks: raises `zmq.ZMQError` if the peer is full or gone."""
@@ -39,7 +40,7 @@ class Channel:
         """Whether messages are waiting."""
         # ZeroMQ's descriptor signals edges, and a send, or this very question, can swallow that of an arriving message.
         if has_any := self._readable():
-            self._loop.call_soon(self._read)
+            self._read_soon()
         return has_any
 
     def drain(self) -> None:
@@ -70,6 +71,16 @@ class Channel:
             try:
                 self._on_message(self._receive())
             except Exception:
-                self._loop.call_soon(self._read)  # no new edge will announce the messages behind this one
+                self._read_soon()  # no new edge will announce the messages behind this one
                 raise
-        self._loop.call_soon(self._read)
+        self._read_soon()
+
+    def _read_soon(self) -> None:
+        """Once for each turn of the loop. If every reply booked a read, a backlog's reads would multiply."""
+        if not self._is_read_due:
+            self._is_read_due = True
+            self._loop.call_soon(self._read_as_due)
+
+    def _read_as_due(self) -> None:
+        self._is_read_due = False
+        self._read()

@@ -8,6 +8,7 @@ from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, Messag
 
 MAX_MESSAGE_BYTES = 2 * 2**20
 MAX_NESTING = 32  # of a `Chat`'s turns and tools
+MAX_VALUES = 2**16  # in them, because each takes one byte to send and far more to check and to hold
 
 _Decoded = TypeVar("_Decoded", bound=Message)
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
@@ -55,8 +56,9 @@ def encode(message: Message) -> bytes:
 
 def decode_request(frame: bytes) -> Request | Packed:
     request = _decode(_requests, frame, ours="the daemon", theirs="the client")
-    if isinstance(request, Chat) and not _is_shallow_json((request.turns, request.tools)):
-        raise WireError(f"turns and tools must be JSON, nested at most {MAX_NESTING} deep; simplify them", request.id)
+    if isinstance(request, Chat) and not _is_small_json([request.turns, request.tools]):
+        limits = f"nested at most {MAX_NESTING} deep, of at most {MAX_VALUES:,} values"
+        raise WireError(f"turns and tools must be JSON, {limits}; simplify them", request.id)
     return request
 
 
@@ -96,13 +98,22 @@ def _envelope(frame: bytes) -> _Envelope:
         return _Envelope()
 
 
-def _is_shallow_json(value: object, levels: int = MAX_NESTING + 1) -> bool:
+def _is_small_json(level: list[object]) -> bool:
     """MessagePack also has bytes, timestamps, and keys that are not strings."""
-    if isinstance(value, dict):
-        return all(isinstance(key, str) for key in value) and _is_shallow_json(list(value.values()), levels)
-    if isinstance(value, list | tuple):
-        return levels > 0 and all(_is_shallow_json(item, levels - 1) for item in value)
-    return value is None or isinstance(value, str | int | float)
+    room = MAX_VALUES
+    for _ in range(MAX_NESTING + 1):
+        below: list[object] = []
+        for value in level:
+            if isinstance(value, dict | list | tuple):
+                if (room := room - len(value)) < 0:
+                    return False
+                if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+                    return False
+                below += value.values() if isinstance(value, dict) else value
+            elif not (value is None or isinstance(value, str | int | float)):
+                return False
+        level = below
+    return not level
 
 
 def _oversize(frame: bytes, request_id: int) -> WireError:

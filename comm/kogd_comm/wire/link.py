@@ -52,7 +52,6 @@ class Link:
         if self._is_remote and keys is not None:
             keys.secure(socket)
             socket.ipv6 = "[" in address
-            socket.heartbeat_ttl = 2 * silence_ms  # after which the daemon drops our work
             socket.tcp_maxrt = silence_ms  # else the system would still deliver a request that we have given up
         monitor = socket.get_monitor_socket(_EVENTS)
         monitor.linger = 0
