@@ -72,11 +72,12 @@ async def ask_status(address: str) -> Report:
 
 
 async def stop_daemon(address: str) -> Report:
+    """Nobody can stop a daemon over TCP, so for such an address this stops the user's own, if there is one."""
     if address.startswith(TCP_SCHEME):
-        raise KogdError(
-            f"the daemon at {address} is a team's, which only its owner can stop; "
-            "to stop one of your own, set KOGD_CONNECT to its ipc:// address"
-        )
+        with contextlib.suppress(NoDaemonError):
+            if sys.platform != "win32":
+                return await stop_daemon(address_of(load_settings().socket))
+        raise KogdError(f"the daemon at {address} is a team's, which only its owner can stop; you run none of your own")
     with contextlib.closing(client_of(address)) as client:
         report = await client.stop()
     if report.address == address:  # not so through a forwarded socket, whose lock is on another host

@@ -13,6 +13,7 @@ from kogd.doctor import connection, machine
 from kogd.doctor.findings import Finding, failed_check, print_finding
 from kogd.errors import KogdError, describe_os_error
 from kogd.processes import child_environment, describe_exit, module_command
+from kogd.setting_values import TCP_SCHEME
 from kogd.settings import Settings, load_settings
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
@@ -58,6 +59,8 @@ def _failures(flags: dict[str, str | None]) -> Iterator[str]:
         yield "model"
     elif not launcher.has_engine():
         print_finding("gpu", Finding("skip", "only the engine uses one"))
+    elif not is_model_wanted and _uses_a_team(settings):
+        print_finding("gpu", Finding("skip", "the team's daemon runs the model"))
     elif settings.model != "none" and (is_model_wanted or _is_small_and_here(settings)):
         yield from _check_engine(json.dumps(flags), "model")
     else:
@@ -77,6 +80,13 @@ def _check(name: str, check: Callable[[], Finding]) -> Iterator[str]:
     print_finding(name, finding)
     if finding.outcome == "FAIL":
         yield name
+
+
+def _uses_a_team(settings: Settings) -> bool:
+    try:
+        return settings.listen_tcp is None and (launcher.chosen_address(settings) or "").startswith(TCP_SCHEME)
+    except KogdError:  # the keys check has told of it
+        return False
 
 
 def _is_small_and_here(settings: Settings) -> bool:

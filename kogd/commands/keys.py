@@ -24,7 +24,7 @@ from kogd.keys.membership import (
 from kogd.keys.store import user_name
 from kogd.setting_values import TCP_SCHEME, host_and_port
 from kogd.settings import Settings, load_settings
-from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
+from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.curve import public_key_of
 from kogd_comm.wire.loop import run
 
@@ -115,7 +115,9 @@ async def _join(membership: Membership, settings: Settings) -> None:
     try:
         with contextlib.closing(DaemonClient(membership.address, keys=membership.keys)) as client:
             outcome = f"it serves {(await client.status()).model}"
-    except DaemonLostError as error:
+    except DaemonError as error:
+        if error.code == "denied":
+            raise
         outcome = f"but {error}"
     save_membership(membership)
     say(f"joined {membership.address} as {membership.user}; {outcome}")

@@ -45,6 +45,19 @@ async def test_a_laptop_hears_of_its_connection(box, examine):
     assert "does not list your key" in (await asyncio.to_thread(examine))["connection"]
 
 
+@with_box
+async def test_a_laptop_that_has_the_engine_and_a_team_is_not_told_to_get_a_gpu(box, examine, monkeypatch):
+    orders = []
+    monkeypatch.setattr(launcher, "_ENGINE_MODULES", ())
+    monkeypatch.setattr(doctor, "_check_engine", lambda *order: orders.append(order) or ())
+    box.join()
+    found = await asyncio.to_thread(examine)
+    assert found["gpu"].startswith("skip") and "model" not in found and not orders
+    monkeypatch.setenv("KOGD_LISTEN", box.address)  # as on the box itself
+    await asyncio.to_thread(examine)
+    assert len(orders) == 1
+
+
 def test_a_laptop_with_nothing_to_use_is_told_what_to_do(examine, home, monkeypatch):
     assert "kogd keys join" in examine()["connection"]
     assert "[engine]" in examine("--model", "some/model")["model"]

@@ -57,6 +57,15 @@ async def test_one_command_on_each_side_joins_a_person(box, command, home, monke
     assert status == 1 and "does not list your key" in said and load_membership() is None
 
 
+@with_box
+async def test_a_key_that_the_daemon_cannot_judge_is_kept(box, command, home, monkeypatch):
+    invitation = command("keys", "add", "ann", "--address", box.address)[1]
+    put(box.store.path, "{")
+    monkeypatch.setenv("KOGD_HOME", str(home / "laptop"))
+    status, _, said = await asyncio.to_thread(command, "keys", "join", invitation)
+    assert status == 0 and "cannot read its key file" in said and load_membership().user == "ann"
+
+
 def test_joining_offline_keeps_the_key_and_never_loses_another_teams(command, home):
     status, _, said = command("keys", "join", INVITATION, "--address", address := f"127.0.0.1:{free_port()}")
     assert status == 0 and "but cannot reach" in said

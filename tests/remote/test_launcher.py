@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from kogd import __version__, launcher, paths
+from kogd.daemon.service import OWNER
 from kogd.settings import address_of, load_settings
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Stop
@@ -40,6 +41,13 @@ async def test_a_teams_daemon_of_another_version_is_used_as_it_is(box):
         box.cleanup.callback((client := await launcher.connect()).close)
         assert (await client.status()).kogd_version != __version__
     assert client.address == box.address and not any(isinstance(heard, Stop) for _, heard in box.heard)
+
+
+@with_box
+async def test_an_owner_who_has_joined_can_still_stop_the_daemon(box):
+    box.join()
+    assert (await launcher.stop_daemon(launcher.daemon_address(load_settings()))).ready
+    assert [(peer.user, type(heard)) for peer, heard in box.heard] == [(OWNER, Stop)]
 
 
 def test_no_client_starts_a_daemon_for_a_team(home):
