@@ -68,7 +68,7 @@ class Refactoring:
         if not self._writes:
             _save(preview, proposal)
         if not (self._asks and sys.stdout.isatty()):  # or the person has just seen it
-            _show(proposal.changes, sys.stdout)
+            self._print(proposal)
         for note in proposal.notes:
             say(note)
         for refusal in proposal.refusals:
@@ -77,9 +77,19 @@ class Refactoring:
             say("nothing to change")
         if self._writes:
             self._write(proposal, preview)
+        elif proposal.changes and self._check is not None:
+            say("the check has seen only the untouched files; add --write to apply exactly this diff and check it")
         elif proposal.changes and sys.stdout.isatty():
             say("add --write to apply exactly this diff")
         return 1 if proposal.refusals else 0
+
+    def _print(self, proposal: Proposal) -> None:
+        try:
+            _show(proposal.changes, sys.stdout)
+        except BrokenPipeError:  # which ends a command without a word
+            if self._writes:
+                say("no file was changed, as the diff was not read to its end; redirect it to a file instead")
+            raise
 
     def _select(self, targets: list[Target]) -> Selection:
         selection = select(targets, load_settings().preferences)

@@ -142,3 +142,10 @@ def test_a_plain_file_can_take_an_accent(refactor, project, model):
     model.replaces("1", '"é"')
     refactor("a.py", "x", "--write")
     assert (project / "a.py").read_bytes() == 'def f():\n    return "é"\n'.encode()
+
+
+def test_a_plain_file_takes_no_accent_that_its_coding_line_would_garble(refactor, project, model):
+    (project / "a.py").write_text(text := "# coding: latin-1\ndef f():\n    return 7\n")
+    model.replaces("7", '"é"')
+    assert "save the file as UTF-8" in refactor("a.py", "x", "--write").error
+    assert (project / "a.py").read_text() == text

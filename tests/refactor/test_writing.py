@@ -174,3 +174,18 @@ def test_after_a_kill_the_originals_are_on_disk_and_the_next_run_says_so(refacto
     process.communicate(timeout=PATIENCE_S)
     assert (texts(), originals()) == ([NEW] * 3, [OLD] * 3)
     assert f"its originals are in {tmp_path}/home/refactor/originals/" in refactor("a.py", "y").said
+
+
+def test_a_check_with_no_write_says_that_it_has_not_seen_the_change(refactor, texts):
+    assert "only the untouched files" in refactor("a.py", "x", "--check", "true").said
+    assert texts() == [OLD] * 3
+
+
+def test_a_reader_that_leaves_early_learns_that_nothing_was_written(project, texts):
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = start_command(project, "a.py", "x", "--write", stdout=writing)
+    os.close(writing)
+    said = process.communicate(timeout=PATIENCE_S)[1].decode()
+    assert process.returncode and said.startswith("kogd: no file was changed") and said.count("\n") == 1
+    assert texts() == [OLD] * 3

@@ -12,6 +12,8 @@ _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _SENTENCE = r"[A-Z][a-z']*[,!]? [^\n{}=;]*[.:!]"
 _FIRST_SENTENCES = re.compile(rf"\A(?:{_SENTENCE}\n+)+")
 _LAST_SENTENCES = re.compile(rf"\n(?:\n{_SENTENCE})+\Z")
+_PROSE_PARAGRAPH = re.compile(rf"\n\n(?:{_SENTENCE}$|[A-Z][a-z]+:$|\*\*|##+ |[-*] |1\. )", re.MULTILINE)
+_MAX_CUTS = 4
 _NOT_CODE = {"bash", "sh", "shell", "console", "text", "output", "plaintext", "diff", "json", "toml"}
 
 
@@ -19,36 +21,38 @@ _NOT_CODE = {"bash", "sh", "shell", "console", "text", "output", "plaintext", "d
 class Answer:
     blocks: tuple[str, ...]  # the code between fences that have closed
     is_open: bool  # it ends inside a fence
-    prose: str  # all else, which in an answer with no fence holds the code
+    has_prose: bool
+    text: str
 
     @classmethod
     def read(cls, text: str, original: str) -> "Answer":
         """A fence that the original code holds, as in a docstring, is no end of the block."""
         text = plain(text)
-        thoughts = _THOUGHTS.match(text)
+        text = text[thoughts.end() :] if (thoughts := _THOUGHTS.match(text)) else text
         own_fences = {(above, line.strip()) for above, line in _with_line_above(original) if _FENCE.match(line)}
         blocks: list[str] = []
-        prose: list[str] = []
+        has_prose = False
         code: list[str] = []
         opener = None
-        for above, line in _with_line_above(text[thoughts.end() if thoughts else 0 :]):
+        for above, line in _with_line_above(text):
             fence = None if (above, line.strip()) in own_fences else _FENCE.fullmatch(line)
             if opener is None:
                 if (opener := fence or _FENCE_AFTER_PROSE.fullmatch(line)) is None:
-                    prose.append(line)
+                    has_prose |= bool(line.strip())
             elif fence and _closes(fence, opener):
                 if opener["label"].strip().lower() not in _NOT_CODE:
                     blocks.append("\n".join(code).strip("\n"))
                 opener, code = None, []
             else:
                 code.append(line.removeprefix(opener["indent"]))
-        return cls(tuple(blocks), opener is not None, "\n".join(prose).strip("\n"))
+        return cls(tuple(blocks), opener is not None, has_prose, text.strip("\n"))
 
     @property
-    def code(self) -> str:
-        if self.blocks:
-            return "\n\n".join(self.blocks)
-        return _LAST_SENTENCES.sub("", _FIRST_SENTENCES.sub("", self.prose))
+    def bare(self) -> list[str]:
+        """What the code may be if it has no fence round it, the longest first."""
+        text = _FIRST_SENTENCES.sub("", self.text)
+        cuts = [match.start() for match in _PROSE_PARAGRAPH.finditer(text)][:_MAX_CUTS]
+        return [_LAST_SENTENCES.sub("", text), *(text[:cut] for cut in reversed(cuts))]
 
 
 def _with_line_above(text: str) -> Iterator[tuple[str, str]]:

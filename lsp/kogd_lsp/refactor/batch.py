@@ -7,7 +7,6 @@ from typing import Literal, Protocol
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.decoding import LEGACY_ENCODING
 from kogd_lsp.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.refactor.diffs import FileChange, harmless
@@ -98,8 +97,9 @@ class Batch:
         return True
 
     def _judge(self, file: SavedFile, draft: Draft, change: Change, label: str) -> Verdict:
-        if file.codec != LEGACY_ENCODING and not self._person.asks:
-            return "yes"
+        added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
+        if all(map(str.isascii, added)) and not self._person.asks:
+            return "yes"  # any encoding holds it
         before, after = (file.encode(draft.text(each)) for each in (draft.changes, [*draft.changes, change]))
         if before == after or not self._person.asks:
             return "yes"

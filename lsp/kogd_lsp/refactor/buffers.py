@@ -135,7 +135,7 @@ async def _rewrite_lines(
     question = _question(surroundings, source.text, first, original, instruction)
     code = await ask(client, question)
     answer = Source(source.language, f"{code}\n".encode())
-    checks.refuse_placeholders(answer, original.text)
+    checks.refuse_placeholders(answer, original.text, answer.all_of("comment"))
     if holder and first > holder.node.start_byte and any(each.name == holder.name for each in answer.definitions):
         change = draft.rewrite(holder, code, instruction)  # it answered with all of the definition
         if not _stays_within(source, holder, change.edits[-1].text, first, last):
@@ -150,7 +150,7 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
     source = draft.source
     start, imports = 0, []
     if not any(first <= each.start_byte < last for each in source.all_of("import")):
-        imports = draft.imports_of(answer, first)
+        imports = draft.imports_of(answer, first, answer.text.decode())
         for statement in answer.all_of("import"):
             if not answer.text[start : statement.start_byte].strip():
                 start = statement.end_byte

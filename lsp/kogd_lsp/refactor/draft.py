@@ -11,12 +11,10 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.helpers import Added, parameters, place_helpers
 from kogd_lsp.refactor.imports import Import, import_edits, new_imports
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.keeping import restorations
+from kogd_lsp.refactor.keeping import ABOUT_INDENTATION, removals, restorations
 from kogd_lsp.refactor.nodes import tokens
 from kogd_lsp.refactor.source import Definition, Source
 from kogd_lsp.refactor.uses import Break
-
-_ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
 
 
 @dataclass
@@ -45,23 +43,12 @@ class Draft:
         if definition.statement.has_error and self.source.language not in (C, CPP):
             raise RefusalError("it does not parse as it stands; mend it first")
 
-    def holds_rewrite(self, definition: Definition, code: str, instruction: str) -> bool:
-        """Whether this much of an answer is enough to judge, or may be only its imports and helpers."""
-        try:
-            answer = self._parse(definition, code)
-        except RefusalError:
-            return True
-        renames = "renam" in instruction.lower()
-        return any(
-            each.name == definition.name or (renames and each.kind == definition.kind) for each in answer.definitions
-        )
-
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
         """What the code of an answer does to the file. Raises `RefusalError`."""
         source, original = self.source, Block.cut(self.source, old.start, old.end)
-        answer = self._parse(old, code)
-        checks.refuse_placeholders(answer, original.text)
-        new = reading.find_rewritten(answer, source, old)
+        answer = reading.parse_rewrite(source, old, code)
+        new = reading.find_rewritten(answer, source, old, instruction)
+        checks.refuse_placeholders(answer, original.text, checks.remarks_that_matter(source, answer, new))
         checks.refuse_omissions(source, old, answer, new, instruction)
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
         if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
@@ -75,10 +62,13 @@ class Draft:
         notes = []
         if restored := list(restorations(source, old, answer, new, instruction)):
             answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
-            new = reading.find_rewritten(answer, source, old)
-            notes.append(f"kept {', '.join(dict.fromkeys(name for _, name in restored))}, which the answer dropped")
+            new = reading.find_rewritten(answer, source, old, instruction)
+            kept = ", ".join(dict.fromkeys(name for _, name in restored))
+            notes.append(f"kept {kept}, which the answer dropped or changed")
+        if removed := removals(source, old, answer, new):
+            notes.append(f"no longer has {', '.join(removed)}")
 
-        step = "" if _ABOUT_INDENTATION.search(instruction) else original.step or self._step()
+        step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
         text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
         earlier = {name: code for each in self.changes for name, code in each.helpers.items()}
         helpers = place_helpers(source, old, answer, new, instruction, step, earlier)
@@ -89,17 +79,20 @@ class Draft:
                 raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
             helpers.added[claim] = ()
         edits = [*helpers.edits, Edit(old.start, old.end, text)]
-        imports = self.imports_of(answer, old.start)
+        imports = self.imports_of(answer, old.start, "\n".join(edit.text for edit in edits))
         change = Change(edits, imports, helpers.added, notes, _breaks(source, old, answer, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
         if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
-            alone = Source(source.language, f"{original.indent}{text}\n".encode())
+            placed = f"{original.indent}{text}\n".encode()
+            alone = answer if placed == answer.text else Source(source.language, placed)
             if not alone.python_fault and not alone.faults():
                 return change
         return self.checked(change)
 
-    def imports_of(self, answer: Source, offset: int) -> list[Import]:
-        return new_imports(self.source, offset, answer, (each for change in self.changes for each in change.imports))
+    def imports_of(self, answer: Source, offset: int, taken: str) -> list[Import]:
+        """For the part of the answer that is taken, which goes to this offset."""
+        added = [each for change in self.changes for each in change.imports]
+        return new_imports(self.source, offset, answer, taken, added)
 
     def checked(self, change: Change) -> Change:
         """Refuses a change after which the whole file parses worse than before."""
@@ -111,9 +104,6 @@ class Draft:
             if result.faults() > self.source.faults() and (result.language is not PYTHON or result.python_fault):
                 raise RefusalError("the file does not parse with the answer in it")
         return change
-
-    def _parse(self, old: Definition, code: str) -> Source:
-        return reading.parse_code(self.source.language, code, old, self.source.faults(old.statement))
 
     def _step(self) -> str:
         """For a definition on one line, which shows no indentation of its own."""

@@ -53,18 +53,20 @@ class SavedFile:
         """Raises `RefusalError` if the text needs letters that the file's code page may not have."""
         with contextlib.suppress(UnicodeEncodeError):
             data = (self.mark + text).encode(self.codec)
-            if self.codec != LEGACY_ENCODING or self._has_no_new_words(text) or self._python_agrees(data, text):
+            if self._has_no_new_words(text) or self._is_read_back(data, text):
                 return data
         raise RefusalError("the answer brings new non-ASCII text into a legacy encoding; save the file as UTF-8")
 
     def _has_no_new_words(self, text: str) -> bool:
         """Then the bytes are right whichever code page the file is really in."""
-        return set(_FOREIGN_WORD.findall(text)) <= set(_FOREIGN_WORD.findall(self.text))
+        return text.isascii() or set(_FOREIGN_WORD.findall(text)) <= set(_FOREIGN_WORD.findall(self.text))
 
-    def _python_agrees(self, data: bytes, text: str) -> bool:
-        """Python goes by the file's coding line."""
+    def _is_read_back(self, data: bytes, text: str) -> bool:
+        """Python goes by a file's coding line, even if all that the file holds so far is ASCII."""
+        if self.mark or language_for(self.path.name) is not PYTHON:
+            return self.codec != LEGACY_ENCODING
         with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
-            return language_for(self.path.name) is PYTHON and importlib.util.decode_source(data) == plain(text)
+            return importlib.util.decode_source(data) == plain(text)
         return False
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from kogd_lsp.languages import CPP, JAVA, PYTHON
+from kogd_lsp.privacy import hide
 from kogd_lsp.refactor import nodes, reading
 from kogd_lsp.refactor.checks import is_empty
 from kogd_lsp.refactor.edits import Edit
@@ -14,8 +15,10 @@ from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.reading import Piece
 from kogd_lsp.refactor.source import Definition, Source
 
-_CALL = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(")
-_EXAMPLE = re.compile(r"if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;")
+_USE = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
+_NEEDLESS = re.compile(
+    r"""if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;|\.\.\.$|pass$|["']{3}"""
+)
 
 Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by its full name
 
@@ -36,14 +39,18 @@ def place_helpers(
     offered = [each for each in besides if isinstance(each, Piece)]
     needed = _needed(answer, new, offered, instruction)
     unneeded = {*old.path, new.name, *(name for each in offered if each not in needed for name in each.binds)}
-    _refuse_strays(answer, [each for each in besides if isinstance(each, Node)], unneeded)
+    if strays := [answer.of(each) for each in besides if isinstance(each, Node)]:
+        repeated = {_shape(source.of(each)) for each in _neighbours(source, old) if isinstance(each, Node)}
+        _refuse_strays([each for each in strays if _shape(each) not in repeated], unneeded)
+    needs_end = 0
     for piece in offered:
         is_member = _is_member(source, old, answer, piece)
         anchor = old if is_member else _outermost(old)
         name = (*(anchor.parent.path if anchor.parent else ()), *piece.name)
-        code = nodes.tokens(answer.of(piece.node))
-        rivals = _rivals(source, old, anchor, answer, piece) + ([earlier[name]] if name in earlier else [])
-        if code in rivals or (rivals and piece.definition and is_empty(answer, piece.definition)):
+        code = _shape(answer.of(piece.node))
+        rivals = _rivals(source, old, answer, piece) + ([earlier[name]] if name in earlier else [])
+        is_prototype = code[-2:] == (")", ";") and any(each[: len(code)] == (*code[:-1], "{") for each in rivals)
+        if code in rivals or is_prototype or (rivals and piece.definition and is_empty(answer, piece.definition)):
             continue  # the model repeated what it was shown
         if piece not in needed:
             helpers.left_out.extend(piece.binds)
@@ -51,7 +58,12 @@ def place_helpers(
             raise RefusalError(f"the answer also defines {piece.name[-1]}, which the file already has in another form")
         else:
             helpers.added[name] = code
-            helpers.edits.append(_insertion(source, anchor, is_member, answer, piece, step))
+            is_evaluated = source.language is PYTHON and not piece.definition and not is_member
+            needs_end = max(needs_end, _end_of_needs(source, answer, piece)) if is_evaluated else needs_end
+            if is_evaluated and needs_end > anchor.start:
+                helpers.edits.append(Edit.insertion(needs_end, f"\n{answer.between(piece.start, piece.end)}"))
+            else:
+                helpers.edits.append(_insertion(source, anchor, is_member, answer, piece, step))
     return helpers
 
 
@@ -65,12 +77,22 @@ def _holds(outer: Node, inner: Node) -> bool:
     return outer.start_byte <= inner.start_byte < outer.end_byte
 
 
-def _refuse_strays(answer: Source, statements: list[Node], unneeded: set[str]) -> None:
+def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
+    """The statements of the file that stand beside the definition, or beside what holds it."""
+    holders = dict.fromkeys([source.root, *(each.statement.parent for each in old.lineage)])
+    return [each for holder in holders if holder is not None for each in reading.pieces(source, holder)]
+
+
+def _shape(code: str) -> tuple[str, ...]:
+    """For comparing what the model repeats with the file, of which it saw no credentials."""
+    return nodes.tokens(hide(code))
+
+
+def _refuse_strays(statements: list[str], unneeded: set[str]) -> None:
     """Models like to show their code in use. Any other loose statement may be one that the code depends on."""
-    for statement in statements:
-        text = answer.of(statement)
-        is_use = _CALL.match(text) and unneeded.intersection(nodes.tokens(text))
-        if not is_use and not _EXAMPLE.match(text):
+    for text in statements:
+        is_use = _USE.match(text) and unneeded.intersection(nodes.tokens(text))
+        if not is_use and not _NEEDLESS.match(text):
             raise RefusalError(f"the answer has code outside the definition ({text.splitlines()[0][:60]})")
 
 
@@ -109,18 +131,16 @@ def _outermost(old: Definition) -> Definition:
     return holders[-1]
 
 
-def _rivals(source: Source, old: Definition, anchor: Definition, answer: Source, piece: Piece) -> list[tuple[str, ...]]:
+def _rivals(source: Source, old: Definition, answer: Source, piece: Piece) -> list[tuple[str, ...]]:
     """The code of what has this name already."""
-    holders = {source.root, *(each.statement.parent for each in (old, anchor))}
-    found = (each for holder in holders if holder is not None for each in reading.pieces(source, holder))
-    same = [each for each in found if isinstance(each, Piece) and each.name == piece.name]
+    same = [each for each in _neighbours(source, old) if isinstance(each, Piece) and each.name == piece.name]
     if source.language in (JAVA, CPP) and piece.definition:  # overloads may share a name
         same = [
             each
             for each in same
             if not each.definition or parameters(source, each.definition) == parameters(answer, piece.definition)
         ]
-    return [nodes.tokens(source.of(each.node)) for each in same]
+    return [_shape(source.of(each.node)) for each in same]
 
 
 def parameters(source: Source, definition: Definition) -> tuple[str, ...]:
@@ -157,6 +177,13 @@ def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Sour
     if source.starts_line(start):
         return Edit.insertion(source.line_start(start), f"{indent}{text}{gap}")
     return Edit.insertion(start, f"{text}{gap}{indent}")
+
+
+def _end_of_needs(source: Source, answer: Source, constant: Piece) -> int:
+    """Python works a constant out at once, so it must follow the definitions of the names in it."""
+    names = set(map(answer.of, answer.find("identifier", constant.node)))
+    defined = (each for each in reading.pieces(source, source.root) if isinstance(each, Piece))
+    return max((each.end for each in defined if names.intersection(each.binds)), default=0)
 
 
 def _start_of_overloads(source: Source, definition: Definition) -> int:

@@ -4,13 +4,15 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tree_sitter import Node
 
 from kogd_lsp.languages import GO, PYTHON, RUST
 from kogd_lsp.refactor import nodes
-from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.bindings import Binding, bindings
+from kogd_lsp.refactor.edits import Edit, applied
+from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.source import Source
 
@@ -26,28 +28,61 @@ class Import:
     order: tuple[int, bool, str]
     line: str
     frame: str  # what goes round the lines that are added at this offset
+    binds: tuple[Binding, ...] = ()
 
 
-def new_imports(source: Source, offset: int, answer: Source, added: Iterable[Import]) -> list[Import]:
-    """For code at this offset. `added` are those that earlier rewrites have brought."""
+def new_imports(source: Source, offset: int, answer: Source, taken: str, added: list[Import]) -> list[Import]:
+    """For the code `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
+    offered = [each for each in answer.all_of("import") if each.parent == answer.root]
+    if not (offered := [each for each in offered if each.type not in nodes.PACKAGES]):
+        return []
     scopes = _scopes(source, offset)
     existing = [each for each in source.all_of("import") if _is_in_force(each, scopes)]
     known = {key for each in existing for key in _items(source, each)}
-    known.update(key for each in added if each.offset >= scopes[-1].start_byte for key in each.keys)
+    added = [each for each in added if each.offset >= scopes[-1].start_byte]
+    known.update(key for each in added for key in each.keys)
+    bound = [binding for each in existing for binding in bindings(source, each)]
+    bound += [binding for each in added for binding in each.binds]
+    unused = _only_in_examples(answer, offered, taken)
     above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
     above = [each for each in above if each.type not in nodes.PACKAGES]
     found = []
-    for statement in answer.all_of("import"):
-        if statement.parent != answer.root or statement.type in nodes.PACKAGES:
-            continue
+    for statement in offered:
+        brought = list(bindings(answer, statement))
+        wanted = [each for each in brought if each.name not in unused and not _is_bound(each, bound)]
+        bound += wanted
+        spare = [each for each in brought if each not in wanted]
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
+        items = {key: item for key, item in items.items() if _within(item, wanted) or not _within(item, spare)}
         known.update(items)
         if source.language is GO:
-            found += [_in_go(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()]
-        elif items:
+            placed = [_in_go(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()]
+        elif items or wanted:
             text = _with_only(answer, statement, list(items.values()))
-            found.append(_placed(source, above, scopes, offset, frozenset(items), text))
+            for each in spare:  # as `React` in `import React, { useState }`
+                text = re.sub(rf"\Aimport {re.escape(each.name)}, *(?=[{{*])", "import ", text)
+            placed = [_placed(source, above, scopes, offset, frozenset(items), text)]
+        else:
+            placed = []
+        found += [replace(each, binds=tuple(wanted)) for each in placed]
     return found
+
+
+def _only_in_examples(answer: Source, imports: list[Node], taken: str) -> set[str]:
+    """The words of the code that is left out. In Go, an import for those alone would not compile."""
+    code = applied(answer.text, (Edit(each.start_byte, each.end_byte, "") for each in imports))
+    return set(nodes.tokens(code.decode())) - set(nodes.tokens(taken))
+
+
+def _is_bound(new: Binding, bound: list[Binding]) -> bool:
+    origins = {each.origin for each in bound if each.name == new.name}
+    if origins and new.origin not in origins:
+        raise RefusalError(f"the answer imports {new.name}, by which the file already means something else")
+    return bool(origins)
+
+
+def _within(item: Node, names: list[Binding]) -> bool:
+    return any(item.start_byte <= each.offset < item.end_byte for each in names)
 
 
 def import_edits(imports: Iterable[Import]) -> Iterator[Edit]:
@@ -99,6 +134,8 @@ def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
     listed = _listed(answer, statement)
     if len(items) >= len(listed):
         return Block.cut(answer, statement.start_byte, answer.end_of(statement)).text
+    if not items:  # only JavaScript's default import is new
+        return re.sub(r",\s*\{[^}]*\}", "", answer.of(statement))
     head = answer.between(statement.start_byte, listed[0].start_byte)
     return head + ", ".join(map(answer.of, items)) + answer.between(listed[-1].end_byte, answer.end_of(statement))
 

@@ -54,13 +54,17 @@ class Block:
             _restep(line, own_step, step) if step and own_step and row not in self.literal else line
             for row, line in enumerate(self.flat)
         ]
-        lines = [indent + line if line and row not in self.literal else line for row, line in enumerate(flat)]
-        if original is not None:
+        lines = self._indented(flat, indent)
+        # Most code comes back from the margin as it was, and comparing lines is slow.
+        if original is not None and (flat != self.flat or original.lines != original._indented(original.flat, indent)):
             for old, new, size in difflib.SequenceMatcher(None, original.flat, flat, False).get_matching_blocks():
                 for offset in range(size):
                     if (old + offset in original.literal) == (new + offset in self.literal):
                         lines[new + offset] = original.lines[old + offset]
         return lines
+
+    def _indented(self, flat: list[str], indent: str) -> list[str]:
+        return [indent + line if line and row not in self.literal else line for row, line in enumerate(flat)]
 
     def _margins(self) -> Iterator[tuple[str, str]]:
         """The blanks before each indented line of code, after the line above it."""

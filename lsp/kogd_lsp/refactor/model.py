@@ -11,6 +11,7 @@ from kogd_lsp.document import plain, size_bytes
 from kogd_lsp.privacy import PLACEHOLDER, Masker
 from kogd_lsp.refactor import prompt
 from kogd_lsp.refactor.answer import Answer
+from kogd_lsp.refactor.choosing import Choice, Chooser, choose_lines
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
@@ -21,6 +22,7 @@ MAX_INSTRUCTION_CHARACTERS = 4000
 _BYTES_PER_TOKEN = 3
 _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
+_FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
 
 
@@ -31,7 +33,7 @@ class Question:
     masked_code: str
     masker: Masker
     instruction: str
-    is_enough: Callable[[str], bool] = lambda _: True  # asked of the code so far, whenever a fence closes
+    choose: Callable[[Answer, str], Choice] = choose_lines  # asked whenever a fence closes
 
 
 def clean_instruction(instruction: str) -> str:
@@ -54,15 +56,8 @@ async def rewrite_definition(
     draft.require_sound(definition)
     masker = Masker()
     code = masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
-    place = prompt.place_of(definition)
-    question = Question(
-        surroundings,
-        place,
-        code,
-        masker,
-        instruction,
-        lambda offered: draft.holds_rewrite(definition, offered, instruction),
-    )
+    chooser = Chooser(draft.source, definition, instruction)
+    question = Question(surroundings, prompt.place_of(definition), code, masker, instruction, chooser)
     change = draft.rewrite(definition, await ask(client, question), instruction, fills)
     require_credentials(question, "\n".join(edit.text for edit in change.edits))
     return change
@@ -71,51 +66,43 @@ async def rewrite_definition(
 async def ask(client: DaemonClient, question: Question) -> str:
     """The code of the answer, with its credentials back in place."""
     request = _request(question, (await client.hello(purpose="refactor")).context_bytes)
-    text, code, reason = "", None, ""
+    text, reason, choice = "", "", Choice()
     try:
-        async with contextlib.aclosing(client.complete(request)) as replies:
+        async with contextlib.aclosing(client.complete(request, joins_chunks=True)) as replies:
             async for reply in replies:
                 if not isinstance(reply, Chunk):
                     reason = reply.reason
                     continue
                 text += reply.text
-                if ("`" in reply.text or "~" in reply.text) and (code := _finished_code(question, text)) is not None:
-                    break  # which cancels the explanation that models add
+                if "``" in (news := text[-len(reply.text) - 1 :]) or "~~" in news:
+                    choice = _choice_so_far(question, text)
+                    if not choice.may_go_on:
+                        break  # which cancels the explanation that models add
     except DaemonError as error:
         if error.code == "too_long":
             raise RefusalError(_TOO_LONG) from None
         raise
-    if code is None:
-        answer = Answer.read(text, question.masked_code)
-        if reason != "stop" or answer.is_open:
+    if choice.may_go_on:
+        answer = Answer.read(_FENCE_AFTER_CODE.sub("\n", text), question.masked_code)
+        choice = question.choose(answer, question.masked_code)
+        if answer.is_open or (reason != "stop" and not choice.holds_rewrite):
             raise RefusalError("the answer was cut off")
-        code = _new_code(question, answer) or answer.code
-    if not code.strip():
+    if not choice.code.strip():
         raise RefusalError("the answer holds no code")
-    if any(
-        question.masker.unmask(each) == each and each not in question.masked_code for each in PLACEHOLDER.findall(code)
-    ):
-        raise RefusalError("the answer makes up or alters a masked credential")
-    return question.masker.unmask(code)
+    return question.masker.unmask(choice.code)
 
 
 def require_credentials(question: Question, rewritten: str) -> None:
+    if any(each not in question.masked_code for each in PLACEHOLDER.findall(rewritten)):
+        raise RefusalError("the answer makes up or alters a masked credential")
     for word in filter(PLACEHOLDER.search, re.findall(r"\w+", question.masked_code)):
         if not re.search(rf"(?<!\w){re.escape(question.masker.unmask(word))}(?!\w)", rewritten):
             raise RefusalError("the answer drops or alters a credential that was masked; move that one by hand")
 
 
-def _finished_code(question: Question, text: str) -> str | None:
+def _choice_so_far(question: Question, text: str) -> Choice:
     answer = Answer.read(text, question.masked_code)
-    if answer.is_open or not answer.blocks:
-        return None
-    code = _new_code(question, answer)
-    return code if code and question.is_enough(code) else None
-
-
-def _new_code(question: Question, answer: Answer) -> str:
-    """Among prose, the code as it was may be a quotation, with the new code still to come."""
-    return "\n\n".join(each for each in answer.blocks if each != question.masked_code or not answer.prose.strip())
+    return question.choose(answer, question.masked_code) if answer.blocks else Choice()
 
 
 def _request(question: Question, context_bytes: int) -> Chat:

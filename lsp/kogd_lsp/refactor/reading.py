@@ -30,9 +30,10 @@ class Piece:
     binds: tuple[str, ...]  # several for `low, high = ...`
 
 
-@lru_cache(maxsize=1)  # an answer is parsed to see whether it is complete, and again to use it
-def parse_code(language: Language, code: str, original: Definition, tolerated_faults: int = 0) -> Source:
+@lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
+def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
     """Raises `RefusalError` if it does not parse, alone or as members of a class."""
+    language, tolerated_faults = source.language, source.faults(original.statement)
     first = None
     for text in _framings(language, code, original):
         answer = Source(language, f"{text}\n".encode())
@@ -73,32 +74,57 @@ def _framings(language: Language, code: str, original: Definition) -> Iterator[s
         yield f"{frame % head}\n\n{tail}"
 
 
-def find_rewritten(answer: Source, source: Source, original: Definition) -> Definition:
+def new_name(instruction: str) -> str | None:
+    match = re.search(r"(?i)\brenam.*?\b(?:to|as|into)\W+(\w+)", instruction)
+    return match[1] if match else None
+
+
+def find_rewritten(answer: Source, source: Source, original: Definition, instruction: str) -> Definition:
     """The definition in the answer that takes the original's place, under its own name or a new one."""
+    offered = [each for each in answer.definitions if not _is_another(answer, each, source, original)]
+    if same := outermost([each for each in offered if (each.name, each.kind) == (original.name, original.kind)]):
+        return _likeliest(answer, [each for each in same if _path(each) == original.path] or same, source, original)
     holders = {HOLDER, *original.path[:-1]}
-    offered = [each for each in answer.definitions if not (each.kind != "function" and each.name in holders)]
-    same = outermost([each for each in answer.definitions if (each.name, each.kind) == (original.name, original.kind)])
-    if same:
-        return _likeliest(answer, same, source, original)
+    offered = outermost([each for each in offered if each.kind != "namespace" and each.name not in holders])
     known = {each.name for each in source.definitions if each.parent is original.parent}
-    offered = outermost([each for each in offered if each.kind != "namespace"])
     new = [each for each in offered if each.name not in known or each.name == original.name]
     if not new:
         taken = f", only {offered[0].name}, which the file already has" if offered else ""
         raise RefusalError(f"the answer holds no definition to take its place{taken}")
+    if named := [each for each in new if each.name == new_name(instruction)]:
+        return named[-1]
+    # A caller that the file has, or an example, uses the new name and is not the definition.
+    elsewhere = {"main", *(each.name for each in source.definitions)}
+    new = [each for each in new if each.name not in elsewhere] or new
     unused = [each for each in new if not any(uses(answer, other, each.name) for other in new if other is not each)]
     if len(unused) != 1:
         raise RefusalError(f"the answer holds {', '.join(each.name for each in new)}, and none clearly replaces it")
     return unused[0]
 
 
+def _path(definition: Definition) -> tuple[str, ...]:
+    return tuple(part for part in definition.path if part != HOLDER)
+
+
+def _is_another(answer: Source, offered: Definition, source: Source, original: Definition) -> bool:
+    """Whether it repeats a namesake of the original: an overload, or the same method of another class."""
+    if offered.name != original.name:
+        return False
+    path = _path(offered)
+    others = [each for each in source.definitions if each.path[-len(path) :] == path and each is not original]
+    if path != original.path[-len(path) :]:
+        return bool(others)
+    code = answer.of(offered.node).split()
+    is_copy = any(each.path == path and source.of(each.node).split() == code for each in others)
+    return is_copy and code != source.of(original.node).split()
+
+
 def _likeliest(answer: Source, offered: list[Definition], source: Source, original: Definition) -> Definition:
     """Among overloads, or an old and a new version."""
     if len(offered) == 1:
         return offered[0]
-    old = {nodes.tokens(source.of(each.node)) for each in source.definitions if each.name == original.name}
-    changed = [each for each in offered if nodes.tokens(answer.of(each.node)) not in old]
     wanted = nodes.tokens(source.of(original.node))
+    changed = [each for each in offered if nodes.tokens(answer.of(each.node)) != wanted]
     return max(
         reversed(changed or offered),
         key=lambda each: difflib.SequenceMatcher(None, wanted, nodes.tokens(answer.of(each.node))).ratio(),

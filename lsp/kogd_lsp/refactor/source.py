@@ -80,14 +80,24 @@ class Source:
         return nodes.captures(self.language, self._tree, self.root, *_KINDS)
 
     @cached_property
-    def literal_rows(self) -> frozenset[int]:
-        """Rows that begin inside a string, where every blank is data. A docstring is indented as code is."""
-        return frozenset(
-            row
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", self.text.decode()))
+
+    @cached_property
+    def long_strings(self) -> list[Node]:
+        """Those of several lines, in which every blank is data. A docstring is indented as code is."""
+        return [
+            string
             for string in self.all_of("string")
-            if (rows := range(string.start_point.row + 1, string.end_point.row + 1))
+            if string.start_point.row < string.end_point.row
             and not (string.parent and string.parent == self.docstring_of(string.parent.parent))
-            for row in rows
+        ]
+
+    @cached_property
+    def literal_rows(self) -> frozenset[int]:
+        """Rows that begin inside a string."""
+        return frozenset(
+            row for each in self.long_strings for row in range(each.start_point.row + 1, each.end_point.row + 1)
         )
 
     def docstring_of(self, body: Node | None) -> Node | None:

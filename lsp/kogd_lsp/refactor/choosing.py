@@ -1,0 +1,110 @@
+"""Picks what to use from an answer that also quotes the old code, shows examples, or comes in several parts."""
+
+import builtins
+import re
+from dataclasses import dataclass, replace
+
+from kogd_lsp.languages import PYTHON
+from kogd_lsp.refactor import reading
+from kogd_lsp.refactor.answer import Answer
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.nodes import tokens
+from kogd_lsp.refactor.source import Definition, Source
+
+_MEMBER_OF_ANOTHER = re.compile(rb"(?<!self)(?<!this)(?<!cls)(?<!Self)(?:\.|::|->)\Z")
+_USE = re.compile(r"\b(?:_*[A-Z]\w*+(?! = )|\w++(?=[(.]|::))")
+
+
+@dataclass(frozen=True)
+class Choice:
+    code: str = ""
+    holds_rewrite: bool = False
+    may_go_on: bool = True  # what the code needs may still be to come
+
+
+def choose_lines(answer: Answer, original: str) -> Choice:
+    """For a selection, which need not parse."""
+    if changed := _changed_blocks(answer, original):
+        return Choice(changed[0], holds_rewrite=True, may_go_on=False)
+    return Choice(answer.blocks[0] if answer.blocks else answer.bare[0])
+
+
+@dataclass(frozen=True)
+class Chooser:
+    source: Source
+    old: Definition
+    instruction: str
+
+    def __call__(self, answer: Answer, original: str) -> Choice:
+        blocks = _changed_blocks(answer, original)
+        if versions := [rank for rank, block in enumerate(blocks) if self._rewritten_in(block)]:
+            first, *later = (
+                self._with_additions(blocks[:rank], blocks[rank], blocks[rank + 1 :], original) for rank in versions[:2]
+            )
+            # A second version may be the complete one. After it a model only repeats itself.
+            return replace(min(first, *later, key=lambda each: each.may_go_on), may_go_on=False) if later else first
+        if original in answer.blocks and not any(map(self._defines, blocks)):
+            return Choice(original)
+        if bare := next(filter(self._rewritten_in, answer.bare), None):
+            return Choice(bare)
+        # It may have a new name that the instruction does not give.
+        return Choice("\n\n".join(filter(self._defines, blocks)) or "\n\n".join(blocks) or answer.bare[0])
+
+    def _with_additions(self, before: list[str], main: str, after: list[str], original: str) -> Choice:
+        missing = self._missing_names(main)
+
+        def is_wanted(block: str, is_before: bool) -> bool:
+            if any(" ".join(tokens(block)) in " ".join(tokens(each)) for each in (original, main)):
+                return False  # a quotation
+            if self._rewritten_in(block):
+                return False  # another version
+            if missing.intersection(tokens(block)):
+                return True
+            parsed = self._parse(block)
+            has_only_imports = parsed is not None and not any(reading.pieces(parsed, parsed.root))
+            return has_only_imports or (is_before and self._defines(block))
+
+        code = "\n\n".join(each for each in before if is_wanted(each, True)) + "\n\n" + main
+        for block in after:
+            if is_wanted(block, False):
+                code += "\n\n" + block
+                missing |= self._missing_names(block)
+        code = code.lstrip("\n")
+        return Choice(code, holds_rewrite=True, may_go_on=bool(missing and self._missing_names(code)))
+
+    def _missing_names(self, code: str) -> set[str]:
+        """Those that the code calls or opens, or spells as a constant or type, and that nothing in sight binds."""
+        new = set(_USE.findall(code)) - self.source.words
+        if self.source.language is PYTHON:
+            new -= vars(builtins).keys()
+        if not new or (parsed := self._parse(code)) is None:
+            return set()
+        bound = {word for each in parsed.all_of("import") for word in tokens(parsed.of(each))}
+        bound.update(each.name for each in parsed.definitions)
+        used: set[str] = set()
+        for node in parsed.find("identifier", parsed.root):
+            name, before = parsed.of(node), parsed.text[max(node.start_byte - 8, 0) : node.start_byte]
+            if name in new and not _MEMBER_OF_ANOTHER.search(before):
+                is_use = _USE.match(parsed.text[node.start_byte : node.end_byte + 3].decode(errors="ignore"))
+                (used if is_use else bound).add(name)
+        return used - bound
+
+    def _rewritten_in(self, code: str) -> bool:
+        names = (self.old.name, reading.new_name(self.instruction))
+        parsed = self._parse(code) if any(name and name in code for name in (*names, "export default")) else None
+        return parsed is not None and any(each.name in names for each in parsed.definitions)
+
+    def _defines(self, code: str) -> bool:
+        parsed = self._parse(code)
+        return parsed is not None and bool(parsed.definitions or parsed.all_of("import"))
+
+    def _parse(self, code: str) -> Source | None:
+        try:
+            return reading.parse_rewrite(self.source, self.old, code)
+        except RefusalError:
+            return None
+
+
+def _changed_blocks(answer: Answer, original: str) -> list[str]:
+    """Among prose, the code as it was may be a quotation, with the new code still to come."""
+    return [each for each in answer.blocks if each != original or not answer.has_prose]
