@@ -12,7 +12,7 @@ import typer
 from kogd import launcher, paths
 from kogd.commands.common import JsonFlag, ready_client, say
 from kogd.errors import KogdError
-from kogd.settings import config_digest, load_settings
+from kogd.settings import Settings, config_digest, load_settings
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
 from kogd_lsp.preferences import Preferences
@@ -47,7 +47,7 @@ def lsp(
     """Run the language server on stdin and stdout."""
     from kogd_lsp.server import serve_stdio  # pygls takes most of a second to import
 
-    serve_stdio(launcher.connect, _current_preferences, _cards_folder())
+    serve_stdio(launcher.connect, _current_settings, _cards_folder())
 
 
 def why(
@@ -70,16 +70,17 @@ def _cards_folder() -> Path:
     return paths.log_file().with_name("editors")
 
 
-def _current_preferences() -> Preferences:
+def _current_settings() -> tuple[Preferences, str | None]:
     try:
-        return _preferences_for(config_digest())
+        settings = _settings_for(config_digest())
+        return settings.preferences, launcher.chosen_address(settings)
     except KogdError as error:
-        raise DaemonError(str(error)) from None
+        raise DaemonError(str(error), "settings") from None
 
 
 @functools.lru_cache(maxsize=1)
-def _preferences_for(digest: str) -> Preferences:
-    return load_settings().preferences
+def _settings_for(digest: str) -> Settings:
+    return load_settings()
 
 
 def register(app: typer.Typer) -> None:

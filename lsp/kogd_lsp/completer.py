@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 import itertools
+from collections.abc import Callable
 
 from kogd_lsp.document import Position
 from kogd_lsp.memory import Offer
@@ -16,8 +17,11 @@ MAX_UNASKED_EDITS = 32  # after so many edits with no request, a program is writ
 
 
 class Completer:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    """`follow_settings` is called before work that no edit has just caused. It may close files, and returns what is
+    wrong with faulty settings, under which nothing is sent."""
+
+    def __init__(self, shared: Shared, follow_settings: Callable[[], str | None] = lambda: None) -> None:
+        self._shared, self._follow_settings = shared, follow_settings
         self._suggesters: dict[SourceFile, Suggester] = {}
         self._unasked_edits: dict[SourceFile, int] = {}
         self._focus: Suggester | None = None
@@ -63,7 +67,7 @@ class Completer:
 
     def accepted(self) -> None:
         """Fetches what follows the suggestion that is now in the document."""
-        if self._offers is None:
+        if self._follow_settings() or self._offers is None:
             return
         suggester, offers = self._offers
         source = suggester.source
@@ -98,7 +102,7 @@ class Completer:
     def _warm_up(self, suggester: Suggester, cursor: Position | None) -> None:
         self._idle = None
         source, connection = suggester.source, self._shared.connection
-        if source not in self._suggesters:
+        if self._follow_settings() or source not in self._suggesters:
             return
         if suggester.is_busy or connection.status.state == "loading":
             self._when_idle(suggester, cursor)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from kogd_comm.wire.messages import Progress, Welcome
 Connect = Callable[[], Awaitable[DaemonClient]]
 
 WATCH_INTERVAL_S = 1.0
+QUIET_S = 60.0  # between two pop-ups for one kind of error, whose words may differ with each key
 # A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 10.0
 _ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading", "compile": "compiling for"}
@@ -29,7 +31,7 @@ class Status:
 
 
 class Connection:
-    """`on_status` hears of every change. `tell_user` hears once of each error that has cost the user a suggestion."""
+    """`on_status` hears of every change. `tell_user` hears of new errors, but never for each key."""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Connection:
         self._welcome: Welcome | None = None
         self._attempt: asyncio.Task[tuple[DaemonClient, Welcome]] | None = None
         self._watcher: asyncio.Task[None] | None = None
-        self._told: set[str] = set()
+        self._told: dict[tuple[type, str], tuple[str, float]] = {}  # for each kind of error: what, and when
         self._retry_at_s = self._retry_s = 0.0
 
     def now(self) -> tuple[DaemonClient, Welcome] | None:
@@ -73,20 +75,26 @@ class Connection:
 
     def failed(self, error: DaemonError) -> None:
         self._show_error(error)
-        if error.code != "busy" and str(error) not in self._told:  # a queue comes and goes too often to be news
-            self._told.add(str(error))
+        kind, now_s = (type(error), error.code), time.monotonic()
+        told, told_at_s = self._told.get(kind, ("", -math.inf))
+        # A full queue comes and goes too often to be news.
+        if error.code != "busy" and str(error) != told and now_s - told_at_s >= QUIET_S:
+            self._told[kind] = str(error), now_s
             self._tell_user(str(error))
 
     def succeeded(self, latency_ms: float) -> None:
         if self.now():
-            self._told.clear()  # the next failure is news again
+            self._told = {kind: ("", at_s) for kind, (_, at_s) in self._told.items()}  # a relapse is news again
             self._show(replace(self.status, state="ready", message="", progress=None, latency_ms=round(latency_ms)))
 
     def close(self) -> None:
+        """`begin` then starts afresh, from the settings."""
         for task in filter(None, (self._attempt, self._watcher)):
             task.cancel()
         if self._client:
             self._client.close()
+        self._client = self._attempt = self._watcher = None
+        self._retry_at_s = self._retry_s = 0.0
 
     def _start(self, opening: Awaitable[tuple[DaemonClient, Welcome]]) -> None:
         self._attempt = asyncio.ensure_future(opening)
@@ -135,11 +143,11 @@ class Connection:
                 continue
             if attempt is not self._attempt:
                 continue
-            if report.ready or (report.state == "loading" and not report.error):
+            if report.state == "unloaded":  # with an upstream it is ready too, but a greeting would load the model
+                self._show(replace(self.status, state="ready", message="the model is unloaded; typing loads it"))
+            elif report.ready or (report.state == "loading" and not report.error):
                 if time.monotonic() >= self._retry_at_s:
                     self._start(self._greet(client))
-            elif report.state == "unloaded":
-                self._show(replace(self.status, state="ready", message="the model is unloaded; typing loads it"))
             elif report.error:
                 self._show_error(DaemonError(report.error))
 

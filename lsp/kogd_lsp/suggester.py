@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -165,12 +164,12 @@ class Suggester:
         try:
             first = await self._greedy(place, manual=True)
             offers = {_gist(first.suggestion): first} if first and first.suggestion.text else {}
-            deadline_s = time.monotonic() + SAMPLES_WAIT_S
+            deadline_s = asyncio.get_running_loop().time() + SAMPLES_WAIT_S if self._shared.hurries else None
             for sample in samples:
                 if len(offers) == MAX_ALTERNATIVES:
                     break
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(deadline_s - time.monotonic()):
+                    async with asyncio.timeout_at(deadline_s):
                         await sample.ended.wait()
                 if (suggestion := sample.suggestion) and suggestion.text:
                     known = Known(place, suggestion, sample.record, is_whole=True)

@@ -103,7 +103,7 @@ class ScriptedDaemon:
                 yield Welcome(id=request.id, **self.welcome)
         elif isinstance(request, Status):
             facts = {"pid": 0, "kogd_version": "0", "automatic": False, "model": "scripted", "state": self.state}
-            yield Report(id=request.id, ready=self.state == "ready", **facts)
+            yield Report(id=request.id, ready=self.state == "ready" or self.upstream, **facts)
         elif isinstance(request, Promote):
             self.promotions.put(request.id)
         elif isinstance(request, Cancel):
@@ -130,9 +130,9 @@ class ScriptedDaemon:
 
 
 class Editor:
-    """`variables` reach `kogd lsp`, which has a home of its own."""
+    """`variables` reach `kogd lsp`, which has a home of its own. `replay` is on, so that no pause changes a result."""
 
-    def __init__(self, address, encoding="utf-16", options=None, folders=("file:///project",), **variables):
+    def __init__(self, address, encoding="utf-16", options=(), folders=("file:///project",), stderr=None, **variables):
         self._home = tempfile.TemporaryDirectory()
         self.home = Path(self._home.name)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
@@ -140,9 +140,8 @@ class Editor:
         self.environment |= {"KOGD_CONNECT": address, **variables}
         self.encoding = encoding
         self.notifications = []
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "kogd", "lsp"], env=self.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+        command, pipe = [sys.executable, "-m", "kogd", "lsp"], subprocess.PIPE
+        self.process = subprocess.Popen(command, env=self.environment, stdin=pipe, stdout=pipe, stderr=stderr)
         self._last_id, self._holds_back = 0, False
         self._messages = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
@@ -150,7 +149,7 @@ class Editor:
             "capabilities": {"general": {"positionEncodings": [encoding]}},
             "rootUri": next(iter(folders), None),
             "workspaceFolders": [{"uri": uri, "name": ""} for uri in folders],
-            "initializationOptions": options,
+            "initializationOptions": options if options is None else {"replay": True, **dict(options)},
         }
         self.capabilities = self.answer(self.request("initialize", parameters))["result"]["capabilities"]
         self.notify("initialized", {})

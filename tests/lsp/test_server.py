@@ -12,7 +12,7 @@ from tests.lsp.harness import MANUAL, WAIT_S, Editor, ScriptedDaemon
 
 URI = "file:///project/source/a.py"
 HEADER = "def f():\n    "
-REQUEST_CANCELLED = -32800
+REQUEST_CANCELLED, INVALID_REQUEST, INVALID_PARAMS = -32800, -32600, -32602
 
 
 @pytest.fixture(scope="module")
@@ -52,12 +52,12 @@ def test_the_daemon_gets_the_edited_text_with_plain_line_ends(editor, own_daemon
     before = "\ufeff# page\f\u2028two\r\ns = '😀' + "
     editor.change(URI, {"text": before + "old\r\nlast\ud800\r\n"})
     span = {"start": editor.position_after(before), "end": editor.position_after(before + "old")}
-    editor.change(URI, {"range": span, "text": "f()"})
+    editor.change(URI, {"range": span, "text": "f(x)"})
     editor.items(URI, before + "f(")
     request = own_daemon.latest(lambda request: request.typed.endswith("f("))
     assert request.path == "source/a.py"
     assert request.prefix == ("# page\f\u2028two\n",)
-    assert (request.typed, request.suffix) == ("s = '😀' + f(", ")\nlast\ufffd\n")
+    assert (request.typed, request.suffix) == ("s = '😀' + f(", "x)\nlast\ufffd\n")
 
 
 def test_answers_and_cancels_the_rest_once_the_function_ends(editor, own_daemon):
@@ -86,12 +86,12 @@ def test_a_stale_request_is_cancelled_at_the_daemon(editor, own_daemon, cause):
     assert own_daemon.cancels.get(timeout=WAIT_S) == running.id
 
 
-def test_a_failure_is_reported_again_only_after_a_success(editor, own_daemon):
+def test_a_failure_is_reported_once(editor, own_daemon):
     own_daemon.says = "return 1"
-    for own_daemon.reason in ("failed", "failed", "stop", "failed"):
+    for own_daemon.reason in ("failed", "failed", "stop"):
         editor.open(URI, HEADER)
         assert bool(editor.items(URI, HEADER)) == (own_daemon.reason == "stop")
-    assert [shown["message"] for shown in editor.told("window/showMessage")] == ["kogd: the worker died; try again"] * 2
+    assert [shown["message"] for shown in editor.told("window/showMessage")] == ["kogd: the worker died; try again"]
 
 
 def test_a_position_outside_the_file_gets_nothing_and_one_line(editor, own_daemon):
@@ -101,17 +101,31 @@ def test_a_position_outside_the_file_gets_nothing_and_one_line(editor, own_daemo
     assert editor.accept(URI, HEADER, "") == HEADER + "return 1"
 
 
-def test_exits_cleanly_with_a_request_running(address):
-    with closing(ScriptedDaemon(address)) as daemon, closing(Editor(address)) as editor:
+def test_a_malformed_request_is_answered(editor):
+    request_id = editor.request("textDocument/inlineCompletion", {"textDocument": {"uri": URI}})
+    assert editor.answer(request_id)["error"]["code"] == INVALID_PARAMS
+
+
+def test_exits_cleanly_with_a_request_running_and_has_logged_nothing(address, tmp_path):
+    with (
+        (tmp_path / "log").open("w") as log,
+        closing(ScriptedDaemon(address)) as daemon,
+        closing(Editor(address, stderr=log)) as editor,
+    ):
         daemon.reason = None
         editor.open(URI, HEADER)
-        editor.ask(URI, HEADER)
+        editor.change(URI, {"range": {"start": {"line": HEADER}}, "text": HEADER})
+        editor.notify("$/cancelRequest", {"id": 1})
+        running = editor.ask(URI, HEADER)
         daemon.requests.get(timeout=WAIT_S)
         assert len(list(editor.home.glob("editors/*.json"))) == 1
         assert editor.answer(editor.request("shutdown", None))["result"] is None
+        assert editor.answer(running)["error"]["code"] == REQUEST_CANCELLED
+        assert editor.answer(editor.ask(URI, HEADER))["error"]["code"] == INVALID_REQUEST
         editor.notify("exit", None)
         assert editor.process.wait(WAIT_S) == 0
         assert list(editor.home.glob("editors/*")) == []
+    assert (tmp_path / "log").read_text() == ""
 
 
 def test_typing_along_and_accepting_through_the_protocol(editor, own_daemon):

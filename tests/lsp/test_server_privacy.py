@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.lsp.harness import MANUAL, WAIT_S, Editor, eventually
+from tests.lsp.harness import MANUAL, WAIT_S, Editor, ScriptedDaemon, eventually
 
 SECRET = "q7Lw2Zp9Xk4Vt8Rb"  # invented
 HEADER = "def f():\n    "
@@ -107,3 +107,14 @@ def test_a_repositorys_faulty_settings_show_as_a_warning(editor, folders):
     assert editor.items(uri, HEADER) == []
     assert ".kogd.toml" in editor.told("kogd/status")[-1]["warning"]
     (folders[0] / ".kogd.toml").unlink()
+
+
+def test_text_stops_going_to_a_daemon_that_the_settings_no_longer_name(daemon, address):
+    daemon.says, uri = "return 1", "file:///project/a.py"
+    with closing(ScriptedDaemon(address)) as other, closing(Editor("")) as editor:
+        other.says = "return 2"
+        for each in (daemon, other):
+            (editor.home / "config.toml").write_text(f'connect = "{each.address}"\n')
+            editor.open(uri, HEADER)
+            eventually(lambda each=each: editor.accept(uri, HEADER, "") == HEADER + each.says)
+        assert editor.told("window/showMessage") == []

@@ -41,7 +41,7 @@ def test_the_status_follows_a_daemons_life_with_no_key_and_no_pop_up(address):
 
 
 def test_a_plain_client_hears_once_of_each_error_and_recovers(address):
-    with closing(Editor(address)) as editor:
+    with closing(Editor(address, options=None)) as editor:
         editor.open(URI, HEADER)
         for typed in ("", "x", "xx"):
             editor.insert(URI, HEADER + typed, "x")

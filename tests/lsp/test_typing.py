@@ -35,7 +35,8 @@ class User:
             return DaemonClient(daemon.address)
 
         self.daemon, self.shared = daemon, Shared(Connection(connect))
-        self.completer = Completer(self.shared)
+        self.fault = None  # of the settings
+        self.completer = Completer(self.shared, lambda: self.fault)
 
     async def open(self, before=HEADER, after=BELOW, name="a.py", **preferences):
         preferences = Preferences(**preferences)
@@ -324,6 +325,30 @@ async def test_opening_a_file_warms_its_top(user, monkeypatch):
     monkeypatch.setattr(completer, "IDLE_S", 0)
     await user.open()
     assert "".join((await next_in(user.daemon.warm_ups)).prefix) == HEADER + BELOW
+
+
+@pytest.mark.parametrize(("name", "fault"), [(".env", None), ("a.py", "config.toml is not valid TOML")])
+@in_loop
+async def test_no_warm_up_is_sent_for_a_refused_file_or_under_faulty_settings(user, monkeypatch, name, fault):
+    monkeypatch.setattr(completer, "IDLE_S", 0)
+    user.fault = fault
+    await user.open(name=name)
+    await until(lambda: user.completer._idle is None)
+    await user.sent()
+    assert user.daemon.warm_ups.empty()
+
+
+@in_loop
+async def test_warm_ups_and_prefetches_are_masked(user, monkeypatch):
+    monkeypatch.setattr(completer, "IDLE_S", 0)
+    user.daemon.says, secret = "b = 1", 'password = "q7Lw2Zp9Xk4Vt8Rb"\n'  # invented
+    await user.open(secret + HEADER, "\n    return b\n" + secret)
+    warm_up = await next_in(user.daemon.warm_ups)
+    await user.ask()
+    user.type("b = 1")
+    _, prefetch = await user.sent()
+    for request in (warm_up, prefetch):
+        assert repr(request).count("password") == 2 and "q7Lw" not in repr(request)
 
 
 @pytest.mark.parametrize("is_slow", [False, True])

@@ -1,4 +1,4 @@
-"""The language server. Only this package knows LSP; what to suggest, and when, is decided in `kogd_lsp.completion`."""
+"""The language server. Only this package knows LSP; what to suggest, and when, is decided in `kogd_lsp.completer`."""
 
 from kogd_lsp.server.application import serve_stdio
 

@@ -27,27 +27,28 @@ from kogd_lsp.why.report import printable, report
 
 ACCEPTED_COMMAND = "kogd.accepted"
 _WHY_COUNT = 10
-_PREFERENCES_LAST_S = 1.0
+_SETTINGS_LAST_S = 1.0
 
-ReadPreferences = Callable[[], Preferences]
+ReadSettings = Callable[[], tuple[Preferences, str | None]]  # with the daemon's address, unless it is the user's own
 
 
-def serve_stdio(connect: Connect, read_preferences: ReadPreferences = Preferences, cards: Path | None = None) -> None:
+def serve_stdio(connect: Connect, read_settings: ReadSettings, cards: Path) -> None:
     """Serves until the editor exits.
 
-    `connect` finds or starts the daemon. It and `read_preferences` raise `DaemonError`. `kogd why` finds the server
+    `connect` finds or starts the daemon. It and `read_settings` raise `DaemonError`. `kogd why` finds the server
     through the folder `cards`.
     """
-    run(_Server(connect, read_preferences).run(cards))
+    run(_Server(connect, read_settings).run(cards))
 
 
 class _Server:
-    def __init__(self, connect: Connect, read_preferences: ReadPreferences) -> None:
-        self._lsp = lsp = stdio.Server(lambda fault: self._shared.connection.failed(DaemonError(fault)))
+    def __init__(self, connect: Connect, read_settings: ReadSettings) -> None:
+        self._lsp = lsp = stdio.Server(lambda fault: self._shared.connection.failed(DaemonError(fault, "internal")))
         self._shared = Shared(Connection(connect, self._send_status, self._show_error))
-        self._completer = Completer(self._shared)
+        self._completer = Completer(self._shared, self._follow_settings)
         self._documents = Documents(lsp)
-        self._read_preferences, self._preferences_until_s = read_preferences, 0.0
+        self._read_settings, self._settings_until_s = read_settings, 0.0
+        self._address: str | None = None
         self._options: dict[str, object] = {}
         self._editor_name, self._problem = "an editor", ""
 
@@ -77,23 +78,22 @@ class _Server:
         def why(params: Any) -> dict[str, str]:
             return {"text": self._why(_WHY_COUNT, getattr(params, "full", False) is True).text}
 
-    async def run(self, cards: Path | None) -> None:
+    async def run(self, cards: Path) -> None:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._documents.close_workspaces)
             stack.callback(self._shared.connection.close)
-            if cards:
-                with contextlib.suppress(OSError):  # suggestions matter more, and the editor can still ask why
-                    await stack.enter_async_context(link.answering(cards, self._why))
+            with contextlib.suppress(OSError):  # suggestions matter more, and the editor can still ask why
+                await stack.enter_async_context(link.answering(cards, self._why))
             await stdio.serve(self._lsp)
 
     def _did_open(self, params: types.DidOpenTextDocumentParams) -> None:
-        self._follow_preferences()
+        self._follow_settings()
         self._close(params.text_document.uri)
         self._completer.opened(self._documents.open(params.text_document))
         self._look_for_problem()
 
     def _did_change(self, params: types.DidChangeTextDocumentParams) -> None:
-        fault = self._follow_preferences()
+        fault = self._follow_settings()
         if source := self._documents.get(params.text_document.uri):
             cursor = self._documents.change(source, params)
             self._completer.edited(source, None if fault else cursor)
@@ -105,22 +105,24 @@ class _Server:
         if source := self._documents.close(uri):
             self._completer.closed(source)
 
-    def _follow_preferences(self) -> str | None:
-        """Puts a new exclusion in force. Returns what is wrong with faulty settings, which may hide one."""
-        if time.monotonic() < self._preferences_until_s:
+    def _follow_settings(self) -> str | None:
+        """Puts new exclusions, or a new daemon, in force. Returns what is wrong with settings that may hide either."""
+        if time.monotonic() < self._settings_until_s:
             return None
         try:
-            preferences = self._read_preferences()
+            preferences, address = self._read_settings()
         except DaemonError as error:
             self._shared.connection.failed(error)
             return str(error)
-        self._preferences_until_s = time.monotonic() + _PREFERENCES_LAST_S
-        if preferences != self._documents.preferences:
+        self._settings_until_s = time.monotonic() + _SETTINGS_LAST_S
+        if (preferences, address) != (self._documents.preferences, self._address):
             items = self._documents.items()
             for item in items:
                 self._close(item.uri)
             self._documents.close_workspaces()
-            self._documents.preferences = preferences
+            if address != self._address:
+                self._shared.connection.close()
+            self._documents.preferences, self._address = preferences, address
             for item in items:
                 self._completer.opened(self._documents.open(item))
         self._look_for_problem()
@@ -139,7 +141,7 @@ class _Server:
 
     async def _inline_completion(self, params: types.InlineCompletionParams) -> list[types.InlineCompletionItem]:
         uri, line = params.text_document.uri, params.position.line
-        fault = self._follow_preferences()
+        fault = self._follow_settings()
         source = self._documents.get(uri)
         if source is None or line >= len(source.document.lines):
             cause = "is not open; send didOpen first" if source is None else f"has no line {line + 1}; reopen the file"

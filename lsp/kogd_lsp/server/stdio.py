@@ -3,15 +3,17 @@
 import asyncio
 import contextvars
 import gc
+import logging
 import os
 import stat
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from pygls.exceptions import FeatureRequestError
+from pygls.exceptions import FeatureRequestError, JsonRpcException, JsonRpcInvalidParams, JsonRpcInvalidRequest
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
@@ -31,18 +33,34 @@ class Server(LanguageServer):
             self._on_fault("the language server could not handle a message; restart it, and report it if that recurs")
 
 
+@dataclass(frozen=True)
+class _Refused:
+    id: int | str
+    error: JsonRpcException
+
+
 class _QuickProtocol(LanguageServerProtocol):
-    """pygls tells a message's kind through run-time protocols, which takes longer than to answer from memory."""
+    """pygls tells a message's kind through run-time protocols, which takes longer than to answer from memory. It also
+    leaves some requests unanswered, for which an editor would wait for ever."""
 
     def structure_message(self, data: dict[str, Any]) -> Any:
         if "jsonrpc" not in data:
             return data
         if "method" in data:
-            data.setdefault("params", None)  # without which pygls leaves a request of our own unanswered
-        return super().structure_message(data)
+            data.setdefault("params", None)
+        if "method" not in data or "id" not in data:
+            return super().structure_message(data)
+        if self._shutdown:
+            return _Refused(data["id"], JsonRpcInvalidRequest("the server has shut down; start another"))
+        try:
+            return super().structure_message(data)
+        except JsonRpcException:
+            return _Refused(data["id"], JsonRpcInvalidParams("the parameters are malformed; send them as in LSP 3.18"))
 
     def handle_message(self, message: Any) -> None:
-        if self._shutdown or not hasattr(message, "method"):
+        if isinstance(message, _Refused):
+            self._send_response(message.id, error=message.error.to_response_error())
+        elif self._shutdown or not hasattr(message, "method"):
             super().handle_message(message)
         elif hasattr(message, "id"):
             contextvars.copy_context().run(self._handle_request, message.id, message.method, message.params)
@@ -52,6 +70,8 @@ class _QuickProtocol(LanguageServerProtocol):
 
 async def serve(lsp: LanguageServer) -> None:
     """Returns when the editor has gone."""
+    # Editors keep stderr on disk. pygls would quote messages there, and note each cancellation that comes late.
+    logging.getLogger("pygls").setLevel(logging.CRITICAL)
     gc.freeze()  # a full collection would otherwise walk lsprotocol's many classes in the middle of a request
     lsp.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
     try:
