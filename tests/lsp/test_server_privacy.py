@@ -39,12 +39,13 @@ def everything_sent(editor, daemon):
     return repr([sent, list(daemon.warm_ups.queue)])
 
 
+@pytest.mark.parametrize("host", ["", "localhost"])
 @pytest.mark.parametrize("name", [".env", "id_rsa", "main.go", "private/a.py", "private/notes.ipynb"])
-def test_a_refused_file_is_never_sent(editor, daemon, folders, name):
+def test_a_refused_file_is_never_sent(editor, daemon, folders, name, host):
     (folders[1] / ".kogd.toml").write_text('exclude = ["private/"]\n')
-    uri = (folders[1] / name).as_uri()
+    uri = (folders[1] / name).as_uri().replace("://", f"://{host}")
     if name.endswith(".ipynb"):
-        uri = uri.replace("file://", "vscode-notebook-cell:") + "#cell"
+        uri = uri.replace("file:", "vscode-notebook-cell:") + "#cell"
     editor.open(uri, "confidential = ")
     editor.insert(uri, "confidential = ", "1")
     assert editor.items(uri, "confidential = 1") == editor.items(uri, "confidential = 1", MANUAL) == []

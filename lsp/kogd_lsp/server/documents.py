@@ -111,7 +111,8 @@ def _location(uri: str) -> Path:
     scheme, host, path, _, _ = _split(uri)
     if not path.startswith("/"):
         return Path(unquote(path).replace("\0", ""))
-    return Path((to_fs_path(f"file://{host if scheme == 'file' else ''}{path}") or "").replace("\0", ""))
+    share = host if scheme == "file" and host.lower() != "localhost" else ""
+    return Path((to_fs_path(f"file://{share}{path}") or "").replace("\0", ""))
 
 
 def _split(uri: str) -> SplitResult:
