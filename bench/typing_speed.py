@@ -2,7 +2,8 @@
 
   small   a 2,000-line file in a workspace of 200 files
   large   a 20,000-line file in a workspace of 10,000 files
-  cache   the small project, with a real daemon and --model: the share of prompt tokens that the prefix cache serves
+  cache   the longest Python file of --source, with a real daemon and --model: the share of prompt tokens that the
+          prefix cache serves. Choose code that the model never saw; the files are not changed.
 
 In the first two a scripted daemon answers at once, which takes the model's time out. On one line in ten it says
 what the user goes on to type. Otherwise it is wrong from its first letter, so that the next key costs a whole request.
@@ -19,6 +20,7 @@ import statistics
 import sys
 import tempfile
 import time
+import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,18 +28,18 @@ from typing import Any
 
 from kogd.launcher import ask_status
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.completer import IDLE_S
+from kogd_lsp.completer import IDLE_S, SLOW_IDLE_S
 from replay import ReplayError
 from replay.daemon import private_environment, running, start_daemon, wait_until_ready
 from replay.server import LanguageServer
 from typing_parts.instant_daemon import InstantDaemon
 from typing_parts.keys import Edit, retyping
-from typing_parts.projects import write_project
+from typing_parts.projects import longest_module, write_project
 
-SIZES = {"small": (2_000, 200), "large": (20_000, 10_000), "cache": (2_000, 200)}  # lines, and files
+SIZES = {"small": (2_000, 200), "large": (20_000, 10_000)}  # lines, and files
 RIGHT_EVERY_LINES = 10
 PAUSED_LINES_SHARE = 1 / 3
-PAUSE_S = IDLE_S + 0.25  # long enough for the anchor to move
+PAUSE_MARGIN_S = 0.25
 ANSWER_TIMEOUT_S = 120
 
 _Json = dict[str, Any]
@@ -53,19 +55,25 @@ class Answer:
 class Session:
     """An editor with the file open."""
 
-    def __init__(self, server: LanguageServer, path: Path, arguments: argparse.Namespace) -> None:
+    def __init__(self, server: LanguageServer, root: Path, path: Path, arguments: argparse.Namespace) -> None:
         self._server, self._uri, self._arguments = server, path.as_uri(), arguments
         self._random = random.Random(arguments.seed)
-        self.text = path.read_text(encoding="utf-8")
-        server.initialize({"timings": True}, path.parent.as_uri())
+        # Long enough for the anchor to move, which costs cached tokens, even if a real daemon counts as slow.
+        self._pause_s = (SLOW_IDLE_S if arguments.model else IDLE_S) + PAUSE_MARGIN_S
+        self.pauses = self.bodies = 0
+        with tokenize.open(path) as file:
+            self.text = file.read()
+        server.initialize({"timings": True}, root.as_uri())
         server.open(self._uri, self.text)
-        time.sleep(PAUSE_S)
+        time.sleep(self._pause_s)
 
     def edits(self) -> Iterator[Edit]:
         """Now and then the user stops to think before a new line."""
         for edit in itertools.islice(retyping(self.text, self._arguments.seed), self._arguments.keys):
             if edit.starts_line and self._random.random() < PAUSED_LINES_SHARE:
-                time.sleep(PAUSE_S)
+                self.pauses += 1
+                time.sleep(self._pause_s)
+            self.bodies += not edit.text
             yield edit
 
     def press(self, edit: Edit) -> Answer:
@@ -110,6 +118,8 @@ def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
 def measure_cache(session: Session, address: str) -> _Json:
     """The daemon's own counts, over every request: those after a jump, warm-ups and prefetches too."""
     answers = [session.press(edit) for edit in session.edits()]
+    if not answers:
+        raise ReplayError("the longest Python file has no function of ordinary length; name another --source")
     report = asyncio.run(ask_status(address))
     prompt_tokens, cached_tokens = report.activity["prompt_tokens"], report.activity["cached_tokens"]
     return {
@@ -124,8 +134,12 @@ def measure_cache(session: Session, address: str) -> _Json:
 
 
 def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
-    lines, files = SIZES[arguments.mode]
-    path = write_project(folder / "project", lines, files)
+    if arguments.source:
+        root = arguments.source.resolve()
+        path = longest_module(root)
+    else:
+        root = folder / "project"
+        path = write_project(root, *SIZES[arguments.mode])
     environment = private_environment(folder) | {"KOGD_ANCHOR": str(arguments.anchor).lower()}
     address = environment["KOGD_CONNECT"]
     with contextlib.ExitStack() as stack:
@@ -138,13 +152,16 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
             daemon = stack.enter_context(contextlib.closing(InstantDaemon(address)))
         server = LanguageServer(environment, ANSWER_TIMEOUT_S)
         stack.enter_context(running(server.process))
-        session = Session(server, path, arguments)
+        session = Session(server, root, path, arguments)
         figures = measure_speed(session, daemon) if daemon else measure_cache(session, address)
         return {
             "mode": arguments.mode,
             "machine": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
+            "file": path.relative_to(root).as_posix(),
             "lines": session.text.count("\n") + 1,
-            "files": files,
+            "files": sum(1 for _ in root.rglob("*.py")),
+            "bodies": session.bodies,
+            "pauses": session.pauses,
             "anchor": arguments.anchor,
             **figures,
             "language_server_peak_mb": server.peak_memory_mb(),
@@ -178,8 +195,9 @@ def _percentiles(values: list[float]) -> dict[str, float]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("mode", choices=list(SIZES))
+    parser.add_argument("mode", choices=[*SIZES, "cache"])
     parser.add_argument("--model", metavar="M", help="for the cache mode: a folder or a Hugging Face id")
+    parser.add_argument("--source", metavar="FOLDER", type=Path, help="for the cache mode: Python code to retype")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--keys", type=int, help="default: 2000, and 800 in the cache mode")
     parser.add_argument("--key-ms", type=float, default=20, help="idle time after each answer (default: %(default)s)")
@@ -191,8 +209,8 @@ def parse_arguments() -> argparse.Namespace:
         arguments.keys = 800 if arguments.mode == "cache" else 2000
     if arguments.keys < 1 or arguments.key_ms < 0:
         parser.error("give at least one key, and an idle time of 0 or more")
-    if (arguments.mode == "cache") != bool(arguments.model):
-        parser.error("the cache mode needs --model, and the others take none")
+    if {bool(arguments.model), bool(arguments.source)} != {arguments.mode == "cache"}:
+        parser.error("the cache mode needs --model and --source, and the others take neither")
     return arguments
 
 

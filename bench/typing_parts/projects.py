@@ -1,10 +1,16 @@
-"""Workspaces made of Python's standard library, which every machine that runs this has."""
+"""Workspaces made of Python's standard library, which every machine that runs this has, or of the user's code."""
 
+import ast
+import contextlib
 import itertools
 import os
 import shutil
 import sysconfig
 from pathlib import Path
+
+from kogd_lsp.preferences import Preferences
+from kogd_lsp.workspace import Workspace
+from replay import ReplayError
 
 _LIBRARY = Path(sysconfig.get_path("stdlib"))
 _LEFT_OUT = {"site-packages", "test", "tests", "lib2to3", "idle_test"}
@@ -34,6 +40,16 @@ def write_project(root: Path, lines: int, files: int) -> Path:
     root.mkdir(exist_ok=True)
     edited.write_text("\n".join(joined[: next(starts)]), encoding="utf-8")
     return edited
+
+
+def longest_module(root: Path) -> Path:
+    """Of those that parse, and that kogd would complete in."""
+    modules = (path for path in Workspace(root, Preferences()).files(root) if path.suffix == ".py")
+    for path in sorted(modules, key=lambda path: path.read_bytes().count(b"\n"), reverse=True):
+        with contextlib.suppress(SyntaxError, ValueError):
+            ast.parse(path.read_bytes())
+            return path
+    raise ReplayError(f"{root} holds no Python file; name a folder that does")
 
 
 def _library_files() -> list[Path]:

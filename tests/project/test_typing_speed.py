@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kogd_lsp.document import Document, Position
 from typing_parts.keys import retyping
+from typing_parts.projects import longest_module
 
 BENCH = Path(__file__).parents[2] / "bench"
 
@@ -22,6 +23,13 @@ def test_the_keys_give_the_file_back_and_the_script_knows_what_comes_next():
         document.replace(Position(*edit.start), Position(*edit.end), edit.text)
     assert document.text == text
     assert {"()", ")"} <= {edit.text for edit in edits}
+
+
+def test_the_longest_usable_module_of_a_folder_is_retyped(tmp_path):
+    texts = {"short.py": "a\n", "long.py": "a\n" * 5, "broken.py": "(\n" * 9, "ignored.py": "a\n" * 9}
+    for name, text in {**texts, ".gitignore": "ignored.py\n"}.items():
+        (tmp_path / name).write_text(text)
+    assert longest_module(tmp_path) == tmp_path / "long.py"
 
 
 def test_a_short_run_times_both_kinds_of_answer():
