@@ -14,7 +14,7 @@ from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete, Priority
 
 _SAMPLES = 10
-_FILES = 200
+_FILES = 8  # for each user; few, so that the bounded caches of text fill early and cannot pass for a leak
 _ENDINGS = {"finish": 55, "cancel": 30, "disconnect": 5, "http": 5, "http hang-up": 5}
 _PRIORITIES: tuple[Priority, ...] = ("interactive", "interactive", "speculative", "long")
 
@@ -33,12 +33,13 @@ async def measure(box: Box, users: int, requests: int) -> dict[str, Any]:
 
 async def _use(box: Box, http: httpx.AsyncClient, user: int, chooser: random.Random, requests: int) -> Counter[str]:
     endings = chooser.choices(list(_ENDINGS), list(_ENDINGS.values()), k=requests)
-    file = chooser.randrange(_FILES)
+    file = 0
     with contextlib.closing(box.client(user)) as client:
         for ending in endings:
             file = chooser.randrange(_FILES) if chooser.random() < 0.05 else file
             typed, priority = f"value_{chooser.getrandbits(32)} = ", chooser.choice(_PRIORITIES)
-            request = box.request(file, typed, priority=priority, max_tokens=4 if ending in ("finish", "http") else 200)
+            max_tokens = 4 if ending in ("finish", "http") else 200
+            request = box.request(user * _FILES + file, typed, priority=priority, max_tokens=max_tokens)
             if ending.startswith("http"):
                 await _over_http(http, box.tokens[user], request, hangs_up=ending != "http")
             else:
