@@ -57,7 +57,7 @@ _BLOCK_COMMENT = Quote(r"/\*", "*/", multiline=True, escapes=False, comment=True
 _DOUBLE = Quote('"', '"')
 _SINGLE = Quote("'", "'")
 _TRIPLE = Quote('"""', '"""', multiline=True)
-_CHARACTER = Quote(r"(?<![0-9A-Fa-f])'", "'")  # not the separator in 1'000
+_CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
 _TERMINATED = re.compile(r"[;},]$|^#(?!\[).*[^\\]$")
 _CLOSED = re.compile(r"[;}]$")
 

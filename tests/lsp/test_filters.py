@@ -111,6 +111,14 @@ def test_a_bracket_that_the_model_never_saw_appears_once(module):
         assert before + suggestion.text + after[suggestion.replaces :] == source, line
 
 
+def test_words_that_the_model_puts_before_the_rest_of_a_line_keep_their_blanks():
+    source = inspect.getsource(textwrap)
+    words = list(re.finditer(r"(?<=[ (])(?:not|return|if|self,|width,) (?=\w)", source))
+    assert len(words) > 30
+    for word in words:
+        assert suggest("py", f"{source[: word.start()]}‸{source[word.end() :]}", word[0]).text == word[0]
+
+
 @pytest.mark.parametrize("extension", EXTENSIONS)
 def test_no_filter_depends_on_chunks(extension):
     pieces = ["```", "```py\n", "`", "<|", "|>", "<|im_end|>", '"', "'", "\n", "\n", "\n  ", "\n\t", "  ", "\r\n", "("]

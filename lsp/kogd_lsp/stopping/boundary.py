@@ -3,11 +3,11 @@
 import re
 
 from kogd_lsp.document import indent_width
-from kogd_lsp.stopping.indentation import restyled, without_extra_indent
+from kogd_lsp.stopping.indentation import Restyler
 from kogd_lsp.stopping.opening import FENCE
 from kogd_lsp.stopping.overlap import reconciled
 from kogd_lsp.stopping.place import Place
-from kogd_lsp.stopping.repeats import LoopWatch
+from kogd_lsp.stopping.repeats import LoopWatch, opens_many_statements
 from kogd_lsp.stopping.scanner import Closing
 from kogd_lsp.stopping.scope import closed_below, find_scope, starts_with_closer
 from kogd_lsp.stopping.suggestion import Ending, Suggestion, ended
@@ -20,16 +20,18 @@ class Boundary:
 
     def __init__(self, place: Place, opening: str, *, is_fenced: bool) -> None:
         """`opening` is the text so far, up to at least its first visible character. `feed("")` judges it."""
-        self._place, self._language, self._scanner = place, place.language, place.scanner
+        self._place, self._language, self._scanner = place, place.language, place.onward_scanner
         self._is_fenced = is_fenced
         typed, above = place.typed, place.above
-        self._pending = typed + without_extra_indent(place, opening)  # the line that is arriving
+        self._restyler = Restyler(place, opening)
+        self._pending = typed + self._restyler.opening  # the line that is arriving
         self._line_goes_on = False  # its start has been judged, and does not end the suggestion
         self._text = ""  # the lines before it; the offsets below count in this text
         self._content_end = 0  # after the last line that belongs to the suggestion
         self._code_end = 0  # the same, but for comments that lead up to a statement still to come
         self._whole_ends = [0]  # after each statement that is known to be whole
         self._first_closer: int | None = None  # where the model first closed what the rest of the line closes
+        self._echo_after: int | None = None  # the content's end before a line that may begin a copy of the text below
         self._after_blank = False
         self._loops = LoopWatch()
 
@@ -70,7 +72,9 @@ class Boundary:
 
     def _restyled(self, line: str) -> str:
         is_typed = not self._text and self._place.typed
-        return restyled(self._place, line) if self._restyles and not (is_typed or self._state.in_quote) else line
+        if not self._restyles or is_typed or self._state.in_quote:
+            return line
+        return self._restyler.restyled(line, self._state)
 
     def _watch(self, line: str) -> Suggestion | None:
         if suggestion := self._before_line(line):
@@ -131,7 +135,7 @@ class Boundary:
         scanner, scope, offset = self._scanner, self._scope, len(self._text)
         if offset and self._strays(line):
             return self._suggest_whole(Ending.BLOCK)
-        if self._content_end and f"{line}\n" == scope.next_line and not self._has_open_brackets():
+        if self._retypes_below(line):
             return self._suggest(self._content_end, Ending.BELOW)
         self._text += line + "\n"
         self._line_goes_on, self._after_blank = False, not line.strip()
@@ -145,7 +149,7 @@ class Boundary:
             closes_old = closing.depth < self._inherited and offset + closing.end > len(self._place.typed)
             if closes_old and (suggestion := self._close(closing, offset)):
                 return suggestion
-        self._state = state = scanner.end_line(scanned, line)
+        self._state = state = self._scanner.end_line(scanned, line)
         self._inherited = min(self._inherited, len(state.frames))
         self._leave_to(len(state.frames))
         outdented_comment = not scanned.has_code and indent_width(line) < self._indent and not start.in_quote
@@ -169,6 +173,18 @@ class Boundary:
             return self._end_statement()
         return None
 
+    def _retypes_below(self, line: str) -> bool:
+        """After a line such as `@Test` or `try:`, only the next one tells a copy from a new statement."""
+        next_line = self._scope.next_line
+        if self._echo_after is not None:
+            if f"\n{next_line}{line}\n" in f"{self._place.after}\n":
+                return True
+            self._echo_after = None
+        elif self._content_end and f"{line}\n" == next_line and not self._has_open_brackets():
+            self._echo_after = self._content_end
+            return not opens_many_statements(line)
+        return False
+
     def _end_statement(self) -> Suggestion | None:
         if self._code_end > self._whole_ends[-1]:
             self._whole_ends.append(self._code_end)
@@ -188,6 +204,8 @@ class Boundary:
             self._first_closer = at
             if not scope.rest_is_closers:
                 return self._suggest(at, Ending.CLOSER)
+        if closing.depth <= scope.depth_after_line:  # the brackets round the cursor have ended
+            self._scanner = self._place.scanner
         self._inherited = closing.depth
         self._leave_to(closing.depth)
         return None
@@ -255,6 +273,8 @@ class Boundary:
 
     def _suggest(self, end: int, ending: Ending) -> Suggestion:
         start, closer = len(self._place.typed), self._first_closer
+        if self._echo_after is not None and end > self._echo_after:
+            end, ending = self._echo_after, Ending.BELOW
         closer = closer - start if closer is not None and closer <= end else None
         in_block = self._depth > self._scope.depth_after_line
         return reconciled(self._place, self._scope, self._text[start:end], closer, ending, in_block=in_block)

@@ -13,6 +13,7 @@ FENCE = "```"
 _ECHO_LINES = 16
 _SHORTEST_ECHO = 3  # in `a &‸& b` or `i‸ii`, the same characters again are no echo
 _LAST_WORD = re.compile(rf"(?<!\w)[^\W\d]\w{{{_SHORTEST_ECHO - 1},80}}\Z")
+_LAST_PATH = re.compile(r"(?<![\w.])[^\W\d]\w{0,40}(?:(?:\.|::|->)\w{1,40}){1,8}\Z")  # such as `self.ite`
 _BARE_OPENER = re.compile(r"[\w.:!]+[(\[{]")
 
 
@@ -92,9 +93,10 @@ class OpeningFilter:
         for echo in self._echoes_to_cursor:
             if self._starts(head, echo) and not self._nests(echo, head):
                 return head[len(echo) :]
-        word = _LAST_WORD.search(place.typed[-100:])
-        if word and len(set(word[0])) > 1 and self._starts(text, word[0]) and not place.in_text:
-            return text[len(word[0]) :]
+        for pattern in (_LAST_PATH, _LAST_WORD):
+            word = pattern.search(place.typed[-100:])
+            if word and len(set(word[0])) > 1 and self._starts(text, word[0]) and not place.in_text:
+                return text[len(word[0]) :]
         return text
 
     @cached_property
@@ -149,5 +151,5 @@ class OpeningFilter:
 def _last_lines(lines: list[str], indent: int) -> Iterator[list[str]]:
     """Ever longer runs of the last lines. One that starts deeper than the cursor is not being repeated there."""
     for start in reversed(range(max(len(lines) - _ECHO_LINES, 0), len(lines))):
-        if indent_width(lines[start]) <= indent and not is_row(lines[start]):
+        if indent_width(lines[start]) <= indent and (is_pointless_twice(lines[start]) or not is_row(lines[start])):
             yield lines[start:]

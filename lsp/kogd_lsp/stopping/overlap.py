@@ -3,11 +3,18 @@
 import re
 
 from kogd_lsp.stopping.place import Place, leading_blanks
-from kogd_lsp.stopping.repeats import is_pointless_twice, is_row
+from kogd_lsp.stopping.repeats import is_nameless, is_pointless_twice
 from kogd_lsp.stopping.scope import Scope
 from kogd_lsp.stopping.suggestion import Ending, Suggestion, ended
 
 _TOKEN = re.compile(r"\w+|\S")
+_ONLY_CLOSERS = re.compile(r"""[\s)\]}>"'`;,]*""")
+_PAIRS = {
+    ")": re.compile(r"(?P<opener>\()|\)"),
+    "]": re.compile(r"(?P<opener>\[)|\]"),
+    "}": re.compile(r"(?P<opener>\{)|\}"),
+    ">": re.compile(r"(?P<opener>(?<=[\w:])<)|(?<![\s=-])>"),  # unlike comparisons and arrows, a type's follow a word
+}
 
 
 def reconciled(
@@ -17,13 +24,14 @@ def reconciled(
     made of the statements or items of such a bracket.
     """
     rest, text = place.rest, written.rstrip()
+    if (unfollowed := _unfollowed_closer(place, text[:closer])) is not None:
+        closer = unfollowed
     if closer is not None:
-        tail = text[closer:]
-        if tail != rest.lstrip() and _contains_in_order(tail, "".join(rest.split())):
+        tail, closers = text[closer:], "".join(rest.split())
+        may_replace = scope.rest_is_closers or _ONLY_CLOSERS.fullmatch(rest)
+        if tail != rest.lstrip() and may_replace and _contains_in_order(tail, closers):
             return ended(text, ending, replaces=len(rest))
         text = written[:closer]
-    elif rest == ">" and _open_angles(text) < 0 and not text.endswith(">"):
-        return ended(text, ending, replaces=1)
     offered = _without_overlap(text, scope.rest_inside.strip())
     if offered == text and rest.lstrip().startswith((",", ";")) and not place.in_text:
         offered = text.removesuffix(rest.lstrip()[0])
@@ -31,9 +39,29 @@ def reconciled(
         offered += "\n" + leading_blanks(place.typed)  # the closer gets its own line
     if rest[:1].isspace():
         offered = offered.rstrip(" \t")
+    elif rest and offered == written.rstrip():
+        offered = written  # the blank of `await ‸load()`
     if text.strip() and (not offered.strip() or (not rest and _is_below(place, offered))):
         return ended("", Ending.BELOW)
     return ended(offered, ending)
+
+
+def _unfollowed_closer(place: Place, text: str) -> int | None:
+    """Where the text writes the closer that follows the cursor, if the scanner does not follow its kind: a type's
+    `>`, a bracket inside a string or comment, or a single quote in a language without rules.
+    """
+    mark, typed = place.rest[:1], place.typed
+    if mark in ("'", "`") and not place.language.grammar and typed.count(mark) % 2:
+        quote = re.search(rf"(?<![\\\s]){mark}(?!\w)", text)
+        return quote.start() if quote else None
+    if mark not in _PAIRS or not (mark == ">" or place.in_text):
+        return None
+    depth = 0
+    for match in _PAIRS[mark].finditer(typed + text.partition("\n")[0], len(typed)):
+        depth += 1 if match["opener"] else -1
+        if depth < 0:
+            return match.start() - len(typed)
+    return None
 
 
 def _without_overlap(text: str, following: str) -> str:
@@ -52,15 +80,11 @@ def _without_overlap(text: str, following: str) -> str:
 
 
 def _needs(text: str, overlap: str) -> bool:
-    """Whether the overlap closes the text's own element or type. The scanner follows neither `<` nor tags."""
+    """Whether the overlap closes the text's own element, type, or bracket in a string, which no scanner follows."""
     if tag := re.match(r"</([\w.:-]+)", overlap):
         return len(re.findall(rf"<{re.escape(tag[1])}[\s>]", text)) > text.count(f"</{tag[1]}>")
-    return overlap.startswith(">") and _open_angles(text) > 0
-
-
-def _open_angles(text: str) -> int:
-    """Counts the angle brackets of types, which unlike comparisons and arrows follow a word directly."""
-    return len(re.findall(r"[\w:]<", text)) - len(re.findall(r"(?<![\s=-])>", text))
+    pair = _PAIRS.get(overlap[0])
+    return pair is not None and sum(1 if match["opener"] else -1 for match in pair.finditer(text)) > 0
 
 
 def _is_below(place: Place, text: str) -> bool:
@@ -69,7 +93,7 @@ def _is_below(place: Place, text: str) -> bool:
     own = text if "\n" in leading_blanks(text) else place.typed + text
     lines = [line.rstrip() for line in own.split("\n") if line.strip()]
     below = [line.rstrip() for line in place.lines_below if line.strip()]
-    if lines != below[: len(lines)] or all(map(is_row, lines)):
+    if lines != below[: len(lines)] or all(map(is_nameless, lines)):
         return False
     return starts_line or is_pointless_twice(lines[0])  # someone who began the line may want it twice
 

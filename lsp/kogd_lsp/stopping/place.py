@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cache, cached_property, reduce
 from itertools import pairwise
 
 from kogd_lsp.document import indent_width
 from kogd_lsp.languages import Language
-from kogd_lsp.stopping.scanner import MAX_LINE_CHARACTERS, State, scanner_for, state_after
+from kogd_lsp.stopping.scanner import MAX_LINE_CHARACTERS, Scanner, State, scanner_for, state_after
 
 _NEAR_LINES = 64
 _NEAR_CHARACTERS = 8192
@@ -27,6 +28,13 @@ class Place:
         """The state before the cursor's line."""
         state = reduce(lambda state, part: state_after(self.scanner, state, part), self._prefix, State())
         return self.scanner.recover(state, self.typed)
+
+    @cached_property
+    def onward_scanner(self) -> Scanner:
+        """For the model's text. Without a grammar a bracket ends with its line, unless the cursor is right in one."""
+        in_bracket = self.typed.rstrip().endswith(("(", "[", "{")) or self.rest.lstrip().startswith((")", "]", "}"))
+        is_code = in_bracket and not self.language.prose
+        return _spanning_scanner(self.language) if is_code and not self.language.multiline_brackets else self.scanner
 
     @cached_property
     def lines_above(self) -> list[str]:
@@ -64,6 +72,11 @@ class Place:
             and not (header.endswith((",", "\\")) or _ALIGNED.match(line) or _ALIGNED.match(header))
         )
         return steps.most_common(1)[0][0] if steps else 0
+
+
+@cache
+def _spanning_scanner(language: Language) -> Scanner:
+    return Scanner(replace(language, multiline_brackets=True))
 
 
 def leading_blanks(text: str) -> str:

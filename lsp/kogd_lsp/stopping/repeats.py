@@ -14,6 +14,9 @@ _DECLARES = re.compile(
     r"|def|class|fn|func|function)\b(?![(.]|\s*[-+*/]?=)"
 )
 _SETS_PLAINLY = re.compile(r"([\w.: ]{1,200}?) ?:?= ?([^=(][^(]*)$")
+_KEYED_ENTRY = re.compile(r"""["']?[\w.-]{1,200}["']? ?(?::(?!:)|=(?!=)).*,$""")
+_NAME = re.compile(r"\b(?!(?:true|false|null|nullptr|nil|none)\b)[^\W\d]", re.IGNORECASE)
+_COMMON_OPENING = re.compile(r"@.*|#\[.*|/\*+|template\b.*>|\w* ?[:{]")
 
 
 def is_row(line: str) -> bool:
@@ -21,11 +24,21 @@ def is_row(line: str) -> bool:
     return line.rstrip().endswith(",") or not any(map(str.isalpha, line))
 
 
+def is_nameless(line: str) -> bool:
+    """Only numbers and constants, as in a matrix. An argument or a member is seldom wanted twice in a row."""
+    return _NAME.search(line) is None
+
+
+def opens_many_statements(line: str) -> bool:
+    """A decorator, an attribute or a bare keyword, which neighbouring statements often share."""
+    return _COMMON_OPENING.fullmatch(line.strip()) is not None
+
+
 def is_pointless_twice(line: str) -> bool:
-    """A second call or `n += 1` does something. A second import, declaration or `n = 0` does not."""
+    """A second call or `n += 1` does something. A second import, declaration, key or `n = 0` does not."""
     line = line.strip()
     if is_row(line):
-        return False
+        return _KEYED_ENTRY.match(line) is not None
     assignment = _SETS_PLAINLY.match(line)
     return bool(_DECLARES.match(line) or (assignment and assignment[1] not in assignment[2]))
 
