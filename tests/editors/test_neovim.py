@@ -210,6 +210,7 @@ def test_a_new_user_follows_the_manual_and_installs_the_program_last(tmp_path, r
         editor.wait_until(editor.state, "ready")
         check_typing_suggests(editor, "installed.py")
         server = server_of(editor)
+        assert Path(server.cwd()) == tmp_path.resolve()  # at home, where no PYTHONPATH leads into the repository
     finally:
         editor.close()
     eventually(lambda: has_ended(server.pid))

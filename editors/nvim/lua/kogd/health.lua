@@ -32,7 +32,8 @@ end
 
 --- `kogd status` starts nothing, and it fails in the same words as the language server would.
 local function check_daemon(program)
-  local has_run, process = pcall(vim.system, { program, "status" }, { text = true, env = server.environment() })
+  local how = vim.tbl_extend("error", server.surroundings(), { text = true })
+  local has_run, process = pcall(vim.system, { program, "status" }, how)
   if not has_run then
     return health.error(program .. " cannot be run", INSTALL)
   end

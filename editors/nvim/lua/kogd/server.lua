@@ -59,9 +59,10 @@ local function end_session()
   end
 end
 
---- What the program gets besides Neovim's own environment.
-function M.environment()
-  return options.values.address ~= "" and { KOGD_CONNECT = options.values.address } or nil
+--- How the program is run: not in the repository, whose files a relative PYTHONPATH would import.
+function M.surroundings()
+  local env = options.values.address ~= "" and { KOGD_CONNECT = options.values.address } or nil
+  return { cwd = vim.uv.os_homedir(), env = env }
 end
 
 local start
@@ -105,7 +106,7 @@ function start()
       end
       failed("the language server ended with " .. (signal ~= 0 and "signal " .. signal or "code " .. code))
     end),
-  }, { env = M.environment() })
+  }, M.surroundings())
   if not has_started then
     return failed(program .. " cannot be run")
   end
