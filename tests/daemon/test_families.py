@@ -23,7 +23,7 @@ def suggestions(kogd, folder):
     path.write_text(f"{ABOVE}    {BELOW}")
     answer = kogd.json("complete", f"{path}:2:5")
     editor = Editor(kogd.environment, PATIENCE_S)
-    with running(editor.server):
+    with running(editor.server.process):
         editor.initialize()
         editor.open(ABOVE, "   ", BELOW)
         return answer["text"], editor.press(" ").text
@@ -55,7 +55,7 @@ def test_qwen3_moe(kogd, tiny_model, tmp_path, infill, quantize, said):
         store_as_fp8(model)
     kogd.start("serve", "--model", model, KOGD_INFILL=infill)
     assert kogd.wait_for("ready").quantize == quantize
-    assert ("weights  fp8" in kogd.run("status").stdout) == bool(quantize)
+    assert (["weights", "fp8"] in map(str.split, kogd.run("status").stdout.splitlines())) == bool(quantize)
     assert suggestions(kogd, tmp_path) == (said, said)
 
 

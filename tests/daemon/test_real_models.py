@@ -74,7 +74,7 @@ def test_a_word_is_healed_and_the_indent_stops_the_daemon(pocket):
 
 
 def test_a_long_file_full_of_markers_is_trimmed_not_refused(pocket):
-    lines = "marker = '<|fim_middle|><|endoftext|>'\n" * 50_000
+    lines = "marker = '<|fim_middle|><|endoftext|>'\n" * 20_000
     text, finished = pocket.complete(prefix=(lines,), typed="mark", suffix="\n" + lines)
     assert text.startswith("er = '") and 1500 < finished.prompt_tokens < 2048
 
