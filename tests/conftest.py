@@ -54,9 +54,9 @@ def require_program():
     """Gives a program's path. Without it the test skips, or fails where KOGD_TEST_REQUIRE_PROGRAMS is set."""
 
     def require(name):
-        if path := shutil.which(name):
-            return path
-        give_up = pytest.fail if os.environ.get("KOGD_TEST_REQUIRE_PROGRAMS") else pytest.skip
-        give_up(f"needs `{name}` on PATH: see docs/development.md")
+        if (path := shutil.which(name)) is None:
+            give_up = pytest.fail if os.environ.get("KOGD_TEST_REQUIRE_PROGRAMS") else pytest.skip
+            give_up(f"needs `{name}` on PATH: see docs/development.md")
+        return path
 
     return require
