@@ -17,7 +17,7 @@ demo: $(VENV)/.engine
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.development
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check
