@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import socket
+import time
 
 import pytest
 import zmq
@@ -12,9 +13,10 @@ from kogd.daemon.listener import Listener
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError
 from kogd.settings import address_of, load_settings
-from kogd_comm.wire.client import DaemonError, DaemonLostError, NoDaemonError
+from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.codec import encode
 from kogd_comm.wire.curve import new_secret_key, public_key_of
+from kogd_comm.wire.link import Link
 from kogd_comm.wire.messages import Chunk, Report, Status
 from relay import Relay
 from tests.daemon.harness import collect, request
@@ -175,3 +177,19 @@ async def test_a_daemon_that_cannot_listen_says_why_and_leaves_nothing(box, home
     with pytest.raises(KogdError, match=r"keys\.json is damaged"):
         Listener(settings, print, print)
     assert not settings.socket.exists()
+
+
+@with_box
+async def test_a_refusal_that_comes_before_the_first_send_is_still_explained(box, monkeypatch):
+    keys, send = dataclasses.replace(box.keys("ann"), secret_key=new_secret_key()), Link.send
+
+    def send_once_refused(link, frame):
+        for _ in range(1000):  # blocks the loop, so that no event is read meanwhile
+            if not link._messages._socket.poll(0, zmq.POLLOUT):
+                break
+            time.sleep(0.01)
+        send(link, frame)
+
+    monkeypatch.setattr(Link, "send", send_once_refused)
+    with pytest.raises(DaemonError, match="does not list your key"):
+        await asyncio.to_thread(asyncio.run, DaemonClient(box.address, keys=keys).status())

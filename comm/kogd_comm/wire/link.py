@@ -70,7 +70,10 @@ class Link:
             raise
 
     def send(self, frame: bytes) -> None:
-        self._messages.send(frame)
+        try:
+            self._messages.send(frame)
+        except zmq.Again:  # the connection has ended before we heard of it, or the daemon has long read nothing
+            asyncio.get_running_loop().call_soon(self._on_unsent)
 
     def close(self) -> None:
         self._is_closed = True
@@ -90,6 +93,10 @@ class Link:
         self._events.drain()  # it may be this process that was slow
         if self._deadline is deadline:
             self._end(self._silence() if self._is_connected else self._unreachable("no answer"))
+
+    def _on_unsent(self) -> None:
+        self._events.drain()  # which tell a refused key from a lost daemon
+        self._end(self._silence())
 
     def _on_event(self, frames: list[zmq.Frame]) -> None:
         event = parse_monitor_message([frame.bytes for frame in frames])
