@@ -17,9 +17,9 @@ from kogd.daemon.private_socket import daemon_lock
 from kogd.errors import KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
-from kogd.setting_values import TCP_SCHEME
 from kogd.settings import DEFAULT_SOURCE, Settings, address_of, load_settings
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.messages import Report
 from kogd_lsp.preferences import Preferences
 

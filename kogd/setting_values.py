@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kogd.paths import IPC_SCHEME, MAX_SOCKET_PATH_BYTES
+from kogd_comm.wire.link import TCP_SCHEME
 
-TCP_SCHEME = "tcp://"
 SPECIAL_MODELS = ("auto", "none", "upstream")
 
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)")

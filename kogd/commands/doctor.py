@@ -13,9 +13,9 @@ from kogd.doctor import connection, machine
 from kogd.doctor.findings import Finding, failed_check, print_finding
 from kogd.errors import KogdError, describe_os_error
 from kogd.processes import child_environment, describe_exit, module_command
-from kogd.setting_values import TCP_SCHEME
 from kogd.settings import Settings, load_settings
 from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.loop import run
 
 _SMALL_MODEL_BYTES = 10**9

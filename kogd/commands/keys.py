@@ -22,10 +22,11 @@ from kogd.keys.membership import (
     write_invitation,
 )
 from kogd.keys.store import user_name
-from kogd.setting_values import TCP_SCHEME, host_and_port
+from kogd.setting_values import host_and_port
 from kogd.settings import Settings, load_settings
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.curve import public_key_of
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.loop import run
 
 _SUGGESTED_LISTEN = "tcp://0.0.0.0:7411"

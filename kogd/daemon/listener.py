@@ -16,9 +16,10 @@ from kogd.daemon.private_socket import PrivateSocket
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
 from kogd.keys import KeyStore
-from kogd.setting_values import TCP_SCHEME, host_and_port
+from kogd.setting_values import host_and_port
 from kogd.settings import Settings
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.messages import Cancel, Complete, Failed, Packed, Reply, Request
 from kogd_comm.wire.packing import MissingPieceError, TextMemory, unpack
 

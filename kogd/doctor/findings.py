@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kogd_comm.wire.quoting import printable_line
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -11,7 +13,7 @@ class Finding:
 
 
 def print_finding(name: str, finding: Finding) -> None:
-    text = "".join(each if each.isprintable() else " " for each in finding.text)  # it may quote a server
+    text = printable_line(finding.text)  # it may quote a server
     print(f"{finding.outcome:<4}  {name:<12}  {text}", flush=True)
 
 

@@ -11,8 +11,9 @@ from kogd import paths
 from kogd.errors import KogdError
 from kogd.keys import files
 from kogd.keys.store import plain_name
-from kogd.setting_values import TCP_SCHEME, host_and_port
+from kogd.setting_values import host_and_port
 from kogd_comm.wire.curve import ClientKeys, Key
+from kogd_comm.wire.link import TCP_SCHEME
 
 MAX_INVITATION_CHARACTERS = 4096
 _INVITATION_VERSION = 1

@@ -8,6 +8,7 @@ import msgspec
 
 from kogd.errors import RequestError
 from kogd.settings import UpstreamSettings
+from kogd_comm.wire.quoting import printable_line
 
 _MAX_QUOTE_CHARACTERS = 200
 _TOO_LONG = re.compile(r"context.(?:length|size|window)|maximum model length|too long|too many tokens", re.IGNORECASE)
@@ -27,7 +28,7 @@ class Faults:
         """A server's own words, safe for a terminal and without the key, which some servers echo."""
         if key := self._settings.key:
             text = text.replace(key, "(the key)")
-        printable = "".join(each if each.isprintable() else " " for each in text[: 4 * _MAX_QUOTE_CHARACTERS])
+        printable = printable_line(text[: 4 * _MAX_QUOTE_CHARACTERS])
         return " ".join(printable.split())[:_MAX_QUOTE_CHARACTERS]
 
     def of_transport(self, error: httpx.HTTPError | TimeoutError, *, in_answer: bool) -> RequestError:

@@ -17,8 +17,7 @@ from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_reply, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Failed, Finished, Hello, Report, Status
 from tests.daemon.harness import PATIENCE_S, collect, error_line, eventually, request
-
-ENDLESS = 30_000
+from tests.daemon.team import ENDLESS
 
 
 @pytest.fixture(autouse=True)

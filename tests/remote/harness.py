@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import socket
 
 import msgspec
 import zmq
@@ -20,16 +19,11 @@ from kogd_comm.wire.codec import decode_reply, encode
 from kogd_comm.wire.curve import ClientKeys, public_key_of
 from kogd_comm.wire.loop import run
 from kogd_comm.wire.messages import Chunk, Complete, Finished, Report, Status, Stop, Work
-from tests.daemon.harness import PATIENCE_S, collect
+from tests.daemon.harness import PATIENCE_S, collect, free_port
 
 COUNTS = {"prompt_tokens": 1, "cached_tokens": 0, "output_tokens": 1, "first_token_ms": 0.0, "decode_ms": 0.0}
 REPORT = Report(ready=True, pid=1, kogd_version="0", automatic=False, state="ready", model="echo")
 NEVER_ENDS = 77  # as a seed
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Box:

@@ -19,8 +19,8 @@ from kogd_comm.wire.curve import new_secret_key, public_key_of
 from kogd_comm.wire.link import Link
 from kogd_comm.wire.messages import Chunk, Report, Status
 from relay import Relay
-from tests.daemon.harness import collect, request
-from tests.remote.harness import NEVER_ENDS, ask, free_port, until, with_box
+from tests.daemon.harness import collect, free_port, request
+from tests.remote.harness import NEVER_ENDS, ask, until, with_box
 
 
 @with_box

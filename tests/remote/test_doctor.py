@@ -8,7 +8,8 @@ import pytest
 from kogd import launcher
 from kogd.commands import doctor
 from kogd.settings import load_settings
-from tests.remote.harness import free_port, with_box
+from tests.daemon.harness import free_port
+from tests.remote.harness import with_box
 
 
 @pytest.fixture

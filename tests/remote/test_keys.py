@@ -17,7 +17,8 @@ from kogd.errors import KogdError
 from kogd.keys import KeyStore
 from kogd.keys.membership import load_membership, read_invitation, write_invitation
 from kogd_comm.wire.curve import public_key_of
-from tests.remote.harness import free_port, with_box
+from tests.daemon.harness import free_port
+from tests.remote.harness import with_box
 
 FORMATS = Path(__file__).parent / "formats"
 INVITATION = (FORMATS / "invitation-1.txt").read_text().strip()

@@ -5,6 +5,7 @@ from typing import TypeVar, get_args
 import msgspec
 
 from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, Message, Packed, Reply, Request
+from kogd_comm.wire.quoting import printable_line
 
 MAX_MESSAGE_BYTES = 2 * 2**20
 MAX_NESTING = 32  # of a `Chat`'s turns and tools
@@ -84,7 +85,7 @@ def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes, *, ours: s
                 f"{ours} does not know the message {envelope.type[:40]}; upgrade its kogd", envelope.id, "version"
             ) from None
         # The decoder may quote what it was sent, which can be long and hold control characters.
-        cause = "".join(each if each.isprintable() else " " for each in str(error)[:120])
+        cause = printable_line(str(error)[:120])
         raise WireError(f"malformed message ({cause}); see kogd's docs/protocol.md", envelope.id) from None
     if message.version != PROTOCOL_VERSION and not isinstance(message, VERSION_FREE):
         raise wrong_version(message.version, message.id, ours=ours, theirs=theirs)
