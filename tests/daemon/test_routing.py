@@ -155,6 +155,9 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
         for step in range(300):
             if step % 30 == 0:
                 await stage.ready()
+                # Whether the dice alone fill the queue depends on the machine's pace. A burst always overflows it.
+                asked.extend(stage.ask("d", max_tokens=1, typed="", prefix=("x",) * 3) for _ in range(12))
+                await until(lambda: not any(each.job.is_upstream and not each.ends for each in asked))
             fields = {"priority": dice.choice(["interactive", "long", "speculative"])}
             fields |= {"max_tokens": dice.choice([0, 1, 5, 40, 2**20]), "typed": "", "prefix": ("x",) * 3}
             asked.append(stage.ask(dice.choice("abc"), suffix="y" * dice.choice([0, 0, 0, 40_000]), **fields))
