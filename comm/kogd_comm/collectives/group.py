@@ -1,0 +1,121 @@
+"""The ranks that share one model: gloo carries their messages and CPU tensors, and NCCL their GPU tensors."""
+
+import contextlib
+import pickle
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import torch
+import torch.distributed as distributed
+
+from kogd_comm.collectives.plain_data import unpickle
+
+Message = TypeVar("Message")
+
+_NEVER = timedelta(days=10_000)  # gloo has no "for ever"; each wait sets its own deadline instead
+_LENGTH = struct.Struct("<Q")
+_FRAME_BYTES = 8192  # a message that fits, as most do, crosses in one step
+
+
+class RankLostError(Exception):
+    """Another rank has ended, or has missed the deadline. The group is of no more use."""
+
+
+@dataclass(frozen=True)
+class PendingSum:
+    tensor: torch.Tensor
+    _finish: Callable[[], None] = lambda: None
+
+    def wait(self) -> torch.Tensor:
+        self._finish()
+        return self.tensor
+
+
+class Group:
+    """`Group()` is a lone rank, which needs no process group. All ranks must make the same calls in the same order."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = 0, 1
+        self.deadline_s: float | None = None  # for each wait of the host; None while ranks load, each at its own pace
+        self._gloo: Any = None
+        self._nccl: Any = None
+
+    @classmethod
+    def join(cls, store: distributed.Store, rank: int, size: int) -> Self:
+        """Returns once all ranks have joined. It sets no global state, so a process may be in several groups."""
+        group = cls()
+        group.rank, group.size = rank, size
+        with _losing_ranks():
+            group._gloo = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", store), rank, size, _NEVER)
+        return group
+
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether a CUDA graph can hold `sum`, `sum_later` and `gather`. gloo takes GPU tensors through the host."""
+        return self.size == 1 or self._nccl is not None
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        """In place, in a contiguous tensor. Every rank gets the same bits."""
+        return self.sum_later(tensor).wait()
+
+    def sum_later(self, tensor: torch.Tensor) -> PendingSum:
+        """Starts `sum`. The tensor must be left alone until `wait`."""
+        if self._gloo is None:
+            return PendingSum(tensor)
+        assert tensor.is_contiguous()
+        work = self._carrier(tensor).allreduce([tensor])
+        return PendingSum(tensor, lambda: self._finish(work, tensor))
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every rank's tensor, all of one shape, side by side along the last dimension."""
+        if self._gloo is None:
+            return tensor
+        parts = [tensor.new_empty(tensor.shape) for _ in range(self.size)]
+        self._finish(self._carrier(tensor).allgather([parts], [tensor.contiguous()]), tensor)
+        return torch.cat(parts, dim=-1)
+
+    def broadcast(self, message: Message, source: int = 0, *, is_patient: bool = False) -> Message:
+        """Rank `source`'s message, of plain data; what the others pass is ignored. A patient wait has no deadline."""
+        if self._gloo is None:
+            return message
+        body = pickle.dumps(message, protocol=4) if self.rank == source else b""
+        content = bytearray((_LENGTH.pack(len(body)) + body).ljust(_FRAME_BYTES, b"\0"))
+        head, rest = content[:_FRAME_BYTES], content[_FRAME_BYTES:]
+        self._spread(head, source, None if is_patient else self.deadline_s)
+        if (excess := _LENGTH.size + _LENGTH.unpack_from(head)[0] - _FRAME_BYTES) > 0:
+            rest = rest or bytearray(excess)
+            self._spread(rest, source, self.deadline_s)
+        return message if self.rank == source else unpickle((head + rest)[_LENGTH.size :])
+
+    def collect(self, message: Message) -> list[Message]:
+        """Every rank's message, on every rank. It is for settling things, not for speed."""
+        return [self.broadcast(message, source) for source in range(self.size)]
+
+    def _carrier(self, tensor: torch.Tensor) -> Any:
+        return self._nccl if tensor.is_cuda and self._nccl is not None else self._gloo
+
+    def _finish(self, work: Any, tensor: torch.Tensor) -> None:
+        if self._carrier(tensor) is self._nccl:
+            work.wait()  # the stream waits, not the host, so it is for the host's supervisor to notice a hang
+        else:
+            _wait(work, self.deadline_s)
+
+    def _spread(self, content: bytearray, source: int, deadline_s: float | None) -> None:
+        _wait(self._gloo.broadcast(torch.frombuffer(content, dtype=torch.uint8), source), deadline_s)
+
+
+def _wait(work: Any, deadline_s: float | None) -> None:
+    with _losing_ranks(deadline_s):
+        work.wait(_NEVER if deadline_s is None else timedelta(seconds=deadline_s))
+
+
+@contextlib.contextmanager
+def _losing_ranks(deadline_s: float | None = None) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        is_late = deadline_s is not None and "timed out" in str(error).lower()
+        raise RankLostError(f"a rank gave no answer for {deadline_s:g} s" if is_late else "a rank has ended") from error
