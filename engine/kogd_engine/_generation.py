@@ -101,7 +101,7 @@ class Run:
     def _decode(self, lease: Lease) -> Generator[int, None, None]:
         while passes := min(len(self._ids) - self._known, PASSES_PER_ADVANCE):
             with contextlib.closing(self._backend.advance([self._row(lease, self._known, passes)], passes)) as advance:
-                for (token,) in advance:
+                for ((token,),), _ in advance:
                     self._written = self._known
                     if token in self._choice.stop_ids:
                         self.finish_reason = "stop"

@@ -61,18 +61,36 @@ class Choice:
         if len(self.stop_ids) > MAX_STOP_IDS:
             raise EngineError(f"There are {len(self.stop_ids)} stop ids, and the limit is {MAX_STOP_IDS}.")
 
+    @property
+    def is_healing(self) -> bool:
+        return self.healing is not None and self.healing_state != HEALING_FREE
+
     def choose(self, logits: torch.Tensor, position: int) -> int:
         """The token that follows the one at `position`."""
-        logits = logits[: self.id_limit]
-        if self.healing is not None and self.healing_state != HEALING_FREE:
+        return self.verify(logits[None], position, ())[0]
+
+    def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
+        """The tokens that follow the one at `position`, for as long as the drafts foretold them, or to a stop id.
+
+        `logits` has a line for that token, and one for each draft. Each line gets the very choice that it would get
+        in a pass of its own, so drafts change no token. There must be none while healing.
+        """
+        logits = logits[:, : self.id_limit]
+        if self.healing is not None and self.is_healing:
             entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
             logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
-        token = int(logits.argmax() if self.sampling.greedy else _sample(logits, self.sampling, position))
-        return self.forced_ids[0] if self.forced_ids else token
+        likeliest: list[int] = logits.argmax(dim=1).tolist() if self.sampling.greedy else []
+        tokens = []
+        for index, draft in enumerate([*drafts, None]):
+            token = likeliest[index] if likeliest else int(_sample(logits[index], self.sampling, position + index))
+            tokens.append(self.forced_ids[index] if index < len(self.forced_ids) else token)
+            if tokens[-1] != draft or draft in self.stop_ids:
+                break
+        return tokens
 
     def accept(self, token: int) -> None:
         self.forced_ids = self.forced_ids[1:]
-        if self.healing is not None and self.healing_state != HEALING_FREE:
+        if self.healing is not None and self.is_healing:
             # Only a forced id can be a forbidden one, and it ends healing too.
             self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
 
