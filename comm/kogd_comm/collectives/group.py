@@ -1,6 +1,7 @@
 """The ranks that share one model: gloo carries their messages and CPU tensors, and NCCL their GPU tensors."""
 
 import contextlib
+import os
 import pickle
 import struct
 from collections.abc import Callable, Iterator
@@ -15,7 +16,8 @@ from kogd_comm.collectives.plain_data import unpickle
 
 Message = TypeVar("Message")
 
-_NEVER = timedelta(days=10_000)  # gloo has no "for ever"; each wait sets its own deadline instead
+_NEVER = timedelta(days=10_000)  # torch has no word for it
+_CONNECTION_TIMEOUT = timedelta(minutes=1)
 _LENGTH = struct.Struct("<Q")
 _FRAME_BYTES = 8192  # a message that fits, as most do, crosses in one step
 
@@ -40,6 +42,7 @@ class Group:
     def __init__(self) -> None:
         self.rank, self.size = 0, 1
         self.deadline_s: float | None = None  # for each wait of the host; None while ranks load, each at its own pace
+        self._store: distributed.Store | None = None
         self._gloo: Any = None
         self._nccl: Any = None
 
@@ -47,10 +50,26 @@ class Group:
     def join(cls, store: distributed.Store, rank: int, size: int) -> Self:
         """Returns once all ranks have joined. It sets no global state, so a process may be in several groups."""
         group = cls()
-        group.rank, group.size = rank, size
-        with _losing_ranks():
-            group._gloo = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", store), rank, size, _NEVER)
+        group.rank, group.size, group._store = rank, size, store
+        with _losing_ranks(cause="the ranks cannot connect to each other"):
+            gloo_store = distributed.PrefixStore("gloo", store)
+            group._gloo = distributed.ProcessGroupGloo(gloo_store, rank, size, _CONNECTION_TIMEOUT)
+        group._gloo._set_default_timeout(_NEVER)
         return group
+
+    def use_device(self, device: torch.device) -> None:
+        """Hands GPU tensors to NCCL, if each rank has a GPU of its own. NCCL refuses ranks that share one."""
+        if self._store is None or self._nccl is not None:
+            return
+        cards = self.collect(str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None)
+        if None in cards or len(set(cards)) < self.size or not distributed.is_nccl_available():
+            return
+        os.environ.setdefault("NCCL_RAS_ENABLE", "0")  # a diagnostic service that listens on a port of its own
+        options = distributed.ProcessGroupNCCL.Options()
+        with torch.cuda.device(device), _losing_ranks(cause="NCCL cannot connect the ranks"):
+            store = distributed.PrefixStore("nccl", self._store)
+            self._nccl = distributed.ProcessGroupNCCL(store, self.rank, self.size, options)
+            self.sum(torch.zeros(1, device=device)).item()  # NCCL connects on first use, which a capture must not be
 
     @property
     def can_be_captured(self) -> bool:
@@ -113,9 +132,9 @@ def _wait(work: Any, deadline_s: float | None) -> None:
 
 
 @contextlib.contextmanager
-def _losing_ranks(deadline_s: float | None = None) -> Iterator[None]:
+def _losing_ranks(deadline_s: float | None = None, cause: str = "a rank has ended") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         is_late = deadline_s is not None and "timed out" in str(error).lower()
-        raise RankLostError(f"a rank gave no answer for {deadline_s:g} s" if is_late else "a rank has ended") from error
+        raise RankLostError(f"a rank gave no answer for {deadline_s:g} s" if is_late else cause) from error

@@ -1,0 +1,113 @@
+"""How ranks find each other: in a file on one host, or in torchrun's store across hosts.
+
+torchrun's store outlives the ranks, so they meet in numbered rounds. Each new rank 0 opens one and ends the one before.
+"""
+
+import contextlib
+import itertools
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+import psutil
+import torch.distributed as distributed
+
+from kogd_comm.collectives.group import Group, RankLostError
+
+_ARRIVAL_TIMEOUT = timedelta(minutes=2)  # for the others to import torch
+_LONGEST_WAIT = timedelta(days=20)  # the store hands its timeout to poll(), in 31 bits of milliseconds
+
+
+class DismissedError(Exception):
+    """There will be no further round."""
+
+
+def local_store(path: str) -> distributed.Store:
+    """Also keeps gloo's and NCCL's sockets on the loopback interface, out of other hosts' reach."""
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    os.environ |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": f"={loopback}"}
+    return distributed.FileStore(path, -1)
+
+
+def torchrun_store() -> distributed.Store:
+    """Also points gloo at the interface that leads to rank 0. It would go by the host's name, often a loopback one."""
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    try:
+        store = distributed.TCPStore(host, port, is_master=False, timeout=_ARRIVAL_TIMEOUT)
+    except distributed.DistError as error:
+        raise RankLostError(f"torchrun's store at {host}:{port} gives no answer") from error
+    if interface := _interface_towards(host, port):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    return distributed.PrefixStore(f"kogd/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def convene(store: distributed.Store, size: int) -> Group:
+    """As rank 0."""
+    meeting, arrivals = _open_round(store), [f"arrived/{rank}" for rank in range(1, size)]
+    try:
+        meeting.wait(arrivals, _ARRIVAL_TIMEOUT)
+    except RuntimeError as error:
+        absent = ", ".join(str(rank) for rank, key in enumerate(arrivals, 1) if not meeting.check([key]))
+        raise RankLostError(f"rank {absent} did not arrive within {_ARRIVAL_TIMEOUT.seconds} s") from error
+    meeting.set("verdict", "go")
+    return Group.join(meeting, 0, size)
+
+
+def attend(store: distributed.Store, rank: int, size: int, on_superseded: Callable[[], None] | None = None) -> Group:
+    """Waits, for as long as it takes, for a rank 0 to convene. A thread calls `on_superseded` once the next one does."""
+    try:
+        for number in itertools.count(max(1, store.add("round", 0))):
+            meeting = _round(store, number)
+            is_open = not meeting.check(["verdict"])
+            meeting.set(f"arrived/{rank}", "")
+            _wait_for(meeting, "verdict")
+            if (verdict := meeting.get("verdict")) == b"dismissed":
+                raise DismissedError
+            if verdict == b"go" and is_open:
+                break
+    except distributed.DistError as error:  # the store has gone with rank 0's torchrun
+        raise DismissedError from error
+    if on_superseded is not None:
+        threading.Thread(target=_watch, args=(meeting.clone(), on_superseded), daemon=True).start()
+    return Group.join(meeting, rank, size)
+
+
+def dismiss(store: distributed.Store) -> None:
+    _open_round(store).set("verdict", "dismissed")
+
+
+def _round(store: distributed.Store, number: int) -> distributed.Store:
+    return distributed.PrefixStore(str(number), store)
+
+
+def _open_round(store: distributed.Store) -> distributed.Store:
+    number = store.add("round", 1)
+    for key in ("verdict", "over"):
+        _round(store, number - 1).set(key, "over")
+    return _round(store, number)
+
+
+def _wait_for(meeting: distributed.Store, key: str) -> None:
+    while not meeting.check([key]):
+        with contextlib.suppress(distributed.DistStoreError):
+            meeting.wait([key], _LONGEST_WAIT)
+
+
+def _watch(meeting: distributed.Store, on_superseded: Callable[[], None]) -> None:
+    """A rank that waits in NCCL, or on a connection to a host that has lost power, would not notice by itself."""
+    with contextlib.suppress(distributed.DistError):
+        _wait_for(meeting, "over")
+    on_superseded()
+
+
+def _interface_towards(host: str, port: int) -> str | None:
+    for family, kind, _, _, address in socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM):
+        with socket.socket(family, kind) as probe:
+            if probe.connect_ex(address) == 0:  # it only chooses a route: nothing is sent
+                own = probe.getsockname()[0]
+                names = (name for name, found in psutil.net_if_addrs().items() if own in (a.address for a in found))
+                return next(names, None)
+    return None
