@@ -91,6 +91,7 @@ def describe_status(report: Report) -> str:
         ("model", f"{report.model} ({report.model_reason})" if report.model_reason else report.model),
         ("backend", report.backend and f"{report.backend} ({report.backend_reason})"),
         ("device", report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context"),
+        ("ranks", str(report.tp) if report.tp > 1 else None),
         ("weights", report.quantize),
         ("daemon", f"pid {report.pid}, kogd {report.kogd_version}, started by {starter}"),
         *(
@@ -112,7 +113,8 @@ def _describe_worker(worker: WorkerReport) -> str | None:
         return None
     model = worker.model if worker.purpose == "refactor" else None
     place = worker.device and f"on {worker.device}"
-    details = (model, worker.state, place, worker.pid and f"pid {worker.pid}", f"{worker.requests:,} requests served")
+    pids = worker.pid and f"pid {' + '.join(map(str, (worker.pid, *worker.follower_pids)))}"
+    details = (model, worker.state, place, pids, f"{worker.requests:,} requests served")
     return ", ".join(detail for detail in details if detail) + (f" ({worker.error})" if worker.error else "")
 
 

@@ -1,5 +1,6 @@
 """Starting another of kogd's processes."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from kogd.paths import home_folder
 
 _SOURCE_ROOT = Path(__file__).resolve().parents[1]
+_PR_SET_PDEATHSIG = 1
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
@@ -19,6 +21,8 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 def exit_with_parent() -> None:
     """The parent holds our stdin open and never writes to it, so this works even in the middle of a download."""
+    if sys.platform == "linux":  # the kernel also ends a process that is stopped, or stuck with Python's lock held
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from kogd import __version__, paths
 from kogd import setting_values as values
 from kogd.errors import KogdError
+from kogd.placement import Place, device_fault
 from kogd_comm.wire.messages import Purpose
 from kogd_comm.wire.worker_messages import Load
 from kogd_lsp.preferences import Preferences
@@ -36,11 +37,13 @@ _DEFINITIONS = {
     "model": _Definition("auto", str, values.absolute_model),
     "refactor_model": _Definition("auto", str, values.absolute_model),
     "replicas": _Definition("1", values.count(1, 64)),
+    "tp": _Definition("1", values.count(1, 16)),
     "device": _Definition("auto", values.device),
     "dtype": _Definition("auto", values.one_of("auto", "float32", "bfloat16", "float16")),
     "quantize": _Definition("none", values.quantization),
     "backend": _Definition("auto", values.one_of("auto", "mono", "graph", "torch")),
     "infill": _Definition("raw", values.one_of("raw", "chat")),
+    "drafting": _Definition("true", values.switch),
     "kv_memory": _Definition("auto", values.size_bytes),
     "stall_timeout": _Definition("10s", values.duration_s),
     "hang_timeout": _Definition("2m", values.duration_s),
@@ -87,11 +90,14 @@ class Settings:
     model: str
     refactor_model: str
     replicas: int
+    tp: int
+    torchrun: Place | None  # where torchrun, and not the daemon, starts the ranks
     device: str
     dtype: str
     quantize: str | None
     backend: str
     infill: str
+    drafting: bool
     kv_memory_bytes: int | None
     stall_timeout_s: float
     hang_timeout_s: float
@@ -109,12 +115,17 @@ class Settings:
     config_digest: str
 
     @property
+    def patience_s(self) -> float:
+        """For a silent worker. The engine's own report of a stall says more than ours, so it must have time to come."""
+        return max(self.hang_timeout_s, 2 * self.stall_timeout_s)
+
+    @property
     def socket(self) -> Path:
         """The daemon's private socket. Asked for only where one is needed, since Windows has none."""
         return self.listen_ipc or paths.default_socket()
 
 
-def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
+def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place | None = None) -> Settings:
     digest = config_digest()  # first, so that an edit made while we read makes the digest stale, not the settings
     files = [(path, _read_config(path)) for path in paths.config_files()]
     choices: dict[str, Choice] = {}
@@ -122,18 +133,23 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
     for name in _DEFINITIONS:
         choices[name], parsed[name] = _choose(name, (flags or {}).get(name), files)
 
-    _check_together(parsed, choices)
+    if torchrun is not None and choices["tp"].source == DEFAULT_SOURCE:
+        choices["tp"], parsed["tp"] = Choice(str(torchrun.ranks), "torchrun"), torchrun.ranks
+    _check_together(parsed, choices, torchrun)
     listen: str = parsed["listen"] or ""
     is_ipc = listen.startswith(paths.IPC_SCHEME)
     return Settings(
         model=parsed["model"],
         refactor_model=parsed["refactor_model"],
         replicas=parsed["replicas"],
+        tp=parsed["tp"],
+        torchrun=torchrun,
         device=parsed["device"],
         dtype=parsed["dtype"],
         quantize=parsed["quantize"],
         backend=parsed["backend"],
         infill=parsed["infill"],
+        drafting=parsed["drafting"],
         kv_memory_bytes=parsed["kv_memory"],
         stall_timeout_s=parsed["stall_timeout"],
         hang_timeout_s=parsed["hang_timeout"],
@@ -157,12 +173,19 @@ def load_settings(flags: Mapping[str, str | None] | None = None) -> Settings:
     )
 
 
-def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice]) -> None:
+def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice], torchrun: Place | None) -> None:
     def refuse(name: str, cure: str) -> NoReturn:
         raise KogdError(f"{name} cannot be {choices[name].text!r} (from {choices[name].source}): {cure}")
 
-    if ":" in parsed["device"] and (count := parsed["device"].count(",") + 1) != parsed["replicas"]:
-        refuse("device", f"name one GPU for each of the {parsed['replicas']} replicas, or set replicas to {count}")
+    if torchrun is not None:
+        if parsed["tp"] != torchrun.ranks:
+            refuse("tp", f"torchrun started {torchrun.ranks} ranks, so set that or leave tp out")
+        if parsed["replicas"] > 1:
+            refuse("replicas", "torchrun starts one group of ranks, so leave replicas out")
+        if parsed["model"] == "none":
+            refuse("model", "the ranks need a model, so name one or leave torchrun out")
+    if cure := device_fault(parsed["device"], parsed["replicas"], torchrun.local_ranks if torchrun else parsed["tp"]):
+        refuse("device", cure)
     if parsed["model"] == "upstream":
         refuse("model", "use none, to leave all work to the upstream")
     if parsed["refactor_model"] == "upstream" and not parsed["upstream"]:
@@ -194,16 +217,22 @@ def salvage_address() -> str:
     return address_of(paths.default_socket())
 
 
-def load_order(settings: Settings, purpose: Purpose = "complete", replica: int = 0) -> Load:
+def load_order(settings: Settings, purpose: Purpose = "complete", replica: int = 0, rank: int = 0) -> Load:
+    """For one process. A second model, for refactors, takes one rank on the first GPU."""
     completes = purpose == "complete"
+    place = (settings.torchrun or Place(rank, settings.tp, rank, settings.tp)) if completes else Place(0, 1, 0, 1)
+    seat = replica * place.local_ranks + place.local_rank
     kind, _, numbers = settings.device.partition(":")
     return Load(
         kogd_version=__version__,
         purpose=purpose,
-        replica=replica,
         replicas=settings.replicas if completes else 1,
+        rank=place.rank,
+        ranks=place.ranks,
+        seat=seat,
+        seats=settings.replicas * place.local_ranks if completes else 1,
         model=settings.model if completes else settings.refactor_model,
-        device=f"{kind}:{numbers.split(',')[replica]}" if numbers else kind,
+        device=f"{kind}:{numbers.split(',')[seat]}" if numbers else kind,
         dtype=settings.dtype,
         quantize=settings.quantize,
         backend=settings.backend,

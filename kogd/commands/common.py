@@ -16,7 +16,8 @@ ModelFlag = Annotated[str | None, typer.Option(metavar="M", help="A Hugging Face
 QuantizeFlag = Annotated[str | None, typer.Option(metavar="Q", help="fp8, to halve the weights as they load; or none.")]
 DtypeFlag = Annotated[str | None, typer.Option(metavar="T", help="auto, float32, bfloat16 or float16.")]
 BackendFlag = Annotated[str | None, typer.Option(metavar="B", help="auto, mono, graph or torch.")]
-DeviceFlag = Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
+DeviceFlag = Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, mps, cuda, or cuda:N[,N...].")]
+TpFlag = Annotated[str | None, typer.Option(metavar="N", help="Spread the model over N GPUs.")]
 
 
 def say(line: str) -> None:

@@ -12,8 +12,9 @@ import msgspec
 import typer
 
 from kogd import display, launcher, paths
-from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, ModelFlag, QuantizeFlag, say
+from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, ModelFlag, QuantizeFlag, TpFlag, say
 from kogd.errors import KogdError
+from kogd.placement import torchrun_place
 from kogd.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
 from kogd_comm.wire.client import NoDaemonError
 from kogd_comm.wire.loop import run
@@ -26,6 +27,7 @@ def serve(
     dtype: DtypeFlag = None,
     backend: BackendFlag = None,
     device: DeviceFlag = None,
+    tp: TpFlag = None,
     kv_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The KV cache's size, such as 2GB.")] = None,
     idle_unload: Annotated[str | None, typer.Option(metavar="TIME", help="Unload when idle, such as 30m.")] = None,
     listen: Annotated[
@@ -44,6 +46,7 @@ def serve(
         "dtype": dtype,
         "backend": backend,
         "device": device,
+        "tp": tp,
         "kv_memory": kv_memory,
         "idle_unload": idle_unload,
         "listen": listen,
@@ -53,7 +56,7 @@ def serve(
         "upstream": upstream,
         "upstream_model": upstream_model,
     }
-    settings = load_settings(flags)
+    settings = load_settings(flags, torchrun_place())
     launcher.require_model_source(settings)
     logging.basicConfig(format="kogd: %(message)s")
     logging.getLogger("kogd").setLevel(logging.INFO)
@@ -97,12 +100,18 @@ def config() -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    from kogd.daemon.server import Daemon  # slow to import
+    from kogd.daemon import ranks  # these are slow to import
+    from kogd.daemon.server import Daemon
 
+    if settings.torchrun is not None and settings.torchrun.rank:
+        await ranks.keep_following(settings)
+        return
     with contextlib.closing(display.ProgressBar()) as bar:
         async with launcher.making_way(settings):
             daemon = Daemon(settings, automatic=False, on_progress=bar.show)
         await daemon.run()
+    if settings.torchrun is not None:  # after a failure, torchrun ends the others itself
+        await ranks.dismiss_followers()
 
 
 def _ask_daemon(ask: Callable[[str], Coroutine[None, None, Report]]) -> Report:

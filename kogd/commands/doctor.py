@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 from kogd import launcher
-from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, ModelFlag, QuantizeFlag
+from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, ModelFlag, QuantizeFlag, TpFlag
 from kogd.doctor import connection, machine
 from kogd.doctor.findings import Finding, failed_check, print_finding
 from kogd.errors import KogdError, describe_os_error
@@ -27,9 +27,10 @@ def doctor(
     dtype: DtypeFlag = None,
     backend: BackendFlag = None,
     device: DeviceFlag = None,
+    tp: TpFlag = None,
 ) -> None:
     """Check the install, settings, keys, connection and GPU. With any of these flags, also load and check a model."""
-    flags = {"model": model, "quantize": quantize, "dtype": dtype, "backend": backend, "device": device}
+    flags = {"model": model, "quantize": quantize, "dtype": dtype, "backend": backend, "device": device, "tp": tp}
     if failed := list(_failures(flags)):
         raise KogdError(f"the doctor found a fault in: {', '.join(failed)}; each FAIL line says what to do")
 

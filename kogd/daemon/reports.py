@@ -35,6 +35,7 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         upstream=None if settings.upstream is None else settings.upstream.url,
         activity=metrics.activity(),
         error=router.refusal,
+        tp=settings.tp,
     )
     return report if router.main is None else _with_model(report, router.main, has_upstream=router.relay is not None)
 
@@ -111,6 +112,7 @@ def _worker_reports(pool: Pool) -> list[WorkerReport]:
             pid=supervisor.worker_pid,
             error=supervisor.error,
             requests=pool.ended_jobs[supervisor],
+            follower_pids=supervisor.follower_pids,
         )
         for supervisor in pool.supervisors
     ]

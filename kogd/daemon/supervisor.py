@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
+from kogd.daemon.ranks import RankRefusedError, local_followers
 from kogd.daemon.worker_process import WorkerEndedError, WorkerHungError, WorkerProcess, worker_process
 from kogd.errors import KogdError, log_failure, one_line
 from kogd.keys import KeyStore
 from kogd.settings import Settings, address_of, load_order
 from kogd.text.instruct import follows_instructions
 from kogd_comm.wire.messages import ModelState, Progress, Purpose
-from kogd_comm.wire.worker_messages import Loaded, Refused, UseVocabulary
+from kogd_comm.wire.worker_messages import Load, Loaded, Refused, UseVocabulary
 
 if TYPE_CHECKING:
     from kogd.text.prompt import PromptBuilder
@@ -63,8 +64,10 @@ class Supervisor:
         self.progress: Progress | None = None
         self.error: str | None = None  # why the last load failed; it stays until one succeeds
         self.worker_pid: int | None = None
+        self.follower_pids: tuple[int, ...] = ()
         self.has_served = False
         self._settings = settings
+        self._replica = replica
         self._order = load_order(settings, purpose, replica)
         self._serve = serve
         self._on_change = on_change
@@ -123,9 +126,12 @@ class Supervisor:
     async def _run_worker(self) -> None:
         """Returns when a worker that had loaded is gone; raises if it never loads."""
         try:
-            async with worker_process() as worker:
-                self.worker_pid = worker.process.pid
-                model = await self._load(worker)
+            async with (
+                worker_process() as worker,
+                local_followers(worker, self._order, self._settings, self._replica) as (order, pids),
+            ):
+                self.worker_pid, self.follower_pids = worker.process.pid, pids
+                model = await self._load(worker, order)
                 self._failed_loads, self.error, self.has_served = 0, None, True
                 self._log_ready(model.facts)
                 self._enter("ready", model)
@@ -140,7 +146,7 @@ class Supervisor:
             log_failure(error)
             raise KogdError(f"cannot run the worker ({one_line(error)}); run `kogd stop` and try again") from None
         finally:
-            self.worker_pid = None
+            self.worker_pid, self.follower_pids = None, ()
 
     def _log_ready(self, facts: Loaded) -> None:
         _log.info("model %s: %s", facts.model, facts.model_reason)
@@ -160,16 +166,12 @@ class Supervisor:
             _log.warning("%s; starting another", error)
             self._start_loading()
 
-    def _patience_s(self) -> float:
-        """The monokernel's own report of a stall says more than ours, so it must have time to come."""
-        return max(self._settings.hang_timeout_s, 2 * self._settings.stall_timeout_s)
-
-    async def _load(self, worker: WorkerProcess) -> Model:
+    async def _load(self, worker: WorkerProcess, order: Load) -> Model:
         from kogd.text.prompt import load_prompts  # needs the `engine` extra
 
-        order = self._order
+        patience_s = self._settings.patience_s
         worker.send(msgspec.structs.replace(order, users=_listed_users()))
-        worker.expect_events(max(_LEAST_LOAD_PATIENCE_S, _LOAD_PATIENCE_FACTOR * self._patience_s()))
+        worker.expect_events(max(_LEAST_LOAD_PATIENCE_S, _LOAD_PATIENCE_FACTOR * patience_s))
         try:
             while isinstance(event := await worker.receive(), Progress):
                 self.progress = event
@@ -178,6 +180,8 @@ class Supervisor:
             raise KogdError(
                 f"{error} while loading {order.model}; check the network and the disk, or raise hang_timeout"
             ) from None
+        except RankRefusedError:
+            raise
         except WorkerEndedError as error:
             raise KogdError(f"{error} while loading {order.model}; free some memory, or use a smaller model") from None
         if isinstance(event, Refused):
@@ -192,7 +196,7 @@ class Supervisor:
         sorted_ids = tokenizer.vocabulary.sorted_ids
         worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
         gc.collect()  # now, rather than in the middle of the first suggestion
-        return Model(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, self._patience_s())
+        return Model(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, patience_s)
 
     def _start_loading(self) -> None:
         self._enter("loading", progress=Progress(model=self._order.model, stage="start"))

@@ -28,11 +28,12 @@ class WorkerHungError(WorkerEndedError):
 
 class WorkerProcess:
     def __init__(
-        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str
     ) -> None:
-        self.process, self._reader, self._writer = process, reader, writer
+        self.process, self._reader, self._writer, self._name = process, reader, writer, name
         self._patience_s: float | None = None
         self._waiting: asyncio.Timeout | None = None
+        self._failure: WorkerEndedError | None = None
 
     def send(self, order: Order) -> None:
         self._writer.write(framed(order))
@@ -43,16 +44,21 @@ class WorkerProcess:
         if self._waiting is not None and not self._waiting.expired():
             self._waiting.reschedule(patience_s and asyncio.get_running_loop().time() + patience_s)
 
+    def fail(self, error: WorkerEndedError) -> None:
+        """Ends the worker for a fault elsewhere, which `receive` then raises."""
+        self._failure = self._failure or error
+        self.process.kill()
+
     async def receive(self) -> Event:
         try:
             async with asyncio.timeout(self._patience_s) as self._waiting:
                 (length,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
                 return events.decode(await self._reader.readexactly(length))
         except TimeoutError:
-            raise WorkerHungError(f"the worker hung for {self._patience_s:g} s") from None
+            raise WorkerHungError(f"{self._name} hung for {self._patience_s:g} s") from None
         except (asyncio.IncompleteReadError, ConnectionError):
             self._waiting = None  # `expect_events` may be called during the wait below
-            raise WorkerEndedError(f"the worker {await self._fate()}") from None
+            raise self._failure or WorkerEndedError(f"{self._name} {await self._fate()}") from None
         finally:
             self._waiting = None
 
@@ -64,9 +70,7 @@ class WorkerProcess:
         return describe_exit(status)
 
 
-@contextlib.asynccontextmanager
-async def worker_process() -> AsyncIterator[WorkerProcess]:
-    """On leaving, the process has ended, so its memory is free for a successor."""
+def start_worker() -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -77,10 +81,17 @@ async def worker_process() -> AsyncIterator[WorkerProcess]:
             pass_fds=[theirs.fileno()],
             start_new_session=True,  # Ctrl-C is for the daemon alone
         )
+    return process, ours
+
+
+@contextlib.asynccontextmanager
+async def worker_process(name: str = "the worker") -> AsyncIterator[WorkerProcess]:
+    """On leaving, the process has ended, so its memory is free for a successor."""
+    process, ours = start_worker()
     try:
         reader, writer = await asyncio.open_connection(sock=ours)
         with contextlib.closing(writer):
-            yield WorkerProcess(process, reader, writer)
+            yield WorkerProcess(process, reader, writer, name)
     finally:
         process.kill()
         await asyncio.to_thread(process.communicate)

@@ -72,9 +72,9 @@ def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress]
 def _take_device(order: Load) -> str:
     """Replicas take a GPU each, or share the CPU's cores."""
     device = pick_device() if order.device == "auto" else order.device
-    if order.replicas > 1 and device == "cpu":
-        torch.set_num_threads(max(1, torch.get_num_threads() // order.replicas))
-    return f"cuda:{order.replica}" if order.replicas > 1 and device == "cuda" else device
+    if order.seats > 1 and device == "cpu":
+        torch.set_num_threads(max(1, torch.get_num_threads() // order.seats))
+    return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
 
 
 def advice_for(engine: Engine) -> str | None:

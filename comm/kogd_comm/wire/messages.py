@@ -160,6 +160,7 @@ class WorkerReport(msgspec.Struct, frozen=True, kw_only=True):
     pid: int | None = None
     error: str | None = None
     requests: int = 0  # that it has ended
+    follower_pids: tuple[int, ...] = ()  # its ranks from 1 up, unless torchrun started them
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -189,6 +190,7 @@ class Report(Message, frozen=True, kw_only=True):
     http: str | None = None
     upstream: str | None = None
     activity: dict[str, float] = msgspec.field(default_factory=dict)  # totals since the start
+    tp: int = 1  # how many ranks each replica of the model is spread over
 
 
 Request = Hello | Complete | Chat | Cancel | Promote | Status | Stop

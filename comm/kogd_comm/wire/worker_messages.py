@@ -28,9 +28,17 @@ class Load(WorkerMessage, frozen=True, kw_only=True):
     kv_memory_bytes: int | None
     stall_timeout_s: float
     purpose: Purpose = "complete"  # which list `auto` chooses from
-    replica: int = 0
     replicas: int = 1
+    rank: int = 0  # the others follow rank 0, and answer only with `Alive` and `Refused`
+    ranks: int = 1
+    rendezvous: str = ""  # the file in which several ranks meet; without one, they meet in torchrun's store
+    seat: int = 0  # among the processes that hold this model on this host, each of which takes a GPU
+    seats: int = 1
     users: int = 0  # how many have a key
+
+
+class Alive(WorkerMessage, frozen=True, kw_only=True):
+    """A following rank's heartbeat, from the time that it has met the others."""
 
 
 class Loaded(WorkerMessage, frozen=True, kw_only=True):
@@ -45,6 +53,9 @@ class Loaded(WorkerMessage, frozen=True, kw_only=True):
     quantize: str | None  # also set for a checkpoint that came quantised
     context_tokens: int
     vocabulary_size: int
+    max_rows: int = 1  # how many requests it runs at once
+    has_cheap_rows: bool = False  # a pass with all its rows takes little longer than a pass with one
+    is_recurrent: bool = False  # most of its layers keep a state of a fixed size, so a long context costs little
 
 
 class UseVocabulary(WorkerMessage, frozen=True, kw_only=True):
@@ -98,7 +109,7 @@ class Refused(WorkerMessage, frozen=True, kw_only=True):
 
 
 Order = Load | UseVocabulary | Generate | Interrupt
-Event = Progress | Loaded | Working | Token | Ended | Refused
+Event = Progress | Alive | Loaded | Working | Token | Ended | Refused
 
 _encoder = msgspec.msgpack.Encoder()
 orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
