@@ -15,6 +15,7 @@ MAX_WAITING = 256  # for each user
 # What a client should send: a CPU takes seconds to read what a GPU reads in milliseconds.
 _CPU_CONTEXT_BYTES = 4 * 1024
 _GPU_CONTEXT_BYTES = 16 * 1024
+_RECURRENT_GPU_CONTEXT_BYTES = 96 * 1024  # about 24,000 tokens, which cost such a model little once they are read
 _CODE_BYTES_PER_TOKEN = 3  # on the low side, so that what a client sends rarely needs trimming
 _USUAL_OUTPUT_TOKENS = 512
 _UPSTREAM = "upstream"  # no model has this name
@@ -113,8 +114,9 @@ def _welcome(model: Model, purpose: Purpose) -> Welcome:
             raise RequestError(problem)
         context_bytes = facts.context_tokens * _CODE_BYTES_PER_TOKEN
     else:
+        gpu_bytes = _RECURRENT_GPU_CONTEXT_BYTES if facts.is_recurrent else _GPU_CONTEXT_BYTES
         context_bytes = min(
-            _GPU_CONTEXT_BYTES if facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
+            gpu_bytes if facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
             model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * _CODE_BYTES_PER_TOKEN,
         )
     return Welcome(

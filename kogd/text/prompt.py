@@ -13,7 +13,8 @@ from kogd.text.formats import Heading, Marker, choose_format
 from kogd.text.healing import Healing, heal
 from kogd.text.hoisting import hoist_definitions
 from kogd.text.output import OutputText
-from kogd.text.requests import TextRequest
+from kogd.text.requests import Continue, TextRequest
+from kogd.text.resume_points import ends_of, thinned, within
 from kogd.text.tokenizer import Tokenizer
 from kogd.text.turns import SPOKEN_MARKERS
 from kogd.text.vocabulary import Ids
@@ -38,6 +39,7 @@ class Prompt:
     ids: Ids
     healing: Healing
     stop_ids: tuple[int, ...]
+    resume_points: tuple[int, ...]
 
 
 class PromptBuilder:
@@ -57,6 +59,7 @@ class PromptBuilder:
         self.chat_problem = template if isinstance(template, str) else None
         self._template = template
         self._whole = WholePrompts(tokenizer, context_tokens, model_ids or tokenizer.size)
+        self._control_ids = _as_ids(list(tokenizer.control_ids.values()))
         self._spoken = {token: name.encode() for name, token in tokenizer.control_ids.items() if name in SPOKEN_MARKERS}
         self.tokenizer = tokenizer
         self.format = choose_format(tokenizer.control_ids, chat=chat)
@@ -74,20 +77,14 @@ class PromptBuilder:
 
     def build(self, request: TextRequest, user: str = "") -> Prompt:
         """A `Complete` is trimmed to fit. Any other request that does not fit is refused."""
-        healing = Healing()
         if isinstance(request, Complete):
-            ids, healing = self._completion(request, user)
-        elif isinstance(request, Chat):
-            if isinstance(self._template, str):
-                raise RequestError(self._template)
-            ids = self._whole.of_chat(self._template, request, user)
-        elif isinstance(request.prompt, str):
-            ids = self._whole.of_text(request.prompt, user)
+            ids, healing, points = self._completion(request, user)
         else:
-            ids = self._whole.of_ids(request.prompt)
+            ids, healing = self._whole_prompt(request, user), Healing()
+            points = thinned(np.flatnonzero(np.isin(ids, self._control_ids)).tolist())  # markers begin turns and parts
         if not len(ids):  # an empty file; in training, an end token came before each document
             ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
-        return Prompt(ids, healing, self.stop_ids)
+        return Prompt(ids, healing, self.stop_ids, within(points, len(ids)))
 
     def output(self, request: TextRequest, prompt: Prompt) -> OutputText:
         """What turns the ids that follow `prompt` into text."""
@@ -97,11 +94,22 @@ class PromptBuilder:
         unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
         return OutputText(self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced)
 
-    def _completion(self, request: Complete, user: str) -> tuple[Ids, Healing]:
+    def _whole_prompt(self, request: Chat | Continue, user: str) -> Ids:
+        if isinstance(request, Chat):
+            if isinstance(self._template, str):
+                raise RequestError(self._template)
+            return self._whole.of_chat(self._template, request, user)
+        if isinstance(request.prompt, str):
+            return self._whole.of_text(request.prompt, user)
+        return self._whole.of_ids(request.prompt)
+
+    def _completion(self, request: Complete, user: str) -> tuple[Ids, Healing, list[int]]:
+        """Also gives the resume points: the ends of other files and of the prefix's parts, and the anchor."""
         room = self.prompt_tokens(request.max_tokens) - len(self._begin) - len(self._answer)
         room -= sum(isinstance(item, Marker) for item in self.format.body)
         step = max(1, room // _CUT_STEPS)
-        texts = self._texts(request, user)
+        pieces = self._pieces(request, user)
+        texts = {name: np.concatenate(each) for name, each in pieces.items()}
         headings = self._headings(request, user, room // 2, room - sum(map(len, texts.values())))
         self._trim(texts, room - sum(map(len, headings)), step)
 
@@ -110,18 +118,27 @@ class PromptBuilder:
         healing = heal(texts[last], self.tokenizer.vocabulary)
         body = [self._markers[item.name] if isinstance(item, Marker) else texts[item] for item in self.format.body]
         ids = np.concatenate([self._begin, *headings, *body[:-1], self._answer, body[-1]])
-        return ids[: len(ids) - healing.cut_tokens], healing
 
-    def _texts(self, request: Complete, user: str) -> dict[str, Ids]:
+        above, changing = ("prefix", 1) if self.format.infills else (last, 2)  # the pieces that more text would change
+        before = [self._begin, *headings, *body[: self.format.body.index(above)]]
+        start = sum(map(len, before))
+        trimmed = sum(map(len, pieces[above])) - len(texts[above])
+        part_ends = [end for end in ends_of(pieces[above][:-changing], start - trimmed) if end > start]
+        points = [*thinned([*ends_of(before, 0), *part_ends]), start]
+        if self.format.infills:
+            points.append(len(ids) - len(texts[last]) - 1)  # before the marker, which ends a prompt with nothing typed
+        return ids[: len(ids) - healing.cut_tokens], healing, points
+
+    def _pieces(self, request: Complete, user: str) -> dict[str, list[Ids]]:
         prefix = _last_characters(request.prefix, self._limit_characters)
         typed = request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
         suffix = request.suffix[: self._limit_characters]
         if self.format.infills:
             parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
-            return {name: self.tokenizer.encode(texts, user) for name, texts in parts.items()}
+            return {name: self.tokenizer.encode_pieces(texts, user) for name, texts in parts.items()}
         room_tokens = min(self.prompt_tokens(request.max_tokens) // _SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
         above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN, user)
-        return {"prefix+typed": self.tokenizer.encode([*above, *typed], user, opens_document=True)}
+        return {"prefix+typed": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
 
     def _headings(self, request: Complete, user: str, most_tokens: int, spare_tokens: int) -> list[Ids]:
         """The repository form: its name, the other files that fit beside the edited one, and that one's path."""

@@ -77,8 +77,12 @@ class Tokenizer:
 
     def encode(self, parts: Sequence[str], user: str = "", *, opens_document: bool = False) -> Ids:
         """The tokens of the parts joined together. Only the parts that this user has not sent lately cost time."""
+        return np.concatenate(self.encode_pieces(parts, user, opens_document=opens_document))
+
+    def encode_pieces(self, parts: Sequence[str], user: str, *, opens_document: bool = False) -> list[Ids]:
+        """The same tokens, cut just before the ends of the parts, where no later text can change them."""
         opening = self._opening(next(filter(None, parts), "")) if opens_document else ""
-        return np.concatenate([self._encode_piece(piece, user) for piece in _cut_at_seams(opening, parts)])
+        return [self._encode_piece(piece, user) for piece in _cut_at_seams(opening, parts)]
 
     def encode_gradually(self, text: str, user: str, *, first: bool) -> Iterator[Ids]:
         """The tokens of a stretch between markers, a few at a time, so that the caller can give up on a long one."""

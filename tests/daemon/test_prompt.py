@@ -1,13 +1,15 @@
 """Prompt formats and trimming: a request in, the prompt's text out, with control tokens in «»."""
 
 import random
+from os.path import commonprefix
 
 import pytest
 
 from kogd.errors import KogdError
 from kogd.text.prompt import PromptBuilder
+from kogd.text.requests import Continue
 from kogd.text.tokenizer import Tokenizer
-from kogd_comm.wire.messages import ContextFile
+from kogd_comm.wire.messages import Complete, ContextFile
 from tests.daemon.harness import request
 
 LINES = tuple(f"value_{number} = {number}\n" for number in range(3000))
@@ -101,6 +103,38 @@ def test_typing_rarely_moves_the_cuts(infilling, continuing):
         fields = {"context_tokens": 2048, "prefix": LINES, "suffix": "".join(LINES)}
         stems = {shown(tokenizer, typed=typed[:length], **fields)[:-length] for length in range(1, len(typed))}
         assert len(stems) <= 2
+
+
+@pytest.mark.parametrize("context_tokens", [2048, 32768], ids=["trimmed", "whole"])
+@pytest.mark.parametrize("tokenizer", ["infilling", "continuing"])
+def test_an_edit_finds_a_resume_point_not_far_before_it(request, tokenizer, context_tokens):
+    builder = PromptBuilder(request.getfixturevalue(tokenizer), context_tokens)
+    parts = ["".join(LINES[start : start + 8]) for start in range(0, 800, 8)]
+
+    def prompt(parts, typed="total = first"):
+        files = (ContextFile("b.py", parts[0]),)
+        return builder.build(Complete(path="a.py", files=files, prefix=tuple(parts), typed=typed, suffix=parts[1]))
+
+    def fed_and_new_tokens(later):
+        shared = len(commonprefix([first.ids.tolist(), later.ids.tolist()]))
+        resumed = max((point for point in first.resume_points if point <= shared), default=0)
+        return len(later.ids) - resumed, len(later.ids) - shared
+
+    first = prompt(parts)
+    assert 3 <= len(first.resume_points) <= 9
+    assert fed_and_new_tokens(prompt(parts, typed="x"))[0] < 12
+    fed, new = fed_and_new_tokens(prompt([*parts, "x\n"]))
+    assert fed < new + 12
+    for back in (1, 3, 6):
+        fed, new = fed_and_new_tokens(prompt([*parts[:-back], parts[-back].replace("=", "+", 1), *parts[-back:][1:]]))
+        assert fed < 5 * new
+
+
+def test_a_raw_prompt_resumes_at_its_markers(infilling):
+    text = "".join(LINES[:20])
+    prompt = PromptBuilder(infilling, 2048).build(Continue(prompt=f"{text}<|fim_suffix|>{text}<|fim_middle|>x"))
+    markers = [infilling.control_ids[name] for name in ("<|fim_suffix|>", "<|fim_middle|>")]
+    assert prompt.ids[list(prompt.resume_points)].tolist() == markers
 
 
 def test_every_prompt_fits_and_ends_at_the_cursor(infilling, continuing, real_source):

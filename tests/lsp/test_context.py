@@ -184,6 +184,12 @@ def test_the_suffix_of_a_long_file_starts_at_the_cursor():
     assert context.suffix.startswith("\treturn a + 0\n}\n")
 
 
+def test_a_large_budget_goes_to_the_text_above_the_cursor():
+    source = SourceFile("a.py", "".join(f"value_{number} = {number}\n" for number in range(5000)))
+    context = context_of(source, 3500, budget_bytes=96 * 1024)
+    assert "".join(context.prefix) == "".join(source.document.lines[:3500]) and 4000 < len(context.suffix) <= 4096
+
+
 def test_any_text_and_cursor_stay_within_the_budget():
     generator = random.Random(0)
     pieces = [

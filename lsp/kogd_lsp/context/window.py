@@ -18,6 +18,9 @@ _OUTLINE_SHARE = 1 / 5
 _TYPED_SHARE = 1 / 4
 _NEW_WINDOW_SHARE = 2 / 3
 _SHRUNK_WINDOW_SHARE = 1 / 4
+# The daemon reads the suffix again whenever the anchor moves, so a large budget goes to the text above the cursor.
+_MOST_SUFFIX_BYTES = 4 * 1024
+_MOST_WHOLE_SUFFIX_BYTES = 16 * 1024  # of a file that fits
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,10 @@ class ContextWindow:
         fits = document.characters <= budget_bytes + len(lines) and size_bytes(plain(document.text)) <= budget_bytes
         if fits and len(line) <= MAX_LINE_CHARACTERS:
             suffix = plain(line[cursor.column :] + "".join(lines[cursor.line + 1 :]))
-            return Context(_parts(lines[: cursor.line]), plain(line[: cursor.column]), suffix)
+            if size_bytes(suffix) <= _MOST_WHOLE_SUFFIX_BYTES:
+                return Context(_parts(lines[: cursor.line]), plain(line[: cursor.column]), suffix)
 
-        suffix = _text_after(lines, cursor, int(budget_bytes * _SUFFIX_SHARE))
+        suffix = _text_after(lines, cursor, min(int(budget_bytes * _SUFFIX_SHARE), _MOST_SUFFIX_BYTES))
         typed, whole = _text_before(line, cursor.column, int(budget_bytes * _TYPED_SHARE))
         room_bytes = budget_bytes - size_bytes(suffix) - size_bytes(typed)
         return Context(self._prefix(lines, cursor.line, room_bytes) if whole else (), typed, suffix)
