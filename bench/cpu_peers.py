@@ -12,6 +12,7 @@ from torch.nn import functional
 from kogd_engine import Engine, EngineError
 from kogd_engine._checkpoint import weight_files
 from kogd_engine._model import Model
+from kogd_engine._weights import Attention
 
 _PRODUCT_REPEATS = 9
 
@@ -39,8 +40,9 @@ def _products_timer(model: Model) -> Callable[[], float]:
         raise EngineError("On a CPU, only dense unquantised models have a ceiling and a peer. Use a GPU.")
     matrices = [
         linear.weight.to(model.dtype)
-        for layer in model.weights.layers
-        for linear in (layer.qkv, layer.output, layer.gate_up, layer.down)
+        for layer, attention in zip(model.weights.layers, model.weights.mixers, strict=True)
+        if isinstance(attention, Attention)
+        for linear in (attention.qkv, attention.output, layer.gate_up, layer.down)
     ]
     products = [(torch.randn_like(matrix[:1]), matrix) for matrix in (*matrices, model.weights.head)]
 

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch.nn import functional
 
 from kogd_engine._model import Model
-from kogd_engine._weights import Layer, Linear
+from kogd_engine._weights import Attention, Layer, Linear
 
 _READ_BYTES = 4 << 30
 
@@ -61,16 +61,21 @@ def compiled_tokens_per_s(model: Model, context_tokens: int, tokens: int) -> flo
         return torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1).to(heads.dtype)
 
     def run_layer(
-        stream: torch.Tensor, layer: Layer, keys: torch.Tensor, values: torch.Tensor, position: torch.Tensor
+        stream: torch.Tensor,
+        layer: Layer,
+        attention: Attention,
+        keys: torch.Tensor,
+        values: torch.Tensor,
+        position: torch.Tensor,
     ) -> torch.Tensor:
-        heads = linear(norm(stream, layer.attention_norm), layer.qkv).view(-1, head_size)
+        heads = linear(norm(stream, layer.attention_norm), attention.qkv).view(-1, head_size)
         queries, key, value = torch.split(heads, [query_heads, kv_heads, kv_heads])
-        if layer.head_norms is not None:
-            queries, key = norm(queries, layer.head_norms[0]), norm(key, layer.head_norms[1])
+        if attention.head_norms is not None:
+            queries, key = norm(queries, attention.head_norms[0]), norm(key, attention.head_norms[1])
         keys[:, position], values[:, position] = rotate(key, position)[:, None], value[:, None]
         scores = rotate(queries, position).view(kv_heads, -1, head_size) @ keys.mT * head_size**-0.5
         shares = scores.masked_fill(torch.arange(length, device=keys.device) > position, -torch.inf).softmax(-1)
-        stream = stream + linear((shares @ values).view(1, -1), layer.output)
+        stream = stream + linear((shares @ values).view(1, -1), attention.output)
         pairs = linear(norm(stream, layer.mlp_norm), layer.gate_up)
         return stream + linear(functional.silu(pairs[:, 0::2]) * pairs[:, 1::2], layer.down)
 
@@ -83,8 +88,9 @@ def compiled_tokens_per_s(model: Model, context_tokens: int, tokens: int) -> flo
 
     def step() -> None:
         stream = weights.embedding[token]
-        for layer, (keys, values) in zip(weights.layers, caches, strict=True):
-            stream = compiled(stream, layer, keys, values, position)
+        for layer, attention, (keys, values) in zip(weights.layers, weights.mixers, caches, strict=True):
+            assert isinstance(attention, Attention)
+            stream = compiled(stream, layer, attention, keys, values, position)
         token.copy_((norm(stream, weights.final_norm) @ weights.head.T).argmax(-1))
         position.add_(1)
 

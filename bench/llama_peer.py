@@ -80,7 +80,8 @@ def write_gguf(model: Model, path: Path) -> None:
     writer.add_rope_freq_base(config.rope.rope_theta)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config.layers)
-    tensors = {name: place.target.to(model.dtype) for name, place in named_places(config, model.weights).items()}
+    places = named_places(config, model.weights)
+    tensors = {name: place.pieces[0].target.to(model.dtype) for name, place in places.items()}
     for name, tensor in tensors.items():
         dtype, gguf_name = _stored_dtype(tensor), names.get_name(name, try_suffixes=(".weight", ".bias"))
         assert gguf_name is not None, name

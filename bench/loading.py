@@ -6,6 +6,7 @@ The files are sparse and all zeros, so they need no download and no disk space. 
 import argparse
 import itertools
 import json
+import math
 import shutil
 import struct
 import sys
@@ -31,14 +32,15 @@ def write_sparse_checkpoint(config_folder: Path, folder: Path) -> None:
         raise EngineError("Only 16-bit checkpoints are written. Name the 16-bit config, and add --quantize fp8.")
     shutil.copy(config_folder / "config.json", folder)
     places = named_places(config, allocate_weights(config, torch.device("meta"), torch.bfloat16))
-    ends = itertools.accumulate(place.target.nbytes for place in places.values())
+    sizes_bytes = {name: math.prod(place.shape) * torch.bfloat16.itemsize for name, place in places.items()}
+    ends = itertools.accumulate(sizes_bytes.values())
     weight_map = {name: f"{end // SHARD_BYTES}.safetensors" for name, end in zip(places, ends, strict=True)}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     for shard, names in itertools.groupby(weight_map, weight_map.__getitem__):
         header, end = {}, 0
         for name in names:
-            start, end = end, end + places[name].target.nbytes
-            header[name] = {"dtype": "BF16", "shape": places[name].target.shape, "data_offsets": (start, end)}
+            start, end = end, end + sizes_bytes[name]
+            header[name] = {"dtype": "BF16", "shape": places[name].shape, "data_offsets": (start, end)}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
         with (folder / shard).open("wb") as file:

@@ -1,63 +1,97 @@
-"""Engines with seeded random weights, for speed and kernel checks at a model's real sizes."""
+"""Models with seeded random weights, for speed and kernel checks at a model's real sizes."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 
+from kogd_comm.collectives import Group
 from kogd_engine import Engine
 from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._config import ModelConfig, read_config
+from kogd_engine._config import ModelConfig, read_config, shard_config
+from kogd_engine._config.model import DeltaNet
+from kogd_engine._config.shards import Share, span
 from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, working_on
 from kogd_engine._model import Model, allocate_model
 from kogd_engine._progress import no_progress
-from kogd_kernels.fp8 import Matrix, rows_of
+from kogd_engine._weights import Delta, Linear
+from kogd_kernels.fp8 import CELL_COLUMNS, Fp8Matrix, Matrix, columns_of, rows_of, storage
 
 # Plain random weights attend almost evenly, which would hide a wrong page. Much sharper queries and keys than this
 # amplify 16-bit rounding from layer to layer, in plain PyTorch too.
 QUERY_KEY_SCALE = 1.25
 QUERY_KEY_SCALE_WITH_EXPERTS = 1.45  # beside their loud embedding, a page counts for less
-_QUANTISED_AT_ONCE = 2**25  # weights; the 16-bit and float32 copies must stay small
+GATED_ATTENTION_SCALE = 6.0  # few layers attend, and their gates halve the output
+_QUANTISED_AT_ONCE = 2**22  # weights
 
 
-def random_model(config: ModelConfig, device: torch.device, dtype: torch.dtype, pages: int) -> Model:
-    """Made on the device. Each matrix keeps the variance of its input, so every sub-block matters to the logits."""
-    model = allocate_model(config, pages, device, dtype)
-    generator = torch.Generator(device).manual_seed(0)
-    stacked, sharpened_rows = model.weights.stacked, config.lane_query_size + config.lane_kv_size
-    for name, tensor in model.weights.named():
+def random_model(
+    config: ModelConfig, device: torch.device, dtype: torch.dtype, pages: int, group: Group | None = None
+) -> Model:
+    """Made on the device. Each matrix keeps the variance of its input, so every sub-block matters to the logits.
+
+    A rank's config gives weights that are fit for timing it. For ranks that add up to one model, use `shard_model`.
+    """
+    model = _with_empty_states(allocate_model(config, pages, device, dtype, group))
+    generator, weights = torch.Generator(device).manual_seed(0), model.weights
+    stacked, attention = weights.stacked, weights.attention
+    for name, tensor in weights.named():
         if tensor is not None and "norm" in name:
             tensor.uniform_(0.8, 1.2, generator=generator)
         elif tensor is not None and "bias" in name:
             tensor.normal_(0, 0.1, generator=generator)
     # Routers must tell tokens apart, or every token takes the same experts. So the embedding stays loud in the stream.
-    _fill(model.weights.embedding, 4 * config.hidden_size**0.5 if config.experts else 1, generator)
-    for matrix in (
-        model.weights.head,
-        stacked.router,
-        stacked.qkv.weight,
-        stacked.output.weight,
-        stacked.gate_up.weight,
+    _fill(weights.embedding, 4 * config.hidden_size**0.5 if config.experts else 1, generator)
+    for matrix, scale in (
+        (None if config.tied_head else weights.head, 1),
+        (stacked.router, 1),
+        (attention.qkv.weight, 1),
+        (attention.output.weight, GATED_ATTENTION_SCALE if config.attention_gate else 1),
+        (stacked.gate_up.weight, 1),
+        (stacked.down.weight, 2 if config.experts else 1),  # a mean of experts is quieter than one MLP
     ):
-        if matrix is not None and matrix is not model.weights.embedding:
-            _fill(matrix, 1, generator)
-    _fill(stacked.down.weight, 2 if config.experts else 1, generator)  # a mean of experts is quieter than one MLP
-    if stacked.head_norms is None:
-        _fill(rows_of(stacked.qkv.weight, slice(sharpened_rows)), QUERY_KEY_SCALE, generator)
+        if matrix is not None:
+            _fill(matrix, scale, generator)
+    if attention.head_norms is None:
+        sharpened_rows = slice(config.lane_query_size + config.lane_kv_size)
+        _fill(rows_of(attention.qkv.weight, sharpened_rows), QUERY_KEY_SCALE, generator)
     else:
-        stacked.head_norms.mul_(QUERY_KEY_SCALE_WITH_EXPERTS if config.experts else QUERY_KEY_SCALE)
+        attention.head_norms.mul_(QUERY_KEY_SCALE_WITH_EXPERTS if config.experts else QUERY_KEY_SCALE)
+    if weights.delta is not None:
+        _fill_delta(weights.delta, generator)
     return model
 
 
+def _with_empty_states(model: Model) -> Model:
+    model.states.zero_()
+    model.convolution_states.zero_()
+    return model
+
+
+def _fill_delta(delta: Delta, generator: torch.Generator) -> None:
+    for matrix in (delta.projection.weight, delta.rates, delta.output.weight):
+        _fill(matrix, 1, generator)
+    # Small inputs keep silu nearly odd. Otherwise all keys and values point one way, and so would the routers' input.
+    delta.convolution.normal_(0, 0.1, generator=generator)
+    # Heads remember from about three tokens to a thousand, so that both the decay and an old state show in the logits.
+    delta.decay[:, 0].uniform_(-7, -1, generator=generator)
+    delta.decay[:, 1].normal_(0, 0.5, generator=generator)
+
+
 def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
-    deviation = scale * matrix.shape[-1] ** -0.5
+    deviation, device = scale * matrix.shape[-1] ** -0.5, generator.device
     if isinstance(matrix, torch.Tensor):
         matrix.normal_(0, deviation, generator=generator)
-    elif len(matrix.shape) > 2 and matrix.shape.numel() > _QUANTISED_AT_ONCE:
-        for index in range(matrix.shape[0]):
-            _fill(matrix[index], scale, generator)
+    elif matrix.shape.numel() <= _QUANTISED_AT_ONCE or matrix.columns % CELL_COLUMNS:
+        matrix.copy_(torch.empty(matrix.shape, device=device).normal_(0, deviation, generator=generator))
     else:
-        values = torch.empty(matrix.shape, device=generator.device, dtype=torch.bfloat16)
-        matrix.copy_(values.normal_(0, deviation, generator=generator))
+        # Quantising 80 GB would take minutes. Cells drawn from a pool cost one copy, and no two matrices are alike.
+        pool = Fp8Matrix.empty(_QUANTISED_AT_ONCE // CELL_COLUMNS, CELL_COLUMNS, device=device)
+        _fill(pool, deviation * CELL_COLUMNS**0.5, generator)
+        words = pool.cells.flatten(0, 1).view(torch.int64)
+        for layer in matrix.cells.view(torch.int64):
+            layer.copy_(words[torch.randint(len(words), layer.shape[:-1], generator=generator, device=device)])
 
 
 def random_engine(
@@ -75,3 +109,62 @@ def random_engine(
         pages = plan_pages(config, torch_device, torch_dtype, kv_memory_bytes)
         model = random_model(config, torch_device, torch_dtype, pages)
         return Engine(folder, model, BackendRequest(backend), no_progress)
+
+
+def shard_model(model: Model, rank: int, ranks: int, group: Group | None = None) -> Model:
+    """A copy of one rank's share, bit for bit what that rank would load, with empty caches of its own."""
+    config = shard_config(model.config, rank, ranks)
+    shard = _with_empty_states(allocate_model(config, model.page_count, model.device, model.dtype, group))
+    own, whole, share = shard.weights, model.weights, Share.of(config)
+    whole_tensors = dict(whole.named())
+    for name, tensor in own.named():
+        if tensor is not None and (name in ("embedding", "router") or "norm" in name):
+            tensor.copy_(cast(torch.Tensor, whole_tensors[name]))
+    own.head[: len(share.head_rows)] = whole.head[span(share.head_rows)]
+    if config.lanes:
+        for name, tensor in own.named():
+            if tensor is not None and name in ("qkv", "output", "gate_up", "down"):
+                tensor.copy_(cast(torch.Tensor, whole_tensors[name])[:, span(share.lanes)])
+        return shard
+    size, query_size, kv_size = config.head_size, model.config.lane_query_size, model.config.lane_kv_size
+    runs = [span(share.query_heads, size)]
+    runs += [span(share.kv_heads, size, start) for start in (query_size, query_size + kv_size)]
+    runs += [span(share.query_heads, size, query_size + 2 * kv_size)] * config.attention_gate
+    _take_rows(own.attention.qkv, whole.attention.qkv, runs)
+    _take_columns(own.attention.output, whole.attention.output, runs[0], rank)
+    if share.mlp_columns:
+        _take_rows(own.stacked.gate_up, whole.stacked.gate_up, [span(share.mlp_columns, 2)])
+    _take_columns(own.stacked.down, whole.stacked.down, span(share.mlp_columns), rank)
+    if own.delta and whole.delta and model.config.delta:
+        _take_delta(own.delta, whole.delta, model.config.delta, share.delta_key_heads)
+    return shard
+
+
+def _take_delta(own: Delta, whole: Delta, sizes: DeltaNet, key_heads: range) -> None:
+    group, values_start = sizes.value_heads // sizes.key_heads, 2 * sizes.all_keys_size
+    runs = [span(key_heads, sizes.key_size, start) for start in (0, sizes.all_keys_size)]
+    runs += [span(key_heads, group * sizes.value_size, start) for start in (values_start, sizes.channels)]
+    _take_rows(own.projection, whole.projection, runs)
+    _take_rows(
+        Linear(own.rates), Linear(whole.rates), [span(key_heads, group, start) for start in (0, sizes.value_heads)]
+    )
+    _take_rows(Linear(own.convolution.mT), Linear(whole.convolution.mT), runs[:3])
+    own.decay.copy_(whole.decay[..., span(key_heads, group)])
+    _take_columns(own.output, whole.output, span(key_heads, group * sizes.value_size), 0)
+
+
+def _take_rows(own: Linear, whole: Linear, runs: Sequence[slice]) -> None:
+    start = 0
+    for run in runs:
+        rows = slice(start, start + run.stop - run.start)
+        storage(rows_of(own.weight, rows)).copy_(storage(rows_of(whole.weight, run)))
+        if own.bias is not None and whole.bias is not None:
+            own.bias[:, rows] = whole.bias[:, run]
+        start = rows.stop
+
+
+def _take_columns(own: Linear, whole: Linear, run: slice, rank: int) -> None:
+    if count := run.stop - run.start:
+        storage(columns_of(own.weight, slice(count))).copy_(storage(columns_of(whole.weight, run)))
+    if own.bias is not None and whole.bias is not None and rank == 0:
+        own.bias.copy_(whole.bias)

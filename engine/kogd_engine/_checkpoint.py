@@ -13,13 +13,14 @@ import torch
 from kogd_engine._config import ModelConfig
 from kogd_engine._errors import EngineError, first_line
 from kogd_engine._progress import Progress
-from kogd_engine._tensor_names import named_places
+from kogd_engine._tensor_names import Piece, Place, named_places
 from kogd_engine._weights import Weights, allocate_weights
-from kogd_kernels.fp8 import Fp8Matrix
+from kogd_kernels.fp8 import Fp8Matrix, scales_by_row
 
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 _FP8_TYPE = "F8_E4M3"
 _SCALES_SUFFIX = "_scale_inv"  # despite the name, they multiply
+_DRAFT_MODEL_PREFIX = "mtp."  # Qwen3-Next's own drafting layer, which does not change the logits
 # Leaving out a layer, a bias or a scale would give wrong text and no error.
 _NEVER_UNUSED = re.compile(r"model\.layers\..*\.weight|(model|lm_head)\.(.*\.)?(bias|weight_scale(_inv)?)")
 
@@ -59,11 +60,12 @@ def check_checkpoint(folder: Path, config: ModelConfig) -> list[str]:
         )
     shapes: dict[str, list[int]] = {}
     fp8_names = set()
-    for name, place in named_places(config, allocate_weights(config, torch.device("meta"), torch.float32)).items():
-        shape = shapes[name] = list(place.target.shape)
+    whole = config.whole  # so that all ranks come to one verdict
+    for name, place in named_places(whole, allocate_weights(whole, torch.device("meta"), torch.float32)).items():
+        shape = shapes[name] = list(place.shape)
         # Each tensor's own type decides: the config's list of unconverted modules cannot be trusted.
         block, is_fp8 = config.stored_fp8_block, name in stored and stored[name].dtype == _FP8_TYPE
-        if is_fp8 and block and isinstance(place.target, Fp8Matrix) and len(shape) == len(block):
+        if is_fp8 and block and isinstance(place.pieces[0].target, Fp8Matrix) and len(shape) == len(block):
             fp8_names.add(name)
             shapes[name + _SCALES_SUFFIX] = [-(-size // side) for size, side in zip(shape, block, strict=True)]
     for name, (path, dtype, shape) in stored.items():
@@ -78,7 +80,7 @@ def check_checkpoint(folder: Path, config: ModelConfig) -> list[str]:
             f"The checkpoint in {folder} lacks {len(missing)} of its tensors, such as {missing[0]}. "
             "Download the model again."
         )
-    unused = sorted(stored.keys() - shapes.keys())
+    unused = sorted(name for name in stored.keys() - shapes.keys() if not name.startswith(_DRAFT_MODEL_PREFIX))
     for name in filter(_NEVER_UNUSED.fullmatch, unused):
         raise EngineError(
             f"{stored[name].path} holds {name}, for which config.json has no place. "
@@ -89,25 +91,36 @@ def check_checkpoint(folder: Path, config: ModelConfig) -> list[str]:
 
 def fill_weights(folder: Path, config: ModelConfig, weights: Weights, progress: Progress) -> None:
     """One tensor at a time, so that loading needs little memory beyond the weights. FP8 places quantise what is not."""
-    places = named_places(config, weights)
-    done_bytes, total_bytes = 0, sum(place.target.nbytes for place in places.values())
+    places = {name: place for name, place in named_places(config, weights).items() if place.pieces}
+    done_bytes, total_bytes = 0, sum(piece.target.nbytes for place in places.values() for piece in place.pieces)
     scales: dict[str, torch.Tensor] = {}  # small, and not always in the same shard as their codes
     for path in weight_files(folder):
         with _open(path) as file:
-            scales |= {
-                name: file.get_tensor(name).clone() for name in set(file.keys()) if name.endswith(_SCALES_SUFFIX)
-            }
+            names = {name + _SCALES_SUFFIX for name in places} & set(file.keys())
+            scales |= {name.removesuffix(_SCALES_SUFFIX): file.get_tensor(name).clone() for name in names}
     for path in weight_files(folder):
         with _open(path) as file:
             for name in sorted(places.keys() & file.keys()):
-                target, tensor = places[name].target, file.get_tensor(name)
-                if tensor.dtype == torch.float8_e4m3fn:
-                    assert isinstance(target, Fp8Matrix) and config.stored_fp8_block
-                    target.copy_blocks_(tensor, scales[name + _SCALES_SUFFIX], config.stored_fp8_block)
-                else:
-                    target.copy_(places[name].arranged(tensor))
-                done_bytes += target.nbytes
+                for piece in places[name].pieces:
+                    _fill(config, places[name], piece, file.get_slice(name), scales.get(name))
+                    done_bytes += piece.target.nbytes
                 progress("load", done_bytes, total_bytes)
+
+
+def _fill(config: ModelConfig, place: Place, piece: Piece, stored: Any, block_scales: torch.Tensor | None) -> None:
+    """The file is mapped, so only the piece's part of it is read."""
+
+    def ordered(part: torch.Tensor) -> torch.Tensor:
+        return part if piece.order is None else part.index_select(max(part.dim() - 2, 0), piece.order)
+
+    part = stored[piece.rows] if piece.columns is None else stored[piece.rows, piece.columns]
+    if part.dtype != torch.float8_e4m3fn:
+        piece.target.copy_(ordered(part.float() + 1 if place.adds_one else part))
+        return
+    assert isinstance(piece.target, Fp8Matrix) and config.stored_fp8_block and block_scales is not None
+    rows, columns = range(place.shape[0])[piece.rows], range(place.shape[1])[piece.columns or slice(None)]
+    row_scales = scales_by_row(block_scales, config.stored_fp8_block, rows, columns)
+    piece.target.copy_codes_(ordered(part.view(torch.uint8)), ordered(row_scales))
 
 
 def _read_headers(folder: Path) -> dict[str, _Stored]:

@@ -10,7 +10,7 @@ import torch
 from kogd_engine._arguments import checked_count
 from kogd_engine._config import ModelConfig
 from kogd_engine._errors import DeviceFaultError, EngineError, MemoryTakenError, ModelTooLargeError, first_line
-from kogd_engine._model import allocate_kv
+from kogd_engine._model import cache_bytes
 from kogd_engine._weights import allocate_weights
 from kogd_kernels.layout import pages_for
 
@@ -52,17 +52,19 @@ def resolve_dtype(name: str, device: torch.device, config: ModelConfig) -> torch
     return torch.float16 if lacks_bfloat16 or config.stored_dtype == "float16" else torch.bfloat16
 
 
-def plan_pages(config: ModelConfig, device: torch.device, dtype: torch.dtype, kv_memory_bytes: int | None) -> int:
+def plan_pages(
+    config: ModelConfig, device: torch.device, dtype: torch.dtype, kv_memory_bytes: int | None, sharers: int = 1
+) -> int:
     """How many KV pages to allocate. Raises if the model cannot be served in the memory that there is."""
     meta = torch.device("meta")
-    page_bytes = allocate_kv(config, 1, meta, dtype).nbytes
+    states_bytes, page_bytes = cache_bytes(config, dtype)
     least_kv_bytes = pages_for(min(_LEAST_CONTEXT_TOKENS, config.context_tokens)) * page_bytes
     if kv_memory_bytes is not None and checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_kv_bytes:
         raise EngineError(f"The KV cache needs at least {_size(least_kv_bytes)} for this model. Raise --kv-memory.")
-    fixed_bytes = allocate_weights(config, meta, dtype).size_bytes + _WORKING_BYTES
+    fixed_bytes = allocate_weights(config, meta, dtype).size_bytes + states_bytes + _WORKING_BYTES
     kv_bytes = kv_memory_bytes or 2 * least_kv_bytes  # by default, the cache gets half of what is left
     needed_bytes = fixed_bytes + kv_bytes
-    free_bytes, total_bytes = _memory_bytes(device)
+    free_bytes, total_bytes = (size // sharers for size in _memory_bytes(device))
     if needed_bytes > total_bytes:
         cure = _way_to_fit(config, dtype, total_bytes, kv_bytes, least_kv_bytes) or "choose a smaller model"
         raise ModelTooLargeError(

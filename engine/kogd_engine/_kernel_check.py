@@ -95,7 +95,7 @@ def judge(model: Model, text: Text, logits: torch.Tensor) -> Verdict:
     """Compares the logits that a back end has just decoded. Its routes must still be in the text's pages."""
     apart = with_own_cache(model, len(text.ids), torch.float32)
     apart.routes.copy_(model.routes[:, text.pages[: apart.page_count]])
-    reference = _FollowingRoutes(apart, range(apart.page_count))
+    reference = _FollowingRoutes(apart)
     expected = all_logits(apart, reference, text.ids, text.prompt_tokens - 1)
     return Verdict(float(((logits - expected).norm(dim=1) / expected.norm(dim=1)).max()), reference.routing_error)
 

@@ -1,12 +1,18 @@
 """What a loaded model keeps on its device, shared by all back ends."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, field
 
 import torch
 
+from kogd_comm.collectives import Group
 from kogd_engine._config import ModelConfig
 from kogd_engine._weights import Weights, allocate_weights
 from kogd_kernels.layout import KV_ROW_PADDING, PAGE_TOKENS, pages_for
+
+ROW_STATES = 8  # one for each request that a pass can hold
+_LEAST_SNAPSHOTS = 4
+_PAGES_PER_SNAPSHOT = 64
 
 
 @dataclass(frozen=True)
@@ -18,11 +24,29 @@ class Model:
     # The experts that each cached token took, by page as in `kv`. Rounding flips near-ties between experts, so a
     # check of the logits has to follow the same ones.
     routes: torch.Tensor
+    # DeltaNet's, in slots that serve rows and snapshots. Other families have no slots.
+    states: torch.Tensor  # float32 [delta layers, slots, value heads, value size, key size]
+    convolution_states: torch.Tensor  # float32 [delta layers, slots, width - 1, channels]: inputs, the oldest first
+    group: Group = field(default_factory=Group)
 
     def copy_page(self, source: int, target: int) -> None:
         if source != target:
             for paged in (self.kv, self.routes):
                 paged[:, target] = paged[:, source]
+
+    def copy_state(self, source: int, target: int) -> None:
+        if source != target:
+            for slotted in (self.states, self.convolution_states):
+                slotted[:, target] = slotted[:, source]
+
+    def clear_state(self, slot: int) -> None:
+        """Readies a slot for a prompt's first token."""
+        for slotted in (self.states, self.convolution_states):
+            slotted[:, slot] = 0
+
+    @property
+    def state_slots(self) -> int:
+        return self.states.shape[1]
 
     @property
     def device(self) -> torch.device:
@@ -47,7 +71,7 @@ class Model:
 
 def allocate_kv(config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
     """Uninitialised: no back end lets an unwritten slot reach a result, and a CPU commits pages only on use."""
-    shape = (config.layers, pages, config.kv_heads, 2, PAGE_TOKENS, config.head_size + KV_ROW_PADDING)
+    shape = (config.attention_layers, pages, config.kv_heads, 2, PAGE_TOKENS, config.head_size + KV_ROW_PADDING)
     return torch.empty(shape, device=device, dtype=dtype)
 
 
@@ -56,12 +80,35 @@ def allocate_routes(config: ModelConfig, pages: int, device: torch.device) -> to
     return torch.zeros(shape, device=device, dtype=torch.int16)
 
 
-def allocate_model(config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype) -> Model:
+def allocate_states(config: ModelConfig, slots: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The states and the convolution's, uninitialised."""
+    empty = functools.partial(torch.empty, device=device, dtype=torch.float32)
+    if (delta := config.delta) is None:
+        return empty(0, 0, 0, 0, 0), empty(0, 0, 0, 0)
+    return (
+        empty(config.delta_layers, slots, delta.value_heads, delta.value_size, delta.key_size),
+        empty(config.delta_layers, slots, delta.convolution_width - 1, delta.channels),
+    )
+
+
+def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
+    """What the caches take with no pages, and what each page adds, its share of a snapshot included."""
+    meta = torch.device("meta")
+    slot_bytes = sum(part.nbytes for part in allocate_states(config, 1, meta))
+    page_bytes = allocate_kv(config, 1, meta, dtype).nbytes + slot_bytes // _PAGES_PER_SNAPSHOT
+    return (ROW_STATES + _LEAST_SNAPSHOTS) * slot_bytes, page_bytes
+
+
+def allocate_model(
+    config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype, group: Group | None = None
+) -> Model:
     context_tokens = min(config.context_tokens, pages * PAGE_TOKENS)
     return Model(
         config,
         allocate_weights(config, device, dtype),
         allocate_kv(config, pages, device, dtype),
-        config.rope.table(context_tokens, config.head_size).to(device),
+        config.rope.table(context_tokens, config.head_size, config.unturned_size).to(device),
         allocate_routes(config, pages, device),
+        *allocate_states(config, ROW_STATES + _LEAST_SNAPSHOTS + pages // _PAGES_PER_SNAPSHOT, device),
+        group or Group(),
     )

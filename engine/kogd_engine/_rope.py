@@ -48,8 +48,13 @@ class Rope(msgspec.Struct, frozen=True):
         """The context that YaRN reaches. Qwen has users switch it on without raising max_position_embeddings."""
         return int(self.factor * self.original_max_position_embeddings) if self.rope_type == "yarn" else 0
 
-    def table(self, positions: int, head_size: int) -> torch.Tensor:
-        """float32 `[positions, head_size]`: each position's cosines, then its sines."""
+    def table(self, positions: int, head_size: int, unturned_size: int = 0) -> torch.Tensor:
+        """float32 `[positions, head_size]`: each position's cosines, then its sines. Unturned pairs come last."""
+        cosines, sines = self._waves(positions, head_size - unturned_size).chunk(2, dim=1)
+        ones = torch.ones(positions, unturned_size // 2)
+        return torch.cat([cosines, ones, sines, torch.zeros_like(ones)], dim=1)
+
+    def _waves(self, positions: int, head_size: int) -> torch.Tensor:
         frequencies = 1.0 / self.rope_theta ** (torch.arange(0, head_size, 2, dtype=torch.float32) / head_size)
         if self.rope_type == "linear":
             frequencies = frequencies / self.factor

@@ -1,88 +1,206 @@
-"""Where each of a checkpoint's tensors goes in the engine's weight layout."""
+"""Where each of a checkpoint's tensors goes in the engine's weight layout, and which part of it a rank takes."""
 
-from collections.abc import Iterator
+import abc
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from kogd_engine._config import ModelConfig
-from kogd_engine._weights import Layer, Linear, Weights
-from kogd_kernels.fp8 import Matrix, rows_of
+from kogd_engine._config.model import DeltaNet
+from kogd_engine._config.shards import Share, span
+from kogd_engine._weights import Attention, Delta, Layer, Linear, Weights
+from kogd_kernels.fp8 import Matrix, columns_of, rows_of
 
-_GATE_ROWS, _UP_ROWS, _ALL_ROWS = slice(0, None, 2), slice(1, None, 2), slice(None)
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`target[...] = stored[rows, columns][order]`."""
+
+    target: Matrix  # a view of our weights
+    rows: slice
+    columns: slice | None = None
+    order: torch.Tensor | None = None  # picks along the second last dimension, or the only one
 
 
 @dataclass(frozen=True)
 class Place:
-    target: Matrix  # a view of our weights, in the stored tensor's shape
-    # If set, RoPE pairs neighbouring rows within heads of this size. We pair row i with row i + half.
-    paired_head_size: int | None = None
-
-    def arranged(self, stored: torch.Tensor) -> torch.Tensor:
-        if self.paired_head_size is None:
-            return stored
-        pairs = stored.reshape(-1, self.paired_head_size // 2, 2, stored.shape[-1])
-        return pairs.transpose(1, 2).reshape(stored.shape)
-
-
-Places = Iterator[tuple[str, Place]]
+    shape: tuple[int, ...]  # of the stored tensor
+    pieces: Sequence[Piece]  # none, if this rank needs none of it
+    adds_one: bool = False  # a gain that is stored as its distance from one
 
 
 def named_places(config: ModelConfig, weights: Weights) -> dict[str, Place]:
-    places = {
-        "model.tok_embeddings.weight" if config.lanes else "model.embed_tokens.weight": Place(weights.embedding),
-        "model.norm.weight": Place(weights.final_norm),
-    }
-    if not config.tied_head:
-        is_parallel = config.lanes is not None and config.lanes.head == "parallel"
-        head = weights.head.view(config.lane_count, -1, config.hidden_size) if is_parallel else weights.head
-        places["lm_head.weight"] = Place(head)
-    for index, layer in enumerate(weights.layers):
-        for name, place in (_laneformer_layer if config.lanes else _standard_layer)(config, layer):
-            places[f"model.layers.{index}.{name}"] = place
-    return places
+    return dict((_LaneformerNames if config.lanes else _StandardNames)(config).of_model(weights))
 
 
-def _standard_layer(config: ModelConfig, layer: Layer) -> Places:
-    yield "input_layernorm.weight", Place(layer.attention_norm)
-    yield "post_attention_layernorm.weight", Place(layer.mlp_norm)
-    if layer.head_norms is not None:
-        yield "self_attn.q_norm.weight", Place(layer.head_norms[0])
-        yield "self_attn.k_norm.weight", Place(layer.head_norms[1])
-    for name, rows in zip("qkv", _qkv_rows(config), strict=True):
-        yield from _projection(f"self_attn.{name}_proj", layer.qkv, rows)
-    yield from _projection("self_attn.o_proj", layer.output)
-    mlps = {"mlp": (layer.gate_up, layer.down)}
-    if layer.router is not None:
-        yield "mlp.gate.weight", Place(layer.router)
-        mlps = {f"mlp.experts.{index}": (layer.gate_up[index], layer.down[index]) for index in range(len(layer.router))}
-    for name, (gate_up, down) in mlps.items():
-        yield from _projection(f"{name}.gate_proj", gate_up, _GATE_ROWS)
-        yield from _projection(f"{name}.up_proj", gate_up, _UP_ROWS)
-        yield from _projection(f"{name}.down_proj", down)
+_Places = Iterator[tuple[str, Place]]
 
 
-def _laneformer_layer(config: ModelConfig, layer: Layer) -> Places:
-    yield "attention_norm.weight", Place(layer.attention_norm)
-    yield "ffn_norm.weight", Place(layer.mlp_norm)
-    for name, rows in zip("qkv", _qkv_rows(config), strict=True):
-        # Reordering the queries and the keys alike leaves every score as it was.
-        yield (
-            f"attention.w{name}.weight",
-            Place(rows_of(layer.qkv.weight, rows), None if name == "v" else config.head_size),
-        )
-    yield from _projection("attention.wo", layer.output)
-    yield from _projection("feed_forward.w1", layer.gate_up, _GATE_ROWS)
-    yield from _projection("feed_forward.w3", layer.gate_up, _UP_ROWS)
-    yield from _projection("feed_forward.w2", layer.down)
+class _Names(abc.ABC):
+    embedding = "model.embed_tokens.weight"
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config, self.whole, self.share = config, config.whole, Share.of(config)
+
+    def of_model(self, weights: Weights) -> _Places:
+        yield self.embedding, _everywhere(weights.embedding)
+        yield "model.norm.weight", self.gain(weights.final_norm)
+        if not self.config.tied_head:
+            yield "lm_head.weight", self.head(weights.head)
+        for index, (layer, mixer) in enumerate(zip(weights.layers, weights.mixers, strict=True)):
+            for name, place in self.of_layer(layer, mixer):
+                yield f"model.layers.{index}.{name}", place
+
+    @abc.abstractmethod
+    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places: ...
+
+    def head(self, head: torch.Tensor) -> Place:
+        rows = self.share.head_rows
+        return Place((self.whole.vocabulary_size, self.whole.hidden_size), [Piece(head[: len(rows)], span(rows))])
+
+    def gain(self, target: torch.Tensor, order: torch.Tensor | None = None) -> Place:
+        return Place(target.shape, [Piece(target, _ALL, order=order)], adds_one=self.config.family == "qwen3_next")
+
+    def qkv_rows(self) -> list[slice]:
+        """Of the queries, keys, values and gates, in our matrix."""
+        query_size, kv_size = self.config.lane_query_size, self.config.lane_kv_size
+        edges = itertools.accumulate((0, query_size, kv_size, kv_size, query_size))
+        return [slice(*ends) for ends in itertools.pairwise(edges)]
 
 
-def _qkv_rows(config: ModelConfig) -> tuple[slice, slice, slice]:
-    values_start = config.lane_query_size + config.lane_kv_size
-    return slice(config.lane_query_size), slice(config.lane_query_size, values_start), slice(values_start, None)
+class _StandardNames(_Names):
+    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places:
+        yield "input_layernorm.weight", self.gain(layer.attention_norm)
+        yield "post_attention_layernorm.weight", self.gain(layer.mlp_norm)
+        if isinstance(mixer, Attention):
+            yield from self._attention(mixer)
+        else:
+            assert self.config.delta and self.whole.delta
+            yield from self._delta(mixer, self.config.delta, self.whole.delta)
+        if (experts := self.config.experts) is None:
+            yield from self._mlp("mlp", layer.gate_up, layer.down)
+            return
+        assert layer.router is not None
+        yield "mlp.gate.weight", _everywhere(layer.router[: experts.count])
+        for index in range(experts.count):
+            yield from self._mlp(f"mlp.experts.{index}", layer.gate_up[index], layer.down[index])
+        if experts.has_shared:
+            yield "mlp.shared_expert_gate.weight", _everywhere(layer.router[-1:])
+            yield from self._mlp("mlp.shared_expert", layer.gate_up[-1], layer.down[-1])
+
+    def _attention(self, attention: Attention) -> _Places:
+        config, whole, size = self.config, self.whole, self.config.head_size
+        turned_order = _turned_order(config)
+        if attention.head_norms is not None:
+            yield "self_attn.q_norm.weight", self.gain(attention.head_norms[0], turned_order)
+            yield "self_attn.k_norm.weight", self.gain(attention.head_norms[1], turned_order)
+        queries, keys, values, gates = self.qkv_rows()
+        # A gated head's query rows are followed by its gate's.
+        query_stride = 2 * size if config.attention_gate else size
+        query_parts = [(queries, _grid(config.query_heads, query_stride, turned_order))]
+        if config.attention_gate:
+            query_parts.append((gates, _grid(config.query_heads, query_stride, torch.arange(size, 2 * size))))
+        query_rows, kv_rows = span(self.share.query_heads, query_stride), span(self.share.kv_heads, size)
+        key_parts = [(keys, _grid(config.kv_heads, size, turned_order))]
+        qkv = attention.qkv
+        yield from _by_rows("self_attn.q_proj", qkv, whole.query_heads * query_stride, query_rows, query_parts)
+        yield from _by_rows("self_attn.k_proj", qkv, whole.lane_kv_size, kv_rows, key_parts)
+        yield from _by_rows("self_attn.v_proj", qkv, whole.lane_kv_size, kv_rows, [(values, None)])
+        columns = span(self.share.query_heads, size)
+        yield from self._by_columns("self_attn.o_proj", attention.output, whole.lane_query_size, columns)
+
+    def _delta(self, delta: Delta, own: DeltaNet, whole: DeltaNet) -> _Places:
+        key_heads, group = self.share.delta_key_heads, own.value_heads // own.key_heads
+
+        def ungrouped(name: str, linear: Linear, *sizes: int) -> _Places:
+            """The stored rows are grouped by key head, each with parts of these sizes. Ours are grouped by part."""
+            stride = sum(sizes)
+            order = torch.cat([_grid(own.key_heads, stride, part) for part in torch.arange(stride).split(sizes)])
+            return _by_rows(name, linear, whole.key_heads * stride, span(key_heads, stride), [(_ALL, order)])
+
+        channel_sizes = (own.key_size, own.key_size, group * own.value_size)  # of one key head
+        yield from ungrouped("linear_attn.in_proj_qkvz", delta.projection, *channel_sizes, channel_sizes[-1])
+        yield from ungrouped("linear_attn.in_proj_ba", Linear(delta.rates), group, group)
+        taps = delta.convolution.T[:, None].split([own.key_heads * size for size in channel_sizes])
+        pieces = [
+            Piece(target, span(key_heads, size, part * whole.all_keys_size))
+            for part, (target, size) in enumerate(zip(taps, channel_sizes, strict=True))
+        ]
+        yield "linear_attn.conv1d.weight", Place((whole.channels, 1, whole.convolution_width), pieces)
+        for name, target in zip(("A_log", "dt_bias"), delta.decay, strict=True):
+            yield f"linear_attn.{name}", Place((whole.value_heads,), [Piece(target, span(key_heads, group))])
+        yield "linear_attn.norm.weight", _everywhere(delta.norm)
+        columns = span(key_heads, channel_sizes[-1])
+        yield from self._by_columns("linear_attn.out_proj", delta.output, whole.all_values_size, columns)
+
+    def _mlp(self, name: str, gate_up: Linear, down: Linear) -> _Places:
+        columns, width = self.share.mlp_columns, self.whole.mlp_size
+        for parity, half in enumerate(("gate", "up")):
+            parts = [(slice(parity, 2 * len(columns), 2), None)] if columns else []
+            yield from _by_rows(f"{name}.{half}_proj", gate_up, width, span(columns), parts)
+        yield from self._by_columns(f"{name}.down_proj", down, width, span(columns))
+
+    def _by_columns(self, name: str, linear: Linear, stored_columns: int, columns: slice) -> _Places:
+        """The ranks' products are added up, so only the first has the bias."""
+        count = columns.stop - columns.start
+        pieces = [Piece(columns_of(linear.weight, slice(count)), _ALL, columns)] if count else []
+        yield f"{name}.weight", Place((self.whole.hidden_size, stored_columns), pieces)
+        if linear.bias is not None:
+            yield f"{name}.bias", Place(linear.bias.shape, [] if self.config.rank else [Piece(linear.bias, _ALL)])
 
 
-def _projection(name: str, linear: Linear, rows: slice = _ALL_ROWS) -> Places:
-    yield f"{name}.weight", Place(rows_of(linear.weight, rows))
-    if linear.bias is not None:
-        yield f"{name}.bias", Place(linear.bias[rows])
+class _LaneformerNames(_Names):
+    embedding = "model.tok_embeddings.weight"
+
+    def head(self, head: torch.Tensor) -> Place:
+        if self.config.lanes and self.config.lanes.head == "parallel":
+            return self._by_lanes(head.view(self.config.lane_count, -1, self.config.hidden_size))
+        return super().head(head)
+
+    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places:
+        assert isinstance(mixer, Attention)
+        yield "attention_norm.weight", self.gain(layer.attention_norm)
+        yield "ffn_norm.weight", self.gain(layer.mlp_norm)
+        # Its RoPE pairs neighbouring rows, and ours pairs row i with row i + half. Reordering the queries and the keys
+        # alike leaves every score as it was.
+        size = self.config.head_size
+        evens_first = torch.arange(size).view(-1, 2).T.flatten()
+        for name, rows in zip("qkv", self.qkv_rows(), strict=False):
+            order = None if name == "v" else _grid((rows.stop - rows.start) // size, size, evens_first)
+            yield f"attention.w{name}.weight", self._by_lanes(rows_of(mixer.qkv.weight, rows), order)
+        yield "attention.wo.weight", self._by_lanes(mixer.output.weight)
+        yield "feed_forward.w1.weight", self._by_lanes(rows_of(layer.gate_up.weight, slice(0, None, 2)))
+        yield "feed_forward.w3.weight", self._by_lanes(rows_of(layer.gate_up.weight, slice(1, None, 2)))
+        yield "feed_forward.w2.weight", self._by_lanes(layer.down.weight)
+
+    def _by_lanes(self, target: Matrix, order: torch.Tensor | None = None) -> Place:
+        return Place((self.whole.lane_count, *target.shape[1:]), [Piece(target, span(self.share.lanes), order=order)])
+
+
+def _everywhere(target: torch.Tensor) -> Place:
+    return Place(target.shape, [Piece(target, _ALL)])
+
+
+def _by_rows(
+    name: str, linear: Linear, stored_rows: int, rows: slice, parts: Sequence[tuple[slice, torch.Tensor | None]]
+) -> _Places:
+    """Each part names some of our rows, and the order in which they are picked from `rows` of the stored ones."""
+    pieces = [Piece(rows_of(linear.weight, ours), rows, order=order) for ours, order in parts]
+    yield f"{name}.weight", Place((stored_rows, linear.weight.shape[-1]), pieces)
+    if (bias := linear.bias) is not None:
+        yield f"{name}.bias", Place((stored_rows,), [Piece(bias[ours], rows, order=order) for ours, order in parts])
+
+
+def _turned_order(config: ModelConfig) -> torch.Tensor:
+    """Puts the two halves of a head's turned elements half a head apart, where the usual rotation pairs them."""
+    parts = torch.arange(config.head_size).tensor_split([config.head_size - config.unturned_size])
+    return torch.cat([part.view(2, len(part) // 2) for part in parts], dim=1).flatten()
+
+
+def _grid(heads: int, stride: int, within_head: torch.Tensor) -> torch.Tensor:
+    """The same picks from each of some heads."""
+    return (torch.arange(heads)[:, None] * stride + within_head).flatten()

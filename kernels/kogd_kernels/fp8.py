@@ -47,16 +47,21 @@ class Fp8Matrix:
         return Fp8Matrix(self.cells[index], self.columns, self.parities)
 
     def rows(self, rows: slice) -> "Fp8Matrix":
-        """A view of a run of whole cells, or of all the even or all the odd rows."""
-        height = self.shape[-2]
-        start, stop, step = rows.indices(height)
-        is_parity = step == 2 and start < 2 and stop == height
-        is_whole_cells = step == 1 and start % CELL_OUTPUTS == stop % CELL_OUTPUTS == 0
-        if len(self.parities) != 2 or not (is_parity or is_whole_cells):
+        """A view of a run of whole cells, or of the even or the odd rows of one."""
+        start, stop, step = rows.indices(self.shape[-2])
+        parity = start % CELL_OUTPUTS
+        if len(self.parities) != 2 or step > 2 or parity >= step or stop % CELL_OUTPUTS:
             raise ValueError(f"FP8 cells cannot be cut at {rows}")
-        if is_parity:
-            return Fp8Matrix(self.cells, self.columns, range(start, start + 1))
-        return Fp8Matrix(self.cells[..., start // CELL_OUTPUTS : stop // CELL_OUTPUTS, :, :], self.columns)
+        cells = self.cells[..., start // CELL_OUTPUTS : stop // CELL_OUTPUTS, :, :]
+        return Fp8Matrix(cells, self.columns, range(2) if step == 1 else range(parity, parity + 1))
+
+    def column_run(self, columns: slice) -> "Fp8Matrix":
+        """A view from a cell's edge on. Writing to it zeroes the rest of its last cell."""
+        start, stop, step = columns.indices(self.columns)
+        if step != 1 or start % CELL_COLUMNS:
+            raise ValueError(f"FP8 cells cannot be cut at {columns}")
+        cells = self.cells[..., start // CELL_COLUMNS : -(-stop // CELL_COLUMNS), :]
+        return Fp8Matrix(cells, stop - start, self.parities)
 
     def to(self, dtype: torch.dtype) -> torch.Tensor:
         """The values, as a plain tensor."""
@@ -76,14 +81,12 @@ class Fp8Matrix:
         scales.copy_(new_scales)
         codes.copy_((grouped / new_scales).to(torch.float8_e4m3fn).view(torch.uint8))
 
-    def copy_blocks_(self, given_codes: torch.Tensor, block_scales: torch.Tensor, block: tuple[int, int]) -> None:
-        """Takes e4m3 codes `[outputs, columns]` with one scale for each block, whose sides are whole cells."""
+    def copy_codes_(self, given_codes: torch.Tensor, row_scales: torch.Tensor) -> None:
+        """Takes e4m3 codes `[outputs, columns]` and scales `[outputs, cells]`, which are equal within each cell."""
         codes, scales = self._views()
-        device, (tiles, rows, parities, cells, _) = self.cells.device, codes.shape
-        codes.copy_(self._padded(given_codes.view(torch.uint8).to(device)).view(codes.shape))
-        repeated = block_scales.to(device).repeat_interleave(block[0] // (rows * parities), dim=0)
-        repeated = repeated.repeat_interleave(block[1] // CELL_COLUMNS, dim=1)
-        scales.copy_(repeated[:tiles, None, None, :cells, None])
+        device, (_, rows, parities, _, _) = self.cells.device, codes.shape
+        codes.copy_(self._padded(given_codes.view(torch.uint8).to(device)).reshape(codes.shape))
+        scales.copy_(row_scales[:: rows * parities, None, None, :, None].to(device))
 
     def _views(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Codes as `[..., tiles, 4, parities, cells, 64]`, which is the matrix's own order, and scales to match."""
@@ -105,3 +108,13 @@ def storage(matrix: Matrix) -> torch.Tensor:
 
 def rows_of(matrix: Matrix, rows: slice) -> Matrix:
     return matrix.rows(rows) if isinstance(matrix, Fp8Matrix) else matrix[..., rows, :]
+
+
+def columns_of(matrix: Matrix, columns: slice) -> Matrix:
+    return matrix.column_run(columns) if isinstance(matrix, Fp8Matrix) else matrix[..., columns]
+
+
+def scales_by_row(block_scales: torch.Tensor, block: tuple[int, int], rows: range, columns: range) -> torch.Tensor:
+    """`[rows, cells]`, for a part of a matrix that has one scale for each block, whose sides are whole cells."""
+    block_rows = torch.arange(rows.start, rows.stop) // block[0]
+    return block_scales[block_rows[:, None], torch.arange(columns.start, columns.stop, CELL_COLUMNS) // block[1]]

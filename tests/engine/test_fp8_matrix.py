@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from kogd_kernels.fp8 import Fp8Matrix
+from kogd_kernels.fp8 import Fp8Matrix, scales_by_row
 
 EVEN, ODD = slice(0, None, 2), slice(1, None, 2)
 
@@ -63,7 +63,7 @@ def test_rows_of_zeros_stay_zero(dtype, rows):
 def test_every_finite_code_is_read_as_pytorch_reads_it():
     codes = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).view(8, 32)
     matrix, is_finite = spoilt(8, 32), codes.float().isfinite()
-    matrix.copy_blocks_(codes, torch.full((1, 1), 0.3), (128, 128))
+    matrix.copy_codes_(codes, torch.full((8, 1), 0.3))
     assert torch.equal(matrix.to(torch.float32)[is_finite], codes.float()[is_finite] * 0.3)
 
 
@@ -79,7 +79,7 @@ def test_views_are_filled_apart():
     assert torch.equal(matrix.rows(ODD).to(torch.float32), matrix.to(torch.float32)[:, ODD])
 
 
-@pytest.mark.parametrize("rows", [slice(4), slice(1, 9), slice(2, None, 2), slice(0, 8, 2), slice(0, None, 3)], ids=str)
+@pytest.mark.parametrize("rows", [slice(4), slice(1, 9), slice(2, None, 2), slice(0, 4, 2), slice(0, None, 3)], ids=str)
 def test_a_cut_through_cells_is_refused(rows):
     with pytest.raises(ValueError, match="cannot be cut"):
         spoilt(16, 64).rows(rows)
@@ -91,6 +91,6 @@ def test_block_scales_are_taken_exactly(block, height, rows):
     codes = (noise(264, 300) * 50).to(torch.float8_e4m3fn)
     scales = noise(-(-264 // block[0]), -(-300 // block[1])).exp()
     view = spoilt(height, 300).rows(rows)
-    view.copy_blocks_(codes, scales, block)
+    view.copy_codes_(codes, scales_by_row(scales, block, range(264), range(300)))
     expected = codes.float() * scales[torch.arange(264) // block[0]][:, torch.arange(300) // block[1]]
     assert torch.equal(view.to(torch.float32), expected)

@@ -30,7 +30,7 @@ def test_float16_survives_a_residual_stream_outside_its_range(machine, scale):
     model, backend, _ = mono(machine, small_config(**BIASED), torch.float16)
     model.weights.embedding.mul_(scale)
     model.weights.stacked.attention_norm.mul_(4)
-    model.weights.stacked.qkv.weight.div_(4)
+    model.weights.attention.qkv.weight.div_(4)
     assert check_random(model, backend, [5], passes=1).passed
 
 

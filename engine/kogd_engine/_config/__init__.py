@@ -9,14 +9,17 @@ import msgspec
 
 from kogd_engine._config.laneformer import read_laneformer
 from kogd_engine._config.model import ModelConfig
+from kogd_engine._config.qwen3_next import read_qwen3_next
+from kogd_engine._config.shards import shard_config, working_rank_counts
 from kogd_engine._config.standard import read_standard
 from kogd_engine._errors import EngineError
 from kogd_engine._rope import Rope
 from kogd_kernels.fp8 import CELL_COLUMNS, CELL_OUTPUTS
 
-__all__ = ["ModelConfig", "read_config"]
+__all__ = ["ModelConfig", "read_config", "shard_config", "working_rank_counts"]
 
-_READERS = dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "llama"), read_standard) | {"laneformer": read_laneformer}
+_READERS = dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "llama"), read_standard)
+_READERS |= {"qwen3_next": read_qwen3_next, "laneformer": read_laneformer}
 
 # Keys that do not change the logits, or that matter only beside a key that we refuse.
 _IGNORED_KEYS = {
@@ -80,7 +83,7 @@ def _unrecognised(keys: dict[str, Any], known_keys: Sequence[str], config: Model
     for name in _ROPE_OBJECTS:
         if name in harmless:
             names += [f"{name}.{key}" for key in keys.get(name) or () if key not in _ROPE_KEYS]
-    return tuple(names)
+    return tuple(name for name in names if name not in harmless)
 
 
 def _fp8_block(stored: _Quantization | None) -> tuple[int, int] | None:

@@ -19,13 +19,18 @@ class Experts:
     count: int
     chosen: int
     renormalise: bool  # the chosen experts' shares add up to one
+    has_shared: bool = False  # one more expert, which every token takes, weighted by the sigmoid of its own score
+
+    @property
+    def stored(self) -> int:
+        return self.count + self.has_shared
 
 
 @dataclass(frozen=True)
 class Lanes:
     """Laneformer: heads and MLP columns are dealt to lanes, and each lane has a residual stream of its own."""
 
-    count: int
+    count: int  # on this rank
     delay: int  # in layers, before a lane's output reaches the others
     attention_mixes: bool
     mlp_mixes: bool
@@ -35,7 +40,34 @@ class Lanes:
 
 
 @dataclass(frozen=True)
+class DeltaNet:
+    """Gated DeltaNet: in place of a KV cache, each value head has a state of a fixed size."""
+
+    interval: int  # the last of each run of this many layers attends instead
+    key_heads: int
+    value_heads: int  # neighbours share a key head
+    key_size: int
+    value_size: int
+    convolution_width: int
+
+    @property
+    def all_keys_size(self) -> int:
+        return self.key_heads * self.key_size
+
+    @property
+    def all_values_size(self) -> int:
+        return self.value_heads * self.value_size
+
+    @property
+    def channels(self) -> int:
+        """Of the convolution: all queries, all keys, all values."""
+        return 2 * self.all_keys_size + self.all_values_size
+
+
+@dataclass(frozen=True)
 class ModelConfig:
+    """Heads, lanes and MLP columns are those of one rank."""
+
     family: str
     layers: int
     hidden_size: int
@@ -53,6 +85,9 @@ class ModelConfig:
     output_bias: bool = False
     mlp_bias: bool = False
     head_norm: bool = False  # RMSNorm on each query and key head, before RoPE
+    attention_gate: bool = False  # the attention's output is multiplied by the sigmoid of one more projection
+    unturned_size: int = 0  # how many of a head's elements RoPE leaves alone
+    delta: DeltaNet | None = None
     experts: Experts | None = None
     lanes: Lanes | None = None
     window_tokens: int = 0  # how many keys a query sees in a windowed layer, its own included
@@ -60,6 +95,34 @@ class ModelConfig:
     is_fp8: bool = False  # the layers' projections are held as FP8; embedding, head, norms and routers never are
     stored_fp8_block: tuple[int, int] | None = None
     unrecognised_keys: tuple[str, ...] = ()
+    rank: int = 0
+    ranks: int = 1
+    shard_of: "ModelConfig | None" = None
+
+    @property
+    def whole(self) -> "ModelConfig":
+        return self.shard_of or self
+
+    @property
+    def head_rows(self) -> int:
+        """A rank scores this many ids, from `rank * head_rows` on. Rows past the vocabulary's end are zero."""
+        return -(-self.vocabulary_size // self.ranks)
+
+    @property
+    def attention_layers(self) -> int:
+        return self.layers // self.delta.interval if self.delta else self.layers
+
+    @property
+    def delta_layers(self) -> int:
+        return self.layers - self.attention_layers
+
+    def attends(self, layer: int) -> bool:
+        return not self.delta or (layer + 1) % self.delta.interval == 0
+
+    def mixer_index(self, layer: int) -> int:
+        """The layer's number among those of its own kind, attention or DeltaNet."""
+        attention_before = layer // self.delta.interval if self.delta else layer
+        return attention_before if self.attends(layer) else layer - attention_before
 
     def window(self, layer: int) -> int | None:
         return self.window_tokens if layer in self.windowed_layers else None
@@ -77,11 +140,17 @@ class ModelConfig:
         return self.kv_heads // self.lane_count * self.head_size
 
     @property
+    def lane_qkv_size(self) -> int:
+        return (1 + self.attention_gate) * self.lane_query_size + 2 * self.lane_kv_size
+
+    @property
     def lane_mlp_size(self) -> int:
         return self.mlp_size // self.lane_count
 
     @property
     def fills_fp8_cells(self) -> bool:
         """Whether the projections can be held as FP8, which pads columns but not rows."""
-        heights = (self.hidden_size, self.lane_query_size, self.lane_kv_size, 2 * self.lane_mlp_size)
+        heights = [self.hidden_size, self.lane_query_size, self.lane_kv_size, 2 * self.lane_mlp_size]
+        if self.delta:  # Its rows are regrouped while loading, which must keep a checkpoint's cells whole.
+            heights += [self.delta.key_size, self.delta.value_size, self.head_size // 2, self.unturned_size // 2]
         return not any(height % CELL_OUTPUTS for height in heights)
