@@ -1,5 +1,11 @@
-"""Guesses a request's next tokens by finding its last few earlier in its own text."""
+"""Guesses a request's next tokens: finds its last few earlier in its own text, and offers what followed there.
 
+The monokernel's drafting.cuh does the same on the device, and must agree with this in every choice.
+"""
+
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -7,36 +13,118 @@ from typing import Self
 import numpy as np
 
 from kogd_engine._config import ModelConfig
+from kogd_engine._prefix_cache import TokenIds
+from kogd_kernels.drafting import (
+    ANCHORING_TOKENS,
+    FULL_TRUST,
+    LONGEST_MATCH,
+    MOST_DRAFTS,
+    TRUST_LEVELS,
+    TRUST_PACE,
+)
 
-MOST_DRAFTS = 7
-LONGEST_MATCH = 8
-WINDOW_TOKENS = 4096
+SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
+
+# The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md says how they were measured.
+GPU_PASS_COSTS = (1.0, 1.12, 1.14, 1.16, 1.19, 1.21, 1.23, 1.25)
+CPU_PASS_COSTS = (1.0, 1.9, 2.3, 1.6, 1.75, 1.8, 2.0, 2.0)
+EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
+MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
+
+# The odds that a guess is right, fitted to the tuning cases: scale * length ** power * (odds of trust) ** power.
+_ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.4, 1.2, 0.73
 
 
 @dataclass
 class Drafter:
-    history: list[int]  # the prompt, and every token since
-    worth: tuple[int, ...]  # how many drafts to offer after a match of each length
+    # The prompt and every token since, a character for each id: searching a string is far faster than an array.
+    text: str
+    worth: bytes  # see `worth_table`
+    anchor: int  # where the last copy left off. After a change, the rest of that text is likely to follow
+    trust: int = FULL_TRUST // 2  # the share of recent guesses that were right, whether or not they were offered
+    source: int = 0  # the next guess is the token here,
+    length: int = 0  # and this many tokens before it are the history's last ones
 
     @classmethod
-    def for_prompt(cls, ids: Sequence[int], config: ModelConfig, device_type: str) -> Self:
+    def for_prompt(cls, ids: Sequence[int] | TokenIds, config: ModelConfig, device_type: str) -> Self:
         """`device_type` is torch's: what a row costs depends on it."""
-        rows_are_cheap = device_type == "cuda" and config.experts is None
-        worth = [min(2 * length, MOST_DRAFTS) if rows_are_cheap else length // 2 for length in range(LONGEST_MATCH + 1)]
-        return cls(list(ids), tuple(worth))
+        return cls.with_costs(ids, pass_costs(device_type, has_experts=config.experts is not None))
+
+    @classmethod
+    def with_costs(cls, ids: Sequence[int] | TokenIds, costs: tuple[float, ...]) -> Self:
+        text = np.asarray(ids[-SEARCHED_PROMPT_TOKENS:], dtype="<i4").tobytes().decode("utf-32-le", "surrogatepass")
+        drafter = cls(text, worth_table(costs), anchor=len(text))
+        drafter._search()
+        return drafter
+
+    @property
+    def history(self) -> TokenIds:
+        return np.frombuffer(bytearray(self.text, "utf-32-le", "surrogatepass"), dtype="<i4")
 
     def propose(self, most: int, *, has_company: bool = False) -> list[int]:
         """Up to `most` ids that may follow the history. It changes nothing."""
-        window = np.array(self.history[-WINDOW_TOKENS:])
-        lengths = np.zeros(len(window), dtype=np.int64)
-        alive = np.ones(len(window), dtype=bool)
-        for back in range(1, min(LONGEST_MATCH, len(window)) + 1):
-            alive[:back] = False
-            alive[back:] &= window[:-back] == window[-back]
-            lengths += alive
-        source = len(window) - 1 - int(lengths[::-1].argmax())
-        return [int(token) for token in window[source : source + min(most, self.worth[lengths[source]])]]
+        level = self.trust * TRUST_LEVELS // FULL_TRUST
+        count = min(most, self.worth[(has_company * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
+        # A copy that runs into the end of the history goes on with what it has just written.
+        return [*map(ord, itertools.islice(itertools.cycle(self.text[self.source : self.source + count]), count))]
 
     def accept(self, tokens: Sequence[int]) -> None:
         """Takes the tokens that one pass gave this request, whether or not it was asked for drafts."""
-        self.history += tokens
+        self.text += "".join(map(chr, tokens))
+        if self.length:
+            self._learn(tokens)
+        self._search()
+
+    def _learn(self, tokens: Sequence[int]) -> None:
+        right = 0
+        for token in tokens:
+            if token != ord(self.text[self.source + right]):
+                self.trust -= self.trust // TRUST_PACE
+                break
+            self.trust += (FULL_TRUST - 1 - self.trust) // TRUST_PACE
+            right += 1
+        if right and self.length + right >= ANCHORING_TOKENS:
+            self.anchor = self.source + right
+
+    def _search(self) -> None:
+        """Takes the longest match, and of those the nearest to the anchor; of two as near, the later."""
+        text, end = self.text, len(self.text) - 1  # a match must be followed by a token
+        self.source = self.length = 0
+        for length in range(min(LONGEST_MATCH, end), 0, -1):
+            ending = text[-length:]
+            later = text.find(ending, max(self.anchor - length, 0), end)
+            earlier = text.rfind(ending, 0, min(self.anchor, end))
+            if sources := [start + length for start in (later, earlier) if start >= 0]:
+                self.source, self.length = min(sources, key=lambda source: abs(source - self.anchor)), length
+                return
+
+
+def pass_costs(device_type: str, *, has_experts: bool) -> tuple[float, ...]:
+    costs = GPU_PASS_COSTS if device_type == "cuda" else CPU_PASS_COSTS
+    return tuple(cost + has_experts * EXPERT_ROW_COST * further for further, cost in enumerate(costs))
+
+
+@functools.cache
+def worth_table(costs: tuple[float, ...]) -> bytes:
+    """How many drafts give the most tokens for the time: `[alone or in company, level of trust, length of match]`."""
+    in_company = {count: cost for count, cost in enumerate(costs[1:]) if cost <= costs[1] * MOST_COST_TO_COMPANY}
+    return bytes(
+        _best_count(cost_of, level, length)
+        for cost_of in (dict(enumerate(costs)), in_company)
+        for level in range(TRUST_LEVELS)
+        for length in range(LONGEST_MATCH + 1)
+    )
+
+
+def _best_count(cost_of: dict[int, float], level: int, length: int) -> int:
+    if not length:
+        return 0
+    chances = (_chance(level, min(length + ahead, LONGEST_MATCH)) for ahead in range(MOST_DRAFTS))
+    expected_tokens = list(itertools.accumulate(itertools.accumulate(chances, operator.mul), initial=1.0))
+    return max(cost_of, key=lambda count: expected_tokens[count] / cost_of[count])
+
+
+def _chance(level: int, length: int) -> float:
+    trust_odds = (level + 0.5) / (TRUST_LEVELS - level - 0.5)
+    odds: float = _ODDS_SCALE * length**_LENGTH_POWER * trust_odds**_TRUST_POWER
+    return odds / (1 + odds)
