@@ -3,23 +3,27 @@
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from kogd_engine._arguments import Ids, checked_count, checked_ids
+from kogd_engine._backends import Backend, never
 from kogd_engine._backends.choose import BackendRequest, start_backend
 from kogd_engine._backends.torch_backend import plain_logits
+from kogd_engine._batch import Batch
 from kogd_engine._checkpoint import check_checkpoint, fill_weights
 from kogd_engine._config import read_config
 from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, working_on
+from kogd_engine._drafting import Drafter
 from kogd_engine._errors import EngineError
-from kogd_engine._generation import Generation, Run
+from kogd_engine._generation import Generation
 from kogd_engine._healing import HealingState, healing_table
 from kogd_engine._hub import fetch_description, fetch_weights
 from kogd_engine._model import Model, allocate_model
 from kogd_engine._prefix_cache import PrefixCache, TokenIds
 from kogd_engine._progress import Progress, no_progress
+from kogd_engine._run import Run
 from kogd_engine._sampling import Choice, Sampling
 
 
@@ -33,11 +37,9 @@ class Engine:
         self.quantization = "fp8" if model.config.is_fp8 else None
         self.context_tokens = model.context_tokens
         self.vocabulary_size = model.config.vocabulary_size
-        self._model = model
+        self._model, self._cache = model, PrefixCache(model)
         self._backend, self.backend, self.backend_reason = start_backend(model, request, progress)
-        self._cache = PrefixCache(model.page_count, model.copy_page)
         self._latest: Callable[[], Generation | None] = lambda: None
-        self._forced_ids: Sequence[int] = ()  # the benchmarks' replay: these replace the sampled ids
 
     @classmethod
     def load(
@@ -91,14 +93,64 @@ class Engine:
         id_limit: int | None = None,
         user: str = "",
         cancelled: Callable[[], bool] | None = None,
+        draft: bool = False,
     ) -> Generation:
         """Yields the ids that follow `ids`, greedily by default. It closes the previous generation.
 
         A stop id ends the output and is not yielded; the context limit ends it too. Ids from `id_limit` up are never
         chosen. Each `user` has a prefix cache of their own. `cancelled` is asked between prefill chunks and tokens.
+        `draft` checks several tokens in a pass where the output repeats earlier text, and changes none of them.
+        """
+        run = self._prepare(
+            ids,
+            max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            stop_ids=stop_ids,
+            healing=healing,
+            id_limit=id_limit,
+            user=user,
+            draft=draft,
+        )
+        if (latest := self._latest()) is not None:
+            latest.close()
+        generation = Generation(self._batch, run, cancelled or never)
+        self._latest = weakref.ref(generation)
+        return generation
+
+    def _start(self, ids: Ids, max_tokens: int = 256, **options: Any) -> Run:
+        """Adds a request to `_batch`, for the caller to step. The options are `_prepare`'s."""
+        run = self._prepare(ids, max_tokens, **options)
+        self._batch.join(run)
+        return run
+
+    def _prepare(
+        self,
+        ids: Ids,
+        max_tokens: int,
+        *,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        stop_ids: Iterable[int] = (),
+        healing: Sequence[HealingState] = (),
+        id_limit: int | None = None,
+        user: str = "",
+        draft: bool = False,
+        is_urgent: bool = False,
+        resume_points: Iterable[int] = (),
+        forced_ids: Sequence[int] = (),
+    ) -> Run:
+        """Checks everything first, so that a bad request never reaches the batch.
+
+        Prompts are likely to come back to the first n ids, for each n of `resume_points`. `forced_ids` are for the
+        benchmarks' replays: they replace the sampled ids.
         """
         prompt = self._checked_prompt(ids, self.context_tokens - 1)
-        max_tokens = checked_count(max_tokens, 0, "max_tokens")
+        max_tokens = min(checked_count(max_tokens, 0, "max_tokens"), self.context_tokens - len(prompt))
         id_limit = self.vocabulary_size if id_limit is None else checked_count(id_limit, 1, "id_limit")
         id_limit = min(id_limit, self.vocabulary_size)
         stop_ids = list(stop_ids) if isinstance(stop_ids, Iterable) else stop_ids
@@ -106,25 +158,23 @@ class Engine:
             Sampling(temperature, top_k, top_p, seed),
             id_limit,
             frozenset(checked_ids(stop_ids, self.vocabulary_size, "Stop ids").tolist()),
-            forced_ids=self._forced_ids,
+            forced_ids=checked_ids(forced_ids, self.vocabulary_size, "Forced ids").tolist(),
         )
         if healing:
             choice.healing, choice.healing_state = healing_table(healing, self.vocabulary_size, id_limit), 0
-        if (latest := self._latest()) is not None:
-            latest.close()
-        run = Run(
-            self._model,
-            self._backend,
-            self._cache,
-            prompt=prompt,
-            max_tokens=min(max_tokens, self.context_tokens - len(prompt)),
-            choice=choice,
-            user=user,
-            cancelled=cancelled or (lambda: False),
-        )
-        generation = Generation(run)
-        self._latest = weakref.ref(generation)
-        return generation
+        points = [checked_count(point, 0, "A resume point") for point in resume_points]
+        drafter = None
+        if draft and max_tokens > 1:
+            drafter = Drafter.for_prompt(prompt.tolist(), self._model.config, self._model.device.type)
+        return Run(prompt, max_tokens, choice, drafter, user=user, is_urgent=is_urgent, resume_points=points)
+
+    @property
+    def _backend(self) -> Backend:
+        return self._batch.backend
+
+    @_backend.setter
+    def _backend(self, backend: Backend) -> None:
+        self._batch = Batch(backend, self._cache, self._model.device)
 
     def _checked_prompt(self, ids: Ids, most_tokens: int) -> TokenIds:
         prompt = checked_ids(ids, self.vocabulary_size, "Token ids")

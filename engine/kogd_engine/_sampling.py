@@ -65,25 +65,24 @@ class Choice:
     def is_healing(self) -> bool:
         return self.healing is not None and self.healing_state != HEALING_FREE
 
-    def choose(self, logits: torch.Tensor, position: int) -> int:
-        """The token that follows the one at `position`."""
-        return self.verify(logits[None], position, ())[0]
+    def choose(self, logits: torch.Tensor, position: int, drafts_before: int = 0) -> int:
+        """The token that follows the one at `position`. There must be no drafts before it while healing."""
+        logits = logits[: self.id_limit]
+        if self.healing is not None and self.is_healing:
+            entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
+            logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
+        token = int(logits.argmax() if self.sampling.greedy else _sample(logits, self.sampling, position))
+        return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
 
     def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
         """The tokens that follow the one at `position`, for as long as the drafts foretold them, or to a stop id.
 
         `logits` has a line for that token, and one for each draft. Each line gets the very choice that it would get
-        in a pass of its own, so drafts change no token. There must be none while healing.
+        in a pass of its own, so drafts change no token.
         """
-        logits = logits[:, : self.id_limit]
-        if self.healing is not None and self.is_healing:
-            entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
-            logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
-        likeliest: list[int] = logits.argmax(dim=1).tolist() if self.sampling.greedy else []
         tokens = []
         for index, draft in enumerate([*drafts, None]):
-            token = likeliest[index] if likeliest else int(_sample(logits[index], self.sampling, position + index))
-            tokens.append(self.forced_ids[index] if index < len(self.forced_ids) else token)
+            tokens.append(self.choose(logits[index], position + index, index))
             if tokens[-1] != draft or draft in self.stop_ids:
                 break
         return tokens

@@ -93,11 +93,11 @@ def generated_logits(engine, ids, prompt_tokens):
     """Makes `generate` continue along `ids`. Gives the logits that it chose from, and how many tokens it reused."""
     seen = []
 
-    def follow(choice, logits, position):
-        seen.append(logits.clone())
-        return ids[min(position + 1, len(ids) - 1)]
+    def follow(choice, logits, position, drafts):
+        seen.append(logits[0].clone())
+        return [ids[min(position + 1, len(ids) - 1)]]
 
-    with mock.patch.object(Choice, "choose", follow):
+    with mock.patch.object(Choice, "verify", follow):
         generation = engine.generate(ids[:prompt_tokens], len(ids) - prompt_tokens + 1)
         assert list(generation)[:-1] == ids[prompt_tokens:]
     return torch.stack(seen), generation.cached_tokens

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kogd_engine import Engine
-from kogd_engine._generation import PASSES_PER_ADVANCE
+from kogd_engine._admission import TOKENS_PER_ADVANCE
 from tests.engine.checkpoints import VOCABULARY_SIZE, load_with_pages, random_ids, refusal
 
 
@@ -46,7 +46,7 @@ def test_cached_tokens_are_not_computed_again(engine, monkeypatch):
     prompt, fed, advance = random_ids(300), [], engine._backend.advance
     run(engine, prompt)
     monkeypatch.setattr(
-        engine._backend, "advance", lambda rows, passes: fed.extend(rows[0].ids) or advance(rows, passes)
+        engine._backend, "advance", lambda rows, *limits: fed.extend(rows[0].ids) or advance(rows, *limits)
     )
     edited = diverging(prompt, 290)
     run(engine, edited)
@@ -88,7 +88,7 @@ def test_random_edits_in_a_tiny_pool_give_the_cold_tokens(checkpoint, oracle):
 
 
 def test_a_long_output_resumes_across_advances(engine, greedy):
-    prompt, count = random_ids(5), 2 * PASSES_PER_ADVANCE + 3
+    prompt, count = random_ids(5), 2 * TOKENS_PER_ADVANCE + 3
     assert run(engine, prompt, count)[0] == greedy(prompt, count)
 
 

@@ -10,9 +10,12 @@ from kogd_kernels.layout import PAGE_TOKENS
 
 
 class Pool:
+    state_slots, copy_state = 0, None
+
     def __init__(self, page_count):
+        self.page_count = page_count
         self.slots = [[None] * PAGE_TOKENS for _ in range(page_count)]
-        self.cache = PrefixCache(page_count, self.copy_page)
+        self.cache = PrefixCache(self)
 
     def copy_page(self, source, target):
         self.slots[target] = list(self.slots[source])

@@ -7,7 +7,7 @@ import math
 import pytest
 import torch
 
-from kogd_engine import HealingState, _generation
+from kogd_engine import HealingState, _admission
 from kogd_engine._healing import healing_table
 from kogd_engine._sampling import Choice, Sampling
 from tests.engine.checkpoints import VOCABULARY_SIZE, random_ids
@@ -91,7 +91,7 @@ def test_pausing_and_resuming_draws_the_same_tokens(engine, monkeypatch):
     prompt, options = random_ids(50), {"temperature": 1.0, "seed": 3}
     whole = list(engine.generate(prompt, 30, **options))
     assert list(engine.generate(prompt + whole[:11], 19, **options)) == whole[11:]
-    monkeypatch.setattr(_generation, "PASSES_PER_ADVANCE", 4)
+    monkeypatch.setattr(_admission, "TOKENS_PER_ADVANCE", 4)
     assert list(engine.generate(prompt, 30, **options)) == whole
 
 
@@ -109,9 +109,9 @@ def test_extreme_settings_are_greedy(engine, greedy, options):
     assert list(engine.generate([1, 2, 3], 6, **options)) == greedy([1, 2, 3], 6)
 
 
-@pytest.mark.parametrize("passes_per_advance", [1, 256])
-def test_healing_follows_its_states_and_then_frees_the_output(engine, oracle, monkeypatch, passes_per_advance):
-    monkeypatch.setattr(_generation, "PASSES_PER_ADVANCE", passes_per_advance)
+@pytest.mark.parametrize("tokens_per_advance", [1, 256])
+def test_healing_follows_its_states_and_then_frees_the_output(engine, oracle, monkeypatch, tokens_per_advance):
+    monkeypatch.setattr(_admission, "TOKENS_PER_ADVANCE", tokens_per_advance)
     states = [HealingState([10], {11: 1, 12: 2}), HealingState([20], {21: 2}), HealingState(range(30, 40))]
     healed_lengths = set()
     for seed in range(25):

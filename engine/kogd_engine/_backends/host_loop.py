@@ -1,6 +1,6 @@
 """The decode loop of the back ends that return to the host after every pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ class Stepper(Protocol):
         """One pass. Gives float32 `[rows, vocabulary]`: the logits after each segment's `ids[prompt_tokens:]`."""
 
     def keep(self, counts: Sequence[int]) -> None:
-        """Follows each step: how many of each segment's ids stand, `prompt_tokens` included. The rest were bad drafts."""
+        """Follows each step: how many of each segment's ids stand, `prompt_tokens` included."""
 
 
 def advance_on_host(
@@ -85,26 +85,3 @@ class _Course:
         self._position += len(tokens)
         self._yielded += len(tokens)
         self.has_ended = self._yielded == self._max_tokens or tokens[-1] in self._row.choice.stop_ids
-
-
-# Feeds one token at one position of a row, and gives the logits that follow.
-Step = Callable[[int, int], torch.Tensor]
-
-
-def decode_on_host(rows: Sequence[Row], steps: Sequence[Step], passes: int) -> Passes:
-    """The first pass feeds each row's last id."""
-    for tokens in zip(*(_decode(row, step, passes) for row, step in zip(rows, steps, strict=True)), strict=True):
-        yield Pass([[token] for token in tokens], len(rows))
-        if any(token in row.choice.stop_ids for row, token in zip(rows, tokens, strict=True)):
-            return
-
-
-def _decode(row: Row, step: Step, passes: int) -> Iterator[int]:
-    token, first_position = int(row.ids[-1]), row.position + len(row.ids) - 1
-    for index in range(passes):
-        logits = step(token, first_position + index)
-        if row.logits is not None:
-            row.logits[index] = logits
-        token = row.choice.choose(logits, first_position + index)
-        row.accept([token])
-        yield token

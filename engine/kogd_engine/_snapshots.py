@@ -1,0 +1,72 @@
+"""The slots of a recurrent state: one for each running request, and the rest for snapshots to resume from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+# Typing makes two for each key, and comes back only to the last few. Beyond these, they go before any landmark.
+_RECENT_SNAPSHOTS = 4
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """The state after `position` tokens: those up to the end of the page `node`, and then those in `tail`."""
+
+    position: int
+    node: object
+    tail: bytes
+    is_landmark: bool  # prompts are expected to come back here for long, not only with the next keystroke
+    slot: int = -1
+
+
+class Snapshots:
+    def __init__(self, slot_count: int, copy_state: Callable[[int, int], None]) -> None:
+        self.slot_count = slot_count
+        self.free = list(reversed(range(slot_count)))
+        self._copy_state = copy_state
+        self._kept: dict[str, list[Snapshot]] = {}  # by user, least recently used first
+
+    @property
+    def has_spare_slot(self) -> bool:
+        return bool(self.free) or any(self._kept.values())
+
+    def of(self, user: str) -> list[Snapshot]:
+        return self._kept.setdefault(user, [])
+
+    def touch(self, user: str, snapshot: Snapshot) -> None:
+        if snapshot in (kept := self.of(user)):
+            kept.remove(snapshot)
+            kept.append(snapshot)
+
+    def take_slot(self, user: str, source: int | None) -> int:
+        """A slot with a copy of `source`, if given. Whoever has the most snapshots gives one up if need be."""
+        if not self.free:
+            own = self.of(user)
+            kept = max(filter(None, self._kept.values()), key=lambda kept: (len(kept) + (kept is own), kept is own))
+            passing = [snapshot for snapshot in kept if not snapshot.is_landmark]
+            self._drop(kept, passing[0] if len(passing) > _RECENT_SNAPSHOTS else kept[0])
+        slot = self.free.pop()
+        if source is not None and source != slot:
+            self._copy_state(source, slot)
+        return slot
+
+    def add(self, user: str, snapshot: Snapshot, source: int) -> Snapshot:
+        """Keeps the state that is in the slot `source`, unless running requests hold every slot."""
+        for twin in self.of(user):
+            if twin.node is snapshot.node and twin.tail == snapshot.tail:
+                twin.is_landmark |= snapshot.is_landmark
+                self.touch(user, twin)
+                return twin
+        if self.has_spare_slot:
+            snapshot.slot = self.take_slot(user, source)
+            self.of(user).append(snapshot)
+        return snapshot
+
+    def forget(self, user: str, node: object) -> None:
+        """Drops the snapshots that are of no use without this page."""
+        kept = self.of(user)
+        for snapshot in [snapshot for snapshot in kept if snapshot.node is node]:
+            self._drop(kept, snapshot)
+
+    def _drop(self, kept: list[Snapshot], snapshot: Snapshot) -> None:
+        kept.remove(snapshot)
+        self.free.append(snapshot.slot)
