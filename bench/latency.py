@@ -1,7 +1,7 @@
 """Edit-to-answer latency at an LSP client, through the real language server, daemon and worker.
 
 This is a replay: the weights are random, and each sampled token is replaced by the next one of a real function. The
-whole computation runs, so the times hold for a trained model of the same config.
+whole computation runs, so the times hold for a trained model of the same config. Drafting is off.
 """
 
 import argparse
@@ -38,7 +38,7 @@ _Json = dict[str, Any]
 def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     started_at_s = time.perf_counter()
     write_model_folder(folder, arguments.model, arguments.tokenizer)
-    environment = replay_environment(folder)
+    environment = replay_environment(folder) | {"KOGD_DRAFTING": "false"}
     flags = {"model": str(folder), "device": arguments.device, "dtype": arguments.dtype, "backend": arguments.backend}
     daemon = start_daemon(environment, flags | {"quantize": arguments.quantize or "none"})
     with running(daemon), running((editor := Editor(environment, ANSWER_TIMEOUT_S)).server.process):

@@ -129,6 +129,9 @@ def _activity_rows(report: Report) -> list[tuple[str, str | None]]:
         rows.append(("fallbacks", f"{counts['fallbacks']:,.0f} requests went upstream"))
     if counts["tokens_per_second"]:
         rows.append(("speed", f"{counts['tokens_per_second']:,.0f} tokens/s"))
+    if counts["rows_per_pass"]:
+        drafts = f"{counts['drafts_per_pass']:.1f} of them drafts, {counts['accepted_drafts_per_pass']:.1f} accepted"
+        rows.append(("rows", f"{counts['rows_per_pass']:.1f} a pass, {drafts}"))
     if counts["prompt_tokens"]:
         rows.append(("cache", f"{counts['cached_tokens'] / counts['prompt_tokens']:.0%} of prompt tokens reused"))
     return rows

@@ -5,48 +5,73 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kogd_engine import Engine
-from kogd_engine._backends import Passes, Row
+from kogd_engine._backends import MAX_ROWS, Pass, Passes, Row, never
+from kogd_engine._batch import Step
+from kogd_engine._prefix_cache import TokenIds
+from kogd_engine._run import Run
 from random_model import random_engine
 
 _PLAIN_TOKEN = 1000
+_ROW_COST = 0.05  # of each further row, as a share of a pass with one
 
 
 class _PacedBackend:
-    chunk_tokens = 2048
+    """It checks no drafts."""
+
+    chunk_tokens, max_rows = 2048, MAX_ROWS
 
     def __init__(self, token_s: float, prompt_token_s: float) -> None:
         self._token_s, self._prompt_token_s = token_s, prompt_token_s
 
-    def advance(self, rows: Sequence[Row], passes: int) -> Passes:
-        (row,) = rows
-        due_s = time.perf_counter() + len(row.ids) * self._prompt_token_s
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        due_s = time.perf_counter() + sum(len(row.ids) for row in rows) * self._prompt_token_s
         _sleep_until(due_s)
-        for number in range(1, passes + 1):
-            _sleep_until(due_s + number * self._token_s)
-            row.choice.accept(_PLAIN_TOKEN)
-            yield [_PLAIN_TOKEN]
+        for _ in range(max_tokens):
+            due_s += self._token_s * (1 + _ROW_COST * (len(rows) - 1))
+            _sleep_until(due_s)
+            for row in rows:
+                row.accept([_PLAIN_TOKEN])
+            yield Pass([[_PLAIN_TOKEN] for _ in rows], len(rows))
+            if should_end():
+                return
 
 
 class _Recorder:
-    """On SIGUSR1, hands over the engine's seconds for each request, by its seed, and where the KV pages are."""
+    """On SIGUSR1, hands over each request's seconds in the engine, by its seed, and where the KV pages are."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._generate = engine, engine.generate
+        self._engine, self._start, self._step = engine, engine._start, engine._batch.step
         self._seconds = defaultdict[int, float](float)
-        signal.signal(signal.SIGUSR1, lambda *_: self._write())
+        self._started: dict[Run, tuple[int, float]] = {}
+        self._is_asked = self._is_stepping = False
+        signal.signal(signal.SIGUSR1, lambda *_: self._answer(is_asked=True))
 
-    @contextmanager
-    def generate(self, ids: Sequence[int], **options: Any) -> Iterator[object]:
+    def start(self, ids: TokenIds, **options: Any) -> Run:
         started_at_s = time.perf_counter()
-        with self._generate(ids, **options) as generation:
-            yield generation
-        self._seconds[options["seed"]] += time.perf_counter() - started_at_s
+        run = self._start(ids, **options)
+        self._started[run] = options["seed"], started_at_s
+        return run
+
+    def step(self) -> Step:
+        self._is_stepping = True
+        step = self._step()
+        for run in step.ended:
+            seed, started_at_s = self._started.pop(run)
+            self._seconds[seed] += time.perf_counter() - started_at_s
+        self._is_stepping = False
+        self._answer(is_asked=self._is_asked)
+        return step
+
+    def _answer(self, *, is_asked: bool) -> None:
+        """The last request's pages come back a step after its end."""
+        self._is_asked = is_asked and (self._is_stepping or not self._engine._batch.is_idle)
+        if is_asked and not self._is_asked:
+            self._write()
 
     def _write(self) -> None:
         cache = self._engine._cache
@@ -62,7 +87,10 @@ def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any
     engine = random_engine(Path(model), **options)
     engine._model.kv.zero_()  # or its first use would look like a leak
     engine._backend = _PacedBackend(*json.loads(os.environ["CROWD_PACE"]))
-    engine.generate = _Recorder(engine).generate  # type: ignore[method-assign,assignment]
+    engine.backend = "scripted"  # whose rows, unlike torch's, the daemon takes to be cheap
+    recorder = _Recorder(engine)
+    engine._start = recorder.start  # type: ignore[method-assign,assignment]
+    engine._batch.step = recorder.step  # type: ignore[method-assign]
     return engine
 
 

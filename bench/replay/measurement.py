@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from replay import ReplayError
 from replay.editor import Editor, Reply
-from replay.mailbox import Mailbox, Record
+from replay.mailbox import Forced, Mailbox, Record
 from replay.script import FUNCTION_TOKENS, LINE_START, Answer, Script
 
 # Healing cuts a token or two from the context, and the name being typed adds a few.
 CONTEXT_SLACK_TOKENS = 16
 # All that a warm request may have to feed, and all that a cold one may find cached: a marker and "# 123".
 FEW_TOKENS = 6
+LINE_TOKENS = 24  # a recurrent state goes back to the anchor when a key changes the tokens before it
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Typist:
 
     def _press(self, key: str, next_key: str, *, cached: bool) -> Sample:
         answer = self._script.answer(self._editor.line + key, next_key)
-        self._mailbox.post_forced_ids(answer.forced_ids)
+        self._mailbox.post_answers([Forced(answer.forced_ids)])
         time.sleep(self._pause_s)  # processes that never fall idle answer faster than they would for a person
         reply = self._editor.press(key)
         record = self._mailbox.take_record(self._editor.server.timeout_s)
@@ -67,7 +68,8 @@ def check(answer: Answer, reply: Reply, record: Record, context_tokens: int, *, 
         raise ReplayError("the forced tokens break the daemon's healing table")
     if abs(record.prompt_tokens - context_tokens) > CONTEXT_SLACK_TOKENS:
         raise ReplayError(f"the prompt had {record.prompt_tokens} tokens, and should have about {context_tokens}")
-    if (record.prompt_tokens - record.cached_tokens if cached else record.cached_tokens) > FEW_TOKENS:
+    most_tokens = LINE_TOKENS if cached and record.is_recurrent else FEW_TOKENS
+    if (record.prompt_tokens - record.cached_tokens if cached else record.cached_tokens) > most_tokens:
         kind = "warm" if cached else "cold"
         raise ReplayError(f"a {kind} request found {record.cached_tokens} of its {record.prompt_tokens} tokens cached")
 

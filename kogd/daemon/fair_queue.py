@@ -1,8 +1,9 @@
-"""Whose turn it is: by the class of the work, then by who has lately had least of the workers' time."""
+"""Whose turn it is: by the class of the work, then by who holds the fewest rows and has lately had least time."""
 
 import bisect
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from kogd.daemon.job import Job
 
@@ -42,22 +43,40 @@ class FairQueue:
         now_s = time.perf_counter()
         self._uses[user] = self._use_s(user, now_s) + seconds, now_s
 
-    def heads(self) -> list[Job]:
+    def heads(self, running: Sequence[Job]) -> list[Job]:
         """Each user's next job, the most deserving first."""
-        now_s = time.perf_counter()
+        now_s, rows = time.perf_counter(), Counter(map(_claim, running))
         heads = [jobs[0] for jobs in self._waiting.values()]
         for job in heads:
             job.is_overdue = job.priority == "long" and now_s - job.waiting_since_s > OVERDUE_S
-        return sorted(heads, key=lambda job: (_rank(job), self._use_s(job.user, now_s), job.received_at_s))
+        return sorted(
+            heads, key=lambda job: (_rank(job), rows[_claim(job)], self._use_s(job.user, now_s), job.received_at_s)
+        )
 
     def outranks(self, waiting: Job, running: Job) -> bool:
-        """Whether `running` should yield its worker."""
+        """Whether `running` should give way wherever it would slow `waiting`."""
         if waiting.user == running.user:
             return _URGENCY[waiting.priority] < _URGENCY[running.priority]
         if _rank(waiting) != _rank(running):
             return _rank(waiting) < _rank(running)
         now_s = time.perf_counter()
         return self._use_s(running.user, now_s) > _HEAVY_FACTOR * self._use_s(waiting.user, now_s) + _HEAVY_MARGIN_S
+
+    def displaced_by(self, waiting: Job, candidates: Sequence[Job], running: Sequence[Job]) -> Job | None:
+        """Which candidate should give up its row. Within a class, rows only ever move to a user who holds fewer."""
+        rows = Counter(map(_claim, running))
+
+        def gives_way(job: Job) -> bool:
+            if job.user == waiting.user or _rank(job) != _rank(waiting):
+                return self.outranks(waiting, job)
+            lead = rows[_claim(job)] - rows[_claim(waiting)]
+            return lead > 1 or (lead == 1 and self.outranks(waiting, job))
+
+        return max(
+            filter(gives_way, candidates),
+            key=lambda job: (_rank(job), rows[_claim(job)], job.received_at_s),
+            default=None,
+        )
 
     def ahead_of(self, job: Job) -> int:
         """About how many waiting jobs would go before a new one. Users take turns, so a flood counts once a turn."""
@@ -75,3 +94,8 @@ class FairQueue:
 
 def _rank(job: Job) -> int:
     return 0 if job.is_overdue else _URGENCY[job.priority]
+
+
+def _claim(job: Job) -> tuple[str, int]:
+    """Rows are counted for each user and class."""
+    return job.user, _rank(job)

@@ -1,5 +1,6 @@
 """One request, from its arrival to its one last reply."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
@@ -10,7 +11,7 @@ from kogd.text.requests import TextRequest
 from kogd_comm.wire.messages import Chunk, Failed, Finished, FinishReason
 
 if TYPE_CHECKING:
-    from kogd.daemon.lane import Decoding
+    from kogd.daemon.decoding import Decoding
 
 
 class Holder(Protocol):
@@ -37,6 +38,7 @@ class Job:
         self.upstream_model: str | None = None
         self.is_overdue = False  # long work that has waited so long that it counts as interactive for one turn
         self._deliver, self._metrics, self._on_end = deliver, metrics, on_end
+        self._unsent_text = ""
         self._started_at_s: float | None = None
         self._first_token_at_s: float | None = None
         self._last_token_at_s: float | None = None
@@ -55,19 +57,22 @@ class Job:
             self._started_at_s = time.perf_counter()
             self._metrics.waited(self.priority, self._started_at_s - self.received_at_s)
 
-    def add_token(self, text: str) -> None:
+    def add_tokens(self, text: str, count: int = 1) -> None:
+        """What one pass gave."""
         now_s = time.perf_counter()
         if self._first_token_at_s is None:
             self._first_token_at_s = now_s
             self._metrics.first_token(self.priority, now_s - self.received_at_s)
         elif self._last_token_at_s is not None and not self.is_upstream:
-            self._metrics.next_token(now_s - self._last_token_at_s)
+            self._metrics.next_tokens(count, now_s - self._last_token_at_s)
         self._last_token_at_s = now_s
-        self.output_tokens += 1
+        self.output_tokens += count
         if text:
+            # Sending costs more than all else here. Should passes pile up, they go in one chunk, and we catch up.
+            if not self._unsent_text:
+                asyncio.get_running_loop().call_soon(self._send_text)
+            self._unsent_text += text
             self.has_sent_text = True
-            if not self._deliver(Chunk(id=self.request.id, text=text)):
-                self.cancel()
 
     def finish(self, reason: FinishReason) -> None:
         now_s = time.perf_counter()
@@ -88,10 +93,16 @@ class Job:
     def fail(self, error: str, code: str) -> None:
         self._end(Failed(id=self.request.id, error=error, code=code))
 
+    def _send_text(self) -> None:
+        text, self._unsent_text = self._unsent_text, ""
+        if text and not self._deliver(Chunk(id=self.request.id, text=text)):
+            self.cancel()
+
     def _end(self, reply: Finished | Failed) -> None:
         if self.has_ended:
             return
         self.has_ended = True
+        self._send_text()
         holder, self.holder = self.holder, None
         if holder is not None:
             holder.release(self)

@@ -9,6 +9,7 @@ from kogd_comm.wire.messages import Failed, Finished, Priority
 
 _WAIT_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _TOKEN_BUCKETS_S = (0.00025, 0.0005, 0.00075, 0.001, 0.0015, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_ROW_BUCKETS = range(9)
 _RATE_KEEPS = 0.999  # at each token, so the rate is that of about the last thousand
 
 
@@ -24,6 +25,9 @@ class Metrics:
             buckets=_TOKEN_BUCKETS_S,
             registry=self._registry,
         )
+        self._rows = self._by_pass("rows", "Requests and their drafts in one pass over the weights")
+        self._drafts = self._by_pass("drafts", "Drafted tokens that one pass checked")
+        self._accepted_drafts = self._by_pass("accepted_drafts", "Drafted tokens that one pass found right")
         self._requests = self._counter("requests", "Requests that finished", "reason")
         self._errors = self._counter("errors", "Requests that failed or were refused", "code")
         self._fallbacks = self._counter("fallbacks", "Requests sent upstream in a worker's place", "cause")
@@ -50,10 +54,18 @@ class Metrics:
     def first_token(self, priority: Priority, seconds: float) -> None:
         self._first_tokens[priority].observe(seconds)
 
-    def next_token(self, seconds: float) -> None:
-        self._token_gaps.observe(seconds)
-        self._recent_tokens = self._recent_tokens * _RATE_KEEPS + 1
-        self._recent_s = self._recent_s * _RATE_KEEPS + seconds
+    def next_tokens(self, count: int, seconds: float) -> None:
+        """The tokens of one pass share its time."""
+        for _ in range(count):
+            self._token_gaps.observe(seconds / count)
+        kept = _RATE_KEEPS**count
+        self._recent_tokens = self._recent_tokens * kept + count
+        self._recent_s = self._recent_s * kept + seconds
+
+    def passed(self, rows: int, drafts: int, accepted_drafts: int) -> None:
+        self._rows.observe(rows)
+        self._drafts.observe(drafts)
+        self._accepted_drafts.observe(accepted_drafts)
 
     def ended(self, reply: Finished | Failed) -> None:
         if isinstance(reply, Failed):
@@ -81,20 +93,25 @@ class Metrics:
         return generate_latest(self._registry)
 
     def activity(self) -> dict[str, float]:
-        """Each counter's total and each gauge's value, by its name without the prefix."""
-        return {
-            family.name.removeprefix("kogd_"): sum(
-                sample.value for sample in family.samples if not sample.name.endswith("_created")
-            )
-            for family in self._registry.collect()
-            if family.name.startswith("kogd_") and family.type != "histogram"
-        }
+        """Each counter's total, gauge's value and pass's mean, by its name without the prefix."""
+        figures = {}
+        for family in self._registry.collect():
+            name = family.name.removeprefix("kogd_")
+            if name.endswith("_per_pass"):
+                values = {sample.name.removeprefix(family.name): sample.value for sample in family.samples}
+                figures[name] = values["_sum"] / max(values["_count"], 1)
+            elif name != family.name and family.type != "histogram":
+                figures[name] = sum(sample.value for sample in family.samples if not sample.name.endswith("_created"))
+        return figures
 
     def _tokens_per_s(self) -> float:
         return self._recent_tokens / self._recent_s if self._recent_s else 0.0
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"kogd_{name}", meaning, labels, registry=self._registry)
+
+    def _by_pass(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"kogd_{name}_per_pass", meaning, buckets=_ROW_BUCKETS, registry=self._registry)
 
     def _by_priority(self, name: str, meaning: str) -> dict[Priority, Histogram]:
         histogram = Histogram(f"kogd_{name}", meaning, ["priority"], buckets=_WAIT_BUCKETS_S, registry=self._registry)

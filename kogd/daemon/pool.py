@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from kogd.daemon.decoding import Decoding
 from kogd.daemon.fair_queue import FairQueue
 from kogd.daemon.job import Job
-from kogd.daemon.lane import Decoding, Lane
+from kogd.daemon.lane import Lane
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.supervisor import Model, Supervisor
 from kogd.daemon.worker_process import WorkerEndedError, WorkerProcess
@@ -18,8 +19,6 @@ from kogd_comm.wire.messages import Purpose
 
 _BEST_STATE_FIRST = ("ready", "loading", "waiting", "failed", "unloaded")
 _REVIEW_INTERVAL_S = 0.01  # of whether a running job should yield, besides whenever another arrives
-_YIELD_PATIENCE_S = 0.5  # past this, a worker that was told to stop is not worth waiting for
-_FROZEN_S = 5.0  # of silence; a slow CPU's prefill may last as long, and the upstream is the better place then too
 _MOST_INLINE_BYTES = 32 * 2**10  # a longer request could keep the loop from everyone for a second, so it gets a thread
 
 
@@ -34,7 +33,7 @@ class Pool:
             for replica in range(settings.replicas if purpose == "complete" else 1)
         ]
         self.ended_jobs = Counter[Supervisor]()
-        self._metrics = metrics
+        self._metrics, self._drafts = metrics, settings.drafting
         self._lanes: dict[int, Lane] = {}  # by replica
         self._seats: dict[str, int] = {}  # users, numbered as they came
         self._tokenising: dict[str, asyncio.Task[None]] = {}  # by user
@@ -54,19 +53,18 @@ class Pool:
     @property
     def is_frozen(self) -> bool:
         """No worker answers, although the watchdog has not given up on them."""
-        return bool(self._lanes) and all(lane.silent_s > _FROZEN_S for lane in self._lanes.values())
+        return bool(self._lanes) and all(lane.is_frozen for lane in self._lanes.values())
 
     @property
     def refusal(self) -> str:
         return f"{self.leader.error}{' (the daemon keeps trying)' if self.leader.state == 'waiting' else ''}"
 
     @property
-    def has_free_worker(self) -> bool:
-        return any(lane.job is None for lane in self._lanes.values())
-
-    @property
     def running(self) -> list[Job]:
-        return [lane.job for lane in self._lanes.values() if lane.job is not None]
+        return [job for lane in self._lanes.values() for job in lane.jobs]
+
+    def has_free_row(self, job: Job) -> bool:
+        return any(self._must_yield(lane, job) == [] for lane in self._lanes.values())
 
     def idle_s(self) -> float:
         if self.queue or self.running or self.leader.state == "loading":
@@ -95,13 +93,13 @@ class Pool:
         if job in self.queue:
             self.queue.remove(job)
         for lane in self._lanes.values():
-            if lane.job is job:
-                lane.interrupt()
+            lane.interrupt(job)
 
     def reconsider(self, job: Job) -> None:
         if job in self.queue:
             self.queue.remove(job)
-            self.add(job)
+            self.queue.add(job)
+        self.dispatch()
 
     def dispatch(self) -> None:
         """Starts what can start, and asks what should yield to do so."""
@@ -109,54 +107,86 @@ class Pool:
             return
         self._is_dispatching, self._reviewed_at_s = True, time.perf_counter()
         try:
-            while self.queue and self._start_one():
+            for lane in self._lanes.values():
+                for job in lane.recall() if lane.is_stuck else ():
+                    self.queue.add(job)
+            while self.queue and self._lanes and self._start_one():
                 pass
+            for lane in self._lanes.values():
+                self._rank_rows(lane)
         finally:
             self._is_dispatching = False
 
     def _start_one(self) -> bool:
-        unclaimed = list(self._lanes.values())
-        for job in self.queue.heads():
-            if not unclaimed:
-                break
+        for job in self.queue.heads(self._staying()):
             if job.decoding is None and job.size_bytes > _MOST_INLINE_BYTES:
                 if job.user not in self._tokenising:
-                    self._tokenising[job.user] = asyncio.create_task(self._tokenise(job, unclaimed[0].model))
-                continue
-            if (lane := self._lane_for(job, unclaimed)) is None:
-                continue
-            if lane.job is None:
-                self._start(job, lane)
+                    model = self._home_of(job.user).model
+                    self._tokenising[job.user] = asyncio.create_task(self._tokenise(job, model))
+            elif (place := self._place_for(job)) is not None:
+                self._start(job, *place)
                 return True
-            lane.interrupt()
-            unclaimed.remove(lane)
         return False
 
-    def _lane_for(self, job: Job, unclaimed: list[Lane]) -> Lane | None:
-        """The user's own worker, if it is free or can be at once. Else any free one, which costs a prefill."""
+    def _place_for(self, job: Job) -> tuple[Lane, list[Job]] | None:
+        """The user's own worker, if it has a row or can have one at once. Else a free row, which costs a prefill."""
         home = self._home_of(job.user)
-        if home in unclaimed and self._can_be_had(home, job):
-            return home
-        is_stuck = _is_slow_to_yield(home) or home.silent_s > _FROZEN_S
-        if job.priority == "speculative" and not is_stuck:
+        if (yielding := self._must_yield(home, job)) is not None:
+            return home, yielding
+        if job.priority == "speculative" and not home.is_stuck:
             return None
-        others = [lane for lane in unclaimed if lane.job is None or (is_stuck and self._can_be_had(lane, job))]
-        return min(others, key=lambda lane: lane.job is not None, default=None)
+        places = [
+            (lane, yielding)
+            for lane in self._lanes.values()
+            if lane is not home and (yielding := self._must_yield(lane, job)) is not None
+            if home.is_stuck or not yielding
+        ]
+        return min(places, key=lambda place: (len(place[1]), len(place[0].staying)), default=None)
 
-    def _can_be_had(self, lane: Lane, job: Job) -> bool:
-        if lane.interrupted_at_s is not None:
-            return not _is_slow_to_yield(lane)
-        return lane.job is None or self.queue.outranks(job, lane.job)
+    def _must_yield(self, lane: Lane, job: Job) -> list[Job] | None:
+        """What would have to leave a lane for the job to start there. None if it cannot."""
+        if lane.is_stuck:
+            return None
+        staying, facts = lane.staying, lane.model.facts
+        if not facts.has_cheap_rows:  # each row slows the others, so only equals share a pass
+            if self._is_outranked(job, staying):
+                return None
+            if lesser := [other for other in staying if self.queue.outranks(job, other)]:
+                return lesser
+        if len(staying) < facts.max_rows:
+            return []
+        displaced = self.queue.displaced_by(job, staying, self._staying())
+        return None if displaced is None else [displaced]
+
+    def _rank_rows(self, lane: Lane) -> None:
+        """Promotions and the passing of time change who outranks whom among running jobs too."""
+        staying = lane.staying
+        for job in staying:
+            if lane.model.facts.has_cheap_rows or not self._is_outranked(job, staying):
+                lane.set_urgency(job, is_urgent=self._is_urgent(job, staying))
+            else:
+                lane.interrupt(job)
+
+    def _is_urgent(self, job: Job, others: list[Job]) -> bool:
+        return (job.priority == "interactive" or job.is_overdue) and not self._is_outranked(job, others)
+
+    def _is_outranked(self, job: Job, others: list[Job]) -> bool:
+        return any(self.queue.outranks(other, job) for other in others)
+
+    def _staying(self) -> list[Job]:
+        return [job for lane in self._lanes.values() for job in lane.staying]
 
     def _home_of(self, user: str) -> Lane:
         """The worker that holds the user's cache. While a replica is down, its users are dealt to the others."""
         row, replica = divmod(self._seats.setdefault(user, len(self._seats)), len(self.supervisors))
         return self._lanes.get(replica) or list(self._lanes.values())[row % len(self._lanes)]
 
-    def _start(self, job: Job, lane: Lane) -> None:
+    def _start(self, job: Job, lane: Lane, yielding: list[Job]) -> None:
         self.queue.remove(job)
+        for other in yielding:
+            lane.interrupt(other)
         try:
-            lane.start(job)
+            lane.start(job, is_urgent=self._is_urgent(job, lane.staying))
         except Exception as error:
             _refuse(job, error)
 
@@ -164,7 +194,7 @@ class Pool:
         """The job keeps its place in the queue meanwhile, from where it may end or move."""
         started_s = time.perf_counter()
         try:
-            decoding = await asyncio.to_thread(Decoding.begin, job, model)
+            decoding = await asyncio.to_thread(Decoding.begin, job.request, job.user, model)
         except Exception as error:
             if job in self.queue:
                 _refuse(job, error)
@@ -176,46 +206,41 @@ class Pool:
         self.dispatch()
 
     async def _serve(self, supervisor: Supervisor, worker: WorkerProcess, model: Model) -> NoReturn:
-        """Until the worker ends. That fails its running job; the rest go to the other workers, or its successor."""
+        """Until the worker ends. That fails its running jobs; the rest go to the other workers, or its successor."""
 
-        def on_free(job: Job) -> None:
-            self._used_at_s = time.perf_counter()
-            if job.has_ended:
-                self.ended_jobs[supervisor] += 1
-            else:
-                self._metrics.yielded()
-                self.queue.add(job)
-            self.dispatch()
+        def on_step(left: list[Job]) -> None:
+            for job in left:
+                self._used_at_s = time.perf_counter()
+                if job.has_ended:
+                    self.ended_jobs[supervisor] += 1
+                else:
+                    self._metrics.yielded()
+                    self.queue.add(job)
+            if left or time.perf_counter() - self._reviewed_at_s > _REVIEW_INTERVAL_S:
+                self.dispatch()
 
         replica = self.supervisors.index(supervisor)
-        lane = self._lanes[replica] = Lane(worker, model, self.queue.charge)
+        lane = self._lanes[replica] = Lane(worker, model, self._metrics, self.queue.charge, drafts=self._drafts)
         self._used_at_s = time.perf_counter()
-        failure = "the daemon lost track of its worker"
+        failure: str | None = "the daemon lost track of its worker"
         try:
             self.dispatch()
-            await lane.serve(self._review, on_free)
+            await lane.serve(on_step)
         except WorkerEndedError as error:
             failure = str(error)
             self._metrics.worker_ended()
             raise
         except asyncio.CancelledError:
-            if lane.job is not None and not lane.job.has_ended:  # it came just as the idle model was unloaded
-                self.queue.add(lane.job)
-                lane.job = None
+            failure = None  # its jobs came just as the idle model was unloaded
             raise
         finally:
             del self._lanes[replica]
-            if lane.job is not None:
-                lane.job.fail(f"{failure}; a new worker is starting, so ask again", "unavailable")
+            for job in lane.jobs:
+                if failure is not None:
+                    job.fail(f"{failure}; a new worker is starting, so ask again", "unavailable")
+                elif not job.has_ended:
+                    self.queue.add(job)
             self.dispatch()
-
-    def _review(self) -> None:
-        if self.queue and time.perf_counter() - self._reviewed_at_s > _REVIEW_INTERVAL_S:
-            self.dispatch()
-
-
-def _is_slow_to_yield(lane: Lane) -> bool:
-    return lane.interrupted_at_s is not None and time.perf_counter() - lane.interrupted_at_s >= _YIELD_PATIENCE_S
 
 
 def _refuse(job: Job, error: Exception) -> None:

@@ -49,7 +49,13 @@ class Router:
         self._place(job, pool, beside)
         return job
 
-    def review(self) -> None:
+    def keep_moving(self) -> None:
+        """Call this now and then: a frozen worker gives no event that would send its users elsewhere."""
+        for pool in self.pools:
+            pool.dispatch()
+        self._review()
+
+    def _review(self) -> None:
         """Moves the waiting jobs that belong elsewhere by now."""
         for pool in self.pools:
             for job in pool.queue:
@@ -97,7 +103,7 @@ class Router:
             return None
         if beside is not None:
             return "queue_full" if beside.is_upstream else None
-        is_full = not pool.has_free_worker and pool.queue.ahead_of(job) >= self._settings.fallback_queue
+        is_full = pool.queue.ahead_of(job) >= self._settings.fallback_queue and not pool.has_free_row(job)
         return "queue_full" if is_full else None
 
     def _needs_stand_in(self, job: Job, pool: Pool) -> bool:
@@ -105,7 +111,7 @@ class Router:
         return is_out and _can_go_upstream(job)
 
     def _on_pool_change(self) -> None:
-        self.review()
+        self._review()
         self._on_change()
 
     def _move_if_due(self, job: Job, pool: Pool) -> None:

@@ -197,9 +197,8 @@ class Daemon:
     async def _keep_house(self) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
-            self._router.review()  # a frozen worker gives no event that would send its users elsewhere
+            self._router.keep_moving()
             for pool in self._router.pools:
-                pool.dispatch()
                 limit_s = self._idle_unload_s(pool.purpose)
                 if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
                     _log.info("unloading %s, which has been idle for %g s", pool.leader.model_name, limit_s)

@@ -1,20 +1,31 @@
-"""The worker's loop: load once, then one generation at a time."""
+"""The worker's loop: load once, then take orders between the engine's steps."""
 
 import gc
 import logging
-import time
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 
 from kogd.worker.link import DaemonLink
 from kogd.worker.loading import load_engine
-from kogd_comm.wire.worker_messages import Ended, Generate, HealingRow, Load, Refused, Token, UseVocabulary, Working
+from kogd_comm.wire.worker_messages import (
+    Generate,
+    HealingRow,
+    Interrupt,
+    Load,
+    Loaded,
+    Order,
+    Output,
+    Refused,
+    SetUrgency,
+    Stepped,
+    UseVocabulary,
+)
 from kogd_engine import DeviceFaultError, Engine, EngineError, HealingState, MemoryTakenError
 from kogd_engine._diagnosis import config_of
-
-_SIGN_OF_LIFE_INTERVAL_S = 0.25
+from kogd_engine._run import Run
 
 
 def serve(link: DaemonLink, load: Load) -> None:
@@ -22,58 +33,104 @@ def serve(link: DaemonLink, load: Load) -> None:
     try:
         engine, loaded = load_engine(load, link.send)
     except EngineError as error:
-        link.send(Refused(error=str(error), memory_taken=isinstance(error, MemoryTakenError), fatal=True))
+        link.send(_refusal(error, fatal=True))
         return
     if keys := config_of(engine).unrecognised_keys:
         logging.getLogger("kogd").warning("ignoring these keys of the model's config.json: %s", ", ".join(keys))
-    link.send(loaded)
+    link.send(_with_rows(loaded, engine))
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall a suggestion for tens of milliseconds
 
     vocabulary = link.receive()
     assert isinstance(vocabulary, UseVocabulary)
-    while True:
-        order = link.receive()
-        if not isinstance(order, Generate):  # an `Interrupt`, whose work is done by having arrived
-            continue
-        try:
-            link.send(_generate(engine, order, vocabulary, link))
-        except EngineError as error:
-            fatal = isinstance(error, DeviceFaultError)
-            link.send(Refused(error=str(error), memory_taken=isinstance(error, MemoryTakenError), fatal=fatal))
-            if fatal:
-                return
+    requests = _Requests(engine, vocabulary, link)
+    try:
+        while True:
+            while engine._batch.is_idle or link.has_order():
+                requests.obey(link.receive())
+            requests.step()
+    except DeviceFaultError as error:
+        link.send(_refusal(error, fatal=True))
 
 
 def healing_states(table: Sequence[HealingRow], sorted_ids: npt.NDArray[np.int32]) -> list[HealingState]:
     return [HealingState(sorted_ids[slice(*row.finishing)], row.steps) for row in table]
 
 
-def _generate(engine: Engine, order: Generate, vocabulary: UseVocabulary, link: DaemonLink) -> Ended:
-    spoke_at = time.monotonic()
+class _Requests:
+    """The engine's runs, under the daemon's numbers. Only a `DeviceFaultError` gets out."""
 
-    def interrupted() -> bool:
-        """Asked between chunks of a prefill, which on a CPU can last longer than the daemon would wait in silence."""
-        nonlocal spoke_at
-        if time.monotonic() - spoke_at > _SIGN_OF_LIFE_INTERVAL_S:
-            spoke_at = time.monotonic()
-            link.send(Working())
-        return link.has_order()
+    def __init__(self, engine: Engine, vocabulary: UseVocabulary, link: DaemonLink) -> None:
+        self._engine, self._link, self._id_limit = engine, link, vocabulary.id_limit
+        self._sorted_ids = np.frombuffer(vocabulary.sorted_ids, dtype=np.int32)
+        self._runs: dict[int, Run] = {}
 
-    sorted_ids = np.frombuffer(vocabulary.sorted_ids, dtype=np.int32)
-    with engine.generate(
-        np.frombuffer(order.ids, dtype=np.int32),
-        max_tokens=order.max_tokens,
-        temperature=order.temperature,
-        top_k=order.top_k,
-        top_p=order.top_p,
-        seed=order.seed,
-        stop_ids=order.stop_ids,
-        healing=healing_states(order.healing, sorted_ids),
-        id_limit=vocabulary.id_limit,
-        user=order.user,
-        cancelled=interrupted,
-    ) as generation:
-        for token in generation:
-            link.send(Token(token=token, cached_tokens=generation.cached_tokens))
-    return Ended(reason=generation.finish_reason, cached_tokens=generation.cached_tokens)
+    def obey(self, order: Order) -> None:
+        if isinstance(order, Generate):
+            try:
+                self._runs[order.number] = self._start(order)
+            except EngineError as error:
+                self._refuse([order.number], error)
+        elif isinstance(order, Interrupt) and order.number in self._runs:
+            self._engine._batch.cancel(self._runs[order.number])
+        elif isinstance(order, SetUrgency) and order.number in self._runs:
+            self._runs[order.number].is_urgent = order.is_urgent
+
+    def step(self) -> None:
+        try:
+            step = self._engine._batch.step()
+        except EngineError as error:
+            self._refuse(list(self._runs), error)
+            return
+        outputs = []
+        for number, run in list(self._runs.items()):
+            tokens, prefilled_tokens, reason = step.tokens.get(run, []), step.prefilled.get(run, 0), None
+            if run.error is not None:
+                self._refuse([number], run.error)
+                continue
+            if run in step.ended:
+                reason = self._runs.pop(number).finish_reason
+            if tokens or prefilled_tokens or reason:
+                outputs.append(Output(number, tokens, run.cached_tokens, prefilled_tokens, reason))
+        if outputs:
+            counts = {"rows": step.rows, "drafts": step.drafts, "accepted_drafts": step.accepted_drafts}
+            self._link.send(Stepped(outputs=outputs, **counts))
+
+    def _start(self, order: Generate) -> Run:
+        return self._engine._start(
+            np.frombuffer(order.ids, dtype=np.int32),
+            max_tokens=order.max_tokens,
+            temperature=order.temperature,
+            top_k=order.top_k,
+            top_p=order.top_p,
+            seed=order.seed,
+            stop_ids=order.stop_ids,
+            healing=healing_states(order.healing, self._sorted_ids),
+            id_limit=self._id_limit,
+            user=order.user,
+            draft=order.draft,
+            is_urgent=order.is_urgent,
+            resume_points=order.resume_points,
+        )
+
+    def _refuse(self, numbers: list[int], error: EngineError) -> None:
+        if isinstance(error, DeviceFaultError):
+            raise error
+        for number in numbers:
+            self._runs.pop(number, None)
+            self._link.send(_refusal(error, number))
+
+
+def _with_rows(loaded: Loaded, engine: Engine) -> Loaded:
+    config = config_of(engine)
+    return msgspec.structs.replace(
+        loaded,
+        max_rows=engine._batch.max_rows,
+        # Plain PyTorch works through the rows' attention one by one, and each row of a mixture reads more experts.
+        has_cheap_rows=engine.backend != "torch" and config.experts is None,
+        is_recurrent=config.delta is not None,
+    )
+
+
+def _refusal(error: EngineError, number: int = 0, *, fatal: bool = False) -> Refused:
+    return Refused(error=str(error), number=number, memory_taken=isinstance(error, MemoryTakenError), fatal=fatal)

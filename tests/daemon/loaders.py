@@ -9,26 +9,31 @@ from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLarg
 
 FAULTY_SEED = 13
 HANGING_SEED = 14
-SLOW_SEED = 15
+SLOW_SEED = 15  # each chunk of its prefill takes half a second
+HUNGRY_SEED = 16
 
 
 def on_a_shared_faulty_card(model, **options):
     if (Path(os.environ["KOGD_HOME"]) / "memory-is-taken").exists():
         raise MemoryTakenError("Other work holds the memory. Wait for it.")
     engine = Engine.load(model, **options)
-    generate = engine.generate
+    start, advance = engine._start, engine._backend.advance
 
-    def generate_or_stall(ids, **choices):
+    def start_or_stall(ids, **choices):
         if choices["seed"] == FAULTY_SEED:
             raise DeviceFaultError("The kernel stalled.")
         if choices["seed"] == HANGING_SEED:
             threading.Event().wait()
-        for _ in range(30 if choices["seed"] == SLOW_SEED else 0):  # as a long prefill asks between its chunks
-            time.sleep(0.1)
-            choices["cancelled"]()
-        return generate(ids, **choices)
+        return start(ids, **choices)
 
-    engine.generate = generate_or_stall
+    def advance_or_dawdle(rows, *limits):
+        seeds = [row.choice.sampling.seed for row in rows]
+        if HUNGRY_SEED in seeds:
+            raise MemoryTakenError("Other work holds the memory. Wait for it.")
+        time.sleep(0.5 if SLOW_SEED in seeds else 0)
+        return advance(rows, *limits)
+
+    engine._start, engine._backend.advance = start_or_stall, advance_or_dawdle
     return engine
 
 

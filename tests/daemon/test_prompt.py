@@ -1,7 +1,6 @@
 """Prompt formats and trimming: a request in, the prompt's text out, with control tokens in «»."""
 
 import random
-from os.path import commonprefix
 
 import pytest
 
@@ -116,7 +115,7 @@ def test_an_edit_finds_a_resume_point_not_far_before_it(request, tokenizer, cont
         return builder.build(Complete(path="a.py", files=files, prefix=tuple(parts), typed=typed, suffix=parts[1]))
 
     def fed_and_new_tokens(later):
-        shared = len(commonprefix([first.ids.tolist(), later.ids.tolist()]))
+        shared = next(index for index, token in enumerate([*later.ids, -1]) if token != first.ids[index])
         resumed = max((point for point in first.resume_points if point <= shared), default=0)
         return len(later.ids) - resumed, len(later.ids) - shared
 

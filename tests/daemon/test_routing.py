@@ -86,27 +86,28 @@ def test_a_typist_whose_replica_froze_displaces_long_work_on_another(play):
         workers[0].is_frozen = workers[1].is_frozen = True
         stage.ask("ada").job.cancel()
         refactor = stage.ask("bo", priority="long", max_tokens=200)
-        with mock.patch("kogd.daemon.pool._YIELD_PATIENCE_S", 0):
+        with mock.patch("kogd.daemon.lane._YIELD_PATIENCE_S", 0):
             typed = stage.ask("ada")
-            workers[1].is_frozen = False
-            await typed.end()
+        workers[1].is_frozen = False
+        await typed.end()
         assert not refactor.ends
 
     play(scene, replicas="2")
 
 
-def test_the_upstream_stands_in_for_a_frozen_worker_long_before_it_is_replaced(play, upstream):
+@pytest.mark.parametrize("max_rows", [1, 8])
+def test_the_upstream_stands_in_for_a_frozen_worker_long_before_it_is_replaced(play, upstream, max_rows):
     async def scene(stage):
         (worker,) = await stage.ready()
         worker.is_frozen = True
         stuck, queued = stage.ask("ada"), stage.ask("bo")
-        with mock.patch("kogd.daemon.pool._FROZEN_S", 0):
-            stage.router.review()
+        with mock.patch("kogd.daemon.lane._FROZEN_S", 0):
+            stage.router.keep_moving()
             assert (await queued.end()).upstream and (await stage.ask("cy").end()).upstream
         worker.is_frozen = False
         assert not (await stuck.end()).upstream and stage.metrics.activity()["fallbacks"] == 2
 
-    play(scene, upstream=upstream.url)
+    play(scene, {"max_rows": max_rows}, upstream=upstream.url)
 
 
 def test_the_choices_of_one_reply_overflow_together_or_not_at_all(play, upstream):
@@ -144,8 +145,10 @@ def test_a_long_prompt_is_tokenised_while_others_are_served(play):
         play(scene)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text(play, upstream, seed):
+@pytest.mark.parametrize(("seed", "max_rows", "has_cheap_rows"), [(0, 1, False), (1, 3, False), (2, 3, True)])
+def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text(
+    play, upstream, seed, max_rows, has_cheap_rows
+):
     dice = random.Random(seed)
     scripts = [[FROM_UPSTREAM], [FROM_UPSTREAM, CUT], [CUT], Refusal(503)]
     upstream.script = lambda body: scripts[len(upstream.calls) % len(scripts)]
@@ -156,7 +159,7 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
             if step % 30 == 0:
                 await stage.ready()
                 # Whether the dice alone fill the queue depends on the machine's pace. A burst always overflows it.
-                asked.extend(stage.ask("d", max_tokens=1, typed="", prefix=("x",) * 3) for _ in range(12))
+                asked.extend(stage.ask("d", max_tokens=1, typed="", prefix=("x",) * 3) for _ in range(16))
                 await until(lambda: not any(each.job.is_upstream and not each.ends for each in asked))
             fields = {"priority": dice.choice(["interactive", "long", "speculative"])}
             fields |= {"max_tokens": dice.choice([0, 1, 5, 40, 2**20]), "typed": "", "prefix": ("x",) * 3}
@@ -176,7 +179,8 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
         return asked, stage.metrics.activity()
 
     with mock.patch("kogd.daemon.supervisor._pause_s", lambda failures: 0):
-        asked, counts = play(scene, replicas="2", upstream=upstream.url, fallback_queue="6")
+        facts = {"max_rows": max_rows, "has_cheap_rows": has_cheap_rows}
+        asked, counts = play(scene, facts, replicas="2", upstream=upstream.url, fallback_queue="6")
     for each in asked:
         (end,) = each.ends
         assert each.text == FROM_UPSTREAM or each.text in ALPHABET * 12

@@ -71,8 +71,9 @@ class HealingRow(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Generate(WorkerMessage, frozen=True, kw_only=True):
-    """Answered by `Token`s, then one `Ended` or `Refused`. Only then may the next `Generate` be sent."""
+    """Joins the requests that are running. Its last word is an `Output` with a reason, or a `Refused`."""
 
+    number: int  # from 1, and never used twice
     user: str  # whose prefix cache it uses
     ids: bytes  # int32
     max_tokens: int
@@ -82,34 +83,50 @@ class Generate(WorkerMessage, frozen=True, kw_only=True):
     seed: int
     stop_ids: tuple[int, ...]
     healing: tuple[HealingRow, ...]
+    draft: bool
+    is_urgent: bool  # the others' prompts and drafts come after its own
+    resume_points: tuple[int, ...]  # where a later prompt is likely to part from this one
 
 
 class Interrupt(WorkerMessage, frozen=True, kw_only=True):
-    """Ends the running generation, if there is one."""
+    """Ends a request, unless it has ended."""
+
+    number: int
 
 
-class Working(WorkerMessage, frozen=True, kw_only=True):
-    """Sent between tokens that are far apart, so that a slow worker is not taken for a hung one."""
+class SetUrgency(WorkerMessage, frozen=True, kw_only=True):
+    number: int
+    is_urgent: bool
 
 
-class Token(WorkerMessage, frozen=True, kw_only=True):
-    token: int
+class Output(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What one step did for one request."""
+
+    number: int
+    tokens: list[int]
     cached_tokens: int
+    prefilled_tokens: int = 0
+    reason: FinishReason | None = None  # why it has ended
 
 
-class Ended(WorkerMessage, frozen=True, kw_only=True):
-    reason: FinishReason
-    cached_tokens: int
+class Stepped(WorkerMessage, frozen=True, kw_only=True):
+    """Follows each pass and each chunk of a prefill, so that a slow worker is not taken for a hung one."""
+
+    outputs: list[Output]
+    rows: int = 0  # of a pass, drafts included
+    drafts: int = 0
+    accepted_drafts: int = 0
 
 
 class Refused(WorkerMessage, frozen=True, kw_only=True):
     error: str
+    number: int = 0  # of the request, if this is about one
     memory_taken: bool = False  # worth another try later
     fatal: bool = False  # the worker is about to exit
 
 
-Order = Load | UseVocabulary | Generate | Interrupt
-Event = Progress | Alive | Loaded | Working | Token | Ended | Refused
+Order = Load | UseVocabulary | Generate | Interrupt | SetUrgency
+Event = Progress | Alive | Loaded | Stepped | Refused
 
 _encoder = msgspec.msgpack.Encoder()
 orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
