@@ -7,13 +7,15 @@ from pathlib import Path
 
 import torch
 
+from kogd_engine._backends import Backend
 from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._checkpoint import check_checkpoint, weight_files
-from kogd_engine._config import ModelConfig, read_config
-from kogd_engine._devices import working_on
+from kogd_engine._config import ModelConfig, read_config, shard_config
+from kogd_engine._devices import resolve_device, resolve_dtype, roomier_kv_bytes, working_on
 from kogd_engine._engine import Engine
 from kogd_engine._hub import fetch_description
 from kogd_engine._kernel_check import ROUTING_TOLERANCE, TOLERANCE, Verdict, check_text
+from kogd_engine._model import Model
 from kogd_engine._weights import allocate_weights
 
 __all__ = [
@@ -49,13 +51,18 @@ class Checkpoint:
         """Raises for tensors that are missing or misshapen."""
         return check_checkpoint(self.folder, self.config)
 
+    def roomier_kv_bytes(self, tokens: int, device: str, dtype: str, *, ranks: int, sharers: int) -> int | None:
+        config, torch_device = shard_config(self.config, 0, ranks), resolve_device(device)
+        with working_on(torch_device):
+            return roomier_kv_bytes(config, torch_device, resolve_dtype(dtype, torch_device, config), tokens, sharers)
+
 
 def config_of(engine: Engine) -> ModelConfig:
-    return engine._model.config
+    return engine._model.config.whole
 
 
 def parameter_count(config: ModelConfig) -> int:
-    weights = allocate_weights(dataclasses.replace(config, is_fp8=False), torch.device("meta"), torch.float32)
+    weights = allocate_weights(dataclasses.replace(config.whole, is_fp8=False), torch.device("meta"), torch.float32)
     return weights.size_bytes // torch.float32.itemsize
 
 
@@ -76,6 +83,14 @@ def check_backend(engine: Engine, ids: Sequence[int], passes: int, *, plain: boo
 
     It overwrites the KV cache behind the prefix cache's back, so the engine must not generate again.
     """
-    backend = TorchBackend(engine._model) if plain else engine._backend
-    with working_on(engine._model.device):
-        return check_text(engine._model, backend, ids, passes)
+    return engine._leader.run(_Check(list(ids), passes, plain))
+
+
+@dataclass(frozen=True)
+class _Check:
+    ids: list[int]
+    passes: int
+    is_plain: bool
+
+    def __call__(self, model: Model, backend: Backend) -> Verdict:
+        return check_text(model, TorchBackend(model) if self.is_plain else backend, self.ids, self.passes)

@@ -2,29 +2,37 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
+from kogd_comm.collectives import Group
 from kogd_engine._arguments import Ids, checked_count, checked_ids
 from kogd_engine._backends import Backend, never
 from kogd_engine._backends.choose import BackendRequest, start_backend
 from kogd_engine._backends.torch_backend import plain_logits
 from kogd_engine._batch import Batch
-from kogd_engine._checkpoint import check_checkpoint, fill_weights
-from kogd_engine._config import read_config
-from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, working_on
 from kogd_engine._drafting import Drafter
 from kogd_engine._errors import EngineError
 from kogd_engine._generation import Generation
 from kogd_engine._healing import HealingState, healing_table
-from kogd_engine._hub import fetch_description, fetch_weights
-from kogd_engine._model import Model, allocate_model
+from kogd_engine._loading import LoadRequest, load_model
+from kogd_engine._model import Model
 from kogd_engine._prefix_cache import PrefixCache, TokenIds
 from kogd_engine._progress import Progress, no_progress
+from kogd_engine._replay import Leader
 from kogd_engine._run import Run
 from kogd_engine._sampling import Choice, Sampling
+
+
+@dataclass(frozen=True)
+class _Logits:
+    ids: TokenIds
+
+    def __call__(self, model: Model, backend: Backend) -> torch.Tensor:
+        return plain_logits(model, self.ids)
 
 
 class Engine:
@@ -37,8 +45,10 @@ class Engine:
         self.quantization = "fp8" if model.config.is_fp8 else None
         self.context_tokens = model.context_tokens
         self.vocabulary_size = model.config.vocabulary_size
-        self._model, self._cache = model, PrefixCache(model)
-        self._backend, self.backend, self.backend_reason = start_backend(model, request, progress)
+        backend, self.backend, self.backend_reason = start_backend(model, request, progress)
+        self._leader = Leader(model, backend, request.stall_timeout_s)
+        self._model, self._cache = model, PrefixCache(self._leader.model)
+        self._backend = self._leader.backend
         self._latest: Callable[[], Generation | None] = lambda: None
 
     @classmethod
@@ -59,25 +69,13 @@ class Engine:
         `quantize="fp8"` converts a 16-bit model's layers as they load.
         """
         progress = progress or no_progress
-        request = BackendRequest(backend, stall_timeout_s)
-        torch_device = resolve_device(str(device))
-        folder = fetch_description(model)
-        config = read_config(folder, quantize)
-        # Tensors made in a caller's inference mode could not be written to outside it.
-        with working_on(torch_device), torch.inference_mode(False):
-            torch_dtype = resolve_dtype(str(dtype).removeprefix("torch."), torch_device, config)
-            request.resolve(config, torch_device, torch_dtype)
-            pages = plan_pages(config, torch_device, torch_dtype, kv_memory_bytes)
-            fetch_weights(model, folder, progress)
-            check_checkpoint(folder, config)
-            loaded = allocate_model(config, pages, torch_device, torch_dtype)
-            fill_weights(folder, config, loaded.weights, progress)
-            return cls(folder, loaded, request, progress)
+        dtype = str(dtype).removeprefix("torch.")
+        request = LoadRequest(model, dtype, BackendRequest(backend, stall_timeout_s), quantize, kv_memory_bytes)
+        return cls(*load_model(request, str(device), Group(), progress), request.backend, progress)
 
     def logits(self, ids: Ids) -> torch.Tensor:
         """float32 `[len(ids), vocabulary]`, from plain PyTorch whatever the back end. The cache is not touched."""
-        with working_on(self._model.device):
-            return plain_logits(self._model, self._checked_prompt(ids, self.context_tokens))
+        return self._leader.run(_Logits(self._checked_prompt(ids, self.context_tokens)))
 
     def generate(
         self,
@@ -165,7 +163,7 @@ class Engine:
         points = [checked_count(point, 0, "A resume point") for point in resume_points]
         drafter = None
         if draft and max_tokens > 1:
-            drafter = Drafter.for_prompt(prompt.tolist(), self._model.config, self._model.device.type)
+            drafter = Drafter.for_prompt(prompt, self._model.config, self._model.device.type)
         return Run(prompt, max_tokens, choice, drafter, user=user, is_urgent=is_urgent, resume_points=points)
 
     @property
@@ -174,7 +172,7 @@ class Engine:
 
     @_backend.setter
     def _backend(self, backend: Backend) -> None:
-        self._batch = Batch(backend, self._cache, self._model.device)
+        self._batch = Batch(self._model, backend, self._cache)
 
     def _checked_prompt(self, ids: Ids, most_tokens: int) -> TokenIds:
         prompt = checked_ids(ids, self.vocabulary_size, "Token ids")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from kogd.daemon.worker_process import WorkerEndedError, WorkerProcess, worker_process
+from kogd.daemon.worker_process import WorkerEndedError, WorkerProcess, start_worker, worker_process
 from kogd.errors import KogdError
 from kogd.processes import child_environment, module_command
 from kogd.settings import Settings, load_order
-from kogd_comm.wire.worker_messages import Load, Refused
+from kogd_comm.wire.worker_messages import Load, Refused, framed
 
 _DISMISSAL_TIMEOUT_S = 60.0
 _MOST_FAILED_STARTS = 3
@@ -27,7 +27,7 @@ class RankRefusedError(WorkerEndedError):
 
 
 @contextlib.contextmanager
-def local_orders(settings: Settings, replica: int = 0) -> Iterator[list[Load]]:
+def _local_orders(settings: Settings, replica: int = 0) -> Iterator[list[Load]]:
     """For each rank. They meet in a file that only this user can open."""
     with tempfile.TemporaryDirectory(prefix="kogd-ranks-", ignore_cleanup_errors=True) as folder:
         orders = (load_order(settings, "complete", replica, rank) for rank in range(settings.tp))
@@ -47,7 +47,7 @@ async def local_followers(
         leader.fail(await follower.end())
 
     async with contextlib.AsyncExitStack() as stack:
-        order, *other_orders = stack.enter_context(local_orders(settings, replica))
+        order, *other_orders = stack.enter_context(_local_orders(settings, replica))
         followers = [await stack.enter_async_context(_following(other, settings)) for other in other_orders]
         for follower in followers:
             stack.callback(asyncio.create_task(watch(follower)).cancel)
@@ -55,6 +55,19 @@ async def local_followers(
         for worker in (leader, *(follower.worker for follower in followers)):
             stack.callback(worker.process.kill)
         yield order, tuple(follower.worker.process.pid for follower in followers)
+
+
+@contextlib.contextmanager
+def unwatched_followers(settings: Settings) -> Iterator[Load]:
+    """For a process that is rank 0 itself, and has its own deadlines. Gives its order."""
+    with _local_orders(settings) as (order, *other_orders), contextlib.ExitStack() as stack:
+        for other in other_orders:
+            process, link = start_worker()
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            with link:
+                link.sendall(framed(other))
+        yield order
 
 
 async def keep_following(settings: Settings) -> None:

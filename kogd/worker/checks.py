@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from kogd.daemon.ranks import unwatched_followers
 from kogd.display import ProgressBar
 from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import KogdError, one_line
-from kogd.settings import Settings, load_order
+from kogd.settings import Settings
 from kogd.text.prompt import PromptBuilder, load_prompts
 from kogd.worker import text_checks
 from kogd.worker.loading import advice_for, load_engine
@@ -39,6 +40,10 @@ class Doctor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.failed: list[str] = []
+        self._held = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._held.close()
 
     def examine(self) -> None:
         groups = [
@@ -73,8 +78,9 @@ class Doctor:
 
     @functools.cached_property
     def _loaded(self) -> tuple[Engine, Loaded]:
+        order = self._held.enter_context(unwatched_followers(self._settings))
         with contextlib.closing(ProgressBar()) as bar:
-            return load_engine(load_order(self._settings), bar.show)
+            return load_engine(order, bar.show)
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
@@ -120,9 +126,10 @@ class Doctor:
     def _load(self) -> Finding:
         engine, loaded = self._loaded
         weights = f" with {engine.quantization} weights" if engine.quantization else ""
+        place = engine.device if self._settings.tp == 1 else f"{self._settings.tp} ranks from {engine.device} on"
         return Finding(
             "ok",
-            f"{loaded.model} on {engine.device}, {engine.dtype}{weights}, {engine.context_tokens:,} tokens of context; "
+            f"{loaded.model} on {place}, {engine.dtype}{weights}, {engine.context_tokens:,} tokens of context; "
             f"back end {engine.backend} ({engine.backend_reason})",
         )
 

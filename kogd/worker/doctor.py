@@ -1,5 +1,6 @@
 """`python -m kogd.worker.doctor FLAGS [model]`, run only by `kogd doctor`. FLAGS is a JSON object of its flags."""
 
+import contextlib
 import json
 import sys
 
@@ -20,7 +21,8 @@ def _main() -> None:
     doctor = Doctor(settings := load_settings(json.loads(sys.argv[1])))
     doctor.run("gpu", lambda: check_gpu(settings))
     if sys.argv[2:]:
-        doctor.examine()
+        with contextlib.closing(doctor):
+            doctor.examine()
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def check_gpu(settings: Settings) -> Finding:
         return Finding("FAIL", f"there is no cuda:{max(numbers)}; set device to GPUs from 0 to {count - 1}")
     if settings.replicas > len(numbers):
         return Finding("FAIL", f"{settings.replicas} replicas need a GPU each; set replicas to {len(numbers)} or fewer")
+    if (ranks := settings.replicas * settings.tp) > len(numbers):
+        return Finding("FAIL", f"{ranks} ranks need a GPU each; set tp to {len(numbers) // settings.replicas} or fewer")
     facts = f"{', '.join(map(_describe, numbers))}; PyTorch {torch.__version__}"
     if (obstacle := triton_obstacle()) is not None:
         return Finding("note", f"{facts}; only the slowest back end can run, because {obstacle}")

@@ -1,6 +1,7 @@
 """Choosing a model and loading it."""
 
 import contextlib
+import functools
 import json
 import os
 import pkgutil
@@ -10,13 +11,13 @@ from pathlib import Path
 
 import huggingface_hub
 import msgspec
-import torch
 
+from kogd.worker.ranks import load_over_ranks, take_device
 from kogd.worker.stronger_models import stronger_model
 from kogd.worker.team_memory import team_kv_bytes
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
-from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError, pick_device
+from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
 from kogd_engine._diagnosis import card_memory_bytes, config_of, parameter_count
 
 _LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -32,12 +33,12 @@ _REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long
 _CHAT_TEMPLATE_FILE = "chat_template.jinja"
 _PROGRESS_INTERVAL_S = 0.1
 
-# Private, for bench/latency.py: `module:function`, called in place of `Engine.load`.
+# Private, for bench/latency.py: `module:function`, called in place of `Engine.load` on a lone rank.
 _LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 
 def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
-    device = _take_device(order)
+    device = take_device(order)
     if order.model != "auto":
         return _load(order.model, "named in the settings", device, order, report)
     if order.purpose == "refactor":
@@ -69,14 +70,6 @@ def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress]
     return engine, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
 
 
-def _take_device(order: Load) -> str:
-    """Replicas take a GPU each, or share the CPU's cores."""
-    device = pick_device() if order.device == "auto" else order.device
-    if order.seats > 1 and device == "cpu":
-        torch.set_num_threads(max(1, torch.get_num_threads() // order.seats))
-    return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
-
-
 def advice_for(engine: Engine) -> str | None:
     """Names a stronger model, if the engine's card has room for one."""
     card_bytes = card_memory_bytes(engine)
@@ -97,6 +90,8 @@ def _load(
 
     hook = os.environ.get(_LOADER_VARIABLE)
     load: Callable[..., Engine] = pkgutil.resolve_name(hook) if hook else Engine.load
+    if order.ranks > 1:
+        load = functools.partial(load_over_ranks, order)
     is_for_team = order.kv_memory_bytes is None and order.purpose == "complete" and order.users > 1
     engine = load(
         model,

@@ -9,7 +9,7 @@ import torch
 
 from kogd.errors import KogdError
 from kogd.settings import load_order, load_settings
-from kogd.worker import loading, team_memory
+from kogd.worker import ranks, team_memory
 from kogd_engine import _devices
 from kogd_engine._config import read_config
 from kogd_engine._model import allocate_kv
@@ -36,10 +36,10 @@ def home(tmp_path):
     ],
 )
 def test_each_replica_takes_a_gpu_and_refactors_share_the_first(monkeypatch, flags, devices, refactor_device):
-    monkeypatch.setattr(loading, "pick_device", lambda: "cuda")
+    monkeypatch.setattr(ranks, "pick_device", lambda: "cuda")
     settings = load_settings(flags)
-    assert [loading._take_device(load_order(settings, replica=index)) for index in range(len(devices))] == devices
-    assert loading._take_device(load_order(settings, "refactor")) == refactor_device
+    assert [ranks.take_device(load_order(settings, replica=index)) for index in range(len(devices))] == devices
+    assert ranks.take_device(load_order(settings, "refactor")) == refactor_device
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def cache_of(name, users, free_bytes, **flags):
     order = msgspec.structs.replace(load_order(load_settings(flags)), users=users)
     config = read_config(folder, order.quantize)
     with (
-        mock.patch.object(team_memory, "_free_bytes", return_value=free_bytes),
+        mock.patch("kogd_engine._diagnosis.resolve_device", return_value=META),
         mock.patch.object(_devices, "_memory_bytes", return_value=(free_bytes, free_bytes)),
     ):
         size_bytes = team_memory.team_kv_bytes(str(folder), "cuda", order)

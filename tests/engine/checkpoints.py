@@ -10,7 +10,7 @@ import transformers
 
 from kogd_engine import Engine, EngineError
 from kogd_engine._config import read_config
-from kogd_engine._model import allocate_kv
+from kogd_engine._model import cache_bytes
 from kogd_engine._sampling import Choice
 
 VOCABULARY_SIZE = 211
@@ -29,6 +29,13 @@ SIZES = {
     "eos_token_id": None,
 }
 
+# Two runs of two DeltaNet layers and one that attends.
+QWEN3_NEXT = {
+    **{"num_hidden_layers": 6, "full_attention_interval": 3, "head_dim": 24, "num_experts": 5},
+    **{"num_experts_per_tok": 2, "moe_intermediate_size": 20, "shared_expert_intermediate_size": 20},
+    **{"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 12, "linear_value_head_dim": 10},
+}
+
 
 def save_checkpoint(folder, family, *, stored_dtype=torch.float32, shard_size="1GB", **options):
     """transformers starts norms at one, biases at zero and attention flat, all of which would hide mistakes."""
@@ -38,6 +45,8 @@ def save_checkpoint(folder, family, *, stored_dtype=torch.float32, shard_size="1
     for name, parameter in model.named_parameters():
         if "norm" in name:
             parameter.data.uniform_(0.5, 1.8, generator=generator)
+        elif "A_log" in name:  # from heads that remember the whole prompt to ones that forget at once
+            parameter.data.copy_(torch.linspace(-6, 3, len(parameter)))
         else:
             parameter.data.normal_(0, 0.3 if "bias" in name else parameter.shape[-1] ** -0.5, generator=generator)
     model.to(stored_dtype).save_pretrained(folder, max_shard_size=shard_size)
@@ -79,13 +88,14 @@ def random_ids(count, seed=0):
 
 
 def page_bytes(folder):
-    return allocate_kv(read_config(folder), 1, torch.device("meta"), torch.float32).nbytes
+    return cache_bytes(read_config(folder), torch.float32)[1]
 
 
 def load_with_pages(folder, pages, **options):
     """Every slot starts as NaN, so a read of an unwritten one spoils the tokens."""
     engine = Engine.load(folder, kv_memory_bytes=pages * page_bytes(folder), **options)
-    engine._model.kv.fill_(torch.nan)
+    for cache in (engine._model.kv, engine._model.states, engine._model.convolution_states):
+        cache.fill_(torch.nan)
     return engine
 
 
@@ -109,13 +119,14 @@ def assert_logits_on_every_path(engine, ids, expected, tolerance):
     third = len(ids) // 3
     for end, prompt_tokens, reused in ((third, 1, 0), (len(ids), len(ids) - 3, third), (2 * third, third, third - 1)):
         logits, cached_tokens = generated_logits(engine, ids[:end], prompt_tokens)
-        assert cached_tokens == reused
+        # A recurrent state resumes only where it has a snapshot.
+        assert cached_tokens <= reused if engine._model.state_slots else cached_tokens == reused
         torch.testing.assert_close(logits, expected[prompt_tokens - 1 : end], rtol=0, atol=tolerance)
 
 
 def early_refusal(model, **options):
     """The line with which loading is refused before the model's memory is allocated."""
-    with mock.patch("kogd_engine._engine.allocate_model", side_effect=AssertionError("memory was allocated")):
+    with mock.patch("kogd_engine._loading.allocate_model", side_effect=AssertionError("memory was allocated")):
         return refusal(Engine.load, model, **options)
 
 

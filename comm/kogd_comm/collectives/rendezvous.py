@@ -57,7 +57,7 @@ def convene(store: distributed.Store, size: int) -> Group:
 
 
 def attend(store: distributed.Store, rank: int, size: int, on_superseded: Callable[[], None] | None = None) -> Group:
-    """Waits, for as long as it takes, for a rank 0 to convene. A thread calls `on_superseded` once the next one does."""
+    """Waits, for as long as it takes, for a rank 0 to convene. A thread calls `on_superseded` at the next round."""
     try:
         for number in itertools.count(max(1, store.add("round", 0))):
             meeting = _round(store, number)

@@ -10,11 +10,12 @@ from kogd_engine._backends import Backend
 from kogd_engine._backends.requirements import graph_obstacle, mono_obstacle
 from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._config import ModelConfig
+from kogd_engine._devices import working_on
 from kogd_engine._errors import EngineError, first_line
 from kogd_engine._model import Model
 from kogd_engine._progress import Progress
 
-_NAMES = ("auto", "mono", "graph", "torch")
+_NAMES = ("auto", "mono", "graph", "torch")  # the fastest first
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,21 @@ class BackendRequest:
 
 
 def start_backend(model: Model, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
-    """The back end, its name and the reason for it."""
-    name, reason = request.resolve(model.config, model.device, model.dtype)
+    """The back end, its name and the reason for it. All ranks take the slowest that any of them has to."""
+    offers = model.group.collect(request.resolve(model.config, model.device, model.dtype))
+    rank, (name, reason) = max(enumerate(offers), key=lambda offer: _NAMES.index(offer[1][0]))
+    reason = f"on rank {rank}, {reason}" if rank else reason
+    model.group.use_device(model.device)
     if name == "torch":
         return TorchBackend(model), name, reason
     try:
-        return _start_on_gpu(model, name, request.stall_timeout_s, progress), name, reason
+        with working_on(model.device), torch.inference_mode(False):
+            return _start_on_gpu(model, name, request.stall_timeout_s, progress), name, reason
     except subprocess.CalledProcessError as error:
         # A compiler and Python.h were found, so what is missing is the C library's or the driver's files.
         obstacle = f"Triton cannot build with {error.cmd[0]} (install the packages build-essential and python3-dev)"
+        if model.group.size > 1:  # the others may have gone on, into a collective
+            raise EngineError(f"The {name} back end cannot run: {obstacle}. Use --backend torch meanwhile.") from error
         if request.name != "auto":
             raise _refusal(name, obstacle) from error
         return TorchBackend(model), "torch", f"mono and graph cannot run: {obstacle}"

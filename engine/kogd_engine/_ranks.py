@@ -1,0 +1,69 @@
+"""An engine over several ranks. Rank 0 gets the `Engine`; the others only follow it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from kogd_comm.collectives import Group
+from kogd_engine._backends.choose import BackendRequest, start_backend
+from kogd_engine._config import read_config, working_rank_counts
+from kogd_engine._engine import Engine
+from kogd_engine._errors import EngineError
+from kogd_engine._hub import fetch_description
+from kogd_engine._loading import LoadRequest, load_model
+from kogd_engine._model import Model
+from kogd_engine._progress import Progress, no_progress
+from kogd_engine._replay import replay
+
+
+def rank_counts(model: str, quantize: str | None) -> list[int]:
+    """Those over which the model can be split."""
+    return working_rank_counts(read_config(fetch_description(model), quantize))
+
+
+def load_leading(
+    group: Group,
+    model: str,
+    device: str = "cpu",
+    dtype: str = "float32",
+    *,
+    backend: str = "auto",
+    quantize: str | None = None,
+    kv_memory_bytes: int | None = None,
+    stall_timeout_s: float = 10.0,
+    progress: Progress = no_progress,
+) -> Engine:
+    """`Engine.load` on rank 0, while the others `follow`. After a refusal of the model, it may try another."""
+    request = LoadRequest(model, dtype, BackendRequest(backend, stall_timeout_s), quantize, kv_memory_bytes)
+    group.deadline_s = None
+    group.broadcast(request)
+    return Engine(*load_model(request, device, group, progress), request.backend, progress)
+
+
+def follow(group: Group, device: str) -> None:
+    """Loads whatever rank 0 loads, and replays its calls until it is dismissed."""
+    model = None
+    while model is None:
+        request: LoadRequest = group.broadcast(None)  # type: ignore[arg-type]
+        with contextlib.suppress(EngineError):  # rank 0 has the same error, and it is for rank 0 to tell
+            _, model = load_model(request, device, group, no_progress)
+    _follow_with(model, request.backend)
+
+
+@contextlib.contextmanager
+def over_ranks(folder: Path, model: Model, request: BackendRequest) -> Iterator[Engine | None]:
+    """For shares that the ranks have made themselves. Rank 0 gets the engine; the others get None once it is done."""
+    if model.group.rank:
+        _follow_with(model, request)
+        yield None
+        return
+    model.group.deadline_s = None
+    engine = Engine(folder, model, request, no_progress)
+    yield engine
+    engine._leader.dismiss()
+    model.group.deadline_s = None
+
+
+def _follow_with(model: Model, request: BackendRequest) -> None:
+    backend, _, _ = start_backend(model, request, no_progress)
+    replay(model, backend)

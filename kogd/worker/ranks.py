@@ -1,0 +1,61 @@
+"""Which device a worker takes, and how it meets the other ranks of its model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kogd import __version__
+from kogd_comm.collectives import Group, RankLostError, rendezvous
+from kogd_comm.wire.worker_messages import Load
+from kogd_engine import Engine, EngineError, pick_device
+from kogd_engine._ranks import load_leading, rank_counts
+
+
+def take_device(order: Load) -> str:
+    """Replicas and ranks take a GPU each, or share the CPU's cores."""
+    device = pick_device() if order.device == "auto" else order.device
+    if order.seats > 1 and device == "cpu":
+        torch.set_num_threads(max(1, torch.get_num_threads() // order.seats))
+    return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
+
+
+def join_ranks(order: Load, on_superseded: Callable[[], None] | None = None) -> Group:
+    store = rendezvous.local_store(order.rendezvous) if order.rendezvous else rendezvous.torchrun_store()
+    if order.rank:
+        group = rendezvous.attend(store, order.rank, order.ranks, None if order.rendezvous else on_superseded)
+    else:
+        group = rendezvous.convene(store, order.ranks)
+    if len(versions := set(group.collect(__version__))) > 1:
+        raise EngineError(f"The ranks run kogd {' and '.join(sorted(versions))}. Install one version on all hosts.")
+    return group
+
+
+def load_over_ranks(order: Load, model: str, *, device: str, **options: Any) -> Engine:
+    """`Engine.load` on rank 0."""
+    _check_count(order, model, device)
+    try:
+        return load_leading(_convened(order), model, device, **options)
+    except RankLostError as error:
+        cure = "See the log, and free some memory"
+        if not order.rendezvous:
+            cure = "See each host's log, and check that they reach each other, at --master-addr too"
+        raise EngineError(f"The model did not load, because {error}. {cure}.") from error
+
+
+_convened = functools.cache(join_ranks)  # `auto` may try several models
+
+
+def _check_count(order: Load, model: str, device: str) -> None:
+    """The engine has the words for a count that does not suit the model, but does not know of the other GPUs."""
+    if device == "mps":
+        raise EngineError("Ranks run on CUDA GPUs or on CPUs, not on mps. Set --tp 1, or --device cpu.")
+    if not device.startswith("cuda") or not 0 < (gpus := torch.cuda.device_count()) < order.seats:
+        return
+    cause = f"{order.seats} ranks on this host need a GPU each, and it has {gpus}."
+    if not order.rendezvous:
+        raise EngineError(f"{cause} Give torchrun --nproc-per-node {gpus} or fewer.")
+    if counts := [str(count) for count in rank_counts(model, order.quantize) if count * order.replicas <= gpus]:
+        raise EngineError(f"{cause} Set --tp to one of: {', '.join(counts)}.")
+    raise EngineError(f"{cause} Set --tp 1, and --replicas to {gpus} or fewer.")
