@@ -1,6 +1,7 @@
 """Turns a model's name into a local folder, and downloads only what is not there yet."""
 
 import contextlib
+import http.client
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,10 @@ from kogd_engine._checkpoint import weight_files
 from kogd_engine._errors import EngineError, ModelUnavailableError, first_line
 from kogd_engine._progress import Progress
 
-_DESCRIPTION_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors.index.json"]
+_DESCRIPTION_FILES = [
+    *("config.json", "generation_config.json", "model.safetensors.index.json"),
+    *("tokenizer*.json", "chat_template.jinja"),
+]
 
 
 def fetch_description(model: str | Path) -> Path:
@@ -92,7 +96,16 @@ def _hub_errors(model: str | Path) -> Iterator[None]:
             f"{model} is not a folder, and Hugging Face has no such model. Check the name, or set HF_TOKEN."
         ) from error
     except Exception as error:  # The hub passes on the errors of whichever HTTP and storage libraries it uses.
-        raise ModelUnavailableError(
-            f"Cannot download {model} ({first_line(error.__cause__ or error)}). "
-            "Check the name, the network and the free disk space, or name a folder."
-        ) from error
+        cause, cure = _explained(error.__cause__ or error)
+        raise ModelUnavailableError(f"Cannot download {model} ({cause}). {cure}, or name a folder.") from error
+
+
+def _explained(error: BaseException) -> tuple[str, str]:
+    """A cause and a cure. The hub's own words for a refusal may be no more than "403 Forbidden: None."."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status is None:
+        return first_line(error), "Check the name, the network and the free disk space"
+    cause = f"the hub answered {status} {http.client.responses.get(status, '')}".strip()
+    if status in (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN):
+        return cause, "Check the name, and that HF_TOKEN and any proxy allow it"
+    return cause, "Check the name and HF_ENDPOINT, or try again later"

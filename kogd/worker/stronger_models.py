@@ -15,6 +15,7 @@ class _Offer(NamedTuple):
 
 # The strongest first. Of two forms of one model, the first is the faster.
 _OFFERS = (
+    _Offer(79.7e9, 83.8, "--model Qwen/Qwen3-Coder-Next-FP8"),  # its rows' recurrent states included
     _Offer(30.5e9, 31.2, "--model Qwen/Qwen3-Coder-30B-A3B-Instruct-FP8"),
     _Offer(7.6e9, 15.2, "--model Qwen/Qwen2.5-Coder-7B"),
     _Offer(7.6e9, 8.7, "--model Qwen/Qwen2.5-Coder-7B --quantize fp8"),

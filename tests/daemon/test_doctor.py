@@ -236,7 +236,9 @@ def test_a_published_continuation(laneformer, sayings, outcome):
         (1.54e9, 8.6, ["laneformer-2b-it"]),
         (0.5e9, 8.6, ["Qwen2.5-Coder-1.5B`"]),
         (7.6e9, 25, []),
-        (30.5e9, 150, []),
+        (30.5e9, 85, []),
+        (30.5e9, 150, ["Qwen3-Coder-Next-FP8`"]),
+        (79.7e9, 150, []),
     ],
 )
 def test_a_stronger_model_is_named_only_if_it_fits(parameters, card_gb, flags):

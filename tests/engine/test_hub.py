@@ -24,6 +24,7 @@ UNUSED_FILE = "pytorch_model.bin"
 @pytest.fixture
 def hub(folder):
     (folder / "tokenizer.json").write_text("{}")
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
     (folder / UNUSED_FILE).write_text("the same weights again")
     with MockHub({"team/coder": folder}) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -79,13 +80,15 @@ def test_refusals(hub, load, folder, tmp_path):
     hub.models |= {
         "team/gated": (403, "GatedRepo"),
         "team/down": (500, ""),
+        "team/barred": (403, ""),
         "team/mamba": unsupported,
         "team/gguf": tmp_path / "gguf",
     }
     expected = {
         "team/typo": ("ModelUnavailableError", "Hugging Face has no such model"),
         "team/gated": ("ModelUnavailableError", "team/gated is gated"),
-        "team/down": ("ModelUnavailableError", "Cannot download team/down"),
+        "team/down": ("ModelUnavailableError", "team/down (the hub answered 500 Internal Server Error). Check"),
+        "team/barred": ("ModelUnavailableError", "(the hub answered 403 Forbidden). Check the name, and that HF_TOKEN"),
         "team/mamba": ("EngineError", "architecture 'mamba' is not supported"),
         "team/gguf": ("EngineError", "team/gguf has no config.json"),
     }
@@ -105,7 +108,7 @@ def test_a_broken_download_is_finished_and_a_damaged_file_is_replaced(hub, load,
     shard = max(folder.glob("*.safetensors")).name
     hub.refused_once.add(shard)
     broken, finished = load(hub.url, "team/coder", "team/coder")
-    assert "Cannot download team/coder" in broken["message"]
+    assert "Cannot download team/coder (the hub answered 403 Forbidden)" in broken["message"]
     Path(finished["folder"], shard).write_bytes(b"cut off")
     Path(re.search("Delete (.*) and download it again", load(hub.url, "team/coder")[0]["message"])[1]).unlink()
     assert load(hub.url, "team/coder")[0]["tokens"] == greedy([1, 2, 3], 4)

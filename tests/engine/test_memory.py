@@ -1,5 +1,6 @@
 """The memory rule, on machines of made-up sizes."""
 
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,16 +9,19 @@ import psutil
 import pytest
 import torch
 
-from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLargeError
-from kogd_engine._config import read_config
+from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLargeError, _devices
+from kogd_engine._config import read_config, shard_config
 from kogd_engine._devices import plan_pages, working_on
+from kogd_engine._model import allocate_model
+from kogd_engine._rope import Rope
 from kogd_engine._weights import allocate_weights
 from tests.engine.checkpoints import early_refusal, edit_config, page_bytes, refusal
 
 CONFIGS = Path(__file__).parents[2] / "bench" / "configs"
-CPU = torch.device("cpu")
+CPU, META = torch.device("cpu"), torch.device("meta")
 GB = 10**9
 MOE = "Qwen3-Coder-30B-A3B-Instruct"
+NEXT = "Qwen3-Coder-Next"
 
 
 @pytest.fixture
@@ -36,12 +40,13 @@ def set_memory(monkeypatch):
         ("Qwen2.5-Coder-7B", 7_615_616_512),
         ("Llama-3.2-1B", 1_235_814_400),
         (MOE, 30_532_122_624),
+        (NEXT, 79_674_391_296),
         ("laneformer-2b-it", 2_320_069_632),
     ],
 )
 def test_weights_take_their_published_size(name, parameters):
-    weights = allocate_weights(read_config(CONFIGS / name), torch.device("meta"), torch.bfloat16)
-    assert weights.size_bytes == 2 * parameters
+    weights = allocate_weights(read_config(CONFIGS / name), META, torch.float32)
+    assert weights.size_bytes == 4 * parameters
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,49 @@ def test_the_size_of_the_kv_cache(set_memory, name, free_gb, asked_bytes, kv_gb)
 def test_a_model_too_large_for_the_machine(set_memory, name, total_gb, options, needed_gb, cure):
     set_memory(total_gb, total_gb)
     message = early_refusal(CONFIGS / name, kind=ModelTooLargeError, **options)
-    assert message == f"The model needs {needed_gb} GB of memory, and cpu has {total_gb}.0 GB. {cure}."
+    assert message.startswith(f"The model needs {needed_gb} GB of memory, and cpu has {total_gb}.0 GB. {cure}.")
+    assert ("--tp" in message) == cure.startswith("Choose")
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "total_gb", "pattern"),
+    [
+        (
+            NEXT,
+            1,
+            150,
+            "160.8 GB of memory,.*Use --quantize fp8.*--tp 2 it needs 81.0 GB on each, or 42.8 GB from an FP8",
+        ),
+        (f"{NEXT}-FP8", 1, 48, r"84.3 GB of memory,.*--tp 2 it needs 42.8 GB on each\.$"),
+        (NEXT, 2, 24, "81.0 GB of memory on each GPU,.*--tp 8 it needs 21.2 GB"),
+        (NEXT, 8, 8, r"21.2 GB of memory on each GPU, and cuda has 8.0 GB. Choose a smaller model\.$"),
+    ],
+)
+def test_a_card_that_is_too_small(monkeypatch, name, ranks, total_gb, pattern):
+    monkeypatch.setattr(_devices, "_memory_bytes", lambda device: (total_gb * GB, total_gb * GB))
+    config = shard_config(read_config(CONFIGS / name), 0, ranks)
+    message = refusal(plan_pages, config, torch.device("cuda"), torch.bfloat16, None, kind=ModelTooLargeError)
+    assert re.match(f"The model needs {pattern}", message)
+
+
+def test_ranks_on_a_cpu_share_its_memory(set_memory):
+    config = shard_config(read_config(CONFIGS / "Llama-3.1-8B"), 0, 2)
+    set_memory(12, 12)
+    assert plan_pages(config, CPU, torch.bfloat16, None)
+    assert "needs 18.2 GB" in refusal(plan_pages, config, CPU, torch.bfloat16, None, 2, kind=ModelTooLargeError)
+
+
+@pytest.mark.parametrize(("asked_bytes", "slots"), [(None, 76), (GB, 17), (20 * 10**6, 12)])
+def test_snapshots_come_out_of_the_kv_memory(set_memory, monkeypatch, asked_bytes, slots):
+    set_memory(150, 150)
+    monkeypatch.setattr(Rope, "table", lambda rope, positions, *sizes: torch.empty(positions, 0))  # it takes seconds
+    config = read_config(CONFIGS / f"{NEXT}-FP8")
+    model = allocate_model(config, plan_pages(config, CPU, torch.bfloat16, asked_bytes), META, torch.bfloat16)
+    assert model.state_slots == slots
+    if asked_bytes:
+        assert model.kv.nbytes + model.states[:, 12:].nbytes + model.convolution_states[:, 12:].nbytes <= asked_bytes
+    else:
+        assert model.context_tokens == 262_144
 
 
 def test_fp8_is_advised_only_where_it_would_load(set_memory, tmp_path):
