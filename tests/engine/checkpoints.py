@@ -31,9 +31,17 @@ SIZES = {
 
 # Two runs of two DeltaNet layers and one that attends.
 QWEN3_NEXT = {
-    **{"num_hidden_layers": 6, "full_attention_interval": 3, "head_dim": 24, "num_experts": 5},
-    **{"num_experts_per_tok": 2, "moe_intermediate_size": 20, "shared_expert_intermediate_size": 20},
-    **{"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 12, "linear_value_head_dim": 10},
+    "num_hidden_layers": 6,
+    "full_attention_interval": 3,
+    "head_dim": 24,
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 20,
+    "shared_expert_intermediate_size": 20,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 10,
 }
 
 

@@ -7,6 +7,7 @@ import torch
 
 from kogd_engine import Engine
 from tests.engine.checkpoints import (
+    QWEN3_NEXT,
     assert_logits_on_every_path,
     early_refusal,
     edit_config,
@@ -33,6 +34,20 @@ FAMILIES = {
     "qwen3": {"tie_word_embeddings": True},
     "llama": {"attention_bias": True, "mlp_bias": True},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 140, "norm_topk_prob": True},
+    "qwen3_next": {
+        **QWEN3_NEXT,
+        "num_hidden_layers": 2,
+        "full_attention_interval": 2,
+        "num_experts": 3,
+        "head_dim": 80,
+        "moe_intermediate_size": 140,
+        "shared_expert_intermediate_size": 140,
+        "partial_rotary_factor": 0.2,
+        "linear_num_key_heads": 4,
+        "linear_num_value_heads": 8,
+        "linear_key_head_dim": 24,
+        "linear_value_head_dim": 32,
+    },
 }
 BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128], "activation_scheme": "dynamic"}
 IDS = random_ids(30)
@@ -53,7 +68,7 @@ def in_blocks(tensors, scale_dtype):
     """Qwen's recipe: the tensors with their projections as codes, the scales, and what the two stand for."""
     codes, scales, values = dict(tensors), {}, {name: tensor.float() for name, tensor in tensors.items()}
     generator = torch.Generator().manual_seed(0)
-    for name in sorted(name for name in tensors if name.endswith("_proj.weight")):
+    for name in sorted(name for name in tensors if name.endswith(("_proj.weight", "_qkvz.weight"))):
         rows, columns = (torch.arange(size) // 128 for size in tensors[name].shape)
         # Scales far apart, so that one taken from the wrong block shows.
         spread = 1 + 7 * torch.rand(rows[-1] + 1, columns[-1] + 1, generator=generator)
@@ -93,6 +108,7 @@ def converted(name, tensor, head_size=None):
         ("qwen2", torch.float32, {}, True),
         ("qwen3_moe", torch.bfloat16, {}, True),
         ("qwen3_moe", torch.float32, {"fmt": "e4m3"}, False),
+        ("qwen3_next", torch.float32, {}, False),
     ],
     ids=str,
 )
@@ -119,7 +135,7 @@ def test_16_bit_projections_in_an_fp8_checkpoint_are_converted(tmp_path):
     torch.testing.assert_close(Engine.load(tmp_path).logits(IDS), expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "laneformer"])
+@pytest.mark.parametrize("family", ["qwen2", "qwen3", "llama", "qwen3_moe", "laneformer"])
 def test_converting_rounds_the_projections_and_nothing_else(tmp_path, family):
     if family == "laneformer":
         config, tensors = save_random_laneformer(tmp_path, hidden_size=192)
