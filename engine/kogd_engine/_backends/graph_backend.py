@@ -1,17 +1,20 @@
-"""The `graph` back end: one CUDA graph for each token."""
+"""The `graph` back end: one CUDA graph for each pass."""
 
-import functools
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
-from kogd_engine._backends import Passes, Row
+from kogd_engine._backends import Passes, Row, never
 from kogd_engine._backends.graphs import Graphs
-from kogd_engine._backends.host_loop import decode_on_host
+from kogd_engine._backends.host_loop import advance_on_host
 
 
 class GraphBackend:
     def __init__(self, graphs: Graphs) -> None:
-        self._graphs, self.chunk_tokens = graphs, graphs.chunk_tokens
+        self._graphs, self.chunk_tokens, self.max_rows = graphs, graphs.chunk_tokens, graphs.max_rows
 
-    def advance(self, rows: Sequence[Row], passes: int) -> Passes:
-        self._graphs.prefill(rows, passes)
-        yield from decode_on_host(rows, [functools.partial(self._graphs.step, row.pages) for row in rows], passes)
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        self._graphs.prefill(rows, max_tokens)
+        last_ids = [
+            dataclasses.replace(row, ids=row.ids[-1:], position=row.position + len(row.ids) - 1) for row in rows
+        ]
+        yield from advance_on_host(self._graphs, self._graphs.group, last_ids, max_tokens, should_end)

@@ -6,41 +6,72 @@ import torch
 from torch.nn import functional
 
 from kogd_engine._model import Model
-from kogd_engine._weights import Layer, Linear
+from kogd_engine._weights import Delta, Layer, Linear
 from kogd_kernels.fp8 import Fp8Matrix
 from kogd_kernels.triton_kernels import attention, elementwise, routing
-from kogd_kernels.triton_kernels.matrix_product import matrix_product
+from kogd_kernels.triton_kernels.delta import DeltaLayer
+from kogd_kernels.triton_kernels.delta_chunks import recur_in_chunks
+from kogd_kernels.triton_kernels.delta_rows import RowRecurrence
+from kogd_kernels.triton_kernels.matrix_product import block_rows_for, matrix_product
 from kogd_kernels.triton_kernels.matrix_vector import matrix_vector
+from kogd_kernels.triton_kernels.run import Run
 from kogd_kernels.triton_kernels.weights import Card
 
 
 class GraphOperations:
-    """What does not depend on the number of tokens."""
+    """What does not depend on the number of tokens. DeltaNet needs a `recurrence` to decode, and none to prefill."""
 
-    def __init__(self, model: Model, ids: torch.Tensor, run: attention.Run) -> None:
-        self._model, self._ids, self._run = model, ids, run
+    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+        self._model, self._run, self._recurrence = model, run, recurrence
         self._card, self._epsilon = Card.of(model.device), model.config.norm_epsilon
-        self._addend: torch.Tensor | None = None  # the next norm adds this to the stream, which saves a kernel
+        self._addends: torch.Tensor | None = None  # the next norm adds these to the stream, which saves a kernel
+        self.is_at_head = False
 
     def embed(self, embedding: torch.Tensor) -> torch.Tensor:
-        return embedding.index_select(0, self._ids).float()
+        return embedding.index_select(0, self._run.ids).float()
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
-        addend, self._addend = self._addend, None
-        return elementwise.add_and_norm(stream, addend, gain, self._epsilon)
+        addends, self._addends = self._addends, None
+        return elementwise.add_and_norm(stream, addends, gain, self._epsilon)
 
     def attend(self, qkv: torch.Tensor, head_norms: torch.Tensor | None, layer: int) -> torch.Tensor:
         model = self._model
         window = model.config.window(layer) or model.context_tokens
-        return attention.attend(qkv, head_norms, self._epsilon, model.rope_table, model.kv[layer], self._run, window)
+        cache, query_heads = model.kv[layer], model.config.query_heads
+        return attention.attend(qkv, head_norms, self._epsilon, model.rope_table, cache, self._run, window, query_heads)
 
-    def _route(self, scores: torch.Tensor, layer: int) -> routing.Routing:
-        assert self._model.config.experts is not None
-        return routing.route(scores, self._model.config.experts.renormalise, self._model.routes[layer], self._run)
+    def _recur(self, inputs: torch.Tensor, rates: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+        slots = self._model.states[layer], self._model.convolution_states[layer]
+        parts = DeltaLayer(inputs, rates, weights.decay, weights.convolution, weights.norm, self._epsilon, *slots)
+        if self._recurrence is None:
+            return recur_in_chunks(parts, self._run)
+        return self._recurrence.recur(parts, layer, self._run)
+
+    def _route(
+        self, scores: torch.Tensor, layer: int, counts: torch.Tensor | None = None, block_rows: int = 1
+    ) -> routing.Routing:
+        experts = self._model.config.experts
+        assert experts is not None
+        return routing.route(
+            *(scores, self._model.routes[layer], self._run),
+            renormalise=experts.renormalise,
+            has_shared=experts.has_shared,
+            counts=counts,
+            block_rows=block_rows,
+        )
 
 
-class PrefillOperations(GraphOperations):
+class ManyTokenOperations(GraphOperations):
+    """For prefill, and for a pass of several rows, which so needs hardly a kernel of its own."""
+
+    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+        super().__init__(model, run, recurrence)
+        if experts := model.config.experts:
+            self._expert_counts = routing.zero_counts(model.config.layers, experts.stored, model.device)
+
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
+        if self.is_at_head:  # cuBLAS would round the logits to 16 bits, and the best of them would often tie.
+            return matrix_product(self._card, inputs, linear.weight, dtype=torch.float32)
         if isinstance(linear.weight, Fp8Matrix):
             return matrix_product(self._card, inputs, linear.weight, linear.bias)
         if linear.bias is None:
@@ -55,27 +86,40 @@ class PrefillOperations(GraphOperations):
             return matrix_product(self._card, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
         return elementwise.gate(self.project(stream, gain, gate_up))
 
-    def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        self._addend = self.multiply(inputs, linear)
-        return stream
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+        normed = self.norm(stream, gain)
+        inputs, rates = (self.multiply(normed, linear) for linear in (weights.projection, Linear(weights.rates)))
+        return self._recur(inputs, rates, weights, layer)
 
-    def reduce_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
-        assert weights.router is not None
-        normed = self.norm(stream, weights.mlp_norm)
+    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+        """A lone rank leaves the sum over the experts to `add`."""
+        experts, normed = self._model.config.experts, self.norm(stream, weights.mlp_norm)
+        assert experts is not None and weights.router is not None
         # In float32: rounded to 16 bits, near-ties between experts would fall either way.
-        routed = self._route(matrix_product(self._card, normed, weights.router, dtype=torch.float32), layer)
-        groups = routing.group_by_expert(routed, len(stream), len(weights.router))
-        gated = matrix_product(self._card, normed, weights.gate_up.weight, gated=True, groups=groups)
-        outputs = matrix_product(self._card, gated, weights.down.weight, groups=groups, shares=routed.shares)
-        self._addend = outputs.view(len(stream), groups.per_token, -1).sum(dim=1, dtype=torch.float32)
+        scores = matrix_product(self._card, normed, weights.router, dtype=torch.float32, in_parts=True)
+        block_rows = block_rows_for(len(stream) * experts.chosen, experts.count)
+        routed = self._route(scores, layer, self._expert_counts[layer], block_rows)
+        gated = matrix_product(self._card, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
+        outputs = matrix_product(self._card, gated, weights.down.weight, groups=routed.groups, shares=routed.shares)
+        outputs = outputs.unflatten(0, (len(stream), -1))
+        return outputs if self._model.group.size == 1 else outputs.sum(dim=1, dtype=torch.float32)
+
+    def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        """Also takes `[tokens, parts, hidden]`."""
+        self._addends = outputs
         return stream
 
+    def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
+        if isinstance(linear.weight, Fp8Matrix):
+            return self.add(stream, matrix_product(self._card, inputs, linear.weight, linear.bias, in_parts=True))
+        return self.add(stream, self.multiply(inputs, linear))
 
-class StepOperations(GraphOperations):
-    """For one token, whose norms, gates and additions are done inside the products."""
 
-    def __init__(self, model: Model, ids: torch.Tensor, run: attention.Run) -> None:
-        super().__init__(model, ids, run)
+class OneTokenOperations(GraphOperations):
+    """Norms, gates and additions are done inside the products."""
+
+    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+        super().__init__(model, run, recurrence)
         self._product = functools.partial(matrix_vector, self._card, epsilon=self._epsilon)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
@@ -87,17 +131,24 @@ class StepOperations(GraphOperations):
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         return self._product(stream, gate_up.weight, gate_up.bias, gain.dtype, gain=gain, gated=True)
 
-    def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        return self._product(inputs, linear.weight, linear.bias, stream.dtype, add_to=stream)
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+        inputs, rates = (self.project(stream, gain, linear) for linear in (weights.projection, Linear(weights.rates)))
+        return self._recur(inputs, rates, weights, layer)
 
-    def reduce_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
         assert weights.router is not None
         gain = weights.mlp_norm
-        routed = self._route(self.project(stream, gain, Linear(weights.router)), layer)
+        routed = self._route(self.project(stream, gain, Linear(weights.router))[None], layer)
         gated = self._product(
             stream, weights.gate_up.weight, None, gain.dtype, gain=gain, gated=True, chosen=routed.chosen
         )
         outputs = self._product(
             gated, weights.down.weight, None, stream.dtype, chosen=routed.chosen, shares=routed.shares
         )
-        return stream.add_(outputs.sum(dim=0))
+        return outputs.sum(dim=0)
+
+    def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        return stream.add_(outputs)
+
+    def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
+        return self._product(inputs, linear.weight, linear.bias, stream.dtype, add_to=stream)

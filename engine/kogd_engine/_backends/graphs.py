@@ -1,25 +1,22 @@
 """CUDA graphs of the whole model, one for each of a few token counts. They do all prefill on a GPU."""
 
+import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 
-from kogd_engine._backends import Row
-from kogd_engine._backends.graph_operations import PrefillOperations, StepOperations
+from kogd_engine._backends import MAX_ROWS, Row, Segment
+from kogd_engine._backends.graph_operations import ManyTokenOperations, OneTokenOperations
 from kogd_engine._config import ModelConfig
 from kogd_engine._family import run_head, run_layers
 from kogd_engine._model import Model
-from kogd_engine._prefix_cache import TokenIds
 from kogd_engine._progress import Progress
-from kogd_kernels.transfer import upload
-from kogd_kernels.triton_kernels.attention import Run
+from kogd_kernels.triton_kernels.delta_rows import RowRecurrence
+from kogd_kernels.triton_kernels.run import Run, Span
 
 PREFILL_TOKEN_COUNTS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
-
-# One buffer holds a run's extent, ids and pages, so that one copy sets them all. Each part starts on 16 bytes.
-_IDS_START = 4
-_PAGES_START = _IDS_START + PREFILL_TOKEN_COUNTS[-1]
+# Tensor cores take eight rows in the time of two, so more sizes would only lengthen the start.
+_DECODE_TOKEN_COUNTS = (1, MAX_ROWS)
 
 
 def chunk_tokens_for(config: ModelConfig) -> int:
@@ -28,59 +25,80 @@ def chunk_tokens_for(config: ModelConfig) -> int:
 
 
 class Graphs:
+    """With ranks, each must make the same calls in the same order, since the graphs hold collectives."""
+
+    max_rows = MAX_ROWS
+
     def __init__(self, model: Model, progress: Progress, *, decodes: bool) -> None:
-        self._model = model
-        self._inputs = torch.zeros(_PAGES_START + model.context_pages, dtype=torch.int32, device=model.device)
-        self._logits = torch.empty(0)
-        self.chunk_tokens = chunk_tokens_for(model.config)
-        # The largest first: the others reuse its memory.
-        counts = [count for count in reversed(PREFILL_TOKEN_COUNTS) if count <= self.chunk_tokens] + [1] * decodes
+        self._model, self.group, self.chunk_tokens = model, model.group, chunk_tokens_for(model.config)
+        self._runs: dict[int, Run] = {}
         self._replays: dict[int, Callable[[], None]] = {}
+        self._logits: dict[int, torch.Tensor] = {}
         self._pool: tuple[int, int] | None = None
-        for done, count in enumerate(counts):
+        self._recurrence = None
+        if decodes and model.config.delta:
+            self._recurrence = RowRecurrence(model.states, model.convolution_states, MAX_ROWS)
+        counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
+        counts += _DECODE_TOKEN_COUNTS * decodes
+        # The largest first: the others reuse its memory.
+        for done, count in enumerate(sorted(counts, reverse=True)):
             progress("compile", done, len(counts))
-            self._replays[count] = self._capture(count)
+            most_spans = count if count in _DECODE_TOKEN_COUNTS else 1
+            self._runs[count] = Run(count, most_spans, model.context_pages, model.device)
+            self._replays[count] = self._capture(functools.partial(self._compute, count))
+        self._stepped = self._runs[min(counts)]
+        self.keep([0])  # Compiles its kernel.
         progress("compile", len(counts), len(counts))
 
-    def prefill(self, rows: Sequence[Row], passes: int) -> None:
+    def prefill(self, rows: Sequence[Row], max_tokens: int) -> None:
         """Queues the rows' ids. If passes follow, the first of them feeds the last id.
 
         That way a prompt's last token takes the same path whether or not the rest was cached, and asking again
         gives the same tokens.
         """
         for row in rows:
-            if len(ids := row.ids[:-1] if passes else row.ids):
-                self._feed(
-                    min(count for count in PREFILL_TOKEN_COUNTS if count >= len(ids)), ids, row.position, row.pages
-                )
-        if not passes and self._model.kv.is_cuda:
+            if len(ids := row.ids[:-1] if max_tokens else row.ids):
+                self._feed(PREFILL_TOKEN_COUNTS, [Span(ids, row.position, row.pages, row.state)])
+        if not max_tokens and self._model.kv.is_cuda:
             torch.cuda.current_stream().synchronize()  # A chunk that was only queued could not be cancelled.
 
-    def step(self, pages: Sequence[int], token: int, position: int) -> torch.Tensor:
-        """The logits that follow one token. The next step overwrites them."""
-        self._feed(1, np.array([token], dtype=np.int32), position, pages)
-        return self._logits
+    def step(self, segments: Sequence[Segment]) -> torch.Tensor:
+        """The logits that follow each token. The next step or prefill overwrites them."""
+        spans = [Span(segment.ids, segment.position, segment.pages, segment.state) for segment in segments]
+        self._stepped = self._feed(_DECODE_TOKEN_COUNTS, spans)
+        return self._logits[self._stepped.tokens][: sum(len(span.ids) for span in spans)]
 
-    def _feed(self, count: int, ids: TokenIds, position: int, pages: Sequence[int]) -> None:
-        inputs = np.zeros(_PAGES_START + len(pages), dtype=np.int32)
-        inputs[:2], inputs[_IDS_START : _IDS_START + len(ids)], inputs[_PAGES_START:] = (position, len(ids)), ids, pages
-        upload(torch.from_numpy(inputs), self._model.device, self._inputs[: len(inputs)])
-        self._replays[count]()
+    def keep(self, counts: Sequence[int]) -> None:
+        """Only a recurrent state needs this: rejected drafts' keys and values are simply written over."""
+        if self._recurrence is not None:
+            self._recurrence.keep(self._stepped, counts)
 
-    def _capture(self, count: int) -> Callable[[], None]:
-        self._compute(count)  # Compiles the kernels. The extent is still empty, so no page is written.
+    def _feed(self, counts: Sequence[int], spans: Sequence[Span]) -> Run:
+        tokens = sum(len(span.ids) for span in spans)
+        run = self._runs[next(count for count in counts if count >= tokens)]
+        run.fill(spans)
+        self._replays[run.tokens]()
+        return run
+
+    def _capture(self, compute: Callable[[], None]) -> Callable[[], None]:
+        # This compiles the kernels and connects the ranks, which a capture cannot do. The run is still empty, so
+        # nothing is written to the cache.
+        compute()
+        if not self.group.can_be_captured:
+            return compute
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):  # type: ignore[arg-type]
-            self._compute(count)
+        # By default, what other threads ask of CUDA meanwhile would spoil the capture, and NCCL has such threads.
+        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
+            compute()
         self._pool = graph.pool()
         graph.replay()  # The first replay uploads the graph, and a user should not wait for that.
         return graph.replay
 
     def _compute(self, count: int) -> None:
-        model, ids = self._model, self._inputs[_IDS_START : _IDS_START + count]
-        run = Run(self._inputs[:2], self._inputs[_PAGES_START:])
-        if count > 1:
-            run_layers(PrefillOperations(model, ids, run), model.config, model.weights)
-        else:
-            step = StepOperations(model, ids, run)
-            self._logits = run_head(step, model.config, model.weights, run_layers(step, model.config, model.weights))[0]
+        model, decodes = self._model, count in _DECODE_TOKEN_COUNTS
+        kind = OneTokenOperations if count == 1 else ManyTokenOperations
+        operations = kind(model, self._runs[count], self._recurrence if decodes else None)
+        stream = run_layers(operations, model)
+        if decodes:
+            operations.is_at_head = True
+            self._logits[count] = run_head(operations, model, stream)

@@ -1,28 +1,18 @@
-"""Causal attention of a run of tokens over paged keys and values.
-
-The run's place is read from the device, so that one CUDA graph serves every position.
-"""
+"""Causal attention of a run's tokens over paged keys and values."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 import triton
 import triton.language as tl
 
 from kogd_kernels.layout import PAGE_TOKENS
+from kogd_kernels.triton_kernels.run import COUNT, FIRST_PAGE, FIRST_TOKEN, POSITION, Run, span_field
 
 _ROTATE_BLOCK_HEADS = 8
+_KEY_BLOCK_VALUES = 64 * 128  # with its values, two such blocks and the queries fit every card's shared memory
 _WANTED_PROGRAMS = 256  # about two for each multiprocessor of a large GPU
 _SPLIT_CHOICES = (1, 4, 16, 64)  # few, because each is a kernel to compile
-
-
-@dataclass(frozen=True)
-class Run:
-    """int32 tensors on the device. A graph's tokens from `extent[1]` on are padding, and change nothing."""
-
-    extent: torch.Tensor  # the first position, and the number of tokens
-    pages: torch.Tensor
 
 
 @triton.jit
@@ -31,9 +21,10 @@ def _rotate_and_store(
     head_norms: tl.tensor | None,
     rope_table: tl.tensor,
     cache: tl.tensor,
-    extent: tl.tensor,
-    pages: tl.tensor,
+    positions: tl.tensor,
+    slots: tl.tensor,
     epsilon: tl.tensor,
+    QKV_SIZE: tl.constexpr,
     QUERY_HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
@@ -43,15 +34,15 @@ def _rotate_and_store(
     BLOCK_HALF: tl.constexpr,
 ) -> None:
     token = tl.program_id(0)
-    if token >= tl.load(extent + 1):
+    position, slot = tl.load(positions + token), tl.load(slots + token)
+    if slot < 0:
         return
-    position = tl.load(extent) + token
     half: tl.constexpr = HEAD_SIZE // 2
     heads = tl.program_id(1) * BLOCK_HEADS + tl.arange(0, BLOCK_HEADS)[:, None]
     columns = tl.arange(0, BLOCK_HALF)[None, :]
     inside = (heads < QUERY_HEADS + 2 * KV_HEADS) & (columns < half)
     is_query, is_value = heads < QUERY_HEADS, heads >= QUERY_HEADS + KV_HEADS
-    places = qkv + (token * (QUERY_HEADS + 2 * KV_HEADS) + heads) * HEAD_SIZE + columns
+    places = qkv + token * QKV_SIZE + heads * HEAD_SIZE + columns
     first, second = tl.load(places, inside, 0.0).to(tl.float32), tl.load(places + half, inside, 0.0).to(tl.float32)
     if head_norms is not None:
         scale = tl.rsqrt(tl.sum(first * first + second * second, axis=1, keep_dims=True) / HEAD_SIZE + epsilon)
@@ -64,56 +55,68 @@ def _rotate_and_store(
     first, second = first * cosine - second * sine, second * cosine + first * sine
     tl.store(places, first, inside & is_query)
     tl.store(places + half, second, inside & is_query)
-    page = tl.load(pages + position // PAGE).to(tl.int64)
-    half_page = (page * KV_HEADS + (heads - QUERY_HEADS) % KV_HEADS) * 2 + is_value
-    slots = cache + (half_page * PAGE + position % PAGE) * ROW_SIZE + columns
-    tl.store(slots, first, inside & ~is_query)
-    tl.store(slots + half, second, inside & ~is_query)
+    half_page = ((slot // PAGE).to(tl.int64) * KV_HEADS + (heads - QUERY_HEADS) % KV_HEADS) * 2 + is_value
+    targets = cache + (half_page * PAGE + slot % PAGE) * ROW_SIZE + columns
+    tl.store(targets, first, inside & ~is_query)
+    tl.store(targets + half, second, inside & ~is_query)
 
 
 @triton.jit(do_not_specialize=["splits", "window"])
 def _attend(
     qkv: tl.tensor,
+    gates: tl.tensor | None,
     cache: tl.tensor,
-    extent: tl.tensor,
+    spans: tl.tensor,
     pages: tl.tensor,
     attended: tl.tensor,
     split_scales: tl.tensor | None,
     splits: tl.tensor,
     window: tl.tensor,
     score_scale: tl.tensor,
+    QKV_SIZE: tl.constexpr,
     QUERY_HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     ROW_SIZE: tl.constexpr,
     PAGE: tl.constexpr,
+    SPANS: tl.constexpr,
     BLOCK_QUERIES: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    # A program's queries are (token, head) pairs of one KV head, which so is read once for its whole group.
+    # A program's queries are (token, head) pairs of one span and one KV head, which so is read once for them all.
     group: tl.constexpr = QUERY_HEADS // KV_HEADS
     # The last tokens see the most pages, so they start first.
-    first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * BLOCK_QUERIES
-    kv_head, split = tl.program_id(1), tl.program_id(2)
-    start, count = tl.load(extent), tl.load(extent + 1)
+    block, kv_head, split = tl.num_programs(0) - 1 - tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    span = 0
+    if SPANS > 1:  # The first axis numbers the blocks of all spans.
+        numbers = tl.arange(0, SPANS)
+        blocks = tl.cdiv(span_field(spans, numbers, COUNT) * group, BLOCK_QUERIES)
+        is_before = (tl.cumsum(blocks) <= block) & (numbers < SPANS - 1)
+        span, block = tl.sum(is_before.to(tl.int32)), block - tl.sum(tl.where(is_before, blocks, 0))
+    start, count = span_field(spans, span, POSITION), span_field(spans, span, COUNT)
+    first_token, first_query = span_field(spans, span, FIRST_TOKEN), block * BLOCK_QUERIES
+    pages += span_field(spans, span, FIRST_PAGE)
     if first_query // group >= count:
         return
     pairs = first_query + tl.arange(0, BLOCK_QUERIES)
     tokens, heads = pairs // group, kv_head * group + pairs % group
-    columns, slots = tl.arange(0, BLOCK_SIZE)[None, :], tl.arange(0, PAGE)
+    columns, keys = tl.arange(0, BLOCK_SIZE)[None, :], tl.arange(0, BLOCK_KEYS)
     inside = (tokens < count)[:, None] & (columns < HEAD_SIZE)
-    queries = tl.load(qkv + (tokens * (QUERY_HEADS + 2 * KV_HEADS) + heads)[:, None] * HEAD_SIZE + columns, inside, 0.0)
-    queries = queries.to(cache.dtype.element_ty)
-    first_page = tl.maximum(start + first_query // group - window + 1, 0) // PAGE
+    query_offsets = ((first_token + tokens) * QKV_SIZE + heads * HEAD_SIZE)[:, None] + columns
+    queries = tl.load(qkv + query_offsets, inside, 0.0).to(cache.dtype.element_ty)
+    first_block = tl.maximum(start + first_query // group - window + 1, 0) // BLOCK_KEYS
     end = start + tl.minimum(count, (first_query + BLOCK_QUERIES - 1) // group + 1)
 
     top = tl.full((BLOCK_QUERIES,), -1e30, tl.float32)  # finite, since a split may see no position at all
     total = tl.zeros((BLOCK_QUERIES,), tl.float32)
     weighted = tl.zeros((BLOCK_QUERIES, BLOCK_SIZE), tl.float32)
-    for index in range(first_page + split, tl.cdiv(end, PAGE), splits):
-        page = tl.load(pages + index).to(tl.int64)
-        places = cache + (page * KV_HEADS + kv_head) * (2 * PAGE * ROW_SIZE) + slots[:, None] * ROW_SIZE + columns
-        positions = index * PAGE + slots
+    for index in range(first_block + split, tl.cdiv(end, BLOCK_KEYS), splits):
+        first_key = index * BLOCK_KEYS
+        page = tl.load(pages + first_key // PAGE).to(tl.int64)
+        first_row = (page * KV_HEADS + kv_head) * (2 * PAGE) + first_key % PAGE
+        places = cache + first_row * ROW_SIZE + keys[:, None] * ROW_SIZE + columns
+        positions = first_key + keys
         written = (positions < end)[:, None] & (columns < HEAD_SIZE)
         scores = tl.dot(queries, tl.load(places, written, 0.0).trans()) * score_scale
         distances = start + tokens[:, None] - positions[None, :]
@@ -124,12 +127,14 @@ def _attend(
         weighted = tl.dot(shares.to(values.dtype), values, weighted * fade[:, None])
         top, total = new_top, total * fade + tl.sum(shares, axis=1)
 
-    entries = (tokens * QUERY_HEADS + heads) * splits + split
+    entries = ((first_token + tokens) * QUERY_HEADS + heads) * splits + split
     if split_scales is None:
         weighted /= total[:, None]
     else:
         tl.store(split_scales + 2 * entries, top, tokens < count)
         tl.store(split_scales + 2 * entries + 1, total, tokens < count)
+    if gates is not None:
+        weighted *= tl.sigmoid(tl.load(gates + query_offsets, inside, 0.0).to(tl.float32))
     tl.store(attended + entries[:, None] * HEAD_SIZE + columns, weighted, inside)
 
 
@@ -160,43 +165,37 @@ def attend(
     cache: torch.Tensor,
     run: Run,
     window: int,
+    query_heads: int,
 ) -> torch.Tensor:
     """Norms and rotates `qkv`'s heads, stores the keys and values in one layer's `cache`, and attends.
 
-    A token sees the last `window` keys, its own included.
+    A token sees the last `window` keys, its own included. Columns after the values are gates, one for each result.
     """
-    tokens, head_size = len(qkv), rope_table.shape[1]
+    (tokens, qkv_size), head_size = qkv.shape, rope_table.shape[1]
     kv_heads, row_size = cache.shape[1], cache.shape[-1]
-    all_heads = qkv.shape[1] // head_size
-    query_heads = all_heads - 2 * kv_heads
-    sizes = (query_heads, kv_heads, head_size, row_size, PAGE_TOKENS)
+    all_heads, group = query_heads + 2 * kv_heads, query_heads // kv_heads
+    gates = qkv[:, all_heads * head_size :] if qkv_size > all_heads * head_size else None
+    sizes = (qkv_size, query_heads, kv_heads, head_size, row_size, PAGE_TOKENS)
     block_size = max(16, triton.next_power_of_2(head_size))
     _rotate_and_store[(tokens, triton.cdiv(all_heads, _ROTATE_BLOCK_HEADS))](
-        qkv, head_norms, rope_table, cache, run.extent, run.pages, epsilon, *sizes, _ROTATE_BLOCK_HEADS, block_size // 2
+        *(qkv, head_norms, rope_table, cache, run.positions, run.slots, epsilon),
+        *(*sizes, _ROTATE_BLOCK_HEADS, block_size // 2),
     )
 
-    block_queries = 16 if tokens == 1 else 64
-    query_blocks = triton.cdiv(tokens * query_heads // kv_heads, block_queries)
+    span_tokens = tokens // run.most_spans  # if all are alike, which takes the most blocks
+    block_queries = 16 if span_tokens == 1 else 64
+    span_blocks = triton.cdiv(span_tokens * group, block_queries)
     # With few tokens, the pages are split between programs too, or most of the GPU would stand idle.
-    splits = max(count for count in _SPLIT_CHOICES if count == 1 or count * query_blocks * kv_heads <= _WANTED_PROGRAMS)
+    splits = max(count for count in _SPLIT_CHOICES if count == 1 or count * span_blocks * kv_heads <= _WANTED_PROGRAMS)
     attended = cache.new_empty(tokens, query_heads * head_size)
     split_values, split_scales = attended, None
     if splits > 1:
         split_values = qkv.new_empty(tokens, query_heads, splits, head_size, dtype=torch.float32)
         split_scales = qkv.new_empty(tokens, query_heads, splits, 2, dtype=torch.float32)
-    _attend[(query_blocks, kv_heads, splits)](
-        *(
-            qkv,
-            cache,
-            run.extent,
-            run.pages,
-            split_values,
-            split_scales,
-            splits,
-            window,
-            math.log2(math.e) / head_size**0.5,
-        ),
-        *(*sizes, block_queries, block_size),
+    _attend[(span_blocks * run.most_spans, kv_heads, splits)](
+        *(qkv, gates, cache, run.spans, run.pages, split_values, split_scales, splits, window),
+        math.log2(math.e) / head_size**0.5,
+        *(*sizes, run.most_spans, block_queries, min(PAGE_TOKENS, _KEY_BLOCK_VALUES // block_size), block_size),
         num_stages=2,
     )
     if splits > 1:

@@ -10,10 +10,11 @@ _GATE_BLOCK = 1024
 @triton.jit
 def _add_and_norm(
     stream: tl.tensor,
-    addend: tl.tensor | None,
+    addends: tl.tensor | None,
     gain: tl.tensor,
     normed: tl.tensor,
     epsilon: tl.tensor,
+    ADDENDS: tl.constexpr,
     SIZE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -21,18 +22,28 @@ def _add_and_norm(
     inside = columns < SIZE
     offsets = tl.program_id(0) * SIZE + columns
     values = tl.load(stream + offsets, inside, 0.0)
-    if addend is not None:
-        values += tl.load(addend + offsets, inside, 0.0).to(tl.float32)
+    if addends is not None:
+        for index in tl.static_range(ADDENDS):
+            values += tl.load(addends + (tl.program_id(0) * ADDENDS + index) * SIZE + columns, inside, 0.0).to(
+                tl.float32
+            )
         tl.store(stream + offsets, values, inside)
     scale = tl.rsqrt(tl.sum(values * values) / SIZE + epsilon)
     tl.store(normed + offsets, values * scale * tl.load(gain + columns, inside, 0.0).to(tl.float32), inside)
 
 
-def add_and_norm(stream: torch.Tensor, addend: torch.Tensor | None, gain: torch.Tensor, epsilon: float) -> torch.Tensor:
-    """Adds to the float32 stream in place, and gives its RMSNorm in the gain's type."""
+def add_and_norm(
+    stream: torch.Tensor, addends: torch.Tensor | None, gain: torch.Tensor, epsilon: float
+) -> torch.Tensor:
+    """Adds to the float32 stream in place, and gives its RMSNorm in the gain's type.
+
+    Each row of the stream may have several consecutive rows of `addends`.
+    """
     normed = torch.empty_like(stream, dtype=gain.dtype)
-    size = stream.shape[-1]
-    _add_and_norm[(stream.numel() // size,)](stream, addend, gain, normed, epsilon, size, triton.next_power_of_2(size))
+    size, count = stream.shape[-1], 0 if addends is None else addends.numel() // stream.numel()
+    _add_and_norm[(stream.numel() // size,)](
+        stream, addends, gain, normed, epsilon, count, size, triton.next_power_of_2(size)
+    )
     return normed
 
 

@@ -6,10 +6,20 @@ import torch
 import triton
 import triton.language as tl
 
-from kogd_kernels.layout import PAGE_TOKENS
-from kogd_kernels.triton_kernels.attention import Run
+from kogd_kernels.triton_kernels.run import Run
 
-_LIST_BLOCK = 2048
+_LEAST_BLOCK_CHOSEN = 64  # a warp's width on any card, so that each atomic's result has one owner
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each expert's assignments, cut into blocks. Their order varies from run to run, and changes no result."""
+
+    members: torch.Tensor  # int32 `[experts, tokens]`
+    counts: torch.Tensor  # int32 `[experts + 1]`: of each expert's members, then of all blocks
+    blocks: torch.Tensor  # int32, with room for the worst spread of tokens: where each block starts in `members`
+    block_rows: int
+    assignments: int
 
 
 @dataclass(frozen=True)
@@ -18,86 +28,96 @@ class Routing:
 
     chosen: torch.Tensor  # int32 for each assignment: the expert, or -1 for a padding token
     shares: torch.Tensor  # float32 for each assignment
+    groups: Groups | None
 
 
-@dataclass(frozen=True)
-class Groups:
-    members: torch.Tensor  # int32 `[experts, tokens]`: each expert's assignments, in order
-    counts: torch.Tensor  # int32 `[experts]`
-    per_token: int
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["block_rows"])
 def _route(
     scores: tl.tensor,
-    extent: tl.tensor,
-    pages: tl.tensor,
+    slots: tl.tensor,
     routes: tl.tensor,
     chosen: tl.tensor,
     shares: tl.tensor,
+    members: tl.tensor | None,
+    counts: tl.tensor | None,
+    blocks: tl.tensor | None,
+    block_rows: tl.tensor,
+    PARTS: tl.constexpr,
     EXPERTS: tl.constexpr,
     CHOSEN: tl.constexpr,
+    SHARED: tl.constexpr,
     RENORMALISE: tl.constexpr,
-    PAGE: tl.constexpr,
     BLOCK_EXPERTS: tl.constexpr,
     BLOCK_CHOSEN: tl.constexpr,
 ) -> None:
     token, experts, ranks = tl.program_id(0), tl.arange(0, BLOCK_EXPERTS), tl.arange(0, BLOCK_CHOSEN)
-    assignments, is_rank = token * CHOSEN + ranks, ranks < CHOSEN
-    if token >= tl.load(extent + 1):
-        tl.store(chosen + assignments, -1, is_rank)
+    assignments, is_assigned = token * (CHOSEN + SHARED) + ranks, ranks < CHOSEN + SHARED
+    slot = tl.load(slots + token)
+    if slot < 0:
+        tl.store(chosen + assignments, -1, is_assigned)
         return
-    left = tl.load(scores + token * EXPERTS + experts, experts < EXPERTS, float("-inf")).to(tl.float32)
+    left, shared_score = tl.zeros((BLOCK_EXPERTS,), tl.float32), 0.0
+    for part in tl.static_range(PARTS):
+        part_scores = scores + (token * PARTS + part) * (EXPERTS + SHARED)
+        left += tl.load(part_scores + experts, experts < EXPERTS, float("-inf"))
+        if SHARED:
+            shared_score += tl.load(part_scores + EXPERTS)
     top = tl.max(left)
     total = tl.sum(tl.exp(left - top))
-    best_experts, best_weights = tl.zeros((BLOCK_CHOSEN,), tl.int32), tl.zeros((BLOCK_CHOSEN,), tl.float32)
+    best_experts, weights = tl.full((BLOCK_CHOSEN,), EXPERTS, tl.int32), tl.zeros((BLOCK_CHOSEN,), tl.float32)
     for rank in tl.static_range(CHOSEN):
         score, expert = tl.max(left, axis=0, return_indices=True)
         # Whatever NaN scores do to the order, the expert must exist.
         best_experts = tl.where(ranks == rank, tl.minimum(expert, EXPERTS - 1), best_experts)
-        best_weights = tl.where(ranks == rank, tl.exp(score - top), best_weights)
+        weights = tl.where(ranks == rank, tl.exp(score - top), weights)
         left = tl.where(experts == expert, float("-inf"), left)
-    tl.store(chosen + assignments, best_experts, is_rank)
-    tl.store(shares + assignments, best_weights / (tl.sum(best_weights) if RENORMALISE else total), is_rank)
-    position = tl.load(extent) + token
-    tl.store(
-        routes + (tl.load(pages + position // PAGE) * PAGE + position % PAGE) * CHOSEN + ranks, best_experts, is_rank
-    )
+    weights /= tl.sum(weights) if RENORMALISE else total
+    if SHARED:
+        weights = tl.where(ranks == CHOSEN, tl.sigmoid(shared_score), weights)
+    tl.store(chosen + assignments, best_experts, is_assigned)
+    tl.store(shares + assignments, weights, is_assigned)
+    tl.store(routes + slot.to(tl.int64) * CHOSEN + ranks, best_experts, ranks < CHOSEN)
+
+    if members is not None:
+        tokens = tl.num_programs(0)
+        places = tl.atomic_add(counts + best_experts, 1, is_assigned, sem="relaxed")
+        is_listed = is_assigned & (places < tokens)  # Only NaN scores choose an expert twice.
+        tl.store(members + best_experts * tokens + places, assignments, is_listed)
+        opens_block = is_listed & (places % block_rows == 0)
+        numbers = tl.atomic_add(counts + (EXPERTS + SHARED) + tl.zeros_like(ranks), 1, opens_block, sem="relaxed")
+        tl.store(blocks + numbers, best_experts * tokens + places, opens_block)
 
 
-def route(scores: torch.Tensor, renormalise: bool, routes: torch.Tensor, run: Run) -> Routing:
-    """Softmax, then the best experts. They are also noted in one layer's paged `routes`."""
-    (tokens, experts), per_token = scores.shape, routes.shape[-1]
-    routing = Routing(*(scores.new_empty(tokens * per_token, dtype=dtype) for dtype in (torch.int32, torch.float32)))
+def zero_counts(layers: int, experts: int, device: torch.device) -> torch.Tensor:
+    """What `route` counts in, for all layers at once. Each layer's row starts on 16 bytes."""
+    return torch.zeros(layers, experts // 4 * 4 + 4, dtype=torch.int32, device=device)
+
+
+def route(
+    scores: torch.Tensor,
+    routes: torch.Tensor,
+    run: Run,
+    *,
+    renormalise: bool,
+    has_shared: bool,
+    counts: torch.Tensor | None = None,
+    block_rows: int = 1,
+) -> Routing:
+    """Softmax of the float32 `[tokens, parts, experts]` summed over its parts, then the best experts.
+
+    They are also noted in one layer's paged `routes`. A shared expert is the last: every token takes it too, with the
+    sigmoid of its score. Given a row of `zero_counts`, the assignments are grouped by expert.
+    """
+    (tokens, parts, experts), chosen_count = scores.shape, routes.shape[-1]
+    assignments, routed = tokens * (chosen_count + has_shared), experts - has_shared
+    chosen, shares, groups = run.slots.new_empty(assignments), scores.new_empty(assignments), None
+    if counts is not None:
+        blocks = chosen.new_empty(min(assignments, assignments // block_rows + experts))
+        groups = Groups(chosen.new_empty(experts, tokens), counts, blocks, block_rows, assignments)
     _route[(tokens,)](
-        *(scores, run.extent, run.pages, routes, routing.chosen, routing.shares, experts, per_token, renormalise),
-        *(PAGE_TOKENS, triton.next_power_of_2(experts), triton.next_power_of_2(per_token)),
+        *(scores, run.slots, routes, chosen, shares, groups and groups.members, counts, groups and groups.blocks),
+        *(block_rows, parts, routed, chosen_count, int(has_shared), renormalise, triton.next_power_of_2(routed)),
+        max(_LEAST_BLOCK_CHOSEN, triton.next_power_of_2(chosen_count + has_shared)),
         num_warps=1,
     )
-    return routing
-
-
-@triton.jit(do_not_specialize=["assignments", "tokens"])
-def _list_members(
-    chosen: tl.tensor,
-    members: tl.tensor,
-    counts: tl.tensor,
-    assignments: tl.tensor,
-    tokens: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    expert, count = tl.program_id(0), 0
-    for start in range(0, assignments, BLOCK):
-        numbers = start + tl.arange(0, BLOCK)
-        is_member = tl.load(chosen + numbers, numbers < assignments, -1) == expert
-        places = count + tl.cumsum(is_member.to(tl.int32)) - 1
-        tl.store(members + expert * tokens + places, numbers, is_member & (places < tokens))
-        count += tl.sum(is_member.to(tl.int32))
-    tl.store(counts + expert, tl.minimum(count, tokens))
-
-
-def group_by_expert(routing: Routing, tokens: int, experts: int) -> Groups:
-    chosen = routing.chosen
-    groups = Groups(chosen.new_empty(experts, tokens), chosen.new_empty(experts), len(chosen) // tokens)
-    _list_members[(experts,)](chosen, groups.members, groups.counts, len(chosen), tokens, _LIST_BLOCK)
-    return groups
+    return Routing(chosen, shares, groups)

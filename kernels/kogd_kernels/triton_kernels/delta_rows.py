@@ -1,0 +1,156 @@
+"""Gated DeltaNet for decode, token by token.
+
+A write to the state cannot be undone, and a draft may be rejected. So a pass only notes its writes, and afterwards one
+launch applies those that stand, in all layers.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+
+from kogd_kernels.transfer import upload
+from kogd_kernels.triton_kernels.delta import (
+    DeltaLayer,
+    delta_sizes,
+    norm_and_gate,
+    read_head,
+    read_rates,
+    shift_recent,
+)
+from kogd_kernels.triton_kernels.run import COUNT, FIRST_TOKEN, STATE, Run, span_field
+
+_NOTE_TAIL = tl.constexpr(16)  # A note is a key, a write and the decay, with padding that keeps the next one aligned.
+_WARPS = 8  # a program holds a head's whole state in registers
+
+
+@triton.jit
+def _recur_rows(
+    inputs: tl.tensor,
+    rates: tl.tensor,
+    decay: tl.tensor,
+    taps: tl.tensor,
+    gain: tl.tensor,
+    states: tl.tensor,
+    recent: tl.tensor,
+    spans: tl.tensor,
+    notes: tl.tensor,
+    noted_inputs: tl.tensor,
+    gated: tl.tensor,
+    epsilon: tl.tensor,
+    HEADS: tl.constexpr,
+    KEY_SIZE: tl.constexpr,
+    VALUE_SIZE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_KEY: tl.constexpr,
+    BLOCK_VALUE: tl.constexpr,
+    OWN_CHANNELS: tl.constexpr,
+) -> None:
+    head, span = tl.program_id(0), tl.program_id(1)
+    first_token, count = span_field(spans, span, FIRST_TOKEN), span_field(spans, span, COUNT)
+    slot = span_field(spans, span, STATE).to(tl.int64)
+    if count == 0:
+        return
+    input_size: tl.constexpr = CHANNELS + HEADS * VALUE_SIZE
+    key_columns, value_columns = tl.arange(0, BLOCK_KEY), tl.arange(0, BLOCK_VALUE)
+    is_value, channels = value_columns < VALUE_SIZE, head * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    states += (slot * HEADS + head) * (VALUE_SIZE * KEY_SIZE) + value_columns[:, None] * KEY_SIZE + key_columns[None, :]
+    state = tl.load(states, is_value[:, None] & (key_columns < KEY_SIZE)[None, :], 0.0)
+    gains = tl.load(gain + value_columns, is_value, 0.0)
+    inputs += first_token * input_size
+    rates += first_token * (2 * HEADS)
+    recent += slot * ((WIDTH - 1) * CHANNELS)
+    for token in range(count):
+        strength, log_decay = read_rates(rates, decay, token, count, head, HEADS)
+        query, key, value = read_head(
+            inputs, recent, taps, token, count, head, key_columns, value_columns,
+            HEADS, KEY_SIZE, VALUE_SIZE, CHANNELS, WIDTH,
+        )  # fmt: skip
+        gates = tl.load(inputs + token * input_size + CHANNELS + head * VALUE_SIZE + value_columns, is_value, 0.0)
+        own_inputs = tl.load(inputs + token * input_size + channels, channels < CHANNELS, 0.0)
+        state *= tl.exp(log_decay)
+        write = strength * (value - tl.sum(state * key[None, :], axis=1))
+        state += write[:, None] * key[None, :]
+        outputs = norm_and_gate(tl.sum(state * query[None, :], axis=1), gains, gates, epsilon, VALUE_SIZE)
+        entry = (first_token + token) * HEADS + head
+        tl.store(gated + entry * VALUE_SIZE + value_columns, outputs, is_value)
+        note = notes + entry * (BLOCK_KEY + BLOCK_VALUE + _NOTE_TAIL)
+        tl.store(note + key_columns, key)
+        tl.store(note + BLOCK_KEY + value_columns, write)
+        tl.store(note + BLOCK_KEY + BLOCK_VALUE, tl.exp(log_decay))
+        tl.store(noted_inputs + (first_token + token) * CHANNELS + channels, own_inputs, channels < CHANNELS)
+
+
+@triton.jit(do_not_specialize=["slots"])
+def _keep_rows(
+    notes: tl.tensor,
+    noted_inputs: tl.tensor,
+    states: tl.tensor,
+    recent: tl.tensor,
+    spans: tl.tensor,
+    counts: tl.tensor,
+    slots: tl.tensor,
+    NOTED_TOKENS: tl.constexpr,
+    HEADS: tl.constexpr,
+    KEY_SIZE: tl.constexpr,
+    VALUE_SIZE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_KEY: tl.constexpr,
+    BLOCK_VALUE: tl.constexpr,
+    OWN_CHANNELS: tl.constexpr,
+) -> None:
+    head, span, layer = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    first_token, count = layer * NOTED_TOKENS + span_field(spans, span, FIRST_TOKEN), tl.load(counts + span)
+    slot = layer.to(tl.int64) * slots + span_field(spans, span, STATE)
+    if count == 0:
+        return
+    key_columns, value_columns = tl.arange(0, BLOCK_KEY)[None, :], tl.arange(0, BLOCK_VALUE)[:, None]
+    states += (slot * HEADS + head) * (VALUE_SIZE * KEY_SIZE) + value_columns * KEY_SIZE + key_columns
+    inside = (value_columns < VALUE_SIZE) & (key_columns < KEY_SIZE)
+    state = tl.load(states, inside, 0.0)
+    for token in range(count):
+        note = notes + ((first_token + token) * HEADS + head) * (BLOCK_KEY + BLOCK_VALUE + _NOTE_TAIL)
+        state *= tl.load(note + BLOCK_KEY + BLOCK_VALUE)
+        state += tl.load(note + BLOCK_KEY + value_columns) * tl.load(note + key_columns)
+    tl.store(states, state, inside)
+    channels = head * OWN_CHANNELS + tl.arange(0, OWN_CHANNELS)
+    recent += slot * ((WIDTH - 1) * CHANNELS)
+    shift_recent(recent, noted_inputs + first_token * CHANNELS, count, channels, CHANNELS, CHANNELS, WIDTH)
+
+
+class RowRecurrence:
+    """Holds the latest pass's notes. `states` and `recent` are those of a `DeltaLayer`, stacked over the layers."""
+
+    def __init__(self, states: torch.Tensor, recent: torch.Tensor, most_tokens: int) -> None:
+        self._states, self._recent, self._sizes = states, recent, delta_sizes(states, recent)
+        self._heads, channels = self._sizes["HEADS"], self._sizes["CHANNELS"]
+        self._sizes["BLOCK_VALUE"] = max(16, triton.next_power_of_2(self._sizes["VALUE_SIZE"]))
+        self._sizes["OWN_CHANNELS"] = triton.next_power_of_2(triton.cdiv(channels, self._heads))
+        note_size = self._sizes["BLOCK_KEY"] + self._sizes["BLOCK_VALUE"] + _NOTE_TAIL.value
+        self._notes = states.new_empty(len(states), most_tokens, self._heads, note_size)
+        self._inputs = states.new_empty(len(states), most_tokens, channels)
+
+    def recur(self, layer: DeltaLayer, number: int, run: Run) -> torch.Tensor:
+        """The outputs of layer `number`. Its slots are only read."""
+        gated = layer.gain.new_empty(run.tokens, self._heads * self._sizes["VALUE_SIZE"])
+        _recur_rows[(self._heads, run.most_spans)](
+            *(layer.inputs, layer.rates, layer.decay, layer.taps, layer.gain, layer.states, layer.recent, run.spans),
+            *(self._notes[number], self._inputs[number], gated, layer.epsilon),
+            **self._sizes,
+            num_warps=_WARPS,
+        )
+        return gated
+
+    def keep(self, run: Run, counts: Sequence[int]) -> None:
+        """Moves each span's slot past so many of its tokens. `run` is that of the latest pass."""
+        layers, slots = self._states.shape[:2]
+        on_device = upload(torch.tensor(counts, dtype=torch.int32), self._states.device)
+        _keep_rows[(self._heads, len(counts), layers)](
+            *(self._notes, self._inputs, self._states, self._recent, run.spans, on_device, slots),
+            NOTED_TOKENS=self._notes.shape[1],
+            **self._sizes,
+            num_warps=_WARPS,
+        )
