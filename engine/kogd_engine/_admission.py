@@ -1,6 +1,5 @@
 """Which requests hold a row and pages, and which wait for them."""
 
-from kogd_engine._pacing import SHORT_FEED_TOKENS
 from kogd_engine._prefix_cache import NoRoomError, PrefixCache, shared_length
 from kogd_engine._run import Run
 
@@ -16,6 +15,7 @@ class Admission:
     def __init__(self, cache: PrefixCache, max_rows: int) -> None:
         self._cache, self._max_rows = cache, max_rows
         self.runs: list[Run] = []  # oldest first
+        self.awaits_prefill = False  # whether one waits only for another to write the prompt that they share
 
     @property
     def admitted(self) -> list[Run]:
@@ -27,11 +27,11 @@ class Admission:
         run.leave(self._cache, is_state_right=is_state_right)
 
     def admit(self) -> None:
-        waiting = [run for run in self.runs if run.lease is None]
+        waiting, self.awaits_prefill = [run for run in self.runs if run.lease is None], False
         for run in sorted(waiting, key=lambda run: 0 if run.setbacks >= MOST_SETBACKS else 2 - run.is_urgent):
             if self._would_repeat_a_prefill(run):
-                continue
-            if self._enter(run):
+                self.awaits_prefill = True
+            elif self._enter(run):
                 for other in waiting[: waiting.index(run)]:
                     other.setbacks += other.lease is None
             elif run.setbacks >= MOST_SETBACKS:
@@ -66,12 +66,13 @@ class Admission:
                 return False
 
     def _would_repeat_a_prefill(self, run: Run) -> bool:
-        """Whether another request is about to write much of its prompt. Of two such, the more urgent does it."""
+        """Whether another request is about to write some of its prompt. Of two such, the more urgent does it."""
         for other in self._siblings(run):
-            if shared_length(run.reusable_ids, other.reusable_ids) - other.written > SHORT_FEED_TOKENS:
-                if not _gives_way(other, run):
+            if shared_length(run.reusable_ids, other.reusable_ids) > other.written:
+                if other.is_urgent >= run.is_urgent:
                     return True
-                self._set_aside(other)
+                if _gives_way(other, run):
+                    self._set_aside(other)
         return False
 
     def _publish_for(self, run: Run) -> None:

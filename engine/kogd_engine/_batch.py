@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import torch
-
 from kogd_engine._admission import Admission
 from kogd_engine._backends import Backend, Pass, Passes
 from kogd_engine._devices import working_on
+from kogd_engine._drafting import pass_costs
 from kogd_engine._errors import EngineError, MemoryTakenError
+from kogd_engine._model import Model
 from kogd_engine._pacing import SHORT_FEED_TOKENS, Pacing
 from kogd_engine._prefix_cache import PrefixCache
 from kogd_engine._run import Run
@@ -31,11 +31,13 @@ class Batch:
     """One `advance` spans many steps. It ends only when the requests change, or when a prefill chunk is due."""
 
     def __init__(
-        self, backend: Backend, cache: PrefixCache, device: torch.device, clock: Callable[[], float] = time.monotonic
+        self, model: Model, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.backend, self.max_rows = backend, backend.max_rows
-        self._cache, self._device, self._clock = cache, device, clock
-        self._admission, self._pacing = Admission(cache, backend.max_rows), Pacing(backend.chunk_tokens)
+        self._cache, self._device, self._clock = cache, model.device, clock
+        self._admission = Admission(cache, backend.max_rows)
+        costs = pass_costs(model.device.type, has_experts=model.config.experts is not None)
+        self._pacing = Pacing(backend.chunk_tokens, company_cost=costs[1])
         self._passes: Passes | None = None
         self._working: list[Run] = []  # in the advance that is under way
         self._urgencies: list[bool] = []  # of all runs, when that began
@@ -80,6 +82,7 @@ class Batch:
         return None
 
     def _deliver(self, done: Pass) -> Step:
+        self._pacing.note_pass()
         step = Step(rows=done.rows, drafts=done.rows - len(done.tokens))
         for run, tokens in zip(self._working, done.tokens, strict=True):
             step.accepted_drafts += len(tokens) - 1
@@ -108,7 +111,7 @@ class Batch:
         is_alone = len(self._admission.runs) == 1
         most_unfed_tokens = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
         if not is_alone:
-            most_unfed_tokens = min(most_unfed_tokens, SHORT_FEED_TOKENS)
+            most_unfed_tokens = 1 if self._admission.awaits_prefill else min(most_unfed_tokens, SHORT_FEED_TOKENS)
         ready = [run for run in admitted if run.can_decode(most_unfed_tokens)]
         budgets = self._admission.reserve(ready)
         prefilling = [run for run in self._admission.admitted if run not in ready]
@@ -135,11 +138,12 @@ class Batch:
         return step
 
     def _launch(self, budgets: dict[Run, int]) -> Step:
-        self._working, self._feeds_left = list(budgets), self.max_rows
+        self._working, max_tokens = self._pacing.pick_rows(budgets)
+        self._feeds_left = self.max_rows
         self._urgencies = [run.is_urgent for run in self._admission.runs]
-        prefilled = {run: run.unfed_tokens - 1 for run in budgets if run.unfed_tokens > 1}
-        rows = [run.row(run.known) for run in budgets]
-        self._passes = self.backend.advance(rows, min(budgets.values()), self._should_end)
+        prefilled = {run: run.unfed_tokens - 1 for run in self._working if run.unfed_tokens > 1}
+        rows = [run.row(run.known) for run in self._working]
+        self._passes = self.backend.advance(rows, max_tokens, self._should_end)
         step = self._deliver(next(self._passes))
         step.prefilled = prefilled
         return step

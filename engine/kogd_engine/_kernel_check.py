@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from kogd_engine._backends import Backend, Row
+from kogd_engine._backends import MAX_ROWS, Backend, Row
 from kogd_engine._backends.torch_backend import all_logits, with_own_cache
 from kogd_engine._backends.torch_operations import TorchOperations
 from kogd_engine._drafting import Drafter
@@ -109,8 +109,8 @@ def _first_row(model: Model, text: Text, draft: bool) -> Row:
     if draft:
         edited = [(token + (index % _EDIT_PERIOD == _FIRST_EDIT)) % size for index, token in enumerate(forced_ids)]
         lead_in = prompt[-_LEAD_IN_TOKENS:]
-        # It is told that rows are cheap, so that it drafts boldly for every family and device.
-        drafter = Drafter.for_prompt([*lead_in, *edited, *lead_in], replace(model.config, experts=None), "cuda")
+        # Told that rows cost nothing, it drafts boldly for every family and device.
+        drafter = Drafter.with_costs([*lead_in, *edited, *lead_in], (1.0,) * MAX_ROWS)
     choice = Choice(Sampling(), size, forced_ids=forced_ids)
     return Row(text.ids[position : position + 1], position, text.pages, choice, drafter=drafter, state=text.state)
 

@@ -80,7 +80,7 @@ class Lease:
     pages: list[int]
     shared: list[_Node]
     state: int = 0  # its slot, if the model has a recurrent state
-    landmark: Snapshot | None = None  # the last that it has passed
+    landmark: Snapshot | None = None  # the last that it has passed; where slots are scarce, the one to keep
 
 
 class PrefixCache:
@@ -140,9 +140,11 @@ class PrefixCache:
         self._publish_full_pages(lease, written)
         node = lease.shared[-1] if lease.shared else self._trees[lease.user].root
         snapshot = Snapshot(len(written), node, written[len(lease.shared) * PAGE_TOKENS :].tobytes(), is_landmark)
-        snapshot = self._snapshots.add(lease.user, snapshot, lease.state)
+        snapshot = self._snapshots.add(lease.user, snapshot, lease.state, None if is_landmark else lease.landmark)
         if is_landmark:
             lease.landmark = snapshot
+        elif lease.landmark is not None:
+            self._snapshots.touch(lease.user, lease.landmark)
 
     @property
     def has_free_slot(self) -> bool:
@@ -163,8 +165,6 @@ class PrefixCache:
             self._snapshots.free.append(lease.state)  # It is the next to be taken, so the snapshot needs no copy.
             if is_state_right and len(written):
                 self.keep_state(lease, written)
-            if lease.landmark is not None:  # Where slots are scarce, this is the one to keep.
-                self._snapshots.touch(lease.user, lease.landmark)
         for node in lease.shared:
             node.leases -= 1
             self._spare_pages += not node.leases
@@ -182,7 +182,7 @@ class PrefixCache:
     def _restore(self, lease: Lease, passed: list[Snapshot]) -> None:
         landmarks = [snapshot for snapshot in passed if snapshot.is_landmark]
         lease.landmark = landmarks[-1] if landmarks else None
-        for snapshot in landmarks + passed[-1:]:
+        for snapshot in landmarks[:-1] + passed[-1:] + landmarks[-1:]:
             self._snapshots.touch(lease.user, snapshot)
         lease.state = self._snapshots.take_slot(lease.user, passed[-1].slot if passed else None)
         if not passed:

@@ -38,25 +38,22 @@ class Snapshots:
             kept.append(snapshot)
 
     def take_slot(self, user: str, source: int | None) -> int:
-        """A slot with a copy of `source`, if given. Whoever has the most snapshots gives one up if need be."""
+        """A slot with a copy of `source`, if given. There must be a spare one."""
         if not self.free:
-            own = self.of(user)
-            kept = max(filter(None, self._kept.values()), key=lambda kept: (len(kept) + (kept is own), kept is own))
-            passing = [snapshot for snapshot in kept if not snapshot.is_landmark]
-            self._drop(kept, passing[0] if len(passing) > _RECENT_SNAPSHOTS else kept[0])
+            self._drop(*self._least_needed(user))
         slot = self.free.pop()
         if source is not None and source != slot:
             self._copy_state(source, slot)
         return slot
 
-    def add(self, user: str, snapshot: Snapshot, source: int) -> Snapshot:
-        """Keeps the state that is in the slot `source`, unless running requests hold every slot."""
+    def add(self, user: str, snapshot: Snapshot, source: int, dearer: Snapshot | None) -> Snapshot:
+        """Keeps the state in the slot `source`, unless no slot can be had but a running request's or `dearer`'s."""
         for twin in self.of(user):
             if twin.node is snapshot.node and twin.tail == snapshot.tail:
                 twin.is_landmark |= snapshot.is_landmark
                 self.touch(user, twin)
                 return twin
-        if self.has_spare_slot:
+        if self.free or (self.has_spare_slot and self._least_needed(user)[1] is not dearer):
             snapshot.slot = self.take_slot(user, source)
             self.of(user).append(snapshot)
         return snapshot
@@ -66,6 +63,13 @@ class Snapshots:
         kept = self.of(user)
         for snapshot in [snapshot for snapshot in kept if snapshot.node is node]:
             self._drop(kept, snapshot)
+
+    def _least_needed(self, user: str) -> tuple[list[Snapshot], Snapshot]:
+        """Whoever has the most snapshots gives one up, counting the one that `user` asks for."""
+        own = self.of(user)
+        kept = max(filter(None, self._kept.values()), key=lambda kept: (len(kept) + (kept is own), kept is own))
+        passing = [snapshot for snapshot in kept if not snapshot.is_landmark]
+        return kept, passing[0] if len(passing) > _RECENT_SNAPSHOTS else kept[0]
 
     def _drop(self, kept: list[Snapshot], snapshot: Snapshot) -> None:
         kept.remove(snapshot)

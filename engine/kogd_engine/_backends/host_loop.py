@@ -28,6 +28,7 @@ def advance_on_host(
     Rank 0 alone chooses tokens and when to end, so ranks whose logits round differently still stay in step.
     """
     courses = [_Course(row, max_tokens) for row in rows]
+    tokens: list[list[int]] = []
     is_last = not max_tokens
     while not is_last:
         spare_rows, segments = stepper.max_rows - len(rows), []
@@ -36,7 +37,7 @@ def advance_on_host(
             spare_rows -= len(course.drafts)
         all_logits = stepper.step(segments).split_with_sizes([1 + len(course.drafts) for course in courses])
         if group.rank:
-            tokens, is_last = group.broadcast(None)
+            tokens, is_last = group.broadcast((tokens, is_last))
         else:
             tokens = [course.verify(logits) for course, logits in zip(courses, all_logits, strict=True)]
         stepper.keep([segment.prompt_tokens + len(new) for segment, new in zip(segments, tokens, strict=True)])

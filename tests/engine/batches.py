@@ -1,0 +1,144 @@
+"""Tiny real models behind the one loop, on a simulated clock, and the checks that its tests share."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+
+import torch
+
+from kogd_engine import Engine
+from kogd_engine._backends import never
+from kogd_engine._backends.choose import BackendRequest
+from kogd_engine._batch import Batch
+from kogd_engine._config import read_config
+from kogd_engine._config.model import DeltaNet, Experts
+from kogd_engine._model import allocate_states
+from kogd_engine._progress import no_progress
+from kogd_engine._sampling import Choice, Sampling
+from random_model import random_model
+
+VOCABULARY_SIZE = 211
+PASS_S, FED_TOKEN_S = 0.001, 0.00005
+
+_CONFIGS = Path(__file__).parents[2] / "bench" / "configs"
+_SIZES = {"layers": 2, "hidden_size": 32, "mlp_size": 64, "query_heads": 2, "kv_heads": 1, "head_size": 16}
+_SIZES |= {"vocabulary_size": VOCABULARY_SIZE, "tied_head": False}
+DENSE = dataclasses.replace(read_config(_CONFIGS / "Qwen2.5-Coder-0.5B"), **_SIZES | {"layers": 1})
+RECURRENT = dataclasses.replace(
+    read_config(_CONFIGS / "Qwen3-Coder-Next"),
+    **_SIZES,
+    unturned_size=8,
+    experts=Experts(2, 1, True, True),
+    delta=DeltaNet(2, 1, 2, 8, 8, 4),
+)
+
+
+class SimulatedTime:
+    """The real back end, with a clock that moves by the work done. Like mono, it can be slow to end."""
+
+    def __init__(self, backend, passes_ahead):
+        self.inner, self.passes_ahead = backend, passes_ahead
+        self.chunk_tokens, self.max_rows = backend.chunk_tokens, backend.max_rows
+        self.now, self.advances, self.fed_tokens = 0.0, 0, 0
+
+    def advance(self, rows, max_tokens, should_end=never):
+        self.advances += 1
+        fed_tokens = sum(len(row.ids) - bool(max_tokens) for row in rows)
+        self.fed_tokens += fed_tokens
+        self.now += fed_tokens * FED_TOKEN_S
+        requests = itertools.count()
+        for done in self.inner.advance(rows, max_tokens, lambda: should_end() and next(requests) >= self.passes_ahead):
+            self.now += PASS_S
+            yield done
+
+
+def tiny_engine(config=DENSE, pages=40, *, slots=None, passes_ahead=0):
+    """Its memory starts as NaN, so a read of anything unwritten spoils the tokens."""
+    model = random_model(config, torch.device("cpu"), torch.float32, pages)
+    if slots is not None:
+        states, convolution_states = allocate_states(config, slots, model.device)
+        model = dataclasses.replace(model, states=states, convolution_states=convolution_states)
+    for memory in (model.kv, model.states, model.convolution_states):
+        memory.fill_(torch.nan)
+    engine = Engine(Path(), model, BackendRequest("torch"), no_progress)
+    backend = SimulatedTime(engine._backend, passes_ahead)
+    engine._batch = Batch(model, backend, engine._cache, clock=lambda: backend.now)
+    return engine
+
+
+class Driver:
+    """Steps a batch, and checks its books after every step."""
+
+    def __init__(self, engine):
+        self.engine, self.batch, self.backend = engine, engine._batch, engine._backend
+        self.requests, self.outputs, self.ended_at, self.steps = {}, {}, {}, []
+
+    def start(self, prompt, count, **options):
+        run = self.engine._start(prompt, count, **options)
+        self.requests[run], self.outputs[run] = (list(prompt), count, options), []
+        return run
+
+    def step(self, count=1):
+        for _ in range(count):
+            step = self.batch.step()
+            self.steps.append(step)
+            assert step.accepted_drafts <= step.drafts <= step.rows <= self.batch.max_rows
+            for run, tokens in step.tokens.items():
+                assert tokens and run not in self.ended_at
+                self.outputs[run] += tokens
+            for run in step.ended:
+                assert run not in self.ended_at
+                self.ended_at[run] = self.backend.now
+            assert_books_balance(self.engine._cache, [run.lease for run in self.requests if run.lease])
+
+    def step_until(self, is_done):
+        for _ in range(5000):
+            if is_done():
+                return
+            self.step()
+        raise AssertionError("the batch is stuck")
+
+    def finish(self):
+        """Also holds each output to a forward pass that uses no cache, no drafts and no other rows."""
+        self.step_until(lambda: self.batch.is_idle)
+        while self.requests:
+            run, (prompt, count, options) = self.requests.popitem()
+            output = self.outputs[run]
+            assert run in self.ended_at and run.lease is None
+            sampling = Sampling(temperature=options.get("temperature", 0), seed=options.get("seed", 0))
+            choice, first = Choice(sampling, options.get("id_limit", VOCABULARY_SIZE)), len(prompt) - 1
+            logits = self.engine.logits(prompt + output)[first:]
+            *expected, following = (choice.choose(line, first + index) for index, line in enumerate(logits))
+            stop_ids = options.get("stop_ids", ())
+            assert output == expected and not set(output) & set(stop_ids)
+            if run.finish_reason == "length":
+                assert len(output) == min(count, self.engine.context_tokens - len(prompt))
+            else:
+                assert following in stop_ids if run.finish_reason == "stop" else run.is_cancelled or run.error
+
+    def serve(self, prompt, count=3, **options):
+        run = self.start(prompt, count, **options)
+        self.finish()
+        return run
+
+
+def assert_books_balance(cache, leases):
+    """Each page and each slot has one owner, and every count is the true one."""
+    pages, spare_pages = list(cache._free), len(cache._free)
+    slots = cache._snapshots.free + [lease.state for lease in leases if cache.is_recurrent]
+    for user, tree in cache._trees.items():
+        own = [lease for lease in leases if lease.user == user]
+        private = [page for lease in own for page in lease.pages[len(lease.shared) :]]
+        nodes, order = list(tree.root.children), list(tree.nodes)
+        for node in nodes:
+            nodes += node.children
+            assert node.leases == sum(node in lease.shared for lease in own)
+            assert node.parent is tree.root or order.index(node) < order.index(node.parent)
+        assert len(nodes) == len(order) and tree.private_pages == len(private)
+        assert all(node in nodes for lease in own for node in lease.shared)
+        assert all(kept.node in [tree.root, *nodes] for kept in cache._snapshots.of(user))
+        pages += private + [node.page for node in nodes]
+        spare_pages += sum(not node.leases for node in nodes)
+        slots += [kept.slot for kept in cache._snapshots.of(user)]
+    assert sorted(pages) == list(range(cache._memory.page_count)) and cache._spare_pages == spare_pages
+    assert sorted(slots) == list(range(cache._memory.state_slots))
