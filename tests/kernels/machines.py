@@ -16,7 +16,7 @@ import torch
 
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._backends.torch_backend import TorchBackend
-from kogd_engine._config import read_config
+from kogd_engine._config import read_config, shard_config
 from kogd_engine._config.model import Experts, Lanes
 from kogd_kernels.mono.interface import Specialisation
 from random_model import random_model
@@ -79,7 +79,7 @@ class EmulatedModule:
     def __init__(self, specialisation):
         self.specialisation = specialisation
         self.library = emulated_library(specialisation)
-        self.exchange_bytes = self.library.emulated_exchange_bytes()
+        self.exchange_bytes, self.links_bytes = map(self.library.emulated_buffer_bytes, range(2))
         self.launches = 0
 
     def launch(self, arguments):
@@ -97,6 +97,23 @@ def skip_unless_hopper():
         pytest.skip("needs a Hopper GPU")
 
 
+def device_of(machine):
+    require_module("cuda.bindings")
+    if machine == "gpu":
+        skip_unless_hopper()
+    return torch.device("cuda" if machine == "gpu" else "cpu")
+
+
+def blocks_of(machine, emulated_blocks):
+    return torch.cuda.get_device_properties(0).multi_processor_count if machine == "gpu" else emulated_blocks
+
+
+def load_module(machine, specialisation):
+    from kogd_kernels.mono.module import CudaModule
+
+    return (CudaModule if machine == "gpu" else EmulatedModule)(specialisation)
+
+
 def mono(
     machine,
     config,
@@ -110,21 +127,28 @@ def mono(
     **options,
 ):
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
-    require_module("cuda.bindings")
+    model = random_model(config, device_of(machine), dtype, pages)
     from kogd_engine._backends.mono_backend import MonoBackend
-    from kogd_kernels.mono.module import CudaModule
 
-    if machine == "gpu":
-        skip_unless_hopper()
-    device = torch.device("cuda" if machine == "gpu" else "cpu")
-    blocks = torch.cuda.get_device_properties(device).multi_processor_count if machine == "gpu" else emulated_blocks
-    blocks = -(-blocks // 2) if half_grid else blocks
-    model = random_model(config, device, dtype, pages)
-    specialisation = Specialisation(mono_sizes(config), dtype == torch.float16, blocks, rows, **options)
-    module = (CudaModule if machine == "gpu" else EmulatedModule)(specialisation)
+    sizes = mono_sizes(config)
+    blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
+    module = load_module(machine, Specialisation(sizes, dtype == torch.float16, blocks, rows, **options))
 
-    def prefill(rows, passes):
-        rows = [dataclasses.replace(row, ids=row.ids[:-1] if passes else row.ids) for row in rows]
-        list(TorchBackend(model).advance([row for row in rows if len(row.ids)], 0))
+    def prefill(rows, max_tokens):
+        rows = [dataclasses.replace(row, ids=row.ids[:-1] if max_tokens else row.ids) for row in rows]
+        for row in filter(lambda row: len(row.ids), rows):
+            list(TorchBackend(model).advance([row], 0))
 
     return model, MonoBackend(model, prefill, module, timeout_s), module
+
+
+def sliced_ranks(machine, config, ranks, dtype=torch.bfloat16, *, rows=1, pages=16, emulated_blocks=2, late_rank=1):
+    """A random model, and its ranks as slices of one grid. One of them is held up at random."""
+    model = random_model(config, device_of(machine), dtype, pages)
+    from rank_slices import SlicedRanks
+
+    sizes = mono_sizes(shard_config(config, 0, ranks))
+    blocks = sizes.blocks_on(blocks_of(machine, emulated_blocks * ranks) // ranks)
+    specialisation = Specialisation(sizes, dtype == torch.float16, blocks, rows, grid_ranks=ranks)
+    delay_cycles = [50_000 * (rank == late_rank) for rank in range(ranks)]
+    return model, SlicedRanks(model, load_module(machine, specialisation), 60, delay_cycles)

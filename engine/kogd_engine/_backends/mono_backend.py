@@ -1,54 +1,79 @@
 """The `mono` back end: graphs prefill, and one kernel launch does all the passes."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from kogd_engine._backends import Passes, Row
+from kogd_engine._backends import Pass, Passes, Row, never
 from kogd_engine._backends.graphs import chunk_tokens_for
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._errors import DeviceFaultError
 from kogd_engine._model import Model
 from kogd_kernels.mono.compiler import KernelError
-from kogd_kernels.mono.decoder import Decoder, DecodeRow
+from kogd_kernels.mono.decoder import Decoder, Drafting, Peers, Request
 from kogd_kernels.mono.interface import Specialisation
 from kogd_kernels.mono.module import Module
 
 
 def specialise(model: Model) -> Specialisation:
-    """For one row on the whole GPU."""
-    blocks = torch.cuda.get_device_properties(model.device).multi_processor_count
-    return Specialisation(mono_sizes(model.config), model.dtype == torch.float16, blocks)
+    """For as many rows as it can take, on the whole GPU."""
+    sizes = mono_sizes(model.config)
+    blocks = sizes.blocks_on(torch.cuda.get_device_properties(model.device).multi_processor_count)
+    return Specialisation(sizes, model.dtype == torch.float16, blocks, sizes.rows_on(blocks))
 
 
 class MonoBackend:
     def __init__(
-        self, model: Model, prefill: Callable[[Sequence[Row], int], None], module: Module, stall_timeout_s: float
+        self,
+        model: Model,
+        prefill: Callable[[Sequence[Row], int], None],
+        module: Module,
+        stall_timeout_s: float,
+        peers: Peers | None = None,
     ) -> None:
-        self.model, self.prefill, self.chunk_tokens = model, prefill, chunk_tokens_for(model.config)
-        tensors = dict(model.weights.named(), kv=model.kv, rope_table=model.rope_table, routes=model.routes)
-        self.decoder = Decoder(module, tensors, stall_timeout_s)
+        self.model, self.prefill = model, prefill
+        self.chunk_tokens, self.max_rows = chunk_tokens_for(model.config), module.specialisation.rows
+        held = ("kv", "rope_table", "routes", "states", "convolution_states")
+        tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
+        self.decoder = Decoder(module, tensors, stall_timeout_s, peers)
 
-    def advance(self, rows: Sequence[Row], passes: int) -> Passes:
-        self.prefill(rows, passes)
-        if not passes:
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        self.prefill(rows, max_tokens)
+        if not max_tokens:
             return
-        try:
-            with contextlib.closing(self.decoder.decode([_describe(row) for row in rows], passes)) as launch:
-                for tokens in launch:
-                    for row, token in zip(rows, tokens, strict=True):
-                        row.choice.accept(token)
-                    yield tokens
-        except KernelError as error:
-            raise DeviceFaultError(
-                f"The decode kernel failed: {error}. If other work keeps the GPU busy, raise the stall timeout."
-            ) from error
+        with _naming_faults():
+            self.decoder.start([describe(row) for row in rows], max_tokens)
+            with contextlib.closing(self.decoder.passes(should_end)) as passes:
+                for all_tokens, row_count in passes:
+                    for row, tokens in zip(rows, all_tokens, strict=True):
+                        row.accept(tokens)
+                    yield Pass(all_tokens, row_count)
+        for row in rows:
+            if row.logits is not None and self.model.group.size > 1:
+                self._gather(row.logits)
+
+    def _gather(self, logits: torch.Tensor) -> None:
+        """Each rank has filled in its own ids."""
+        config = self.model.config
+        padded = torch.nn.functional.pad(logits, (0, config.ranks * config.head_rows - config.vocabulary_size))
+        own = padded.split(config.head_rows, dim=1)[config.rank].contiguous()
+        logits.copy_(self.model.group.gather(own)[:, : config.vocabulary_size])
 
 
-def _describe(row: Row) -> DecodeRow:
-    choice, sampling = row.choice, row.choice.sampling
-    return DecodeRow(
+@contextlib.contextmanager
+def _naming_faults() -> Iterator[None]:
+    try:
+        yield
+    except KernelError as error:
+        raise DeviceFaultError(
+            f"The decode kernel failed: {error}. If other work keeps the GPU busy, raise the stall timeout."
+        ) from error
+
+
+def describe(row: Row) -> Request:
+    choice, sampling, drafter = row.choice, row.choice.sampling, row.drafter
+    return Request(
         token=int(row.ids[-1]),
         position=row.position + len(row.ids) - 1,
         pages=row.pages,
@@ -62,4 +87,7 @@ def _describe(row: Row) -> DecodeRow:
         healing_state=choice.healing_state,
         forced_ids=choice.forced_ids,
         logits=row.logits,
+        drafting=drafter
+        and Drafting(drafter.history, drafter.worth, (drafter.anchor, drafter.trust, drafter.source, drafter.length)),
+        state=row.state,
     )

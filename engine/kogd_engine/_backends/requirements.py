@@ -12,7 +12,8 @@ import torch
 from kogd_engine._config import ModelConfig
 from kogd_kernels.mono.sizes import Sizes
 
-_LARGEST_HEAD_SIZE = 128
+_LARGEST_HEAD_SIZE = 256
+_LARGEST_DELTA_HEAD_SIZE = 128
 
 
 def graph_obstacle(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> str | None:
@@ -24,6 +25,8 @@ def graph_obstacle(config: ModelConfig, device: torch.device, dtype: torch.dtype
         return "Triton needs an Ampere GPU or a newer one"
     if config.head_size > _LARGEST_HEAD_SIZE or config.head_size % 8:
         return f"the head size {config.head_size} is not a multiple of 8 up to {_LARGEST_HEAD_SIZE}"
+    if config.delta and max(config.delta.key_size, config.delta.value_size) > _LARGEST_DELTA_HEAD_SIZE:
+        return f"DeltaNet's heads are larger than {_LARGEST_DELTA_HEAD_SIZE}"
     return triton_obstacle()
 
 
@@ -52,7 +55,8 @@ def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
 
 
 def mono_sizes(config: ModelConfig) -> Sizes:
-    same = ("layers", "hidden_size", "head_size", "vocabulary_size", "norm_epsilon", "window_tokens", "is_fp8")
+    same: tuple[str, ...] = ("layers", "hidden_size", "head_size", "vocabulary_size", "head_rows", "norm_epsilon", "window_tokens")
+    same += ("is_fp8", "ranks")
     options = {name: getattr(config, name) for name in (*same, "qkv_bias", "output_bias", "mlp_bias", "head_norm")}
     if experts := config.experts:
         options |= {"experts": experts.count, "chosen_experts": experts.chosen, "renormalise": experts.renormalise}
@@ -61,7 +65,7 @@ def mono_sizes(config: ModelConfig) -> Sizes:
         options |= {"lane_delay": lanes.delay}
         options |= {"head_takes_mean": lanes.head == "mean", "head_takes_sum": lanes.head == "sum"}
     return Sizes(
-        model_lanes=config.lanes.count if config.lanes else 0,
+        model_lanes=config.lanes.count * config.ranks if config.lanes else 0,
         mlp_size=config.lane_mlp_size,
         query_heads=config.query_heads // config.lane_count,
         kv_heads=config.kv_heads // config.lane_count,

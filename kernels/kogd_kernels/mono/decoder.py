@@ -3,23 +3,42 @@
 import time
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
 import torch
 
 from kogd_kernels.layout import HEALING_FREE, MAX_STOP_IDS
 from kogd_kernels.mono.compiler import KernelError
-from kogd_kernels.mono.interface import PHASES, TENSOR_NAMES, describe_stall, launch_structure
+from kogd_kernels.mono.interface import (
+    PHASES,
+    REPORT_ENDS_LAUNCH,
+    REPORT_ENDS_PASS,
+    REPORT_REQUEST_SHIFT,
+    REPORT_ROWS_SHIFT,
+    TENSOR_NAMES,
+    describe_stall,
+    launch_structure,
+)
 from kogd_kernels.mono.module import Module
+from kogd_kernels.mono.sizes import MAX_ROWS
 from kogd_kernels.transfer import upload
 
-MAX_PASSES = 1024
+MAX_TOKENS = 1024  # for one request in one launch
 _PENDING = -1
 _SPINS_BETWEEN_CHECKS = 20_000  # about a millisecond
+_PLAIN_FIELDS = ("token", "position", "state", "healing_state", "id_limit", "temperature", "top_k", "top_p", "seed_word")
+
+
+class Drafting(NamedTuple):
+    history: npt.NDArray[np.int32]  # it ends with the first token to be fed
+    worth: bytes
+    state: Sequence[int]
 
 
 @dataclass(frozen=True)
-class DecodeRow:
+class Request:
     token: int  # the first to be fed
     position: int
     pages: Sequence[int]
@@ -32,84 +51,139 @@ class DecodeRow:
     healing: torch.Tensor | None = None
     healing_state: int = HEALING_FREE
     forced_ids: Sequence[int] = ()
-    logits: torch.Tensor | None = None  # float32 `[passes, vocabulary]`, filled if given
+    logits: torch.Tensor | None = None  # float32 `[max_tokens, vocabulary]`; this rank's ids are filled, if it is given
+    drafting: Drafting | None = None
+    state: int = 0  # the slot of its recurrent state
+
+
+class Peers(NamedTuple):
+    """The ranks' inboxes. Each is `inbox_bytes` long, and all are zero before any rank's first launch."""
+
+    rank: int
+    own: torch.Tensor
+    addresses: Sequence[int]  # of every rank's, as this rank sees them
+
+
+def inbox_bytes(module: Module) -> int:
+    """Two halves, which launches take in turn. A peer may start first, so a half is cleared one launch ahead."""
+    return 2 * module.links_bytes
 
 
 class Decoder:
-    def __init__(self, module: Module, tensors: Mapping[str, torch.Tensor | None], stall_timeout_s: float) -> None:
+    def __init__(
+        self,
+        module: Module,
+        tensors: Mapping[str, torch.Tensor | None],
+        stall_timeout_s: float,
+        peers: Peers | None = None,
+    ) -> None:
         """It keeps only the addresses of the tensors, which go by `TENSOR_NAMES`, so the caller keeps them alive."""
-        kv = tensors["kv"]
+        kv, specialisation = tensors["kv"], module.specialisation
         assert kv is not None
         self._module, self._device, self._stall_timeout_s = module, kv.device, stall_timeout_s
-        rows, blocks = module.specialisation.rows, module.specialisation.blocks
+        if peers is None:
+            assert specialisation.sizes.ranks == 1 or specialisation.is_looped_back
+            own = torch.zeros(inbox_bytes(module), dtype=torch.uint8, device=kv.device)
+            peers = Peers(0, own, [own.data_ptr()] * specialisation.sizes.ranks)
+        self._peers, self._halves, self._half = peers, peers.own.split(module.links_bytes), 0
+        self._has_links = specialisation.sizes.ranks * specialisation.sizes.slices > 1
         self._exchange = torch.empty(module.exchange_bytes, dtype=torch.uint8, device=kv.device)
-        self.phase_cycles = torch.zeros(blocks, len(PHASES), dtype=torch.int64, device=kv.device)  # if profiling
-        self._host_tokens = torch.empty(rows, MAX_PASSES, dtype=torch.int32, pin_memory=kv.is_cuda)
+        # Filled if the kernel was built to profile.
+        self.phase_cycles = torch.zeros(specialisation.blocks, len(PHASES), dtype=torch.int64, device=kv.device)
+        self._host_reports = torch.empty(specialisation.rows * MAX_TOKENS, dtype=torch.int32, pin_memory=kv.is_cuda)
         self._host_flags = torch.zeros(2, dtype=torch.int32, pin_memory=kv.is_cuda)
-        self._tokens = [row.numpy().data for row in self._host_tokens]
+        self._reports = self._host_reports.numpy()
         self._yield, self._stall = (flag.numpy().data for flag in self._host_flags.chunk(2))
-        self._arguments: Any = launch_structure(rows)(
-            **{name: _address(tensors[name]) for name in TENSOR_NAMES},
+        self._tables: list[torch.Tensor] = []  # the kernel reads them until it ends
+        self.arguments: Any = launch_structure(specialisation.rows, specialisation.sizes.ranks)(
+            **{name: _address(tensors.get(name)) for name in TENSOR_NAMES},
             exchange=_address(self._exchange),
             phase_cycles=_address(self.phase_cycles),
+            reports=_address(self._host_reports),
             yield_flag=_address(self._host_flags[0]),
             stall=_address(self._host_flags[1]),
             stall_timeout_ns=min(int(stall_timeout_s * 1e9), 2**63),
+            rank=peers.rank,
             page_count=kv.shape[1],
         )
 
-    def decode(self, rows: Sequence[DecodeRow], passes: int) -> Generator[list[int], None, None]:
-        """Yields each pass's tokens as they arrive, until a row stops. Closing it makes the kernel yield the GPU."""
-        if not 0 < passes <= MAX_PASSES:
-            raise ValueError(f"a launch takes 1 to {MAX_PASSES} passes, not {passes}")
-        self._arguments.passes = passes
-        tables = [
-            self._describe(row, target, tokens, passes)
-            for row, target, tokens in zip(rows, self._arguments.rows, self._host_tokens, strict=True)
-        ]
-        self._host_tokens.numpy()[:, :passes] = _PENDING
+    def start(self, requests: Sequence[Request], max_tokens: int) -> None:
+        """Launches. Every rank must be given the same requests, and must then run `passes` out or close it."""
+        if not 0 < max_tokens <= MAX_TOKENS or not 0 < len(requests) <= self._module.specialisation.rows:
+            raise ValueError(f"a launch cannot take {len(requests)} requests of {max_tokens} tokens")
+        self.arguments.max_tokens, self.arguments.request_count = max_tokens, len(requests)
+        self._tables = []
+        for request, target in zip(requests, self.arguments.requests, strict=False):
+            self._describe(request, target, max_tokens)
+        self._reports[: len(requests) * max_tokens] = _PENDING
         self._yield[0] = self._stall[0] = 0
         self._exchange.zero_()  # An earlier launch's tags must not pass for this one's.
-        self._module.launch(self._arguments)
+        if self._has_links:
+            self.arguments.links[:] = [first + self._half * self._module.links_bytes for first in self._peers.addresses]
+            self._half ^= 1
+            self._halves[self._half].zero_()
+        self._module.launch(self.arguments)
+
+    def passes(self, should_end: Callable[[], bool]) -> Generator[tuple[list[list[int]], int], None, None]:
+        """Yields each request's new tokens and the pass's rows, as they arrive. Closing it ends the launch."""
+        reports, report, index = self._reports.data, 0, 0
         try:
-            for index in range(passes):
-                tokens = [self._await_token(slots, index) for slots in self._tokens]
-                yield tokens
-                if any(token in row.stop_ids for row, token in zip(rows, tokens, strict=True)):
-                    return
+            while not report & REPORT_ENDS_LAUNCH:
+                tokens: list[list[int]] = [[] for _ in range(self.arguments.request_count)]
+                report = 0
+                while not report & REPORT_ENDS_PASS:
+                    report = self._await_report(reports, index)
+                    tokens[(report >> REPORT_REQUEST_SHIFT) % MAX_ROWS].append(report % (1 << REPORT_REQUEST_SHIFT))
+                    index += 1
+                yield tokens, (report >> REPORT_ROWS_SHIFT) % MAX_ROWS + 1
+                if not self._yield[0] and should_end():
+                    self._yield[0] = 1
         finally:
             self._yield[0] = 1
             self._spin_until(lambda: not self._module.is_running())
-            del tables  # The kernel has read them until now.
 
-    def _describe(self, row: DecodeRow, target: Any, tokens: torch.Tensor, passes: int) -> list[torch.Tensor | None]:
-        """Fills in one row's arguments, and gives the tensors to which they point."""
-        forced_ids = row.forced_ids[:passes]
-        numbers = upload(torch.tensor([*row.pages, *forced_ids], dtype=torch.int32), self._device)
-        is_healing = row.healing is not None and row.healing_state != HEALING_FREE
-        healing = upload(row.healing, self._device) if is_healing and row.healing is not None else None
-        target.pages, target.forced_ids = numbers.data_ptr(), numbers.data_ptr() + len(row.pages) * numbers.itemsize
-        target.healing, target.tokens, target.logits = _address(healing), _address(tokens), _address(row.logits)
-        target.forced_count = len(forced_ids)
-        target.stop_ids[:] = [*row.stop_ids, *[-1] * (MAX_STOP_IDS - len(row.stop_ids))]
-        for name in ("token", "position", "healing_state", "id_limit", "temperature", "top_k", "top_p", "seed_word"):
-            setattr(target, name, getattr(row, name))
-        return [numbers, healing]
+    def _describe(self, request: Request, target: Any, max_tokens: int) -> None:
+        forced_ids, drafting = request.forced_ids[:max_tokens], request.drafting
+        tables = {"pages": request.pages, "forced_ids": forced_ids}
+        target.history = target.healing = None
+        if drafting is not None:
+            history = np.concatenate([drafting.history, np.zeros(max_tokens, dtype=np.int32)])
+            tables |= {"draft_worth": np.frombuffer(drafting.worth, dtype=np.int32), "history": history}
+            target.history_length, target.draft_state[:] = len(drafting.history), drafting.state
+        self._upload(target, tables)
+        if request.healing is not None and request.healing_state != HEALING_FREE:
+            self._tables.append(upload(request.healing, self._device))
+            target.healing = self._tables[-1].data_ptr()
+        target.logits, target.forced_count = _address(request.logits), len(forced_ids)
+        target.stop_ids[:] = [*request.stop_ids, *[-1] * (MAX_STOP_IDS - len(request.stop_ids))]
+        for name in _PLAIN_FIELDS:
+            setattr(target, name, getattr(request, name))
 
-    def _await_token(self, slots: memoryview, index: int) -> int:
+    def _upload(self, target: Any, tables: Mapping[str, Any]) -> None:
+        """Sends tables of int32 in one copy, and points the target's fields at them. Each starts on 16 bytes."""
+        starts = np.cumsum([0, *(-(-len(table) // 4) * 4 for table in tables.values())]).tolist()
+        numbers = np.zeros(starts[-1], dtype=np.int32)
+        for start, table in zip(starts, tables.values(), strict=False):
+            numbers[start : start + len(table)] = table
+        self._tables.append(upload(torch.from_numpy(numbers), self._device))
+        for start, name in zip(starts, tables, strict=False):
+            setattr(target, name, self._tables[-1].data_ptr() + start * numbers.itemsize)
+
+    def _await_report(self, reports: memoryview, index: int) -> int:
         def has_arrived() -> bool:
             for _ in range(_SPINS_BETWEEN_CHECKS):
-                if slots[index] != _PENDING:
+                if reports[index] != _PENDING:
                     return True
             return not self._module.is_running()
 
-        self._spin_until(has_arrived)
+        if reports[index] == _PENDING:
+            self._spin_until(has_arrived)
         # Read after the token: a stall is reported before any token that it spoils.
         if self._stall[0]:
             raise KernelError(f"it waited over {self._stall_timeout_s:g} s in {describe_stall(self._stall[0])}")
-        if slots[index] == _PENDING:
+        if reports[index] == _PENDING:
             raise KernelError("it ended before its last token")
-        return slots[index]
+        return reports[index]
 
     def _spin_until(self, is_done: Callable[[], bool]) -> None:
         # The kernel's own deadline comes first. This one is for a GPU on which the kernel never gets to run.

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import Self
 
-from kogd_kernels import fp8, layout
+from kogd_kernels import drafting, fp8, layout
 from kogd_kernels.mono import sizes
 
 BLOCK_THREADS = 384
@@ -16,6 +16,12 @@ SHARED_BYTES = 227 * 1024  # all that a Hopper block may have
 STALL_BLOCK_SHIFT = 20
 STALL_LAYER_SHIFT = 8
 
+# The kernel reports each token as one word: its id, its request, the pass's rows less one, and two flags.
+REPORT_REQUEST_SHIFT = sizes.ID_BITS
+REPORT_ROWS_SHIFT = REPORT_REQUEST_SHIFT + 3
+REPORT_ENDS_PASS = 1 << REPORT_ROWS_SHIFT + 3
+REPORT_ENDS_LAUNCH = REPORT_ENDS_PASS << 1
+
 
 def _step(name: str) -> tuple[str, str, str]:
     """Waiting for the other blocks, working, and waiting for memory."""
@@ -23,6 +29,7 @@ def _step(name: str) -> tuple[str, str, str]:
 
 
 PHASES = (
+    "plan",
     "embed",
     *_step("qkv"),
     *_step("attention"),
@@ -32,7 +39,7 @@ PHASES = (
     "route",
     *_step("gate_up"),
     *_step("down"),
-    "lanes_wait",
+    "parts_wait",
     *_step("head"),
     "sample",
 )
@@ -65,28 +72,37 @@ class Specialisation:
 
     sizes: sizes.Sizes
     is_float16: bool
-    blocks: int
-    rows: int = 1
+    blocks: int  # of one rank
+    rows: int = 1  # the most in a pass
     profile: bool = False
     tuning: Tuning | None = None  # by default, what suits the sizes
+    is_self_test: bool = False
+    # Two ways for one GPU to stand in for several: all ranks share its grid, or one rank has it and talks to itself.
+    grid_ranks: int = 1
+    is_looped_back: bool = False
 
     @property
     def program(self) -> str:
-        return "laneformer.cu" if self.sizes.model_lanes else "dense.cu"
+        return "self_test.cu" if self.is_self_test else "laneformer.cu" if self.sizes.model_lanes else "dense.cu"
 
     @property
     def grid_blocks(self) -> int:
         """Lanes are equal slices, so a few blocks may be left over."""
-        return self.blocks - self.blocks % max(self.sizes.model_lanes, 1)
+        return self.grid_ranks * (self.blocks - self.blocks % self.sizes.slices)
 
 
 # Each field is a C type and a name. A pointer to host memory is marked.
-_ROW_FIELDS = (
+_DRAFT_STATE_FIELDS = tuple(("int", name) for name in ("anchor", "trust", "source", "length"))
+_REQUEST_FIELDS = (
     ("const int*", "pages"),
     ("const unsigned char*", "healing"),
     ("const int*", "forced_ids"),
-    ("int*", "tokens"),  # host
     ("float*", "logits"),
+    ("int*", "history"),  # null without drafting
+    ("const unsigned char*", "draft_worth"),
+    ("int", "history_length"),
+    ("DraftState", "draft_state"),
+    ("int", "state"),
     ("int", "token"),
     ("int", "position"),
     ("int", "healing_state"),
@@ -111,13 +127,18 @@ TENSOR_NAMES = tuple(name for _, name in _TENSOR_FIELDS)
 _LAUNCH_FIELDS = (
     *_TENSOR_FIELDS,
     ("void*", "exchange"),
+    ("RankLinks", "links"),
     ("u64*", "phase_cycles"),
+    ("int*", "reports"),  # host
     ("const int*", "yield_flag"),  # host
     ("int*", "stall"),  # host
     ("u64", "stall_timeout_ns"),
+    ("u32", "delay_cycles"),  # only where one GPU stands in for several
+    ("int", "rank"),
     ("int", "page_count"),
-    ("int", "passes"),
-    ("Rows", "rows"),
+    ("int", "max_tokens"),
+    ("int", "request_count"),
+    ("Requests", "requests"),
 )
 _C_TYPES: dict[str, type] = {
     "int": ctypes.c_int32,
@@ -125,6 +146,7 @@ _C_TYPES: dict[str, type] = {
     "u64": ctypes.c_uint64,
     "float": ctypes.c_float,
     "StopIds": ctypes.c_int32 * layout.MAX_STOP_IDS,
+    "DraftState": ctypes.c_int32 * len(_DRAFT_STATE_FIELDS),
 }
 
 
@@ -134,16 +156,17 @@ def _structure(name: str, fields: tuple[tuple[str, str], ...], types: dict[str, 
 
 
 @functools.cache
-def launch_structure(rows: int) -> type[ctypes.Structure]:
-    return _structure("Launch", _LAUNCH_FIELDS, _C_TYPES | {"Rows": _structure("Row", _ROW_FIELDS, _C_TYPES) * rows})
+def launch_structure(rows: int, ranks: int) -> type[ctypes.Structure]:
+    arrays = {"Requests": _structure("Request", _REQUEST_FIELDS, _C_TYPES) * rows, "RankLinks": ctypes.c_void_p * ranks}
+    return _structure("Launch", _LAUNCH_FIELDS, _C_TYPES | arrays)
 
 
 def generated_header(specialisation: Specialisation) -> str:
     """The text of `generated.cuh`."""
     tuning = specialisation.tuning or Tuning.for_layer(specialisation.sizes.layer_bytes // specialisation.blocks)
     chosen = dataclasses.asdict(dataclasses.replace(specialisation, tuning=tuning))
-    constants = chosen.pop("sizes") | chosen.pop("tuning") | chosen
-    for namespace in (vars(layout), vars(fp8), vars(sizes), globals()):
+    constants = chosen.pop("sizes") | chosen.pop("tuning") | chosen | {"slices": specialisation.sizes.slices}
+    for namespace in (vars(layout), vars(drafting), vars(fp8), vars(sizes), globals()):
         constants |= {
             name: value
             for name, value in namespace.items()
@@ -157,16 +180,19 @@ def generated_header(specialisation: Specialisation) -> str:
     def structure(name: str, fields: tuple[tuple[str, str], ...]) -> str:
         return f"struct {name} {{ {' '.join(f'{kind} {field};' for kind, field in fields)} }};"
 
+    launch_bytes = ctypes.sizeof(launch_structure(specialisation.rows, specialisation.sizes.ranks))
     lines = [
         "#pragma once",
         "using u32 = unsigned; using u64 = unsigned long long; using Element = unsigned short;",
         *(constant(name, value) for name, value in constants.items()),
         f"enum Phase {{ {', '.join(f'PHASE_{name.upper()}' for name in PHASES)}, PHASE_COUNT }};",
         "using StopIds = int[MAX_STOP_IDS];",
-        structure("Row", _ROW_FIELDS),
-        "using Rows = Row[ROWS];",
+        structure("DraftState", _DRAFT_STATE_FIELDS),
+        structure("Request", _REQUEST_FIELDS),
+        "using Requests = Request[ROWS]; using RankLinks = void*[RANKS];",
         structure("Launch", _LAUNCH_FIELDS),
-        f"static_assert(sizeof(Launch) == {ctypes.sizeof(launch_structure(specialisation.rows))});",
+        "struct Launches { Launch ranks[GRID_RANKS]; };",
+        f"static_assert(sizeof(Launch) == {launch_bytes});",
     ]
     return "\n".join(lines) + "\n"
 

@@ -9,12 +9,16 @@ from cuda.bindings import driver
 from kogd_kernels.mono.compiler import checked, compile_monokernel
 from kogd_kernels.mono.interface import BLOCK_THREADS, SHARED_BYTES, Specialisation
 
+# One rank's `Launch`, or those of all the ranks that share the grid.
+Arguments = ctypes.Structure | ctypes.Array[ctypes.Structure]
+
 
 class Module(Protocol):
     specialisation: Specialisation
     exchange_bytes: int
+    links_bytes: int
 
-    def launch(self, arguments: ctypes.Structure) -> None:
+    def launch(self, arguments: Arguments) -> None:
         """Returns at once; the kernel runs after the work that is already queued."""
 
     def is_running(self) -> bool: ...
@@ -29,13 +33,11 @@ class CudaModule:
         self._function = checked(driver.cuModuleGetFunction(module, b"decode"))
         shared_limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(self._function, shared_limit, SHARED_BYTES))
-        size = ctypes.c_uint64()
-        checked(
-            driver.cuMemcpyDtoH(ctypes.addressof(size), *checked(driver.cuModuleGetGlobal(module, b"exchange_bytes")))
-        )
-        self.exchange_bytes = size.value
+        sizes = (ctypes.c_uint64 * 2)()
+        checked(driver.cuMemcpyDtoH(ctypes.addressof(sizes), *checked(driver.cuModuleGetGlobal(module, b"buffer_bytes"))))
+        self.exchange_bytes, self.links_bytes = sizes
 
-    def launch(self, arguments: ctypes.Structure) -> None:
+    def launch(self, arguments: Arguments) -> None:
         self._stream = torch.cuda.current_stream()
         pointers = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
         grid, block = (self.specialisation.grid_blocks, 1, 1), (BLOCK_THREADS, 1, 1)

@@ -8,12 +8,14 @@ MAX_GROUP_HEADS = 8  # query heads for each KV head: they are the rows of one te
 SWEEP_COLUMNS = 8 * SEGMENT_COLUMNS  # one segment for each warp
 MAX_WARP_SEGMENTS = 4  # what a warp holds in registers at a time
 MAX_EXPERTS = 256  # an expert's number shares one word with its score
+MAX_ROWS = 8  # of a tensor-core tile
 ID_BITS = 23  # a token id shares one word with its score, a tag and the yield verdict
+_LOGITS_BYTES = 64 * 1024  # of a block's shared memory, for its share of all rows' logits
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """Heads and MLP columns are those of one lane, or one expert."""
+    """Heads and MLP columns are one rank's, and those of one lane or one expert."""
 
     layers: int
     hidden_size: int
@@ -22,6 +24,7 @@ class Sizes:
     kv_heads: int
     head_size: int
     vocabulary_size: int
+    head_rows: int  # this rank's part of the vocabulary
     norm_epsilon: float
     qkv_bias: bool
     output_bias: bool
@@ -31,10 +34,11 @@ class Sizes:
     is_fp8: bool
     window_tokens: int
     windowed_layers: int  # one bit for each
+    ranks: int = 1
     experts: int = 0
     chosen_experts: int = 1
     renormalise: bool = False
-    model_lanes: int = 0
+    model_lanes: int = 0  # of all ranks
     lane_delay: int = 0
     attention_mixes: bool = False
     mlp_mixes: bool = False
@@ -43,14 +47,28 @@ class Sizes:
     head_takes_sum: bool = False
 
     @property
+    def slices(self) -> int:
+        return max(self.model_lanes // self.ranks, 1)
+
+    @property
     def layer_bytes(self) -> int:
         """About what a token reads of one layer."""
         rows = 3 * self.mlp_size * self.chosen_experts + 2 * (self.query_heads + self.kv_heads) * self.head_size
-        return rows * self.hidden_size * max(self.model_lanes, 1) * (1 if self.is_fp8 else 2)
+        return rows * self.hidden_size * self.slices * (1 if self.is_fp8 else 2)
 
-    def obstacle(self, blocks: int) -> str | None:
-        """Why the monokernel cannot serve these sizes on this many blocks, if it cannot."""
-        lanes = max(self.model_lanes, 1)
+    def blocks_on(self, multiprocessors: int) -> int:
+        """With experts, every block must have a share of the residual stream."""
+        return min(multiprocessors, self.hidden_size // (8 if self.is_fp8 else 2)) if self.experts else multiprocessors
+
+    def rows_on(self, blocks: int) -> int:
+        """The most rows in a pass. Each needs a block for every KV head, and room for its logits."""
+        slice_blocks = blocks // self.slices
+        row_logits_bytes = 4 * math.ceil(self.head_rows / self.slices / slice_blocks)
+        return max(1, min(MAX_ROWS, slice_blocks // self.kv_heads, _LOGITS_BYTES // row_logits_bytes))
+
+    def obstacle(self, multiprocessors: int) -> str | None:
+        """Why the monokernel cannot serve these sizes on this many multiprocessors, if it cannot."""
+        blocks, lanes = self.blocks_on(multiprocessors), self.slices
         if self.head_size not in (64, 96, 128):
             return f"the head size {self.head_size} is not 64, 96 or 128"
         if any(size % SEGMENT_COLUMNS for size in (self.hidden_size, self.mlp_size, self.query_heads * self.head_size)):
@@ -59,8 +77,8 @@ class Sizes:
             return f"more than {MAX_GROUP_HEADS} query heads share a KV head"
         # A thread holds one element of the residual stream, and a block has 256 workers.
         if self.kv_heads > blocks // lanes or self.hidden_size > blocks // lanes * 256:
-            return f"the model is too wide for {blocks} multiprocessors"
-        if self.vocabulary_size > 1 << ID_BITS or self.vocabulary_size % lanes:
+            return f"the model is too wide for {multiprocessors} multiprocessors"
+        if self.vocabulary_size > 1 << ID_BITS or self.head_rows % lanes:
             return f"the vocabulary has over {1 << ID_BITS} ids, or does not divide among the lanes"
         if self.windowed_layers >> 63:
             return "a layer after the 63rd has a sliding window"

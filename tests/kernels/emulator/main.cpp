@@ -1,8 +1,8 @@
 #include PROGRAM
 
-extern "C" u64 emulated_exchange_bytes() { return exchange_bytes; }
+extern "C" u64 emulated_buffer_bytes(int index) { return buffer_bytes[index]; }
 
-extern "C" void emulate(const Launch* launch, int block_count, unsigned seed) {
-  emulator::kernel = [launch] { decode(*launch); };
+extern "C" void emulate(const Launches* launches, int block_count, unsigned seed) {
+  emulator::kernel = [launches] { decode(*launches); };
   emulator::run_grid(block_count, seed);
 }

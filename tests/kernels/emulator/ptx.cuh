@@ -46,6 +46,15 @@ inline u32 warp_max(u32 value) {
 
 inline bool warp_any(bool mine) { return warp_max(u32(mine)); }
 
+inline u32 warp_votes(bool mine) {
+  auto of_lane = emulator::exchange(mine);
+  u32 votes = 0;
+  for (int lane = 0; lane < 32; lane++) votes |= u32(of_lane(lane)) << lane;
+  return votes;
+}
+
+inline int count_bits(u32 word) { return __builtin_popcount(word); }
+
 inline bool pass_barrier(emulator::Barrier& barrier, unsigned threads, bool mine) {
   sync_warp();
   unsigned round = barrier.round;
@@ -127,12 +136,16 @@ inline uint4 load_tiles_transposed(const Element* row) { return gather_tiles<tru
 
 inline u32 load_element(const Element* source) { return *source; }
 inline uint2 load_four_elements(const Element* source) { return *(const uint2*)source; }
+inline uint4 load_eight_elements(const Element* source) { return *(const uint4*)source; }
 inline float load_float(const float* source) { return *source; }
 inline u32 peek(const u32* source) { return *source; }
 template <class Words> void peek_if(bool wanted, const Words* source, Words& words) {
   if (wanted) words = *source;
 }
 template <class Words, class Given> void post(Words* target, Given words) { *target = words; }
+template <class Word> void peek_from_peer_if(bool wanted, const Word* source, Word& word) { peek_if(wanted, source, word); }
+template <class Word> void post_to_peer(Word* target, Word word) { *target = word; }
+inline void fence_device() {}
 inline u32 post_if_first(u32* target, u32 word) { return *target ? *target : *target = word; }
 inline int peek_host(const int* source) { return *(const volatile int*)source; }
 inline void post_to_host(int* target, int word) { *(volatile int*)target = word; }

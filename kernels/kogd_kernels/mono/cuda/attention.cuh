@@ -1,35 +1,46 @@
 // Attention of one new token in each row over that row's pages.
 //
-// The pages of one KV head of one row are dealt round-robin to SPLITS blocks, and the blocks' results are merged.
-// A page always goes to the same block, so the block that writes a new key is the only one that reads it later.
+// A KV head's blocks are dealt to the rows, a row's pages round-robin to its blocks, and the blocks' results are merged.
+// The keys and values that a pass makes are not yet in the pages that it copies, so they come with the queries.
 #pragma once
 #include "inputs.cuh"
 
 constexpr int HALF_PAGE_SIZE = PAGE_TOKENS * KV_ROW_SIZE, PAGE_BYTES = 2 * HALF_PAGE_SIZE * sizeof(Element);
-constexpr int NEW_KEY = MAX_GROUP_HEADS, NEW_VALUE = NEW_KEY + 1;  // rows of `scratch.heads`
 static_assert(PAGE_TOKENS == 8 * WARPS && HEAD_SIZE % 32 == 0 && GROUP_HEADS <= MAX_GROUP_HEADS);
 
 struct Attention {
   int layer;
   const Element* head_norms;  // the queries' gain, then the keys'; read only if HEAD_NORM
   Mailbox qkv, split_values, split_scales;
-  Packed attended;
+  Attended attended;
 };
+
+// Split i of a row is the work of block (i * rows + row) * KV_HEADS + head.
+template <class Shape> DEVICE int split_count(int row, int rows) {
+  return Shape::IS_LONE ? Shape::HEAD_BLOCKS : u32(Shape::HEAD_BLOCKS - row + rows - 1) / rows;
+}
 
 // This block's part of the work.
 template <class Shape> struct Split {
   const Launch& launch;
-  int slice_number, row, kv_head, index, position;
+  const int* pages;
+  int slice_number, row, kv_head, index, count, position;
+  int earlier;  // how many tokens before this row's are new too
 
   template <class Role> DEVICE explicit Split(const Role& role) : launch(role.launch), slice_number(role.slice.number) {
-    u32 block = role.slice.index;
-    kv_head = block % KV_HEADS, row = block / KV_HEADS % Shape::ROWS, index = block / (KV_HEADS * Shape::ROWS);
-    position = launch.rows[row].position + role.pass;
+    u32 block = role.slice.index, rows = role.row_count();
+    kv_head = block % KV_HEADS, row = block / KV_HEADS % rows, index = block / KV_HEADS / rows;
+    count = split_count<Shape>(row, rows);
+    const Row& fed = role.plan().rows[row];
+    pages = fed.pages, position = fed.position, earlier = Shape::IS_LONE ? 0 : fed.earlier;
   }
 
   DEVICE int newest_page() const { return u32(position) / PAGE_TOKENS; }
-  DEVICE bool has_pages() const { return index < Shape::SPLITS && index <= newest_page(); }
-  DEVICE bool has_newest_page() const { return u32(newest_page()) % Shape::SPLITS == index; }
+  DEVICE bool has_pages() const { return index < count && index <= newest_page(); }
+  DEVICE bool has_newest_page() const { return u32(newest_page()) % count == index; }
+  DEVICE bool sees_new_tokens() const {
+    return has_newest_page() || (!Shape::IS_LONE && u32(position - earlier) / PAGE_TOKENS % count == index);
+  }
 
   DEVICE int first_visible(int layer) const {
     return WINDOWED_LAYERS >> lesser(layer, 63) & 1 ? greater(position - WINDOW_TOKENS + 1, 0) : 0;
@@ -38,61 +49,56 @@ template <class Shape> struct Split {
   // A split whose pages have all left the window still answers, with no weight, so that its words stay in use.
   DEVICE int first_page(int layer) const {
     if constexpr (!WINDOWED_LAYERS) return index;
-    return index + divide_up(greater(first_visible(layer) / PAGE_TOKENS - index, 0), Shape::SPLITS) * Shape::SPLITS;
+    return index + divide_up(greater(first_visible(layer) / PAGE_TOKENS - index, 0), count) * count;
   }
 
   DEVICE Element* page_in_cache(int layer, int page) const {
-    u64 stored = u64(layer) * launch.page_count + launch.rows[row].pages[page];
-    return launch.kv + ((stored * Shape::SLICES + slice_number) * KV_HEADS + kv_head) * 2 * HALF_PAGE_SIZE;
+    u64 stored = u64(layer) * launch.page_count + pages[page];
+    return launch.kv + ((stored * SLICES + slice_number) * KV_HEADS + kv_head) * 2 * HALF_PAGE_SIZE;
   }
+
+  // The row of `scratch.heads` for one of the new tokens.
+  static DEVICE int new_head(int token, bool is_value) { return MAX_GROUP_HEADS + is_value * Shape::ROWS + token; }
 };
 
 template <class Shape> DEVICE void attend(Loader<Shape>& loader, const Attention& attention) {
   Split<Shape> split(loader);
   if (!split.has_pages()) return;
-  // With a small model the ring can hold more than a pass, and a page must not be fetched before it is written.
-  loader.stream.await_release_of(loader.stages_before_cache_is_written);
-  for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += Shape::SPLITS)
+  // Other blocks may have written these pages in the last pass; see `end_layers`.
+  if (ROWS > 1 && attention.layer == 0) fence_device(), fence_copy_engine();
+  loader.stream.allow_prefetch(nullptr);
+  for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += split.count)
     loader.stream.copy(split.page_in_cache(attention.layer, page), PAGE_BYTES);
 }
 
-// An empty stage, by whose release the workers tell the loader that this pass's keys and values can be copied.
-template <class Shape> DEVICE void seal_cache(Loader<Shape>& loader) {
-  loader.stream.allow_prefetch(nullptr);
-  loader.stream.copy(nullptr, 0);
-  loader.stages_before_cache_is_written = loader.stream.issued;
-}
-
-template <class Shape> DEVICE void seal_cache(Worker<Shape>& worker) {
-  if (Split<Shape>(worker).has_newest_page()) fence_copy_engine();
-  worker.stream.take(worker.watchdog, 0);
-  worker.stream.release();
-}
-
-// Receives the group's queries and, in the block with the newest page, the new key and value. It norms and rotates
-// them, a head to a warp, into `scratch.heads`, and puts the key and the value into the cache.
+// Receives the group's queries and, in a block whose pages they belong to, the request's new keys and values up to this
+// row's. It norms and rotates them, a head to a warp, into `scratch.heads`, and puts this row's into the cache.
 template <class Shape>
 DEVICE void receive_heads(Worker<Shape>& worker, const Attention& attention, const Split<Shape>& split) {
   // RoPE pairs element i with i + HALF. A lane holds pairs lane + 32 j: their first elements, then their second.
   constexpr int HALF = HEAD_SIZE / 2, PAIRS = divide_up(HALF, LANES), ELEMENTS = 2 * PAIRS;
-  constexpr int TURNS = divide_up(GROUP_HEADS + 2, WARPS);
+  constexpr int TURNS = divide_up(GROUP_HEADS + 2 * Shape::ROWS, WARPS), ROTATIONS = Shape::IS_LONE ? 1 : TURNS;
   auto has_pair = [&](int pair) { return (pair + 1) * LANES <= HALF || pair * LANES + worker.lane < HALF; };
-  int lane = worker.lane, head_count = GROUP_HEADS + (split.has_newest_page() ? 2 : 0);
+  // After the queries come this row's key and value, then those of the row before, and so on.
+  auto rows_back = [&](int head) { return Shape::IS_LONE ? 0 : lesser(greater(head - GROUP_HEADS, 0) / 2, split.earlier); };
+  auto is_value = [](int head) { return head > GROUP_HEADS && (head - GROUP_HEADS) % 2; };
+  int lane = worker.lane, head_count = GROUP_HEADS + (split.sees_new_tokens() ? 2 * (split.earlier + 1) : 0);
   Element* page = split.page_in_cache(attention.layer, split.newest_page());
-  float rotation[ELEMENTS];
+  float rotations[ROTATIONS][ELEMENTS];
   u32 gains[TURNS][ELEMENTS];
   Inbox<u32, TURNS * ELEMENTS> inbox{attention.qkv.tag};
 #pragma unroll
   for (int element = 0; element < ELEMENTS; element++) {
     int pair = element % PAIRS, offset = element / PAIRS * HALF + (has_pair(pair) ? pair * LANES + lane : 0);
-    rotation[element] = load_float(worker.launch.rope_table + u64(split.position) * HEAD_SIZE + offset);
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++) {
-      int head = turn * WARPS + worker.warp;
+      int head = turn * WARPS + worker.warp, back = rows_back(head);
+      if (turn < ROTATIONS)
+        rotations[turn][element] = load_float(worker.launch.rope_table + u64(split.position - back) * HEAD_SIZE + offset);
       bool is_query = head < GROUP_HEADS;
       int sent_head =
-          is_query ? split.kv_head * GROUP_HEADS + head : QUERY_HEADS + (head - GROUP_HEADS) * KV_HEADS + split.kv_head;
-      const u32* source = attention.qkv.words + split.row * QKV_SIZE + sent_head * HEAD_SIZE + offset;
+          is_query ? split.kv_head * GROUP_HEADS + head : QUERY_HEADS + is_value(head) * KV_HEADS + split.kv_head;
+      const u32* source = attention.qkv.words + (split.row - back) * QKV_SIZE + sent_head * HEAD_SIZE + offset;
       inbox.expect(turn * ELEMENTS + element, source, head < head_count && has_pair(pair));
       if constexpr (HEAD_NORM)
         gains[turn][element] = load_element(attention.head_norms + !is_query * HEAD_SIZE + offset);
@@ -104,29 +110,31 @@ DEVICE void receive_heads(Worker<Shape>& worker, const Attention& attention, con
   for (int turn = 0; turn < TURNS; turn++) {
     int head = turn * WARPS + worker.warp;
     if (head >= head_count) break;
-    bool is_value = head == GROUP_HEADS + 1;
+    bool is_plain = is_value(head), is_cached = head >= GROUP_HEADS && !rows_back(head) && split.has_newest_page();
     float values[ELEMENTS], squares = 0;
 #pragma unroll
     for (int element = 0; element < ELEMENTS; element++) {
       values[element] = untagged(inbox.words[turn * ELEMENTS + element]);
       squares += values[element] * values[element];
     }
-    if (HEAD_NORM && !is_value) {
+    if (HEAD_NORM && !is_plain) {
       float scale = fast_inverse_root(sum_lanes(squares) * (1.f / HEAD_SIZE) + NORM_EPSILON);
 #pragma unroll
       for (int element = 0; element < ELEMENTS; element++) values[element] *= scale * widen(gains[turn][element]);
     }
-    Element* held = worker.scratch.heads[head < GROUP_HEADS ? head : NEW_KEY + is_value];
-    Element* cached = page + is_value * HALF_PAGE_SIZE + u32(split.position) % PAGE_TOKENS * KV_ROW_SIZE;
+    Element* held =
+        worker.scratch.heads[head < GROUP_HEADS ? head : split.new_head(split.earlier - rows_back(head), is_plain)];
+    Element* cached = page + is_plain * HALF_PAGE_SIZE + u32(split.position) % PAGE_TOKENS * KV_ROW_SIZE;
+    const float* rotation = rotations[turn % ROTATIONS];
 #pragma unroll
     for (int pair = 0; pair < PAIRS; pair++) {
-      float cosine = is_value ? 1 : rotation[pair], sine = is_value ? 0 : rotation[PAIRS + pair];
+      float cosine = is_plain ? 1 : rotation[pair], sine = is_plain ? 0 : rotation[PAIRS + pair];
       float first = values[pair], second = values[PAIRS + pair];
       u32 turned = narrow_pair(first * cosine - second * sine, second * cosine + first * sine);
       int offset = pair * LANES + lane;
       if (!has_pair(pair)) continue;
       held[offset] = turned, held[offset + HALF] = turned >> 16;
-      if (head >= GROUP_HEADS) cached[offset] = turned, cached[offset + HALF] = turned >> 16;
+      if (is_cached) cached[offset] = turned, cached[offset + HALF] = turned >> 16;
     }
   }
   worker.sync();
@@ -151,15 +159,16 @@ DEVICE void attend_to_pages(Worker<Shape>& worker, const Attention& attention, c
   float4 weighted[COLUMN_TILES] = {};
   int side = 0;
 #pragma unroll 1
-  for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += Shape::SPLITS, side ^= 1) {
+  for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += split.count, side ^= 1) {
     const Element* keys = (const Element*)worker.take(PAGE_BYTES, PHASE_ATTENTION_STARVED);
-    // The new token is not in the copied page. The slots after it may hold NaN, so they read the new token too.
-    int new_slot = split.position - page * PAGE_TOKENS;
+    // The new tokens are not in the copied page. The slots after them may hold NaN, so they read the newest too.
+    int new_slot = split.position - page * PAGE_TOKENS, first_new_slot = new_slot - split.earlier;
     int first_slot = split.first_visible(attention.layer) - page * PAGE_TOKENS;
     auto is_visible = [&](int slot) { return slot <= new_slot && (!WINDOWED_LAYERS || slot >= first_slot); };
     auto token_row = [&](int slot, bool is_value) {
-      return slot < new_slot ? keys + is_value * HALF_PAGE_SIZE + slot * KV_ROW_SIZE
-                             : scratch.heads[NEW_KEY + is_value];
+      return slot < first_new_slot
+                 ? keys + is_value * HALF_PAGE_SIZE + slot * KV_ROW_SIZE
+                 : scratch.heads[split.new_head(Shape::IS_LONE ? 0 : lesser(slot, new_slot) - first_new_slot, is_value)];
     };
 
     uint4 key_tiles[QUERY_LOADS], value_tiles[COLUMN_TILES][TOKEN_TILES / 2];
@@ -214,7 +223,7 @@ DEVICE void attend_to_pages(Worker<Shape>& worker, const Attention& attention, c
 
   total = sum_lanes<1, 4>(total);
   if (lane / 4 >= GROUP_HEADS || own_column >= HEAD_SIZE) return;
-  int entry = (split.row * QUERY_HEADS + split.kv_head * GROUP_HEADS + lane / 4) * Shape::SPLITS + split.index;
+  int entry = worker.slice.index * GROUP_HEADS + lane / 4;
   if (warp == 0 && lane % 4 == 0) attention.split_scales.send_pair(entry * 2, top, total);
 #pragma unroll
   for (int tile = 0; tile < COLUMN_TILES; tile++)
@@ -226,14 +235,15 @@ constexpr int MERGE_COLUMNS = 16, MERGE_LOAD_SPLITS = 8;
 
 // One warp merges the splits' results for 16 columns of one head. A lane takes four columns of every eighth split.
 template <int LOADS, class Shape>
-DEVICE void merge_splits(Worker<Shape>& worker, const Attention& attention, int first_column, int splits) {
+DEVICE void merge_splits(Worker<Shape>& worker, const Attention& attention, int row, int first_column, int splits) {
   int head = first_column / HEAD_SIZE, lane_column = worker.lane % 4 * 4;
   Inbox<uint4, LOADS> values{attention.split_values.tag};
   Inbox<uint2, LOADS> scales{attention.split_scales.tag};
   bool exists[LOADS];
 #pragma unroll
   for (int load = 0; load < LOADS; load++) {
-    int split = load * MERGE_LOAD_SPLITS + worker.lane / 4, entry = head * Shape::SPLITS + split;
+    int split = load * MERGE_LOAD_SPLITS + worker.lane / 4;
+    int entry = (split * worker.row_count() + row) * QUERY_HEADS + head;
     exists[load] = split < splits;
     values.expect(load, attention.split_values.words + entry * HEAD_SIZE + first_column % HEAD_SIZE + lane_column,
                   exists[load]);
@@ -260,8 +270,16 @@ DEVICE void merge_splits(Worker<Shape>& worker, const Attention& attention, int 
   float scale = fast_divide(1, sum_lanes<4>(total));
   if (worker.lane >= 8) return;
   bool is_high = worker.lane >= 4;
-  attention.attended.send(first_column + lane_column + is_high * 2, (is_high ? sum.z : sum.x) * scale,
+  attention.attended.send<Shape>(row, first_column + lane_column + is_high * 2, (is_high ? sum.z : sum.x) * scale,
                           (is_high ? sum.w : sum.y) * scale);
+}
+
+// With many rows a block may have pages in one pass and none in the next. Its words must not keep a tag meanwhile.
+template <class Shape> DEVICE void clear_split(Worker<Shape>& worker, const Attention& attention) {
+  int first_entry = worker.slice.index * GROUP_HEADS;
+  for (int word = worker.thread; word < GROUP_HEADS * HEAD_SIZE; word += WORKER_THREADS)
+    post(attention.split_values.words + first_entry * HEAD_SIZE + word, 0u);
+  if (worker.thread < GROUP_HEADS * 2) post(attention.split_scales.words + first_entry * 2 + worker.thread, 0u);
 }
 
 template <class Shape> DEVICE void attend(Worker<Shape>& worker, const Attention& attention) {
@@ -270,21 +288,27 @@ template <class Shape> DEVICE void attend(Worker<Shape>& worker, const Attention
     receive_heads(worker, attention, split);
     worker.enter(PHASE_ATTENTION);
     attend_to_pages(worker, attention, split);
+  } else if (!Shape::IS_LONE && attention.layer == 0) {
+    clear_split(worker, attention);
   }
   // The last blocks merge first, since they are the last to be given pages.
   worker.enter(PHASE_MERGE);
-  constexpr int PIECES = Shape::ROWS * QUERY_SIZE / MERGE_COLUMNS,
-                ALL_LOADS = divide_up(Shape::SPLITS, MERGE_LOAD_SPLITS);
-  constexpr int FEW_LOADS = lesser(ALL_LOADS, 3);
+  constexpr int PIECES = Shape::ROWS * QUERY_SIZE / MERGE_COLUMNS;
+  constexpr int ALL_LOADS = divide_up(divide_up(Shape::HEAD_BLOCKS, Shape::IS_LONE ? 1 : 2), MERGE_LOAD_SPLITS);
+  constexpr int FEW_LOADS = lesser(ALL_LOADS, Shape::IS_LONE ? 3 : 2);
 #pragma unroll 1
   for (int piece = (worker.warp + 1) * Shape::BLOCKS - 1 - worker.slice.index; piece < PIECES;
        piece += WARPS * Shape::BLOCKS) {
-    int first_column = piece * MERGE_COLUMNS, row = Shape::ROWS == 1 ? 0 : first_column / QUERY_SIZE;
-    int splits = lesser(Shape::SPLITS, (worker.launch.rows[row].position + worker.pass) / PAGE_TOKENS + 1);
+    int row = Shape::IS_LONE ? 0 : piece * MERGE_COLUMNS / QUERY_SIZE, first_column = piece * MERGE_COLUMNS - row * QUERY_SIZE;
+    if (row >= worker.row_count()) {
+      if (worker.lane < MERGE_COLUMNS / 2) attention.attended.send<Shape>(row, first_column + 2 * worker.lane, 0, 0);
+      continue;
+    }
+    int splits = lesser(split_count<Shape>(row, worker.row_count()), worker.plan().rows[row].position / PAGE_TOKENS + 1);
     // Every layer waits for this, so a short context does not run through a long one's unrolled loops.
-    if (ALL_LOADS == FEW_LOADS || splits <= FEW_LOADS * MERGE_LOAD_SPLITS)
-      merge_splits<FEW_LOADS>(worker, attention, first_column, splits);
+    if (ALL_LOADS == FEW_LOADS || warp_any(splits <= FEW_LOADS * MERGE_LOAD_SPLITS))
+      merge_splits<FEW_LOADS>(worker, attention, row, first_column, splits);
     else
-      merge_splits<ALL_LOADS>(worker, attention, first_column, splits);
+      merge_splits<ALL_LOADS>(worker, attention, row, first_column, splits);
   }
 }

@@ -19,6 +19,17 @@ DEVICE constexpr int divide_up(int top, int bottom) { return (top + bottom - 1) 
 DEVICE u32 ordered_bits(float value) { return bits_of(value) >> 31 ? ~bits_of(value) : bits_of(value) | 1u << 31; }
 DEVICE float from_ordered_bits(u32 bits) { return float_of(bits >> 31 ? bits ^ 1u << 31 : ~bits); }
 
+// A bijective hash, the same as the engine's.
+DEVICE u32 scramble(u32 word) {
+  word = ((word >> 16) ^ word) * 0x45d9f3b;
+  word = ((word >> 16) ^ word) * 0x45d9f3b;
+  return (word >> 16) ^ word;
+}
+
+DEVICE u32 word_of(uint4 four, int index) {
+  return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
+}
+
 struct Range {
   int begin, end;
 };

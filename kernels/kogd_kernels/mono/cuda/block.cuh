@@ -2,37 +2,41 @@
 #pragma once
 #include "roles.cuh"
 
-template <class Shape, class Program>
-DEVICE void run_block(const Launch& launch, typename Shape::Slice slice, Program program) {
-  auto& shared = *(typename Shape::Shared*)shared_memory();
-  auto& exchange = *(typename Shape::Exchange*)launch.exchange;
+template <class Program> DEVICE void run_block(const Launches& launches, Program program) {
+  // A grid holds several ranks only where one GPU stands in for several.
+  u32 block = block_index();
+  const Launch& launch = launches.ranks[GRID_RANKS == 1 ? 0 : block / RANK_BLOCKS];
+  Shared& shared = *(Shared*)shared_memory();
+  Lasting& lasting = shared.lasting;
+  PerShape<Tags> tags;
+  Role role{launch, GridSlice::of_block(GRID_RANKS == 1 ? block : block % RANK_BLOCKS), shared, tags};
   // Taken from one lane, the warp's number is known to the compiler as the same in all of them.
   int warp = from_lane(thread_index() / LANES, 0), lane = thread_index() & (LANES - 1), thread = warp * LANES + lane;
-  shared.ring.start(thread);
-  if (thread < PHASE_COUNT) shared.scratch.phase_cycles[thread] = 0;
+  lasting.ring.start(thread);
+  if (thread < PHASE_COUNT) lasting.phase_cycles[thread] = 0;
   sync_block();
 
   if (warp >= WARPS) {
     lower_registers<LOADER_REGISTERS>();
     if (warp > WARPS) return;
-    Loader<Shape> loader{launch, slice, {shared.ring, lane}, shared.scratch};
+    StreamWriter stream{lasting.ring, shared.pool, lane};
+    AnyLoader loader{role, stream};
     program(loader);
-    loader.stream.drain();
+    stream.drain();
     return;
   }
   raise_registers<WORKER_REGISTERS>();
-  Watchdog watchdog{launch, &exchange.first_stall, slice.index_in_grid()};
-  Worker<Shape> worker{launch, slice, {shared.ring}, shared.scratch, exchange, watchdog, thread, warp, lane};
-#pragma unroll
-  for (int row = 0; row < Shape::ROWS; row++)
-    worker.tokens[row] = launch.rows[row].token, worker.healing_states[row] = launch.rows[row].healing_state;
-  worker.phase_start_cycle = cycle_count();
+  StreamReader stream{lasting.ring, shared.pool};
+  Watchdog watchdog{launch, &role.exchange().first_stall, role.slice.index_in_grid()};
+  Counters counters;
+  counters.phase_start_cycle = cycle_count();
+  AnyWorker worker{role, stream, watchdog, counters, thread, warp, lane};
   program(worker);
   if (thread != 0) return;
-  barrier_arrive(&shared.ring.closed);
+  barrier_arrive(&lasting.ring.closed);
   if constexpr (PROFILE) {
     worker.enter(PHASE_EMBED);
     for (int phase = 0; phase < PHASE_COUNT; phase++)
-      launch.phase_cycles[slice.index_in_grid() * PHASE_COUNT + phase] = shared.scratch.phase_cycles[phase];
+      launch.phase_cycles[role.slice.index_in_grid() * PHASE_COUNT + phase] = lasting.phase_cycles[phase];
   }
 }

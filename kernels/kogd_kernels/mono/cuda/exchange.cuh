@@ -12,6 +12,7 @@
 
 struct Tag {
   static constexpr u32 MASK = 0xff;
+  static constexpr bool CROSSES_RANKS = false;
   u32 bits = 1;
 
   DEVICE Tag next() const { return {bits == MASK ? 1 : bits + 1}; }
@@ -31,27 +32,34 @@ struct Mailbox {
   }
 };
 
-// Wide vectors travel as two elements to a word, with one bit of tag in each. Consecutive rounds of a buffer are one
-// or two Tags apart, so three values tell them apart. fp16 gives up its last bit. bf16 has none to spare, but has
-// range: it is sent so small that its exponent's first bit is free. A bf16 model with FP8 weights sends fp16, made a
-// little smaller so that its largest activations stay in range.
-struct PairTag {
-  static constexpr u32 LOW_BIT = LayerFormat::IS_HALF ? 1 : 1 << 14, HIGH_BIT = LOW_BIT << 16,
-                       MASK = LOW_BIT | HIGH_BIT;
-  static constexpr float UNIT = IS_FLOAT16 ? 1 : LayerFormat::IS_HALF ? 16 : 1ull << 40;
+// Wide vectors travel as two elements to a word, with one bit of tag in each. Consecutive rounds of a buffer are never
+// a multiple of three Tags apart, so three values tell them apart. fp16 gives up its last bit. bf16 has none to spare,
+// but has range: it is sent so small that its exponent's first bit is free. A bf16 model with FP8 weights sends fp16,
+// made a little smaller so that its largest activations stay in range.
+template <bool IS_HALF> struct PairTag {
+  static constexpr u32 LOW_BIT = IS_HALF ? 1 : 1 << 14, HIGH_BIT = LOW_BIT << 16, MASK = LOW_BIT | HIGH_BIT;
+  static constexpr float UNIT = !IS_HALF ? 1ull << 40 : IS_FLOAT16 ? 1 : 16;
+  static constexpr bool CROSSES_RANKS = false;
   u32 bits;
 
   DEVICE PairTag(Tag tag) : bits(tag.bits % 3 == 0 ? MASK : tag.bits % 3 == 1 ? LOW_BIT : HIGH_BIT) {}
   DEVICE u32 on(float first, float second) const {
-    return (narrow_pair<LayerFormat::IS_HALF>(first * (1 / UNIT), second * (1 / UNIT)) & ~MASK) | bits;
+    return (narrow_pair<IS_HALF>(first * (1 / UNIT), second * (1 / UNIT)) & ~MASK) | bits;
+  }
+  static DEVICE uint4 removed_from(uint4 four) {
+    return {four.x & ~MASK, four.y & ~MASK, four.z & ~MASK, four.w & ~MASK};
   }
 };
 
-struct PairMailbox {
-  u32* words;
-  PairTag tag;
+// For what goes into a product as it is.
+using OperandTag = PairTag<LayerFormat::IS_HALF>;
 
-  DEVICE void send(int index, float first, float second) const { post(words + index, tag.on(first, second)); }
+// For many rows' residual streams. They are not yet normed, so they need bf16's range, whatever the model's type.
+struct StreamTag : PairTag<false> {
+  DEVICE StreamTag(Tag tag) : PairTag(tag) {}
+  static DEVICE float2 pair_in(u32 word) {
+    return {float_of(word << 16 & ~HIGH_BIT), float_of(word & (0xffff0000 & ~HIGH_BIT))};
+  }
 };
 
 // Words that one thread waits for. All their loads are in flight together, and only the late ones are repeated.
@@ -68,8 +76,13 @@ template <class Words, int COUNT, class TagKind = Tag> struct Inbox {
 
   DEVICE void request() {
 #pragma unroll
-    for (int index = 0; index < COUNT; index++)
-      peek_if(differences(words[index]) & TagKind::MASK, sources[index], words[index]);
+    for (int index = 0; index < COUNT; index++) {
+      bool is_late = differences(words[index]) & TagKind::MASK;
+      if constexpr (TagKind::CROSSES_RANKS)
+        peek_from_peer_if(is_late, sources[index], words[index]);
+      else
+        peek_if(is_late, sources[index], words[index]);
+    }
   }
 
   DEVICE u32 mismatch() const {
@@ -93,14 +106,22 @@ template <class Words, int COUNT, class TagKind = Tag> struct Inbox {
   static DEVICE void fill(uint4& target, u32 word) { target = {word, word, word, word}; }
 };
 
-template <class... Inboxes> DEVICE void await(Watchdog& watchdog, Inboxes&... inboxes) {
-  // Blocks run in step, so the words are still on their way. Polls that come too early only hold them up.
-  for (u32 start = cycle_count(); warp_any(cycle_count() - start < FIRST_POLL_CYCLES);) {
-  }
+template <class... Inboxes> DEVICE void await_at_once(Watchdog& watchdog, Inboxes&... inboxes) {
   watchdog.wait_until([&] {
     (inboxes.request(), ...);
     return !(inboxes.mismatch() | ...);
   });
+}
+
+// Blocks run in step, so the words are usually still on their way. Polls that come too early only hold them up.
+DEVICE void pause_before_polling() {
+  for (u32 start = cycle_count(); warp_any(cycle_count() - start < FIRST_POLL_CYCLES);) {
+  }
+}
+
+template <class... Inboxes> DEVICE void await(Watchdog& watchdog, Inboxes&... inboxes) {
+  pause_before_polling();
+  await_at_once(watchdog, inboxes...);
 }
 
 // Consecutive rounds of a step that repeats with nothing in between. They alternate between two buffers, because a

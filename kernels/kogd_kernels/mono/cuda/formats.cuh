@@ -4,6 +4,8 @@
 //   bytes(height, width)  the size of a piece, and so the offset of what follows it
 //   input_word(column)    where in a held input the pair of elements at `column` lies, so that a lane's two loads of
 //                         16 bytes are ready-made left operands
+//   lane_column, arrange  the same for an input in its own order: where a lane's two runs of eight columns start in a
+//                         segment, and how they become those operands
 //   load, accumulate      for one segment of one tile of a piece in shared memory
 #pragma once
 #include "basics.cuh"
@@ -23,6 +25,11 @@ struct SixteenBit {
   static DEVICE constexpr int input_word(u32 column) {
     u32 in_segment = column % SEGMENT_COLUMNS;
     return (column - in_segment) / 2 + in_segment % 32 + in_segment / 32;
+  }
+
+  static DEVICE constexpr int lane_column(int lane, int run) { return lane * 8 + run * 32; }
+  static DEVICE void arrange(uint4 (&input)[2], uint4 first, uint4 second) {
+    input[0] = {first.x, second.x, first.y, second.y}, input[1] = {first.z, second.z, first.w, second.w};
   }
 
   struct Segment {
@@ -68,6 +75,8 @@ struct Fp8 {
     return height / CELL_OUTPUTS * (width / CELL_COLUMNS) * CELL_BYTES;
   }
   static DEVICE constexpr int input_word(u32 column) { return column / 2; }
+  static DEVICE constexpr int lane_column(int lane, int run) { return lane * 16 + run * 8; }
+  static DEVICE void arrange(uint4 (&input)[2], uint4 first, uint4 second) { input[0] = first, input[1] = second; }
 
   struct Segment {
     uint4 codes;

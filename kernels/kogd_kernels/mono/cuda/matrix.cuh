@@ -1,18 +1,18 @@
 // Multiplies a few rows of activations by a weight matrix. Blocks split its outputs, and a block's warps its columns.
 #pragma once
-#include "inputs.cuh"
+#include "lone_inputs.cuh"
+#include "many_inputs.cuh"
 #include "outputs.cuh"
 #include "tiling.cuh"
 
 template <int PHASE, class Shape, class Matrix, class Input, class Target>
 DEVICE void multiply(Loader<Shape>& loader, Matrix matrix, Input, Target) {
   using Cut = Tiling<Shape, Matrix, Target>;
-  constexpr int COLUMNS = Matrix::COLUMNS;
-  if (!Cut::has_share(loader.slice)) return;
-  Range share = Cut::share(loader.slice);
-  loader.stream.allow_prefetch(Cut::SPAN_COLUMNS == COLUMNS ? matrix.end_of_run(share) : nullptr);
+  Range share = Cut::share(loader.slice, matrix);
+  if (Cut::is_empty(share)) return;
+  loader.stream.allow_prefetch(Cut::IS_IN_MEMORY_ORDER ? matrix.end_of_run(share) : nullptr);
   for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
-    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, COLUMNS}, [&](Range span) {
+    for_pieces<Cut::SPAN_COLUMNS, Matrix::COLUMNS>({0, matrix.columns()}, [&](Range span) {
 #pragma unroll 1
       for (auto stage = Stage<Cut>::first(group, span);; stage = stage.next()) {
         matrix.copy(loader.stream, stage.first_output, stage.height(), stage.first_column, stage.width());
@@ -30,7 +30,6 @@ template <int STARVED_PHASE, class Shape, class Cut, class Format> struct SpanPr
   Worker<Shape>& worker;
   Stage<Cut> stage;
   typename Format::Segment weights[SEGMENTS][TILES];
-  uint4 inputs[SEGMENTS][2] = {};
   typename Format::Sums sums[TILES];
 
   DEVICE SpanProduct(Worker<Shape>& worker, Range group, Range span)
@@ -41,32 +40,31 @@ template <int STARVED_PHASE, class Shape, class Cut, class Format> struct SpanPr
     worker.stream.release();
   }
 
-  // Adds the products, times `unit`, to the warp's partial sums.
-  DEVICE void run(float unit) {
+  // Adds the products, times `unit`, to the warp's partial sums. Many rows bring their operands; a lone row's are held.
+  DEVICE void run(Operands<SEGMENTS>& operands, float unit) {
 #pragma unroll
-    for (int segment = 0; segment < SEGMENTS; segment++) load_inputs(segment, stage);
+    for (int segment = 0; segment < SEGMENTS; segment++) load_held(operands, segment, stage);
 #pragma unroll 1
     while (!stage.is_last()) {
       Stage<Cut> next = stage.next();
       const char* copied = take(next);
 #pragma unroll
       for (int segment = 0; segment < SEGMENTS; segment++) {
-        accumulate(segment);
+        accumulate(operands, segment);
         load_weights(segment, next, copied);
-        if constexpr (!Cut::HAS_WHOLE_ROWS) load_inputs(segment, next);
+        if constexpr (!Cut::HAS_WHOLE_ROWS) load_held(operands, segment, next);
       }
       worker.stream.release();
       if (stage.ends_its_rows()) store_sums(unit);
       stage = next;
     }
 #pragma unroll
-    for (int segment = 0; segment < SEGMENTS; segment++) accumulate(segment);
+    for (int segment = 0; segment < SEGMENTS; segment++) accumulate(operands, segment);
     store_sums(unit);
   }
 
  private:
   DEVICE int tile_row() const { return u32(worker.lane) / 4; }
-  DEVICE int column_of(int segment) const { return segment * SWEEP_COLUMNS + worker.warp * SEGMENT_COLUMNS; }
 
   DEVICE const char* take(const Stage<Cut>& wanted) {
     return worker.take(Format::bytes(wanted.height(), wanted.width()), STARVED_PHASE);
@@ -75,8 +73,8 @@ template <int STARVED_PHASE, class Shape, class Cut, class Format> struct SpanPr
   // Past the stage's last segment, that segment is read again, and multiplied by zero.
   DEVICE void load_weights(int segment, const Stage<Cut>& from, const char* copied) {
     bool is_surely_inside = Cut::HAS_WHOLE_ROWS && (segment + 1) * SWEEP_COLUMNS <= Cut::COLUMNS;
-    u32 width = from.width(),
-        column = is_surely_inside ? column_of(segment) : lesser<int>(column_of(segment), width - SEGMENT_COLUMNS);
+    u32 width = from.width(), column = segment_column(worker, segment);
+    if (!is_surely_inside) column = lesser<int>(column, width - SEGMENT_COLUMNS);
     if constexpr (Cut::PANEL_COLUMNS > 0) {
       width = Cut::PANEL_COLUMNS;
       copied += column / width * Format::bytes(from.height(), width), column %= width;
@@ -86,71 +84,76 @@ template <int STARVED_PHASE, class Shape, class Cut, class Format> struct SpanPr
       weights[segment][tile] = Format::load(copied, from.height(), width, tile, column, worker.lane);
   }
 
-  DEVICE void load_inputs(int segment, const Stage<Cut>& from) {
-    int column = from.first_column - from.span.begin + column_of(segment) + (worker.lane & 3) * 16;
-    auto held =
-        (const uint4*)&worker.scratch.inputs[Shape::ROWS == 1 ? 0 : lesser(tile_row(), Shape::ROWS - 1)][column];
-    if (tile_row() < Shape::ROWS) inputs[segment][0] = held[0], inputs[segment][1] = held[1];
+  DEVICE void load_held(Operands<SEGMENTS>& operands, int segment, const Stage<Cut>& from) {
+    int column = from.first_column - from.span.begin + segment_column(worker, segment) + (worker.lane & 3) * 16;
+    auto held = (const uint4*)&worker.scratch.inputs[column];
+    if (Shape::IS_LONE && tile_row() == 0) operands[segment][0] = held[0], operands[segment][1] = held[1];
   }
 
-  DEVICE void accumulate(int segment) {
+  DEVICE void accumulate(const Operands<SEGMENTS>& operands, int segment) {
 #pragma unroll
-    for (int tile = 0; tile < TILES; tile++) Format::accumulate(sums[tile], inputs[segment], weights[segment][tile]);
+    for (int tile = 0; tile < TILES; tile++) Format::accumulate(sums[tile], operands[segment], weights[segment][tile]);
   }
 
   DEVICE void store_sums(float unit) {
-    int first = tile_row() * Shape::GROUP_OUTPUTS + stage.first_output - stage.group.begin + (worker.lane & 3) * 2;
+    int first = tile_row() * Shape::SUMS_ROW_SIZE + stage.first_output - stage.group.begin + (worker.lane & 3) * 2;
+    float* partial_sums = worker.scratch.partial_sums[worker.counters.sums_side][worker.warp];
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
       float2 total = sums[tile].total();
       total = {total.x * unit, total.y * unit}, sums[tile] = {};
       if (tile_row() >= Shape::ROWS) continue;
-      auto& pair = (float2&)worker.scratch.partial_sums[worker.sums_side][worker.warp][first + tile * TILE_OUTPUTS];
+      auto& pair = (float2&)partial_sums[first + tile * TILE_OUTPUTS];
       pair = stage.span.begin ? float2{pair.x + total.x, pair.y + total.y} : total;
     }
   }
 };
 
+template <class Cut, class Shape, class Input>
+DEVICE void receive(Worker<Shape>& worker, Input input, Range span, InputScale& scale,
+                    Operands<Cut::WARP_SEGMENTS>& operands) {
+  if (span.begin == 0) scale = {};
+  if constexpr (Shape::IS_LONE)
+    hold<typename Cut::Format, Cut::COLUMNS, Cut::SPAN_COLUMNS, Cut::HELD_COLUMNS>(worker, input, span.begin, scale);
+  else
+    fetch<typename Cut::Format>(worker, input, span, scale, operands);
+}
+
 // PHASE and the two after it name the wait for the input, the work, and the wait for weights.
 template <int PHASE, class Shape, class Matrix, class Input, class Target>
 DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target output) {
   using Cut = Tiling<Shape, Matrix, Target>;
-  constexpr int ROWS = Shape::ROWS, COLUMNS = Matrix::COLUMNS;
-  if (!Cut::has_share(worker.slice)) return;
-  Range share = Cut::share(worker.slice);
-  InputScale scales[ROWS];
+  constexpr int COLUMNS = Matrix::COLUMNS;
+  Range share = Cut::share(worker.slice, matrix);
+  if (Cut::is_empty(share)) return;
+  InputScale scale;
+  Operands<Cut::WARP_SEGMENTS> operands = {};
   for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
     int my_row = worker.output_row(), warp_output = group.begin + worker.first_output(),
-        my_output = warp_output + worker.lane;
-    Product result{my_row, my_output, 0, my_row < ROWS && my_output < group.end};
+        my_output = warp_output + worker.lane, group_number = u32(group.begin - share.begin) / Shape::GROUP_OUTPUTS;
+    Product result{my_row, my_output, group_number, 0, my_row < Shape::ROWS && my_output < group.end};
     output.prepare(worker, result);
     u32 bias = 0;
     if constexpr (Matrix::HAS_BIAS) bias = load_element(matrix.bias + lesser(my_output, group.end - 1));
 
-    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, COLUMNS}, [&](Range span) {
-      auto receive = [&] {
+    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, matrix.columns()}, [&](Range span) {
+      auto receive_span = [&] {
         if (Cut::SPAN_COLUMNS == COLUMNS && group.begin != share.begin) return;
         worker.enter(PHASE);
-#pragma unroll
-        for (int row = 0; row < ROWS; row++)
-          if (span.begin == 0) scales[row] = {};
-        input.template receive<typename Matrix::Format, COLUMNS, Cut::SPAN_COLUMNS, Cut::HELD_COLUMNS>(
-            worker, span.begin, scales);
+        receive<Cut>(worker, input, span, scale, operands);
         worker.enter(PHASE + 1);
       };
       // Whichever comes first is read first. Experts' weights are asked for only once the input is there.
-      if constexpr (Matrix::HAS_SEAMS) receive();
+      if constexpr (Matrix::HAS_SEAMS) receive_span();
       SpanProduct<PHASE + 2, Shape, Cut, typename Matrix::Format> product(worker, group, span);
-      if constexpr (!Matrix::HAS_SEAMS) receive();
-      float unit = scales[0].unit;
-#pragma unroll
-      for (int row = 1; row < ROWS; row++) unit = worker.lane / 4 == row ? scales[row].unit : unit;
-      product.run(unit);
+      if constexpr (!Matrix::HAS_SEAMS) receive_span();
+      product.run(operands, scale.unit);
     });
 
-    int side = Input::IS_NORMED ? meet_with_squares(worker, scales) : meet(worker);
-    if (my_row >= ROWS || warp_output >= group.end) return;
-    result.value = sum_of<WARPS>([&](int warp) { return worker.scratch.partial_sums[side][warp][worker.thread]; });
+    int side = Input::IS_NORMED ? meet_with_squares(worker, scale) : meet(worker);
+    if (my_row >= Shape::ROWS || warp_output >= group.end) return;
+    int place = my_row * Shape::SUMS_ROW_SIZE + my_output - group.begin;
+    result.value = sum_of<WARPS>([&](int warp) { return worker.scratch.partial_sums[side][warp][place]; });
     if constexpr (Input::IS_NORMED) result.value *= inverse_root_of_squares<COLUMNS>(worker, side, my_row);
     if constexpr (Matrix::HAS_BIAS) result.value += widen(bias);
     output.finish(worker, result);

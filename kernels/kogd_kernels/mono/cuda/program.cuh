@@ -3,25 +3,30 @@
 #include "attention.cuh"
 #include "block.cuh"
 #include "matrix.cuh"
-#include "sampling.cuh"
+#include "parts.cuh"
+#include "passes.cuh"
+
+HOST_VISIBLE u64 buffer_bytes[] = {sizeof(Exchange), sizeof(Links)};
 
 using QkvMatrix = Matrix<LayerFormat, QKV_SIZE, HIDDEN_SIZE, QKV_BIAS>;
 using OutputMatrix = Matrix<LayerFormat, HIDDEN_SIZE, QUERY_SIZE, OUTPUT_BIAS>;
 using GateUpMatrix = Matrix<LayerFormat, 2 * MLP_SIZE, HIDDEN_SIZE, MLP_BIAS>;
 using DownMatrix = Matrix<LayerFormat, HIDDEN_SIZE, MLP_SIZE, MLP_BIAS>;
+using HeadMatrix = Matrix<SixteenBit, SLICE_IDS, HIDDEN_SIZE>;
 
 // One layer of one slice, in one pass.
 template <class Shape> struct Layer {
   const Launch& model;
-  typename Shape::SliceExchange& buffers;
+  typename Shape::Buffers& buffers;
   int index, stacked;  // `stacked` counts the slices of earlier layers too
   Tag tag;
 
   DEVICE Mailbox input() const { return {buffers.layer_input, tag}; }
   DEVICE Mailbox mlp_input() const { return {buffers.mlp_input, tag}; }
   DEVICE Mailbox output() const { return {buffers.layer_input, tag.next()}; }
+  DEVICE Normed normed_input() const { return {input(), model.attention_norm + index * HIDDEN_SIZE}; }
   DEVICE Normed normed_mlp_input() const { return {mlp_input(), model.mlp_norm + index * HIDDEN_SIZE}; }
-  DEVICE Packed gated() const { return {{buffers.gated, tag}}; }
+  DEVICE Gated gated() const { return {buffers.gated, tag}; }
 };
 
 template <class Role, class Shape, class End>
@@ -29,9 +34,8 @@ DEVICE void attention_block(Role& role, const Layer<Shape>& layer, End end) {
   const Launch& model = layer.model;
   auto& buffers = layer.buffers;
   Mailbox qkv{buffers.qkv, layer.tag};
-  Packed attended{{buffers.attended, layer.tag}};
-  multiply<PHASE_QKV_WAIT>(role, QkvMatrix{model.qkv, model.qkv_bias}.in_stack(layer.stacked),
-                           Normed{layer.input(), model.attention_norm + layer.index * HIDDEN_SIZE},
+  Attended attended{buffers.attended, layer.tag};
+  multiply<PHASE_QKV_WAIT>(role, QkvMatrix{model.qkv, model.qkv_bias}.in_stack(layer.stacked), layer.normed_input(),
                            Send<QKV_SIZE>{{}, qkv});
   attend(role, {layer.index,
                 model.head_norms + layer.index * 2 * HEAD_SIZE,
@@ -51,31 +55,58 @@ template <class Role, class Shape, class End> DEVICE void mlp_block(Role& role, 
 }
 
 // Each slice has its part of the vocabulary.
-template <class Role, class Shape, class Input>
-DEVICE void head_block(Role& role, const Layer<Shape>& last, Input input) {
-  using Head = Matrix<SixteenBit, Shape::SLICE_IDS, HIDDEN_SIZE>;
-  multiply<PHASE_HEAD_WAIT>(role, Head{last.model.head}.in_stack(role.slice.number), input, KeepLogits{});
+template <class Role, class Input> DEVICE void head_block(Role& role, Input input) {
+  multiply<PHASE_HEAD_WAIT>(role, HeadMatrix{role.launch.head}.in_stack(role.slice.number), input, KeepLogits{});
 }
 
-// Decodes until the launch is over. The head is given the place of one more layer.
-template <class Shape, class RunLayer, class RunHead>
-DEVICE void decode_passes(const Launch& launch, RunLayer run_layer, RunHead run_head) {
-  run_block<Shape>(launch, Shape::Slice::of_block(block_index()), [&](auto& role) {
-    auto& buffers = ((typename Shape::Exchange*)launch.exchange)->slices[role.slice.number];
-    auto layer_at = [&](int index, Tag tag) {
-      return Layer<Shape>{launch, buffers, index, index * Shape::SLICES + role.slice.number, tag};
-    };
-    for (Tag tag; role.pass < launch.passes; role.pass++, tag = tag.next()) {
-      embed(role, launch.embedding, Reduce{{}, layer_at(0, tag).input()});
+// About what a block reads of a matrix, whatever the pass's shape.
+template <class Matrix> DEVICE void prefetch_share(AnyLoader& loader, Matrix matrix, Signal until, int most_bytes) {
+  Range share = loader.slice.share(Matrix::OUTPUTS, Matrix::Format::ROW_UNIT);
+  const char* begin = matrix.row(share.begin);
+  if (matrix.weights) loader.stream.prefetch_until(until, begin, lesser(matrix.row(share.end), begin + most_bytes));
+}
+
+// The loader cannot know a pass's shape before the tokens are chosen. Meanwhile it fetches the first layer into L2.
+DEVICE bool begin_pass(AnyLoader& loader) {
+  Signal planned = loader.stream.next_plan();
+  prefetch_share(loader, QkvMatrix{loader.launch.qkv}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
+  prefetch_share(loader, OutputMatrix{loader.launch.output}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
+  if constexpr (EXPERTS == 0)
+    prefetch_share(loader, GateUpMatrix{loader.launch.gate_up}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
+  loader.stream.await_workers(planned);
+  return !loader.stream.is_closed;
+}
+
+// True if the launch is over. The head is given the place of one more layer.
+template <class Shape, class AnyRole, class RunLayer, class RunHead>
+DEVICE bool run_pass(AnyRole& any_role, RunLayer run_layer, RunHead run_head) {
+  typename AnyRole::template Shaped<Shape> role{any_role, Shape::scratch_in(any_role.shared)};
+  role.stream.restart(Shape::RING_BYTES);
+  Tags& tags = role.tags.template of<Shape>();
+  auto& buffers = role.exchange().slices[role.slice.number].template of<Shape>();
+  auto layer_at = [&](int index) {
+    return Layer<Shape>{role.launch, buffers, index, index * SLICES + role.slice.number, tags.layer};
+  };
+  embed(role, role.launch.embedding, Reduce<Shape>{{}, layer_at(0).input()});
 #pragma unroll 1
-      for (int index = 0; index < LAYERS; index++, tag = tag.next()) {
-        role.begin_layer(index);
-        run_layer(role, layer_at(index, tag));
-      }
-      seal_cache(role);
-      int yield_flag = read_yield_flag(role);
-      run_head(role, layer_at(LAYERS, tag));
-      if (finish_pass(role, yield_flag)) return;
+  for (int index = 0; index < LAYERS; index++, tags.layer = tags.layer.next()) {
+    role.begin_layer(index);
+    run_layer(role, layer_at(index));
+  }
+  int yield_flag = end_layers(role);
+  run_head(role, layer_at(LAYERS));
+  tags = {tags.layer.next(), tags.pass.next()};
+  return finish_pass(role, yield_flag);
+}
+
+template <class RunLayer, class RunHead>
+DEVICE void decode_passes(const Launches& launches, RunLayer run_layer, RunHead run_head) {
+  run_block(launches, [&](auto& role) {
+    begin_launch(role);
+#pragma unroll 1
+    while (begin_pass(role)) {
+      bool is_lone = ROWS == 1 || warp_any(role.plan().row_count == 1);
+      if (is_lone ? run_pass<Lone>(role, run_layer, run_head) : run_pass<Many>(role, run_layer, run_head)) return;
     }
   });
 }

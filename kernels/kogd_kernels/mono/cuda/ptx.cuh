@@ -55,6 +55,8 @@ DEVICE u32 from_lane(u32 value, int lane) { return __shfl_sync(~0u, value, lane)
 DEVICE float from_lane_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(~0u, value); }
 DEVICE bool warp_any(bool mine) { return __any_sync(~0u, mine); }
+DEVICE u32 warp_votes(bool mine) { return __ballot_sync(~0u, mine); }
+DEVICE int count_bits(u32 word) { return __popc(word); }
 
 // ---- Numbers. An activation, a weight or a cached key is an `Element`: bf16, or fp16 if IS_FLOAT16.
 
@@ -156,6 +158,14 @@ DEVICE uint2 load_four_elements(const Element* source) {
   return bits;
 }
 
+DEVICE uint4 load_eight_elements(const Element* source) {
+  uint4 bits;
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "l"(source));
+  return bits;
+}
+
 DEVICE float load_float(const float* source) {
   float value;
   asm volatile("ld.global.nc.f32 %0, [%1];" : "=f"(value) : "l"(source));
@@ -212,6 +222,30 @@ DEVICE void post(uint2* target, uint2 words) {
 DEVICE u32 post_if_first(u32* target, u32 word) {
   u32 before = atomicCAS(target, 0u, word);
   return before ? before : word;
+}
+
+// Orders this thread's accesses, and those that it has seen, for all blocks.
+DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+// ---- The same, for memory that other GPUs write
+
+#define PEEK_IF(load) "{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.sys.global." load " %0, [%1];}"
+
+DEVICE void peek_from_peer_if(bool wanted, const u32* source, u32& word) {
+  asm volatile(PEEK_IF("u32") : "+r"(word) : "l"(source), "r"(u32(wanted)) : "memory");
+}
+
+DEVICE void peek_from_peer_if(bool wanted, const u64* source, u64& word) {
+  asm volatile(PEEK_IF("u64") : "+l"(word) : "l"(source), "r"(u32(wanted)) : "memory");
+}
+#undef PEEK_IF
+
+DEVICE void post_to_peer(u32* target, u32 word) {
+  asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
+}
+
+DEVICE void post_to_peer(u64* target, u64 word) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(target), "l"(word) : "memory");
 }
 
 // ---- Pinned host memory

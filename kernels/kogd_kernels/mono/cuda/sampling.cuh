@@ -1,23 +1,30 @@
-// Chooses each row's next token from logits that stay spread over the blocks. All blocks reach the same choice.
+// Chooses each row's next token from logits that stay spread over the blocks and ranks. All reach the same choice.
 // It follows the engine's `_sampling.py`, with the same random numbers.
 #pragma once
+#include "links.cuh"
 #include "outputs.cuh"
 
-// The ids whose logits this block holds.
-template <class Shape> DEVICE Range own_ids(const Worker<Shape>& worker) {
-  Range share = worker.slice.share(Shape::SLICE_IDS);
-  return {worker.slice.number * Shape::SLICE_IDS + share.begin, worker.slice.number * Shape::SLICE_IDS + share.end};
+DEVICE int first_slice_id(const AnyWorker& worker) {
+  return rank_of(worker.launch) * HEAD_ROWS + worker.slice.number * SLICE_IDS;
+}
+
+// The ids whose logits this block holds. The last rank's may run past the vocabulary.
+DEVICE Range own_ids(const AnyWorker& worker) {
+  Range share = worker.slice.share(SLICE_IDS);
+  return {first_slice_id(worker) + share.begin, first_slice_id(worker) + share.end};
 }
 
 // The head's output: keeps this block's logits in shared memory, without the ids that are not allowed.
 struct KeepLogits : Output {
   template <class Shape> DEVICE void finish(Worker<Shape>& worker, Product product) const {
-    if (!product.exists) return;
-    const Row& row = worker.launch.rows[product.row];
-    int id = worker.slice.number * Shape::SLICE_IDS + product.index, state = of_row(worker.healing_states, product.row);
-    if (row.logits) row.logits[u64(worker.pass) * VOCABULARY_SIZE + id] = product.value;
-    bool is_allowed =
-        id < row.id_limit && (state == HEALING_FREE || row.healing[state * VOCABULARY_SIZE + id] != HEALING_FORBIDDEN);
+    if (!product.exists || product.row >= worker.row_count()) return;
+    const Row& row = worker.plan().rows[product.row];
+    const Request& request = worker.request_of(row);
+    int id = first_slice_id(worker) + product.index, state = row.healing_state;
+    if (request.logits && id < VOCABULARY_SIZE)
+      request.logits[u64(row.position - request.position) * VOCABULARY_SIZE + id] = product.value;
+    bool is_allowed = id < request.id_limit &&
+                      (state == HEALING_FREE || request.healing[state * VOCABULARY_SIZE + id] != HEALING_FORBIDDEN);
     worker.scratch.logits[product.row][id - own_ids(worker).begin] = is_allowed ? product.value : minus_infinity();
   }
 };
@@ -31,12 +38,15 @@ struct Ballot {
 
   static DEVICE Ballot of(float score, int id) { return {u64(ordered_bits(score)) << 32 | ~u32(id) << ID_SHIFT}; }
   DEVICE int id() const { return ~u32(word) >> ID_SHIFT; }
+  DEVICE u64 sent(bool yields, Tag tag) const { return word | yields * YIELD_BIT | tag.bits; }
 };
 
 struct Winner {
-  int id;
+  Ballot ballot;
   float logit;
   bool yields;
+
+  DEVICE u64 sent_logit(Tag tag) const { return u64(bits_of(logit)) << 32 | tag.bits; }
 };
 
 DEVICE u64 warp_max(u64 word) {
@@ -44,18 +54,33 @@ DEVICE u64 warp_max(u64 word) {
   return u64(high) << 32 | warp_max(u32(word >> 32) == high ? u32(word) : 0u);
 }
 
-// Expects one word from every block.
-template <class Word, class Shape> DEVICE auto inbox_for_blocks(Worker<Shape>& worker, const Word* words, Tag tag) {
-  constexpr int LOADS = divide_up(Shape::GRID_BLOCKS, LANES);
-  Inbox<Word, LOADS> inbox{tag};
+// Expects one word from each voter: a block, or a rank.
+template <int VOTERS, class Word, class TagKind> DEVICE auto inbox_for(AnyWorker& worker, const Word* words, TagKind tag) {
+  constexpr int LOADS = divide_up(VOTERS, LANES);
+  Inbox<Word, LOADS, TagKind> inbox{tag};
 #pragma unroll
   for (int load = 0; load < LOADS; load++)
-    inbox.expect(load, words + load * LANES + worker.lane, load * LANES + worker.lane < Shape::GRID_BLOCKS);
+    inbox.expect(load, words + load * LANES + worker.lane, load * LANES + worker.lane < VOTERS);
   return inbox;
 }
 
-// The id with the best `score(logit, id)` in the whole vocabulary. Only the first block's `yields` counts: blocks
-// that read the host's flag for themselves could disagree, and those that stayed would wait for those that left.
+// Only the first voter's `yields` counts: blocks that read the host's flag for themselves could disagree, and those
+// that stayed would wait for those that left.
+template <int VOTERS, class TagKind>
+DEVICE Winner count_ballots(AnyWorker& worker, const u64* ballots, const u64* logits, TagKind tag) {
+  auto ballot_inbox = inbox_for<VOTERS>(worker, ballots, tag), logit_inbox = inbox_for<VOTERS>(worker, logits, tag);
+  await(worker.watchdog, ballot_inbox, logit_inbox);
+  u32 logit_bits = 0;
+  u64 best = 0;
+#pragma unroll
+  for (int load = 0; load < divide_up(VOTERS, LANES); load++)
+    if (ballot_inbox.words[load] > best) best = ballot_inbox.words[load], logit_bits = logit_inbox.words[load] >> 32;
+  u64 winner = warp_max(best);
+  bool verdict = from_lane(u32(ballot_inbox.words[0]), 0) & Ballot::YIELD_BIT;
+  return {{winner >> Ballot::ID_SHIFT << Ballot::ID_SHIFT}, float_of(warp_max(best == winner ? logit_bits : 0u)), verdict};
+}
+
+// The id with the best `score(logit, id)` in the whole vocabulary: first among a rank's blocks, then among the ranks.
 template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, int row, bool yields, Score score) {
   Range ids = own_ids(worker);
   u64 best = Ballot::of(minus_infinity(), 0).word;
@@ -63,27 +88,38 @@ template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, i
     best = greater(best, Ballot::of(score(worker.scratch.logits[row][id - ids.begin], id), id).word);
   best = warp_max(best);
 
-  auto [tag, side] = worker.best_rounds;
-  worker.best_rounds.advance();
-  if (worker.lane == 0) worker.scratch.warp_best[side][worker.warp] = best;
+  auto [tag, side] = worker.counters.ballots;
+  worker.counters.ballots.advance();
+  auto& warp_best = worker.shared.lasting.warp_best[side];
+  if (worker.lane == 0) warp_best[worker.warp] = best;
   worker.sync();
-  u64 *ballots = worker.exchange.best_tokens[side], *logits = worker.exchange.best_logits[side];
+  u64 *ballots = worker.exchange().ballots[side], *logits = worker.exchange().best_logits[side];
+  int block = worker.slice.index_in_grid();
   if (worker.thread == 0) {
-    for (u64 other : worker.scratch.warp_best[side]) best = greater(best, other);
-    float logit = worker.scratch.logits[row][greater(Ballot{best}.id() - ids.begin, 0)];
-    post(ballots + worker.slice.index_in_grid(), best | yields * Ballot::YIELD_BIT | tag.bits);
-    post(logits + worker.slice.index_in_grid(), u64(bits_of(logit)) << 32 | tag.bits);
+    for (u64 other : warp_best) best = greater(best, other);
+    Winner own{{best}, worker.scratch.logits[row][greater(Ballot{best}.id() - ids.begin, 0)], yields};
+    post(ballots + block, own.ballot.sent(yields, tag)), post(logits + block, own.sent_logit(tag));
   }
-  auto ballot_inbox = inbox_for_blocks(worker, ballots, tag), logit_inbox = inbox_for_blocks(worker, logits, tag);
-  await(worker.watchdog, ballot_inbox, logit_inbox);
-  u32 logit_bits = 0;
-  best = 0;
+  Winner winner = count_ballots<RANK_BLOCKS>(worker, ballots, logits, tag);
+  if constexpr (RANKS == 1) return winner;
+
+  Links& links = own_links(worker.launch);
+  dawdle(worker.launch);
+  if (block == 0 && worker.thread == 0) {
+    send_to_ranks(worker.launch, links.ballots[side], 1, winner.ballot.sent(winner.yields, tag));
+    send_to_ranks(worker.launch, links.best_logits[side], 1, winner.sent_logit(tag));
+  }
+  await_crossing(worker.launch, cycle_count());
+  return count_ballots<RANKS>(worker, links.ballots[side], links.best_logits[side], LinkTag{tag});
+}
+
+template <int VOTERS, class TagKind> DEVICE float sum_votes(AnyWorker& worker, const u32* words, TagKind tag) {
+  auto inbox = inbox_for<VOTERS>(worker, words, tag);
+  await(worker.watchdog, inbox);
+  float sum = 0;
 #pragma unroll
-  for (int load = 0; load < divide_up(Shape::GRID_BLOCKS, LANES); load++)
-    if (ballot_inbox.words[load] > best) best = ballot_inbox.words[load], logit_bits = logit_inbox.words[load] >> 32;
-  u64 winner = warp_max(best);
-  bool verdict = from_lane(u32(ballot_inbox.words[0]), 0) & Ballot::YIELD_BIT;
-  return {Ballot{winner}.id(), float_of(warp_max(best == winner ? logit_bits : 0u)), verdict};
+  for (u32 word : inbox.words) sum += untagged(word);
+  return sum_lanes(sum);
 }
 
 // Weighs the top of one row's logits over all blocks, with no sort. A token's depth is its distance below the best.
@@ -102,19 +138,22 @@ template <class Shape> struct Scales {
       weight += depth < limit ? fast_exp2(-decay * depth) : 0;
     }
     weight = sum_lanes(weight);
-    auto [tag, side] = worker.weight_rounds;
-    worker.weight_rounds.advance();
-    Mailbox mailbox{worker.exchange.weights_above[side] + worker.warp * Shape::GRID_BLOCKS, tag};
-    if (worker.lane == 0) mailbox.send(worker.slice.index_in_grid(), weight);
-    auto inbox = inbox_for_blocks(worker, mailbox.words, tag);
-    await(worker.watchdog, inbox);
-    weight = 0;
-#pragma unroll
-    for (u32 word : inbox.words) weight += untagged(word);
-    weight = sum_lanes(weight);
-    if (worker.lane == 0) worker.scratch.weights_above[side][worker.warp] = weight;
+    auto [tag, side] = worker.counters.weights;
+    worker.counters.weights.advance();
+    Mailbox mailbox{worker.exchange().weights_above[side] + worker.warp * RANK_BLOCKS, tag};
+    int block = worker.slice.index_in_grid();
+    if (worker.lane == 0) mailbox.send(block, weight);
+    weight = sum_votes<RANK_BLOCKS>(worker, mailbox.words, tag);
+    if constexpr (RANKS > 1) {
+      u32* words = own_links(worker.launch).weights_above[side] + worker.warp * RANKS;
+      if (block == 0 && worker.lane == 0) send_to_ranks(worker.launch, words, 1, tag.on(weight));
+      await_crossing(worker.launch, cycle_count());
+      weight = sum_votes<RANKS>(worker, words, LinkTag{tag});
+    }
+    auto& answers = worker.shared.lasting.weights_above[side];
+    if (worker.lane == 0) answers[worker.warp] = weight;
     worker.sync();
-    return worker.scratch.weights_above[side];
+    return answers;
   }
 
   // A limit, up to `deepest`, with `count` tokens above it. Each round narrows it nine times.
@@ -137,24 +176,19 @@ template <class Shape> struct Scales {
   }
 };
 
-DEVICE u32 scramble(u32 word) {
-  word = ((word >> 16) ^ word) * 0x45d9f3b;
-  word = ((word >> 16) ^ word) * 0x45d9f3b;
-  return (word >> 16) ^ word;
-}
-
 // Top-k, then top-p among those, then a Gumbel-max draw.
 //
 // Finding top-p's cut would take many rounds, so the draw comes first. If the winner turns out to be outside, so is
 // everything below it, and the draw is repeated above it. The noise stays the same, so the last winner is exactly the
 // one that a draw among the kept tokens would give.
 template <class Shape> DEVICE int sample(Worker<Shape>& worker, int row_index, Winner best) {
-  const Row& row = worker.launch.rows[row_index];
+  const Row& row = worker.plan().rows[row_index];
+  const Request& request = worker.request_of(row);
   Scales<Shape> scales{worker, row_index, best.logit};
-  float top_k_limit = fmaxf(128, 32 * row.temperature);  // the noise spans under 20 temperatures: none deeper can win
-  if (row.top_k) top_k_limit = scales.limit_for(row.top_k, top_k_limit);
+  float top_k_limit = fmaxf(128, 32 * request.temperature);  // the noise spans under 20 temperatures: none deeper can win
+  if (request.top_k) top_k_limit = scales.limit_for(request.top_k, top_k_limit);
 
-  u32 key = scramble(row.seed_word ^ scramble(row.position + worker.pass));
+  u32 key = scramble(request.seed_word ^ scramble(row.position));
   float limit = top_k_limit;
   // A draw that fails halves, on average, the weight that is left, so the last draws are never needed.
   constexpr int DRAWS = 64;
@@ -164,46 +198,12 @@ template <class Shape> DEVICE int sample(Worker<Shape>& worker, int row_index, W
       float depth = best.logit - logit;
       if (!(depth < limit)) return minus_infinity();
       float uniform = (float(scramble(scramble(id) ^ key) >> 9) + 0.5f) / (1 << 23);
-      return -depth / row.temperature - logf(-logf(uniform));
+      return -depth / request.temperature - logf(-logf(uniform));
     });
-    if (row.top_p >= 1) return drawn.id;
+    if (request.top_p >= 1) return drawn.ballot.id();
     limit = best.logit - drawn.logit;
-    const float* weights = scales.weigh_above(worker.warp ? limit : top_k_limit, LOG2_E / row.temperature);
-    if (weights[1] == 0 || weights[1] < row.top_p * weights[0]) return drawn.id;
+    const float* weights = scales.weigh_above(worker.warp ? limit : top_k_limit, LOG2_E / request.temperature);
+    if (weights[1] == 0 || weights[1] < request.top_p * weights[0]) return drawn.ballot.id();
   }
-  return best.id;
+  return best.ballot.id();
 }
-
-// Reading host memory takes microseconds, so this is asked before the head and used after it.
-template <class Shape> DEVICE int read_yield_flag(Worker<Shape>& worker) {
-  return worker.slice.index_in_grid() == 0 && worker.thread == 0 ? peek_host(worker.launch.yield_flag) : 0;
-}
-
-template <class Shape> DEVICE int read_yield_flag(Loader<Shape>&) { return 0; }
-
-// Ends a pass: chooses the tokens and sends them to the host. True if the launch is over.
-template <class Shape> DEVICE bool finish_pass(Worker<Shape>& worker, int yield_flag) {
-  worker.enter(PHASE_SAMPLE);
-  worker.sync();
-  bool is_over = false;
-#pragma unroll
-  for (int index = 0; index < Shape::ROWS; index++) {
-    const Row& row = worker.launch.rows[index];
-    Winner best = elect(worker, index, yield_flag, [](float logit, int) { return logit; });
-    int token = row.temperature > 0 ? sample(worker, index, best) : best.id;
-    if (sync_threads_any<WORKER_THREADS>(worker.watchdog.gave_up())) return true;
-    if (worker.pass < row.forced_count) token = row.forced_ids[worker.pass];
-    if (worker.slice.index_in_grid() == 0 && worker.thread == 0) post_to_host(row.tokens + worker.pass, token);
-
-    worker.tokens[index] = token;
-    int& state = worker.healing_states[index];
-    // Only a forced id can be a forbidden one, and it ends healing too.
-    if (state != HEALING_FREE) state = lesser<int>(row.healing[state * VOCABULARY_SIZE + token], HEALING_FREE);
-    is_over |= best.yields;
-#pragma unroll
-    for (int stop_id : row.stop_ids) is_over |= token == stop_id;
-  }
-  return warp_any(is_over);
-}
-
-template <class Shape> DEVICE bool finish_pass(Loader<Shape>& loader, int) { return loader.stream.is_closed; }

@@ -1,45 +1,56 @@
 // The weight stream: a ring of bytes in shared memory that the loader fills and the workers drain, stage by stage.
 //
-// What the loader fetches never depends on activations. It runs ahead of the workers, across layers and tokens, so
-// memory stays busy while blocks wait for each other.
+// Within a pass, what the loader fetches depends on no activations but a router's. It runs ahead of the workers,
+// across layers, so memory stays busy while blocks wait for each other.
 #pragma once
 #include "watchdog.cuh"
 
 constexpr int RING_SLOTS = LANES;  // each of the loader's lanes keeps the books of one slot
 
-template <int SIZE> struct Ring {
-  static constexpr int BYTES = SIZE;
-  alignas(128) char bytes[BYTES];
+// The ring's barriers. Its bytes lie apart, since their number depends on the pass's shape.
+struct Ring {
   u64 filled[RING_SLOTS], drained[RING_SLOTS];
-  u64 routed;  // the workers have chosen a layer's experts
-  u64 closed;  // the workers want nothing more
+  u64 planned;  // the workers have chosen a pass's rows
+  u64 routed;   // or a layer's experts
+  u64 closed;   // they want nothing more
 
   DEVICE void start(int thread) {
     if (thread < RING_SLOTS) barrier_start(&filled[thread], 1), barrier_start(&drained[thread], WORKER_THREADS);
-    if (thread == 0) barrier_start(&routed, LANES), barrier_start(&closed, 1);
+    if (thread == 0) barrier_start(&planned, WORKER_THREADS), barrier_start(&routed, LANES), barrier_start(&closed, 1);
     fence_copy_engine();
   }
+};
+
+// One round of a barrier at which the workers arrive.
+struct Signal {
+  u64* barrier;
+  u32 parity;
+
+  DEVICE bool has_come() const { return warp_any(barrier_passed(barrier, parity)); }
 };
 
 DEVICE u32 slot_of(u32 stage) { return stage % RING_SLOTS; }
 DEVICE u32 parity_of(u32 stage) { return stage / RING_SLOTS % 2; }
 
 // A stage never wraps round the ring's end. Both sides place stages by this one rule.
-template <class Ring> DEVICE u32 place_stage(u32 free_offset, u32 bytes) {
-  return free_offset + bytes > Ring::BYTES ? 0 : free_offset;
+DEVICE u32 place_stage(u32 free_offset, u32 bytes, u32 capacity) {
+  return free_offset + bytes > capacity ? 0 : free_offset;
 }
 
-template <class Ring> struct StreamReader {
+struct StreamReader {
   Ring& ring;
-  u32 stage = 0, free_offset = 0;
+  const char* ring_bytes;
+  u32 capacity = 0, stage = 0, free_offset = 0;
+
+  DEVICE void restart(u32 bytes) { capacity = bytes, free_offset = 0; }
 
   DEVICE bool has_arrived() const { return warp_any(barrier_passed(&ring.filled[slot_of(stage)], parity_of(stage))); }
 
   DEVICE const char* take(Watchdog& watchdog, u32 bytes) {
-    u32 offset = place_stage<Ring>(free_offset, bytes);
+    u32 offset = place_stage(free_offset, bytes, capacity);
     free_offset = offset + bytes;
     watchdog.wait_until([&] { return barrier_passed_soon(&ring.filled[slot_of(stage)], parity_of(stage)); });
-    return ring.bytes + offset;
+    return ring_bytes + offset;
   }
 
   // Every thread arrives for itself. It is no slower than one arrival for the warp, and the sanitizer can follow it.
@@ -50,20 +61,27 @@ template <class Ring> struct StreamReader {
 };
 
 // Its waits for the workers need no deadline of their own: the workers close the ring when theirs pass.
-template <class Ring> struct StreamWriter {
+struct StreamWriter {
   Ring& ring;
+  char* ring_bytes;
   int lane;
   bool is_closed = false;
   u32 issued = 0, landed = 0, released = 0;  // counts of stages
 
+  // For a new plan, before which the workers have taken every stage.
+  DEVICE void restart(u32 bytes) { capacity = bytes, free_offset = 0, landed = released = issued; }
+
+  DEVICE Signal next_plan() { return {&ring.planned, plans++ % 2}; }
+  DEVICE Signal next_route() { return {&ring.routed, routes++ % 2}; }
+
   // Copies pieces into one stage, one after the other. Each lane has one, which lies `lane_offset` beyond `source`.
   DEVICE void copy(const void* source, u32 piece_bytes, int pieces = 1, u64 lane_offset = 0) {
-    u32 bytes = pieces * piece_bytes, offset = place_stage<Ring>(free_offset, bytes);
-    u32 start = position + (offset == free_offset ? 0 : Ring::BYTES - free_offset);
+    u32 bytes = pieces * piece_bytes, offset = place_stage(free_offset, bytes, capacity);
+    u32 start = position + (offset == free_offset ? 0 : capacity - free_offset);
     while (landed != issued && (issued - landed == RING_SLOTS || is_too_deep(copied + bytes - copied_before(landed))))
       await_landing();
     while (!is_closed && released != issued &&
-           (issued - released == RING_SLOTS || start + bytes - start_of(released) > Ring::BYTES))
+           (issued - released == RING_SLOTS || start + bytes - start_of(released) > capacity))
       await_release((const char*)source);
     if (is_closed) return;
 
@@ -72,23 +90,24 @@ template <class Ring> struct StreamWriter {
     if (lane == 0) barrier_arrive_expecting(filled, bytes);
     sync_warp();
     if (lane < pieces && bytes)
-      copy_to_shared(ring.bytes + offset + lane * piece_bytes, (const char*)source + lane_offset, piece_bytes, filled);
+      copy_to_shared(ring_bytes + offset + lane * piece_bytes, (const char*)source + lane_offset, piece_bytes, filled);
     issued++, copied += bytes, position = start + bytes, free_offset = offset + bytes;
   }
 
   // The next copies go through memory in order up to `end`. While the ring is full, they may be fetched as far as L2.
   DEVICE void allow_prefetch(const void* end) { prefetched = nullptr, prefetch_end = (const char*)end; }
 
-  DEVICE void await_release_of(u32 stage_count) {
+  // Fetches into L2, for as long as the signal has not come.
+  DEVICE void prefetch_until(Signal signal, const char* begin, const char* end) {
+    for (prefetched = begin, prefetch_end = end; prefetched < end && !signal.has_come();) prefetch_piece();
     allow_prefetch(nullptr);
-    while (!is_closed && int(stage_count - released) > 0) await_release(nullptr);
   }
 
-  // Until the barrier passes or the ring is closed. Meanwhile it prefetches, as allowed, from `next_source` on.
-  DEVICE void await_workers(u64* barrier, u32 parity, const char* next_source) {
+  // Until the signal comes or the ring is closed. Meanwhile it prefetches, as allowed, from `next_source` on.
+  DEVICE void await_workers(Signal signal, const char* next_source = nullptr) {
     prefetched = greater(prefetched, next_source);
-    while (!warp_any(barrier_passed(barrier, parity))) {
-      if ((is_closed = warp_any(barrier_passed(&ring.closed, 0)))) return;
+    while (!signal.has_come()) {
+      if ((is_closed = Signal{&ring.closed, 0}.has_come())) return;
       if (prefetched < prefetch_end && prefetched - next_source < PREFETCH_BYTES)
         prefetch_piece();
       else
@@ -101,7 +120,7 @@ template <class Ring> struct StreamWriter {
     while (landed != issued) await_landing();
   }
 
-  u32 free_offset = 0;
+  u32 capacity = 0, free_offset = 0, plans = 0, routes = 0;
   u32 position = 0, copied = 0;  // running byte counts, with and without what was skipped at the ring's end
   u32 slot_start = 0, slot_copied_before = 0;
   const char *prefetched = nullptr, *prefetch_end = nullptr;
@@ -116,11 +135,11 @@ template <class Ring> struct StreamWriter {
   DEVICE bool is_too_deep(u32 in_flight_bytes) {
     if (in_flight_bytes <= IN_FLIGHT_BYTES) return false;
     if (in_flight_bytes > STARVED_IN_FLIGHT_BYTES) return true;
-    while (released != issued && has_released()) released++;
+    while (released != issued && next_release().has_come()) released++;
     return int(landed - released) > 1;
   }
 
-  DEVICE bool has_released() { return warp_any(barrier_passed(&ring.drained[slot_of(released)], parity_of(released))); }
+  DEVICE Signal next_release() const { return {&ring.drained[slot_of(released)], parity_of(released)}; }
 
   // A copy waits for nobody: it lands, or it faults and so ends the launch.
   DEVICE void await_landing() {
@@ -130,7 +149,7 @@ template <class Ring> struct StreamWriter {
   }
 
   DEVICE void await_release(const char* next_source) {
-    await_workers(&ring.drained[slot_of(released)], parity_of(released), next_source);
+    await_workers(next_release(), next_source);
     released++;
   }
 

@@ -10,12 +10,15 @@ template <class WeightFormat, int OUTPUT_COUNT, int COLUMN_COUNT, bool BIASED = 
   static constexpr bool HAS_BIAS = BIASED;
   static_assert(COLUMNS % SEGMENT_COLUMNS == 0);
   // For matrices that are pieced together (see experts.cuh): a stage holds whole panels of this width, one after the
-  // other; or its outputs must start at a multiple of its height.
+  // other; or its outputs must start at a multiple of its height. They may be smaller than OUTPUTS and COLUMNS say.
   static constexpr int PANEL_COLUMNS = 0;
   static constexpr bool HAS_SEAMS = false;
 
   const void* weights;
   const Element* bias = nullptr;
+
+  DEVICE int outputs() const { return OUTPUTS; }
+  DEVICE int columns() const { return COLUMNS; }
 
   DEVICE const char* row(int output) const {
     return (const char*)weights + u64(u32(output) / Format::ROW_UNIT) * Format::bytes(Format::ROW_UNIT, COLUMNS);
@@ -74,14 +77,16 @@ template <class Shape, class Matrix, class Target> struct Tiling {
   static constexpr int LARGEST_SHARE = Shape::Slice::largest_share(Matrix::OUTPUTS, UNIT);
 
   static constexpr int PADDED_STAGE_COLUMNS = WARP_SEGMENTS * SWEEP_COLUMNS;
-  static constexpr int HELD_COLUMNS = PADDED_STAGE_COLUMNS * lesser(divide_up(COLUMNS, PADDED_STAGE_COLUMNS),
-                                                                    Shape::INPUT_COLUMNS / PADDED_STAGE_COLUMNS);
+  static constexpr int SPAN_STAGES = Shape::IS_LONE ? Shape::INPUT_COLUMNS / PADDED_STAGE_COLUMNS : 1;
+  static constexpr int HELD_COLUMNS = PADDED_STAGE_COLUMNS * lesser(divide_up(COLUMNS, PADDED_STAGE_COLUMNS), SPAN_STAGES);
   static constexpr int SPAN_COLUMNS = lesser(COLUMNS, HELD_COLUMNS);
+  static constexpr bool IS_IN_MEMORY_ORDER = SPAN_COLUMNS == COLUMNS;
   static_assert(fits(TILES, STAGE_COLUMNS) && Shape::GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
 
-  static DEVICE Range share(typename Shape::Slice slice) { return slice.share(Matrix::OUTPUTS, UNIT); }
-  static DEVICE bool has_share(typename Shape::Slice slice) {
-    return Matrix::OUTPUTS / UNIT >= Shape::BLOCKS || share(slice).begin != share(slice).end;
+  static DEVICE Range share(typename Shape::Slice slice, Matrix matrix) { return slice.share(matrix.outputs(), UNIT); }
+  static DEVICE bool is_empty(Range share) {
+    bool is_never_empty = Matrix::OUTPUTS / UNIT >= Shape::BLOCKS && (Shape::IS_LONE || !Matrix::HAS_SEAMS);
+    return !is_never_empty && share.begin == share.end;
   }
 };
 
