@@ -11,14 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from drafting_parts.cases import cases_path, read_cases
-from drafting_parts.exchanges import Exchange, add_chat_template, body_exchange, rewrite_exchange, write_files
-from kogd.text.prompt import load_prompts
+from drafting_parts.exchanges import Exchange, body_exchange, rewrite_exchange, write_chat_model, write_files
 from kogd_comm.wire.messages import Welcome
-from kogd_engine._config import read_config
 from kogd_engine._drafting import Drafter, pass_costs
 from kogd_kernels.drafting import MOST_DRAFTS
 from replay import ReplayError
-from replay.model_folder import write_model_folder
 
 CONFIG_FOLDER = Path(__file__).with_name("configs") / "Qwen2.5-Coder-1.5B"
 # What a daemon on a GPU tells its clients for that config.
@@ -45,10 +42,7 @@ def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[
 
 async def exchanges_of(arguments: argparse.Namespace, folder: Path) -> dict[str, list[Exchange]]:
     cases = read_cases(arguments.cases)
-    write_model_folder(folder, CONFIG_FOLDER, arguments.tokenizer)
-    add_chat_template(folder)
-    config = read_config(folder)
-    prompts = load_prompts(folder, config.vocabulary_size, config.context_tokens, "auto")
+    prompts = write_chat_model(folder, CONFIG_FOLDER, arguments.tokenizer)
     rewrites = zip(cases.rewrites, write_files(cases.rewrites, folder / "rewrites"), strict=True)
     bodies = zip(cases.bodies, write_files(cases.bodies, folder / "bodies"), strict=True)
     return {

@@ -11,7 +11,7 @@ from typing import Any, cast
 import msgspec
 
 from drafting_parts.cases import Case
-from kogd.text.prompt import PromptBuilder
+from kogd.text.prompt import PromptBuilder, load_prompts
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Complete, Finished, Welcome
 from kogd_lsp.file_completion import complete_position, read_position
@@ -22,6 +22,7 @@ from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.prompt import fenced
 from kogd_lsp.refactor.targets import Target, select
 from replay import ReplayError
+from replay.model_folder import write_model_folder
 
 INSTRUCTION = "Bring it up to date for the next release."
 _CHAT_SETTINGS = {
@@ -46,8 +47,12 @@ class Exchange:
         return sum(run.size for run in runs if run.size >= _LEAST_COPIED_RUN_TOKENS)
 
 
-def add_chat_template(model_folder: Path) -> None:
-    (model_folder / "tokenizer_config.json").write_text(json.dumps(_CHAT_SETTINGS) + "\n")
+def write_chat_model(folder: Path, config_folder: Path, tokenizer_path: Path | None) -> PromptBuilder:
+    """The replay's model folder with Qwen's form of chat, and what builds its prompts as the daemon will."""
+    write_model_folder(folder, config_folder, tokenizer_path)
+    (folder / "tokenizer_config.json").write_text(json.dumps(_CHAT_SETTINGS))
+    config = json.loads((folder / "config.json").read_bytes())
+    return load_prompts(folder, config["vocab_size"], config["max_position_embeddings"], "raw")
 
 
 def write_files(cases: Sequence[Case], folder: Path) -> list[Path]:

@@ -1,0 +1,66 @@
+"""The time of a pass with 0 to 7 drafts, as multiples of a lone row's: the costs from which the drafter's table is made.
+
+The weights are random, which changes no time.
+"""
+
+import argparse
+import dataclasses
+import json
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from kogd_engine import Engine, EngineError
+from kogd_kernels.drafting import MOST_DRAFTS
+from random_model import random_engine
+
+PASSES_IN_A_TURN = 8  # the counts take turns, so that a drift in the machine's speed falls on all alike
+
+
+def pass_times_s(engine: Engine, prompt: list[int], drafts: int) -> list[float]:
+    run = engine._prepare(prompt, 2 * PASSES_IN_A_TURN * (drafts + 1), draft=True)
+    assert run._drafter is not None
+    run._drafter = dataclasses.replace(run._drafter, worth=bytes([drafts]) * len(run._drafter.worth))
+    engine._batch.join(run)
+    times_s: list[float] = []
+    while not engine._batch.is_idle:
+        started_at_s = time.perf_counter()
+        step = engine._batch.step()
+        if step.rows == drafts + 1 and run.known - len(prompt) > len(step.tokens[run]):  # the first pass also sets up
+            times_s.append(time.perf_counter() - started_at_s)
+        if len(times_s) == PASSES_IN_A_TURN:
+            engine._batch.cancel(run)
+    return times_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--context", type=int, default=1024, help="default: %(default)s")
+    parser.add_argument("--turns", type=int, default=5, help="default: %(default)s")
+    arguments = parser.parse_args()
+    if min(arguments.context, arguments.turns) < 1:
+        parser.error("--context and --turns must be at least 1")
+    try:
+        options = {name: getattr(arguments, name) for name in ("device", "dtype", "backend", "quantize")}
+        engine = random_engine(arguments.model, **options)
+        prompt = random.Random(0).choices(range(engine.vocabulary_size), k=arguments.context)
+        times_s: list[list[float]] = [[] for _ in range(min(MOST_DRAFTS + 1, engine._batch.max_rows))]
+        for _ in range(arguments.turns):
+            for drafts, times in enumerate(times_s):
+                times += pass_times_s(engine, prompt, drafts)
+    except EngineError as error:
+        sys.exit(f"drafting_costs: {error}")
+    medians_s = [statistics.median(times) for times in times_s]
+    costs = [round(median_s / medians_s[0], 2) for median_s in medians_s]
+    print(json.dumps({"backend": engine.backend, "lone_row_ms": round(medians_s[0] * 1000, 3), "costs": costs}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The monokernel offers the same drafts as the host's drafter, so its passes are the same as the host loop's."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from kogd_engine._backends import Row
+from kogd_engine._backends.torch_backend import TorchBackend
+from kogd_engine._drafting import Drafter, pass_costs
+from kogd_engine._sampling import Choice, Sampling
+from tests.kernels.machines import MACHINES, mono, small_config
+
+VOCABULARY_SIZE = 200
+COSTS = pass_costs("cuda", has_experts=False)
+
+
+def edited_copy(generator, history, ids, tokens):
+    """Stretches of the history, with tokens changed and left out, and a short loop."""
+    answer, source = [ids[0], ids[1]] * 4, generator.randrange(len(history))
+    while len(answer) < tokens:
+        length = generator.choice([1, 3, 7, 20])
+        answer += [*history[source : source + length], generator.choice(ids)]
+        source = (source + length + generator.randint(-2, 3)) % len(history)
+    return answer
+
+
+def rows_for(seed, history_sizes, id_count, tokens):
+    generator, ids = random.Random(seed), range(id_count)
+    for index, size in enumerate(history_sizes):
+        history = generator.choices(ids, k=size)
+        drafter = Drafter.with_costs(history, COSTS)
+        # Any slip in trust or in a match's length then shows in the count of rows.
+        drafter = dataclasses.replace(drafter, worth=bytes(generator.choices(range(1, 8), k=len(drafter.worth))))
+        choice = Choice(
+            Sampling(), VOCABULARY_SIZE, frozenset(), forced_ids=edited_copy(generator, history, ids, tokens)
+        )
+        yield Row(np.array(history[-1:], dtype=np.int32), 0, range(4 * index, 4 * index + 4), choice, drafter=drafter)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize(
+    ("history_sizes", "id_count", "tokens"),
+    [([1], 3, 24), ([45], 3, 48), ([4099], 12, 64), ([70, 2050, 9], 6, 32)],
+)
+def test_the_device_drafts_as_the_host_does(machine, history_sizes, id_count, tokens):
+    sizes = {"layers": 1, "hidden_size": 64, "mlp_size": 64, "query_heads": 1, "kv_heads": 1}
+    model, backend, _ = mono(machine, small_config(vocabulary_size=VOCABULARY_SIZE, **sizes), rows=8, emulated_blocks=8)
+    on_device, on_host = (
+        list(each.advance(list(rows_for(0, history_sizes, id_count, tokens)), tokens))
+        for each in (backend, TorchBackend(model))
+    )
+    assert on_device == on_host
+    assert len(on_host) < tokens
