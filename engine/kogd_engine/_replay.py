@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy.typing as npt
 import torch
 
-from kogd_comm.collectives import RankLostError
+from kogd_comm.collectives import RankLateError
 from kogd_engine._backends import Backend, Pass, Passes, Row, never
 from kogd_engine._devices import working_on
 from kogd_engine._errors import DeviceFaultError, first_line
@@ -34,6 +34,7 @@ class Leader:
         self._finish_advance: Callable[[], None] = lambda: None
         self._fault: str | None = None
         if model.group.size > 1:
+            model.group.collect(None)  # the others may still be compiling, and deadlines are for ranks that are ready
             model.group.deadline_s = deadline_s
             parts = {part.name: getattr(model, part.name) for part in dataclasses.fields(model)}
             self.model = _LeadingModel(**parts, run_cheaply=self._run_cheaply)
@@ -98,10 +99,10 @@ class Leader:
         except GeneratorExit:  # a back end that is closed tells the others itself
             raise
         except BaseException as error:
-            cause = first_line(error).rstrip(".")
-            self._fault = f"The ranks are out of step ({cause}). Load the model in new processes."
-            if isinstance(error, RankLostError):
-                self._fault = f"{cause.capitalize()}. If other work keeps the ranks busy, raise the stall timeout."
+            cure = "Load the model in new processes"
+            if isinstance(error, RankLateError):
+                cure = "If other work keeps them busy, raise the stall timeout"
+            self._fault = f"The ranks cannot go on ({first_line(error).rstrip('.')}). {cure}."
             if isinstance(error, DeviceFaultError) or not isinstance(error, Exception):
                 raise
             raise DeviceFaultError(self._fault) from error
@@ -110,6 +111,7 @@ class Leader:
 def replay(model: Model, backend: Backend) -> None:
     """On the other ranks, until they are dismissed. They have no deadlines, since rank 0 may pause at will."""
     tasks: list[Task[Any]] | None
+    model.group.collect(None)
     with working_on(model.device):
         while (tasks := model.group.broadcast(None)) is not None:
             for task in tasks:

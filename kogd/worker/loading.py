@@ -2,14 +2,11 @@
 
 import contextlib
 import functools
-import json
 import os
 import pkgutil
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-import huggingface_hub
 import msgspec
 
 from kogd.worker.ranks import load_over_ranks, take_device
@@ -30,7 +27,6 @@ _GPU_REFACTOR_MODELS = (
     *_CPU_REFACTOR_MODELS,
 )
 _REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long definition and its rewrite
-_CHAT_TEMPLATE_FILE = "chat_template.jinja"
 _PROGRESS_INTERVAL_S = 0.1
 
 # Private, for bench/latency.py: `module:function`, called in place of `Engine.load` on a lone rank.
@@ -103,7 +99,6 @@ def _load(
         stall_timeout_s=order.stall_timeout_s,
         progress=progress,
     )
-    _fetch_chat_template(model, engine.folder)
     return engine, Loaded(
         model=model,
         model_reason=reason,
@@ -116,13 +111,3 @@ def _load(
         context_tokens=engine.context_tokens,
         vocabulary_size=engine.vocabulary_size,
     )
-
-
-def _fetch_chat_template(model: str, folder: Path) -> None:
-    """Newer checkpoints keep it in a file of its own. The hub's cache remembers which have none, for offline starts."""
-    if folder.parent.name != "snapshots" or Path(model).is_dir():
-        return
-    with contextlib.suppress(Exception):  # completion needs no template, and a chat names what is missing
-        is_inline = "chat_template" in json.loads((folder / "tokenizer_config.json").read_bytes())
-        if not (is_inline or huggingface_hub.try_to_load_from_cache(model, _CHAT_TEMPLATE_FILE, revision=folder.name)):
-            huggingface_hub.hf_hub_download(model, _CHAT_TEMPLATE_FILE, revision=folder.name)

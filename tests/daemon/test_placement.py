@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from kogd.errors import KogdError
+from kogd.placement import Place
 from kogd.settings import load_order, load_settings
 from kogd.worker import ranks, team_memory
-from kogd_engine import _devices
+from kogd_engine import EngineError, _devices
 from kogd_engine._config import read_config
 from kogd_engine._model import allocate_kv
 from kogd_engine._weights import allocate_weights
@@ -47,6 +48,9 @@ def test_each_replica_takes_a_gpu_and_refactors_share_the_first(monkeypatch, fla
     [
         ({"device": "cuda:2,3"}, "set replicas to 2"),
         ({"device": "cuda:2", "replicas": "2"}, "each of the 2 replicas"),
+        ({"device": "cuda:2", "tp": "2"}, "name 2 GPUs"),
+        ({"device": "cuda:2,2", "tp": "2"}, "a GPU of its own"),
+        ({"tp": "0"}, "from 1 to 16"),
         ({"model": "upstream"}, "use none"),
         ({"refactor_model": "upstream"}, "set upstream too"),
     ],
@@ -84,3 +88,41 @@ def test_a_team_gets_no_less_than_one_user_and_no_more_than_half_of_what_is_free
     for free_bytes in (40 * GB, 53 * GB, 80 * GB):
         alone, pair, crowd = (cache_of(name, users, free_bytes, **flags) for users in (1, 2, 500))
         assert alone[0] <= pair[0] <= crowd[0] and 0.45 < crowd[1] <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("flags", "devices"),
+    [
+        ({"tp": "2"}, [["cuda:0", "cuda:1"]]),
+        ({"tp": "2", "device": "cuda:2,3"}, [["cuda:2", "cuda:3"]]),
+        ({"tp": "2", "replicas": "2"}, [["cuda:0", "cuda:1"], ["cuda:2", "cuda:3"]]),
+        ({"tp": "2", "replicas": "2", "device": "cuda:7,5,3,1"}, [["cuda:7", "cuda:5"], ["cuda:3", "cuda:1"]]),
+    ],
+)
+def test_each_rank_takes_a_gpu_and_refactors_take_one_rank(monkeypatch, flags, devices):
+    monkeypatch.setattr(ranks, "pick_device", lambda: "cuda")
+    settings = load_settings(flags)
+    orders = [[load_order(settings, "complete", replica, rank) for rank in (0, 1)] for replica in range(len(devices))]
+    assert [list(map(ranks.take_device, group)) for group in orders] == devices
+    assert load_order(settings, "refactor").ranks == 1
+
+
+def test_under_torchrun_a_rank_takes_a_gpu_of_its_own_host():
+    place = Place(rank=3, ranks=4, local_rank=1, local_ranks=2)
+    settings = load_settings({"device": "cuda:4,6"}, place)
+    order = load_order(settings)
+    assert (settings.tp, order.rank, order.ranks, ranks.take_device(order)) == (4, 3, 4, "cuda:6")
+    for flags, words in (({"tp": "2"}, "torchrun started 4 ranks"), ({"replicas": "2"}, "leave replicas out")):
+        with pytest.raises(KogdError, match=words):
+            load_settings(flags, place)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "replicas", "cure"),
+    [(5, "1", "one of: 1, 2, 4."), (5, "2", "one of: 1, 2."), (1, "1", "one of: 1."), (1, "2", "to 1 or fewer.")],
+)
+def test_more_ranks_than_gpus_are_refused_with_the_counts_that_work(monkeypatch, gpus, replicas, cure):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    order = msgspec.structs.replace(load_order(load_settings({"tp": "6", "replicas": replicas})), rendezvous="unused")
+    with pytest.raises(EngineError, match=f"need a GPU each, and it has {gpus}.*{cure}$"):
+        ranks.load_over_ranks(order, str(ROOT / "bench/configs/Qwen2.5-Coder-1.5B"), device="cuda:0")

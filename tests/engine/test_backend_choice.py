@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kogd_comm.collectives import NoPeerMemoryError
 from kogd_engine import Engine
 from kogd_engine._backends import choose
 from kogd_engine._backends.choose import BackendRequest
@@ -82,7 +83,7 @@ def test_float32(machine):
     assert_auto_takes("torch", "not float32", dtype=torch.float32)
 
 
-@pytest.mark.parametrize(("head_size", "expected"), [(80, "graph"), (100, "torch"), (256, "torch")])
+@pytest.mark.parametrize(("head_size", "expected"), [(80, "graph"), (100, "torch"), (512, "torch")])
 def test_unusual_head_sizes(machine, head_size, expected):
     assert_auto_takes(expected, f"head size {head_size}", dataclasses.replace(CONFIG, head_size=head_size))
 
@@ -120,7 +121,7 @@ def test_a_compiler_that_fails(checkpoint, greedy, monkeypatch):
         raise subprocess.CalledProcessError(1, ["gcc", "launcher.c"])
 
     monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("graph", ""))
-    monkeypatch.setattr(choose, "_start_on_gpu", fail)
+    monkeypatch.setattr(choose, "_start_graph", fail)
     engine = Engine.load(checkpoint)
     assert engine.backend == "torch" and "build-essential" in engine.backend_reason
     assert list(engine.generate([1, 2, 3], 4)) == greedy([1, 2, 3], 4)
@@ -134,3 +135,21 @@ def test_a_compiler_that_fails(checkpoint, greedy, monkeypatch):
 def test_the_automatic_dtype_on_a_gpu(monkeypatch, has_bfloat16, stored, expected):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bfloat16)
     assert resolve_dtype("auto", GPU, dataclasses.replace(CONFIG, stored_dtype=stored)) == expected
+
+
+@pytest.mark.parametrize("has_peer_access", [False, True])
+def test_ranks_whose_kernels_cannot_exchange(checkpoint, monkeypatch, has_peer_access):
+    mono_links = pytest.importorskip("kogd_engine._backends.mono_links")
+    model, words = Engine.load(checkpoint)._model, "it failed its self-test" if has_peer_access else "no peer access"
+
+    def self_test(*arguments):
+        if has_peer_access:
+            return words
+        raise NoPeerMemoryError(words)
+
+    monkeypatch.setattr(model.group, "size", 2)
+    monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("mono", "it is the fastest"))
+    monkeypatch.setattr(mono_links, "self_test", self_test)
+    monkeypatch.setattr(choose, "_start_graph", lambda *arguments: "graphs")
+    assert choose.start_backend(model, BackendRequest(), None) == ("graphs", "graph", f"mono cannot run: {words}")
+    assert words in refusal(choose.start_backend, model, BackendRequest("mono"), None)

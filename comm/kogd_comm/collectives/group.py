@@ -19,17 +19,22 @@ Message = TypeVar("Message")
 _NEVER = timedelta(days=10_000)  # torch has no word for it
 _CONNECTION_TIMEOUT = timedelta(minutes=1)
 _LENGTH = struct.Struct("<Q")
+_ONE_STEP_BYTES = 2**17  # up to here, the steps cost more than sending each rank a whole copy
 _FRAME_BYTES = 8192  # a message that fits, as most do, crosses in one step
 
 
 class RankLostError(Exception):
-    """Another rank has ended, or has missed the deadline. The group is of no more use."""
+    """Another rank has ended, or cannot be reached. The group is of no more use."""
+
+
+class RankLateError(RankLostError):
+    """Another rank has missed the deadline."""
 
 
 @dataclass(frozen=True)
 class PendingSum:
     tensor: torch.Tensor
-    _finish: Callable[[], None] = lambda: None
+    _finish: Callable[[], object] = lambda: None
 
     def wait(self) -> torch.Tensor:
         self._finish()
@@ -85,6 +90,9 @@ class Group:
         if self._gloo is None:
             return PendingSum(tensor)
         assert tensor.is_contiguous()
+        if self.size > 2 and _is_small(tensor):
+            everyones = self._send_to_all(tensor)
+            return PendingSum(tensor, lambda: tensor.copy_(everyones().sum(dim=0)))
         work = self._carrier(tensor).allreduce([tensor])
         return PendingSum(tensor, lambda: self._finish(work, tensor))
 
@@ -92,26 +100,40 @@ class Group:
         """Every rank's tensor, all of one shape, side by side along the last dimension."""
         if self._gloo is None:
             return tensor
+        if _is_small(tensor):
+            return torch.cat(self._send_to_all(tensor)().unbind(), dim=-1)
         parts = [tensor.new_empty(tensor.shape) for _ in range(self.size)]
         self._finish(self._carrier(tensor).allgather([parts], [tensor.contiguous()]), tensor)
         return torch.cat(parts, dim=-1)
 
-    def broadcast(self, message: Message, source: int = 0, *, is_patient: bool = False) -> Message:
-        """Rank `source`'s message, of plain data; what the others pass is ignored. A patient wait has no deadline."""
+    def broadcast(self, message: Message, source: int = 0) -> Message:
+        """Rank `source`'s message, of plain data; what the others pass is ignored."""
         if self._gloo is None:
             return message
         body = pickle.dumps(message, protocol=4) if self.rank == source else b""
         content = bytearray((_LENGTH.pack(len(body)) + body).ljust(_FRAME_BYTES, b"\0"))
         head, rest = content[:_FRAME_BYTES], content[_FRAME_BYTES:]
-        self._spread(head, source, None if is_patient else self.deadline_s)
+        self._spread(head, source)
         if (excess := _LENGTH.size + _LENGTH.unpack_from(head)[0] - _FRAME_BYTES) > 0:
             rest = rest or bytearray(excess)
-            self._spread(rest, source, self.deadline_s)
+            self._spread(rest, source)
         return message if self.rank == source else unpickle((head + rest)[_LENGTH.size :])
 
     def collect(self, message: Message) -> list[Message]:
         """Every rank's message, on every rank. It is for settling things, not for speed."""
         return [self.broadcast(message, source) for source in range(self.size)]
+
+    def _send_to_all(self, tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
+        """One step, where gloo's rings take several for each rank. The result waits, and gives them all, stacked."""
+        copies = tensor.expand(self.size, *tensor.shape).contiguous()
+        received = torch.empty_like(copies)
+        work = self._gloo.alltoall_base(received, copies, [], [])
+
+        def everyones() -> torch.Tensor:
+            _wait(work, self.deadline_s)
+            return received
+
+        return everyones
 
     def _carrier(self, tensor: torch.Tensor) -> Any:
         return self._nccl if tensor.is_cuda and self._nccl is not None else self._gloo
@@ -122,8 +144,12 @@ class Group:
         else:
             _wait(work, self.deadline_s)
 
-    def _spread(self, content: bytearray, source: int, deadline_s: float | None) -> None:
-        _wait(self._gloo.broadcast(torch.frombuffer(content, dtype=torch.uint8), source), deadline_s)
+    def _spread(self, content: bytearray, source: int) -> None:
+        _wait(self._gloo.broadcast(torch.frombuffer(content, dtype=torch.uint8), source), self.deadline_s)
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    return not tensor.is_cuda and tensor.nbytes <= _ONE_STEP_BYTES
 
 
 def _wait(work: Any, deadline_s: float | None) -> None:
@@ -136,5 +162,6 @@ def _losing_ranks(deadline_s: float | None = None, cause: str = "a rank has ende
     try:
         yield
     except RuntimeError as error:
-        is_late = deadline_s is not None and "timed out" in str(error).lower()
-        raise RankLostError(f"a rank gave no answer for {deadline_s:g} s" if is_late else cause) from error
+        if deadline_s is not None and "timed out" in str(error).lower():
+            raise RankLateError(f"a rank gave no answer for {deadline_s:g} s") from error
+        raise RankLostError(cause) from error

@@ -3,15 +3,10 @@
 import dataclasses
 import io
 import pickle
-import sys
 from typing import Any
 
 _CONTAINERS = {
-    ("array", "_array_reconstructor"),
-    ("array", "array"),
-    ("builtins", "bytearray"),
     ("builtins", "range"),
-    ("collections", "deque"),
     ("numpy", "dtype"),
     ("numpy", "ndarray"),
     ("numpy._core.multiarray", "_reconstruct"),
@@ -23,9 +18,10 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in _CONTAINERS:
             return super().find_class(module, name)
-        found = getattr(sys.modules.get(module), name, None)
-        if module.startswith("kogd_") and dataclasses.is_dataclass(found) and found.__module__ == module:
-            return found
+        if module.startswith("kogd_"):
+            found = super().find_class(module, name)
+            if dataclasses.is_dataclass(found) and found.__module__ == module:
+                return found
         raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from kogd_comm.collectives import NoPeerMemoryError
 from kogd_engine._backends import Backend
 from kogd_engine._backends.requirements import graph_obstacle, mono_obstacle
 from kogd_engine._backends.torch_backend import TorchBackend
@@ -48,44 +49,60 @@ class BackendRequest:
         return fastest, "it was asked for"
 
 
+class _NoExchangeError(Exception):
+    """The ranks' monokernels cannot talk to each other. Every rank comes to this, for the same reason."""
+
+
 def start_backend(model: Model, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
     """The back end, its name and the reason for it. All ranks take the slowest that any of them has to."""
-    offers = model.group.collect(request.resolve(model.config, model.device, model.dtype))
+    group = model.group
+    offers = group.collect(request.resolve(model.config, model.device, model.dtype))
     rank, (name, reason) = max(enumerate(offers), key=lambda offer: _NAMES.index(offer[1][0]))
     reason = f"on rank {rank}, {reason}" if rank else reason
-    model.group.use_device(model.device)
-    if name == "torch":
-        return TorchBackend(model), name, reason
     try:
         with working_on(model.device), torch.inference_mode(False):
-            return _start_on_gpu(model, name, request.stall_timeout_s, progress), name, reason
+            group.use_device(model.device)
+            if name == "mono":
+                try:
+                    return _start_mono(model, request.stall_timeout_s, progress), name, reason
+                except (NoPeerMemoryError, _NoExchangeError) as obstacle:
+                    if request.name != "auto":
+                        raise _refusal(name, str(obstacle)) from None
+                    name, reason = "graph", f"mono cannot run: {obstacle}"
+            return (_start_graph(model, progress) if name == "graph" else TorchBackend(model)), name, reason
     except subprocess.CalledProcessError as error:
         # A compiler and Python.h were found, so what is missing is the C library's or the driver's files.
-        obstacle = f"Triton cannot build with {error.cmd[0]} (install the packages build-essential and python3-dev)"
-        if model.group.size > 1:  # the others may have gone on, into a collective
-            raise EngineError(f"The {name} back end cannot run: {obstacle}. Use --backend torch meanwhile.") from error
-        if request.name != "auto":
-            raise _refusal(name, obstacle) from error
-        return TorchBackend(model), "torch", f"mono and graph cannot run: {obstacle}"
+        cause = f"Triton cannot build with {error.cmd[0]} (install the packages build-essential and python3-dev)"
+        if request.name != "auto" or group.size > 1:  # other ranks may have gone on, into a collective
+            raise _refusal(name, cause, "auto" if group.size == 1 else "torch") from error
+        return TorchBackend(model), "torch", f"mono and graph cannot run: {cause}"
 
 
-def _start_on_gpu(model: Model, name: str, stall_timeout_s: float, progress: Progress) -> Backend:
+def _start_graph(model: Model, progress: Progress) -> Backend:
     # Imported late: Triton and NVRTC come only with PyTorch's GPU builds.
     from kogd_engine._backends.graph_backend import GraphBackend
     from kogd_engine._backends.graphs import Graphs
 
-    if name == "graph":
-        return GraphBackend(Graphs(model, progress, decodes=True))
+    return GraphBackend(Graphs(model, progress, decodes=True))
+
+
+def _start_mono(model: Model, stall_timeout_s: float, progress: Progress) -> Backend:
+    from kogd_engine._backends import mono_links
+    from kogd_engine._backends.graphs import Graphs
     from kogd_engine._backends.mono_backend import MonoBackend, specialise
     from kogd_kernels.mono.compiler import KernelError
     from kogd_kernels.mono.module import CudaModule
 
-    graphs = Graphs(model, progress, decodes=False)
+    group, device = model.group, model.device
     try:
-        return MonoBackend(model, graphs.prefill, CudaModule(specialise(model)), stall_timeout_s)
+        if group.size > 1 and (failure := mono_links.self_test(group, device, stall_timeout_s)):
+            raise _NoExchangeError(failure)
+        module = CudaModule(specialise(model))
+        peers = mono_links.connect(module, group, device) if group.size > 1 else None
+        return MonoBackend(model, Graphs(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
     except KernelError as error:
         raise EngineError(f"The monokernel cannot be built here ({first_line(error)}). Use --backend graph.") from error
 
 
-def _refusal(name: str, obstacle: str | None) -> EngineError:
-    return EngineError(f"The {name} back end cannot run: {obstacle}. Use --backend auto meanwhile.")
+def _refusal(name: str, obstacle: str | None, instead: str = "auto") -> EngineError:
+    return EngineError(f"The {name} back end cannot run: {obstacle}. Use --backend {instead} meanwhile.")

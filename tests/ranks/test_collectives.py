@@ -1,0 +1,95 @@
+"""Groups and their rendezvous. The ranks here are threads."""
+
+import os
+import pickle
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as distributed
+
+from kogd_comm.collectives import Group, NoPeerMemoryError, RankLostError, rendezvous, share_memory
+from kogd_comm.collectives.plain_data import unpickle
+from kogd_engine._sampling import Sampling
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    with ThreadPoolExecutor(2) as pool:
+        yield pool
+
+
+def pair(pool, store, on_superseded=None):
+    follower = pool.submit(rendezvous.attend, store, 1, 2, on_superseded)
+    return rendezvous.convene(store, 2), follower.result()
+
+
+def test_messages_of_any_length_arrive(pool):
+    leader, follower = pair(pool, distributed.HashStore())
+    for length in (0, *range(8160, 8180), 300_000):  # round the end of the first frame
+        message = np.random.default_rng(length).bytes(length)
+        heard = pool.submit(follower.broadcast, None)
+        leader.broadcast(message)
+        assert heard.result() == message
+
+
+@pytest.mark.parametrize("columns", [3, 40_000], ids=["in one step", "round a ring"])
+def test_sums_and_gathers(monkeypatch, columns):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store, parts = distributed.HashStore(), torch.randn(3, 2, columns, generator=torch.Generator().manual_seed(0))
+
+    def work(rank):
+        group = Group.join(store, rank, 3)
+        pending = group.sum_later(parts[rank].clone())
+        return group.gather(parts[rank]), group.sum(2 * parts[rank]), pending.wait(), group
+
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(work, range(3)))
+    for gathered, doubled, total, _ in results:
+        assert torch.equal(gathered, torch.cat(list(parts), dim=1)) and torch.equal(total, results[0][2])
+        torch.testing.assert_close((total, doubled), (parts.sum(0), 2 * parts.sum(0)))
+
+
+def test_only_plain_data_is_unpickled():
+    plain = [Sampling(0.5), frozenset([1]), range(3), {"a": (b"", None)}]
+    assert unpickle(pickle.dumps(plain, 4)) == plain
+    for other in (os.getpid, subprocess.CompletedProcess([], 0), unpickle):
+        with pytest.raises(pickle.UnpicklingError, match="not plain data"):
+            unpickle(pickle.dumps(other, 4))
+
+
+def test_each_round_supersedes_the_last_until_the_followers_are_dismissed(pool):
+    store, superseded = distributed.HashStore(), threading.Event()
+    pair(pool, store, superseded.set)
+    assert not superseded.is_set()
+    leader, follower = pair(pool, store)
+    assert superseded.wait(100)
+    heard = pool.submit(follower.collect, "b")
+    assert leader.collect("a") == heard.result() == ["a", "b"]
+
+    waiting = pool.submit(rendezvous.attend, store, 1, 2)
+    rendezvous.dismiss(store)
+    with pytest.raises(rendezvous.DismissedError):
+        waiting.result()
+
+
+def test_a_rank_that_never_arrives_is_named_and_the_next_round_goes_on(pool, monkeypatch):
+    store = distributed.HashStore()
+    with monkeypatch.context() as patch, pytest.raises(RankLostError, match="rank 1, 2 did not arrive"):
+        patch.setattr(rendezvous, "_ARRIVAL_TIMEOUT", timedelta(milliseconds=10))
+        rendezvous.convene(store, 3)
+    assert [group.rank for group in pair(pool, store)] == [0, 1]
+
+
+def test_ranks_on_two_hosts_get_no_peer_memory(pool, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: str(threading.get_ident()))
+    leader, follower = pair(pool, distributed.HashStore())
+    theirs = pool.submit(share_memory, follower, 8, None)
+    with pytest.raises(NoPeerMemoryError, match="several hosts"):
+        share_memory(leader, 8, None)
+    assert isinstance(theirs.exception(), NoPeerMemoryError)
