@@ -22,7 +22,9 @@ from kogd_kernels.fp8 import CELL_COLUMNS, Fp8Matrix, Matrix, columns_of, rows_o
 # amplify 16-bit rounding from layer to layer, in plain PyTorch too.
 QUERY_KEY_SCALE = 1.25
 QUERY_KEY_SCALE_WITH_EXPERTS = 1.45  # beside their loud embedding, a page counts for less
-GATED_ATTENTION_SCALE = 6.0  # few layers attend, and their gates halve the output
+# Beside DeltaNet few layers attend, and gates halve their output, so they must be sharper still, and louder.
+QUERY_KEY_SCALE_WITH_DELTA = 1.8
+ATTENTION_SCALE_WITH_DELTA = 10.0  # for one such layer; with more, each would amplify the others' rounding
 _QUANTISED_AT_ONCE = 2**22  # weights
 
 
@@ -47,7 +49,7 @@ def random_model(
         (None if config.tied_head else weights.head, 1),
         (stacked.router, 1),
         (attention.qkv.weight, 1),
-        (attention.output.weight, GATED_ATTENTION_SCALE if config.attention_gate else 1),
+        (attention.output.weight, ATTENTION_SCALE_WITH_DELTA * config.attention_layers**-1.2 if config.delta else 1),
         (stacked.gate_up.weight, 1),
         (stacked.down.weight, 2 if config.experts else 1),  # a mean of experts is quieter than one MLP
     ):
@@ -56,6 +58,8 @@ def random_model(
     if attention.head_norms is None:
         sharpened_rows = slice(config.lane_query_size + config.lane_kv_size)
         _fill(rows_of(attention.qkv.weight, sharpened_rows), QUERY_KEY_SCALE, generator)
+    elif config.delta:
+        attention.head_norms.mul_(QUERY_KEY_SCALE_WITH_DELTA)
     else:
         attention.head_norms.mul_(QUERY_KEY_SCALE_WITH_EXPERTS if config.experts else QUERY_KEY_SCALE)
     if weights.delta is not None:
@@ -70,8 +74,10 @@ def _with_empty_states(model: Model) -> Model:
 
 
 def _fill_delta(delta: Delta, generator: torch.Generator) -> None:
-    for matrix in (delta.projection.weight, delta.rates, delta.output.weight):
+    for matrix in (delta.projection.weight, delta.rates):
         _fill(matrix, 1, generator)
+    # However many layers there are, together they are as loud as three. Rounding would grow from each to the next.
+    _fill(delta.output.weight, (3 / len(delta.norm)) ** 0.5, generator)
     # Small inputs keep silu nearly odd. Otherwise all keys and values point one way, and so would the routers' input.
     delta.convolution.normal_(0, 0.1, generator=generator)
     # Heads remember from about three tokens to a thousand, so that both the decay and an old state show in the logits.

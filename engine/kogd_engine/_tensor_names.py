@@ -82,15 +82,16 @@ class _StandardNames(_Names):
             assert self.config.delta and self.whole.delta
             yield from self._delta(mixer, self.config.delta, self.whole.delta)
         if (experts := self.config.experts) is None:
-            yield from self._mlp("mlp", layer.gate_up, layer.down)
+            yield from self._mlp("mlp", layer.gate_up, layer.down, self.whole.mlp_size)
             return
         assert layer.router is not None
         yield "mlp.gate.weight", _everywhere(layer.router[: experts.count])
+        width, shared_width = experts.uneven_widths or (self.whole.mlp_size, self.whole.mlp_size)
         for index in range(experts.count):
-            yield from self._mlp(f"mlp.experts.{index}", layer.gate_up[index], layer.down[index])
+            yield from self._mlp(f"mlp.experts.{index}", layer.gate_up[index], layer.down[index], width)
         if experts.has_shared:
             yield "mlp.shared_expert_gate.weight", _everywhere(layer.router[-1:])
-            yield from self._mlp("mlp.shared_expert", layer.gate_up[-1], layer.down[-1])
+            yield from self._mlp("mlp.shared_expert", layer.gate_up[-1], layer.down[-1], shared_width)
 
     def _attention(self, attention: Attention) -> _Places:
         config, whole, size = self.config, self.whole, self.config.head_size
@@ -119,13 +120,15 @@ class _StandardNames(_Names):
         def ungrouped(name: str, linear: Linear, *sizes: int) -> _Places:
             """The stored rows are grouped by key head, each with parts of these sizes. Ours are grouped by part."""
             stride = sum(sizes)
-            order = torch.cat([_grid(own.key_heads, stride, part) for part in torch.arange(stride).split(sizes)])
+            order = torch.cat(
+                [_grid(own.key_heads, stride, part) for part in torch.arange(stride).split_with_sizes(sizes)]
+            )
             return _by_rows(name, linear, whole.key_heads * stride, span(key_heads, stride), [(_ALL, order)])
 
         channel_sizes = (own.key_size, own.key_size, group * own.value_size)  # of one key head
         yield from ungrouped("linear_attn.in_proj_qkvz", delta.projection, *channel_sizes, channel_sizes[-1])
         yield from ungrouped("linear_attn.in_proj_ba", Linear(delta.rates), group, group)
-        taps = delta.convolution.T[:, None].split([own.key_heads * size for size in channel_sizes])
+        taps = delta.convolution.T[:, None].split_with_sizes([own.key_heads * size for size in channel_sizes])
         pieces = [
             Piece(target, span(key_heads, size, part * whole.all_keys_size))
             for part, (target, size) in enumerate(zip(taps, channel_sizes, strict=True))
@@ -137,8 +140,8 @@ class _StandardNames(_Names):
         columns = span(key_heads, channel_sizes[-1])
         yield from self._by_columns("linear_attn.out_proj", delta.output, whole.all_values_size, columns)
 
-    def _mlp(self, name: str, gate_up: Linear, down: Linear) -> _Places:
-        columns, width = self.share.mlp_columns, self.whole.mlp_size
+    def _mlp(self, name: str, gate_up: Linear, down: Linear, width: int) -> _Places:
+        columns = range(width)[span(self.share.mlp_columns)]
         for parity, half in enumerate(("gate", "up")):
             parts = [(slice(parity, 2 * len(columns), 2), None)] if columns else []
             yield from _by_rows(f"{name}.{half}_proj", gate_up, width, span(columns), parts)

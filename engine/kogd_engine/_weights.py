@@ -84,7 +84,7 @@ class Weights:
 
 
 def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> Weights:
-    """Uninitialised, but for a rank's, whose padding must be zero. On the `meta` device they only give the shapes."""
+    """Uninitialised, unless they have padding, which must be zero. On the `meta` device they only give the shapes."""
 
     def empty(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
         return torch.empty(shape, device=device, dtype=dtype)
@@ -126,12 +126,13 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
     ]
     if config.tied_head:
         padded = empty(config.ranks * config.head_rows, hidden_size)
-        embedding, head = padded[: config.vocabulary_size], padded.split(config.head_rows)[config.rank]
+        embedding, head = padded[: config.vocabulary_size], padded.chunk(config.ranks)[config.rank]
     else:
         embedding, head = empty(config.vocabulary_size, hidden_size), empty(config.head_rows, hidden_size)
     views = [stacked[layer] for layer in range(layers)]
     weights = Weights(embedding, stacked, attention, delta, views, mixers, empty(hidden_size), head)
+    is_padded = config.ranks > 1 or bool(config.experts and config.experts.uneven_widths)
     for _, tensor in weights.named():
-        if config.ranks > 1 and tensor is not None:
+        if is_padded and tensor is not None:
             tensor.zero_()
     return weights

@@ -41,7 +41,7 @@ FAMILIES = {
         "num_experts": 3,
         "head_dim": 80,
         "moe_intermediate_size": 140,
-        "shared_expert_intermediate_size": 140,
+        "shared_expert_intermediate_size": 76,
         "partial_rotary_factor": 0.2,
         "linear_num_key_heads": 4,
         "linear_num_value_heads": 8,

@@ -45,7 +45,7 @@ def oracle(checkpoint):
 @pytest.mark.parametrize(
     "options",
     [
-        {"stored_dtype": torch.bfloat16, "num_hidden_layers": 4},
+        {"stored_dtype": torch.bfloat16, "num_hidden_layers": 4, "shared_expert_intermediate_size": 33},
         {"linear_num_value_heads": 2, "linear_conv_kernel_dim": 2, "norm_topk_prob": False, "attention_bias": True},
         {"rope_parameters": YARN | {"partial_rotary_factor": 0.5}, "tie_word_embeddings": True},
     ],
@@ -81,7 +81,7 @@ def test_every_key_is_recognised(checkpoint):
     [
         ({"linear_key_head_dim": ...}, "linear_key_head_dim"),
         ({"linear_num_value_heads": 5}, "must divide linear_num_value_heads"),
-        ({"shared_expert_intermediate_size": 40}, "shared expert of another width"),
+        ({"shared_expert_intermediate_size": 40}, "shared_expert.down_proj.weight in"),
         ({"rope_parameters": {"partial_rotary_factor": 0.125}}, "an even number"),
         ({"rope_parameters": {"partial_rotary_factor": 2}}, "partial_rotary_factor"),
         ({"rope_parameters": {"partial_rotary_factor": "half"}}, "partial_rotary_factor"),

@@ -20,6 +20,8 @@ class Experts:
     chosen: int
     renormalise: bool  # the chosen experts' shares add up to one
     has_shared: bool = False  # one more expert, which every token takes, weighted by the sigmoid of its own score
+    # The stored widths of the routed experts and of the shared one, if they differ. The narrower is padded with zeros.
+    uneven_widths: tuple[int, int] | None = None
 
     @property
     def stored(self) -> int:
@@ -151,6 +153,8 @@ class ModelConfig:
     def fills_fp8_cells(self) -> bool:
         """Whether the projections can be held as FP8, which pads columns but not rows."""
         heights = [self.hidden_size, self.lane_query_size, self.lane_kv_size, 2 * self.lane_mlp_size]
+        if self.experts:
+            heights += [2 * width for width in self.experts.uneven_widths or ()]
         if self.delta:  # Its rows are regrouped while loading, which must keep a checkpoint's cells whole.
             heights += [self.delta.key_size, self.delta.value_size, self.head_size // 2, self.unturned_size // 2]
         return not any(height % CELL_OUTPUTS for height in heights)

@@ -34,8 +34,7 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
     stored = msgspec.convert(
         keys | {key: rope_keys[key] for key in rope_keys.keys() & {"partial_rotary_factor"}}, _Stored
     )
-    if stored.shared_expert_intermediate_size != config.mlp_size:
-        raise ValueError("a shared expert of another width than the others is not supported")
+    widths = (config.mlp_size, stored.shared_expert_intermediate_size)
     if stored.linear_num_value_heads % stored.linear_num_key_heads:
         raise ValueError("linear_num_key_heads must divide linear_num_value_heads")
     rotary_size = int(config.head_size * stored.partial_rotary_factor)
@@ -44,7 +43,10 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
     config = dataclasses.replace(
         config,
         family=family,
-        experts=dataclasses.replace(config.experts, has_shared=True),
+        mlp_size=max(widths),
+        experts=dataclasses.replace(
+            config.experts, has_shared=True, uneven_widths=widths if len(set(widths)) > 1 else None
+        ),
         attention_gate=True,
         unturned_size=config.head_size - rotary_size,
         delta=DeltaNet(
