@@ -1,7 +1,7 @@
 """The engine's public face."""
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -160,6 +160,8 @@ class Engine:
         )
         if healing:
             choice.healing, choice.healing_state = healing_table(healing, self.vocabulary_size, id_limit), 0
+        if not isinstance(user, Hashable):
+            raise EngineError(f"The user must be a name, not {user!r}.")
         points = [checked_count(point, 0, "A resume point") for point in resume_points]
         drafter = None
         if draft and max_tokens > 1:

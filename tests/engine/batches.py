@@ -1,5 +1,6 @@
 """Tiny real models behind the one loop, on a simulated clock, and the checks that its tests share."""
 
+import collections
 import dataclasses
 import itertools
 from pathlib import Path
@@ -40,15 +41,20 @@ class SimulatedTime:
         self.inner, self.passes_ahead = backend, passes_ahead
         self.chunk_tokens, self.max_rows = backend.chunk_tokens, backend.max_rows
         self.now, self.advances, self.fed_tokens = 0.0, 0, 0
+        self.logits = collections.defaultdict(dict)  # by the request's `Choice`, and position
 
     def advance(self, rows, max_tokens, should_end=never):
         self.advances += 1
         fed_tokens = sum(len(row.ids) - bool(max_tokens) for row in rows)
         self.fed_tokens += fed_tokens
         self.now += fed_tokens * FED_TOKEN_S
+        rows = [dataclasses.replace(row, logits=torch.empty(max_tokens, VOCABULARY_SIZE)) for row in rows]
+        lines = [enumerate(row.logits, row.position + len(row.ids) - 1) for row in rows]
         requests = itertools.count()
         for done in self.inner.advance(rows, max_tokens, lambda: should_end() and next(requests) >= self.passes_ahead):
             self.now += PASS_S
+            for row, unread, tokens in zip(rows, lines, done.tokens, strict=True):
+                self.logits[id(row.choice)].update(itertools.islice(unread, len(tokens)))
             yield done
 
 
@@ -99,7 +105,7 @@ class Driver:
         raise AssertionError("the batch is stuck")
 
     def finish(self):
-        """Also holds each output to a forward pass that uses no cache, no drafts and no other rows."""
+        """Also holds each output and its logits to a forward pass that uses no cache, no drafts and no other rows."""
         self.step_until(lambda: self.batch.is_idle)
         while self.requests:
             run, (prompt, count, options) = self.requests.popitem()
@@ -108,6 +114,8 @@ class Driver:
             sampling = Sampling(temperature=options.get("temperature", 0), seed=options.get("seed", 0))
             choice, first = Choice(sampling, options.get("id_limit", VOCABULARY_SIZE)), len(prompt) - 1
             logits = self.engine.logits(prompt + output)[first:]
+            seen = self.backend.logits.pop(id(run._choice), {})
+            assert all((seen[first + index] - logits[index]).abs().max() < 1e-4 for index in range(len(output)))
             *expected, following = (choice.choose(line, first + index) for index, line in enumerate(logits))
             stop_ids = options.get("stop_ids", ())
             assert output == expected and not set(output) & set(stop_ids)

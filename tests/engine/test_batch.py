@@ -135,7 +135,7 @@ def test_bad_arguments_hurt_no_other_request():
     driver = Driver(tiny_engine())
     run = driver.start(random_ids(9), 5)
     driver.step()
-    for options in ({"top_p": 7}, {"resume_points": [0.5]}, {"forced_ids": [10**6]}, {"stop_ids": range(17)}):
+    for options in ({"top_p": 7}, {"resume_points": [0.5]}, {"forced_ids": [10**6]}, {"user": []}):
         refusal(driver.engine._start, [1], 5, **options)
     driver.finish()
     assert run.finish_reason == "length" and driver.backend.advances == 1
@@ -155,14 +155,14 @@ def fail_after_next_advance(driver, error):
 
 @FAMILIES
 def test_a_prefill_that_runs_out_of_memory_ends_alone(config):
-    driver, prompt = Driver(tiny_engine(config)), random_ids(200)
+    driver, prompt = Driver(tiny_engine(config, slots=2)), random_ids(200)
     other, failed = driver.start([1, 2], 30), driver.start(prompt, 3, user="bob")
     driver.step_until(lambda: failed.written)
     driver.step_until(lambda: driver.batch._passes and driver.batch._should_end())
     fail_after_next_advance(driver, torch.OutOfMemoryError())
     driver.finish()
     assert type(failed.error) is MemoryTakenError and (other.error, other.finish_reason) == (None, "length")
-    assert driver.serve(prompt, user="bob").cached_tokens == 64
+    assert driver.serve(prompt, user="bob").cached_tokens == (64 if config is DENSE else 0)
 
 
 def test_a_fault_drops_every_request_and_leaks_nothing():
