@@ -25,7 +25,7 @@ from tests.engine.checkpoints import (
     [
         (
             {"model_type": "gpt2", "hidden_size": ...},
-            "architecture 'gpt2' is not supported (only qwen2, qwen3, qwen3_moe, llama, laneformer)",
+            "architecture 'gpt2' is not supported (only qwen2, qwen3, qwen3_moe, llama, qwen3_next, lane",
         ),
         ({"model_type": ...}, "model_type"),
         ({"quantization_config": {"quant_method": "awq"}}, "awq weights are not supported"),

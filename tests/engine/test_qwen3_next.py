@@ -48,8 +48,9 @@ def oracle(checkpoint):
         {"stored_dtype": torch.bfloat16, "num_hidden_layers": 4, "shared_expert_intermediate_size": 33},
         {"linear_num_value_heads": 2, "linear_conv_kernel_dim": 2, "norm_topk_prob": False, "attention_bias": True},
         {"rope_parameters": YARN | {"partial_rotary_factor": 0.5}, "tie_word_embeddings": True},
+        {"layer_types": [FULL, LINEAR, FULL]},
     ],
-    ids=["ends with DeltaNet", "other sizes", "yarn"],
+    ids=["ends with DeltaNet", "other sizes", "yarn", "uneven layers"],
 )
 def test_logits(tmp_path, options):
     save_checkpoint(tmp_path, "qwen3_next", **QWEN3_NEXT | {"num_hidden_layers": 3} | options)
@@ -86,7 +87,6 @@ def test_every_key_is_recognised(checkpoint):
         ({"rope_parameters": {"partial_rotary_factor": 2}}, "partial_rotary_factor"),
         ({"rope_parameters": {"partial_rotary_factor": "half"}}, "partial_rotary_factor"),
         ({"layer_types": [LINEAR, FULL]}, "one entry for each layer"),
-        ({"layer_types": [LINEAR, FULL, FULL] * 2}, "uneven intervals"),
         ({"layer_types": [LINEAR] * 6}, "lacks either"),
         ({"layer_types": [FULL] * 6}, "lacks either"),
         ({"layer_types": [LINEAR, FULL] * 3}, "such as model.layers.1.self_attn"),

@@ -45,12 +45,13 @@ class Lanes:
 class DeltaNet:
     """Gated DeltaNet: in place of a KV cache, each value head has a state of a fixed size."""
 
-    interval: int  # the last of each run of this many layers attends instead
+    interval: int  # the last of each run of this many layers attends instead; 0 if `uneven_layers` do
     key_heads: int
     value_heads: int  # neighbours share a key head
     key_size: int
     value_size: int
     convolution_width: int
+    uneven_layers: frozenset[int] = frozenset()
 
     @property
     def all_keys_size(self) -> int:
@@ -112,18 +113,20 @@ class ModelConfig:
 
     @property
     def attention_layers(self) -> int:
-        return self.layers // self.delta.interval if self.delta else self.layers
+        return sum(map(self.attends, range(self.layers)))
 
     @property
     def delta_layers(self) -> int:
         return self.layers - self.attention_layers
 
     def attends(self, layer: int) -> bool:
-        return not self.delta or (layer + 1) % self.delta.interval == 0
+        if self.delta is None:
+            return True
+        return (layer + 1) % self.delta.interval == 0 if self.delta.interval else layer in self.delta.uneven_layers
 
     def mixer_index(self, layer: int) -> int:
         """The layer's number among those of its own kind, attention or DeltaNet."""
-        attention_before = layer // self.delta.interval if self.delta else layer
+        attention_before = sum(map(self.attends, range(layer))) if self.delta else layer
         return attention_before if self.attends(layer) else layer - attention_before
 
     def window(self, layer: int) -> int | None:

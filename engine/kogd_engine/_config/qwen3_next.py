@@ -40,6 +40,8 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
     rotary_size = int(config.head_size * stored.partial_rotary_factor)
     if not 0 < rotary_size <= config.head_size or rotary_size % 2:
         raise ValueError("partial_rotary_factor must turn an even number of a head's elements")
+    attending = _attending_layers(stored, config.layers)
+    is_even = attending == _every(attending[0] + 1, config.layers)
     config = dataclasses.replace(
         config,
         family=family,
@@ -50,7 +52,8 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
         attention_gate=True,
         unturned_size=config.head_size - rotary_size,
         delta=DeltaNet(
-            interval=_interval(stored, config.layers),
+            interval=attending[0] + 1 if is_even else 0,
+            uneven_layers=frozenset(() if is_even else attending),
             key_heads=stored.linear_num_key_heads,
             value_heads=stored.linear_num_value_heads,
             key_size=stored.linear_key_head_dim,
@@ -62,15 +65,17 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
     return config, (*known_keys, *stored.__struct_fields__, *nested)
 
 
-def _interval(stored: _Stored, layers: int) -> int:
-    interval = stored.full_attention_interval
-    if stored.layer_types is not None:
-        attends = [kind == "full_attention" for kind in stored.layer_types]
-        if len(attends) != layers:
-            raise ValueError("layer_types must have one entry for each layer")
-        interval = [*attends, True].index(True) + 1
-        if attends != [(layer + 1) % interval == 0 for layer in range(layers)]:
-            raise ValueError("full_attention layers at uneven intervals are not supported")
-    if not 1 < interval <= layers:
+def _attending_layers(stored: _Stored, layers: int) -> list[int]:
+    if stored.layer_types is None:
+        attending = _every(stored.full_attention_interval, layers)
+    elif len(stored.layer_types) == layers:
+        attending = [layer for layer, kind in enumerate(stored.layer_types) if kind == "full_attention"]
+    else:
+        raise ValueError("layer_types must have one entry for each layer")
+    if not 0 < len(attending) < layers:
         raise ValueError("a model that lacks either linear_attention or full_attention layers is not supported")
-    return interval
+    return attending
+
+
+def _every(interval: int, layers: int) -> list[int]:
+    return list(range(interval - 1, layers, interval))
