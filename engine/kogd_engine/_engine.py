@@ -129,10 +129,6 @@ class Engine:
         ids: Ids,
         max_tokens: int,
         *,
-        temperature: float = 0.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        seed: int = 0,
         stop_ids: Iterable[int] = (),
         healing: Sequence[HealingState] = (),
         id_limit: int | None = None,
@@ -141,6 +137,7 @@ class Engine:
         is_urgent: bool = False,
         resume_points: Iterable[int] = (),
         forced_ids: Sequence[int] = (),
+        **sampling: Any,
     ) -> Run:
         """Checks everything first, so that a bad request never reaches the batch.
 
@@ -153,7 +150,7 @@ class Engine:
         id_limit = min(id_limit, self.vocabulary_size)
         stop_ids = list(stop_ids) if isinstance(stop_ids, Iterable) else stop_ids
         choice = Choice(
-            Sampling(temperature, top_k, top_p, seed),
+            Sampling(**sampling),
             id_limit,
             frozenset(checked_ids(stop_ids, self.vocabulary_size, "Stop ids").tolist()),
             forced_ids=checked_ids(forced_ids, self.vocabulary_size, "Forced ids").tolist(),
