@@ -62,6 +62,10 @@ class FairQueue:
         now_s = time.perf_counter()
         return self._use_s(running.user, now_s) > _HEAVY_FACTOR * self._use_s(waiting.user, now_s) + _HEAVY_MARGIN_S
 
+    def is_urgent(self, job: Job, beside: Sequence[Job]) -> bool:
+        """Whether the worker should put a job first, so that the others slow it as little as they can."""
+        return _rank(job) == 0 and not any(self.outranks(other, job) for other in beside)
+
     def displaced_by(self, waiting: Job, candidates: Sequence[Job], running: Sequence[Job]) -> Job | None:
         """Which candidate should give up its row. Within a class, rows only ever move to a user who holds fewer."""
         rows = Counter(map(_claim, running))

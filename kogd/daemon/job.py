@@ -1,8 +1,7 @@
 """One request, from its arrival to its one last reply."""
 
-import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from kogd.daemon.metrics import Metrics
@@ -38,7 +37,6 @@ class Job:
         self.upstream_model: str | None = None
         self.is_overdue = False  # long work that has waited so long that it counts as interactive for one turn
         self._deliver, self._metrics, self._on_end = deliver, metrics, on_end
-        self._unsent_text = ""
         self._started_at_s: float | None = None
         self._first_token_at_s: float | None = None
         self._last_token_at_s: float | None = None
@@ -57,22 +55,22 @@ class Job:
             self._started_at_s = time.perf_counter()
             self._metrics.waited(self.priority, self._started_at_s - self.received_at_s)
 
-    def add_tokens(self, text: str, count: int = 1) -> None:
-        """What one pass gave."""
+    def add_tokens(self, texts: Sequence[str]) -> None:
+        """One pass's. Each is delivered apart, so that a receiver can end the job at the very token."""
         now_s = time.perf_counter()
         if self._first_token_at_s is None:
             self._first_token_at_s = now_s
             self._metrics.first_token(self.priority, now_s - self.received_at_s)
         elif self._last_token_at_s is not None and not self.is_upstream:
-            self._metrics.next_tokens(count, now_s - self._last_token_at_s)
+            self._metrics.next_tokens(len(texts), now_s - self._last_token_at_s)
         self._last_token_at_s = now_s
-        self.output_tokens += count
-        if text:
-            # Sending costs more than all else here. Should passes pile up, they go in one chunk, and we catch up.
-            if not self._unsent_text:
-                asyncio.get_running_loop().call_soon(self._send_text)
-            self._unsent_text += text
-            self.has_sent_text = True
+        for text in texts:
+            self.output_tokens += 1
+            if text:
+                self.has_sent_text = True
+                if not self._deliver(Chunk(id=self.request.id, text=text)):
+                    self.cancel()
+                    return
 
     def finish(self, reason: FinishReason) -> None:
         now_s = time.perf_counter()
@@ -93,16 +91,10 @@ class Job:
     def fail(self, error: str, code: str) -> None:
         self._end(Failed(id=self.request.id, error=error, code=code))
 
-    def _send_text(self) -> None:
-        text, self._unsent_text = self._unsent_text, ""
-        if text and not self._deliver(Chunk(id=self.request.id, text=text)):
-            self.cancel()
-
     def _end(self, reply: Finished | Failed) -> None:
         if self.has_ended:
             return
         self.has_ended = True
-        self._send_text()
         holder, self.holder = self.holder, None
         if holder is not None:
             holder.release(self)

@@ -54,6 +54,10 @@ class Lane:
         return [turn.job for turn in self._turns.values() if turn.interrupted_at_s is None]
 
     @property
+    def has_free_row(self) -> bool:
+        return len(self.staying) < self.model.facts.max_rows and not self.is_stuck
+
+    @property
     def is_frozen(self) -> bool:
         """The worker has work, and has long said nothing."""
         return bool(self._turns) and time.perf_counter() - self._heard_at_s > _FROZEN_S
@@ -159,7 +163,7 @@ class Lane:
             if decoding.output.stop_reason is not None:
                 break
         if texts:
-            job.add_tokens("".join(texts), len(texts))
+            job.add_tokens(texts)
         if decoding.output.stop_reason is not None:
             job.finish(decoding.output.stop_reason)
         elif output.reason == "cancelled" and turn.interrupted_at_s is not None:
@@ -171,7 +175,7 @@ class Lane:
 
     def _on_refused(self, refusal: Refused) -> list[Job]:
         if refusal.fatal:
-            raise WorkerEndedError(refusal.error)
+            raise WorkerEndedError(refusal.error.rstrip("."))
         if (turn := self._turns.pop(refusal.number, None)) is None:
             return []
         turn.job.fail(refusal.error, "unavailable" if refusal.memory_taken else "invalid")

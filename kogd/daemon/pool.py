@@ -18,7 +18,7 @@ from kogd.settings import Settings
 from kogd_comm.wire.messages import Purpose
 
 _BEST_STATE_FIRST = ("ready", "loading", "waiting", "failed", "unloaded")
-_REVIEW_INTERVAL_S = 0.01  # of whether a running job should yield, besides whenever another arrives
+_REVIEW_INTERVAL_S = 0.01  # of who should yield and who is urgent, besides whenever another arrives
 _MOST_INLINE_BYTES = 32 * 2**10  # a longer request could keep the loop from everyone for a second, so it gets a thread
 
 
@@ -63,8 +63,9 @@ class Pool:
     def running(self) -> list[Job]:
         return [job for lane in self._lanes.values() for job in lane.jobs]
 
-    def has_free_row(self, job: Job) -> bool:
-        return any(self._must_yield(lane, job) == [] for lane in self._lanes.values())
+    @property
+    def has_free_row(self) -> bool:
+        return any(lane.has_free_row for lane in self._lanes.values())
 
     def idle_s(self) -> float:
         if self.queue or self.running or self.leader.state == "loading":
@@ -113,7 +114,9 @@ class Pool:
             while self.queue and self._lanes and self._start_one():
                 pass
             for lane in self._lanes.values():
-                self._rank_rows(lane)
+                staying = lane.staying
+                for job in staying:  # promotions and the passing of time change who outranks whom
+                    lane.set_urgency(job, is_urgent=self.queue.is_urgent(job, staying))
         finally:
             self._is_dispatching = False
 
@@ -128,50 +131,24 @@ class Pool:
                 return True
         return False
 
-    def _place_for(self, job: Job) -> tuple[Lane, list[Job]] | None:
-        """The user's own worker, if it has a row or can have one at once. Else a free row, which costs a prefill."""
+    def _place_for(self, job: Job) -> tuple[Lane, Job | None] | None:
+        """A lane, and who must give up a row there. Another than the user's own costs a prefill."""
         home = self._home_of(job.user)
-        if (yielding := self._must_yield(home, job)) is not None:
-            return home, yielding
+        if home.has_free_row:
+            return home, None
+        if not home.is_stuck and (displaced := self.queue.displaced_by(job, home.staying, self._staying())):
+            return home, displaced
         if job.priority == "speculative" and not home.is_stuck:
             return None
-        places = [
-            (lane, yielding)
-            for lane in self._lanes.values()
-            if lane is not home and (yielding := self._must_yield(lane, job)) is not None
-            if home.is_stuck or not yielding
-        ]
-        return min(places, key=lambda place: (len(place[1]), len(place[0].staying)), default=None)
-
-    def _must_yield(self, lane: Lane, job: Job) -> list[Job] | None:
-        """What would have to leave a lane for the job to start there. None if it cannot."""
-        if lane.is_stuck:
-            return None
-        staying, facts = lane.staying, lane.model.facts
-        if not facts.has_cheap_rows:  # each row slows the others, so only equals share a pass
-            if self._is_outranked(job, staying):
-                return None
-            if lesser := [other for other in staying if self.queue.outranks(job, other)]:
-                return lesser
-        if len(staying) < facts.max_rows:
-            return []
-        displaced = self.queue.displaced_by(job, staying, self._staying())
-        return None if displaced is None else [displaced]
-
-    def _rank_rows(self, lane: Lane) -> None:
-        """Promotions and the passing of time change who outranks whom among running jobs too."""
-        staying = lane.staying
-        for job in staying:
-            if lane.model.facts.has_cheap_rows or not self._is_outranked(job, staying):
-                lane.set_urgency(job, is_urgent=self._is_urgent(job, staying))
-            else:
-                lane.interrupt(job)
-
-    def _is_urgent(self, job: Job, others: list[Job]) -> bool:
-        return (job.priority == "interactive" or job.is_overdue) and not self._is_outranked(job, others)
-
-    def _is_outranked(self, job: Job, others: list[Job]) -> bool:
-        return any(self.queue.outranks(other, job) for other in others)
+        working = sorted(
+            (lane for lane in self._lanes.values() if not lane.is_stuck), key=lambda lane: len(lane.staying)
+        )
+        if working and working[0].has_free_row:
+            return working[0], None
+        for lane in working if home.is_stuck else ():
+            if displaced := self.queue.displaced_by(job, lane.staying, self._staying()):
+                return lane, displaced
+        return None
 
     def _staying(self) -> list[Job]:
         return [job for lane in self._lanes.values() for job in lane.staying]
@@ -181,12 +158,12 @@ class Pool:
         row, replica = divmod(self._seats.setdefault(user, len(self._seats)), len(self.supervisors))
         return self._lanes.get(replica) or list(self._lanes.values())[row % len(self._lanes)]
 
-    def _start(self, job: Job, lane: Lane, yielding: list[Job]) -> None:
+    def _start(self, job: Job, lane: Lane, displaced: Job | None) -> None:
         self.queue.remove(job)
-        for other in yielding:
-            lane.interrupt(other)
+        if displaced is not None:
+            lane.interrupt(displaced)
         try:
-            lane.start(job, is_urgent=self._is_urgent(job, lane.staying))
+            lane.start(job, is_urgent=self.queue.is_urgent(job, lane.staying))
         except Exception as error:
             _refuse(job, error)
 

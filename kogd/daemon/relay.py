@@ -56,7 +56,7 @@ class Relay:
                         return
                     job.upstream_model = self.upstream.model
                     if isinstance(reply, Chunk):
-                        job.add_tokens(reply.text)
+                        job.add_tokens([reply.text])
                         continue
                     del self._tasks[job]  # not cancelled, so that the connection can be used again
                     job.prompt_tokens, job.cached_tokens = reply.prompt_tokens, reply.cached_tokens

@@ -103,7 +103,7 @@ class Router:
             return None
         if beside is not None:
             return "queue_full" if beside.is_upstream else None
-        is_full = pool.queue.ahead_of(job) >= self._settings.fallback_queue and not pool.has_free_row(job)
+        is_full = not pool.has_free_row and pool.queue.ahead_of(job) >= self._settings.fallback_queue
         return "queue_full" if is_full else None
 
     def _needs_stand_in(self, job: Job, pool: Pool) -> bool:

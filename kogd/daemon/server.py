@@ -10,16 +10,18 @@ from collections.abc import Callable
 
 import msgspec
 
+from kogd.config_files import config_digest
 from kogd.daemon.greeter import Greeter
 from kogd.daemon.job import Job
 from kogd.daemon.listener import Listener, Peer
 from kogd.daemon.metrics import Metrics
+from kogd.daemon.outbox import Outbox
 from kogd.daemon.reports import for_guest, report_on, served_models
 from kogd.daemon.router import Router
 from kogd.daemon.service import OWNER, Deliver, ServedModel, Ticket
 from kogd.daemon.supervisor import Supervisor
 from kogd.errors import KogdError, log_failure
-from kogd.settings import Settings, address_of, config_digest
+from kogd.settings import Settings, address_of
 from kogd.text.requests import TextRequest
 from kogd_comm.wire import messages
 from kogd_comm.wire.messages import Chunk, Failed, Finished, Progress, Report, Request
@@ -116,7 +118,7 @@ class Daemon:
                 self._stop()
 
     def _start(self, peer: Peer, request: messages.Complete | messages.Chat) -> None:
-        def deliver(reply: Chunk | Finished | Failed) -> bool:
+        def send(reply: Chunk | Finished | Failed) -> bool:
             jobs = self._jobs.get(peer, {})
             if not isinstance(reply, Chunk) and jobs.pop(request.id, None) is not None and not jobs:
                 del self._jobs[peer]
@@ -124,7 +126,7 @@ class Daemon:
                 self._on_gone(peer)
             return is_there
 
-        if not (job := self.submit(peer.user, request, deliver)).has_ended:
+        if not (job := self.submit(peer.user, request, Outbox(request.id, send).deliver)).has_ended:
             self._jobs.setdefault(peer, {})[request.id] = job
 
     def _on_gone(self, peer: Peer) -> None:

@@ -15,7 +15,6 @@ from kogd_comm.wire.worker_messages import (
     HealingRow,
     Interrupt,
     Load,
-    Loaded,
     Order,
     Output,
     Refused,
@@ -37,7 +36,8 @@ def serve(link: DaemonLink, load: Load) -> None:
         return
     if keys := config_of(engine).unrecognised_keys:
         logging.getLogger("kogd").warning("ignoring these keys of the model's config.json: %s", ", ".join(keys))
-    link.send(_with_rows(loaded, engine))
+    is_recurrent = config_of(engine).delta is not None
+    link.send(msgspec.structs.replace(loaded, max_rows=engine._batch.max_rows, is_recurrent=is_recurrent))
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall a suggestion for tens of milliseconds
 
@@ -119,17 +119,6 @@ class _Requests:
         for number in numbers:
             self._runs.pop(number, None)
             self._link.send(_refusal(error, number))
-
-
-def _with_rows(loaded: Loaded, engine: Engine) -> Loaded:
-    config = config_of(engine)
-    return msgspec.structs.replace(
-        loaded,
-        max_rows=engine._batch.max_rows,
-        # Plain PyTorch works through the rows' attention one by one, and each row of a mixture reads more experts.
-        has_cheap_rows=engine.backend != "torch" and config.experts is None,
-        is_recurrent=config.delta is not None,
-    )
 
 
 def _refusal(error: EngineError, number: int = 0, *, fatal: bool = False) -> Refused:

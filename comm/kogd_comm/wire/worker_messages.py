@@ -54,7 +54,6 @@ class Loaded(WorkerMessage, frozen=True, kw_only=True):
     context_tokens: int
     vocabulary_size: int
     max_rows: int = 1  # how many requests it runs at once
-    has_cheap_rows: bool = False  # a pass with all its rows takes little longer than a pass with one
     is_recurrent: bool = False  # most of its layers keep a state of a fixed size, so a long context costs little
 
 
@@ -84,7 +83,7 @@ class Generate(WorkerMessage, frozen=True, kw_only=True):
     stop_ids: tuple[int, ...]
     healing: tuple[HealingRow, ...]
     draft: bool
-    is_urgent: bool  # the others' prompts and drafts come after its own
+    is_urgent: bool  # the others get only the time and the rows that it can spare
     resume_points: tuple[int, ...]  # where a later prompt is likely to part from this one
 
 
