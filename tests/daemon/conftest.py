@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import safetensors.numpy
 import tokenizers
 
 from kogd.text.formats import QWEN_REPOSITORY
+from tests.daemon import staged
 from tests.daemon.harness import ROOT, Kogd
 from tests.daemon.small_models import write_sentencepiece
 
@@ -42,7 +44,7 @@ def tiny_model(tmp_path_factory, real_source):
         "num_attention_heads": 1,
         "num_key_value_heads": 1,
         "vocab_size": rows,
-        "max_position_embeddings": 32768,
+        "max_position_embeddings": 131072,
         "rms_norm_eps": 1e-6,
         "rope_theta": 10000.0,
         "tie_word_embeddings": True,
@@ -87,6 +89,11 @@ def warm(tmp_path_factory, tiny_model):
     runner.wait_for("ready")
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def play(tiny_model, tmp_path):
+    return functools.partial(staged.play, tiny_model, tmp_path)
 
 
 @pytest.fixture

@@ -9,14 +9,20 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
-from kogd_comm.wire.client import DaemonClient, NoDaemonError
+from kogd.errors import KogdError
+from kogd.launcher import stop_daemon
+from kogd.settings import address_of, load_settings
+from kogd_comm.wire.client import DaemonClient, DaemonError, NoDaemonError
 from kogd_comm.wire.messages import Complete
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 120  # only ever reached by a failing test
+# These variables give a daemon workers that start in a tenth of the time, for tests that need no engine.
+SCRIPTED = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/daemon/stand_in"), str(ROOT)])}
 
 
 class Kogd:
@@ -53,8 +59,8 @@ class Kogd:
     @property
     def address(self):
         if self._address is None:
-            rows = [line.split() for line in self.run("config").stdout.splitlines()]
-            self._address = next(row[1] for row in rows if row[0] == "listen")
+            with mock.patch.dict(os.environ, self.environment, clear=True):
+                self._address = address_of(load_settings().socket)
         return self._address
 
     def talk(self, conversation, **options):
@@ -76,7 +82,12 @@ class Kogd:
         return self.talk(lambda client: collect(client, request(**fields)))
 
     def close(self):
-        self.run("stop")
+        try:
+            asyncio.run(stop_daemon(self.address))  # the command would cost a new interpreter
+        except NoDaemonError:
+            pass
+        except (KogdError, DaemonError):  # only the command can see past broken settings
+            self.run("stop")
         for process in self._started:
             with process:
                 process.kill()

@@ -9,7 +9,7 @@ from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLarg
 
 FAULTY_SEED = 13
 HANGING_SEED = 14
-SLOW_SEED = 15  # each chunk of its prefill takes half a second
+SLOW_SEED = 15  # each chunk of its prefill takes a quarter of a second
 HUNGRY_SEED = 16
 
 
@@ -30,16 +30,11 @@ def on_a_shared_faulty_card(model, **options):
         seeds = [row.choice.sampling.seed for row in rows]
         if HUNGRY_SEED in seeds:
             raise MemoryTakenError("Other work holds the memory. Wait for it.")
-        time.sleep(0.5 if SLOW_SEED in seeds else 0)
+        time.sleep(0.25 if SLOW_SEED in seeds else 0)
         return advance(rows, *limits)
 
     engine._start, engine._backend.advance = start_or_stall, advance_or_dawdle
     return engine
-
-
-def never_done(model, *, progress, **options):
-    progress("download", 1, 2)
-    threading.Event().wait()
 
 
 def beside_a_large_model(model, *, device, **options):

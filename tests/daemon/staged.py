@@ -12,75 +12,42 @@ from kogd.daemon.worker_process import WorkerEndedError
 from kogd.settings import load_settings
 from kogd.text.prompt import load_prompts
 from kogd_comm.wire.messages import Chunk
-from kogd_comm.wire.worker_messages import Generate, Interrupt, Load, Loaded, Output, Refused, SetUrgency, Stepped
+from kogd_comm.wire.worker_messages import Load, Refused
 from tests.daemon.harness import PATIENCE_S, request
+from tests.daemon.scripted_worker import Rows
 
 CONTEXT_TOKENS = 256
 _load_prompts_once = functools.cache(load_prompts)
 
 
 class Worker:
-    """Each token depends on its position alone, so any gap or repeat after a yield shows in the text."""
-
     def __init__(self, stage):
         self.process = SimpleNamespace(pid=len(stage.workers) + 1)
-        self.load = None
-        self.runs = {}  # by number
-        self.users = []
+        self.load = self.rows = None
         self.is_frozen = self.is_dead = self.is_loaded = False
         self._stage = stage
 
-    @property
-    def rows(self):
-        """Whose each is, in capitals if it is urgent."""
-        staying = [run for run in self.runs.values() if not run.is_interrupted]
-        return "".join(sorted(run.user[0].upper() if run.is_urgent else run.user[0] for run in staying))
-
     def send(self, order):
         if isinstance(order, Load):
-            self.load = order
-        elif isinstance(order, Generate):
-            position = len(order.ids) // 4
-            assert len(self.rows) < self._stage.facts["max_rows"] and position < CONTEXT_TOKENS
-            end = min(CONTEXT_TOKENS, position + order.max_tokens)
-            fields = {"user": order.user, "draft": order.draft, "is_urgent": order.is_urgent}
-            self.runs[order.number] = SimpleNamespace(position=position, end=end, is_interrupted=False, **fields)
-            self.users.append(order.user)
-        elif isinstance(order, Interrupt) and order.number in self.runs:
-            self.runs[order.number].is_interrupted = True
-        elif isinstance(order, SetUrgency) and order.number in self.runs:
-            self.runs[order.number].is_urgent = order.is_urgent
+            self.load, self.rows = order, Rows(order, self._stage.folder, **self._stage.facts)
+        else:
+            self.rows.obey(order)
 
     def expect_events(self, patience_s):
         pass
 
     async def receive(self):
         await asyncio.sleep(0)
-        while not self.is_dead and (self.is_frozen or (not self.runs if self.is_loaded else self._stage.is_held)):
+        while not self.is_dead and (self.is_frozen or (not self.rows.runs if self.is_loaded else self._stage.is_held)):
             await asyncio.sleep(0.001)
         if self.is_dead:
             raise WorkerEndedError("the worker died")
-        return self._next_pass() if self.is_loaded else self._loaded()
-
-    def _loaded(self):
+        if self.is_loaded:
+            return self.rows.step()
         if self._stage.load_error:
             return Refused(error=self._stage.load_error, fatal=True)
         self.is_loaded = True
-        names = dict.fromkeys(("model_reason", "backend", "backend_reason", "dtype", "quantize"), "")
-        return Loaded(model=self.load.model, folder=str(self._stage.folder), **names, **self._stage.facts)
-
-    def _next_pass(self):
-        """A request that drafts gets two tokens. An interrupted one still gets this pass's, as from the monokernel."""
-        outputs = []
-        for number, run in list(self.runs.items()):
-            positions = range(run.position, min(run.position + 1 + run.draft, run.end))
-            run.position += len(positions)
-            reason = "cancelled" if run.is_interrupted else "length" if run.position == run.end else None
-            outputs.append(Output(number, [64 + position % 26 for position in positions], 0, reason=reason))  # letters
-            if reason:
-                del self.runs[number]
-        drafts = sum(len(output.tokens) > 1 for output in outputs)
-        return Stepped(outputs=outputs, rows=len(outputs) + drafts, drafts=drafts, accepted_drafts=drafts)
+        return self.rows.loaded
 
 
 class Asked:
@@ -103,7 +70,7 @@ class Asked:
 class Stage:
     def __init__(self, folder, facts, flags):
         self.folder, self.workers = folder, []
-        self.facts = {"context_tokens": CONTEXT_TOKENS, "vocabulary_size": 640, "device": "cpu", "max_rows": 1} | facts
+        self.facts = {"context_tokens": CONTEXT_TOKENS} | facts
         self.is_held, self.load_error = False, None  # both are for loads
         self.metrics = Metrics()
         self.router = Router(load_settings({"model": "base"} | flags), self.metrics, lambda: None)

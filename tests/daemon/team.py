@@ -12,7 +12,7 @@ from kogd_comm.wire.curve import ClientKeys, public_key_of
 from kogd_comm.wire.messages import Chunk
 from tests.daemon.harness import PATIENCE_S, Kogd, eventually, free_port, request
 
-ENDLESS = 30_000  # tokens; the tiny model takes far longer over them than any test waits
+ENDLESS = 120_000  # tokens; the tiny model takes far longer over them than any test waits
 
 
 class Team(Kogd):

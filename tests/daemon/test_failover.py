@@ -1,4 +1,4 @@
-"""Two replicas and an upstream, and what happens when any of them fails in mid-stream."""
+"""Two replicas and an upstream, and what happens when any of them fails in mid-stream. Each worker has one row."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from kogd_comm.wire.client import DaemonError, DaemonLostError
-from tests.daemon.harness import PATIENCE_S, collect, eventually, has_ended, request
+from tests.daemon.harness import PATIENCE_S, SCRIPTED, collect, eventually, has_ended, request
 from tests.daemon.team import ENDLESS, Stream, Team, until
 from tests.upstream.mock_server import CUT, STALL, MockUpstream, Refusal
 
@@ -30,7 +30,8 @@ def upstream(shared_upstream):
 @pytest.fixture(scope="module")
 def shared_team(tmp_path_factory, tiny_model, shared_upstream):
     flags = "--model", tiny_model, "--replicas", 2, "--upstream", shared_upstream.url
-    runner = Team(tmp_path_factory.mktemp("replicas"), *flags, KOGD_FALLBACK_QUEUE=2, KOGD_UPSTREAM_TIMEOUT="2s")
+    variables = {"KOGD_FALLBACK_QUEUE": 2, "KOGD_UPSTREAM_TIMEOUT": "2s"}
+    runner = Team(tmp_path_factory.mktemp("replicas"), *flags, **variables, **SCRIPTED)
     yield runner
     runner.close()
 

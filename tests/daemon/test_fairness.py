@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from kogd.daemon import fair_queue
+from kogd.daemon.decoding import Decoding
 from kogd.daemon.job import Job
-from kogd.daemon.lane import Decoding
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.quota import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, Quota
 from kogd.errors import RequestError
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Chat
 from kogd_comm.wire.worker_messages import HealingRow
+from kogd_engine._backends import MAX_ROWS
 from tests.daemon.harness import ROOT, collect, eventually, finish, request
 from tests.daemon.team import ENDLESS, Stream, Team, until
 
@@ -32,7 +33,7 @@ def shared_team(tmp_path_factory, tiny_model):
 
 @pytest.fixture
 def team(shared_team):
-    eventually(lambda: shared_team.report().active_requests == 0)
+    eventually(lambda: not ((report := shared_team.report()).active_requests or report.activity["running_requests"]))
     return shared_team
 
 
@@ -42,14 +43,14 @@ def job_of(user, **fields):
 
 @pytest.mark.parametrize("priority", ["long", "speculative"])
 def test_work_that_yields_resumes_with_the_same_text(team, priority):
-    fields = {"priority": priority, "typed": "    ", "max_tokens": 400, "temperature": 50.0, "seed": 3}
+    fields = {"priority": priority, "typed": "    ", "max_tokens": 200, "temperature": 50.0, "seed": 3}
 
     async def interrupt_often(ada, bo, _):
         alone, first = await collect(ada, request(**fields))
         interrupted = Stream(ada, **fields)
         while not interrupted.task.done():
-            await collect(bo, request(max_tokens=1))
-            await asyncio.sleep(0.01)
+            await asyncio.gather(*(collect(bo, request(max_tokens=4)) for _ in range(2 * MAX_ROWS)))
+            await asyncio.sleep(0.02)
         finished = await interrupted.task
         assert interrupted.text == alone and len(set(alone)) > 10
         assert (finished.reason, finished.output_tokens) == (first.reason, first.output_tokens)
@@ -69,20 +70,42 @@ def test_a_job_that_yields_while_healing_keeps_its_place_in_the_table():
     assert decoding.healing == ()
 
 
-def test_each_class_goes_before_the_next_and_promotion_raises_one(team):
+def test_users_who_share_passes_get_the_text_that_they_get_alone(team):
+    fields = [{"typed": "    ", "max_tokens": 60, "temperature": 50.0, "seed": seed} for seed in range(3)]
+
+    async def compare(*clients):
+        alone = [(await collect(client, request(**each)))[0] for client, each in zip(clients, fields, strict=True)]
+        endless = [await Stream(client, max_tokens=ENDLESS).started() for client in clients]
+        together = [Stream(client, **each) for client, each in zip(clients, fields, strict=True)]
+        await asyncio.gather(*(stream.task for stream in together))
+        assert [stream.text for stream in together] == alone and len(set(alone)) == 3
+        await asyncio.gather(*(stream.goes_on() for stream in endless))
+
+    yields = team.metric("kogd_yields_total")
+    team.together(compare)
+    assert team.metric("kogd_yields_total") == yields
+
+
+def test_a_promotion_gets_a_row_from_long_work(team):
     async def climb(ada, bo, _):
-        guess = await Stream(ada, priority="speculative", max_tokens=ENDLESS).started()
-        refactor = await Stream(bo, priority="long", max_tokens=ENDLESS).started()
-        waiting_guess = Stream(bo, priority="speculative")
-        assert (await collect(bo, request()))[1].reason == "length"
-        await refactor.goes_on()
-        assert not waiting_guess.text
-        bo.promote(waiting_guess.id)
-        assert (await waiting_guess.task).reason == "length"
-        refactor.task.cancel()
-        await guess.goes_on()
+        for _ in range(MAX_ROWS):
+            await Stream(ada, priority="long", max_tokens=ENDLESS).started()
+        guess = Stream(bo, priority="speculative")
+        await until(bo, lambda report: report.activity["waiting_requests"])
+        bo.promote(guess.id)
+        assert (await guess.task).reason == "length"
 
     team.together(climb)
+
+
+def test_a_cancel_reaches_the_worker(team):
+    async def cancel(ada, *_):
+        (await Stream(ada, max_tokens=ENDLESS).started()).task.cancel()
+        await until(ada, lambda report: not report.activity["running_requests"])
+
+    passes = team.metric("kogd_rows_per_pass_count")
+    team.together(cancel)
+    assert team.metric("kogd_rows_per_pass_count") - passes < ENDLESS / MAX_ROWS
 
 
 def test_a_flood_gives_way_and_still_moves(team):
@@ -102,9 +125,9 @@ def test_long_work_that_is_overdue_gets_a_turn_beside_a_flood():
     queue.charge("flooder", 3.0)
     queue.add(flood)
     queue.add(refactor)
-    assert queue.heads() == [flood, refactor] and queue.outranks(flood, refactor)
+    assert queue.heads([]) == [flood, refactor] and queue.outranks(flood, refactor)
     refactor.waiting_since_s -= fair_queue.OVERDUE_S + 1
-    assert queue.heads() == [refactor, flood] and not queue.outranks(flood, refactor)
+    assert queue.heads([]) == [refactor, flood] and not queue.outranks(flood, refactor)
 
 
 def test_a_users_limit_sheds_their_speculation_first_and_spares_others(team):
@@ -149,15 +172,20 @@ def test_a_guest_can_neither_stop_the_daemon_nor_read_its_settings(team):
 
 
 def test_status_and_metrics_count_the_work(team):
-    names = ["output_tokens_total", "inter_token_latency_seconds_count"]
-    names += ["time_to_first_token_seconds_count", "queue_wait_seconds_count", "errors_total"]
+    names = ["output_tokens_total", "time_to_first_token_seconds_count", "queue_wait_seconds_count", "errors_total"]
+    names += ["inter_token_latency_seconds_count", "rows_per_pass_count", "rows_per_pass_sum"]
+    names += ["drafts_per_pass_sum", "accepted_drafts_per_pass_sum"]
     before = [team.metric(f"kogd_{name}") for name in names]
-    team.complete(max_tokens=8)
+    team.complete(max_tokens=100)  # the model repeats itself, so drafts are right
     with pytest.raises(DaemonError, match="template"):
         team.talk(lambda client: collect(client, Chat(turns=({"role": "user", "content": "?"},), purpose="complete")))
-    assert [team.metric(f"kogd_{name}") - value for name, value in zip(names, before, strict=True)] == [8, 7, 1, 2, 1]
+    counts = [team.metric(f"kogd_{name}") - value for name, value in zip(names, before, strict=True)]
+    *requests, gaps, passes, rows, drafts, accepted = counts
+    assert requests == [100, 1, 2, 1] and 100 - MAX_ROWS <= gaps < 100
+    assert (passes + accepted, passes + drafts) == (100, rows) and drafts >= accepted > 50
     status = team.run("status").stdout
-    assert all(words in status for words in ("tokens/s", "of prompt tokens reused", team.remote_address, team.http))
+    phrases = "tokens/s", "of them drafts", "of prompt tokens reused", team.remote_address, team.http
+    assert all(words in status for words in phrases)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
@@ -180,17 +208,16 @@ def test_a_client_that_dies_or_freezes_in_mid_stream_holds_nobody_up(team, fault
 def test_sigterm_finishes_what_people_wait_for_and_takes_nothing_new(team):
     async def drain(ada, bo, cy):
         worker_pid = (await cy.status()).worker_pid
-        running = await Stream(ada, max_tokens=300).started()
         os.kill(worker_pid, signal.SIGSTOP)  # so that the drain lasts as long as the test needs
-        queued, guess = Stream(bo), Stream(bo, priority="speculative")
-        await until(cy, lambda report: report.activity["waiting_requests"] == 2)
+        awaited, guess = [Stream(ada) for _ in range(MAX_ROWS + 1)], Stream(bo, priority="speculative")
+        await until(cy, lambda report: report.active_requests == len(awaited) + 1)
         team.serving.terminate()
         await until(cy, lambda report: not report.ready)
         for refused in (guess.task, collect(cy, request())):
             with pytest.raises(DaemonError, match="stopping"):
                 await refused
         os.kill(worker_pid, signal.SIGCONT)
-        return (await running.task).output_tokens, (await queued.task).output_tokens
+        return [(await stream.task).output_tokens for stream in awaited]
 
-    assert team.together(drain) == (300, 8)
+    assert team.together(drain) == [8] * (MAX_ROWS + 1)
     assert finish(team.serving).returncode == 0

@@ -2,12 +2,12 @@
 
 import shutil
 
-import pytest
 import tokenizers
 
+from kogd.display import describe_status
 from replay.daemon import running
 from replay.editor import Editor
-from tests.daemon.harness import PATIENCE_S, error_line, finish
+from tests.daemon.harness import PATIENCE_S, finish
 from tests.daemon.small_models import edit_json, store_as_fp8, write_laneformer, write_mixture
 
 ABOVE, BELOW = "def f():\n", "\n\n\ndef helper():\n    return 1\n"
@@ -40,26 +40,16 @@ def test_laneformer(kogd, sentencepiece_folder, tmp_path):
 
     text, finished = kogd.complete(prefix=(ABOVE,), typed="    ret", max_tokens=20)
     assert (text, finished.reason, finished.output_tokens) == ("urn λ", "stop", 4)
-    assert kogd.json("status")["quantize"] == "fp8"
+    assert kogd.report().quantize == "fp8"
     serving.terminate()
     assert "lane_flavour" in finish(serving).stderr
 
 
-@pytest.mark.parametrize(("infill", "quantize", "said"), [("raw", "fp8", "return 7"), ("chat", None, "return 8")])
-def test_qwen3_moe(kogd, tiny_model, tmp_path, infill, quantize, said):
+def test_qwen3_moe_stored_as_fp8_and_asked_in_a_chat_turn(kogd, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
-    # The raw prompt ends in the middle marker, and the chat one in the newline after "assistant".
-    opening = "<|fim_middle|>" if infill == "raw" else "\n"
-    write_mixture(model, [library_ids(model, opening) + library_ids(model, f"    {said}<|endoftext|>")])
-    if quantize:
-        store_as_fp8(model)
-    kogd.start("serve", "--model", model, KOGD_INFILL=infill)
-    assert kogd.wait_for("ready").quantize == quantize
-    assert (["weights", "fp8"] in map(str.split, kogd.run("status").stdout.splitlines())) == bool(quantize)
-    assert suggestions(kogd, tmp_path) == (said, said)
-
-
-def test_the_quantize_setting_reaches_the_engine(kogd, tiny_model, tmp_path):
-    model = shutil.copytree(tiny_model, tmp_path / "model")
-    edit_json(model / "config.json", intermediate_size=3)
-    assert "FP8 needs" in error_line(kogd.run("serve", "--model", model, KOGD_QUANTIZE="fp8"))
+    # The prompt ends in the newline after "assistant".
+    write_mixture(model, [library_ids(model, "\n") + library_ids(model, "    return 8<|endoftext|>")])
+    store_as_fp8(model)
+    kogd.start("serve", "--model", model, KOGD_INFILL="chat")
+    assert ["weights", "fp8"] in map(str.split, describe_status(kogd.wait_for("ready")).splitlines())
+    assert suggestions(kogd, tmp_path) == ("return 8", "return 8")

@@ -6,20 +6,26 @@ import os
 import shutil
 import signal
 import socket
+from types import SimpleNamespace
+from unittest import mock
 
 import msgspec
 import psutil
 import pytest
 
 from kogd import launcher
-from kogd.settings import load_settings
+from kogd.settings import load_order, load_settings
+from kogd.worker.loading import load_engine
+from kogd.worker.serving import serve
 from kogd_comm.wire.client import DaemonError
-from tests.daemon.harness import Kogd, collect, error_line, eventually, finish, has_ended, request
-from tests.daemon.loaders import FAULTY_SEED, HANGING_SEED, SLOW_SEED
+from tests.daemon.harness import SCRIPTED, Kogd, collect, error_line, eventually, finish, has_ended, request
+from tests.daemon.loaders import FAULTY_SEED, HANGING_SEED, HUNGRY_SEED, SLOW_SEED
+from tests.daemon.scripted_worker import NEVER_LOADS
+from tests.daemon.small_models import edit_json
 
 
 def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_path, tiny_model, place):
-    kogd = Kogd(tmp_path / ("long-" * 30))
+    kogd = Kogd(tmp_path / ("long-" * 30), **SCRIPTED)
     kogd.home.mkdir()
     config = kogd.home / "config.toml"
     config.write_text(f'model = "{tiny_model}"\n')
@@ -42,7 +48,7 @@ def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_pat
         eventually(lambda: has_ended(second.pid))
         kogd.json("complete", place)
         third = kogd.report()
-        assert third.context_tokens < second.context_tokens
+        assert third.settings["kv_memory"] == "1MB"
 
         kogd.start("serve")
         eventually(lambda: has_ended(third.pid))
@@ -52,7 +58,7 @@ def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_pat
 
 
 def test_an_editor_starts_a_daemon_that_outlives_it(kogd, tiny_model, tmp_path):
-    editor = kogd.start("lsp", "--stdio", KOGD_MODEL=tiny_model)
+    editor = kogd.start("lsp", "--stdio", KOGD_MODEL=tiny_model, **SCRIPTED)
     document = {"uri": (tmp_path / "a.py").as_uri(), "languageId": "python", "version": 1, "text": "x = 1\n"}
     for message in [
         {"id": 1, "method": "initialize", "params": {"processId": None, "rootUri": None, "capabilities": {}}},
@@ -64,15 +70,14 @@ def test_an_editor_starts_a_daemon_that_outlives_it(kogd, tiny_model, tmp_path):
     pid = eventually(kogd.report).pid
     assert pid not in [child.pid for child in psutil.Process(editor.pid).children(recursive=True)]
     editor.kill()
+    editor.wait()
     assert kogd.complete()[0] and kogd.report().pid == pid
 
 
 def test_a_waiting_client_follows_its_daemon_being_replaced(kogd, tiny_model, place):
-    waiting = kogd.start(
-        "complete", place, KOGD_MODEL=tiny_model, _KOGD_ENGINE_LOADER="tests.daemon.loaders:never_done"
-    )
+    waiting = kogd.start("complete", place, KOGD_MODEL=NEVER_LOADS, **SCRIPTED)
     eventually(lambda: (report := kogd.report()) and report.progress.stage == "download")
-    kogd.start("serve", "--model", tiny_model)
+    kogd.start("serve", "--model", tiny_model, **SCRIPTED)
     result = finish(waiting)
     assert result.returncode == 0 and "downloading" in result.stderr and not kogd.report().automatic
 
@@ -88,7 +93,7 @@ def test_only_an_automatic_daemon_is_replaced_by_another_version(warm, monkeypat
 
 
 def test_status_and_stop_work_despite_a_typo_in_the_settings(kogd, tiny_model):
-    serving = kogd.start("serve", "--model", tiny_model)
+    serving = kogd.start("serve", "--model", tiny_model, **SCRIPTED)
     eventually(kogd.report)
     (kogd.home / "config.toml").write_text('model = "unclosed')
     status = kogd.run("status", "--json")
@@ -98,7 +103,7 @@ def test_status_and_stop_work_despite_a_typo_in_the_settings(kogd, tiny_model):
 
 
 def test_an_idle_model_is_unloaded_and_hello_loads_it_again(kogd, tiny_model):
-    serving = kogd.start("serve", "--model", tiny_model, "--idle-unload", "1s")
+    serving = kogd.start("serve", "--model", tiny_model, "--idle-unload", "1s", **SCRIPTED)
     worker_pid = kogd.wait_for("ready").worker_pid
 
     async def reload(client):
@@ -120,35 +125,33 @@ def test_an_idle_model_is_unloaded_and_hello_loads_it_again(kogd, tiny_model):
     assert has_ended(report.worker_pid) and kogd.report() is None
 
 
-def test_taken_memory_is_reported_and_tried_again_and_a_fault_costs_one_worker(kogd, tiny_model, place):
+def test_a_daemon_outlives_taken_memory_a_hung_worker_and_a_fault(kogd, tiny_model, place, real_source):
+    """One daemon, since each worker costs seconds."""
+    hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:on_a_shared_faulty_card"}
     (kogd.home / "memory-is-taken").touch()
-    kogd.start("serve", "--model", tiny_model, _KOGD_ENGINE_LOADER="tests.daemon.loaders:on_a_shared_faulty_card")
+    kogd.start("serve", "--model", tiny_model, KOGD_HANG_TIMEOUT="2s", KOGD_STALL_TIMEOUT="1s", **hook)
     kogd.wait_for("waiting")
     assert "Other work holds the memory" in kogd.run("status").stdout
     assert "keeps trying" in error_line(kogd.run("complete", place))
     (kogd.home / "memory-is-taken").unlink()
-    report = kogd.wait_for("ready")
-    assert report.error is None
+    first = kogd.wait_for("ready")
+    assert first.error is None
 
-    with pytest.raises(DaemonError, match="stalled"):
-        kogd.complete(seed=FAULTY_SEED)
-    assert kogd.complete()[0] and has_ended(report.worker_pid)
-
-
-def test_a_hung_worker_is_replaced_and_a_second_failure_brings_a_pause(kogd, tiny_model):
-    hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:on_a_shared_faulty_card"}
-    kogd.start("serve", "--model", tiny_model, KOGD_HANG_TIMEOUT="2s", KOGD_STALL_TIMEOUT="1s", **hook)
-    worker_pid = kogd.wait_for("ready").worker_pid
-    assert kogd.complete(seed=SLOW_SEED)[0] and kogd.report().worker_pid == worker_pid
+    with pytest.raises(DaemonError, match="Other work holds the memory") as refusal:
+        kogd.complete(seed=HUNGRY_SEED)
+    assert refusal.value.code == "unavailable"
+    _, slow = kogd.complete(seed=SLOW_SEED, prefix=(real_source[:3500],))
+    assert slow.first_token_ms > 2000 and kogd.report().worker_pid == first.worker_pid
 
     with pytest.raises(DaemonError, match="hung for 2 s"):
         kogd.complete(seed=HANGING_SEED)
-    assert kogd.report().error is None and kogd.complete()[0] and has_ended(worker_pid)
+    assert kogd.report().error is None and kogd.complete()[0] and has_ended(first.worker_pid)
 
+    second = kogd.report()
     with pytest.raises(DaemonError, match="stalled"):
         kogd.complete(seed=FAULTY_SEED)
     assert "2 workers in a row have failed" in kogd.report().error
-    assert kogd.wait_for("ready").error is None and kogd.complete()[0]
+    assert kogd.wait_for("ready").error is None and kogd.complete()[0] and has_ended(second.worker_pid)
 
 
 def test_auto_says_what_it_passed_over_and_the_worker_dies_with_the_daemon(kogd, tiny_model, place):
@@ -181,18 +184,31 @@ def test_a_daemon_outlives_a_cut_off_weights_file(kogd, tiny_model, tmp_path, pl
     assert kogd.run("stop").returncode == 0 and has_ended(report.worker_pid) and kogd.report() is None
 
 
+def test_the_settings_reach_the_engine(kogd, tiny_model):
+    with mock.patch.dict(os.environ, kogd.environment, clear=True):
+        settings = load_settings({"model": str(tiny_model), "dtype": "bfloat16", "kv_memory": "1MB"})
+    stages = set()
+    _, loaded = load_engine(load_order(settings), lambda progress: stages.add(progress.stage))
+    assert loaded.dtype == "bfloat16" and 1000 < loaded.context_tokens < 5000 and "load" in stages
+
+
 @pytest.mark.parametrize(
-    ("change", "words"),
-    [({"model_type": "mamba"}, "mamba"), ({"vocab_size": 2**40}, "memory")],
+    ("change", "flags", "words"),
+    [
+        ({"model_type": "mamba"}, {}, "mamba"),
+        ({"vocab_size": 2**40}, {}, "memory"),
+        ({"intermediate_size": 3}, {"quantize": "fp8"}, "FP8 needs"),
+        ({}, {"model": "/nowhere"}, "nowhere"),
+    ],
 )
-def test_serve_refuses_a_model_that_cannot_run(kogd, tiny_model, tmp_path, change, words):
+def test_a_worker_refuses_a_model_that_cannot_run(kogd, tiny_model, tmp_path, change, flags, words):
+    """In this process, which has torch already. The next test follows such a refusal to the command line."""
     model = shutil.copytree(tiny_model, tmp_path / "model")
-    (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | change))
-    assert words in error_line(kogd.run("serve", "--model", model))
-
-
-def test_serve_refuses_an_unknown_model(kogd, tmp_path):
-    assert "nowhere" in error_line(kogd.run("serve", "--model", tmp_path / "nowhere"))
+    edit_json(model / "config.json", **change)
+    events = []
+    with mock.patch.dict(os.environ, kogd.environment, clear=True):
+        serve(SimpleNamespace(send=events.append), load_order(load_settings({"model": str(model)} | flags)))
+    assert events[-1].fatal and words in events[-1].error and "\n" not in events[-1].error
 
 
 def test_serve_refuses_an_unreachable_model(kogd, tmp_path):

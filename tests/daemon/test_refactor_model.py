@@ -8,7 +8,7 @@ import pytest
 
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Chat
-from tests.daemon.harness import collect, eventually, has_ended, request
+from tests.daemon.harness import SCRIPTED, collect, eventually, has_ended, request
 from tests.upstream.mock_server import MockUpstream
 
 CHAT = Chat(turns=({"role": "user", "content": "Rename x."},), max_tokens=4)
@@ -47,7 +47,7 @@ def test_beside_a_base_model_the_largest_that_fits_loads_on_first_use_and_unload
 
 
 def test_a_main_model_that_follows_instructions_refactors_too(kogd, chat_model):
-    kogd.start("serve", "--model", shutil.copytree(chat_model, kogd.home / "Tiny-Instruct"))
+    kogd.start("serve", "--model", shutil.copytree(chat_model, kogd.home / "Tiny-Instruct"), **SCRIPTED)
     eventually(kogd.report)
     assert kogd.talk(lambda client: collect(client, CHAT))[1].output_tokens == 4  # asked while it still loads
     assert [worker.pid is not None for worker in kogd.report().workers] == [True, False]

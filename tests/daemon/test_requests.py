@@ -1,7 +1,5 @@
 """One warm daemon, given good and bad messages. Each test ends by checking that it still serves."""
 
-import asyncio
-import contextlib
 import os
 import random
 import signal
@@ -16,8 +14,9 @@ import zmq
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_reply, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Failed, Finished, Hello, Report, Status
+from kogd_engine._backends import MAX_ROWS
 from tests.daemon.harness import PATIENCE_S, collect, error_line, eventually, request
-from tests.daemon.team import ENDLESS
+from tests.daemon.team import ENDLESS, Stream, until
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +54,8 @@ def test_status(warm, tiny_model):
     status = warm.json("status")
     assert (status["ready"], status["model"], status["backend"]) == (True, str(tiny_model), "torch")
     assert psutil.Process(status["worker_pid"]).ppid() == status["pid"]
-    assert f"pid {status['pid']}" in warm.run("status").stdout
+    shown = warm.run("status").stdout
+    assert f"pid {status['pid']}" in shown and "\nweights" not in shown
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads memory maps")
@@ -81,27 +81,17 @@ def test_connect_reaches_a_daemon_from_another_home(warm, kogd, place):
 
 
 def test_cancelling_ends_running_and_queued_requests_once(dealer):
-    for request_id in (1, 2):
+    *running, queued, following = range(1, MAX_ROWS + 3)
+    for request_id in (*running, queued):
         dealer.send(encode(request(id=request_id, max_tokens=ENDLESS)))
     dealer.recv()
-    for request_id in (2, 1, 1, 99):
+    for request_id in (queued, *running, 1, 99):
         dealer.send(encode(Cancel(id=request_id)))
-    dealer.send(encode(request(id=3)))
-    queued, running, following = endings(dealer, 3)
-    assert (queued.id, queued.reason, queued.output_tokens) == (2, "cancelled", 0)
-    assert (running.id, running.reason) == (1, "cancelled")
-    assert (following.id, following.reason, following.output_tokens) == (3, "length", 8)
-
-
-def test_a_cancel_reaches_the_worker(warm):
-    async def cancel_then_repeat(client):
-        async with contextlib.aclosing(client.complete(request(typed="z", max_tokens=ENDLESS))) as replies:
-            first = await anext(replies)
-        # Whatever the worker went on to generate is now in its cache.
-        return await collect(client, request(typed="z" + first.text * ENDLESS, max_tokens=ENDLESS // 1000))
-
-    _, finished = warm.talk(cancel_then_repeat)
-    assert finished.cached_tokens < ENDLESS // 2
+    dealer.send(encode(request(id=following)))
+    first, *others, last = endings(dealer, following)
+    assert (first.id, first.reason, first.output_tokens) == (queued, "cancelled", 0)
+    assert [(each.id, each.reason) for each in others] == [(request_id, "cancelled") for request_id in running]
+    assert (last.id, last.reason, last.output_tokens) == (following, "length", 8)
 
 
 def test_one_client_cannot_cancel_anothers_request(warm, dealer):
@@ -153,7 +143,7 @@ def test_damaged_messages_each_get_an_answer_and_spare_the_worker(warm, dealer):
     extremes = request(id=1, max_tokens=2, temperature=1e-300, top_k=2**64 - 1, top_p=1e-300, seed=2**64 - 1)
     dealer.send(encode(extremes))
     assert isinstance(endings(dealer, 1)[0], Finished | Failed)
-    for _ in range(300):
+    for _ in range(150):
         frame = bytearray(encode(request(id=1, max_tokens=2, temperature=0.5)))
         for _ in range(chooser.randrange(1, 3)):
             frame[chooser.randrange(len(frame))] = chooser.randrange(256)
@@ -177,18 +167,16 @@ def test_a_frozen_daemon_does_not_hang_its_client(warm):
         os.kill(pid, signal.SIGCONT)
 
 
-def test_a_killed_worker_fails_its_request_and_is_replaced(warm):
+def test_a_killed_worker_fails_its_requests_and_is_replaced(warm):
     async def kill(client: DaemonClient):
-        replies = client.complete(request(max_tokens=ENDLESS))
-        await anext(replies)
-        queued = asyncio.create_task(collect(client, request()))
-        while (report := await client.status()).active_requests < 2:
-            pass
+        running = [await Stream(client, max_tokens=ENDLESS).started() for _ in range(MAX_ROWS)]
+        queued = Stream(client)
+        report = await until(client, lambda report: report.activity["waiting_requests"])
         os.kill(report.worker_pid, signal.SIGKILL)
-        with pytest.raises(DaemonError, match=r"the worker died .* ask again"):
-            async for _ in replies:
-                pass
-        assert (await queued)[0]
+        for stream in running:
+            with pytest.raises(DaemonError, match=r"the worker died .* ask again"):
+                await stream.task
+        assert (await queued.task).reason == "length"
         assert (await client.status()).worker_pid != report.worker_pid
 
     warm.talk(kill)

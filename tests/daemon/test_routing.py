@@ -1,7 +1,6 @@
 """Where requests go while workers load, freeze and die. The workers are scripted."""
 
 import asyncio
-import functools
 import random
 import threading
 from unittest import mock
@@ -13,18 +12,12 @@ from kogd.http.models import choose_model, model_cards
 from kogd.text.prompt import PromptBuilder
 from kogd.text.requests import Continue
 from kogd_comm.wire.messages import Chat, Failed
-from tests.daemon import staged
 from tests.daemon.staged import CONTEXT_TOKENS, Asked, until
 from tests.upstream.mock_server import CUT, MockUpstream, Refusal
 
 CHAT = Chat(turns=({"role": "user", "content": "Rename x."},), max_tokens=4)
 FROM_UPSTREAM = "«upstream»"
 ALPHABET = "abcdefghijklmnopqrstuvwxyz"
-
-
-@pytest.fixture
-def play(tiny_model, tmp_path):
-    return functools.partial(staged.play, tiny_model, tmp_path)
 
 
 @pytest.fixture
@@ -75,7 +68,7 @@ def test_users_return_to_a_replica_that_comes_back(play):
         workers = await stage.ready()
         for user in "abcd":
             await stage.ask(user).end()
-        assert [len(worker.users) for worker in workers] == [2, 4 + 2]
+        assert [len(worker.rows.users) for worker in workers] == [2, 4 + 2]
 
     play(scene, replicas="2")
 
@@ -145,10 +138,8 @@ def test_a_long_prompt_is_tokenised_while_others_are_served(play):
         play(scene)
 
 
-@pytest.mark.parametrize(("seed", "max_rows", "has_cheap_rows"), [(0, 1, False), (1, 3, False), (2, 3, True)])
-def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text(
-    play, upstream, seed, max_rows, has_cheap_rows
-):
+@pytest.mark.parametrize(("seed", "max_rows"), [(0, 1), (1, 2), (2, 3)])
+def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text(play, upstream, seed, max_rows):
     dice = random.Random(seed)
     scripts = [[FROM_UPSTREAM], [FROM_UPSTREAM, CUT], [CUT], Refusal(503)]
     upstream.script = lambda body: scripts[len(upstream.calls) % len(scripts)]
@@ -179,8 +170,7 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
         return asked, stage.metrics.activity()
 
     with mock.patch("kogd.daemon.supervisor._pause_s", lambda failures: 0):
-        facts = {"max_rows": max_rows, "has_cheap_rows": has_cheap_rows}
-        asked, counts = play(scene, facts, replicas="2", upstream=upstream.url, fallback_queue="6")
+        asked, counts = play(scene, {"max_rows": max_rows}, replicas="2", upstream=upstream.url, fallback_queue="6")
     for each in asked:
         (end,) = each.ends
         assert each.text == FROM_UPSTREAM or each.text in ALPHABET * 12
