@@ -8,28 +8,20 @@ import argparse
 import asyncio
 import itertools
 import json
-import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kogd.errors import KogdError
 from kogd.text.tokenizer import Tokenizer
-from kogd_comm.wire.client import DaemonError
-from replay import ReplayError
 from replay.daemon import replay_environment, running, start_daemon, wait_until_ready
 from replay.editor import Editor
 from replay.mailbox import Mailbox
 from replay.measurement import Sample, Typist
-from replay.model_folder import write_model_folder
+from replay.options import daemon_flags, measure_in_model_folder, parse_for_typists
 from replay.script import FUNCTION_TOKENS, SUFFIX_TOKENS, Script
 
-GPU_CONTEXT_TOKENS = 2000
-CPU_CONTEXT_TOKENS = 800  # on a CPU, the daemon asks the language server for less text
-LEAST_CONTEXT_TOKENS = 2 * SUFFIX_TOKENS
 ANSWER_TIMEOUT_S = 120
 
 _Json = dict[str, Any]
@@ -37,17 +29,16 @@ _Json = dict[str, Any]
 
 def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     started_at_s = time.perf_counter()
-    write_model_folder(folder, arguments.model, arguments.tokenizer)
     environment = replay_environment(folder) | {"KOGD_DRAFTING": "false"}
-    flags = {"model": str(folder), "device": arguments.device, "dtype": arguments.dtype, "backend": arguments.backend}
-    daemon = start_daemon(environment, flags | {"quantize": arguments.quantize or "none"})
+    daemon = start_daemon(environment, daemon_flags(arguments) | {"model": str(folder)})
     with running(daemon), running((editor := Editor(environment, ANSWER_TIMEOUT_S)).server.process):
-        script = Script(Tokenizer.load(folder), arguments.context)
+        tokenizer = Tokenizer.load(folder)
         editor.initialize()
         welcome, report = asyncio.run(wait_until_ready(daemon, environment["KOGD_CONNECT"]))
         start_up_s = time.perf_counter() - started_at_s
 
-        typist = Typist(editor, script, Mailbox(folder), welcome.context_bytes, arguments.pause_ms / 1000)
+        script = Script(tokenizer, arguments.context, welcome.context_bytes)
+        typist = Typist(editor, script, Mailbox(folder), arguments.pause_ms / 1000)
         first = typist.cold()  # pays for whatever is set up on first use, so it is reported apart
         warm = list(itertools.islice(typist.warm(), arguments.requests))
         cold = [typist.cold() for _ in range(arguments.cold_requests)]
@@ -112,34 +103,19 @@ def describe(result: _Json) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
-    parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--quantize", choices=["fp8"])
-    parser.add_argument("--backend", default="auto")
-    parser.add_argument("--context", type=int, help=f"default: {GPU_CONTEXT_TOKENS}; on a CPU, {CPU_CONTEXT_TOKENS}")
     parser.add_argument("--requests", type=int, default=200, help="with the context cached (default: %(default)s)")
     parser.add_argument("--cold-requests", type=int, default=40, help="with nothing cached (default: %(default)s)")
     parser.add_argument("--pause-ms", type=float, default=20, help="idle time before each key (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    arguments = parser.parse_args()
-    if arguments.context is None:
-        arguments.context = GPU_CONTEXT_TOKENS if arguments.device.startswith("cuda") else CPU_CONTEXT_TOKENS
+    arguments = parse_for_typists(parser)
     if min(arguments.requests, arguments.cold_requests) < 1 or arguments.pause_ms < 0:
         parser.error("give at least one request of each kind, and a pause of 0 or more")
-    if arguments.context < LEAST_CONTEXT_TOKENS:
-        parser.error(f"--context must be at least {LEAST_CONTEXT_TOKENS}")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
-            result = measure(arguments, Path(folder))
-    except (ReplayError, DaemonError, KogdError) as error:
-        sys.exit(f"latency: {error}")
+    result = measure_in_model_folder(measure, arguments)
     print(json.dumps(result) if arguments.json else describe(result))
 
 

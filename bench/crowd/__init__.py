@@ -1,1 +1,1 @@
-"""Many users on one real daemon, whose engine is scripted."""
+"""Many users on one real daemon, whose engine is scripted or replays."""

@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kogd.keys import KeyStore
+from kogd.keys import KeyStore, files
+from kogd.keys.membership import Membership
 from kogd_comm.wire.client import DaemonClient
-from kogd_comm.wire.curve import ClientKeys, public_key_of
+from kogd_comm.wire.curve import public_key_of
 from kogd_comm.wire.messages import Complete, Report
-from replay.daemon import replay_environment, running, start_daemon, wait_until_ready
+from replay.daemon import private_environment, replay_environment, running, start_daemon, wait_until_ready
 from replay.model_folder import write_model_folder
 
 _CONFIG = {
@@ -40,16 +41,27 @@ class Box:
         self.address, self.http = f"tcp://127.0.0.1:{_free_port()}", f"127.0.0.1:{_free_port()}"
         store = KeyStore(folder / "keys.json")
         daemon_key = public_key_of(store.secret_key())
-        self._keys = [ClientKeys(daemon_key, store.add_key(f"user{number}")) for number in range(users)]
-        self.tokens = [store.add_token(f"user{number}") for number in range(users)]
+        self.users = [f"user{number}" for number in range(users)]
+        self._memberships = [
+            Membership(user=user, address=self.address, daemon_key=daemon_key, secret_key=store.add_key(user))
+            for user in self.users
+        ]
+        self.tokens = [store.add_token(user) for user in self.users]
         sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-        self._files = [path.read_text(errors="replace") for path in sources if path.stat().st_size > 20_000]
+        self.files = [path.read_text(errors="replace") for path in sources if path.stat().st_size > 20_000]
 
     def client(self, user: int) -> DaemonClient:
-        return DaemonClient(self.address, keys=self._keys[user])
+        return DaemonClient(self.address, keys=self._memberships[user].keys)
+
+    def laptop(self, user: int) -> dict[str, str]:
+        """The environment of a machine that has joined as this user."""
+        home = self.folder / self.users[user]
+        home.mkdir(exist_ok=True)
+        files.write(home / "team.json", self._memberships[user])
+        return _without_addresses(private_environment(home))
 
     def request(self, file: int, typed: str, **fields: Any) -> Complete:
-        text = self._files[file % len(self._files)]
+        text = self.files[file % len(self.files)]
         cut = text.rindex("\n", 0, _PREFIX_CHARACTERS) + 1
         suffix = text[cut : cut + _SUFFIX_CHARACTERS]
         return Complete(path=f"{file}.py", prefix=(text[:cut],), typed=typed, suffix=suffix, **fields)
@@ -70,18 +82,31 @@ class Box:
 
 
 @contextlib.contextmanager
+def serving_folder(folder: Path, users: int, flags: dict[str, str], variables: dict[str, str]) -> Iterator[Box]:
+    """The folder holds the model, and is the daemon's home. The engine replays, unless `variables` name another."""
+    box = Box(folder, users)
+    environment = _without_addresses(replay_environment(folder)) | variables
+    flags = flags | {"model": str(folder), "listen": box.address, "http": box.http}
+    with running(daemon := start_daemon(environment, flags)):
+        _, box.report = asyncio.run(wait_until_ready(daemon, f"ipc://{folder}/run/daemon.sock"))
+        yield box
+
+
+@contextlib.contextmanager
 def serving(users: int, token_s: float, prompt_token_s: float) -> Iterator[Box]:
+    """With the scripted engine."""
     with tempfile.TemporaryDirectory() as name:
-        box = Box(folder := Path(name), users)
+        folder = Path(name)
         (folder / "config.json").write_text(json.dumps(_CONFIG))
         write_model_folder(folder, folder, None)
-        environment = replay_environment(folder)
-        del environment["KOGD_LISTEN"], environment["KOGD_CONNECT"]
-        environment |= {"_KOGD_ENGINE_LOADER": "crowd.engine:load", "CROWD_PACE": json.dumps([token_s, prompt_token_s])}
-        flags = {"model": name, "device": "cpu", "kv-memory": _KV_MEMORY, "listen": box.address, "http": box.http}
-        with running(daemon := start_daemon(environment | {"OMP_NUM_THREADS": "1"}, flags)):
-            _, box.report = asyncio.run(wait_until_ready(daemon, f"ipc://{folder}/run/daemon.sock"))
+        variables = {"_KOGD_ENGINE_LOADER": "crowd.engine:load", "CROWD_PACE": json.dumps([token_s, prompt_token_s])}
+        flags = {"device": "cpu", "kv-memory": _KV_MEMORY}
+        with serving_folder(folder, users, flags, variables | {"OMP_NUM_THREADS": "1"}) as box:
             yield box
+
+
+def _without_addresses(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in ("KOGD_LISTEN", "KOGD_CONNECT")}
 
 
 def _free_port() -> int:

@@ -87,7 +87,6 @@ def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any
     engine = random_engine(Path(model), **options)
     engine._model.kv.zero_()  # or its first use would look like a leak
     engine._backend = _PacedBackend(*json.loads(os.environ["CROWD_PACE"]))
-    engine.backend = "scripted"  # whose rows, unlike torch's, the daemon takes to be cheap
     recorder = _Recorder(engine)
     engine._start = recorder.start  # type: ignore[method-assign,assignment]
     engine._batch.step = recorder.step  # type: ignore[method-assign]

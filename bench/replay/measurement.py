@@ -25,15 +25,13 @@ class Sample:
 
 
 class Typist:
-    def __init__(self, editor: Editor, script: Script, mailbox: Mailbox, context_bytes: int, pause_s: float) -> None:
+    def __init__(self, editor: Editor, script: Script, mailbox: Mailbox, pause_s: float) -> None:
         self._editor, self._script, self._mailbox = editor, script, mailbox
-        self._context_bytes, self._pause_s = context_bytes, pause_s
+        self._pause_s = pause_s
 
     def cold(self) -> Sample:
         """The first keystroke in a file that nothing has seen."""
         file = self._script.new_file()
-        if len((file.above + file.below).encode()) + 2 * len(LINE_START) > self._context_bytes:
-            raise ReplayError(f"on this device the context is trimmed to {self._context_bytes} bytes; lower --context")
         self._editor.open(file.above, LINE_START[:-1], file.below)
         return self._press(LINE_START[-1], next_key="", cached=False)
 
@@ -55,13 +53,17 @@ class Typist:
         return _sample(reply, record)
 
 
-def check(answer: Answer, reply: Reply, record: Record, context_tokens: int, *, cached: bool) -> None:
+def check_reply(answer: Answer, reply: Reply) -> None:
     if reply.text != answer.suggestion:
         raise ReplayError(f"the editor got {reply.text!r}, and the model was made to say {answer.suggestion!r}")
     if "reused" in reply.server_timings:
         raise ReplayError("the suggestion came from the language server's memory")
     if "output_tokens" in reply.server_timings:  # the server learns this count only if the daemon ends the stream
         raise ReplayError("the suggestion was not ended by the stop rule")
+
+
+def check(answer: Answer, reply: Reply, record: Record, context_tokens: int, *, cached: bool) -> None:
+    check_reply(answer, reply)
     if record.output_ids[:FUNCTION_TOKENS] != answer.forced_ids[:FUNCTION_TOKENS]:
         raise ReplayError(f"the worker did not decode the function's {FUNCTION_TOKENS} tokens")
     if not record.obeyed_healing:

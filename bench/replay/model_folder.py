@@ -1,4 +1,4 @@
-"""The folder that the replay's daemon serves: a real config, and SmolLM2's tokenizer with Qwen's markers added."""
+"""The folder that the replay's daemon serves: a real config, and SmolLM2's tokenizer with Qwen's markers and chats."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,11 @@ from replay import ReplayError
 
 TOKENIZER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ROW_MULTIPLE = 256  # so that lanes and kernels can share out the head's rows
+_CHAT_SETTINGS = {
+    "eos_token": "<|im_end|>",
+    "chat_template": "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
+    "{% endfor %}<|im_start|>assistant{{ '\n' }}",
+}
 
 
 def write_model_folder(folder: Path, config_folder: Path, tokenizer_path: Path | None) -> None:
@@ -28,6 +33,7 @@ def write_model_folder(folder: Path, config_folder: Path, tokenizer_path: Path |
         added.append({"id": token, "content": marker, **flags})
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps(_CHAT_SETTINGS))
 
 
 def _download_tokenizer() -> Path:

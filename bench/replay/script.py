@@ -48,9 +48,10 @@ class Answer:
 
 
 class Script:
-    def __init__(self, tokenizer: Tokenizer, context_tokens: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, context_tokens: int, context_bytes: int) -> None:
+        """`context_bytes` is what the daemon lets its clients send."""
         self.context_tokens = context_tokens
-        self._tokenizer = tokenizer
+        self._tokenizer, self._context_bytes = tokenizer, context_bytes
         self._random = random.Random(0)
         self._file_numbers = itertools.count()
         self._functions = {text: self._count(text) for name in _STANDARD_MODULES for text in _functions_of(name)}
@@ -61,6 +62,8 @@ class Script:
         above_tokens = self.context_tokens - SUFFIX_TOKENS - _MARKER_TOKENS - self._count(LINE_START)
         below = self._fill("\n\n\n{functions}#{padding}\n", functions, SUFFIX_TOKENS)
         above = self._fill(f"# {next(self._file_numbers)}{{padding}}\n{{functions}}{_HEADER}", functions, above_tokens)
+        if len((above + below).encode()) + 2 * len(LINE_START) > self._context_bytes:
+            raise ReplayError(f"this model and device take {self._context_bytes} bytes of context; lower --context")
         return SourceFile(above, below)
 
     def new_name(self) -> str:
