@@ -47,8 +47,10 @@ class FairQueue:
         """Each user's next job, the most deserving first."""
         now_s, rows = time.perf_counter(), Counter(map(_claim, running))
         heads = [jobs[0] for jobs in self._waiting.values()]
+        served = {job.user for job in running if job.priority == "long"}  # their backlog is not starving
         for job in heads:
-            job.is_overdue = job.priority == "long" and now_s - job.waiting_since_s > OVERDUE_S
+            is_starving = job.priority == "long" and job.user not in served
+            job.is_overdue = is_starving and now_s - job.waiting_since_s > OVERDUE_S
         return sorted(
             heads, key=lambda job: (_rank(job), rows[_claim(job)], self._use_s(job.user, now_s), job.received_at_s)
         )

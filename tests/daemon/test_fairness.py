@@ -128,6 +128,7 @@ def test_long_work_that_is_overdue_gets_a_turn_beside_a_flood():
     assert queue.heads([]) == [flood, refactor] and queue.outranks(flood, refactor)
     refactor.waiting_since_s -= fair_queue.OVERDUE_S + 1
     assert queue.heads([]) == [refactor, flood] and not queue.outranks(flood, refactor)
+    assert queue.heads([job_of("ada", priority="long")]) == [flood, refactor]  # a backlog that moves is not overdue
 
 
 def test_a_users_limit_sheds_their_speculation_first_and_spares_others(team):
