@@ -17,7 +17,7 @@ from kogd_comm.wire.messages import Complete, Finished
 FUNCTION_TOKENS = 64
 _FLOOD_TOKENS = 512
 _FLOOD_LOOPS = MAX_OPEN_REQUESTS + 8  # so that it also keeps being refused
-_BUSY_SHARE = 0.5
+_BUSY_SHARE = 0.5  # of one row
 _seeds = itertools.count(1)  # by which the engine's record names a request
 
 
@@ -90,7 +90,7 @@ def _summary(answers: list[_Answer], record: dict[str, Any], duration_s: float) 
     engine_ms = np.array([record["seconds"][str(answer.seed)] for answer in answers]) * 1000
     return {
         "requests": len(answers),
-        "typists_busy_share": float(engine_ms.sum() / 1000 / duration_s),
+        "typists_mean_rows": float(engine_ms.sum() / 1000 / duration_s),
         "queue_wait_median_ms": float(np.median(waits_ms)),
         "queue_wait_p95_ms": float(np.percentile(waits_ms, 95)),
         "answer_p95_ms": float(np.percentile(totals_ms, 95)),

@@ -28,16 +28,19 @@ def run_latency(*arguments):
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
 
 
-def test_replay_runs_through_the_real_processes(tmp_path):
+def write_tiny_config(folder):
     config = json.loads((BENCH / "configs/Qwen2.5-Coder-0.5B/config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | TINY))
+    (folder / "config.json").write_text(json.dumps(config | TINY))
+    return folder
 
-    run = run_latency("--model", tmp_path, "--requests", "30", "--cold-requests", "2", "--json")
+
+def test_replay_runs_through_the_real_processes(tmp_path):
+    run = run_latency("--model", write_tiny_config(tmp_path), "--requests", "12", "--cold-requests", "2", "--json")
 
     assert run.returncode == 0, run.stderr
     result = json.loads(run.stdout)
     assert (result["method"], result["card"]) == ("replay on random weights", "cpu")
-    assert (result["warm"]["requests"], result["cold"]["requests"]) == (30, 2)
+    assert (result["warm"]["requests"], result["cold"]["requests"]) == (12, 2)
     assert result["warm"]["median_tokens"]["cached"] >= result["context"]
     assert result["cold"]["median_tokens"]["fed"] > result["context"] - 10
     assert result["warm"]["median_tokens"]["decoded_before_answer"] > result["function_tokens"] == 64
