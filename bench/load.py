@@ -1,7 +1,7 @@
 """A team's daemon under load. The daemon, its encryption and the prefix cache are real; the engine is scripted.
 
-`flood` has typists keep one row half busy, first alone and then beside a client that floods. `soak` sends many requests with
-cancels and disconnects, as fast as they go, and watches memory, descriptors and KV pages. Prints one JSON object.
+`flood` has typists keep one row half busy, first alone and then beside a client that floods. `soak` sends many requests
+with cancels and disconnects, as fast as they go, and watches memory, descriptors and KV pages. Prints one JSON object.
 """
 
 import argparse

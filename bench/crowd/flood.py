@@ -93,6 +93,7 @@ def _summary(answers: list[_Answer], record: dict[str, Any], duration_s: float) 
         "typists_mean_rows": float(engine_ms.sum() / 1000 / duration_s),
         "queue_wait_median_ms": float(np.median(waits_ms)),
         "queue_wait_p95_ms": float(np.percentile(waits_ms, 95)),
+        "answer_median_ms": float(np.median(totals_ms)),
         "answer_p95_ms": float(np.percentile(totals_ms, 95)),
         "added_median_ms": float(np.median(totals_ms - waits_ms - engine_ms)),  # the client and encryption too
     }
