@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from kogd import __version__, paths
 from kogd import setting_values as values
+from kogd.config_files import config_digest, config_text, sound_strings
 from kogd.errors import KogdError
 from kogd.placement import Place, device_fault
 from kogd_comm.wire.messages import Purpose
@@ -20,7 +21,6 @@ from kogd_comm.wire.worker_messages import Load
 from kogd_lsp.preferences import Preferences
 
 CONFIG_VERSION = 1
-MAX_CONFIG_BYTES = 2**20
 DEFAULT_SOURCE = "default"
 _URL_CREDENTIALS = re.compile(r"//[^/]*@")
 
@@ -207,7 +207,7 @@ def salvage_address() -> str:
     """Where to look for the daemon when `load_settings` fails: a typo must not put a running one out of reach."""
     # Not the system's file: the faulty line may have overridden it, and a guess must not stop a team's daemon.
     user_file, _ = paths.config_files()
-    files = [(user_file, _sound_strings(user_file))]
+    files = [(user_file, sound_strings(user_file))]
     for name in ("connect", "listen"):
         address: str | None = _choose(name, None, [])[1]  # a bad variable stays an error: it names another daemon
         with contextlib.suppress(KogdError):
@@ -245,10 +245,6 @@ def address_of(socket: Path) -> str:
     return f"{paths.IPC_SCHEME}{socket}"
 
 
-def config_digest() -> str:
-    return hashlib.sha256(b"\0".join(map(_config_bytes, paths.config_files()))).hexdigest()[:16]
-
-
 def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]]) -> tuple[Choice, Any]:
     """The first source that has the setting, and the value parsed."""
     definition, variable = _DEFINITIONS[name], f"KOGD_{name.upper()}"
@@ -271,42 +267,9 @@ def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]
     return Choice(text, source), value
 
 
-def _config_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_CONFIG_BYTES + 1)
-    except FileNotFoundError:
-        return b""
-    except OSError as error:
-        raise KogdError(f"cannot read {path} ({error.strerror}); make it a readable file, or remove it") from None
-    if len(content) > MAX_CONFIG_BYTES:
-        raise KogdError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes; keep only kogd's settings in it")
-    return content
-
-
-def _config_text(path: Path) -> str:
-    if not (content := _config_bytes(path)):
-        return ""
-    from kogd_lsp.decoding import decode_text  # slow to import, and most runs have no file to read
-
-    if (text := decode_text(content)) is None:
-        raise KogdError(f"{path} is a binary file, or text in a legacy encoding; save it as UTF-8")
-    return text
-
-
-def _sound_strings(path: Path) -> dict[str, str]:
-    """What can be read of a faulty file. Each setting has a line of its own, so a typo spoils only that one."""
-    table: dict[str, Any] = {}
-    with contextlib.suppress(KogdError):
-        for line in _config_text(path).splitlines():
-            with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError):
-                table = tomllib.loads(line) | table
-    return {name: value for name, value in table.items() if isinstance(value, str)}
-
-
 def _read_config(path: Path) -> dict[str, str]:
     try:
-        table = tomllib.loads(_config_text(path))
+        table = tomllib.loads(config_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise KogdError(f'{path} is not valid TOML: {error}; write each setting as name = "value"') from None
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 from kogd_comm.collectives import Group
 from kogd_engine._backends.choose import BackendRequest, start_backend
@@ -25,16 +26,14 @@ def load_leading(
     group: Group,
     model: str,
     device: str = "cpu",
-    dtype: str = "float32",
     *,
-    backend: str = "auto",
-    quantize: str | None = None,
-    kv_memory_bytes: int | None = None,
-    stall_timeout_s: float = 10.0,
+    backend: str,
+    stall_timeout_s: float,
     progress: Progress = no_progress,
+    **options: Any,
 ) -> Engine:
     """`Engine.load` on rank 0, while the others `follow`. After a refusal of the model, it may try another."""
-    request = LoadRequest(model, dtype, BackendRequest(backend, stall_timeout_s), quantize, kv_memory_bytes)
+    request = LoadRequest(model, backend=BackendRequest(backend, stall_timeout_s), **options)
     group.deadline_s = None
     group.broadcast(request)
     return Engine(*load_model(request, device, group, progress), request.backend, progress)
@@ -44,7 +43,7 @@ def follow(group: Group, device: str) -> None:
     """Loads whatever rank 0 loads, and replays its calls until it is dismissed."""
     model = None
     while model is None:
-        request: LoadRequest = group.broadcast(None)  # type: ignore[arg-type]
+        request = cast(LoadRequest, group.broadcast(None))
         with contextlib.suppress(EngineError):  # rank 0 has the same error, and it is for rank 0 to tell
             _, model = load_model(request, device, group, no_progress)
     _follow_with(model, request.backend)

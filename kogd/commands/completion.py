@@ -11,8 +11,9 @@ import typer
 
 from kogd import launcher, paths
 from kogd.commands.common import JsonFlag, ready_client, say
+from kogd.config_files import config_digest
 from kogd.errors import KogdError
-from kogd.settings import Settings, config_digest, load_settings
+from kogd.settings import Settings, load_settings
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
 from kogd_lsp.preferences import Preferences

@@ -126,7 +126,7 @@ class Doctor:
     def _load(self) -> Finding:
         engine, loaded = self._loaded
         weights = f" with {engine.quantization} weights" if engine.quantization else ""
-        place = engine.device if self._settings.tp == 1 else f"{self._settings.tp} ranks from {engine.device} on"
+        place = engine.device if self._settings.tp == 1 else f"{engine.device} (rank 0 of {self._settings.tp})"
         return Finding(
             "ok",
             f"{loaded.model} on {place}, {engine.dtype}{weights}, {engine.context_tokens:,} tokens of context; "

@@ -31,7 +31,7 @@ def serve(link: DaemonLink, load: Load) -> None:
         os._exit(1)
 
     try:
-        group = join_ranks(load, on_superseded=lambda: leave("rank 0 has moved on"))
+        group = join_ranks(load, leave)
         threading.Thread(target=_beat, args=(link,), daemon=True).start()
         gc.freeze()  # a full collection over torch's objects would hold up every rank for tens of milliseconds
         follow(group, take_device(load))

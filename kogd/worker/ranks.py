@@ -1,6 +1,8 @@
 """Which device a worker takes, and how it meets the other ranks of its model."""
 
 import functools
+import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,12 +23,14 @@ def take_device(order: Load) -> str:
     return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
 
 
-def join_ranks(order: Load, on_superseded: Callable[[], None] | None = None) -> Group:
+def join_ranks(order: Load, leave: Callable[[str], None]) -> Group:
+    """Under torchrun no one daemon watches all ranks, so each must `leave` when the others start afresh."""
     store = rendezvous.local_store(order.rendezvous) if order.rendezvous else rendezvous.torchrun_store()
+    on_over = None if order.rendezvous else lambda: leave("another rank has been replaced")
     if order.rank:
-        group = rendezvous.attend(store, order.rank, order.ranks, None if order.rendezvous else on_superseded)
+        group = rendezvous.attend(store, order.rank, order.ranks, on_over)
     else:
-        group = rendezvous.convene(store, order.ranks)
+        group = rendezvous.convene(store, order.ranks, on_over)
     if len(versions := set(group.collect(__version__))) > 1:
         raise EngineError(f"The ranks run kogd {' and '.join(sorted(versions))}. Install one version on all hosts.")
     return group
@@ -44,7 +48,13 @@ def load_over_ranks(order: Load, model: str, *, device: str, **options: Any) -> 
         raise EngineError(f"The model did not load, because {error}. {cure}.") from error
 
 
-_convened = functools.cache(join_ranks)  # `auto` may try several models
+@functools.cache  # `auto` may try several models
+def _convened(order: Load) -> Group:
+    def leave(reason: str) -> None:
+        logging.getLogger("kogd").error("rank 0: %s", reason)
+        os._exit(1)
+
+    return join_ranks(order, leave)
 
 
 def _check_count(order: Load, model: str, device: str) -> None:

@@ -24,8 +24,8 @@ def pool(monkeypatch):
         yield pool
 
 
-def pair(pool, store, on_superseded=None):
-    follower = pool.submit(rendezvous.attend, store, 1, 2, on_superseded)
+def pair(pool, store):
+    follower = pool.submit(rendezvous.attend, store, 1, 2)
     return rendezvous.convene(store, 2), follower.result()
 
 
@@ -63,14 +63,18 @@ def test_only_plain_data_is_unpickled():
             unpickle(pickle.dumps(other, 4))
 
 
-def test_each_round_supersedes_the_last_until_the_followers_are_dismissed(pool):
-    store, superseded = distributed.HashStore(), threading.Event()
-    pair(pool, store, superseded.set)
-    assert not superseded.is_set()
-    leader, follower = pair(pool, store)
-    assert superseded.wait(100)
-    heard = pool.submit(follower.collect, "b")
-    assert leader.collect("a") == heard.result() == ["a", "b"]
+def test_any_ranks_successor_ends_a_round_until_the_followers_are_dismissed(pool):
+    store, first_is_over, second_is_over = distributed.HashStore(), threading.Event(), threading.Event()
+    follower = pool.submit(rendezvous.attend, store, 1, 2)
+    rendezvous.convene(store, 2, first_is_over.set), follower.result()
+    assert not first_is_over.is_set()
+    successor = pool.submit(rendezvous.attend, store, 1, 2, second_is_over.set)
+    assert first_is_over.wait(100)
+    leader = rendezvous.convene(store, 2)
+    heard = pool.submit(successor.result().collect, "b")
+    assert leader.collect("a") == heard.result() == ["a", "b"] and not second_is_over.is_set()
+    rendezvous.convene(store, 1)
+    assert second_is_over.wait(100)
 
     waiting = pool.submit(rendezvous.attend, store, 1, 2)
     rendezvous.dismiss(store)

@@ -31,7 +31,7 @@ from tests.engine.test_shards import save_family
 from tests.ranks.processes import follow_for_ever, ranks
 
 IDS = [token % 128 for token in random_ids(90)]
-OPTIONS = {"kv_memory_bytes": 20 * 10**6, "stall_timeout_s": 100}
+OPTIONS = {"dtype": "float32", "backend": "auto", "kv_memory_bytes": 20 * 10**6, "stall_timeout_s": 100}
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +49,13 @@ def groups():
         yield functools.cache(lambda size: stack.enter_context(ranks(size))[0])
 
 
+def load(group, folder, **options):
+    return load_leading(group, folder, **OPTIONS | options)
+
+
 @contextlib.contextmanager
 def spread(group, folder, **options):
-    engine = load_leading(group, folder, **OPTIONS | options)
+    engine = load(group, folder, **options)
     try:
         yield engine
     finally:
@@ -73,6 +77,7 @@ def play(engine):
     ]
     second = [{"ids": [*IDS[:70], 1, 2], "seed": 3}]
     outputs = {}
+    engine._batch._clock = lambda: 0.0  # so that which requests share a pass does not depend on the machine's pace
     cheap_rows = _drafting.pass_costs("cuda", has_experts=False)  # or an MoE on a CPU would get no drafts
     with (
         mock.patch.object(Choice, "verify", noting),
@@ -130,10 +135,10 @@ def test_a_generation_can_be_paused_closed_or_dropped(folders, groups, family):
 
 def test_refusals_leave_the_ranks_ready_for_another_model(folders, groups, tmp_path):
     group = groups(4)
-    assert "neither a folder" in refusal(load_leading, group, str(tmp_path / "none"), kind=ModelUnavailableError)
+    assert "neither a folder" in refusal(load, group, str(tmp_path / "none"), kind=ModelUnavailableError)
     shutil.copy(TINY / "config.json", tmp_path)
     edit_config(tmp_path, num_lanes=2)
-    assert refusal(load_leading, group, str(tmp_path)).endswith("Set --tp to one of: 1, 2.")
+    assert refusal(load, group, str(tmp_path)).endswith("Set --tp to one of: 1, 2.")
     with spread(group, folders("qwen2")) as engine:
         assert len(list(engine.generate(IDS[:3], 2))) == 2
 
@@ -149,8 +154,8 @@ def test_ranks_agree_on_the_model_the_cache_and_the_back_end(folders, tmp_path, 
         edit_config(shutil.copytree(TINY, tmp_path / host / "model"), rope_theta=theta)
     monkeypatch.chdir(tmp_path / "ours")
     with ranks(2, follow_on_a_small_host, tmp_path / "theirs", 1050 * 10**6) as (group, _):
-        assert refusal(load_leading, group, "model").startswith("Rank 1 differs from rank 0 in the model's config")
-        too_large = refusal(load_leading, group, str(TINY), kv_memory_bytes=10**8, kind=ModelTooLargeError)
+        assert refusal(load, group, "model").startswith("Rank 1 differs from rank 0 in the model's config")
+        too_large = refusal(load, group, str(TINY), kv_memory_bytes=10**8, kind=ModelTooLargeError)
         assert too_large.startswith("On rank 1: The model needs")
         monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("mono", "rank 0 has an H100"))
         with spread(group, str(TINY), kv_memory_bytes=None) as engine:
@@ -162,7 +167,7 @@ def test_ranks_agree_on_the_model_the_cache_and_the_back_end(folders, tmp_path, 
 @pytest.mark.parametrize(("fate", "words"), [(signal.SIGKILL, "has ended"), (signal.SIGSTOP, "no answer for 0.2 s")])
 def test_losing_a_rank_is_a_fault_from_then_on(folders, fate, words):
     with ranks(2) as (group, (other,)):
-        engine = load_leading(group, folders("qwen2"), **OPTIONS)
+        engine = load(group, folders("qwen2"))
         generation = engine.generate(IDS[:5], 200)
         next(generation)
         group.deadline_s = 0.2 if fate == signal.SIGSTOP else 100

@@ -1,5 +1,7 @@
 """The ranks that share one model: gloo carries their messages and CPU tensors, and NCCL their GPU tensors."""
 
+from __future__ import annotations  # a torch that was built without `distributed` must still serve as a lone rank
+
 import contextlib
 import os
 import pickle

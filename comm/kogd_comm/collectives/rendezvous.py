@@ -3,6 +3,8 @@
 torchrun's store outlives the ranks, so they meet in numbered rounds. Each new rank 0 opens one and ends the one before.
 """
 
+from __future__ import annotations  # a torch that was built without `distributed` must still serve as a lone rank
+
 import contextlib
 import itertools
 import os
@@ -18,6 +20,7 @@ import torch.distributed as distributed
 from kogd_comm.collectives.group import Group, RankLostError
 
 _ARRIVAL_TIMEOUT = timedelta(minutes=2)  # for the others to import torch
+_STORE_TIMEOUT = timedelta(seconds=15)  # it is there before any rank, so silence means that it has gone
 _LONGEST_WAIT = timedelta(days=20)  # the store hands its timeout to poll(), in 31 bits of milliseconds
 
 
@@ -36,16 +39,17 @@ def torchrun_store() -> distributed.Store:
     """Also points gloo at the interface that leads to rank 0. It would go by the host's name, often a loopback one."""
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     try:
-        store = distributed.TCPStore(host, port, is_master=False, timeout=_ARRIVAL_TIMEOUT)
+        store = distributed.TCPStore(host, port, is_master=False, timeout=_STORE_TIMEOUT)
     except distributed.DistError as error:
         raise RankLostError(f"torchrun's store at {host}:{port} gives no answer") from error
+    store.set_timeout(_ARRIVAL_TIMEOUT)
     if interface := _interface_towards(host, port):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     return distributed.PrefixStore(f"kogd/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
 
-def convene(store: distributed.Store, size: int) -> Group:
-    """As rank 0."""
+def convene(store: distributed.Store, size: int, on_over: Callable[[], None] | None = None) -> Group:
+    """As rank 0. A thread calls `on_over` once any rank's successor has come, here as in `attend`."""
     meeting, arrivals = _open_round(store), [f"arrived/{rank}" for rank in range(1, size)]
     try:
         meeting.wait(arrivals, _ARRIVAL_TIMEOUT)
@@ -53,11 +57,11 @@ def convene(store: distributed.Store, size: int) -> Group:
         absent = ", ".join(str(rank) for rank, key in enumerate(arrivals, 1) if not meeting.check([key]))
         raise RankLostError(f"rank {absent} did not arrive within {_ARRIVAL_TIMEOUT.seconds} s") from error
     meeting.set("verdict", "go")
-    return Group.join(meeting, 0, size)
+    return _join(meeting, 0, size, on_over)
 
 
-def attend(store: distributed.Store, rank: int, size: int, on_superseded: Callable[[], None] | None = None) -> Group:
-    """Waits, for as long as it takes, for a rank 0 to convene. A thread calls `on_superseded` at the next round."""
+def attend(store: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None = None) -> Group:
+    """Waits, for as long as it takes, for a rank 0 to convene."""
     try:
         for number in itertools.count(max(1, store.add("round", 0))):
             meeting = _round(store, number)
@@ -68,11 +72,10 @@ def attend(store: distributed.Store, rank: int, size: int, on_superseded: Callab
                 raise DismissedError
             if verdict == b"go" and is_open:
                 break
+            meeting.set("over", "")  # it went on with this rank's predecessor, which is no more
     except distributed.DistError as error:  # the store has gone with rank 0's torchrun
         raise DismissedError from error
-    if on_superseded is not None:
-        threading.Thread(target=_watch, args=(meeting.clone(), on_superseded), daemon=True).start()
-    return Group.join(meeting, rank, size)
+    return _join(meeting, rank, size, on_over)
 
 
 def dismiss(store: distributed.Store) -> None:
@@ -96,11 +99,18 @@ def _wait_for(meeting: distributed.Store, key: str) -> None:
             meeting.wait([key], _LONGEST_WAIT)
 
 
-def _watch(meeting: distributed.Store, on_superseded: Callable[[], None]) -> None:
-    """A rank that waits in NCCL, or on a connection to a host that has lost power, would not notice by itself."""
+def _join(meeting: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None) -> Group:
+    if on_over is not None:
+        apart = meeting.clone()  # type: ignore[attr-defined]  # a wait holds up all else on its connection
+        threading.Thread(target=_watch, args=(apart, on_over), daemon=True).start()
+    return Group.join(meeting, rank, size)
+
+
+def _watch(meeting: distributed.Store, on_over: Callable[[], None]) -> None:
+    """A rank that is idle, or waits in NCCL or for a host that has lost power, would not notice by itself."""
     with contextlib.suppress(distributed.DistError):
         _wait_for(meeting, "over")
-    on_superseded()
+    on_over()
 
 
 def _interface_towards(host: str, port: int) -> str | None:
