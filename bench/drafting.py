@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import json
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,17 +20,17 @@ from drafting_parts.exchanges import (
     Exchange,
     body_exchange,
     complete_body,
+    prompts_of,
     rewrite_exchange,
-    write_chat_model,
     write_files,
 )
 from drafting_parts.figures import check, summarize
-from kogd.errors import KogdError
 from kogd.text.prompt import PromptBuilder
-from kogd_comm.wire.client import DaemonClient, DaemonError
+from kogd_comm.wire.client import DaemonClient
 from replay import ReplayError
 from replay.daemon import replay_environment, running, start_daemon, wait_until_ready
 from replay.mailbox import Forced, Mailbox, Record
+from replay.options import add_model_options, daemon_flags, measure_in_model_folder
 
 RECORD_TIMEOUT_S = 20
 WARM_UP = Case(
@@ -112,13 +111,11 @@ class Replay:
 
 async def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     started_at_s, cases = time.perf_counter(), read_cases(arguments.data)
-    prompts = write_chat_model(folder, arguments.model, arguments.tokenizer)
     environment = replay_environment(folder)
-    flags = {name: getattr(arguments, name) for name in ("device", "dtype", "backend", "quantize")}
-    daemon = start_daemon(environment, flags | {"model": str(folder), "refactor-model": str(folder)})
+    daemon = start_daemon(environment, daemon_flags(arguments) | {"model": str(folder), "refactor-model": str(folder)})
     with running(daemon), contextlib.closing(DaemonClient(environment["KOGD_CONNECT"])) as client:
+        replay = Replay(folder, environment, prompts_of(folder), client)
         _, report = await wait_until_ready(daemon, client.address)
-        replay = Replay(folder, environment, prompts, client)
         result = {
             "method": "replay on random weights",
             "model": arguments.model.resolve().name,
@@ -152,13 +149,8 @@ def describe(result: _Json) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
-    parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
+    add_model_options(parser)
     parser.add_argument("--data", type=Path, default=cases_path("reported"), help="from drafting_cases.py")
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--quantize", choices=["none", "fp8"], default="none")
-    parser.add_argument("--backend", default="auto")
     parser.add_argument("--only", choices=["rewrites", "bodies"])
     parser.add_argument("--cases", type=int, metavar="N", help="the first N of each kind (default: all)")
     parser.add_argument("--plain-rewrites", type=int, metavar="N", help="how many also run undrafted (default: all)")
@@ -171,11 +163,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
-            result = asyncio.run(measure(arguments, Path(folder)))
-    except (ReplayError, DaemonError, KogdError) as error:
-        sys.exit(f"drafting: {error}")
+    result = measure_in_model_folder(lambda *given: asyncio.run(measure(*given)), arguments)
     print(json.dumps(result) if arguments.json else describe(result))
 
 

@@ -29,7 +29,8 @@ def sources(package: str, version: str, digest: str) -> dict[str, str]:
         if subprocess.run([sys.executable, "-m", "pip", "download", *options], check=False).returncode:
             sys.exit(f"drafting_cases: pip cannot fetch {package} {version}; its reason is above")
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            names = (name for name in wheel.namelist() if name.endswith(".py"))
+            # Tests repeat one another, which would flatter the drafter.
+            names = (name for name in wheel.namelist() if name.endswith(".py") and "/tests/" not in name)
             return {name: wheel.read(name).decode().replace("\r\n", "\n") for name in names}
 
 

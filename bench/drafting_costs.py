@@ -1,4 +1,4 @@
-"""The time of a pass with 0 to 7 drafts, as multiples of a lone row's: the costs from which the drafter's table is made.
+"""The time of a pass with 0 to 7 drafts, as multiples of a lone row's, for the drafter's table.
 
 The weights are random, which changes no time.
 """

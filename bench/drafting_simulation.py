@@ -5,22 +5,25 @@ It is for tuning the policy, so it reads the tuning cases, which share no packag
 
 import argparse
 import asyncio
-import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from drafting_parts.cases import cases_path, read_cases
-from drafting_parts.exchanges import Exchange, body_exchange, rewrite_exchange, write_chat_model, write_files
+from drafting_parts.exchanges import Exchange, body_exchange, prompts_of, rewrite_exchange, write_files
 from kogd_comm.wire.messages import Welcome
 from kogd_engine._drafting import Drafter, pass_costs
 from kogd_kernels.drafting import MOST_DRAFTS
-from replay import ReplayError
+from replay.options import measure_in_model_folder
 
 CONFIG_FOLDER = Path(__file__).with_name("configs") / "Qwen2.5-Coder-1.5B"
 # What a daemon on a GPU tells its clients for that config.
 REFACTOR_WELCOME = Welcome(model="", context_bytes=96 * 1024)
 COMPLETION_WELCOME = Welcome(model="", context_bytes=16 * 1024)
+MACHINES = {
+    "GPU": pass_costs("cuda", has_experts=False),
+    "GPU, experts": pass_costs("cuda", has_experts=True),
+    "CPU": pass_costs("cpu", has_experts=False),
+}
 
 
 def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[float, ...]) -> tuple[int, float]:
@@ -40,9 +43,17 @@ def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[
     return passes, time
 
 
+def project(exchanges: Sequence[Exchange], costs: tuple[float, ...]) -> tuple[float, ...]:
+    """Tokens for each pass, then the speed-up of all, of the first third, and of the one that gains least."""
+    passes, times = zip(*(simulate(each.prompt_ids, each.answer_ids, costs) for each in exchanges), strict=True)
+    tokens, third = [len(each.answer_ids) for each in exchanges], -(-len(exchanges) // 3)
+    worst = min(count / time for count, time in zip(tokens, times, strict=True))
+    return sum(tokens) / sum(passes), sum(tokens) / sum(times), sum(tokens[:third]) / sum(times[:third]), worst
+
+
 async def exchanges_of(arguments: argparse.Namespace, folder: Path) -> dict[str, list[Exchange]]:
     cases = read_cases(arguments.cases)
-    prompts = write_chat_model(folder, CONFIG_FOLDER, arguments.tokenizer)
+    prompts = prompts_of(folder)
     rewrites = zip(cases.rewrites, write_files(cases.rewrites, folder / "rewrites"), strict=True)
     bodies = zip(cases.bodies, write_files(cases.bodies, folder / "bodies"), strict=True)
     return {
@@ -55,23 +66,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, default=cases_path("tuning"), help="from drafting_cases.py")
     parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
-            kinds = asyncio.run(exchanges_of(parser.parse_args(), Path(folder)))
-    except ReplayError as error:
-        sys.exit(f"drafting_simulation: {error}")
-    print(f"{'Projected':<24}{'tokens a pass':>15}{'speed-up':>10}{'worst case':>12}")
-    for name, costs in {
-        "GPU": pass_costs("cuda", has_experts=False),
-        "GPU, experts": pass_costs("cuda", has_experts=True),
-        "CPU": pass_costs("cpu", has_experts=False),
-    }.items():
-        for kind, exchanges in kinds.items():
-            passes, times = zip(*(simulate(each.prompt_ids, each.answer_ids, costs) for each in exchanges), strict=True)
-            tokens = [len(each.answer_ids) for each in exchanges]
-            worst = min(count / time for count, time in zip(tokens, times, strict=True))
-            figures = f"{sum(tokens) / sum(passes):>15.2f}{sum(tokens) / sum(times):>10.2f}{worst:>12.2f}"
-            print(f"{f'{name}: {kind}':<24}{figures}")
+    parser.set_defaults(model=CONFIG_FOLDER)
+    kinds = measure_in_model_folder(lambda *given: asyncio.run(exchanges_of(*given)), parser.parse_args())
+    print(f"{'Projected':<24}{'tokens a pass':>15}{'speed-up':>15}{'hardest third':>15}{'worst case':>15}")
+    for kind, exchanges in kinds.items():
+        exchanges.sort(key=lambda each: each.copied_tokens / len(each.answer_ids))
+        for name, costs in MACHINES.items():
+            print(f"{f'{kind}, {name}':<24}" + "".join(f"{figure:>15.2f}" for figure in project(exchanges, costs)))
 
 
 if __name__ == "__main__":

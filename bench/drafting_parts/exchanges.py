@@ -22,14 +22,8 @@ from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.prompt import fenced
 from kogd_lsp.refactor.targets import Target, select
 from replay import ReplayError
-from replay.model_folder import write_model_folder
 
 INSTRUCTION = "Bring it up to date for the next release."
-_CHAT_SETTINGS = {
-    "eos_token": "<|im_end|>",
-    "chat_template": "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
-    "{% endfor %}<|im_start|>assistant{{ '\n' }}",
-}
 _LEAST_COPIED_RUN_TOKENS = 3  # shorter runs match by chance
 
 
@@ -47,12 +41,10 @@ class Exchange:
         return sum(run.size for run in runs if run.size >= _LEAST_COPIED_RUN_TOKENS)
 
 
-def write_chat_model(folder: Path, config_folder: Path, tokenizer_path: Path | None) -> PromptBuilder:
-    """The replay's model folder with Qwen's form of chat, and what builds its prompts as the daemon will."""
-    write_model_folder(folder, config_folder, tokenizer_path)
-    (folder / "tokenizer_config.json").write_text(json.dumps(_CHAT_SETTINGS))
-    config = json.loads((folder / "config.json").read_bytes())
-    return load_prompts(folder, config["vocab_size"], config["max_position_embeddings"], "raw")
+def prompts_of(model_folder: Path) -> PromptBuilder:
+    """It builds prompts as a daemon that serves the folder will."""
+    config = json.loads((model_folder / "config.json").read_bytes())
+    return load_prompts(model_folder, config["vocab_size"], config["max_position_embeddings"], "raw")
 
 
 def write_files(cases: Sequence[Case], folder: Path) -> list[Path]:

@@ -25,14 +25,15 @@ from kogd_kernels.drafting import (
 
 SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
-# The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md says how they were measured.
+# The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
 GPU_PASS_COSTS = (1.0, 1.12, 1.14, 1.16, 1.19, 1.21, 1.23, 1.25)
-CPU_PASS_COSTS = (1.0, 1.9, 2.3, 1.6, 1.75, 1.8, 2.0, 2.0)
+CPU_PASS_COSTS = (1.0, 2.2, 2.9, 2.2, 2.5, 2.5, 2.7, 2.7)
 EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
 MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
 
-# The odds that a guess is right, fitted to the tuning cases: scale * length ** power * (odds of trust) ** power.
-_ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.4, 1.2, 0.73
+# The odds that a guess is right are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
+# The scale is a quarter below the fit's, which ends the losses on text that copies little.
+_ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.3, 1.1, 0.78
 
 
 @dataclass

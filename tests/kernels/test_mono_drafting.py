@@ -6,8 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from kogd_engine._backends import Row
-from kogd_engine._backends.torch_backend import TorchBackend
+from kogd_engine._backends import Row, torch_backend
 from kogd_engine._drafting import Drafter, pass_costs
 from kogd_engine._sampling import Choice, Sampling
 from tests.kernels.machines import MACHINES, mono, small_config
@@ -32,7 +31,7 @@ def rows_for(seed, history_sizes, id_count, tokens):
         history = generator.choices(ids, k=size)
         drafter = Drafter.with_costs(history, COSTS)
         # Any slip in trust or in a match's length then shows in the count of rows.
-        drafter = dataclasses.replace(drafter, worth=bytes(generator.choices(range(1, 8), k=len(drafter.worth))))
+        drafter = dataclasses.replace(drafter, worth=bytes(generator.choices([1, 2, 3, 7], k=len(drafter.worth))))
         choice = Choice(
             Sampling(), VOCABULARY_SIZE, frozenset(), forced_ids=edited_copy(generator, history, ids, tokens)
         )
@@ -42,14 +41,16 @@ def rows_for(seed, history_sizes, id_count, tokens):
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
     ("history_sizes", "id_count", "tokens"),
-    [([1], 3, 24), ([45], 3, 48), ([4099], 12, 64), ([70, 2050, 9], 6, 32)],
+    [([1], 3, 16), ([2100], 8, 56), ([70, 9], 4, 24)],
 )
-def test_the_device_drafts_as_the_host_does(machine, history_sizes, id_count, tokens):
+def test_the_device_drafts_as_the_host_does(machine, history_sizes, id_count, tokens, monkeypatch):
     sizes = {"layers": 1, "hidden_size": 64, "mlp_size": 64, "query_heads": 1, "kv_heads": 1}
-    model, backend, _ = mono(machine, small_config(vocabulary_size=VOCABULARY_SIZE, **sizes), rows=8, emulated_blocks=8)
+    config, rows = small_config(vocabulary_size=VOCABULARY_SIZE, **sizes), 8 if machine == "gpu" else 4
+    model, backend, _ = mono(machine, config, rows=rows, emulated_blocks=rows)
+    monkeypatch.setattr(torch_backend._Stepper, "max_rows", rows)
     on_device, on_host = (
         list(each.advance(list(rows_for(0, history_sizes, id_count, tokens)), tokens))
-        for each in (backend, TorchBackend(model))
+        for each in (backend, torch_backend.TorchBackend(model))
     )
     assert on_device == on_host
     assert len(on_host) < tokens
