@@ -28,6 +28,7 @@ def test_it_serves_and_describes_the_upstreams_model_and_logs_no_request(kogd):
     http = httpx.Client(base_url=f"http://{address}", timeout=PATIENCE_S, trust_env=False)
 
     def known_card():
+        assert serving.poll() is None, serving.stderr.read()
         with contextlib.suppress(httpx.ConnectError):
             (card,) = http.get("/v1/models").json()["data"]
             return card["max_model_len"] and card
