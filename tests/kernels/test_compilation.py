@@ -1,20 +1,11 @@
-"""What can be checked of the GPU code with no GPU: that it compiles and fits, and the Triton kernels' arithmetic."""
-
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The monokernel compiles, with no GPU."""
 
 import pytest
 
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._config import read_config
-from kogd_engine._kernel_check import TOLERANCE
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import CONFIGS, named_config, require_module
-
-SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99, "gfx942": 64}  # the most for one block
 
 
 @pytest.fixture
@@ -51,33 +42,3 @@ def test_the_cache_is_keyed_by_what_shapes_the_binary(compiler, monkeypatch):
     sizes = mono_sizes(named_config("Qwen2.5-Coder-0.5B"))
     binaries = [compiler.compile_monokernel(Specialisation(sizes, False, blocks)) for blocks in (132, 114, 132)]
     assert binaries == [b"\1", b"\2", b"\1"]
-
-
-def triton_offline(*arguments):
-    require_module("triton")
-    command = [sys.executable, Path(__file__).with_name("triton_offline.py"), *arguments]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-@pytest.mark.parametrize("target", SHARED_KIB)
-def test_the_triton_kernels_fit_each_gpu(target):
-    shared_bytes = triton_offline("compile", target)
-    assert set(shared_bytes) == {
-        "_matrix_product",
-        "_route",
-        "_list_members",
-        "_add_and_norm",
-        "_gate",
-        "_matrix_vector",
-        "_rotate_and_store",
-        "_attend",
-        "_merge",
-    }
-    assert max(shared_bytes.values()) <= SHARED_KIB[target] * 1024
-
-
-def test_the_triton_kernels_agree_with_torch_when_interpreted():
-    assert [error < TOLERANCE / 5 for error in triton_offline("interpret")] == [True] * 4

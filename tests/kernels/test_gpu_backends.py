@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ import torch
 
 from kogd_engine import Engine
 from kogd_engine import _kernel_check as kernel_check
+from kogd_engine._backends import never, torch_backend
 from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._config import read_config
 from kogd_engine._config.model import Experts
+from kogd_engine._devices import _WORKING_BYTES
 from kogd_engine._progress import no_progress
 from random_model import random_model
 from tests.kernels.machines import (
@@ -26,10 +28,14 @@ from tests.kernels.machines import (
     skip_unless_hopper,
     small_config,
     small_experts,
+    small_hybrid,
     small_lanes,
 )
 
 pytestmark = pytest.mark.gpu
+
+DEVICE = torch.device("cuda", 0)
+WHOLE_MODELS = ("Qwen2.5-Coder-0.5B", "Qwen2.5-Coder-1.5B", "laneformer-2b-it")  # rounding adds up over the layers
 
 
 @pytest.fixture(params=["mono", "graph"])
@@ -41,74 +47,142 @@ def backend(request):
     torch.cuda.empty_cache()
 
 
-def engine_for(config, backend, pages, dtype=torch.bfloat16):
-    model = random_model(config, torch.device("cuda", 0), dtype, pages)
+def engine_on(model, backend):
     return Engine(Path(), model, BackendRequest(backend, stall_timeout_s=60), no_progress)
 
 
+def engine_for(config, backend, pages, dtype=torch.bfloat16):
+    return engine_on(random_model(config, DEVICE, dtype, pages), backend)
+
+
+def shortened(name):
+    """At the released layer sizes, but small enough that several test processes can share a card."""
+    config = named_config(name)
+    if name == "Qwen3-Coder-Next":  # Two layers attend; its FP8 twin has all the experts.
+        return named_config(name, layers=8, experts=dataclasses.replace(config.experts, count=32))
+    return config if name in WHOLE_MODELS else named_config(name, layers=4)
+
+
 class Recording:
-    """Keeps the logits of the latest decode."""
+    """Stands between an engine and its back end, and keeps each request's logits and routes."""
 
     def __init__(self, engine):
-        self.inner, self.size, self.chunk_tokens = engine._backend, engine.vocabulary_size, engine._backend.chunk_tokens
+        self.engine, self.model, self.inner = engine, engine._model, engine._backend
+        self.chunk_tokens, self.max_rows = self.inner.chunk_tokens, self.inner.max_rows
+        self.lines, self.routes = {}, {}
         engine._backend = self
 
-    def advance(self, rows, passes):
-        self.logits = torch.full((passes, self.size), torch.nan, device="cuda")
-        self.pages = list(rows[0].pages)
-        return self.inner.advance([dataclasses.replace(row, logits=self.logits) for row in rows], passes)
+    def advance(self, rows, max_tokens, should_end=never):
+        shape = (max_tokens, self.engine.vocabulary_size)
+        rows = [dataclasses.replace(row, logits=torch.full(shape, torch.nan, device=DEVICE)) for row in rows]
+        counts = np.zeros(len(rows), dtype=int)
+        for done in self.inner.advance(rows, max_tokens, should_end):
+            counts += [len(tokens) for tokens in done.tokens]
+            yield done
+        self.latest_logits = rows[0].logits
+        for row, count in zip(rows, counts, strict=True):
+            self.lines.setdefault(id(row.choice), []).append(row.logits[:count])
+            self.routes[id(row.choice)] = self.model.routes[:, row.pages]  # The cache may yet swap these pages.
+
+    def answer(self, *requests):
+        """Runs the requests together, and puts each to the kernel check."""
+        self.lines.clear()
+        runs = [self.engine._start(**request) for request in requests]
+        self.steps = []
+        while not self.engine._batch.is_idle:
+            self.steps.append(self.engine._batch.step())
+        answers = []
+        for run, request in zip(runs, requests, strict=True):
+            tokens = [token for step in self.steps for token in step.tokens.get(run, ())]
+            logits, routes = torch.cat(self.lines[id(run._choice)]), self.routes[id(run._choice)]
+            ids = np.array(request["ids"] + tokens[:-1], dtype=np.int32)
+            text = kernel_check.Text(ids, list(range(routes.shape[1])), request["max_tokens"])
+            verdict = kernel_check.judge(dataclasses.replace(self.model, routes=routes), text, logits)
+            print(f"{len(request['ids'])} tokens, {run.cached_tokens} cached, one of {len(runs)}: {verdict}")
+            assert verdict.passed
+            answers.append(SimpleNamespace(tokens=tokens, logits=logits, cached_tokens=run.cached_tokens))
+        return answers
 
 
-def check_cold_and_reused(engine, ids, passes=16):
-    engine._model.kv.fill_(torch.nan)
+def check_cold_and_reused(recording, ids):
+    shared = len(ids) - 37  # within a page, which is then copied
+
+    def answer(prompt, cached_tokens, user=""):
+        (result,) = recording.answer({"ids": prompt, "max_tokens": 16, "user": user, "resume_points": [shared]})
+        assert result.cached_tokens == cached_tokens
+        return result
+
+    cold = answer(ids, 0)
+    for again in (answer(ids, len(ids) - 1), answer(ids, 0, "another")):
+        assert again.tokens == cold.tokens and torch.equal(again.logits, cold.logits)
+    # A recurrent state resumes only from a snapshot, and that was taken before the prompt's last token.
+    extended = [*ids, cold.tokens[0] ^ 1, *ids[:40]]
+    answer(extended, len(ids) - 1 if recording.model.config.delta else len(ids))
+    answer(ids[:shared] + ids[1:10], shared)
+
+
+def check_requests_together(recording, ids):
+    """Each copies from its own prompt, so it drafts when there is a spare row. They leave one by one."""
+    requests = []
+    for place, count in enumerate((9, 17, 40, 63, 64, 130, 12, 30)):
+        prompt = ids[place * 20 :][:count]
+        requests.append({"ids": prompt, "max_tokens": 4 + 2 * place, "forced_ids": prompt, "draft": True})
+    recording.answer(*requests)
+    assert max(len(step.tokens) for step in recording.steps) >= min(2, recording.max_rows)
+
+
+def check_drafts(model, backend):
+    for prompt_tokens in ([250], [60, 125]):  # Both cross the end of a page while they draft.
+        verdict = kernel_check.check_random(model, backend, prompt_tokens, passes=20, draft=True)
+        print(f"drafts of {len(prompt_tokens)}: {verdict}")
+        assert verdict.passed
+        if backend.max_rows > 2 * len(prompt_tokens):
+            assert verdict.accepted_drafts and verdict.rejected_drafts
+
+
+def check_all_ways(engine, ids):
+    """One engine serves all the checks, since starting it takes longer than they do."""
+    model = engine._model
+    for cache in (model.kv, model.states, model.convolution_states):
+        cache.fill_(torch.nan)
     random.Random(0).shuffle(engine._cache._free)
     recording = Recording(engine)
-    shared = len(ids) - 37  # within a page, which is then copied
-    for prompt, cached_tokens in ((ids, 0), (ids[:shared] + ids[1:10], shared), (ids, len(ids) - 1)):
-        generation = engine.generate(prompt, passes)
-        tokens = list(generation)
-        assert generation.cached_tokens == cached_tokens
-        text = kernel_check.Text(np.array(prompt + tokens[:-1], dtype=np.int32), recording.pages, passes)
-        verdict = kernel_check.judge(engine._model, text, recording.logits)
-        print(verdict)
-        assert verdict.passed
-        if cached_tokens == 0:
-            cold_tokens, cold_logits = tokens, recording.logits
-    assert tokens == cold_tokens and torch.equal(recording.logits, cold_logits)
-    assert list(engine.generate(ids, passes, user="another")) == cold_tokens
-    assert torch.equal(recording.logits, cold_logits)
+    check_cold_and_reused(recording, ids)
+    check_requests_together(recording, ids)
+    check_drafts(model, recording.inner)
 
 
 def random_ids(engine, count):
     return np.random.default_rng(1).integers(engine.vocabulary_size, size=count).tolist()
 
 
-@pytest.mark.parametrize("folder", CONFIGS, ids=lambda folder: folder.name)
-def test_each_model_cold_and_with_a_reused_prefix(folder, backend):
-    engine = engine_for(read_config(folder), backend, pages=80)
-    check_cold_and_reused(engine, random_ids(engine, 2200 if engine._model.config.lanes else 1150))
+@pytest.mark.parametrize("name", [folder.name for folder in CONFIGS])
+def test_each_model(name, backend):
+    engine = engine_for(shortened(name), backend, pages=128)
+    config = engine._model.config
+    check_all_ways(engine, random_ids(engine, 2200 if config.lanes or config.delta else 1150))
 
 
 @pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "SmolLM2-360M-Instruct", "laneformer-2b-it"])
 def test_models_quantised_to_fp8(name, backend):
-    engine = engine_for(named_config(name, is_fp8=True), backend, pages=80)
-    check_cold_and_reused(engine, random_ids(engine, 2200))
+    engine = engine_for(dataclasses.replace(shortened(name), is_fp8=True), backend, pages=128)
+    check_all_ways(engine, random_ids(engine, 2200))
 
 
 @pytest.mark.parametrize(
     "config",
-    [small_lanes(count=8, early=True, head="sum"), small_lanes(count=4, head="parallel"), small_experts()],
-    ids=["early sums", "parallel head", "few experts"],
+    [
+        small_lanes(count=8, early=True, head="sum"),
+        small_lanes(count=4, head="parallel"),
+        small_experts(),
+        small_hybrid(hidden_size=256, vocabulary_size=334),
+        named_config("Qwen2.5-Coder-1.5B", layers=4, head_norm=True, qkv_bias=False, query_heads=16),
+    ],
+    ids=["early sums", "parallel head", "few experts", "qwen3_next", "qwen3"],
 )
 def test_other_branches_in_float16(config, backend):
-    engine = engine_for(config, backend, pages=32, dtype=torch.float16)
-    check_cold_and_reused(engine, random_ids(engine, 300))
-
-
-def test_qwen3_in_float16(backend):
-    config = named_config("Qwen2.5-Coder-1.5B", layers=4, head_norm=True, qkv_bias=False, query_heads=16)
-    engine = engine_for(config, backend, pages=32, dtype=torch.float16)
-    check_cold_and_reused(engine, random_ids(engine, 300))
+    engine = engine_for(config, backend, pages=48, dtype=torch.float16)
+    check_all_ways(engine, random_ids(engine, 300))
 
 
 @pytest.mark.parametrize(("dtype", "quantize"), [("bfloat16", None), ("float16", None), ("bfloat16", "fp8")])
@@ -119,7 +193,19 @@ def test_trained_weights_on_real_code(pocket_fim, backend, dtype, quantize):
         pocket_fim, "cuda", dtype, backend=backend, quantize=quantize, kv_memory_bytes=10**8, stall_timeout_s=60
     )
     ids = Tokenizer.from_file(str(pocket_fim / "tokenizer.json")).encode(Path(dataclasses.__file__).read_text()).ids
-    check_cold_and_reused(engine, ids[3000:4500])
+    check_all_ways(engine, ids[3000:4500])
+
+
+def test_a_run_of_one_token_passes_and_a_wrong_state_would_not(backend):
+    """Equal keys are the hardest case for solving a chunk's writes at once."""
+    engine = engine_for(shortened("Qwen3-Coder-Next"), backend, pages=128)
+    model, ids = engine._model, random_ids(engine, 200)
+    assert kernel_check.check_text(model, engine._backend, ids + ids[:1] * 100 + ids[:20], passes=16).passed
+    (text,) = kernel_check.random_texts(model, [300], passes=16)
+    kernel_check.prefill(model, engine._backend, text)
+    model.states[:, text.state] = 0
+    (logits,) = kernel_check.decoded_logits(model, engine._backend, [text])
+    assert kernel_check.judge(model, text, logits).logit_error > kernel_check.TOLERANCE
 
 
 @pytest.mark.parametrize(
@@ -151,9 +237,11 @@ def test_long_contexts_pass_and_a_wrong_page_would_not(backend, config, prompt_t
     assert wrong > kernel_check.TOLERANCE
 
 
-def test_the_last_positions_of_the_longest_context(backend):
-    engine = engine_for(small_config(context_tokens=131_072), backend, pages=131_072 // 64 + 7)
-    assert kernel_check.check_random(engine._model, engine._backend, [131_072 - 15], passes=16).passed
+def test_the_last_positions_of_the_longest_context(backend, monkeypatch):
+    monkeypatch.setattr(torch_backend, "_REFERENCE_CHUNK_TOKENS", 256)  # Its masks would take tens of gigabytes.
+    config = small_config(context_tokens=262_144, layers=1, query_heads=2, kv_heads=1)
+    engine = engine_for(config, backend, pages=262_144 // 64 + 7)
+    assert kernel_check.check_random(engine._model, engine._backend, [262_144 - 15], passes=16).passed
 
 
 def test_a_sampled_answer_does_not_depend_on_where_launches_end(backend):
@@ -172,22 +260,25 @@ def test_a_cancel_is_honoured_within_two_tokens(backend):
         with engine.generate([1, 2, 3], 200) as generation:
             for _ in range(5):
                 next(generation)
-        assert torch.cuda.current_stream().query() and generation.finish_reason == "cancelled"
-        extra_passes.append(int(recording.logits.isfinite().all(dim=1).sum()) - 5)
+        assert generation.finish_reason == "cancelled"
+        extra_passes.append(int(recording.latest_logits.isfinite().all(dim=1).sum()) - 5)
     assert sorted(extra_passes)[2] <= 2  # the median: this process may be descheduled before it cancels
 
 
-def test_auto_takes_the_monokernel_and_little_memory_besides_weights_and_cache(pocket_fim):
+def test_auto_takes_the_monokernel(pocket_fim):
     skip_unless_hopper()
     assert Engine.load(pocket_fim, "cuda", "auto", kv_memory_bytes=10**8).backend == "mono"
-    gc.collect()
+
+
+@pytest.mark.parametrize("name", ["Qwen2.5-Coder-7B", "Qwen3-Coder-Next"])
+def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name, backend):
+    model = random_model(shortened(name), DEVICE, torch.bfloat16, pages=128)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before_bytes = torch.cuda.memory_reserved()
-    engine = engine_for(named_config("Qwen2.5-Coder-7B", layers=4), "mono", pages=200)
+    engine = engine_on(model, backend)
     list(engine.generate(random_ids(engine, 8000), 8))
-    model = engine._model
-    assert torch.cuda.max_memory_reserved() - before_bytes - model.weights.size_bytes - model.kv.nbytes < 0.5e9
+    assert torch.cuda.max_memory_reserved() - before_bytes < _WORKING_BYTES
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])

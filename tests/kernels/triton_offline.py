@@ -1,88 +1,184 @@
 """Runs the `graph` back end with no GPU, in a process of its own, since Triton's mode is fixed at import.
 
-python triton_offline.py interpret | compile TARGET
+python triton_offline.py interpret | compile TARGET ...
 """
 
+import dataclasses
+import functools
 import json
+import math
 import os
 import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from typing import NamedTuple
 
-if sys.argv[1] == "interpret":
-    os.environ["TRITON_INTERPRET"] = "1"
+os.environ.update(TRITON_INTERPRET=str(int(sys.argv[1] == "interpret")))
+os.environ.update(GLOO_SOCKET_IFNAME="lo", TRITON_DISABLE_LINE_INFO="1", TRITON_STORE_BINARY_ONLY="1")
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from kogd_comm.collectives import Group
+from kogd_engine import _kernel_check as kernel_check
 from kogd_engine._backends import graphs
 from kogd_engine._backends.graph_backend import GraphBackend
-from kogd_engine._config.model import Experts
-from kogd_engine._kernel_check import check_random
+from kogd_engine._config.model import DeltaNet, Experts
 from kogd_engine._model import allocate_model
 from kogd_engine._progress import no_progress
-from kogd_kernels.triton_kernels import attention, routing
+from kogd_kernels.triton_kernels import attention, delta_chunks, delta_rows, matrix_product, matrix_vector
 from kogd_kernels.triton_kernels.weights import Card
-from random_model import random_model
+from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
 
 
 class Uncaptured(graphs.Graphs):
-    def _capture(self, count):
-        return lambda: self._compute(count)
+    def _capture(self, compute):
+        return compute
 
 
-def interpret():
-    """The logit error of a few awkward models."""
-    # The interpreter holds scalars as arrays of one element, which NumPy 2.4 no longer takes as a loop's bounds.
-    attention.range = routing.range = lambda *bounds: range(
+def prepare_interpreter():
+    from triton.runtime import interpreter
+
+    # It holds scalars as arrays of one element, which NumPy 2.4 no longer takes as a loop's bounds.
+    attention.range = delta_chunks.range = delta_rows.range = lambda *bounds: range(
         *(bound.handle.data.item() if hasattr(bound, "handle") else bound for bound in bounds)
     )
-    graphs.PREFILL_TOKEN_COUNTS = (16, 80)
-    sizes = {"hidden_size": 24, "head_size": 16, "mlp_size": 20, "vocabulary_size": 14, "query_heads": 2, "kv_heads": 1}
-    cases = [
-        (small_config(**sizes | {"hidden_size": 72, "head_size": 24, "query_heads": 3, "output_bias": True}), 70),
-        (small_config(**sizes, layers=1, head_norm=True, is_fp8=True, mlp_bias=True), 6),
-        (small_experts(Experts(3, 2, False), **sizes, is_fp8=True), 19),
-        (small_lanes(**sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, is_fp8=True), 70),
-    ]
-    errors = []
-    for config, prompt_tokens in cases:
-        model = random_model(config, torch.device("cpu"), torch.float16, 4)
+    lock, run, patch_language = threading.Lock(), interpreter.InterpretedFunction.run, interpreter._patch_lang
+
+    def run_alone(*arguments, **options):
+        with lock:  # Its state is global, and ranks are threads here.
+            # It would patch the language anew for each call within a kernel, which takes a third of its time.
+            interpreter._patch_lang = functools.cache(patch_language)
+            return run(*arguments, **options)
+
+    interpreter.InterpretedFunction.run = run_alone
+    # It takes milliseconds for each program, so there are fewer; and tiny products are split as large ones are.
+    graphs.PREFILL_TOKEN_COUNTS, attention._SPLIT_CHOICES, attention._WANTED_PROGRAMS = (16, 72), (1, 4), 4
+    matrix_vector._BLOCK_OUTPUTS, matrix_product._LEAST_PART_CELLS = 64, 1
+    torch.use_deterministic_algorithms(True)  # This fills what `empty` gives with NaN, or the largest integer.
+
+
+def interpret(config, prompt_tokens, passes, draft=False):
+    model = random_model(config, torch.device("cpu"), torch.float16, 8)
+    backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
+    return dataclasses.asdict(kernel_check.check_random(model, backend, prompt_tokens, passes, draft=draft))
+
+
+def interpret_two_ranks(config, prompt_tokens, passes):
+    whole, store = random_model(config, torch.device("cpu"), torch.float16, 8), torch.distributed.HashStore()
+
+    def run_rank(rank):
+        model = shard_model(whole, rank, 2, Group.join(store, rank, 2))
         backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
-        verdict = check_random(model, backend, [prompt_tokens], passes=1)
-        errors.append(verdict.logit_error + verdict.routing_error)
-    return errors
+        model.group.deadline_s = 120
+        texts = kernel_check.random_texts(model, prompt_tokens, passes)
+        for text in texts:
+            kernel_check.prefill(model, backend, text)
+        logits = kernel_check.decoded_logits(model, backend, texts)
+        return kernel_check.judge(dataclasses.replace(whole, routes=model.routes), texts[-1], logits[-1])
+
+    with ThreadPoolExecutor(2) as ranks:
+        return dataclasses.asdict(max(ranks.map(run_rank, range(2)), key=lambda verdict: verdict.logit_error))
 
 
-def compile_for(name):
-    """The shared memory of each kernel that the back end would launch, specialised just as it would be."""
-    target = GPUTarget("hip", name, 64) if name.startswith("gfx") else GPUTarget("cuda", int(name[3:]), 32)
-    triton.runtime.driver.set_active(
-        SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
-    )
-    shared_bytes = {}
+def interpret_all():
+    """Awkward sizes, which leave every block part empty."""
+    prepare_interpreter()
+    sizes = {"hidden_size": 24, "head_size": 16, "mlp_size": 20, "vocabulary_size": 60, "query_heads": 2, "kv_heads": 1}
+    wide = small_config(**sizes | {"hidden_size": 72, "head_size": 24, "query_heads": 3, "output_bias": True})
+    fp8 = small_config(**sizes | {"mlp_size": 68}, layers=1, head_norm=True, is_fp8=True, mlp_bias=True)
+    experts = small_experts(Experts(3, 2, False), **sizes, layers=1, is_fp8=True)
+    lanes = small_lanes(**sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, is_fp8=True)
+    sizes |= {"head_size": 136, "unturned_size": 96, "experts": Experts(3, 2, True, has_shared=True)}
+    hybrid = named_config("Qwen3-Coder-Next", **sizes, layers=2, delta=DeltaNet(2, 2, 4, 12, 8, 4))
+    deeper = dataclasses.replace(hybrid, layers=3, hidden_size=72, delta=DeltaNet(2, 1, 2, 12, 40, 4))
+    return {
+        "dense": interpret(wide, [70], 1),
+        "dense rows and drafts": interpret(dataclasses.replace(wide, layers=1), [20, 64], 5, draft=True),
+        "fp8": interpret(fp8, [6], 1),
+        "rows with fp8": interpret(fp8, [1, 1], 1),
+        "experts": interpret(experts, [19], 1),
+        "lanes": interpret(lanes, [70], 1),
+        "rows of lanes": interpret(lanes, [5, 1], 1),
+        "qwen3_next": interpret(hybrid, [36], 2),
+        "qwen3_next rows and drafts": interpret(deeper, [9, 2], 5, draft=True),
+        "qwen3_next on two ranks": interpret_two_ranks(hybrid, [3], 1),
+    }
 
-    def compile_only(kernel, grid):
-        def launch(*arguments, **options):
-            binary = kernel.warmup(*arguments, grid=grid, **options)
-            shared_bytes[binary.name] = max(shared_bytes.get(binary.name, 0), binary.metadata.shared)
 
-        return launch
+class Launch(NamedTuple):
+    name: str
+    arguments: dict
+    compile: Callable
 
-    triton.JITFunction.__getitem__ = compile_only
-    Card.of = lambda _: Card.with_capability(divmod(target.arch, 10) if target.backend == "cuda" else None)
-    # The largest head size, with Qwen3's norms, has the largest tiles.
-    sizes = {"layers": 1, "vocabulary_size": 64, "head_norm": True, "hidden_size": 512, "mlp_size": 512}
+    @property
+    def branches(self):
+        """What decides which of the kernel's lines are compiled."""
+        return tuple(
+            value.dtype == torch.uint8 if isinstance(value, torch.Tensor) else value
+            for value in self.arguments.values()
+            if isinstance(value, torch.Tensor | bool | None)
+        )
+
+    @property
+    def tile(self):
+        return tuple(value for name, value in self.arguments.items() if name.startswith("BLOCK"))
+
+    @property
+    def appetite(self):
+        """Launches that are alike in this take the more shared memory the larger their tile is."""
+        weight = self.arguments.get("weight")
+        return (
+            self.name,
+            self.arguments.get("BLOCK_KEYS"),
+            weight is not None and weight.dtype == torch.uint8,
+        )
+
+
+def launches_on(card):
+    """What released models launch. Unrolled loops are cut short, which saves time and changes no tile."""
+    launches = []
+
+    def note(kernel, grid, *arguments, **options):
+        named = dict(zip(kernel.arg_names, arguments, strict=False)) | options
+        launches.append(Launch(kernel.__name__, named, lambda: kernel.warmup(*arguments, grid=grid, **options)))
+
+    triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(note, kernel, grid)
+    Card.of = lambda _: card
+    sizes = {"hidden_size": 512, "mlp_size": 512}
     for config, counts in [
-        (named_config("Qwen2.5-Coder-1.5B", **sizes), (1, 16, 1024)),
-        (named_config("Qwen3-Coder-30B-A3B-Instruct", **sizes), (2048,)),
-        (named_config("Qwen3-Coder-30B-A3B-Instruct-FP8", **sizes), (1, 16, 2048)),
+        (named_config("Qwen2.5-Coder-1.5B", **sizes, layers=1), (1, 1024)),
+        (named_config("Qwen3-Coder-Next-FP8", **sizes, layers=2, delta=DeltaNet(2, 2, 4, 128, 128, 2)), (1, 8, 2048)),
     ]:
         runner = Uncaptured(allocate_model(config, 1, torch.device("meta"), torch.bfloat16), no_progress, decodes=True)
         for count in counts:
             runner._compute(count)
+    return launches
+
+
+def compile_for(name, place, places):
+    """Each kernel's shared memory. A target compiles every kernel at its largest, and its share of the other forms."""
+    target = GPUTarget("hip", name, 64) if name.startswith("gfx") else GPUTarget("cuda", int(name[3:]), 32)
+    # Triton keeps a kernel's binaries by device, so each target is a device of its own.
+    triton.runtime.driver.set_active(
+        SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: name, get_current_stream=id)
+    )
+    launches = launches_on(Card.with_capability(divmod(target.arch, 10) if target.backend == "cuda" else None))
+    forms = {(launch.name, launch.branches, launch.tile): launch for launch in launches}
+    largest = {forms[form].appetite: form for form in sorted(forms, key=lambda form: math.prod(form[2]))}.values()
+    shared_bytes = {}
+    for form in [*largest, *[form for form in forms if form not in largest][place::places]]:
+        binary = forms[form].compile()
+        shared_bytes[binary.name] = max(shared_bytes.get(binary.name, 0), binary.metadata.shared)
     return shared_bytes
 
 
-print(json.dumps(interpret() if sys.argv[1] == "interpret" else compile_for(sys.argv[2])))
+mode, *targets = sys.argv[1:]
+if mode == "interpret":
+    print(json.dumps(interpret_all()))
+else:
+    print(json.dumps({name: compile_for(name, place, len(targets)) for place, name in enumerate(targets)}))

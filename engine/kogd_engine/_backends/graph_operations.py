@@ -101,7 +101,7 @@ class ManyTokenOperations(GraphOperations):
         routed = self._route(scores, layer, self._expert_counts[layer], block_rows)
         gated = matrix_product(self._card, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
         outputs = matrix_product(self._card, gated, weights.down.weight, groups=routed.groups, shares=routed.shares)
-        outputs = outputs.unflatten(0, (len(stream), -1))
+        outputs = outputs.view(len(stream), -1, outputs.shape[-1])
         return outputs if self._model.group.size == 1 else outputs.sum(dim=1, dtype=torch.float32)
 
     def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:

@@ -65,7 +65,7 @@ def _route(
     top = tl.max(left)
     total = tl.sum(tl.exp(left - top))
     best_experts, weights = tl.full((BLOCK_CHOSEN,), EXPERTS, tl.int32), tl.zeros((BLOCK_CHOSEN,), tl.float32)
-    for rank in tl.static_range(CHOSEN):
+    for rank in range(CHOSEN):
         score, expert = tl.max(left, axis=0, return_indices=True)
         # Whatever NaN scores do to the order, the expert must exist.
         best_experts = tl.where(ranks == rank, tl.minimum(expert, EXPERTS - 1), best_experts)
