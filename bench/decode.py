@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from kogd_engine import Engine, EngineError, pick_device
+from kogd_engine._backends import Backend
 from kogd_engine._backends.choose import BackendRequest, start_backend
 from kogd_engine._kernel_check import check_random
 from kogd_engine._progress import no_progress
@@ -38,7 +39,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--quantize", choices=["fp8"])
-    parser.add_argument("--no-peers", action="store_true", help="skip torch.compile, or transformers on a CPU")
+    parser.add_argument(
+        "--no-peers", action="store_true", help="skip graph and torch.compile, or transformers on a CPU"
+    )
     parser.add_argument("--llama-bench", type=Path, help="also time llama.cpp, with this program")
     parser.add_argument("--profile", action="store_true", help="time each phase from inside the monokernel")
     parser.add_argument("--json", action="store_true", help="print each result as one line of JSON")
@@ -76,10 +79,12 @@ def bytes_read_per_token(engine: Engine, context_tokens: int) -> int:
     unread_bytes = 0 if config.tied_head else model.weights.embedding.nbytes
     if config.experts:
         all_experts_bytes = model.weights.stacked.gate_up.weight.nbytes + model.weights.stacked.down.weight.nbytes
-        unread_bytes += all_experts_bytes // config.experts.count * (config.experts.count - config.experts.chosen)
-    seen_tokens = sum(min(config.window(layer) or context_tokens, context_tokens) for layer in range(config.layers))
+        unread_bytes += all_experts_bytes // config.experts.stored * (config.experts.count - config.experts.chosen)
+    windows = [config.window(layer) or context_tokens for layer in range(config.attention_layers)]
+    seen_tokens = sum(min(window, context_tokens) for window in windows)
     kv_bytes = seen_tokens * 2 * config.kv_heads * config.head_size * model.dtype.itemsize
-    return model.weights.size_bytes - unread_bytes + kv_bytes
+    state_bytes = 2 * model.states[:, :1].nbytes  # read, and written again
+    return model.weights.size_bytes - unread_bytes + kv_bytes + state_bytes
 
 
 def routing_spread(engine: Engine, prompt: list[int], tokens: int) -> dict[str, float]:
@@ -138,12 +143,18 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
             peers["transformers"] = cpu_peers.transformers_tokens_per_s(engine.folder, model.dtype, prompt, tokens)
     if engine.backend == "mono":
         import gpu_profile
+        from kogd_engine._backends.mono_backend import MonoBackend
 
-        with_graph = copy.copy(engine)
-        with_graph._backend, _, _ = start_backend(model, BackendRequest("graph"), no_progress)
-        result["graph_tokens_per_s"] = rate(with_graph)
-        if arguments.profile:
-            result["phase_microseconds"] = gpu_profile.phase_microseconds(engine, rate)
+        def rate_with(backend: Backend) -> float:
+            other = copy.copy(engine)
+            other._backend = backend
+            return rate(other)
+
+        if not arguments.no_peers:
+            result["graph_tokens_per_s"] = rate_with(start_backend(model, BackendRequest("graph"), no_progress)[0])
+        if arguments.profile and isinstance(engine._backend, MonoBackend):
+            phases = gpu_profile.phase_microseconds(engine._backend, lambda backend: 1 / rate_with(backend))
+            result["phase_microseconds"] = phases
     if arguments.llama_bench:
         import llama_peer
 

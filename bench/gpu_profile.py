@@ -1,24 +1,22 @@
 """Where the monokernel's time goes, counted inside it."""
 
-import copy
 import dataclasses
 from collections.abc import Callable
 
-from kogd_engine import Engine
-from kogd_engine._backends.mono_backend import MonoBackend, specialise
+from kogd_engine._backends.mono_backend import MonoBackend
 from kogd_kernels.mono.interface import PHASES
 from kogd_kernels.mono.module import CudaModule
 
 
-def phase_microseconds(engine: Engine, measure: Callable[[Engine], float]) -> dict[str, float]:
-    """Each phase's time for one token, averaged over the blocks. `measure` decodes and gives tokens/s.
+def phase_microseconds(backend: MonoBackend, pass_seconds: Callable[[MonoBackend], float]) -> dict[str, float]:
+    """Each phase's time in one pass, averaged over the blocks. `pass_seconds` decodes with the back end that it gets.
 
-    Counting slows the kernel a little, so the phases add up to a little more than a real token's time.
+    Counting slows the kernel a little, so the phases add up to a little more than a real pass's time.
     """
-    assert isinstance(engine._backend, MonoBackend)
-    module = CudaModule(dataclasses.replace(specialise(engine._model), profile=True))
-    profiled = copy.copy(engine)
-    profiled._backend = MonoBackend(engine._model, engine._backend.prefill, module, stall_timeout_s=10)
-    token_us = 1e6 / measure(profiled)
-    cycles = profiled._backend.decoder.phase_cycles.sum(dim=0)
-    return dict(zip(PHASES, (cycles / cycles.sum() * token_us).tolist(), strict=True))
+    module = CudaModule(dataclasses.replace(backend.decoder.specialisation, profile=True))
+    profiled = MonoBackend(backend.model, backend.prefill, module, stall_timeout_s=10)
+    profiled.decoder.arguments.delay_cycles = backend.decoder.arguments.delay_cycles
+    pass_us = 1e6 * pass_seconds(profiled)
+    cycles = profiled.decoder.phase_cycles.sum(dim=0)
+    shares = (cycles / cycles.sum()).tolist()
+    return {phase: round(share * pass_us, 1) for phase, share in zip(PHASES, shares, strict=True) if share}

@@ -1,16 +1,16 @@
 """Several ranks as slices of one grid: the real multi-rank monokernel on one GPU, for checks and benchmarks."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 from kogd_engine._backends import Pass, Passes, Row, never
 from kogd_engine._backends.mono_backend import MonoBackend, describe
-from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._model import Model
 from kogd_kernels.mono.decoder import Peers, inbox_bytes
 from kogd_kernels.mono.module import Arguments, Module
+from passes import plain_prefill
 from random_model import shard_model
 
 
@@ -20,14 +20,14 @@ class SharedGrid:
     def __init__(self, module: Module, device: torch.device) -> None:
         self.specialisation, self._module = module.specialisation, module
         self.exchange_bytes, self.links_bytes = module.exchange_bytes, module.links_bytes
-        self._waiting: list[Arguments] = []
+        self._waiting: list[Any] = []
         inboxes = torch.zeros(module.specialisation.grid_ranks, inbox_bytes(module), dtype=torch.uint8, device=device)
         self.peers = [Peers(rank, own, [inbox.data_ptr() for inbox in inboxes]) for rank, own in enumerate(inboxes)]
 
     def launch(self, arguments: Arguments) -> None:
         self._waiting.append(arguments)
         if len(self._waiting) == len(self.peers):
-            self._launched = (type(arguments) * len(self.peers))(*self._waiting)  # type: ignore[operator]
+            self._launched = (type(self._waiting[0]) * len(self.peers))(*self._waiting)
             self._waiting = []
             self._module.launch(self._launched)
 
@@ -53,10 +53,8 @@ class SlicedRanks:
         self._is_dealt = False
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        unfed = [dataclasses.replace(row, ids=row.ids[: len(row.ids) - bool(max_tokens)]) for row in rows]
-        for row in filter(lambda row: len(row.ids), unfed):
-            list(TorchBackend(self._whole).advance([row], 0))
-            self._is_dealt = False
+        plain_prefill(self._whole)(rows, max_tokens)
+        self._is_dealt &= bool(max_tokens) and all(len(row.ids) == 1 for row in rows)
         if not max_tokens:
             return
         if not self._is_dealt:

@@ -1,0 +1,56 @@
+"""Times a back end's passes directly, with no engine round it."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kogd_engine._backends import Backend, Row
+from kogd_engine._backends.torch_backend import TorchBackend
+from kogd_engine._drafting import Drafter
+from kogd_engine._kernel_check import Text
+from kogd_engine._model import Model
+from kogd_engine._sampling import Choice, Sampling
+from kogd_kernels.drafting import LONGEST_MATCH
+
+PASSES = 48
+_REPEATS = 5
+
+
+def plain_prefill(model: Model) -> Callable[[Sequence[Row], int], None]:
+    """For a `MonoBackend`. It needs no compiler, and leaves the monokernel alone to answer for a fault."""
+
+    def prefill(rows: Sequence[Row], max_tokens: int) -> None:
+        for row in rows:
+            if len(ids := row.ids[:-1] if max_tokens else row.ids):
+                list(TorchBackend(model).advance([dataclasses.replace(row, ids=ids)], 0))
+
+    return prefill
+
+
+def pass_seconds(model: Model, backend: Backend, texts: Sequence[Text], drafts: int | None = None) -> float:
+    """The median, from the first pass's arrival on the host to the last one's. Each text decodes its own random ids.
+
+    With `drafts`, every pass brings that many for each text, and all stand. With 0 the drafter searches in vain.
+    """
+    per_pass, times_s = 1 + (drafts or 0), []
+    for _ in range(_REPEATS + 1):
+        rows = [_row(model, text, drafts) for text in texts]
+        arrivals = [(time.perf_counter(), step.rows) for step in backend.advance(rows, (PASSES + 1) * per_pass)]
+        if [rows for _, rows in arrivals] != [len(texts) * per_pass] * (PASSES + 1):
+            raise RuntimeError(f"the passes did not all have {len(texts) * per_pass} rows")
+        times_s.append((arrivals[-1][0] - arrivals[0][0]) / PASSES)
+    return statistics.median(times_s[1:])
+
+
+def _row(model: Model, text: Text, drafts: int | None) -> Row:
+    prompt, answer = text.ids[: text.prompt_tokens], text.ids[text.prompt_tokens :]
+    drafter = None
+    if drafts is not None:
+        copied = text.ids[text.prompt_tokens - LONGEST_MATCH :] if drafts else prompt[:0]
+        drafter = Drafter.for_prompt(np.concatenate([copied, prompt]), model.config, model.device.type)
+        drafter.worth = bytes([drafts]) * len(drafter.worth)
+    choice = Choice(Sampling(), model.config.vocabulary_size, forced_ids=answer.tolist())
+    return Row(prompt[-1:], len(prompt) - 1, text.pages, choice, drafter=drafter, state=text.state)
