@@ -62,6 +62,11 @@ class Drafter:
     def history(self) -> TokenIds:
         return np.frombuffer(bytearray(self.text, "utf-32-le", "surrogatepass"), dtype="<i4")
 
+    @property
+    def state(self) -> tuple[int, int, int, int]:
+        """In the order of the monokernel's `DraftState`."""
+        return self.anchor, self.trust, self.source, self.length
+
     def propose(self, most: int, *, has_company: bool = False) -> list[int]:
         """Up to `most` ids that may follow the history. It changes nothing."""
         level = self.trust * TRUST_LEVELS // FULL_TRUST

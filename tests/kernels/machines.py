@@ -15,10 +15,10 @@ import pytest
 import torch
 
 from kogd_engine._backends.requirements import mono_sizes
-from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._config import read_config, shard_config
-from kogd_engine._config.model import Experts, Lanes
+from kogd_engine._config.model import DeltaNet, Experts, Lanes
 from kogd_kernels.mono.interface import Specialisation
+from passes import plain_prefill
 from random_model import random_model
 
 ROOT = Path(__file__).parents[2]
@@ -54,6 +54,12 @@ def small_lanes(*, count=2, delay=2, mixes=(True, True), early=False, head="mean
     sizes |= {"query_heads": 2 * count, "kv_heads": count, "head_size": 96, "tied_head": False}
     sizes |= {"window_tokens": 70, "windowed_layers": frozenset({0, 2})}
     return small_config(lanes=Lanes(count, delay, *mixes, early, head), **sizes | changes)
+
+
+def small_hybrid(*, key_heads=1, **changes):
+    sizes = {"layers": 3, "hidden_size": 64, "mlp_size": 64, "query_heads": 2, "kv_heads": 1, "vocabulary_size": 90}
+    sizes |= {"experts": Experts(300, 2, True, has_shared=True), "context_tokens": 4096}
+    return named_config("Qwen3-Coder-Next", delta=DeltaNet(2, key_heads, 2 * key_heads, 128, 128, 4), **sizes | changes)
 
 
 @functools.cache
@@ -133,13 +139,7 @@ def mono(
     sizes = mono_sizes(config)
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
     module = load_module(machine, Specialisation(sizes, dtype == torch.float16, blocks, rows, **options))
-
-    def prefill(rows, max_tokens):
-        rows = [dataclasses.replace(row, ids=row.ids[:-1] if max_tokens else row.ids) for row in rows]
-        for row in filter(lambda row: len(row.ids), rows):
-            list(TorchBackend(model).advance([row], 0))
-
-    return model, MonoBackend(model, prefill, module, timeout_s), module
+    return model, MonoBackend(model, plain_prefill(model), module, timeout_s), module
 
 
 def sliced_ranks(machine, config, ranks, dtype=torch.bfloat16, *, rows=1, pages=16, emulated_blocks=2, late_rank=1):

@@ -57,7 +57,7 @@ class MonoBackend:
         """Each rank has filled in its own ids."""
         config = self.model.config
         padded = torch.nn.functional.pad(logits, (0, config.ranks * config.head_rows - config.vocabulary_size))
-        own = padded.split(config.head_rows, dim=1)[config.rank].contiguous()
+        own = padded.chunk(config.ranks, dim=1)[config.rank].contiguous()
         logits.copy_(self.model.group.gather(own)[:, : config.vocabulary_size])
 
 
@@ -87,7 +87,6 @@ def describe(row: Row) -> Request:
         healing_state=choice.healing_state,
         forced_ids=choice.forced_ids,
         logits=row.logits,
-        drafting=drafter
-        and Drafting(drafter.history, drafter.worth, (drafter.anchor, drafter.trust, drafter.source, drafter.length)),
+        drafting=None if drafter is None else Drafting(drafter.history, drafter.worth, drafter.state),
         state=row.state,
     )

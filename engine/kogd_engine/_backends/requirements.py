@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from kogd_engine._config import ModelConfig
-from kogd_kernels.mono.sizes import Sizes
+from kogd_kernels.mono.sizes import DELTA_HEAD_SIZE, Sizes
 
 _LARGEST_HEAD_SIZE = 256
 _LARGEST_DELTA_HEAD_SIZE = 128
@@ -51,15 +51,31 @@ def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
         return f"{torch.cuda.get_device_name(device)} is not a Hopper GPU"
     if importlib.util.find_spec("cuda") is None or importlib.util.find_spec("cuda.bindings") is None:
         return "NVRTC's bindings are missing (pip install cuda-bindings)"
+    if config.delta and not config.delta.key_size == config.delta.value_size == DELTA_HEAD_SIZE:
+        return f"DeltaNet's keys and values are not of size {DELTA_HEAD_SIZE}"
+    if config.delta and not config.delta.interval:
+        return "its attention layers are not evenly spaced"
     return mono_sizes(config).obstacle(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
 def mono_sizes(config: ModelConfig) -> Sizes:
-    same: tuple[str, ...] = ("layers", "hidden_size", "head_size", "vocabulary_size", "head_rows", "norm_epsilon", "window_tokens")
-    same += ("is_fp8", "ranks")
+    same: tuple[str, ...] = (
+        "layers",
+        "hidden_size",
+        "head_size",
+        "vocabulary_size",
+        "head_rows",
+        "norm_epsilon",
+        "window_tokens",
+    )
+    same += ("is_fp8", "ranks", "attention_gate")
     options = {name: getattr(config, name) for name in (*same, "qkv_bias", "output_bias", "mlp_bias", "head_norm")}
     if experts := config.experts:
         options |= {"experts": experts.count, "chosen_experts": experts.chosen, "renormalise": experts.renormalise}
+        options |= {"has_shared_expert": experts.has_shared}
+    if delta := config.delta:
+        options |= {"attention_interval": delta.interval, "convolution_width": delta.convolution_width}
+        options |= {"delta_key_heads": delta.key_heads, "delta_value_heads": delta.value_heads}
     if lanes := config.lanes:
         options |= {name: getattr(lanes, name) for name in ("attention_mixes", "mlp_mixes", "early_layers_sum")}
         options |= {"lane_delay": lanes.delay}

@@ -28,7 +28,17 @@ from kogd_kernels.transfer import upload
 MAX_TOKENS = 1024  # for one request in one launch
 _PENDING = -1
 _SPINS_BETWEEN_CHECKS = 20_000  # about a millisecond
-_PLAIN_FIELDS = ("token", "position", "state", "healing_state", "id_limit", "temperature", "top_k", "top_p", "seed_word")
+_PLAIN_FIELDS = (
+    "token",
+    "position",
+    "state",
+    "healing_state",
+    "id_limit",
+    "temperature",
+    "top_k",
+    "top_p",
+    "seed_word",
+)
 
 
 class Drafting(NamedTuple):
@@ -80,12 +90,13 @@ class Decoder:
         """It keeps only the addresses of the tensors, which go by `TENSOR_NAMES`, so the caller keeps them alive."""
         kv, specialisation = tensors["kv"], module.specialisation
         assert kv is not None
+        self.specialisation = specialisation
         self._module, self._device, self._stall_timeout_s = module, kv.device, stall_timeout_s
         if peers is None:
             assert specialisation.sizes.ranks == 1 or specialisation.is_looped_back
             own = torch.zeros(inbox_bytes(module), dtype=torch.uint8, device=kv.device)
             peers = Peers(0, own, [own.data_ptr()] * specialisation.sizes.ranks)
-        self._peers, self._halves, self._half = peers, peers.own.split(module.links_bytes), 0
+        self._peers, self._halves, self._half = peers, peers.own.chunk(2), 0
         self._has_links = specialisation.sizes.ranks * specialisation.sizes.slices > 1
         self._exchange = torch.empty(module.exchange_bytes, dtype=torch.uint8, device=kv.device)
         # Filled if the kernel was built to profile.
@@ -105,11 +116,12 @@ class Decoder:
             stall_timeout_ns=min(int(stall_timeout_s * 1e9), 2**63),
             rank=peers.rank,
             page_count=kv.shape[1],
+            state_slots=0 if (states := tensors.get("states")) is None else states.shape[1],
         )
 
     def start(self, requests: Sequence[Request], max_tokens: int) -> None:
         """Launches. Every rank must be given the same requests, and must then run `passes` out or close it."""
-        if not 0 < max_tokens <= MAX_TOKENS or not 0 < len(requests) <= self._module.specialisation.rows:
+        if not 0 < max_tokens <= MAX_TOKENS or not 0 < len(requests) <= self.specialisation.rows:
             raise ValueError(f"a launch cannot take {len(requests)} requests of {max_tokens} tokens")
         self.arguments.max_tokens, self.arguments.request_count = max_tokens, len(requests)
         self._tables = []
@@ -144,7 +156,7 @@ class Decoder:
 
     def _describe(self, request: Request, target: Any, max_tokens: int) -> None:
         forced_ids, drafting = request.forced_ids[:max_tokens], request.drafting
-        tables = {"pages": request.pages, "forced_ids": forced_ids}
+        tables: dict[str, Any] = {"pages": request.pages, "forced_ids": forced_ids}
         target.history = target.healing = None
         if drafting is not None:
             history = np.concatenate([drafting.history, np.zeros(max_tokens, dtype=np.int32)])

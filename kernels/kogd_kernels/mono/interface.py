@@ -34,6 +34,7 @@ PHASES = (
     *_step("qkv"),
     *_step("attention"),
     "merge",
+    *_step("delta"),
     *_step("output"),
     *_step("router"),
     "route",
@@ -42,6 +43,7 @@ PHASES = (
     "parts_wait",
     *_step("head"),
     "sample",
+    "keep_drafts",
 )
 
 
@@ -83,7 +85,9 @@ class Specialisation:
 
     @property
     def program(self) -> str:
-        return "self_test.cu" if self.is_self_test else "laneformer.cu" if self.sizes.model_lanes else "dense.cu"
+        if self.is_self_test:
+            return "self_test.cu"
+        return "laneformer.cu" if self.sizes.model_lanes else "hybrid.cu" if self.sizes.delta_layers else "dense.cu"
 
     @property
     def grid_blocks(self) -> int:
@@ -119,6 +123,11 @@ _TENSOR_FIELDS = (
     *(("const Element*", name) for name in ("embedding", "attention_norm", "head_norms", "mlp_norm", "final_norm")),
     *(("const void*", name) for name in (*_MATRICES, "router", "head")),
     *(("const Element*", f"{name}_bias") for name in _MATRICES),
+    *(("const void*", f"delta_{name}") for name in ("projection", "output")),
+    *(("const Element*", f"delta_{name}") for name in ("rates", "convolution", "norm")),
+    ("const float*", "delta_decay"),
+    ("float*", "states"),
+    ("float*", "convolution_states"),
     ("Element*", "kv"),
     ("const float*", "rope_table"),
     ("short*", "routes"),
@@ -136,6 +145,7 @@ _LAUNCH_FIELDS = (
     ("u32", "delay_cycles"),  # only where one GPU stands in for several
     ("int", "rank"),
     ("int", "page_count"),
+    ("int", "state_slots"),
     ("int", "max_tokens"),
     ("int", "request_count"),
     ("Requests", "requests"),

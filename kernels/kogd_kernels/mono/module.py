@@ -34,7 +34,9 @@ class CudaModule:
         shared_limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(self._function, shared_limit, SHARED_BYTES))
         sizes = (ctypes.c_uint64 * 2)()
-        checked(driver.cuMemcpyDtoH(ctypes.addressof(sizes), *checked(driver.cuModuleGetGlobal(module, b"buffer_bytes"))))
+        checked(
+            driver.cuMemcpyDtoH(ctypes.addressof(sizes), *checked(driver.cuModuleGetGlobal(module, b"buffer_bytes")))
+        )
         self.exchange_bytes, self.links_bytes = sizes
 
     def launch(self, arguments: Arguments) -> None:

@@ -7,7 +7,8 @@ SEGMENT_COLUMNS = 64  # a warp multiplies this many columns at a time
 MAX_GROUP_HEADS = 8  # query heads for each KV head: they are the rows of one tensor-core tile
 SWEEP_COLUMNS = 8 * SEGMENT_COLUMNS  # one segment for each warp
 MAX_WARP_SEGMENTS = 4  # what a warp holds in registers at a time
-MAX_EXPERTS = 256  # an expert's number shares one word with its score
+MAX_EXPERTS = 512  # an expert's number shares one word with its score
+DELTA_HEAD_SIZE = 128  # a head's state fills a block's registers
 MAX_ROWS = 8  # of a tensor-core tile
 ID_BITS = 23  # a token id shares one word with its score, a tag and the yield verdict
 _LOGITS_BYTES = 64 * 1024  # of a block's shared memory, for its share of all rows' logits
@@ -38,6 +39,12 @@ class Sizes:
     experts: int = 0
     chosen_experts: int = 1
     renormalise: bool = False
+    has_shared_expert: bool = False
+    attention_gate: bool = False
+    attention_interval: int = 1  # the last of every run of this many layers attends, and the others are DeltaNet
+    delta_key_heads: int = 0
+    delta_value_heads: int = 0
+    convolution_width: int = 0
     model_lanes: int = 0  # of all ranks
     lane_delay: int = 0
     attention_mixes: bool = False
@@ -49,6 +56,10 @@ class Sizes:
     @property
     def slices(self) -> int:
         return max(self.model_lanes // self.ranks, 1)
+
+    @property
+    def delta_layers(self) -> int:
+        return self.layers - self.layers // self.attention_interval
 
     @property
     def layer_bytes(self) -> int:
@@ -69,8 +80,8 @@ class Sizes:
     def obstacle(self, multiprocessors: int) -> str | None:
         """Why the monokernel cannot serve these sizes on this many multiprocessors, if it cannot."""
         blocks, lanes = self.blocks_on(multiprocessors), self.slices
-        if self.head_size not in (64, 96, 128):
-            return f"the head size {self.head_size} is not 64, 96 or 128"
+        if self.head_size not in (64, 96, 128, 256):
+            return f"the head size {self.head_size} is not 64, 96, 128 or 256"
         if any(size % SEGMENT_COLUMNS for size in (self.hidden_size, self.mlp_size, self.query_heads * self.head_size)):
             return f"the hidden, MLP and attention sizes are not all multiples of {SEGMENT_COLUMNS}"
         if self.query_heads > MAX_GROUP_HEADS * self.kv_heads:
@@ -82,8 +93,10 @@ class Sizes:
             return f"the vocabulary has over {1 << ID_BITS} ids, or does not divide among the lanes"
         if self.windowed_layers >> 63:
             return "a layer after the 63rd has a sliding window"
-        if self.experts > MAX_EXPERTS or self.chosen_experts > 32:
+        if self.experts > MAX_EXPERTS or self.chosen_experts + self.has_shared_expert > 32:
             return f"there are over {MAX_EXPERTS} experts, or over 32 for a token"
         if self.experts and math.lcm(self.mlp_size, SWEEP_COLUMNS) > MAX_WARP_SEGMENTS * SWEEP_COLUMNS:
             return f"experts of width {self.mlp_size} do not fill whole stages"
+        if self.delta_layers and (self.convolution_width < 2 or not self.experts):
+            return "DeltaNet has no convolution, or no experts after it"
         return None

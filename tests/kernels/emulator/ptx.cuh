@@ -8,6 +8,7 @@
 #include "grid.h"
 
 #define DEVICE inline
+#define INLINED
 #define OUT_OF_LINE inline
 #define KERNEL(threads) void
 #define KERNEL_ARGUMENT const
@@ -28,6 +29,7 @@ struct alignas(16) float4 {
 
 inline int thread_index() { return emulator::warp_now * 32 + emulator::lane_now; }
 inline int block_index() { return emulator::block_now; }
+inline int disguised(int number) { return number; }
 inline u32 cycle_count() { return emulator::turns * 1000; }
 inline u64 wall_clock_ns() { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
 inline char* shared_memory() { return emulator::block().shared; }
@@ -143,7 +145,9 @@ template <class Words> void peek_if(bool wanted, const Words* source, Words& wor
   if (wanted) words = *source;
 }
 template <class Words, class Given> void post(Words* target, Given words) { *target = words; }
-template <class Word> void peek_from_peer_if(bool wanted, const Word* source, Word& word) { peek_if(wanted, source, word); }
+template <class Word> void peek_from_peer_if(bool wanted, const Word* source, Word& word) {
+  peek_if(wanted, source, word);
+}
 template <class Word> void post_to_peer(Word* target, Word word) { *target = word; }
 inline void fence_device() {}
 inline u32 post_if_first(u32* target, u32 word) { return *target ? *target : *target = word; }

@@ -1,11 +1,13 @@
 // Attention of one new token in each row over that row's pages.
 //
-// A KV head's blocks are dealt to the rows, a row's pages round-robin to its blocks, and the blocks' results are merged.
-// The keys and values that a pass makes are not yet in the pages that it copies, so they come with the queries.
+// A KV head's blocks are dealt to the rows, a row's pages round-robin to its blocks, and the blocks' results are
+// merged. The keys and values that a pass makes are not yet in the pages that it copies, so they come with the queries.
 #pragma once
 #include "inputs.cuh"
 
 constexpr int HALF_PAGE_SIZE = PAGE_TOKENS * KV_ROW_SIZE, PAGE_BYTES = 2 * HALF_PAGE_SIZE * sizeof(Element);
+// A large head's keys and values are two stages, so that the ring holds several.
+constexpr int PAGE_STAGES = PAGE_BYTES <= STAGE_BYTES ? 1 : 2, PAGE_STAGE_BYTES = PAGE_BYTES / PAGE_STAGES;
 static_assert(PAGE_TOKENS == 8 * WARPS && HEAD_SIZE % 32 == 0 && GROUP_HEADS <= MAX_GROUP_HEADS);
 
 struct Attention {
@@ -68,7 +70,8 @@ template <class Shape> DEVICE void attend(Loader<Shape>& loader, const Attention
   if (ROWS > 1 && attention.layer == 0) fence_device(), fence_copy_engine();
   loader.stream.allow_prefetch(nullptr);
   for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += split.count)
-    loader.stream.copy(split.page_in_cache(attention.layer, page), PAGE_BYTES);
+    for (int stage = 0; stage < PAGE_STAGES; stage++)
+      loader.stream.copy(split.page_in_cache(attention.layer, page) + stage * HALF_PAGE_SIZE, PAGE_STAGE_BYTES);
 }
 
 // Receives the group's queries and, in a block whose pages they belong to, the request's new keys and values up to this
@@ -80,7 +83,9 @@ DEVICE void receive_heads(Worker<Shape>& worker, const Attention& attention, con
   constexpr int TURNS = divide_up(GROUP_HEADS + 2 * Shape::ROWS, WARPS), ROTATIONS = Shape::IS_LONE ? 1 : TURNS;
   auto has_pair = [&](int pair) { return (pair + 1) * LANES <= HALF || pair * LANES + worker.lane < HALF; };
   // After the queries come this row's key and value, then those of the row before, and so on.
-  auto rows_back = [&](int head) { return Shape::IS_LONE ? 0 : lesser(greater(head - GROUP_HEADS, 0) / 2, split.earlier); };
+  auto rows_back = [&](int head) {
+    return Shape::IS_LONE ? 0 : lesser(greater(head - GROUP_HEADS, 0) / 2, split.earlier);
+  };
   auto is_value = [](int head) { return head > GROUP_HEADS && (head - GROUP_HEADS) % 2; };
   int lane = worker.lane, head_count = GROUP_HEADS + (split.sees_new_tokens() ? 2 * (split.earlier + 1) : 0);
   Element* page = split.page_in_cache(attention.layer, split.newest_page());
@@ -94,7 +99,8 @@ DEVICE void receive_heads(Worker<Shape>& worker, const Attention& attention, con
     for (int turn = 0; turn < TURNS; turn++) {
       int head = turn * WARPS + worker.warp, back = rows_back(head);
       if (turn < ROTATIONS)
-        rotations[turn][element] = load_float(worker.launch.rope_table + u64(split.position - back) * HEAD_SIZE + offset);
+        rotations[turn][element] =
+            load_float(worker.launch.rope_table + u64(split.position - back) * HEAD_SIZE + offset);
       bool is_query = head < GROUP_HEADS;
       int sent_head =
           is_query ? split.kv_head * GROUP_HEADS + head : QUERY_HEADS + is_value(head) * KV_HEADS + split.kv_head;
@@ -160,21 +166,24 @@ DEVICE void attend_to_pages(Worker<Shape>& worker, const Attention& attention, c
   int side = 0;
 #pragma unroll 1
   for (int page = split.first_page(attention.layer); page <= split.newest_page(); page += split.count, side ^= 1) {
-    const Element* keys = (const Element*)worker.take(PAGE_BYTES, PHASE_ATTENTION_STARVED);
+    auto take = [&] { return (const Element*)worker.take(PAGE_STAGE_BYTES, PHASE_ATTENTION_STARVED); };
+    const Element *keys = take(), *values = keys + HALF_PAGE_SIZE;
     // The new tokens are not in the copied page. The slots after them may hold NaN, so they read the newest too.
     int new_slot = split.position - page * PAGE_TOKENS, first_new_slot = new_slot - split.earlier;
     int first_slot = split.first_visible(attention.layer) - page * PAGE_TOKENS;
     auto is_visible = [&](int slot) { return slot <= new_slot && (!WINDOWED_LAYERS || slot >= first_slot); };
     auto token_row = [&](int slot, bool is_value) {
       return slot < first_new_slot
-                 ? keys + is_value * HALF_PAGE_SIZE + slot * KV_ROW_SIZE
-                 : scratch.heads[split.new_head(Shape::IS_LONE ? 0 : lesser(slot, new_slot) - first_new_slot, is_value)];
+                 ? (is_value ? values : keys) + slot * KV_ROW_SIZE
+                 : scratch
+                       .heads[split.new_head(Shape::IS_LONE ? 0 : lesser(slot, new_slot) - first_new_slot, is_value)];
     };
 
     uint4 key_tiles[QUERY_LOADS], value_tiles[COLUMN_TILES][TOKEN_TILES / 2];
 #pragma unroll
     for (int load = 0; load < QUERY_LOADS; load++)
       key_tiles[load] = load_tiles(token_row(warp * 8 + lane % 8, false) + load * 32 + lane / 8 * 8);
+    if constexpr (PAGE_STAGES == 2) worker.stream.release(), values = take();
 #pragma unroll
     for (int tile = 0; tile < COLUMN_TILES; tile++)
 #pragma unroll
@@ -214,8 +223,8 @@ DEVICE void attend_to_pages(Worker<Shape>& worker, const Attention& attention, c
       uint4 shares = {narrow_pair(four.x, four.y), 0, narrow_pair(four.z, four.w), 0};
 #pragma unroll
       for (int column_tile = 0; column_tile < COLUMN_TILES; column_tile++) {
-        uint4 values = value_tiles[column_tile][tile / 2];
-        multiply_tile(weighted[column_tile], shares, tile % 2 ? values.z : values.x, tile % 2 ? values.w : values.y);
+        uint4 tiles = value_tiles[column_tile][tile / 2];
+        multiply_tile(weighted[column_tile], shares, tile % 2 ? tiles.z : tiles.x, tile % 2 ? tiles.w : tiles.y);
       }
     }
     worker.stream.release();
@@ -249,7 +258,10 @@ DEVICE void merge_splits(Worker<Shape>& worker, const Attention& attention, int 
                   exists[load]);
     scales.expect(load, attention.split_scales.words + entry * 2, exists[load]);
   }
-  await(worker.watchdog, values, scales);
+  int column = first_column + lane_column + worker.lane / 4 * 2;  // of the pair that one of the first eight lanes sends
+  Inbox<uint2, 1> gates{attention.qkv.tag};
+  gates.expect(0, attention.qkv.words + row * QKV_SIZE + GATES_START + column, ATTENTION_GATE && worker.lane < 8);
+  await(worker.watchdog, values, scales, gates);
 
   float top = minus_infinity();
 #pragma unroll
@@ -270,8 +282,9 @@ DEVICE void merge_splits(Worker<Shape>& worker, const Attention& attention, int 
   float scale = fast_divide(1, sum_lanes<4>(total));
   if (worker.lane >= 8) return;
   bool is_high = worker.lane >= 4;
-  attention.attended.send<Shape>(row, first_column + lane_column + is_high * 2, (is_high ? sum.z : sum.x) * scale,
-                          (is_high ? sum.w : sum.y) * scale);
+  auto gated = [&](float value, u32 gate) { return value * scale * (ATTENTION_GATE ? sigmoid(untagged(gate)) : 1); };
+  attention.attended.send<Shape>(row, column, gated(is_high ? sum.z : sum.x, gates.words[0].x),
+                                 gated(is_high ? sum.w : sum.y, gates.words[0].y));
 }
 
 // With many rows a block may have pages in one pass and none in the next. Its words must not keep a tag meanwhile.
@@ -299,12 +312,14 @@ template <class Shape> DEVICE void attend(Worker<Shape>& worker, const Attention
 #pragma unroll 1
   for (int piece = (worker.warp + 1) * Shape::BLOCKS - 1 - worker.slice.index; piece < PIECES;
        piece += WARPS * Shape::BLOCKS) {
-    int row = Shape::IS_LONE ? 0 : piece * MERGE_COLUMNS / QUERY_SIZE, first_column = piece * MERGE_COLUMNS - row * QUERY_SIZE;
+    int row = Shape::IS_LONE ? 0 : piece * MERGE_COLUMNS / QUERY_SIZE,
+        first_column = piece * MERGE_COLUMNS - row * QUERY_SIZE;
     if (row >= worker.row_count()) {
       if (worker.lane < MERGE_COLUMNS / 2) attention.attended.send<Shape>(row, first_column + 2 * worker.lane, 0, 0);
       continue;
     }
-    int splits = lesser(split_count<Shape>(row, worker.row_count()), worker.plan().rows[row].position / PAGE_TOKENS + 1);
+    int splits =
+        lesser(split_count<Shape>(row, worker.row_count()), worker.plan().rows[row].position / PAGE_TOKENS + 1);
     // Every layer waits for this, so a short context does not run through a long one's unrolled loops.
     if (ALL_LOADS == FEW_LOADS || warp_any(splits <= FEW_LOADS * MERGE_LOAD_SPLITS))
       merge_splits<FEW_LOADS>(worker, attention, row, first_column, splits);

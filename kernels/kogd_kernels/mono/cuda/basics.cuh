@@ -19,6 +19,10 @@ DEVICE constexpr int divide_up(int top, int bottom) { return (top + bottom - 1) 
 DEVICE u32 ordered_bits(float value) { return bits_of(value) >> 31 ? ~bits_of(value) : bits_of(value) | 1u << 31; }
 DEVICE float from_ordered_bits(u32 bits) { return float_of(bits >> 31 ? bits ^ 1u << 31 : ~bits); }
 
+DEVICE float sigmoid(float value) { return fast_divide(1, 1 + fast_exp2(-LOG2_E * value)); }
+DEVICE float dot(float4 a, float4 b) { return (a.x * b.x + a.y * b.y) + (a.z * b.z + a.w * b.w); }
+DEVICE float4 scaled(float4 four, float by) { return {four.x * by, four.y * by, four.z * by, four.w * by}; }
+
 // A bijective hash, the same as the engine's.
 DEVICE u32 scramble(u32 word) {
   word = ((word >> 16) ^ word) * 0x45d9f3b;

@@ -2,7 +2,7 @@
 #pragma once
 #include "roles.cuh"
 
-template <class Program> DEVICE void run_block(const Launches& launches, Program program) {
+template <class Program> DEVICE void run_block(const Launches& launches) {
   // A grid holds several ranks only where one GPU stands in for several.
   u32 block = block_index();
   const Launch& launch = launches.ranks[GRID_RANKS == 1 ? 0 : block / RANK_BLOCKS];
@@ -21,7 +21,7 @@ template <class Program> DEVICE void run_block(const Launches& launches, Program
     if (warp > WARPS) return;
     StreamWriter stream{lasting.ring, shared.pool, lane};
     AnyLoader loader{role, stream};
-    program(loader);
+    Program::run(loader);
     stream.drain();
     return;
   }
@@ -31,7 +31,7 @@ template <class Program> DEVICE void run_block(const Launches& launches, Program
   Counters counters;
   counters.phase_start_cycle = cycle_count();
   AnyWorker worker{role, stream, watchdog, counters, thread, warp, lane};
-  program(worker);
+  Program::run(worker);
   if (thread != 0) return;
   barrier_arrive(&lasting.ring.closed);
   if constexpr (PROFILE) {

@@ -20,6 +20,7 @@ struct Tag {
 };
 
 DEVICE float untagged(u32 word) { return float_of(word & ~Tag::MASK); }
+DEVICE float4 untagged(uint4 four) { return {untagged(four.x), untagged(four.y), untagged(four.z), untagged(four.w)}; }
 
 // One round of one buffer.
 struct Mailbox {

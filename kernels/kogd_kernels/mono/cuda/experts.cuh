@@ -7,7 +7,7 @@
 template <class Shape> struct Chosen {
   const typename Shape::Scratch& scratch;
 
-  DEVICE int count() const { return Shape::IS_LONE ? CHOSEN_EXPERTS : from_lane(scratch.expert_count, 0); }
+  DEVICE int count() const { return Shape::IS_LONE ? ROW_EXPERTS : from_lane(scratch.expert_count, 0); }
   DEVICE u32 operator[](u32 index) const { return scratch.experts[lesser<u32>(index, Shape::MOST_EXPERTS - 1)]; }
 };
 
@@ -45,43 +45,46 @@ DEVICE void choose_experts(Worker<Shape>& worker, const Layer<Shape>& layer, Mai
   constexpr int LOADS = divide_up(greater(EXPERTS, 1), LANES);
   // A row that the pass does not use takes the last one's experts, so that its words are written at no further cost.
   int lane = worker.lane, row_index = lesser(worker.warp, worker.row_count() - 1);
-  Inbox<u32, LOADS> inbox{scores.tag};
+  const u32* words = scores.words + row_index * STORED_EXPERTS;
+  Inbox<u32, LOADS + 1> inbox{scores.tag};
 #pragma unroll
   for (int load = 0; load < LOADS; load++)
-    inbox.expect(load, scores.words + row_index * EXPERTS + load * LANES + lane, load * LANES + lane < EXPERTS);
+    inbox.expect(load, words + load * LANES + lane, load * LANES + lane < EXPERTS);
+  inbox.expect(LOADS, words + EXPERTS, HAS_SHARED_EXPERT && lane == CHOSEN_EXPERTS);
   await(worker.watchdog, inbox);
 
-  // The expert takes the tag's place in its score, so that ties go to the first.
-  static_assert(MAX_EXPERTS <= Tag::MASK + 1);
-  u32 keys[LOADS], mine = 0;
+  // The expert takes the last bits of its score, so that no two keys are equal and ties go to the first.
+  constexpr u32 NUMBER_MASK = EXPERTS <= Tag::MASK + 1 ? Tag::MASK : MAX_EXPERTS - 1;
+  u32 keys[LOADS], mine = 0, last = 0;
 #pragma unroll
   for (int load = 0; load < LOADS; load++) {
     u32 expert = load * LANES + lane;
-    keys[load] = expert < EXPERTS ? (ordered_bits(untagged(inbox.words[load])) | Tag::MASK) - expert : 0;
+    keys[load] = expert < EXPERTS ? (ordered_bits(untagged(inbox.words[load])) | NUMBER_MASK) - expert : 0;
   }
 #pragma unroll
   for (int rank = 0; rank < CHOSEN_EXPERTS; rank++) {
-    u32 best = 0;
+    // The subtraction wraps round for just the keys that are not yet taken, so the best of those comes out largest.
+    u32 best[2] = {};
 #pragma unroll
-    for (u32 key : keys) best = greater(best, key);
-    best = warp_max(best);
-    if (lane == rank) mine = best;
-#pragma unroll
-    for (u32& key : keys) key = key == best ? 0 : key;
+    for (int load = 0; load < LOADS; load++) best[load % 2] = greater(best[load % 2], keys[load] - last);
+    last += warp_max(greater(best[0], best[1]));
+    if (lane == rank) mine = last;
   }
-  u32 expert = lesser<u32>(~mine & Tag::MASK, EXPERTS - 1);  // whatever NaN scores do to the order, it must exist
+  // Whatever NaN scores do to the order, the expert must exist.
+  u32 expert = lane < CHOSEN_EXPERTS ? lesser<u32>(~mine & NUMBER_MASK, EXPERTS - 1) : EXPERTS;
   announce(expert);
 
-  float score = untagged(bits_of(from_ordered_bits(mine))), top = float_of(from_lane(bits_of(score), 0));
+  float score = float_of(bits_of(from_ordered_bits(mine)) & ~NUMBER_MASK), top = float_of(from_lane(bits_of(score), 0));
   float weight = lane < CHOSEN_EXPERTS ? fast_exp2((score - top) * LOG2_E) : 0, total = weight;
   if constexpr (!RENORMALISE)
     total = sum_of<LOADS>([&](int load) {
       return load * LANES + lane < EXPERTS ? fast_exp2((untagged(inbox.words[load]) - top) * LOG2_E) : 0;
     });
   total = sum_lanes(total);
-  if (lane >= CHOSEN_EXPERTS) return;
-  worker.scratch.expert_shares[worker.warp][lane] = fast_divide(weight, total);
-  if (worker.slice.index == Shape::BLOCKS - 1 && row_index == worker.warp) {
+  if (lane >= ROW_EXPERTS) return;
+  worker.scratch.expert_shares[worker.warp][lane] =
+      lane < CHOSEN_EXPERTS ? fast_divide(weight, total) : sigmoid(untagged(inbox.words[LOADS]));
+  if (worker.slice.index == Shape::BLOCKS - 1 && row_index == worker.warp && lane < CHOSEN_EXPERTS) {
     const Row& row = worker.plan().rows[row_index];
     u64 page = u64(layer.index) * worker.launch.page_count + row.pages[u32(row.position) / PAGE_TOKENS];
     worker.launch.routes[(page * PAGE_TOKENS + u32(row.position) % PAGE_TOKENS) * CHOSEN_EXPERTS + lane] = expert;
@@ -92,9 +95,9 @@ DEVICE void choose_experts(Worker<Shape>& worker, const Layer<Shape>& layer, Mai
 template <class Shape> DEVICE void list_experts(Worker<Shape>& worker) {
   int count = 0;
 #pragma unroll
-  for (int first = 0; first < EXPERTS; first += LANES) {
+  for (int first = 0; first < STORED_EXPERTS; first += LANES) {
     int expert = first + worker.lane;
-    bool is_chosen = expert < EXPERTS && *(const u64*)worker.scratch.expert_places[expert];
+    bool is_chosen = expert < STORED_EXPERTS && *(const u64*)worker.scratch.expert_places[expert];
     u32 votes = warp_votes(is_chosen);
     if (is_chosen) worker.scratch.experts[count + count_bits(votes & ((1u << worker.lane) - 1))] = expert;
     count += count_bits(votes);
@@ -111,15 +114,16 @@ template <class Shape> DEVICE void route(Worker<Shape>& worker, const Layer<Shap
   if constexpr (Shape::IS_LONE) {
     if (worker.warp) return;
     choose_experts(worker, layer, scores, [&](u32 expert) {
-      if (worker.lane < CHOSEN_EXPERTS) scratch.experts[worker.lane] = expert;
+      if (worker.lane < ROW_EXPERTS) scratch.experts[worker.lane] = expert;
       barrier_arrive(routed);
     });
   } else {
-    for (int expert = worker.thread; expert < EXPERTS; expert += WORKER_THREADS) *(u64*)scratch.expert_places[expert] = 0;
+    for (int expert = worker.thread; expert < STORED_EXPERTS; expert += WORKER_THREADS)
+      *(u64*)scratch.expert_places[expert] = 0;
     worker.sync();
     if (worker.warp < Shape::ROWS)
       choose_experts(worker, layer, scores, [&](u32 expert) {
-        if (worker.lane < CHOSEN_EXPERTS) scratch.expert_places[expert][worker.warp] = worker.lane + 1;
+        if (worker.lane < ROW_EXPERTS) scratch.expert_places[expert][worker.warp] = worker.lane + 1;
       });
     worker.sync();
     if (worker.warp == 0) list_experts(worker), barrier_arrive(routed);
@@ -130,8 +134,7 @@ template <class Shape> DEVICE void route(Worker<Shape>& worker, const Layer<Shap
 // Until the router has decided there is nothing to stream, so the start of the next layer is fetched into L2.
 template <class Shape> DEVICE void route(Loader<Shape>& loader, const Layer<Shape>& layer, Mailbox) {
   Signal routed = loader.stream.next_route();
-  QkvMatrix next = QkvMatrix{layer.model.qkv}.in_stack(lesser(layer.stacked + 1, LAYERS - 1));
-  prefetch_share(loader, next, routed, ROUTE_PREFETCH_BYTES);
+  if (layer.index + 1 < LAYERS) prefetch_layer_start(loader, layer.index + 1, routed, ROUTE_PREFETCH_BYTES);
   loader.stream.await_workers(routed);
 }
 
@@ -141,15 +144,16 @@ DEVICE void experts_block(Role& role, const Layer<Shape>& layer, End end) {
   static_assert(HIDDEN_SIZE / Shape::RESIDUAL_UNIT >= Shape::BLOCKS);
   const Launch& model = layer.model;
   Mailbox scores{layer.buffers.router_scores, layer.tag};
-  multiply<PHASE_ROUTER_WAIT>(role, Matrix<SixteenBit, EXPERTS, HIDDEN_SIZE>{model.router}.in_stack(layer.stacked),
-                              layer.normed_mlp_input(), Send<EXPERTS>{{}, scores});
+  multiply<PHASE_ROUTER_WAIT>(role,
+                              Matrix<SixteenBit, STORED_EXPERTS, HIDDEN_SIZE>{model.router}.in_stack(layer.stacked),
+                              layer.normed_mlp_input(), Send<STORED_EXPERTS>{{}, scores});
   route(role, layer, scores);
   if (role.has_stopped()) return;
   Chosen<Shape> chosen{role.scratch};
   multiply<PHASE_GATE_UP_WAIT>(
-      role, ExpertRows<Shape>{{GateUpMatrix{model.gate_up}.in_stack(layer.stacked * EXPERTS).weights}, chosen},
+      role, ExpertRows<Shape>{{GateUpMatrix{model.gate_up}.in_stack(layer.stacked * STORED_EXPERTS).weights}, chosen},
       layer.normed_mlp_input(), Gate{{}, layer.gated()});
   multiply<PHASE_DOWN_WAIT>(
-      role, ExpertColumns<Shape>{{DownMatrix{model.down}.in_stack(layer.stacked * EXPERTS).weights}, chosen},
+      role, ExpertColumns<Shape>{{DownMatrix{model.down}.in_stack(layer.stacked * STORED_EXPERTS).weights}, chosen},
       layer.gated(), end);
 }

@@ -30,6 +30,7 @@ template <int SIZE, bool IS_OF_EXPERTS = false> struct Packed {
 };
 
 using Attended = Packed<QUERY_SIZE>;
+using Recalled = Packed<DELTA_VALUES_SIZE>;
 using Gated = Packed<GATED_SIZE, (EXPERTS > 0)>;
 
 // The residual stream, through RMSNorm. The gain is applied on arrival; the division by the root mean square commutes

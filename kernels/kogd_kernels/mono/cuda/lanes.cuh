@@ -35,7 +35,7 @@ template <class Shape> DEVICE float inverse_root_mean_square(Worker<Shape>& work
   worker.enter(PHASE_PARTS_WAIT);
   InputScale scale;
   Operands<Cut::WARP_SEGMENTS> unused;
-  for_pieces<Cut::SPAN_COLUMNS, HIDDEN_SIZE>({0, HIDDEN_SIZE}, [&](Range span) {
+  for_pieces<Cut::SPAN_COLUMNS, HIDDEN_SIZE>({0, HIDDEN_SIZE}, [&](Range span) INLINED {
     receive<Cut>(worker, Normed{last.input(), last.model.final_norm}, span, scale, unused);
   });
   return inverse_root_of_squares<HIDDEN_SIZE>(worker, meet_with_squares(worker, scale),

@@ -60,14 +60,8 @@ DEVICE void hold(Worker<Lone>& worker, Gained<DIVIDES> input, int first_column, 
 
   float4 values[LOADS];
 #pragma unroll
-  for (int load = 0; load < LOADS; load++) {
-    uint4 words = inbox.words[load];
-    values[load] = {untagged(words.x), untagged(words.y), untagged(words.z), untagged(words.w)};
-  }
-  float squares = sum_of<LOADS>([&](int load) {
-    float4 four = values[load];
-    return (four.x * four.x + four.y * four.y) + (four.z * four.z + four.w * four.w);
-  });
+  for (int load = 0; load < LOADS; load++) values[load] = untagged(inbox.words[load]);
+  float squares = sum_of<LOADS>([&](int load) { return dot(values[load], values[load]); });
   float shrink = rescale<Format, SPAN>(scale, sum_lanes(squares));
 #pragma unroll
   for (int load = 0; load < Loads::STORES; load++) {

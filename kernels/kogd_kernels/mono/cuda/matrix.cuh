@@ -11,8 +11,8 @@ DEVICE void multiply(Loader<Shape>& loader, Matrix matrix, Input, Target) {
   Range share = Cut::share(loader.slice, matrix);
   if (Cut::is_empty(share)) return;
   loader.stream.allow_prefetch(Cut::IS_IN_MEMORY_ORDER ? matrix.end_of_run(share) : nullptr);
-  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
-    for_pieces<Cut::SPAN_COLUMNS, Matrix::COLUMNS>({0, matrix.columns()}, [&](Range span) {
+  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) INLINED {
+    for_pieces<Cut::SPAN_COLUMNS, Matrix::COLUMNS>({0, matrix.columns()}, [&](Range span) INLINED {
 #pragma unroll 1
       for (auto stage = Stage<Cut>::first(group, span);; stage = stage.next()) {
         matrix.copy(loader.stream, stage.first_output, stage.height(), stage.first_column, stage.width());
@@ -128,7 +128,7 @@ DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target o
   if (Cut::is_empty(share)) return;
   InputScale scale;
   Operands<Cut::WARP_SEGMENTS> operands = {};
-  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) {
+  for_pieces<Shape::GROUP_OUTPUTS, Cut::LARGEST_SHARE>(share, [&](Range group) INLINED {
     int my_row = worker.output_row(), warp_output = group.begin + worker.first_output(),
         my_output = warp_output + worker.lane, group_number = u32(group.begin - share.begin) / Shape::GROUP_OUTPUTS;
     Product result{my_row, my_output, group_number, 0, my_row < Shape::ROWS && my_output < group.end};
@@ -136,8 +136,8 @@ DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target o
     u32 bias = 0;
     if constexpr (Matrix::HAS_BIAS) bias = load_element(matrix.bias + lesser(my_output, group.end - 1));
 
-    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, matrix.columns()}, [&](Range span) {
-      auto receive_span = [&] {
+    for_pieces<Cut::SPAN_COLUMNS, COLUMNS>({0, matrix.columns()}, [&](Range span) INLINED {
+      auto receive_span = [&]() INLINED {
         if (Cut::SPAN_COLUMNS == COLUMNS && group.begin != share.begin) return;
         worker.enter(PHASE);
         receive<Cut>(worker, input, span, scale, operands);
@@ -152,10 +152,16 @@ DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target o
 
     int side = Input::IS_NORMED ? meet_with_squares(worker, scale) : meet(worker);
     if (my_row >= Shape::ROWS || warp_output >= group.end) return;
-    int place = my_row * Shape::SUMS_ROW_SIZE + my_output - group.begin;
-    result.value = sum_of<WARPS>([&](int warp) { return worker.scratch.partial_sums[side][warp][place]; });
-    if constexpr (Input::IS_NORMED) result.value *= inverse_root_of_squares<COLUMNS>(worker, side, my_row);
-    if constexpr (Matrix::HAS_BIAS) result.value += widen(bias);
-    output.finish(worker, result);
+    auto value_of = [&](int row) {
+      int place = row * Shape::SUMS_ROW_SIZE + my_output - group.begin;
+      float value = sum_of<WARPS>([&](int warp) { return worker.scratch.partial_sums[side][warp][place]; });
+      if constexpr (Input::IS_NORMED) value *= inverse_root_of_squares<COLUMNS>(worker, side, row);
+      return Matrix::HAS_BIAS ? value + widen(bias) : value;
+    };
+    result.value = value_of(my_row);
+    if constexpr (Target::SEES_OTHER_ROWS)
+      output.finish(worker, result, value_of);
+    else
+      output.finish(worker, result);
   });
 }

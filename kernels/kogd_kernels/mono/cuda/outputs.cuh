@@ -12,7 +12,8 @@ struct Product {
 };
 
 struct Output {
-  static constexpr int UNIT = 1;  // outputs that must stay in one block
+  static constexpr int UNIT = 1;                  // outputs that must stay in one block
+  static constexpr bool SEES_OTHER_ROWS = false;  // if so, `finish` also gets a function from a row to its value
 
   // Called before the product is known, for loads that can be started early.
   DEVICE void prepare(AnyWorker&, Product) const {}
@@ -33,7 +34,7 @@ struct Gate : Output {
 
   template <class Shape> DEVICE void finish(Worker<Shape>& worker, Product product) const {
     float gate = product.value, up = from_lane_xor(product.value, 1);
-    float gated = fast_divide(gate, 1 + fast_exp2(-LOG2_E * gate)) * up;
+    float gated = gate * sigmoid(gate) * up;
     int column = product.exists ? target.column_in_row(worker, product.row, product.index >> 1) : -1;
     if (EXPERTS > 0 && column >= 0) gated *= worker.scratch.expert_shares[product.row][u32(column) / MLP_SIZE];
     float neighbour = from_lane_xor(gated, 2);
@@ -53,7 +54,8 @@ template <class Shape> struct Reduce : Output {
     } else {
       float neighbour = from_lane_xor(sum, 1);
       if (product.exists && !(product.index & 1))
-        post(mailbox.words + (product.row * HIDDEN_SIZE + product.index) / 2, StreamTag(mailbox.tag).on(sum, neighbour));
+        post(mailbox.words + (product.row * HIDDEN_SIZE + product.index) / 2,
+             StreamTag(mailbox.tag).on(sum, neighbour));
     }
   }
 };
@@ -73,7 +75,8 @@ template <class Shape> DEVICE void embed(Worker<Shape>& worker, const Element* e
   worker.enter(PHASE_EMBED);
   for_residuals(worker, [&](Product place) {
     if (place.exists && place.row < worker.row_count())
-      place.value = widen(load_element(embedding + u64(worker.plan().rows[place.row].token) * HIDDEN_SIZE + place.index));
+      place.value =
+          widen(load_element(embedding + u64(worker.plan().rows[place.row].token) * HIDDEN_SIZE + place.index));
     worker.residual(place.group) = 0;
     output.finish(worker, place);
   });

@@ -7,7 +7,7 @@ enum OutputKind { ATTENTION_OUTPUTS, MLP_OUTPUTS };
 
 // Adds `own_scale` times this part's output, and the wanted parts of the layer `read_layer`, to the residual stream.
 // Every rank adds the same words in the same order, so their streams stay the same to the bit.
-template <class Shape> struct Mix {
+template <class Shape> struct Mix : Output {
   static_assert(PARTS <= 32);
   static constexpr int UNIT = Shape::RESIDUAL_UNIT;
   Reduce<Shape> reduce;
@@ -56,7 +56,7 @@ template <class Shape> struct Mix {
 // Adds up this sub-block's parts at once.
 template <class Shape> DEVICE Mix<Shape> sum_now(const Role& role, int layer, OutputKind kind, Mailbox target) {
   Tags tags = role.tags.of<Shape>();
-  Mix<Shape> mix{{{}, target}, kind, MODEL_LANES ? layer : 0, MODEL_LANES ? layer : 0};
+  Mix<Shape> mix{{}, {{}, target}, kind, MODEL_LANES ? layer : 0, MODEL_LANES ? layer : 0};
   mix.inbox.tag = {MODEL_LANES ? tags.pass : tags.layer};
   return mix;
 }

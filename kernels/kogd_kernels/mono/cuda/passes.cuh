@@ -32,6 +32,7 @@ DEVICE bool begin_pass(AnyWorker& worker) {
       draft = find_draft(worker, index, yielded, row.healing_state == HEALING_FREE ? most : 0);
     if (worker.thread > 0) row.position += worker.thread, row.token = draft.token, row.earlier = worker.thread;
     if (worker.thread <= draft.length) plan.rows[count + worker.thread] = row;
+    if (worker.thread == 0) plan.request_rows[index] = {count, count + 1 + draft.length};
     count += 1 + draft.length;
   }
   if (worker.thread == 0) plan.row_count = count;
@@ -40,10 +41,10 @@ DEVICE bool begin_pass(AnyWorker& worker) {
   return true;
 }
 
-// Makes this pass's keys and values visible to whichever block copies them in the next, and gives the host's wish that
-// the launch end. Both are slow, so they come before the head, and count only after it.
+// Makes this pass's keys, values and states visible to whichever block copies them in the next, and gives the host's
+// wish that the launch end. Both are slow, so they come before the head, and count only after it.
 template <class Shape> DEVICE int end_layers(Worker<Shape>& worker) {
-  if (!Shape::IS_LONE || Split<Shape>(worker).has_newest_page()) fence_device(), fence_copy_engine();
+  if (!Shape::IS_LONE || DELTA_LAYERS || Split<Shape>(worker).has_newest_page()) fence_device(), fence_copy_engine();
   bool asks = rank_of(worker.launch) == 0 && worker.slice.index_in_grid() == 0 && worker.thread == 0;
   return asks ? peek_host(worker.launch.yield_flag) : 0;
 }
@@ -98,7 +99,6 @@ template <class Shape> DEVICE bool finish_pass(Worker<Shape>& worker, int yield_
 }
 
 template <class Shape> DEVICE bool finish_pass(Loader<Shape>& loader, int) {
-  loader.stream.allow_prefetch(nullptr);
   loader.stream.copy(nullptr, 0);
   return loader.stream.is_closed;
 }

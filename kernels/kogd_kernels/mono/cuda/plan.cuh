@@ -17,6 +17,15 @@ struct Drafter {
 struct Plan {
   int row_count;
   Row rows[ROWS];
+  Range request_rows[ROWS];
   Row newest[ROWS];  // each request's first row in the next pass
   Drafter drafters[ROWS];
+
+  DEVICE Range rows_of(int request) const { return request_rows[request]; }
+
+  // Once the pass's tokens are chosen.
+  DEVICE Range standing_drafts(int request) const {
+    int first = rows_of(request).begin;
+    return {first + 1, first + newest[request].position - rows[first].position};
+  }
 };

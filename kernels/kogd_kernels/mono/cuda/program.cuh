@@ -12,7 +12,15 @@ using QkvMatrix = Matrix<LayerFormat, QKV_SIZE, HIDDEN_SIZE, QKV_BIAS>;
 using OutputMatrix = Matrix<LayerFormat, HIDDEN_SIZE, QUERY_SIZE, OUTPUT_BIAS>;
 using GateUpMatrix = Matrix<LayerFormat, 2 * MLP_SIZE, HIDDEN_SIZE, MLP_BIAS>;
 using DownMatrix = Matrix<LayerFormat, HIDDEN_SIZE, MLP_SIZE, MLP_BIAS>;
+using ProjectionMatrix = Matrix<LayerFormat, DELTA_PROJECTED_SIZE, HIDDEN_SIZE>;
 using HeadMatrix = Matrix<SixteenBit, SLICE_IDS, HIDDEN_SIZE>;
+
+DEVICE constexpr bool attends(u32 layer) { return (layer + 1) % ATTENTION_INTERVAL == 0; }
+
+// A layer's number among those of its kind.
+DEVICE constexpr int mixer_of(u32 layer) {
+  return attends(layer) ? layer / ATTENTION_INTERVAL : layer - layer / ATTENTION_INTERVAL;
+}
 
 // One layer of one slice, in one pass.
 template <class Shape> struct Layer {
@@ -21,6 +29,7 @@ template <class Shape> struct Layer {
   int index, stacked;  // `stacked` counts the slices of earlier layers too
   Tag tag;
 
+  DEVICE int mixer() const { return mixer_of(index); }
   DEVICE Mailbox input() const { return {buffers.layer_input, tag}; }
   DEVICE Mailbox mlp_input() const { return {buffers.mlp_input, tag}; }
   DEVICE Mailbox output() const { return {buffers.layer_input, tag.next()}; }
@@ -33,18 +42,20 @@ template <class Role, class Shape, class End>
 DEVICE void attention_block(Role& role, const Layer<Shape>& layer, End end) {
   const Launch& model = layer.model;
   auto& buffers = layer.buffers;
-  Mailbox qkv{buffers.qkv, layer.tag};
-  Attended attended{buffers.attended, layer.tag};
-  multiply<PHASE_QKV_WAIT>(role, QkvMatrix{model.qkv, model.qkv_bias}.in_stack(layer.stacked), layer.normed_input(),
+  int index = layer.mixer(), stacked = index * SLICES + role.slice.number;
+  Tag &own_tag = role.tags.template of<Shape>().attention, tag = DELTA_LAYERS ? own_tag : layer.tag;
+  own_tag = own_tag.next();
+  Mailbox qkv{buffers.qkv, tag};
+  Attended attended{buffers.attended, tag};
+  multiply<PHASE_QKV_WAIT>(role, QkvMatrix{model.qkv, model.qkv_bias}.in_stack(stacked), layer.normed_input(),
                            Send<QKV_SIZE>{{}, qkv});
-  attend(role, {layer.index,
-                model.head_norms + layer.index * 2 * HEAD_SIZE,
+  attend(role, {index,
+                model.head_norms + index * 2 * HEAD_SIZE,
                 qkv,
-                {buffers.split_values, layer.tag},
-                {buffers.split_scales, layer.tag},
+                {buffers.split_values, tag},
+                {buffers.split_scales, tag},
                 attended});
-  multiply<PHASE_OUTPUT_WAIT>(role, OutputMatrix{model.output, model.output_bias}.in_stack(layer.stacked), attended,
-                              end);
+  multiply<PHASE_OUTPUT_WAIT>(role, OutputMatrix{model.output, model.output_bias}.in_stack(stacked), attended, end);
 }
 
 template <class Role, class Shape, class End> DEVICE void mlp_block(Role& role, const Layer<Shape>& layer, End end) {
@@ -66,21 +77,30 @@ template <class Matrix> DEVICE void prefetch_share(AnyLoader& loader, Matrix mat
   if (matrix.weights) loader.stream.prefetch_until(until, begin, lesser(matrix.row(share.end), begin + most_bytes));
 }
 
+DEVICE void prefetch_layer_start(AnyLoader& loader, int layer, Signal until, int most_bytes) {
+  int stacked = mixer_of(layer) * SLICES + loader.slice.number;
+  if (attends(layer))
+    prefetch_share(loader, QkvMatrix{loader.launch.qkv}.in_stack(stacked), until, most_bytes);
+  else
+    prefetch_share(loader, ProjectionMatrix{loader.launch.delta_projection}.in_stack(stacked), until, most_bytes);
+}
+
 // The loader cannot know a pass's shape before the tokens are chosen. Meanwhile it fetches the first layer into L2.
 DEVICE bool begin_pass(AnyLoader& loader) {
   Signal planned = loader.stream.next_plan();
-  prefetch_share(loader, QkvMatrix{loader.launch.qkv}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
-  prefetch_share(loader, OutputMatrix{loader.launch.output}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
-  if constexpr (EXPERTS == 0)
+  prefetch_layer_start(loader, 0, planned, PREFETCH_BYTES);
+  if constexpr (EXPERTS == 0) {
+    prefetch_share(loader, OutputMatrix{loader.launch.output}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
     prefetch_share(loader, GateUpMatrix{loader.launch.gate_up}.in_stack(loader.slice.number), planned, PREFETCH_BYTES);
+  }
   loader.stream.await_workers(planned);
   return !loader.stream.is_closed;
 }
 
 // True if the launch is over. The head is given the place of one more layer.
-template <class Shape, class AnyRole, class RunLayer, class RunHead>
-DEVICE bool run_pass(AnyRole& any_role, RunLayer run_layer, RunHead run_head) {
+template <class Family, class Shape, class AnyRole> DEVICE bool run_pass(AnyRole& any_role) {
   typename AnyRole::template Shaped<Shape> role{any_role, Shape::scratch_in(any_role.shared)};
+  role.forget_addresses();
   role.stream.restart(Shape::RING_BYTES);
   Tags& tags = role.tags.template of<Shape>();
   auto& buffers = role.exchange().slices[role.slice.number].template of<Shape>();
@@ -90,23 +110,40 @@ DEVICE bool run_pass(AnyRole& any_role, RunLayer run_layer, RunHead run_head) {
   embed(role, role.launch.embedding, Reduce<Shape>{{}, layer_at(0).input()});
 #pragma unroll 1
   for (int index = 0; index < LAYERS; index++, tags.layer = tags.layer.next()) {
+    if constexpr (!Shape::IS_LONE || DELTA_LAYERS) role.forget_addresses();
     role.begin_layer(index);
-    run_layer(role, layer_at(index));
+    Family::run_layer(role, layer_at(index));
   }
   int yield_flag = end_layers(role);
-  run_head(role, layer_at(LAYERS));
-  tags = {tags.layer.next(), tags.pass.next()};
-  return finish_pass(role, yield_flag);
+  Family::run_head(role, layer_at(LAYERS));
+  tags.layer = tags.layer.next(), tags.pass = tags.pass.next();
+  bool is_over = finish_pass(role, yield_flag);
+  Family::settle(role);
+  return is_over;
 }
 
-template <class RunLayer, class RunHead>
-DEVICE void decode_passes(const Launches& launches, RunLayer run_layer, RunHead run_head) {
-  run_block(launches, [&](auto& role) {
+// A family gives `run_layer`, and may replace these.
+struct PlainFamily {
+  template <class Role, class Shape> static DEVICE void run_head(Role& role, const Layer<Shape>& last) {
+    head_block(role, Normed{last.input(), last.model.final_norm});
+  }
+
+  // For what can be done only once a pass's tokens are chosen.
+  static DEVICE void settle(const Role&) {}
+};
+
+template <class Family> struct Passes {
+  template <class AnyRole> static DEVICE void run(AnyRole& role) {
     begin_launch(role);
 #pragma unroll 1
     while (begin_pass(role)) {
-      bool is_lone = ROWS == 1 || warp_any(role.plan().row_count == 1);
-      if (is_lone ? run_pass<Lone>(role, run_layer, run_head) : run_pass<Many>(role, run_layer, run_head)) return;
+      if constexpr (ROWS > 1) {
+        if (warp_any(role.plan().row_count > 1)) {
+          if (run_pass<Family, Many>(role)) return;
+          continue;
+        }
+      }
+      if (run_pass<Family, Lone>(role)) return;
     }
-  });
-}
+  }
+};

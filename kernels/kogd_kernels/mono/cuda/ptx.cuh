@@ -3,6 +3,7 @@
 #include "generated.cuh"
 
 #define DEVICE __device__ __forceinline__
+#define INLINED __attribute__((always_inline))  // for large lambdas: a call would move the roles out of registers
 #define OUT_OF_LINE __device__ __noinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1) void
 #define KERNEL_ARGUMENT const __grid_constant__
@@ -18,6 +19,13 @@ DEVICE int thread_index() {
 }
 
 DEVICE int block_index() { return blockIdx.x; }
+
+// The same number, but the compiler cannot tell.
+DEVICE int disguised(int number) {
+  asm volatile("mov.u32 %0, %0;" : "+r"(number));
+  return number;
+}
+
 DEVICE u32 cycle_count() { return clock(); }
 
 DEVICE u64 wall_clock_ns() {

@@ -6,6 +6,7 @@
 // Each shape's buffers count their own rounds, since a pass of the other shape does not write them.
 struct Tags {
   Tag layer, pass;
+  Tag attention, delta;  // where layers are of two kinds, each kind's own
 };
 
 // What lasts for a whole launch. The roles only refer to what changes, so that a pass can give them its shape.
@@ -26,6 +27,7 @@ struct AnyLoader : Role {
   template <class Shape> using Shaped = Loader<Shape>;
   StreamWriter& stream;
 
+  DEVICE void forget_addresses() {}
   DEVICE void begin_layer(int) {}
   DEVICE bool has_stopped() const { return stream.is_closed; }
 };
@@ -50,6 +52,15 @@ struct AnyWorker : Role {
   int thread, warp, lane;
 
   DEVICE void sync() { sync_threads<WORKER_THREADS>(); }
+
+  // The compiler works out every thread's addresses ahead of all loops. Those of both shapes do not fit in registers,
+  // nor do those of a layer of many rows. From here on it has to work them out afresh.
+  DEVICE void forget_addresses() {
+    int index = from_lane(disguised(thread), 0);
+    warp = u32(index) / LANES, lane = disguised(lane) & (LANES - 1), thread = warp * LANES + lane;
+    slice.index = from_lane(disguised(slice.index), 0);
+  }
+
   DEVICE void begin_layer(int layer) { watchdog.layer = layer; }
   DEVICE bool has_stopped() const { return false; }  // a worker runs on to the end of the pass; see watchdog.cuh
 

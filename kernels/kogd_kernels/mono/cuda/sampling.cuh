@@ -55,7 +55,8 @@ DEVICE u64 warp_max(u64 word) {
 }
 
 // Expects one word from each voter: a block, or a rank.
-template <int VOTERS, class Word, class TagKind> DEVICE auto inbox_for(AnyWorker& worker, const Word* words, TagKind tag) {
+template <int VOTERS, class Word, class TagKind>
+DEVICE auto inbox_for(AnyWorker& worker, const Word* words, TagKind tag) {
   constexpr int LOADS = divide_up(VOTERS, LANES);
   Inbox<Word, LOADS, TagKind> inbox{tag};
 #pragma unroll
@@ -77,7 +78,8 @@ DEVICE Winner count_ballots(AnyWorker& worker, const u64* ballots, const u64* lo
     if (ballot_inbox.words[load] > best) best = ballot_inbox.words[load], logit_bits = logit_inbox.words[load] >> 32;
   u64 winner = warp_max(best);
   bool verdict = from_lane(u32(ballot_inbox.words[0]), 0) & Ballot::YIELD_BIT;
-  return {{winner >> Ballot::ID_SHIFT << Ballot::ID_SHIFT}, float_of(warp_max(best == winner ? logit_bits : 0u)), verdict};
+  return {
+      {winner >> Ballot::ID_SHIFT << Ballot::ID_SHIFT}, float_of(warp_max(best == winner ? logit_bits : 0u)), verdict};
 }
 
 // The id with the best `score(logit, id)` in the whole vocabulary: first among a rank's blocks, then among the ranks.
@@ -185,7 +187,8 @@ template <class Shape> DEVICE int sample(Worker<Shape>& worker, int row_index, W
   const Row& row = worker.plan().rows[row_index];
   const Request& request = worker.request_of(row);
   Scales<Shape> scales{worker, row_index, best.logit};
-  float top_k_limit = fmaxf(128, 32 * request.temperature);  // the noise spans under 20 temperatures: none deeper can win
+  float top_k_limit =
+      fmaxf(128, 32 * request.temperature);  // the noise spans under 20 temperatures: none deeper can win
   if (request.top_k) top_k_limit = scales.limit_for(request.top_k, top_k_limit);
 
   u32 key = scramble(request.seed_word ^ scramble(row.position));

@@ -6,8 +6,19 @@
 #include "stream.cuh"
 
 constexpr int GROUP_HEADS = QUERY_HEADS / KV_HEADS;
-constexpr int QUERY_SIZE = QUERY_HEADS * HEAD_SIZE, QKV_SIZE = QUERY_SIZE + 2 * KV_HEADS * HEAD_SIZE;
-constexpr int KV_ROW_SIZE = HEAD_SIZE + KV_ROW_PADDING, GATED_SIZE = CHOSEN_EXPERTS * MLP_SIZE;
+constexpr int QUERY_SIZE = QUERY_HEADS * HEAD_SIZE, GATES_START = QUERY_SIZE + 2 * KV_HEADS * HEAD_SIZE;
+constexpr int QKV_SIZE = GATES_START + ATTENTION_GATE * QUERY_SIZE, KV_ROW_SIZE = HEAD_SIZE + KV_ROW_PADDING;
+
+// A shared expert is stored last, and is each row's last.
+constexpr int STORED_EXPERTS = greater(EXPERTS + HAS_SHARED_EXPERT, 1),
+              ROW_EXPERTS = CHOSEN_EXPERTS + HAS_SHARED_EXPERT;
+constexpr int GATED_SIZE = ROW_EXPERTS * MLP_SIZE;
+
+// With DeltaNet, only the last of every ATTENTION_INTERVAL layers attends.
+constexpr int DELTA_LAYERS = LAYERS - LAYERS / ATTENTION_INTERVAL,
+              DELTA_VALUES_SIZE = DELTA_VALUE_HEADS * DELTA_HEAD_SIZE;
+constexpr int DELTA_CHANNELS = 2 * DELTA_KEY_HEADS * DELTA_HEAD_SIZE + DELTA_VALUES_SIZE;
+constexpr int DELTA_PROJECTED_SIZE = DELTA_CHANNELS + DELTA_VALUES_SIZE;
 
 // A warp owns every eighth segment of a matrix's columns.
 static_assert(SWEEP_COLUMNS == WARPS * SEGMENT_COLUMNS);
@@ -34,6 +45,21 @@ struct Shared {
   Lasting lasting;
 };
 
+// One head's share of each row; see delta.cuh.
+template <int ROWS> struct alignas(16) DeltaScratch {
+  float queries[ROWS][DELTA_HEAD_SIZE], keys[ROWS][DELTA_HEAD_SIZE], values[ROWS][DELTA_HEAD_SIZE];
+  float outputs[ROWS][DELTA_HEAD_SIZE], rates[ROWS][2], overlaps[ROWS];
+};
+
+// What each draft would add to the states. A block reads only what it wrote itself.
+struct DraftLog {
+  struct alignas(16) Write {
+    float keys[DELTA_HEAD_SIZE], written[DELTA_HEAD_SIZE], fade;
+  };
+  Write heads[greater(DELTA_LAYERS, 1)][ROWS][greater(DELTA_VALUE_HEADS, 1)];
+  float inputs[greater(DELTA_LAYERS, 1)][ROWS][greater(DELTA_CHANNELS, 1)];
+};
+
 template <int ROW_COUNT, class GivenSlice> struct Shape {
   using Slice = GivenSlice;
   static constexpr int ROWS = ROW_COUNT, BLOCKS = Slice::BLOCKS;
@@ -50,7 +76,7 @@ template <int ROW_COUNT, class GivenSlice> struct Shape {
   // A lone row's input is held in shared memory, this many columns at a time. Many rows' inputs stay in registers.
   static constexpr int INPUT_COLUMNS = IS_LONE ? 5 * MAX_WARP_SEGMENTS * SWEEP_COLUMNS : 8;
   static constexpr int HEAD_BLOCKS = BLOCKS / KV_HEADS;  // they share one KV head's rows and pages
-  static constexpr int MOST_EXPERTS = lesser(ROWS * CHOSEN_EXPERTS, greater(EXPERTS, 1));
+  static constexpr int MOST_EXPERTS = lesser(ROWS * CHOSEN_EXPERTS + HAS_SHARED_EXPERT, STORED_EXPERTS);
   static_assert(HEAD_BLOCKS >= ROWS && GROUP_OUTPUTS <= WORKER_THREADS, "the slice is too small");
 
   // In global memory; see exchange.cuh.
@@ -60,8 +86,10 @@ template <int ROW_COUNT, class GivenSlice> struct Shape {
     alignas(128) u32 split_values[BLOCKS * GROUP_HEADS * HEAD_SIZE];
     alignas(128) u32 split_scales[BLOCKS * GROUP_HEADS * 2];
     alignas(128) u32 attended[ROWS * QUERY_SIZE / 2];
+    alignas(128) u32 projected[greater(ROWS * DELTA_PROJECTED_SIZE, 1)];
+    alignas(128) u32 recalled[greater(ROWS * DELTA_VALUES_SIZE / 2, 1)];
     alignas(128) u32 mlp_input[ROWS * HIDDEN_SIZE];
-    alignas(128) u32 router_scores[ROWS * greater(EXPERTS, 1)];
+    alignas(128) u32 router_scores[ROWS * STORED_EXPERTS];
     alignas(128) u32 gated[ROWS * GATED_SIZE / 2];
   };
 
@@ -72,12 +100,15 @@ template <int ROW_COUNT, class GivenSlice> struct Shape {
     alignas(16) float partial_squares[2][ROWS][WARPS];
     alignas(16) Element heads[MAX_GROUP_HEADS + 2 * ROWS][KV_ROW_SIZE];  // queries, the new keys, the new values
     float4 scores[2][PAGE_TOKENS / 16][LANES];
-    float logits[ROWS][Slice::largest_share(SLICE_IDS)];
+    union {
+      float logits[ROWS][Slice::largest_share(SLICE_IDS)];
+      DeltaScratch<DELTA_LAYERS ? ROWS : 1> delta;
+    };
     float residuals[IS_LONE ? 1 : divide_up(RESIDUAL_SHARE, GROUP_OUTPUTS) * ROWS * GROUP_OUTPUTS];
     // The experts of all rows, each once, and where each stands among a row's own: from 1, or 0 if it is not one.
     u32 experts[MOST_EXPERTS], expert_count;
-    alignas(8) unsigned char expert_places[IS_LONE ? 1 : greater(EXPERTS, 1)][WARPS];
-    float expert_shares[ROWS][CHOSEN_EXPERTS];
+    alignas(8) unsigned char expert_places[IS_LONE ? 1 : STORED_EXPERTS][WARPS];
+    float expert_shares[ROWS][ROW_EXPERTS];
   };
 
   static constexpr int RING_BYTES = (POOL_BYTES - sizeof(Scratch)) / 128 * 128;
@@ -108,4 +139,5 @@ struct Exchange {
   alignas(128) u64 best_logits[2][RANK_BLOCKS];
   alignas(128) u32 weights_above[2][WARPS * RANK_BLOCKS];
   alignas(128) u32 first_stall;
+  alignas(128) DraftLog draft_log;
 };

@@ -108,7 +108,7 @@ struct StreamWriter {
     prefetched = greater(prefetched, next_source);
     while (!signal.has_come()) {
       if ((is_closed = Signal{&ring.closed, 0}.has_come())) return;
-      if (prefetched < prefetch_end && prefetched - next_source < PREFETCH_BYTES)
+      if (next_source && prefetched < prefetch_end && prefetched - next_source < PREFETCH_BYTES)
         prefetch_piece();
       else
         pause_ns(40);

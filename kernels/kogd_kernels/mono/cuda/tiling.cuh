@@ -59,7 +59,7 @@ template <class Shape, class Matrix, class Target> struct Tiling {
     if (PANEL_COLUMNS) {
       int segments = 1;
       while (segments * SWEEP_COLUMNS % greater(PANEL_COLUMNS, 1)) segments++;
-      return segments * SWEEP_COLUMNS;
+      return lesser(MAX_WARP_SEGMENTS / segments, divide_up(SWEEPS, segments)) * segments * SWEEP_COLUMNS;
     }
     // Wide, because the loader issues one copy for each row, and a copy of under 3 kB cannot keep memory busy.
     return (divide_up(SWEEPS, 3) * 3 < divide_up(SWEEPS, 4) * 4 || !fits(1, 4 * SWEEP_COLUMNS) ? 3 : 4) * SWEEP_COLUMNS;
@@ -78,7 +78,8 @@ template <class Shape, class Matrix, class Target> struct Tiling {
 
   static constexpr int PADDED_STAGE_COLUMNS = WARP_SEGMENTS * SWEEP_COLUMNS;
   static constexpr int SPAN_STAGES = Shape::IS_LONE ? Shape::INPUT_COLUMNS / PADDED_STAGE_COLUMNS : 1;
-  static constexpr int HELD_COLUMNS = PADDED_STAGE_COLUMNS * lesser(divide_up(COLUMNS, PADDED_STAGE_COLUMNS), SPAN_STAGES);
+  static constexpr int HELD_COLUMNS =
+      PADDED_STAGE_COLUMNS * lesser(divide_up(COLUMNS, PADDED_STAGE_COLUMNS), SPAN_STAGES);
   static constexpr int SPAN_COLUMNS = lesser(COLUMNS, HELD_COLUMNS);
   static constexpr bool IS_IN_MEMORY_ORDER = SPAN_COLUMNS == COLUMNS;
   static_assert(fits(TILES, STAGE_COLUMNS) && Shape::GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
