@@ -1,8 +1,8 @@
 """Groups and their rendezvous. The ranks here are threads."""
 
+import dataclasses
 import os
 import pickle
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -13,7 +13,7 @@ import torch
 import torch.distributed as distributed
 
 from kogd_comm.collectives import Group, NoPeerMemoryError, RankLostError, rendezvous, share_memory
-from kogd_comm.collectives.plain_data import unpickle
+from kogd_comm.collectives.plain_data import decode, encode
 from kogd_engine._sampling import Sampling
 
 
@@ -55,12 +55,16 @@ def test_sums_and_gathers(monkeypatch, columns):
         torch.testing.assert_close((total, doubled), (parts.sum(0), 2 * parts.sum(0)))
 
 
-def test_only_plain_data_is_unpickled():
-    plain = [Sampling(0.5), frozenset([1]), range(3), {"a": (b"", None)}]
-    assert unpickle(pickle.dumps(plain, 4)) == plain
-    for other in (os.getpid, subprocess.CompletedProcess([], 0), unpickle):
+def test_only_plain_data_crosses():
+    plain = [Sampling(0.5, seed=2**70), frozenset([1]), range(3), {"a": (b"", None, "\ud800")}, ("range", 0, 1, 1)]
+    *heard, number, table = decode(encode([*plain, np.int64(3), np.eye(2, 3, dtype=np.uint8).T]))
+    assert heard == plain and number == 3
+    assert table.tolist() == [[1, 0], [0, 1], [0, 0]] and table.dtype == np.uint8 and table.flags.writeable
+    foreign = dataclasses.make_dataclass("Foreign", [])()
+    # Not even our own classes may be named: a pickle could call the objects that it makes of them.
+    for content in (encode(foreign), *map(pickle.dumps, (os.getpid, Sampling(), np.zeros(1)))):
         with pytest.raises(pickle.UnpicklingError, match="not plain data"):
-            unpickle(pickle.dumps(other, 4))
+            decode(content)
 
 
 def test_any_ranks_successor_ends_a_round_until_the_followers_are_dismissed(pool):

@@ -4,7 +4,6 @@ from __future__ import annotations  # a torch that was built without `distribute
 
 import contextlib
 import os
-import pickle
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import Any, Self, TypeVar
 import torch
 import torch.distributed as distributed
 
-from kogd_comm.collectives.plain_data import unpickle
+from kogd_comm.collectives.plain_data import decode, encode
 
 Message = TypeVar("Message")
 
@@ -112,14 +111,14 @@ class Group:
         """Rank `source`'s message, of plain data; what the others pass is ignored."""
         if self._gloo is None:
             return message
-        body = pickle.dumps(message, protocol=4) if self.rank == source else b""
+        body = encode(message) if self.rank == source else b""
         content = bytearray((_LENGTH.pack(len(body)) + body).ljust(_FRAME_BYTES, b"\0"))
         head, rest = content[:_FRAME_BYTES], content[_FRAME_BYTES:]
         self._spread(head, source)
         if (excess := _LENGTH.size + _LENGTH.unpack_from(head)[0] - _FRAME_BYTES) > 0:
             rest = rest or bytearray(excess)
             self._spread(rest, source)
-        return message if self.rank == source else unpickle((head + rest)[_LENGTH.size :])
+        return message if self.rank == source else decode((head + rest)[_LENGTH.size :])
 
     def collect(self, message: Message) -> list[Message]:
         """Every rank's message, on every rank. It is for settling things, not for speed."""
