@@ -18,6 +18,8 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 _DEFAULT_KV_BYTES = 2 * 10**9
 _WORKING_BYTES = 500 * 10**6  # activations, graphs and library workspaces
+_DELTA_WORKING_BYTES = 10**9  # DeltaNet's prefill holds float32 copies of a whole chunk
+_CUDA_CONTEXT_BYTES = 500 * 10**6  # what a process takes of a large card before its first tensor
 _LEAST_CONTEXT_TOKENS = 256
 _MOST_GPUS_IN_A_HOST = 8
 _LOWER_KV_MEMORY = "lower --kv-memory"
@@ -116,7 +118,8 @@ def _weights_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
 
 
 def _fixed_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
-    return _weights_bytes(config, dtype) + cache_bytes(config, dtype)[0] + _WORKING_BYTES
+    working_bytes = _DELTA_WORKING_BYTES if config.delta else _WORKING_BYTES
+    return _weights_bytes(config, dtype) + cache_bytes(config, dtype)[0] + working_bytes
 
 
 def _least_kv_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
@@ -172,10 +175,11 @@ def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -
 
 
 def _memory_bytes(device: torch.device) -> tuple[int, int]:
-    """Free, and in all."""
+    """Free, and what would be without other work."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)
+        free_bytes, total_bytes = torch.cuda.mem_get_info(device)
+        return free_bytes, max(free_bytes, total_bytes - _CUDA_CONTEXT_BYTES)
     memory = psutil.virtual_memory()
     return memory.available, torch.mps.recommended_max_memory() if device.type == "mps" else memory.total
 

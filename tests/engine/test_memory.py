@@ -96,11 +96,11 @@ def test_a_model_too_large_for_the_machine(set_memory, name, total_gb, options, 
             NEXT,
             1,
             150,
-            "160.8 GB of memory,.*Use --quantize fp8.*--tp 2 it needs 81.0 GB on each, or 42.8 GB from an FP8",
+            "161.3 GB of memory,.*Use --quantize fp8.*--tp 2 it needs 81.5 GB on each, or 43.3 GB from an FP8",
         ),
-        (f"{NEXT}-FP8", 1, 48, r"84.3 GB of memory,.*--tp 2 it needs 42.8 GB on each\.$"),
-        (NEXT, 2, 24, "81.0 GB of memory on each GPU,.*--tp 8 it needs 21.2 GB"),
-        (NEXT, 8, 8, r"21.2 GB of memory on each GPU, and cuda has 8.0 GB. Choose a smaller model\.$"),
+        (f"{NEXT}-FP8", 1, 48, r"84.8 GB of memory,.*--tp 2 it needs 43.3 GB on each\.$"),
+        (NEXT, 2, 24, "81.5 GB of memory on each GPU,.*--tp 8 it needs 21.7 GB"),
+        (NEXT, 8, 8, r"21.7 GB of memory on each GPU, and cuda has 8.0 GB. Choose a smaller model\.$"),
     ],
 )
 def test_a_card_that_is_too_small(monkeypatch, name, ranks, total_gb, pattern):
@@ -108,6 +108,15 @@ def test_a_card_that_is_too_small(monkeypatch, name, ranks, total_gb, pattern):
     config = shard_config(read_config(CONFIGS / name), 0, ranks)
     message = refusal(plan_pages, config, torch.device("cuda"), torch.bfloat16, None, kind=ModelTooLargeError)
     assert re.match(f"The model needs {pattern}", message)
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"), [(NEXT, "Choose a smaller model"), (f"{NEXT}-FP8", "--tp 2 it needs 43.3 GB")]
+)
+def test_an_empty_80_gb_card_is_too_small_for_next_and_not_busy(monkeypatch, name, cure):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (84.47e9, 85.03e9))  # less the process's own context
+    config = read_config(CONFIGS / name)
+    assert cure in refusal(plan_pages, config, torch.device("cuda"), torch.bfloat16, None, kind=ModelTooLargeError)
 
 
 def test_ranks_on_a_cpu_share_its_memory(set_memory):
