@@ -51,16 +51,19 @@ def follow(group: Group, device: str) -> None:
 
 @contextlib.contextmanager
 def over_ranks(folder: Path, model: Model, request: BackendRequest) -> Iterator[Engine | None]:
-    """For shares that the ranks have made themselves. Rank 0 gets the engine; the others get None once it is done."""
+    """For shares that the ranks have made themselves. Rank 0 gets the engine; the others get None once it is done.
+
+    The group is of no use afterwards.
+    """
     if model.group.rank:
         _follow_with(model, request)
         yield None
-        return
-    model.group.deadline_s = None
-    engine = Engine(folder, model, request, no_progress)
-    yield engine
-    engine._leader.dismiss()
-    model.group.deadline_s = None
+    else:
+        model.group.deadline_s = None
+        engine = Engine(folder, model, request, no_progress)
+        yield engine
+        engine._leader.dismiss()
+    model.group.leave()
 
 
 def _follow_with(model: Model, request: BackendRequest) -> None:

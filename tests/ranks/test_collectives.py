@@ -1,11 +1,14 @@
 """Groups and their rendezvous. The ranks here are threads."""
 
+import contextlib
 import dataclasses
 import os
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ import torch.distributed as distributed
 from kogd_comm.collectives import Group, NoPeerMemoryError, RankLostError, rendezvous, share_memory
 from kogd_comm.collectives.plain_data import decode, encode
 from kogd_engine._sampling import Sampling
+from tests.daemon.harness import eventually
 
 
 @pytest.fixture
@@ -53,6 +57,20 @@ def test_sums_and_gathers(monkeypatch, columns):
     for gathered, doubled, total, _ in results:
         assert torch.equal(gathered, torch.cat(list(parts), dim=1)) and torch.equal(total, results[0][2])
         torch.testing.assert_close((total, doubled), (parts.sum(0), 2 * parts.sum(0)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the threads' names in /proc")
+def test_leaving_ends_the_threads_of_gloo(pool):
+    def threads():
+        with contextlib.suppress(OSError):  # one has just ended
+            return {path for path in Path("/proc/self/task").glob("*/comm") if "gloo_runloop" in path.read_text()}
+        return threads()
+
+    before, groups = threads(), pair(pool, distributed.HashStore())
+    assert list(pool.map(lambda group: group.broadcast(group.rank), groups)) == [0, 0] and threads() - before
+    for group in groups:
+        group.leave()
+    eventually(lambda: not threads() - before)
 
 
 def test_only_plain_data_crosses():

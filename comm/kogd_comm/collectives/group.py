@@ -63,6 +63,10 @@ class Group:
         group._gloo._set_default_timeout(_NEVER)
         return group
 
+    def leave(self) -> None:
+        """Ends gloo's threads, after the last call. One that still frees a tensor as Python ends aborts the process."""
+        self._gloo = None
+
     def use_device(self, device: torch.device) -> None:
         """Hands GPU tensors to NCCL, if each rank has a GPU of its own. NCCL refuses ranks that share one."""
         if self._store is None or self._nccl is not None:
