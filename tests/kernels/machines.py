@@ -17,6 +17,7 @@ import torch
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._config import read_config, shard_config
 from kogd_engine._config.model import DeltaNet, Experts, Lanes
+from kogd_engine._kernel_check import check_random
 from kogd_kernels.mono.interface import Specialisation
 from passes import plain_prefill
 from random_model import random_model
@@ -140,6 +141,15 @@ def mono(
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
     module = load_module(machine, Specialisation(sizes, dtype == torch.float16, blocks, rows, **options))
     return model, MonoBackend(model, plain_prefill(model), module, timeout_s), module
+
+
+def check_drafts(machine, model, backend):
+    """A lone row, and then drafts. They cross the end of a page, and some are wrong."""
+    passes = 40 if machine == "gpu" else 6
+    assert check_random(model, backend, [70], passes // 3).passed
+    for prompt_tokens in ([62], [126, 20]):
+        verdict = check_random(model, backend, prompt_tokens, passes, draft=True)
+        assert verdict.passed and verdict.accepted_drafts and verdict.rejected_drafts, verdict
 
 
 def sliced_ranks(machine, config, ranks, dtype=torch.bfloat16, *, rows=1, pages=16, emulated_blocks=2, late_rank=1):

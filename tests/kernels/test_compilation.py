@@ -1,9 +1,12 @@
 """The monokernel compiles, with no GPU."""
 
+import dataclasses
+import re
+
 import pytest
 
 from kogd_engine._backends.requirements import mono_sizes
-from kogd_engine._config import read_config
+from kogd_engine._config import read_config, shard_config, working_rank_counts
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import CONFIGS, named_config, require_module
 
@@ -17,23 +20,35 @@ def compiler(tmp_path, monkeypatch):
     return compiler
 
 
+def as_served(config, multiprocessors=132, is_float16=False, **options):
+    sizes = mono_sizes(config)
+    assert sizes.obstacle(multiprocessors) is None
+    blocks = sizes.blocks_on(multiprocessors)
+    return Specialisation(sizes, is_float16, blocks, sizes.rows_on(blocks), **options)
+
+
 @pytest.mark.parametrize("folder", CONFIGS, ids=lambda folder: folder.name)
-def test_the_monokernel_compiles_for_each_model(compiler, folder):
-    sizes = mono_sizes(read_config(folder))
-    assert sizes.obstacle(132) is None
-    assert compiler.compile_monokernel(Specialisation(sizes, False, 132)).startswith(b"\x7fELF")
+def test_the_source_takes_each_model_and_its_ranks_shares(compiler, folder, monkeypatch):
+    """Without making code, this takes a fiftieth of the time, and still runs every static assertion."""
+    monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, b"--fdevice-syntax-only"))
+    config = read_config(folder)
+    cases = [as_served(config), as_served(dataclasses.replace(config, is_fp8=True), 114, True, profile=True)]
+    if 8 in working_rank_counts(config):
+        cases += [as_served(shard_config(config, 0, ranks)) for ranks in (2, 8)]
+    for case in cases:
+        compiler.compile_cubin(case.program, compiler.monokernel_sources(case))
 
 
-@pytest.mark.parametrize(("is_float16", "blocks", "rows"), [(True, 114, 1), (False, 66, 2)])
-def test_it_compiles_for_other_grids_and_rows(compiler, is_float16, blocks, rows):
-    sizes = mono_sizes(named_config("Qwen2.5-Coder-7B", head_norm=True))
-    assert compiler.compile_monokernel(Specialisation(sizes, is_float16, blocks, rows, True)).startswith(b"\x7fELF")
-
-
-@pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "laneformer-2b-it"])
-def test_it_compiles_for_fp8(compiler, name):
-    sizes = mono_sizes(named_config(name, is_fp8=True))
-    assert compiler.compile_monokernel(Specialisation(sizes, False, 132)).startswith(b"\x7fELF")
+@pytest.mark.parametrize(
+    ("name", "ranks", "rows"),
+    [("Qwen2.5-Coder-1.5B", 1, 8), ("laneformer-2b-it", 8, 1), ("Qwen3-Coder-Next-FP8", 1, 1)],
+)
+def test_each_program_compiles(compiler, name, ranks, rows):
+    specialisation = dataclasses.replace(as_served(shard_config(named_config(name), 0, ranks)), rows=rows)
+    cubin = compiler.compile_monokernel(specialisation)
+    assert cubin.startswith(b"\x7fELF")
+    # Any other call would move the roles from registers to memory.
+    assert set(re.findall(rb"\$decode\$_Z\w+", cubin)) == {b"$decode$_Z10is_overdueyyjPjPi"}
 
 
 def test_the_cache_is_keyed_by_what_shapes_the_binary(compiler, monkeypatch):

@@ -15,7 +15,7 @@ import torch
 
 from kogd_engine import Engine
 from kogd_engine import _kernel_check as kernel_check
-from kogd_engine._backends import never, torch_backend
+from kogd_engine._backends import never
 from kogd_engine._backends.choose import BackendRequest
 from kogd_engine._config.model import Experts
 from kogd_engine._devices import _WORKING_BYTES
@@ -237,8 +237,7 @@ def test_long_contexts_pass_and_a_wrong_page_would_not(backend, config, prompt_t
     assert wrong > kernel_check.TOLERANCE
 
 
-def test_the_last_positions_of_the_longest_context(backend, monkeypatch):
-    monkeypatch.setattr(torch_backend, "_REFERENCE_CHUNK_TOKENS", 256)  # Its masks would take tens of gigabytes.
+def test_the_last_positions_of_the_longest_context(backend):
     config = small_config(context_tokens=262_144, layers=1, query_heads=2, kv_heads=1)
     engine = engine_for(config, backend, pages=262_144 // 64 + 7)
     assert kernel_check.check_random(engine._model, engine._backend, [262_144 - 15], passes=16).passed

@@ -26,14 +26,18 @@ def tiny(machine, **options):
     return mono(machine, dataclasses.replace(config, vocabulary_size=vocabulary_size), **options)
 
 
-def first_row(model, choice, passes):
+def first_row(model, choice, passes, pages=None):
     logits = torch.full((passes, model.config.vocabulary_size), torch.nan, device=model.device)
-    return Row(np.array([7], dtype=np.int32), 0, range(model.page_count), choice, logits)
+    return Row(np.array([7], dtype=np.int32), 0, pages or range(model.page_count), choice, logits)
+
+
+def tokens_of(passes):
+    return [token for step in passes for token in step.tokens[0]]
 
 
 def decode(model, backend, choice, passes):
     row = first_row(model, dataclasses.replace(choice), passes)
-    return [token for (token,) in backend.advance([row], passes)], row.logits
+    return tokens_of(backend.advance([row], passes)), row.logits
 
 
 def chosen_on_host(choice, logits):
@@ -92,17 +96,35 @@ def test_closing_ends_the_launch_and_resuming_gives_the_same_tokens(machine):
     whole, _ = decode(model, backend, choice, 5)
     row = first_row(model, choice, 1000)
     launch = backend.advance([row], 1000)
-    tokens = next(launch) + next(launch)
+    tokens = tokens_of([next(launch), next(launch)])
     launch.close()
     assert passes_run(row.logits) < 1000
     resumed = Row(np.array(tokens[-1:], dtype=np.int32), 2, row.pages, choice)
-    assert tokens + [token for (token,) in backend.advance([resumed], 3)] == whole
+    assert tokens + tokens_of(backend.advance([resumed], 3)) == whole
 
 
-def test_tags_wrap_round(machine):
-    config = small_config(layers=130, hidden_size=64, mlp_size=64, query_heads=1, kv_heads=1, vocabulary_size=8)
-    model, backend, _ = mono(machine, config, torch.float16, half_grid=True)
-    assert check_random(model, backend, [60], passes=300 if machine == "gpu" else 2).passed
+def test_requests_that_share_passes_choose_and_end_each_by_its_own_rules(machine):
+    model, backend, _ = tiny(machine, rows=4, emulated_blocks=4)
+    size = model.config.vocabulary_size
+    table = healing_table([HealingState([], {11: 1}), HealingState([30, 31])], size, size)
+    choices = [
+        Choice(Sampling(1.5, top_k=20, top_p=0.5, seed=1), size),
+        Choice(Sampling(), size, healing=table, healing_state=0),
+        Choice(Sampling(), 100, frozenset({115}), forced_ids=[1, 2, 115, 3]),
+    ]
+    rows = [first_row(model, dataclasses.replace(choice), 9, [page]) for page, choice in enumerate(choices)]
+    passes = list(backend.advance(rows, 9))
+    assert [step.rows for step in passes] == [3, 3, 3]
+    for place, (row, choice) in enumerate(zip(rows, choices, strict=True)):
+        assert [step.tokens[place][0] for step in passes] == chosen_on_host(choice, row.logits[:3])
+
+
+@pytest.mark.gpu
+def test_tags_wrap_round():
+    config = small_config(layers=130, hidden_size=64, mlp_size=64, query_heads=1, kv_heads=1, vocabulary_size=80)
+    model, backend, _ = mono("gpu", config, torch.float16, rows=8, half_grid=True, pages=32)
+    assert check_random(model, backend, [60], passes=300).passed
+    assert check_random(model, backend, [60, 9], passes=600, draft=True).passed
 
 
 def test_a_missing_block_is_reported_and_the_next_launch_works(machine):

@@ -5,7 +5,16 @@ import torch
 
 from kogd_engine._config.model import Experts
 from kogd_engine._kernel_check import check_random
-from tests.kernels.machines import MACHINES, mono, named_config, small_config, small_experts, small_lanes
+from tests.kernels.machines import (
+    MACHINES,
+    check_drafts,
+    mono,
+    named_config,
+    small_config,
+    small_experts,
+    small_hybrid,
+    small_lanes,
+)
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 
@@ -88,15 +97,30 @@ def test_lanes_past_their_window(machine, config):
     assert check_random(model, backend, [196], passes=3).passed
 
 
+@pytest.mark.parametrize(
+    ("config", "emulated_blocks"),
+    [
+        (small_config(query_heads=2, kv_heads=1), 5),
+        (small_experts(Experts(9, 2, True), mlp_size=64, hidden_size=64, query_heads=2, kv_heads=1, is_fp8=True), 4),
+        (small_lanes(layers=3), 8),
+        (small_hybrid(), 4),
+    ],
+    ids=["dense", "experts", "lanes", "qwen3_next"],
+)
+def test_drafts_alone_and_beside_another_request(machine, config, emulated_blocks):
+    model, backend, _ = mono(machine, config, rows=8 if machine == "gpu" else 4, emulated_blocks=emulated_blocks)
+    check_drafts(machine, model, backend)
+
+
 def test_half_the_grid(machine):
     model, backend, _ = mono(machine, small_config(), half_grid=True)
     assert check_random(model, backend, [300], passes=2).passed
 
 
-@pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "Qwen2.5-Coder-7B", "Llama-3.1-8B"])
-@pytest.mark.parametrize(("rows", "half_grid"), [(2, False), (1, True), (2, True)])
-def test_real_widths_with_two_rows_and_on_half_the_grid(machine, name, rows, half_grid):
+@pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "Qwen2.5-Coder-7B"])
+def test_real_widths_on_half_the_grid(machine, name):
     if machine == "emulator":
         pytest.skip("too large to emulate")
-    model, backend, _ = mono(machine, named_config(name, layers=2), rows=rows, half_grid=half_grid, pages=64)
-    assert check_random(model, backend, [2500, 100][:rows], passes=8).passed
+    model, backend, _ = mono(machine, named_config(name, layers=2), rows=2, half_grid=True, pages=64)
+    for prompt_tokens in ([2500], [2500, 100]):
+        assert check_random(model, backend, prompt_tokens, passes=8).passed

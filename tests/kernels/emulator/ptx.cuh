@@ -91,6 +91,11 @@ template <bool IS_HALF = IS_FLOAT16> u32 narrow_pair(float low, float high) {
   return narrow(low) | narrow(high) << 16;
 }
 
+inline u32 multiply_bf16_pairs(u32 first, u32 second) {
+  auto product = [&](int shift) { return widen<false>(first >> shift) * widen<false>(second >> shift); };
+  return narrow_pair<false>(product(0), product(16));
+}
+
 inline uint2 widen_fp8(u32 codes) {
   auto value = [&](int index) {
     u32 code = codes >> 8 * index & 0xff, exponent = code >> 3 & 15, fraction = code & 7;

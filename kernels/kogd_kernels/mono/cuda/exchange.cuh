@@ -56,12 +56,7 @@ template <bool IS_HALF> struct PairTag {
 using OperandTag = PairTag<LayerFormat::IS_HALF>;
 
 // For many rows' residual streams. They are not yet normed, so they need bf16's range, whatever the model's type.
-struct StreamTag : PairTag<false> {
-  DEVICE StreamTag(Tag tag) : PairTag(tag) {}
-  static DEVICE float2 pair_in(u32 word) {
-    return {float_of(word << 16 & ~HIGH_BIT), float_of(word & (0xffff0000 & ~HIGH_BIT))};
-  }
-};
+using StreamTag = PairTag<false>;
 
 // Words that one thread waits for. All their loads are in flight together, and only the late ones are repeated.
 template <class Words, int COUNT, class TagKind = Tag> struct Inbox {

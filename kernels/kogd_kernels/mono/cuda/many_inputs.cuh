@@ -53,23 +53,25 @@ DEVICE void fetch(Worker<Shape>& worker, Gained<DIVIDES> input, Range span, Inpu
   if (span.begin == 0) pause_before_polling();
   await_at_once(worker.watchdog, inbox);
 
-  float2 values[LOADS][4];
+  // The rows times themselves have the sums of squares on their diagonal. That spares widening them, and the registers.
+  float4 products[2] = {};
 #pragma unroll
-  for (int word = 0; word < 4 * LOADS; word++)
-    values[word / 4][word % 4] = StreamTag::pair_in(word_of(inbox.words[word / 4], word % 4));
-  float squares = sum_of<4 * LOADS>([&](int word) {
-    float2 pair = values[word / 4][word % 4];
-    return pair.x * pair.x + pair.y * pair.y;
-  });
-  // Squares are made whole in two steps, since UNIT's own square is near the end of a float's range.
-  squares = sum_lanes<1, 4>(squares) * StreamTag::UNIT * StreamTag::UNIT;
+  for (int load = 0; load < LOADS; load++) {
+    uint4 four = inbox.words[load] = StreamTag::removed_from(inbox.words[load]);
+    multiply_tile<false>(products[0], {four.x, 0, four.y, 0}, four.x, four.y);
+    multiply_tile<false>(products[1], {four.z, 0, four.w, 0}, four.z, four.w);
+  }
+  float diagonal = row % 2 ? products[0].y + products[1].y : products[0].x + products[1].x;
+  // Made whole in two steps, since UNIT's own square is near the end of a float's range.
+  float squares = float_of(from_lane(bits_of(diagonal), row * 4 + row / 2)) * StreamTag::UNIT * StreamTag::UNIT;
   float shrink = rescale<Format, SEGMENTS * SWEEP_COLUMNS>(scale, squares) * StreamTag::UNIT;
-  if constexpr (!Format::IS_HALF) shrink = 1, scale.unit = StreamTag::UNIT;
+  if constexpr (!Format::IS_HALF) scale.unit = StreamTag::UNIT;
 
   auto gained = [&](int load, int word) {
-    u32 gain = word_of(gains[load], word);
-    return narrow_pair<Format::IS_HALF>(values[load][word].x * shrink * widen(gain),
-                                        values[load][word].y * shrink * widen(gain >> 16));
+    u32 pair = word_of(inbox.words[load], word), gain = word_of(gains[load], word);
+    if constexpr (!Format::IS_HALF) return multiply_bf16_pairs(pair, gain);
+    return narrow_pair<true>(float_of(pair << 16) * shrink * widen(gain),
+                             float_of(pair & 0xffff0000) * shrink * widen(gain >> 16));
   };
 #pragma unroll
   for (int segment = 0; segment < SEGMENTS; segment++) {

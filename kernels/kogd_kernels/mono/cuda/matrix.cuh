@@ -143,10 +143,12 @@ DEVICE void multiply(Worker<Shape>& worker, Matrix matrix, Input input, Target o
         receive<Cut>(worker, input, span, scale, operands);
         worker.enter(PHASE + 1);
       };
-      // Whichever comes first is read first. Experts' weights are asked for only once the input is there.
-      if constexpr (Matrix::HAS_SEAMS) receive_span();
+      // Whichever comes first is read first. Experts' weights are asked for only once the input is there, and norming
+      // many rows takes the registers that the weights would.
+      constexpr bool IS_INPUT_FIRST = Matrix::HAS_SEAMS || (!Shape::IS_LONE && Input::IS_NORMED);
+      if constexpr (IS_INPUT_FIRST) receive_span();
       SpanProduct<PHASE + 2, Shape, Cut, typename Matrix::Format> product(worker, group, span);
-      if constexpr (!Matrix::HAS_SEAMS) receive_span();
+      if constexpr (!IS_INPUT_FIRST) receive_span();
       product.run(operands, scale.unit);
     });
 

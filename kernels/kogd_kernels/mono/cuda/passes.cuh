@@ -16,6 +16,7 @@ DEVICE void begin_launch(AnyLoader&) {}
 
 // Each request has a row, and the rows that are left go to their drafts, in order.
 DEVICE bool begin_pass(AnyWorker& worker) {
+  worker.forget_addresses();
   worker.enter(PHASE_PLAN);
   const Launch& launch = worker.launch;
   Plan& plan = worker.plan();
@@ -94,7 +95,7 @@ template <class Shape> DEVICE bool finish_pass(Worker<Shape>& worker, int yield_
     worker.counters.report_count++;
   }
   // The next pass's ring may cover this one's scratch.
-  if constexpr (!Shape::IS_LONE) fence_copy_engine();
+  if constexpr (Shape::RING_BYTES < greater(Lone::RING_BYTES, Many::RING_BYTES)) fence_copy_engine();
   return warp_any(is_over);
 }
 

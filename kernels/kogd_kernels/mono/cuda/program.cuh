@@ -114,6 +114,7 @@ template <class Family, class Shape, class AnyRole> DEVICE bool run_pass(AnyRole
     role.begin_layer(index);
     Family::run_layer(role, layer_at(index));
   }
+  role.forget_addresses();
   int yield_flag = end_layers(role);
   Family::run_head(role, layer_at(LAYERS));
   tags.layer = tags.layer.next(), tags.pass = tags.pass.next();

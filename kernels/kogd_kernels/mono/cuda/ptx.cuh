@@ -101,6 +101,12 @@ template <bool IS_HALF = IS_FLOAT16> DEVICE u32 narrow_pair(float low, float hig
   return pair;
 }
 
+DEVICE u32 multiply_bf16_pairs(u32 first, u32 second) {
+  u32 pair;
+  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(first), "r"(second));
+  return pair;
+}
+
 // Four e4m3 numbers as two pairs of fp16.
 DEVICE uint2 widen_fp8(u32 codes) {
   uint2 pairs;

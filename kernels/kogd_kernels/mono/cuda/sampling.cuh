@@ -82,6 +82,11 @@ DEVICE Winner count_ballots(AnyWorker& worker, const u64* ballots, const u64* lo
       {winner >> Ballot::ID_SHIFT << Ballot::ID_SHIFT}, float_of(warp_max(best == winner ? logit_bits : 0u)), verdict};
 }
 
+// A rank that has stalled has wrong numbers. It keeps silent, so that the others stall too and report no token.
+DEVICE bool speaks_for_rank(const AnyWorker& worker) {
+  return worker.slice.index_in_grid() == 0 && !peek(&worker.exchange().first_stall);
+}
+
 // The id with the best `score(logit, id)` in the whole vocabulary: first among a rank's blocks, then among the ranks.
 template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, int row, bool yields, Score score) {
   Range ids = own_ids(worker);
@@ -107,7 +112,7 @@ template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, i
 
   Links& links = own_links(worker.launch);
   dawdle(worker.launch);
-  if (block == 0 && worker.thread == 0) {
+  if (worker.thread == 0 && speaks_for_rank(worker)) {
     send_to_ranks(worker.launch, links.ballots[side], 1, winner.ballot.sent(winner.yields, tag));
     send_to_ranks(worker.launch, links.best_logits[side], 1, winner.sent_logit(tag));
   }
@@ -143,12 +148,11 @@ template <class Shape> struct Scales {
     auto [tag, side] = worker.counters.weights;
     worker.counters.weights.advance();
     Mailbox mailbox{worker.exchange().weights_above[side] + worker.warp * RANK_BLOCKS, tag};
-    int block = worker.slice.index_in_grid();
-    if (worker.lane == 0) mailbox.send(block, weight);
+    if (worker.lane == 0) mailbox.send(worker.slice.index_in_grid(), weight);
     weight = sum_votes<RANK_BLOCKS>(worker, mailbox.words, tag);
     if constexpr (RANKS > 1) {
       u32* words = own_links(worker.launch).weights_above[side] + worker.warp * RANKS;
-      if (block == 0 && worker.lane == 0) send_to_ranks(worker.launch, words, 1, tag.on(weight));
+      if (worker.lane == 0 && speaks_for_rank(worker)) send_to_ranks(worker.launch, words, 1, tag.on(weight));
       await_crossing(worker.launch, cycle_count());
       weight = sum_votes<RANKS>(worker, words, LinkTag{tag});
     }
