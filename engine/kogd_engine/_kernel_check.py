@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from kogd_engine._backends import MAX_ROWS, Backend, Row
-from kogd_engine._backends.torch_backend import all_logits, with_own_cache
+from kogd_engine._backends.torch_backend import REFERENCE_CHUNK_TOKENS, all_logits, with_own_cache
 from kogd_engine._backends.torch_operations import TorchOperations
 from kogd_engine._drafting import Drafter
 from kogd_engine._model import Model
@@ -21,6 +21,7 @@ ROUTING_TOLERANCE = 0.05  # how far below the reference's cut a chosen expert ma
 # The first pass's drafts go wrong midway, and there is room for a whole pass of right ones before the next edit.
 _FIRST_EDIT, _EDIT_PERIOD = 2, 16
 _LEAD_IN_TOKENS = 16
+_CHUNK_TOKENS_WITH_EXPERTS = 40_000  # each chunk converts every expert again, which takes seconds
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ def judge(model: Model, text: Text, logits: torch.Tensor) -> Verdict:
     apart = with_own_cache(model, len(text.ids), torch.float32)
     apart.routes.copy_(model.routes[:, text.pages[: apart.page_count]])
     reference = _FollowingRoutes(apart)
-    expected = all_logits(apart, reference, text.ids, text.prompt_tokens - 1)
+    chunk_tokens = _CHUNK_TOKENS_WITH_EXPERTS if model.config.experts else REFERENCE_CHUNK_TOKENS
+    expected = all_logits(apart, reference, text.ids, text.prompt_tokens - 1, chunk_tokens)
     return Verdict(float(((logits - expected).norm(dim=1) / expected.norm(dim=1)).max()), reference.routing_error)
 
 

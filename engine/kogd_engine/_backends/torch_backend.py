@@ -14,7 +14,7 @@ from kogd_engine._model import Model, allocate_kv, allocate_routes, allocate_sta
 from kogd_engine._prefix_cache import TokenIds
 from kogd_kernels.layout import pages_for
 
-_REFERENCE_CHUNK_TOKENS = 1024
+REFERENCE_CHUNK_TOKENS = 1024
 
 
 class TorchBackend:
@@ -68,11 +68,17 @@ def with_own_cache(model: Model, tokens: int, dtype: torch.dtype) -> Model:
     return dataclasses.replace(model, kv=kv, routes=routes, states=states, convolution_states=recent)
 
 
-def all_logits(model: Model, operations: TorchOperations, ids: TokenIds, first_position: int = 0) -> torch.Tensor:
+def all_logits(
+    model: Model,
+    operations: TorchOperations,
+    ids: TokenIds,
+    first_position: int = 0,
+    chunk_tokens: int = REFERENCE_CHUNK_TOKENS,
+) -> torch.Tensor:
     """The logits after each of `ids[first_position:]`, for a model fresh from `with_own_cache`."""
     streams = []
-    for start in range(0, len(ids), _REFERENCE_CHUNK_TOKENS):
-        chunk = ids[start : start + _REFERENCE_CHUNK_TOKENS]
+    for start in range(0, len(ids), chunk_tokens):
+        chunk = ids[start : start + chunk_tokens]
         operations.feed([Segment(chunk, start, range(model.page_count))])
         streams.append(run_layers(operations, model))
         operations.keep([len(chunk)])

@@ -11,6 +11,8 @@ from kogd_engine._model import Model
 from kogd_engine._weights import Delta, Layer, Linear
 from kogd_kernels.layout import PAGE_TOKENS
 
+_SCORES_AT_ONCE = 2**25  # for each head; it bounds the memory of a long context
+
 
 class TorchOperations:
     """Follows some requests through their pages. Their tokens lie end to end, and share each pass over the weights.
@@ -142,23 +144,22 @@ class _Request:
         self._start, self._end, device = segment.position, segment.position + len(segment.ids), self._pages.device
         self.positions = torch.arange(self._start, self._end, device=device)
         self.token_pages = self._pages[self.positions // PAGE_TOKENS]
-        is_lone = len(segment.ids) == 1
-        self._distances = None if is_lone else self.positions[:, None] - torch.arange(self._end, device=device)
 
     def attend(self, queries: torch.Tensor, new: torch.Tensor, cache: torch.Tensor, layer: int) -> torch.Tensor:
         """For `[tokens, query heads, head size]`, whose `[tokens, 2, kv heads, head size]` are in the cache already."""
         keys, values = self._remembered(new, cache, layer)
         window = self._config.window(layer) or self._end
-        if self._distances is None:
+        if len(queries) == 1:
             # A lone token's query heads stand in as positions, so that each KV head is read once.
             grouped = queries.view(1, self._config.kv_heads, -1, self._config.head_size)
             keys, values = keys[:, :, -window:], values[:, :, -window:]
             return functional.scaled_dot_product_attention(grouped, keys, values).reshape(1, -1)
-        visible = (self._distances >= 0) & (self._distances < window)
-        attended = functional.scaled_dot_product_attention(
-            queries.transpose(0, 1)[None], keys, values, attn_mask=visible, enable_gqa=True
-        )
-        return attended[0].transpose(0, 1).flatten(1)
+        attended, step = [], max(1, _SCORES_AT_ONCE // self._end)
+        for first in range(0, len(queries), step):
+            distances = self.positions[first : first + step, None] - torch.arange(self._end, device=keys.device)
+            own, visible = queries[first : first + step].transpose(0, 1)[None], (distances >= 0) & (distances < window)
+            attended.append(functional.scaled_dot_product_attention(own, keys, values, visible, enable_gqa=True)[0])
+        return torch.cat(attended, dim=1).transpose(0, 1).flatten(1)
 
     def _remembered(self, new: torch.Tensor, cache: torch.Tensor, layer: int) -> tuple[torch.Tensor, ...]:
         """All keys and all values, each as `[1, kv heads, tokens, head size]`."""
