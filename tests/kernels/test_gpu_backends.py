@@ -18,7 +18,7 @@ from kogd_engine import _kernel_check as kernel_check
 from kogd_engine._backends import never
 from kogd_engine._backends.choose import BackendRequest
 from kogd_engine._config.model import Experts
-from kogd_engine._devices import _WORKING_BYTES
+from kogd_engine._devices import _DELTA_WORKING_BYTES, _WORKING_BYTES
 from kogd_engine._progress import no_progress
 from random_model import random_model
 from tests.kernels.machines import (
@@ -277,7 +277,9 @@ def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name
     before_bytes = torch.cuda.memory_reserved()
     engine = engine_on(model, backend)
     list(engine.generate(random_ids(engine, 8000), 8))
-    assert torch.cuda.max_memory_reserved() - before_bytes < _WORKING_BYTES
+    assert torch.cuda.max_memory_reserved() - before_bytes < (
+        _DELTA_WORKING_BYTES if model.config.delta else _WORKING_BYTES
+    )
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])

@@ -1,10 +1,14 @@
 """The monokernel's arithmetic, against plain PyTorch in float32."""
 
+import dataclasses
+
 import pytest
 import torch
 
+from kogd_engine._backends import Row
 from kogd_engine._config.model import Experts
-from kogd_engine._kernel_check import check_random
+from kogd_engine._kernel_check import check_random, judge, prefill, random_texts
+from kogd_engine._sampling import Choice, Sampling
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,
@@ -110,6 +114,17 @@ def test_lanes_past_their_window(machine, config):
 def test_drafts_alone_and_beside_another_request(machine, config, emulated_blocks):
     model, backend, _ = mono(machine, config, rows=8 if machine == "gpu" else 4, emulated_blocks=emulated_blocks)
     check_drafts(machine, model, backend)
+
+
+@pytest.mark.parametrize("fed_tokens", [1, 4, 11])
+def test_a_few_prompt_tokens_are_fed_as_rows(machine, fed_tokens):
+    model, backend, _ = mono(machine, small_hybrid(), rows=8 if machine == "gpu" else 4, emulated_blocks=4)
+    (text,) = random_texts(model, [61 + fed_tokens], passes=1)
+    prefill(model, backend, dataclasses.replace(text, ids=text.ids[:61]))
+    graph_tokens, backend.prefill = [], lambda rows, _: graph_tokens.extend(rows[0].ids[:-1])
+    logits = torch.full((1, model.config.vocabulary_size), torch.nan, device=model.device)
+    list(backend.advance([Row(text.ids[60:], 60, text.pages, Choice(Sampling(), 9), logits, state=text.state)], 1))
+    assert judge(model, text, logits).passed and not graph_tokens
 
 
 def test_half_the_grid(machine):

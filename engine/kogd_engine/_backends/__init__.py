@@ -65,7 +65,8 @@ class Backend(Protocol):
 
         It ends after a pass in which a request gets a stop id, as its last token, or its `max_tokens`-th token. No
         position past that budget is written. `should_end` is asked after each pass; once it says yes, the device starts
-        at most two more, though it may be ahead of a slow caller. Spare rows go to the drafters in the rows' order, but for those that are healing.
+        at most two more, though it may be ahead of a slow caller. Spare rows go to the drafters in the rows' order,
+        but for those that are healing.
 
         A pass has been given to `Row.accept` before it is yielded, and all positions before each row's last token are
         in the cache. Run to its end, a row's recurrent state holds exactly those positions. Closing the generator

@@ -1,6 +1,7 @@
 """The `mono` back end: graphs prefill, and one kernel launch does all the passes."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -34,12 +35,14 @@ class MonoBackend:
     ) -> None:
         self.model, self.prefill = model, prefill
         self.chunk_tokens, self.max_rows = chunk_tokens_for(model.config), module.specialisation.rows
+        # DeltaNet's smallest graph takes as long as three passes.
+        self._most_fed_tokens = self.max_rows * (3 if model.config.delta else 1)
         held = ("kv", "rope_table", "routes", "states", "convolution_states")
         tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
         self.decoder = Decoder(module, tensors, stall_timeout_s, peers)
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        self.prefill(rows, max_tokens)
+        self.prefill([self._without_short_feed(row, max_tokens) for row in rows], max_tokens)
         if not max_tokens:
             return
         with _naming_faults():
@@ -52,6 +55,20 @@ class MonoBackend:
         for row in rows:
             if row.logits is not None and self.model.group.size > 1:
                 self._gather(row.logits)
+
+    def _without_short_feed(self, row: Row, max_tokens: int) -> Row:
+        """Feeds a keystroke's few tokens as the rows of a pass, which is quicker than the smallest graph."""
+        count = len(row.ids) - bool(max_tokens)
+        if not 0 < count <= self._most_fed_tokens:
+            return row
+        ids = row.ids[:count]
+        # They are their own drafts, and are forced, so all stand. The token that follows them is not used.
+        request = Request(int(ids[0]), row.position, row.pages, 1, forced_ids=ids[1:].tolist(), state=row.state)
+        with _naming_faults():
+            self.decoder.start([dataclasses.replace(request, drafting=Drafting.of_all(ids))], count)
+            for _ in self.decoder.passes(never):
+                pass
+        return dataclasses.replace(row, ids=row.ids[count:], position=row.position + count)
 
     def _gather(self, logits: torch.Tensor) -> None:
         """Each rank has filled in its own ids."""

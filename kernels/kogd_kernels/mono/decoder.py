@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from kogd_kernels.drafting import LONGEST_MATCH, MOST_DRAFTS, TRUST_LEVELS
 from kogd_kernels.layout import HEALING_FREE, MAX_STOP_IDS
 from kogd_kernels.mono.compiler import KernelError
 from kogd_kernels.mono.interface import (
@@ -45,6 +46,12 @@ class Drafting(NamedTuple):
     history: npt.NDArray[np.int32]  # it ends with the first token to be fed
     worth: bytes
     state: Sequence[int]
+
+    @classmethod
+    def of_all(cls, ids: npt.NDArray[np.int32]) -> "Drafting":
+        """Offers the ids after the first, as many as there are rows for, for as long as they stand."""
+        worth = bytes([MOST_DRAFTS]) * (2 * TRUST_LEVELS * (LONGEST_MATCH + 1))
+        return cls(np.append(ids, ids[0]), worth, (1, 0, 1, LONGEST_MATCH))
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ struct AnyWorker : Role {
   DEVICE void sync() { sync_threads<WORKER_THREADS>(); }
 
   // The compiler works out every thread's addresses ahead of all loops. Those of both shapes do not fit in registers,
-  // nor do those of a layer of many rows. From here on it has to work them out afresh.
+  // nor do those of any but a plain layer. From here on it has to work them out afresh.
   DEVICE void forget_addresses() {
     int index = from_lane(disguised(thread), 0);
     warp = u32(index) / LANES, lane = disguised(lane) & (LANES - 1), thread = warp * LANES + lane;
