@@ -27,13 +27,15 @@ SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
 # The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
+GPU_EXPERTS_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
 CPU_PASS_COSTS = (1.0, 2.2, 2.9, 2.2, 2.5, 2.5, 2.7, 2.7)
-EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
+_CPU_EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
 MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
 
 # The odds that a guess is right are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
 # The scale is a quarter below the fit's, which ends the losses on text that copies little.
 _ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.3, 1.1, 0.78
+_CAUTION = 1.4  # Extra time counts this much more. It costs nothing on average, and lessens the worst losses.
 
 
 @dataclass
@@ -106,8 +108,9 @@ class Drafter:
 
 
 def pass_costs(device_type: str, *, has_experts: bool) -> tuple[float, ...]:
-    costs = GPU_PASS_COSTS if device_type == "cuda" else CPU_PASS_COSTS
-    return tuple(cost + has_experts * EXPERT_ROW_COST * further for further, cost in enumerate(costs))
+    if device_type == "cuda":
+        return GPU_EXPERTS_PASS_COSTS if has_experts else GPU_PASS_COSTS
+    return tuple(cost + has_experts * _CPU_EXPERT_ROW_COST * further for further, cost in enumerate(CPU_PASS_COSTS))
 
 
 @functools.cache
@@ -127,7 +130,7 @@ def _best_count(cost_of: dict[int, float], level: int, length: int) -> int:
         return 0
     chances = (_chance(level, min(length + ahead, LONGEST_MATCH)) for ahead in range(MOST_DRAFTS))
     expected_tokens = list(itertools.accumulate(itertools.accumulate(chances, operator.mul), initial=1.0))
-    return max(cost_of, key=lambda count: expected_tokens[count] / cost_of[count])
+    return max(cost_of, key=lambda count: expected_tokens[count] / (1 + (cost_of[count] - 1) * _CAUTION))
 
 
 def _chance(level: int, length: int) -> float:
