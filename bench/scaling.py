@@ -59,7 +59,8 @@ def run_as_rank(arguments: argparse.Namespace) -> None:
             rate = tokens_per_s(engine, prompt, TIMED_TOKENS, REPEATS)
             card = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
             result = {"card": card, "backend": engine.backend, "backend_reason": engine.backend_reason}
-            print(json.dumps(result | {"token_us": 1e6 / rate, "tokens_per_s": rate}))
+            print(json.dumps(result | {"token_us": 1e6 / rate, "tokens_per_s": rate}), flush=True)
+    os._exit(0)  # An orderly exit can hang in NCCL, which waits for the graphs that hold its work.
 
 
 def measured(ranks: int) -> dict[str, Any]:
