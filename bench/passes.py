@@ -1,14 +1,12 @@
 """Times a back end's passes directly, with no engine round it."""
 
-import dataclasses
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from kogd_engine._backends import Backend, Row
-from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._drafting import Drafter
 from kogd_engine._kernel_check import Text
 from kogd_engine._model import Model
@@ -17,17 +15,6 @@ from kogd_kernels.drafting import LONGEST_MATCH
 
 PASSES = 48
 _REPEATS = 5
-
-
-def plain_prefill(model: Model) -> Callable[[Sequence[Row], int], None]:
-    """For a `MonoBackend`. It needs no compiler, and leaves the monokernel alone to answer for a fault."""
-
-    def prefill(rows: Sequence[Row], max_tokens: int) -> None:
-        for row in rows:
-            if len(ids := row.ids[:-1] if max_tokens else row.ids):
-                list(TorchBackend(model).advance([dataclasses.replace(row, ids=ids)], 0))
-
-    return prefill
 
 
 def pass_seconds(model: Model, backend: Backend, texts: Sequence[Text], drafts: int | None = None) -> float:

@@ -1,5 +1,6 @@
 """Several ranks as slices of one grid: the real multi-rank monokernel on one GPU, for checks and benchmarks."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,11 +8,22 @@ import torch
 
 from kogd_engine._backends import Pass, Passes, Row, never
 from kogd_engine._backends.mono_backend import MonoBackend, describe
+from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._model import Model
 from kogd_kernels.mono.decoder import Peers, inbox_bytes
 from kogd_kernels.mono.module import Arguments, Module
-from passes import plain_prefill
 from random_model import shard_model
+
+
+def plain_prefill(model: Model) -> Callable[[Sequence[Row], int], None]:
+    """For a `MonoBackend`. It needs no compiler, and leaves the monokernel alone to answer for a fault."""
+
+    def prefill(rows: Sequence[Row], max_tokens: int) -> None:
+        for row in rows:
+            if len(ids := row.ids[:-1] if max_tokens else row.ids):
+                list(TorchBackend(model).advance([dataclasses.replace(row, ids=ids)], 0))
+
+    return prefill
 
 
 class SharedGrid:

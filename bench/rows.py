@@ -13,21 +13,23 @@ from typing import Any
 import torch
 
 from gpu_profile import phase_microseconds
-from kogd_engine._backends.mono_backend import MonoBackend, specialise
+from kogd_engine._backends.choose import BackendRequest, start_backend
+from kogd_engine._backends.mono_backend import MonoBackend
 from kogd_engine._config import read_config
 from kogd_engine._kernel_check import check_random, prefill, random_texts
 from kogd_engine._model import Model
+from kogd_engine._progress import no_progress
 from kogd_kernels.layout import pages_for
-from kogd_kernels.mono.module import CudaModule
 from kogd_kernels.mono.sizes import MAX_ROWS
-from passes import PASSES, pass_seconds, plain_prefill
+from passes import PASSES, pass_seconds
 from random_model import random_model
 
 DECODED_TOKENS = (PASSES + 2) * MAX_ROWS
 
 
 def measure(model: Model, context_tokens: int, *, profile: bool) -> dict[str, Any]:
-    backend = MonoBackend(model, plain_prefill(model), CudaModule(specialise(model)), stall_timeout_s=10)
+    backend = start_backend(model, BackendRequest("mono"), no_progress)[0]
+    assert isinstance(backend, MonoBackend)
     counts = range(2, backend.max_rows + 1)
     texts = random_texts(model, [context_tokens] * backend.max_rows, DECODED_TOKENS)
     for text in texts:

@@ -48,7 +48,7 @@ def keys_of(script: Script, seed: int) -> Iterator[Key]:
 
 def keys_within(keys: Iterator[Key], duration_s: float) -> list[Key]:
     keys, timed = itertools.tee(keys)
-    moments_s = itertools.takewhile(duration_s.__gt__, itertools.accumulate(key.gap_s for key in timed))
+    moments_s = itertools.takewhile(lambda at_s: at_s < duration_s, itertools.accumulate(key.gap_s for key in timed))
     return [key for _, key in zip(moments_s, keys, strict=False)]
 
 

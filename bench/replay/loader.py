@@ -133,6 +133,7 @@ def _gpu_memory_bytes(engine: Engine) -> dict[str, int]:
     return {
         "weights": sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()),  # some are tied
         "kv_cache": engine._model.kv.nbytes,
+        "recurrent_states": engine._model.states.nbytes + engine._model.convolution_states.nbytes,
         "peak_reserved_by_torch": torch.cuda.max_memory_reserved(engine.device),
         "used_on_card": total_bytes - free_bytes,
     }

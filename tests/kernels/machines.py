@@ -19,7 +19,6 @@ from kogd_engine._config import read_config, shard_config
 from kogd_engine._config.model import DeltaNet, Experts, Lanes
 from kogd_engine._kernel_check import check_random
 from kogd_kernels.mono.interface import Specialisation
-from passes import plain_prefill
 from random_model import random_model
 
 ROOT = Path(__file__).parents[2]
@@ -136,6 +135,7 @@ def mono(
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
     model = random_model(config, device_of(machine), dtype, pages)
     from kogd_engine._backends.mono_backend import MonoBackend
+    from rank_slices import plain_prefill
 
     sizes = mono_sizes(config)
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))

@@ -116,14 +116,14 @@ def test_drafts_alone_and_beside_another_request(machine, config, emulated_block
     check_drafts(machine, model, backend)
 
 
-@pytest.mark.parametrize("fed_tokens", [1, 4, 11])
+@pytest.mark.parametrize("fed_tokens", [1, 4])
 def test_a_few_prompt_tokens_are_fed_as_rows(machine, fed_tokens):
     model, backend, _ = mono(machine, small_hybrid(), rows=8 if machine == "gpu" else 4, emulated_blocks=4)
-    (text,) = random_texts(model, [61 + fed_tokens], passes=1)
-    prefill(model, backend, dataclasses.replace(text, ids=text.ids[:61]))
+    (text,) = random_texts(model, [63 + fed_tokens], passes=1)
+    prefill(model, backend, dataclasses.replace(text, ids=text.ids[:63]))
     graph_tokens, backend.prefill = [], lambda rows, _: graph_tokens.extend(rows[0].ids[:-1])
     logits = torch.full((1, model.config.vocabulary_size), torch.nan, device=model.device)
-    list(backend.advance([Row(text.ids[60:], 60, text.pages, Choice(Sampling(), 9), logits, state=text.state)], 1))
+    list(backend.advance([Row(text.ids[62:], 62, text.pages, Choice(Sampling(), 9), logits, state=text.state)], 1))
     assert judge(model, text, logits).passed and not graph_tokens
 
 

@@ -1,6 +1,7 @@
 """The team's replay, briefly, on a tiny model. Nothing here is timed."""
 
 import asyncio
+import itertools
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from crowd.streams import Streams, _Exchange
+from crowd.typists import keys_within
 from kogd_comm.wire.messages import Chunk
 from replay import ReplayError
 from tests.project.test_latency import BENCH, write_tiny_config
@@ -36,3 +38,7 @@ def test_another_text_than_the_forced_one_fails_the_run():
     streams = Streams(SimpleNamespace(files=[]), tokenizer)
     with pytest.raises(ReplayError, match="another text"):
         asyncio.run(streams._ask(SimpleNamespace(complete=complete), _Exchange(0, None, [1])))
+
+
+def test_typing_ends_after_a_whole_number_of_seconds():
+    assert len(keys_within(itertools.repeat(SimpleNamespace(gap_s=0.4), 100), 2)) == 4

@@ -35,8 +35,6 @@ class MonoBackend:
     ) -> None:
         self.model, self.prefill = model, prefill
         self.chunk_tokens, self.max_rows = chunk_tokens_for(model.config), module.specialisation.rows
-        # DeltaNet's smallest graph takes as long as three passes.
-        self._most_fed_tokens = self.max_rows * (3 if model.config.delta else 1)
         held = ("kv", "rope_table", "routes", "states", "convolution_states")
         tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
         self.decoder = Decoder(module, tensors, stall_timeout_s, peers)
@@ -59,7 +57,7 @@ class MonoBackend:
     def _without_short_feed(self, row: Row, max_tokens: int) -> Row:
         """Feeds a keystroke's few tokens as the rows of a pass, which is quicker than the smallest graph."""
         count = len(row.ids) - bool(max_tokens)
-        if not 0 < count <= self._most_fed_tokens:
+        if not 0 < count <= self.max_rows:
             return row
         ids = row.ids[:count]
         # They are their own drafts, and are forced, so all stand. The token that follows them is not used.

@@ -49,7 +49,7 @@ class Drafting(NamedTuple):
 
     @classmethod
     def of_all(cls, ids: npt.NDArray[np.int32]) -> "Drafting":
-        """Offers the ids after the first, as many as there are rows for, for as long as they stand."""
+        """Offers the ids after the first, as many as there are rows for."""
         worth = bytes([MOST_DRAFTS]) * (2 * TRUST_LEVELS * (LONGEST_MATCH + 1))
         return cls(np.append(ids, ids[0]), worth, (1, 0, 1, LONGEST_MATCH))
 
