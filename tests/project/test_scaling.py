@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.project.test_team import BENCH, write_tiny_config
+from tests.project.test_latency import BENCH, write_tiny_config
 
 
 def scaling(folder, *options):
