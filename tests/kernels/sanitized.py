@@ -7,13 +7,14 @@ sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from kogd_engine import HealingState
 from kogd_engine._backends import graphs
-from tests.kernels.machines import small_config, small_experts, small_lanes
+from tests.kernels.machines import small_config, small_experts, small_hybrid, small_lanes
 from tests.kernels.test_gpu_backends import engine_for
 
 CONFIGS = {
     "dense": small_config(hidden_size=192, head_norm=True),
     "experts": small_experts(is_fp8=True),
     "lanes": small_lanes(early=True, layers=2, delay=1),
+    "hybrid": small_hybrid(hidden_size=256, layers=2, vocabulary_size=334),
 }
 
 graphs.PREFILL_TOKEN_COUNTS = (64,)
@@ -22,4 +23,5 @@ for backend in ("mono", "graph"):
     options = {"temperature": 1.0, "top_k": 9, "top_p": 0.9, "healing": [HealingState([3, 4])]}
     tokens = list(engine.generate(list(range(32)) * 2, 2, **options))  # The second token opens a page.
     assert len(tokens) == 2 and tokens[0] in (3, 4)
+    list(engine.generate([1, 2, 1, 2, 1], 3, draft=True))  # Its first tokens are the rows of one pass.
 print("decoded with mono and graph")

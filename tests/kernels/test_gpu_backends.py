@@ -283,7 +283,7 @@ def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-@pytest.mark.parametrize("family", ["dense", "experts", "lanes"])
+@pytest.mark.parametrize("family", ["dense", "experts", "lanes", "hybrid"])
 def test_clean_under_the_sanitizer(tool, family):
     skip_unless_hopper()
     if not shutil.which("compute-sanitizer"):

@@ -112,7 +112,7 @@ class Decoder:
         self._host_flags = torch.zeros(2, dtype=torch.int32, pin_memory=kv.is_cuda)
         self._reports = self._host_reports.numpy()
         self._yield, self._stall = (flag.numpy().data for flag in self._host_flags.chunk(2))
-        self._tables: list[torch.Tensor] = []  # the kernel reads them until it ends
+        self._tables: list[torch.Tensor | None] = []  # the kernel uses them until it ends
         self.arguments: Any = launch_structure(specialisation.rows, specialisation.sizes.ranks)(
             **{name: _address(tensors.get(name)) for name in TENSOR_NAMES},
             exchange=_address(self._exchange),
@@ -171,8 +171,9 @@ class Decoder:
             target.history_length, target.draft_state[:] = len(drafting.history), drafting.state
         self._upload(target, tables)
         if request.healing is not None and request.healing_state != HEALING_FREE:
-            self._tables.append(upload(request.healing, self._device))
-            target.healing = self._tables[-1].data_ptr()
+            self._tables.append(healing := upload(request.healing, self._device))
+            target.healing = healing.data_ptr()
+        self._tables.append(request.logits)
         target.logits, target.forced_count = _address(request.logits), len(forced_ids)
         target.stop_ids[:] = [*request.stop_ids, *[-1] * (MAX_STOP_IDS - len(request.stop_ids))]
         for name in _PLAIN_FIELDS:
@@ -184,9 +185,9 @@ class Decoder:
         numbers = np.zeros(starts[-1], dtype=np.int32)
         for start, table in zip(starts, tables.values(), strict=False):
             numbers[start : start + len(table)] = table
-        self._tables.append(upload(torch.from_numpy(numbers), self._device))
+        self._tables.append(uploaded := upload(torch.from_numpy(numbers), self._device))
         for start, name in zip(starts, tables, strict=False):
-            setattr(target, name, self._tables[-1].data_ptr() + start * numbers.itemsize)
+            setattr(target, name, uploaded.data_ptr() + start * numbers.itemsize)
 
     def _await_report(self, reports: memoryview, index: int) -> int:
         def has_arrived() -> bool:

@@ -17,8 +17,7 @@ template <class Shape> struct PartOutputs {
 // One rank's inboxes.
 struct Links {
   PerShape<PartOutputs<Lone>, PartOutputs<Many>> outputs;
-  alignas(128) u64 ballots[2][RANKS];
-  alignas(128) u64 best_logits[2][RANKS];
+  BallotBoxes<RANKS> ballots;
   alignas(128) u32 weights_above[2][WARPS * RANKS];
 };
 

@@ -62,13 +62,14 @@ template <class Shape> DEVICE bool finish_pass(Worker<Shape>& worker, int yield_
   worker.stream.take(worker.watchdog, 0);
   worker.stream.release();
   worker.sync();
+  elect_rows(worker, yield_flag);
   bool is_over = false;
   int row_count = worker.row_count();
 #pragma unroll 1
   for (int index = 0; index < row_count;) {
     Row row = plan.rows[index];
     const Request& request = worker.request_of(row);
-    Winner best = elect(worker, index, yield_flag, [](float logit, int) { return logit; });
+    Winner best = worker.shared.lasting.row_winners[index];
     int token = request.temperature > 0 ? sample(worker, index, best) : best.ballot.id();
     if (sync_threads_any<WORKER_THREADS>(worker.watchdog.gave_up())) return true;
     int yielded = row.position - request.position;

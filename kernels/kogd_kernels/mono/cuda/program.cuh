@@ -110,7 +110,7 @@ template <class Family, class Shape, class AnyRole> DEVICE bool run_pass(AnyRole
   embed(role, role.launch.embedding, Reduce<Shape>{{}, layer_at(0).input()});
 #pragma unroll 1
   for (int index = 0; index < LAYERS; index++, tags.layer = tags.layer.next()) {
-    if constexpr (!Shape::IS_LONE || EXPERTS || PARTS > 1) role.forget_addresses();
+    role.forget_addresses();
     role.begin_layer(index);
     Family::run_layer(role, layer_at(index));
   }

@@ -39,7 +39,7 @@ template <class Shape> struct Loader : AnyLoader {
 };
 
 struct Counters {
-  Rounds ballots, weights;
+  Rounds ballots, row_ballots, weights;
   int sums_side = 0, report_count = 0;
   u32 phase_start_cycle = 0;
 };
@@ -53,8 +53,8 @@ struct AnyWorker : Role {
 
   DEVICE void sync() { sync_threads<WORKER_THREADS>(); }
 
-  // The compiler works out every thread's addresses ahead of all loops. Those of both shapes do not fit in registers,
-  // nor do those of any but a plain layer. From here on it has to work them out afresh.
+  // The compiler works out every thread's addresses ahead of all loops, and they do not all fit in registers. From
+  // here on it has to work them out afresh.
   DEVICE void forget_addresses() {
     int index = from_lane(disguised(thread), 0);
     warp = u32(index) / LANES, lane = disguised(lane) & (LANES - 1), thread = warp * LANES + lane;

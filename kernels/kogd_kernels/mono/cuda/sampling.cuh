@@ -29,26 +29,6 @@ struct KeepLogits : Output {
   }
 };
 
-// A score and an id in one word whose order is the scores', with ties going to the lower id. Below them are the
-// host's wish that the launch end, and the tag.
-struct Ballot {
-  static constexpr u32 YIELD_BIT = Tag::MASK + 1, ID_SHIFT = 32 - ID_BITS;
-  static_assert(YIELD_BIT << 1 == 1u << ID_SHIFT);
-  u64 word;
-
-  static DEVICE Ballot of(float score, int id) { return {u64(ordered_bits(score)) << 32 | ~u32(id) << ID_SHIFT}; }
-  DEVICE int id() const { return ~u32(word) >> ID_SHIFT; }
-  DEVICE u64 sent(bool yields, Tag tag) const { return word | yields * YIELD_BIT | tag.bits; }
-};
-
-struct Winner {
-  Ballot ballot;
-  float logit;
-  bool yields;
-
-  DEVICE u64 sent_logit(Tag tag) const { return u64(bits_of(logit)) << 32 | tag.bits; }
-};
-
 DEVICE u64 warp_max(u64 word) {
   u32 high = warp_max(u32(word >> 32));
   return u64(high) << 32 | warp_max(u32(word >> 32) == high ? u32(word) : 0u);
@@ -68,8 +48,9 @@ DEVICE auto inbox_for(AnyWorker& worker, const Word* words, TagKind tag) {
 // Only the first voter's `yields` counts: blocks that read the host's flag for themselves could disagree, and those
 // that stayed would wait for those that left.
 template <int VOTERS, class TagKind>
-DEVICE Winner count_ballots(AnyWorker& worker, const u64* ballots, const u64* logits, TagKind tag) {
-  auto ballot_inbox = inbox_for<VOTERS>(worker, ballots, tag), logit_inbox = inbox_for<VOTERS>(worker, logits, tag);
+DEVICE Winner count_ballots(AnyWorker& worker, const BallotBox<VOTERS>& box, TagKind tag) {
+  auto ballot_inbox = inbox_for<VOTERS>(worker, box.ballots, tag),
+       logit_inbox = inbox_for<VOTERS>(worker, box.logits, tag);
   await(worker.watchdog, ballot_inbox, logit_inbox);
   u32 logit_bits = 0;
   u64 best = 0;
@@ -87,37 +68,68 @@ DEVICE bool speaks_for_rank(const AnyWorker& worker) {
   return worker.slice.index_in_grid() == 0 && !peek(&worker.exchange().first_stall);
 }
 
-// The id with the best `score(logit, id)` in the whole vocabulary: first among a rank's blocks, then among the ranks.
-template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, int row, bool yields, Score score) {
+// The best ballot, in each lane of the warp, among every STRIDE-th of this block's ids from `first` on.
+template <int STRIDE, class Shape, class Score>
+DEVICE u64 best_of(Worker<Shape>& worker, int row, int first, Score score) {
   Range ids = own_ids(worker);
   u64 best = Ballot::of(minus_infinity(), 0).word;
-  for (int id = ids.begin + worker.thread; id < ids.end; id += WORKER_THREADS)
+  for (int id = ids.begin + first; id < ids.end; id += STRIDE)
     best = greater(best, Ballot::of(score(worker.scratch.logits[row][id - ids.begin], id), id).word);
-  best = warp_max(best);
+  return warp_max(best);
+}
 
-  auto [tag, side] = worker.counters.ballots;
-  worker.counters.ballots.advance();
-  auto& warp_best = worker.shared.lasting.warp_best[side];
-  if (worker.lane == 0) warp_best[worker.warp] = best;
-  worker.sync();
-  u64 *ballots = worker.exchange().ballots[side], *logits = worker.exchange().best_logits[side];
-  int block = worker.slice.index_in_grid();
-  if (worker.thread == 0) {
-    for (u64 other : warp_best) best = greater(best, other);
-    Winner own{{best}, worker.scratch.logits[row][greater(Ballot{best}.id() - ids.begin, 0)], yields};
-    post(ballots + block, own.ballot.sent(yields, tag)), post(logits + block, own.sent_logit(tag));
+// The best of all blocks' ballots: first among a rank's blocks, then among the ranks. One thread of each `casts`.
+template <class Shape>
+DEVICE Winner vote(Worker<Shape>& worker, int row, Ballot best, bool yields, bool casts, Rounds round, int box_index) {
+  auto [tag, side] = round;
+  auto& box = worker.exchange().ballots[side][box_index];
+  if (casts) {
+    int block = worker.slice.index_in_grid();
+    Winner own{best, worker.scratch.logits[row][greater(best.id() - own_ids(worker).begin, 0)], yields};
+    post(box.ballots + block, own.sent_ballot(tag)), post(box.logits + block, own.sent_logit(tag));
   }
-  Winner winner = count_ballots<RANK_BLOCKS>(worker, ballots, logits, tag);
+  Winner winner = count_ballots(worker, box, tag);
   if constexpr (RANKS == 1) return winner;
 
-  Links& links = own_links(worker.launch);
+  auto& ranks_box = own_links(worker.launch).ballots[side][box_index];
   dawdle(worker.launch);
-  if (worker.thread == 0 && speaks_for_rank(worker)) {
-    send_to_ranks(worker.launch, links.ballots[side], 1, winner.ballot.sent(winner.yields, tag));
-    send_to_ranks(worker.launch, links.best_logits[side], 1, winner.sent_logit(tag));
+  if (casts && speaks_for_rank(worker)) {
+    send_to_ranks(worker.launch, ranks_box.ballots, 1, winner.sent_ballot(tag));
+    send_to_ranks(worker.launch, ranks_box.logits, 1, winner.sent_logit(tag));
   }
   await_crossing(worker.launch, cycle_count());
-  return count_ballots<RANKS>(worker, links.ballots[side], links.best_logits[side], LinkTag{tag});
+  return count_ballots(worker, ranks_box, LinkTag{tag});
+}
+
+// The id with the best `score(logit, id)` in the whole vocabulary.
+template <class Shape, class Score> DEVICE Winner elect(Worker<Shape>& worker, int row, bool yields, Score score) {
+  Rounds round = worker.counters.ballots;
+  worker.counters.ballots.advance();
+  u64 best = best_of<WORKER_THREADS>(worker, row, worker.thread, score);
+  auto& warp_best = worker.shared.lasting.warp_best[round.side];
+  if (worker.lane == 0) warp_best[worker.warp] = best;
+  worker.sync();
+  for (u64 other : warp_best) best = greater(best, other);
+  return vote(worker, row, {best}, yields, worker.thread == 0, round, ROWS);
+}
+
+// Finds each row's best logit, for `row_winners`. Many rows do so all at once, a warp for each, used or not.
+template <class Shape> DEVICE void elect_rows(Worker<Shape>& worker, bool yields) {
+  auto plain = [](float logit, int) { return logit; };
+  Winner* winners = worker.shared.lasting.row_winners;
+  if constexpr (Shape::IS_LONE) {
+    Winner winner = elect(worker, 0, yields, plain);
+    if (worker.thread == 0) winners[0] = winner;
+  } else {
+    if (worker.warp < ROWS) {
+      int row = lesser(worker.warp, worker.row_count() - 1);
+      Ballot best{best_of<LANES>(worker, row, worker.lane, plain)};
+      Winner winner = vote(worker, row, best, yields, worker.lane == 0, worker.counters.row_ballots, worker.warp);
+      if (worker.lane == 0) winners[worker.warp] = winner;
+    }
+    worker.counters.row_ballots.advance();
+  }
+  worker.sync();
 }
 
 template <int VOTERS, class TagKind> DEVICE float sum_votes(AnyWorker& worker, const u32* words, TagKind tag) {

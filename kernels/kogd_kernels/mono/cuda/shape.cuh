@@ -1,7 +1,7 @@
 // A pass has one of two shapes: a lone row, or many. Every operation is a template over the shape, and each shape has
 // its own buffers, in global and in shared memory.
 #pragma once
-#include "exchange.cuh"
+#include "ballots.cuh"
 #include "plan.cuh"
 #include "stream.cuh"
 
@@ -32,6 +32,7 @@ struct Lasting {
   Ring ring;
   Plan plan;
   u64 warp_best[2][WARPS];
+  Winner row_winners[ROWS];
   float weights_above[2][WARPS];
   u64 phase_cycles[PHASE_COUNT];
   u32 sent_cycles[IS_LOOPED_BACK && MODEL_LANES ? LAYERS + 1 : 1][2];
@@ -135,8 +136,7 @@ template <class ForLone, class ForMany = ForLone> struct PerShape {
 // What a rank's blocks hand to each other.
 struct Exchange {
   PerShape<Lone::Buffers, Many::Buffers> slices[SLICES];
-  alignas(128) u64 ballots[2][RANK_BLOCKS];
-  alignas(128) u64 best_logits[2][RANK_BLOCKS];
+  BallotBoxes<RANK_BLOCKS> ballots;
   alignas(128) u32 weights_above[2][WARPS * RANK_BLOCKS];
   alignas(128) u32 first_stall;
   alignas(128) DraftLog draft_log;
