@@ -164,24 +164,31 @@ inline void pause_ns(u32) {}
 inline void prefetch_to_l2(const void* source, u32 bytes) { (void)((const volatile char*)source)[bytes - 1]; }
 
 struct CopyBarrier {
-  unsigned arrivals : 12, pending : 12, parity : 1;
+  unsigned arrivals : 12, pending : 12, parity : 1, is_unseen : 1;
   int bytes;
 
   void settle() {
-    if (!pending && !bytes) pending = arrivals, parity ^= 1;
+    if (!pending && !bytes) pending = arrivals, parity ^= 1, is_unseen = 1;
   }
 };
 
-inline void barrier_start(u64* word, u32 arrivals) { *(CopyBarrier*)word = {arrivals, arrivals, 0, 0}; }
+inline void barrier_start(u64* word, u32 arrivals) { *(CopyBarrier*)word = {arrivals, arrivals, 0, 0, 0}; }
 
 inline void barrier_arrive_expecting(u64* word, u32 bytes) {
   auto& barrier = *(CopyBarrier*)word;
   if (!barrier.pending) emulator::fail("a barrier got one arrival too many");
+  if (barrier.is_unseen) emulator::fail("a barrier began a round before anyone had seen the last one end");
   barrier.bytes += bytes, barrier.pending--, barrier.settle();
 }
 
 inline void barrier_arrive(u64* word) { barrier_arrive_expecting(word, 0); }
-inline bool barrier_passed(u64* word, u32 parity) { return ((CopyBarrier*)word)->parity != parity; }
+
+inline bool barrier_passed(u64* word, u32 parity) {
+  auto& barrier = *(CopyBarrier*)word;
+  barrier.is_unseen &= barrier.parity == parity;
+  return barrier.parity != parity;
+}
+
 inline bool barrier_passed_soon(u64* word, u32 parity) { return barrier_passed(word, parity); }
 
 // The worst that the hardware may do: read the source at once, spoil the target at once, and land late.

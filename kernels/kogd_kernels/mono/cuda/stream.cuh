@@ -68,8 +68,14 @@ struct StreamWriter {
   bool is_closed = false;
   u32 issued = 0, landed = 0, released = 0;  // counts of stages
 
-  // For a new plan, before which the workers have taken every stage.
-  DEVICE void restart(u32 bytes) { capacity = bytes, free_offset = 0, landed = released = issued; }
+  // For a new plan, before which the workers have released every stage. A barrier must still be seen to have ended
+  // its round before it begins the next, so each lane looks at its slot's.
+  DEVICE void restart(u32 bytes) {
+    if (u32 ahead = slot_of(lane - released); ahead < issued - released)
+      barrier_passed(&ring.drained[lane], parity_of(released + ahead));
+    sync_warp();
+    capacity = bytes, free_offset = 0, landed = released = issued;
+  }
 
   DEVICE Signal next_plan() { return {&ring.planned, plans++ % 2}; }
   DEVICE Signal next_route() { return {&ring.routed, routes++ % 2}; }
