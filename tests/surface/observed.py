@@ -1,0 +1,102 @@
+"""The parts of the surface that only a running kogd shows, as lines of surface.txt."""
+
+import contextlib
+import json
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.lsp.harness import MANUAL, Editor
+from tests.surface.declared import found_in
+from tests.surface.running import Box, kogd
+
+STUB, REWRITTEN = "def one():\n    pass\n", "```python\ndef one():\n    return 1\n```"
+OPENING = "def one():\n    "
+BODIES = {
+    "/v1/completions": {"prompt": OPENING},
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "hello"}]},
+    "/infill": {"input_prefix": OPENING, "input_suffix": ""},
+}
+
+
+def observe():
+    with contextlib.ExitStack() as stack:
+        box = Box(stack)
+        editor = Editor(box.address, options={"status": True, "timings": True})
+        stack.callback(editor.close)
+        box.wait()
+        # No answer reaches the end of its function, so the daemon always ends it, and its counts are reported.
+        box.upstream.script = lambda body: [REWRITTEN if "messages" in body else "return 1\n"]
+        return {
+            "JSON output": list(_json_output(box)),
+            "HTTP replies": list(_http_replies(box.http)),
+            "Language server": list(_language_server(editor)),
+            "Metrics": list(_metrics(box.http)),
+        }
+
+
+def _keys(prefix, value):
+    """Every key's path, however deep."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield prefix + name
+            yield from _keys(f"{prefix}{name}.", inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _keys(prefix, inner)
+
+
+def _json_output(box):
+    (source := box.home / "one.py").write_text(OPENING)
+    yield from _keys("complete --json ", json.loads(kogd("complete", f"{source}:2:5", "--json")))
+    yield from _keys("status --json ", json.loads(kogd("status", "--json")) | {"settings": None})
+
+
+def _http_replies(http):
+    for route, body in BODIES.items():
+        yield from _reply_keys(f"{route} ", http.post(route, json=body).raise_for_status().json())
+        stream = http.post(route, json=body | {"stream": True, "stream_options": {"include_usage": True}})
+        events = [line.removeprefix("data: ") for line in stream.raise_for_status().text.splitlines()]
+        yield from _reply_keys(f"{route} stream ", [json.loads(event) for event in events if event.startswith("{")])
+    for route in ("/v1/models", "/health"):
+        yield from _keys(f"{route} ", http.get(route).raise_for_status().json())
+    yield from _keys("refusal ", http.post("/infill", json={}).json())
+
+
+def _reply_keys(prefix, reply):
+    """The routes share what is inside `usage` and `timings`, so that is listed once."""
+    return (key if key.startswith(("usage.", "timings.")) else prefix + key for key in _keys("", reply))
+
+
+def _metrics(http):
+    for family in text_string_to_metric_families(http.get("/metrics").text):
+        if family.name.startswith("kogd_") and not family.name.endswith("_created"):
+            name = family.name + ("_total" if family.type == "counter" else "")
+            yield f"{name}: {family.type}"
+            labels = {label for sample in family.samples for label in sample.labels} - {"le"}
+            yield from (f"{name}: label {label}" for label in sorted(labels))
+
+
+def _language_server(editor):
+    capabilities = editor.capabilities
+    if "inlineCompletionProvider" in capabilities:
+        yield "method textDocument/inlineCompletion"
+    yield from (f"command {name}" for name in capabilities["executeCommandProvider"]["commands"])
+    yield from (f"option {name}" for name in found_in("lsp/kogd_lsp/server", r'options\.get\("(\w+)"\)'))
+    yield from (f"method {name}" for name in found_in("lsp/kogd_lsp", r'"(kogd/\w+)"'))
+
+    editor.open("file:///project/one.py", OPENING, "python")
+    yield from _keys("textDocument/inlineCompletion item ", editor.items("file:///project/one.py", OPENING, MANUAL))
+
+    editor.open(uri := "file:///project/stub.py", STUB, "python")
+    document, cursor = {"textDocument": {"uri": uri}}, {"line": 1, "character": 4}
+    for method, params in {
+        "kogd/why": {"full": True},
+        "kogd/fill": document | {"position": cursor},
+        "kogd/rewrite": document | {"range": {"start": cursor, "end": cursor}, "instruction": "return 1"},
+    }.items():
+        answer = editor.answer(editor.request(method, params))
+        assert "result" in answer, f"{method} no longer takes {params}: {answer}"
+        yield from (f"{method} result {name}" for name in answer["result"])
+
+    for method in ("kogd/status", "kogd/timings"):
+        yield from (f"{method} field {name}" for name in editor.told(method)[0])
