@@ -14,7 +14,7 @@ from kogd_lsp.document import Document, Position
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.source import SourceFile
 from kogd_lsp.stopping import Suggestion
-from kogd_lsp.workspace import Workspace, find_root
+from kogd_lsp.workspace import Workspace, disk, find_root
 
 MAX_FILE_BYTES = 32 * 2**20
 INDEX_WAIT_S = 1.0  # then the files that have been read so far must do
@@ -76,14 +76,13 @@ async def complete_position(
 
 def _read_text(path: Path) -> str:
     try:
-        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
-            raise InputError(f"{path} is not a regular file; name a source file")
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+        data = disk.read_bytes(path, MAX_FILE_BYTES)
+    except disk.NotRegularError:
+        raise InputError(f"{path} is not a regular file; name a source file") from None
+    except disk.TooLargeError:
+        raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB; name a smaller source file") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB; name a smaller source file")
     if (text := decode_text(data)) is None:
         raise InputError(f"{path} is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
     return text

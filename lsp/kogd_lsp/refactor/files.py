@@ -15,6 +15,7 @@ from kogd_lsp.document import plain
 from kogd_lsp.languages import PYTHON, language_for
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import MAX_SOURCE_BYTES
+from kogd_lsp.workspace import disk
 
 _FLUSHING_THREADS = 16
 _BYTE_ORDERS = {"utf_16": ("utf_16_le", "utf_16_be"), "utf_32": ("utf_32_le", "utf_32_be")}
@@ -32,14 +33,13 @@ class SavedFile:
     @classmethod
     def read(cls, path: Path) -> "SavedFile":
         try:
-            if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
-                raise RefusalError("it is not a regular file; name a source file")
-            with path.open("rb") as file:
-                data = file.read(MAX_SOURCE_BYTES + 1)
+            data = disk.read_bytes(path, MAX_SOURCE_BYTES)
+        except disk.NotRegularError:
+            raise RefusalError("it is not a regular file; name a source file") from None
+        except disk.TooLargeError:
+            raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first") from None
         except OSError as error:
             raise RefusalError(f"it cannot be read ({error.strerror}); check the path and its permissions") from None
-        if len(data) > MAX_SOURCE_BYTES:
-            raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
         if (decoded := decode_source(data)) is None:
             raise RefusalError("it is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
         text, encoding = decoded

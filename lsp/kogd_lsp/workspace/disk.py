@@ -16,15 +16,24 @@ _CLOCK_STEP_NS = 2 * 10**9  # the coarsest file times in use, those of FAT
 Stamp = tuple[int, int, int] | None
 
 
-def read_bytes(path: str, limit_bytes: int) -> bytes:
+class NotRegularError(OSError):
+    """The path names a folder, a pipe or a device."""
+
+
+class TooLargeError(OSError):
+    """The file is over the caller's limit."""
+
+
+def read_bytes(path: os.PathLike[str] | str, limit_bytes: int) -> bytes:
     """Raises `OSError`, also for what is not a regular file within the limit."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
-        raise OSError(0, "it is not a regular file")
-    if status.st_size > limit_bytes:
-        raise OSError(0, f"it is larger than {limit_bytes // 1024} KiB")
-    with open(path, "rb") as file:
-        return file.read(limit_bytes)
+        raise NotRegularError(0, "it is not a regular file")
+    if status.st_size <= limit_bytes:
+        with open(path, "rb") as file:
+            if len(data := file.read(limit_bytes + 1)) <= limit_bytes:  # it may have grown since
+                return data
+    raise TooLargeError(0, f"it is larger than {limit_bytes // 1024} KiB")
 
 
 def stamp(path: str) -> Stamp:

@@ -64,10 +64,9 @@ class Workspace:
         if self._index:
             self._index.open(disk.absolute(path), OpenFile(document, language))
 
-    def changed(self, path: Path, document: Document | None = None) -> None:
-        """Give the document if it is no longer the object that was opened."""
+    def changed(self, path: Path) -> None:
         if self._index:
-            self._index.touch(disk.absolute(path), document, is_edit=True)
+            self._index.touch(disk.absolute(path), None, is_edit=True)
 
     def closed(self, path: Path) -> None:
         if self._index:
