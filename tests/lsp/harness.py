@@ -132,7 +132,16 @@ class ScriptedDaemon:
 class Editor:
     """`variables` reach `kogd lsp`, which has a home of its own. `replay` is on, so that no pause changes a result."""
 
-    def __init__(self, address, encoding="utf-16", options=(), folders=("file:///project",), stderr=None, **variables):
+    def __init__(
+        self,
+        address,
+        encoding="utf-16",
+        options=(),
+        folders=("file:///project",),
+        stderr=None,
+        greets=True,
+        **variables,
+    ):
         self._home = tempfile.TemporaryDirectory()
         self.home = Path(self._home.name)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
@@ -145,13 +154,17 @@ class Editor:
         self._last_id, self._holds_back = 0, False
         self._messages = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
-        parameters = {
+        self._greeting = {
             "capabilities": {"general": {"positionEncodings": [encoding]}},
             "rootUri": next(iter(folders), None),
             "workspaceFolders": [{"uri": uri, "name": ""} for uri in folders],
             "initializationOptions": options if options is None else {"replay": True, **dict(options)},
         }
-        self.capabilities = self.answer(self.request("initialize", parameters))["result"]["capabilities"]
+        if greets:
+            self.greet()
+
+    def greet(self, **fields):
+        self.capabilities = self.answer(self.request("initialize", self._greeting | fields))["result"]["capabilities"]
         self.notify("initialized", {})
 
     def close(self):

@@ -12,7 +12,7 @@ from tests.lsp.harness import MANUAL, WAIT_S, Editor, ScriptedDaemon
 
 URI = "file:///project/source/a.py"
 HEADER = "def f():\n    "
-REQUEST_CANCELLED, INVALID_REQUEST, INVALID_PARAMS = -32800, -32600, -32602
+REQUEST_CANCELLED, INVALID_REQUEST, INVALID_PARAMS, NOT_INITIALIZED = -32800, -32600, -32602, -32002
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +104,20 @@ def test_a_position_outside_the_file_gets_nothing_and_one_line(editor, own_daemo
 def test_a_malformed_request_is_answered(editor):
     request_id = editor.request("textDocument/inlineCompletion", {"textDocument": {"uri": URI}})
     assert editor.answer(request_id)["error"]["code"] == INVALID_PARAMS
+
+
+def test_an_early_message_and_values_of_a_later_protocol_do_no_harm(own_daemon):
+    own_daemon.says = lambda request: f"return {request.seed}"
+    with closing(Editor(own_daemon.address, greets=False)) as editor:
+        editor.open(URI, HEADER)
+        assert editor.answer(editor.ask(URI, HEADER))["error"]["code"] == NOT_INITIALIZED
+        later = {"workspace": {"symbol": {"symbolKind": {"valueSet": [1, 99]}}}}
+        editor.greet(capabilities=later | {"general": {"positionEncodings": ["utf-7", "utf-8"]}}, trace="compact")
+        assert editor.capabilities["positionEncoding"] == "utf-8"
+        editor.notify("$/setTrace", {"value": "compact"})
+        editor.open(URI, HEADER)
+        assert [item["insertText"] for item in editor.items(URI, HEADER, trigger=99)] == ["return 0"]
+        assert editor.told("window/showMessage") == []
 
 
 def test_exits_cleanly_with_a_request_running_and_has_logged_nothing(address, tmp_path):

@@ -1,5 +1,7 @@
 """What leaves the real server, and what never does."""
 
+import os
+import sys
 from contextlib import closing
 
 import pytest
@@ -51,6 +53,28 @@ def test_a_refused_file_is_never_sent(editor, daemon, folders, name, host):
     assert editor.items(uri, "confidential = 1") == editor.items(uri, "confidential = 1", MANUAL) == []
     assert "not asked" in editor.why().split("\n\n")[-1]
     assert "confidential" not in everything_sent(editor, daemon)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode in a name")
+def test_a_folder_whose_name_is_not_utf8_keeps_its_exclusions(editor, daemon, tmp_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    (folder / ".kogd.toml").write_text('exclude = ["private.py"]\nmodel = "ignored"\n')
+    for name, is_served in (("private.py", False), ("public.py", True)):
+        editor.open(uri := (folder / name).as_uri(), HEADER)
+        assert bool(editor.items(uri, HEADER)) == is_served
+        # Neovim drops a whole message for one lone surrogate.
+        assert "caf\ufffd/.kogd.toml sets model" in editor.told("kogd/status")[-1]["warning"]
+        editor.why().encode()
+        editor.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
+
+
+@pytest.mark.parametrize("name", ["C# tools", "100%25"])
+def test_a_workspace_folder_may_have_any_name(editor, daemon, tmp_path, name):
+    folder = {"uri": (tmp_path / name).as_uri(), "name": name}
+    editor.notify("workspace/didChangeWorkspaceFolders", {"event": {"added": [folder], "removed": []}})
+    editor.open(uri := f"{folder['uri']}/source/named.py", HEADER)
+    editor.items(uri, HEADER)
+    assert daemon.requests.get(timeout=WAIT_S).path == "source/named.py"
 
 
 def test_credentials_are_masked_and_no_placeholder_comes_back(editor, daemon, folders):

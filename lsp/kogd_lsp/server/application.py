@@ -15,7 +15,7 @@ from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
 from kogd_lsp.completer import Completer
 from kogd_lsp.connection import Connect, Connection, Status
-from kogd_lsp.document import Position
+from kogd_lsp.document import Position, plain
 from kogd_lsp.memory import Offer
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
@@ -175,12 +175,14 @@ class _Server:
     def _send_status(self) -> None:
         if self._options.get("status") is True:
             status = self._status()
-            fields = {name: getattr(status, name) for name in ("state", "message", "model", "progress", "warning")}
-            self._lsp.protocol.notify("kogd/status", {**fields, "latencyMs": status.latency_ms})
+            # A path may hold a lone surrogate, for which Neovim drops the whole message.
+            words = {name: plain(getattr(status, name)) for name in ("state", "message", "model", "warning")}
+            figures = {"progress": status.progress, "latencyMs": status.latency_ms}
+            self._lsp.protocol.notify("kogd/status", words | figures)
 
     def _show_error(self, message: str) -> None:
         if self._options.get("status") is not True:
-            shown = types.ShowMessageParams(type=types.MessageType.Error, message=f"kogd: {message}")
+            shown = types.ShowMessageParams(type=types.MessageType.Error, message=f"kogd: {plain(message)}")
             self._lsp.window_show_message(shown)
 
 

@@ -1,5 +1,7 @@
 """The files that the editor has open, and positions in them as the editor counts."""
 
+import re
+import sys
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -14,6 +16,7 @@ from kogd_lsp.source import SourceFile
 from kogd_lsp.workspace import Workspace, find_root
 
 _TYPING_SPAN_LINES = 2  # Enter may also trim the line that it leaves; changes farther apart are a tool's
+_HIGH_BYTES = re.compile(r"(?:%[89A-F][0-9A-F])+", re.IGNORECASE)
 
 
 class Documents:
@@ -102,13 +105,16 @@ class Documents:
 
     def _folders(self) -> list[Path]:
         workspace = self._lsp.workspace
-        locations = map(_location, filter(None, [*workspace.folders, workspace.root_uri]))
+        uris = (folder.uri for folder in workspace.folders.values())  # pygls has unquoted the keys
+        locations = map(_location, filter(None, [*uris, workspace.root_uri]))
         return [location for location in locations if location.is_absolute()]
 
 
 def _location(uri: str) -> Path:
     """The path in a URI of any scheme. It is relative for an unsaved buffer."""
     scheme, host, path, _, _ = _split(uri)
+    # pygls would replace a name's bytes that are not UTF-8, and its folder's exclusions would then not be found.
+    path = _HIGH_BYTES.sub(lambda run: unquote(run[0], sys.getfilesystemencoding(), "surrogateescape"), path)
     if not path.startswith("/"):
         return Path(unquote(path).replace("\0", ""))
     share = host if scheme == "file" and host.lower() != "localhost" else ""

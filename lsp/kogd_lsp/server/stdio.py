@@ -10,13 +10,21 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import EnumType
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from pygls.exceptions import FeatureRequestError, JsonRpcException, JsonRpcInvalidParams, JsonRpcInvalidRequest
+from lsprotocol import types
+from pygls.exceptions import (
+    FeatureRequestError,
+    JsonRpcException,
+    JsonRpcInvalidParams,
+    JsonRpcInvalidRequest,
+    JsonRpcServerNotInitialized,
+)
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol
+from pygls.protocol import LanguageServerProtocol, default_converter
 
 if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
@@ -24,13 +32,29 @@ if TYPE_CHECKING:
 
 class Server(LanguageServer):
     def __init__(self, on_fault: Callable[[str], None]) -> None:
-        super().__init__("kogd", version("kogd"), protocol_cls=_QuickProtocol)
+        super().__init__("kogd", version("kogd"), protocol_cls=_QuickProtocol, converter_factory=_converter)
         self._on_fault = on_fault
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """pygls would open a pop-up each time, with a message that may quote the user's text."""
         if source is not FeatureRequestError:  # which has had its answer
             self._on_fault("the language server could not handle a message; restart it, and report it if that recurs")
+
+
+def _converter() -> Any:
+    """LSP lets a client name values that its enumerations gain later. lsprotocol would refuse the whole message."""
+    converter = default_converter()  # type: ignore[no-untyped-call]
+    for kind in vars(types).values():
+        if isinstance(kind, EnumType):
+            converter.register_structure_hook(kind, _member_or_value)
+    return converter
+
+
+def _member_or_value(value: object, kind: Any) -> object:
+    try:
+        return kind(value)
+    except ValueError:
+        return value
 
 
 @dataclass(frozen=True)
@@ -52,6 +76,8 @@ class _QuickProtocol(LanguageServerProtocol):
             return super().structure_message(data)
         if self._shutdown:
             return _Refused(data["id"], JsonRpcInvalidRequest("the server has shut down; start another"))
+        if self._is_early(data["method"]):
+            return _Refused(data["id"], JsonRpcServerNotInitialized("the server is not set up; send initialize first"))
         try:
             return super().structure_message(data)
         except JsonRpcException:
@@ -64,8 +90,11 @@ class _QuickProtocol(LanguageServerProtocol):
             super().handle_message(message)
         elif hasattr(message, "id"):
             contextvars.copy_context().run(self._handle_request, message.id, message.method, message.params)
-        else:
+        elif not self._is_early(message.method):
             self._handle_notification(message.method, message.params)
+
+    def _is_early(self, method: str) -> bool:
+        return self._workspace is None and method not in (types.INITIALIZE, types.EXIT)
 
 
 async def serve(lsp: LanguageServer) -> None:
