@@ -32,6 +32,12 @@ struct Warp {
   Lane lanes[32];
   alignas(16) char shown[2][32][32];  // what each lane brought to the last two collective operations
   int live_lanes = 32;
+  unsigned reduced = 0;  // by its first lane, for all
+  const unsigned* awaited = nullptr;
+  unsigned awaited_round = 0;
+
+  // A warp at a barrier gets no turns.
+  bool is_held() const { return awaited && *awaited == awaited_round; }
 };
 
 struct Barrier {
@@ -99,7 +105,7 @@ inline void run_grid(int block_count, unsigned seed) {
     // Bursts let a block, or a warp, get well ahead of the others.
     for (int burst = random() % 16; burst && block().live_warps; burst--) {
       warp_now = random() % (BLOCK_THREADS / 32);
-      for (int steps = random() % 8; steps && warp().live_lanes; steps--, turns++)
+      for (int steps = random() % 8; steps && warp().live_lanes && !warp().is_held(); steps--, turns++)
         for (lane_now = 0; lane_now < 32; lane_now++) run_lane();
       live_blocks -= !block().live_warps;
     }

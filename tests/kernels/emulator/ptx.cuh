@@ -42,8 +42,9 @@ inline float from_lane_xor(float value, int mask) { return emulator::exchange(va
 
 inline u32 warp_max(u32 value) {
   auto of_lane = emulator::exchange(value);
+  if (emulator::lane_now) return emulator::warp().reduced;
   for (int lane = 0; lane < 32; lane++) value = std::max(value, of_lane(lane));
-  return value;
+  return emulator::warp().reduced = value;
 }
 
 inline bool warp_any(bool mine) { return warp_max(u32(mine)); }
@@ -62,6 +63,7 @@ inline bool pass_barrier(emulator::Barrier& barrier, unsigned threads, bool mine
   unsigned round = barrier.round;
   barrier.any[round % 2] |= mine;
   if (++barrier.arrived == threads) barrier.arrived = 0, barrier.any[++barrier.round % 2] = false;
+  emulator::warp().awaited = &barrier.round, emulator::warp().awaited_round = round;
   do emulator::pause();
   while (barrier.round == round);
   return barrier.any[round % 2];
