@@ -1,5 +1,6 @@
-"""Starting another of kogd's processes."""
+"""Starting another of kogd's processes, and setting up this one."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -29,6 +30,18 @@ def exit_with_parent() -> None:
         os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def allow_open_files(count: int) -> None:
+    """As far as the hard limit lets it. The usual soft limit is 1,024 on Linux, and 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft != resource.RLIM_INFINITY and soft < count:
+            with contextlib.suppress(OSError, ValueError):
+                wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def describe_exit(status: int) -> str:

@@ -11,7 +11,6 @@ import struct
 import sys
 from collections.abc import Iterator
 
-COUNTS_BYTES = sys.platform == "linux"
 _RECEIVED_BYTES = struct.Struct("=128xQ")  # `tcpi_bytes_received` in Linux's `struct tcp_info`
 
 

@@ -28,7 +28,6 @@ MAX_BACKLOG_BYTES = 4 * MAX_MESSAGE_BYTES  # that one TCP connection has sent, a
 _HANDSHAKE_MS = 10_000
 _LAST_REPLIES_MS = 500
 _UNREAD_REPLIES = 20_000  # for each client; past this it counts as gone
-_UNREAD_REQUESTS = 4096  # for each client whose bytes cannot be counted; past this its socket pushes back
 _FRAMING_BYTES = 42  # at most, with encryption
 _SILENCE_MS = 15_000
 _AUTHENTICATOR = "inproc://zeromq.zap.01"  # ZeroMQ asks here, once for each handshake (RFC 27)
@@ -196,8 +195,8 @@ def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, 
     router.router_mandatory = 1
     router.linger = _LAST_REPLIES_MS
     router.sndhwm = _UNREAD_REPLIES
-    # Pushing back is a last resort: libzmq 4.3.5 aborts the process if a client dies while its heartbeat is held up.
-    router.rcvhwm = 0 if secret_key is not None and descriptors.COUNTS_BYTES else _UNREAD_REQUESTS
+    # Never push back: libzmq 4.3.5 aborts the process if a client dies while its heartbeat is held up.
+    router.rcvhwm = 0
     router.zap_domain = b"kogd"
     router.zap_enforce_domain = 1  # else CURVE admits anyone while there is no authenticator
     # ZeroMQ cuts the connection at its own limit without a word, so that limit is above the one that we explain.

@@ -16,6 +16,7 @@ from kogd.daemon.private_socket import PrivateSocket
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
 from kogd.keys import KeyStore
+from kogd.processes import allow_open_files
 from kogd.setting_values import host_and_port
 from kogd.settings import Settings
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
@@ -30,6 +31,7 @@ BYTES_PER_MESSAGE = 16 * 2**10  # a larger message counts as several
 MESSAGES_PER_READING_S = 5000  # and so does one that is slow to read, which leaves a user a fifth of the loop
 USER_TEXT_BYTES = 4 * 2**20
 MAX_REMEMBERED_USERS = 128
+OPEN_FILES = 10_240  # far above all limits on connections, HTTP's too, and the most that every macOS grants
 _CANCEL_BYTES = 64
 _WATCH_INTERVAL_S = 0.1
 
@@ -75,6 +77,7 @@ class Listener:
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
         self._watch: asyncio.TimerHandle | None = None
         self._remote: Door | None = None
+        allow_open_files(OPEN_FILES)  # libzmq aborts the process if it has no descriptor for a private socket's client
         self._private = PrivateSocket(settings.socket, self)
         if settings.listen_tcp is not None:
             try:

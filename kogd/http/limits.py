@@ -21,7 +21,7 @@ class Limits:
     body_timeout_s: float = 30.0
     write_timeout_s: float = 30.0
     idle_timeout_s: float = 120.0  # long, so that a typist's pause does not cost a new connection
-    connections: int = 512  # half of the usual limit on open files
+    connections: int = 512
     connections_per_address: int = 128  # beyond loopback, where a proxy speaks for everyone
     requests_per_s: float = 200.0  # this and the rest are for each user
     request_burst: int = 2000

@@ -1,6 +1,6 @@
 """The worker's end of its socket pair."""
 
-import select
+import selectors
 import socket
 import threading
 
@@ -13,6 +13,8 @@ class DaemonLink:
         self._socket.set_inheritable(False)  # a compiler that outlived us must not keep the link open
         self._socket.setblocking(True)
         self._send_lock = threading.Lock()  # downloads report progress from threads of their own
+        self._orders = selectors.DefaultSelector()  # not `select`: a busy daemon hands us a descriptor over 1,023
+        self._orders.register(self._socket, selectors.EVENT_READ)
 
     def send(self, event: Event) -> None:
         frame = framed(event)
@@ -24,7 +26,7 @@ class DaemonLink:
         return orders.decode(self._read(length))
 
     def has_order(self) -> bool:
-        return bool(select.select([self._socket], [], [], 0)[0])
+        return bool(self._orders.select(0))
 
     def _read(self, length: int) -> bytes:
         # Unbuffered, so that `has_order` sees everything that is still unread.

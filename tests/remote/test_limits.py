@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
 import math
 import random
+import resource
 import socket
 import sys
 import time
@@ -13,13 +15,17 @@ import pytest
 import zmq
 
 from kogd.daemon import door, listener
+from kogd.http.limits import Limits
+from kogd.processes import allow_open_files
 from kogd.settings import address_of
+from kogd.worker.link import DaemonLink
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, MAX_NESTING, decode_reply, encode
 from kogd_comm.wire.messages import MAX_PARTS, Cancel, Chat, Chunk, Failed, Hello, Promote, Report, Status
 from kogd_comm.wire.packing import Packer
+from kogd_comm.wire.worker_messages import Interrupt, framed
 from relay import Relay
-from tests.daemon.harness import collect, request
+from tests.daemon.harness import PATIENCE_S, collect, request
 from tests.remote.harness import NEVER_ENDS, ask, until, with_box
 
 
@@ -142,6 +148,27 @@ async def test_connections_are_limited_for_each_user_and_in_all(box, monkeypatch
 
 
 @with_box
+async def test_every_allowed_connection_has_a_descriptor_under_the_usual_limit(box):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    box.cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    box.restart()
+    allowed = door.MAX_CONNECTIONS + door.MAX_STRANGERS + Limits().connections
+    assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 2 * allowed
+
+
+def test_a_worker_takes_orders_through_a_high_descriptor():
+    allow_open_files(listener.OPEN_FILES)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        link = DaemonLink(fcntl.fcntl(theirs, fcntl.F_DUPFD, 1024))
+        with link._socket:
+            assert not link.has_order()
+            ours.sendall(framed(Interrupt(number=3)))
+            assert link.has_order() and link.receive() == Interrupt(number=3)
+
+
+@with_box
 async def test_idle_strangers_make_room_for_a_user(box, monkeypatch):
     monkeypatch.setattr(door, "MAX_STRANGERS", 4)
     monkeypatch.setattr(door, "_HANDSHAKE_MS", 10**6)
@@ -186,6 +213,29 @@ async def test_a_client_that_dies_in_a_burst_does_not_take_a_busy_daemon_with_it
         dealer.close()
         time.sleep(0.02)
         await until(lambda visits=visits: len(box.gone) == visits)
+
+
+@with_box
+async def test_a_client_that_dies_behind_thousands_of_unread_messages_harms_nobody(box):
+    """In ZeroMQ's own framing, so that a heartbeat surely follows the message at which a queue would fill."""
+    greeting = b"\xff" + bytes(8) + b"\x7f\x03\x01" + b"NULL".ljust(52, b"\0")
+    ready, heartbeat = b"\x04\x1c\x05READY\x0bSocket-Type\0\0\0\x06DEALER", b"\x04\x07\x04PING\0\0"
+    message = bytes([0, len(cancel := encode(Cancel()))]) + cancel
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(box.settings.socket))
+        client.setblocking(False)
+        client.sendall(greeting + ready)
+        answer = b""
+        while b"READY" not in answer:
+            answer += await asyncio.get_running_loop().sock_recv(client, 256)
+        client.sendall(message)
+        await until(lambda: box.heard)
+        client.settimeout(PATIENCE_S)
+        client.sendall(message * 4000 + (message + heartbeat) * 200)  # the loop gets no turn meanwhile
+        time.sleep(0.05)
+    time.sleep(0.05)
+    await until(lambda: box.gone)
+    assert (await box.client(None, address_of(box.settings.socket)).status()).ready
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
