@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kogd.daemon.service import Service, Ticket
-from kogd.http.cutting import LineLimits, StopStrings
+from kogd.http.cutting import LineLimits
 from kogd.http.errors import ApiError
 from kogd.text.requests import TextRequest
+from kogd.text.stops import StopStrings
 from kogd_comm.wire.messages import Chunk, Failed, Finished
 
 _EVENT_BYTES = 256  # about what a piece costs beside its text, here and as an event

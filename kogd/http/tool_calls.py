@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kogd.http.bodies import decode_json
-from kogd.http.cutting import first_match, unfinished_match
+from kogd.text.stops import first_match, unfinished_match
 
 _OPEN, _CLOSE, _CLOSE_FUNCTION = "<tool_call>", "</tool_call>", "</function>"
 _MOST_QUOTED_CLOSERS = 16  # that one call's arguments may hold; more, and its end is not worth looking for

@@ -1,12 +1,12 @@
 """From the events of a streamed reply to the text that a local model would have given."""
 
 import json
-import re
 from typing import Annotated, Any
 
 import msgspec
 
 from kogd.text.indent import IndentStop
+from kogd.text.stops import StopStrings
 from kogd.upstream.defusing import Restorer
 from kogd_comm.wire.messages import FinishReason
 
@@ -57,9 +57,7 @@ class Answer:
     def __init__(self, stops: tuple[str, ...] = (), min_indent: int = 0, *, was_defused: bool = True) -> None:
         self.stop_reason: FinishReason | None = None  # set when we end it ourselves
         self.characters = 0  # of all that the model has written, shown or not
-        self._stop = re.compile("|".join(map(re.escape, stops)) or "(?!)")
-        self._stop_beginnings = tuple({stop[:length] for stop in stops for length in range(1, len(stop))})
-        self._held = ""
+        self._stops = StopStrings(stops)
         self._restorer = Restorer() if was_defused else None
         self._indent = IndentStop(min_indent)
         self._is_thinking = False
@@ -93,12 +91,11 @@ class Answer:
         return "\n</think>\n\n" if was_thinking else ""
 
     def _shown(self, text: str, *, is_last: bool) -> str:
-        text, self._held = self._held + text, ""
-        if stop := self._stop.search(text):
-            text, is_last, self.stop_reason = text[: stop.start()], True, "stop"
-        elif not is_last:
-            cut = len(text) - max((len(start) for start in self._stop_beginnings if text.endswith(start)), default=0)
-            text, self._held = text[:cut], text[cut:]
+        text = self._stops.push(text)
+        if self._stops.found is not None:
+            is_last, self.stop_reason = True, "stop"
+        elif is_last:
+            text += self._stops.flush()
         if self._restorer is not None:
             text = self._restorer.push(text, is_last=is_last)
         text = self._indent.push(text)

@@ -8,8 +8,9 @@ import openai
 import pytest
 
 from kogd.http.bodies import LACKING
-from kogd.http.cutting import LineLimits, StopStrings
+from kogd.http.cutting import LineLimits
 from kogd.text.requests import Continue
+from kogd.text.stops import StopStrings
 from kogd_comm.wire.messages import Complete, ContextFile, Failed
 from tests.daemon.harness import ROOT, eventually
 from tests.http.llama_vim import COMPLETION, WARM_UP
