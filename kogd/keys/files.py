@@ -45,7 +45,7 @@ def read(path: Path, form: type[_Content], cure: str) -> _Content | None:
         if (version := msgspec.convert(table, _Versioned).version) != FILE_VERSION:
             raise KogdError(f"{path} has version {version}, and this kogd reads version {FILE_VERSION}; upgrade kogd")
         stored = msgspec.convert(table, form)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise KogdError(f"{path} is damaged ({ascii(str(error)[:160])[1:-1]}); {cure}") from None
     if is_shared:
         raise KogdError(f"{path} holds a secret key, and other users have access to it; run `chmod 600` on it")

@@ -72,7 +72,7 @@ def read_invitation(text: str) -> Membership:
         user, address = content[64:].decode().split(" ")
         keys = {"daemon_key": content[:32].hex(), "secret_key": content[32:64].hex()}
         return msgspec.convert({"user": user, "address": address} | keys, Membership)
-    except ValueError:
+    except (msgspec.DecodeError, ValueError):
         raise KogdError("the invitation is cut short or mistyped; copy all of it, and nothing after it") from None
 
 

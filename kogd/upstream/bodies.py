@@ -1,6 +1,7 @@
 """From a request to the body of an OpenAI-style call."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,16 @@ _BYTES_PER_TOKEN = 3
 _MOST_CHARACTERS_PER_TOKEN = 32
 _OUTPUT_SHARE = 4  # a completion's prompt leaves one part in this many of the context to the output
 _SUFFIX_SHARE = 4
+_SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
 _MAX_SENT_STOPS = 4  # the limit of OpenAI's API; we apply the others ourselves
 _MAX_NAME_CHARACTERS = 256
 _MAX_FILES = 256
+# What these servers would otherwise fill in: vLLM from the model's generation_config.json, even when greedy.
+_PLAIN_SAMPLING = {
+    "vllm": {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0},
+    "llamacpp": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
+}
+_LLAMA_CPP_SEEDS = 2**32 - 1  # it reads 32 bits, and all ones ask for a random seed
 
 Body = dict[str, Any]
 
@@ -45,7 +53,22 @@ class RemoteModel:
         return tokens * _BYTES_PER_TOKEN
 
 
-def completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -> Body:
+def bodies_to_try(model: RemoteModel, request: TextRequest) -> Iterator[Body]:
+    """Each is for when the server has found the one before too long, since bytes are only a guess at tokens."""
+    if isinstance(request, Complete):
+        budget_bytes = model.context_bytes("complete")
+        for _ in range(1 + _SHRINKS):
+            yield (body := _completion_body(model, request, budget_bytes))
+            budget_bytes = min(budget_bytes, len((body["prompt"] + body.get("suffix", "")).encode())) // 2
+    elif isinstance(request, Chat):
+        yield (body := _chat_body(model, request))
+        if "max_tokens" in body:  # vLLM refuses a limit beyond what the context has left, and then needs none
+            yield {name: value for name, value in body.items() if name != "max_tokens"}
+    else:
+        yield _continuation_body(model, request)
+
+
+def _completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -> Body:
     body = _sampling(model, request) | {"stop": model.format.stops[:_MAX_SENT_STOPS]}
     if model.server == "vllm":
         body["skip_special_tokens"] = False  # or it would hide the markers that we stop on
@@ -68,7 +91,7 @@ def completion_body(model: RemoteModel, request: Complete, budget_bytes: int) ->
     return body | {"max_tokens": _output_tokens(model, request, len(body["prompt"] + body.get("suffix", "")))}
 
 
-def continuation_body(model: RemoteModel, request: Continue) -> Body:
+def _continuation_body(model: RemoteModel, request: Continue) -> Body:
     _check_length(model, len(request.prompt))
     characters = len(request.prompt) * (1 if isinstance(request.prompt, str) else _BYTES_PER_TOKEN)
     return _sampling(model, request) | {
@@ -77,12 +100,12 @@ def continuation_body(model: RemoteModel, request: Continue) -> Body:
     }
 
 
-def chat_body(model: RemoteModel, request: Chat) -> Body:
-    _check_length(model, characters := count_characters((request.turns, request.tools)))
+def _chat_body(model: RemoteModel, request: Chat) -> Body:
+    _check_length(model, count_characters((request.turns, request.tools)))
     body = _sampling(model, request) | {"messages": [_message(turn) for turn in request.turns]}
     if request.tools:
         body["tools"] = map_strings(request.tools, defuse)
-    if _output_tokens(model, request, characters) == request.max_tokens:  # else the server's default: all that is left
+    if request.max_tokens < (model.context_tokens or _ENDLESS_TOKENS):  # else the server's default: all that is left
         body["max_tokens"] = request.max_tokens
     return body
 
@@ -93,9 +116,11 @@ def _sampling(model: RemoteModel, request: TextRequest) -> Body:
         "stream": True,
         "stream_options": {"include_usage": True},
         "temperature": request.temperature,
+        **_PLAIN_SAMPLING.get(model.server, {}),
     }
     if request.temperature > 0:
-        body |= {"top_p": request.top_p, "seed": request.seed % 2**63}
+        seeds = _LLAMA_CPP_SEEDS if model.server == "llamacpp" else 2**63
+        body |= {"top_p": request.top_p, "seed": request.seed % seeds}
         if request.top_k:
             body["top_k"] = request.top_k
     return body

@@ -17,7 +17,7 @@ from kogd.errors import KogdError, RequestError
 from kogd.settings import UpstreamSettings
 from kogd.text.requests import TextRequest
 from kogd.upstream.answers import Answer, Event, Usage
-from kogd.upstream.bodies import Body, RemoteModel, chat_body, completion_body, continuation_body
+from kogd.upstream.bodies import Body, RemoteModel, bodies_to_try
 from kogd.upstream.events import MAX_EVENT_BYTES, OversizeEventError, read_start, server_events
 from kogd.upstream.faults import Faults
 from kogd.upstream.formats import format_of_model, named_format
@@ -28,8 +28,9 @@ _MAX_LISTING_BYTES = 2**23
 _MAX_ERROR_BYTES = 2**14
 _USAGE_WAIT_S = 1.0  # for what follows the finish reason
 _CLOSING_WAIT_S = 0.05  # for the end of the body, without which the connection cannot be used again
-_SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
-_BROKEN_ENDS = ("abort", "error", "content_filter")
+# Finish reasons, of OpenAI, vLLM, DeepSeek and Mistral, that do not mean a whole answer.
+_BROKEN_ENDS = ("content_filter", "abort", "error", "insufficient_system_resource")
+_EARLY_ENDS = ("length", "repetition", "model_length")
 
 logging.getLogger("httpx").setLevel(logging.WARNING)  # or the log would gain a line at each keystroke
 
@@ -132,7 +133,7 @@ class Upstream:
                 if choice.finish_reason in _BROKEN_ENDS:
                     raise self._faults.error(f"ended its answer with {choice.finish_reason!r}; look at its log")
                 if choice.finish_reason:
-                    reason = "length" if choice.finish_reason == "length" else "stop"
+                    reason = "length" if choice.finish_reason in _EARLY_ENDS else "stop"
                     deadline = self._deadline(_USAGE_WAIT_S)
                 elif answer.characters > before:
                     deadline = self._deadline()
@@ -172,34 +173,29 @@ class Upstream:
             event = msgspec.json.decode(data or b"{}", type=Event)
         except OversizeEventError:
             raise self._faults.not_openai(f"sent an event of over {MAX_EVENT_BYTES:,} bytes") from None
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             raise self._faults.not_openai("sent an event that is no completion") from None
         if event.error or event.object == "error":
             raise self._faults.of_refusal(200, data[:_MAX_ERROR_BYTES], "", self.model)
         return event
 
     async def _start(self, remote: RemoteModel, request: TextRequest, salt: Body) -> httpx.Response:
-        if isinstance(request, Chat):
-            return await self._post("/chat/completions", chat_body(remote, request) | salt)
-        if not isinstance(request, Complete):
-            return await self._post("/completions", continuation_body(remote, request) | salt)
-        budget_bytes = remote.context_bytes("complete")
-        for _ in range(_SHRINKS):  # bytes are only a guess at tokens
-            body = completion_body(remote, request, budget_bytes)
+        route = "/chat/completions" if isinstance(request, Chat) else "/completions"
+        for body in bodies_to_try(remote, request):
             try:
-                return await self._post("/completions", body | salt)
+                return await self._post(route, body | salt)
             except RequestError as error:
                 if error.code != "too_long":
                     raise
-            budget_bytes = min(budget_bytes, len((body["prompt"] + body.get("suffix", "")).encode())) // 2
-        return await self._post("/completions", completion_body(remote, request, budget_bytes) | salt)
+                refusal = error
+        raise refusal
 
     async def _post(self, route: str, body: Body) -> httpx.Response:
         """An open stream of events."""
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
         call = self._http.build_request("POST", route, content=msgspec.json.encode(body), headers=headers)
         async with self._until(self._deadline()):
-            response = await self._http.send(call, stream=True)
+            response = await self._send(call)
             kind = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
             if response.status_code == 200 and kind == "text/event-stream":
                 return response
@@ -210,6 +206,13 @@ class Upstream:
         if response.status_code == 404:  # it may serve another model now
             self._remote = None
         raise self._faults.of_refusal(response.status_code, content, route, body["model"])
+
+    async def _send(self, call: httpx.Request) -> httpx.Response:
+        """Twice if need be: vLLM and llama.cpp close a connection after 5 idle seconds, and may do so as we send."""
+        try:
+            return await self._http.send(call, stream=True)
+        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            return await self._http.send(call, stream=True)
 
     async def _describe(self) -> RemoteModel:
         listed, name = await self._list_models(), self._settings.model
@@ -230,14 +233,15 @@ class Upstream:
 
     async def _list_models(self) -> list[dict[str, Any]]:
         """Once upstream_model is set, a server need not have a listing."""
-        async with self._until(self._deadline()), self._http.stream("GET", "/models") as response:
+        call = self._http.build_request("GET", "/models")
+        async with self._until(self._deadline()), contextlib.aclosing(await self._send(call)) as response:
             content = await read_start(response, _MAX_LISTING_BYTES if response.is_success else _MAX_ERROR_BYTES)
         is_needed = self._settings.model is None
         if not response.is_success and (is_needed or response.status_code not in (400, 403, 404, 405, 501)):
             raise self._faults.of_refusal(response.status_code, content, "/models", None)
         try:
             entries = msgspec.json.decode(content, type=_Listing).data or []
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             if is_needed:
                 raise self._faults.not_openai("sent no list of models") from None
             return []

@@ -80,7 +80,7 @@ def _message(content: bytes) -> str:
     """Servers nest it in several ways. A page of HTML has none worth showing."""
     try:
         found = msgspec.json.decode(content)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return ""
     while isinstance(found, dict):
         found = found.get("error") or found.get("message") or found.get("detail")

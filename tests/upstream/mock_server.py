@@ -37,7 +37,7 @@ class Call:
 
 class MockUpstream:
     def __init__(self, script=("pass",), model="Qwen2.5-Coder-1.5B", key=None, port=0):
-        self.script = script  # steps, a Refusal, or a function from the request's body to either
+        self.script = script  # steps, a Refusal, CUT, or a function from the request's body to one of those
         self.models = [{"id": model}]  # or a Refusal
         self.key = key
         self.finish_reason = "stop"
@@ -91,6 +91,8 @@ class _Handler(BaseHTTPRequestHandler):
         script = mock.script(body) if callable(mock.script) else mock.script
         if isinstance(script, Refusal):
             self._refuse(script)
+        elif script is CUT:
+            raise ConnectionAbortedError
         else:
             self._stream(script)
 

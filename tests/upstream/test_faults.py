@@ -42,6 +42,12 @@ FAULTS = {
     "ended early": (["x", END], "broke off", "unavailable"),
     "done with no reason": (["x", b"data: [DONE]\n\n", END], "broke off", "unavailable"),
     "error event": (["x", {"error": {"message": "out of memory"}}], "mid-answer (out of memory)", "unavailable"),
+    "hangs up twice": (CUT, "is unreachable", "unavailable"),
+    "DeepSeek's overload": (
+        ["x", {"choices": [{"finish_reason": "insufficient_system_resource"}]}],
+        "'insufficient_system_resource'",
+        "unavailable",
+    ),
     "aborted": (["x", {"choices": [{"finish_reason": "abort"}]}], "'abort'", "unavailable"),
 }
 
@@ -75,6 +81,17 @@ def test_a_cut_after_the_finish_reason_loses_nothing(mock):
     mock.script = ["x", {"choices": [{"text": "y", "finish_reason": "stop"}]}, CUT]
     text, finished = ask(mock.url, complete())
     assert (text, finished.reason, finished.output_tokens) == ("xy", "stop", 2)
+
+
+def test_a_connection_that_closes_as_the_request_leaves_is_replaced(mock):
+    mock.script = lambda body: CUT if len(mock.calls) == 1 else ["well"]
+    assert ask(mock.url, complete())[0] == "well"
+
+
+@pytest.mark.parametrize("reason", ["repetition", "model_length"])
+def test_an_answer_that_the_server_ends_early_is_not_whole(mock, reason):
+    mock.finish_reason = reason
+    assert ask(mock.url, complete())[1].reason == "length"
 
 
 def test_unreachable():

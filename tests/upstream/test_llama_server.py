@@ -95,6 +95,11 @@ def test_it_infills_and_counts(url):
     assert 0 < ask(url, request, **SETTINGS)[1].cached_tokens < finished.prompt_tokens
 
 
+def test_any_seed_repeats_its_text(url):
+    request = Continue(prompt="def", max_tokens=8, temperature=2.0, seed=2**32 - 1)
+    assert ask(url, request, **SETTINGS)[0] == ask(url, request, **SETTINGS)[0]
+
+
 def test_marker_text_does_not_become_a_control_token(url):
     def tokens(request):
         return ask(url, request, **SETTINGS)[1].prompt_tokens

@@ -163,6 +163,34 @@ def test_an_answer_with_no_limit_asks_for_no_more_than_fits(mock, listed):
     assert 512 <= completion < 2048
 
 
+def test_a_chat_keeps_its_limit_unless_the_context_has_less_left(mock):
+    mock.models = [{"id": "m", "max_model_len": 4096}]
+    too_long = Refusal(400, {"message": "This model's maximum context length is 4096 tokens"})
+    mock.script = lambda body: (
+        too_long if len(body["messages"][0]["content"]) > 9000 and "max_tokens" in body else ["a"]
+    )
+    assert ask(mock.url, chat("x" * 6000, max_tokens=2000))[0] == "a"
+    assert ask(mock.url, chat("x" * 15_000, max_tokens=512))[0] == "a"
+    assert [call.body.get("max_tokens") for call in mock.calls] == [2000, 512, None]
+
+
+@pytest.mark.parametrize(
+    ("server", "fields"),
+    [
+        ("vllm", {"seed": 2**63 - 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}),
+        ("llamacpp", {"seed": 2**32 - 2, "top_k": 0, "min_p": 0, "repeat_penalty": 1}),
+        ("openai", {"seed": 2**63 - 1}),
+    ],
+)
+def test_a_servers_own_sampling_defaults_are_turned_off(mock, server, fields):
+    mock.models = [{"id": "m", "owned_by": server}]
+    ask(mock.url, chat(temperature=0.5, seed=-1))
+    ask(mock.url, chat(temperature=0.5, top_k=7))
+    body, shared = mock.calls[0].body, {"model", "messages", "max_tokens", "stream", "stream_options"}
+    assert {name: body[name] for name in body.keys() - shared} == {"temperature": 0.5, "top_p": 1} | fields
+    assert mock.calls[1].body["top_k"] == 7
+
+
 def test_warming_sends_nothing(mock):
     assert ask(mock.url, complete(max_tokens=0))[1].output_tokens == 0
     assert not mock.calls
