@@ -15,6 +15,7 @@ _FAILURES = {
     "busy": (429, "rate_limit_exceeded"),
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 501: "not_supported_error"}
+_CODES = {413: "request_entity_too_large"}  # Python 3.13 renames this status
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
@@ -24,7 +25,7 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
         self.status, self.param = status, param
-        self.code = code or HTTPStatus(status).name.lower()
+        self.code = code or _CODES.get(status) or HTTPStatus(status).name.lower()
 
     @classmethod
     def from_failure(cls, failed: Failed) -> "ApiError":

@@ -27,13 +27,21 @@ class _Fields(Sampling, kw_only=True):
     prompt: str = ""  # the cursor's line, up to the cursor
     input_extra: list[_Extra] = msgspec.field(default_factory=list)
     n_predict: int | None = None
-    max_tokens: int = -1  # llama.cpp's other name for it
+    max_completion_tokens: int | None = None  # this and the next are llama.cpp's other names for it
+    max_tokens: int = -1
     n_indent: Annotated[int, Meta(ge=0)] = 0
     t_max_predict_ms: float = 0.0
-    temperature: Annotated[float, Meta(ge=0, le=100)] = 0.0  # llama.vim names none, and wants the likeliest text
+    temperature: Annotated[float, Meta(le=100)] = 0.0  # llama.vim names none, and wants the likeliest text
+    top_k: Annotated[int, Meta(lt=2**31)] = 0
     response_fields: Annotated[list[str], Meta(max_length=256)] = msgspec.field(default_factory=list)
     n: int = 1
     logprobs: int | bool = 0
+
+    def __post_init__(self) -> None:
+        """In llama.cpp a negative temperature is greedy, and a seed of 32 ones is random."""
+        self.temperature = max(0.0, self.temperature)
+        if self.seed == 2**32 - 1:
+            self.seed = -1
 
 
 class InfillAnswer(Answer):
@@ -43,7 +51,8 @@ class InfillAnswer(Answer):
             raise unsupported("logprobs" if fields.logprobs else "n")
         files = tuple(ContextFile(extra.filename, plain_text(extra.text)) for extra in fields.input_extra)
         request = infill_request(fields.input_prefix + fields.prompt, fields.input_suffix, files)
-        max_tokens = fields.max_tokens if fields.n_predict is None else fields.n_predict
+        limits = (fields.n_predict, fields.max_completion_tokens, fields.max_tokens)
+        max_tokens = next(limit for limit in limits if limit is not None)
         request = fields.applied_to(request, OPEN_ENDED_TOKENS if max_tokens < 0 else max_tokens)
         lines = LineLimits(fields.n_indent, max(0.0, fields.t_max_predict_ms / 1000))
         super().__init__([Choice(request, fields.stops, lines)], fields.stream)

@@ -21,7 +21,7 @@ class Sampling(msgspec.Struct, kw_only=True):
     stream: bool = False
     stop: _Stop | Annotated[list[_Stop], Meta(max_length=MAX_STOPS)] = ""
     temperature: Annotated[float, Meta(ge=0, le=100)] = 1.0
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    top_p: Annotated[float, Meta(ge=0, le=1)] = 1.0
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = -1  # asks for a random one, as in vLLM and llama.cpp
 
@@ -38,8 +38,8 @@ class Sampling(msgspec.Struct, kw_only=True):
             priority=priority or request.priority,
             max_tokens=max_tokens,
             temperature=self.temperature,
-            top_p=self.top_p,
-            top_k=max(0, self.top_k),
+            top_p=self.top_p or 1.0,
+            top_k=max(0, self.top_k) if self.top_p else 1,  # the likeliest token is always kept
             seed=secrets.randbits(63) if self.seed == -1 else (self.seed + variant) % 2**63,
         )
 

@@ -166,7 +166,7 @@ def test_the_manual_lists_every_field_that_we_lack():
         ({"suffix": "y", "model": TALKER.name}, "suffix"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"temperature": "NaN"}, "temperature"),
-        ({"top_p": 0}, "top_p"),
+        ({"top_p": -0.1}, "top_p"),
         ({"seed": 2**64}, "seed"),
         ({"stop": ["a", 1]}, "stop[1]"),
         ({"stop": "a" * 257}, "stop"),
@@ -228,6 +228,20 @@ def test_llama_vims_warm_up_only_fills_the_cache(server):
     assert server.post("/infill", **WARM_UP).json() == {}
     request = server.service.jobs[0].request
     assert (request.max_tokens, request.priority, len(request.files)) == (0, "speculative", 1)
+
+
+@pytest.mark.parametrize("path", VALID)
+def test_a_top_p_of_zero_keeps_only_the_likeliest_token(server, path):
+    assert server.post(path, **VALID[path] | {"top_p": 0}).status_code == 200
+    assert (server.service.jobs[0].request.top_k, server.service.jobs[0].request.top_p) == (1, 1)
+
+
+def test_an_infill_takes_llama_cpps_other_spellings(server):
+    fields = {"temperature": -1, "top_k": -5, "seed": 2**32 - 1, "max_completion_tokens": 7, "max_tokens": 9}
+    for _ in range(2):
+        server.post("/infill", input_prefix="x", input_suffix="", **fields)
+    first, second = (job.request for job in server.service.jobs)
+    assert (first.temperature, first.top_k, first.max_tokens) == (0, 0, 7) and first.seed != second.seed
 
 
 def test_the_time_limit_ends_an_infill_at_a_line_end(server):

@@ -34,7 +34,8 @@ def wait_until_closed(connection):
 def test_a_large_body_is_refused_before_it_is_sent(server):
     with server.raw(HEAD + b"Content-Length: %d\r\n\r\n" % (MAX_BODY_BYTES + 1)) as connection:
         assert status_of(connection) == 413
-    refusal(server.client.post(COMPLETIONS, content=iter([b" " * 2**20] * 9)), 413)  # with no declared length
+    undeclared = server.client.post(COMPLETIONS, content=iter([b" " * 2**20] * 9))
+    assert refusal(undeclared, 413)["code"] == "request_entity_too_large"
     assert server.client.post(COMPLETIONS, content=b'{"prompt": "x"}'.ljust(MAX_BODY_BYTES)).status_code == 200
 
 
