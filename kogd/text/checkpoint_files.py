@@ -21,11 +21,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_chat_templates(folder: Path) -> dict[str, str]:
-    """Their sources by name: "default", and perhaps "tool_use". A file of its own overrides tokenizer_config.json."""
-    path = folder / "chat_template.jinja"
+    """Their sources by name: "default", and perhaps "tool_use". Files of their own override tokenizer_config.json."""
+    paths = {"default": folder / "chat_template.jinja", "tool_use": folder / "additional_chat_templates/tool_use.jinja"}
     try:
-        if path.exists():
-            return {"default": path.read_text(encoding="utf-8-sig")}
+        if own := {name: path.read_text(encoding="utf-8-sig") for name, path in paths.items() if path.exists()}:
+            return own
         listed = read_json(folder / "tokenizer_config.json").get("chat_template") or []
         return {"default": listed} if isinstance(listed, str) else {item["name"]: item["template"] for item in listed}
     except (OSError, ValueError, TypeError, KeyError) as error:

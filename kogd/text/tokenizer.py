@@ -35,7 +35,11 @@ class Tokenizer:
     def __init__(self, definition: _Json, settings: _Json, *model_configs: _Json) -> None:
         """Takes the contents of tokenizer.json, tokenizer_config.json, and the files that name the model's end ids."""
         self.sentencepiece = not _components(definition["decoder"], "ByteLevel")
-        self.control_ids = _control_ids(definition, self.sentencepiece)
+        added = _added_tokens(definition, settings)
+        self.control_ids = _control_ids(added, definition["model"]["vocab"], self.sentencepiece)
+        # The markers that take the white space before them, and those that take what follows.
+        self.strip_before = {name for name, token in added.items() if token.get("lstrip")}
+        self.strip_after = {name for name, token in added.items() if token.get("rstrip")}
         self.size: int = max([*definition["model"]["vocab"].values(), *self.control_ids.values()]) + 1
         self.begin_ids = self._begin_ids(definition, settings)
         self.end_ids = self._end_ids(settings, model_configs)
@@ -153,14 +157,25 @@ def _cut_at_seams(carried: str, parts: Iterable[str]) -> Iterator[str]:
     yield carried
 
 
-def _control_ids(definition: _Json, sentencepiece: bool) -> dict[str, int]:
+def _added_tokens(definition: _Json, settings: _Json) -> dict[str, _Json]:
+    """By name. As in transformers, tokenizer_config.json can add to those of tokenizer.json, and change their flags."""
+    added = {token["content"]: token for token in definition["added_tokens"]}
+    known_ids = definition["model"]["vocab"] | {name: token["id"] for name, token in added.items()}
+    next_id = max(known_ids.values()) + 1
+    for _, token in sorted((settings.get("added_tokens_decoder") or {}).items(), key=lambda item: int(item[0])):
+        if (name := token["content"]) not in known_ids:
+            known_ids[name], next_id = next_id, next_id + 1
+        added[name] = token | {"id": known_ids[name]}
+    return added
+
+
+def _control_ids(added: dict[str, _Json], names: dict[str, int], sentencepiece: bool) -> dict[str, int]:
     """The added tokens. Converters of SentencePiece models may list its bytes there, or leave out its own three."""
-    added = {token["content"]: token["id"] for token in definition["added_tokens"]}
+    ids = {name: token["id"] for name, token in added.items()}
     if not sentencepiece:
-        return added
-    names = definition["model"]["vocab"]
+        return ids
     own = {name: names[name] for name in ("<unk>", "<s>", "</s>") if name in names}
-    return own | {name: token for name, token in added.items() if not BYTE_TOKEN.fullmatch(name)}
+    return own | {name: token for name, token in ids.items() if not BYTE_TOKEN.fullmatch(name)}
 
 
 def _components(node: object, kind: str) -> list[_Json]:

@@ -1,5 +1,6 @@
 """The ids of prompts that are taken whole or refused: chats, and prompts that a client built itself."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 
@@ -45,12 +46,17 @@ class WholePrompts:
         return np.array(ids, dtype=np.int32)
 
     def _pieces(self, text: str, user: str, restore: Callable[[str], str]) -> Iterator[Ids]:
-        start = 0
-        for marker in self._marker.finditer(text):
-            yield from self._tokenizer.encode_gradually(restore(text[start : marker.start()]), user, first=not start)
-            yield np.array([self._tokenizer.control_ids[marker[0]]], dtype=np.int32)
-            start = marker.end()
-        yield from self._tokenizer.encode_gradually(restore(text[start:]), user, first=not start)
+        tokenizer, start, before = self._tokenizer, 0, None
+        for marker in itertools.chain(self._marker.finditer(text), [None]):
+            stretch = text[start : marker.start() if marker else None]
+            if before in tokenizer.strip_after:
+                stretch = stretch.lstrip()
+            if marker and marker[0] in tokenizer.strip_before:
+                stretch = stretch.rstrip()
+            yield from tokenizer.encode_gradually(restore(stretch), user, first=not start)
+            if marker:
+                start, before = marker.end(), marker[0]
+                yield np.array([tokenizer.control_ids[before]], dtype=np.int32)
 
     def _gather(self, pieces: Iterator[Ids]) -> Ids:
         """Stops reading soon after the context is full. A near miss still gets its exact count."""

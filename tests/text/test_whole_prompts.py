@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tokenizers
 
 from kogd.errors import RequestError
 from kogd.text.instruct import follows_instructions
@@ -57,6 +58,23 @@ def check_against_transformers(folder, turns, tools=()):
 def test_ids_equal_those_of_transformers(smollm2_folder, tool_folder):
     check_against_transformers(smollm2_folder, TURNS[1:2])
     check_against_transformers(tool_folder, TURNS, TOOLS)
+
+
+def test_markers_and_templates_outside_tokenizer_json_count_as_in_transformers(tmp_path, smollm2_folder):
+    shutil.copyfile(smollm2_folder / "tokenizer.json", tmp_path / "tokenizer.json")
+    size = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).get_vocab_size()
+    flags = {"special": True, "normalized": False, "single_word": False}
+    added = {
+        size: {"content": "<|open|>", "lstrip": False, "rstrip": True} | flags,
+        size + 1: {"content": "<|shut|>", "lstrip": True, "rstrip": False} | flags,
+    }
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    template = "a <|open|>\n{{ messages[0].content }} \n<|shut|> b<|open|> <|shut|>"
+    (tmp_path / "chat_template.jinja").write_text(template)
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("{{ tools | tojson }}" + template)
+    for tools in ((), TOOLS):
+        check_against_transformers(tmp_path, says("  def f ").turns, tools)
 
 
 @pytest.mark.parametrize("spelling", ["legacy", "metaspace"])
