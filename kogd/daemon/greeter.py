@@ -9,6 +9,7 @@ from kogd.daemon.listener import Peer
 from kogd.daemon.router import Router
 from kogd.daemon.supervisor import Model
 from kogd.errors import RequestError, log_failure
+from kogd.text.budget import CODE_BYTES_PER_TOKEN
 from kogd_comm.wire.messages import Failed, Hello, Purpose, Reply, Unloaded, Welcome
 
 MAX_WAITING = 256  # for each user
@@ -16,7 +17,6 @@ MAX_WAITING = 256  # for each user
 _CPU_CONTEXT_BYTES = 4 * 1024
 _GPU_CONTEXT_BYTES = 16 * 1024
 _RECURRENT_GPU_CONTEXT_BYTES = 96 * 1024  # about 24,000 tokens, which cost such a model little once they are read
-_CODE_BYTES_PER_TOKEN = 3  # on the low side, so that what a client sends rarely needs trimming
 _USUAL_OUTPUT_TOKENS = 512
 _UPSTREAM = "upstream"  # no model has this name
 
@@ -112,12 +112,12 @@ def _welcome(model: Model, purpose: Purpose) -> Welcome:
     if purpose == "refactor":
         if problem := model.prompts.chat_problem:
             raise RequestError(problem)
-        context_bytes = facts.context_tokens * _CODE_BYTES_PER_TOKEN
+        context_bytes = facts.context_tokens * CODE_BYTES_PER_TOKEN
     else:
         gpu_bytes = _RECURRENT_GPU_CONTEXT_BYTES if facts.is_recurrent else _GPU_CONTEXT_BYTES
         context_bytes = min(
             gpu_bytes if facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
-            model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * _CODE_BYTES_PER_TOKEN,
+            model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * CODE_BYTES_PER_TOKEN,
         )
     return Welcome(
         model=facts.model,

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kogd.errors import KogdError, RequestError
+from kogd.text.budget import MAX_FILES, MAX_NAME_CHARACTERS, OUTPUT_SHARE, SUFFIX_SHARE
 from kogd.text.chat import NO_TEMPLATE, ChatTemplate
 from kogd.text.fences import Unfenced
 from kogd.text.formats import Heading, Marker, choose_format
@@ -22,15 +23,11 @@ from kogd.text.whole_prompts import WholePrompts
 from kogd_comm.wire.messages import Chat, Complete
 
 MAX_STOP_IDS = 16  # the engine's limit; the daemon itself stops on every other control token
-_OUTPUT_SHARE = 4  # the prompt gives up at most one part in this many of the context to the output
-_SUFFIX_SHARE = 4  # and the suffix has a right to this share of the prompt
 _CUT_STEPS = 16  # cuts move in steps of this share of the prompt, so that typing rarely costs the prefix cache
 _MOST_CHARACTERS_PER_TOKEN = 6  # text beyond this would be trimmed anyway, so it is never tokenised
 _USUAL_CHARACTERS_PER_TOKEN = 3
 _MAX_HOISTED_TOKENS = 1024  # they are read again whenever the cursor enters another definition
 _MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")  # where a fence may be the very text that is wanted
-_MAX_NAME_CHARACTERS = 256
-_MAX_FILES = 256
 _MAX_PARTS = 4096
 
 
@@ -73,7 +70,7 @@ class PromptBuilder:
 
     def prompt_tokens(self, max_tokens: int) -> int:
         """The longest prompt that leaves room for the output."""
-        return self._context_tokens - max(1, min(max_tokens, self._context_tokens // _OUTPUT_SHARE))
+        return self._context_tokens - max(1, min(max_tokens, self._context_tokens // OUTPUT_SHARE))
 
     def build(self, request: TextRequest, user: str = "") -> Prompt:
         """A `Complete` is trimmed to fit. Any other request that does not fit is refused."""
@@ -136,7 +133,7 @@ class PromptBuilder:
         if self.format.infills:
             parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
             return {name: self.tokenizer.encode_pieces(texts, user) for name, texts in parts.items()}
-        room_tokens = min(self.prompt_tokens(request.max_tokens) // _SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
+        room_tokens = min(self.prompt_tokens(request.max_tokens) // SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
         above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN, user)
         return {"prefix+typed": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
 
@@ -144,14 +141,14 @@ class PromptBuilder:
         """The repository form: its name, the other files that fit beside the edited one, and that one's path."""
         if not (self.format.repository and (request.repository or request.files)):
             return []
-        opening = self._render(self.format.repository, user, repository=request.repository[:_MAX_NAME_CHARACTERS])
-        closing = self._render(self.format.edited_file, user, path=request.path[-_MAX_NAME_CHARACTERS:])
+        opening = self._render(self.format.repository, user, repository=request.repository[:MAX_NAME_CHARACTERS])
+        closing = self._render(self.format.edited_file, user, path=request.path[-MAX_NAME_CHARACTERS:])
         if len(opening) + len(closing) > most_tokens:
             return []
         spare_tokens -= len(opening) + len(closing)
         spare_characters = spare_tokens * _MOST_CHARACTERS_PER_TOKEN
         files = []
-        for file in request.files[:_MAX_FILES]:
+        for file in request.files[:MAX_FILES]:
             if (characters := len(file.path) + len(file.text) + 1) > spare_characters:
                 continue
             spare_characters -= characters
@@ -177,7 +174,7 @@ class PromptBuilder:
             return
         excess = -(-excess // step) * step
         if "suffix" in texts:
-            kept = max(len(texts["suffix"]) - excess, min(len(texts["suffix"]), room // _SUFFIX_SHARE))
+            kept = max(len(texts["suffix"]) - excess, min(len(texts["suffix"]), room // SUFFIX_SHARE))
             excess -= len(texts["suffix"]) - kept
             texts["suffix"] = texts["suffix"][:kept]
         for name in ("prefix", "typed", "prefix+typed"):

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kogd.errors import RequestError
+from kogd.text.budget import HOPELESS_CHARACTERS_PER_TOKEN
 from kogd.text.chat import ChatTemplate
 from kogd.text.shield import reveal
 from kogd.text.tokenizer import Tokenizer
 from kogd.text.turns import count_characters
 from kogd.text.vocabulary import Ids
 from kogd_comm.wire.messages import Chat
-
-_MOST_CHARACTERS_PER_TOKEN = 32  # on average; a longer text is refused unread
 
 
 class WholePrompts:
@@ -71,7 +70,7 @@ class WholePrompts:
         return np.concatenate(kept)
 
     def _check_characters(self, count: int) -> None:
-        if count > self._context_tokens * _MOST_CHARACTERS_PER_TOKEN:
+        if count > self._context_tokens * HOPELESS_CHARACTERS_PER_TOKEN:
             raise self._too_long(f"{count:,} characters")
 
     def _too_long(self, size: str) -> RequestError:

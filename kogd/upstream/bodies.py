@@ -6,6 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from kogd.errors import RequestError
+from kogd.text.budget import (
+    CODE_BYTES_PER_TOKEN,
+    HOPELESS_CHARACTERS_PER_TOKEN,
+    MAX_FILES,
+    MAX_NAME_CHARACTERS,
+    OUTPUT_SHARE,
+    SUFFIX_SHARE,
+)
 from kogd.text.requests import Continue, TextRequest
 from kogd.text.turns import count_characters, map_strings
 from kogd.upstream.defusing import defuse, defuse_answer
@@ -15,14 +23,8 @@ from kogd_comm.wire.messages import Chat, Complete, Purpose
 _ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
 _MAX_COMPLETION_CONTEXT_TOKENS = 4096  # with no anchor, a keystroke costs the server a prefill
 _ENDLESS_TOKENS = 2**17  # a limit this high means "until the context is full"
-_BYTES_PER_TOKEN = 3
-_MOST_CHARACTERS_PER_TOKEN = 32
-_OUTPUT_SHARE = 4  # a completion's prompt leaves one part in this many of the context to the output
-_SUFFIX_SHARE = 4
 _SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
 _MAX_SENT_STOPS = 4  # the limit of OpenAI's API; we apply the others ourselves
-_MAX_NAME_CHARACTERS = 256
-_MAX_FILES = 256
 # What these servers would otherwise fill in: vLLM from the model's generation_config.json, even when greedy.
 _PLAIN_SAMPLING = {
     "vllm": {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0},
@@ -49,8 +51,8 @@ class RemoteModel:
         tokens = self.context_tokens or _ASSUMED_CONTEXT_TOKENS[purpose]
         if purpose == "complete":
             tokens = min(tokens, _MAX_COMPLETION_CONTEXT_TOKENS)
-            tokens -= tokens // _OUTPUT_SHARE
-        return tokens * _BYTES_PER_TOKEN
+            tokens -= tokens // OUTPUT_SHARE
+        return tokens * CODE_BYTES_PER_TOKEN
 
 
 def bodies_to_try(model: RemoteModel, request: TextRequest) -> Iterator[Body]:
@@ -93,7 +95,7 @@ def _completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -
 
 def _continuation_body(model: RemoteModel, request: Continue) -> Body:
     _check_length(model, len(request.prompt))
-    characters = len(request.prompt) * (1 if isinstance(request.prompt, str) else _BYTES_PER_TOKEN)
+    characters = len(request.prompt) * (1 if isinstance(request.prompt, str) else CODE_BYTES_PER_TOKEN)
     return _sampling(model, request) | {
         "prompt": request.prompt,
         "max_tokens": _output_tokens(model, request, characters),
@@ -130,12 +132,12 @@ def _output_tokens(model: RemoteModel, request: TextRequest, prompt_characters: 
     """vLLM refuses a request whose output could overrun the context, however short that output would be."""
     if (context := model.context_tokens) is None:
         is_limit = request.max_tokens < _ENDLESS_TOKENS
-        return request.max_tokens if is_limit else _ASSUMED_CONTEXT_TOKENS["complete"] // _OUTPUT_SHARE
-    return min(request.max_tokens, max(context // _OUTPUT_SHARE, context - prompt_characters // 2, 1))
+        return request.max_tokens if is_limit else _ASSUMED_CONTEXT_TOKENS["complete"] // OUTPUT_SHARE
+    return min(request.max_tokens, max(context // OUTPUT_SHARE, context - prompt_characters // 2, 1))
 
 
 def _check_length(model: RemoteModel, characters: int) -> None:
-    if model.context_tokens and characters > model.context_tokens * _MOST_CHARACTERS_PER_TOKEN:
+    if model.context_tokens and characters > model.context_tokens * HOPELESS_CHARACTERS_PER_TOKEN:
         raise RequestError(
             f"the prompt has {characters:,} characters, and the upstream model's context holds "
             f"{model.context_tokens:,} tokens; send less text",
@@ -146,7 +148,7 @@ def _check_length(model: RemoteModel, characters: int) -> None:
 def _trimmed(prefix: str, suffix: str, budget_bytes: int) -> tuple[str, str]:
     """Drops what is farthest from the cursor: the suffix's end down to its share, then the prefix's start."""
     above, below = prefix[-budget_bytes - 1 :].encode(), suffix[: budget_bytes + 1].encode()
-    if len(below) > (room := max(budget_bytes - len(above), budget_bytes // _SUFFIX_SHARE)):
+    if len(below) > (room := max(budget_bytes - len(above), budget_bytes // SUFFIX_SHARE)):
         below = below[: below.rfind(b"\n", 0, room) + 1 or room]
     if (excess := len(above) + len(below) - budget_bytes) > 0:
         line_start = above.find(b"\n", excess, (excess + len(above)) // 2) + 1
@@ -156,7 +158,7 @@ def _trimmed(prefix: str, suffix: str, budget_bytes: int) -> tuple[str, str]:
 
 def _files(text_format: TextFormat, request: Complete, spare_bytes: int) -> str:
     kept = []
-    for file in request.files[:_MAX_FILES]:
+    for file in request.files[:MAX_FILES]:
         if len(file.text) <= spare_bytes and (size := len(file.text.encode()) + len(file.path)) <= spare_bytes:
             spare_bytes -= size
             text = defuse(file.text.removesuffix("\n") + "\n")
@@ -165,7 +167,7 @@ def _files(text_format: TextFormat, request: Complete, spare_bytes: int) -> str:
 
 
 def _name(text: str) -> str:
-    return defuse(text[-_MAX_NAME_CHARACTERS:])
+    return defuse(text[-MAX_NAME_CHARACTERS:])
 
 
 def _message(turn: dict[str, Any]) -> dict[str, Any]:
