@@ -114,7 +114,7 @@ def _describe_worker(worker: WorkerReport) -> str | None:
     model = worker.model if worker.purpose == "refactor" else None
     place = worker.device and f"on {worker.device}"
     pids = worker.pid and f"pid {' + '.join(map(str, (worker.pid, *worker.follower_pids)))}"
-    details = (model, worker.state, place, pids, f"{worker.requests:,} requests served")
+    details = (model, worker.state, place, pids, f"requests served: {worker.requests:,}")
     return ", ".join(detail for detail in details if detail) + (f" ({worker.error})" if worker.error else "")
 
 

@@ -4,6 +4,9 @@ import logging
 import traceback
 from pathlib import Path
 
+# Without --force, pipx says that all is installed and adds nothing.
+INSTALL_ENGINE = 'reinstall kogd with its engine, as by `pipx install --force ".[engine]"` in its clone'
+
 
 class KogdError(Exception):
     """One line that names the cause and the cure."""

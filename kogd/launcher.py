@@ -14,7 +14,7 @@ import filelock
 
 from kogd import __version__, paths
 from kogd.daemon.private_socket import daemon_lock
-from kogd.errors import KogdError, describe_os_error
+from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
 from kogd.settings import DEFAULT_SOURCE, Settings, address_of, load_settings
@@ -122,13 +122,13 @@ def require_model_source(settings: Settings) -> None:
     elif settings.upstream is None:
         raise KogdError("with the model none, only an upstream can answer; set upstream, or name a model")
     elif settings.refactor_model not in ("auto", "none", "upstream") and not has_engine():
-        raise KogdError("this kogd has no engine for refactor_model; install the [engine] extra, or set it to upstream")
+        raise KogdError(f"this kogd has no engine for refactor_model; set that to upstream, or {INSTALL_ENGINE}")
 
 
 def require_engine() -> None:
     if not has_engine():
         raise KogdError(
-            "this kogd has no engine; install it with the [engine] extra, join a team's daemon with `kogd keys join`, "
+            f"this kogd has no engine; {INSTALL_ENGINE}, or join a team's daemon with `kogd keys join`, "
             "or set upstream, with the model none"
         )
 

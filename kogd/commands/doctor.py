@@ -11,7 +11,7 @@ from kogd import launcher
 from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, ModelFlag, QuantizeFlag, TpFlag
 from kogd.doctor import connection, machine
 from kogd.doctor.findings import Finding, failed_check, print_finding
-from kogd.errors import KogdError, describe_os_error
+from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.processes import child_environment, describe_exit, module_command
 from kogd.settings import Settings, load_settings
 from kogd_comm.wire.client import DaemonError
@@ -56,7 +56,7 @@ def _failures(flags: dict[str, str | None]) -> Iterator[str]:
 
     is_model_wanted = any(flags.values())
     if is_model_wanted and not launcher.has_engine():
-        print_finding("model", Finding("FAIL", "only the engine can load one; install kogd with the [engine] extra"))
+        print_finding("model", Finding("FAIL", f"only the engine can load one; {INSTALL_ENGINE}"))
         yield "model"
     elif not launcher.has_engine():
         print_finding("gpu", Finding("skip", "only the engine uses one"))

@@ -74,7 +74,7 @@ class Refactoring:
         for refusal in proposal.refusals:
             say(f"refused {refusal}")
         if not proposal.changes and not proposal.refusals:
-            say("nothing to change")
+            say("the model changed nothing; try other words, or a stronger refactor_model")
         if self._writes:
             self._write(proposal, preview)
         elif proposal.changes and self._check is not None:

@@ -9,7 +9,7 @@ import os
 import sys
 
 from kogd import paths
-from kogd.errors import KogdError, describe_os_error, log_failure, one_line
+from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error, log_failure, one_line
 from kogd.settings import load_settings
 
 
@@ -38,7 +38,7 @@ def _main() -> None:
         print(describe_os_error(error))
     except Exception as error:
         log_failure(error)
-        print(f"the daemon could not start ({one_line(error)}); reinstall kogd with the [engine] extra")
+        print(f"the daemon could not start ({one_line(error)}); {INSTALL_ENGINE}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import json
 import sys
 
 from kogd.doctor.findings import Finding, print_finding
-from kogd.errors import one_line
+from kogd.errors import INSTALL_ENGINE, one_line
 from kogd.processes import exit_with_parent
 from kogd.settings import load_settings
 
@@ -15,8 +15,7 @@ def _main() -> None:
         from kogd.worker.checks import Doctor  # imports torch, which can fail
         from kogd.worker.gpu_check import check_gpu
     except Exception as error:
-        cure = "reinstall kogd with the [engine] extra"
-        print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {cure}"))
+        print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {INSTALL_ENGINE}"))
         return
     doctor = Doctor(settings := load_settings(json.loads(sys.argv[1])))
     doctor.run("gpu", lambda: check_gpu(settings))

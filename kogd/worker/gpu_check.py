@@ -43,7 +43,7 @@ def _describe(number: int) -> str:
 
 def _why_no_gpu() -> str:
     if shutil.which("nvidia-smi") is None:
-        return "PyTorch sees no such GPU; if there is one, install its driver"
+        return "PyTorch sees no GPU; if there is one, install its driver"
     if torch.version.cuda is None:
         return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of torch"
     return (

@@ -84,7 +84,7 @@ def test_an_answer_that_changes_nothing_gives_no_diff(refactor, project, model, 
     (project / name).write_text(SAMPLES[name][0])
     model.says = fenced
     result = refactor(name, "keep it")
-    assert (result.status, result.diff, result.said.splitlines()[-1]) == (0, b"", "kogd: nothing to change")
+    assert (result.status, result.diff) == (0, b"") and "the model changed nothing" in result.said.splitlines()[-1]
     assert len(model.chats) == len(Source(language_for(name), SAMPLES[name][0].encode()).units())
 
 
