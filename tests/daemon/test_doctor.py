@@ -188,10 +188,15 @@ def test_a_back_end_that_reads_the_wrong_page_fails(examine, pocket_fim):
 
 
 def test_rounding_alone_is_not_blamed_on_the_back_end(examine, laneformer):
-    # Queries and keys this sharp turn 16-bit rounding into more than the limit, in plain PyTorch too.
+    # Sharp queries and keys turn 16-bit rounding into more than the limit, in plain PyTorch too. Well past that point
+    # the error is erratic, so this stops at the first that is over.
     tensors = safetensors.numpy.load_file(laneformer / "model.safetensors")
-    edit_tensors(laneformer, {name: tensor * 17 for name, tensor in tensors.items() if ".attention.w" in name})
-    outcome, text = examine(laneformer, dtype="bfloat16")["back end"]
+    for sharpness in range(8, 20):
+        sharpened = {name: tensor * sharpness for name, tensor in tensors.items() if ".attention.w" in name}
+        edit_tensors(laneformer, sharpened)
+        outcome, text = examine(laneformer, dtype="bfloat16")["back end"]
+        if outcome != "ok":
+            break
     assert outcome == "note" and "rounding explains it" in text
 
 
