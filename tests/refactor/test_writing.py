@@ -136,23 +136,18 @@ def test_a_signal_halfway_through_the_write(refactor, texts, originals, monkeypa
 
 def test_ctrl_c_while_the_model_works(project, texts, model):
     model.says, model.reason = "", None
-    process = start_command(project, ".", "x", "--write", preexec_fn=heed_ctrl_c)
+    process = start_command(project, ".", "x", "--write")
     assert model.was_asked.wait(PATIENCE_S)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=PATIENCE_S) == (b"", b"kogd: interrupted; no file was changed\n")
     assert (process.returncode, texts()) == (130, [OLD] * 3)
 
 
-def heed_ctrl_c():
-    """A shell has its background jobs ignore it, and the tests may be one."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def start_slow_check(project, tmp_path):
     """The command, and the pid of a process that its second check has started."""
     pid_file = tmp_path / "pid"
     check = f"grep -q 'return 1' a.py || {{ sleep 600 & echo $! > {pid_file}; wait; }} >/dev/null 2>&1"
-    process = start_command(project, ".", "x", "--write", "--check", check, preexec_fn=heed_ctrl_c)
+    process = start_command(project, ".", "x", "--write", "--check", check)
     return process, int(eventually(lambda: pid_file.exists() and pid_file.read_text()))
 
 
