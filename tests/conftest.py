@@ -10,9 +10,9 @@ import pytest
 _SLOWEST_FOLDERS = ("editors", "kernels")  # they go first, so that no process is left with one at the end
 
 
-@pytest.fixture(scope="session", autouse=True)
-def heed_ctrl_c():
-    """A shell's background jobs ignore it. If the tests are one, so would they and every process that they start."""
+def pytest_configure():
+    # A shell's background jobs ignore Ctrl-C, and so would every process that the tests start. This must come before
+    # pynvim's import, since it keeps restoring the handler that it found then.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
