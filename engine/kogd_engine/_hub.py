@@ -17,7 +17,7 @@ from kogd_engine._progress import Progress
 
 _DESCRIPTION_FILES = [
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
-    *("tokenizer*.json", "chat_template.jinja"),
+    *("tokenizer*.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
 ]
 
 

@@ -25,14 +25,14 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(folder, tuple):
             self._answer(b"{}", *folder)
         elif rest[:1] == ["tree"]:
-            self._answer(json.dumps([_describe(path) for path in folder.iterdir()]).encode())
+            self._answer(json.dumps([_describe(folder, name) for name in files_in(folder)]).encode())
         elif rest[:1] != ["resolve"]:
             self._answer(json.dumps({"id": f"{owner}/{name}", "sha": COMMIT}).encode())
         elif rest[-1] in self.server.refused_once:
             self.server.refused_once.remove(rest[-1])
             self._answer(b"{}", 403)
         else:
-            self._answer((folder / rest[-1]).read_bytes(), is_slow=rest[-1].endswith(".safetensors"))
+            self._answer(folder.joinpath(*rest[2:]).read_bytes(), is_slow=rest[-1].endswith(".safetensors"))
 
     do_HEAD = do_GET
 
@@ -51,6 +51,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _describe(path):
-    content = path.read_bytes()
-    return {"type": "file", "path": path.name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _describe(folder, name):
+    content = (folder / name).read_bytes()
+    return {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}

@@ -16,7 +16,7 @@ import torch
 
 from kogd_engine import Engine, ModelUnavailableError
 from tests.engine.checkpoints import edit_config, load_oracle
-from tests.engine.mock_hub import MockHub
+from tests.engine.mock_hub import MockHub, files_in
 
 UNUSED_FILE = "pytorch_model.bin"
 
@@ -25,6 +25,8 @@ UNUSED_FILE = "pytorch_model.bin"
 def hub(folder):
     (folder / "tokenizer.json").write_text("{}")
     (folder / "chat_template.jinja").write_text("{{ messages }}")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ tools }}")
     (folder / UNUSED_FILE).write_text("the same weights again")
     with MockHub({"team/coder": folder}) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -55,7 +57,7 @@ def load(tmp_path):
 def test_a_download_reports_progress_and_later_starts_ask_nothing(hub, load, folder, greedy):
     (first,) = load(hub.url, "team/coder")
     assert first["tokens"] == greedy([1, 2, 3], 4)
-    assert [path.name for path in folder.iterdir() if not Path(first["folder"], path.name).exists()] == [UNUSED_FILE]
+    assert set(files_in(folder)) - set(files_in(Path(first["folder"]))) == {UNUSED_FILE}
     weights_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     assert ["download", weights_bytes, weights_bytes] in first["progress"]
     for stage in ("download", "load"):
