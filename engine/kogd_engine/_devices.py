@@ -10,7 +10,7 @@ import torch
 from kogd_engine._arguments import checked_count
 from kogd_engine._config import ModelConfig, shard_config, working_rank_counts
 from kogd_engine._errors import DeviceFaultError, EngineError, MemoryTakenError, ModelTooLargeError, first_line
-from kogd_engine._model import cache_bytes
+from kogd_engine._model import cache_bytes, table_bytes
 from kogd_engine._weights import allocate_weights
 from kogd_kernels.layout import pages_for
 
@@ -67,6 +67,8 @@ def plan_pages(
     if kv_memory_bytes is not None and checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_kv_bytes:
         raise EngineError(f"The KV cache needs at least {_size(least_kv_bytes)} for this model. Raise --kv-memory.")
     kv_bytes = kv_memory_bytes or 2 * least_kv_bytes  # by default, the cache gets half of what is left
+    if kv_memory_bytes:  # Otherwise the other half holds them.
+        kv_bytes += table_bytes(config, kv_memory_bytes // page_bytes)
     needed_bytes = sharers * (_fixed_bytes(config, dtype) + kv_bytes)
     free_bytes, total_bytes = _memory_bytes(device)
     each = " on each GPU" if config.ranks > 1 and sharers == 1 and device.type == "cuda" else ""

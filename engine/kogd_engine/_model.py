@@ -99,6 +99,12 @@ def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
     return (ROW_STATES + _LEAST_SNAPSHOTS) * slot_bytes, page_bytes
 
 
+def table_bytes(config: ModelConfig, pages: int) -> int:
+    """The routes and the RoPE table, which grow with the pages but are not paid for by the KV memory."""
+    rope_bytes = min(config.context_tokens, pages * PAGE_TOKENS) * config.head_size * torch.float32.itemsize
+    return allocate_routes(config, pages, torch.device("meta")).nbytes + rope_bytes
+
+
 def allocate_model(
     config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype, group: Group | None = None
 ) -> Model:

@@ -139,6 +139,20 @@ def test_snapshots_come_out_of_the_kv_memory(set_memory, monkeypatch, asked_byte
         assert model.context_tokens == 262_144
 
 
+@pytest.mark.parametrize(("name", "asked_gb"), [(f"{NEXT}-FP8", 12), (MOE, 15), ("Llama-3.1-8B", 30)])
+def test_a_kv_memory_is_refused_unless_all_that_grows_with_it_fits(set_memory, name, asked_gb):
+    set_memory(150, 150)
+    config, arguments = read_config(CONFIGS / name), (CPU, torch.bfloat16, asked_gb * GB)
+    with META:
+        model = allocate_model(config, plan_pages(config, *arguments), META, torch.bfloat16)
+    held_bytes = model.weights.size_bytes + sum(part.nbytes for part in vars(model).values() if torch.is_tensor(part))
+    needed_gb = (held_bytes + (_devices._DELTA_WORKING_BYTES if config.delta else _devices._WORKING_BYTES)) / GB
+    set_memory(needed_gb - 0.001, 150)
+    assert "lower --kv-memory" in refusal(plan_pages, config, *arguments, kind=MemoryTakenError)
+    set_memory(needed_gb + 0.1, 150)  # the last snapshot may be paid for only in part
+    assert plan_pages(config, *arguments) == model.page_count
+
+
 def test_fp8_is_advised_only_where_it_would_load(set_memory, tmp_path):
     folder = shutil.copytree(CONFIGS / "Qwen2.5-Coder-7B", tmp_path / "model")
     set_memory(12, 80)
