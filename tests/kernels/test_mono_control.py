@@ -60,6 +60,7 @@ def passes_run(logits):
         Sampling(3.0, top_k=5, seed=-1),
         Sampling(0.7, top_p=0.3, seed=2**40),
         Sampling(1.5, top_k=20, top_p=0.5),
+        Sampling(1e6, top_k=3),
         Sampling(1.0, top_k=10**12, top_p=1e-6),
     ],
     ids=str,

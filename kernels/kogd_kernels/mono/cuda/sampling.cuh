@@ -176,7 +176,8 @@ template <class Shape> struct Scales {
 
   // A limit, up to `deepest`, with `count` tokens above it. Each round narrows it nine times.
   DEVICE float limit_for(float count, float deepest) {
-    constexpr int ROUNDS = 8;  // enough to come down to the rounding of a float32 logit; only ties need them all
+    // Enough to come down to the rounding of a float32 logit at the highest temperature. Only ties need them all.
+    constexpr int ROUNDS = 15;
     float shallowest = 0;
 #pragma unroll 1
     for (int round = 0; round < ROUNDS; round++) {
