@@ -33,8 +33,7 @@ def test_the_source_takes_each_model_and_its_ranks_shares(compiler, folder, monk
     monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, b"--fdevice-syntax-only"))
     config = read_config(folder)
     cases = [as_served(config), as_served(dataclasses.replace(config, is_fp8=True), 114, True, profile=True)]
-    if 8 in working_rank_counts(config):
-        cases += [as_served(shard_config(config, 0, ranks)) for ranks in (2, 8)]
+    cases += [as_served(shard_config(config, 0, ranks)) for ranks in working_rank_counts(config) if 1 < ranks <= 8]
     for case in cases:
         compiler.compile_cubin(case.program, compiler.monokernel_sources(case))
 
@@ -57,3 +56,23 @@ def test_the_cache_is_keyed_by_what_shapes_the_binary(compiler, monkeypatch):
     sizes = mono_sizes(named_config("Qwen2.5-Coder-0.5B"))
     binaries = [compiler.compile_monokernel(Specialisation(sizes, False, blocks)) for blocks in (132, 114, 132)]
     assert binaries == [b"\1", b"\2", b"\1"]
+
+
+@pytest.mark.parametrize("kept_bytes", [0, -5, None], ids=["emptied", "cut", "unreadable"])
+def test_a_damaged_binary_is_compiled_again(compiler, monkeypatch, tmp_path, kept_bytes):
+    monkeypatch.setattr(compiler, "compile_cubin", lambda *_: b"a whole binary")
+    specialisation = as_served(named_config("Qwen2.5-Coder-0.5B"))
+    compiler.compile_monokernel(specialisation)
+    (path,) = (tmp_path / "kogd" / "kernels").iterdir()
+    if kept_bytes is None:
+        path.unlink()
+        path.mkdir()
+    else:
+        path.write_bytes(path.read_bytes()[:kept_bytes])
+    assert compiler.compile_monokernel(specialisation) == b"a whole binary"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_failed_compilation_gives_the_compilers_words(compiler):
+    with pytest.raises(compiler.KernelError, match=r"main\.cu.*no room[^\0]*$"):
+        compiler.compile_cubin("main.cu", {"main.cu": 'static_assert(false, "no room");'})

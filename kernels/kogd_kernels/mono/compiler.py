@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import zlib
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -38,12 +39,13 @@ def monokernel_sources(specialisation: Specialisation) -> dict[str, str]:
 def compile_monokernel(specialisation: Specialisation) -> bytes:
     sources = monokernel_sources(specialisation)
     key = repr((specialisation.program, sorted(sources.items()), _OPTIONS, checked(nvrtc.nvrtcVersion())))
-    path = platformdirs.user_cache_path("kogd") / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()}.cubin"
-    if path.exists():
-        return path.read_bytes()
+    path = platformdirs.user_cache_path("kogd") / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()}.zlib"
+    # zlib is for its checksum: the driver is not told a binary's length, and would read past the end of a cut one.
+    with contextlib.suppress(OSError, zlib.error):
+        return zlib.decompress(path.read_bytes())
     cubin = compile_cubin(specialisation.program, sources)
     with contextlib.suppress(OSError):  # Without a cache, the next start only takes a few seconds longer.
-        _write_atomically(path, cubin)
+        _write_atomically(path, zlib.compress(cubin))
     return cubin
 
 
@@ -51,11 +53,12 @@ def compile_cubin(main: str, sources: Mapping[str, str]) -> bytes:
     texts, names = [text.encode() for text in sources.values()], [name.encode() for name in sources]
     program = checked(nvrtc.nvrtcCreateProgram(sources[main].encode(), main.encode(), len(names), texts, names))
     try:
-        if int(nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), list(_OPTIONS))[0]):
-            log = b" " * checked(nvrtc.nvrtcGetProgramLogSize(program))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), list(_OPTIONS))
+        if int(status):
+            log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise KernelError(log.decode())
-        cubin = b" " * checked(nvrtc.nvrtcGetCUBINSize(program))
+            raise KernelError(log.rstrip(b"\0").decode() or status.name)
+        cubin = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
         checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return bytes(cubin)
     finally:
@@ -66,5 +69,8 @@ def _write_atomically(path: Path, data: bytes) -> None:
     """Several workers may compile the same kernel at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(data)
-    partial.replace(path)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
