@@ -19,8 +19,7 @@ from kogd_engine._config import read_config
 from kogd_engine._kernel_check import check_random, prefill, random_texts
 from kogd_engine._model import Model
 from kogd_engine._progress import no_progress
-from kogd_kernels.layout import pages_for
-from kogd_kernels.mono.sizes import MAX_ROWS
+from kogd_kernels.layout import MAX_ROWS, pages_for
 from passes import PASSES, pass_seconds
 from random_model import random_model
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from kogd_engine import Engine
-from kogd_engine._backends import MAX_ROWS, Pass, Passes, Row, never
+from kogd_engine._backends import Pass, Passes, Row, never
 from kogd_engine._batch import Step
 from kogd_engine._prefix_cache import TokenIds
 from kogd_engine._run import Run
+from kogd_kernels.layout import MAX_ROWS
 from random_model import random_engine
 
 _PLAIN_TOKEN = 1000

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from kogd_engine._backends import MAX_ROWS, Backend, Row
+from kogd_engine._backends import Backend, Row
 from kogd_engine._backends.torch_backend import REFERENCE_CHUNK_TOKENS, all_logits, with_own_cache
 from kogd_engine._backends.torch_operations import TorchOperations
 from kogd_engine._drafting import Drafter
 from kogd_engine._model import Model
 from kogd_engine._prefix_cache import TokenIds
 from kogd_engine._sampling import Choice, Sampling
-from kogd_kernels.layout import pages_for
+from kogd_kernels.layout import MAX_ROWS, pages_for
 
 TOLERANCE = 0.03  # relative L2, at the worst position
 ROUTING_TOLERANCE = 0.05  # how far below the reference's cut a chosen expert may score, in standard deviations

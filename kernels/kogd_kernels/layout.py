@@ -13,6 +13,7 @@ KV_ROW_PADDING = 8
 HEALING_FORBIDDEN = 255
 HEALING_FREE = 254
 MAX_STOP_IDS = 16
+MAX_ROWS = 8  # in a pass: those of a tensor-core tile
 
 
 def pages_for(tokens: int) -> int:

@@ -18,7 +18,7 @@ from kogd.errors import RequestError
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Chat
 from kogd_comm.wire.worker_messages import HealingRow
-from kogd_engine._backends import MAX_ROWS
+from kogd_kernels.layout import MAX_ROWS
 from tests.daemon.harness import ROOT, collect, eventually, finish, request
 from tests.daemon.team import ENDLESS, Stream, Team, until
 

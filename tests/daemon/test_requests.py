@@ -14,7 +14,7 @@ import zmq
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_reply, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Failed, Finished, Hello, Report, Status
-from kogd_engine._backends import MAX_ROWS
+from kogd_kernels.layout import MAX_ROWS
 from tests.daemon.harness import PATIENCE_S, collect, error_line, eventually, request
 from tests.daemon.team import ENDLESS, Stream, until
 

@@ -3,9 +3,11 @@
 import dataclasses
 import importlib.util
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -17,10 +19,12 @@ from kogd_engine._backends.choose import BackendRequest
 from kogd_engine._config import read_config
 from kogd_engine._devices import resolve_dtype
 from tests.engine.checkpoints import refusal
+from tests.kernels.machines import small_lanes
 
 CONFIGS = Path(__file__).parents[2] / "bench" / "configs"
 CONFIG = read_config(CONFIGS / "Qwen2.5-Coder-1.5B")
 GPU = torch.device("cuda", 0)
+NVRTC = "cuda.bindings.nvrtc"
 
 
 @pytest.fixture
@@ -34,6 +38,7 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name in machine.missing_modules else name)
+    monkeypatch.setitem(sys.modules, NVRTC, SimpleNamespace(nvrtcVersion=lambda: (0, 13, 0)))
     monkeypatch.setattr(torch.version, "hip", None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: machine.name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: machine.capability)
@@ -88,13 +93,20 @@ def test_unusual_head_sizes(machine, head_size, expected):
     assert_auto_takes(expected, f"head size {head_size}", dataclasses.replace(CONFIG, head_size=head_size))
 
 
-@pytest.mark.parametrize(
-    ("module", "expected", "package"),
-    [("triton", "torch", "triton"), ("cuda", "graph", "cuda-bindings"), ("cuda.bindings", "graph", "cuda-bindings")],
-)
-def test_a_missing_python_package(machine, module, expected, package):
-    machine.missing_modules.add(module)
-    assert_auto_takes(expected, f"pip install {package}")
+@pytest.mark.parametrize(("count", "expected"), [(1, "graph"), (2, "mono"), (32, "mono"), (64, "graph")])
+def test_unusual_lane_counts(machine, count, expected):
+    assert_auto_takes(expected, "lanes" if expected == "graph" else "fastest", small_lanes(count=count))
+
+
+def test_no_triton(machine):
+    machine.missing_modules.add("triton")
+    assert_auto_takes("torch", "pip install triton")
+
+
+@pytest.mark.parametrize("bindings", [None, mock.Mock(**{"nvrtcVersion.side_effect": RuntimeError("no libnvrtc")})])
+def test_no_nvrtc(machine, monkeypatch, bindings):
+    monkeypatch.setitem(sys.modules, NVRTC, bindings)
+    assert_auto_takes("graph", 'pip install "cuda-bindings[all]"')
 
 
 def test_the_c_compiler(machine, monkeypatch):

@@ -10,8 +10,6 @@ from kogd_engine._drafting import Drafter
 from kogd_engine._prefix_cache import TokenIds
 from kogd_engine._sampling import Choice
 
-MAX_ROWS = 8
-
 
 @dataclass(frozen=True)
 class Row:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from kogd_engine._backends import MAX_ROWS, Row, Segment
+from kogd_engine._backends import Row, Segment
 from kogd_engine._backends.graph_operations import ManyTokenOperations, OneTokenOperations
 from kogd_engine._config import ModelConfig
 from kogd_engine._family import run_head, run_layers
 from kogd_engine._model import Model
 from kogd_engine._progress import Progress
+from kogd_kernels.layout import MAX_ROWS
 from kogd_kernels.triton_kernels.delta_rows import RowRecurrence
 from kogd_kernels.triton_kernels.run import Run, Span
 

@@ -49,8 +49,10 @@ def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
     # ROCm also calls its devices cuda, and gfx942 reports capability 9.4.
     if torch.version.hip is not None or torch.cuda.get_device_capability(device) != (9, 0):
         return f"{torch.cuda.get_device_name(device)} is not a Hopper GPU"
-    if importlib.util.find_spec("cuda") is None or importlib.util.find_spec("cuda.bindings") is None:
-        return "NVRTC's bindings are missing (pip install cuda-bindings)"
+    try:
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()  # The library is loaded at the first call.
+    except (ImportError, RuntimeError):
+        return 'NVRTC or its bindings are missing (pip install "cuda-bindings[all]")'
     if config.delta and not config.delta.key_size == config.delta.value_size == DELTA_HEAD_SIZE:
         return f"DeltaNet's keys and values are not of size {DELTA_HEAD_SIZE}"
     if config.delta and not config.delta.interval:

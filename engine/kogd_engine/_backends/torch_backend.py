@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from kogd_engine._backends import MAX_ROWS, Passes, Row, Segment, never
+from kogd_engine._backends import Passes, Row, Segment, never
 from kogd_engine._backends.host_loop import advance_on_host
 from kogd_engine._backends.torch_operations import TorchOperations
 from kogd_engine._family import run_head, run_layers
 from kogd_engine._model import Model, allocate_kv, allocate_routes, allocate_states
 from kogd_engine._prefix_cache import TokenIds
-from kogd_kernels.layout import pages_for
+from kogd_kernels.layout import MAX_ROWS, pages_for
 
 REFERENCE_CHUNK_TOKENS = 1024
 

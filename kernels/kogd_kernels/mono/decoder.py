@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 
 from kogd_kernels.drafting import LONGEST_MATCH, MOST_DRAFTS, TRUST_LEVELS
-from kogd_kernels.layout import HEALING_FREE, MAX_STOP_IDS
+from kogd_kernels.layout import HEALING_FREE, MAX_ROWS, MAX_STOP_IDS
 from kogd_kernels.mono.compiler import KernelError
 from kogd_kernels.mono.interface import (
     PHASES,
@@ -23,7 +23,6 @@ from kogd_kernels.mono.interface import (
     launch_structure,
 )
 from kogd_kernels.mono.module import Module
-from kogd_kernels.mono.sizes import MAX_ROWS
 from kogd_kernels.transfer import upload
 
 MAX_TOKENS = 1024  # for one request in one launch

@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass
 
+from kogd_kernels.layout import MAX_ROWS
+
 SEGMENT_COLUMNS = 64  # a warp multiplies this many columns at a time
 MAX_GROUP_HEADS = 8  # query heads for each KV head: they are the rows of one tensor-core tile
 SWEEP_COLUMNS = 8 * SEGMENT_COLUMNS  # one segment for each warp
 MAX_WARP_SEGMENTS = 4  # what a warp holds in registers at a time
 MAX_EXPERTS = 512  # an expert's number shares one word with its score
 DELTA_HEAD_SIZE = 128  # a head's state fills a block's registers
-MAX_ROWS = 8  # of a tensor-core tile
 ID_BITS = 23  # a token id shares one word with its score, a tag and the yield verdict
+_MOST_PARTS = 32  # of a sum over lanes and ranks: each has one bit of a word
 _LOGITS_BYTES = 64 * 1024  # of a block's shared memory, for its share of all rows' logits
 
 
@@ -91,6 +93,8 @@ class Sizes:
             return f"the model is too wide for {multiprocessors} multiprocessors"
         if self.vocabulary_size > 1 << ID_BITS or self.head_rows % lanes:
             return f"the vocabulary has over {1 << ID_BITS} ids, or does not divide among the lanes"
+        if self.model_lanes == 1 or self.ranks * lanes > _MOST_PARTS:
+            return f"there is only one lane, or there are over {_MOST_PARTS} lanes or ranks"
         if self.windowed_layers >> 63:
             return "a layer after the 63rd has a sliding window"
         if self.experts > MAX_EXPERTS or self.chosen_experts + self.has_shared_expert > 32:
