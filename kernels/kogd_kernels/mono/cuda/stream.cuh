@@ -21,12 +21,12 @@ struct Ring {
   }
 };
 
-// One round of a barrier at which the workers arrive.
+// One round of a barrier at which the workers arrive. Each lane may name another, and then all must come.
 struct Signal {
   u64* barrier;
   u32 parity;
 
-  DEVICE bool has_come() const { return warp_any(barrier_passed(barrier, parity)); }
+  DEVICE bool has_come() const { return !warp_any(!barrier_passed(barrier, parity)); }
 };
 
 DEVICE u32 slot_of(u32 stage) { return stage % RING_SLOTS; }
@@ -68,12 +68,11 @@ struct StreamWriter {
   bool is_closed = false;
   u32 issued = 0, landed = 0, released = 0;  // counts of stages
 
-  // For a new plan, before which the workers have released every stage. A barrier must still be seen to have ended
-  // its round before it begins the next, so each lane looks at its slot's.
+  // For a new plan, before which the workers have released every stage. PTX still wants a barrier's round waited for
+  // before the next begins, so each lane waits for its slot's last. An unused slot counts as having ended an odd one.
   DEVICE void restart(u32 bytes) {
-    if (u32 ahead = slot_of(lane - released); ahead < issued - released)
-      barrier_passed(&ring.drained[lane], parity_of(released + ahead));
-    sync_warp();
+    u32 newest = issued - 1;
+    await_workers({&ring.drained[lane], parity_of(newest - slot_of(newest - lane))});
     capacity = bytes, free_offset = 0, landed = released = issued;
   }
 
