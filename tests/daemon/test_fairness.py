@@ -43,17 +43,25 @@ def job_of(user, **fields):
 
 @pytest.mark.parametrize("priority", ["long", "speculative"])
 def test_work_that_yields_resumes_with_the_same_text(team, priority):
-    fields = {"priority": priority, "typed": "    ", "max_tokens": 200, "temperature": 50.0, "seed": 3}
+    fields = {"priority": priority, "typed": "    ", "max_tokens": 400, "temperature": 8.0}
 
     async def interrupt_often(ada, bo, _):
-        alone, first = await collect(ada, request(**fields))
-        interrupted = Stream(ada, **fields)
+        for seed in range(50):  # An answer that soon draws a stop id would be over before the crowd came.
+            alone, first = await collect(ada, request(**fields, seed=seed))
+            if first.reason == "length":
+                break
+        interrupted = await Stream(ada, **fields, seed=seed).started()
         while not interrupted.task.done():
-            await asyncio.gather(*(collect(bo, request(max_tokens=4)) for _ in range(2 * MAX_ROWS)))
+            # Short requests might each end before the next came, and so never need the last row.
+            crowd = [Stream(bo, max_tokens=ENDLESS) for _ in range(MAX_ROWS)]
+            for stream in crowd:
+                await stream.started()
+            for stream in crowd:
+                stream.task.cancel()
             await asyncio.sleep(0.02)
         finished = await interrupted.task
         assert interrupted.text == alone and len(set(alone)) > 10
-        assert (finished.reason, finished.output_tokens) == (first.reason, first.output_tokens)
+        assert (finished.reason, finished.output_tokens) == ("length", first.output_tokens)
         assert finished.cached_tokens < finished.prompt_tokens == first.prompt_tokens
 
     yields = team.metric("kogd_yields_total")
