@@ -8,10 +8,9 @@ import torch
 from kogd_comm.collectives import Group
 from kogd_engine._config import ModelConfig
 from kogd_engine._weights import Weights, allocate_weights
-from kogd_kernels.layout import KV_ROW_PADDING, PAGE_TOKENS, pages_for
+from kogd_kernels.layout import KV_ROW_PADDING, MAX_ROWS, PAGE_TOKENS, pages_for
 
-ROW_STATES = 8  # one for each request that a pass can hold
-_LEAST_SNAPSHOTS = 4
+_LEAST_SLOTS = MAX_ROWS + 4  # one for each request that a pass can hold, and a few snapshots
 _PAGES_PER_SNAPSHOT = 64
 
 
@@ -96,25 +95,28 @@ def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
     meta = torch.device("meta")
     slot_bytes = sum(part.nbytes for part in allocate_states(config, 1, meta))
     page_bytes = allocate_kv(config, 1, meta, dtype).nbytes + slot_bytes // _PAGES_PER_SNAPSHOT
-    return (ROW_STATES + _LEAST_SNAPSHOTS) * slot_bytes, page_bytes
+    return _LEAST_SLOTS * slot_bytes, page_bytes
 
 
 def table_bytes(config: ModelConfig, pages: int) -> int:
     """The routes and the RoPE table, which grow with the pages but are not paid for by the KV memory."""
-    rope_bytes = min(config.context_tokens, pages * PAGE_TOKENS) * config.head_size * torch.float32.itemsize
+    rope_bytes = _context_tokens(config, pages) * config.head_size * torch.float32.itemsize
     return allocate_routes(config, pages, torch.device("meta")).nbytes + rope_bytes
 
 
 def allocate_model(
     config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype, group: Group | None = None
 ) -> Model:
-    context_tokens = min(config.context_tokens, pages * PAGE_TOKENS)
     return Model(
         config,
         allocate_weights(config, device, dtype),
         allocate_kv(config, pages, device, dtype),
-        config.rope.table(context_tokens, config.head_size, config.unturned_size).to(device),
+        config.rope.table(_context_tokens(config, pages), config.head_size, config.unturned_size).to(device),
         allocate_routes(config, pages, device),
-        *allocate_states(config, ROW_STATES + _LEAST_SNAPSHOTS + pages // _PAGES_PER_SNAPSHOT, device),
+        *allocate_states(config, _LEAST_SLOTS + pages // _PAGES_PER_SNAPSHOT, device),
         group or Group(),
     )
+
+
+def _context_tokens(config: ModelConfig, pages: int) -> int:
+    return min(config.context_tokens, pages * PAGE_TOKENS)
