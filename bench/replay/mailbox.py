@@ -49,7 +49,9 @@ class Mailbox:
             taken = self._answers.replace(self._answers.with_suffix(".taken"))
         except FileNotFoundError:
             return None
-        return msgspec.json.decode(taken.read_bytes(), type=list[Forced])
+        content = taken.read_bytes()
+        taken.unlink()  # Renaming over a file makes ext4 start a write, and this is inside the timed request.
+        return msgspec.json.decode(content, type=list[Forced])
 
     def post_record(self, record: Record) -> None:
         _write_whole(self._next_record(), record)
