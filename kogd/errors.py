@@ -4,6 +4,8 @@ import logging
 import traceback
 from pathlib import Path
 
+from kogd_comm.wire.messages import FailureCode
+
 # Without --force, pipx says that all is installed and adds nothing.
 INSTALL_ENGINE = 'reinstall kogd with its engine, as by `pipx install --force ".[engine]"` in its clone'
 
@@ -15,7 +17,7 @@ class KogdError(Exception):
 class RequestError(KogdError):
     """Ends one request. `code` is that of its `Failed`."""
 
-    def __init__(self, reason: str, code: str = "invalid") -> None:
+    def __init__(self, reason: str, code: FailureCode = "invalid") -> None:
         super().__init__(reason)
         self.code = code
 

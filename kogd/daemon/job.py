@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.service import Deliver
 from kogd.text.requests import TextRequest
-from kogd_comm.wire.messages import Chunk, Failed, Finished, FinishReason
+from kogd_comm.wire.messages import Chunk, Failed, FailureCode, Finished, FinishReason
 
 if TYPE_CHECKING:
     from kogd.daemon.decoding import Decoding
@@ -88,7 +88,7 @@ class Job:
         )
         self._end(finished)
 
-    def fail(self, error: str, code: str) -> None:
+    def fail(self, error: str, code: FailureCode) -> None:
         self._end(Failed(id=self.request.id, error=error, code=code))
 
     def _end(self, reply: Finished | Failed) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from kogd.errors import RequestError
 from kogd.settings import UpstreamSettings
+from kogd_comm.wire.messages import FailureCode
 from kogd_comm.wire.quoting import printable_line
 
 _MAX_QUOTE_CHARACTERS = 200
@@ -21,7 +22,7 @@ class Faults:
     def __init__(self, settings: UpstreamSettings) -> None:
         self._settings = settings
 
-    def error(self, what: str, code: str = "unavailable") -> RequestError:
+    def error(self, what: str, code: FailureCode = "unavailable") -> RequestError:
         return RequestError(f"the upstream at {self._settings.url} {what}", code)
 
     def quote(self, text: str) -> str:

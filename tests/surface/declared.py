@@ -1,5 +1,6 @@
 """The parts of the surface that the code declares. Each function yields one part's lines of surface.txt."""
 
+import ast
 import dis
 import inspect
 import json
@@ -16,6 +17,7 @@ import kogd_engine
 from kogd import cli, settings
 from kogd.http import chat, completions, infill
 from kogd.http.app import App
+from kogd.http.errors import ApiError
 from kogd.http.limits import Limits
 from kogd.upstream.formats import FORMATS
 from kogd_comm.wire import messages
@@ -83,6 +85,16 @@ def request_fields():
         yield from _fields(f"{route} ", types.type_info(module._Fields))
 
 
+def http_errors():
+    errors = [ApiError.from_failure(messages.Failed(error="", code=code)) for code in get_args(messages.FailureCode)]
+    for path in (ROOT / "kogd/http").glob("*.py"):
+        for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(call, ast.Call) and ast.unparse(call.func) == "ApiError":
+                arguments = [getattr(argument, "value", None) for argument in call.args]  # the messages do not matter
+                errors.append(ApiError(*arguments, **{each.arg: each.value.value for each in call.keywords}))
+    yield from sorted(f"{error.status} {error.code}, of the type {error.body()['error']['type']}" for error in errors)
+
+
 def wire_messages():
     yield f"version = {messages.PROTOCOL_VERSION}"
     for message in (*get_args(messages.Request), messages.Packed, *get_args(messages.Reply)):
@@ -90,7 +102,11 @@ def wire_messages():
         yield info.tag
         yield from (line for line in _fields(f"{info.tag}.", info) if not re.match(r"\w+\.(id|version)\b", line))
     yield from _fields("Message.", types.type_info(messages.Message))
-    for field, values in (("Finished.reason", messages.FinishReason), ("Report.state", messages.ModelState)):
+    for field, values in (
+        ("Failed.code", messages.FailureCode),
+        ("Finished.reason", messages.FinishReason),
+        ("Report.state", messages.ModelState),
+    ):
         yield from (f"{field} may be {value}" for value in get_args(values))
 
 

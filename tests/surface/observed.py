@@ -7,15 +7,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.lsp.harness import MANUAL, Editor
 from tests.surface.declared import found_in
-from tests.surface.running import Box, kogd
+from tests.surface.running import Box, empty_home, kogd, run_kogd
 
 STUB, REWRITTEN = "def one():\n    pass\n", "```python\ndef one():\n    return 1\n```"
 OPENING = "def one():\n    "
-BODIES = {
-    "/v1/completions": {"prompt": OPENING},
-    "/v1/chat/completions": {"messages": [{"role": "user", "content": "hello"}]},
-    "/infill": {"input_prefix": OPENING, "input_suffix": ""},
-}
+CHAT = {"messages": [{"role": "user", "content": "hello"}]}
+TOOL_CALL = '<tool_call>{"name": "look", "arguments": {}}</tool_call>'
+BODIES = (
+    ("/v1/completions", {"prompt": OPENING}),
+    ("/v1/chat/completions", CHAT),
+    ("/v1/chat/completions", CHAT | {"tools": [{"type": "function", "function": {"name": "look"}}]}),
+    ("/infill", {"input_prefix": OPENING, "input_suffix": ""}),
+)
 
 
 def observe():
@@ -24,14 +27,32 @@ def observe():
         editor = Editor(box.address, options={"status": True, "timings": True})
         stack.callback(editor.close)
         box.wait()
-        # No answer reaches the end of its function, so the daemon always ends it, and its counts are reported.
-        box.upstream.script = lambda body: [REWRITTEN if "messages" in body else "return 1\n"]
+        box.upstream.script = _answer
         return {
+            "Exit statuses": list(_exit_statuses(box)),
             "JSON output": list(_json_output(box)),
             "HTTP replies": list(_http_replies(box.http)),
             "Language server": list(_language_server(editor)),
             "Metrics": list(_metrics(box.http)),
         }
+
+
+def _answer(body):
+    """None reaches the end of its function, so the daemon always ends it, and its counts are reported."""
+    return [TOOL_CALL if "tools" in body else REWRITTEN if "messages" in body else "return 1\n"]
+
+
+def _exit_statuses(box):
+    (source := box.home / "stub.py").write_text(STUB)
+    for case, arguments in {
+        "success": ["status"],
+        "an error": ["complete", f"{box.home / 'missing.py'}:1:1"],
+        "a wrong flag": ["status", "--no-such-flag"],
+        "a refactor that prints a diff": ["refactor", source, "return 1"],
+    }.items():
+        yield f"{run_kogd(*arguments)[0]} for {case}"
+    with empty_home():
+        yield f"{run_kogd('status')[0]} for status without a daemon"
 
 
 def _keys(prefix, value):
@@ -52,7 +73,7 @@ def _json_output(box):
 
 
 def _http_replies(http):
-    for route, body in BODIES.items():
+    for route, body in BODIES:
         yield from _reply_keys(f"{route} ", http.post(route, json=body).raise_for_status().json())
         stream = http.post(route, json=body | {"stream": True, "stream_options": {"include_usage": True}})
         events = [line.removeprefix("data: ") for line in stream.raise_for_status().text.splitlines()]

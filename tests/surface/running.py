@@ -28,16 +28,23 @@ def empty_home():
             yield home
 
 
-def kogd(*arguments):
-    """What a command that succeeds prints."""
-    status, printed, said = None, io.StringIO(), io.StringIO()
+def run_kogd(*arguments):
+    """The exit status, stdout and stderr."""
+    status, printed, said = None, io.TextIOWrapper(io.BytesIO()), io.StringIO()
     with mock.patch.multiple(sys, argv=["kogd", *map(str, arguments)], stdout=printed, stderr=said):
         try:
             cli.main()
         except SystemExit as ending:
             status = ending.code
-    assert not status, said.getvalue()
-    return printed.getvalue()
+    printed.seek(0)
+    return status or 0, printed.read(), said.getvalue()
+
+
+def kogd(*arguments):
+    """What a command that succeeds prints."""
+    status, printed, said = run_kogd(*arguments)
+    assert not status, said
+    return printed
 
 
 class Box:

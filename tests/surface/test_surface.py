@@ -19,16 +19,18 @@ DECLARED = {
     "Repository settings": declared.repository_keys,
     "HTTP routes": declared.routes,
     "HTTP requests": declared.request_fields,
+    "HTTP errors": declared.http_errors,
     "Wire messages": declared.wire_messages,
     "VS Code": declared.vscode,
     "Python": declared.python_names,
 }
-OBSERVED = ("JSON output", "HTTP replies", "Metrics", "Language server")
+OBSERVED = ("Exit statuses", "JSON output", "HTTP replies", "Metrics", "Language server")
 
 SETTINGS = "|".join(line.split()[0] for line in PINNED["Settings"])
 # For each part, what a user would type of a line. Fields deep inside a body are OpenAI's to describe.
 TYPED = {
     "Commands": r"^kogd (?:keys )?([a-z]+)$|(--[\w-]+)",
+    "Exit statuses": r"^(\d+)",
     "JSON output": r"^\w+ --json (?:timings\.)?(\w+)$",
     "Settings": r"^(\w+) =| takes (\w+)$",
     "Variables": rf"(?i)^(?!KOGD_(?:{SETTINGS})$)(\w+)",  # a setting's variable follows a rule
@@ -36,6 +38,7 @@ TYPED = {
     "HTTP routes": r"^(.+)",
     "HTTP requests": r"^\S+ (\w+):",
     "HTTP replies": r"^/infill (?!index)(\w+)$",
+    "HTTP errors": r"^\d+ (\w+)",
     "Metrics": r"^kogd_(\w+)| label (\w+)",
     "Wire messages": r"^(\w+)$|\.(\w+):| may be (\w+)",
     "Language server": r"^(?:method|command|option|kogd/\w+ \w+) (\S+)",

@@ -4,7 +4,7 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, Message, Packed, Reply, Request
+from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, FailureCode, Message, Packed, Reply, Request
 from kogd_comm.wire.quoting import printable_line
 
 MAX_MESSAGE_BYTES = 2 * 2**20
@@ -18,7 +18,7 @@ _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 class WireError(Exception):
     """A message that cannot be sent or understood. `request_id` is 0 where not even the id could be read."""
 
-    def __init__(self, reason: str, request_id: int = 0, code: str = "invalid") -> None:
+    def __init__(self, reason: str, request_id: int = 0, code: FailureCode = "invalid") -> None:
         super().__init__(reason)
         self.request_id = request_id
         self.code = code

@@ -8,6 +8,7 @@ PROTOCOL_VERSION = 1
 MAX_PARTS = 4096  # of each list in a request
 MAX_OUTPUT_TOKENS = 2**20
 
+FailureCode = Literal["invalid", "too_long", "busy", "denied", "unavailable", "version", "missing"]
 FinishReason = Literal["stop", "indent", "length", "cancelled"]
 ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
 Priority = Literal["interactive", "speculative", "long"]
@@ -141,7 +142,7 @@ class Finished(Message, frozen=True, kw_only=True):
 
 class Failed(Message, frozen=True, kw_only=True):
     error: str  # one line that names the cause and the cure
-    code: str = ""  # for programs: "invalid", "too_long", "busy", "denied", "unavailable" and more
+    code: str = ""  # for programs: a `FailureCode`, or one that a later release adds
 
 
 class Status(Message, frozen=True, kw_only=True):
