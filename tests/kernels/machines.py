@@ -95,7 +95,7 @@ class EmulatedModule:
         self.thread.start()
 
     def is_running(self):
-        self.thread.join(0.02)  # The host spins, and would take a core from the emulator.
+        self.thread.join(0.02)  # Frequent polls would take time from the emulator.
         return self.thread.is_alive()
 
 

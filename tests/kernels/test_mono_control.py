@@ -1,6 +1,7 @@
 """What the monokernel does besides arithmetic: choosing tokens, stopping, yielding and giving up."""
 
 import dataclasses
+import resource
 
 import numpy as np
 import pytest
@@ -137,6 +138,22 @@ def test_a_missing_block_is_reported_and_the_next_launch_works(machine):
         next(backend.advance([first_row(model, choice, 2)], 2))
     module.specialisation = whole_grid
     assert decode(model, backend, choice, 2)[0] == before
+
+
+def test_the_host_leaves_its_core_to_others_while_it_waits():
+    model, backend, module = tiny("emulator")
+    launch, is_running, switches = module.launch, module.is_running, []
+
+    def is_queued():
+        switches.append(resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw)
+        if len(switches) == 200:
+            module.is_running = is_running
+            launch(backend.decoder.arguments)
+        return True
+
+    module.launch, module.is_running = lambda arguments: None, is_queued
+    tokens, _ = decode(model, backend, Choice(Sampling(), 200), 2)
+    assert len(tokens) == 2 and switches[-1] - switches[0] > 100
 
 
 def test_the_profile_counts_time_in_each_working_phase(machine):

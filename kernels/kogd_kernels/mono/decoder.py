@@ -27,7 +27,8 @@ from kogd_kernels.transfer import upload
 
 MAX_TOKENS = 1024  # for one request in one launch
 _PENDING = -1
-_SPINS_BETWEEN_CHECKS = 20_000  # about a millisecond
+# Linux may wake a token's readers on the core that sent it, where a spin would keep them waiting for milliseconds.
+_POLL_PAUSE_S = 10e-6  # timers add some 50 microseconds
 _PLAIN_FIELDS = (
     "token",
     "position",
@@ -158,7 +159,7 @@ class Decoder:
                     self._yield[0] = 1
         finally:
             self._yield[0] = 1
-            self._spin_until(lambda: not self._module.is_running())
+            self._wait_until(lambda: not self._module.is_running())
 
     def _describe(self, request: Request, target: Any, max_tokens: int) -> None:
         forced_ids, drafting = request.forced_ids[:max_tokens], request.drafting
@@ -189,14 +190,7 @@ class Decoder:
             setattr(target, name, uploaded.data_ptr() + start * numbers.itemsize)
 
     def _await_report(self, reports: memoryview, index: int) -> int:
-        def has_arrived() -> bool:
-            for _ in range(_SPINS_BETWEEN_CHECKS):
-                if reports[index] != _PENDING:
-                    return True
-            return not self._module.is_running()
-
-        if reports[index] == _PENDING:
-            self._spin_until(has_arrived)
+        self._wait_until(lambda: reports[index] != _PENDING or not self._module.is_running())
         # Read after the token: a stall is reported before any token that it spoils.
         if self._stall[0]:
             raise KernelError(f"it waited over {self._stall_timeout_s:g} s in {describe_stall(self._stall[0])}")
@@ -204,13 +198,14 @@ class Decoder:
             raise KernelError("it ended before its last token")
         return reports[index]
 
-    def _spin_until(self, is_done: Callable[[], bool]) -> None:
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
         # The kernel's own deadline comes first. This one is for a GPU on which the kernel never gets to run.
         patience_s = 2 * self._stall_timeout_s + 5
         deadline = time.monotonic() + patience_s
         while not is_done():
             if time.monotonic() > deadline:
                 raise KernelError(f"the GPU gave no answer in {patience_s:g} s")
+            time.sleep(_POLL_PAUSE_S)
 
 
 def _address(tensor: torch.Tensor | None) -> int | None:
