@@ -282,6 +282,16 @@ def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name
     )
 
 
+def test_it_gives_back_the_memory_that_loading_has_freed(backend):
+    model = random_model(shortened("Qwen2.5-Coder-7B"), DEVICE, torch.bfloat16, pages=128)
+    torch._C._cuda_clearCublasWorkspaces()  # as in a new process
+    torch.cuda.empty_cache()
+    before_bytes = torch.cuda.memory_reserved()
+    torch.empty(4 * _WORKING_BYTES, dtype=torch.uint8, device=DEVICE)
+    engine = engine_on(model, backend)
+    assert engine.backend == backend and torch.cuda.memory_reserved() - before_bytes < _WORKING_BYTES
+
+
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 @pytest.mark.parametrize("family", ["dense", "experts", "lanes", "hybrid"])
 def test_clean_under_the_sanitizer(tool, family):

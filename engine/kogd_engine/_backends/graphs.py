@@ -37,6 +37,7 @@ class Graphs:
         self._logits: dict[int, torch.Tensor] = {}
         self._pool: tuple[int, int] | None = None
         self._recurrence = None
+        torch.cuda.empty_cache()  # A small workspace cut from a large block that loading has freed would keep it all.
         if decodes and model.config.delta:
             self._recurrence = RowRecurrence(model.states, model.convolution_states, MAX_ROWS)
         counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
