@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from unittest import mock
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -48,9 +49,13 @@ def _exit_statuses(box):
         "success": ["status"],
         "an error": ["complete", f"{box.home / 'missing.py'}:1:1"],
         "a wrong flag": ["status", "--no-such-flag"],
-        "a refactor that prints a diff": ["refactor", source, "return 1"],
     }.items():
         yield f"{run_kogd(*arguments)[0]} for {case}"
+    status, diff, _ = run_kogd("refactor", source, "return 1")
+    assert "+    return 1" in diff
+    yield f"{status} for a refactor that prints a diff"
+    with mock.patch("kogd.launcher.ask_status", side_effect=KeyboardInterrupt):
+        yield f"{run_kogd('status')[0]} for Ctrl-C"
     with empty_home():
         yield f"{run_kogd('status')[0]} for status without a daemon"
 
