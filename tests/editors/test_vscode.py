@@ -25,6 +25,8 @@ LIST = "".join(f'{name} = ("é😀日本", options.{name})\n' for name in ("left
 OPEN_ENTRY = f'{LIST}bottom = ("é😀日本",‸)\n'
 WHOLE_ENTRY = f'{LIST}bottom = ("é😀日本", options.bottom)\n'
 READY = re.compile(r"kogd( \d+ ms)?\s*$")
+DROPPED = "kogd: the text changed meanwhile, so the answer was dropped; ask again"
+DEFUSED_LINK = "kogd: " + scripted.LINK.replace("](", "]\N{WORD JOINER}(")  # as a link, only its label would show
 
 
 def install_like_pipx(folder):
@@ -214,8 +216,7 @@ def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon
     expect(editor.status).to_have_text(READY)
     editor.open("online.py", OPEN_ENTRY)
     check_typing_suggests(editor)
-    with editor.notifications() as messages:
-        expect(messages).to_have_count(0)
+    editor.wait_for_notifications()
 
 
 @pytest.mark.skipif(Path("/usr/local/bin/kogd").exists(), reason="this machine's own kogd would be found")
@@ -225,9 +226,9 @@ def test_a_missing_kogd_gets_help_and_the_workspace_cannot_stand_in(editor):
     try:
         editor.command("kogd: Restart")
         expect(editor.status).to_have_text("kogd not found")
-        with editor.notifications() as messages:
-            expect(messages).to_have_text(re.compile("is inside the workspace; install it with pipx or uv"))
-            editor.page.get_by_role("button", name="How to Install").click()
+        (message,) = editor.wait_until(editor.notifications, bool)
+        assert "is inside the workspace; install it with pipx or uv" in message
+        editor.page.get_by_role("button", name="How to Install").click()
         manual = editor.page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
         expect(manual.locator("body")).to_contain_text("uv tool install")
     finally:
@@ -263,8 +264,7 @@ class TestWithAScriptedServer:
         expect(editor.status.locator(".codicon-warning")).to_be_visible()
         editor.status.hover()
         expect(editor.page.locator(".workbench-hover")).to_contain_text(scripted.LINK)
-        with editor.notifications() as messages:
-            expect(messages).to_have_count(0)
+        editor.wait_for_notifications()
 
     def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor):
         editor.open("slow.py", "came = 1\nca‸")
@@ -282,9 +282,7 @@ class TestWithAScriptedServer:
         editor.open("private.go", "‸\n")
         editor.type("7")
         editor.rewrite("refuse")
-        with editor.notifications() as messages:
-            expect(messages).to_contain_text(["see [this]"])
-            assert messages.locator("a").count() == 0
+        editor.wait_for_notifications(DEFUSED_LINK)
 
         def methods():
             return [json.loads(line)["method"] for line in received() if "private.go" in line]
@@ -298,25 +296,44 @@ class TestWithAScriptedServer:
         editor.wait_until(editor.text, "import math\ndef f():\n    math.inf\n    😀ab\n")
         (request,) = [json.loads(line) for line in received() if "go ahead" in line]
         assert request["params"]["range"] == {"start": {"line": 1, "character": 6}, "end": {"line": 1, "character": 8}}
-        with editor.notifications() as messages:
-            expect(messages).to_contain_text(["see [this]"])
+        editor.wait_for_notifications(DEFUSED_LINK)
         editor.press("Control+Z")
         editor.wait_until(editor.text, "def f():\n    😀ab\n")
 
     @pytest.mark.parametrize(("instruction", "typed"), [("be late", "1"), ("be stale", "")])
     def test_an_answer_for_other_text_is_dropped(self, editor, received, instruction, typed):
-        editor.open(f"dropped{typed}.py", "def f():\n    return ‸\n")
+        path = editor.open(f"dropped{typed}.py", "def f():\n    return ‸\n")
         editor.rewrite(instruction)
-        eventually(lambda: any(instruction in line for line in received()))
+        eventually(lambda: any(instruction in line and path.name in line for line in received()))
         editor.type(typed)
-        with editor.notifications() as messages:
-            expect(messages).to_contain_text(["the answer was dropped"])
+        editor.wait_for_notifications(DROPPED)
         assert editor.text() == f"def f():\n    return {typed}\n"
+
+    def test_the_cancel_button_ends_a_rewrite_and_leaves_no_notification(self, editor, received):
+        editor.open("cancelled.py", "def f():\n    return ‸\n")
+        editor.rewrite("be late")
+        editor.wait_until(editor.notifications, ["kogd: rewriting…"])
+        earlier = len(received())
+        editor.page.get_by_role("button", name="Cancel").click()
+        eventually(lambda: any("$/cancelRequest" in line for line in received()[earlier:]))
+        editor.wait_for_notifications()
+        assert editor.text() == "def f():\n    return \n"
+
+    def test_the_harness_clears_a_notification_that_came_to_an_open_and_empty_list(self, editor):
+        editor.open("cleared.py", "‸")
+        editor.wait_for_notifications()
+        editor.press("Control+Alt+Shift+N")
+        open_list = editor.page.locator(".notifications-center.visible")
+        open_list.wait_for()
+        editor.page.locator(".view-lines").click()
+        editor.rewrite("refuse")
+        expect(open_list).to_contain_text(DEFUSED_LINK)
+        editor.tidy()
+        assert DEFUSED_LINK not in editor.notifications()
 
     def test_a_server_that_dies_is_started_again_without_a_pop_up(self, editor, received):
         editor.open("survivor.py", "‸")
         editor.rewrite("crash")
         eventually(lambda: sum('"textDocument/didOpen"' in line and "survivor.py" in line for line in received()) == 2)
         expect(editor.status).to_have_text(READY)
-        with editor.notifications() as messages:
-            expect(messages).to_have_text(["kogd: the language server ended before it answered; ask again"])
+        editor.wait_for_notifications("kogd: the language server ended before it answered; ask again")

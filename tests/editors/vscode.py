@@ -32,11 +32,22 @@ QUIET_SETTINGS = {
     "workbench.startupEditor": "none",
 }
 
-TIDY = ["workbench.action.revertAndCloseActiveEditor", "notifications.clearAll"]
+# In this order, so that a tab's closing shows that both are done.
+TIDY = ["notifications.clearAll", "workbench.action.revertAndCloseActiveEditor"]
+# Opened while empty, the list takes itself for shut and never drops the rows that come next, unless it is shown again.
+SHOW_NOTIFICATIONS = ["notifications.showList", "notifications.showList"]
 KEYBINDINGS = [
     {"key": "ctrl+alt+shift+t", "command": "runCommands", "args": {"commands": TIDY}},
-    {"key": "ctrl+alt+shift+n", "command": "notifications.showList"},
+    {"key": "ctrl+alt+shift+n", "command": "runCommands", "args": {"commands": SHOW_NOTIFICATIONS}},
+    {"key": "ctrl+alt+shift+h", "command": "notifications.hideList"},
 ]
+
+# In one step, so that a list which has just shut is not taken for an empty one.
+READ_NOTIFICATIONS = """() => {
+    const list = document.querySelector('.notifications-center.visible');
+    const rows = list?.querySelectorAll('.notification-list-item-message');
+    return rows && {messages: [...rows].map(row => row.textContent)};
+}"""
 
 # The page draws a suggestion's first line inside the real line, and the others in a block of their own.
 READ_EDITOR = """editor => {
@@ -184,13 +195,19 @@ class VSCode:
         self.page.mouse.move(box["x"] + box["width"] - 90, box["y"] + 20)
         self.page.mouse.move(box["x"] + box["width"] - 60, box["y"] + 20, steps=2)
 
-    @contextlib.contextmanager
     def notifications(self):
-        """Gives all their messages. Toasts would not do, since VS Code skips some and times out the rest."""
-        self.press("Control+Alt+Shift+N")
-        self.page.locator(".notifications-center.visible").wait_for()
-        yield self.page.locator(".notifications-center .notification-list-item-message")
-        self.press("Escape")
+        """Opens their list, and gives its messages. Toasts would not do: VS Code skips some and times out the rest."""
+
+        def read():
+            self.press("Control+Alt+Shift+N")  # each time, since the list shuts when its last entry goes
+            return self.page.evaluate(READ_NOTIFICATIONS)
+
+        return eventually(read)["messages"]
+
+    def wait_for_notifications(self, *messages):
+        """Waits until there are these and no others, and goes back to the editor."""
+        self.wait_until(self.notifications, list(messages))
+        self.press("Control+Alt+Shift+H")
 
     def paste(self, text):
         """Unlike typing, this closes no bracket and indents no line."""
@@ -228,9 +245,7 @@ class VSCode:
         is_expected = expected if callable(expected) else lambda value: value == expected
         with contextlib.suppress(AssertionError):
             return eventually(lambda: is_expected(value := read()) and [value])[0]
-        value = read()
-        with self.notifications() as messages:
-            raise AssertionError(f"{value!r}, not {expected!r}; {self.tooltip()}; {messages.all_inner_texts()}")
+        raise AssertionError(f"{read()!r}, not {expected!r}; {self.tooltip()}; {self.notifications()}")
 
     def save(self, path):
         """The file's bytes, once saved."""
