@@ -1,9 +1,10 @@
 """A cursor in a text as it once was, and what has been typed there since."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
+from weakref import WeakKeyDictionary
 
 from kogd_lsp.document import Document, Position, plain
 from kogd_lsp.stopping import Suggestion
@@ -18,17 +19,22 @@ _MAX_TYPED_LINES = 600  # more than any suggestion has
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """The lists share their lines with the document, so that they are cheap to make and to compare."""
+    """Copying or comparing the lists walks the whole file, so the places in one line share them, and the verdicts."""
 
     above: list[str]
     before: str
     after: str  # with the line's end
     below: list[str]
+    _verdicts: "WeakKeyDictionary[Place, bool]" = field(default_factory=WeakKeyDictionary)  # of `surrounds_like`
 
     @classmethod
-    def at(cls, document: Document, cursor: Position) -> Self:
+    def at(cls, document: Document, cursor: Position, earlier: "Place | None" = None) -> Self:
+        """No line but its own may have changed since `earlier`."""
         lines, line = document.lines, document.lines[cursor.line]
-        return cls(lines[: cursor.line], line[: cursor.column], line[cursor.column :], lines[cursor.line + 1 :])
+        before, after = line[: cursor.column], line[cursor.column :]
+        if earlier is not None and earlier.cursor.line == cursor.line:
+            return cls(earlier.above, before, after, earlier.below, earlier._verdicts)
+        return cls(lines[: cursor.line], before, after, lines[cursor.line + 1 :])
 
     @property
     def cursor(self) -> Position:
@@ -56,9 +62,12 @@ class Place:
 
     def surrounds_like(self, earlier: "Place") -> bool:
         """Whether the lines above and below the earlier cursor's are unchanged."""
-        new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
-        above = self.above[: len(earlier.above)] if new_above else self.above
-        return above == earlier.above and (self.below[new_below:] if new_below else self.below) == earlier.below
+        if self.above is earlier.above and self.below is earlier.below:
+            return True
+        if earlier not in self._verdicts:
+            above, below = self.above[: len(earlier.above)], self.below[len(self.below) - len(earlier.below) :]
+            self._verdicts[earlier] = above == earlier.above and below == earlier.below
+        return self._verdicts[earlier]
 
     def typed_since(self, earlier: "Place") -> str | None:
         """The text that was typed at the earlier cursor, if nothing else has changed but for brackets' closers."""

@@ -35,7 +35,8 @@ class SourceFile:
         self.language_identifier = language_identifier
         self._key = Path(f"{location}#{part}") if part else location
         self._is_shared = False
-        self._place: Place | None = None
+        self._place: Place | None = None  # the latest, while no line but its own has changed
+        self._is_place_current = False
 
     def refusal(self) -> str | None:
         """Why none of its text may be sent."""
@@ -54,14 +55,19 @@ class SourceFile:
             self.workspace.closed(self._key)
 
     def edit(self, start: Position, end: Position, text: str) -> None:
+        line_count = len(self.document.lines)
         self.document.replace(start, end, text)
-        self._place = None
+        # A new LF can join a CR that ends the line above, which changes that line and not the count.
+        keeps_other_lines = len(self.document.lines) == line_count and "\n" not in text
+        if self._place is not None and not (keeps_other_lines and start.line == end.line == self._place.cursor.line):
+            self._place = None
+        self._is_place_current = False
         if self._is_shared:
             self.workspace.changed(self._key)
 
     def place(self, cursor: Position) -> Place:
-        if self._place is None or self._place.cursor != cursor:
-            self._place = Place.at(self.document, cursor)
+        if self._place is None or not self._is_place_current or self._place.cursor != cursor:
+            self._place, self._is_place_current = Place.at(self.document, cursor, self._place), True
         return self._place
 
     def context_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:

@@ -1,10 +1,14 @@
 import random
+from operator import attrgetter
 
 import pytest
 
 from kogd_lsp.document import Document, Position
 from kogd_lsp.place import Place, cursor_after, end_of
+from kogd_lsp.preferences import Preferences
+from kogd_lsp.source import SourceFile
 from kogd_lsp.stopping import Suggestion
+from kogd_lsp.workspace import Workspace
 
 
 def place(marked):
@@ -58,6 +62,45 @@ def test_accepting_a_remainder_gives_the_document_that_accepting_the_whole_would
             assert accept(now, rest) == before + whole.text + after
             assert "\n" not in now.partition("‸")[2][: rest.replaces]
     assert remainders > 500
+
+
+def source_of(folder, text):
+    return SourceFile(folder / "edited.py", text, Workspace(None, Preferences()), Preferences())
+
+
+def test_keys_in_one_line_do_not_copy_the_file(tmp_path):
+    source = source_of(tmp_path, "a\nx = \nb\n")
+    first = source.place(Position(1, 4))
+    source.edit(Position(1, 4), Position(1, 4), "f()")
+    second = source.place(Position(1, 6))
+    assert second.above is first.above and second.below is first.below
+    assert (first.before, second.typed_since(first)) == ("x = ", "f(")
+
+
+def test_after_any_edits_a_files_place_is_like_that_of_a_fresh_copy(tmp_path):
+    generator, shared, unlike = random.Random(0), 0, 0
+    parts = attrgetter("above", "before", "after", "below")
+
+    def text(most):
+        return "".join(generator.choices(["a", "é", "\n", "\r", "\r\n"], k=generator.randrange(most)))
+
+    def position():
+        return source.document.clamp(Position(generator.randrange(3), generator.randrange(3)))
+
+    for _ in range(1000):
+        source, history = source_of(tmp_path, text(7)), []
+        for _ in range(6):
+            now, fresh = source.place(cursor := position()), Place.at(Document(source.document.text), cursor)
+            assert parts(now) == parts(fresh)
+            for earlier, earlier_fresh in history:
+                if now.grown_from(earlier):
+                    assert now.surrounds_like(earlier) == fresh.surrounds_like(earlier_fresh)
+                    unlike += not now.surrounds_like(earlier)
+                shared += now is not earlier and now.above is earlier.above
+            history.append((now, fresh))
+            for _ in range(generator.randrange(3)):
+                source.edit(position(), position(), text(2))
+    assert min(shared, unlike) > 300
 
 
 @pytest.mark.parametrize(
