@@ -23,6 +23,7 @@ _seeds = itertools.count(1)  # by which the engine's record names a request
 
 class _Answer(NamedTuple):
     seed: int
+    sending_ms: float  # until the client has handed the request to ZeroMQ
     total_ms: float
     finished: Finished
 
@@ -50,10 +51,12 @@ async def measure(box: Box, typists: int, duration_s: float, token_s: float) -> 
 
 
 async def _ask(client: DaemonClient, request: Complete) -> _Answer:
-    started_at_s = time.perf_counter()
-    *_, finished = [reply async for reply in client.complete(request)]
+    moments_s = [time.perf_counter()]
+    replies = client.complete(request, on_sent=lambda _: moments_s.append(time.perf_counter()))
+    *_, finished = [reply async for reply in replies]
     assert isinstance(finished, Finished)
-    return _Answer(request.seed, (time.perf_counter() - started_at_s) * 1000, finished)
+    started_at_s, sent_at_s, ended_at_s = *moments_s, time.perf_counter()
+    return _Answer(request.seed, (sent_at_s - started_at_s) * 1000, (ended_at_s - started_at_s) * 1000, finished)
 
 
 async def _type(box: Box, user: int, client: DaemonClient, interval_s: float, duration_s: float) -> list[_Answer]:
@@ -88,6 +91,8 @@ def _summary(answers: list[_Answer], record: dict[str, Any], duration_s: float) 
     waits_ms = np.array([answer.finished.queue_ms for answer in answers])
     totals_ms = np.array([answer.total_ms for answer in answers])
     engine_ms = np.array([record["seconds"][str(answer.seed)] for answer in answers]) * 1000
+    sending_ms = np.array([answer.sending_ms for answer in answers])
+    job_ms = np.array([answer.finished.first_token_ms + answer.finished.decode_ms for answer in answers])
     return {
         "requests": len(answers),
         "typists_mean_rows": float(engine_ms.sum() / 1000 / duration_s),
@@ -95,5 +100,8 @@ def _summary(answers: list[_Answer], record: dict[str, Any], duration_s: float) 
         "queue_wait_p95_ms": float(np.percentile(waits_ms, 95)),
         "answer_median_ms": float(np.median(totals_ms)),
         "answer_p95_ms": float(np.percentile(totals_ms, 95)),
-        "added_median_ms": float(np.median(totals_ms - waits_ms - engine_ms)),  # the client and encryption too
+        "added_median_ms": float(np.median(totals_ms - waits_ms - engine_ms)),  # which the next three split
+        "client_sending_median_ms": float(np.median(sending_ms)),
+        "transport_median_ms": float(np.median(totals_ms - sending_ms - job_ms)),
+        "prompt_and_worker_link_median_ms": float(np.median(job_ms - waits_ms - engine_ms)),
     }
