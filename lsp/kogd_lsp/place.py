@@ -65,7 +65,10 @@ class Place:
         if self.above is earlier.above and self.below is earlier.below:
             return True
         if earlier not in self._verdicts:
-            above, below = self.above[: len(earlier.above)], self.below[len(self.below) - len(earlier.below) :]
+            # A slice is a copy, which costs more than the comparison, so lists of equal length get none.
+            new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
+            above = self.above[:-new_above] if new_above > 0 else self.above
+            below = self.below[new_below:] if new_below > 0 else self.below
             self._verdicts[earlier] = above == earlier.above and below == earlier.below
         return self._verdicts[earlier]
 

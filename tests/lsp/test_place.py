@@ -77,6 +77,25 @@ def test_keys_in_one_line_do_not_copy_the_file(tmp_path):
     assert (first.before, second.typed_since(first)) == ("x = ", "f(")
 
 
+def test_keys_in_one_line_compare_the_file_once_with_an_earlier_place():
+    uses = []
+
+    class CountedLines(list):
+        def __eq__(self, other):
+            uses.append("compared")
+            return super().__eq__(other)
+
+        def __getitem__(self, index):
+            uses.append("copied")
+            return super().__getitem__(index)
+
+    earlier, first = (Place(CountedLines(["a\n"]), "x", "\n", CountedLines(["b\n"])) for _ in range(2))
+    assert first.surrounds_like(earlier)
+    second = Place.at(Document("a\nxy\nb\n"), Position(1, 2), first)
+    assert second.surrounds_like(earlier) and second.surrounds_like(first)
+    assert uses == ["compared", "compared"]  # the lines above, and those below
+
+
 def test_after_any_edits_a_files_place_is_like_that_of_a_fresh_copy(tmp_path):
     generator, shared, unlike = random.Random(0), 0, 0
     parts = attrgetter("above", "before", "after", "below")
