@@ -10,32 +10,42 @@ import torch
 from torch.nn import functional
 
 from kogd_engine import Engine, EngineError
+from kogd_engine._backends.torch_product import product
 from kogd_engine._checkpoint import weight_files
 from kogd_engine._model import Model
 from kogd_engine._weights import Attention
 
 _PRODUCT_REPEATS = 9
 
+_Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
 
 def matrix_products_tokens_per_s(model: Model) -> float:
     """The rate if a decode step did nothing but multiply one token by each matrix, the head included."""
-    products_s = _products_timer(model)
+    products_s = _products_timer(model, product)
     return 1 / statistics.median(products_s() for _ in range(_PRODUCT_REPEATS))
 
 
-def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> float:
-    """A decode step's time over that of its bare products. The two take turns, because a CPU's speed drifts."""
-    products_s, ratios = _products_timer(engine._model), []
+def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> dict[str, float]:
+    """A decode step's time over that of its bare products, as the engine makes them and as `torch.nn.Linear` does.
+
+    The three take turns, because a CPU's speed drifts.
+    """
+    ways: dict[str, _Multiply] = {"own": product, "plain": functional.linear}
+    timers = {name: _products_timer(engine._model, multiply) for name, multiply in ways.items()}
+    ratios: dict[str, list[float]] = {name: [] for name in ways}
     with engine.generate(prompt, tokens + 1) as generation:
         next(generation)
         for _ in range(tokens):
             started_s = time.perf_counter()
             next(generation)
-            ratios.append((time.perf_counter() - started_s) / products_s())
-    return statistics.median(ratios)
+            step_s = time.perf_counter() - started_s
+            for name, products_s in timers.items():
+                ratios[name].append(step_s / products_s())
+    return {name: statistics.median(each) for name, each in ratios.items()}
 
 
-def _products_timer(model: Model) -> Callable[[], float]:
+def _products_timer(model: Model, multiply: _Multiply) -> Callable[[], float]:
     if model.config.lanes or model.config.experts or model.config.is_fp8:
         raise EngineError("On a CPU, only dense unquantised models have a ceiling and a peer. Use a GPU.")
     matrices = [
@@ -50,7 +60,7 @@ def _products_timer(model: Model) -> Callable[[], float]:
     def products_s() -> float:
         started_s = time.perf_counter()
         for inputs, matrix in products:
-            outputs = functional.linear(inputs, matrix)
+            outputs = multiply(inputs, matrix)
         outputs[0, 0].item()  # A device other than the CPU has only queued the work so far.
         return time.perf_counter() - started_s
 

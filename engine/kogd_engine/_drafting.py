@@ -28,7 +28,7 @@ SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 # The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
 GPU_EXPERTS_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
-CPU_PASS_COSTS = (1.0, 2.2, 2.9, 2.2, 2.5, 2.5, 2.7, 2.7)
+CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)
 _CPU_EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
 MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
 

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from kogd_engine._backends import Segment
 from kogd_engine._backends.torch_delta import Keep, run_delta
+from kogd_engine._backends.torch_product import product
 from kogd_engine._model import Model
 from kogd_engine._weights import Delta, Layer, Linear
 from kogd_kernels.layout import PAGE_TOKENS
@@ -23,6 +24,7 @@ class TorchOperations:
     def __init__(self, model: Model, *, keep_gathered: bool = False) -> None:
         self._model, self._config, self._dtype = model, model.config, model.dtype
         self._keep_gathered = keep_gathered
+        self._norm_epsilon = torch.tensor(model.config.norm_epsilon, device=model.device)
         self._requests: list[_Request] = []
 
     def feed(self, segments: Sequence[Segment]) -> None:
@@ -49,11 +51,13 @@ class TorchOperations:
         return embedding[self._ids].float()
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
-        mean_square: torch.Tensor = torch.linalg.vecdot(stream, stream).div_(stream.shape[-1])
-        return (stream * mean_square.add_(self._config.norm_epsilon).rsqrt_()[..., None]).mul_(gain).to(self._dtype)
+        # On a CPU each call counts, since the product before it has emptied the caches.
+        length = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
+        mean_square = torch.addcmul(self._norm_epsilon, length, length, value=1 / stream.shape[-1])
+        return (stream * mean_square.rsqrt_()).mul_(gain).to(self._dtype)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        products = inputs @ linear.weight.to(self._dtype).mT
+        products = product(inputs, linear.weight.to(self._dtype))
         return products if linear.bias is None else products.add_(linear.bias)
 
     def project(self, stream: torch.Tensor, gain: torch.Tensor, linear: Linear) -> torch.Tensor:

@@ -1,0 +1,41 @@
+"""The product that is made in blocks, against one in float64."""
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from kogd_engine._backends.torch_product import product
+
+
+def random(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def assert_right(inputs, weight):
+    products = product(inputs, weight)
+    torch.testing.assert_close(products, (inputs.double() @ weight.double().mT).float(), rtol=1e-5, atol=1e-4)
+    assert products.is_contiguous()  # Attention views it as heads, and writes through the view.
+
+
+@pytest.mark.parametrize("tokens", [0, 1, 2, 7, 32, 33])
+@pytest.mark.parametrize("outputs", [1, 31, 32, 96, 100])
+def test_any_count_of_tokens_and_outputs(tokens, outputs):
+    assert_right(random(tokens, 50), random(outputs, 50))
+
+
+def test_views_of_wider_tensors():
+    assert_right(random(3, 100)[:, ::2], random(3, 128, 70)[1, 32:96, 10:60])
+
+
+def test_lanes():
+    assert_right(random(32, 2, 50), random(32, 64, 50))
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs a build of torch with MKL")
+@pytest.mark.parametrize(
+    ("tokens", "operation"), [(1, torch.ops.aten.bmm), (8, torch.ops.aten.bmm), (128, torch.ops.aten.mm)]
+)
+def test_only_a_few_tokens_go_in_blocks(tokens, operation):
+    with FlopCounterMode(display=False) as counter:
+        product(random(tokens, 50), random(96, 50))
+    assert counter.get_flop_counts()["Global"] == {operation: 2 * tokens * 50 * 96}
