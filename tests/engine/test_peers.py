@@ -35,6 +35,17 @@ def test_the_bare_products_are_each_matrix_once(engine, oracle, monkeypatch):
         assert 1 / cpu_peers.matrix_products_tokens_per_s(engine._model) == pytest.approx(2 * weights)
 
 
+def test_a_step_is_set_against_both_kinds_of_products(engine, monkeypatch):
+    def thrice(inputs, matrix):
+        return (inputs.expand(3, -1) @ matrix.mT)[:1]
+
+    monkeypatch.setattr(cpu_peers, "product", thrice)
+    with FlopCounterMode(display=False) as counter:
+        monkeypatch.setattr(cpu_peers.time, "perf_counter", counter.get_total_flops)
+        ratios = cpu_peers.step_over_products(engine, [1, 2, 3], 3)
+    assert ratios == pytest.approx({"own": 1 / 3, "plain": 1}, rel=0.05)
+
+
 @pytest.mark.parametrize("has_weights", [True, False])
 def test_transformers_is_timed_on_decode_steps_alone(folder, monkeypatch, has_weights):
     edit_config(folder, eos_token_id=list(range(211)))  # would end `generate` at once

@@ -1,10 +1,14 @@
-"""The product that is made in blocks, against one in float64."""
+"""The product that is made in blocks: alone against float64, and in whole models against transformers."""
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from kogd_engine._backends.torch_product import product
+from tests.engine.checkpoints import load_oracle, load_with_pages, random_ids, save_checkpoint
+
+# The other tests' awkward sizes leave no whole blocks, while every released model's do.
+WHOLE_BLOCKS = {"vocab_size": 224, "hidden_size": 96, "intermediate_size": 128, "head_dim": 16}
 
 
 def random(*shape):
@@ -39,3 +43,14 @@ def test_only_a_few_tokens_go_in_blocks(tokens, operation):
     with FlopCounterMode(display=False) as counter:
         product(random(tokens, 50), random(96, 50))
     assert counter.get_flop_counts()["Global"] == {operation: 2 * tokens * 50 * 96}
+
+
+@pytest.mark.parametrize("tokens", [1, 8, 32])
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("qwen2", {}), ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64})],
+)
+def test_a_model_of_whole_blocks(tmp_path, family, options, tokens):
+    folder, ids = save_checkpoint(tmp_path, family, **WHOLE_BLOCKS | options), random_ids(tokens)
+    wanted = load_oracle(folder)(torch.tensor([ids])).logits[0]
+    torch.testing.assert_close(load_with_pages(folder, 9).logits(ids), wanted, rtol=0, atol=1e-4)
