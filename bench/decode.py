@@ -138,7 +138,8 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
         import cpu_peers
 
         result["ceiling_tokens_per_s"] = cpu_peers.matrix_products_tokens_per_s(model)
-        result["step_over_products"] = cpu_peers.step_over_products(engine, prompt, tokens)
+        ratios = cpu_peers.step_over_products(engine, prompt, tokens)
+        result["step_over_products"], result["step_over_plain_products"] = ratios["own"], ratios["plain"]
         if not arguments.no_peers:
             peers["transformers"] = cpu_peers.transformers_tokens_per_s(engine.folder, model.dtype, prompt, tokens)
     if engine.backend == "mono":
