@@ -1,15 +1,15 @@
 """The tree-sitter grammars, behind limits that keep odd text from stalling or crashing the process."""
 
-import importlib
 import re
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 import tree_sitter
 
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.queries import grammar
 
 DEADLINE_S = 0.25  # of CPU time for one parse, so that a busy machine gives the same trees
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
@@ -31,7 +31,7 @@ def parse(
         return None
     if any(len(indent.expandtabs(8)) > MAX_INDENT_COLUMNS for indent in _DEEP_INDENT.findall(source)):
         return None
-    parser = tree_sitter.Parser(_grammar(language))
+    parser = tree_sitter.Parser(grammar(language))
     limit_s = deadline_s or DEADLINE_S
     wall_end_s, cpu_end_s = time.perf_counter() + limit_s, time.thread_time() + limit_s
 
@@ -95,9 +95,3 @@ def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
     body = definition.child_by_field_name("body") or (last if last and last.type == "end" else None)  # empty, in Lua
     header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
     return header[-1] if header else None
-
-
-@cache
-def _grammar(language: Language) -> tree_sitter.Language:
-    module, function = language.grammar.split(":")
-    return tree_sitter.Language(getattr(importlib.import_module(module), function)())

@@ -1,0 +1,21 @@
+"""C++, with CUDA and the headers of C."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from kogd_lsp.languages.c import C
+from kogd_lsp.languages.language import Quote
+
+CPP = replace(
+    C,
+    name="cpp",
+    identifiers=("cpp", "cuda", "cuda-cpp"),
+    extensions=(".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh"),
+    folder=Path(__file__).parent,
+    grammar="tree_sitter_cpp:language",
+    imports=("preproc_include", "using_declaration"),
+    containers=("class_specifier", "struct_specifier", "namespace_definition", "linkage_specification"),
+    quotes=(Quote(r'R"(?P<tag>[^\s()\\"]{0,16})\(', '){tag}"', multiline=True, escapes=False), *C.quotes),
+)
+
+LANGUAGES = (CPP,)

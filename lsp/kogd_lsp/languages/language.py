@@ -1,0 +1,80 @@
+"""The data that describes a language, and the parts of it that several languages share."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+NEVER = re.compile(r"(?!)")
+ALWAYS = re.compile("")
+BRACKETS = {"(": ")", "[": "]", "{": "}"}
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A string or comment: text in which brackets and indentation mean nothing."""
+
+    opener: str  # a pattern; what its group `tag` matches replaces `{tag}` in the closer
+    closer: str
+    multiline: bool = False
+    escapes: bool = True
+    comment: bool = False
+    nests: bool = False
+    interpolation: str = ""  # opens code that runs to the matching brace
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    name: str
+    identifiers: tuple[str, ...] = ()  # as editors send them
+    extensions: tuple[str, ...] = ()
+    prose: bool = False  # a Markdown fence is content here
+
+    # For tree-sitter: where the queries and the grammar live, and its node types.
+    folder: Path | None = None
+    grammar: str = ""
+    imports: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    containers: tuple[str, ...] = ()  # they hold definitions, so a suggestion offers one member, not the body
+    elided_body: str = "{ ... }"
+
+    # For the scanner.
+    line_comment: str = ""
+    quotes: tuple[Quote, ...] = ()
+    opaque: str = ""  # a token that may hold brackets and quotes
+    brackets: dict[str, str] = field(default_factory=BRACKETS.copy)
+    multiline_brackets: bool = True
+    opens_block: re.Pattern[str] = NEVER  # a line after which deeper lines are a block
+
+    # For the stop rule. The first three are searched in a statement's code, the others matched at a line's start.
+    finished: re.Pattern[str] = ALWAYS  # it may end here
+    final: re.Pattern[str] = NEVER  # it must end here, so there is no need to wait for the next line,
+    branching: re.Pattern[str] = re.compile(r"^(?:if|else|try|do)\b")  # unless it can take another branch
+    continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
+    outdented: re.Pattern[str] = re.compile(r"(?:case|default)\b")  # may stand left of its block
+    placeholder: re.Pattern[str] = NEVER  # a body that holds only this counts as empty
+
+
+BLOCK_COMMENT = Quote(r"/\*", "*/", multiline=True, escapes=False, comment=True)
+DOUBLE_QUOTE = Quote('"', '"')
+SINGLE_QUOTE = Quote("'", "'")
+TRIPLE_QUOTE = Quote('"""', '"""', multiline=True)
+TERMINATED = re.compile(r"[;},]$|^#(?!\[).*[^\\]$")
+CLOSED = re.compile(r"[;}]$")
+
+PLAIN = Language(
+    name="text",
+    quotes=(DOUBLE_QUOTE,),
+    multiline_brackets=False,
+    opens_block=ALWAYS,
+    continuation=re.compile(r"(?:else|elsif|elif|end|fi|done|esac)\b|[{}\])]|</"),
+    outdented=NEVER,
+)
+
+PROSE = replace(
+    PLAIN,
+    name="prose",
+    identifiers=("markdown", "mdx", "quarto", "rmd", "restructuredtext", "rst", "asciidoc", "git-commit", "gitcommit"),
+    extensions=(".md", ".markdown", ".mdx", ".qmd", ".rmd", ".rst", ".adoc", ".txt"),
+    prose=True,
+    quotes=(Quote(r"^\s*```", "```", multiline=True, escapes=False), DOUBLE_QUOTE),
+)
