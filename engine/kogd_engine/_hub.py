@@ -3,10 +3,11 @@
 import contextlib
 import http.client
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import huggingface_hub
 from huggingface_hub import errors
 from tqdm import tqdm
@@ -41,14 +42,26 @@ def fetch_description(model: str | Path) -> Path:
 
 
 def fetch_weights(model: str | Path, folder: Path, progress: Progress) -> None:
+    """Reports the size before the first byte is fetched, so that `progress` can refuse it with an `EngineError`."""
     if Path(model).expanduser().is_dir() or _is_whole(folder):
         return
-    names = [path.name for path in weight_files(folder)]
+    names = [path.name for path in weight_files(folder) if not path.exists()]
+    # A snapshot's folder is named after its commit, and the weights must be that commit's.
+    files: dict[str, Any] = {"repo_id": str(model), "revision": folder.name, "allow_patterns": names}
     with _hub_errors(model):
-        # A snapshot's folder is named after its commit, and the weights must be that commit's.
-        huggingface_hub.snapshot_download(
-            str(model), revision=folder.name, allow_patterns=names, **_reporting(progress)
-        )
+        listing = huggingface_hub.snapshot_download(**files, dry_run=True, **_reporting())
+        total_bytes = sum(file.file_size for file in listing)
+        progress("download", 0, total_bytes)
+        _delete_abandoned_downloads(folder.parents[1])
+        huggingface_hub.snapshot_download(**files, **_reporting(lambda done: progress("download", done, total_bytes)))
+
+
+def _delete_abandoned_downloads(repository: Path) -> None:
+    """A process that is killed leaves its partial files, which the hub's library neither resumes nor deletes."""
+    for partial in repository.glob("blobs/*.*.incomplete"):
+        lock = repository.parent / ".locks" / repository.name / f"{partial.name.partition('.')[0]}.lock"
+        with contextlib.suppress(OSError), filelock.FileLock(lock, blocking=False):  # held during a live download
+            partial.unlink()
 
 
 def _hub_id(model: str | Path) -> str:
@@ -62,8 +75,8 @@ def _is_whole(folder: Path) -> bool:
     return all(path.exists() for path in (folder / "config.json", *weight_files(folder)))
 
 
-def _reporting(progress: Progress | None = None) -> dict[str, Any]:
-    """Arguments that send the hub's byte counts to `progress`, and nothing to the terminal."""
+def _reporting(on_bytes: Callable[[int], None] | None = None) -> dict[str, Any]:
+    """Arguments that send the hub's byte count to `on_bytes`, and nothing to the terminal."""
     # With Xet storage the hub counts bytes received, against a guessed total, and then, on a later bar, bytes written.
     byte_bars: list[object] = []
 
@@ -75,8 +88,8 @@ def _reporting(progress: Progress | None = None) -> dict[str, Any]:
             super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *arguments: Any, **options: Any) -> None:
-            if progress and byte_bars and self is byte_bars[-1] and self.total:
-                progress("download", int(self.n), int(self.total))
+            if on_bytes and byte_bars and self is byte_bars[-1] and self.total:
+                on_bytes(int(self.n))
 
     return {"tqdm_class": Bar}
 

@@ -10,7 +10,7 @@ from kogd.daemon.router import Router
 from kogd.daemon.supervisor import Model
 from kogd.errors import RequestError, log_failure
 from kogd.text.budget import CODE_BYTES_PER_TOKEN
-from kogd_comm.wire.messages import Failed, Hello, Purpose, Reply, Unloaded, Welcome
+from kogd_comm.wire.messages import Failed, Finished, Hello, Purpose, Reply, Unloaded, Welcome
 
 MAX_WAITING = 256  # for each user
 # What a client should send: a CPU takes seconds to read what a GPU reads in milliseconds.
@@ -19,12 +19,15 @@ _GPU_CONTEXT_BYTES = 16 * 1024
 _RECURRENT_GPU_CONTEXT_BYTES = 96 * 1024  # about 24,000 tokens, which cost such a model little once they are read
 _USUAL_OUTPUT_TOKENS = 512
 _UPSTREAM = "upstream"  # no model has this name
+_CANCELLED = Finished(
+    reason="cancelled", prompt_tokens=0, cached_tokens=0, output_tokens=0, first_token_ms=0, decode_ms=0
+)
 
 
 class Greeter:
     def __init__(self, router: Router, send: Callable[[Peer, Reply], bool]) -> None:
         self._router, self._send = router, send
-        self._waiting: dict[asyncio.Task[None], Peer] = {}
+        self._waiting: dict[asyncio.Task[None], tuple[Peer, Hello]] = {}
         self._welcomed: dict[tuple[Peer, Purpose], str] = {}  # with the model that the welcome spoke of
         self._changed = asyncio.Event()
 
@@ -32,13 +35,18 @@ class Greeter:
     def is_busy(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def wanted_purposes(self) -> set[Purpose]:
+        """What connected clients wait for, or are using, perhaps through the upstream until the model has loaded."""
+        return {hello.purpose for _, hello in self._waiting.values()} | {purpose for _, purpose in self._welcomed}
+
     def greet(self, peer: Peer, hello: Hello) -> None:
-        if sum(other.user == peer.user for other in self._waiting.values()) >= MAX_WAITING:
+        if sum(other.user == peer.user for other, _ in self._waiting.values()) >= MAX_WAITING:
             error = f"{MAX_WAITING} of your clients are waiting for the model; ask again when it has loaded"
             self._send(peer, Failed(id=hello.id, error=error, code="busy"))
             return
         task = asyncio.create_task(self._answer(peer, hello))
-        self._waiting[task] = peer
+        self._waiting[task] = peer, hello
         task.add_done_callback(self._waiting.pop)
 
     def review(self) -> None:
@@ -53,8 +61,13 @@ class Greeter:
     def forget(self, peer: Peer) -> None:
         self._welcomed.pop((peer, "complete"), None)
         self._welcomed.pop((peer, "refactor"), None)
-        for task in [task for task, other in self._waiting.items() if other == peer]:
+        for task in [task for task, (other, _) in self._waiting.items() if other == peer]:
             task.cancel()
+
+    def cancel(self, peer: Peer, request_id: int) -> None:
+        for task, (other, hello) in self._waiting.items():
+            if (other, hello.id) == (peer, request_id) and not task.cancelling() and task.cancel():
+                self._send(peer, msgspec.structs.replace(_CANCELLED, id=request_id))
 
     def close(self) -> None:
         """Those who wait get no answer: they see the daemon go, and can try its successor."""

@@ -16,6 +16,7 @@ from kogd.daemon.job import Job
 from kogd.daemon.listener import Listener, Peer
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.outbox import Outbox
+from kogd.daemon.pool import Pool
 from kogd.daemon.reports import for_guest, report_on, served_models
 from kogd.daemon.router import Router
 from kogd.daemon.service import OWNER, Deliver, ServedModel, Ticket
@@ -104,6 +105,8 @@ class Daemon:
                 self._start(peer, request)
             case messages.Cancel() if job is not None:
                 job.cancel()
+            case messages.Cancel():
+                self._greeter.cancel(peer, request.id)
             case messages.Promote() if job is not None:
                 job.promote()
             case messages.Hello() if not self._stopping.is_set():
@@ -205,6 +208,9 @@ class Daemon:
                 if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
                     _log.info("unloading %s, which has been idle for %g s", pool.leader.model_name, limit_s)
                     pool.unload()
+                elif pool.leader.is_downloading_unnamed_model and not self._is_awaited(pool):
+                    _log.info("stopping the download of %s, since nobody waits for it", pool.leader.model_name)
+                    pool.unload()
             if any(self._router.open_jobs) or self._greeter.is_busy:
                 continue
             if not self._listener.reachable():
@@ -214,6 +220,12 @@ class Daemon:
                 # An open editor never looks for a daemon again unless it loses this one.
                 _log.info("exiting, because config.toml changed; the next client starts a new daemon")
                 self._stop()
+
+    def _is_awaited(self, pool: Pool) -> bool:
+        purposes = self._greeter.wanted_purposes
+        if pool is self._router.main:  # `kogd serve` waits for it, and so does a refactor, to choose its model
+            return bool(not self._automatic or purposes or any(self._router.open_jobs))
+        return bool("refactor" in purposes or pool.queue)
 
     def _idle_unload_s(self, purpose: messages.Purpose) -> float:
         if purpose == "refactor":

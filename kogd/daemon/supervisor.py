@@ -82,6 +82,10 @@ class Supervisor:
             return self.model.facts.model
         return self._order.model if self.progress is None else self.progress.model
 
+    @property
+    def is_downloading_unnamed_model(self) -> bool:
+        return self._order.model == "auto" and self.progress is not None and self.progress.stage == "download"
+
     def wake(self) -> None:
         """Starts loading, unless that is in hand or has just failed again."""
         if self.state == "unloaded" or (self.state == "failed" and time.monotonic() >= self._retry_at):

@@ -17,16 +17,18 @@ from kogd_comm.wire.worker_messages import Load, Loaded
 from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
 from kogd_engine._diagnosis import card_memory_bytes, config_of, parameter_count
 
+# `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
 _LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CPU_MODELS = ("Qwen/Qwen2.5-Coder-0.5B",)
 _GPU_MODELS = ("Qwen/Qwen2.5-Coder-1.5B", *_CPU_MODELS)
 # A larger one may fit a CPU's memory, but would take minutes over a function.
 _CPU_REFACTOR_MODELS = tuple(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("1.5B", "0.5B"))
 _GPU_REFACTOR_MODELS = (
-    *(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("32B", "14B", "7B", "3B")),
+    *(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("32B", "14B", "7B")),
     *_CPU_REFACTOR_MODELS,
 )
 _REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long definition and its rewrite
+_MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in the cache already
 _PROGRESS_INTERVAL_S = 0.1
 
 # Private, for bench/latency.py: `module:function`, called in place of `Engine.load` on a lone rank.
@@ -58,9 +60,11 @@ def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine
 
 def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
     roomy = msgspec.structs.replace(order, kv_memory_bytes=_REFACTOR_KV_BYTES)
+    limit = f"{_MAX_AUTO_DOWNLOAD_BYTES / 1e9:g} GB"
+    reason = f"the largest Qwen2.5-Coder Instruct that fits, and is in the cache or a download of at most {limit}"
     for model in _CPU_REFACTOR_MODELS if device == "cpu" else _GPU_REFACTOR_MODELS:
         with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
-            return _load(model, "the largest Qwen2.5-Coder Instruct that fits and can be had", device, roomy, report)
+            return _load(model, reason, device, roomy, report)
     reason = "no Qwen2.5-Coder Instruct both fits and can be had"
     engine, loaded = _load(_LAST_RESORT, reason, device, order, report)
     return engine, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
@@ -79,6 +83,8 @@ def _load(
 
     def progress(stage: str, done: int, total: int) -> None:
         nonlocal reported_stage, reported_at
+        if order.model == "auto" and stage == "download" and total > _MAX_AUTO_DOWNLOAD_BYTES:
+            raise ModelUnavailableError(f"{model} is a download of {total / 1e9:.1f} GB. Name it, to allow that.")
         now = time.monotonic()
         if stage != reported_stage or done == total or now - reported_at > _PROGRESS_INTERVAL_S:
             reported_stage, reported_at = stage, now

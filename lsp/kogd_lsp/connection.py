@@ -154,6 +154,8 @@ class Connection:
     def _show_progress(self, progress: Progress) -> None:
         fraction = round(min(progress.done / progress.total, 1.0), 2) if progress.total else None
         activity = f"{_ACTIVITIES.get(progress.stage, progress.stage)} {progress.model}"
+        if progress.stage == "download":
+            activity += f" ({progress.total / 1e9:.1f} GB)"
         self._show(Status("loading", activity, progress.model, fraction))
 
     def _show_error(self, error: DaemonError) -> None:

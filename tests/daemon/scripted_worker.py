@@ -64,7 +64,7 @@ class Rows:
 
 def serve(link, load):
     """In a real process, with one row. The model's folder gives the daemon its tokenizer."""
-    if load.model == NEVER_LOADS:
+    if load.model in (NEVER_LOADS, "auto"):
         link.send(Progress(model=load.model, stage="download", done=1, total=2))
         threading.Event().wait()
     link.send(Progress(model=load.model, stage="load", done=1, total=1))

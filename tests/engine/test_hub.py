@@ -10,6 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
+import filelock
 import huggingface_hub
 import pytest
 import torch
@@ -59,6 +60,7 @@ def test_a_download_reports_progress_and_later_starts_ask_nothing(hub, load, fol
     assert first["tokens"] == greedy([1, 2, 3], 4)
     assert set(files_in(folder)) - set(files_in(Path(first["folder"]))) == {UNUSED_FILE}
     weights_bytes = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    assert first["progress"][0] == ["download", 0, weights_bytes]
     assert ["download", weights_bytes, weights_bytes] in first["progress"]
     for stage in ("download", "load"):
         done, totals = zip(*(counts for name, *counts in first["progress"] if name == stage), strict=True)
@@ -114,6 +116,16 @@ def test_a_broken_download_is_finished_and_a_damaged_file_is_replaced(hub, load,
     Path(finished["folder"], shard).write_bytes(b"cut off")
     Path(re.search("Delete (.*) and download it again", load(hub.url, "team/coder")[0]["message"])[1]).unlink()
     assert load(hub.url, "team/coder")[0]["tokens"] == greedy([1, 2, 3], 4)
+
+
+def test_a_download_deletes_what_killed_ones_left_and_spares_a_live_one(hub, load, tmp_path):
+    cache, repository = tmp_path / "hub/hub", "models--team--coder"
+    (blobs := cache / repository / "blobs").mkdir(parents=True)
+    for name in ("killed", "live"):
+        (blobs / f"{name}.0123abcd.incomplete").write_bytes(b"part")
+    with filelock.FileLock(cache / ".locks" / repository / "live.lock"):
+        assert load(hub.url, "team/coder")[0]["tokens"]
+    assert [path.name for path in blobs.glob("*.incomplete")] == ["live.0123abcd.incomplete"]
 
 
 def test_a_real_model_matches_transformers_and_then_starts_offline(hub, load):

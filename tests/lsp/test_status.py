@@ -18,8 +18,8 @@ def test_the_status_follows_a_daemons_life_with_no_key_and_no_pop_up(address):
 
         with closing(ScriptedDaemon(address, is_loading=True)) as daemon:
             hello = daemon.greetings.get(timeout=WAIT_S)
-            daemon.send(Progress(id=hello.id, model="big", stage="download", done=1, total=4))
-            assert editor.await_status(state="loading", progress=0.25)["message"] == "downloading big"
+            daemon.send(Progress(id=hello.id, model="big", stage="download", done=10**9, total=4 * 10**9))
+            assert editor.await_status(state="loading", progress=0.25)["message"] == "downloading big (4.0 GB)"
             daemon.says, waiting = "return 1", editor.ask(URI, HEADER)
             daemon.send(Welcome(id=hello.id, model="small", context_bytes=8000, warning="a weak model"))
             assert editor.answer(waiting)["result"]["items"][0]["insertText"] == "return 1"

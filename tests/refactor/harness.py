@@ -12,7 +12,7 @@ import zmq
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.codec import decode_request, encode
-from kogd_comm.wire.messages import Cancel, Chat, Chunk, Failed, Finished, Hello, Welcome
+from kogd_comm.wire.messages import Cancel, Chat, Chunk, Failed, Finished, Hello, Progress, Welcome
 from kogd_lsp.document import Document, Position
 from kogd_lsp.languages import language_for
 from kogd_lsp.refactor.buffers import Buffer, plan_fill, plan_rewrite
@@ -46,7 +46,7 @@ class ChatDaemon:
 
     def reset(self):
         self.says, self.reason, self.context_bytes = "", "stop", 24_000
-        self.chats = []
+        self.chats, self.progress = [], []  # the latter goes before a welcome
         self.was_asked, self.was_cancelled = threading.Event(), threading.Event()
 
     def replaces(self, old, new):
@@ -67,6 +67,7 @@ class ChatDaemon:
 
     def _replies(self, request):
         if isinstance(request, Hello):
+            yield from (Progress(id=request.id, **fields) for fields in self.progress)
             yield Welcome(id=request.id, model="scripted", context_bytes=self.context_bytes, purpose=request.purpose)
         elif isinstance(request, Cancel):
             self.was_cancelled.set()

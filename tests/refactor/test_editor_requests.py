@@ -45,6 +45,14 @@ def test_a_rewrite_comes_as_edits_with_the_version_and_the_stale_uses(editor, mo
     assert (result["version"], result["notes"]) == (1, ["f is now g; uses not updated: a.py:3, user.py:1"])
 
 
+def test_a_download_that_a_rewrite_waits_for_is_announced_once_with_its_size(editor, model):
+    model.progress = [{"model": "a/b", "stage": "download", "done": done, "total": 3_100_000_000} for done in (0, 5)]
+    editor.open("untitled:download", TWO, "python")
+    model.replaces("b = 1", "b = 2")
+    assert editor.answer(ask(editor, "untitled:download", "def f"))["result"]["edits"]
+    assert [each["message"] for each in editor.told("window/showMessage")] == ["downloading a/b (3.1 GB) for rewrites"]
+
+
 def test_a_stub_is_filled(editor, model):
     text, uri = "def add(a, b):\n    pass\n", "untitled:Untitled-1"
     editor.open(uri, text, "python")

@@ -11,6 +11,7 @@ from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 
 from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.messages import Progress
 from kogd_lsp.connection import Connect
 from kogd_lsp.document import Document, Position
 from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
@@ -51,6 +52,7 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> Non
         with _refusals():
             work = await asyncio.to_thread(plan, buffer)
             with contextlib.closing(await connect()) as client:
+                await client.hello(_download_announcer(lsp), "refactor")
                 outcome = await work(client)
         uses = await asyncio.to_thread(_stale_uses, source, text, outcome)
         if documents.get(uri) is not source or source.version != version or source.document.text != text:
@@ -58,6 +60,19 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> Non
         notes = [*outcome.notes, *uses] if outcome.edits else [*outcome.notes, "the model changed nothing"]
         edits = [_text_edit(documents, source, each) for each in _joined(outcome.edits)]
         return {"edits": edits, "version": version, "notes": [*map(harmless, notes)]}
+
+
+def _download_announcer(lsp: LanguageServer) -> Callable[[Progress], None]:
+    """Tells the user, once for each model, that their rewrite waits for a download, and how large it is."""
+    announced: set[str] = set()
+
+    def announce(progress: Progress) -> None:
+        if progress.stage == "download" and progress.model not in announced:
+            announced.add(progress.model)
+            message = harmless(f"downloading {progress.model} ({progress.total / 1e9:.1f} GB) for rewrites")
+            lsp.window_show_message(types.ShowMessageParams(type=types.MessageType.Info, message=message))
+
+    return announce
 
 
 @contextlib.contextmanager
