@@ -10,6 +10,7 @@ import torch
 from kogd_engine._arguments import checked_count
 from kogd_engine._config import ModelConfig, shard_config, working_rank_counts
 from kogd_engine._errors import DeviceFaultError, EngineError, MemoryTakenError, ModelTooLargeError, first_line
+from kogd_engine._gpu_support import require_kernels, require_no_hidden_gpu
 from kogd_engine._model import cache_bytes, table_bytes
 from kogd_engine._weights import allocate_weights
 from kogd_kernels.layout import pages_for
@@ -34,14 +35,26 @@ def pick_device() -> str:
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
+def auto_device() -> str:
+    """As `pick_device`, but a GPU that PyTorch cannot use is an error, and no reason to take the CPU."""
+    if (device := pick_device()) == "cpu":
+        require_no_hidden_gpu()
+    return device
+
+
 def resolve_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if name == "cpu" or (name == "mps" and torch.backends.mps.is_available()):
         return torch.device(name)
-    if kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count())):
-        return torch.device("cuda", int(index or 0))
+    # `device_count` asks the driver's tools, and so also counts cards that this build of PyTorch cannot use.
+    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if kind == "cuda" and (index or "0") in map(str, range(cards)):
+        require_kernels(device := torch.device("cuda", int(index or 0)))
+        return device
+    if kind == "cuda" and not cards:
+        require_no_hidden_gpu()
     present = ["cpu", *["mps"] * torch.backends.mps.is_available()]
-    present += [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    present += [f"cuda:{number}" for number in range(cards)]
     raise EngineError(f"PyTorch sees no device {name!r} here. Choose one of: {', '.join(present)}.")
 
 

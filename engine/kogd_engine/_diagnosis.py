@@ -11,8 +11,9 @@ from kogd_engine._backends import Backend
 from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._checkpoint import check_checkpoint, weight_files
 from kogd_engine._config import ModelConfig, read_config, shard_config
-from kogd_engine._devices import resolve_device, resolve_dtype, roomier_kv_bytes, working_on
+from kogd_engine._devices import auto_device, resolve_device, resolve_dtype, roomier_kv_bytes, working_on
 from kogd_engine._engine import Engine
+from kogd_engine._gpu_support import require_kernels
 from kogd_engine._hub import fetch_description
 from kogd_engine._kernel_check import ROUTING_TOLERANCE, TOLERANCE, Verdict, check_text
 from kogd_engine._model import Model
@@ -23,10 +24,12 @@ __all__ = [
     "TOLERANCE",
     "Checkpoint",
     "Verdict",
+    "auto_device",
     "card_memory_bytes",
     "check_backend",
     "config_of",
     "parameter_count",
+    "require_kernels",
     "shortfalls",
 ]
 

@@ -1,24 +1,24 @@
 """The doctor's check of the GPUs, which needs no model."""
 
-import shutil
-
 import torch
 
 from kogd.doctor.findings import Finding
 from kogd.settings import Settings
-from kogd_engine import pick_device
 from kogd_engine._backends.requirements import triton_obstacle
+from kogd_engine._diagnosis import auto_device, require_kernels
+
+_NO_GPU = "PyTorch sees no GPU; if there is one, check its driver and CUDA_VISIBLE_DEVICES"
 
 
 def check_gpu(settings: Settings) -> Finding:
     kind, _, listed = settings.device.partition(":")
     if kind == "cpu":
         return Finding("skip", "the setting device is cpu")
-    found = pick_device()
+    found = auto_device()
     if kind not in ("auto", found):
-        return Finding("FAIL", f"the setting device is {settings.device}, but {_why_no_gpu()}")
+        return Finding("FAIL", f"the setting device is {settings.device}, but {_NO_GPU}")
     if found == "cpu":
-        return Finding("note", f"a model here would run slowly, on the CPU, because {_why_no_gpu()}")
+        return Finding("note", f"a model here would run slowly, on the CPU, because {_NO_GPU}")
     if found == "mps":
         return Finding("ok", f"Apple's GPU, through PyTorch {torch.__version__}")
     count = torch.cuda.device_count()
@@ -29,6 +29,8 @@ def check_gpu(settings: Settings) -> Finding:
         return Finding("FAIL", f"{settings.replicas} replicas need a GPU each; set replicas to {len(numbers)} or fewer")
     if (ranks := settings.replicas * settings.tp) > len(numbers):
         return Finding("FAIL", f"{ranks} ranks need a GPU each; set tp to {len(numbers) // settings.replicas} or fewer")
+    for number in numbers[:ranks]:
+        require_kernels(torch.device("cuda", number))
     facts = f"{', '.join(map(_describe, numbers))}; PyTorch {torch.__version__}"
     if (obstacle := triton_obstacle()) is not None:
         return Finding("note", f"{facts}; only the slowest back end can run, because {obstacle}")
@@ -39,14 +41,3 @@ def _describe(number: int) -> str:
     free_bytes, total_bytes = torch.cuda.mem_get_info(number)
     name = torch.cuda.get_device_name(number)
     return f"cuda:{number} is {name} with {free_bytes / 1e9:.1f} of {total_bytes / 1e9:.1f} GB free"
-
-
-def _why_no_gpu() -> str:
-    if shutil.which("nvidia-smi") is None:
-        return "PyTorch sees no GPU; if there is one, install its driver"
-    if torch.version.cuda is None:
-        return f"PyTorch {torch.__version__} was built without CUDA; install a CUDA build of torch"
-    return (
-        f"PyTorch, built for CUDA {torch.version.cuda}, sees no GPU; "
-        "check `nvidia-smi`, the driver's version and CUDA_VISIBLE_DEVICES"
-    )

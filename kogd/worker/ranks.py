@@ -6,18 +6,22 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import kogd_engine  # noqa: F401, since it sets up the CPU's threads before it imports torch
+
+# isort: split
 import torch
 
 from kogd import __version__
 from kogd_comm.collectives import Group, RankLostError, rendezvous
 from kogd_comm.wire.worker_messages import Load
-from kogd_engine import Engine, EngineError, pick_device
+from kogd_engine import Engine, EngineError
+from kogd_engine._diagnosis import auto_device
 from kogd_engine._ranks import load_leading, rank_counts
 
 
 def take_device(order: Load) -> str:
     """Replicas and ranks take a GPU each, or share the CPU's cores."""
-    device = pick_device() if order.device == "auto" else order.device
+    device = auto_device() if order.device == "auto" else order.device
     if order.seats > 1 and device == "cpu":
         torch.set_num_threads(max(1, torch.get_num_threads() // order.seats))
     return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device

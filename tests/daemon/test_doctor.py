@@ -94,7 +94,8 @@ def test_the_gpu_back_ends_pass(kogd, pocket_fim, backend, quantize):
     ],
 )
 def test_the_gpu_check_on_scripted_cards(examine, monkeypatch, cards, flags, outcome, words):
-    monkeypatch.setattr(gpu_check, "pick_device", lambda: "cuda" if cards else "cpu")
+    monkeypatch.setattr(gpu_check, "auto_device", lambda: "cuda" if cards else "cpu")
+    monkeypatch.setattr(gpu_check, "require_kernels", lambda device: None)
     monkeypatch.setattr(gpu_check, "triton_obstacle", lambda: None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
     monkeypatch.setattr("torch.cuda.get_device_name", "card {}".format)

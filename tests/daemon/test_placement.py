@@ -37,7 +37,7 @@ def home(tmp_path):
     ],
 )
 def test_each_replica_takes_a_gpu_and_refactors_share_the_first(monkeypatch, flags, devices, refactor_device):
-    monkeypatch.setattr(ranks, "pick_device", lambda: "cuda")
+    monkeypatch.setattr(ranks, "auto_device", lambda: "cuda")
     settings = load_settings(flags)
     assert [ranks.take_device(load_order(settings, replica=index)) for index in range(len(devices))] == devices
     assert ranks.take_device(load_order(settings, "refactor")) == refactor_device
@@ -100,7 +100,7 @@ def test_a_team_gets_no_less_than_one_user_and_no_more_than_half_of_what_is_free
     ],
 )
 def test_each_rank_takes_a_gpu_and_refactors_take_one_rank(monkeypatch, flags, devices):
-    monkeypatch.setattr(ranks, "pick_device", lambda: "cuda")
+    monkeypatch.setattr(ranks, "auto_device", lambda: "cuda")
     settings = load_settings(flags)
     orders = [[load_order(settings, "complete", replica, rank) for rank in (0, 1)] for replica in range(len(devices))]
     assert [list(map(ranks.take_device, group)) for group in orders] == devices

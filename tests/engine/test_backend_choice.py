@@ -149,19 +149,43 @@ def test_the_automatic_dtype_on_a_gpu(monkeypatch, has_bfloat16, stored, expecte
     assert resolve_dtype("auto", GPU, dataclasses.replace(CONFIG, stored_dtype=stored)) == expected
 
 
-@pytest.mark.parametrize("has_peer_access", [False, True])
-def test_ranks_whose_kernels_cannot_exchange(checkpoint, monkeypatch, has_peer_access):
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("build", "the monokernel cannot be built here (NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)"),
+        ("launch", "the monokernel cannot be launched here (CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)"),
+        ("launch on rank 1", "the monokernel cannot be launched here (CUDA_ERROR_NOT_PERMITTED)"),
+        ("peer access", "no peer access"),
+        ("self-test", "it failed its self-test"),
+    ],
+)
+def test_a_monokernel_that_cannot_start_gives_way_to_graph(checkpoint, monkeypatch, fault, words):
     mono_links = pytest.importorskip("kogd_engine._backends.mono_links")
-    model, words = Engine.load(checkpoint)._model, "it failed its self-test" if has_peer_access else "no peer access"
+    from kogd_kernels.mono.compiler import KernelError
 
-    def self_test(*arguments):
-        if has_peer_access:
-            return words
-        raise NoPeerMemoryError(words)
+    model, backend = Engine.load(checkpoint)._model, mock.Mock()
+    module, self_test = mock.Mock(), mock.Mock(return_value=None)
+    if fault == "build":
+        module.side_effect = KernelError("NVRTC_ERROR_BUILTIN_OPERATION_FAILURE")
+    elif fault == "launch":
+        backend.trial_launch.side_effect = KernelError("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
+    elif fault == "launch on rank 1":
 
-    monkeypatch.setattr(model.group, "size", 2)
+        def collect(own):
+            return [own, "CUDA_ERROR_NOT_PERMITTED"] if own is None and backend.trial_launch.called else [own]
+
+        monkeypatch.setattr(model.group, "collect", collect)
+    else:
+        monkeypatch.setattr(model.group, "size", 2)
+        self_test.return_value = words
+        self_test.side_effect = NoPeerMemoryError(words) if fault == "peer access" else None
     monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("mono", "it is the fastest"))
+    monkeypatch.setattr("kogd_kernels.mono.module.CudaModule", module)
+    monkeypatch.setattr("kogd_engine._backends.mono_backend.specialise", mock.Mock())
+    monkeypatch.setattr("kogd_engine._backends.mono_backend.MonoBackend", lambda *arguments: backend)
+    monkeypatch.setattr("kogd_engine._backends.graphs.Graphs", mock.Mock())
     monkeypatch.setattr(mono_links, "self_test", self_test)
     monkeypatch.setattr(choose, "_start_graph", lambda *arguments: "graphs")
     assert choose.start_backend(model, BackendRequest(), None) == ("graphs", "graph", f"mono cannot run: {words}")
+    backend.trial_launch.reset_mock()
     assert words in refusal(choose.start_backend, model, BackendRequest("mono"), None)

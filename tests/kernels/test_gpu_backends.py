@@ -264,6 +264,16 @@ def test_a_cancel_is_honoured_within_two_tokens(backend):
     assert sorted(extra_passes)[2] <= 2  # the median: this process may be descheduled before it cancels
 
 
+def test_a_launch_that_the_driver_refuses_gives_way_to_graph(monkeypatch):
+    skip_unless_hopper()
+    from kogd_kernels.mono.interface import Specialisation
+
+    monkeypatch.setattr(Specialisation, "grid_blocks", property(lambda self: 4096))  # more than can be resident
+    engine = engine_for(small_config(), "auto", pages=16)
+    assert engine.backend == "graph" and "COOPERATIVE_LAUNCH_TOO_LARGE" in engine.backend_reason
+    assert len(list(engine.generate([1, 2, 3], 4))) == 4
+
+
 def test_auto_takes_the_monokernel(pocket_fim):
     skip_unless_hopper()
     assert Engine.load(pocket_fim, "cuda", "auto", kv_memory_bytes=10**8).backend == "mono"

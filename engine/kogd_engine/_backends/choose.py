@@ -2,11 +2,13 @@
 
 import math
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
-from kogd_comm.collectives import NoPeerMemoryError
+from kogd_comm.collectives import Group, NoPeerMemoryError
 from kogd_engine._backends import Backend
 from kogd_engine._backends.requirements import graph_obstacle, mono_obstacle
 from kogd_engine._backends.torch_backend import TorchBackend
@@ -15,6 +17,8 @@ from kogd_engine._devices import working_on
 from kogd_engine._errors import EngineError, first_line
 from kogd_engine._model import Model
 from kogd_engine._progress import Progress
+
+Result = TypeVar("Result")
 
 _NAMES = ("auto", "mono", "graph", "torch")  # the fastest first
 
@@ -49,8 +53,8 @@ class BackendRequest:
         return fastest, "it was asked for"
 
 
-class _NoExchangeError(Exception):
-    """The ranks' monokernels cannot talk to each other. Every rank comes to this, for the same reason."""
+class _MonoUnusableError(Exception):
+    """The monokernel cannot be built, launched or connected to its peers. Every rank raises it, for the same reason."""
 
 
 def start_backend(model: Model, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
@@ -65,7 +69,7 @@ def start_backend(model: Model, request: BackendRequest, progress: Progress) -> 
             if name == "mono":
                 try:
                     return _start_mono(model, request.stall_timeout_s, progress), name, reason
-                except (NoPeerMemoryError, _NoExchangeError) as obstacle:
+                except (NoPeerMemoryError, _MonoUnusableError) as obstacle:
                     if request.name != "auto":
                         raise _refusal(name, str(obstacle)) from None
                     name, reason = "graph", f"mono cannot run: {obstacle}"
@@ -90,18 +94,30 @@ def _start_mono(model: Model, stall_timeout_s: float, progress: Progress) -> Bac
     from kogd_engine._backends import mono_links
     from kogd_engine._backends.graphs import Graphs
     from kogd_engine._backends.mono_backend import MonoBackend, specialise
-    from kogd_kernels.mono.compiler import KernelError
     from kogd_kernels.mono.module import CudaModule
 
     group, device = model.group, model.device
+    module = _on_all_ranks(group, "built", lambda: CudaModule(specialise(model)))
+    if group.size > 1 and (failure := mono_links.self_test(group, device, stall_timeout_s)):
+        raise _MonoUnusableError(failure)
+    peers = mono_links.connect(module, group, device) if group.size > 1 else None
+    backend = MonoBackend(model, Graphs(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
+    _on_all_ranks(group, "launched", backend.trial_launch)
+    return backend
+
+
+def _on_all_ranks(group: Group, verb: str, step: Callable[[], Result]) -> Result:
+    """If a step of the monokernel's start fails on one rank, all give the monokernel up."""
+    from kogd_kernels.mono.compiler import KernelError
+
+    failure = None
     try:
-        if group.size > 1 and (failure := mono_links.self_test(group, device, stall_timeout_s)):
-            raise _NoExchangeError(failure)
-        module = CudaModule(specialise(model))
-        peers = mono_links.connect(module, group, device) if group.size > 1 else None
-        return MonoBackend(model, Graphs(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
+        result = step()
     except KernelError as error:
-        raise EngineError(f"The monokernel cannot be built here ({first_line(error)}). Use --backend graph.") from error
+        failure = first_line(error)
+    if cause := next(filter(None, group.collect(failure)), None):
+        raise _MonoUnusableError(f"the monokernel cannot be {verb} here ({cause})")
+    return result
 
 
 def _refusal(name: str, obstacle: str | None, instead: str = "auto") -> EngineError:

@@ -39,6 +39,13 @@ class MonoBackend:
         tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
         self.decoder = Decoder(module, tensors, stall_timeout_s, peers)
 
+    def trial_launch(self) -> None:
+        """Decodes one token into the still empty cache, so that a refused launch shows before any request."""
+        if self.model.state_slots:
+            self.model.clear_state(0)
+        self.decoder.start([Request(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)], 1)
+        list(self.decoder.passes(never))
+
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
         self.prefill([self._without_short_feed(row, max_tokens) for row in rows], max_tokens)
         if not max_tokens:
