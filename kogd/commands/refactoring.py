@@ -12,6 +12,7 @@ from kogd import paths
 from kogd.commands.common import ready_client, say
 from kogd.settings import load_settings
 from kogd_comm.wire import loop
+from kogd_comm.wire.client import DaemonError
 from kogd_lsp.refactor import backups, diffs, writing
 from kogd_lsp.refactor.batch import Batch, Verdict
 from kogd_lsp.refactor.checking import run_check
@@ -43,6 +44,8 @@ class Refactoring:
                 return self._run()
             except RefusalError as error:
                 say(harmless(str(error)))
+            except DaemonError as error:
+                say(f"{harmless(str(error))}; {self._outcome}")
             except KeyboardInterrupt:
                 say(f"interrupted; {self._outcome}")
         return _SIGNAL_STATUS_BASE + number if (number := self._interrupts.signal_number) else 1

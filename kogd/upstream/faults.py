@@ -12,7 +12,8 @@ from kogd_comm.wire.messages import FailureCode
 from kogd_comm.wire.quoting import printable_line
 
 _MAX_QUOTE_CHARACTERS = 200
-_TOO_LONG = re.compile(r"context.(?:length|size|window)|maximum model length|too long|too many tokens", re.IGNORECASE)
+_PAST_CONTEXT = re.compile(r"context.(?:length|size|window)|maximum model length", re.IGNORECASE)
+_TOO_LONG = re.compile(r"too long|too many tokens", re.IGNORECASE)  # also said of a time-out and of an overload
 _UNKNOWN_MODEL = re.compile(
     r"model\b.{0,200}(?:not.found|not exist)|model_not_found|(?:unknown|invalid|no such) model", re.IGNORECASE
 )
@@ -64,7 +65,7 @@ class Faults:
             return self.error(f"redirects (HTTP {status}), which kogd never follows; set upstream to the final URL")
         if status == 429:
             return self.error("is limiting requests (HTTP 429); wait, or raise your quota there", "busy")
-        if status == 413 or _TOO_LONG.search(whole):
+        if status == 413 or _PAST_CONTEXT.search(whole) or (status in (400, 422) and _TOO_LONG.search(whole)):
             return self.error(f"finds the prompt too long{said}; send less text, or give it more context", "too_long")
         if model is not None and status < 500 and _UNKNOWN_MODEL.search(whole):
             return self.error(f"has no model {self.quote(model)!r}; set upstream_model to one that it lists")

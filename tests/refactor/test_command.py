@@ -104,12 +104,36 @@ def test_refused_definitions_are_listed_and_the_others_go_through(refactor, file
     assert returned(file) == [2, 1, 2]
 
 
-def test_work_done_before_the_daemon_failed_goes_through(refactor, file, model):
-    model.says = lambda code: code.replace("1", "2") if "def f" in code else Failed(error="the worker died; try again")
-    result = refactor("a.py", "return 2", "--write")
-    assert (result.status, returned(file)) == (1, [2, 1, 1])
-    assert "the last 2 of the definitions: the worker died" in result.said
-    assert "the worker died" in refactor("a.py::g", "return 2").error
+@pytest.mark.parametrize("options", [(), ("--write",), ("--interactive",)])
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        (Failed(error="the worker died; try again"), "stop"),
+        (Failed(error="the upstream is limiting requests", code="busy"), "stop"),
+        ("```\ndef g():\n    ret", "cancelled"),
+        ("def g():\n    return 2\n", "cancelled"),
+        (fenced("def g():\n    return helper()"), "cancelled"),
+        ("", "an end that a later daemon has"),
+    ],
+)
+def test_a_failure_in_mid_run_writes_nothing_and_leaves_no_preview(refactor, file, model, options, answer, reason):
+    def says(code):
+        model.reason = reason if "def g" in code else "stop"
+        return answer if "def g" in code else code.replace("1", "2")
+
+    model.says = says
+    result = refactor("a.py", "return 2", *options, typed="a\n")
+    assert (result.status, result.diff, file.read_text()) == (1, b"", THREE)
+    assert result.said.endswith("; no file was changed\n")
+    model.reason = "stop"
+    model.replaces("1", "3")
+    assert (refactor("a.py", "return 2", "--write").status, returned(file)) == (0, [3, 3, 3])
+
+
+def test_a_definition_that_the_daemon_finds_too_long_is_no_failure_of_the_run(refactor, file, model):
+    model.says = lambda code: Failed(error="too long", code="too_long") if "def g" in code else code.replace("1", "2")
+    assert "refused a.py:5 g: it is too long" in refactor("a.py", "return 2", "--write").said
+    assert returned(file) == [2, 1, 2]
 
 
 def test_targets_that_overlap_are_rewritten_once(refactor, project, model):

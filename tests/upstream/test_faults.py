@@ -28,6 +28,7 @@ FAULTS = {
     "404": (Refusal(404, "<html>"), "has no /completions", "unavailable"),
     "vLLM's unknown model": (says(404, "The model `m` does not exist."), "has no model", "unavailable"),
     "Ollama's unknown model": (Refusal(404, {"error": "model 'm' not found"}), "upstream_model", "unavailable"),
+    "slow": (says(504, "The request took too long"), "HTTP 504", "unavailable"),
     "too long": (says(400, "This model's maximum context length is 2048 tokens"), "2048 tokens", "too_long"),
     "suffix": (says(400, "suffix is not currently supported"), "upstream_suffix", "invalid"),
     "429": (says(429, "too many tokens a minute"), "HTTP 429", "busy"),

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Literal, Protocol
 
-from kogd_comm.wire.client import DaemonClient, DaemonError
+from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.document import Position
 from kogd_lsp.languages import Language
@@ -40,10 +40,9 @@ class Batch:
         self._proposal = Proposal()
         self._breaks: list[tuple[Language, Break]] = []
         self._rewritten: dict[Path, Text] = {}
-        self._begun = 0
 
     async def run(self, selection: Selection) -> Proposal:
-        """If the daemon fails halfway, what it has done so far still goes through."""
+        """Raises `DaemonError` and proposes nothing if the daemon fails halfway, since the changes belong together."""
         proposal = self._proposal
         proposal.refusals += selection.refusals
         proposal.notes += filter(None, (each.problem for each in selection.workspaces.values()))
@@ -54,10 +53,6 @@ class Batch:
             for chosen in selection.files:
                 if not await self._rewrite_file(chosen, reads_others):
                     break
-        except DaemonError as error:
-            if not proposal.changes:
-                raise
-            proposal.refusals.append(f"the last {selection.count - self._begun + 1} of the definitions: {error}")
         finally:
             for workspace in selection.workspaces.values():
                 workspace.close()
@@ -75,26 +70,24 @@ class Batch:
         related = await _related(chosen, draft, definitions[0]) if reads_others else ()
         surroundings = Surroundings.of(chosen.workspace.shown_path(file.path), draft.source, related)
         name = shown(file.path)
-        try:
-            for definition in definitions:
-                label = f"{name}:{draft.source.line_of(definition)} {definition.full_name}"
-                self._begun += 1
-                self._person.begin(label)
-                try:
-                    change = await rewrite_definition(self._client, draft, surroundings, definition, self._instruction)
-                    verdict = self._judge(file, draft, change, label)
-                except RefusalError as error:
-                    self._proposal.refusals.append(f"{label}: {error}")
-                    continue
-                if verdict == "quit":
-                    return False
-                if verdict == "yes":
-                    self._accept(draft, change, label)
-        finally:
-            if (text := draft.text(draft.changes)) != file.text:
-                self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
-                self._rewritten[file.path] = Text(name, chosen.language, text, file.text)
-        return True
+        verdict: Verdict = "yes"
+        for definition in definitions:
+            label = f"{name}:{draft.source.line_of(definition)} {definition.full_name}"
+            self._person.begin(label)
+            try:
+                change = await rewrite_definition(self._client, draft, surroundings, definition, self._instruction)
+                verdict = self._judge(file, draft, change, label)
+            except RefusalError as error:
+                self._proposal.refusals.append(f"{label}: {error}")
+                continue
+            if verdict == "quit":
+                break
+            if verdict == "yes":
+                self._accept(draft, change, label)
+        if (text := draft.text(draft.changes)) != file.text:
+            self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
+            self._rewritten[file.path] = Text(name, chosen.language, text, file.text)
+        return verdict != "quit"
 
     def _judge(self, file: SavedFile, draft: Draft, change: Change, label: str) -> Verdict:
         added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]

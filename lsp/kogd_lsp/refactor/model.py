@@ -23,6 +23,7 @@ _BYTES_PER_TOKEN = 3
 _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
 _FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
+_MODELS_OWN_ENDS = ("stop", "length")  # any other end is a failure, however whole the text looks
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
 
 
@@ -71,7 +72,8 @@ async def ask(client: DaemonClient, question: Question) -> str:
         async with contextlib.aclosing(client.complete(request, joins_chunks=True)) as replies:
             async for reply in replies:
                 if not isinstance(reply, Chunk):
-                    reason = reply.reason
+                    if (reason := reply.reason) not in _MODELS_OWN_ENDS:
+                        raise DaemonError("the daemon broke off an answer; look at its log, and try again")
                     continue
                 text += reply.text
                 if "``" in (news := text[-len(reply.text) - 1 :]) or "~~" in news:
@@ -79,7 +81,7 @@ async def ask(client: DaemonClient, question: Question) -> str:
                     if not choice.may_go_on:
                         break  # which cancels the explanation that models add
     except DaemonError as error:
-        if error.code == "too_long":
+        if error.code == "too_long" and not text:  # once the answer has begun, the prompt was not the cause
             raise RefusalError(_TOO_LONG) from None
         raise
     if choice.may_go_on:
