@@ -73,6 +73,24 @@ def test_leaving_ends_the_threads_of_gloo(pool):
     eventually(lambda: not threads() - before)
 
 
+@pytest.mark.parametrize("stranger", [0, 1, 2])
+@pytest.mark.parametrize("answer", [torch.zeros_like, torch.clone], ids=["a guess", "an echo"])
+def test_no_rank_joins_a_group_with_a_process_that_lacks_the_secret(monkeypatch, stranger, answer):
+    """The stand-in has gloo connections to both real ranks, as if it had reached their ports first."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store, real_ranks = distributed.HashStore(), [rank for rank in range(3) if rank != stranger]
+    store.set("secret", "in case rank 0 is the stand-in")
+    with ThreadPoolExecutor(2) as pool:
+        joins = [pool.submit(Group.join, store, rank, 3) for rank in real_ranks]
+        gloo = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", store), stranger, 3, timedelta(minutes=1))
+        for rank in real_ranks:
+            gloo.recv([proof := torch.empty(32, dtype=torch.uint8)], rank, 0).wait()
+            gloo.send([answer(proof)], rank, 0).wait()
+        for join in joins:
+            with pytest.raises(RankLostError, match=f"connected as rank {stranger} does not hold the group's secret"):
+                join.result()
+
+
 def test_only_plain_data_crosses():
     plain = [Sampling(0.5, seed=2**70), frozenset([1]), range(3), {"a": (b"", None, "\ud800")}, ("range", 0, 1, 1)]
     *heard, number, table = decode(encode([*plain, np.int64(3), np.eye(2, 3, dtype=np.uint8).T]))

@@ -3,7 +3,9 @@
 from __future__ import annotations  # a torch that was built without `distributed` must still serve as a lone rank
 
 import contextlib
+import hmac
 import os
+import secrets
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ Message = TypeVar("Message")
 
 _NEVER = timedelta(days=10_000)  # torch has no word for it
 _CONNECTION_TIMEOUT = timedelta(minutes=1)
+_PROOF_TAG = 0
 _LENGTH = struct.Struct("<Q")
 _ONE_STEP_BYTES = 2**17  # up to here, the steps cost more than sending each rank a whole copy
 _FRAME_BYTES = 8192  # a message that fits, as most do, crosses in one step
@@ -54,13 +57,19 @@ class Group:
 
     @classmethod
     def join(cls, store: distributed.Store, rank: int, size: int) -> Self:
-        """Returns once all ranks have joined. It sets no global state, so a process may be in several groups."""
+        """Returns once every other rank has joined, and has proved that it can read `store`.
+
+        It sets no global state, so a process may be in several groups.
+        """
         group = cls()
         group.rank, group.size, group._store = rank, size, store
         with _losing_ranks(cause="the ranks cannot connect to each other"):
-            gloo_store = distributed.PrefixStore("gloo", store)
-            group._gloo = distributed.ProcessGroupGloo(gloo_store, rank, size, _CONNECTION_TIMEOUT)
-        group._gloo._set_default_timeout(_NEVER)
+            if rank == 0:
+                store.set("secret", secrets.token_hex(32))
+            gloo = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", store), rank, size, _CONNECTION_TIMEOUT)
+            _authenticate_peers(gloo, store.get("secret"), rank, size)
+        gloo._set_default_timeout(_NEVER)
+        group._gloo = gloo
         return group
 
     def leave(self) -> None:
@@ -151,6 +160,29 @@ class Group:
 
     def _spread(self, content: bytearray, source: int) -> None:
         _wait(self._gloo.broadcast(torch.frombuffer(content, dtype=torch.uint8), source), self.deadline_s)
+
+
+def _authenticate_peers(gloo: Any, secret: bytes, rank: int, size: int) -> None:
+    """gloo keeps one TCP connection for each pair of ranks, and takes the first caller that names the pair's number.
+
+    So every connection must carry a proof of its own, which a collective, relayed by other ranks, would not ensure.
+    A proof names its sender and its receiver, so it is of no use when sent back or passed on, and the secret is new
+    for each group. gloo never reconnects, so whoever passes stays the peer.
+    """
+
+    def proof(sender: int, receiver: int) -> bytearray:
+        return bytearray(hmac.digest(secret, f"{sender} to {receiver}".encode(), "sha256"))
+
+    heard = {peer: bytearray(len(proof(peer, rank))) for peer in range(size) if peer != rank}
+    transfers = []
+    for peer, content in heard.items():
+        transfers.append(gloo.recv([torch.frombuffer(content, dtype=torch.uint8)], peer, _PROOF_TAG))
+        transfers.append(gloo.send([torch.frombuffer(proof(rank, peer), dtype=torch.uint8)], peer, _PROOF_TAG))
+    for transfer in transfers:
+        transfer.wait(_CONNECTION_TIMEOUT)
+    for peer, content in heard.items():
+        if not hmac.compare_digest(content, proof(peer, rank)):
+            raise RankLostError(f"the process that connected as rank {peer} does not hold the group's secret")
 
 
 def _is_small(tensor: torch.Tensor) -> bool:
