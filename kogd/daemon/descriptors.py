@@ -1,6 +1,6 @@
 """What ZeroMQ cannot do with a connection that it has accepted, done through that connection's descriptor.
 
-ZeroMQ's thread may have closed the descriptor, and anything may have its number by now. So each function takes the
+ZeroMQ's thread may have closed the descriptor, and anything may have its number by now. So everything here takes the
 `place` where the connection was accepted, a TCP port or a socket's path, and touches nothing else.
 """
 
@@ -12,6 +12,8 @@ import sys
 from collections.abc import Iterator
 
 _RECEIVED_BYTES = struct.Struct("=128xQ")  # `tcpi_bytes_received` in Linux's `struct tcp_info`
+_SO_PEEK_OFF = 42  # Linux's; Python has no name for it
+_COUNTDOWN_START = 2**30
 
 
 def hang_up(descriptor: int, place: int | str) -> None:
@@ -20,13 +22,34 @@ def hang_up(descriptor: int, place: int | str) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def received_bytes(descriptor: int, place: int | str) -> int | None:
-    """None where the system does not count them."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, struct.error), _borrowed(descriptor, place) as connection:
-            details = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _RECEIVED_BYTES.size)
-            return int(_RECEIVED_BYTES.unpack(details)[0])
-    return None
+class ReceivedBytes:
+    """Counts what has arrived on a connection, whether or not ZeroMQ has handed it over. Only Linux can tell."""
+
+    def __init__(self, descriptor: int, place: int | str) -> None:
+        self._descriptor, self._place = descriptor, place
+        self._before_rewind = 0
+        self.total()  # a Unix socket's count starts here
+
+    def total(self) -> int | None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError, struct.error), _borrowed(self._descriptor, self._place) as connection:
+                if isinstance(self._place, str):
+                    return self._unix_total(connection)
+                details = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _RECEIVED_BYTES.size)
+                return int(_RECEIVED_BYTES.unpack(details)[0])
+        return None
+
+    def _unix_total(self, connection: socket.socket) -> int:
+        """A Unix socket has no statistics, but each read lowers its peek offset by the bytes taken (see socket(7)).
+
+        ZeroMQ never peeks, so the offset is free to serve as a countdown. It is negative until it is first set.
+        """
+        offset = connection.getsockopt(socket.SOL_SOCKET, _SO_PEEK_OFF)
+        total = self._before_rewind + (_COUNTDOWN_START - offset if offset >= 0 else 0)
+        if offset < _COUNTDOWN_START // 2:
+            connection.setsockopt(socket.SOL_SOCKET, _SO_PEEK_OFF, _COUNTDOWN_START)
+            self._before_rewind = total
+        return total
 
 
 @contextlib.contextmanager

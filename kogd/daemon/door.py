@@ -8,6 +8,8 @@ which file descriptors have closed.
 import asyncio
 import contextlib
 import itertools
+import logging
+import time
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,6 +18,7 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from kogd.daemon import descriptors
+from kogd.daemon.backlog import Backlog
 from kogd.errors import KogdError
 from kogd.paths import IPC_SCHEME
 from kogd_comm.wire.channel import Channel
@@ -25,12 +28,15 @@ from kogd_comm.wire.curve import KEYS_UNREADABLE_STATUS
 MAX_CONNECTIONS = 512
 MAX_STRANGERS = 128  # TCP connections that have not yet sent a message
 MAX_BACKLOG_BYTES = 4 * MAX_MESSAGE_BYTES  # that one TCP connection has sent, and the daemon has not yet read
+MAX_PRIVATE_BACKLOG_BYTES = 20 * MAX_MESSAGE_BYTES  # the same, for all of the private socket's connections together
+_BUSY_WATCH_INTERVAL_S = 0.005
 _HANDSHAKE_MS = 10_000
 _LAST_REPLIES_MS = 500
 _UNREAD_REPLIES = 20_000  # for each client; past this it counts as gone
-_FRAMING_BYTES = 42  # at most, with encryption
 _SILENCE_MS = 15_000
 _AUTHENTICATOR = "inproc://zeromq.zap.01"  # ZeroMQ asks here, once for each handshake (RFC 27)
+
+_log = logging.getLogger("kogd")
 
 
 @dataclass(eq=False)
@@ -44,10 +50,9 @@ class Connection:
 @dataclass(eq=False)
 class _Descriptor:
     least_serial: int  # lower ones belong to connections that had this descriptor before
+    backlog: Backlog
     connection: Connection | None = None
     is_closing: bool = False
-    read_bytes: int = 0
-    was_heard: bool = False  # since `watch_backlogs` last looked
 
 
 class Handler(Protocol):
@@ -69,6 +74,10 @@ class Door:
         self._connections: OrderedDict[int, Connection] = OrderedDict()  # by serial; the last heard comes last
         self._is_remote = secret_key is not None
         self._place = int(address.rpartition(":")[2]) if self._is_remote else address.removeprefix(IPC_SCHEME)
+        self._watched_at_s = 0.0
+        self._is_discarding = False  # what a flood on the private socket left behind
+        self._has_discarded = False  # any message, since `watch_backlogs` was last called
+        self._postponed_handshake: list[zmq.Frame] | None = None
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._context.linger = 0
         authenticator = self._context.socket(zmq.REP)
@@ -109,14 +118,13 @@ class Door:
 
     def watch_backlogs(self) -> None:
         """Cuts off a flood, and a message of endless frames, which ZeroMQ would gather. Call this often."""
-        for number, held in self._descriptors.items():
-            if (received := descriptors.received_bytes(number, self._place)) is None:
-                continue
-            if held.was_heard and not self._messages.has_backlog():
-                held.read_bytes = received  # the difference was heartbeats, which would add up
-            elif received - held.read_bytes > MAX_BACKLOG_BYTES:
-                self._cut_after(0, number)
-            held.was_heard = False
+        if not self._has_discarded:
+            self._is_discarding = False
+            if (handshake := self._postponed_handshake) is not None:
+                self._postponed_handshake = None
+                self._on_handshake(handshake)
+        self._has_discarded = False
+        self._cut_floods()
 
     def close(self) -> None:
         self._router.disable_monitor()
@@ -127,6 +135,9 @@ class Door:
         self._context.term()
 
     def _on_handshake(self, frames: list[zmq.Frame]) -> None:
+        if self._is_discarding:  # else a client that reconnects by itself would pile one backlog upon another
+            self._postponed_handshake = frames  # the authenticator reads no other until this one is answered
+            return
         version, request_id, _domain, _address, _identity, _mechanism, *credentials = (each.bytes for each in frames)
         self._events.drain()  # so that this connection's descriptor is known before it has a serial
         key = credentials[0].hex() if credentials else ""
@@ -142,7 +153,8 @@ class Door:
         if (ended := self._descriptors.pop(number, None)) and ended.connection:
             self._forget(ended.connection)
         if event["event"] == zmq.EVENT_ACCEPTED:
-            self._descriptors[number] = _Descriptor(least_serial=next(self._serials))
+            backlog = Backlog(number, self._place, is_encrypted=self._is_remote)
+            self._descriptors[number] = _Descriptor(next(self._serials), backlog)
             strangers = [each for each, held in self._descriptors.items() if not (held.connection or held.is_closing)]
             if self._is_remote and len(strangers) > MAX_STRANGERS:
                 self._cut_after(0, strangers[0])  # the oldest, so that idle ones cannot lock the users out
@@ -151,13 +163,38 @@ class Door:
         route, *body = frames
         serial, _, key = str(body[0].get("User-Id")).partition(" ")
         connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
-        if connection is not None:
+        if connection is None:
+            self._has_discarded = True
+        else:
             self._connections.move_to_end(connection.serial)
             if connection.descriptor is not None:
-                held = self._descriptors[connection.descriptor]
-                held.read_bytes += sum(len(frame) + _FRAMING_BYTES for frame in body)
-                held.was_heard = True
+                self._descriptors[connection.descriptor].backlog.note_read(body)
             self._handler.on_message(connection, body)
+        # A Unix socket carries hundreds of megabytes in the time that a run of slow messages keeps the loop busy.
+        is_watch_due = not self._is_remote and time.monotonic() > self._watched_at_s + _BUSY_WATCH_INTERVAL_S
+        if is_watch_due and self._messages.has_backlog():
+            self._cut_floods()
+
+    def _cut_floods(self) -> None:
+        self._watched_at_s = time.monotonic()
+        self._events.drain()
+        sizes = {
+            number: held.backlog.estimate_bytes(are_messages_waiting=self._messages.has_backlog())
+            for number, held in self._descriptors.items()
+            if not held.is_closing
+        }
+        if self._is_remote:
+            for number in [number for number, size in sizes.items() if size > MAX_BACKLOG_BYTES]:
+                self._cut_after(0, number)
+            return
+        while sum(sizes.values()) > MAX_PRIVATE_BACKLOG_BYTES:
+            del sizes[number := max(sizes, key=sizes.__getitem__)]
+            _log.warning("disconnecting a client that sends faster than the daemon can read")
+            held = self._descriptors[number]
+            held.is_closing = self._is_discarding = self._has_discarded = True
+            descriptors.hang_up(number, self._place)
+            if held.connection is not None:
+                self._forget(held.connection)
 
     def _begin(self, serial: int, key: str, route: bytes, frame: zmq.Frame) -> Connection | None:
         """None if the connection has ended already, which makes its messages stale."""

@@ -85,7 +85,7 @@ class Listener:
             except BaseException:
                 self._private.close()
                 raise
-            self._keep_watch(self._remote)
+        self._keep_watch()
 
     def send(self, peer: Peer, reply: Reply) -> bool:
         """False if the client has gone or has stopped reading."""
@@ -190,10 +190,13 @@ class Listener:
         self._accounts.move_to_end(user)
         return self._accounts[user]
 
-    def _keep_watch(self, remote: Door) -> None:
-        """A client that only listens must lose its running requests with its key too."""
-        self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._keep_watch, remote)
-        remote.watch_backlogs()
+    def _keep_watch(self) -> None:
+        self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._keep_watch)
+        self._private.door.watch_backlogs()
+        if self._remote is None:
+            return
+        self._remote.watch_backlogs()
+        # A client that only listens must lose its running requests with its key too.
         for connection in list(self._peers):
             if connection in self._peers:  # dismissing one can bring word of another's end
                 self._identify(connection)

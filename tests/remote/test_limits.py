@@ -253,6 +253,40 @@ async def test_a_flood_that_outruns_the_daemon_is_cut_off(box, monkeypatch):
     assert [peer.user for peer in box.gone] == ["bob"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
+@pytest.mark.parametrize(
+    "frames",
+    [[encode(Cancel())], [encode(request(suffix="x" * 2**16))], [bytes(2**12)] * 100],
+    ids=["small messages", "large messages", "many frames"],
+)
+@with_box
+async def test_a_flood_of_the_private_socket_is_cut_off_and_others_go_on(box, monkeypatch, frames):
+    monkeypatch.setattr(door, "MAX_PRIVATE_BACKLOG_BYTES", 2**20)
+    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_TURN", 1)
+    private = f"ipc://{box.settings.socket}"
+    steady, flooder = box.client(None, private), box.dealer(None, private, sndhwm=0)
+    await ask(flooder, Status())
+    (flooding_peer, _), count = box.heard[0], 2**22 // (sum(map(len, frames)) + 128)
+    for _ in range(count):
+        await flooder.send_multipart(frames)
+    time.sleep(0.2)  # the daemon is busy meanwhile
+    await until(lambda: box.gone)
+    assert box.gone == [flooding_peer] and len(box.heard) < count
+    assert (await steady.status()).ready and (await box.client(None, private).status()).ready
+
+
+@with_box
+async def test_a_client_that_awaits_its_replies_may_send_the_private_socket_any_amount(box, monkeypatch):
+    monkeypatch.setattr(door, "MAX_PRIVATE_BACKLOG_BYTES", 2**20)
+    monkeypatch.setattr(listener, "_WATCH_INTERVAL_S", 0.001)
+    monkeypatch.setattr("kogd.daemon.descriptors._COUNTDOWN_START", 2**22)
+    box.restart()
+    client = box.client(None, f"ipc://{box.settings.socket}")
+    for _ in range(50):
+        assert await box.echoes(client, request(suffix="x" * 2**18))
+    assert not box.gone
+
+
 ODD_VALUES = [None, True, -1, 2**64 - 1, -(2**63), math.nan, "", "\0\n" * 300, b"\xff", [], [[]], {}, {1: 2}, [2**40]]
 
 
