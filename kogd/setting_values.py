@@ -54,7 +54,15 @@ def count(least: int, most: int) -> Callable[[str], int]:
 
 
 def names(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
+    """Separated by commas, but for those between braces, as in `*.{sql,csv}`."""
+    items, depth = [""], 0
+    for character in text:
+        depth = max(depth + (character == "{") - (character == "}"), 0)
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return tuple(filter(None, map(str.strip, items)))
 
 
 def bearer_token(text: str) -> str:

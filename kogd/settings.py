@@ -292,8 +292,8 @@ def _as_text(name: str, value: object, path: Path) -> str:
     """As the setting's variable would hold it."""
     parse = _DEFINITIONS[name].parse
     if parse is values.names and isinstance(value, list):
-        if not all(isinstance(item, str) and "," not in item for item in value):
-            raise KogdError(f"{name} in {path} must list strings without commas; in a pattern, write ? for a comma")
+        if not all(isinstance(item, str) and len(values.names(item)) <= 1 for item in value):
+            raise KogdError(f"{name} in {path} must list strings without commas outside braces; write ? for a comma")
         return ",".join(value)
     if parse is values.switch and isinstance(value, bool):
         return str(value).lower()

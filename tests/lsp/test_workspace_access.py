@@ -37,6 +37,11 @@ def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path
         *("credentials.json", "prod.tfvars", ".ssh/config", ".aws/config", ".docker/config.json"),
         *("#.env#", ".envrc.local", "env.production", "prod.env.example", "id_rsa.txt", "tls.key.1", "private.asc"),
         *("serviceAccountKey.json", "token.json", ".vault_pass", ".config/gh/hosts.yml", ".config/kogd/team.json"),
+        *("credentials (1).json", "credentials(2).json", "id_rsa (1)", ".env copy 2", "secrets - Copy.json", ".env 2"),
+        *("secrets - Kopie (3).yaml", "Copy of credentials.json", "Copie de .env", "id_rsa (another copy)", "._.netrc"),
+        *("token copy.json", "auth-1.json", "secrets_old.yml", ".npmrc.~1~", "kubeconfig (1).txt", "secrets 2.toml"),
+        *("secrets (Bob's conflicted copy 2026-01-02).json", "token.sync-conflict-20260102-1-AB.json", "env (1).local"),
+        *("credentials - 副本.json", "credentialsのコピー.json", "tls.key (1)", "token.json.crdownload", ".env - Copy"),
     ]
     ordinary = [
         "env.py",
@@ -47,6 +52,7 @@ def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path
         "id_rsa_reader.c",
         "key.rs",
         *("token.ts", "auth.py", "env.d.ts", "env.test.ts", "manual.asc", "requirements.txt"),
+        *("secrets (1).py", "credentials copy.go", "Copy of notes.txt", "token2.ts", "auth - Copy.py"),
     ]
     assert refused(tmp_path, secret + ordinary) == secret
     assert refused(tmp_path, secret, exclude=("!.env", "!*")) == secret

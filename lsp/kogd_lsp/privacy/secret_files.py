@@ -1,6 +1,8 @@
 """Files that exist to hold secrets, known by their names. No setting lets them through."""
 
 import re
+from functools import lru_cache
+from itertools import islice
 
 _DATA = r"(?:json|ya?ml|toml|ini|cfg|conf|properties|txt|xml|csv)"
 _STAGE = r"(?:local|dev|development|test|staging|prod|production)"
@@ -22,13 +24,31 @@ _NAMES = {
         r"|kubeconfig|.*\.(?:kubeconfig|tfstate|tfvars|tfvars\.json)|\.\w+_history"
     ),
 }
-# What editors, people and templates add to a name.
-_COPY = r"(?:[~#]|\.(?:bak|backup|old|orig|save|swp|tmp|txt|example|sample|template|j2|\d+)| copy)*"
-_NAME = re.compile("|".join(f"#?({names}){_COPY}" for names in _NAMES.values()), re.DOTALL)
+_NAME = re.compile("|".join(f"({names})" for names in _NAMES.values()), re.DOTALL)
+# What editors, browsers, file managers, sync tools and people add to a copy's name: at its start, at its end, or
+# before its extension. They write "copy" in the user's language, so the marks are known by their form.
+_COPY_MARKS = (
+    re.compile(r"^(?:#|\._|~\$?|\w+(?: \(\d+\))? (?:of|de|di|von|van|af|av) |(?:copy|old|backup)[_-])"),
+    re.compile(r"(?:[~#]|\.(?:bak|backup|bk|old|orig|save|sw[op]|tmp|txt|example|sample|template|dist|j2|copy|\d+))$"),
+    re.compile(r"(?:\.(?:crdownload|download|part)|\.~\d+)$|\.sync-conflict-[\w-]+"),
+    re.compile(r" ?[(\uff08\[][^()\[\]]*[)\uff09\]]|(?<=.) [^.]*(?=(?:\.[^. ]+)*$)|[^\0-\x7f]+(?=(?:\.\w+)*$)"),
+    re.compile(r"(?:[_-](?:copy|old|new|bak|backup|orig)|[_-]?\d+)(?=(?:\.\w+)?$)"),
+)
+_MAX_NAME_CHARACTERS = 255
+_MAX_ORIGINALS = 64
 _FOLDER = re.compile(
     r"/(?:(?:\.(?:ssh|gnupg|aws|azure|kube|password-store)|run/secrets|\.config/(?:gcloud|sops))/"
     r"|(?:\.docker/config\.json|gh/hosts\.yml|huggingface/(?:stored_)?tokens?|kogd/(?:keys|team)\.json|etc/shadow)$)"
 )
+
+
+@lru_cache(maxsize=256)
+def _originals(name: str) -> tuple[str, ...]:
+    """The name, and those that it may be a copy of, or a copy of a copy."""
+    names = [name]
+    for each in islice(names, _MAX_ORIGINALS):  # the list grows meanwhile
+        names += {mark.sub("", each, count=1) for mark in _COPY_MARKS}.difference(names)
+    return tuple(names)
 
 
 def secret_kind(path: str, language_identifier: str = "") -> str | None:
@@ -36,6 +56,7 @@ def secret_kind(path: str, language_identifier: str = "") -> str | None:
     path = path.lower()
     if language_identifier.lower() in ("dotenv", "env"):
         return "an environment file"
-    if named := _NAME.fullmatch(path.rpartition("/")[2]):
-        return next(kind for kind, name in zip(_NAMES, named.groups(), strict=True) if name)
+    for original in _originals(path.rpartition("/")[2][-_MAX_NAME_CHARACTERS:]):
+        if named := _NAME.fullmatch(original):
+            return next(kind for kind, name in zip(_NAMES, named.groups(), strict=True) if name)
     return "in a folder of credentials" if _FOLDER.search(path) else None

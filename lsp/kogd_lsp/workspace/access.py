@@ -1,38 +1,14 @@
 """Which files kogd may touch at all. Any thread may ask, and a change on the disk holds at once."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.secret_files import secret_kind
 from kogd_lsp.workspace import disk
-from kogd_lsp.workspace.patterns import exclusions, folded
-from kogd_lsp.workspace.repository_settings import FILE_NAME, RepositorySettings, pattern_fault, read_settings
-
-# Editors and file extensions have several names for one language. Excluding one excludes them all.
-_SYNONYMS = (
-    {"markdown", "md", "mdx"},
-    {"plaintext", "text", "txt"},
-    {"restructuredtext", "rst"},
-    {"yaml", "yml"},
-    {"json", "jsonc"},
-    {"shellscript", "shell", "sh", "bash", "zsh"},
-    {"powershell", "ps1"},
-    {"ruby", "rb"},
-    {"perl", "pl"},
-    {"kotlin", "kt"},
-    {"csharp", "cs", "c#"},
-    {"cpp", "c++"},
-    {"c", "h"},
-    {"terraform", "tf"},
-    {"latex", "tex"},
-    {"html", "htm"},
-    {"ini", "dosini"},
-    {"git-commit", "gitcommit", "commit_editmsg"},
-    {"typescript", "tsx"},
-)
+from kogd_lsp.workspace.excluded_languages import ExcludedLanguages, excluded_languages
+from kogd_lsp.workspace.exclusions import ExclusionError, Exclusions, exclusions, folded
+from kogd_lsp.workspace.repository_settings import FILE_NAME, RepositorySettings, read_settings
 
 Settings = list[tuple[str, RepositorySettings]]  # with the folder of each
 
@@ -66,17 +42,20 @@ def settings_above(path: str) -> Settings:
 
 class Access:
     def __init__(self, root: str | None, preferences: Preferences) -> None:
-        self._languages = preferences.exclude_languages
-        patterns = [line.replace(os.sep, "/") for line in preferences.exclude]
-        self._excluded = exclusions(tuple(patterns))
-        places = (disk.from_home(line) for line in patterns if line.startswith(("~/", "/")) or ":/" in line)
-        self._excluded_places = exclusions(tuple("/" + place.lstrip("/") for place in places))
+        self.problem: str | None = None
+        self._excluded, self._languages = exclusions(()), excluded_languages(())
+        setting = "exclude"
+        try:
+            self._excluded = Exclusions(preferences.exclude, names_places=True)
+            setting = "exclude_languages"
+            self._languages = ExcludedLanguages(preferences.exclude_languages)
+        except ExclusionError as fault:
+            self.problem = f"your `{setting}` setting {fault}"
         roots = [] if root is None else [root, disk.real(root)]
         self._roots = {folded(each) for each in roots}
-        self._tops = {folded(top) for each in roots for top in _pattern_tops(each)}
+        self._tops = tuple(dict.fromkeys(top for each in roots for top in _pattern_tops(each)))
+        self._folded_tops = {folded(top) for top in self._tops}
         self._identifiers: dict[str, str] = {}  # the editor's word for a file still counts when another imports it
-        faulty = self._excluded.faulty
-        self.problem = f"your `exclude` setting {pattern_fault(faulty[0])}" if faulty else None
 
     def refusal(self, path: str, language_identifier: str = "") -> str | None:
         """A link is judged by its own name and by what it leads to."""
@@ -97,14 +76,15 @@ class Access:
             return self.problem
         if self._is_excluded_by_user(folded(path)):
             return f"{name} is excluded by your `exclude` setting"
-        if language := _excluded_language(self._languages, path, language_identifier):
+        if language := self._languages.match(path, language_identifier):
             return f"{language} is excluded by your `exclude_languages` setting"
         for folder, settings in above:
             if settings.is_faulty:
                 return settings.problem
-            if exclusions(settings.exclude).verdict(folded(path[len(folder) + 1 :])):
+            excluded = exclusions(settings.exclude)
+            if excluded.names(folded(path[len(folder) + 1 :])) or excluded.names_place(folded(path), (folder,)):
                 return f"{name} is excluded by {settings.path}"
-            if language := _excluded_language(settings.exclude_languages, path, language_identifier):
+            if language := excluded_languages(settings.exclude_languages).match(path, language_identifier):
                 return f"{language} is excluded by {settings.path}"
         return None
 
@@ -114,8 +94,8 @@ class Access:
         if not any(disk.relative(path, root) for root in self._roots):
             names = list(_tails(path))  # outside the workspace, any folder above could be the top
         else:
-            names = [name for top in self._tops if (name := disk.relative(path, top))]
-        return bool(self._excluded_places.verdict(path.lstrip("/"))) or any(map(self._excluded.verdict, names))
+            names = [name for top in self._folded_tops if (name := disk.relative(path, top))]
+        return any(map(self._excluded.names, names)) or self._excluded.names_place(path, self._tops)
 
 
 def _pattern_tops(root: str) -> list[str]:
@@ -130,15 +110,3 @@ def _pattern_tops(root: str) -> list[str]:
 
 def _tails(path: str) -> Iterator[str]:
     return (path[len(folder) + 1 :] for folder in disk.ancestors(path))
-
-
-def _excluded_language(excluded: Iterable[str], path: str, identifier: str) -> str | None:
-    """The editor's word for the language and the file's extension both count."""
-    if not excluded:
-        return None
-    names = {identifier.lower(), path.rpartition("/")[2].rpartition(".")[2].lower()}
-    for language in (language_for(path), language_for("", identifier)):
-        if language.grammar:
-            names |= {language.name, language.identifiers[0]}
-    names.update(*(synonyms for synonyms in _SYNONYMS if synonyms & names))
-    return next((repr(name) for name in excluded if name and name.lower() in names), None)

@@ -1,7 +1,6 @@
 """Lists of patterns as in .gitignore."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -31,17 +30,6 @@ class Patterns:
     def verdict(self, path: str) -> bool | None:
         """True if the relative path is named, False if it is taken back with `!`. A folder's path ends in a slash."""
         return self._spec.check_file(path).include
-
-
-@lru_cache(maxsize=64)
-def exclusions(lines: tuple[str, ...]) -> Patterns:
-    """To be matched with `folded` paths."""
-    return Patterns(map(folded, lines))
-
-
-def folded(name: str) -> str:
-    """Many file systems take `Secret` and `secret` for one name, and macOS may list `é` as two characters."""
-    return unicodedata.normalize("NFC", name.lower())
 
 
 def ignore_file(path: str) -> Patterns | None:

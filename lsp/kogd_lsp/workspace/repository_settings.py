@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from kogd_lsp.decoding import decode_text
 from kogd_lsp.workspace.disk import read_bytes
-from kogd_lsp.workspace.patterns import MAX_WILDCARDS, exclusions
+from kogd_lsp.workspace.excluded_languages import excluded_languages
+from kogd_lsp.workspace.exclusions import ExclusionError, exclusions
 
 FILE_NAME = ".kogd.toml"
 VERSION = 1
@@ -58,19 +59,15 @@ def _settings(path: str, data: bytes) -> RepositorySettings:
             raise _Fault(f"has an unknown setting {name[:40]!r}; {cure}")
         if not isinstance(other_files := table.get("other_files", True), bool):
             raise _Fault("gives other_files a wrong value; write true or false, without quotes")
-        exclude = _strings(table, "exclude")
-        if faulty := exclusions(exclude).faulty:
-            raise _Fault(pattern_fault(faulty[0]))
+        exclude, languages = _strings(table, "exclude"), _strings(table, "exclude_languages")
+        exclusions(exclude)  # these two raise for a rule that cannot be understood
+        excluded_languages(languages)
         problem = None
         if ignored:
             problem = f"{path} sets {ignored[0][:40]}, which only you may set, so it is ignored; remove it"
-        return RepositorySettings(path, exclude, _strings(table, "exclude_languages"), other_files, problem)
-    except _Fault as fault:
+        return RepositorySettings(path, exclude, languages, other_files, problem)
+    except (_Fault, ExclusionError) as fault:
         return _faulty(path, str(fault))
-
-
-def pattern_fault(pattern: str) -> str:
-    return f"has a faulty pattern {pattern[:60]!r}; write it as in .gitignore, with at most {MAX_WILDCARDS} wildcards"
 
 
 def _table(data: bytes) -> dict[str, object]:
@@ -94,7 +91,4 @@ def _strings(table: dict[str, object], name: str) -> tuple[str, ...]:
     values = table.get(name, [])
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise _Fault(f'gives {name} a wrong value; write a list of strings, as in {name} = ["one", "two"]')
-    for value in values:
-        if "\\" in value or not value.isprintable():  # a Windows path, which would quietly match nothing
-            raise _Fault(f"has a backslash in {value[:60]!r}; write paths with forward slashes")
     return tuple(value.strip() for value in values)
