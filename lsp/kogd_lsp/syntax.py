@@ -9,16 +9,13 @@ from typing import Literal
 import tree_sitter
 
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.definitions import CONTAINERS, kind_of
 from kogd_lsp.languages.queries import grammar
 
 DEADLINE_S = 0.25  # of CPU time for one parse, so that a busy machine gives the same trees
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
 _DEEP_INDENT = re.compile(rb"\n([ \t]{50,})")
-_REQUIRES = re.compile(rb"(?:const|let|var|local) [^=]{1,400}+=\s*require\b")
-
-# Node types, of all grammars together.
-TRANSPARENT = {"preproc_ifdef", "preproc_if", "preproc_else", "enum_body_declarations", "var_spec_list", "ERROR"}
 
 BlockKind = Literal["function", "container", "other"]
 
@@ -57,9 +54,9 @@ def block_kind(language: Language, header: str, closer: str) -> BlockKind:
     tree = parse(language, source + b";" * (closer == "}"))
     node = tree.root_node.descendant_for_byte_range(len(source) - 1, len(source)) if tree else None
     while node is not None and node.end_byte == len(source):
-        if node.type in language.functions:
+        if (kind := kind_of(language, node)) == "function":
             return "function"
-        if node.type in language.containers:
+        if kind in CONTAINERS:
             return "container"
         node = node.parent
     return "other"
@@ -73,25 +70,3 @@ def children(parent: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
         if cursor.node is not None and cursor.node.is_named:
             yield cursor.node
         more = cursor.goto_next_sibling()
-
-
-def is_import(language: Language, statement: tree_sitter.Node, source: bytes) -> bool:
-    return statement.type in language.imports or _REQUIRES.match(source, statement.start_byte) is not None
-
-
-def function_of(language: Language, statement: tree_sitter.Node) -> tree_sitter.Node | None:
-    """The function that a statement is, or that it ends in, as `export const f = () => {}` does."""
-    node = statement
-    for _ in range(4):
-        if node.type in language.functions or node.type in language.containers or not node.named_child_count:
-            break
-        node = node.named_child(node.named_child_count - 1) or node
-    return node if node.type in language.functions else None
-
-
-def header_end(definition: tree_sitter.Node) -> tree_sitter.Node | None:
-    """The last node before the body, leaving out comments, which would swallow what is put after them."""
-    last = definition.child(definition.child_count - 1) if definition.child_count else None
-    body = definition.child_by_field_name("body") or (last if last and last.type == "end" else None)  # empty, in Lua
-    header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
-    return header[-1] if header else None

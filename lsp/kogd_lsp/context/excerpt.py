@@ -1,7 +1,6 @@
 """Parses some lines of a file with tree-sitter, and finds their imports, signatures, strings and comments."""
 
 import heapq
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
@@ -11,13 +10,14 @@ from tree_sitter import Node
 from kogd_lsp import syntax
 from kogd_lsp.document import plain
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.comments import enclosing_text
+from kogd_lsp.languages.definitions import CONTAINERS, function_of, header_end, kind_of
+from kogd_lsp.languages.imports import is_import
 
 _ENTRY_BYTES = 1000
 _LEAST_DEADLINE_S, _MOST_S_PER_BYTE = 0.002, 1.5e-6  # code takes about a tenth of that
 _MOST_NODES = 1500  # that are looked at in search of functions
 _MOST_LONE_HEADERS, _LONE_HEADER_CHARACTERS = 20, 160
-_TEXT_NODE = re.compile(r"string|template_string|(?:raw_)?string_literal|(?:block_)?comment")
-_INSIDE_TEXT = ("content", "fragment", "string_end", "escape_sequence")
 
 Entry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
 
@@ -38,18 +38,16 @@ class Excerpt:
         row = bisect_left(self._numbers, number)
         if self._root is None or self._numbers[row : row + 1] != [number]:
             return number
-        node = self._root.named_descendant_for_point_range((row, 0), (row, 1))
-        while node is not None and node.type.endswith(_INSIDE_TEXT):
-            node = node.parent
-        return self._span(node)[0] if node is not None and _TEXT_NODE.fullmatch(node.type) else number
+        text = enclosing_text(self._language, self._root.named_descendant_for_point_range((row, 0), (row, 1)))
+        return self._span(text)[0] if text else number
 
     def imports(self) -> Iterator[Entry]:
         waiting = [self._root] if self._root else []
         while waiting:
             node = waiting.pop()
-            if node is self._root or node.type in syntax.TRANSPARENT:
+            if node is self._root or kind_of(self._language, node) == "transparent":
                 waiting += reversed(node.named_children)
-            elif node.start_point[1] == 0 and syntax.is_import(self._language, node, self._source):
+            elif node.start_point[1] == 0 and is_import(self._language, node):
                 first, last = self._span(node)
                 yield {number: plain(self._lines[number]) for number in range(first, last + 1)}
 
@@ -66,12 +64,12 @@ class Excerpt:
             first, last = self._span(node)
             if first >= end:
                 continue
-            function = syntax.function_of(self._language, node)
+            function = function_of(self._language, node)
             if function is not None and last < end and self._span(function)[0] == first:
                 if signature := self._signature(function):
                     yield frame | {first: signature}
             elif first < last:
-                if node.type in self._language.containers:
+                if kind_of(self._language, node) in CONTAINERS:
                     frame = frame | self._frame(node, end)
                 waiting += [(child, frame) for child in node.named_children]
 
@@ -87,22 +85,22 @@ class Excerpt:
                 yield {number: f"{plain(header).removesuffix('{').rstrip()} {self._language.elided_body}\n"}
 
     def _signature(self, function: Node) -> str | None:
-        if (header_end := syntax.header_end(function)) is None:
+        if (last := header_end(function)) is None:
             return None
         start, end = function.start_byte - function.start_point[1], self._source.find(b"\n", function.end_byte)
-        header, tail = self._source[start : header_end.end_byte], self._source[function.end_byte : end]
+        header, tail = self._source[start : last.end_byte], self._source[function.end_byte : end]
         if len(header) + len(tail) > _ENTRY_BYTES:
             return None
         return f"{header.decode()} {self._language.elided_body}{tail.decode()}\n"
 
     def _frame(self, container: Node, end: int) -> Entry:
         """Its header, and its closing line if that is above `end`."""
-        body, header_end = container.child_by_field_name("body"), syntax.header_end(container)
-        if body is None or header_end is None:
+        body, last_of_header = container.child_by_field_name("body"), header_end(container)
+        if body is None or last_of_header is None:
             return {}
         first, last = self._span(container)
         is_braced = self._source.startswith(b"{", body.start_byte)
-        opener = self._span(body)[0] if is_braced else self._span(header_end)[1]
+        opener = self._span(body)[0] if is_braced else self._span(last_of_header)[1]
         header = self._numbers[bisect_left(self._numbers, first) : bisect_left(self._numbers, opener) + 1]
         return {number: plain(self._lines[number]) for number in header + [last] * (is_braced and last < end)}
 

@@ -16,9 +16,9 @@ SCOPE_LINES = 30_000  # how far up the headers of the enclosing blocks are looke
 HEAD_DEADLINE_S, NEAR_DEADLINE_S = 0.006, 0.014  # of CPU time
 _NEAR_PER_ROOM = 8  # bytes parsed for each byte of the outline
 _HEADER_LINES = 20
+_IMPORT_CHARACTERS = 200
 _MOST_SCOPES = 12
 _MOST_MISFITS = 8
-_MAY_IMPORT = re.compile(r"\W?(?:import|from|package|(?:pub\S* )?use|using|extern| *include)\b|\w.{0,200}= *require\b")
 _STARTS_AS_CODE = re.compile(r"[@#/]|--|class |.*(?:[{(;]|\):?|-> .*:)$")
 _DIRECTIVE = ("#if", "#el", "#endif")  # these stand at the margin, however deep their block is
 _OPENS_SCOPE = re.compile(r"[:{(\[,]\s*(?:$|#|//|/\*|--)|\b(?:then|do|else|repeat|function)\b")
@@ -40,7 +40,7 @@ def summarize(language: Language, lines: list[str], earliest: int, cursor: int, 
     candidates = range(earliest, earliest + min((cursor - earliest) // 3, HEAD_LINES) + 1)
     if not language.grammar:
         return _best_cut(lines, candidates, lambda number: number), ""
-    imports = _imports(language, _head(lines))
+    imports = _imports(language, _head(language, lines))
     near_bytes = min(max(_NEAR_PER_ROOM * room_bytes, LEAST_NEAR_BYTES), MOST_NEAR_BYTES)
     first = earliest - lines_that_fit(reversed(lines[max(earliest - NEAR_LINES, 0) : earliest]), near_bytes)
     if first:
@@ -66,10 +66,12 @@ def summarize(language: Language, lines: list[str], earliest: int, cursor: int, 
     return start, "".join(chosen[number] for number in sorted(chosen))
 
 
-def _head(lines: list[str]) -> tuple[str, ...]:
+def _head(language: Language, lines: list[str]) -> tuple[str, ...]:
     """The file's first lines, to the end of the last statement that may be an import."""
     head = lines[: lines_that_fit(lines[:HEAD_LINES], HEAD_BYTES)]
-    end = next((number + 1 for number in reversed(range(len(head))) if _MAY_IMPORT.match(head[number])), 0)
+    starts = (line[:_IMPORT_CHARACTERS].removeprefix("\ufeff") for line in reversed(head))
+    may_import = (not start[:1].isspace() and language.import_rules.first_line.match(start) for start in starts)
+    end = next((len(head) - count for count, match in enumerate(may_import) if match), 0)
     return (*head[:end], *takewhile(lambda line: line.startswith(tuple(" \t\r\n)}")), head[end:])) if end else ()
 
 

@@ -4,9 +4,16 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import ImportRules
+
 NEVER = re.compile(r"(?!)")
 ALWAYS = re.compile("")
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_DEFINED_NAME = re.compile(
+    r"^(?:[a-z()]+ ){0,3}(?:def|class|function|func|fn|struct|enum|interface|trait|type|const|let|var|local) (\w+)"
+    r"|^(\w+)(?::[^=\n]{0,80}+| )=|^\w[\w *&]{0,80}?[ *&](\w++)\([^;\n]*+$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,13 +36,20 @@ class Language:
     extensions: tuple[str, ...] = ()
     prose: bool = False  # a Markdown fence is content here
 
-    # For tree-sitter: where the queries and the grammar live, and its node types.
-    folder: Path | None = None
-    grammar: str = ""
+    # For tree-sitter.
+    folder: Path | None = None  # holds the queries
+    grammar: str = ""  # as `module:function`
+    misparsed: re.Pattern[bytes] | None = None  # in another file, what a match has after its first group is blanked out
+
+    # Node types, for `refactor.nodes`.
     imports: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
-    containers: tuple[str, ...] = ()  # they hold definitions, so a suggestion offers one member, not the body
+    containers: tuple[str, ...] = ()
+
+    # For the context.
     elided_body: str = "{ ... }"
+    import_rules: ImportRules = field(default_factory=ImportRules)
+    defined_name: re.Pattern[str] = _DEFINED_NAME  # its last group is a top-level name; the edited file is not parsed
 
     # For the scanner.
     line_comment: str = ""

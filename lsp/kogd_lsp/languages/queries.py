@@ -9,6 +9,8 @@ import tree_sitter
 
 from kogd_lsp.languages.language import Language
 
+Captures = dict[str, list[tree_sitter.Node]]
+
 _INHERITS = re.compile(r"^; inherits: (\w+)$", re.MULTILINE)
 
 
@@ -19,12 +21,24 @@ def grammar(language: Language) -> tree_sitter.Language:
 
 
 @cache
-def query(language: Language, name: str) -> tree_sitter.Query:
-    """The folder's `NAME.scm`, compiled. Where there is no such file, the query matches nothing.
+def query(language: Language, *names: str) -> tree_sitter.Query:
+    """The folder's `NAME.scm` for each name, compiled as one query. A file that is missing has no patterns.
 
     As in Neovim, a line such as `; inherits: c` stands for the file of the same name in that language's folder.
     """
-    return tree_sitter.Query(grammar(language), _text(language.folder, name) if language.folder else "")
+    return tree_sitter.Query(
+        grammar(language), "\n".join(_text(language.folder, name) for name in names if language.folder)
+    )
+
+
+def captures_at(language: Language, node: tree_sitter.Node) -> Captures:
+    """Of the patterns for definitions, imports and comments that start at this very node.
+
+    Asking about one node at a time lets a reader skip the bodies of functions, and let other threads run in between.
+    """
+    cursor = tree_sitter.QueryCursor(query(language, "definitions", "imports", "comments"))
+    cursor.set_max_start_depth(0)
+    return cursor.captures(node)
 
 
 def _text(folder: Path, name: str) -> str:

@@ -7,9 +7,10 @@ from itertools import islice
 
 import msgspec
 
-from kogd_lsp.languages import JAVA, Language, language_for
+from kogd_lsp.languages import Language, language_for
+from kogd_lsp.languages.import_rules import NAME, Import
+from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.workspace import disk
-from kogd_lsp.workspace.imports import NAME, Import, are_akin, read_imports
 from kogd_lsp.workspace.listing import Project
 from kogd_lsp.workspace.resolution import Resolver
 from kogd_lsp.workspace.summary import Definition, Summary, fingerprint
@@ -22,12 +23,6 @@ _MOST_ENTRIES = 80  # under one key
 _MOST_QUALIFIERS = 4  # names under which one module is imported
 _COPY_SHARE = 0.6
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
-_PASSES_ON = re.compile(r"/(?:__init__\.pyi?|index(?:\.d)?\.[cm]?[jt]sx?|(?:mod|lib)\.rs|[^/]*\.(?:h|hh|hpp|hxx|cuh))$")
-_OWN_DEFINITION = re.compile(
-    r"^(?:[a-z()]+ ){0,3}(?:def|class|function|func|fn|struct|enum|interface|trait|type|const|let|var|local) (\w+)"
-    r"|^(\w+)(?::[^=\n]{0,80}+| )=|^\w[\w *&]{0,80}?[ *&](\w++)\([^;\n]*+$",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -74,14 +69,14 @@ class Gatherer:
     ) -> Related:
         """`others` are the open and recently edited files, the latest first. Returns `before` if that still holds."""
         edited = _Edited(disk.real(path), language, fingerprint(lines, self._pause))
-        words = self._found(NAME, lines) if language is JAVA else set()
+        words = self._found(NAME, lines) if language.import_rules.is_named_after_use else set()
         files = list(self._imported(edited, path, read_imports(language, lines, self._pause), words))
         imported = {file.path for file in files}
         stray = (other for other in others if self._shown(other) not in imported)
         summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
         for other, summary in islice(summaries, MAX_OTHER_FILES):
             files.append(RelatedFile(self._shown(other), False, summary))
-        related = Related(files, self._shadowed(files, lines))
+        related = Related(files, self._shadowed(files, language, lines))
         if before is not None and related == before:
             return before
         for number in range(len(files)):
@@ -92,19 +87,20 @@ class Gatherer:
         self, edited: _Edited, path: str, imports: Sequence[Import], words: set[str]
     ) -> Iterator[RelatedFile]:
         """Breadth first, and on through the files that only pass names on, such as `__init__.py`."""
+        rules = edited.language.import_rules
         found: dict[str, tuple[Summary | None, list[Import]]] = {}
         level = [(path, wanted, wanted) for wanted in imports]
         for _ in range(_MAX_HOPS):
             deeper = []
             for importer, wanted, first in level:
-                for target in self._resolver.files(importer, wanted, words):
+                for target in self._resolver.files(rules, importer, wanted, words):
                     if target not in found and len(found) < MAX_IMPORTED_FILES:
                         found[target] = (self._usable(target, edited), [])
                     summary, statements = found.get(target, (None, []))
                     if summary is None or first in statements:
                         continue
                     statements.append(first)
-                    if _PASSES_ON.search(target):
+                    if rules.passes_on.search(target):
                         deeper += [(target, each, first) for each in summary.imports if _may_give(each, first, target)]
             level = deeper[: 2 * MAX_IMPORTED_FILES]
         for target, (summary, statements) in found.items():
@@ -116,7 +112,7 @@ class Gatherer:
     def _usable(self, path: str, edited: _Edited) -> Summary | None:
         """A copy of the edited file would have the model repeat the very text that is being changed."""
         self._pause()
-        if not are_akin(edited.language, language_for(path)) or disk.real(path) == edited.real_path:
+        if language_for(path).import_rules is not edited.language.import_rules or disk.real(path) == edited.real_path:
             return None
         if edited.room_definitions <= 0 or not self._project.admits(path):
             return None
@@ -147,14 +143,14 @@ class Gatherer:
                 if len(entries := related.by_name.get(key, ())) < _MOST_ENTRIES:
                     related.by_name[key] = (*entries, entry)
 
-    def _shadowed(self, files: Sequence[RelatedFile], lines: Sequence[str]) -> frozenset[str]:
+    def _shadowed(self, files: Sequence[RelatedFile], language: Language, lines: Sequence[str]) -> frozenset[str]:
         theirs: set[str] = set()
         for file in files:
             self._pause()
             theirs.update(
                 name for each in file.summary.definitions if not file.is_imported for name in _top_names(each)
             )
-        return frozenset(theirs and theirs & self._found(_OWN_DEFINITION, lines))
+        return frozenset(theirs and theirs & self._found(language.defined_name, lines))
 
     def _found(self, pattern: re.Pattern[str], lines: Sequence[str]) -> set[str]:
         names: set[str] = set()

@@ -9,9 +9,12 @@ import msgspec
 from tree_sitter import Node
 
 from kogd_lsp import syntax
-from kogd_lsp.languages import CPP, Language
+from kogd_lsp.languages import Language
+from kogd_lsp.languages.comments import docstring_of
+from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
+from kogd_lsp.languages.import_rules import NAME, Import
+from kogd_lsp.languages.imports import is_import, read_imports
 from kogd_lsp.privacy import hide
-from kogd_lsp.workspace.imports import NAME, Import, read_imports
 
 MAX_FILE_BYTES = 512 * 1024
 MAX_DEFINITIONS = 2000
@@ -23,21 +26,8 @@ _VALUE_BYTES = 240
 _COMMENT_BYTES = 120
 _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
-# As in `class API_EXPORT Box {`, which the grammar would take for a function.
-_EXPORT_MACRO = re.compile(rb"class(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)")
 _CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
 _COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
-
-# Node types, of all grammars together.
-_WRAPPERS = {
-    *("decorated_definition", "export_statement", "template_declaration", "ambient_declaration"),
-    *("expression_statement", "lexical_declaration", "variable_declaration"),
-}
-_GROUPS = {"type_declaration", "const_declaration", "var_declaration"}  # Go's, each with one entry or a list
-_NAMESPACES = {"namespace_definition", "linkage_specification", "mod_item", "internal_module", "module"}
-_ASSIGNMENTS = {"assignment", "assignment_expression", "assignment_statement", "type_alias_statement"}
-_VALUES = {*_ASSIGNMENTS, "variable_declarator", "const_item", "static_item", "preproc_def", "const_spec", "var_spec"}
-_NOT_DEFINITIONS = {"function_call", "preproc_call", "export_clause", "labeled_statement"}
 
 Piece = tuple[int, str]  # whole lines, and where in the file they stand
 
@@ -61,7 +51,7 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
     is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
     if len(source) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
         return Summary()
-    parsed = _EXPORT_MACRO.sub(lambda macro: b"class".ljust(len(macro[0])), source) if language is CPP else source
+    parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
     tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
     found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
     definitions = tuple(islice(found, MAX_DEFINITIONS))
@@ -93,58 +83,67 @@ class _Reader:
         enclosing = frame
         for outer in syntax.children(parent):
             self._pause()
-            node = outer
-            while node.type in _WRAPPERS and node.named_child_count:
-                node = node.named_children[-1]
-            if node.type in syntax.TRANSPARENT:
-                yield from self.members(node, owner, frame, depth + 1)
-            elif node.type == "access_specifier":
-                frame = (*enclosing, self._piece(node, f"{self._text(node.start_byte, node.end_byte)}:"))
-            elif node.type in _GROUPS:
-                yield from self._group(node, self._comment(comment, outer), depth)
-            elif node.type in self._language.containers and (body := node.child_by_field_name("body")):
-                yield from self._container(outer, node, body, owner, frame, depth)
-            elif node.type not in _NOT_DEFINITIONS and not syntax.is_import(self._language, outer, self._source):
-                yield from self._definition(outer, node, owner, (*frame, *self._comment(comment, outer)))
+            if outer.is_error or not outer.is_extra:
+                found = declaration_in(self._language, outer)
+                if found.kind == "label":
+                    frame = (*enclosing, self._piece(outer, f"{self._text(outer.start_byte, outer.end_byte)}:"))
+                else:
+                    yield from self._member(found, comment, owner, frame, depth)
             comment = outer if outer.is_extra and comment is None else None
 
-    def _container(
-        self, outer: Node, node: Node, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
+    def _member(
+        self, found: Declaration, comment: Node | None, owner: str, frame: tuple[Piece, ...], depth: int
     ) -> Iterator[Definition]:
+        outer = found.statement
+        if found.kind == "transparent":
+            yield from self.members(found.node, owner, frame, depth + 1)
+        elif found.kind == "group":
+            yield from self._group(found.node, self._comment(comment, outer), depth)
+        elif found.kind in CONTAINERS and found.body:
+            yield from self._container(found, found.body, owner, frame, depth)
+        elif (found.name or found.enumerators) and found.kind != "ignored" and not is_import(self._language, outer):
+            yield from self._definition(found, owner, (*frame, *self._comment(comment, outer)))
+
+    def _container(
+        self, found: Declaration, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
+    ) -> Iterator[Definition]:
+        outer, node = found.statement, found.node
         is_braced = self._source[body.start_byte : body.start_byte + 1] == b"{"
-        end = body.start_byte + 1 if is_braced else (syntax.header_end(node) or body).end_byte
+        end = body.start_byte + 1 if is_braced else (header_end(node) or body).end_byte
         if end - outer.start_byte > _SIGNATURE_BYTES:
             return
         frame = (*frame, self._piece(outer, self._text(outer.start_byte, end) + self._docstring(body)))
         if is_braced:
             frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
-        name = self._name(node)
-        if node.type not in _NAMESPACES:
-            if name and node.type != "impl_item":
-                yield Definition((name,), owner, frame)
-            owner = name
-        yield from self.members(body, owner, frame, depth + 1)
+        name = self._last_name(found.name)
+        if name and found.kind == "class":
+            yield Definition((name,), owner, frame)
+        yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
 
     def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
-        keyword = node.type.partition("_")[0]
-        if self._source[node.start_byte + len(keyword) : node.start_byte + len(keyword) + 2].strip() == b"(":
-            yield from self.members(node, "", ((node.start_byte, f"{keyword} (\n"), (node.end_byte, ")\n")), depth + 1)
+        keyword = node.children[0]
+        if self._text(keyword.end_byte, keyword.end_byte + 2).strip() == "(":
+            opening = f"{self._text(keyword.start_byte, keyword.end_byte)} (\n"
+            yield from self.members(node, "", ((node.start_byte, opening), (node.end_byte, ")\n")), depth + 1)
         elif node.named_child_count:
-            yield from self._definition(node, node.named_children[0], "", comment)
+            found = declaration_in(self._language, node.named_children[0])
+            yield from self._definition(found._replace(statement=node), "", comment)
 
-    def _definition(self, outer: Node, node: Node, owner: str, frame: tuple[Piece, ...]) -> Iterator[Definition]:
-        names = [name for name in (self._name(node), *self._enumerators(node)) if name]
-        if not names or (text := self._signature(outer, node) or self._abridged(outer, node)) is None:
+    def _definition(self, found: Declaration, owner: str, frame: tuple[Piece, ...]) -> Iterator[Definition]:
+        outer = found.statement
+        names = tuple(filter(None, map(self._last_name, (found.name, *found.enumerators))))
+        limit_bytes = _VALUE_BYTES if found.kind == "value" else _TYPE_BYTES
+        if not names or (text := self._signature(found) or self._abridged(outer, limit_bytes)) is None:
             return
-        if receiver := node.child_by_field_name("receiver"):
-            owner = self._last_name(receiver)
-        yield Definition(tuple(names), owner, (*frame, self._piece(outer, text + self._terminator(outer))))
+        owner = self._last_name(found.owner) if found.owner else owner
+        yield Definition(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
 
-    def _signature(self, outer: Node, node: Node) -> str | None:
+    def _signature(self, found: Declaration) -> str | None:
         """Of a function, or of a name that is given one."""
-        function = syntax.function_of(self._language, node)
+        outer = found.statement
+        function = function_of(self._language, found.node)
         body = function and function.child_by_field_name("body")
-        if function is None or body is None or (last := syntax.header_end(function)) is None:
+        if function is None or body is None or (last := header_end(function)) is None:
             return None
         end = min(last.end_byte, outer.start_byte + _SIGNATURE_BYTES)
         header = self._text(outer.start_byte, end)
@@ -153,9 +152,8 @@ class _Reader:
         tail = self._text(function.end_byte, min(outer.end_byte, function.end_byte + 8))
         return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
 
-    def _abridged(self, outer: Node, node: Node) -> str | None:
+    def _abridged(self, outer: Node, limit_bytes: int) -> str | None:
         """Whole lines only, so that a credential is never parted from what makes it known."""
-        limit_bytes = _VALUE_BYTES if node.type in _VALUES else _TYPE_BYTES
         if outer.end_byte - outer.start_byte <= limit_bytes:
             return self._text(outer.start_byte, outer.end_byte).rstrip()
         head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
@@ -165,7 +163,7 @@ class _Reader:
 
     def _docstring(self, body: Node) -> str:
         """Its first line, to stand for the body."""
-        statement = body.named_child(0) if body.named_child_count and self._language.elided_body == "..." else None
+        statement = docstring_of(self._language, body)
         start = statement.start_byte if statement else 0
         line = statement and re.match(
             rb'r?"""\s*([^\n"\\]{1,%d})(?:\n|""")' % _COMMENT_BYTES, self._source[start : start + 200]
@@ -181,30 +179,11 @@ class _Reader:
             return ()
         return (self._piece(comment, self._text(comment.start_byte, comment.end_byte).rstrip()),)
 
-    def _name(self, node: Node) -> str:
-        if node.type in _ASSIGNMENTS:
-            return self._last_name(node.named_children[0])
-        for _ in range(_MAX_DEPTH):
-            named = node.child_by_field_name("type" if node.type == "impl_item" else "name")
-            inner = node.child_by_field_name("declarator")
-            if inner is None and node.type.endswith("_declarator") and node.named_child_count and not named:
-                inner = node.named_children[-1]
-            if named or inner is None:
-                return self._last_name(named or node) if named or node.type.endswith("identifier") else ""
-            node = inner
-        return ""
-
-    def _last_name(self, node: Node) -> str:
+    def _last_name(self, node: Node | None) -> str:
         """As in `Stack::push`, `M.push` and `*Stack[T]`."""
-        text = self._text(node.start_byte, min(node.end_byte, node.start_byte + 200))
+        text = self._text(node.start_byte, min(node.end_byte, node.start_byte + 200)) if node else ""
         names = NAME.findall(re.sub(r"<[^>]*>|\[[^\]]*\]", "", text))
         return str(names[-1]) if names else ""
-
-    def _enumerators(self, node: Node) -> list[str]:
-        """C's stand for themselves, with no type before them."""
-        enumeration = node.child_by_field_name("type") or node
-        body = enumeration.child_by_field_name("body") if enumeration.type == "enum_specifier" else None
-        return [self._name(entry) for entry in body.named_children[:40]] if body else []
 
     def _piece(self, node: Node, text: str) -> Piece:
         return node.start_byte, hide(f"{self._indent(node)}{text}\n")

@@ -1,5 +1,6 @@
 """C++, with CUDA and the headers of C."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,8 @@ CPP = replace(
     grammar="tree_sitter_cpp:language",
     imports=("preproc_include", "using_declaration"),
     containers=("class_specifier", "struct_specifier", "namespace_definition", "linkage_specification"),
+    # As in `class API_EXPORT Box {`, which the grammar would take for a function.
+    misparsed=re.compile(rb"(class)(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)"),
     quotes=(Quote(r'R"(?P<tag>[^\s()\\"]{0,16})\(', '){tag}"', multiline=True, escapes=False), *C.quotes),
 )
 

@@ -1,9 +1,28 @@
 """Go."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, NEVER, SINGLE_QUOTE, Language, Quote
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    if match["package"]:
+        yield Import("package", ("",))
+    for alias, path in re.findall(r'(\w*)[ \t]*"([^"\n]+)"', match["imports"] or ""):
+        yield Import("module", (path,), (alias or path.rpartition("/")[2],))
+
+
+_IMPORT_RULES = ImportRules(
+    first_line=re.compile(r"(?:import|package)\b"),
+    statement=re.compile(r"(?P<package>package) |import\b *(?P<imports>\([^)]*+|[^\n]*+)"),
+    read=_read_import,
+    package_file=re.compile(r".*(?<!_test)\.go"),
+    manifest="go.mod",
+    module_name=re.compile(r'^module\s+"?([^\s"]+)', re.MULTILINE),
+)
 
 GO = Language(
     name="go",
@@ -13,6 +32,7 @@ GO = Language(
     grammar="tree_sitter_go:language",
     imports=("package_clause", "import_declaration"),
     functions=("function_declaration", "method_declaration", "func_literal"),
+    import_rules=_IMPORT_RULES,
     line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Quote("`", "`", multiline=True, escapes=False)),
     finished=re.compile(r"(?:[^-+*/=&|:.]|\+\+|--)$"),

@@ -1,7 +1,10 @@
 """Java."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import (
     BLOCK_COMMENT,
     CLOSED,
@@ -10,6 +13,27 @@ from kogd_lsp.languages.language import (
     TERMINATED,
     TRIPLE_QUOTE,
     Language,
+)
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    parts = match["path"].split(".")
+    if match["keyword"] == "package":
+        yield Import("package", ("", "/".join(parts)))
+    elif parts[-1] == "*" and parts[-2:-1] and parts[-2][:1].islower():
+        yield Import("package", ("/".join(parts[:-1]),))
+    else:  # the last parts may name a member or an inner class
+        paths = ["/".join(parts[:count]) + ".java" for count in range(len(parts), 1, -1)][:3]
+        yield importing("above", paths, " ".join(parts[-2:]))
+
+
+_IMPORT_RULES = ImportRules(
+    first_line=re.compile(r"(?:import|package)\b"),
+    statement=re.compile(r"(?P<keyword>import|package) +(?:static +)?(?P<path>[\w.*]+)"),
+    read=_read_import,
+    package_file=re.compile(r".*\.java"),
+    is_named_after_use=True,
+    sibling_roots=(("/src/test/", "/src/main/"),),
 )
 
 JAVA = Language(
@@ -21,6 +45,7 @@ JAVA = Language(
     imports=("package_declaration", "import_declaration"),
     functions=("method_declaration", "constructor_declaration"),
     containers=("class_declaration", "interface_declaration", "record_declaration", "enum_declaration"),
+    import_rules=_IMPORT_RULES,
     line_comment="//",
     quotes=(BLOCK_COMMENT, TRIPLE_QUOTE, DOUBLE_QUOTE, SINGLE_QUOTE),
     finished=TERMINATED,

@@ -1,9 +1,39 @@
 """JavaScript, with JSX."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, DOUBLE_QUOTE, Language, Quote
+
+_IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    specifier = match["from"] or match["required"]
+    stem = re.sub(r"\.[cm]?[jt]sx?$", "", specifier).rstrip("/")
+    words = match["names"] or match["bound"] or "*"
+    if specifier.startswith("."):
+        stems = [stem, f"{stem}/index"]
+    elif "/" in stem:  # an alias such as `@/lib/api`, or a package of the same repository
+        stem = re.sub(r"^[@~#$][\w-]*/", "", stem)
+        stems = [stem, f"{stem}/index", f"{stem}/src/index"]
+    else:
+        return
+    paths = [each + extension for each in stems for extension in _IMPORTED_EXTENSIONS]
+    yield importing("beside" if specifier.startswith(".") else "above", paths, words)
+
+
+_IMPORT_RULES = ImportRules(
+    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\("),
+    statement=re.compile(
+        r"""(?:import|export)\b(?P<names>[\w\s{},*$]*?)(?:\bfrom\s*+)?["'](?P<from>[^"'\n]+)["']"""
+        r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
+    ),
+    read=_read_import,
+    passes_on=re.compile(r"/index(?:\.d)?\.[cm]?[jt]sx?$"),
+)
 
 JAVASCRIPT = Language(
     name="javascript",
@@ -20,6 +50,7 @@ JAVASCRIPT = Language(
         "method_definition",
     ),
     containers=("class_declaration", "class"),
+    import_rules=_IMPORT_RULES,
     line_comment="(?<![:\\\\])//",  # not the slashes of an address in JSX text
     quotes=(
         BLOCK_COMMENT,

@@ -1,9 +1,24 @@
 """Lua."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BRACKETS, DOUBLE_QUOTE, NEVER, SINGLE_QUOTE, Language, Quote
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    stem = match["module"].replace(".", "/")
+    yield importing("above", [f"{stem}.lua", f"{stem}/init.lua"], match["bound"] or "")
+
+
+_IMPORT_RULES = ImportRules(
+    first_line=re.compile(r".*require"),
+    statement=re.compile(r"""(?P<bound>[^=\n]*=)?[^\n]*?\brequire[ (,]*["'](?P<module>[\w./-]+)["']"""),
+    read=_read_import,
+    source_folders=("src", "lib", "lua", "include"),
+)
 
 LUA = Language(
     name="lua",
@@ -16,6 +31,7 @@ LUA = Language(
     ),
     functions=("function_declaration", "function_definition"),
     elided_body="... end",
+    import_rules=_IMPORT_RULES,
     line_comment="--",
     quotes=(
         Quote(r"--\[(?P<tag>=*)\[", "]{tag}]", multiline=True, escapes=False, comment=True),

@@ -1,10 +1,40 @@
 """Rust."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, TERMINATED, Language, Quote
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    if match["mod"]:
+        yield importing("above", [f"{match['mod']}.rs", f"{match['mod']}/mod.rs"], match["mod"])
+        return
+    head, _, group = match["use"].partition("{")
+    first, *rest = NAME.findall(head.split(" as ")[0]) or ["std"]
+    if first in ("std", "core", "alloc"):
+        return
+    is_own = first in ("crate", "self", "super")
+    crates = [""] if is_own else [f"{first}/", f"{first}/src/", f"{first.replace('_', '-')}/src/"]
+    entries = [NAME.findall(entry.split(" as ")[0]) for entry in group.split(",")]
+    for entry in entries:
+        parts = [part for part in (*rest, *entry) if part not in ("self", "super")]
+        stems = ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
+        paths = [f"{crate}{stem}{end}" for stem in stems for crate in crates for end in (".rs", "/mod.rs")]
+        tops = ["mod.rs", "lib.rs", "main.rs"][first == "crate" :] if is_own else [f"{first}.rs", f"{first}/mod.rs"]
+        yield importing("above", [*paths, *tops, *(f"{crate}lib.rs" for crate in crates[1:])], match["use"])
+
+
+_IMPORT_RULES = ImportRules(
+    first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
+    statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
+    read=_read_import,
+    passes_on=re.compile(r"/(?:mod|lib)\.rs$"),
+    has_own_folder=True,
+)
 
 RUST = Language(
     name="rust",
@@ -15,6 +45,7 @@ RUST = Language(
     imports=("use_declaration", "extern_crate_declaration"),
     functions=("function_item",),
     containers=("impl_item", "trait_item", "mod_item"),
+    import_rules=_IMPORT_RULES,
     line_comment="//",
     quotes=(
         replace(BLOCK_COMMENT, nests=True),

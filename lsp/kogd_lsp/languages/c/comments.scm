@@ -1,0 +1,3 @@
+(comment) @comment
+(string_literal) @string
+[(string_content) (escape_sequence)] @content

@@ -1,0 +1,19 @@
+(function_definition) @function
+[(struct_specifier) (union_specifier)] @type
+[(preproc_def) (assignment_expression)] @value
+
+(assignment_expression left: (_) @name)
+
+; The name in `int *(*handler)(void)` lies at the end of a chain of declarators.
+(_ declarator: (_) @declarator)
+(parenthesized_declarator (_) @declarator .)
+(attributed_declarator . (_) @declarator)
+[(identifier) (field_identifier) (type_identifier)] @name
+
+(enum_specifier body: (_) @enumerators)
+(declaration type: (enum_specifier body: (_) @enumerators))
+(field_declaration type: (enum_specifier body: (_) @enumerators))
+(type_definition type: (enum_specifier body: (_) @enumerators))
+
+(expression_statement) @wrapper
+[(preproc_if) (preproc_ifdef) (preproc_else)] @transparent

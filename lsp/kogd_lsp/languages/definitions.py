@@ -1,0 +1,106 @@
+"""Reads definitions from a syntax tree, in any language, by the captures in its `definitions.scm`.
+
+What kind of node it is. A kind goes by the node's type alone, so its pattern is a bare type or a list of them. If a
+type has several kinds, the first in this list counts.
+
+    @function     a function or method, named or not
+    @class        a type whose members are definitions in their own right
+    @extension    holds more members of a type that is defined elsewhere, as Rust's `impl` does
+    @namespace    holds definitions that are members of no type
+    @type         a type that is taken as a whole
+    @value        a constant or variable
+    @wrapper      belongs to the definition in its last child, as `export` and a decorator do
+    @group        a keyword, followed by one definition or a list of them in parentheses
+    @transparent  its children count as children of its parent, as those of `#ifdef` do
+    @label        applies to the members below it, as `public:` does
+    @ignored      defines nothing, though it has a name
+
+Any other node with a name is a plain declaration. A node's name and body are its `name` and `body` fields, as is the
+custom among grammars. A pattern that starts at the node can say more:
+
+    @name         its name, where that is not the `name` field
+    @declarator   the child in which its name is to be looked for
+    @owner        the type that it is a member of, where that is written in the definition itself
+    @enumerators  a list of further definitions, whose names are used without the name of their type
+"""
+
+from typing import Literal, NamedTuple, get_args
+
+from tree_sitter import Node
+
+from kogd_lsp.languages.language import Language
+from kogd_lsp.languages.queries import Captures, captures_at
+
+NodeKind = Literal[
+    "function", "class", "extension", "namespace", "type", "value",
+    "wrapper", "group", "transparent", "label", "ignored", "declaration",
+]  # fmt: skip
+CONTAINERS = ("class", "extension", "namespace")
+
+_KINDS: tuple[NodeKind, ...] = get_args(NodeKind)
+_MOST_DECLARATORS = 8
+_MOST_ENUMERATORS = 40
+
+_kinds_by_type: dict[tuple[Language, int], NodeKind] = {}  # a query for each node would slow a jump by a quarter
+
+
+class Declaration(NamedTuple):
+    kind: NodeKind
+    node: Node
+    statement: Node  # the node with its wrappers
+    name: Node | None
+    owner: Node | None
+    enumerators: list[Node]  # their names
+
+    @property
+    def body(self) -> Node | None:
+        return self.node.child_by_field_name("body")
+
+
+def kind_of(language: Language, node: Node) -> NodeKind:
+    if (kind := _kinds_by_type.get((language, node.kind_id))) is None:
+        captures = captures_at(language, node)
+        kind = next((each for each in _KINDS if each in captures), "transparent" if node.is_error else "declaration")
+        _kinds_by_type[language, node.kind_id] = kind
+    return kind
+
+
+def declaration_in(language: Language, statement: Node) -> Declaration:
+    node = statement
+    while (kind := kind_of(language, node)) == "wrapper" and node.named_child_count:
+        node = node.named_children[-1]
+    captures = captures_at(language, node)
+    owner = captures["owner"][0] if "owner" in captures else None
+    listed = captures["enumerators"][0].named_children[:_MOST_ENUMERATORS] if "enumerators" in captures else []
+    enumerators = [name for each in listed if (name := each.child_by_field_name("name"))]
+    return Declaration(kind, node, statement, _name(language, node, captures), owner, enumerators)
+
+
+def function_of(language: Language, statement: Node) -> Node | None:
+    """The function that a statement is, or that it ends in, as `export const f = () => {}` does."""
+    node = statement
+    for _ in range(5):
+        if (kind := kind_of(language, node)) == "function":
+            return node
+        if kind in CONTAINERS or not node.named_child_count:
+            break
+        node = node.named_child(node.named_child_count - 1) or node
+    return None
+
+
+def header_end(definition: Node) -> Node | None:
+    """The last node before the body, leaving out comments, which would swallow what is put after them."""
+    last = definition.child(definition.child_count - 1) if definition.child_count else None
+    body = definition.child_by_field_name("body") or (last if last and last.type == "end" else None)  # empty, in Lua
+    header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
+    return header[-1] if header else None
+
+
+def _name(language: Language, node: Node, captures: Captures) -> Node | None:
+    for _ in range(_MOST_DECLARATORS):
+        name = captures["name"][0] if "name" in captures else node.child_by_field_name("name")
+        if name is not None or "declarator" not in captures:
+            return name
+        node = min(captures["declarator"], key=lambda each: each.start_byte)
+        captures = captures_at(language, node)
+    return None

@@ -1,0 +1,1 @@
+[(package_clause) (import_declaration)] @import

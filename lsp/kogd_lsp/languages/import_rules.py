@@ -1,0 +1,52 @@
+"""How a language says where its imports lead. `workspace.resolution` then finds the files."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+NAME = re.compile(r"[^\W\d]\w*")
+_NEVER = re.compile(r"(?!)")
+_RENAMED = re.compile(r"\b(\w+) as (\w+)")
+
+# "beside": relative to the importing file's folder. "above": to any folder that may be a root for sources.
+# "package": all files of such a folder. "module": all files of a folder, named as in the nearest manifest.
+Where = Literal["beside", "above", "package", "module"]
+
+
+class Import(msgspec.Struct, frozen=True, gc=False):
+    where: Where
+    paths: tuple[str, ...]  # the first that exists is meant
+    names: tuple[str, ...] = ()  # the words of the statement
+    renamed: tuple[tuple[str, str], ...] = ()
+    takes_all: bool = False
+
+
+def importing(where: Where, paths: Sequence[str], names: str) -> Import:
+    """`names` is the part of the statement that says what it brings in, such as `a, b as c` or `*`."""
+    return Import(where, tuple(paths), tuple(NAME.findall(names)), tuple(_RENAMED.findall(names)), "*" in names)
+
+
+@dataclass(frozen=True, eq=False)
+class ImportRules:
+    """Languages that share one of these can import each other's files."""
+
+    # Both patterns are matched after a line's indentation.
+    first_line: re.Pattern[str] = _NEVER  # a cheap test that the first line of every import passes
+    statement: re.Pattern[str] = _NEVER  # may run on over the lines below
+    read: Callable[[re.Match[str]], Iterable[Import]] = lambda _: ()  # is given a match of `statement`
+    passes_on: re.Pattern[str] = _NEVER  # is found in the path of a file whose own imports are followed too
+
+    # The roots for sources, beside the folders that hold the importing file.
+    source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root
+    has_own_folder: bool = False  # the folder that is named after the importing file is one
+    package_marker: str = ""  # a folder that holds this file is none
+
+    # For imports of a whole folder.
+    package_file: re.Pattern[str] = _NEVER  # matches the whole name of each of its files
+    is_named_after_use: bool = False  # a file counts only if the importing file has its name as a word
+    sibling_roots: tuple[tuple[str, str], ...] = ()  # a package under the first goes on under the second
+    manifest: str = ""  # the file at the top of a module
+    module_name: re.Pattern[str] = _NEVER  # its first group is the module's name in that file

@@ -1,0 +1,9 @@
+(function_definition) @function
+(class_definition) @class
+[(assignment) (type_alias_statement)] @value
+
+(assignment left: (_) @name)
+(type_alias_statement left: (_) @name)
+(identifier) @name
+
+[(decorated_definition) (expression_statement)] @wrapper
