@@ -1,8 +1,12 @@
-"""Finding the daemon, and starting, replacing or stopping a local one."""
+"""Finding the daemon, and starting, replacing or stopping a local one.
+
+A daemon that a client started serves only clients whose settings agree with it. A client that disagrees starts its own
+in another slot (see `paths.SLOTS`), and stops only daemons that nobody needs.
+"""
 
 import asyncio
 import contextlib
-import dataclasses
+import functools
 import importlib.util
 import subprocess
 import sys
@@ -13,29 +17,28 @@ from pathlib import Path
 import filelock
 
 from kogd import __version__, paths
-from kogd.daemon.private_socket import daemon_lock
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
-from kogd.settings import DEFAULT_SOURCE, Settings, address_of, load_settings
+from kogd.settings import Settings, address_of, load_settings
+from kogd.stopping import StoppedDaemon, stop_daemon_at
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.messages import Report
-from kogd_lsp.preferences import Preferences
 
 _START_TIMEOUT_S = 60.0
+_STATUS_TIMEOUT_S = 30.0
+_REPLACEMENT_MEMORY_S = 10 * 60.0
 _LOCK_POLL_S = 0.02
 _ENGINE_MODULES = ("numpy", "tokenizers", "torch")
-_CLIENT_SETTINGS = {"connect", *(field.name for field in dataclasses.fields(Preferences))}
 
 
 async def connect() -> DaemonClient:
-    """A client of the configured or joined daemon, or of the local one, which is started or replaced if need be."""
+    """A client of the configured or joined daemon, or of a local one that agrees, which is started if need be."""
     try:
         settings = load_settings()
-        if chosen_address(settings) is None:
-            await _ensure_daemon(settings)
-        return client_of(daemon_address(settings))
+        address = chosen_address(settings)
+        return await _own_client(settings) if address is None else client_of(address)
     except KogdError as error:
         raise DaemonError(str(error)) from None
     except OSError as error:
@@ -68,41 +71,70 @@ def client_of(address: str) -> DaemonClient:
 
 async def ask_status(address: str) -> Report:
     with contextlib.closing(client_of(address)) as client:
-        return await client.status()
+        try:  # heartbeats do not show a stuck event loop, because ZeroMQ's own thread answers them
+            return await asyncio.wait_for(client.status(), _STATUS_TIMEOUT_S)
+        except TimeoutError:
+            cure = "if it is yours, end it with `kogd stop`"
+            raise DaemonLostError(f"the daemon at {address} is connected but gives no answer; {cure}") from None
 
 
-async def stop_daemon(address: str) -> Report:
-    """Nobody can stop a daemon over TCP, so for such an address this stops the user's own, if there is one."""
-    if address.startswith(TCP_SCHEME):
-        with contextlib.suppress(NoDaemonError):
-            if sys.platform != "win32":
-                return await stop_daemon(address_of(load_settings().socket))
-        raise KogdError(f"the daemon at {address} is a team's, which only its owner can stop; you run none of your own")
-    with contextlib.closing(client_of(address)) as client:
-        report = await client.stop()
-    if report.address == address:  # not so through a forwarded socket, whose lock is on another host
-        async with _holding(daemon_lock(Path(address.removeprefix(paths.IPC_SCHEME))), "the daemon did not exit"):
+def serves(settings: Settings, report: Report) -> bool:
+    """Whether this daemon may have the code of a client with these settings."""
+    return not report.automatic or (report.daemon_digest == settings.daemon_digest and not report.outdated)
+
+
+async def local_daemons(first_socket: Path) -> AsyncIterator[tuple[int, Report]]:
+    """The slot and the report of each daemon that is running."""
+    for slot, socket in _sockets(first_socket).items():
+        try:
+            yield slot, await ask_status(address_of(socket))
+        except NoDaemonError:
             pass
-    return report
+        except DaemonLostError:
+            if socket.exists():  # otherwise it was exiting as we asked
+                raise
+
+
+async def find_local(settings: Settings) -> Report | None:
+    """The local daemon that serves these settings, if it is running."""
+    async for _, report in local_daemons(settings.socket):
+        if serves(settings, report):
+            return report
+    return None
+
+
+async def stop_daemons(address: str) -> list[StoppedDaemon]:
+    """In every slot. Nobody can stop a daemon over TCP, so for such an address this stops the user's own, if any."""
+    if address.startswith(TCP_SCHEME):
+        if sys.platform != "win32" and (stopped := await stop_daemons(address_of(load_settings().socket))):
+            return stopped
+        raise KogdError(f"the daemon at {address} is a team's, which only its owner can stop; you run none of your own")
+    client_of(address)  # which refuses Windows
+    first_socket = Path(address.removeprefix(paths.IPC_SCHEME))
+    with contextlib.suppress(OSError):
+        _replacements_file(first_socket).unlink()
+    sockets = [paths.slot_socket(first_socket, slot) for slot in paths.SLOTS]
+    return [stopped for stopped in await asyncio.gather(*map(stop_daemon_at, sockets)) if stopped is not None]
 
 
 @contextlib.asynccontextmanager
 async def making_way(settings: Settings) -> AsyncIterator[None]:
-    """For `kogd serve`, which binds inside this: a daemon that a client started gives way, a person's does not."""
-    paths.prepare_socket_folder(settings.socket)
+    """For `kogd serve`, which binds inside this: daemons that clients started give way, a person's does not."""
     async with _starting(settings):
-        if (report := await find_local(settings)) is not None:
+        async for slot, report in local_daemons(settings.socket):
             if not report.automatic:
                 raise KogdError(f"a daemon (pid {report.pid}) is already running; end it with `kogd stop`")
-            await _retire(settings)
+            await _retire(settings, slot)
         yield
 
 
 async def retire_automatic(settings: Settings) -> None:
-    """Stops the local daemon if a client started it."""
-    with contextlib.suppress(DaemonError):
-        if sys.platform != "win32" and (report := await find_local(settings)) is not None and report.automatic:
-            await _retire(settings)
+    """Stops the local daemons that clients started."""
+    if sys.platform != "win32":
+        with contextlib.suppress(DaemonError):
+            async for slot, report in local_daemons(settings.socket):
+                if report.automatic:
+                    await _retire(settings, slot)
 
 
 def has_engine() -> bool:
@@ -133,56 +165,91 @@ def require_engine() -> None:
         )
 
 
-async def _ensure_daemon(settings: Settings) -> None:
-    paths.prepare_socket_folder(settings.socket)
+async def _own_client(settings: Settings) -> DaemonClient:
     async with _starting(settings):
-        report = await find_local(settings)
-        if report is not None and not _is_stale(report, settings):
-            return
-        require_startable(settings)
-        if report is not None:
-            await _retire(settings)
-        await _start()
+        socket = paths.slot_socket(settings.socket, await _ensure_daemon(settings))
+        client = DaemonClient(address_of(socket), accepts=functools.partial(serves, settings))
+        # Connected before the next client has its turn, which would otherwise find this daemon spare. If the daemon
+        # has gone already, the caller's first request says so.
+        try:
+            with contextlib.suppress(DaemonLostError):
+                await client.status()
+        except BaseException:
+            client.close()
+            raise
+        return client
 
 
-def _is_stale(report: Report, settings: Settings) -> bool:
-    if not report.automatic:
-        return False
-    if (report.kogd_version, report.config_digest) != (__version__, settings.config_digest):
-        return True
-    # A client with no wish of its own takes any daemon that works. Otherwise an editor and a shell with
-    # different variables would keep replacing each other's.
-    return any(
-        report.settings.get(name) != choice.text and (choice.source != DEFAULT_SOURCE or report.error is not None)
-        for name, choice in settings.choices.items()
-        if name not in _CLIENT_SETTINGS
-    )
+async def _ensure_daemon(settings: Settings) -> int:
+    """Returns the slot of a daemon that serves these settings."""
+    others: dict[int, Report] = {}
+    async for slot, report in local_daemons(settings.socket):
+        if serves(settings, report):
+            return slot
+        others[slot] = report
+    require_startable(settings)
+    for slot in _choose_replaced(settings, others):
+        await _retire(settings, slot)
+        del others[slot]
+    if (free_slot := next((slot for slot in paths.SLOTS if slot not in others), None)) is None:
+        raise KogdError(
+            f"{len(others)} daemons with other settings are in use, which is the limit; "
+            "give your editors and shells the same variables, or end them all with `kogd stop`"
+        )
+    await _start(free_slot)
+    return free_slot
 
 
-async def find_local(settings: Settings) -> Report | None:
-    try:
-        return await ask_status(address_of(settings.socket))
-    except NoDaemonError:
-        return None
-    except DaemonLostError:
-        if not settings.socket.exists():  # it was exiting as we asked
-            return None
-        raise
+def _choose_replaced(settings: Settings, others: dict[int, Report]) -> list[int]:
+    """The slots of the daemons that should free their memory for a new one.
+
+    Settings that were replaced a short while ago have come back, so they neither replace nor are replaced again. That
+    is how two clients that take turns end up with a daemon each.
+    """
+    record, recent = _replacements_file(settings.socket), []
+    with contextlib.suppress(FileNotFoundError):
+        if time.time() - record.stat().st_mtime < _REPLACEMENT_MEMORY_S:
+            recent = record.read_text().splitlines()
+    is_full = len(others) == len(paths.SLOTS)
+    unneeded = {
+        slot: report.daemon_digest
+        for slot, report in others.items()
+        if (is_full and report.spare)
+        or (
+            (report.spare or report.kogd_version != __version__)
+            and settings.daemon_digest not in recent
+            and report.daemon_digest not in recent
+        )
+    }
+    if unneeded:
+        record.write_text("".join(f"{digest}\n" for digest in unneeded.values()))
+    return [slot for slot, report in others.items() if slot in unneeded or report.outdated]
 
 
-async def _retire(settings: Settings) -> None:
-    with contextlib.suppress(DaemonLostError):  # it may be exiting already; its successor waits for the lock
-        await stop_daemon(address_of(settings.socket))
+def _replacements_file(first_socket: Path) -> Path:
+    return Path(f"{first_socket}.replaced")
 
 
-async def _start() -> None:
-    log = paths.log_file()
+def _sockets(first_socket: Path) -> dict[int, Path]:
+    """Of the slots that may have a daemon."""
+    sockets = {slot: socket for slot in paths.SLOTS if (socket := paths.slot_socket(first_socket, slot)).exists()}
+    for socket in sockets.values():
+        paths.prepare_socket_folder(socket)  # which refuses one that another user has laid out
+    return sockets
+
+
+async def _retire(settings: Settings, slot: int) -> None:
+    await stop_daemon_at(paths.slot_socket(settings.socket, slot))
+
+
+async def _start(slot: int) -> None:
+    log = paths.log_file(slot)
     log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if log.exists():
         log.replace(log.with_suffix(".log.1"))
     with log.open("ab") as log_stream:
         process = subprocess.Popen(
-            module_command("kogd.daemon"),
+            module_command("kogd.daemon", str(slot)),
             env=child_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -197,21 +264,19 @@ async def _start() -> None:
         raise KogdError(refusal.decode(errors="replace").strip() or f"the daemon could not start; see {log}")
 
 
-def _starting(settings: Settings) -> contextlib.AbstractAsyncContextManager[None]:
-    """Racing clients take turns here, so that all but the first find a daemon."""
-    lock = filelock.FileLock(f"{settings.socket}.start", mode=0o600)
-    return _holding(lock, "another kogd is still starting the daemon")
-
-
 @contextlib.asynccontextmanager
-async def _holding(lock: filelock.BaseFileLock, cause_of_delay: str) -> AsyncIterator[None]:
+async def _starting(settings: Settings) -> AsyncIterator[None]:
+    """Racing clients take turns here, so that all but the first find a daemon."""
+    paths.prepare_socket_folder(settings.socket)
+    lock = filelock.FileLock(f"{settings.socket}.start", mode=0o600)
     deadline = time.monotonic() + _START_TIMEOUT_S
     while not lock.is_locked:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             if time.monotonic() > deadline:
-                raise KogdError(f"{cause_of_delay}; end the process that holds {lock.lock_file}") from None
+                cure = f"end the process that holds {lock.lock_file}"
+                raise KogdError(f"another kogd is still starting the daemon; {cure}") from None
             await asyncio.sleep(_LOCK_POLL_S)
     try:
         yield

@@ -12,6 +12,7 @@ from kogd.errors import KogdError
 
 MAX_SOCKET_PATH_BYTES = 103  # macOS; Linux allows 107
 IPC_SCHEME = "ipc://"
+SLOTS = range(1, 5)  # daemons with different settings run side by side, each with the socket and the log of one slot
 
 
 def home_folder() -> Path | None:
@@ -34,27 +35,43 @@ def membership_file() -> Path:
     return _config_folder() / "team.json"
 
 
-def log_file() -> Path:
-    return (home_folder() or platformdirs.user_state_path("kogd", appauthor=False)) / "daemon.log"
+def log_file(slot: int = 1) -> Path:
+    name = "daemon.log" if slot == 1 else f"daemon-{slot}.log"
+    return (home_folder() or platformdirs.user_state_path("kogd", appauthor=False)) / name
 
 
 def default_socket() -> Path:
-    user_id = _user_id()
+    fallback = _short_socket(log_file())  # first, because it refuses Windows
     home = home_folder()
     if home is not None and len(os.fsencode(inside := home / "run" / "daemon.sock")) <= MAX_SOCKET_PATH_BYTES:
         return inside
+    return fallback
+
+
+def slot_socket(first: Path, slot: int) -> Path:
+    """Where the daemon in `slot` listens, given where the first does."""
+    if slot == 1:
+        return first
+    beside = Path(f"{first}.{slot}")
+    return beside if len(os.fsencode(beside)) <= MAX_SOCKET_PATH_BYTES else _short_socket(beside)
+
+
+def _short_socket(key: Path) -> Path:
+    return _temporary_folder() / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}.sock"
+
+
+def _temporary_folder() -> Path:
     # Not the runtime folder, which a logout deletes; nor $TMPDIR, on which an editor and a shell can disagree;
     # nor the home folder, which several hosts may share.
-    name = hashlib.sha256(os.fsencode(log_file())).hexdigest()[:16]
-    return Path("/tmp") / f"kogd-{user_id}" / f"{name}.sock"
+    return Path("/tmp") / f"kogd-{_user_id()}"
 
 
 def prepare_socket_folder(socket: Path) -> None:
     """Makes kogd's own folder private, and refuses one that another user could have laid out for us."""
     folder = socket.parent
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if socket != default_socket():  # the person chose this folder; the socket's own mode keeps others out
-        return
+    if folder not in (default_socket().parent, _temporary_folder()):
+        return  # the person chose this folder; the socket's own mode keeps others out
     details = folder.lstat()
     if not stat.S_ISDIR(details.st_mode) or details.st_uid != _user_id():
         raise KogdError(f"{folder} is a link or belongs to another user; remove it, or set KOGD_HOME to another folder")

@@ -7,7 +7,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,6 +23,18 @@ from kogd_lsp.preferences import Preferences
 CONFIG_VERSION = 1
 DEFAULT_SOURCE = "default"
 _URL_CREDENTIALS = re.compile(r"//[^/]*@")
+# Every other setting shapes the daemon. `listen` only says where it is.
+_CLIENT_SETTINGS = {"connect", "listen", *(each.name for each in fields(Preferences))}
+# Libraries read these, to choose the GPUs, the source of a model, and the servers that are trusted with code.
+_LIBRARY_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "HF_ENDPOINT",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,9 @@ class Settings:
     preferences: Preferences
     choices: Mapping[str, Choice]
     config_digest: str
+    daemon_digest: str  # of all that shapes a daemon; a client agrees with a daemon that has the same
+    is_one_off: bool  # a KOGD_* variable makes the daemon differ from the one that the files describe
+    slot: int = 1  # see `paths.SLOTS`
 
     @property
     def patience_s(self) -> float:
@@ -122,7 +137,7 @@ class Settings:
     @property
     def socket(self) -> Path:
         """The daemon's private socket. Asked for only where one is needed, since Windows has none."""
-        return self.listen_ipc or paths.default_socket()
+        return paths.slot_socket(self.listen_ipc or paths.default_socket(), self.slot)
 
 
 def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place | None = None) -> Settings:
@@ -170,7 +185,39 @@ def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place
         ),
         choices=choices,
         config_digest=digest,
+        daemon_digest=_daemon_digest(parsed, digest),
+        is_one_off=any(
+            choice.source == _variable(name) and choice.text != _text_in_files(name, files)
+            for name, choice in choices.items()
+            if name not in _CLIENT_SETTINGS
+        ),
     )
+
+
+def for_automatic_daemon(settings: Settings, slot: int) -> Settings:
+    """A one-off daemon leaves the HTTP address in the files alone: its callers have not chosen those variables."""
+    serves_http = not settings.is_one_off or settings.choices["http"].source == _variable("http")
+    if serves_http:
+        return replace(settings, slot=slot)
+    return replace(settings, slot=slot, http=None, choices={**settings.choices, "http": Choice("", DEFAULT_SOURCE)})
+
+
+def _daemon_digest(parsed: Mapping[str, Any], config_digest: str) -> str:
+    shaping = {name: value for name, value in parsed.items() if name not in _CLIENT_SETTINGS}
+    variables = [os.environ.get(name) for name in _LIBRARY_VARIABLES]
+    return hashlib.sha256(repr((__version__, config_digest, shaping, variables)).encode()).hexdigest()[:32]
+
+
+def _text_in_files(name: str, files: list[tuple[Path, dict[str, str]]]) -> str | None:
+    """What the setting would be without its variable. None if that value is faulty."""
+    try:
+        return _choose(name, None, files, reads_variable=False)[0].text
+    except KogdError:
+        return None
+
+
+def _variable(name: str) -> str:
+    return f"KOGD_{name.upper()}"
 
 
 def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice], torchrun: Place | None) -> None:
@@ -245,12 +292,14 @@ def address_of(socket: Path) -> str:
     return f"{paths.IPC_SCHEME}{socket}"
 
 
-def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]]) -> tuple[Choice, Any]:
+def _choose(
+    name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]], *, reads_variable: bool = True
+) -> tuple[Choice, Any]:
     """The first source that has the setting, and the value parsed."""
-    definition, variable = _DEFINITIONS[name], f"KOGD_{name.upper()}"
+    definition, variable = _DEFINITIONS[name], _variable(name)
     offers = [
         (flag, f"--{name.replace('_', '-')}", Path()),
-        (os.environ.get(variable), variable, Path()),
+        (os.environ.get(variable) if reads_variable else None, variable, Path()),
         *((content.get(name), str(path), path.parent) for path, content in files),
         (definition.default, DEFAULT_SOURCE, Path()),
     ]
@@ -262,7 +311,7 @@ def _choose(name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]
     except ValueError as cure:
         shown = "that" if definition.is_secret or _URL_CREDENTIALS.search(text) else repr(text)
         raise KogdError(f"{name} cannot be {shown} (from {source}): {cure}") from None
-    if definition.is_secret and text:  # choices are printed, and a changed key must still replace a daemon
+    if definition.is_secret and text:  # choices are printed, and two keys must still look different
         text = f"(hidden, {hashlib.sha256(text.encode()).hexdigest()[:6]})"
     return Choice(text, source), value
 

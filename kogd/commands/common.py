@@ -27,11 +27,12 @@ def say(line: str) -> None:
 @contextlib.asynccontextmanager
 async def ready_client(purpose: Purpose = "complete") -> AsyncIterator[DaemonClient]:
     """A client whose model has loaded, with a progress bar meanwhile."""
-    with contextlib.closing(await launcher.connect()) as client:
+    with contextlib.ExitStack() as clients:
+        client = clients.enter_context(contextlib.closing(await launcher.connect()))
         try:
             await _wait_for_model(client, purpose)
-        except DaemonLostError:  # the daemon that we waited for may have given way to another
-            (await launcher.connect()).close()
+        except DaemonLostError:  # the daemon that we waited for may have given way to another, at another address
+            client = clients.enter_context(contextlib.closing(await launcher.connect()))
             await _wait_for_model(client, purpose)
         yield client
 

@@ -74,7 +74,7 @@ def _cards_folder() -> Path:
 def _current_settings() -> tuple[Preferences, str | None]:
     try:
         settings = _settings_for(config_digest())
-        return settings.preferences, launcher.chosen_address(settings)
+        return settings.preferences, launcher.chosen_address(settings) or settings.daemon_digest
     except KogdError as error:
         raise DaemonError(str(error), "settings") from None
 

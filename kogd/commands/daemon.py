@@ -6,7 +6,8 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 import msgspec
 import typer
@@ -16,9 +17,13 @@ from kogd.commands.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, M
 from kogd.errors import KogdError
 from kogd.placement import torchrun_place
 from kogd.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
+from kogd.stopping import StoppedDaemon
 from kogd_comm.wire.client import NoDaemonError
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.loop import run
 from kogd_comm.wire.messages import Report
+
+_Answer = TypeVar("_Answer")
 
 
 def serve(
@@ -65,9 +70,9 @@ def serve(
 
 def status(as_json: JsonFlag = False) -> None:
     """Show what the daemon is doing. Starts nothing, and fails if there is no daemon."""
-    report = _ask_daemon(launcher.ask_status)
+    report = _ask_daemon(_status_of)
     if as_json:
-        internal = ("type", "id", "version", "config_digest")
+        internal = ("type", "id", "version", "config_digest", "daemon_digest", "spare", "outdated")
         fields = {name: value for name, value in msgspec.to_builtins(report).items() if name not in internal}
         if report.progress is not None:
             fields["progress"] = {name: fields["progress"][name] for name in ("stage", "done", "total")}
@@ -77,13 +82,17 @@ def status(as_json: JsonFlag = False) -> None:
 
 
 def stop() -> None:
-    """Stop the daemon and free its memory."""
+    """Stop your daemons, even frozen ones, and free their memory."""
     try:
-        report = _ask_daemon(launcher.stop_daemon)
+        daemons = _ask_daemon(_stop_all)
     except NoDaemonError:
         say("no daemon was running")
-    else:
-        say(f"stopped the daemon (pid {report.pid})")
+        return
+    for daemon in daemons:
+        if daemon.was_killed:
+            say(f"killed the daemon (pid {daemon.pid}) and its workers, because it did not answer")
+        else:
+            say(f"stopped the daemon (pid {daemon.pid})")
 
 
 def config() -> None:
@@ -114,17 +123,41 @@ async def _serve(settings: Settings) -> None:
         await ranks.dismiss_followers()
 
 
-def _ask_daemon(ask: Callable[[str], Coroutine[None, None, Report]]) -> Report:
+async def _status_of(address: str, settings: Settings | None) -> Report:
+    """Of the daemon that would serve this command, or else of any. The others are named on stderr."""
+    is_own = not address.startswith(TCP_SCHEME) and (settings is None or launcher.chosen_address(settings) is None)
+    first_socket = Path(address.removeprefix(paths.IPC_SCHEME))
+    reports = [report async for _, report in launcher.local_daemons(first_socket)] if is_own else []
+    if not reports:
+        return await launcher.ask_status(address)
+    shown = next((report for report in reports if settings is None or launcher.serves(settings, report)), None)
+    if shown is None:
+        shown = reports[0]
+        say("this daemon has other settings, so a request from here would start another")
+    for other in reports:
+        if other is not shown:
+            say(f"a daemon with other settings is running too: pid {other.pid}, {other.model}, {other.state}")
+    return shown
+
+
+async def _stop_all(address: str, _settings: Settings | None) -> list[StoppedDaemon]:
+    if not (stopped := await launcher.stop_daemons(address)):
+        raise NoDaemonError(f"no daemon is running at {address}")
+    return stopped
+
+
+def _ask_daemon(ask: Callable[[str, Settings | None], Coroutine[None, None, _Answer]]) -> _Answer:
+    """`ask` gets the daemon's address, and the settings unless they are faulty."""
     try:
         settings = load_settings()
     except KogdError as fault:
         try:
-            report = run(ask(salvage_address()))
+            answer = run(ask(salvage_address(), None))
         except NoDaemonError:  # the fault may hide its address, so we cannot say that none is running
             raise fault from None
         say(f"warning: {fault}")
-        return report
-    return run(ask(launcher.daemon_address(settings)))
+        return answer
+    return run(ask(launcher.daemon_address(settings), settings))
 
 
 def register(app: typer.Typer) -> None:

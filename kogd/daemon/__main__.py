@@ -1,4 +1,4 @@
-"""`python -m kogd.daemon`: the daemon that a client starts.
+"""`python -m kogd.daemon [SLOT]`: the daemon that a client starts.
 
 It closes stdout once it listens, after writing the reason there if it cannot. Its stderr is the log file.
 """
@@ -10,13 +10,14 @@ import sys
 
 from kogd import paths
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error, log_failure, one_line
-from kogd.settings import load_settings
+from kogd.settings import for_automatic_daemon, load_settings
 
 
 async def _run() -> None:
     from kogd.daemon.server import Daemon  # after the fork, because libraries may start threads
 
-    daemon = Daemon(load_settings(), automatic=True)
+    slot = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+    daemon = Daemon(for_automatic_daemon(load_settings(), slot), automatic=True)
     await daemon.run(on_open=_detach)
 
 

@@ -91,6 +91,10 @@ class Listener:
         """False if the client has gone or has stopped reading."""
         return self._door_of(peer.connection).send(peer.connection, encode(reply))
 
+    @property
+    def client_count(self) -> int:
+        return len(self._peers)
+
     def reachable(self) -> bool:
         """False once someone has deleted the private socket's file, unless there is a team to go on serving."""
         return self._remote is not None or self._private.reachable()

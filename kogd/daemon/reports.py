@@ -26,8 +26,9 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         backend_reason="the model is none",
         active_requests=len(list(router.open_jobs)),
         address=address_of(settings.socket),
-        log=str(paths.log_file()) if automatic else None,
+        log=str(paths.log_file(settings.slot)) if automatic else None,
         config_digest=settings.config_digest,
+        daemon_digest=settings.daemon_digest,
         settings={name: choice.text for name, choice in settings.choices.items()},
         workers=tuple(report for pool in router.pools for report in _worker_reports(pool)),
         remote_address=settings.listen_tcp,
@@ -42,7 +43,9 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
 
 def for_guest(report: Report) -> Report:
     """Without what only the daemon's owner should see."""
-    return msgspec.structs.replace(report, settings={}, config_digest="", log=None, address="", upstream=None)
+    return msgspec.structs.replace(
+        report, settings={}, config_digest="", daemon_digest="", log=None, address="", upstream=None
+    )
 
 
 def served_models(router: Router) -> list[ServedModel]:

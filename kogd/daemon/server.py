@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import math
 import signal
@@ -10,6 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from kogd import paths
 from kogd.config_files import config_digest
 from kogd.daemon.greeter import Greeter
 from kogd.daemon.job import Job
@@ -29,9 +31,11 @@ from kogd_comm.wire.messages import Chunk, Failed, Finished, Progress, Report, R
 
 AUTOMATIC_IDLE_UNLOAD_S = 30 * 60.0
 REFACTOR_IDLE_UNLOAD_S = 10 * 60.0
+SPARE_EXIT_S = 5 * 60.0
 _HOUSEKEEPING_INTERVAL_S = 1.0
 _DRAIN_POLL_S = 0.02
 _STOPPING = "the daemon is stopping; ask again"
+_OUTDATED = "config.toml has changed, so this daemon is making way for a new one; ask again"
 
 _log = logging.getLogger("kogd")
 
@@ -53,6 +57,8 @@ class Daemon:
         self._stop_requests: list[tuple[Peer, int]] = []
         self._stopping = asyncio.Event()
         self._drain_until_s = 0.0
+        self._is_outdated = False
+        self._needed_at_s = time.monotonic()
         self._fatal_error: str | None = None
         self._logged_errors: dict[Supervisor, str | None] = {}
         self._add_gauges()
@@ -84,6 +90,8 @@ class Daemon:
             raise KogdError(self._fatal_error)
 
     def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Job:
+        self._notice_config_change()  # now, since the edit may have taken away the very upstream that would answer
+        self._needed_at_s = time.monotonic()
         return self._router.submit(user, request, deliver, beside)
 
     def models(self) -> list[ServedModel]:
@@ -138,7 +146,9 @@ class Daemon:
             job.cancel()
 
     def _send_report(self, peer: Peer, request_id: int) -> None:
-        report = self.report() if peer.user == OWNER else for_guest(self.report())
+        self._notice_config_change()
+        report = msgspec.structs.replace(self.report(), spare=self._is_spare(askers=1), outdated=self._is_outdated)
+        report = report if peer.user == OWNER else for_guest(report)
         self._listener.send(peer, msgspec.structs.replace(report, id=request_id))
 
     def _on_model_change(self) -> None:
@@ -211,14 +221,22 @@ class Daemon:
                 elif pool.leader.is_downloading_unnamed_model and not self._is_awaited(pool):
                     _log.info("stopping the download of %s, since nobody waits for it", pool.leader.model_name)
                     pool.unload()
+            self._notice_config_change()
+            now_s = time.monotonic()
+            if not self._is_spare():
+                self._needed_at_s = now_s
+            spare_s = now_s - self._needed_at_s
             if any(self._router.open_jobs) or self._greeter.is_busy:
                 continue
             if not self._listener.reachable():
                 _log.warning("exiting, because %s was deleted and no client can connect", self._settings.socket)
                 self._stop()
-            elif self._automatic and self._config_changed():
+            elif self._is_outdated:
                 # An open editor never looks for a daemon again unless it loses this one.
                 _log.info("exiting, because config.toml changed; the next client starts a new daemon")
+                self._stop()
+            elif spare_s > SPARE_EXIT_S and self._has_neighbour():
+                _log.info("exiting, because no client has these settings any more, and another daemon is running")
                 self._stop()
 
     def _is_awaited(self, pool: Pool) -> bool:
@@ -232,11 +250,20 @@ class Daemon:
             return self._settings.idle_unload_s or REFACTOR_IDLE_UNLOAD_S
         return self._settings.idle_unload_s or (AUTOMATIC_IDLE_UNLOAD_S if self._automatic else math.inf)
 
-    def _config_changed(self) -> bool:
-        try:
-            return config_digest() != self._settings.config_digest
-        except KogdError:  # unreadable, so no successor could start
-            return False
+    def _notice_config_change(self) -> None:
+        if self._automatic and not self._is_outdated:
+            with contextlib.suppress(KogdError):  # unreadable, so no successor could start
+                if config_digest() != self._settings.config_digest:
+                    self._is_outdated = True
+                    self._router.refusal = self._router.refusal or _OUTDATED
+
+    def _is_spare(self, askers: int = 0) -> bool:
+        is_in_use = self._listener.client_count > askers or any(self._router.open_jobs)
+        return self._automatic and self._settings.is_one_off and not is_in_use
+
+    def _has_neighbour(self) -> bool:
+        others = (dataclasses.replace(self._settings, slot=slot) for slot in paths.SLOTS if slot != self._settings.slot)
+        return any(other.socket.exists() for other in others)
 
     def _add_gauges(self) -> None:
         pools, gauge = self._router.pools, self._metrics.gauge

@@ -6,20 +6,18 @@ import time
 from kogd import __version__, launcher
 from kogd.doctor.findings import Finding
 from kogd.settings import Settings, UpstreamSettings
-from kogd_comm.wire.client import NoDaemonError
 from kogd_comm.wire.codec import wrong_version
 from kogd_comm.wire.messages import PROTOCOL_VERSION, Report
 
 
 async def check_connection(settings: Settings) -> Finding:
-    with contextlib.closing(launcher.client_of(address := launcher.daemon_address(settings))) as client:
-        try:
-            await client.status()
-        except NoDaemonError:
-            if launcher.chosen_address(settings) is not None:
-                raise
+    if (address := launcher.chosen_address(settings)) is None:
+        if (local := await launcher.find_local(settings)) is None:
             launcher.require_startable(settings)
-            return Finding("ok", "no daemon is running, and the first client will start one")
+            return Finding("ok", "no daemon is running with these settings, and the first client will start one")
+        address = local.address
+    with contextlib.closing(launcher.client_of(address)) as client:
+        await client.status()
         began_s = time.perf_counter()
         report = await client.status()  # this time with no handshake
         round_trip_ms = (time.perf_counter() - began_s) * 1000

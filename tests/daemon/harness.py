@@ -14,7 +14,7 @@ from unittest import mock
 import psutil
 
 from kogd.errors import KogdError
-from kogd.launcher import stop_daemon
+from kogd.launcher import stop_daemons
 from kogd.settings import address_of, load_settings
 from kogd_comm.wire.client import DaemonClient, DaemonError, NoDaemonError
 from kogd_comm.wire.messages import Complete
@@ -83,9 +83,7 @@ class Kogd:
 
     def close(self):
         try:
-            asyncio.run(stop_daemon(self.address))  # the command would cost a new interpreter
-        except NoDaemonError:
-            pass
+            asyncio.run(stop_daemons(self.address))  # the command would cost a new interpreter
         except (KogdError, DaemonError):  # only the command can see past broken settings
             self.run("stop")
         for process in self._started:

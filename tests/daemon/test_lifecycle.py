@@ -9,11 +9,9 @@ import socket
 from types import SimpleNamespace
 from unittest import mock
 
-import msgspec
 import psutil
 import pytest
 
-from kogd import launcher
 from kogd.settings import load_order, load_settings
 from kogd.worker.loading import load_engine
 from kogd.worker.serving import serve
@@ -38,20 +36,14 @@ def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_pat
         log = (kogd.home / "daemon.log").read_text()
         assert first["log"] == str(kogd.home / "daemon.log") and log.count("ready at") == 1 and "total" not in log
 
-        kogd.json("complete", place, KOGD_DTYPE="bfloat16")
-        second = kogd.report()
-        assert second.dtype == "bfloat16" and has_ended(first["worker_pid"])
-        kogd.json("complete", place)
-        assert kogd.report().pid == second.pid != first["pid"]
-
         config.write_text(f'model = "{tiny_model}"\nkv_memory = "1MB"\n')
-        eventually(lambda: has_ended(second.pid))
+        eventually(lambda: has_ended(first["pid"]))
         kogd.json("complete", place)
-        third = kogd.report()
-        assert third.settings["kv_memory"] == "1MB"
+        second = kogd.report()
+        assert second.settings["kv_memory"] == "1MB"
 
         kogd.start("serve")
-        eventually(lambda: has_ended(third.pid))
+        eventually(lambda: has_ended(second.pid))
         assert not eventually(kogd.report).automatic
     finally:
         kogd.close()
@@ -80,16 +72,6 @@ def test_a_waiting_client_follows_its_daemon_being_replaced(kogd, tiny_model, pl
     kogd.start("serve", "--model", tiny_model, **SCRIPTED)
     result = finish(waiting)
     assert result.returncode == 0 and "downloading" in result.stderr and not kogd.report().automatic
-
-
-def test_only_an_automatic_daemon_is_replaced_by_another_version(warm, monkeypatch):
-    for name, value in (warm.environment | {"KOGD_MODEL": warm.report().model}).items():
-        monkeypatch.setenv(name, value)
-    automatic = msgspec.structs.replace(warm.report(), automatic=True)
-    assert not launcher._is_stale(automatic, load_settings())
-    assert launcher._is_stale(msgspec.structs.replace(automatic, kogd_version="0.0.1"), load_settings())
-    assert launcher._is_stale(msgspec.structs.replace(automatic, config_digest="old"), load_settings())
-    assert not launcher._is_stale(msgspec.structs.replace(warm.report(), kogd_version="0.0.1"), load_settings())
 
 
 def test_status_and_stop_work_despite_a_typo_in_the_settings(kogd, tiny_model):

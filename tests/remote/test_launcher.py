@@ -3,35 +3,15 @@
 import asyncio
 import sys
 
-import msgspec
 import pytest
 
 from kogd import __version__, launcher, paths
 from kogd.daemon.service import OWNER
 from kogd.settings import address_of, load_settings
+from kogd.stopping import StoppedDaemon
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Stop
 from tests.remote.harness import REPORT, with_box
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "is_stale"),
-    [
-        ("EXCLUDE", "*.env", False),
-        ("EXCLUDE_LANGUAGES", "go", False),
-        ("ANCHOR", "false", False),
-        ("OTHER_FILES", "false", False),
-        ("DTYPE", "float16", True),
-    ],
-)
-def test_only_the_daemons_own_settings_make_it_stale(monkeypatch, name, value, is_stale):
-    settings = load_settings()
-    texts = {name: choice.text for name, choice in settings.choices.items()}
-    report = msgspec.structs.replace(
-        REPORT, automatic=True, kogd_version=__version__, config_digest=settings.config_digest, settings=texts
-    )
-    monkeypatch.setenv(f"KOGD_{name}", value)
-    assert launcher._is_stale(report, load_settings()) == is_stale
 
 
 @with_box
@@ -46,7 +26,7 @@ async def test_a_teams_daemon_of_another_version_is_used_as_it_is(box):
 @with_box
 async def test_an_owner_who_has_joined_can_still_stop_the_daemon(box):
     box.join()
-    assert (await launcher.stop_daemon(launcher.daemon_address(load_settings()))).ready
+    assert await launcher.stop_daemons(launcher.daemon_address(load_settings())) == [StoppedDaemon(REPORT.pid, False)]
     assert [(peer.user, type(heard)) for peer, heard in box.heard] == [(OWNER, Stop)]
 
 

@@ -43,12 +43,24 @@ class DaemonClient:
 
     A daemon whose process gives no sign of life for `silence_timeout_s` counts as lost; a busy one does not.
     A TCP address needs `keys`, and there the text that the daemon already holds travels as hashes.
+    With `accepts`, each new connection asks for the daemon's report first, and carries nothing else unless that is
+    accepted. Otherwise requests fail with `NoDaemonError`: another daemon may have taken the address meanwhile.
     """
 
-    def __init__(self, address: str, *, keys: ClientKeys | None = None, silence_timeout_s: float = 10.0) -> None:
+    def __init__(
+        self,
+        address: str,
+        *,
+        keys: ClientKeys | None = None,
+        silence_timeout_s: float = 10.0,
+        accepts: Callable[[Report], bool] | None = None,
+    ) -> None:
         self.address = address
         self._keys = keys
         self._silence_timeout_s = silence_timeout_s
+        self._accepts = accepts
+        self._vetting_id: int | None = None  # of the `Status` whose answer `accepts` has yet to see
+        self._withheld: list[bytes] = []  # until then
         self._request_ids = itertools.count(1)
         self._inboxes: dict[int, _Inbox] = {}
         self._link: Link | None = None
@@ -154,21 +166,40 @@ class DaemonClient:
                 frame = encode(request)
             if self._link is None:
                 self._link = Link(self.address, self._keys, self._silence_timeout_s, self._on_reply, self._disconnect)
-            self._link.send(frame)
+                if self._accepts is not None:
+                    self._vetting_id = next(self._request_ids)
+                    self._link.send(encode(Status(id=self._vetting_id)))
+            self._transmit(frame)
         except WireError as error:
             raise DaemonError(str(error), error.code) from None
         except zmq.ZMQError as error:
             raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
 
     def _tell(self, message: Cancel | Promote) -> None:
-        if self._link is not None:
-            with contextlib.suppress(zmq.ZMQError):
-                self._link.send(encode(message))
+        with contextlib.suppress(zmq.ZMQError):
+            self._transmit(encode(message))
+
+    def _transmit(self, frame: bytes) -> None:
+        if self._vetting_id is not None:
+            self._withheld.append(frame)
+        elif self._link is not None:
+            self._link.send(frame)
+
+    def _vet(self, reply: Reply) -> None:
+        if not isinstance(reply, Report):
+            self._disconnect(_as_error(reply))
+        elif self._accepts is not None and not self._accepts(reply):
+            self._disconnect(NoDaemonError(f"the daemon now at {self.address} has other settings; ask again"))
+        else:
+            frames, self._withheld, self._vetting_id = self._withheld, [], None
+            for frame in frames:
+                self._transmit(frame)
 
     def _disconnect(self, error: DaemonError) -> None:
         if self._link is not None:
             self._link.close()
-        self._link = None
+        self._link = self._vetting_id = None
+        self._withheld.clear()
         self._welcomes.clear()
         for inbox in self._inboxes.values():
             inbox.put_nowait(error)
@@ -182,6 +213,9 @@ class DaemonClient:
             return
         except WireError as error:
             self._disconnect(DaemonError(str(error), error.code))
+            return
+        if reply.id == self._vetting_id:
+            self._vet(reply)
             return
         if isinstance(reply, Welcome):
             self._welcomes[reply.purpose] = reply

@@ -129,7 +129,8 @@ class Link:
         )
 
     def _silence(self) -> DaemonError:
-        return DaemonLostError(f"the daemon at {self._address} stopped answering; check `kogd status`")
+        cure = "check `kogd status`" + ("" if self._is_remote else ", or end it with `kogd stop`")
+        return DaemonLostError(f"the daemon at {self._address} stopped answering; {cure}")
 
     def _refusal(self, status: int) -> DaemonError:
         if status == KEYS_UNREADABLE_STATUS:

@@ -168,7 +168,7 @@ class Report(Message, frozen=True, kw_only=True):
     ready: bool
     pid: int
     kogd_version: str
-    automatic: bool  # a client started this daemon, so a client may replace it
+    automatic: bool  # a client started this daemon, so it serves only those with its `daemon_digest`
     state: AnyModelState
     model: str
     model_reason: str = ""
@@ -192,6 +192,9 @@ class Report(Message, frozen=True, kw_only=True):
     upstream: str | None = None
     activity: dict[str, float] = msgspec.field(default_factory=dict)  # totals since the start
     tp: int = 1  # how many ranks each replica of the model is spread over
+    daemon_digest: str = ""  # of its version and of every setting that shapes it
+    spare: bool = True  # it has one-off settings, and no client but the one that asks
+    outdated: bool = False  # config.toml has changed, so it takes no new work and is about to exit
 
 
 Request = Hello | Complete | Chat | Cancel | Promote | Status | Stop
