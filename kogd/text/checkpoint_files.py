@@ -30,3 +30,8 @@ def read_chat_templates(folder: Path) -> dict[str, str]:
         return {"default": listed} if isinstance(listed, str) else {item["name"]: item["template"] for item in listed}
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise KogdError(f"cannot read the chat template in {folder} ({one_line(error)}); download it again") from None
+
+
+def model_name(folder: Path) -> str:
+    """The folder's own name, but in the hub's cache the model's name is two levels up."""
+    return folder.parent.parent.name.rpartition("--")[2] if folder.parent.name == "snapshots" else folder.name

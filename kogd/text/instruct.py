@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from kogd.errors import KogdError
-from kogd.text.checkpoint_files import read_chat_templates, read_json
+from kogd.text.checkpoint_files import model_name, read_chat_templates, read_json
 
 _TUNED_WORDS = {"instruct", "instructed", "chat", "it", "sft", "dpo", "thinking"}
 _TUNED_UNLESS_BASE = re.compile(r"(?<![a-z])(?:qwen3|smollm3)")  # families that label their base models instead
@@ -19,9 +19,7 @@ def follows_instructions(model: str | Path) -> bool:
             return bool(_verdict_of_name(folder.name))
         if not read_chat_templates(folder):
             return False
-        # In the hub's cache, the model's name is two levels up.
-        name = folder.parent.parent.name.rpartition("--")[2] if folder.parent.name == "snapshots" else folder.name
-        verdict = _verdict_of_name(name)
+        verdict = _verdict_of_name(model_name(folder))
         return _stops_at_end_of_turn(folder) if verdict is None else verdict
     except (KogdError, OSError, TypeError, KeyError):  # loading the model will name the fault
         return False

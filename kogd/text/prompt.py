@@ -1,5 +1,6 @@
 """From a request's text to a prompt's ids, trimmed to the model's context."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 from kogd.errors import KogdError, RequestError
 from kogd.text.budget import MAX_FILES, MAX_NAME_CHARACTERS, OUTPUT_SHARE, SUFFIX_SHARE
 from kogd.text.chat import NO_TEMPLATE, ChatTemplate
+from kogd.text.checkpoint_files import model_name, read_json
 from kogd.text.fences import Unfenced
-from kogd.text.formats import Heading, Marker, choose_format
+from kogd.text.formats import format_of_tokenizer
 from kogd.text.healing import Healing, heal
 from kogd.text.hoisting import hoist_definitions
 from kogd.text.output import OutputText
@@ -29,6 +31,7 @@ _USUAL_CHARACTERS_PER_TOKEN = 3
 _MAX_HOISTED_TOKENS = 1024  # they are read again whenever the cursor enters another definition
 _MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")  # where a fence may be the very text that is wanted
 _MAX_PARTS = 4096
+_LONG_FIELD = re.compile(r"(\{(?:prefix|suffix|files)\})")  # a template's text between these is a heading
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class PromptBuilder:
         chat: bool = False,
         template: ChatTemplate | str = NO_TEMPLATE,
         model_ids: int | None = None,
+        model_names: Sequence[str] = (),
     ) -> None:
         """`chat` puts infills in a chat turn. `template` serves `Chat`s, or says why there is none.
 
@@ -55,14 +59,22 @@ class PromptBuilder:
         """
         self.chat_problem = template if isinstance(template, str) else None
         self._template = template
-        self._whole = WholePrompts(tokenizer, context_tokens, model_ids or tokenizer.size)
+        model_ids = model_ids or tokenizer.size
+        self._whole = WholePrompts(tokenizer, context_tokens, model_ids)
         self._control_ids = _as_ids(list(tokenizer.control_ids.values()))
-        self._spoken = {token: name.encode() for name, token in tokenizer.control_ids.items() if name in SPOKEN_MARKERS}
+        spellings = {token: name for name, token in tokenizer.control_ids.items()}
+        # DeepSeek-Coder's added tokens include plain letters, such as ü, which must not end an answer.
+        self._letters = {token: name.encode() for token, name in spellings.items() if len(name) == 1}
+        self._spoken = self._letters | {
+            token: name.encode() for token, name in spellings.items() if name in SPOKEN_MARKERS
+        }
         self.tokenizer = tokenizer
-        self.format = choose_format(tokenizer.control_ids, chat=chat)
+        known_markers = {name for token, name in spellings.items() if token < model_ids}
+        self.format = format_of_tokenizer(known_markers, *model_names, chat=chat)
         self._context_tokens = context_tokens
         self._limit_characters = context_tokens * _MOST_CHARACTERS_PER_TOKEN
-        self._markers = {name: _as_ids([tokenizer.control_ids[name]]) for name in self.format.markers}
+        self._markers = {text: _as_ids([tokenizer.control_ids[name]]) for text, name in self.format.markers.items()}
+        self._marker_pattern = re.compile(f"({'|'.join(map(re.escape, self._markers)) or '(?!)'})")
         self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question, "")])
         self._answer = self._render(self.format.answer, "")
         stops = [tokenizer.control_ids[name] for name in self.format.stops if name in tokenizer.control_ids]
@@ -89,7 +101,9 @@ class PromptBuilder:
             return OutputText(self.tokenizer.vocabulary, 0, 0, spoken=self._spoken)
         may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
         unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
-        return OutputText(self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced)
+        return OutputText(
+            self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced, self._letters
+        )
 
     def _whole_prompt(self, request: Chat | Continue, user: str) -> Ids:
         if isinstance(request, Chat):
@@ -101,51 +115,73 @@ class PromptBuilder:
         return self._whole.of_ids(request.prompt)
 
     def _completion(self, request: Complete, user: str) -> tuple[Ids, Healing, list[int]]:
-        """Also gives the resume points: the ends of other files and of the prefix's parts, and the anchor."""
+        """Also gives the resume points: the ends of other files and of the prefix's parts, and the anchor.
+
+        In every FIM format the text typed since the anchor goes last, as the start of the middle, so that a keystroke
+        only appends to the prompt.
+        """
         room = self.prompt_tokens(request.max_tokens) - len(self._begin) - len(self._answer)
-        room -= sum(isinstance(item, Marker) for item in self.format.body)
-        step = max(1, room // _CUT_STEPS)
+        layout = self._layout(request, user, room // 2)
+        room -= _heading_tokens(layout)
         pieces = self._pieces(request, user)
         texts = {name: np.concatenate(each) for name, each in pieces.items()}
-        headings = self._headings(request, user, room // 2, room - sum(map(len, texts.values())))
-        self._trim(texts, room - sum(map(len, headings)), step)
+        spare_tokens = room - sum(map(len, texts.values()))
+        self._trim(texts, room, max(1, self.prompt_tokens(request.max_tokens) // _CUT_STEPS))
 
-        last = self.format.body[-1]
-        assert isinstance(last, str), "a format ends at the cursor"
-        healing = heal(texts[last], self.tokenizer.vocabulary)
-        body = [self._markers[item.name] if isinstance(item, Marker) else texts[item] for item in self.format.body]
-        ids = np.concatenate([self._begin, *headings, *body[:-1], self._answer, body[-1]])
+        body, prefix_index = [self._begin], 0
+        for item in layout:
+            if not isinstance(item, str):
+                body.append(item)
+            elif item == "files":
+                body += self._files(request, user, spare_tokens)
+            else:
+                prefix_index = len(body) if item == "prefix" else prefix_index
+                body.append(texts[item])
+        last = texts["typed" if self.format.infills else "prefix"]
+        ids = np.concatenate([*body, self._answer, last] if self.format.infills else body)
+        healing = heal(last, self.tokenizer.vocabulary)
 
-        above, changing = ("prefix", 1) if self.format.infills else (last, 2)  # the pieces that more text would change
-        before = [self._begin, *headings, *body[: self.format.body.index(above)]]
-        start = sum(map(len, before))
-        trimmed = sum(map(len, pieces[above])) - len(texts[above])
-        part_ends = [end for end in ends_of(pieces[above][:-changing], start - trimmed) if end > start]
-        points = [*thinned([*ends_of(before, 0), *part_ends]), start]
+        start = sum(map(len, body[:prefix_index]))
+        trimmed = sum(map(len, pieces["prefix"])) - len(texts["prefix"])
+        stable = pieces["prefix"][: -1 if self.format.infills else -2]  # more text would change the last pieces
+        part_ends = [end for end in ends_of(stable, start - trimmed) if end > start]
+        points = [*thinned([*ends_of(body[:prefix_index], 0), *part_ends]), start]
         if self.format.infills:
-            points.append(len(ids) - len(texts[last]) - 1)  # before the marker, which ends a prompt with nothing typed
+            points.append(len(ids) - len(last) - 1)  # before the marker, which ends a prompt with nothing typed
         return ids[: len(ids) - healing.cut_tokens], healing, points
 
     def _pieces(self, request: Complete, user: str) -> dict[str, list[Ids]]:
+        """Without FIM, the typed text is a part of the prefix."""
         prefix = _last_characters(request.prefix, self._limit_characters)
         typed = request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
         suffix = request.suffix[: self._limit_characters]
         if self.format.infills:
             parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
-            return {name: self.tokenizer.encode_pieces(texts, user) for name, texts in parts.items()}
+            return {
+                name: self.tokenizer.encode_pieces(texts, user, opens_document=name == "prefix")
+                for name, texts in parts.items()
+            }
         room_tokens = min(self.prompt_tokens(request.max_tokens) // SUFFIX_SHARE, _MAX_HOISTED_TOKENS)
         above = hoist_definitions(prefix, "".join(typed), suffix, room_tokens * _USUAL_CHARACTERS_PER_TOKEN, user)
-        return {"prefix+typed": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
+        return {"prefix": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
 
-    def _headings(self, request: Complete, user: str, most_tokens: int, spare_tokens: int) -> list[Ids]:
-        """The repository form: its name, the other files that fit beside the edited one, and that one's path."""
-        if not (self.format.repository and (request.repository or request.files)):
-            return []
-        opening = self._render(self.format.repository, user, repository=request.repository[:MAX_NAME_CHARACTERS])
-        closing = self._render(self.format.edited_file, user, path=request.path[-MAX_NAME_CHARACTERS:])
-        if len(opening) + len(closing) > most_tokens:
-            return []
-        spare_tokens -= len(opening) + len(closing)
+    def _layout(self, request: Complete, user: str, most_tokens: int) -> list[Ids | str]:
+        """The template's headings as ids, between the names of its long fields. Names that are too long are left out."""
+        names = {"repository": request.repository[:MAX_NAME_CHARACTERS], "path": request.path[-MAX_NAME_CHARACTERS:]}
+        choices = [(self.format.one_file, names), (self.format.one_file, {"path": ""})]
+        if self.format.repository and (request.repository or request.files):
+            choices.insert(0, (self.format.repository, names))
+        for template, fields in choices:
+            layout: list[Ids | str] = [
+                part.strip("{}") if index % 2 else self._render(part, user, **fields)
+                for index, part in enumerate(_LONG_FIELD.split(template))
+            ]
+            if _heading_tokens(layout) <= most_tokens:
+                break
+        return layout
+
+    def _files(self, request: Complete, user: str, spare_tokens: int) -> list[Ids]:
+        """The other files that fit beside the edited one."""
         spare_characters = spare_tokens * _MOST_CHARACTERS_PER_TOKEN
         files = []
         for file in request.files[:MAX_FILES]:
@@ -156,14 +192,14 @@ class PromptBuilder:
             if len(ids := self._render(self.format.context_file, user, path=file.path, text=text)) <= spare_tokens:
                 spare_tokens -= len(ids)
                 files.append(ids)
-        return [opening, *files, closing]
+        return files
 
-    def _render(self, heading: Heading, user: str, **fields: str) -> Ids:
+    def _render(self, template: str, user: str, **fields: str) -> Ids:
+        """The markers are found before the fields are filled in, so a field's text stays text."""
         pieces = (
-            self._markers[item.name]
-            if isinstance(item, Marker)
-            else self.tokenizer.encode([item.format(**fields)], user)
-            for item in heading
+            self._markers[part] if index % 2 else self.tokenizer.encode([part.format(**fields)], user)
+            for index, part in enumerate(self._marker_pattern.split(template))
+            if part
         )
         return np.concatenate([_as_ids(()), *pieces])
 
@@ -177,7 +213,7 @@ class PromptBuilder:
             kept = max(len(texts["suffix"]) - excess, min(len(texts["suffix"]), room // SUFFIX_SHARE))
             excess -= len(texts["suffix"]) - kept
             texts["suffix"] = texts["suffix"][:kept]
-        for name in ("prefix", "typed", "prefix+typed"):
+        for name in ("prefix", "typed"):
             if name in texts and excess > 0:
                 cut = self._line_start(texts[name], excess, step)
                 excess -= min(cut, len(texts[name]))
@@ -199,16 +235,25 @@ def load_prompts(folder: Path, vocabulary_size: int, context_tokens: int, infill
         template = ChatTemplate.load(folder, tokenizer.control_ids)
     except KogdError as problem:  # the model still completes
         template = str(problem)
+    names = model_name(folder), str(read_json(folder / "config.json").get("model_type"))
     prompts = PromptBuilder(
-        tokenizer, context_tokens, chat=infill == "chat", template=template, model_ids=vocabulary_size
+        tokenizer,
+        context_tokens,
+        chat=infill == "chat",
+        template=template,
+        model_ids=vocabulary_size,
+        model_names=names,
     )
-    markers = [tokenizer.control_ids[name] for name in prompts.format.markers]
-    if max(*tokenizer.vocabulary.spellings, *tokenizer.begin_ids, *markers, *prompts.stop_ids) >= vocabulary_size:
+    if max(*tokenizer.vocabulary.spellings, *tokenizer.begin_ids, *prompts.stop_ids) >= vocabulary_size:
         raise KogdError(
             f"the tokenizer in {folder} has {tokenizer.size:,} tokens, and the model only "
             f"{vocabulary_size:,}; use the tokenizer.json that came with these weights"
         )
     return prompts
+
+
+def _heading_tokens(layout: Sequence[Ids | str]) -> int:
+    return sum(len(item) for item in layout if not isinstance(item, str))
 
 
 def _as_ids(ids: Sequence[int]) -> Ids:

@@ -14,10 +14,10 @@ from kogd.text.budget import (
     OUTPUT_SHARE,
     SUFFIX_SHARE,
 )
+from kogd.text.formats import PromptFormat
 from kogd.text.requests import Continue, TextRequest
 from kogd.text.turns import count_characters, map_strings
 from kogd.upstream.defusing import defuse, defuse_answer
-from kogd.upstream.formats import PLAIN, TextFormat
 from kogd_comm.wire.messages import Chat, Complete, Purpose
 
 _ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
@@ -38,14 +38,14 @@ Body = dict[str, Any]
 @dataclass(frozen=True)
 class RemoteModel:
     name: str
-    format: TextFormat
+    format: PromptFormat
     suffix_apart: bool
     context_tokens: int | None
     server: str  # the listing's `owned_by`, which tells the extra fields that are understood
 
     @property
     def infills(self) -> bool:
-        return self.suffix_apart or self.format is not PLAIN
+        return self.suffix_apart or self.format.infills
 
     def context_bytes(self, purpose: Purpose) -> int:
         tokens = self.context_tokens or _ASSUMED_CONTEXT_TOKENS[purpose]
@@ -156,13 +156,13 @@ def _trimmed(prefix: str, suffix: str, budget_bytes: int) -> tuple[str, str]:
     return above.decode(errors="ignore"), below.decode(errors="ignore")  # a cut may have split a character
 
 
-def _files(text_format: TextFormat, request: Complete, spare_bytes: int) -> str:
+def _files(prompt_format: PromptFormat, request: Complete, spare_bytes: int) -> str:
     kept = []
     for file in request.files[:MAX_FILES]:
         if len(file.text) <= spare_bytes and (size := len(file.text.encode()) + len(file.path)) <= spare_bytes:
             spare_bytes -= size
             text = defuse(file.text.removesuffix("\n") + "\n")
-            kept.append(text_format.context_file.format(path=_name(file.path), text=text))
+            kept.append(prompt_format.context_file.format(path=_name(file.path), text=text))
     return "".join(kept)
 
 

@@ -15,12 +15,12 @@ import msgspec
 from kogd import __version__
 from kogd.errors import KogdError, RequestError
 from kogd.settings import UpstreamSettings
+from kogd.text.formats import format_of_name, format_of_setting
 from kogd.text.requests import TextRequest
 from kogd.upstream.answers import Answer, Event, Usage
 from kogd.upstream.bodies import Body, RemoteModel, bodies_to_try
 from kogd.upstream.events import MAX_EVENT_BYTES, OversizeEventError, read_start, server_events
 from kogd.upstream.faults import Faults
-from kogd.upstream.formats import format_of_model, named_format
 from kogd_comm.wire.messages import Chat, Chunk, Complete, Finished, FinishReason, Purpose, Welcome, Work
 
 MAX_ANSWER_CHARACTERS = 2**21
@@ -42,7 +42,7 @@ class _Listing(msgspec.Struct):
 class Upstream:
     def __init__(self, settings: UpstreamSettings) -> None:
         self._settings = settings
-        self._format = named_format(settings.format)
+        self._format = format_of_setting(settings.format)
         self._faults = Faults(settings)
         self.last_seen: RemoteModel | None = None
         self._remote: RemoteModel | None = None  # the same, until a fault puts it in doubt
@@ -224,7 +224,7 @@ class Upstream:
         entry = next((entry for entry in listed if entry["id"] == name), listed[0] if len(listed) == 1 else {})
         self._remote = self.last_seen = RemoteModel(
             name=name,
-            format=self._format or format_of_model(name, entry.get("id", ""), str(entry.get("root"))),
+            format=self._format or format_of_name(name, entry.get("id", ""), str(entry.get("root"))),
             suffix_apart=self._settings.suffix_apart,
             context_tokens=_context_tokens(entry),
             server=str(entry.get("owned_by")),

@@ -7,8 +7,8 @@ one more, so that taking one out always gives the text back.
 import re
 from collections.abc import Collection
 
+from kogd.text.formats import FORMATS
 from kogd.text.turns import SPOKEN_MARKERS
-from kogd.upstream.formats import FORMATS
 
 _BREAK = "\u200b"
 _LONGEST_NAME = 48

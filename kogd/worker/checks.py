@@ -135,7 +135,9 @@ class Doctor:
 
     def _prompt_format(self) -> Finding:
         form = self._prompts.format
-        return Finding("ok", form.name if form.infills else f"{form.name}, with the definitions below moved up")
+        if not form.infills:
+            return Finding("ok", f"{form.title}, with the definitions below moved up")
+        return Finding("ok", f"{form.title}, with other files" if form.repository else form.title)
 
     def _continuation(self) -> Finding:
         engine = self._loaded[0]

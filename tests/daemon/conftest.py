@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 import tokenizers
 
-from kogd.text.formats import QWEN_REPOSITORY
+from kogd.text.formats import FORMATS
 from tests.daemon import staged
 from tests.daemon.harness import ROOT, Kogd
 from tests.daemon.small_models import write_sentencepiece
@@ -24,7 +24,7 @@ def tiny_model(tmp_path_factory, real_source):
     folder = tmp_path_factory.mktemp("tiny-model")
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([real_source], vocab_size=600, show_progress=False)
-    tokenizer.add_tokens(list(QWEN_REPOSITORY.stops))
+    tokenizer.add_tokens(list(FORMATS["qwen"].stops))
     tokenizer.save(str(folder / "tokenizer.json"))
 
     hidden, rows = 64, 640

@@ -1,11 +1,13 @@
 """Prompt formats and trimming: a request in, the prompt's text out, with control tokens in «»."""
 
+import json
 import random
 
 import pytest
+import tokenizers
 
 from kogd.errors import KogdError
-from kogd.text.prompt import PromptBuilder
+from kogd.text.prompt import PromptBuilder, load_prompts
 from kogd.text.requests import Continue
 from kogd.text.tokenizer import Tokenizer
 from kogd_comm.wire.messages import Complete, ContextFile
@@ -25,7 +27,11 @@ def continuing(smollm2_tokenizer_folder):
 
 
 def shown(tokenizer, context_tokens=512, chat=False, **fields):
-    prompt = PromptBuilder(tokenizer, context_tokens, chat=chat).build(request(**fields))
+    return spelled(PromptBuilder(tokenizer, context_tokens, chat=chat), **fields)
+
+
+def spelled(builder, **fields):
+    tokenizer, prompt = builder.tokenizer, builder.build(request(**fields))
     markers = {token: f"«{name.strip('<|>')}»".encode() for name, token in tokenizer.control_ids.items()}
     spellings = [markers.get(token) or tokenizer.vocabulary.spellings[token] for token in prompt.ids.tolist()]
     return (b"".join(spellings) + prompt.healing.owed).decode(errors="replace")
@@ -42,6 +48,68 @@ def test_repository_form(infilling):
         "«repo_name»shop\n«file_sep»b.py\nb = {text}\n«file_sep»<|file_sep|>\nc\n«file_sep»a.py\n"
         "«fim_prefix»a\n«fim_suffix»z«fim_middle»"
     )
+
+
+def with_markers(source_folder, folder, markers):
+    """The same byte-level or SentencePiece tokenizer, with these added tokens in place of Qwen's."""
+    definition = json.loads((source_folder / "tokenizer.json").read_text())
+    definition["added_tokens"] = [each for each in definition["added_tokens"] if not each["content"].startswith("<|")]
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+    tokenizer.add_tokens(markers)
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+BIGCODE = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<filename>"]
+DEEPSEEK = ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>", "ü"]
+CODE_LLAMA = ["▁<PRE>", "▁<SUF>", "▁<MID>"]
+
+
+@pytest.mark.parametrize(
+    ("name", "markers", "expected"),
+    [
+        (
+            "any",
+            ["<[fim-suffix]>", "<[fim-prefix]>", "<[fim-middle]>"],
+            "«[fim-suffix]»S«[fim-prefix]»P\n«[fim-middle]»T",
+        ),
+        ("any", DEEPSEEK, "«｜fim▁begin｜»P\n«｜fim▁hole｜»S«｜fim▁end｜»T"),
+        ("Mellum-4b", BIGCODE, "«filename»b.py\nB\n«filename»a.py\n«fim_suffix»S«fim_prefix»P\n«fim_middle»T"),
+        ("granite-3b-code", BIGCODE, "«fim_prefix»P\n«fim_suffix»S«fim_middle»T"),
+        (
+            "any",
+            [*BIGCODE[:3], "<file_sep>", "<repo_name>"],
+            "«repo_name»r«file_sep»b.py\nB\n«file_sep»«fim_prefix»a.py\nP\n«fim_suffix»S«fim_middle»T",
+        ),
+        ("any", ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"], "«fim_prefix»P\n«fim_suffix»S«fim_middle»T"),
+        ("any", CODE_LLAMA, "«s»«▁<PRE» P\n«▁<SUF»S«▁<MID»T"),
+        ("Seed-Coder", ["<filename>"], "P\nT"),
+    ],
+)
+def test_a_local_model_gets_its_own_fim_format(tiny_model, sentencepiece_folder, tmp_path, name, markers, expected):
+    folder = with_markers(sentencepiece_folder if markers is CODE_LLAMA else tiny_model, tmp_path / name, markers)
+    builder = load_prompts(folder, 2000, 128, "raw")
+    fields = {"repository": "r", "files": (ContextFile("b.py", "B"),), "prefix": ("P\n",), "typed": "T", "suffix": "S"}
+    assert spelled(builder, **fields) == expected
+
+    hostile = " ".join(markers)
+    fields = {"path": hostile, "prefix": (hostile + "\n", *LINES), "typed": hostile, "suffix": hostile * 99}
+    prompt = builder.build(request(**fields))
+    assert len(prompt.ids) <= builder.prompt_tokens(8)
+    assert spelled(builder, **fields).count("«") == spelled(builder, prefix=(), typed="T").count("«")
+
+
+def test_markers_that_lie_beyond_the_model_are_not_used(sentencepiece_folder, tmp_path):
+    """As with the Code Llamas that cannot infill."""
+    folder = with_markers(sentencepiece_folder, tmp_path / "model", CODE_LLAMA)
+    assert not load_prompts(folder, Tokenizer.load(sentencepiece_folder).size, 512, "raw").format.infills
+
+
+def test_an_added_token_that_is_a_letter_does_not_end_a_suggestion(tiny_model, tmp_path):
+    builder = load_prompts(with_markers(tiny_model, tmp_path / "model", DEEPSEEK), 2000, 512, "raw")
+    output = builder.output(asked := request(typed=""), builder.build(asked))
+    assert (output.push(builder.tokenizer.control_ids["ü"]), output.stop_reason) == ("ü", None)
 
 
 def test_chat_form(infilling):

@@ -19,7 +19,7 @@ from kogd.http import chat, completions, infill
 from kogd.http.app import App
 from kogd.http.errors import ApiError
 from kogd.http.limits import Limits
-from kogd.upstream.formats import FORMATS
+from kogd.text.formats import FORMATS
 from kogd_comm.wire import messages
 from kogd_lsp.workspace import repository_settings
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from kogd.errors import KogdError
+from kogd.text.formats import FORMATS
 from kogd.text.requests import Continue
 from kogd.upstream.defusing import Restorer, defuse
-from kogd.upstream.formats import FORMATS
 from kogd_comm.wire.messages import ContextFile
 from tests.upstream.asking import ask, chat, collect, complete, using, welcome
 from tests.upstream.mock_server import STALL, Refusal
