@@ -18,7 +18,7 @@ from tqdm import tqdm
 from kogd.errors import KogdError
 from kogd.settings import address_of
 from kogd_comm.wire.client import DaemonClient, DaemonError
-from kogd_lsp.decoding import decode_text
+from kogd_lsp.decoding import decode_source
 from kogd_lsp.document import plain
 from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
@@ -43,8 +43,8 @@ def read_sources(root: Path) -> dict[Path, str]:
     for path in workspace.files(root):
         if not language_for(path.name).grammar:
             continue
-        if path.stat().st_size <= _MAX_FILE_BYTES and (text := decode_text(path.read_bytes())) is not None:
-            sources[path] = plain(text)
+        if path.stat().st_size <= _MAX_FILE_BYTES and (decoded := decode_source(path.read_bytes())):
+            sources[path] = plain(decoded.text)
         else:
             print(f"quality: leaving out {str(path)!r}, which is over 1 MiB or not UTF-8", file=sys.stderr)
     if not any(map(str.strip, sources.values())):

@@ -1,31 +1,63 @@
-"""From a file's bytes to its text, for source files and for settings."""
+"""From a file's bytes to its text: the one reader for completion, context, refactors and settings."""
 
-import math
+from dataclasses import dataclass
 
-import charset_normalizer
+import chardet
 
-LEGACY_ENCODING = "cp1252"
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
+_UNFIT_FOR_CODE = ("utf-7", "hz")  # in these, + and ~ begin escapes
+# A plain file may gain an accent, and Python's Shift JIS 2004 would read each backslash as a yen sign.
+_CODECS = {"ascii": "utf-8", "shift_jis_2004": "cp932"}
+_CONTROL_BYTES = bytes(range(0x20)).replace(b"\n", b"")
+
+
+@dataclass(frozen=True)
+class DecodedText:
+    text: str  # with its own line ends, and no byte-order mark
+    encoding: str  # the name of Python's codec
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.encoding.startswith("utf")
+
+
+def decode_source(data: bytes) -> DecodedText | None:
+    """None for a binary file. The letters of a legacy encoding that the file does not declare are chardet's guess."""
+    sample = _sample(data)
+    detected = chardet.detect(
+        sample,
+        max_bytes=len(sample) + 1,
+        encoding_era=_ERAS,
+        exclude_encodings=_UNFIT_FOR_CODE,
+        prefer_superset=False,
+        compat_names=False,
+    )["encoding"]
+    if detected is None:
+        return None
+    encoding = _CODECS.get(detected, detected)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else DecodedText(text, encoding)
 
 
 def decode_text(data: bytes) -> str | None:
-    """Reads UTF-8, or UTF-16 or UTF-32 with a byte-order mark. None for a legacy encoding or a binary file."""
-    decoded = _decode(data, _UNICODE)
-    return decoded[0] if decoded else None
+    """For settings and keys, where a wrongly guessed letter could undo an exclusion: None for a legacy encoding too."""
+    decoded = decode_source(data)
+    return decoded.text if decoded and (decoded.is_unicode or decoded.text.isascii()) else None
 
 
-def decode_source(data: bytes) -> tuple[str, str] | None:
-    """The text and its encoding. Also reads Windows-1252, which has Latin-1's letters, where Unicode does not fit.
+def _sample(data: bytes) -> bytes:
+    """What chardet is shown: a coding line, and the words that are not ASCII.
 
-    Most other code pages pass for that one: the bytes then survive a round trip, but the letters are wrong.
+    Its statistics are made for prose. Given a whole source file, it takes the English of the code for the file's
+    language, and reads a Chinese or Russian comment as Latin-1. It also takes terminal escapes for signs of a binary.
     """
-    return _decode(data, [*_UNICODE, LEGACY_ENCODING])
-
-
-def _decode(data: bytes, encodings: list[str]) -> tuple[str, str] | None:
-    # Left to judge by how untidy a sample looks, or to believe any `encoding=` in the text, it misreads valid UTF-8.
-    # With an empty sample it takes the first encoding that fits, and it tries UTF-8 before any code page.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=encodings, steps=1, chunk_size=0, threshold=math.inf, preemptive_behaviour=False
-    ).best()
-    return None if match is None or "\0" in (text := str(match)) else (text, match.encoding)
+    if b"\0" in data:  # UTF-16, UTF-32 or a binary file, none of which can be cut at ASCII spaces
+        return data
+    lines = data.splitlines()
+    head = lines[:2] if any(b"coding" in line for line in lines[:2]) else []
+    words = (word for line in lines if not line.isascii() for word in line.split() if not word.isascii())
+    sample = b"".join(line + b"\n" for line in head) + b"".join(word + b" " for word in words)
+    return sample.translate(None, _CONTROL_BYTES)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.completion import Completion, complete
-from kogd_lsp.decoding import decode_text
+from kogd_lsp.decoding import decode_source
 from kogd_lsp.document import Document, Position
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.source import SourceFile
@@ -83,6 +83,6 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB; name a smaller source file") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
-    if (text := decode_text(data)) is None:
-        raise InputError(f"{path} is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
-    return text
+    if (decoded := decode_source(data)) is None:
+        raise InputError(f"{path} is a binary file, or its text is damaged; name a source file")
+    return decoded.text

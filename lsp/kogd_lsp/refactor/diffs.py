@@ -34,7 +34,9 @@ def patch(change: FileChange) -> bytes:
 
 
 def readable(change: FileChange, is_coloured: bool) -> str:
-    before, after = ((decode_source(data) or ("",))[0].encode() for data in (change.before, change.after))
+    decoded = decode_source(change.before)
+    encoding = decoded.encoding if decoded else "utf-8"  # one for both sides, so that unchanged lines read alike
+    before, after = (data.decode(encoding, "replace").encode() for data in (change.before, change.after))
     lines = b"".join(_lines(change.path, before, after)).decode(errors="replace").split("\n")[:-1]
     shown = []
     for number, line in enumerate(lines):

@@ -5,12 +5,13 @@ import importlib.util
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from kogd_lsp.decoding import LEGACY_ENCODING, decode_source
+from kogd_lsp.decoding import decode_source
 from kogd_lsp.document import plain
 from kogd_lsp.languages import PYTHON, language_for
 from kogd_lsp.refactor.errors import RefusalError
@@ -18,7 +19,8 @@ from kogd_lsp.refactor.source import MAX_SOURCE_BYTES
 from kogd_lsp.workspace import disk
 
 _FLUSHING_THREADS = 16
-_BYTE_ORDERS = {"utf_16": ("utf_16_le", "utf_16_be"), "utf_32": ("utf_32_le", "utf_32_be")}
+# For each codec that drops a byte-order mark as it reads, those that write only what they are given.
+_PLAIN_CODECS = {"utf-8-sig": ("utf-8",), "utf-16": ("utf-16-le", "utf-16-be"), "utf-32": ("utf-32-le", "utf-32-be")}
 _FOREIGN_WORD = re.compile(r"\w*[^\x00-\x7f](?:\w|[^\x00-\x7f])*")
 
 
@@ -41,12 +43,11 @@ class SavedFile:
         except OSError as error:
             raise RefusalError(f"it cannot be read ({error.strerror}); check the path and its permissions") from None
         if (decoded := decode_source(data)) is None:
-            raise RefusalError("it is a binary file, or text in a legacy encoding; name a source file saved as UTF-8")
-        text, encoding = decoded
-        for codec in _BYTE_ORDERS.get(encoding, (encoding,)):
-            for mark in ("",) if encoding == LEGACY_ENCODING else ("", "\ufeff"):
-                if (mark + text).encode(codec) == data:
-                    return cls(path, data, text, codec, mark)
+            raise RefusalError("it is a binary file, or its text is damaged; name a source file")
+        mark = "\ufeff" if decoded.encoding in _PLAIN_CODECS else ""
+        for codec in _PLAIN_CODECS.get(decoded.encoding, (decoded.encoding,)):
+            if (mark + decoded.text).encode(codec, "replace") == data:
+                return cls(path, data, decoded.text, codec, mark)
         raise RefusalError("its text does not encode back to the same bytes; save it as UTF-8")
 
     def encode(self, text: str) -> bytes:
@@ -62,9 +63,9 @@ class SavedFile:
         return text.isascii() or set(_FOREIGN_WORD.findall(text)) <= set(_FOREIGN_WORD.findall(self.text))
 
     def _is_read_back(self, data: bytes, text: str) -> bool:
-        """Python goes by a file's coding line, even if all that the file holds so far is ASCII."""
+        """New letters are certain only in Unicode, or where a Python file's coding line gives the same ones."""
         if self.mark or language_for(self.path.name) is not PYTHON:
-            return self.codec != LEGACY_ENCODING
+            return self.codec.startswith("utf")
         with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
             return importlib.util.decode_source(data) == plain(text)
         return False
@@ -80,6 +81,19 @@ def shown(path: Path) -> str:
     """As the person would type it."""
     folder = Path.cwd()
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """The file appears whole or not at all, and only its owner can read it. Raises `OSError`."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        flush_to_disk([Path(name)])
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:

@@ -7,7 +7,7 @@ import traceback
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from kogd_lsp.decoding import decode_text
+from kogd_lsp.decoding import decode_source
 from kogd_lsp.document import Document, plain
 from kogd_lsp.languages import Language, language_for
 from kogd_lsp.workspace import disk
@@ -195,9 +195,10 @@ def _text(path: str, file: OpenFile | None) -> str:
     if file:
         return plain(file.document.text) if file.document.characters <= MAX_FILE_BYTES else ""
     try:
-        return plain(decode_text(disk.read_bytes(path, MAX_FILE_BYTES)) or "")
+        decoded = decode_source(disk.read_bytes(path, MAX_FILE_BYTES))
     except OSError:
         return ""
+    return plain(decoded.text) if decoded else ""
 
 
 def _weight(summary: Summary) -> int:
