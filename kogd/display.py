@@ -1,8 +1,11 @@
 """What a person sees of the daemon: its progress and its status."""
 
+import asyncio
+import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from kogd_comm.wire.messages import Progress, Report, WorkerReport
@@ -13,6 +16,63 @@ if TYPE_CHECKING:
 _VERBS = {"start": "starting the engine for", "download": "downloading", "load": "loading", "compile": "compiling for"}
 _PLAIN_BAR_STEPS = 4
 _PLAIN_BAR_COLUMNS = 20
+_SPINNER_DELAY_S = 0.3  # a quicker answer needs no sign of work, and is spared the import of rich
+
+
+class _Spinner:
+    def __init__(self, activity: str) -> None:
+        self._activity, self._loop = activity, asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._live: rich.progress.Progress | None = None
+
+    def start_soon(self) -> None:
+        self.stop()
+        self._timer = self._loop.call_later(_SPINNER_DELAY_S, self._start)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._live is not None:
+            self._live.stop()
+        self._timer = self._live = None
+
+    def _start(self) -> None:
+        import rich.progress
+
+        self._live = live_line(
+            rich.progress.SpinnerColumn("line"),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.TimeElapsedColumn(),
+        )
+        self._live.add_task(self._activity, total=None)
+        self._live.start()
+
+
+_spinner: ContextVar[_Spinner | None] = ContextVar("spinner", default=None)
+
+
+@contextlib.contextmanager
+def sign_of_work(activity: str) -> Iterator[None]:
+    """On a terminal's stderr, a spinner while the event loop waits. It gives way to a `ProgressBar`."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    token = _spinner.set(spinner := _Spinner(activity))
+    spinner.start_soon()
+    try:
+        yield
+    finally:
+        spinner.stop()
+        _spinner.reset(token)
+
+
+def live_line(*columns: "rich.progress.ProgressColumn") -> "rich.progress.Progress":
+    """A line on stderr that is redrawn while it runs, and is erased when it stops."""
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True)
+    return rich.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
 
 
 class ProgressBar:
@@ -39,21 +99,21 @@ class ProgressBar:
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
+            if spinner := _spinner.get():
+                spinner.start_soon()
         self._live = self._shown = None
 
     def _show_live(self, progress: Progress) -> None:
-        import rich.console
         import rich.progress  # slow to import, and a warm daemon needs no bar
 
         if self._live is None:
-            self._live = rich.progress.Progress(
+            if spinner := _spinner.get():
+                spinner.stop()
+            self._live = live_line(
                 rich.progress.TextColumn("{task.description}", markup=False),
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.fields[amount]}"),
                 rich.progress.TimeRemainingColumn(),
-                console=rich.console.Console(stderr=True),
-                transient=True,
-                redirect_stdout=False,
             )
             self._live.start()
         if self._shown != (_activity(progress), 0):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kogd import launcher, paths
+from kogd import display, launcher, paths
 from kogd.commands.common import JsonFlag, ready_client, say
 from kogd.config_files import config_digest
 from kogd.errors import KogdError
@@ -26,14 +26,19 @@ def complete(
     """Print the suggestion at a place in a file. The file is not changed."""
     if not (match := re.fullmatch(r"(.+):(-?\d{1,12}):(-?\d{1,12})", place)):
         raise KogdError(f"{place!r} is not a place in a file; write FILE:LINE:COLUMN, such as main.py:12:5")
-    from kogd_lsp.file_completion import InputError, complete_position, read_position
+    from kogd_lsp.file_completion import FileCompletion, InputError, complete_position, read_position
     from kogd_lsp.why.report import printable
 
     try:
         position = read_position(Path(match[1]), int(match[2]), int(match[3]), load_settings().preferences)
     except InputError as error:
         raise KogdError(str(error)) from None
-    completion = run(complete_position(position, ready_client))
+
+    async def ask() -> FileCompletion:
+        with display.sign_of_work("waiting for the suggestion"):
+            return await complete_position(position, ready_client)
+
+    completion = run(ask())
     if as_json:
         print(json.dumps(vars(completion)))
     elif completion.text:

@@ -1,14 +1,15 @@
-"""One run of `kogd refactor`: its steps in order, and what the person sees of them."""
+"""One run of `kogd refactor`, or of its `--undo`: its steps in order, and what the person sees of them."""
 
+import abc
 import contextlib
+import functools
 import os
 import sys
 from typing import TextIO
 
-import rich.console
 import rich.progress
 
-from kogd import paths
+from kogd import display, paths
 from kogd.commands.common import ready_client, say
 from kogd.settings import load_settings
 from kogd_comm.wire import loop
@@ -19,6 +20,7 @@ from kogd_lsp.refactor.checking import run_check
 from kogd_lsp.refactor.diffs import FileChange, harmless
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import require_writable, shown
+from kogd_lsp.refactor.history import UndoHistory
 from kogd_lsp.refactor.interrupts import Interrupts
 from kogd_lsp.refactor.model import clean_instruction
 from kogd_lsp.refactor.previews import Preview, Proposal
@@ -29,12 +31,13 @@ _PLAIN_BAR_STEPS = 10
 _PLAIN_BAR_COLUMNS = 20
 
 
-class Refactoring:
-    def __init__(self, targets: list[str], instruction: str, write: bool, interactive: bool, check: str | None) -> None:
-        self._targets, self._instruction, self._check = targets, instruction, check
-        self._writes, self._asks = write or interactive, interactive
+class _WritingCommand(abc.ABC):
+    """However it ends, it says what has become of the files."""
+
+    def __init__(self) -> None:
         self._interrupts = Interrupts()
         self._state = paths.log_file().parent / "refactor"
+        self._history = UndoHistory(self._state / "undo")
         self._outcome = "no file was changed"
 
     def run(self) -> int:
@@ -50,6 +53,33 @@ class Refactoring:
                 say(f"interrupted; {self._outcome}")
         return _SIGNAL_STATUS_BASE + number if (number := self._interrupts.signal_number) else 1
 
+    @abc.abstractmethod
+    def _run(self) -> int: ...
+
+
+class Undoing(_WritingCommand):
+    def _run(self) -> int:
+        record, changes = self._history.last()
+        _print_diff(changes, is_for_writing=True)
+        writing.await_another_second(changes)
+        with self._interrupts.held():
+            forget = functools.partial(record.unlink, missing_ok=True)
+            writing.write(changes, None, self._state / "originals", self._interrupts, forget)
+            self._outcome = (
+                f"restored {_names(changes)}"
+                if changes
+                else "the last refactor's files hold their originals already; run this again to undo the one before"
+            )
+            say(self._outcome)
+        return 0
+
+
+class Refactoring(_WritingCommand):
+    def __init__(self, targets: list[str], instruction: str, write: bool, interactive: bool, check: str | None) -> None:
+        super().__init__()
+        self._targets, self._instruction, self._check = targets, instruction, check
+        self._writes, self._asks = write or interactive, interactive
+
     def _run(self) -> int:
         instruction = clean_instruction(self._instruction)
         targets = [Target.parse(each) for each in self._targets]
@@ -64,6 +94,8 @@ class Refactoring:
             proposal = (
                 loop.run(self._propose(selection, instruction)) if selection.files else Proposal([], selection.refusals)
             )
+            if self._writes and not self._asks and proposal.changes:
+                say("no preview matches these targets and this instruction, so --write applies this new diff")
         else:
             _require_current(proposal)
             self._run_first_check()
@@ -71,7 +103,7 @@ class Refactoring:
         if not self._writes:
             _save(preview, proposal)
         if not (self._asks and sys.stdout.isatty()):  # or the person has just seen it
-            self._print(proposal)
+            _print_diff(proposal.changes, self._writes)
         for note in proposal.notes:
             say(note)
         for refusal in proposal.refusals:
@@ -85,14 +117,6 @@ class Refactoring:
         elif proposal.changes and sys.stdout.isatty():
             say("add --write to apply exactly this diff")
         return 1 if proposal.refusals else 0
-
-    def _print(self, proposal: Proposal) -> None:
-        try:
-            _show(proposal.changes, sys.stdout)
-        except BrokenPipeError:  # which ends a command without a word
-            if self._writes:
-                say("no file was changed, as the diff was not read to its end; redirect it to a file instead")
-            raise
 
     def _select(self, targets: list[Target]) -> Selection:
         selection = select(targets, load_settings().preferences)
@@ -116,11 +140,26 @@ class Refactoring:
 
     def _write(self, proposal: Proposal, preview: Preview) -> None:
         with self._interrupts.held():
-            if count := len(proposal.changes):
-                writing.write(proposal.changes, self._check, self._state / "originals", self._interrupts)
-                self._outcome = f"wrote {shown(proposal.changes[0].path) if count == 1 else f'{count:,} files'}"
-                say(harmless(self._outcome) + (", and the check passes" if self._check else ""))
+            if changes := proposal.changes:
+                remember = functools.partial(self._history.add, changes)
+                writing.write(changes, self._check, self._state / "originals", self._interrupts, remember)
+                self._outcome = f"wrote {_names(changes)}"
+                verdict = ", and the check passes" if self._check else ""
+                say(f"{self._outcome}{verdict}; `kogd refactor --undo` takes it back")
             preview.forget()
+
+
+def _names(changes: list[FileChange]) -> str:
+    return harmless(shown(changes[0].path)) if len(changes) == 1 else f"{len(changes):,} files"
+
+
+def _print_diff(changes: list[FileChange], is_for_writing: bool) -> None:
+    try:
+        _show(changes, sys.stdout)
+    except BrokenPipeError:  # which ends a command without a word
+        if is_for_writing:
+            say("no file was changed, as the diff was not read to its end; redirect it to a file instead")
+        raise
 
 
 def _require_current(proposal: Proposal) -> None:
@@ -153,15 +192,11 @@ class _Terminal:
 
     def __init__(self, total: int, asks: bool) -> None:
         self._total, self.asks, self._begun = total, asks, 0
-        self._bar = rich.progress.Progress(
+        self._bar = display.live_line(
             rich.progress.BarColumn(_PLAIN_BAR_COLUMNS),
             rich.progress.MofNCompleteColumn(),
             rich.progress.TimeElapsedColumn(),
             rich.progress.TextColumn("{task.description}", markup=False),
-            console=rich.console.Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=not sys.stderr.isatty(),
         )
         self._task = self._bar.add_task("", total=total)
 

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import pty
+import select
 import subprocess
 import sys
 from contextlib import asynccontextmanager, closing
@@ -43,11 +45,31 @@ def test_unicode_is_never_taken_for_a_code_page(tmp_path, text, encoding):
     assert read_position(tmp_path / "a.py", 1, 1, Preferences()).source.document.text == text
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("# coding: cp1252\n# café\n", "cp1252"), ("# 日本語\n", "shift_jis")])
-def test_a_legacy_encoding_is_refused(tmp_path, text, encoding):
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("# coding: cp1252\n# café\n", "cp1252"),
+        ("#!/usr/bin/python\n# -*- coding: koi8-r -*-\n# я\n", "koi8-r"),
+        ("# coding: shift_jis\nx = '表\\n~'\n", "shift_jis"),
+        ("# 日本語\n", "shift_jis"),
+        ("# 返回总数\n", "gbk"),
+        ("# Считает сумму", "cp1251"),
+    ],
+)
+def test_a_legacy_encoding_is_read(tmp_path, text, encoding):
     (tmp_path / "a.py").write_bytes(text.encode(encoding))
-    with pytest.raises(InputError, match=r"legacy encoding; .* UTF-8"):
-        read_position(tmp_path / "a.py", 1, 1, Preferences())
+    assert read_position(tmp_path / "a.py", 1, 1, Preferences()).source.document.text == text
+
+
+def test_context_comes_from_a_file_in_a_legacy_encoding(daemon, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_completion, "INDEX_WAIT_S", WAIT_S)
+    monkeypatch.setitem(daemon.welcome, "infills", True)
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "tools.py").write_bytes('def measure(unit="квадратный метр"):\n    return 1\n'.encode("cp1251"))
+    (tmp_path / "a.py").write_text("from tools import measure\nsize = measure(\n")
+    daemon.reset()
+    complete(daemon, tmp_path / "a.py", 2, 16)
+    assert "квадратный метр" in daemon.requests.get(timeout=WAIT_S).files[0].text
 
 
 def test_columns_are_characters_and_a_closer_is_replaced(daemon, tmp_path):
@@ -121,6 +143,28 @@ def test_bad_paths(tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             read_position(tmp_path / name, 1, 1, Preferences())
+
+
+def test_a_slow_request_shows_a_sign_of_work_on_a_terminal_and_never_in_the_output(daemon, tmp_path):
+    daemon.reset()
+    daemon.reason = None
+    (tmp_path / "a.py").write_text("def one():\n    \n")
+    environment = os.environ | {"KOGD_HOME": str(tmp_path / "home"), "KOGD_CONNECT": daemon.address, "TERM": "xterm"}
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "kogd", "complete", f"{tmp_path}/a.py:2:5"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=environment)
+    try:
+        seen = b""
+        while b"waiting for the suggestion" not in seen:
+            assert select.select([ours], [], [], WAIT_S)[0], seen
+            seen += os.read(ours, 4096)
+        daemon.say(daemon.requests.get(timeout=WAIT_S), "return 1\n", "stop")
+        assert process.communicate(timeout=WAIT_S)[0] == b"return 1\n"
+        assert os.read(ours, 2**16).endswith(b"\x1b[2K")  # the line is erased
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
 
 
 def test_imports_neither_the_server_libraries_nor_torch():

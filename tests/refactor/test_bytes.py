@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
-from kogd_lsp.decoding import decode_source
-from tests.refactor.harness import git
+from kogd_lsp.decoding import DecodedText, decode_source
+from tests.refactor.harness import code_in, git
 
 ENCODINGS = [("", "utf-8"), *(("\ufeff", codec) for codec in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le"))]
 NAMES = ["plain", "two words", "größe 日本", 'quo"te', "tab\tin", "back\\slash"]
@@ -68,6 +68,9 @@ def test_every_other_byte_stays_and_git_applies_the_same(refactor, project, mode
     assert refactor(*files, "return 222", "--write").status == 0
     assert {path: path.read_bytes() for path in folder.iterdir()} == {path: after for path, (_, after) in files.items()}
     assert {path: stat.S_IMODE(path.stat().st_mode) for path in files} == modes
+    assert refactor("--undo").status == 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == {path: old for path, (old, _) in files.items()}
+    assert {path: stat.S_IMODE(path.stat().st_mode) for path in files} == modes
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,7 @@ def test_links_stay_links_and_the_owner_stays(refactor, project, model):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_the_shortest_files_are_read(encoding):
     for length in range(7):
-        assert decode_source("\né{abc"[:length].encode(encoding))[0] == "\né{abc"[:length]
+        assert decode_source("\né{abc"[:length].encode(encoding)).text == "\né{abc"[:length]
 
 
 def test_valid_utf_8_is_never_taken_for_a_code_page():
@@ -114,7 +117,36 @@ def test_valid_utf_8_is_never_taken_for_a_code_page():
             chr(chance.choice([chance.randrange(1, 0x250), chance.randrange(0x2000, 0xD000)])) for _ in range(9)
         )
         text = chance.choice(["", "# coding: latin-1\n", *WORDS]) + noise * chance.choice([1, 400])
-        assert decode_source(text.encode()) == (text, "utf_8")
+        assert decode_source(text.encode()) == DecodedText(text, "utf-8")
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[0m\n", 'x = "\x1b$B0!\x1b(B é"', "GIF89a = 1\n", "+/v8 a +AGE- ~{0!~}", "# encoding\x01\n\x1b[0m"]
+)
+def test_valid_utf_8_is_never_taken_for_a_binary_or_an_escaped_encoding(text):
+    assert decode_source(text.encode()) == DecodedText(text, "utf-8")
+
+
+@pytest.mark.parametrize("lines_above", [0, 3000])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("gbk", "计算购物车中所有商品的总价"),
+        ("cp1251", "Считает общую стоимость товаров"),
+        ("cp932", "合計金額を表示する"),
+        ("big5", "計算購物車中所有商品的總價"),
+        ("euc_kr", "장바구니의 총액을 계산합니다"),
+        ("cp1250", "Oblicza łączną wartość"),
+        ("cp1252", "Größe für das Café"),
+    ],
+)
+def test_one_comment_in_a_legacy_encoding_reaches_the_model(refactor, project, model, encoding, words, lines_above):
+    text = "# the total of the items\n" * lines_above + f'\ndef f():\n    return "\\n", 777  # {words}\n'
+    (project / "a.py").write_bytes(text.encode(encoding))
+    model.replaces("777", "888")
+    assert refactor("a.py", "x", "--write").status == 0
+    assert code_in(model.chats[0]).endswith(f'"\\n", 777  # {words}')
+    assert (project / "a.py").read_bytes() == text.replace("777", "888").encode(encoding)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +176,11 @@ def test_a_plain_file_can_take_an_accent(refactor, project, model):
     assert (project / "a.py").read_bytes() == 'def f():\n    return "é"\n'.encode()
 
 
-def test_a_plain_file_takes_no_accent_that_its_coding_line_would_garble(refactor, project, model):
-    (project / "a.py").write_text(text := "# coding: latin-1\ndef f():\n    return 7\n")
-    model.replaces("7", '"é"')
+@pytest.mark.parametrize(("encoding", "word"), [("latin-1", "é"), ("cp1251", "да"), ("gbk", "总价"), ("cp866", "да")])
+def test_a_plain_file_takes_the_letters_of_its_coding_line_and_no_others(refactor, project, model, encoding, word):
+    (project / "a.py").write_text(text := f"# coding: {encoding}\ndef f():\n    return 7\n")
+    model.replaces("7", '"😀"')
     assert "save the file as UTF-8" in refactor("a.py", "x", "--write").error
-    assert (project / "a.py").read_text() == text
+    model.replaces("7", repr(word))
+    refactor("a.py", "x", "--write")
+    assert (project / "a.py").read_bytes() == text.replace("7", repr(word)).encode(encoding)

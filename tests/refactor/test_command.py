@@ -50,14 +50,15 @@ def test_write_applies_exactly_the_last_preview(refactor, file, model, tmp_path)
     assert stat.S_IMODE(kept.stat().st_mode) == 0o600
     written = refactor(f"{file}::g", "./a.py::f", "change it", "--write")
     assert (written.status, written.diff, returned(file), len(model.chats)) == (0, preview.diff, [4, 5, 1], 4)
-    assert not kept.exists()
+    assert not kept.exists() and "no preview" not in written.said
 
 
 def test_another_instruction_has_no_preview(refactor, file, model):
     answer_differently_each_time(model)
     refactor("a.py::f", "change it")
-    refactor("a.py::f", "change it otherwise", "--write")
+    result = refactor("a.py::f", "change it otherwise", "--write")
     assert returned(file) == [3, 1, 1]
+    assert "no preview matches" in result.said and b"-    return 1\n+    return 3\n" in result.diff
 
 
 def test_a_preview_of_a_file_that_has_changed_is_never_applied(refactor, file, model):

@@ -96,7 +96,7 @@ def test_a_file_made_read_only_since_the_preview(refactor, project, texts):
     assert texts() == [OLD] * 3
 
 
-@pytest.mark.parametrize("writes", range(7))
+@pytest.mark.parametrize("writes", range(8))
 def test_a_full_disk_at_any_write(refactor, project, texts, originals, monkeypatch, tmp_path, writes):
     (tmp_path / "hard").hardlink_to(project / "b.py")
     room = iter([True] * writes + [False])
@@ -107,7 +107,7 @@ def test_a_full_disk_at_any_write(refactor, project, texts, originals, monkeypat
 
     monkeypatch.setattr(os, "fsync", fsync)
     result = refactor(".", "x", "--write")
-    fits = writes == 6  # three backups and three files
+    fits = writes == 7  # three backups, three files and the record for --undo
     assert (texts(), originals(), result.status) == ([NEW if fits else OLD] * 3, [], 0 if fits else 1)
     assert fits or "No space left on device" in result.said.splitlines()[-1]
 
@@ -182,5 +182,5 @@ def test_a_reader_that_leaves_early_learns_that_nothing_was_written(project, tex
     process = start_command(project, "a.py", "x", "--write", stdout=writing)
     os.close(writing)
     said = process.communicate(timeout=PATIENCE_S)[1].decode()
-    assert process.returncode and said.startswith("kogd: no file was changed") and said.count("\n") == 1
+    assert process.returncode and said.splitlines()[-1].startswith("kogd: no file was changed")
     assert texts() == [OLD] * 3

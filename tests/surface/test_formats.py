@@ -18,6 +18,7 @@ from kogd.settings import UpstreamSettings, load_settings
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor import backups
 from kogd_lsp.refactor.diffs import FileChange
+from kogd_lsp.refactor.history import UndoHistory
 from kogd_lsp.refactor.previews import Preview, Proposal
 from kogd_lsp.refactor.targets import Target
 from kogd_lsp.why import link
@@ -96,6 +97,13 @@ def test_a_preview_is_found_again_by_its_targets_and_instruction(home):
     assert Preview(folder, targets, "return 1").load() == Proposal(
         [change], ["two.py: it does not parse"], ["one is used elsewhere"]
     )
+
+
+def test_a_written_refactor_can_be_undone(home, monkeypatch):
+    monkeypatch.chdir(home)  # the sample's path is relative, where kogd writes full ones
+    before, after = b"def one():\r\n    pass  # caf\xe9\r\n", b"def one():\r\n    return 1  # caf\xe9\r\n"
+    Path("one.py").write_bytes(after)
+    assert UndoHistory(FORMATS / "undo-1").last()[1] == [FileChange(b"one.py", after, before)]
 
 
 def test_the_originals_of_a_killed_refactor_are_found(home):

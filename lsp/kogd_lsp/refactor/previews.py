@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import msgspec
 
 from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import write_private
 from kogd_lsp.refactor.targets import Target
 
 VERSION = 1
@@ -42,13 +42,7 @@ class Preview:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path.unlink(missing_ok=True)
         self._path.touch(mode=0o600)
-        descriptor, name = tempfile.mkstemp(dir=self._folder)  # only its owner can read it
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(msgspec.msgpack.encode(proposal))
-            Path(name).replace(self._path)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        write_private(self._path, msgspec.msgpack.encode(proposal))
         self._prune()
 
     def load(self) -> Proposal | None:

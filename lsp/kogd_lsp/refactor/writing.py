@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from kogd_lsp.refactor.backups import Backup
@@ -18,12 +19,17 @@ from kogd_lsp.refactor.interrupts import Interrupts
 _CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
 
 
-def write(changes: list[FileChange], check: str | None, backups: Path, interrupts: Interrupts) -> None:
-    """Raises `RefusalError`, which says what has become of the files."""
+def write(
+    changes: list[FileChange], check: str | None, backups: Path, interrupts: Interrupts, record: Callable[[], None]
+) -> None:
+    """Raises `RefusalError`, which says what has become of the files.
+
+    `record` is the last step, which updates the undo history. If it raises `OSError`, the files are restored too.
+    """
     with interrupts.held():
         try:
             if check is not None:
-                _await_another_second(changes)
+                await_another_second(changes)
             for change in changes:
                 _require_untouched(change)
             backup = Backup(backups, changes)
@@ -34,9 +40,10 @@ def write(changes: list[FileChange], check: str | None, backups: Path, interrupt
             _replace_all(changes, written, interrupts)
             if check is not None and (status := run_check(check, interrupts)):
                 raise RefusalError(f"the check failed after the change (exit status {status})")
+            record()
         except (OSError, RefusalError, KeyboardInterrupt) as error:
             if check is not None:
-                _await_another_second(written)
+                await_another_second(written)
             left = [change for change in written if not _restore(change)]
             backup.close(keep=bool(left))
             outcome = "every file was restored" if written else "no file was changed"
@@ -48,10 +55,10 @@ def write(changes: list[FileChange], check: str | None, backups: Path, interrupt
 
 
 def is_untouched(change: FileChange) -> bool:
-    return _holds(change.path, change.before)
+    return holds(change.path, change.before)
 
 
-def _await_another_second(changes: list[FileChange]) -> None:
+def await_another_second(changes: list[FileChange]) -> None:
     """Caches such as Python's bytecode know a file by its size and second, so a check could run the wrong version."""
     for change in changes:
         with contextlib.suppress(OSError):
@@ -67,7 +74,7 @@ def _with_outcome(error: BaseException, outcome: str) -> str:
     return f"{str(error) or 'interrupted'}; {outcome}"
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def holds(path: Path, data: bytes) -> bool:
     with contextlib.suppress(OSError):
         return path.is_file() and not path.is_symlink() and path.read_bytes() == data
     return False
@@ -100,10 +107,10 @@ def _replace_all(changes: list[FileChange], written: list[FileChange], interrupt
 
 def _restore(change: FileChange) -> bool:
     """Leaves a file alone if anything else has changed it since, for that work is saved nowhere."""
-    if _holds(change.path, change.after):
+    if holds(change.path, change.after):
         with contextlib.suppress(OSError), contextlib.closing(_Staged(change.path, change.before)) as file:
             flush_to_disk([file.copy] if file.copy else [])
-            if _holds(change.path, change.after):
+            if holds(change.path, change.after):
                 file.commit(change.after)
     return is_untouched(change)
 
