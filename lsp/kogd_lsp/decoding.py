@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import chardet
 
 _ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
-_UNFIT_FOR_CODE = ("utf-7", "hz")  # in these, + and ~ begin escapes
+# These spell other letters with ASCII bytes, so valid UTF-8 could pass for them.
+_ESCAPED = ("utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr")
 # A plain file may gain an accent, and Python's Shift JIS 2004 would read each backslash as a yen sign.
 _CODECS = {"ascii": "utf-8", "shift_jis_2004": "cp932"}
-_CONTROL_BYTES = bytes(range(0x20)).replace(b"\n", b"")
+_CONTROL_BYTES = bytes([*range(0x20), 0x7F]).replace(b"\n", b"")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def decode_source(data: bytes) -> DecodedText | None:
         sample,
         max_bytes=len(sample) + 1,
         encoding_era=_ERAS,
-        exclude_encodings=_UNFIT_FOR_CODE,
+        exclude_encodings=_ESCAPED,
         prefer_superset=False,
         compat_names=False,
     )["encoding"]

@@ -121,7 +121,16 @@ def test_valid_utf_8_is_never_taken_for_a_code_page():
 
 
 @pytest.mark.parametrize(
-    "text", ["\x1b[0m\n", 'x = "\x1b$B0!\x1b(B é"', "GIF89a = 1\n", "+/v8 a +AGE- ~{0!~}", "# encoding\x01\n\x1b[0m"]
+    "text",
+    [
+        "\x1b[0m\n",
+        'x = "\x1b$B0!\x1b(B é"',
+        "GIF89a = 1\n",
+        "MZé\x7f",
+        "# coding: iso-2022-jp\n\x1b$B0!",
+        "+/v8 a +AGE- ~{0!~}",
+        "# encoding\x01\n\x1b[0m",
+    ],
 )
 def test_valid_utf_8_is_never_taken_for_a_binary_or_an_escaped_encoding(text):
     assert decode_source(text.encode()) == DecodedText(text, "utf-8")
