@@ -114,7 +114,7 @@ def test_placeholders_are_refused_unless_the_original_says_them(model, remark):
     "line", ["# skip the rest of the items", "# the input is left unchanged", "print('rest unchanged')", "a[...] = 1"]
 )
 def test_ordinary_words_are_no_placeholder(model, line):
-    model.replaces("a += 1", line)
+    model.replaces("a += 1", f"{line}\n    a += 2")
     assert line in rewrite(model, "a.py", FILE)[0]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kogd_lsp.document import plain
+from kogd_lsp.languages import PLAIN, Language
+from kogd_lsp.stopping.scanner import Scanner, State
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<marks>`{3,}|~{3,})(?P<label>[^`]*)")
 _FENCE_AFTER_PROSE = re.compile(r"(?P<indent>)\w[^`]*[:.] *(?P<marks>`{3,})(?P<label>[\w+#]*) *")
@@ -25,8 +27,8 @@ class Answer:
     text: str
 
     @classmethod
-    def read(cls, text: str, original: str) -> "Answer":
-        """A fence that the original code holds, as in a docstring, is no end of the block."""
+    def read(cls, text: str, original: str, language: Language = PLAIN) -> "Answer":
+        """A fence inside a string or a comment of the language is text, and so is one that the original code holds."""
         text = plain(text)
         text = text[thoughts.end() :] if (thoughts := _THOUGHTS.match(text)) else text
         own_fences = {(above, line.strip()) for above, line in _with_line_above(original) if _FENCE.match(line)}
@@ -39,7 +41,7 @@ class Answer:
             if opener is None:
                 if (opener := fence or _FENCE_AFTER_PROSE.fullmatch(line)) is None:
                     has_prose |= bool(line.strip())
-            elif fence and _closes(fence, opener):
+            elif fence and _closes(fence, opener) and not _ends_in_quote(code, opener, language):
                 if opener["label"].strip().lower() not in _NOT_CODE:
                     blocks.append("\n".join(code).strip("\n"))
                 opener, code = None, []
@@ -61,6 +63,15 @@ def _with_line_above(text: str) -> Iterator[tuple[str, str]]:
     for line in text.split("\n"):
         yield above, line
         above = line.strip() or above
+
+
+def _ends_in_quote(code: list[str], opener: re.Match[str], language: Language) -> bool:
+    if not language.grammar or opener["label"].strip().lower() in _NOT_CODE:
+        return False
+    scanner, state = Scanner(language), State()
+    for line in code:
+        state = scanner.scan(scanner.begin_line(state, line), line).state
+    return state.in_quote
 
 
 def _closes(fence: re.Match[str], opener: re.Match[str]) -> bool:

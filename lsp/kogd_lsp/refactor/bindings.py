@@ -24,7 +24,7 @@ def bindings(source: Source, statement: Node) -> Iterator[Binding]:
             words = source.of(item).split()
             yield Binding(words[-1], (source.of(module) if module else "", words[0]), item.start_byte)
     elif source.language is RUST:
-        yield from _in_rust(source, statement.child_by_field_name("argument"), ())
+        yield from _in_rust(source, statement.child_by_field_name("argument"))
     elif source.language is GO:
         for spec in re.finditer(rb'(?:(?!import\b)\b(\w+) +)?"((?:[^"\n]*/)?([^"\n]+))"', statement.text or b""):
             if spec[1] != b"_":
@@ -39,17 +39,19 @@ def bindings(source: Source, statement: Node) -> Iterator[Binding]:
                 yield Binding(source.of(node), (quoted[1],), node.start_byte)
 
 
-def _in_rust(source: Source, node: Node | None, path: tuple[str, ...]) -> Iterator[Binding]:
-    if node is None or node.is_extra or node.type == "use_wildcard":
-        return
-    if node.type == "use_list":
-        for item in node.named_children:
-            yield from _in_rust(source, item, path)
-    elif node.type == "scoped_use_list":
-        head = source.of(node).partition("{")[0]
-        yield from _in_rust(source, node.child_by_field_name("list"), (*path, *re.findall(r"\w+", head)))
-    else:
-        path_text, _, alias = source.of(node).partition(" as ")
-        origin = (*path, *(word for word in re.findall(r"\w+", path_text) if word != "self"))
-        if origin and alias != "_":
-            yield Binding(alias or origin[-1], origin, node.start_byte)
+def _in_rust(source: Source, argument: Node | None) -> Iterator[Binding]:
+    pending: list[tuple[Node | None, tuple[str, ...]]] = [(argument, ())]
+    while pending:
+        node, path = pending.pop()
+        if node is None or node.is_extra or node.type == "use_wildcard":
+            continue
+        if node.type == "use_list":
+            pending += ((item, path) for item in reversed(node.named_children))
+        elif node.type == "scoped_use_list":
+            head = source.of(node).partition("{")[0]
+            pending.append((node.child_by_field_name("list"), (*path, *re.findall(r"\w+", head))))
+        else:
+            path_text, _, alias = source.of(node).partition(" as ")
+            origin = (*path, *(word for word in re.findall(r"\w+", path_text) if word != "self"))
+            if origin and alias != "_":
+                yield Binding(alias or origin[-1], origin, node.start_byte)

@@ -8,9 +8,10 @@ from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.privacy import Masker, hide
-from kogd_lsp.refactor import checks, prompt
+from kogd_lsp.refactor import checks, prompt, selections
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
+from kogd_lsp.refactor.elisions import refuse_elided_lines
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.model import Question, ask, require_credentials, rewrite_definition
@@ -141,16 +142,16 @@ async def _rewrite_lines(
         if not _stays_within(source, holder, change.edits[-1].text, first, last):
             raise RefusalError("the answer changes more than the selection; select the whole definition instead")
     else:
-        change = _line_change(draft, answer, original, first, last)
+        change = _line_change(draft, answer, original, first, last, instruction)
     require_credentials(question, "\n".join(edit.text for edit in change.edits))
     return Outcome(draft.line_edits([change]), change.notes, change.breaks)
 
 
-def _line_change(draft: Draft, answer: Source, original: Block, first: int, last: int) -> Change:
+def _line_change(draft: Draft, answer: Source, original: Block, first: int, last: int, instruction: str) -> Change:
     source = draft.source
     start, imports = 0, []
     if not any(first <= each.start_byte < last for each in source.all_of("import")):
-        imports = draft.imports_of(answer, first, answer.text.decode())
+        imports = draft.imports_of(answer, first, [(0, len(answer.text))])
         for statement in answer.all_of("import"):
             if not answer.text[start : statement.start_byte].strip():
                 start = statement.end_byte
@@ -159,7 +160,10 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
     text = _fitted(Block(block.lines, _common_indent(block), block.literal), original)
     if any(line.strip() == "..." for line in block.flat) and "..." not in original.text:
         raise RefusalError("the answer holds a placeholder (...)")
-    return draft.checked(Change([Edit(source.line_start(first), last, text)], imports))
+    edit = Edit(source.line_start(first), last, text)
+    change = draft.checked(Change([edit], imports))
+    change.notes += selections.validate(source, edit, instruction)
+    return change
 
 
 def _stays_within(source: Source, holder: Definition, text: str, first: int, last: int) -> bool:
@@ -177,6 +181,7 @@ async def _rewrite_unparsed(
     question = _question(Surroundings(buffer.path, buffer.language), text, first, original, instruction)
     code = await ask(client, question)
     checks.refuse_placeholder_lines(code, original.text)
+    refuse_elided_lines(original.text, code, instruction)
     require_credentials(question, code)
     return Outcome(line_edits(document, text, [Edit(first, last, _fitted(_unparsed_block(code), original))]), [], [])
 

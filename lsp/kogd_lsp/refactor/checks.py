@@ -1,18 +1,14 @@
 """Tells an answer that leaves code out from one that is whole."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from difflib import SequenceMatcher
 
 from tree_sitter import Node
 
-from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor import namesakes, nodes
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source
 
-REMOVAL = re.compile(r"(?i)\b(?:remov|drop|delet|strip|inlin|merg|replac|without|no longer|get rid)")
-_REMOVES_MEMBERS = re.compile(r"(?i)\b(?:remov|drop|delet|inlin|merg|combin|get rid|dataclass|record\b)")
 _PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|stuff)s?"
 _STAYS = r"(?:(?:is|are|remains?|stays?)\ )?(?:unchanged|omitted|the\ same\W*$|as\ (?:is|before|it\ was))"
 _PLACEHOLDER = re.compile(
@@ -34,11 +30,7 @@ _LONE_PLACEHOLDER = re.compile(
     """
 )
 _ENDS_STATEMENT = re.compile(r"""[\w)\]"';,](?<!\bpass)\s*$""")
-_HINT_OF_MORE = re.compile(
-    r"(?i)\b(?:rest|unchanged|existing|remain\w*|same|omitted|continues?|as before|other cases)\b|\.\.\.|…"
-)
 _ABOUT_OTHER_CODE = re.compile(r"(?i)\b(?:methods|functions|members|fields|imports|class|classes|file|module)\b")
-_SIMILAR = 0.6
 _EMPTYING = re.compile(
     r"(?i)stub|no-?op|abstract|do(?:es)? nothing|(?:empty|remove|delete) (?:the |its )?body|not ?implemented"
 )
@@ -73,9 +65,6 @@ def refuse_placeholders(answer: Source, original: str, comments: list[Node]) -> 
         if not _ENDS_STATEMENT.search(answer.between(answer.line_start(each.start_byte), each.start_byte))
     )
     _refuse_remarks(map(answer.of, alone), _LONE_PLACEHOLDER, original)
-    # Where no code follows a comment in its block, vaguer words are enough.
-    closing = (each for each in comments if answer.starts_line(each.start_byte) and each.next_named_sibling is None)
-    _refuse_remarks((answer.of(each) for each in closing if each.parent != answer.root), _HINT_OF_MORE, original)
 
 
 def refuse_placeholder_lines(code: str, original: str) -> None:
@@ -94,57 +83,12 @@ def _refuse_remarks(remarks: Iterable[str], pattern: re.Pattern[str], original: 
             raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
 
 
-def refuse_omissions(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
-    before, after = members(source, old), members(answer, new)
-    for path, member in after.items():
-        if path not in before or is_empty(source, before[path]):
-            continue
-        if is_empty(answer, member) and not _EMPTYING.search(instruction):
+def refuse_empty_bodies(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+    for before, member in namesakes.paired(source, old, answer, new).items():
+        if member and is_empty(answer, member) and not is_empty(source, before) and not _EMPTYING.search(instruction):
             raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
     if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
         raise RefusalError("the answer holds a placeholder (...)")
-    lost = [each.name for each in lost_members(source, old, answer, new) if each.name not in nodes.tokens(instruction)]
-    if lost and not _REMOVES_MEMBERS.search(instruction):
-        raise RefusalError(f"the answer leaves out {', '.join(lost)}")
-    if dropped := _declared_beside(source, old) - set(nodes.tokens(answer.of(new.statement))):
-        raise RefusalError(f"the answer leaves out {', '.join(sorted(dropped))}")
-
-
-def lost_members(source: Source, old: Definition, answer: Source, new: Definition) -> list[Definition]:
-    """Those of a class that the answer has under no name."""
-    if old.kind != "class":
-        return []
-    before, after = members(source, old), members(answer, new)
-    gained = [nodes.tokens(answer.of(each.body or each.node)) for path, each in after.items() if path not in before]
-    lost = []
-    for member in (each for path, each in before.items() if path not in after and each.parent is old):
-        code = nodes.tokens(source.of(member.body or member.node))
-        if heir := next((each for each in gained if SequenceMatcher(None, code, each).ratio() >= _SIMILAR), None):
-            gained.remove(heir)
-        else:
-            lost.append(member)
-    return lost
-
-
-def _declared_beside(source: Source, definition: Definition) -> set[str]:
-    """The other names of a statement such as `const f = () => 1, limit = 5`."""
-    binder = definition.name_node and definition.name_node.parent
-    if binder is None or binder.parent is None or binder.type not in ("variable_declarator", "type_spec", "var_spec"):
-        return set()
-    names = (nodes.name_in(each) for each in binder.parent.named_children if each != binder)
-    return {source.of(name) for name in names if name is not None and name.type in nodes.IDENTIFIERS}
-
-
-def members(source: Source, holder: Definition) -> dict[tuple[tuple[str, ...], int], Definition]:
-    """A definition and those inside it, by their path from it and their rank among overloads."""
-    seen: Counter[tuple[str, ...]] = Counter()
-    found = {}
-    for each in source.definitions:
-        if each.kind != "namespace" and holder.holds(each) and holder in each.lineage:
-            path = each.path[len(holder.path) :]
-            found[path, seen[path]] = each
-            seen[path] += 1
-    return found
 
 
 def is_empty(source: Source, function: Definition) -> bool:
@@ -165,7 +109,12 @@ def _statements(source: Source, function: Definition) -> list[str]:
     if body.type not in ("block", "statement_block", "compound_statement", "constructor_body"):
         return [source.of(body)]
     docstring = source.docstring_of(body)
-    return [source.of(each) for each in body.named_children if each.type not in nodes.COMMENTS and each != docstring]
+    statements = [each for child in body.named_children for each in _unlisted(child)]
+    return [source.of(each) for each in statements if each.type not in nodes.COMMENTS and each != docstring]
+
+
+def _unlisted(node: Node) -> list[Node]:
+    return node.named_children if node.type == "statement_list" else [node]
 
 
 def _bare_ellipses(source: Source, definition: Definition) -> int:

@@ -1,18 +1,14 @@
 """Picks what to use from an answer that also quotes the old code, shows examples, or comes in several parts."""
 
 import builtins
-import re
 from dataclasses import dataclass, replace
 
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor import reading
 from kogd_lsp.refactor.answer import Answer
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.nodes import tokens
+from kogd_lsp.refactor.nodes import SELF, tokens
 from kogd_lsp.refactor.source import Definition, Source
-
-_MEMBER_OF_ANOTHER = re.compile(rb"(?<!self)(?<!this)(?<!cls)(?<!Self)(?:\.|::|->)\Z")
-_USE = re.compile(r"\b(?:_*[A-Z]\w*+(?! = )|\w++(?=[(.]|::))")
 
 
 @dataclass(frozen=True)
@@ -73,21 +69,20 @@ class Chooser:
         return Choice(code, holds_rewrite=True, may_go_on=bool(missing and self._missing_names(code)))
 
     def _missing_names(self, code: str) -> set[str]:
-        """Those that the code calls or opens, or spells as a constant or type, and that nothing in sight binds."""
-        new = set(_USE.findall(code)) - self.source.words
+        """Those that the code refers to, and that nothing in sight binds."""
+        new = {each for each in tokens(code) if each.isidentifier()} - self.source.words
         if self.source.language is PYTHON:
             new -= vars(builtins).keys()
         if not new or (parsed := self._parse(code)) is None:
             return set()
-        bound = {word for each in parsed.all_of("import") for word in tokens(parsed.of(each))}
-        bound.update(each.name for each in parsed.definitions)
-        used: set[str] = set()
-        for node in parsed.find("identifier", parsed.root):
-            name, before = parsed.of(node), parsed.text[max(node.start_byte - 8, 0) : node.start_byte]
-            if name in new and not _MEMBER_OF_ANOTHER.search(before):
-                is_use = _USE.match(parsed.text[node.start_byte : node.end_byte + 3].decode(errors="ignore"))
-                (used if is_use else bound).add(name)
-        return used - bound
+        end = len(parsed.text)
+        references = (each for each in parsed.scopes.references(0, end) if each.owner in (None, *SELF))
+        used = {
+            each.name for each in references if parsed.of(each.node) == each.name and not parsed.scopes.resolve(each)
+        }
+        members = {each.name for each in parsed.scopes.bindings(0, end) if each.scope.holds_members}
+        fields = set(map(parsed.of, parsed.marked("field", 0, end)))
+        return (new & used) - members - fields - {each.name for each in parsed.definitions}
 
     def _rewritten_in(self, code: str) -> bool:
         names = (self.old.name, reading.new_name(self.instruction))

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 from kogd_lsp.document import Document, plain
 from kogd_lsp.languages import CPP, PYTHON, C, Language
-from kogd_lsp.refactor import checks, reading
+from kogd_lsp.refactor import checks, members, namesakes, reading
 from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
+from kogd_lsp.refactor.elisions import refuse_elisions
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.helpers import Added, parameters, place_helpers
+from kogd_lsp.refactor.helpers import Added, HelperPlacer
 from kogd_lsp.refactor.imports import Import, import_edits, new_imports
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.keeping import ABOUT_INDENTATION, removals, restorations
+from kogd_lsp.refactor.keeping import ABOUT_INDENTATION, removed_decorators, restorations
 from kogd_lsp.refactor.nodes import tokens
-from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.source import Definition, Source, Span
 from kogd_lsp.refactor.uses import Break
 
 
@@ -49,7 +50,7 @@ class Draft:
         answer = reading.parse_rewrite(source, old, code)
         new = reading.find_rewritten(answer, source, old, instruction)
         checks.refuse_placeholders(answer, original.text, checks.remarks_that_matter(source, answer, new))
-        checks.refuse_omissions(source, old, answer, new, instruction)
+        checks.refuse_empty_bodies(source, old, answer, new, instruction)
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
         if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
             raise RefusalError("the answer does not fill in its body")
@@ -65,21 +66,32 @@ class Draft:
             new = reading.find_rewritten(answer, source, old, instruction)
             kept = ", ".join(dict.fromkeys(name for _, name in restored))
             notes.append(f"kept {kept}, which the answer dropped or changed")
-        if removed := removals(source, old, answer, new):
+        namesakes.refuse_exchange(source, old, answer, new, instruction)
+        members.refuse_lost_declarators(source, old, answer, new, instruction)
+        lost = members.lost_members(source, old, answer, new, instruction)
+        members.refuse_unasked(lost, source, (old.start, old.end), instruction, old.name)
+        if removed := [*lost, *removed_decorators(source, old, answer, new)]:
             notes.append(f"no longer has {', '.join(removed)}")
 
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
         text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
         earlier = {name: code for each in self.changes for name, code in each.helpers.items()}
-        helpers = place_helpers(source, old, answer, new, instruction, step, earlier)
-        if helpers.left_out:
-            notes.append(f"left out {', '.join(helpers.left_out)}, which the rewritten code does not use")
+        imported = {(each.name,): () for change in self.changes for added in change.imports for each in added.binds}
+        helpers = HelperPlacer(source, old, answer, new, instruction, imported | earlier).place(step)
+        notes += helpers.notes
+        if not checks.is_empty(source, old):
+            old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
+            moved = "\n".join(edit.text for edit in helpers.edits)
+            comments = checks.remarks_that_matter(source, answer, new)
+            refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
         if new.name != old.name and (claim := (*old.path[: -len(old.declared)], *new.declared)):
-            if claim in earlier:
+            if claim in imported | earlier:
                 raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
+            if len(new.declared) == 1 and new.name in source.scopes.scope_round(old.statement).names:
+                raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
             helpers.added[claim] = ()
         edits = [*helpers.edits, Edit(old.start, old.end, text)]
-        imports = self.imports_of(answer, old.start, "\n".join(edit.text for edit in edits))
+        imports = self.imports_of(answer, old.start, [(new.start, new.end), *helpers.spans])
         change = Change(edits, imports, helpers.added, notes, _breaks(source, old, answer, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
         if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
@@ -89,10 +101,14 @@ class Draft:
                 return change
         return self.checked(change)
 
-    def imports_of(self, answer: Source, offset: int, taken: str) -> list[Import]:
+    def imports_of(self, answer: Source, offset: int, taken: list[Span]) -> list[Import]:
         """For the part of the answer that is taken, which goes to this offset."""
         added = [each for change in self.changes for each in change.imports]
-        return new_imports(self.source, offset, answer, taken, added)
+        imports = new_imports(self.source, offset, answer, taken, added)
+        for name in (binding.name for each in imports for binding in each.binds):
+            if any((name,) in change.helpers for change in self.changes):
+                raise RefusalError(f"the answer imports {name}, which an earlier rewrite has defined")
+        return imports
 
     def checked(self, change: Change) -> Change:
         """Refuses a change after which the whole file parses worse than before."""
@@ -118,14 +134,11 @@ def _edits(changes: list[Change]) -> list[Edit]:
 
 def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[Break]:
     """What code elsewhere may still rely on."""
-    after = checks.members(answer, new)
     breaks = []
-    for path, before in checks.members(source, old).items():
-        member = after.get(path)
+    for before, member in namesakes.paired(source, old, answer, new).items():
         if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
             continue  # nothing outside can name it
-        is_constructor = before.parent is not None and before.name in ("__init__", "__new__", "constructor")
-        called = before.parent.name if before.parent and is_constructor else before.name
+        called = before.parent.name if before.parent and before.is_constructor else before.name
         if member is None:
             breaks.append(Break(called, f"{before.name} is gone"))
         elif member.name != before.name:
@@ -140,4 +153,17 @@ def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
     fields = () if source.language is PYTHON else ("return_type", "result", "type")
     results = ["".join(source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
     is_async = re.search(r"\basync\b", source.between(node.start_byte, (definition.body or node).start_byte))
-    return (parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()
+    return (_parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()
+
+
+def _parameters(source: Source, definition: Definition) -> tuple[str, ...]:
+    """What a caller must match. Python's annotations are not part of that."""
+    if (listed := namesakes.parameter_list(definition)) is None:
+        return ()
+    if source.language is not PYTHON:
+        return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")
+    return tuple(
+        re.split(r"[:=]", source.of(each))[0].strip() + "=" * ("default" in each.type)
+        for each in listed.named_children
+        if not each.is_extra
+    )

@@ -1,5 +1,6 @@
 """Which of an answer's imports are new, and where in the file they belong."""
 
+import builtins
 import itertools
 import re
 import sys
@@ -9,12 +10,13 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from kogd_lsp.languages import GO, PYTHON, RUST
+from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
 from kogd_lsp.refactor import nodes
 from kogd_lsp.refactor.bindings import Binding, bindings
-from kogd_lsp.refactor.edits import Edit, applied
+from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.source import Source
+from kogd_lsp.refactor.source import Source, Span
 
 _Key = tuple[str, ...]
 _LISTS = ("named_imports", "use_list", "import_spec_list", "object_pattern")
@@ -31,8 +33,8 @@ class Import:
     binds: tuple[Binding, ...] = ()
 
 
-def new_imports(source: Source, offset: int, answer: Source, taken: str, added: list[Import]) -> list[Import]:
-    """For the code `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
+def new_imports(source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import]) -> list[Import]:
+    """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
     if not (offered := [each for each in offered if each.type not in nodes.PACKAGES]):
         return []
@@ -49,7 +51,9 @@ def new_imports(source: Source, offset: int, answer: Source, taken: str, added: 
     found = []
     for statement in offered:
         brought = list(bindings(answer, statement))
-        wanted = [each for each in brought if each.name not in unused and not _is_bound(each, bound)]
+        wanted = [each for each in brought if _first_name(each) not in unused and not _is_bound(each, bound)]
+        for each in wanted:
+            _refuse_rebinding(source, offset, each)
         bound += wanted
         spare = [each for each in brought if each not in wanted]
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
@@ -68,10 +72,48 @@ def new_imports(source: Source, offset: int, answer: Source, taken: str, added: 
     return found
 
 
-def _only_in_examples(answer: Source, imports: list[Node], taken: str) -> set[str]:
-    """The words of the code that is left out. In Go, an import for those alone would not compile."""
-    code = applied(answer.text, (Edit(each.start_byte, each.end_byte, "") for each in imports))
-    return set(nodes.tokens(code.decode())) - set(nodes.tokens(taken))
+def _only_in_examples(answer: Source, imports: list[Node], taken: list[Span]) -> set[str]:
+    """The names that only the code that is left out refers to. In Go, an import for those would not compile."""
+    scopes, end = answer.scopes, len(answer.text)
+    mentions: list[NameBinding | NameReference] = [
+        *scopes.bindings(0, end),
+        *(each for each in scopes.references(0, end) if each.owner is None),
+    ]
+    names = {
+        each.name for each in mentions if not any(_holds(statement, each.node.start_byte) for statement in imports)
+    }
+    return names - {each.name for span in taken for each in scopes.free_references(*span) if each.owner is None}
+
+
+def _first_name(binding: Binding) -> str:
+    return binding.name.partition(".")[0]  # `import os.path` binds `os`
+
+
+def _refuse_rebinding(source: Source, offset: int, new: Binding) -> None:
+    """The file may bind the name by other means than an import in force, or use the built-in of that name."""
+    name, scopes = _first_name(new), source.scopes
+    scope: Scope | None = scopes.scope_of(source.root.descendant_for_byte_range(offset, offset) or source.root)
+    rivals: list[Node] = []
+    while scope is not None:
+        if scope.kind != "scope.members" and (scope.kind != "scope.function" or scope.parent is None):
+            rivals += (each.node for each in scope.names.get(name, ()))
+        scope = scope.parent
+    imports = source.all_of("import")
+    same = [
+        each
+        for each in imports
+        if any(
+            new.origin[-1].partition(".")[0] == other.origin[-1].partition(".")[0] and _first_name(other) == name
+            for other in bindings(source, each)
+        )
+    ]
+    is_bound = any(not any(_holds(statement, each.start_byte) for statement in same) for each in rivals)
+    if is_bound or (source.language is PYTHON and name in vars(builtins) and name in source.unbound_names):
+        raise RefusalError(f"the answer imports {name}, by which the file already means something else")
+
+
+def _holds(node: Node, offset: int) -> bool:
+    return node.start_byte <= offset < node.end_byte
 
 
 def _is_bound(new: Binding, bound: list[Binding]) -> bool:
@@ -82,7 +124,7 @@ def _is_bound(new: Binding, bound: list[Binding]) -> bool:
 
 
 def _within(item: Node, names: list[Binding]) -> bool:
-    return any(item.start_byte <= each.offset < item.end_byte for each in names)
+    return any(_holds(item, each.offset) for each in names)
 
 
 def import_edits(imports: Iterable[Import]) -> Iterator[Edit]:
@@ -155,7 +197,15 @@ def _placed(
             return Import(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
         above = earlier
     line = f"{source.indent_at(above[-1].start_byte)}{text}\n"
-    return Import(keys, source.line_end(source.end_of(above[-1])) + 1, order, line, "%s")
+    return Import(keys, _next_line(source, above[-1]), order, line, "%s")
+
+
+def _next_line(source: Source, statement: Node) -> int:
+    """The first line below a statement that does not begin inside a comment or another statement."""
+    end, follower = source.line_end(source.end_of(statement)), statement.next_sibling
+    while follower is not None and follower.start_byte < end:
+        end, follower = max(end, source.line_end(source.end_of(follower))), follower.next_sibling
+    return end + 1
 
 
 def _follows_code(statement: Node, imports: list[Node]) -> bool:
@@ -182,7 +232,7 @@ def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, k
         return _placed(source, above, scopes, offset, frozenset([key]), f"import {spec}")
     order = _go_order(spec)
     earlier = [each for each in group if _go_order(source.of(each)) <= order]
-    place = source.line_end(earlier[-1].end_byte) + 1 if earlier else source.line_start(group[0].start_byte)
+    place = _next_line(source, earlier[-1]) if earlier else source.line_start(group[0].start_byte)
     return Import(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
 
 
@@ -197,10 +247,13 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     scope = guards[0] if guards else scopes[-1]
     children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
     children = [each for each in children if each != scope.child_by_field_name("condition")]
+    children = [each for each in children if not source.marked("directive.file", each.start_byte, each.start_byte + 1)]
     code = next(
         (each for each in children if each.type not in nodes.COMMENTS and not _HEADER.match(source.of(each))), None
     )
     start = min(source.span(code)[0], offset) if code else offset
+    if not source.starts_line(start):  # as after the last line of a comment
+        return start, "", "\n%s"
     is_definition = any(each.start == start for each in source.definitions)
     gap = "\n\n" if source.language is PYTHON and is_definition else "\n"
     line_start = source.line_start(start)

@@ -1,4 +1,4 @@
-"""Puts back the decorators, doc comments, `export` and blanks in strings that an answer lost without being asked to."""
+"""Puts back what an answer lost unasked: decorators, comments, directives, macros, `export`, and blanks in strings."""
 
 import re
 from bisect import bisect_left
@@ -7,10 +7,12 @@ from difflib import SequenceMatcher
 
 from tree_sitter import Node
 
-from kogd_lsp.refactor.checks import REMOVAL, lost_members, members
+from kogd_lsp.refactor import instructions
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.instructions import REMOVAL
+from kogd_lsp.refactor.namesakes import paired
 from kogd_lsp.refactor.nodes import tokens
 from kogd_lsp.refactor.source import Definition, Source
 
@@ -19,6 +21,7 @@ _ABOUT_BLANKS = re.compile(r"(?i)dedent|whitespace|\balign|\b(?:re)?format\b")
 _SWAP = re.compile(r"(?i)\b(?:stop|instead|switch|convert|swap|migrat|turn|chang|make)")
 _SHARED_LETTERS = 5  # as `cache` has with `lru_cache`
 _DOCUMENTATION = re.compile(r"(?i)doc|comment")
+_LEGAL = re.compile(r"(?i)licen[sc]e|copyright")
 _DECORATION = re.compile(r"(?i)decorator|annotation|attribute")
 _VISIBILITY = re.compile(r"(?:export(?: default)?|pub(?:\([^)]*\))?|local) ")
 _ABOUT_VISIBILITY = re.compile(r"(?i)export|\bpub|privat|local|global|visib")
@@ -30,33 +33,96 @@ def restorations(
     """Edits to the answer, each with a name for what it puts back."""
     if not ABOUT_INDENTATION.search(instruction) and not _ABOUT_BLANKS.search(instruction):
         yield from _strings(source, old, answer, new)
-    after = members(answer, new)
     removes = REMOVAL.search(instruction) is not None
-    for path, before in members(source, old).items():
-        if (member := after.get(path)) is None:
+    for before, member in paired(source, old, answer, new).items():
+        if member is None:
             continue
         if not (removes and _DOCUMENTATION.search(instruction)):
             yield from _documentation(source, before, answer, member, instruction)
+        yield from _directives(source, before, answer, member, instruction)
+        yield from _macros(source, before, answer, member, instruction)
         if not (removes and _DECORATION.search(instruction)):
             yield from _decorators(source, before, answer, member, instruction)
-        visibility = _VISIBILITY.match(source.of(before.statement))
-        if (
-            visibility
-            and not _VISIBILITY.match(answer.of(member.statement))
-            and not _ABOUT_VISIBILITY.search(instruction)
+        if not _ABOUT_VISIBILITY.search(instruction):
+            yield from _visibility(source, before, answer, member)
+        yield from _declarators(source, before, answer, member, instruction)
+
+
+def removed_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> list[str]:
+    """Those that an instruction seems to have asked away, and a person could miss in a long diff."""
+    return [
+        f"the decorator {_decorator_name(source, decorator)}"
+        for before, member in paired(source, old, answer, new).items()
+        if member
+        for decorator, heir in _paired_decorators(source, before, answer, member).items()
+        if not heir
+    ]
+
+
+def _visibility(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
+    before, after = _VISIBILITY.match(source.of(old.statement)), _VISIBILITY.match(answer.of(new.statement))
+    if before and not (after and after[0] == before[0]):
+        start = new.statement.start_byte
+        yield Edit(start, start + len(after[0].encode() if after else b""), before[0]), f"`{before[0].strip()}`"
+
+
+def _declarators(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """What C declares along with a type, as in `static struct point {...} origin, *last;`."""
+    if old.statement.child_by_field_name("type") != old.node or new.statement != new.node or new.kind != "class":
+        return
+    declarators = old.statement.children_by_field_name("declarator")
+    if declarators and not instructions.exchanges(instruction):
+        name = f"`{source.between(declarators[0].start_byte, declarators[-1].end_byte)}`"
+        yield Edit.insertion(new.node.start_byte, source.between(old.statement.start_byte, old.node.start_byte)), name
+        yield Edit.insertion(new.node.end_byte, source.between(old.node.end_byte, declarators[-1].end_byte)), name
+
+
+def _macros(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """The grammar takes a macro in front of a function for its type, and the real type for a fault."""
+    start, name_start = old.statement.start_byte, (old.name_node or old.node).start_byte
+    macros = source.marked("macro", start, name_start)
+    kept = tokens(answer.between(new.start, (new.name_node or new.node).start_byte))
+    types = [each for each in old.node.children if each.end_byte <= name_start and (each.is_error or each in macros)]
+    is_type = len(types) < 2 and new.node.child_by_field_name("type") is not None
+    for macro in macros[:1] if is_type else macros:
+        name = source.of(macro)
+        if name in kept or instructions.names(instruction, name) or (is_type and macro in types):
+            continue
+        if source.is_macro_line(macro):
+            line = source.between(macro.start_byte, source.line_end(macro.start_byte))
+            yield Edit.insertion(new.start, f"{line}\n{answer.indent_at(new.start)}"), name
+        elif macro in types[:1]:
+            yield Edit.insertion(new.node.start_byte, f"{name} "), name
+
+
+def _directives(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """Directives and licence lines are no documentation, so they stay when that is rewritten or removed."""
+    comments = _comments_above(answer, new)
+    place = _next_code(answer, comments[-1].end_byte) if comments else new.start
+    for comment in _comments_above(source, old):
+        if not _is_pinned(source, comment) or any(
+            _survives(source, [comment], answer, [each]) for each in comments if _is_pinned(answer, each)
         ):
-            yield Edit.insertion(member.statement.start_byte, visibility[0]), f"`{visibility[0].strip()}`"
+            continue
+        words = re.findall(r"\w{3,}", source.of(comment))
+        if not (
+            REMOVAL.search(instruction) and any(instructions.names(instruction, each) for each in (*words, "directive"))
+        ):
+            yield (
+                Edit.insertion(place, _line(source, comment, answer.indent_at(place))),
+                f"`{source.of(comment).strip()[:40]}`",
+            )
 
 
-def removals(source: Source, old: Definition, answer: Source, new: Definition) -> list[str]:
-    """What an instruction seems to have asked away, and a person could miss in a long diff."""
-    removed = [each.name for each in lost_members(source, old, answer, new)]
-    after = members(answer, new)
-    for path, before in members(source, old).items():
-        if path in after:
-            pairs = _paired_decorators(source, before, answer, after[path])
-            removed += [f"the decorator {_decorator_name(source, each)}" for each, heir in pairs.items() if not heir]
-    return removed
+def _is_pinned(source: Source, comment: Node) -> bool:
+    text = source.of(comment).strip()
+    return bool(source.marked("directive", *comment.byte_range) or ("\n" not in text and _LEGAL.search(text)))
 
 
 def _strings(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
@@ -79,9 +145,14 @@ def _documentation(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
     docstring, new_docstring = source.docstring_of(old.body), answer.docstring_of(new.body)
-    comments, new_comments = _comments_above(source, old), _comments_above(answer, new)
-    if (new_docstring or new_comments) and _DOCUMENTATION.search(instruction):
-        return  # it may have been moved from the one form to the other
+    comments = [each for each in _comments_above(source, old) if not _is_pinned(source, each)]
+    new_comments = [each for each in _comments_above(answer, new) if not _is_pinned(answer, each)]
+    if (written := [*new_comments, *filter(None, [new_docstring])]) and _DOCUMENTATION.search(instruction):
+        # It may have been moved from the one form to the other. To add one is no reason to drop another.
+        if comments and instructions.only_adds(instruction) and not _survives(source, comments, answer, written):
+            text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
+            yield Edit.insertion(new.start, text), "the comment above it"
+        return
     if comments and not _survives(source, comments, answer, new_comments):
         text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
         yield Edit.insertion(new.start, text), "the comment above it"

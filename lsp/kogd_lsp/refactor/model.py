@@ -85,7 +85,10 @@ async def ask(client: DaemonClient, question: Question) -> str:
             raise RefusalError(_TOO_LONG) from None
         raise
     if choice.may_go_on:
-        answer = Answer.read(_FENCE_AFTER_CODE.sub("\n", text), question.masked_code)
+        text = _FENCE_AFTER_CODE.sub("\n", text)
+        answer = Answer.read(text, question.masked_code, question.surroundings.language)
+        if answer.is_open and reason == "stop":  # a selection may begin or end in the middle of a string
+            answer = Answer.read(text, question.masked_code)
         choice = question.choose(answer, question.masked_code)
         if answer.is_open or (reason != "stop" and not choice.holds_rewrite):
             raise RefusalError("the answer was cut off")
@@ -103,7 +106,7 @@ def require_credentials(question: Question, rewritten: str) -> None:
 
 
 def _choice_so_far(question: Question, text: str) -> Choice:
-    answer = Answer.read(text, question.masked_code)
+    answer = Answer.read(text, question.masked_code, question.surroundings.language)
     return question.choose(answer, question.masked_code) if answer.blocks else Choice()
 
 

@@ -24,6 +24,7 @@ WRAPPERS = (
     *("decorated_definition", "export_statement", "template_declaration", "linkage_specification"),
     *("lexical_declaration", "variable_declaration", "expression_statement", "type_declaration", "var_declaration"),
 )
+SELF = ("self", "cls", "this", "Self")
 _FUNCTIONS = ("generator_function", "compact_constructor_declaration")
 _TYPES = (
     *("interface_declaration", "enum_declaration", "struct_item", "enum_item", "union_item", "type_spec"),
@@ -76,12 +77,16 @@ def naming(node: Node) -> tuple[Node, Node | None] | None:
 
 def name_in(node: Node) -> Node | None:
     """The name that a declaration or assignment binds."""
-    name = next(filter(None, map(node.child_by_field_name, _NAME_FIELDS)), None)
+    name = _named_part(node)
     if name is None and node.type == "assignment_statement":
-        return name_in(node.named_children[0])
+        name = _named_part(node.named_children[0])
     while name is not None and name.type.endswith("declarator"):
-        name = name_in(name) or next(iter(name.named_children), None)
+        name = _named_part(name) or next(iter(name.named_children), None)
     return name
+
+
+def _named_part(node: Node) -> Node | None:
+    return next(filter(None, map(node.child_by_field_name, _NAME_FIELDS)), None)
 
 
 def name_parts(name: str) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Takes an answer's code apart: the rewritten definition, its imports, and whatever else came with it."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from kogd_lsp.languages import PYTHON, Language
-from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor import namesakes, nodes
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
@@ -27,7 +26,6 @@ class Piece:
     end: int
     node: Node
     definition: Definition | None
-    binds: tuple[str, ...]  # several for `low, high = ...`
 
 
 @lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
@@ -81,9 +79,16 @@ def new_name(instruction: str) -> str | None:
 
 def find_rewritten(answer: Source, source: Source, original: Definition, instruction: str) -> Definition:
     """The definition in the answer that takes the original's place, under its own name or a new one."""
-    offered = [each for each in answer.definitions if not _is_another(answer, each, source, original)]
-    if same := outermost([each for each in offered if (each.name, each.kind) == (original.name, original.kind)]):
-        return _likeliest(answer, [each for each in same if _path(each) == original.path] or same, source, original)
+    offered = [each for each in answer.definitions if not _is_another(each, source, original)]
+    same = outermost([each for each in offered if (each.name, each.kind) == (original.name, original.kind)])
+    nearest = (
+        [each for each in same if _path(each) == original.path]
+        or [each for each in same if _path(each) == original.path[-len(_path(each)) :]]
+        or same
+    )
+    if nearest and (successor := namesakes.successor(source, original, answer, nearest)):
+        return successor
+    offered = [each for each in offered if each not in same]
     holders = {HOLDER, *original.path[:-1]}
     offered = outermost([each for each in offered if each.kind != "namespace" and each.name not in holders])
     known = {each.name for each in source.definitions if each.parent is original.parent}
@@ -96,7 +101,13 @@ def find_rewritten(answer: Source, source: Source, original: Definition, instruc
     # A caller that the file has, or an example, uses the new name and is not the definition.
     elsewhere = {"main", *(each.name for each in source.definitions)}
     new = [each for each in new if each.name not in elsewhere] or new
-    unused = [each for each in new if not any(uses(answer, other, each.name) for other in new if other is not each)]
+    used = {
+        reference.name
+        for each in new
+        for reference in answer.scopes.free_references(each.start, each.end)
+        if reference.name != each.name
+    }
+    unused = [each for each in new if each.name not in used]
     if len(unused) != 1:
         raise RefusalError(f"the answer holds {', '.join(each.name for each in new)}, and none clearly replaces it")
     return unused[0]
@@ -106,33 +117,12 @@ def _path(definition: Definition) -> tuple[str, ...]:
     return tuple(part for part in definition.path if part != HOLDER)
 
 
-def _is_another(answer: Source, offered: Definition, source: Source, original: Definition) -> bool:
-    """Whether it repeats a namesake of the original: an overload, or the same method of another class."""
-    if offered.name != original.name:
-        return False
+def _is_another(offered: Definition, source: Source, original: Definition) -> bool:
+    """Whether it repeats the method of the same name in another class."""
     path = _path(offered)
-    others = [each for each in source.definitions if each.path[-len(path) :] == path and each is not original]
-    if path != original.path[-len(path) :]:
-        return bool(others)
-    code = answer.of(offered.node).split()
-    is_copy = any(each.path == path and source.of(each.node).split() == code for each in others)
-    return is_copy and code != source.of(original.node).split()
-
-
-def _likeliest(answer: Source, offered: list[Definition], source: Source, original: Definition) -> Definition:
-    """Among overloads, or an old and a new version."""
-    if len(offered) == 1:
-        return offered[0]
-    wanted = nodes.tokens(source.of(original.node))
-    changed = [each for each in offered if nodes.tokens(answer.of(each.node)) != wanted]
-    return max(
-        reversed(changed or offered),
-        key=lambda each: difflib.SequenceMatcher(None, wanted, nodes.tokens(answer.of(each.node))).ratio(),
-    )
-
-
-def uses(source: Source, user: Definition | Piece, name: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", source.between(user.start, user.end)) is not None
+    if offered.name != original.name or path == original.path[-len(path) :]:
+        return False
+    return any(each.path[-len(path) :] == path for each in source.definitions)
 
 
 def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
@@ -143,12 +133,9 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
         if child in imports or child.type in (*nodes.COMMENTS, *nodes.DECORATORS, "access_specifier"):
             continue
         if (definition := defined.get(child)) is not None:
-            yield Piece(definition.declared, definition.start, definition.end, child, definition, (definition.name,))
+            yield Piece(definition.declared, definition.start, definition.end, child, definition)
         elif (name := _bound_name(child)) is not None:
-            parts = nodes.name_parts(source.of(name))
-            is_pattern = "pattern" in name.type
-            binds = tuple(map(source.of, source.find("identifier", name))) if is_pattern else parts[-1:]
-            yield Piece(parts, *source.span(child), child, None, binds)
+            yield Piece(nodes.name_parts(source.of(name)), *source.span(child), child, None)
         else:
             yield child
 

@@ -3,23 +3,31 @@
 import ast
 import re
 import warnings
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tree_sitter import Node
+from tree_sitter import Node, QueryCursor
 
 from kogd_lsp import syntax
 from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.languages.queries import query
+from kogd_lsp.languages.scopes import ScopeTree
 from kogd_lsp.refactor import nodes
 from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20
+MAX_NESTED_DEFINITIONS = 100
 _PARSE_DEADLINE_S = 20.0
 _KINDS = ("function", "container", "import", "comment", "decorator", "string")
 _INDENT = re.compile(rb"[ \t]*")
-_ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|(?i:.*(?:copyright|spdx-license|@file\b))", re.DOTALL)
+_ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|.*@file\b", re.DOTALL)
+_LICENCE = re.compile(rb"(?i)copyright|\(c\) *\d|\xc2\xa9|spdx-|@licen[sc]e|licen[sc]e:|licen[sc]ed (?:under|to)\b")
+_COMMENT_MARK = re.compile(rb"[^\w\s]*")
+_MACRO_LINE = re.compile(r"\s*\w+(?:\(.*\))?\s*(?://.*)?")
 
+Span = tuple[int, int]
 Kind = Literal["function", "class", "namespace"]
 
 
@@ -51,6 +59,10 @@ class Definition:
         return self.node.child_by_field_name("body")
 
     @property
+    def is_constructor(self) -> bool:
+        return self.parent is not None and self.name in ("__init__", "__new__", "constructor")
+
+    @property
     def lineage(self) -> list["Definition"]:
         """Itself, then what holds it."""
         return [self, *(self.parent.lineage if self.parent else ())]
@@ -78,6 +90,57 @@ class Source:
     @cached_property
     def _found(self) -> dict[str, list[Node]]:
         return nodes.captures(self.language, self._tree, self.root, *_KINDS)
+
+    def marked(self, capture: str, start: int, end: int) -> list[Node]:
+        """The nodes that begin in a span and that the language's `refactor.scm` captures as one of these:
+
+        field           a member that the scopes do not show, such as `self.size = 0`
+        field.unnamed   a member with no name, as in a tuple struct
+        signature       a part of a header that tells two definitions of one name apart
+        overload        a signature with no body, several of which may precede a function
+        branch          a condition or block, in each of which one name may be defined anew
+        effect          what a statement calls, assigns to or raises
+        macro           a name that is spelt as a macro
+        directive       a comment that a compiler or a tool obeys; `directive.file` if that holds for the whole file
+        """
+        found = self._marked.get(capture, [])
+        first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (start, end))
+        return found[first:last]
+
+    @cached_property
+    def _marked(self) -> dict[str, list[Node]]:
+        found = QueryCursor(query(self.language, "refactor")).captures(self.root)
+        return {name: sorted(set(group), key=lambda each: each.start_byte) for name, group in found.items()}
+
+    @cached_property
+    def scopes(self) -> ScopeTree:
+        return ScopeTree(self.language, self.root, self.text)
+
+    @cached_property
+    def unbound_names(self) -> frozenset[str]:
+        """Those that the text uses and does not bind: built in, or from a header, a package or a wildcard import."""
+        plain = (each for each in self.scopes.references(0, len(self.text)) if each.owner is None)
+        return frozenset(each.name for each in plain if self.scopes.resolve(each) is None)
+
+    def is_macro_line(self, macro: Node) -> bool:
+        """Whether a macro stands alone on its line, with no semicolon, as `Q_OBJECT` does."""
+        line = self.between(self.line_start(macro.start_byte), self.line_end(macro.start_byte))
+        return self.starts_line(macro.start_byte) and _MACRO_LINE.fullmatch(line) is not None
+
+    @cached_property
+    def header_end(self) -> int:
+        """Where the licence and the directives at the top of the text end. They belong to no definition."""
+        end, licence_mark = 0, None
+        for node in syntax.children(self.root):
+            if node.type not in (*nodes.COMMENTS, "hash_bang_line"):
+                break
+            text = self.text[node.start_byte : self.end_of(node)]
+            mark = _COMMENT_MARK.findall(text)[0]
+            continues = mark == licence_mark and b"*" not in mark and self.text.count(b"\n", end, node.start_byte) < 2
+            licence_mark = mark if continues or _LICENCE.search(text) else None
+            if licence_mark or self.marked("directive.file", node.start_byte, node.end_byte):
+                end = self.end_of(node)
+        return end
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -164,8 +227,15 @@ class Source:
             while parent is not None and parent.node.end_byte < node.end_byte:
                 parent = parent.parent
             if (definition := self._define(node, node in functions, parent)) is not None:
+                if len(definition.lineage) > MAX_NESTED_DEFINITIONS:
+                    raise RefusalError(
+                        f"its definitions are nested over {MAX_NESTED_DEFINITIONS} deep; flatten them first"
+                    )
                 definitions.append(definition)
         return definitions
+
+    def definitions_in(self, span: Span) -> list[Definition]:
+        return [each for each in self.definitions if span[0] <= each.node.start_byte < span[1]]
 
     def definition_at(self, offset: int) -> Definition | None:
         """The innermost function or class that touches the line of this offset."""
@@ -199,21 +269,25 @@ class Source:
         return start, end
 
     def _lead_before(self, offset: int) -> Node | None:
+        """The decorator, or the comment on lines of its own, that leads into an offset."""
+        node = self._trivia_before(offset)
+        if node is not None and node.type in nodes.COMMENTS and self.starts_line(node.start_byte):
+            is_adjacent = self.text.count(b"\n", self.end_of(node), offset) < 2
+            is_deeper = len(self.indent_at(node.start_byte)) > len(self.indent_at(offset))
+            is_header = node.start_byte < self.header_end or _ABOUT_THE_FILE.match(self.text, *node.byte_range)
+            return node if is_adjacent and not is_deeper and not is_header else None
+        while node is not None and node.type in nodes.COMMENTS and not self.starts_line(node.start_byte):
+            node = self._trivia_before(node.start_byte)
+        return node if node is not None and node.type in nodes.DECORATORS else None
+
+    def _trivia_before(self, offset: int) -> Node | None:
         last = offset
         while last and self.text[last - 1] in b" \t\n":
             last -= 1
         node = self.root.descendant_for_byte_range(last - 1, last) if last else None
         while node is not None and node.end_byte <= offset:
-            if node.type in nodes.DECORATORS:
+            if node.type in (*nodes.DECORATORS, *nodes.COMMENTS):
                 return node
-            if node.type in nodes.COMMENTS:
-                is_adjacent = self.text.count(b"\n", last, offset) < 2 and self.starts_line(node.start_byte)
-                is_deeper = len(self.indent_at(node.start_byte)) > len(self.indent_at(offset))
-                is_header = _ABOUT_THE_FILE.match(self.text, node.start_byte, node.end_byte)
-                if is_adjacent and not is_deeper and not is_header:
-                    return node
-                decorator = None if self.starts_line(node.start_byte) else self._lead_before(node.start_byte)
-                return decorator if decorator is not None and decorator.type in nodes.DECORATORS else None
             node = node.parent
         return None
 

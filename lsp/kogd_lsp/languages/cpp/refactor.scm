@@ -1,0 +1,11 @@
+; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
+
+; inherits: c
+
+(parameter_declaration type: (_) @signature)
+(optional_parameter_declaration type: (_) @signature)
+(parameter_declaration (type_qualifier) @signature declarator: [(reference_declarator) (pointer_declarator)])
+(parameter_list (_ declarator: [(pointer_declarator "*" @signature) (reference_declarator ["&" "&&"] @signature)]))
+(function_declarator [(type_qualifier) (ref_qualifier)] @signature)
+
+(throw_statement "throw" @effect)

@@ -1,0 +1,18 @@
+; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
+
+(assignment_expression left: (member_expression object: (this) property: (_) @field))
+
+(method_definition ["get" "set" "static"] @signature)
+
+[(if_statement) (else_clause) (try_statement) (catch_clause)] @branch
+
+(expression_statement [(call_expression function: (_) @effect) (await_expression (call_expression function: (_) @effect))])
+(assignment_expression left: (_) @effect)
+(augmented_assignment_expression left: (_) @effect)
+(variable_declarator name: (_) @effect)
+(throw_statement "throw" @effect)
+
+((comment) @directive (#match? @directive "^/[/*] *([@#]\\w|[a-z0-9]+[- ](disable|enable|ignore))"))
+((comment) @directive.file
+  (#match? @directive.file "^/[/*]+\\s*(<\\w|@(ts-(no)?check|(no)?flow|jsx|format|[a-z]+-environment)|globals? |[a-z]+int[- :])")
+  (#not-match? @directive.file "-line\\b"))

@@ -1,0 +1,22 @@
+; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
+
+(assignment
+  left: [(attribute object: (identifier) @_self attribute: (_) @field)
+         (pattern_list (attribute object: (identifier) @_self attribute: (_) @field))]
+  (#eq? @_self "self"))
+
+(decorator (attribute attribute: (_) @signature (#any-of? @signature "setter" "deleter")))
+((decorated_definition (decorator) @_mark (function_definition parameters: (_) @signature))
+  (#match? @_mark "overload$"))
+((decorator) @signature (#match? @signature "\\.register\\b"))
+
+[(if_statement) (elif_clause) (else_clause) (try_statement) (except_clause) (case_clause)] @branch
+
+(expression_statement [(call function: (_) @effect) (await (call function: (_) @effect))])
+(assignment left: (_) @effect)
+(augmented_assignment left: (_) @effect)
+(raise_statement "raise" @effect)
+(assert_statement "assert" @effect)
+
+((comment) @directive (#match? @directive "^# *([a-z]+: ?[a-z]|noqa|%%)"))
+((comment) @directive.file (#match? @directive.file "^# *([a-z0-9]+: ?[a-z]|-\\*-|///)"))

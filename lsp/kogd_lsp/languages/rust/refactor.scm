@@ -1,0 +1,19 @@
+; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
+
+(ordered_field_declaration_list type: (_) @field.unnamed)
+
+((attribute_item) @signature (#match? @signature "^#\\[cfg\\("))
+(impl_item "impl" @signature)
+
+(impl_item) @branch
+
+(expression_statement
+  [(call_expression function: (_) @effect)
+   (try_expression (call_expression function: (_) @effect))
+   (await_expression (call_expression function: (_) @effect))
+   (macro_invocation macro: (_) @effect)])
+(assignment_expression left: (_) @effect)
+(compound_assignment_expr left: (_) @effect)
+(let_declaration pattern: (_) @effect)
+
+((line_comment) @directive (#match? @directive "^// ?(SAFETY:|[a-z]+:\\S)"))

@@ -1,0 +1,135 @@
+"""Finds the methods, fields, variants and declarators that an answer has dropped."""
+
+from collections import Counter
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from kogd_lsp.languages.scopes import Scope
+from kogd_lsp.refactor import instructions, namesakes, nodes
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.instructions import plain_name
+from kogd_lsp.refactor.source import Definition, Source, Span
+
+_SIMILAR = 0.6
+
+
+class _Field(NamedTuple):
+    name: str
+    node: Node
+
+
+def lost_members(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> list[str]:
+    """What a class, or the object that a constructor makes, has in the answer under no name."""
+    if old.is_constructor:  # a helper may now set the fields
+        return lost_fields(source, (old.start, old.end), answer, (0, len(answer.text)), instruction)
+    if old.kind != "class":
+        return []
+    pairs = namesakes.paired(source, old, answer, new)
+    gained = [each for each in namesakes.inside(answer, new) if each not in pairs.values()]
+    lost = []
+    for member in (each for each, heir in pairs.items() if heir is None and each.parent is old):
+        if heir := next((each for each in gained if _is_renamed(source, member, answer, each, instruction)), None):
+            gained.remove(heir)
+        else:
+            lost.append(member.name)
+    return lost + lost_fields(source, (old.start, old.end), answer, (new.start, new.end), instruction)
+
+
+def _is_renamed(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> bool:
+    if old.name != new.name and plain_name(old.name) == plain_name(new.name):
+        return True
+    before, after = nodes.tokens(source.of(old.body or old.node)), nodes.tokens(answer.of(new.body or new.node))
+    return not instructions.only_adds(instruction) and SequenceMatcher(None, before, after).ratio() >= _SIMILAR
+
+
+def lost_fields(source: Source, old: Span, answer: Source, new: Span, instruction: str) -> list[str]:
+    before, after = _fields(source, old), _fields(answer, new)
+    # A field may become a property.
+    left = Counter(plain_name(each.name) for each in after)
+    left.update(
+        {plain_name(each.name) for each in answer.definitions_in(new)}
+        - {plain_name(each.name) for each in source.definitions_in(old)}
+    )
+    names = {each.name for each in before}
+    may_rename = len(before) == len(after) and not instructions.only_adds(instruction)
+    lost = []
+    for rank, each in enumerate(before):
+        left[plain_name(each.name)] -= 1
+        if left[plain_name(each.name)] < 0 and not (
+            may_rename
+            and after[rank].name not in names
+            and _declaration(source, each) == _declaration(answer, after[rank])
+        ):
+            lost.append(each.name)
+    unnamed = [source.of(each) for each in source.marked("field.unnamed", *old)]
+    unnamed_now = [answer.of(each) for each in answer.marked("field.unnamed", *new)]
+    if len(unnamed_now) + max(len(after) - len(before), 0) < len(unnamed):
+        lost += Counter(unnamed) - Counter(unnamed_now)
+    return lost
+
+
+def _fields(source: Source, span: Span) -> list[_Field]:
+    """The members in a span that are no definitions: fields, variants, prototypes, and macros such as `Q_OBJECT`."""
+    definitions = source.definitions_in(span)
+    defined = {each.name_node for each in definitions}
+    declared = [
+        each.node
+        for each in source.scopes.bindings(*span)
+        if each.node not in defined and _is_of_a_type(each.scope, span)
+    ]
+    # Each name counts once here, since a field may be assigned in many places.
+    known = set(map(source.of, declared))
+    macros = [each for each in source.marked("macro", *span) if source.is_macro_line(each)]
+    marked = {source.of(each): each for each in reversed([*source.marked("field", *span), *macros])}
+    found = [*declared, *(node for name, node in marked.items() if name not in known)]
+    return [_Field(source.of(node), node) for node in sorted(found, key=lambda each: each.start_byte)]
+
+
+def _is_of_a_type(scope: Scope, span: Span) -> bool:
+    """Not of an object that a function builds or a field holds."""
+    if not scope.holds_members or scope.node.type in nodes.TABLES:
+        return False
+    while scope.parent is not None and scope.node.start_byte >= span[0]:
+        if scope.kind == "scope.function":
+            return False
+        scope = scope.parent
+    return True
+
+
+def _declaration(source: Source, field: _Field) -> list[str]:
+    """Its line, but for its name."""
+    line = source.between(source.line_start(field.node.start_byte), source.line_end(field.node.start_byte))
+    return [each for each in nodes.tokens(line) if each != field.name]
+
+
+def refuse_unasked(lost: list[str], source: Source, old: Span, instruction: str, holder: str = "") -> None:
+    """An instruction that names some of the members of `holder` allows only those to go."""
+    if not lost:
+        return
+    methods = {each.name for each in source.definitions_in(old)}
+    known = {*lost, *methods, *(each.name for each in _fields(source, old))} - {holder}
+    named = {each for each in known if instructions.names(instruction, each)}
+    if instructions.converts_to_record(instruction):  # which writes the constructor and the accessors itself
+        lost = [each for each in lost if each not in methods]
+    elif named and instructions.displaces(instruction):
+        lost = [each for each in lost if each not in named]
+    elif instructions.deletes(instruction):
+        lost = []
+    _refuse(lost)
+
+
+def _refuse(lost: list[str]) -> None:
+    if lost:
+        raise RefusalError(f"the answer leaves out {', '.join(dict.fromkeys(lost))}")
+
+
+def refuse_lost_declarators(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+    """A statement may declare more than the definition, as `const f = () => 1, limit = 5` does."""
+    if old.statement != old.node and old.statement.type != "decorated_definition":
+        inner = (old.node.start_byte, old.node.end_byte)
+        beside = {each.name for each in source.scopes.declared(old.start, old.end)}
+        beside -= {each.name for each in source.scopes.declared(*inner)} | {old.name}
+        lost = sorted(beside - {each.name for each in answer.scopes.declared(new.start, new.end)})
+        _refuse([each for each in lost if not instructions.names(instruction, each)])
