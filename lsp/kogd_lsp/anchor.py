@@ -5,13 +5,13 @@ there, so that the daemon finds all of them in its prefix cache.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kogd_comm.wire.messages import Complete, ContextFile, Welcome
 from kogd_lsp.context.window import Context
 from kogd_lsp.document import size_bytes
 from kogd_lsp.place import Place, differs_by_closers
-from kogd_lsp.privacy import hide_window
+from kogd_lsp.privacy import Placeholders, hide_window
 from kogd_lsp.source import SourceFile
 from kogd_lsp.stopping import silence_reason
 
@@ -28,6 +28,7 @@ class NothingToAskError(Exception):
 class Prompt:
     request: Complete  # masked, and frozen at the anchor
     context: Context  # the same stretch of the document as it really is, to judge the model's text by
+    placeholders: Placeholders = field(repr=False)  # of the values that were masked in the edited file
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Anchor:
         context = Context(frozen.prefix, typed, closers + frozen.suffix)
         if not is_idle and (why := silence_reason(source.language, frozen.prefix, typed, context.suffix, manual)):
             raise NothingToAskError(why)
-        hidden = hide_window(frozen.prefix, typed, frozen.suffix, source.path)
+        hidden = hide_window(frozen.prefix, typed, frozen.suffix, source.path, (file.text for file in frozen.files))
         if hidden.in_credential:
             raise NothingToAskError("the cursor is in a credential")
         prefix, typed = hidden.prefix, hidden.typed
@@ -71,7 +72,7 @@ class Anchor:
             typed=typed,
             suffix=hidden.suffix,
         )
-        return Prompt(request, context)
+        return Prompt(request, context, hidden.placeholders)
 
     def lift(self) -> None:
         """The next request is built afresh."""

@@ -15,7 +15,7 @@ from kogd_comm.wire.messages import Finished
 from kogd_lsp.anchor import Prompt
 from kogd_lsp.journal import Record
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy import holds_placeholder
+from kogd_lsp.privacy import RestoredStream
 from kogd_lsp.stopping import StopRule, Suggestion
 
 HURRY_AFTER_S = 0.9
@@ -63,6 +63,9 @@ class Generation:
         self._request = record.request = prompt.request
         self._request_id: int | None = None
         self._rule = StopRule(language, prompt.context.prefix, prompt.context.typed, prompt.context.suffix)
+        self._placeholders = prompt.placeholders
+        self._stream = RestoredStream(prompt.placeholders, prompt.context.typed)
+        self.text = ""  # what the model has said, with the masked values that it copied put back
         self._is_overdue = False
         self._timer = asyncio.get_running_loop().call_later(HURRY_AFTER_S, self._hurry)
         self.task = asyncio.create_task(self._run())  # it outlasts `ended` by the round trip that brings the counts
@@ -109,10 +112,14 @@ class Generation:
             record.stamp("first_token_ms")
         record.chunks += 1
         record.said += text
-        if suggestion := self._rule.feed(text):
+        if suggestion := self._read(self._stream.push(text)):
             self._decide(suggestion)
         elif self._is_overdue:
             self._settle()
+
+    def _read(self, text: str) -> Suggestion | None:
+        self.text += text
+        return self._rule.feed(text) if text else None
 
     def _finish(self, finished: Finished) -> None:
         self.record.finished = finished
@@ -122,7 +129,8 @@ class Generation:
             self._fail(DaemonError("the daemon dropped the request for more urgent work; ask again", "busy"))
         else:
             self.record.daemon_ended_it = True
-            self._decide(self._rule.finish(cut_off=finished.reason != "stop"))
+            suggestion = self._read(self._stream.push("", is_last=True))
+            self._decide(suggestion or self._rule.finish(cut_off=finished.reason != "stop"))
 
     def _hurry(self) -> None:
         self._is_overdue = True
@@ -137,9 +145,10 @@ class Generation:
         return True
 
     def _decide(self, suggestion: Suggestion) -> None:
-        if holds_placeholder(suggestion.text):
-            suggestion = Suggestion("", rule="the model copied the placeholder of a masked credential")
-        self.suggestion = self.record.suggestion = suggestion
+        if self._placeholders.is_left_in(suggestion.text):
+            suggestion = Suggestion("", rule="the model wrote a placeholder whose masked value cannot be put back")
+        self.suggestion = suggestion
+        self.record.suggestion = replace(suggestion, text=self._placeholders.conceal(suggestion.text))
         self._end(suggestion.rule)
 
     def _fail(self, error: DaemonError) -> None:

@@ -227,7 +227,7 @@ class Suggester:
         if self._running is None:
             return None
         typed, generation = place.typed_since(self._running[0]), self._running[1]
-        return generation if typed is not None and generation.record.said.startswith(typed) else None
+        return generation if typed is not None and generation.text.startswith(typed) else None
 
     def _uses_upstream(self) -> bool:
         ended = (record.finished for record in reversed(self._shared.journal.records))

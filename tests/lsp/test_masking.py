@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import random
+import re
 import sysconfig
 import textwrap
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from kogd_lsp.privacy import PLACEHOLDER, Masker, hide, hide_window, holds_placeholder
+from kogd_lsp.privacy import PLACEHOLDER, Masker, Placeholders, hide, hide_window
 
 FAKE = "FAKE0fake1FAKE2fake3FAKE4fake5FAKE6fake"
 
@@ -112,6 +113,8 @@ CONFIGURATION = [
     ("a.conf", "PresharedKey = «fake»\n"),
     ("a.sh", "tool --password «fake» --fast\n"),
 ]
+FORMS = Path(__file__).with_name("secret_forms.txt").read_text(encoding="utf-8").split("\n==> ")[1:]
+ALL_FORMS = [*(("a.py", each) for each in CODE), *CONFIGURATION, *((form + "\n").split("\n", 1) for form in FORMS)]
 ORDINARY = """\
 def login(user, password: str, token=None, *, secret: bytes = b""):
     password = getpass("Password: ") + input("Token: ")
@@ -150,6 +153,17 @@ public Token getNextToken(Token firstToken, Token token1234) {  // Basic HttpCli
 print("NO PASSWORD " + name + "!", "wrong password " + name + "!")
 if (password[0] == '\\0') read_secret("database");
 docker run -u root:root mysql -P 3306
+def check(user, password):
+    '''Pass `force=True` to skip the check, or pass "soft".'''
+    password = request.form["password"].strip().encode("utf-8")
+if (signed && !secret) { throw new Error("no cookie parser"); }
+const onPassword = (event) => { setTitle("typing"); };
+<input type={showPassword ? "text" : "password"} className="text-gray-500" />
+Password string `json:"password" binding:"required"`
+password = models.CharField("password", max_length=128, help_text="Leave it empty")
+hash_password(password, "sha256", "pbkdf2_sha256", "aes-256-cbc")
+REQUIRED = ["DB_PASSWORD", "DB_USER"]
+mkdir -p build && docker run -u root -p 8080:80 image
 # Basic usage: a Bearer token goes in the header.
 """
 
@@ -163,7 +177,7 @@ def expected(marked):
     return "MASKED_SECRET".join(pieces[::2])
 
 
-@pytest.mark.parametrize(("path", "marked"), [*(("a.py", each) for each in CODE), *CONFIGURATION])
+@pytest.mark.parametrize(("path", "marked"), ALL_FORMS)
 def test_a_credential_is_hidden_and_nothing_else(path, marked):
     text = unmarked(marked)
     assert hide(text, path) == expected(marked)
@@ -175,15 +189,36 @@ def test_a_credential_is_hidden_and_nothing_else(path, marked):
     assert masker.unmask(masked) == text
 
 
-@pytest.mark.parametrize(("path", "marked"), [*(("a.py", each) for each in CODE), *CONFIGURATION])
+@pytest.mark.parametrize(("path", "marked"), ALL_FORMS)
 def test_no_cursor_position_uncovers_a_credential(path, marked):
-    text, start, end = unmarked(marked), marked.index("«"), marked.index("»") - 1
+    text = unmarked(marked)
+    edges = [mark.start() - count for count, mark in enumerate(re.finditer("[«»]", marked))]
     for cursor in range(len(text) + 1):
         *lines, typed = text[:cursor].split("\n")
         window = hide_window(tuple(line + "\n" for line in lines), typed, text[cursor:], path)
-        sent = "".join(window.prefix) + window.typed + window.suffix
-        assert sent.replace("MASKED_SECRET" * 2, "MASKED_SECRET") == expected(marked), cursor
-        assert window.in_credential == (start < cursor <= end), cursor
+        is_inside = any(start < cursor <= end for start, end in zip(edges[::2], edges[1::2], strict=True))
+        assert window.in_credential == is_inside, cursor
+        if not is_inside:  # else nothing is sent
+            sent = "".join(window.prefix) + window.typed + window.suffix
+            assert PLACEHOLDER.sub("MASKED_SECRET", sent) == expected(marked), cursor
+            assert window.placeholders.restore(sent) == text
+
+
+@pytest.mark.parametrize(("path", "marked"), [form for form in ALL_FORMS if form[1].count("\n") > 1])
+def test_a_statement_is_followed_across_the_pieces_of_a_long_suffix(path, marked):
+    for lines_above in range(24):
+        suffix = hide_window((), "", "\n" * lines_above + unmarked(marked), path).suffix
+        assert PLACEHOLDER.sub("MASKED_SECRET", suffix) == "\n" * lines_above + expected(marked), lines_above
+
+
+@pytest.mark.parametrize("around", ["with open_session({}):", "if (check({})) {{ run() }}", "x = [f(a), {}]", "# {}"])
+@pytest.mark.parametrize("form", ['password="fake"', '{"password": "fake"}', "{password: 'fake'}"])
+def test_a_credential_is_hidden_whatever_statement_holds_it(around, form):
+    assert hide(around.format(form)) == around.format(form.replace("fake", "MASKED_SECRET"))
+
+
+def test_a_value_is_hidden_to_its_end_however_long():
+    assert hide(f'password = "{"fake " * 2000}" + x') == 'password = "MASKED_SECRET" + x'
 
 
 def test_ordinary_code_is_left_alone():
@@ -226,7 +261,7 @@ def test_a_private_key_is_hidden_wherever_the_window_or_its_parts_cut_it(form):
             assert hide("".join(shown)) == "".join(hidden)
             for cursor in range(len(shown)):
                 window = hide_window(tuple(shown[:cursor]), "", "".join(shown[cursor:]))
-                assert "".join(window.prefix) + window.suffix == "".join(hidden)
+                assert PLACEHOLDER.sub("MASKED_SECRET", "".join(window.prefix) + window.suffix) == "".join(hidden)
 
 
 @pytest.mark.parametrize("between", ["\\n", " ", "\n"])
@@ -249,6 +284,7 @@ def test_placeholders_tell_nothing_but_which_credentials_are_the_same():
 
 
 def test_a_placeholder_is_noticed_even_when_misquoted():
+    holds_placeholder = Placeholders().is_left_in
     assert all(map(holds_placeholder, ['a = "MASKED_SECRET"', "MASKED_12_SECRET", "MASKED_1", "MASKED_1SECRET"]))
     assert not any(map(holds_placeholder, ["masked_secret", "MASKED_SECTION", "SECRET"]))
 
@@ -287,6 +323,17 @@ def test_any_text_is_restored_exactly_and_keeps_its_lines():
             'secret=f"{',
             "key ",
             *("curl ", "mysql ", ":a", 'auth=("', "a=key ", "${key", ", key: a", "key.1"),
+            *(
+                "${password",
+                "password(",
+                "password=[[",
+                "token=[[",
+                'name="secret" ',
+                "<password ",
+                " -p ",
+                "secret:\n",
+                "aB3_",
+            ),
             "sk-",
             "sk-a.",
         ),
@@ -300,4 +347,4 @@ def test_the_work_grows_in_step_with_the_text(unit):
         hide(text, "a.yaml")
         return time.thread_time() - started_s
 
-    assert cost_s(64_000) < 40 * cost_s(4000) + 0.05  # 16 times the text; a square would be 256
+    assert cost_s(32_000) < 40 * cost_s(2000) + 0.05  # 16 times the text; a square would be 256

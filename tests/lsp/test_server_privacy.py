@@ -77,12 +77,11 @@ def test_a_workspace_folder_may_have_any_name(editor, daemon, tmp_path, name):
     assert daemon.requests.get(timeout=WAIT_S).path == "source/named.py"
 
 
-def test_credentials_are_masked_and_no_placeholder_comes_back(editor, daemon, folders):
+def test_credentials_are_masked_and_a_copied_one_is_put_back(editor, daemon, folders):
     uri, before = (folders[0] / "a.py").as_uri(), f'password = "{SECRET}"\nsame = '
     editor.open(uri, f'{before}\napi_key = "{SECRET}"\n')
     daemon.says = lambda request: request.prefix[0].partition(" = ")[2]
-    assert editor.items(uri, before) == []
-    assert "copied the placeholder" in editor.why()
+    assert [item["insertText"] for item in editor.items(uri, before)] == [f'"{SECRET}"']
     editor.insert(uri, before, f'1\ndb_password = "{SECRET[:8]}')
     assert editor.items(uri, f'{before}1\ndb_password = "{SECRET[:8]}') == []
     assert "the cursor is in a credential" in editor.why()

@@ -1,5 +1,6 @@
 """What must not leave the client: `secret_files` names whole files, and `masking` hides credentials in the others."""
 
-from kogd_lsp.privacy.masking import PLACEHOLDER, Masker, Window, hide, hide_window, holds_placeholder
+from kogd_lsp.privacy.masking import Masker, Window, hide, hide_window
+from kogd_lsp.privacy.placeholders import PLACEHOLDER, Placeholders, RestoredStream
 
-__all__ = ["PLACEHOLDER", "Masker", "Window", "hide", "hide_window", "holds_placeholder"]
+__all__ = ["PLACEHOLDER", "Masker", "Placeholders", "RestoredStream", "Window", "hide", "hide_window"]

@@ -35,13 +35,22 @@ _PASSWORDS_BY_PLACE = (
     re.compile(r""":([^\s"'`:]{1,100})@(?:tcp|unix)\("""),  # Go's address of a MySQL server
     re.compile(r"""(?:BasicAuth|DigestAuth|auth ?= ?|\.login)\((?:"[^\n"]*+"|'[^\n']*+'), ?["']([^\r\n"']++)"""),
 )
+# Commands take a password after `-p`, but also a port or a path, unless they log in.
+_SHORT_FLAG = re.compile(r"""-(?<=[ "']-)([pPaw])(?:["'],)? ["']?([^\s"'`\\-][^\s"'`\\]*+)""")
+_LOGS_IN = re.compile(r"""(?:\blogin\b|sshpass|[ "']-[uU][ "']|--user(?:name)?[ ="'])""")
+_PORT_OR_PATH = re.compile(r"[\d.:]+(?:/\w+)?|[./~$%].*")
+_PASSWORD_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s/\\.<>{}()\[\]$%][^\s/\\<>{}()\[\]]{7,99}")
+_WORD_AND_NUMBER = re.compile(r"[A-Za-z]{4,}[0-9]{3,}|.*\w[!@#$%^&*].*")
 TEMPLATE = re.compile(r"\$\{.*|\$\(.*|\$[A-Za-z_]+|\$\d|#?\{.*\}|<[\w -]+>|%(?:\(\w+\))?[sv]|%\w+%|\*+|\.\.\.")
 
 # A key's lines are known one by one, because a window may show neither its first line nor its last.
 _RUN = re.compile(rb"x{32,}")
 _RUN_CHARACTERS = bytes(
-    ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/") else " ") for n in range(256)
+    ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/_.-") else " ") for n in range(256)
 )
+_BASE64_RUN = re.compile(r"[A-Za-z0-9+/]{32,}")
+_URL_SAFE_RUN = re.compile(r"[\w-]{10,}+(?:\.[\w-]{6,}+)*+", re.ASCII)
+_UNBROKEN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])[A-Za-z0-9]{12,}+")
 _CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])|[A-Z](?=[0-9]|[A-Z][a-z])")
 _HASH = re.compile(r"/[0-9a-f]{32,}")
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}")
@@ -66,6 +75,7 @@ def shaped_credentials(text: str) -> Iterator[Span]:
         yield from (match.span(1) for match in pattern.finditer(text) if not TEMPLATE.fullmatch(match[1]))
     yield from (match.span(1) for match in _WEBHOOK.finditer(text))
     yield from (match.span(1) for match in _AUTHORIZATION.finditer(text) if len(match[1]) >= 8 and _is_code(match[1]))
+    yield from _flagged_passwords(text)
     yield from _random_runs(text)
     yield from _marked_keys(text)
 
@@ -89,6 +99,23 @@ def looks_random(text: str) -> bool:
     return len(sample) >= 12 and len(_CLASS_CHANGE.findall(sample)) * 5 >= len(sample) and not _is_words(sample)
 
 
+def looks_like_password(text: str) -> bool:
+    """Whether it is made as people and generators make passwords, unlike `utf-8`, `sha256` or `Base64Encoder`."""
+    if not _PASSWORD_LIKE.fullmatch(text):
+        return False
+    is_scrambled = len(_CLASS_CHANGE.findall(text)) * 3 >= len(text) and not _is_words(text)
+    return is_scrambled or _WORD_AND_NUMBER.fullmatch(text) is not None or (len(text) >= 20 and looks_random(text))
+
+
+def _flagged_passwords(text: str) -> Iterator[Span]:
+    for flag in _SHORT_FLAG.finditer(text):
+        above = text[max(flag.start() - 200, 0) : flag.start()].replace("\r", "")
+        command = above.replace("\\\n", " ").rpartition("\n")[2]
+        logs_in = flag[1] in "pP" and _LOGS_IN.search(command) and not _PORT_OR_PATH.fullmatch(flag[2])
+        if (logs_in or looks_like_password(flag[2])) and not TEMPLATE.fullmatch(flag[2]):
+            yield flag.span(2)
+
+
 def _is_words(text: str) -> bool:
     return sum(map(len, _WORD.findall(text))) > 0.6 * len(text)
 
@@ -106,6 +133,22 @@ def _is_code(text: str) -> bool:
 def _random_runs(text: str) -> Iterator[Span]:
     """Long runs of Base64 in both cases. Hashes in hexadecimal, paths and long names are left alone."""
     for run in _RUN.finditer(text.encode("ascii", "replace").translate(_RUN_CHARACTERS)):
+        yield from _base64_runs(text, run.span())
+        if _UNBROKEN.search(text, *run.span()):
+            yield from _url_safe_runs(text, *run.span())
+
+
+def _url_safe_runs(text: str, first: int, last: int) -> Iterator[Span]:
+    """Names have `_` and `-` too, so one of the pieces between them must be random by itself."""
+    for run in _URL_SAFE_RUN.finditer(text, first + bool(first and _ESCAPE.match(text, first - 1)), last):
+        is_long = len(run[0]) >= 32 and not run[0].isalnum() and looks_random(run[0])
+        pieces = _UNBROKEN.findall(run[0]) if is_long else []
+        if any(looks_random(piece) and not piece.islower() and not piece.isupper() for piece in pieces):
+            yield run.span()
+
+
+def _base64_runs(text: str, within: Span) -> Iterator[Span]:
+    for run in _BASE64_RUN.finditer(text, *within):
         start, end = run.span()
         start += bool(start and _ESCAPE.match(text, start - 1))
         characters = text[start:end]

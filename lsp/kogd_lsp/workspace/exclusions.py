@@ -72,7 +72,7 @@ class Exclusions:
                 start, rest = _split(pattern.lstrip("/"))
                 if top and pattern.startswith(top + "/"):  # a path written in full
                     yield sign + _below(f"/{start}", rest)
-                elif start and disk.exists(place := f"{real_top}/{start}"):
+                elif start and os.path.lexists(place := f"{real_top}/{start}"):
                     yield from (sign + each for each in _through_links(place, rest))
 
     def _add(self, line: str, names_places: bool) -> None:
@@ -151,7 +151,11 @@ def _split(pattern: str) -> tuple[str, str]:
 
 def _through_links(place: str, rest: str) -> Iterator[str]:
     """The pattern again, for where the place really is, and for each link that it matches directly in the place."""
-    if (target := disk.real(place)) != place:
+    try:
+        target = disk.real(place)
+    except UnicodeEncodeError:  # no file can have that name in this locale
+        return
+    if target != place:
         yield _below(target, rest)
     first, _, deeper = rest.partition("/")
     with contextlib.suppress(OSError), os.scandir(target + "/") as entries:
