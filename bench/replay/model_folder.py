@@ -21,7 +21,7 @@ def write_model_folder(folder: Path, config_folder: Path, tokenizer_path: Path |
     config = _read_json(config_folder / "config.json")
     tokenizer = _read_json(tokenizer_path or _download_tokenizer())
     added = tokenizer["added_tokens"]
-    markers = sorted(FORMATS["qwen"].markers - {token["content"] for token in added})
+    markers = sorted(FORMATS["qwen"].markers.keys() - {token["content"] for token in added})
     taken_ids = max([*tokenizer["model"]["vocab"].values(), *(token["id"] for token in added)]) + 1
     # A smaller vocabulary, such as Laneformer's, grows to hold this tokenizer. The larger head can only cost time.
     least_rows = -(-(taken_ids + len(markers)) // _ROW_MULTIPLE) * _ROW_MULTIPLE

@@ -166,7 +166,7 @@ class PromptBuilder:
         return {"prefix": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
 
     def _layout(self, request: Complete, user: str, most_tokens: int) -> list[Ids | str]:
-        """The template's headings as ids, between the names of its long fields. Names that are too long are left out."""
+        """The template's headings as ids, between the names of its long fields. Overlong paths are left out."""
         names = {"repository": request.repository[:MAX_NAME_CHARACTERS], "path": request.path[-MAX_NAME_CHARACTERS:]}
         choices = [(self.format.one_file, names), (self.format.one_file, {"path": ""})]
         if self.format.repository and (request.repository or request.files):

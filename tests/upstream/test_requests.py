@@ -35,6 +35,7 @@ QWEN = "<|fim_prefix|>P\nT<|fim_suffix|>S<|fim_middle|>"
         ("CodeLlama-7b-Python-hf", {}, "P\nT"),
         ("codestral-latest", {}, "[SUFFIX]S[PREFIX]P\nT"),
         ("Codestral-22B", OTHER_FILES, "[SUFFIX]S[PREFIX]+++++ a.py\nA\n\n+++++ m.py\nP\nT"),
+        ("mellum", OTHER_FILES, "<filename>a.py\nA\n<filename>m.py\n<fim_suffix>S<fim_prefix>P\nT<fim_middle>"),
         ("JetBrains/Mellum-4b-base", {}, "<filename>m.py\n<fim_suffix>S<fim_prefix>P\nT<fim_middle>"),
         ("Seed-Coder-8B-Base", {}, "<[fim-suffix]>S<[fim-prefix]>P\nT<[fim-middle]>"),
         ("something-new", OTHER_FILES, "P\nT"),
