@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -17,15 +16,11 @@ def pytest_configure():
 
 
 @pytest.fixture(scope="session")
-def pocket_fim():
-    """The folder of a tiny trained infill model, which is too large for the repository."""
-    setting = os.environ.get("KOGD_TEST_POCKET_FIM")
-    if not setting:
-        pytest.skip("needs the pocket-fim model: set KOGD_TEST_POCKET_FIM to its folder")
-    folder = Path(setting).resolve()
-    if not (folder / "config.json").is_file():
-        pytest.fail(f"KOGD_TEST_POCKET_FIM names {folder}, which has no config.json")
-    return folder
+def pocket_fim(tmp_path_factory):
+    """The folder of a tiny trained fill-in-the-middle model."""
+    from tests.pocket_fim.unpack import unpack  # imports torch
+
+    return unpack(tmp_path_factory.mktemp("models") / "pocket-fim")
 
 
 @pytest.hookimpl(wrapper=True)
