@@ -242,6 +242,8 @@ def test_library_code_about_passwords_and_tokens_is_left_alone(module):
         ("connect('sk-", FAKE[1:].replace("AKE", "0", 1), "')"),
         ('url = "postgres://bob:', "fake", '"'),
         ("API_TOKEN=", "fake", ""),
+        ('PASSWORD="${FROM_VAULT:-', "fake", ""),
+        ('password = Secret(\n    getenv("A", "', "fake words", ""),
         (f'key = """{BEGIN}\n', KEY_LINES[0], ""),
     ],
 )

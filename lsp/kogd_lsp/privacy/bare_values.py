@@ -12,7 +12,7 @@ _MAPPED_VALUE = re.compile(r"""["']?: ([^\s"'`,{}\[\]]++)""")  # as in `{user: b
 _SHELL_DEFAULT = re.compile(r"""(?::[-=]?|[-=])([^\s"'}?+][^\s"'}]*+)""")
 _AFTER_PAIR = re.compile(r"""\w=[^\s,=]++ \Z""")  # as in `host=db password=...`
 _ARGUMENT = re.compile(r"""=([^\s"'`&;\\]++)""")
-_FLAG_VALUE = re.compile(r""" ([^\s"'`&;\\-][^\s"'`&;\\]*+)""")
+_FLAG_VALUE = re.compile(r"""(?: |\r?\n[ \t]*+- )([^\s"'`&;\\-][^\s"'`&;\\]*+)""")
 _HEADER_VALUE = re.compile(r""": ([^\s"'`\\]++)""")
 _LINE_HEAD = re.compile(r"(?:^|\n)[ \t#;/-]*+(?:(?:export|set|ENV|ARG) )?\Z")
 NOT_A_VALUE = re.compile(
@@ -20,6 +20,8 @@ NOT_A_VALUE = re.compile(
     r"|[|>][+-]?|[~=#]|![a-z]+ .*|[&*][a-z_-]+|[\[{(]"
 )
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*(?:[(\[].*|[,;)]+:?)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|.*[,;]")
+_SETS_VARIABLE = re.compile(r"\b(?:ENV|setenv|setx|set -\w+) \Z")
+_OPENSSL_ARGUMENT = re.compile(r""":([^\s"'`;@]++)""")
 _DIRECTIVE = re.compile(r"""[ \t]++([^\s"'`=:][^\s"'`;]*+);?[ \t]*+(?=[\r\n]|\Z)""")  # as in `requirepass ...`
 _LABELLED_VALUE = re.compile(r"""(?::\*\*|\*\*:) `?([^\s`]++)""")  # as in Markdown's `**Password:** ...`
 
@@ -39,7 +41,7 @@ def bare_value(text: str, start: int, end: int, is_configuration: bool) -> re.Ma
         return _ARGUMENT.match(text, end)
     if after == "=" and name.isupper() and (argument := _ARGUMENT.match(text, end)):
         return argument if is_configuration or not _EXPRESSION.fullmatch(argument[1][:200]) else None
-    if is_configuration and after == " " and (leading.endswith("ENV ") or name == "requirepass"):
+    if is_configuration and after == " " and (_SETS_VARIABLE.search(leading) or name == "requirepass"):
         return _FLAG_VALUE.match(text, end)
     is_first = not leading.rpartition("\n")[2].strip(" \t#")
     if (
@@ -67,4 +69,6 @@ def bare_value(text: str, start: int, end: int, is_configuration: bool) -> re.Ma
         and (mapped := _MAPPED_VALUE.match(text, end))
     ):
         return mapped
+    if is_configuration and name == "pass" and (argument := _OPENSSL_ARGUMENT.match(text, end)):
+        return argument
     return _ARGUMENT.match(text, end) if is_configuration else None

@@ -19,7 +19,7 @@ _MAX_COPIED_VALUES = 32
 _BEGUN_CHARACTERS = 4  # fewer may as well begin something else
 _DISTINCTIVE = re.compile(r"(?![A-Z]?[a-z_.-]*\Z).{8,100}")  # unlike a word or a name
 _CONFIGURATION = re.compile(
-    r"(?:\.(?:ya?ml|ini|cfg|cnf|conf|config|properties|service|sh|bash|zsh|fish|bat|cmd|txt|md|rst|http|mk)"
+    r"(?:\.(?:ya?ml|ini|cfg|cnf|conf|config|properties|service|sh|bash|zsh|fish|bat|cmd|txt|csv|tsv|md|rst|http|mk)"
     r"|(?:^|/)(?:[^./]*|\.[^./]*|dockerfile\.\w+))(?:\.(?:example|sample|template|j2|in))?$"
 )
 

@@ -22,10 +22,12 @@ _DIGIT_OR_LONG_WORD = re.compile(
 _LONG_VALUE = 300
 _INTERPOLATION = re.compile(r"[$#]?\{[^{}]*\}")
 _FORMATTED = re.compile(r"[rR]?[fF$]|`")
-_DEFAULT_IN_TEMPLATE = re.compile(r"\$\{\w+:[-=]?([^\s${}]++)\}")
+_DEFAULT_IN_TEMPLATE = re.compile(r"\$\{\w+:[-=]?([^\s${}]++)\}?")
 _SHORT_LITERAL = re.compile(r"""(["'`])([^\s"'`]{8,100}+)(?=\\?\1)""")
 _WORD = re.compile(r"""[^\s"'`<>=:,;|*(){}\[\]]{8,100}+""")
 _REST_OF_LITERAL = re.compile(r"""[^\r\n"'`]++""")  # that is longer than the reach of its name
+_COMPARED = re.compile(r"""(["'])([^"']++)\1 ?[=!]==? ?[$>]?\Z""")
+_NEXT_LINE = re.compile(rf"\n[ \t]*+(\.)?[^\n]{{0,{LINE_REACH}}}")
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//|/?\*|--|<!--)\s")
 _NAME_IN_CAPITALS = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 
@@ -110,10 +112,17 @@ def _fixed_pieces(text: str, name: TellingName, literal: CodeToken) -> list[Span
 
 def _elsewhere_in_line(text: str, name: TellingName, line: Span, is_configuration: bool) -> Iterator[Span]:
     """What looks like a credential anywhere in the name's line, as in `"...".equals(password)` or in a comment."""
-    for literal in _SHORT_LITERAL.finditer(text, *line):
+    before = text[line[0] : name.start]
+    if "=" in before and (compared := _COMPARED.search(before)) and name.holds_credential(compared[2]):
+        yield line[0] + compared.start(2), line[0] + compared.end(2)
+    is_in_comment = _COMMENT.search(before)
+    # A comment speaks of the line below it, and a chain of methods goes on there.
+    below = _NEXT_LINE.match(text, line[1])
+    end = below.end() if below and (below[1] or _COMMENT.match(before.lstrip())) else line[1]
+    for literal in _SHORT_LITERAL.finditer(text, line[0], end):
         if name.stands_beside_credential(literal[2]) and not re.search(r"[=:]", literal[2].rstrip("=")):
             yield literal.span(2)
-    if is_configuration or _COMMENT.search(text[line[0] : name.start]):
+    if is_configuration or is_in_comment or name.text.startswith("-"):
         for word in _WORD.finditer(text, *line):
             value = word[0].rstrip(".")
             if not value.islower() and word.start() != name.start and name.stands_beside_credential(value):

@@ -12,7 +12,7 @@ LINES_ABOVE = 3  # how far above its name a record's value is looked for
 _RECORD_REACH = 400
 
 _NAME_KEY = r"(?i:\w*(?:name|key)|id|env|var(?:iable)?|property|type)"
-_NAMED_BY_KEY = re.compile(rf"""\b{_NAME_KEY}\\?["']?[ \t]*(?:=>|[:=>])[ \t]*\\?["']?\Z""")
+_NAMED_BY_KEY = re.compile(rf"""\b{_NAME_KEY}\\?["']?[ \t]*(?:=>|[:=>])[ \t]*\\?["']?(?:[\w/-]*/)?\Z""")
 _VALUE_ENTRY = re.compile(
     rf"""(?<![\w.-])(?i:parameter_?)?{VALUE_KEY}\\?["']?[ \t]*+(?:=>|[:=])[ \t]*+"""
     r"""(?:\\"([^\r\n\\"]*+)|"((?:\\.|[^\r\n\\"])*+)|'([^\r\n']*+)|((?:[^\s,}]|[ \t](?![ \t#]))++))"""
@@ -45,8 +45,8 @@ def heads_record(text: str, name: TellingName, *, is_configuration: bool) -> boo
 
 
 def _naming_key(text: str, name: TellingName) -> re.Match[str] | None:
-    before = text[max(name.start - 40, 0) : name.start]
-    return _NAMED_BY_KEY.search(before) if before.rstrip("\"'\\ ").endswith(("=", ":", ">")) else None
+    before = text[max(name.start - 80, 0) : name.start]
+    return _NAMED_BY_KEY.search(before) if before.rstrip("\"'\\ ").endswith(("=", ":", ">", "/")) else None
 
 
 def record_values(text: str, name: TellingName, *, is_configuration: bool) -> Iterator[Span]:
@@ -58,8 +58,8 @@ def record_values(text: str, name: TellingName, *, is_configuration: bool) -> It
         yield element.span(element.lastindex or 0)
     elif key and text[name.end : name.end + 1] in "\"'\\,} \r\n":
         yield from _sibling_values(text, name, name.start - len(key[0]), is_configuration)
-    if is_configuration and (head := _BLOCK_HEAD.match(text, name.end)):
-        line = text[name.line_start : name.start]
+    line = text[name.line_start : name.start]
+    if is_configuration and not line.strip(" \t-#\"'") and (head := _BLOCK_HEAD.match(text, name.end)):
         yield from _block_values(text, head, len(line) - len(line.lstrip(" \t-")))
 
 

@@ -5,6 +5,7 @@ belongs to another name.
 """
 
 import re
+import string
 from dataclasses import dataclass
 
 from kogd_lsp.privacy.names import LINE_REACH, TellingName
@@ -19,24 +20,43 @@ _FALLBACKS = {"||", "??", "?:", "or"}
 _IN_HEAD = {".", "?.", "->", "?", "!", "*", "&", "::"}  # may stand between a name and its operator
 _CONTINUATIONS = {*_ASSIGNMENTS, *_FALLBACKS, ":", "?", "?.", ".", "+", "&", "%", "|", "else", "if"}
 # Any other two words in a row are prose, or the start of something else.
-_KEYWORDS = {"new", "await", "try", "return", "if", "else", "then", "or", "not", "is", "lambda", "const", "as", "to"}
+_KEYWORDS = {
+    "in",
+    "new",
+    "await",
+    "try",
+    "return",
+    "if",
+    "else",
+    "then",
+    "or",
+    "not",
+    "is",
+    "lambda",
+    "const",
+    "as",
+    "to",
+}
 # The first argument of these says where to look, what to ask or how to format, and is no part of the value.
 _LOOKUP = re.compile(
     r"(?i:get|env|var$|read|load|open|input|prompt|ask|fetch|lookup|find|query|select|pop|require|config|setting|param"
     r"|propert|option|header|attr|field$|column|cookie|code$|split|strip|trim|replace|join|match|with$|printf|^_+$|^t$)"
 )
-_STORE = re.compile(r"(?i:^(?:get|set|put|def|add|insert|append|fetch|with)|env|default|config|header|propert|setting)")
+_STORE = re.compile(
+    r"(?i:^(?:get|set|put|def|add|insert|append|fetch|with)|env|var$|default|config|header|propert|setting)"
+)
 _SETTER = re.compile(r"(?:[Ss]et|[Ww]ith).*|(?i:pass(?:word|phrase)|secret|api_?key)|.*\.equals")
 _FALLBACK_METHOD = re.compile(r"(?i:(?:^|_)or|else|default|value)")
-_CALL_BEFORE = re.compile(r"""(?:["':]?\s*\(!?|: )(\w*)""")  # matched in the reversed text
+_CALL_BEFORE = re.compile(r"""(?:@?["':]?\s*(?:,[\w.]+&)?\(!?|: )(\w*)""")  # matched in the reversed text
 _DECLARED = re.compile(r"(?i:string|secret|view)\w* \Z")  # as in `std::string password("...")`
 _MORE_TARGETS = re.compile(r"(?:, ?[$\w.]++){0,8}+[)\]]? :?= ")  # as in `user, password = ...`
 _IN_ARGUMENTS = re.compile(r"\w\(|[={]|^\s*,")
 _CONDITION = re.compile(r"\s*(?:if|elif|while|for|case|with|class|except)\b")
 _STRING = re.compile(r"""(?:(?<![\w&<])|(?<=\b[bfru]))(["'`])(?:\\.|(?!\1)[^\\])*+(\1)?""")
 _STRING_ENDS = {quote: re.compile(rf"(?:\\.|[^\\\r\n{quote}])*+") for quote in "\"'`"}
+_NAME_PREFIX = string.ascii_letters + string.digits + "@/_-"
 _CLOSING_QUOTE = re.compile(r"""\\*["'`]""")
-_RETURN = re.compile(r"\s{0,80}+return\b")
+_GETTER = re.compile(r"\(\)[^{;]{0,60}+\{\s{0,80}+return\b|\s{0,80}+\{\s{0,80}+get\s{0,80}+(?:\{|=>)")
 _NUMBER = re.compile(r"[0-9]{4,}|0x[0-9A-Fa-f]+")
 
 
@@ -60,8 +80,11 @@ class NamedStatement:
         self._before = text[name.line_start : name.start]
         self._indent = len(self._before) - len(self._before.lstrip())
         quote = _CLOSING_QUOTE.match(text, name.end)
-        self._is_quoted = bool(quote and self._before.endswith(quote[0]))
-        self._is_key = self._is_quoted or self._before.endswith((" :", "(:", "[:")) or name.text.isupper()
+        # In `"@password"` and `"/prod/db/password"` the name is the whole literal too.
+        self._outside = self._before.rstrip(_NAME_PREFIX) if quote else self._before
+        self._is_quoted = bool(quote and self._outside.endswith(quote[0]))
+        self._is_constant = name.text.rpartition(".")[2].isupper()
+        self._is_key = self._is_quoted or self._is_constant or self._before.endswith((" :", "(:", "[:", "{"))
         start = quote.end() if quote and self._is_quoted else name.end
         self._stream = tokens(text, start, self._end_of_string(start))
         self._ahead = next(self._stream, NO_TOKEN)
@@ -78,7 +101,7 @@ class NamedStatement:
 
     def _end_of_string(self, start: int) -> int:
         """A name in a longer string has its value in that string, as in `input("Password: ")` it has none."""
-        before = self._before.rstrip("\"'`\\") if self._is_quoted else self._before
+        before = self._outside.rstrip("\"'`\\") if self._is_quoted else self._before
         *_, last = None, *_STRING.finditer(before)
         if last is None or last[2]:
             return len(self._text)
@@ -107,7 +130,8 @@ class NamedStatement:
                 return self._read_value(_Level(True))
             if token.kind == "literal":
                 if not self._is_given_without_operator(token, is_adjacent):
-                    return self.others.append(token)
+                    self.others.append(token)
+                    return None
                 self.given.append(token)
                 return self._read_value(_Level(True))
             if token.kind == "newline" and token.text.startswith("\\"):
@@ -123,7 +147,10 @@ class NamedStatement:
                 if words > 2 + is_called or (self._is_quoted and is_adjacent):
                     return None
             elif token.kind == "newline":  # only a body, an operator or a method may go on below
-                if not (self._ahead.text in ("{", "=", ".", "return") and (is_called or self._ahead.kind != "word")):
+                ahead = self._ahead.text
+                if not (
+                    ahead in ("{", "=", ".") or (ahead == ":" and self._is_quoted) or (ahead == "return" and is_called)
+                ):
                     return None
             elif token.text == "?" and token.start > self._last.end:
                 return None
@@ -145,7 +172,7 @@ class NamedStatement:
             is_choice = self._before.rstrip("\"' ").endswith("?")
             return not (words or is_called or is_choice or self._last.text == ")" or self._is_condition())
         if token.text in _FALLBACKS:  # `process.env.DB_PASSWORD || "..."`, but not `password || "none"`
-            return self._is_quoted or self._name.text.rpartition(".")[2].isupper()
+            return self._is_quoted or self._is_constant
         if token.text in _COMPARISONS:
             return not words and not is_called
         if token.text == "to":  # Kotlin's pair
@@ -162,7 +189,7 @@ class NamedStatement:
     def _brackets_after_name(self, opener: CodeToken, is_adjacent: bool) -> _Level:
         name = self._name.text
         if opener.text == "{":  # an initialiser, the block of `variable "password" {`, or a getter's body
-            is_getter = self._text.startswith("()", self._name.end) and _RETURN.match(self._text, opener.end)
+            is_getter = _GETTER.match(self._text, self._name.end)
             is_value = self._is_quoted or self._ahead.kind == "literal" or bool(is_getter)
             is_value = is_value and not self._is_condition()
             return _Level(is_value, is_value and (self._is_quoted or is_adjacent), "}")
@@ -184,9 +211,11 @@ class NamedStatement:
         """After `getenv("DB_PASSWORD",` comes the default, but after `["password",` only the next name of a list."""
         name = self._name
         call = _CALL_BEFORE.match(self._text[max(name.start - 100, 0) : name.start][::-1])
-        is_value = bool(call and (name.text.isupper() or _STORE.search(call[1][::-1])))
+        is_value = bool(call and (self._is_constant or _STORE.search(call[1][::-1]) or "-" in name.text))
         if name.text.startswith("--"):  # in a command's arguments, unless it is being declared
             is_value = not call
+        elif self._before.endswith("{") and not self._is_quoted:  # Erlang's pair
+            is_value = self._ahead.kind == "literal"
         elif not self._is_quoted and not call:
             return
         self._indent -= 1
@@ -223,28 +252,36 @@ class NamedStatement:
                     return
                 if not is_statement:
                     level.is_value = level.inherits and not (is_record and is_outermost)
-            elif token.text == "?":
-                level.conditions += 1
-            elif (
-                token.text == ":" and level.conditions and token.start > self._last.end - (self._last.kind == "literal")
-            ):
-                level.conditions -= 1
             elif token.text == "=" and is_statement and may_be_type:
                 level.is_value, may_be_type = True, False
-            elif token.text in ("=", ":") or (token.text == "=>" and self._last.kind == "literal"):
-                if self._last.kind not in ("word", "literal") or self._last.text == "lambda":
-                    continue
-                is_value_key = bool(_VALUE_KEY.fullmatch(self._last.text.strip("\"'")))
-                if is_statement and not is_value_key and (token.text == ":" or self._ahead.start == token.end):
-                    return
-                level.is_value = is_value_key and level.inherits if not is_statement else level.is_value
-            elif token.text == "&&":
-                level.is_value = False
+            elif not self._read_operator(level, is_statement):
+                return
+
+    def _read_operator(self, level: _Level, is_statement: bool) -> bool:
+        """Returns whether the value goes on."""
+        token, last = self._token, self._last
+        if token.text == "?":
+            level.conditions += 1
+        elif token.text == ":" and level.conditions and (token.start > last.end or last.kind == "literal"):
+            level.conditions -= 1
+        elif token.text == "&&":
+            level.is_value = False
+        elif token.text in ("=", ":", "=>") and self._follows_key():
+            is_value_key = bool(_VALUE_KEY.fullmatch(last.text.strip("\"'")))
+            if is_statement:  # the next entry or attribute begins, unless this is `password = other = "..."`
+                return is_value_key or (token.text != ":" and self._ahead.start > token.end)
+            level.is_value = is_value_key and level.inherits
+        return True
+
+    def _follows_key(self) -> bool:
+        last = self._last
+        return last.kind == "literal" or (last.kind == "word" and last.text != "lambda" and self._token.text != "=>")
 
     def _is_operand(self, level: _Level) -> bool:
         """Whether the present literal is neither a key nor something that a condition compares with."""
         is_key = self._ahead.text in (":", "=>", "=") and bool(level.closer) and not level.conditions
         is_compared = self._last.text in _COMPARISONS and self._last is not self._operator
+        is_compared = is_compared or self._ahead.text == "in"
         is_quotation = self._token.text.startswith("`") and (self._last.kind == "word" or self._token.text == "``")
         # What follows a colon in three quotes on a new line is a docstring, or the end of one.
         is_docstring = self._token.text.startswith(('"""', "'''")) and self._last.kind == "newline" and not level.closer
@@ -267,7 +304,7 @@ class NamedStatement:
             is_value = (is_value or (last.text == "(" and outer.inherits)) and not is_attached  # not a subscript
             return _Level(is_value, is_value, "]")
         is_body = last.text in (")", "=>", "->") or (last.kind in ("word", "literal") and not is_attached)
-        is_value = is_value and (not is_body or self._ahead.kind == "literal")
+        is_value = is_value and (not is_body or self._ahead.kind == "literal" or last.text == "get")
         return _Level(is_value, is_value, "}")
 
     def _goes_on_below(self, is_statement: bool) -> bool:

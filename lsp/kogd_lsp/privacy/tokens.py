@@ -14,6 +14,7 @@ REACH_CHARACTERS = 2000
 
 _PREFIX = r"(?:r#+|u8|[bBrRuULNfF@$]{1,2})?"
 _LITERALS = (
+    r"""(?<== )''(?P<nix>\w[^\r\n']*+)(?:'')?""",
     rf"""{_PREFIX}(?P<long>"{{3}}|'{{3}}|`|(?<=@)"(?=\r?\n))(?P<lines>(?:\\.|(?!(?P=long))[^\\])*+)(?P=long)?""",
     rf"""{_PREFIX}(?<![&<])(?P<quote>["'])(?P<line>(?:\\\r\n|\\.|(?!(?P=quote))[^\\\r\n])*+)(?P=quote)?#*""",
     r"""\\+"(?P<escaped>[^\r\n\\"]*+)(?:\\+")?""",  # as in JSON inside a string
@@ -22,7 +23,7 @@ _LITERALS = (
     r"""<<[<~-]?["']?(?P<tag>[A-Z_]+)["']?[^\n]{0,40}\n(?P<here>.*?)(?:^[ \t]*(?P=tag)\b|\Z)""",
     r"""[\u201c\u2018](?P<curly>[^\r\n\u201d\u2019]*+)[\u201d\u2019]?""",
 )
-_CONTENTS = ("line", "lines", "escaped", "bracketed", "percent", "here", "curly")
+_CONTENTS = ("line", "lines", "escaped", "bracketed", "percent", "here", "curly", "nix")
 _TOKEN = re.compile(
     rf"[ \t]*+(?:(?P<literal>{'|'.join(_LITERALS)})|(?P<word>[\w$@]+(?:'(?=[a-z]\w?\b)\w+)?)"
     r"|(?P<comment>(?<=\s)(?:#|//|--)[ \t][^\r\n]*+|/\*[^\r\n]{0,200}?\*/)"
