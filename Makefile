@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install -qq --no-compile --constraint requirements/constraints.txt
 TORCH := $(shell grep '^torch==' requirements/constraints.txt)
-CUDA_SOURCES := $(wildcard kernels/kogd_kernels/mono/cuda/* tests/kernels/emulator/*)
+CUDA_SOURCES := $(wildcard kernels/kogd_kernels/mono/cuda/*/* tests/kernels/emulator/*.* tests/kernels/emulator/*/*)
 
 # Packages are installed uncompiled, so without bytecode every worker would spend seconds compiling torch again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from kogd_engine import Engine, EngineError
-from kogd_kernels.drafting import MOST_DRAFTS
+from kogd_kernels.proposer import MAX_DRAFTS
 from random_model import random_engine
 
 PASSES_IN_A_TURN = 8  # the counts take turns, so that a drift in the machine's speed falls on all alike
@@ -51,7 +51,7 @@ def main() -> None:
         options = {name: getattr(arguments, name) for name in ("device", "dtype", "backend", "quantize")}
         engine = random_engine(arguments.model, **options)
         prompt = random.Random(0).choices(range(engine.vocabulary_size), k=arguments.context)
-        times_s: list[list[float]] = [[] for _ in range(min(MOST_DRAFTS + 1, engine._batch.max_rows))]
+        times_s: list[list[float]] = [[] for _ in range(min(MAX_DRAFTS + 1, engine._batch.max_rows))]
         for _ in range(arguments.turns):
             for drafts, times in enumerate(times_s):
                 times += pass_times_s(engine, prompt, drafts)

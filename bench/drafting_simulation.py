@@ -12,7 +12,7 @@ from drafting_parts.cases import cases_path, read_cases
 from drafting_parts.exchanges import Exchange, body_exchange, prompts_of, rewrite_exchange, write_files
 from kogd_comm.wire.messages import Welcome
 from kogd_engine._drafting import Drafter, pass_costs
-from kogd_kernels.drafting import MOST_DRAFTS
+from kogd_kernels.proposer import MAX_DRAFTS
 from replay.options import measure_in_model_folder
 
 CONFIG_FOLDER = Path(__file__).with_name("configs") / "Qwen2.5-Coder-1.5B"
@@ -31,7 +31,7 @@ def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[
     drafter = Drafter.with_costs(prompt_ids, costs)
     done, passes, time = 0, 0, 0.0
     while done < len(answer_ids):
-        drafts, count = drafter.propose(MOST_DRAFTS), 1
+        drafts, count = drafter.propose(MAX_DRAFTS), 1
         while (
             count <= len(drafts)
             and done + count < len(answer_ids)

@@ -11,7 +11,7 @@ from kogd_engine._drafting import Drafter
 from kogd_engine._kernel_check import Text
 from kogd_engine._model import Model
 from kogd_engine._sampling import Choice, Sampling
-from kogd_kernels.drafting import LONGEST_MATCH
+from kogd_kernels.proposer import LONGEST_MATCH
 
 PASSES = 48
 _REPEATS = 5

@@ -16,7 +16,8 @@ from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, work
 from kogd_engine._model import Model, allocate_model
 from kogd_engine._progress import no_progress
 from kogd_engine._weights import Delta, Linear
-from kogd_kernels.fp8 import CELL_COLUMNS, Fp8Matrix, Matrix, columns_of, rows_of, storage
+from kogd_kernels.formats import format_of
+from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows_of, storage
 
 # Plain random weights attend almost evenly, which would hide a wrong page. Much sharper queries and keys than this
 # amplify 16-bit rounding from layer to layer, in plain PyTorch too.
@@ -93,9 +94,11 @@ def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
         matrix.copy_(torch.empty(matrix.shape, device=device).normal_(0, deviation, generator=generator))
     else:
         # Quantising 80 GB would take minutes. Cells drawn from a pool cost one copy, and no two matrices are alike.
-        pool = Fp8Matrix.empty(_QUANTISED_AT_ONCE // CELL_COLUMNS, CELL_COLUMNS, device=device)
+        pool = format_of(matrix).empty(
+            _QUANTISED_AT_ONCE // CELL_COLUMNS, CELL_COLUMNS, dtype=torch.float32, device=device
+        )
         _fill(pool, deviation * CELL_COLUMNS**0.5, generator)
-        words = pool.cells.flatten(0, 1).view(torch.int64)
+        words = storage(pool).flatten(0, 1).view(torch.int64)
         for layer in matrix.cells.view(torch.int64):
             layer.copy_(words[torch.randint(len(words), layer.shape[:-1], generator=generator, device=device)])
 

@@ -10,8 +10,8 @@ from kogd_engine._backends import Pass, Passes, Row, never
 from kogd_engine._backends.mono_backend import MonoBackend, describe
 from kogd_engine._backends.torch_backend import TorchBackend
 from kogd_engine._model import Model
-from kogd_kernels.mono.decoder import Peers, inbox_bytes
-from kogd_kernels.mono.module import Arguments, Module
+from kogd_kernels.mono.decoder import Peers, peer_buffer_bytes
+from kogd_kernels.mono.module import Arguments, KernelModule
 from random_model import shard_model
 
 
@@ -29,11 +29,13 @@ def plain_prefill(model: Model) -> Callable[[Sequence[Row], int], None]:
 class SharedGrid:
     """Stands in for every rank's module, and launches once all the ranks have."""
 
-    def __init__(self, module: Module, device: torch.device) -> None:
+    def __init__(self, module: KernelModule, device: torch.device) -> None:
         self.specialisation, self._module = module.specialisation, module
-        self.exchange_bytes, self.links_bytes = module.exchange_bytes, module.links_bytes
+        self.exchange_bytes, self.peer_bytes = module.exchange_bytes, module.peer_bytes
         self._waiting: list[Any] = []
-        inboxes = torch.zeros(module.specialisation.grid_ranks, inbox_bytes(module), dtype=torch.uint8, device=device)
+        inboxes = torch.zeros(
+            module.specialisation.grid_ranks, peer_buffer_bytes(module), dtype=torch.uint8, device=device
+        )
         self.peers = [Peers(rank, own, [inbox.data_ptr() for inbox in inboxes]) for rank, own in enumerate(inboxes)]
 
     def launch(self, arguments: Arguments) -> None:
@@ -53,7 +55,9 @@ class SlicedRanks:
     It fails unless all ranks choose the same tokens. Each is held up at random, by up to `delay_cycles` a time.
     """
 
-    def __init__(self, whole: Model, module: Module, stall_timeout_s: float, delay_cycles: Sequence[int] = ()) -> None:
+    def __init__(
+        self, whole: Model, module: KernelModule, stall_timeout_s: float, delay_cycles: Sequence[int] = ()
+    ) -> None:
         self._whole, grid = whole, SharedGrid(module, whole.device)
         self._ranks = [
             MonoBackend(shard_model(whole, peers.rank, len(grid.peers)), lambda *_: None, grid, stall_timeout_s, peers)

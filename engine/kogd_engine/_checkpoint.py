@@ -15,7 +15,7 @@ from kogd_engine._errors import EngineError, first_line
 from kogd_engine._progress import Progress
 from kogd_engine._tensor_names import Piece, Place, named_places
 from kogd_engine._weights import Weights, allocate_weights
-from kogd_kernels.fp8 import Fp8Matrix, scales_by_row
+from kogd_kernels.formats.fp8 import Fp8Matrix, scales_by_row
 
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 _FP8_TYPE = "F8_E4M3"

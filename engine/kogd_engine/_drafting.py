@@ -1,6 +1,6 @@
 """Guesses a request's next tokens: finds its last few earlier in its own text, and offers what followed there.
 
-The monokernel's drafting.cuh does the same on the device, and must agree with this in every choice.
+The monokernel's proposer.cuh does the same on the device, and must agree with this in every choice.
 """
 
 import functools
@@ -14,11 +14,11 @@ import numpy as np
 
 from kogd_engine._config import ModelConfig
 from kogd_engine._prefix_cache import TokenIds
-from kogd_kernels.drafting import (
+from kogd_kernels.proposer import (
     ANCHORING_TOKENS,
     FULL_TRUST,
     LONGEST_MATCH,
-    MOST_DRAFTS,
+    MAX_DRAFTS,
     TRUST_LEVELS,
     TRUST_PACE,
 )
@@ -128,7 +128,7 @@ def worth_table(costs: tuple[float, ...]) -> bytes:
 def _best_count(cost_of: dict[int, float], level: int, length: int) -> int:
     if not length:
         return 0
-    chances = (_chance(level, min(length + ahead, LONGEST_MATCH)) for ahead in range(MOST_DRAFTS))
+    chances = (_chance(level, min(length + ahead, LONGEST_MATCH)) for ahead in range(MAX_DRAFTS))
     expected_tokens = list(itertools.accumulate(itertools.accumulate(chances, operator.mul), initial=1.0))
     return max(cost_of, key=lambda count: expected_tokens[count] / (1 + (cost_of[count] - 1) * _CAUTION))
 

@@ -11,7 +11,7 @@ from kogd_engine._config import ModelConfig
 from kogd_engine._config.model import DeltaNet
 from kogd_engine._config.shards import Share, span
 from kogd_engine._weights import Attention, Delta, Layer, Linear, Weights
-from kogd_kernels.fp8 import Matrix, columns_of, rows_of
+from kogd_kernels.formats.contract import Matrix, columns_of, rows_of
 
 _ALL = slice(None)
 

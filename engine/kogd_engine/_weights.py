@@ -12,7 +12,7 @@ from typing import Self
 import torch
 
 from kogd_engine._config import ModelConfig
-from kogd_kernels.fp8 import Fp8Matrix, Matrix, storage
+from kogd_kernels.formats.contract import Matrix, storage
 
 
 class _Stackable:
@@ -91,7 +91,7 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
 
     def linear(stack: tuple[int, ...], outputs: int, inputs: int, has_bias: bool = False) -> Linear:
         shape = (*stack, outputs, inputs)
-        weight = Fp8Matrix.empty(*shape, device=device) if config.is_fp8 else empty(*shape)
+        weight = config.weight_format.empty(*shape, dtype=dtype, device=device)
         return Linear(weight, empty(stack[0], outputs) if has_bias else None)
 
     layers, hidden_size = config.layers, config.hidden_size

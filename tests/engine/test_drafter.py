@@ -7,7 +7,7 @@ import pytest
 
 from drafting_simulation import simulate
 from kogd_engine._drafting import MOST_COST_TO_COMPANY, SEARCHED_PROMPT_TOKENS, Drafter, pass_costs, worth_table
-from kogd_kernels.drafting import LONGEST_MATCH
+from kogd_kernels.proposer import LONGEST_MATCH
 
 DENSE, EXPERTS = (pass_costs("cuda", has_experts=each) for each in (False, True))
 CPU = pass_costs("cpu", has_experts=False)

@@ -5,14 +5,15 @@ import itertools
 import pytest
 import torch
 
-from kogd_kernels.fp8 import Fp8Matrix, scales_by_row
+from kogd_kernels.formats.contract import rows_of
+from kogd_kernels.formats.fp8 import FP8, scales_by_row
 
 EVEN, ODD = slice(0, None, 2), slice(1, None, 2)
 
 
 def spoilt(*shape):
     """Every code and scale starts as NaN, so one that is left unwritten shows."""
-    matrix = Fp8Matrix.empty(*shape, device=torch.device("cpu"))
+    matrix = FP8.empty(*shape, dtype=torch.float32, device=torch.device("cpu"))
     matrix.cells.fill_(0xFF)
     return matrix
 
@@ -71,18 +72,18 @@ def test_views_are_filled_apart():
     values, matrix = noise(2, 24, 100), spoilt(2, 24, 100)
     values[:, ODD] *= 1e6
     for rows in (EVEN, ODD):
-        matrix[0].rows(rows).copy_(values[0, rows])
-        assert matrix.rows(rows).shape == (2, 12, 100)
+        rows_of(matrix[0], rows).copy_(values[0, rows])
+        assert rows_of(matrix, rows).shape == (2, 12, 100)
     for rows in (slice(8, None), slice(8)):
-        matrix[1].rows(rows).copy_(values[1, rows])
+        rows_of(matrix[1], rows).copy_(values[1, rows])
     assert torch.equal(matrix.to(torch.float32), quantised(values).to(torch.float32))
-    assert torch.equal(matrix.rows(ODD).to(torch.float32), matrix.to(torch.float32)[:, ODD])
+    assert torch.equal(rows_of(matrix, ODD).to(torch.float32), matrix.to(torch.float32)[:, ODD])
 
 
 @pytest.mark.parametrize("rows", [slice(4), slice(1, 9), slice(2, None, 2), slice(0, 4, 2), slice(0, None, 3)], ids=str)
 def test_a_cut_through_cells_is_refused(rows):
     with pytest.raises(ValueError, match="cannot be cut"):
-        spoilt(16, 64).rows(rows)
+        rows_of(spoilt(16, 64), rows)
 
 
 @pytest.mark.parametrize("block", [(128, 128), (8, 64), (24, 192)], ids=str)
@@ -90,7 +91,7 @@ def test_a_cut_through_cells_is_refused(rows):
 def test_block_scales_are_taken_exactly(block, height, rows):
     codes = (noise(264, 300) * 50).to(torch.float8_e4m3fn)
     scales = noise(-(-264 // block[0]), -(-300 // block[1])).exp()
-    view = spoilt(height, 300).rows(rows)
+    view = rows_of(spoilt(height, 300), rows)
     view.copy_codes_(codes, scales_by_row(scales, block, range(264), range(300)))
     expected = codes.float() * scales[torch.arange(264) // block[0]][:, torch.arange(300) // block[1]]
     assert torch.equal(view.to(torch.float32), expected)

@@ -69,10 +69,11 @@ def emulated_library(specialisation):
     require("g++", shutil.which("g++"))
     with tempfile.TemporaryDirectory() as folder:
         for name, text in monokernel_sources(specialisation).items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
         shutil.copytree(Path(__file__).with_name("emulator"), folder, dirs_exist_ok=True)
         # Fortified builds refuse a jump to another stack.
-        flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -w"
+        flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -w -I."
         subprocess.run(
             ["g++", *flags.split(), f'-DPROGRAM="{specialisation.program}"', "main.cpp", "-o", "kernel.so"],
             cwd=folder,
@@ -85,7 +86,7 @@ class EmulatedModule:
     def __init__(self, specialisation):
         self.specialisation = specialisation
         self.library = emulated_library(specialisation)
-        self.exchange_bytes, self.links_bytes = map(self.library.emulated_buffer_bytes, range(2))
+        self.exchange_bytes, self.peer_bytes = map(self.library.emulated_buffer_bytes, range(2))
         self.launches = 0
 
     def launch(self, arguments):
@@ -131,6 +132,7 @@ def mono(
     pages=16,
     timeout_s=60,
     emulated_blocks=5,
+    formats=None,
     **options,
 ):
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
@@ -139,6 +141,7 @@ def mono(
     from rank_slices import plain_prefill
 
     sizes = mono_sizes(config)
+    sizes = dataclasses.replace(sizes, formats=formats or sizes.formats)
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
     module = load_module(machine, Specialisation(sizes, dtype == torch.float16, blocks, rows, **options))
     return model, MonoBackend(model, plain_prefill(model), module, timeout_s), module

@@ -7,6 +7,7 @@ import pytest
 
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._config import read_config, shard_config, working_rank_counts
+from kogd_kernels.mono.arch import SM_90
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import CONFIGS, named_config, require_module
 
@@ -35,7 +36,7 @@ def test_the_source_takes_each_model_and_its_ranks_shares(compiler, folder, monk
     cases = [as_served(config), as_served(dataclasses.replace(config, is_fp8=True), 114, True, profile=True)]
     cases += [as_served(shard_config(config, 0, ranks)) for ranks in working_rank_counts(config) if 1 < ranks <= 8]
     for case in cases:
-        compiler.compile_cubin(case.program, compiler.monokernel_sources(case))
+        compiler.compile_cubin(case.program, compiler.monokernel_sources(case), case.arch)
 
 
 @pytest.mark.parametrize(
@@ -75,4 +76,4 @@ def test_a_damaged_binary_is_compiled_again(compiler, monkeypatch, tmp_path, kep
 
 def test_a_failed_compilation_gives_the_compilers_words(compiler):
     with pytest.raises(compiler.KernelError, match=r"main\.cu.*no room[^\0]*$"):
-        compiler.compile_cubin("main.cu", {"main.cu": 'static_assert(false, "no room");'})
+        compiler.compile_cubin("main.cu", {"main.cu": 'static_assert(false, "no room");'}, SM_90)

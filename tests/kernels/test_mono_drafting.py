@@ -60,8 +60,10 @@ def test_the_device_drafts_as_the_host_does(machine, history_sizes, id_count, to
 def test_known_ids_fill_every_row(machine):
     sizes = {"layers": 1, "hidden_size": 64, "mlp_size": 64, "query_heads": 1, "kv_heads": 1}
     _, backend, _ = mono(machine, small_config(vocabulary_size=VOCABULARY_SIZE, **sizes), rows=4, emulated_blocks=4)
-    from kogd_kernels.mono.decoder import Drafting, Request
+    from kogd_kernels.mono.decoder import LaunchRequest, ProposerInputs
 
     ids = np.array([5, 5, 6, 5, 5, 7, 5, 5, 6, 8, 9], dtype=np.int32)
-    backend.decoder.start([Request(5, 0, [0], 1, forced_ids=ids[1:].tolist(), drafting=Drafting.of_all(ids))], 11)
+    backend.decoder.start(
+        [LaunchRequest(5, 0, [0], 1, forced_ids=ids[1:].tolist(), proposer=ProposerInputs.proposing_all(ids))], 11
+    )
     assert [rows for _, rows in backend.decoder.passes(lambda: False)] == [4, 4, 3]

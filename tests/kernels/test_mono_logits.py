@@ -9,6 +9,8 @@ from kogd_engine._backends import Row
 from kogd_engine._config.model import Experts
 from kogd_engine._kernel_check import check_random, judge, prefill, random_texts
 from kogd_engine._sampling import Choice, Sampling
+from kogd_kernels.formats.fp8 import FP8
+from kogd_kernels.mono.sizes import MatrixFormats
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,
@@ -70,6 +72,19 @@ def test_rows_too_wide_for_one_stage(machine):
 def test_fp8(machine, config, dtype, rows):
     model, backend, _ = mono(machine, config, dtype, rows=rows)
     assert check_random(model, backend, [70, 3][:rows], passes=2).passed
+
+
+def test_each_matrix_has_its_own_weight_format(machine):
+    config = small_config(layers=1, vocabulary_size=328, tied_head=False)
+    model, backend, _ = mono(machine, config, rows=2, formats=MatrixFormats(qkv=FP8, down=FP8, head=FP8))
+    named, packed = dict(model.weights.named()), {}
+    for name in ("qkv", "down", "head"):
+        packed[name] = FP8.empty(*named[name].shape, dtype=model.dtype, device=model.device)
+        packed[name].copy_(named[name])
+        named[name].copy_(packed[name].to(model.dtype))  # for the reference
+        setattr(backend.decoder.arguments, name, packed[name].cells.data_ptr())
+    for prompt_tokens in ([70], [70, 3]):
+        assert check_random(model, backend, prompt_tokens, passes=2).passed
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_the_self_test_adds_exactly(machine, is_looped_back):
         if is_looped_back
         else [SelfTest(grid, device, 60, peers) for peers in grid.peers]
     )
-    for launch in range(3):  # the third uses the first one's half of the inboxes again
+    for launch in range(3):  # the third uses the first one's half of the peer buffers again
         numbers = torch.randperm(playing * values, generator=torch.Generator().manual_seed(launch)) % 200 - 100
         numbers = numbers.view(playing, values).float().to(device)
         for test, own in zip(tests, numbers, strict=True):

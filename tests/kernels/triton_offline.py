@@ -29,8 +29,8 @@ from kogd_engine._backends.graph_backend import GraphBackend
 from kogd_engine._config.model import DeltaNet, Experts
 from kogd_engine._model import allocate_model
 from kogd_engine._progress import no_progress
-from kogd_kernels.triton_kernels import attention, delta_chunks, delta_rows, matrix_product, matrix_vector
-from kogd_kernels.triton_kernels.weights import Card
+from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
+from kogd_kernels.triton_kernels.formats import GpuTraits
 from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
 
@@ -44,7 +44,7 @@ def prepare_interpreter():
     from triton.runtime import interpreter
 
     # It holds scalars as arrays of one element, which NumPy 2.4 no longer takes as a loop's bounds.
-    attention.range = delta_chunks.range = delta_rows.range = lambda *bounds: range(
+    attention.range = deltanet_prefill.range = deltanet_decode.range = lambda *bounds: range(
         *(bound.handle.data.item() if hasattr(bound, "handle") else bound for bound in bounds)
     )
     lock, run, patch_language = threading.Lock(), interpreter.InterpretedFunction.run, interpreter._patch_lang
@@ -58,7 +58,7 @@ def prepare_interpreter():
     interpreter.InterpretedFunction.run = run_alone
     # It takes milliseconds for each program, so there are fewer; and tiny products are split as large ones are.
     graphs.PREFILL_TOKEN_COUNTS, attention._SPLIT_CHOICES, attention._WANTED_PROGRAMS = (16, 72), (1, 4), 4
-    matrix_vector._BLOCK_OUTPUTS, matrix_product._LEAST_PART_CELLS = 64, 1
+    gemv._BLOCK_OUTPUTS, gemm._MIN_SPLIT_CELLS = 64, 1
     torch.use_deterministic_algorithms(True)  # This fills what `empty` gives with NaN, or the largest integer.
 
 
@@ -148,7 +148,7 @@ def launches_on(card):
         launches.append(Launch(kernel.__name__, named, lambda: kernel.warmup(*arguments, grid=grid, **options)))
 
     triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(note, kernel, grid)
-    Card.of = lambda _: card
+    GpuTraits.of = lambda _: card
     sizes = {"hidden_size": 512, "mlp_size": 512}
     for config, counts in [
         (named_config("Qwen2.5-Coder-1.5B", **sizes, layers=1), (1, 1024)),
@@ -167,7 +167,7 @@ def compile_for(name, place, places):
     triton.runtime.driver.set_active(
         SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: name, get_current_stream=id)
     )
-    launches = launches_on(Card.with_capability(divmod(target.arch, 10) if target.backend == "cuda" else None))
+    launches = launches_on(GpuTraits(target.arch if target.backend == "cuda" else 0))
     forms = {(launch.name, launch.branches, launch.tile): launch for launch in launches}
     largest = {forms[form].appetite: form for form in sorted(forms, key=lambda form: math.prod(form[2]))}.values()
     shared_bytes = {}

@@ -44,15 +44,15 @@ def engine_of(group, name):
 
 def follow_late(group, name):
     """Each of its launches is late by up to several of the card's turns, or on time."""
-    from kogd_kernels.mono.decoder import Decoder
+    from kogd_kernels.mono.decoder import MonoDecoder
 
-    start, delays = Decoder.start, random.Random(0)
+    start, delays = MonoDecoder.start, random.Random(0)
 
     def start_late(*arguments):
         time.sleep(delays.choice([0, delays.uniform(0, 0.05)]))
         start(*arguments)
 
-    with mock.patch.object(Decoder, "start", start_late), engine_of(group, name):
+    with mock.patch.object(MonoDecoder, "start", start_late), engine_of(group, name):
         pass
 
 

@@ -7,23 +7,23 @@ from torch.nn import functional
 
 from kogd_engine._model import Model
 from kogd_engine._weights import Delta, Layer, Linear
-from kogd_kernels.fp8 import Fp8Matrix
+from kogd_kernels.formats.contract import QuantisedMatrix
 from kogd_kernels.triton_kernels import attention, elementwise, routing
-from kogd_kernels.triton_kernels.delta import DeltaLayer
-from kogd_kernels.triton_kernels.delta_chunks import recur_in_chunks
-from kogd_kernels.triton_kernels.delta_rows import RowRecurrence
-from kogd_kernels.triton_kernels.matrix_product import block_rows_for, matrix_product
-from kogd_kernels.triton_kernels.matrix_vector import matrix_vector
-from kogd_kernels.triton_kernels.run import Run
-from kogd_kernels.triton_kernels.weights import Card
+from kogd_kernels.triton_kernels.batch import TokenBatch
+from kogd_kernels.triton_kernels.deltanet import DeltaNetLayer
+from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder
+from kogd_kernels.triton_kernels.deltanet_prefill import recur_in_chunks
+from kogd_kernels.triton_kernels.formats import GpuTraits
+from kogd_kernels.triton_kernels.gemm import block_rows_for, gemm
+from kogd_kernels.triton_kernels.gemv import gemv
 
 
 class GraphOperations:
     """What does not depend on the number of tokens. DeltaNet needs a `recurrence` to decode, and none to prefill."""
 
-    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
         self._model, self._run, self._recurrence = model, run, recurrence
-        self._card, self._epsilon = Card.of(model.device), model.config.norm_epsilon
+        self._card, self._epsilon = GpuTraits.of(model.device), model.config.norm_epsilon
         self._addends: torch.Tensor | None = None  # the next norm adds these to the stream, which saves a kernel
         self.is_at_head = False
 
@@ -42,7 +42,7 @@ class GraphOperations:
 
     def _recur(self, inputs: torch.Tensor, rates: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
         slots = self._model.states[layer], self._model.convolution_states[layer]
-        parts = DeltaLayer(inputs, rates, weights.decay, weights.convolution, weights.norm, self._epsilon, *slots)
+        parts = DeltaNetLayer(inputs, rates, weights.decay, weights.convolution, weights.norm, self._epsilon, *slots)
         if self._recurrence is None:
             return recur_in_chunks(parts, self._run)
         return self._recurrence.recur(parts, layer, self._run)
@@ -64,16 +64,16 @@ class GraphOperations:
 class ManyTokenOperations(GraphOperations):
     """For prefill, and for a pass of several rows, which so needs hardly a kernel of its own."""
 
-    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
         super().__init__(model, run, recurrence)
         if experts := model.config.experts:
             self._expert_counts = routing.zero_counts(model.config.layers, experts.stored, model.device)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         if self.is_at_head:  # cuBLAS would round the logits to 16 bits, and the best of them would often tie.
-            return matrix_product(self._card, inputs, linear.weight, dtype=torch.float32)
-        if isinstance(linear.weight, Fp8Matrix):
-            return matrix_product(self._card, inputs, linear.weight, linear.bias)
+            return gemm(self._card, inputs, linear.weight, dtype=torch.float32)
+        if isinstance(linear.weight, QuantisedMatrix):
+            return gemm(self._card, inputs, linear.weight, linear.bias)
         if linear.bias is None:
             return inputs @ linear.weight.mT
         return functional.linear(inputs, linear.weight, linear.bias)
@@ -82,8 +82,8 @@ class ManyTokenOperations(GraphOperations):
         return self.multiply(self.norm(stream, gain), linear)
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
-        if isinstance(gate_up.weight, Fp8Matrix):
-            return matrix_product(self._card, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
+        if isinstance(gate_up.weight, QuantisedMatrix):
+            return gemm(self._card, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
         return elementwise.gate(self.project(stream, gain, gate_up))
 
     def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
@@ -96,11 +96,11 @@ class ManyTokenOperations(GraphOperations):
         experts, normed = self._model.config.experts, self.norm(stream, weights.mlp_norm)
         assert experts is not None and weights.router is not None
         # In float32: rounded to 16 bits, near-ties between experts would fall either way.
-        scores = matrix_product(self._card, normed, weights.router, dtype=torch.float32, in_parts=True)
+        scores = gemm(self._card, normed, weights.router, dtype=torch.float32, split_k=True)
         block_rows = block_rows_for(len(stream) * experts.chosen, experts.count)
         routed = self._route(scores, layer, self._expert_counts[layer], block_rows)
-        gated = matrix_product(self._card, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
-        outputs = matrix_product(self._card, gated, weights.down.weight, groups=routed.groups, shares=routed.shares)
+        gated = gemm(self._card, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
+        outputs = gemm(self._card, gated, weights.down.weight, groups=routed.groups, row_weights=routed.row_weights)
         outputs = outputs.view(len(stream), -1, outputs.shape[-1])
         return outputs if self._model.group.size == 1 else outputs.sum(dim=1, dtype=torch.float32)
 
@@ -110,17 +110,17 @@ class ManyTokenOperations(GraphOperations):
         return stream
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        if isinstance(linear.weight, Fp8Matrix):
-            return self.add(stream, matrix_product(self._card, inputs, linear.weight, linear.bias, in_parts=True))
+        if isinstance(linear.weight, QuantisedMatrix):
+            return self.add(stream, gemm(self._card, inputs, linear.weight, linear.bias, split_k=True))
         return self.add(stream, self.multiply(inputs, linear))
 
 
 class OneTokenOperations(GraphOperations):
     """Norms, gates and additions are done inside the products."""
 
-    def __init__(self, model: Model, run: Run, recurrence: RowRecurrence | None) -> None:
+    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
         super().__init__(model, run, recurrence)
-        self._product = functools.partial(matrix_vector, self._card, epsilon=self._epsilon)
+        self._product = functools.partial(gemv, self._card, epsilon=self._epsilon)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         return self._product(inputs, linear.weight, linear.bias, torch.float32)
@@ -143,7 +143,7 @@ class OneTokenOperations(GraphOperations):
             stream, weights.gate_up.weight, None, gain.dtype, gain=gain, gated=True, chosen=routed.chosen
         )
         outputs = self._product(
-            gated, weights.down.weight, None, stream.dtype, chosen=routed.chosen, shares=routed.shares
+            gated, weights.down.weight, None, stream.dtype, chosen=routed.chosen, row_weights=routed.row_weights
         )
         return outputs.sum(dim=0)
 

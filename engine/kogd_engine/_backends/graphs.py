@@ -12,8 +12,8 @@ from kogd_engine._family import run_head, run_layers
 from kogd_engine._model import Model
 from kogd_engine._progress import Progress
 from kogd_kernels.layout import MAX_ROWS
-from kogd_kernels.triton_kernels.delta_rows import RowRecurrence
-from kogd_kernels.triton_kernels.run import Run, Span
+from kogd_kernels.triton_kernels.batch import SequenceSpan, TokenBatch
+from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder
 
 PREFILL_TOKEN_COUNTS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 # Tensor cores take eight rows in the time of two, so more sizes would only lengthen the start.
@@ -32,21 +32,21 @@ class Graphs:
 
     def __init__(self, model: Model, progress: Progress, *, decodes: bool) -> None:
         self._model, self.group, self.chunk_tokens = model, model.group, chunk_tokens_for(model.config)
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, TokenBatch] = {}
         self._replays: dict[int, Callable[[], None]] = {}
         self._logits: dict[int, torch.Tensor] = {}
         self._pool: tuple[int, int] | None = None
         self._recurrence = None
         torch.cuda.empty_cache()  # A small workspace cut from a large block that loading has freed would keep it all.
         if decodes and model.config.delta:
-            self._recurrence = RowRecurrence(model.states, model.convolution_states, MAX_ROWS)
+            self._recurrence = DeltaNetDecoder(model.states, model.convolution_states, MAX_ROWS)
         counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
         counts += _DECODE_TOKEN_COUNTS * decodes
         # The largest first: the others reuse its memory.
         for done, count in enumerate(sorted(counts, reverse=True)):
             progress("compile", done, len(counts))
-            most_spans = count if count in _DECODE_TOKEN_COUNTS else 1
-            self._runs[count] = Run(count, most_spans, model.context_pages, model.device)
+            max_spans = count if count in _DECODE_TOKEN_COUNTS else 1
+            self._runs[count] = TokenBatch(count, max_spans, model.context_pages, model.device)
             self._replays[count] = self._capture(functools.partial(self._compute, count))
         self._stepped = self._runs[min(counts)]
         self.keep([0])  # Compiles its kernel.
@@ -60,22 +60,22 @@ class Graphs:
         """
         for row in rows:
             if len(ids := row.ids[:-1] if max_tokens else row.ids):
-                self._feed(PREFILL_TOKEN_COUNTS, [Span(ids, row.position, row.pages, row.state)])
+                self._feed(PREFILL_TOKEN_COUNTS, [SequenceSpan(ids, row.position, row.pages, row.state)])
         if not max_tokens and self._model.kv.is_cuda:
             torch.cuda.current_stream().synchronize()  # A chunk that was only queued could not be cancelled.
 
     def step(self, segments: Sequence[Segment]) -> torch.Tensor:
         """The logits that follow each token. The next step or prefill overwrites them."""
-        spans = [Span(segment.ids, segment.position, segment.pages, segment.state) for segment in segments]
+        spans = [SequenceSpan(segment.ids, segment.position, segment.pages, segment.state) for segment in segments]
         self._stepped = self._feed(_DECODE_TOKEN_COUNTS, spans)
         return self._logits[self._stepped.tokens][: sum(len(span.ids) for span in spans)]
 
     def keep(self, counts: Sequence[int]) -> None:
         """Only a recurrent state needs this: rejected drafts' keys and values are simply written over."""
         if self._recurrence is not None:
-            self._recurrence.keep(self._stepped, counts)
+            self._recurrence.commit(self._stepped, counts)
 
-    def _feed(self, counts: Sequence[int], spans: Sequence[Span]) -> Run:
+    def _feed(self, counts: Sequence[int], spans: Sequence[SequenceSpan]) -> TokenBatch:
         tokens = sum(len(span.ids) for span in spans)
         run = self._runs[next(count for count in counts if count >= tokens)]
         run.fill(spans)

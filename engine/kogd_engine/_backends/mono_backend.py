@@ -12,9 +12,9 @@ from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._errors import DeviceFaultError
 from kogd_engine._model import Model
 from kogd_kernels.mono.compiler import KernelError
-from kogd_kernels.mono.decoder import Decoder, Drafting, Peers, Request
+from kogd_kernels.mono.decoder import LaunchRequest, MonoDecoder, Peers, ProposerInputs
 from kogd_kernels.mono.interface import Specialisation
-from kogd_kernels.mono.module import Module
+from kogd_kernels.mono.module import KernelModule
 
 
 def specialise(model: Model) -> Specialisation:
@@ -29,7 +29,7 @@ class MonoBackend:
         self,
         model: Model,
         prefill: Callable[[Sequence[Row], int], None],
-        module: Module,
+        module: KernelModule,
         stall_timeout_s: float,
         peers: Peers | None = None,
     ) -> None:
@@ -37,7 +37,7 @@ class MonoBackend:
         self.chunk_tokens, self.max_rows = chunk_tokens_for(model.config), module.specialisation.rows
         held = ("kv", "rope_table", "routes", "states", "convolution_states")
         tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
-        self.decoder = Decoder(module, tensors, stall_timeout_s, peers)
+        self.decoder = MonoDecoder(module, tensors, stall_timeout_s, peers)
 
     def trial_launch(self) -> None:
         """Decodes one token into the still empty cache, so that a refused launch shows before any request."""
@@ -68,9 +68,9 @@ class MonoBackend:
             return row
         ids = row.ids[:count]
         # They are their own drafts, and are forced, so all stand. The token that follows them is not used.
-        request = Request(int(ids[0]), row.position, row.pages, 1, forced_ids=ids[1:].tolist(), state=row.state)
+        request = LaunchRequest(int(ids[0]), row.position, row.pages, 1, forced_ids=ids[1:].tolist(), state=row.state)
         with _naming_faults():
-            self.decoder.start([dataclasses.replace(request, drafting=Drafting.of_all(ids))], count)
+            self.decoder.start([dataclasses.replace(request, proposer=ProposerInputs.proposing_all(ids))], count)
             for _ in self.decoder.passes(never):
                 pass
         return dataclasses.replace(row, ids=row.ids[count:], position=row.position + count)
@@ -93,9 +93,9 @@ def _naming_faults() -> Iterator[None]:
         ) from error
 
 
-def describe(row: Row) -> Request:
+def describe(row: Row) -> LaunchRequest:
     choice, sampling, drafter = row.choice, row.choice.sampling, row.drafter
-    return Request(
+    return LaunchRequest(
         token=int(row.ids[-1]),
         position=row.position + len(row.ids) - 1,
         pages=row.pages,
@@ -109,6 +109,6 @@ def describe(row: Row) -> Request:
         healing_state=choice.healing_state,
         forced_ids=choice.forced_ids,
         logits=row.logits,
-        drafting=None if drafter is None else Drafting(drafter.history, drafter.worth, drafter.state),
+        proposer=None if drafter is None else ProposerInputs(drafter.history, drafter.worth, drafter.state),
         state=row.state,
     )

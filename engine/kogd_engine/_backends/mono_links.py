@@ -4,18 +4,18 @@ import torch
 
 from kogd_comm.collectives import Group, share_memory
 from kogd_kernels.mono.compiler import KernelError
-from kogd_kernels.mono.decoder import Peers, inbox_bytes
+from kogd_kernels.mono.decoder import Peers, peer_buffer_bytes
 from kogd_kernels.mono.interface import Specialisation
-from kogd_kernels.mono.module import CudaModule, Module
+from kogd_kernels.mono.module import CudaModule, KernelModule
 from kogd_kernels.mono.self_test import SelfTest, self_test_sizes
 
 _VALUES, _SUMS, _BLOCKS = 3072, 12, 16
-_LAUNCHES = 3  # each half of the inboxes is used, and the first again once it has been cleared
+_LAUNCHES = 3  # each half of the peer buffers is used, and the first again once it has been cleared
 
 
-def connect(module: Module, group: Group, device: torch.device) -> Peers:
+def connect(module: KernelModule, group: Group, device: torch.device) -> Peers:
     """Raises `NoPeerMemoryError` on every rank if any cannot reach another."""
-    memory = share_memory(group, inbox_bytes(module), device)
+    memory = share_memory(group, peer_buffer_bytes(module), device)
     return Peers(group.rank, memory.own, memory.addresses)
 
 

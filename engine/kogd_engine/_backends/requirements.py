@@ -10,7 +10,8 @@ from pathlib import Path
 import torch
 
 from kogd_engine._config import ModelConfig
-from kogd_kernels.mono.sizes import DELTA_HEAD_SIZE, Sizes
+from kogd_kernels.mono.arch import ARCHITECTURES
+from kogd_kernels.mono.sizes import DELTA_HEAD_SIZE, MatrixFormats, Sizes
 
 _LARGEST_HEAD_SIZE = 256
 _LARGEST_DELTA_HEAD_SIZE = 128
@@ -47,7 +48,7 @@ def triton_obstacle() -> str | None:
 def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
     """Beyond `graph`'s needs, since that does its prefill."""
     # ROCm also calls its devices cuda, and gfx942 reports capability 9.4.
-    if torch.version.hip is not None or torch.cuda.get_device_capability(device) != (9, 0):
+    if torch.version.hip is not None or torch.cuda.get_device_capability(device) not in ARCHITECTURES:
         return f"{torch.cuda.get_device_name(device)} is not a Hopper GPU"
     try:
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()  # The library is loaded at the first call.
@@ -70,7 +71,7 @@ def mono_sizes(config: ModelConfig) -> Sizes:
         "norm_epsilon",
         "window_tokens",
     )
-    same += ("is_fp8", "ranks", "attention_gate")
+    same += ("ranks", "attention_gate")
     options = {name: getattr(config, name) for name in (*same, "qkv_bias", "output_bias", "mlp_bias", "head_norm")}
     if experts := config.experts:
         options |= {"experts": experts.count, "chosen_experts": experts.chosen, "renormalise": experts.renormalise}
@@ -80,10 +81,11 @@ def mono_sizes(config: ModelConfig) -> Sizes:
         options |= {"delta_key_heads": delta.key_heads, "delta_value_heads": delta.value_heads}
     if lanes := config.lanes:
         options |= {name: getattr(lanes, name) for name in ("attention_mixes", "mlp_mixes", "early_layers_sum")}
-        options |= {"lane_delay": lanes.delay}
+        options |= {"laneformer_delay": lanes.delay}
         options |= {"head_takes_mean": lanes.head == "mean", "head_takes_sum": lanes.head == "sum"}
     return Sizes(
-        model_lanes=config.lanes.count * config.ranks if config.lanes else 0,
+        formats=MatrixFormats(*[config.weight_format] * 6),  # all but the head
+        laneformer_lanes=config.lanes.count * config.ranks if config.lanes else 0,
         mlp_size=config.lane_mlp_size,
         query_heads=config.query_heads // config.lane_count,
         kv_heads=config.kv_heads // config.lane_count,

@@ -14,7 +14,7 @@ from kogd_engine._config.shards import shard_config, working_rank_counts
 from kogd_engine._config.standard import read_standard
 from kogd_engine._errors import EngineError
 from kogd_engine._rope import Rope
-from kogd_kernels.fp8 import CELL_COLUMNS, CELL_OUTPUTS
+from kogd_kernels.formats.contract import CELL_COLUMNS, CELL_OUTPUTS
 
 __all__ = ["ModelConfig", "read_config", "shard_config", "working_rank_counts"]
 

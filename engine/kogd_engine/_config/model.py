@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 
 from kogd_engine._rope import Rope
-from kogd_kernels.fp8 import CELL_OUTPUTS
+from kogd_kernels.formats.contract import CELL_OUTPUTS, WeightFormat
+from kogd_kernels.formats.fp8 import FP8
+from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 
 Size = Annotated[int, msgspec.Meta(gt=0)]
 Epsilon = Annotated[float, msgspec.Meta(ge=0)]
@@ -151,6 +153,11 @@ class ModelConfig:
     @property
     def lane_mlp_size(self) -> int:
         return self.mlp_size // self.lane_count
+
+    @property
+    def weight_format(self) -> WeightFormat:
+        """Of the layers' projections."""
+        return FP8 if self.is_fp8 else SIXTEEN_BIT
 
     @property
     def fills_fp8_cells(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kogd_engine._config.model import ModelConfig
 from kogd_engine._errors import EngineError
-from kogd_kernels.fp8 import CELL_COLUMNS
+from kogd_kernels.formats.contract import CELL_COLUMNS
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The monokernel: its CUDA sources, their compiler and the host side of a launch."""
+"""The monokernel, a persistent kernel that runs the whole decode loop: its sources, compiler and host side."""

@@ -5,17 +5,17 @@ import hashlib
 import os
 import zlib
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from cuda.bindings import nvrtc
 
+from kogd_kernels.mono.arch import GpuArchitecture
 from kogd_kernels.mono.interface import Specialisation, generated_header
 
 # Lambdas and constexpr helpers are device code too. Line numbers cost nothing and serve the sanitizer.
-_OPTIONS = (b"-arch=sm_90a", b"-std=c++17", b"-default-device", b"-lineinfo")
+_OPTIONS = (b"-std=c++17", b"-default-device", b"-lineinfo")
 
 
 class KernelError(Exception):
@@ -31,29 +31,29 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 def monokernel_sources(specialisation: Specialisation) -> dict[str, str]:
-    folder = resources.files("kogd_kernels.mono") / "cuda"
-    sources = {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir()}
+    folder = Path(__file__).with_name("cuda")
+    sources = {file.relative_to(folder).as_posix(): file.read_text(encoding="utf-8") for file in folder.rglob("*.cu*")}
     return sources | {"generated.cuh": generated_header(specialisation)}
 
 
 def compile_monokernel(specialisation: Specialisation) -> bytes:
-    sources = monokernel_sources(specialisation)
-    key = repr((specialisation.program, sorted(sources.items()), _OPTIONS, checked(nvrtc.nvrtcVersion())))
+    main, sources, arch = specialisation.program, monokernel_sources(specialisation), specialisation.arch
+    key = repr((main, sorted(sources.items()), arch.target, _OPTIONS, checked(nvrtc.nvrtcVersion())))
     path = platformdirs.user_cache_path("kogd") / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()}.zlib"
-    # zlib is for its checksum: the driver is not told a binary's length, and would read past the end of a cut one.
+    # zlib adds a checksum: the driver is not told a binary's length, and would read past the end of a truncated one.
     with contextlib.suppress(OSError, zlib.error):
         return zlib.decompress(path.read_bytes())
-    cubin = compile_cubin(specialisation.program, sources)
+    cubin = compile_cubin(main, sources, arch)
     with contextlib.suppress(OSError):  # Without a cache, the next start only takes a few seconds longer.
         _write_atomically(path, zlib.compress(cubin))
     return cubin
 
 
-def compile_cubin(main: str, sources: Mapping[str, str]) -> bytes:
+def compile_cubin(main: str, sources: Mapping[str, str], arch: GpuArchitecture) -> bytes:
     texts, names = [text.encode() for text in sources.values()], [name.encode() for name in sources]
     program = checked(nvrtc.nvrtcCreateProgram(sources[main].encode(), main.encode(), len(names), texts, names))
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), list(_OPTIONS))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS) + 1, [f"-arch={arch.target}".encode(), *_OPTIONS])
         if int(status):
             log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))
@@ -66,7 +66,7 @@ def compile_cubin(main: str, sources: Mapping[str, str]) -> bytes:
 
 
 def _write_atomically(path: Path, data: bytes) -> None:
-    """Several workers may compile the same kernel at once."""
+    """Several processes may compile the same kernel at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
     try:

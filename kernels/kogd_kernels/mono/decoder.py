@@ -1,4 +1,4 @@
-"""The host's side of a launch: its arguments going in, and tokens, yields and stalls through pinned memory."""
+"""The host's side of a launch: its arguments, and the tokens, stop flag and stall report in pinned memory."""
 
 import time
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -9,53 +9,36 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from kogd_kernels.drafting import LONGEST_MATCH, MOST_DRAFTS, TRUST_LEVELS
 from kogd_kernels.layout import HEALING_FREE, MAX_ROWS, MAX_STOP_IDS
+from kogd_kernels.mono import interface
 from kogd_kernels.mono.compiler import KernelError
-from kogd_kernels.mono.interface import (
-    PHASES,
-    REPORT_ENDS_LAUNCH,
-    REPORT_ENDS_PASS,
-    REPORT_REQUEST_SHIFT,
-    REPORT_ROWS_SHIFT,
-    TENSOR_NAMES,
-    describe_stall,
-    launch_structure,
-)
-from kogd_kernels.mono.module import Module
+from kogd_kernels.mono.interface import REPORT_ENDS_LAUNCH, REPORT_ENDS_PASS, REPORT_REQUEST_SHIFT, REPORT_ROWS_SHIFT
+from kogd_kernels.mono.module import KernelModule
+from kogd_kernels.proposer import LONGEST_MATCH, MAX_DRAFTS, TRUST_LEVELS
 from kogd_kernels.transfer import upload
 
 MAX_TOKENS = 1024  # for one request in one launch
 _PENDING = -1
 # Linux may wake a token's readers on the core that sent it, where a spin would keep them waiting for milliseconds.
 _POLL_PAUSE_S = 10e-6  # timers add some 50 microseconds
-_PLAIN_FIELDS = (
-    "token",
-    "position",
-    "state",
-    "healing_state",
-    "id_limit",
-    "temperature",
-    "top_k",
-    "top_p",
-    "seed_word",
-)
+_SEQUENCE_FIELDS = ("token", "position", "state", "healing_state")
+_SAMPLING_FIELDS = ("id_limit", "temperature", "top_k", "top_p", "seed_word")
 
 
-class Drafting(NamedTuple):
+class ProposerInputs(NamedTuple):
     history: npt.NDArray[np.int32]  # it ends with the first token to be fed
-    worth: bytes
+    draft_limits: bytes  # how many draft tokens pay, by batch size, trust and match length
     state: Sequence[int]
 
     @classmethod
-    def of_all(cls, ids: npt.NDArray[np.int32]) -> "Drafting":
-        """Offers the ids after the first, as many as there are rows for."""
-        worth = bytes([MOST_DRAFTS]) * (2 * TRUST_LEVELS * (LONGEST_MATCH + 1))
-        return cls(np.append(ids, ids[0]), worth, (1, 0, 1, LONGEST_MATCH))
+    def proposing_all(cls, ids: npt.NDArray[np.int32]) -> "ProposerInputs":
+        """Proposes the ids after the first, as many as there are rows for."""
+        draft_limits = bytes([MAX_DRAFTS]) * (2 * TRUST_LEVELS * (LONGEST_MATCH + 1))
+        return cls(np.append(ids, ids[0]), draft_limits, (1, 0, 1, LONGEST_MATCH))
 
 
 @dataclass(frozen=True)
-class Request:
+class LaunchRequest:
     token: int  # the first to be fed
     position: int
     pages: Sequence[int]
@@ -69,56 +52,56 @@ class Request:
     healing_state: int = HEALING_FREE
     forced_ids: Sequence[int] = ()
     logits: torch.Tensor | None = None  # float32 `[max_tokens, vocabulary]`; this rank's ids are filled, if it is given
-    drafting: Drafting | None = None
+    proposer: ProposerInputs | None = None
     state: int = 0  # the slot of its recurrent state
 
 
 class Peers(NamedTuple):
-    """The ranks' inboxes. Each is `inbox_bytes` long, and all are zero before any rank's first launch."""
+    """The buffers into which tensor-parallel ranks write. Each is `peer_buffer_bytes` long, and starts as zeros."""
 
     rank: int
     own: torch.Tensor
     addresses: Sequence[int]  # of every rank's, as this rank sees them
 
 
-def inbox_bytes(module: Module) -> int:
+def peer_buffer_bytes(module: KernelModule) -> int:
     """Two halves, which launches take in turn. A peer may start first, so a half is cleared one launch ahead."""
-    return 2 * module.links_bytes
+    return 2 * module.peer_bytes
 
 
-class Decoder:
+class MonoDecoder:
     def __init__(
         self,
-        module: Module,
+        module: KernelModule,
         tensors: Mapping[str, torch.Tensor | None],
         stall_timeout_s: float,
         peers: Peers | None = None,
     ) -> None:
-        """It keeps only the addresses of the tensors, which go by `TENSOR_NAMES`, so the caller keeps them alive."""
+        """The tensors are keyed by `TENSOR_NAMES`. Only their addresses are kept, so the caller keeps them alive."""
         kv, specialisation = tensors["kv"], module.specialisation
         assert kv is not None
         self.specialisation = specialisation
         self._module, self._device, self._stall_timeout_s = module, kv.device, stall_timeout_s
         if peers is None:
             assert specialisation.sizes.ranks == 1 or specialisation.is_looped_back
-            own = torch.zeros(inbox_bytes(module), dtype=torch.uint8, device=kv.device)
+            own = torch.zeros(peer_buffer_bytes(module), dtype=torch.uint8, device=kv.device)
             peers = Peers(0, own, [own.data_ptr()] * specialisation.sizes.ranks)
         self._peers, self._halves, self._half = peers, peers.own.chunk(2), 0
-        self._has_links = specialisation.sizes.ranks * specialisation.sizes.slices > 1
+        self._has_peers = specialisation.sizes.ranks * specialisation.sizes.slices > 1
         self._exchange = torch.empty(module.exchange_bytes, dtype=torch.uint8, device=kv.device)
         # Filled if the kernel was built to profile.
-        self.phase_cycles = torch.zeros(specialisation.blocks, len(PHASES), dtype=torch.int64, device=kv.device)
+        self.phase_cycles = kv.new_zeros(specialisation.blocks, len(interface.PHASES), dtype=torch.int64)
         self._host_reports = torch.empty(specialisation.rows * MAX_TOKENS, dtype=torch.int32, pin_memory=kv.is_cuda)
         self._host_flags = torch.zeros(2, dtype=torch.int32, pin_memory=kv.is_cuda)
         self._reports = self._host_reports.numpy()
-        self._yield, self._stall = (flag.numpy().data for flag in self._host_flags.chunk(2))
+        self._stop, self._stall = (flag.numpy().data for flag in self._host_flags.chunk(2))
         self._tables: list[torch.Tensor | None] = []  # the kernel uses them until it ends
-        self.arguments: Any = launch_structure(specialisation.rows, specialisation.sizes.ranks)(
-            **{name: _address(tensors.get(name)) for name in TENSOR_NAMES},
+        self.arguments: Any = interface.launch_structure(specialisation.rows, specialisation.sizes.ranks)(
+            **{name: _address(tensors.get(name)) for name in interface.TENSOR_NAMES},
             exchange=_address(self._exchange),
             phase_cycles=_address(self.phase_cycles),
             reports=_address(self._host_reports),
-            yield_flag=_address(self._host_flags[0]),
+            stop_flag=_address(self._host_flags[0]),
             stall=_address(self._host_flags[1]),
             stall_timeout_ns=min(int(stall_timeout_s * 1e9), 2**63),
             rank=peers.rank,
@@ -126,8 +109,8 @@ class Decoder:
             state_slots=0 if (states := tensors.get("states")) is None else states.shape[1],
         )
 
-    def start(self, requests: Sequence[Request], max_tokens: int) -> None:
-        """Launches. Every rank must be given the same requests, and must then run `passes` out or close it."""
+    def start(self, requests: Sequence[LaunchRequest], max_tokens: int) -> None:
+        """Launches. Every rank must be given the same requests, and must then exhaust `passes` or close it."""
         if not 0 < max_tokens <= MAX_TOKENS or not 0 < len(requests) <= self.specialisation.rows:
             raise ValueError(f"a launch cannot take {len(requests)} requests of {max_tokens} tokens")
         self.arguments.max_tokens, self.arguments.request_count = max_tokens, len(requests)
@@ -135,10 +118,11 @@ class Decoder:
         for request, target in zip(requests, self.arguments.requests, strict=False):
             self._describe(request, target, max_tokens)
         self._reports[: len(requests) * max_tokens] = _PENDING
-        self._yield[0] = self._stall[0] = 0
-        self._exchange.zero_()  # An earlier launch's tags must not pass for this one's.
-        if self._has_links:
-            self.arguments.links[:] = [first + self._half * self._module.links_bytes for first in self._peers.addresses]
+        self._stop[0] = self._stall[0] = 0
+        self._exchange.zero_()  # An earlier launch's tags must not be mistaken for this one's.
+        if self._has_peers:
+            offset = self._half * self._module.peer_bytes
+            self.arguments.peer_buffers[:] = [first + offset for first in self._peers.addresses]
             self._half ^= 1
             self._halves[self._half].zero_()
         self._module.launch(self.arguments)
@@ -155,20 +139,20 @@ class Decoder:
                     tokens[(report >> REPORT_REQUEST_SHIFT) % MAX_ROWS].append(report % (1 << REPORT_REQUEST_SHIFT))
                     index += 1
                 yield tokens, (report >> REPORT_ROWS_SHIFT) % MAX_ROWS + 1
-                if not self._yield[0] and should_end():
-                    self._yield[0] = 1
+                if not self._stop[0] and should_end():
+                    self._stop[0] = 1
         finally:
-            self._yield[0] = 1
+            self._stop[0] = 1
             self._wait_until(lambda: not self._module.is_running())
 
-    def _describe(self, request: Request, target: Any, max_tokens: int) -> None:
-        forced_ids, drafting = request.forced_ids[:max_tokens], request.drafting
+    def _describe(self, request: LaunchRequest, target: Any, max_tokens: int) -> None:
+        forced_ids, proposer = request.forced_ids[:max_tokens], request.proposer
         tables: dict[str, Any] = {"pages": request.pages, "forced_ids": forced_ids}
         target.history = target.healing = None
-        if drafting is not None:
-            history = np.concatenate([drafting.history, np.zeros(max_tokens, dtype=np.int32)])
-            tables |= {"draft_worth": np.frombuffer(drafting.worth, dtype=np.int32), "history": history}
-            target.history_length, target.draft_state[:] = len(drafting.history), drafting.state
+        if proposer is not None:
+            history = np.concatenate([proposer.history, np.zeros(max_tokens, dtype=np.int32)])
+            tables |= {"draft_limits": np.frombuffer(proposer.draft_limits, dtype=np.int32), "history": history}
+            target.history_length, target.proposer_state[:] = len(proposer.history), proposer.state
         self._upload(target, tables)
         if request.healing is not None and request.healing_state != HEALING_FREE:
             self._tables.append(healing := upload(request.healing, self._device))
@@ -176,7 +160,7 @@ class Decoder:
         self._tables.append(request.logits)
         target.logits, target.forced_count = _address(request.logits), len(forced_ids)
         target.stop_ids[:] = [*request.stop_ids, *[-1] * (MAX_STOP_IDS - len(request.stop_ids))]
-        for name in _PLAIN_FIELDS:
+        for name in _SEQUENCE_FIELDS + _SAMPLING_FIELDS:
             setattr(target, name, getattr(request, name))
 
     def _upload(self, target: Any, tables: Mapping[str, Any]) -> None:
@@ -191,20 +175,21 @@ class Decoder:
 
     def _await_report(self, reports: memoryview, index: int) -> int:
         self._wait_until(lambda: reports[index] != _PENDING or not self._module.is_running())
-        # Read after the token: a stall is reported before any token that it spoils.
+        # Read after the token: a stall is reported before any token that it corrupts.
         if self._stall[0]:
-            raise KernelError(f"it waited over {self._stall_timeout_s:g} s in {describe_stall(self._stall[0])}")
+            location = interface.describe_stall(self._stall[0])
+            raise KernelError(f"it waited over {self._stall_timeout_s:g} s in {location}")
         if reports[index] == _PENDING:
             raise KernelError("it ended before its last token")
         return reports[index]
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
         # The kernel's own deadline comes first. This one is for a GPU on which the kernel never gets to run.
-        patience_s = 2 * self._stall_timeout_s + 5
-        deadline = time.monotonic() + patience_s
+        timeout_s = 2 * self._stall_timeout_s + 5
+        deadline = time.monotonic() + timeout_s
         while not is_done():
             if time.monotonic() > deadline:
-                raise KernelError(f"the GPU gave no answer in {patience_s:g} s")
+                raise KernelError(f"the GPU gave no answer in {timeout_s:g} s")
             time.sleep(_POLL_PAUSE_S)
 
 

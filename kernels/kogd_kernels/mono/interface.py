@@ -1,16 +1,14 @@
 """What the host and the monokernel share, defined once: constants, phases and the launch's arguments."""
 
 import ctypes
-import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Self
 
-from kogd_kernels import drafting, fp8, layout
+from kogd_kernels import layout, proposer
+from kogd_kernels.formats import FORMATS, contract
 from kogd_kernels.mono import sizes
-
-BLOCK_THREADS = 384
-SHARED_BYTES = 227 * 1024  # all that a Hopper block may have
+from kogd_kernels.mono.arch import SM_90, GpuArchitecture
 
 # A stall is reported as one word: the block plus one, the layer and the phase.
 STALL_BLOCK_SHIFT = 20
@@ -23,46 +21,31 @@ REPORT_ENDS_PASS = 1 << REPORT_ROWS_SHIFT + 3
 REPORT_ENDS_LAUNCH = REPORT_ENDS_PASS << 1
 
 
-def _step(name: str) -> tuple[str, str, str]:
-    """Waiting for the other blocks, working, and waiting for memory."""
-    return f"{name}_wait", name, f"{name}_starved"
+def _steps(*names: str) -> list[str]:
+    """Each operation's three phases: waiting for the other blocks, computing, and waiting for memory."""
+    return [name + suffix for name in names for suffix in ("_wait", "", "_starved")]
 
 
-PHASES = (
-    "plan",
-    "embed",
-    *_step("qkv"),
-    *_step("attention"),
-    "merge",
-    *_step("delta"),
-    *_step("output"),
-    *_step("router"),
-    "route",
-    *_step("gate_up"),
-    *_step("down"),
-    "parts_wait",
-    *_step("head"),
-    "sample",
-    "keep_drafts",
-)
+PHASES = ["plan", "embed", *_steps("qkv", "attention"), "merge", *_steps("delta", "output", "router"), "route"]
+PHASES += [*_steps("gate_up", "down"), "all_reduce_wait", *_steps("head"), "sample", "commit_drafts"]
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """Settings of the weight stream and the polls. They change the speed and never the result."""
+    """Settings of the load pipeline and of polling. They change the speed and never the result."""
 
     in_flight_bytes: int  # of each block, from memory to its ring
-    starved_in_flight_bytes: int  # the same, while its workers wait for memory
+    starved_in_flight_bytes: int  # the same, while its consumers wait for memory
     stage_bytes: int = 37 * 1024  # the most that one stage holds
-    prefetch_bytes: int = 256 * 1024  # how far beyond a full ring each block fetches into L2
+    prefetch_bytes: int = 256 * 1024  # how far beyond a full ring each block prefetches into L2
     prefetch_bytes_per_cycle: int = 16
-    route_prefetch_bytes: int = 128 * 1024  # of the next layer, while a router decides
+    route_prefetch_bytes: int = 128 * 1024  # of the next layer, while an MoE router decides
     first_poll_cycles: int = 600
 
     @classmethod
     def for_layer(cls, block_bytes: int) -> Self:
-        """A layer that nearly fits the ring is bound by hand-overs, which shallow queues speed up; a large one by
-        bandwidth, which needs deep ones. The steps were measured on an H100."""
+        """A layer that nearly fits the ring is bound by the exchanges between blocks, which few bytes in flight speed
+        up; a large one by bandwidth, which needs many. The thresholds were measured on an H100."""
         if block_bytes < 300_000:
             return cls(40 * 1024, 60 * 1024)
         return cls(56 * 1024, (80 if block_bytes < 1_500_000 else 104) * 1024)
@@ -78,40 +61,35 @@ class Specialisation:
     rows: int = 1  # the most in a pass
     profile: bool = False
     tuning: Tuning | None = None  # by default, what suits the sizes
+    arch: GpuArchitecture = SM_90
     is_self_test: bool = False
-    # Two ways for one GPU to stand in for several: all ranks share its grid, or one rank has it and talks to itself.
+    # One GPU can simulate tensor parallelism in two ways: all ranks share its grid, or one rank sends to itself.
     grid_ranks: int = 1
     is_looped_back: bool = False
 
     @property
     def program(self) -> str:
-        if self.is_self_test:
-            return "self_test.cu"
-        return "laneformer.cu" if self.sizes.model_lanes else "hybrid.cu" if self.sizes.delta_layers else "dense.cu"
+        family = "laneformer" if self.sizes.laneformer_lanes else "hybrid" if self.sizes.delta_layers else "dense"
+        return f"models/{'self_test' if self.is_self_test else family}.cu"
 
     @property
     def grid_blocks(self) -> int:
-        """Lanes are equal slices, so a few blocks may be left over."""
+        """A Laneformer's lanes take equal slices of the grid, so a few blocks may be left over."""
         return self.grid_ranks * (self.blocks - self.blocks % self.sizes.slices)
 
 
 # Each field is a C type and a name. A pointer to host memory is marked.
-_DRAFT_STATE_FIELDS = tuple(("int", name) for name in ("anchor", "trust", "source", "length"))
+_PROPOSER_FIELDS = tuple(("int", name) for name in ("anchor", "trust", "source", "length"))
 _REQUEST_FIELDS = (
     ("const int*", "pages"),
     ("const unsigned char*", "healing"),
     ("const int*", "forced_ids"),
     ("float*", "logits"),
-    ("int*", "history"),  # null without drafting
-    ("const unsigned char*", "draft_worth"),
+    ("int*", "history"),  # null without speculative decoding
+    ("const unsigned char*", "draft_limits"),
     ("int", "history_length"),
-    ("DraftState", "draft_state"),
-    ("int", "state"),
-    ("int", "token"),
-    ("int", "position"),
-    ("int", "healing_state"),
-    ("int", "forced_count"),
-    ("int", "id_limit"),
+    ("ProposerState", "proposer_state"),
+    *(("int", name) for name in ("state", "token", "position", "healing_state", "forced_count", "id_limit")),
     ("float", "temperature"),
     ("int", "top_k"),
     ("float", "top_p"),
@@ -126,8 +104,7 @@ _TENSOR_FIELDS = (
     *(("const void*", f"delta_{name}") for name in ("projection", "output")),
     *(("const Element*", f"delta_{name}") for name in ("rates", "convolution", "norm")),
     ("const float*", "delta_decay"),
-    ("float*", "states"),
-    ("float*", "convolution_states"),
+    *(("float*", name) for name in ("states", "convolution_states")),
     ("Element*", "kv"),
     ("const float*", "rope_table"),
     ("short*", "routes"),
@@ -136,28 +113,19 @@ TENSOR_NAMES = tuple(name for _, name in _TENSOR_FIELDS)
 _LAUNCH_FIELDS = (
     *_TENSOR_FIELDS,
     ("void*", "exchange"),
-    ("RankLinks", "links"),
+    ("PeerBuffers", "peer_buffers"),
     ("u64*", "phase_cycles"),
     ("int*", "reports"),  # host
-    ("const int*", "yield_flag"),  # host
+    ("const int*", "stop_flag"),  # host
     ("int*", "stall"),  # host
     ("u64", "stall_timeout_ns"),
-    ("u32", "delay_cycles"),  # only where one GPU stands in for several
-    ("int", "rank"),
-    ("int", "page_count"),
-    ("int", "state_slots"),
-    ("int", "max_tokens"),
-    ("int", "request_count"),
+    ("u32", "delay_cycles"),  # only when one GPU simulates several
+    *(("int", name) for name in ("rank", "page_count", "state_slots", "max_tokens", "request_count")),
     ("Requests", "requests"),
 )
-_C_TYPES: dict[str, type] = {
-    "int": ctypes.c_int32,
-    "u32": ctypes.c_uint32,
-    "u64": ctypes.c_uint64,
-    "float": ctypes.c_float,
-    "StopIds": ctypes.c_int32 * layout.MAX_STOP_IDS,
-    "DraftState": ctypes.c_int32 * len(_DRAFT_STATE_FIELDS),
-}
+_C_TYPES: dict[str, type]
+_C_TYPES = {"int": ctypes.c_int32, "u32": ctypes.c_uint32, "u64": ctypes.c_uint64, "float": ctypes.c_float}
+_C_TYPES |= {"StopIds": ctypes.c_int32 * layout.MAX_STOP_IDS, "ProposerState": ctypes.c_int32 * len(_PROPOSER_FIELDS)}
 
 
 def _structure(name: str, fields: tuple[tuple[str, str], ...], types: dict[str, type]) -> type[ctypes.Structure]:
@@ -167,21 +135,21 @@ def _structure(name: str, fields: tuple[tuple[str, str], ...], types: dict[str, 
 
 @functools.cache
 def launch_structure(rows: int, ranks: int) -> type[ctypes.Structure]:
-    arrays = {"Requests": _structure("Request", _REQUEST_FIELDS, _C_TYPES) * rows, "RankLinks": ctypes.c_void_p * ranks}
+    requests = _structure("Request", _REQUEST_FIELDS, _C_TYPES) * rows
+    arrays = {"Requests": requests, "PeerBuffers": ctypes.c_void_p * ranks}
     return _structure("Launch", _LAUNCH_FIELDS, _C_TYPES | arrays)
 
 
 def generated_header(specialisation: Specialisation) -> str:
     """The text of `generated.cuh`."""
     tuning = specialisation.tuning or Tuning.for_layer(specialisation.sizes.layer_bytes // specialisation.blocks)
-    chosen = dataclasses.asdict(dataclasses.replace(specialisation, tuning=tuning))
-    constants = chosen.pop("sizes") | chosen.pop("tuning") | chosen | {"slices": specialisation.sizes.slices}
-    for namespace in (vars(layout), vars(drafting), vars(fp8), vars(sizes), globals()):
-        constants |= {
-            name: value
-            for name, value in namespace.items()
-            if name.isupper() and name[0] != "_" and isinstance(value, int)
-        }
+    model, constants = specialisation.sizes, specialisation.arch._asdict() | vars(specialisation) | vars(tuning)
+    constants |= vars(model) | {name: getattr(model, name) for name in ("slices", "residual_row_unit")}
+    constants["head_row_unit"] = model.formats.head.row_unit
+    constants |= {f"{each.name}_{name}": getattr(each, name) for each in FORMATS for name in ("cell_bytes", "row_unit")}
+    for namespace in (vars(layout), vars(proposer), vars(contract), vars(sizes), globals()):
+        constants |= {name: value for name, value in namespace.items() if name.isupper() and name[0] != "_"}
+    formats = (f"using {key.title()}Format = struct {used.name.title()};" for key, used in vars(model.formats).items())
 
     def constant(name: str, value: float) -> str:
         kind = "u64" if name == "windowed_layers" else type(value).__name__
@@ -190,16 +158,17 @@ def generated_header(specialisation: Specialisation) -> str:
     def structure(name: str, fields: tuple[tuple[str, str], ...]) -> str:
         return f"struct {name} {{ {' '.join(f'{kind} {field};' for kind, field in fields)} }};"
 
-    launch_bytes = ctypes.sizeof(launch_structure(specialisation.rows, specialisation.sizes.ranks))
+    launch_bytes = ctypes.sizeof(launch_structure(specialisation.rows, model.ranks))
     lines = [
         "#pragma once",
         "using u32 = unsigned; using u64 = unsigned long long; using Element = unsigned short;",
-        *(constant(name, value) for name, value in constants.items()),
+        *(constant(name, value) for name, value in constants.items() if isinstance(value, int | float)),
+        *(alias.replace("_", "") for alias in formats),  # such as `using GateUpFormat = struct SixteenBit;`
         f"enum Phase {{ {', '.join(f'PHASE_{name.upper()}' for name in PHASES)}, PHASE_COUNT }};",
         "using StopIds = int[MAX_STOP_IDS];",
-        structure("DraftState", _DRAFT_STATE_FIELDS),
+        structure("ProposerState", _PROPOSER_FIELDS),
         structure("Request", _REQUEST_FIELDS),
-        "using Requests = Request[ROWS]; using RankLinks = void*[RANKS];",
+        "using Requests = Request[ROWS]; using PeerBuffers = void*[RANKS];",
         structure("Launch", _LAUNCH_FIELDS),
         "struct Launches { Launch ranks[GRID_RANKS]; };",
         f"static_assert(sizeof(Launch) == {launch_bytes});",
@@ -208,6 +177,6 @@ def generated_header(specialisation: Specialisation) -> str:
 
 
 def describe_stall(word: int) -> str:
-    block, place = divmod(word, 1 << STALL_BLOCK_SHIFT)
-    layer, phase = divmod(place, 1 << STALL_LAYER_SHIFT)
+    block, location = divmod(word, 1 << STALL_BLOCK_SHIFT)
+    layer, phase = divmod(location, 1 << STALL_LAYER_SHIFT)
     return f"block {block - 1}, layer {layer}, phase {PHASES[phase]}"

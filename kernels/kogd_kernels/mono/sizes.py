@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from kogd_kernels.formats.contract import WeightFormat
+from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 from kogd_kernels.layout import MAX_ROWS
 
 SEGMENT_COLUMNS = 64  # a warp multiplies this many columns at a time
@@ -11,14 +13,27 @@ SWEEP_COLUMNS = 8 * SEGMENT_COLUMNS  # one segment for each warp
 MAX_WARP_SEGMENTS = 4  # what a warp holds in registers at a time
 MAX_EXPERTS = 512  # an expert's number shares one word with its score
 DELTA_HEAD_SIZE = 128  # a head's state fills a block's registers
-ID_BITS = 23  # a token id shares one word with its score, a tag and the yield verdict
-_MOST_PARTS = 32  # of a sum over lanes and ranks: each has one bit of a word
+ID_BITS = 23  # a token id shares one word with its score, a tag and the stop flag
+MAX_PARTIALS = 32  # of an all-reduce over ranks and Laneformer lanes: each has one bit of a mask
 _LOGITS_BYTES = 64 * 1024  # of a block's shared memory, for its share of all rows' logits
 
 
 @dataclass(frozen=True)
+class MatrixFormats:
+    """The weight format of each kind of matrix, in all layers. MoE routers and DeltaNet's rates are always 16-bit."""
+
+    qkv: WeightFormat = SIXTEEN_BIT
+    output: WeightFormat = SIXTEEN_BIT
+    gate_up: WeightFormat = SIXTEEN_BIT
+    down: WeightFormat = SIXTEEN_BIT
+    delta_projection: WeightFormat = SIXTEEN_BIT
+    delta_output: WeightFormat = SIXTEEN_BIT
+    head: WeightFormat = SIXTEEN_BIT
+
+
+@dataclass(frozen=True)
 class Sizes:
-    """Heads and MLP columns are one rank's, and those of one lane or one expert."""
+    """Heads and MLP columns are those of one rank's shard, and of one Laneformer lane or one expert."""
 
     layers: int
     hidden_size: int
@@ -27,16 +42,15 @@ class Sizes:
     kv_heads: int
     head_size: int
     vocabulary_size: int
-    head_rows: int  # this rank's part of the vocabulary
+    head_rows: int  # this rank's shard of the vocabulary
     norm_epsilon: float
-    qkv_bias: bool
-    output_bias: bool
-    mlp_bias: bool
-    head_norm: bool
-
-    is_fp8: bool
-    window_tokens: int
-    windowed_layers: int  # one bit for each
+    formats: MatrixFormats = MatrixFormats()
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    head_norm: bool = False
+    window_tokens: int = 0
+    windowed_layers: int = 0  # one bit for each
     ranks: int = 1
     experts: int = 0
     chosen_experts: int = 1
@@ -47,8 +61,8 @@ class Sizes:
     delta_key_heads: int = 0
     delta_value_heads: int = 0
     convolution_width: int = 0
-    model_lanes: int = 0  # of all ranks
-    lane_delay: int = 0
+    laneformer_lanes: int = 0  # over all ranks
+    laneformer_delay: int = 0
     attention_mixes: bool = False
     mlp_mixes: bool = False
     early_layers_sum: bool = False
@@ -57,44 +71,51 @@ class Sizes:
 
     @property
     def slices(self) -> int:
-        return max(self.model_lanes // self.ranks, 1)
+        return max(self.laneformer_lanes // self.ranks, 1)
 
     @property
     def delta_layers(self) -> int:
         return self.layers - self.layers // self.attention_interval
 
     @property
+    def residual_row_unit(self) -> int:
+        return max(used.row_unit for used in (self.formats.output, self.formats.down, self.formats.delta_output))
+
+    @property
     def layer_bytes(self) -> int:
-        """About what a token reads of one layer."""
-        rows = 3 * self.mlp_size * self.chosen_experts + 2 * (self.query_heads + self.kv_heads) * self.head_size
-        return rows * self.hidden_size * self.slices * (1 if self.is_fp8 else 2)
+        """Roughly the weights that a token reads in one layer."""
+        formats, queries, keys = self.formats, self.query_heads * self.head_size, self.kv_heads * self.head_size
+        mlp_bits = self.mlp_size * self.chosen_experts * (2 * formats.gate_up.bits + formats.down.bits)
+        attention_bits = (queries + 2 * keys) * formats.qkv.bits + queries * formats.output.bits
+        return (mlp_bits + attention_bits) * self.hidden_size * self.slices // 8
 
     def blocks_on(self, multiprocessors: int) -> int:
-        """With experts, every block must have a share of the residual stream."""
-        return min(multiprocessors, self.hidden_size // (8 if self.is_fp8 else 2)) if self.experts else multiprocessors
+        """In an MoE model, every block must own some of the residual stream."""
+        units = self.hidden_size // max(2, self.residual_row_unit)
+        return min(multiprocessors, units) if self.experts else multiprocessors
 
     def rows_on(self, blocks: int) -> int:
         """The most rows in a pass. Each needs a block for every KV head, and room for its logits."""
-        slice_blocks = blocks // self.slices
-        row_logits_bytes = 4 * math.ceil(self.head_rows / self.slices / slice_blocks)
+        slice_blocks, unit = blocks // self.slices, self.formats.head.row_unit
+        row_logits_bytes = 4 * unit * math.ceil(self.head_rows / self.slices / slice_blocks / unit)
         return max(1, min(MAX_ROWS, slice_blocks // self.kv_heads, _LOGITS_BYTES // row_logits_bytes))
 
     def obstacle(self, multiprocessors: int) -> str | None:
         """Why the monokernel cannot serve these sizes on this many multiprocessors, if it cannot."""
-        blocks, lanes = self.blocks_on(multiprocessors), self.slices
+        blocks, slices = self.blocks_on(multiprocessors), self.slices
         if self.head_size not in (64, 96, 128, 256):
             return f"the head size {self.head_size} is not 64, 96, 128 or 256"
         if any(size % SEGMENT_COLUMNS for size in (self.hidden_size, self.mlp_size, self.query_heads * self.head_size)):
             return f"the hidden, MLP and attention sizes are not all multiples of {SEGMENT_COLUMNS}"
         if self.query_heads > MAX_GROUP_HEADS * self.kv_heads:
             return f"more than {MAX_GROUP_HEADS} query heads share a KV head"
-        # A thread holds one element of the residual stream, and a block has 256 workers.
-        if self.kv_heads > blocks // lanes or self.hidden_size > blocks // lanes * 256:
+        # A thread holds one element of the residual stream, and a block has 256 consumer threads.
+        if self.kv_heads > blocks // slices or self.hidden_size > blocks // slices * 256:
             return f"the model is too wide for {multiprocessors} multiprocessors"
-        if self.vocabulary_size > 1 << ID_BITS or self.head_rows % lanes:
+        if self.vocabulary_size > 1 << ID_BITS or self.head_rows % (slices * self.formats.head.row_unit):
             return f"the vocabulary has over {1 << ID_BITS} ids, or does not divide among the lanes"
-        if self.model_lanes == 1 or self.ranks * lanes > _MOST_PARTS:
-            return f"there is only one lane, or there are over {_MOST_PARTS} lanes or ranks"
+        if self.laneformer_lanes == 1 or self.ranks * slices > MAX_PARTIALS:
+            return f"there is only one lane, or there are over {MAX_PARTIALS} lanes or ranks"
         if self.windowed_layers >> 63:
             return "a layer after the 63rd has a sliding window"
         if self.experts > MAX_EXPERTS or self.chosen_experts + self.has_shared_expert > 32:

@@ -1,4 +1,4 @@
-"""Causal attention of a run's tokens over paged keys and values."""
+"""Causal attention of a batch's tokens over paged keys and values."""
 
 import math
 
@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 
 from kogd_kernels.layout import PAGE_TOKENS
-from kogd_kernels.triton_kernels.run import COUNT, FIRST_PAGE, FIRST_TOKEN, POSITION, Run, span_field
+from kogd_kernels.triton_kernels.batch import COUNT, FIRST_PAGE, FIRST_TOKEN, POSITION, TokenBatch, span_field
 
 _ROTATE_BLOCK_HEADS = 8
-_KEY_BLOCK_VALUES = 64 * 128  # with its values, two such blocks and the queries fit every card's shared memory
+_KEY_BLOCK_VALUES = 64 * 128  # with its values, two such blocks and the queries fit every GPU's shared memory
 _WANTED_PROGRAMS = 256  # about two for each multiprocessor of a large GPU
 _SPLIT_CHOICES = (1, 4, 16, 64)  # few, because each is a kernel to compile
 
@@ -42,8 +42,8 @@ def _rotate_and_store(
     columns = tl.arange(0, BLOCK_HALF)[None, :]
     inside = (heads < QUERY_HEADS + 2 * KV_HEADS) & (columns < half)
     is_query, is_value = heads < QUERY_HEADS, heads >= QUERY_HEADS + KV_HEADS
-    places = qkv + token * QKV_SIZE + heads * HEAD_SIZE + columns
-    first, second = tl.load(places, inside, 0.0).to(tl.float32), tl.load(places + half, inside, 0.0).to(tl.float32)
+    pointers = qkv + token * QKV_SIZE + heads * HEAD_SIZE + columns
+    first, second = tl.load(pointers, inside, 0.0).to(tl.float32), tl.load(pointers + half, inside, 0.0).to(tl.float32)
     if head_norms is not None:
         scale = tl.rsqrt(tl.sum(first * first + second * second, axis=1, keep_dims=True) / HEAD_SIZE + epsilon)
         gains = head_norms + tl.where(is_query, 0, HEAD_SIZE) + columns
@@ -53,8 +53,8 @@ def _rotate_and_store(
     cosine = tl.where(is_value, 1.0, tl.load(angles, columns < half, 0.0))
     sine = tl.where(is_value, 0.0, tl.load(angles + half, columns < half, 0.0))
     first, second = first * cosine - second * sine, second * cosine + first * sine
-    tl.store(places, first, inside & is_query)
-    tl.store(places + half, second, inside & is_query)
+    tl.store(pointers, first, inside & is_query)
+    tl.store(pointers + half, second, inside & is_query)
     half_page = ((slot // PAGE).to(tl.int64) * KV_HEADS + (heads - QUERY_HEADS) % KV_HEADS) * 2 + is_value
     targets = cache + (half_page * PAGE + slot % PAGE) * ROW_SIZE + columns
     tl.store(targets, first, inside & ~is_query)
@@ -84,7 +84,7 @@ def _attend(
     BLOCK_KEYS: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    # A program's queries are (token, head) pairs of one span and one KV head, which so is read once for them all.
+    # A program's queries are (token, head) pairs of one span and one KV head, so that head is read once for all.
     group: tl.constexpr = QUERY_HEADS // KV_HEADS
     # The last tokens see the most pages, so they start first.
     block, kv_head, split = tl.num_programs(0) - 1 - tl.program_id(0), tl.program_id(1), tl.program_id(2)
@@ -108,30 +108,30 @@ def _attend(
     first_block = tl.maximum(start + first_query // group - window + 1, 0) // BLOCK_KEYS
     end = start + tl.minimum(count, (first_query + BLOCK_QUERIES - 1) // group + 1)
 
-    top = tl.full((BLOCK_QUERIES,), -1e30, tl.float32)  # finite, since a split may see no position at all
+    max_score = tl.full((BLOCK_QUERIES,), -1e30, tl.float32)  # finite, since a split may see no position at all
     total = tl.zeros((BLOCK_QUERIES,), tl.float32)
     weighted = tl.zeros((BLOCK_QUERIES, BLOCK_SIZE), tl.float32)
     for index in range(first_block + split, tl.cdiv(end, BLOCK_KEYS), splits):
         first_key = index * BLOCK_KEYS
         page = tl.load(pages + first_key // PAGE).to(tl.int64)
         first_row = (page * KV_HEADS + kv_head) * (2 * PAGE) + first_key % PAGE
-        places = cache + first_row * ROW_SIZE + keys[:, None] * ROW_SIZE + columns
+        pointers = cache + first_row * ROW_SIZE + keys[:, None] * ROW_SIZE + columns
         positions = first_key + keys
         written = (positions < end)[:, None] & (columns < HEAD_SIZE)
-        scores = tl.dot(queries, tl.load(places, written, 0.0).trans()) * score_scale
+        scores = tl.dot(queries, tl.load(pointers, written, 0.0).trans()) * score_scale
         distances = start + tokens[:, None] - positions[None, :]
         scores = tl.where((distances >= 0) & (distances < window), scores, float("-inf"))
-        new_top = tl.maximum(top, tl.max(scores, axis=1))
-        fade, shares = tl.exp2(top - new_top), tl.exp2(scores - new_top[:, None])
-        values = tl.load(places + PAGE * ROW_SIZE, written, 0.0)
-        weighted = tl.dot(shares.to(values.dtype), values, weighted * fade[:, None])
-        top, total = new_top, total * fade + tl.sum(shares, axis=1)
+        new_max = tl.maximum(max_score, tl.max(scores, axis=1))
+        correction, probabilities = tl.exp2(max_score - new_max), tl.exp2(scores - new_max[:, None])
+        values = tl.load(pointers + PAGE * ROW_SIZE, written, 0.0)
+        weighted = tl.dot(probabilities.to(values.dtype), values, weighted * correction[:, None])
+        max_score, total = new_max, total * correction + tl.sum(probabilities, axis=1)
 
     entries = ((first_token + tokens) * QUERY_HEADS + heads) * splits + split
     if split_scales is None:
         weighted /= total[:, None]
     else:
-        tl.store(split_scales + 2 * entries, top, tokens < count)
+        tl.store(split_scales + 2 * entries, max_score, tokens < count)
         tl.store(split_scales + 2 * entries + 1, total, tokens < count)
     if gates is not None:
         weighted *= tl.sigmoid(tl.load(gates + query_offsets, inside, 0.0).to(tl.float32))
@@ -150,8 +150,8 @@ def _merge(
     entries = tl.program_id(0) * SPLITS + tl.arange(0, SPLITS)
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(split_values + entries[:, None] * HEAD_SIZE + columns[None, :], columns[None, :] < HEAD_SIZE, 0.0)
-    tops = tl.load(split_scales + 2 * entries)
-    weights = tl.exp2(tops - tl.max(tops))
+    maxima = tl.load(split_scales + 2 * entries)
+    weights = tl.exp2(maxima - tl.max(maxima))
     total = tl.sum(weights * tl.load(split_scales + 2 * entries + 1))
     merged = tl.sum(values * weights[:, None], axis=0) / total
     tl.store(attended + tl.program_id(0) * HEAD_SIZE + columns, merged, columns < HEAD_SIZE)
@@ -163,11 +163,11 @@ def attend(
     epsilon: float,
     rope_table: torch.Tensor,
     cache: torch.Tensor,
-    run: Run,
+    batch: TokenBatch,
     window: int,
     query_heads: int,
 ) -> torch.Tensor:
-    """Norms and rotates `qkv`'s heads, stores the keys and values in one layer's `cache`, and attends.
+    """Applies QK-norm and RoPE to `qkv`, stores the keys and values in one layer's `cache`, and attends.
 
     A token sees the last `window` keys, its own included. Columns after the values are gates, one for each result.
     """
@@ -178,11 +178,11 @@ def attend(
     sizes = (qkv_size, query_heads, kv_heads, head_size, row_size, PAGE_TOKENS)
     block_size = max(16, triton.next_power_of_2(head_size))
     _rotate_and_store[(tokens, triton.cdiv(all_heads, _ROTATE_BLOCK_HEADS))](
-        *(qkv, head_norms, rope_table, cache, run.positions, run.slots, epsilon),
+        *(qkv, head_norms, rope_table, cache, batch.positions, batch.slots, epsilon),
         *(*sizes, _ROTATE_BLOCK_HEADS, block_size // 2),
     )
 
-    span_tokens = tokens // run.most_spans  # if all are alike, which takes the most blocks
+    span_tokens = tokens // batch.max_spans  # equal spans are the case that takes the most blocks
     block_queries = 16 if span_tokens == 1 else 64
     span_blocks = triton.cdiv(span_tokens * group, block_queries)
     # With few tokens, the pages are split between programs too, or most of the GPU would stand idle.
@@ -192,10 +192,10 @@ def attend(
     if splits > 1:
         split_values = qkv.new_empty(tokens, query_heads, splits, head_size, dtype=torch.float32)
         split_scales = qkv.new_empty(tokens, query_heads, splits, 2, dtype=torch.float32)
-    _attend[(span_blocks * run.most_spans, kv_heads, splits)](
-        *(qkv, gates, cache, run.spans, run.pages, split_values, split_scales, splits, window),
+    _attend[(span_blocks * batch.max_spans, kv_heads, splits)](
+        *(qkv, gates, cache, batch.spans, batch.pages, split_values, split_scales, splits, window),
         math.log2(math.e) / head_size**0.5,
-        *(*sizes, run.most_spans, block_queries, min(PAGE_TOKENS, _KEY_BLOCK_VALUES // block_size), block_size),
+        *(*sizes, batch.max_spans, block_queries, min(PAGE_TOKENS, _KEY_BLOCK_VALUES // block_size), block_size),
         num_stages=2,
     )
     if splits > 1:

@@ -1,4 +1,4 @@
-"""What lies between the matrix products when there are many tokens."""
+"""The fused kernels between the GEMMs of a batch of several tokens."""
 
 import torch
 import triton
@@ -9,7 +9,7 @@ _GATE_BLOCK = 1024
 
 @triton.jit
 def _add_and_norm(
-    stream: tl.tensor,
+    residual: tl.tensor,
     addends: tl.tensor | None,
     gain: tl.tensor,
     normed: tl.tensor,
@@ -21,28 +21,27 @@ def _add_and_norm(
     columns = tl.arange(0, BLOCK)
     inside = columns < SIZE
     offsets = tl.program_id(0) * SIZE + columns
-    values = tl.load(stream + offsets, inside, 0.0)
+    values = tl.load(residual + offsets, inside, 0.0)
     if addends is not None:
         for index in tl.static_range(ADDENDS):
-            values += tl.load(addends + (tl.program_id(0) * ADDENDS + index) * SIZE + columns, inside, 0.0).to(
-                tl.float32
-            )
-        tl.store(stream + offsets, values, inside)
+            row = addends + (tl.program_id(0) * ADDENDS + index) * SIZE
+            values += tl.load(row + columns, inside, 0.0).to(tl.float32)
+        tl.store(residual + offsets, values, inside)
     scale = tl.rsqrt(tl.sum(values * values) / SIZE + epsilon)
     tl.store(normed + offsets, values * scale * tl.load(gain + columns, inside, 0.0).to(tl.float32), inside)
 
 
 def add_and_norm(
-    stream: torch.Tensor, addends: torch.Tensor | None, gain: torch.Tensor, epsilon: float
+    residual: torch.Tensor, addends: torch.Tensor | None, gain: torch.Tensor, epsilon: float
 ) -> torch.Tensor:
-    """Adds to the float32 stream in place, and gives its RMSNorm in the gain's type.
+    """Adds to the float32 residual stream in place, and returns its RMSNorm in the gain's type.
 
-    Each row of the stream may have several consecutive rows of `addends`.
+    Each row of `residual` may have several consecutive rows of `addends`.
     """
-    normed = torch.empty_like(stream, dtype=gain.dtype)
-    size, count = stream.shape[-1], 0 if addends is None else addends.numel() // stream.numel()
-    _add_and_norm[(stream.numel() // size,)](
-        stream, addends, gain, normed, epsilon, count, size, triton.next_power_of_2(size)
+    normed = torch.empty_like(residual, dtype=gain.dtype)
+    size, count = residual.shape[-1], 0 if addends is None else addends.numel() // residual.numel()
+    _add_and_norm[(residual.numel() // size,)](
+        residual, addends, gain, normed, epsilon, count, size, triton.next_power_of_2(size)
     )
     return normed
 

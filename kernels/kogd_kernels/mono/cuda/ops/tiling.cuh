@@ -1,0 +1,124 @@
+// A weight matrix, and how a block's share of it is tiled. Producer and consumers walk the same nested loops: groups of
+// outputs that share an epilogue, spans of columns whose input is loaded together, and pipeline stages.
+#pragma once
+#include "ops/formats.cuh"
+#include "runtime/roles.cuh"
+
+template <class WeightFormat, int OUTPUT_COUNT, int COLUMN_COUNT, bool BIASED = false> struct Matrix {
+  using Format = WeightFormat;
+  static constexpr int OUTPUTS = OUTPUT_COUNT, COLUMNS = COLUMN_COUNT;
+  static constexpr bool HAS_BIAS = BIASED;
+  static_assert(COLUMNS % SEGMENT_COLUMNS == 0);
+  // For matrices gathered from several experts (see moe.cuh), which may be smaller than OUTPUTS and COLUMNS say. A
+  // stage holds whole panels of PANEL_COLUMNS; or, if IS_GATHERED, starts at a multiple of its height.
+  static constexpr int PANEL_COLUMNS = 0;
+  static constexpr bool IS_GATHERED = false;
+
+  const void* weights;
+  const Element* bias = nullptr;
+
+  DEVICE int outputs() const { return OUTPUTS; }
+  DEVICE int columns() const { return COLUMNS; }
+
+  DEVICE const char* row(int output) const {
+    return (const char*)weights + u64(u32(output) / Format::ROW_UNIT) * Format::bytes(Format::ROW_UNIT, COLUMNS);
+  }
+
+  // One of the matrices that are stacked over layers, Laneformer lanes or experts.
+  DEVICE Matrix in_stack(u32 index) const {
+    return {(const char*)weights + index * u64(row(OUTPUTS) - row(0)), bias + index * OUTPUTS};
+  }
+
+  // The end of the contiguous memory that this block's copies read in order.
+  DEVICE const char* end_of_run(Range share) const { return row(share.end); }
+
+  template <class Writer> DEVICE void copy(Writer& pipe, int output, int height, int column, int width) const {
+    const char* first = row(output) + Format::bytes(Format::ROW_UNIT, column);
+    if (width == COLUMNS) return pipe.copy(first, Format::bytes(height, width));
+    pipe.copy(first, Format::bytes(Format::ROW_UNIT, width), u32(height) / Format::ROW_UNIT,
+              pipe.lane * Format::bytes(Format::ROW_UNIT, COLUMNS));
+  }
+};
+
+template <class Shape, class Matrix, class Epilogue> struct Tiling {
+  using Format = typename Matrix::Format;
+  static constexpr int COLUMNS = Matrix::COLUMNS, PANEL_COLUMNS = Matrix::PANEL_COLUMNS;
+  static constexpr int SWEEPS = ceil_div(COLUMNS, SWEEP_COLUMNS);
+  static constexpr int MIN_UNIT = max_of(Epilogue::UNIT, Format::ROW_UNIT);
+  static constexpr int NEEDED_OUTPUTS = Shape::Slice::largest_share(Matrix::OUTPUTS, MIN_UNIT);
+
+  static DEVICE constexpr bool fits(int tiles, int columns) {
+    int segments = ceil_div(columns, SWEEP_COLUMNS), height = min_of(tiles * TILE_OUTPUTS, NEEDED_OUTPUTS);
+    return Format::bytes(height, columns) <= STAGE_BYTES && segments <= MAX_WARP_SEGMENTS && tiles * segments <= 8;
+  }
+
+  static constexpr bool HAS_WHOLE_ROWS = !PANEL_COLUMNS && fits(1, COLUMNS);
+
+  static DEVICE constexpr int stage_columns() {
+    if (HAS_WHOLE_ROWS) return COLUMNS;
+    if (PANEL_COLUMNS) {
+      int segments = 1;
+      while (segments * SWEEP_COLUMNS % max_of(PANEL_COLUMNS, 1)) segments++;
+      return min_of(MAX_WARP_SEGMENTS / segments, ceil_div(SWEEPS, segments)) * segments * SWEEP_COLUMNS;
+    }
+    // Stages are wide because the producer issues one copy for each row, and one under 3 kB cannot keep memory busy.
+    return (ceil_div(SWEEPS, 3) * 3 < ceil_div(SWEEPS, 4) * 4 || !fits(1, 4 * SWEEP_COLUMNS) ? 3 : 4) * SWEEP_COLUMNS;
+  }
+
+  static DEVICE constexpr int stage_tiles() {
+    int tiles = 1;
+    while (tiles < 4 && tiles * TILE_OUTPUTS < NEEDED_OUTPUTS && fits(2 * tiles, stage_columns())) tiles *= 2;
+    return tiles;
+  }
+
+  static constexpr int STAGE_COLUMNS = stage_columns(), WARP_SEGMENTS = ceil_div(STAGE_COLUMNS, SWEEP_COLUMNS);
+  static constexpr int TILES = stage_tiles(), STAGE_OUTPUTS = TILES * TILE_OUTPUTS;
+  static constexpr int UNIT = Matrix::IS_GATHERED ? STAGE_OUTPUTS : MIN_UNIT;
+  static constexpr int LARGEST_SHARE = Shape::Slice::largest_share(Matrix::OUTPUTS, UNIT);
+
+  static constexpr int PADDED_COLUMNS = WARP_SEGMENTS * SWEEP_COLUMNS;
+  static constexpr int SPAN_STAGES = Shape::ONE_ROW ? Shape::INPUT_COLUMNS / PADDED_COLUMNS : 1;
+  static constexpr int HELD_COLUMNS = PADDED_COLUMNS * min_of(ceil_div(COLUMNS, PADDED_COLUMNS), SPAN_STAGES);
+  static constexpr int SPAN_COLUMNS = min_of(COLUMNS, HELD_COLUMNS);
+  static constexpr bool IS_IN_MEMORY_ORDER = SPAN_COLUMNS == COLUMNS;
+  static_assert(fits(TILES, STAGE_COLUMNS) && Shape::GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
+
+  static DEVICE Range share(typename Shape::Slice slice, Matrix matrix) { return slice.share(matrix.outputs(), UNIT); }
+  static DEVICE bool is_empty(Range share) {
+    bool is_never_empty = Matrix::OUTPUTS / UNIT >= Shape::BLOCKS && (Shape::ONE_ROW || !Matrix::IS_GATHERED);
+    return !is_never_empty && share.begin == share.end;
+  }
+};
+
+// Calls `visit` for each piece of `whole`. LONGEST bounds its length, so that a single piece needs no loop.
+template <int PIECE, int LONGEST, class Visit> DEVICE void for_pieces(Range whole, Visit visit) {
+  if constexpr (LONGEST <= PIECE) {
+    visit(whole);
+  } else {
+#pragma unroll 1
+    for (int begin = whole.begin; begin < whole.end; begin += PIECE)
+      visit(Range{begin, min_of(begin + PIECE, whole.end)});
+  }
+}
+
+// One stage of a group and a span. Stages go along the columns first, and then down the outputs.
+template <class Tiler> struct Stage {
+  Range group, span;
+  int first_output, first_column;
+
+  static DEVICE Stage first(Range group, Range span) { return {group, span, group.begin, span.begin}; }
+
+  DEVICE int height() const { return min_of(Tiler::STAGE_OUTPUTS, group.end - first_output); }
+  DEVICE int width() const {
+    return Tiler::HAS_WHOLE_ROWS ? Tiler::COLUMNS : min_of(Tiler::STAGE_COLUMNS, span.end - first_column);
+  }
+  DEVICE bool ends_its_rows() const { return Tiler::HAS_WHOLE_ROWS || first_column + Tiler::STAGE_COLUMNS >= span.end; }
+  DEVICE bool is_last() const {
+    return ends_its_rows() &&
+           (Tiler::LARGEST_SHARE <= Tiler::STAGE_OUTPUTS || first_output + Tiler::STAGE_OUTPUTS >= group.end);
+  }
+  DEVICE Stage next() const {
+    if (ends_its_rows()) return {group, span, first_output + Tiler::STAGE_OUTPUTS, span.begin};
+    return {group, span, first_output, first_column + Tiler::STAGE_COLUMNS};
+  }
+};

@@ -1,0 +1,89 @@
+"""Each weight format's device functions, which the GEMM and the GEMV take as arguments.
+
+`load_NAME` gives the float32 weights `[rows, cells, 64]` from column `start` on. `dot_NAME` adds the product of the
+rows' weights in one column of cells and `values` to `sums`. `rows` must exist, but the columns may run past the end.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from kogd_kernels.formats import contract, format_of, fp8
+
+_CELL_OUTPUTS, _CELL_COLUMNS = tl.constexpr(contract.CELL_OUTPUTS), tl.constexpr(contract.CELL_COLUMNS)
+_FP8_CODE_BYTES, _FP8_CELL_BYTES = tl.constexpr(fp8.CELL_CODE_BYTES), tl.constexpr(fp8.FP8.cell_bytes)
+
+
+class GpuTraits(NamedTuple):
+    capability: int  # as in sm_90; 0 for AMD
+
+    @property
+    def pipeline_stages(self) -> int:
+        """Of a GEMM. Each takes up to 32 kB of shared memory."""
+        return {0: 2, 80: 4, 90: 4}.get(self.capability, 3)
+
+    @classmethod
+    def of(cls, device: torch.device) -> Self:
+        is_nvidia = device.type == "cuda" and torch.version.hip is None
+        major, minor = torch.cuda.get_device_capability(device) if is_nvidia else (0, 0)
+        return cls(10 * major + minor)
+
+
+def device_function(verb: str, matrix: contract.Matrix) -> object:
+    return globals()[f"{verb}_{format_of(matrix).name}"]
+
+
+@triton.jit
+def load_sixteen_bit(
+    weight: tensor, rows: tensor, start: constexpr, cells: tensor, COLUMNS: constexpr, SM: constexpr
+) -> tensor:
+    columns = start + cells * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS)
+    pointers = weight + rows.to(tl.int64) * COLUMNS + columns
+    return tl.load(pointers, columns < COLUMNS, 0.0, eviction_policy="evict_first").to(tl.float32)
+
+
+@triton.jit
+def dot_sixteen_bit(
+    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, SM: constexpr
+) -> tensor:
+    columns = cell * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS)
+    inside = (columns < COLUMNS) | (COLUMNS % _CELL_COLUMNS == 0)
+    return tl.dot(tl.load(weight + rows.to(tl.int64) * COLUMNS + columns[None, :], inside[None, :], 0.0), values, sums)
+
+
+@triton.jit
+def _fp8_cells(weight: tensor, rows: tensor, cells: tensor, COLUMNS: constexpr, SM: constexpr) -> tuple[tensor, tensor]:
+    """float16 codes `[..., 64]` and float32 scales `[..., 1]`. `rows` and `cells` broadcast to `[..., 1]`."""
+    row_cells: tl.constexpr = (COLUMNS + _CELL_COLUMNS - 1) // _CELL_COLUMNS
+    cell = weight + (rows // _CELL_OUTPUTS * row_cells + cells) * _FP8_CELL_BYTES
+    codes = tl.load(cell + rows % _CELL_OUTPUTS * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS))
+    scales = tl.load((cell + _FP8_CODE_BYTES).to(tl.pointer_type(tl.float32)) + rows % 2)
+    if SM >= 89:  # AMD's own FP8 type has another range.
+        values = codes.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    else:  # Moved into a float16's fields, an e4m3 number is 256 times too small, subnormals included.
+        bits = codes.to(tl.uint16)
+        values = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).to(tl.float16, bitcast=True)
+        scales *= 256
+    return values, scales
+
+
+@triton.jit
+def load_fp8(
+    weight: tensor, rows: tensor, start: constexpr, cells: tensor, COLUMNS: constexpr, SM: constexpr
+) -> tensor:
+    read_cells = tl.minimum(start // _CELL_COLUMNS + cells, (COLUMNS - 1) // _CELL_COLUMNS)
+    codes, scales = _fp8_cells(weight, rows, read_cells, COLUMNS, SM)
+    return codes.to(tl.float32) * scales
+
+
+@triton.jit
+def dot_fp8(
+    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, SM: constexpr
+) -> tensor:
+    codes, scales = _fp8_cells(weight, rows, cell, COLUMNS, SM)
+    # Scaling the products keeps the weights exact. It also makes each product finish before its operand's registers
+    # are refilled: left asynchronous, Triton 3.6's Hopper code now and then read the next cell's.
+    return sums + tl.dot(codes.to(values.dtype), values) * scales
