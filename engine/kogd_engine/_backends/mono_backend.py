@@ -11,6 +11,7 @@ from kogd_engine._backends.graphs import chunk_tokens_for
 from kogd_engine._backends.requirements import mono_sizes
 from kogd_engine._errors import DeviceFaultError
 from kogd_engine._model import Model
+from kogd_kernels.mono.arch import ARCHITECTURES
 from kogd_kernels.mono.compiler import KernelError
 from kogd_kernels.mono.decoder import LaunchRequest, MonoDecoder, Peers, ProposerInputs
 from kogd_kernels.mono.interface import Specialisation
@@ -21,7 +22,8 @@ def specialise(model: Model) -> Specialisation:
     """For as many rows as it can take, on the whole GPU."""
     sizes = mono_sizes(model.config)
     blocks = sizes.blocks_on(torch.cuda.get_device_properties(model.device).multi_processor_count)
-    return Specialisation(sizes, model.dtype == torch.float16, blocks, sizes.rows_on(blocks))
+    arch = ARCHITECTURES[torch.cuda.get_device_capability(model.device)]
+    return Specialisation(sizes, model.dtype == torch.float16, blocks, sizes.rows_on(blocks), arch=arch)
 
 
 class MonoBackend:
@@ -43,7 +45,9 @@ class MonoBackend:
         """Decodes one token into the still empty cache, so that a refused launch shows before any request."""
         if self.model.state_slots:
             self.model.clear_state(0)
-        self.decoder.start([Request(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)], 1)
+        self.decoder.start(
+            [LaunchRequest(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)], 1
+        )
         list(self.decoder.passes(never))
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
