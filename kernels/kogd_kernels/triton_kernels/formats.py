@@ -50,7 +50,7 @@ def dot_sixteen_bit(
     weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, SM: constexpr
 ) -> tensor:
     columns = cell * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS)
-    inside = (columns < COLUMNS) | (COLUMNS % _CELL_COLUMNS == 0)
+    inside = (columns < COLUMNS) | (COLUMNS % 64 == 0)
     return tl.dot(tl.load(weight + rows.to(tl.int64) * COLUMNS + columns[None, :], inside[None, :], 0.0), values, sums)
 
 

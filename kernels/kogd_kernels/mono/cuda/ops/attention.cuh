@@ -173,9 +173,10 @@ DEVICE void attend_to_pages(Consumer<Shape>& consumer, const Attention& attentio
     int first_slot = split.first_visible(attention.layer) - page * PAGE_TOKENS;
     auto is_visible = [&](int slot) { return slot <= new_slot && (!WINDOWED_LAYERS || slot >= first_slot); };
     auto token_row = [&](int slot, bool is_value) {
-      auto new_token = [&] { return Shape::ONE_ROW ? 0 : min_of(slot, new_slot) - first_new_slot; };
-      return slot < first_new_slot ? (is_value ? values : keys) + slot * KV_ROW_SIZE
-                                   : scratch.heads[split.new_head(new_token(), is_value)];
+      return slot < first_new_slot
+                 ? (is_value ? values : keys) + slot * KV_ROW_SIZE
+                 : scratch
+                       .heads[split.new_head(Shape::ONE_ROW ? 0 : min_of(slot, new_slot) - first_new_slot, is_value)];
     };
 
     uint4 key_tiles[QUERY_LOADS], value_tiles[COLUMN_TILES][TOKEN_TILES / 2];
