@@ -81,7 +81,7 @@ class Chooser:
             each.name for each in references if parsed.of(each.node) == each.name and not parsed.scopes.resolve(each)
         }
         members = {each.name for each in parsed.scopes.bindings(0, end) if each.scope.holds_members}
-        fields = set(map(parsed.of, parsed.marked("field", 0, end)))
+        fields = set(map(parsed.of, parsed.marked("field.assigned", 0, end)))
         return (new & used) - members - fields - {each.name for each in parsed.definitions}
 
     def _rewritten_in(self, code: str) -> bool:

@@ -111,7 +111,8 @@ class _Comparison:
         self, source: Source, old: Span, answer: Source, new: Span, hunks: list[_Hunk], helpers: str, instruction: str
     ) -> None:
         self._source, self._old, self._answer, self._instruction = source, old, answer, instruction
-        self._hunks = hunks
+        removed = (line for hunk in hunks for line in hunk.removed if instructions.exchanges(instruction))
+        self._asked_away = {line for line in removed if self._named_effects(source, line)}
         added = [line for hunk in hunks for line in hunk.added]
         self._new_words = _words(added) | set(_WORD.findall(helpers))
         self._all_words = _words(_code_lines(answer, new)) | self._new_words
@@ -130,8 +131,8 @@ class _Comparison:
     def elides(self, hunk: _Hunk, comment: Node) -> bool:
         if any(map(self._leaves_a_local_unbound, hunk.removed)):
             return True
-        unasked = [line for line in hunk.removed if not self._is_named([line])]
-        if instructions.deletes(self._instruction) and not any(self._is_named(each.removed) for each in self._hunks):
+        unasked = [line for line in hunk.removed if line not in self._asked_away]
+        if instructions.deletes(self._instruction) and not self._asked_away:
             return False  # such as "remove the dead code", which could mean any line
         if len(unasked) == len(hunk.removed):
             words = _words(unasked)
@@ -145,16 +146,15 @@ class _Comparison:
                 return True  # no new code follows for the comment to describe
         # Code that the instruction asks to add replaces nothing.
         is_addition = instructions.only_adds(self._instruction) or (
-            not instructions.exchanges(self._instruction) and self._is_named(hunk.added, but=_words(hunk.removed))
+            not instructions.exchanges(self._instruction)
+            and any(self._named_effects(self._answer, line) - _words(hunk.removed) for line in hunk.added)
         )
         return sum(map(self._has_lost_effect, unasked)) > (0 if is_addition else len(hunk.added))
 
-    def _is_named(self, lines: list[_CodeLine], but: set[str] | None = None) -> bool:
-        """Whether the instruction names something that these lines do, as against a variable that they mention."""
-        text = self._source if but is None else self._answer
-        effects = (each for line in lines for each in text.marked("effect", line.start, line.end))
-        names = {word for each in effects for word in _target(text, each)} - (but or set())
-        return any(instructions.names(self._instruction, each) for each in names)
+    def _named_effects(self, text: Source, line: _CodeLine) -> set[str]:
+        """The words of the instruction for what a line calls or sets, as against what it only passes on."""
+        words = (word for each in text.marked("effect", line.start, line.end) for word in _target(text, each))
+        return {each for each in words if instructions.names(self._instruction, each)}
 
     def _leaves_a_local_unbound(self, line: _CodeLine) -> bool:
         return any(each.name in self._unbound for each in self._source.scopes.bindings(line.start, line.end))

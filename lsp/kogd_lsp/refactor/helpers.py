@@ -81,19 +81,13 @@ class HelperPlacer:
         return helpers
 
     def _new_overloads(self, offered: list[Piece]) -> list[Piece]:
-        answer, new = self._answer, self._new
-        definitions = namesakes.new_namesakes(self._source, self._old, answer, new)
-        has_signatures = any(self._is_signature(self._source, each) for each in self._rivals_of(new.declared))
-        return [
-            each
-            for each in offered
-            if each.definition in definitions
-            or (each.name == new.declared and self._is_signature(answer, each) and not has_signatures)
-        ]
-
-    @staticmethod
-    def _is_signature(source: Source, piece: Piece) -> bool:
-        return piece.definition is None and bool(source.marked("overload", piece.start, piece.end))
+        source, answer, new = self._source, self._answer, self._new
+        definitions = namesakes.new_namesakes(source, self._old, answer, new)
+        # Unless it repeats all the bodiless signatures that the file has, one that differs may be a changed copy.
+        before = _signatures(source, self._rivals_of(new.declared))
+        after = _signatures(answer, [each for each in offered if each.name == new.declared])
+        signatures = [each for code, each in after.items() if code not in before and before.keys() <= after.keys()]
+        return [each for each in offered if each.definition in definitions or each in signatures]
 
     def _needed(self, offered: list[Piece], overloads: list[Piece]) -> tuple[list[Piece], list[Piece]]:
         """What the new code refers to, directly or through a helper, and the part of that which the file lacks."""
@@ -163,7 +157,7 @@ class HelperPlacer:
                 )
             return False
         if self._rivals_of(piece.name):
-            return True  # an overload
+            return not is_stub  # an overload
         if not (bound := [name for name in self._names(piece) if self._is_taken(name, piece)]):
             return True
         # Models make up a stand-in for what the old code used, and they were not shown.
@@ -298,6 +292,11 @@ class HelperPlacer:
         if is_above:
             return Edit.insertion(old.start, f"{text}{gap}{indent}")
         return Edit.insertion(old.end, f"{gap}{indent}{text}")
+
+
+def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Piece]:
+    bodiless = (each for each in pieces if not each.definition and source.marked("overload", each.start, each.end))
+    return {_shape(source.of(each.node)): each for each in bodiless}
 
 
 def _besides(answer: Source, new: Definition) -> list[Piece | Node]:

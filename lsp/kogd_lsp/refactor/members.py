@@ -18,6 +18,7 @@ _SIMILAR = 0.6
 class _Field(NamedTuple):
     name: str
     node: Node
+    is_declared: bool  # and not only assigned
 
 
 def lost_members(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> list[str]:
@@ -46,22 +47,19 @@ def _is_renamed(source: Source, old: Definition, answer: Source, new: Definition
 
 def lost_fields(source: Source, old: Span, answer: Source, new: Span, instruction: str) -> list[str]:
     before, after = _fields(source, old), _fields(answer, new)
-    # A field may become a property.
-    left = Counter(plain_name(each.name) for each in after)
-    left.update(
-        {plain_name(each.name) for each in answer.definitions_in(new)}
-        - {plain_name(each.name) for each in source.definitions_in(old)}
-    )
+    # A declared field may become a property, or one that is only assigned, and an assigned one may be declared.
+    left = Counter(plain_name(each.name) for each in after if each.is_declared)
+    left.update(_other_members(answer, new) - _other_members(source, old))
+    present = {*left, *(plain_name(each.name) for each in after)}
     names = {each.name for each in before}
     may_rename = len(before) == len(after) and not instructions.only_adds(instruction)
     lost = []
     for rank, each in enumerate(before):
-        left[plain_name(each.name)] -= 1
-        if left[plain_name(each.name)] < 0 and not (
-            may_rename
-            and after[rank].name not in names
-            and _declaration(source, each) == _declaration(answer, after[rank])
-        ):
+        name = plain_name(each.name)
+        left[name] -= each.is_declared
+        is_gone = left[name] < 0 if each.is_declared else name not in present
+        heir = after[rank] if may_rename and after[rank].name not in names else None
+        if is_gone and not (heir and _declaration(source, each) == _declaration(answer, heir)):
             lost.append(each.name)
     unnamed = [source.of(each) for each in source.marked("field.unnamed", *old)]
     unnamed_now = [answer.of(each) for each in answer.marked("field.unnamed", *new)]
@@ -79,12 +77,22 @@ def _fields(source: Source, span: Span) -> list[_Field]:
         for each in source.scopes.bindings(*span)
         if each.node not in defined and _is_of_a_type(each.scope, span)
     ]
-    # Each name counts once here, since a field may be assigned in many places.
-    known = set(map(source.of, declared))
     macros = [each for each in source.marked("macro", *span) if source.is_macro_line(each)]
-    marked = {source.of(each): each for each in reversed([*source.marked("field", *span), *macros])}
-    found = [*declared, *(node for name, node in marked.items() if name not in known)]
-    return [_Field(source.of(node), node) for node in sorted(found, key=lambda each: each.start_byte)]
+    # An enumerator may be a binding, a marked field and a macro at once, and a field may be assigned in many places.
+    declared = list(dict.fromkeys([*declared, *source.marked("field", *span), *macros]))
+    fields = [_Field(source.of(each), each, is_declared=True) for each in declared]
+    assigned = {source.of(each): each for each in reversed(source.marked("field.assigned", *span))}
+    known = {each.name for each in fields}
+    fields += (_Field(name, node, is_declared=False) for name, node in assigned.items() if name not in known)
+    return sorted(fields, key=lambda each: each.node.start_byte)
+
+
+def _other_members(source: Source, span: Span) -> set[str]:
+    names = [
+        *(each.name for each in source.definitions_in(span)),
+        *map(source.of, source.marked("field.assigned", *span)),
+    ]
+    return set(map(plain_name, names))
 
 
 def _is_of_a_type(scope: Scope, span: Span) -> bool:

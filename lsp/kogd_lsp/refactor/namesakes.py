@@ -63,13 +63,7 @@ def successor(source: Source, old: Definition, answer: Source, offered: list[Def
     offered = placed or [each for each in offered if _place(answer, each) not in elsewhere]
     others = [each for each in others if not (placed and here) or _place(source, each) == here]
 
-    # Those that only their place tells from `old`, as in `if` and `else`. An answer may repeat them all, in order.
     shape = _shape(source, old)
-    twins = [each for each in family if _shape(source, each) == shape and (each is old or each in others)]
-    alike = [each for each in offered if _shape(answer, each) == shape]
-    if len(twins) > 1 and len(alike) == len(twins):
-        return alike[twins.index(old)]
-
     copies = {_code(source, each) for each in others} - {_code(source, old)}
     shapes = {_shape(source, each) for each in others} - {shape}
     offered = [each for each in offered if _code(answer, each) not in copies and _shape(answer, each) not in shapes]
@@ -80,8 +74,10 @@ def successor(source: Source, old: Definition, answer: Source, offered: list[Def
     )
     # Beside a new version, the code as it was is a quotation.
     changed = {code: each for each in offered if (code := _code(answer, each)) != _code(source, old)}
-    if len(changed) > 1:
-        raise RefusalError(f"the answer defines {old.name} {len(changed)} times, and none clearly replaces it")
+    # But if the file has it in two branches, the one may be a quotation of this branch and the other of that.
+    has_twin = any(_shape(source, each) == shape for each in others)
+    if len(changed) > 1 or (has_twin and changed and len(offered) > 1):
+        raise RefusalError(f"the answer defines {old.name} {len(offered)} times, and none clearly replaces it")
     return next(iter(changed.values() or offered), None)
 
 

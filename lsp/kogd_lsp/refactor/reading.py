@@ -1,5 +1,6 @@
 """Takes an answer's code apart: the rewritten definition, its imports, and whatever else came with it."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from kogd_lsp.refactor.source import Definition, Source, outermost
 
 HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
 _MAX_SPLITS = 12
-_DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$")
+_DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$|_signature$")
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,15 @@ def _framings(language: Language, code: str, original: Definition) -> Iterator[s
         return
     yield code
     yield frame % code
-    # Imports and free helpers may stand above or below the members.
-    for paragraph in list(re.finditer(r"\n\n+|(?<=[;}])\n(?=\w)|\n(?= )(?<=\w\n)", code))[:_MAX_SPLITS]:
-        head, tail = code[: paragraph.start()], code[paragraph.end() :]
+    # Imports, free helpers and examples may stand above the members, below them, or both.
+    gaps = list(re.finditer(r"\n\n+|(?<=[;}])\n(?=\w)|\n(?= )(?<=\w\n)", code))
+    at_margin = [each for each in gaps if not code.startswith((" ", "\t"), each.end())][:_MAX_SPLITS]
+    for gap in dict.fromkeys([*gaps[:_MAX_SPLITS], *at_margin]):
+        head, tail = code[: gap.start()], code[gap.end() :]
         yield f"{head}\n\n{frame % tail}"
         yield f"{frame % head}\n\n{tail}"
+    for above, below in itertools.combinations(at_margin, 2):
+        yield f"{code[: above.start()]}\n\n{frame % code[above.end() : below.start()]}\n\n{code[below.end() :]}"
 
 
 def new_name(instruction: str) -> str | None:

@@ -94,7 +94,8 @@ class Source:
     def marked(self, capture: str, start: int, end: int) -> list[Node]:
         """The nodes that begin in a span and that the language's `refactor.scm` captures as one of these:
 
-        field           a member that the scopes do not show, such as `self.size = 0`
+        field           a member that the scopes do not show, such as an embedded struct
+        field.assigned  a member that is made by assigning to it, as in `self.size = 0`
         field.unnamed   a member with no name, as in a tuple struct
         signature       a part of a header that tells two definitions of one name apart
         overload        a signature with no body, several of which may precede a function

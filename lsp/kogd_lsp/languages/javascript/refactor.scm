@@ -1,6 +1,6 @@
 ; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
 
-(assignment_expression left: (member_expression object: (this) property: (_) @field))
+(assignment_expression left: (member_expression object: (this) property: (_) @field.assigned))
 
 (method_definition ["get" "set" "static"] @signature)
 

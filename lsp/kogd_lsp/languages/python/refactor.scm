@@ -1,8 +1,8 @@
 ; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
 
 (assignment
-  left: [(attribute object: (identifier) @_self attribute: (_) @field)
-         (pattern_list (attribute object: (identifier) @_self attribute: (_) @field))]
+  left: [(attribute object: (identifier) @_self attribute: (_) @field.assigned)
+         (pattern_list (attribute object: (identifier) @_self attribute: (_) @field.assigned))]
   (#eq? @_self "self"))
 
 (decorator (attribute attribute: (_) @signature (#any-of? @signature "setter" "deleter")))
