@@ -27,6 +27,15 @@ TAKEN = {
         "a.py", "def ‸f(path):\n    return 1\n", "from os import path\ndef f(path):\n    return path", "",
         {"1": "path"},
     ),
+    "a method of another object": (
+        "a.rs", "impl S {\n    fn ‸f(a: &S) { 1 }\n}\n",
+        "impl S {\n    fn new() { 2 }\n    fn f(a: &S) { Vec::new(a.g()) }\n    fn g(&self) { 3 }\n}", "",
+        {"1 }": "Vec::new(a.g()) }\n\n    fn g(&self) { 3 }"},
+    ),
+    "an import that a wildcard covers": (
+        "A.java", "import a.*;\nclass A { B ‸f() { return 1; } }\n", "import a.B;\nB f() { return 2; }", "",
+        {"class": "import a.B;\nclass", "1": "2"},
+    ),
     "a stand-in for an inherited method, and its own helper": (
         "a.py", "class A(B):\n    def ‸f(self):\n        return self.save(1)\n",
         "def fake():\n    return 0\ndef save(self, a):\n    return fake()\ndef f(self):\n    return self.save(2)", "",
@@ -79,7 +88,8 @@ TAKEN = {
     ),
     "a setter that lost its decorator": (
         "a.py",
-        "class A:\n    @property\n    def x(self):\n        return 0\n    @x.setter\n    def ‸x(self, v):\n        g(1)\n",
+        "class A:\n    @property\n    def x(self):\n        return 0\n"
+        "    @x.setter\n    def ‸x(self, v):\n        g(1)\n",
         "def x(self, v):\n    g(2)", "", {"1": "2"},
     ),
     "branches of the preprocessor": (
@@ -216,6 +226,17 @@ STEPS = "def f(a):\n    ‸check(a)\n    charge(a)\n    return a‸\n"
     ("a.py", "class ‸U:\n    a = F()\n", "class U:\n    b = F()", "add b after a", "leaves out a"),
     ("a.ts", "class ‸A { b: number; constructor() { this.b = 1; } }\n", "class A { constructor() { this.b = 1; } }", "",
      "leaves out b"),
+    ("a.py", "from a import *\ndef ‸f():\n    return g()\n", "from b import g\ndef f():\n    return g()", "",
+     "imports g"),
+    ("a.py", "class A:\n    def ‸f(self):\n        return 1\n",
+     "def __init__(self):\n    self.n = 1\ndef f(self):\n    return self.n", "", "whole class"),
+    ("a.js", "function ‸f() { return 1; }\n", "const f = () => 2, r = f();", "", "also declares r"),
+    ("a.c", "struct ‸s { int a; };\n", "struct s { int a, b; } demo = { 1, 2 };", "add b", "also declares demo"),
+    ("a.py", "def ‸f(a):\n    g(a)\n    h(a)\n    return 1\n", "def f(a):\n    '同上'\n    return 2", "", "placeholder"),
+    ("a.js", "const ‸f = () => ({\n  a: x,\n  b: y,\n});\n", "const f = () => ({\n  // 其他\n  c: z,\n});", "add c",
+     "placeholder"),
+    ("a.js", "const ‸f = () => [\n  10,\n  20,\n];\n", "const f = () => [\n  // 其他\n  30,\n];",
+     "", "placeholder"),
     ("a.ts", "enum ‸E { A, B = 2 }\n", "enum E { A }", "", "leaves out B"),
     ("a.go", "package a\ntype ‸S struct {\n\tBase\n\ta, b int\n}\n", "type S struct {\n\ta int\n}", "",
      "leaves out Base, b"),

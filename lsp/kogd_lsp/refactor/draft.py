@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from kogd_lsp.document import Document, plain
 from kogd_lsp.languages import CPP, PYTHON, C, Language
 from kogd_lsp.refactor import checks, members, namesakes, reading
+from kogd_lsp.refactor.additions import Added, AdditionFinder
 from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
 from kogd_lsp.refactor.elisions import refuse_elisions
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.helpers import Added, HelperPlacer
+from kogd_lsp.refactor.helpers import place_helpers
 from kogd_lsp.refactor.imports import Import, import_edits, new_imports
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.keeping import ABOUT_INDENTATION, removed_decorators, restorations
@@ -54,12 +55,6 @@ class Draft:
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
         if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
             raise RefusalError("the answer does not fill in its body")
-        if (
-            new.name == old.name
-            and new.declared != old.declared
-            and not set(old.declared[:-1]) & set(re.findall(r"\w+", instruction))
-        ):
-            raise RefusalError(f"the answer defines {'.'.join(new.declared)} in place of {'.'.join(old.declared)}")
         notes = []
         if restored := list(restorations(source, old, answer, new, instruction)):
             answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
@@ -67,32 +62,26 @@ class Draft:
             kept = ", ".join(dict.fromkeys(name for _, name in restored))
             notes.append(f"kept {kept}, which the answer dropped or changed")
         namesakes.refuse_exchange(source, old, answer, new, instruction)
-        members.refuse_lost_declarators(source, old, answer, new, instruction)
+        members.refuse_other_declarators(source, old, answer, new, instruction)
         lost = members.lost_members(source, old, answer, new, instruction)
         members.refuse_unasked(lost, source, (old.start, old.end), instruction, old.name)
         if removed := [*lost, *removed_decorators(source, old, answer, new)]:
             notes.append(f"no longer has {', '.join(removed)}")
 
+        finder = AdditionFinder(source, old, answer, new, instruction, self._added())
+        additions = finder.find()
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
-        text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
-        earlier = {name: code for each in self.changes for name, code in each.helpers.items()}
-        imported = {(each.name,): () for change in self.changes for added in change.imports for each in added.binds}
-        helpers = HelperPlacer(source, old, answer, new, instruction, imported | earlier).place(step)
-        notes += helpers.notes
+        edits = list(place_helpers(source, answer, new, additions, step))
         if not checks.is_empty(source, old):
             old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
-            moved = "\n".join(edit.text for edit in helpers.edits)
-            comments = checks.remarks_that_matter(source, answer, new)
+            comments, moved = checks.remarks_that_matter(source, answer, new), "\n".join(each.text for each in edits)
             refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
-        if new.name != old.name and (claim := (*old.path[: -len(old.declared)], *new.declared)):
-            if claim in imported | earlier:
-                raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
-            if len(new.declared) == 1 and new.name in source.scopes.scope_round(old.statement).names:
-                raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
-            helpers.added[claim] = ()
-        edits = [*helpers.edits, Edit(old.start, old.end, text)]
-        imports = self.imports_of(answer, old.start, [(new.start, new.end), *helpers.spans])
-        change = Change(edits, imports, helpers.added, notes, _breaks(source, old, answer, new))
+        text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
+        edits.append(Edit(old.start, old.end, text))
+        taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
+        imports = self.imports_of(answer, old.start, taken)
+        added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
+        change = Change(edits, imports, added, notes + finder.notes, _breaks(source, old, answer, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
         if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
             placed = f"{original.indent}{text}\n".encode()
@@ -100,6 +89,26 @@ class Draft:
             if not alone.python_fault and not alone.faults():
                 return change
         return self.checked(change)
+
+    def _added(self) -> Added:
+        """The names that earlier rewrites have brought."""
+        imported: Added = {
+            (each.name,): () for change in self.changes for added in change.imports for each in added.binds
+        }
+        return imported | {name: code for each in self.changes for name, code in each.helpers.items()}
+
+    def _claim_name(self, old: Definition, new: Definition, instruction: str) -> Added:
+        """A new name must be free, and the old one must keep its qualifier."""
+        if new.name == old.name:
+            if new.declared != old.declared and not set(old.declared[:-1]) & set(tokens(instruction)):
+                raise RefusalError(f"the answer defines {'.'.join(new.declared)} in place of {'.'.join(old.declared)}")
+            return {}
+        claim = (*old.path[: -len(old.declared)], *new.declared)
+        if claim in self._added():
+            raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
+        if len(new.declared) == 1 and new.name in self.source.scopes.scope_round(old.statement).names:
+            raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
+        return {claim: ()}
 
     def imports_of(self, answer: Source, offset: int, taken: list[Span]) -> list[Import]:
         """For the part of the answer that is taken, which goes to this offset."""

@@ -41,6 +41,8 @@ def refuse_elisions(
 ) -> None:
     """`helpers` is the code that comes with the rewrite, into which old lines may have moved."""
     said = " ".join(source.between(*old).split())
+    if not _docstrings(source, old):  # a docstring that has only been reworded stands for no code
+        comments = [*comments, *_docstrings(answer, new)]
     comments = [
         each for each in comments if each.start_byte >= new[0] and " ".join(answer.of(each).split()) not in said
     ]
@@ -77,11 +79,14 @@ def _refusal(comment: str) -> RefusalError:
     return RefusalError(f"the answer holds a placeholder ({' '.join(comment.split())[:60]}) where code has gone")
 
 
+def _docstrings(source: Source, span: Span) -> list[Node]:
+    return list(filter(None, (source.docstring_of(each.body) for each in source.definitions_in(span))))
+
+
 def _code_lines(source: Source, span: Span) -> list[_CodeLine]:
     """Without comments, docstrings, and lines of mere punctuation."""
     text = bytearray(source.text[span[0] : span[1]])
-    docstrings = filter(None, (source.docstring_of(each.body) for each in source.definitions_in(span)))
-    for node in (*source.all_of("comment"), *docstrings):
+    for node in (*source.all_of("comment"), *_docstrings(source, span)):
         if span[0] <= node.start_byte and source.end_of(node) <= span[1]:
             start, end = node.start_byte - span[0], source.end_of(node) - span[0]
             text[start:end] = re.sub(rb"[^\n]", b" ", text[start:end])
@@ -142,8 +147,9 @@ class _Comparison:
             )
             if not hunk.added and 2 * len(words & self._new_words) <= len(words):
                 return True  # nothing but the comment has come
-            if ends_block and len(hunk.added) < len(unasked) and not words <= self._all_words:
-                return True  # no new code follows for the comment to describe
+            is_cut_short = len(hunk.added) < len(unasked) and not words <= self._all_words
+            if is_cut_short and (ends_block or instructions.only_adds(self._instruction)):
+                return True  # no new code follows for the comment to describe, or none was to go
         # Code that the instruction asks to add replaces nothing.
         is_addition = instructions.only_adds(self._instruction) or (
             not instructions.exchanges(self._instruction)
@@ -160,7 +166,7 @@ class _Comparison:
         return any(each.name in self._unbound for each in self._source.scopes.bindings(line.start, line.end))
 
     def _has_lost_effect(self, line: _CodeLine) -> bool:
-        """Whether the line calls, assigns or says something of which the new code has no trace."""
+        """Whether the line calls or sets something, or holds a literal, of which the new code has no trace."""
         source = self._source
         for effect in source.marked("effect", line.start, line.end):
             if not (words := _target(source, effect)):
@@ -177,6 +183,8 @@ class _Comparison:
                 return True
             if is_local and len(words) > 1 and words[-1] not in self._all_words and self._is_parameter(binding):
                 return True
+        if any(each.isdigit() and each not in ("0", "1", *self._all_words) for each in line.tokens):
+            return True
         strings = (each for each in source.all_of("string") if line.start <= each.start_byte < line.end)
         return any((words := _WORD.findall(source.of(each))) and self._all_words.isdisjoint(words) for each in strings)
 

@@ -90,25 +90,30 @@ def _first_name(binding: Binding) -> str:
 
 
 def _refuse_rebinding(source: Source, offset: int, new: Binding) -> None:
-    """The file may bind the name by other means than an import in force, or use the built-in of that name."""
-    name, scopes = _first_name(new), source.scopes
-    scope: Scope | None = scopes.scope_of(source.root.descendant_for_byte_range(offset, offset) or source.root)
-    rivals: list[Node] = []
-    while scope is not None:
-        if scope.kind != "scope.members" and (scope.kind != "scope.function" or scope.parent is None):
-            rivals += (each.node for each in scope.names.get(name, ()))
-        scope = scope.parent
-    imports = source.all_of("import")
-    same = [
-        each
-        for each in imports
+    """The file may bind the name by other means than an import in force, or have it from somewhere unseen."""
+    name, scopes, imports = _first_name(new), source.scopes, source.all_of("import")
+    package = new.origin[-1].partition(".")[0]  # `import os.path` agrees with `import os`
+    agreeing = [
+        statement
+        for statement in imports
         if any(
-            new.origin[-1].partition(".")[0] == other.origin[-1].partition(".")[0] and _first_name(other) == name
-            for other in bindings(source, each)
+            (_first_name(each), each.origin[-1].partition(".")[0]) == (name, package)
+            for each in bindings(source, statement)
         )
     ]
-    is_bound = any(not any(_holds(statement, each.start_byte) for statement in same) for each in rivals)
-    if is_bound or (source.language is PYTHON and name in vars(builtins) and name in source.unbound_names):
+    is_taken = False
+    scope: Scope | None = scopes.scope_of(source.root.descendant_for_byte_range(offset, offset) or source.root)
+    while scope is not None:
+        if scope is scopes.root or scope.kind not in ("scope.members", "scope.function"):
+            offsets = (each.node.start_byte for each in scope.names.get(name, ()))
+            is_taken |= any(not any(_holds(statement, each) for statement in agreeing) for each in offsets)
+        scope = scope.parent
+    if name in source.unbound_names:
+        wildcards = [set(tokens) for each in imports if "*" in (tokens := nodes.tokens(source.of(each)))[-3:]]
+        modules = set(re.findall(r"\w+", " ".join(new.origin))) - {name}
+        is_taken |= bool(wildcards) and not any(modules <= each for each in wildcards)
+        is_taken |= source.language is PYTHON and name in vars(builtins)
+    if is_taken:
         raise RefusalError(f"the answer imports {name}, by which the file already means something else")
 
 

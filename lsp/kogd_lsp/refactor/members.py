@@ -1,5 +1,6 @@
 """Finds the methods, fields, variants and declarators that an answer has dropped."""
 
+import re
 from collections import Counter
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -133,11 +134,23 @@ def _refuse(lost: list[str]) -> None:
         raise RefusalError(f"the answer leaves out {', '.join(dict.fromkeys(lost))}")
 
 
-def refuse_lost_declarators(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+def refuse_other_declarators(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> None:
     """A statement may declare more than the definition, as `const f = () => 1, limit = 5` does."""
-    if old.statement != old.node and old.statement.type != "decorated_definition":
-        inner = (old.node.start_byte, old.node.end_byte)
-        beside = {each.name for each in source.scopes.declared(old.start, old.end)}
-        beside -= {each.name for each in source.scopes.declared(*inner)} | {old.name}
-        lost = sorted(beside - {each.name for each in answer.scopes.declared(new.start, new.end)})
-        _refuse([each for each in lost if not instructions.names(instruction, each)])
+    before, after = _declared_beside(source, old), _declared_beside(answer, new)
+    changed = sorted(each for each in before ^ after if not instructions.names(instruction, each))
+    _refuse([each for each in changed if each in before])
+    if changed and new.statement.type != "type_definition":
+        raise RefusalError(f"the answer also declares {changed[0]}, which may be only an example")
+
+
+def _declared_beside(source: Source, definition: Definition) -> set[str]:
+    statement, node = definition.statement, definition.node
+    rest = source.between(statement.start_byte, node.start_byte) + source.between(node.end_byte, statement.end_byte)
+    if re.fullmatch(r"(?:export )?(?:default )?;?", rest):  # the usual case, which needs no scopes
+        return set()
+    beside = source.scopes.declared(statement.start_byte, statement.end_byte)
+    return {each.name for each in beside if not node.start_byte <= each.node.start_byte < node.end_byte} - {
+        definition.name
+    }

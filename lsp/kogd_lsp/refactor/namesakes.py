@@ -98,11 +98,14 @@ def refuse_exchange(source: Source, old: Definition, answer: Source, new: Defini
     if new.name != old.name or before == after:
         return
     # A signature that is made of the parameters' types changes with them. One that names a role does not.
-    listed = parameter_list(new)
-    has_role = bool(listed and source.marked("signature", old.start, (old.name_node or old.node).start_byte))
-    has_role |= bool(listed and answer.marked("signature", new.start, (new.name_node or new.node).start_byte))
+    has_role = _has_role(source, old) or _has_role(answer, new)
     if (has_role and _arity(new) != _arity(old)) or "overload" in instruction.lower():
         raise RefusalError(f"the answer holds another {old.name}, and leaves out this one")
+
+
+def _has_role(source: Source, definition: Definition) -> bool:
+    marks = source.marked("signature", definition.start, (definition.name_node or definition.node).start_byte)
+    return any(each.parent is not None and "parameter" not in each.parent.type for each in marks)
 
 
 def paired(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Definition, Definition | None]:

@@ -3,7 +3,7 @@
 ; inherits: c
 
 (lambda_expression) @scope.function
-[(for_range_loop) (if_statement) (while_statement) (catch_clause)] @scope
+[(for_range_loop) (if_statement) (while_statement) (catch_clause) (template_parameter_list)] @scope
 (namespace_definition name: (_) body: (_) @scope)
 (field_declaration_list) @scope.class
 (enum_specifier ["class" "struct"] body: (_) @scope.members)
