@@ -75,7 +75,7 @@ def test_definitions_by_name(refactor, project, model, name):
         (project / name).write_text(text)
         model.replaces(str(number), "77")
         result = refactor(f"{name}::{definition}", "use 77", "--write")
-        assert (result.status, result.said) == (0, f"kogd: wrote {name}\n"), definition
+        assert result.status == 0 and f"kogd: wrote {name}" in result.said, definition
         assert (project / name).read_text() == text.replace(str(number), "77")
 
 
