@@ -10,10 +10,10 @@ import torch
 from torch.nn import functional
 
 from kogd_engine import Engine, EngineError
-from kogd_engine._backends.torch_product import product
-from kogd_engine._checkpoint import weight_files
-from kogd_engine._model import Model
-from kogd_engine._weights import Attention
+from kogd_engine.backends.torch.matmul import product
+from kogd_engine.loading.checkpoint import weight_files
+from kogd_engine.models.model import Model
+from kogd_engine.models.weights import Attention
 
 _PRODUCT_REPEATS = 9
 

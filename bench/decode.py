@@ -19,10 +19,10 @@ import numpy as np
 import torch
 
 from kogd_engine import Engine, EngineError, pick_device
-from kogd_engine._backends import Backend
-from kogd_engine._backends.choose import BackendRequest, start_backend
-from kogd_engine._kernel_check import check_random
-from kogd_engine._progress import no_progress
+from kogd_engine.backends.contract import Backend
+from kogd_engine.backends.selection import BackendRequest, start_backend
+from kogd_engine.diagnostics.kernel_check import check_random
+from kogd_engine.progress import no_progress
 from random_model import random_engine
 
 SAMPLING: dict[str, Any] = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}  # as Qwen recommends; needs both cuts
@@ -144,7 +144,7 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
             peers["transformers"] = cpu_peers.transformers_tokens_per_s(engine.folder, model.dtype, prompt, tokens)
     if engine.backend == "mono":
         import gpu_profile
-        from kogd_engine._backends.mono_backend import MonoBackend
+        from kogd_engine.backends.mono.backend import MonoBackend
 
         def rate_with(backend: Backend) -> float:
             other = copy.copy(engine)

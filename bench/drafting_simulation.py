@@ -11,7 +11,7 @@ from pathlib import Path
 from drafting_parts.cases import cases_path, read_cases
 from drafting_parts.exchanges import Exchange, body_exchange, prompts_of, rewrite_exchange, write_files
 from kogd_comm.wire.messages import Welcome
-from kogd_engine._drafting import Drafter, pass_costs
+from kogd_engine.decoding.proposer import Drafter, pass_costs
 from kogd_kernels.proposer import MAX_DRAFTS
 from replay.options import measure_in_model_folder
 

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch.nn import functional
 
-from kogd_engine._model import Model
-from kogd_engine._weights import Attention, Layer, Linear
+from kogd_engine.models.model import Model
+from kogd_engine.models.weights import Attention, Layer, Linear
 
 _READ_BYTES = 4 << 30
 

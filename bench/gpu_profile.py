@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from kogd_engine._backends.mono_backend import MonoBackend
+from kogd_engine.backends.mono.backend import MonoBackend
 from kogd_kernels.mono.interface import PHASES
 from kogd_kernels.mono.module import CudaModule
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from kogd_engine import EngineError
-from kogd_engine._model import Model
-from kogd_engine._tensor_names import named_places
+from kogd_engine.models.model import Model
+from kogd_engine.models.tensor_names import named_places
 
 _REPEATS = 5
 

@@ -18,9 +18,9 @@ import psutil
 import torch
 
 from kogd_engine import Engine, EngineError
-from kogd_engine._config import read_config
-from kogd_engine._tensor_names import named_places
-from kogd_engine._weights import allocate_weights
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.tensor_names import named_places
+from kogd_engine.models.weights import allocate_weights
 
 SHARD_BYTES = 4 * 10**9
 PROMPT_TOKENS = 4000

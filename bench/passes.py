@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kogd_engine._backends import Backend, Row
-from kogd_engine._drafting import Drafter
-from kogd_engine._kernel_check import Text
-from kogd_engine._model import Model
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import Backend, Row
+from kogd_engine.decoding.proposer import Drafter
+from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.diagnostics.kernel_check import Text
+from kogd_engine.models.model import Model
 from kogd_kernels.proposer import LONGEST_MATCH
 
 PASSES = 48

@@ -16,10 +16,11 @@ from cuda.bindings import driver
 
 from gpu_profile import phase_microseconds
 from kogd_engine import EngineError
-from kogd_engine._backends.mono_backend import MonoBackend, specialise
-from kogd_engine._backends.requirements import mono_obstacle
-from kogd_engine._config import ModelConfig, shard_config
-from kogd_engine._kernel_check import random_texts
+from kogd_engine.backends.mono.backend import MonoBackend, specialise
+from kogd_engine.backends.requirements import mono_obstacle
+from kogd_engine.diagnostics.kernel_check import random_texts
+from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.sharding import shard_config
 from kogd_kernels.layout import pages_for
 from kogd_kernels.mono.compiler import checked
 from kogd_kernels.mono.interface import Specialisation

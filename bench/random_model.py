@@ -8,14 +8,15 @@ import torch
 
 from kogd_comm.collectives import Group
 from kogd_engine import Engine
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._config import ModelConfig, read_config, shard_config
-from kogd_engine._config.model import DeltaNet
-from kogd_engine._config.shards import Share, span
-from kogd_engine._devices import plan_pages, resolve_device, resolve_dtype, working_on
-from kogd_engine._model import Model, allocate_model
-from kogd_engine._progress import no_progress
-from kogd_engine._weights import Delta, Linear
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.devices import resolve_device, resolve_dtype, working_on
+from kogd_engine.loading.memory import plan_pages
+from kogd_engine.models.config import DeltaNet, ModelConfig
+from kogd_engine.models.model import Model, allocate_model
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.sharding import Share, shard_config, span
+from kogd_engine.models.weights import Delta, Linear
+from kogd_engine.progress import no_progress
 from kogd_kernels.formats import format_of
 from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows_of, storage
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from kogd_engine._backends import Pass, Passes, Row, never
-from kogd_engine._backends.mono_backend import MonoBackend, describe
-from kogd_engine._backends.torch_backend import TorchBackend
-from kogd_engine._model import Model
+from kogd_engine.backends.contract import Pass, Passes, Row, never
+from kogd_engine.backends.mono.backend import MonoBackend, describe
+from kogd_engine.backends.torch.backend import TorchBackend
+from kogd_engine.models.model import Model
 from kogd_kernels.mono.decoder import Peers, peer_buffer_bytes
 from kogd_kernels.mono.module import Arguments, KernelModule
 from random_model import shard_model

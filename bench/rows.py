@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from gpu_profile import phase_microseconds
-from kogd_engine._backends.choose import BackendRequest, start_backend
-from kogd_engine._backends.mono_backend import MonoBackend
-from kogd_engine._config import read_config
-from kogd_engine._kernel_check import check_random, prefill, random_texts
-from kogd_engine._model import Model
-from kogd_engine._progress import no_progress
+from kogd_engine.backends.mono.backend import MonoBackend
+from kogd_engine.backends.selection import BackendRequest, start_backend
+from kogd_engine.diagnostics.kernel_check import check_random, prefill, random_texts
+from kogd_engine.models.model import Model
+from kogd_engine.models.registry import read_config
+from kogd_engine.progress import no_progress
 from kogd_kernels.layout import MAX_ROWS, pages_for
 from passes import PASSES, pass_seconds
 from random_model import random_model

@@ -17,10 +17,11 @@ import torch
 from decode import tokens_per_s
 from kogd_comm.collectives import Group, rendezvous
 from kogd_engine import EngineError
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._config import read_config, shard_config, working_rank_counts
-from kogd_engine._devices import resolve_dtype
-from kogd_engine._ranks import over_ranks
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.devices import resolve_dtype
+from kogd_engine.distributed.ranks import over_ranks
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.layout import pages_for
 from random_model import random_model
 

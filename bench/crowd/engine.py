@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from kogd_engine import Engine
-from kogd_engine._backends import Pass, Passes, Row, never
-from kogd_engine._batch import Step
-from kogd_engine._prefix_cache import TokenIds
-from kogd_engine._run import Run
+from kogd_engine.backends.contract import Pass, Passes, Row, never
+from kogd_engine.kv_cache.prefix_cache import TokenIds
+from kogd_engine.scheduler.scheduler import Step
+from kogd_engine.scheduler.sequence import Run
 from kogd_kernels.layout import MAX_ROWS
 from random_model import random_engine
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from kogd_engine import Engine, EngineError, HealingState
-from kogd_engine._batch import Step
-from kogd_engine._prefix_cache import TokenIds
-from kogd_engine._run import Run
+from kogd_engine.kv_cache.prefix_cache import TokenIds
+from kogd_engine.scheduler.scheduler import Step
+from kogd_engine.scheduler.sequence import Run
 from random_model import random_engine
 from replay.mailbox import Forced, Mailbox, Record
 

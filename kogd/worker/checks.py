@@ -18,7 +18,7 @@ from kogd.worker import text_checks
 from kogd.worker.loading import advice_for, load_engine
 from kogd_comm.wire.worker_messages import Loaded
 from kogd_engine import Engine, EngineError, MemoryTakenError
-from kogd_engine._diagnosis import (
+from kogd_engine.diagnostics.inspection import (
     ROUTING_TOLERANCE,
     TOLERANCE,
     Checkpoint,

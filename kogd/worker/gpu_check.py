@@ -4,8 +4,8 @@ import torch
 
 from kogd.doctor.findings import Finding
 from kogd.settings import Settings
-from kogd_engine._backends.requirements import triton_obstacle
-from kogd_engine._diagnosis import auto_device, require_kernels
+from kogd_engine.backends.requirements import triton_obstacle
+from kogd_engine.diagnostics.inspection import auto_device, require_kernels
 
 _NO_GPU = "PyTorch sees no GPU; if there is one, check its driver and CUDA_VISIBLE_DEVICES"
 

@@ -15,7 +15,7 @@ from kogd.worker.team_memory import team_kv_bytes
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
 from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
-from kogd_engine._diagnosis import card_memory_bytes, config_of, parameter_count
+from kogd_engine.diagnostics.inspection import card_memory_bytes, config_of, parameter_count
 
 # `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
 _LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"

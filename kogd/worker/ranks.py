@@ -15,8 +15,8 @@ from kogd import __version__
 from kogd_comm.collectives import Group, RankLostError, rendezvous
 from kogd_comm.wire.worker_messages import Load
 from kogd_engine import Engine, EngineError
-from kogd_engine._diagnosis import auto_device
-from kogd_engine._ranks import load_leading, rank_counts
+from kogd_engine.diagnostics.inspection import auto_device
+from kogd_engine.distributed.ranks import load_leading, rank_counts
 
 
 def take_device(order: Load) -> str:

@@ -23,8 +23,8 @@ from kogd_comm.wire.worker_messages import (
     UseVocabulary,
 )
 from kogd_engine import DeviceFaultError, Engine, EngineError, HealingState, MemoryTakenError
-from kogd_engine._diagnosis import config_of
-from kogd_engine._run import Run
+from kogd_engine.diagnostics.inspection import config_of
+from kogd_engine.scheduler.sequence import Run
 
 
 def serve(link: DaemonLink, load: Load) -> None:

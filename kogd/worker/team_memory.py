@@ -1,7 +1,7 @@
 """A larger KV cache for a daemon that has users listed."""
 
 from kogd_comm.wire.worker_messages import Load
-from kogd_engine._diagnosis import Checkpoint
+from kogd_engine.diagnostics.inspection import Checkpoint
 
 _TOKENS_PER_USER = 16_384  # a few files' prompts
 

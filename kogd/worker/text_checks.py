@@ -10,7 +10,7 @@ from kogd.text.tokenizer import Tokenizer
 from kogd.worker.serving import healing_states
 from kogd_comm.wire.messages import Complete
 from kogd_engine import Engine
-from kogd_engine._diagnosis import shortfalls
+from kogd_engine.diagnostics.inspection import shortfalls
 
 _SAMPLE = 'def greet(name):\n    if name:\n\t\treturn f"héllo {name} 漢字 😀"  # 1234\n\n\nprint(greet("x"))\n'
 

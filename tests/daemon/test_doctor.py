@@ -143,7 +143,7 @@ def test_a_folder_with_only_a_config_is_told_all_that_it_lacks(examine):
 def test_no_weights_are_downloaded_for_a_broken_tokenizer(examine, laneformer, monkeypatch):
     for name in ("tokenizer.json", "model.safetensors"):
         (laneformer / name).unlink()
-    monkeypatch.setattr("kogd_engine._diagnosis.fetch_description", lambda model: laneformer)
+    monkeypatch.setattr("kogd_engine.diagnostics.inspection.fetch_description", lambda model: laneformer)
     monkeypatch.setattr(Engine, "load", None)
     assert examine("some/model")["tensors"][0] == "skip"
 

@@ -11,10 +11,11 @@ from kogd.errors import KogdError
 from kogd.placement import Place
 from kogd.settings import load_order, load_settings
 from kogd.worker import ranks, team_memory
-from kogd_engine import EngineError, _devices
-from kogd_engine._config import read_config
-from kogd_engine._model import allocate_kv
-from kogd_engine._weights import allocate_weights
+from kogd_engine import EngineError
+from kogd_engine.loading import memory
+from kogd_engine.models.model import allocate_kv
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.weights import allocate_weights
 from kogd_kernels.layout import PAGE_TOKENS
 from tests.daemon.harness import ROOT
 
@@ -66,11 +67,11 @@ def cache_of(name, users, free_bytes, **flags):
     order = msgspec.structs.replace(load_order(load_settings(flags)), users=users)
     config = read_config(folder, order.quantize)
     with (
-        mock.patch("kogd_engine._diagnosis.resolve_device", return_value=META),
-        mock.patch.object(_devices, "_memory_bytes", return_value=(free_bytes, free_bytes)),
+        mock.patch("kogd_engine.diagnostics.inspection.resolve_device", return_value=META),
+        mock.patch.object(memory, "_memory_bytes", return_value=(free_bytes, free_bytes)),
     ):
         size_bytes = team_memory.team_kv_bytes(str(folder), "cuda", order)
-        pages = _devices.plan_pages(config, META, torch.bfloat16, size_bytes)
+        pages = memory.plan_pages(config, META, torch.bfloat16, size_bytes)
     left_bytes = free_bytes - allocate_weights(config, META, torch.bfloat16).size_bytes
     return pages * PAGE_TOKENS, allocate_kv(config, pages, META, torch.bfloat16).nbytes / left_bytes
 

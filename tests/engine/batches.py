@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 
 from kogd_engine import Engine
-from kogd_engine._backends import never
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._batch import Batch
-from kogd_engine._config import read_config
-from kogd_engine._config.model import DeltaNet, Experts
-from kogd_engine._model import allocate_states
-from kogd_engine._progress import no_progress
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import never
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.models.config import DeltaNet, Experts
+from kogd_engine.models.model import allocate_states
+from kogd_engine.models.registry import read_config
+from kogd_engine.progress import no_progress
+from kogd_engine.scheduler.scheduler import Batch
 from random_model import random_model
 
 VOCABULARY_SIZE = 211

@@ -9,9 +9,9 @@ import torch
 import transformers
 
 from kogd_engine import Engine, EngineError
-from kogd_engine._config import read_config
-from kogd_engine._model import cache_bytes
-from kogd_engine._sampling import Choice
+from kogd_engine.decoding.sampling import Choice
+from kogd_engine.models.model import cache_bytes
+from kogd_engine.models.registry import read_config
 
 VOCABULARY_SIZE = 211
 
@@ -134,7 +134,7 @@ def assert_logits_on_every_path(engine, ids, expected, tolerance):
 
 def early_refusal(model, **options):
     """The line with which loading is refused before the model's memory is allocated."""
-    with mock.patch("kogd_engine._loading.allocate_model", side_effect=AssertionError("memory was allocated")):
+    with mock.patch("kogd_engine.loading.loader.allocate_model", side_effect=AssertionError("memory was allocated")):
         return refusal(Engine.load, model, **options)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kogd_engine import Engine
-from kogd_engine._admission import TOKENS_PER_ADVANCE
+from kogd_engine.scheduler.admission import TOKENS_PER_ADVANCE
 from tests.engine.checkpoints import VOCABULARY_SIZE, load_with_pages, random_ids, refusal
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from kogd_engine import _gpu_support
-from kogd_engine._devices import auto_device, resolve_device
+from kogd_engine import gpu_support
+from kogd_engine.devices import auto_device, resolve_device
 from tests.engine.checkpoints import refusal
 
 CARD = "550.127.05, NVIDIA GeForce RTX 4090"
@@ -21,7 +21,7 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        monkeypatch.setattr(_gpu_support, "_DRIVER_DEVICE", tmp_path if has_driver else tmp_path / "none")
+        monkeypatch.setattr(gpu_support, "_DRIVER_DEVICE", tmp_path if has_driver else tmp_path / "none")
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: int(smi_says == CARD))

@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from kogd_engine._backends.requirements import mono_sizes
-from kogd_engine._config import read_config, shard_config
-from kogd_engine._config.model import DeltaNet, Experts, Lanes
-from kogd_engine._kernel_check import check_random
+from kogd_engine.backends.requirements import mono_sizes
+from kogd_engine.diagnostics.kernel_check import check_random
+from kogd_engine.models.config import DeltaNet, Experts, Lanes
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
 from random_model import random_model
 
@@ -137,7 +138,7 @@ def mono(
 ):
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
     model = random_model(config, device_of(machine), dtype, pages)
-    from kogd_engine._backends.mono_backend import MonoBackend
+    from kogd_engine.backends.mono.backend import MonoBackend
     from rank_slices import plain_prefill
 
     sizes = mono_sizes(config)

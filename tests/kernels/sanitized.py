@@ -6,7 +6,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from kogd_engine import HealingState
-from kogd_engine._backends import graphs
+from kogd_engine.backends.graph import graphs
 from tests.kernels.machines import small_config, small_experts, small_hybrid, small_lanes
 from tests.kernels.test_gpu_backends import engine_for
 

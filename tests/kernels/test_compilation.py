@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from kogd_engine._backends.requirements import mono_sizes
-from kogd_engine._config import read_config, shard_config, working_rank_counts
+from kogd_engine.backends.requirements import mono_sizes
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.mono.arch import SM_90
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import CONFIGS, named_config, require_module

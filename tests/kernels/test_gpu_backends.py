@@ -14,12 +14,12 @@ import pytest
 import torch
 
 from kogd_engine import Engine
-from kogd_engine import _kernel_check as kernel_check
-from kogd_engine._backends import never
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._config.model import Experts
-from kogd_engine._devices import _DELTA_WORKING_BYTES, _WORKING_BYTES
-from kogd_engine._progress import no_progress
+from kogd_engine.backends.contract import never
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.diagnostics import kernel_check
+from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
+from kogd_engine.models.config import Experts
+from kogd_engine.progress import no_progress
 from random_model import random_model
 from tests.kernels.machines import (
     CONFIGS,

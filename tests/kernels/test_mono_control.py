@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from kogd_engine import DeviceFaultError, HealingState
-from kogd_engine._backends import Row
-from kogd_engine._healing import healing_table
-from kogd_engine._kernel_check import check_random
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import Row
+from kogd_engine.decoding.healing import healing_table
+from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.diagnostics.kernel_check import check_random
 from kogd_kernels.mono.interface import PHASES
 from tests.kernels.machines import MACHINES, mono, small_config
 

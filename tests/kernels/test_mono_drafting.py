@@ -6,9 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from kogd_engine._backends import Row, torch_backend
-from kogd_engine._drafting import Drafter, pass_costs
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import Row
+from kogd_engine.backends.torch import backend as torch_backend
+from kogd_engine.decoding.proposer import Drafter, pass_costs
+from kogd_engine.decoding.sampling import Choice, Sampling
 from tests.kernels.machines import MACHINES, mono, small_config
 
 VOCABULARY_SIZE = 200

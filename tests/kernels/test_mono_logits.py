@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 import torch
 
-from kogd_engine._backends import Row
-from kogd_engine._config.model import Experts
-from kogd_engine._kernel_check import check_random, judge, prefill, random_texts
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import Row
+from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.diagnostics.kernel_check import check_random, judge, prefill, random_texts
+from kogd_engine.models.config import Experts
 from kogd_kernels.formats.fp8 import FP8
 from kogd_kernels.mono.sizes import MatrixFormats
 from tests.kernels.machines import (

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from kogd_engine._backends import never
-from kogd_engine._backends.requirements import mono_sizes
-from kogd_engine._config import shard_config
-from kogd_engine._config.model import Experts
-from kogd_engine._kernel_check import check_random
-from kogd_engine._sampling import Choice, Sampling
+from kogd_engine.backends.contract import never
+from kogd_engine.backends.requirements import mono_sizes
+from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.diagnostics.kernel_check import check_random
+from kogd_engine.models.config import Experts
+from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import (
     MACHINES,
@@ -53,7 +53,7 @@ def test_ranks_choose_what_the_host_would_from_a_vocabulary_that_they_cannot_hal
 @pytest.mark.parametrize("machine", MACHINES)
 def test_a_rank_that_has_stalled_gives_the_others_no_token(machine):
     model, backend = sliced_ranks(machine, TINY, 2)
-    from kogd_engine._backends.mono_backend import describe
+    from kogd_engine.backends.mono.backend import describe
     from kogd_kernels.mono.compiler import KernelError
 
     late, hasty = (rank.decoder for rank in backend._ranks)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kogd_engine._kernel_check import TOLERANCE
+from kogd_engine.diagnostics.kernel_check import TOLERANCE
 from tests.kernels.machines import ROOT, require_module
 
 # The most for one block.

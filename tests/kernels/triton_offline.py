@@ -23,12 +23,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kogd_comm.collectives import Group
-from kogd_engine import _kernel_check as kernel_check
-from kogd_engine._backends import graphs
-from kogd_engine._backends.graph_backend import GraphBackend
-from kogd_engine._config.model import DeltaNet, Experts
-from kogd_engine._model import allocate_model
-from kogd_engine._progress import no_progress
+from kogd_engine.backends.graph import graphs
+from kogd_engine.backends.graph.backend import GraphBackend
+from kogd_engine.diagnostics import kernel_check
+from kogd_engine.models.config import DeltaNet, Experts
+from kogd_engine.models.model import allocate_model
+from kogd_engine.progress import no_progress
 from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
 from kogd_kernels.triton_kernels.formats import GpuTraits
 from random_model import random_model, shard_model

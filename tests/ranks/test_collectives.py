@@ -17,7 +17,7 @@ import torch.distributed as distributed
 
 from kogd_comm.collectives import Group, NoPeerMemoryError, RankLostError, rendezvous, share_memory
 from kogd_comm.collectives.plain_data import decode, encode
-from kogd_engine._sampling import Sampling
+from kogd_engine.decoding.sampling import Sampling
 from tests.daemon.harness import eventually
 
 

@@ -19,15 +19,15 @@ from kogd_engine import (
     _devices,
     _drafting,
 )
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._diagnosis import check_backend
-from kogd_engine._ranks import load_leading
-from kogd_engine._sampling import Choice
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.decoding.sampling import Choice
+from kogd_engine.diagnostics.inspection import check_backend
+from kogd_engine.distributed.ranks import load_leading
 from tests.engine.checkpoints import edit_config, random_ids, refusal
 from tests.engine.conftest import one_thread  # noqa: F401
 from tests.engine.laneformers import TINY
-from tests.engine.test_fp8_models import FAMILIES
-from tests.engine.test_shards import save_family
+from tests.engine.loading.test_fp8_models import FAMILIES
+from tests.engine.models.test_sharding import save_family
 from tests.ranks.processes import follow_for_ever, ranks
 
 IDS = [token % 128 for token in random_ids(90)]

@@ -12,11 +12,11 @@ import torch
 import torch.distributed as distributed
 
 from kogd_comm.collectives import Group
-from kogd_engine import _kernel_check as kernel_check
-from kogd_engine._backends.choose import BackendRequest
-from kogd_engine._backends.torch_backend import plain_logits, with_own_cache
-from kogd_engine._diagnosis import check_backend
-from kogd_engine._ranks import over_ranks
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.backends.torch.backend import plain_logits, with_own_cache
+from kogd_engine.diagnostics import kernel_check
+from kogd_engine.diagnostics.inspection import check_backend
+from kogd_engine.distributed.ranks import over_ranks
 from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, skip_unless_hopper
 from tests.ranks.processes import ranks
@@ -36,7 +36,7 @@ def engine_of(group, name):
     """With the whole model. Few prefill sizes keep the start short."""
     whole = random_model(CONFIGS[name], DEVICE, torch.bfloat16, pages=16)
     with (
-        mock.patch("kogd_engine._backends.graphs.PREFILL_TOKEN_COUNTS", (64,)),
+        mock.patch("kogd_engine.backends.graph.graphs.PREFILL_TOKEN_COUNTS", (64,)),
         over_ranks(Path(), shard_model(whole, group.rank, 2, group), BackendRequest(stall_timeout_s=20)) as engine,
     ):
         yield engine, whole

@@ -1,0 +1,1 @@
+"""The `graph` back end: Triton kernels and cuBLAS, captured in CUDA graphs."""

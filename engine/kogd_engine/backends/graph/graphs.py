@@ -1,0 +1,106 @@
+"""CUDA graphs of the whole model, one for each of a few token counts. They do all prefill on a GPU."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+
+from kogd_engine.backends.contract import Row, Segment
+from kogd_engine.backends.graph.operations import ManyTokenOperations, OneTokenOperations
+from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.forward import run_head, run_layers
+from kogd_engine.models.model import Model
+from kogd_engine.progress import Progress
+from kogd_kernels.layout import MAX_ROWS
+from kogd_kernels.triton_kernels.batch import SequenceSpan, TokenBatch
+from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder
+
+PREFILL_TOKEN_COUNTS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
+# Tensor cores take eight rows in the time of two, so more sizes would only lengthen the start.
+_DECODE_TOKEN_COUNTS = (1, MAX_ROWS)
+
+
+def chunk_tokens_for(config: ModelConfig) -> int:
+    """A chunk reads every expert once, so experts want long ones. Lanes multiply the activations' memory."""
+    return min(2048 if config.experts else 512 if config.lanes else 1024, PREFILL_TOKEN_COUNTS[-1])
+
+
+class Graphs:
+    """With ranks, each must make the same calls in the same order, since the graphs hold collectives."""
+
+    max_rows = MAX_ROWS
+
+    def __init__(self, model: Model, progress: Progress, *, decodes: bool) -> None:
+        self._model, self.group, self.chunk_tokens = model, model.group, chunk_tokens_for(model.config)
+        self._runs: dict[int, TokenBatch] = {}
+        self._replays: dict[int, Callable[[], None]] = {}
+        self._logits: dict[int, torch.Tensor] = {}
+        self._pool: tuple[int, int] | None = None
+        self._recurrence = None
+        torch.cuda.empty_cache()  # A small workspace cut from a large block that loading has freed would keep it all.
+        if decodes and model.config.delta:
+            self._recurrence = DeltaNetDecoder(model.states, model.convolution_states, MAX_ROWS)
+        counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
+        counts += _DECODE_TOKEN_COUNTS * decodes
+        # The largest first: the others reuse its memory.
+        for done, count in enumerate(sorted(counts, reverse=True)):
+            progress("compile", done, len(counts))
+            max_spans = count if count in _DECODE_TOKEN_COUNTS else 1
+            self._runs[count] = TokenBatch(count, max_spans, model.context_pages, model.device)
+            self._replays[count] = self._capture(functools.partial(self._compute, count))
+        self._stepped = self._runs[min(counts)]
+        self.keep([0])  # Compiles its kernel.
+        progress("compile", len(counts), len(counts))
+
+    def prefill(self, rows: Sequence[Row], max_tokens: int) -> None:
+        """Queues the rows' ids. If passes follow, the first of them feeds the last id.
+
+        That way a prompt's last token takes the same path whether or not the rest was cached, and asking again
+        gives the same tokens.
+        """
+        for row in rows:
+            if len(ids := row.ids[:-1] if max_tokens else row.ids):
+                self._feed(PREFILL_TOKEN_COUNTS, [SequenceSpan(ids, row.position, row.pages, row.state)])
+        if not max_tokens and self._model.kv.is_cuda:
+            torch.cuda.current_stream().synchronize()  # A chunk that was only queued could not be cancelled.
+
+    def step(self, segments: Sequence[Segment]) -> torch.Tensor:
+        """The logits that follow each token. The next step or prefill overwrites them."""
+        spans = [SequenceSpan(segment.ids, segment.position, segment.pages, segment.state) for segment in segments]
+        self._stepped = self._feed(_DECODE_TOKEN_COUNTS, spans)
+        return self._logits[self._stepped.tokens][: sum(len(span.ids) for span in spans)]
+
+    def keep(self, counts: Sequence[int]) -> None:
+        """Only a recurrent state needs this: rejected drafts' keys and values are simply written over."""
+        if self._recurrence is not None:
+            self._recurrence.commit(self._stepped, counts)
+
+    def _feed(self, counts: Sequence[int], spans: Sequence[SequenceSpan]) -> TokenBatch:
+        tokens = sum(len(span.ids) for span in spans)
+        run = self._runs[next(count for count in counts if count >= tokens)]
+        run.fill(spans)
+        self._replays[run.tokens]()
+        return run
+
+    def _capture(self, compute: Callable[[], None]) -> Callable[[], None]:
+        # This compiles the kernels and connects the ranks, which a capture cannot do. The run is still empty, so
+        # nothing is written to the cache.
+        compute()
+        if not self.group.can_be_captured:
+            return compute
+        graph = torch.cuda.CUDAGraph()
+        # By default, what other threads ask of CUDA meanwhile would spoil the capture, and NCCL has such threads.
+        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
+            compute()
+        self._pool = graph.pool()
+        graph.replay()  # The first replay uploads the graph, and a user should not wait for that.
+        return graph.replay
+
+    def _compute(self, count: int) -> None:
+        model, decodes = self._model, count in _DECODE_TOKEN_COUNTS
+        kind = OneTokenOperations if count == 1 else ManyTokenOperations
+        operations = kind(model, self._runs[count], self._recurrence if decodes else None)
+        stream = run_layers(operations, model)
+        if decodes:
+            operations.is_at_head = True
+            self._logits[count] = run_head(operations, model, stream)

@@ -1,0 +1,88 @@
+"""The decode loop of the back ends that return to the host after every pass."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from kogd_comm.collectives import Group
+from kogd_engine.backends.contract import Pass, Passes, Row, Segment
+
+
+class Stepper(Protocol):
+    max_rows: int
+
+    def step(self, segments: Sequence[Segment]) -> torch.Tensor:
+        """One pass. Gives float32 `[rows, vocabulary]`: the logits after each segment's `ids[prompt_tokens:]`."""
+
+    def keep(self, counts: Sequence[int]) -> None:
+        """Follows each step: how many of each segment's ids stand, `prompt_tokens` included."""
+
+
+def advance_on_host(
+    stepper: Stepper, group: Group, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool]
+) -> Passes:
+    """`Backend.advance` but for its prefill. The first pass feeds all of each row's ids.
+
+    Rank 0 alone chooses tokens and when to end, so ranks whose logits round differently still stay in step.
+    """
+    courses = [_Course(row, max_tokens) for row in rows]
+    tokens: list[list[int]] = []
+    is_last = not max_tokens
+    while not is_last:
+        spare_rows, segments = stepper.max_rows - len(rows), []
+        for course in courses:
+            segments.append(course.next_segment(spare_rows, has_company=len(rows) > 1))
+            spare_rows -= len(course.drafts)
+        all_logits = stepper.step(segments).split_with_sizes([1 + len(course.drafts) for course in courses])
+        if group.rank:
+            tokens, is_last = group.broadcast((tokens, is_last))
+        else:
+            tokens = [course.verify(logits) for course, logits in zip(courses, all_logits, strict=True)]
+        stepper.keep([segment.prompt_tokens + len(new) for segment, new in zip(segments, tokens, strict=True)])
+        for course, logits, new in zip(courses, all_logits, tokens, strict=True):
+            course.accept(new, logits)
+        done = Pass(tokens, stepper.max_rows - spare_rows)
+        if group.rank:
+            yield done
+            continue
+        # The others hear only after the yield. Had they begun the next pass, closing here would leave them waiting.
+        is_last = True
+        try:
+            yield done
+            is_last = any(course.has_ended for course in courses) or should_end()
+        finally:
+            group.broadcast((tokens, is_last))
+
+
+class _Course:
+    """How far one row has come."""
+
+    def __init__(self, row: Row, max_tokens: int) -> None:
+        self._row, self._max_tokens = row, max_tokens
+        self._unfed: list[int] = row.ids.tolist()
+        self._position = row.position + len(row.ids) - 1  # of the last token
+        self._yielded = 0
+        self.drafts: list[int] = []
+        self.has_ended = False
+
+    def next_segment(self, spare_rows: int, *, has_company: bool) -> Segment:
+        row, most = self._row, min(spare_rows, self._max_tokens - self._yielded - 1)
+        self.drafts = []
+        if most > 0 and row.drafter is not None and not row.choice.is_healing:
+            self.drafts = row.drafter.propose(most, has_company=has_company)
+        ids, prompt_tokens = np.array(self._unfed + self.drafts, dtype=np.int32), len(self._unfed) - 1
+        return Segment(ids, self._position - prompt_tokens, row.pages, row.state, prompt_tokens)
+
+    def verify(self, logits: torch.Tensor) -> list[int]:
+        return self._row.choice.verify(logits, self._position, self.drafts)
+
+    def accept(self, tokens: list[int], logits: torch.Tensor) -> None:
+        if self._row.logits is not None:
+            self._row.logits[self._yielded : self._yielded + len(tokens)] = logits[: len(tokens)]
+        self._row.accept(tokens)
+        self._unfed = tokens[-1:]
+        self._position += len(tokens)
+        self._yielded += len(tokens)
+        self.has_ended = self._yielded == self._max_tokens or tokens[-1] in self._row.choice.stop_ids

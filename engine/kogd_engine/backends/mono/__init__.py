@@ -1,0 +1,1 @@
+"""The `mono` back end: CUDA graphs prefill, and one persistent kernel decodes."""

@@ -1,0 +1,118 @@
+"""The `mono` back end: graphs prefill, and one kernel launch does all the passes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from kogd_engine.backends.contract import Pass, Passes, Row, never
+from kogd_engine.backends.graph.graphs import chunk_tokens_for
+from kogd_engine.backends.requirements import mono_sizes
+from kogd_engine.errors import DeviceFaultError
+from kogd_engine.models.model import Model
+from kogd_kernels.mono.arch import ARCHITECTURES
+from kogd_kernels.mono.compiler import KernelError
+from kogd_kernels.mono.decoder import LaunchRequest, MonoDecoder, Peers, ProposerInputs
+from kogd_kernels.mono.interface import Specialisation
+from kogd_kernels.mono.module import KernelModule
+
+
+def specialise(model: Model) -> Specialisation:
+    """For as many rows as it can take, on the whole GPU."""
+    sizes = mono_sizes(model.config)
+    blocks = sizes.blocks_on(torch.cuda.get_device_properties(model.device).multi_processor_count)
+    arch = ARCHITECTURES[torch.cuda.get_device_capability(model.device)]
+    return Specialisation(sizes, model.dtype == torch.float16, blocks, sizes.rows_on(blocks), arch=arch)
+
+
+class MonoBackend:
+    def __init__(
+        self,
+        model: Model,
+        prefill: Callable[[Sequence[Row], int], None],
+        module: KernelModule,
+        stall_timeout_s: float,
+        peers: Peers | None = None,
+    ) -> None:
+        self.model, self.prefill = model, prefill
+        self.chunk_tokens, self.max_rows = chunk_tokens_for(model.config), module.specialisation.rows
+        held = ("kv", "rope_table", "routes", "states", "convolution_states")
+        tensors = dict(model.weights.named()) | {name: getattr(model, name) for name in held}
+        self.decoder = MonoDecoder(module, tensors, stall_timeout_s, peers)
+
+    def trial_launch(self) -> None:
+        """Decodes one token into the still empty cache, so that a refused launch shows before any request."""
+        if self.model.state_slots:
+            self.model.clear_state(0)
+        self.decoder.start(
+            [LaunchRequest(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)], 1
+        )
+        list(self.decoder.passes(never))
+
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        self.prefill([self._without_short_feed(row, max_tokens) for row in rows], max_tokens)
+        if not max_tokens:
+            return
+        with _naming_faults():
+            self.decoder.start([describe(row) for row in rows], max_tokens)
+            with contextlib.closing(self.decoder.passes(should_end)) as passes:
+                for all_tokens, row_count in passes:
+                    for row, tokens in zip(rows, all_tokens, strict=True):
+                        row.accept(tokens)
+                    yield Pass(all_tokens, row_count)
+        for row in rows:
+            if row.logits is not None and self.model.group.size > 1:
+                self._gather(row.logits)
+
+    def _without_short_feed(self, row: Row, max_tokens: int) -> Row:
+        """Feeds a keystroke's few tokens as the rows of a pass, which is quicker than the smallest graph."""
+        count = len(row.ids) - bool(max_tokens)
+        if not 0 < count <= self.max_rows:
+            return row
+        ids = row.ids[:count]
+        # They are their own drafts, and are forced, so all stand. The token that follows them is not used.
+        request = LaunchRequest(int(ids[0]), row.position, row.pages, 1, forced_ids=ids[1:].tolist(), state=row.state)
+        with _naming_faults():
+            self.decoder.start([dataclasses.replace(request, proposer=ProposerInputs.proposing_all(ids))], count)
+            for _ in self.decoder.passes(never):
+                pass
+        return dataclasses.replace(row, ids=row.ids[count:], position=row.position + count)
+
+    def _gather(self, logits: torch.Tensor) -> None:
+        """Each rank has filled in its own ids."""
+        config = self.model.config
+        padded = torch.nn.functional.pad(logits, (0, config.ranks * config.head_rows - config.vocabulary_size))
+        own = padded.chunk(config.ranks, dim=1)[config.rank].contiguous()
+        logits.copy_(self.model.group.gather(own)[:, : config.vocabulary_size])
+
+
+@contextlib.contextmanager
+def _naming_faults() -> Iterator[None]:
+    try:
+        yield
+    except KernelError as error:
+        raise DeviceFaultError(
+            f"The decode kernel failed: {error}. If other work keeps the GPU busy, raise the stall timeout."
+        ) from error
+
+
+def describe(row: Row) -> LaunchRequest:
+    choice, sampling, drafter = row.choice, row.choice.sampling, row.drafter
+    return LaunchRequest(
+        token=int(row.ids[-1]),
+        position=row.position + len(row.ids) - 1,
+        pages=row.pages,
+        id_limit=choice.id_limit,
+        stop_ids=choice.stop_ids,
+        temperature=0.0 if sampling.greedy else sampling.temperature,
+        top_k=min(sampling.top_k, choice.id_limit),
+        top_p=sampling.top_p,
+        seed_word=sampling.seed_word,
+        healing=choice.healing,
+        healing_state=choice.healing_state,
+        forced_ids=choice.forced_ids,
+        logits=row.logits,
+        proposer=None if drafter is None else ProposerInputs(drafter.history, drafter.worth, drafter.state),
+        state=row.state,
+    )

@@ -1,0 +1,1 @@
+"""The `torch` back end: plain PyTorch on any device, and the reference for the other two."""

@@ -1,0 +1,1 @@
+"""How the next token is chosen: sampling, token healing and speculative decoding."""

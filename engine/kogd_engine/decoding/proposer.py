@@ -1,0 +1,139 @@
+"""Guesses a request's next tokens: finds its last few earlier in its own text, and offers what followed there.
+
+The monokernel's proposer.cuh does the same on the device, and must agree with this in every choice.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kogd_engine.kv_cache.prefix_cache import TokenIds
+from kogd_engine.models.config import ModelConfig
+from kogd_kernels.proposer import (
+    ANCHORING_TOKENS,
+    FULL_TRUST,
+    LONGEST_MATCH,
+    MAX_DRAFTS,
+    TRUST_LEVELS,
+    TRUST_PACE,
+)
+
+SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
+
+# The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
+GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
+GPU_EXPERTS_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
+CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)
+_CPU_EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
+MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
+
+# The odds that a guess is right are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
+# The scale is a quarter below the fit's, which ends the losses on text that copies little.
+_ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.3, 1.1, 0.78
+_CAUTION = 1.4  # Extra time counts this much more. It costs nothing on average, and lessens the worst losses.
+
+
+@dataclass
+class Drafter:
+    # The prompt and every token since, a character for each id: searching a string is far faster than an array.
+    text: str
+    worth: bytes  # see `worth_table`
+    anchor: int  # where the last copy left off. After a change, the rest of that text is likely to follow
+    trust: int = FULL_TRUST // 2  # the share of recent guesses that were right, whether or not they were offered
+    source: int = 0  # the next guess is the token here,
+    length: int = 0  # and this many tokens before it are the history's last ones
+
+    @classmethod
+    def for_prompt(cls, ids: Sequence[int] | TokenIds, config: ModelConfig, device_type: str) -> Self:
+        """`device_type` is torch's: what a row costs depends on it."""
+        return cls.with_costs(ids, pass_costs(device_type, has_experts=config.experts is not None))
+
+    @classmethod
+    def with_costs(cls, ids: Sequence[int] | TokenIds, costs: tuple[float, ...]) -> Self:
+        text = np.asarray(ids[-SEARCHED_PROMPT_TOKENS:], dtype="<i4").tobytes().decode("utf-32-le", "surrogatepass")
+        drafter = cls(text, worth_table(costs), anchor=len(text))
+        drafter._search()
+        return drafter
+
+    @property
+    def history(self) -> TokenIds:
+        return np.frombuffer(bytearray(self.text, "utf-32-le", "surrogatepass"), dtype="<i4")
+
+    @property
+    def state(self) -> tuple[int, int, int, int]:
+        """In the order of the monokernel's `DraftState`."""
+        return self.anchor, self.trust, self.source, self.length
+
+    def propose(self, most: int, *, has_company: bool = False) -> list[int]:
+        """Up to `most` ids that may follow the history. It changes nothing."""
+        level = self.trust * TRUST_LEVELS // FULL_TRUST
+        count = min(most, self.worth[(has_company * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
+        # A copy that runs into the end of the history goes on with what it has just written.
+        return [*map(ord, itertools.islice(itertools.cycle(self.text[self.source : self.source + count]), count))]
+
+    def accept(self, tokens: Sequence[int]) -> None:
+        """Takes the tokens that one pass gave this request, whether or not it was asked for drafts."""
+        self.text += "".join(map(chr, tokens))
+        if self.length:
+            self._learn(tokens)
+        self._search()
+
+    def _learn(self, tokens: Sequence[int]) -> None:
+        right = 0
+        for token in tokens:
+            if token != ord(self.text[self.source + right]):
+                self.trust -= self.trust // TRUST_PACE
+                break
+            self.trust += (FULL_TRUST - 1 - self.trust) // TRUST_PACE
+            right += 1
+        if right and self.length + right >= ANCHORING_TOKENS:
+            self.anchor = self.source + right
+
+    def _search(self) -> None:
+        """Takes the longest match, and of those the nearest to the anchor; of two as near, the later."""
+        text, end = self.text, len(self.text) - 1  # a match must be followed by a token
+        self.source = self.length = 0
+        for length in range(min(LONGEST_MATCH, end), 0, -1):
+            ending = text[-length:]
+            later = text.find(ending, max(self.anchor - length, 0), end)
+            earlier = text.rfind(ending, 0, min(self.anchor, end))
+            if sources := [start + length for start in (later, earlier) if start >= 0]:
+                self.source, self.length = min(sources, key=lambda source: abs(source - self.anchor)), length
+                return
+
+
+def pass_costs(device_type: str, *, has_experts: bool) -> tuple[float, ...]:
+    if device_type == "cuda":
+        return GPU_EXPERTS_PASS_COSTS if has_experts else GPU_PASS_COSTS
+    return tuple(cost + has_experts * _CPU_EXPERT_ROW_COST * further for further, cost in enumerate(CPU_PASS_COSTS))
+
+
+@functools.cache
+def worth_table(costs: tuple[float, ...]) -> bytes:
+    """How many drafts give the most tokens for the time: `[alone or in company, level of trust, length of match]`."""
+    in_company = {count: cost for count, cost in enumerate(costs[1:]) if cost <= costs[1] * MOST_COST_TO_COMPANY}
+    return bytes(
+        _best_count(cost_of, level, length)
+        for cost_of in (dict(enumerate(costs)), in_company)
+        for level in range(TRUST_LEVELS)
+        for length in range(LONGEST_MATCH + 1)
+    )
+
+
+def _best_count(cost_of: dict[int, float], level: int, length: int) -> int:
+    if not length:
+        return 0
+    chances = (_chance(level, min(length + ahead, LONGEST_MATCH)) for ahead in range(MAX_DRAFTS))
+    expected_tokens = list(itertools.accumulate(itertools.accumulate(chances, operator.mul), initial=1.0))
+    return max(cost_of, key=lambda count: expected_tokens[count] / (1 + (cost_of[count] - 1) * _CAUTION))
+
+
+def _chance(level: int, length: int) -> float:
+    trust_odds = (level + 0.5) / (TRUST_LEVELS - level - 0.5)
+    odds: float = _ODDS_SCALE * length**_LENGTH_POWER * trust_odds**_TRUST_POWER
+    return odds / (1 + odds)

@@ -1,0 +1,120 @@
+"""Choosing the next token. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TypeVar
+
+import torch
+
+from kogd_engine.errors import EngineError
+from kogd_engine.validation import checked_count
+from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
+
+_Words = TypeVar("_Words", int, torch.Tensor)
+
+_WORD_MASK = 0xFFFFFFFF
+_LEAST_TEMPERATURE = 1e-4  # below it, float32 scores would swallow the noise or overflow
+_MOST_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
+_LEAST_TOP_P = 1e-7  # the likeliest token alone has a larger share, and float32 could round less to zero
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MOST_TEMPERATURE:
+            raise EngineError(f"The temperature must be from 0 to {_MOST_TEMPERATURE:,}, not {self.temperature!r}.")
+        checked_count(self.top_k, 0, "top_k")
+        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
+            raise EngineError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+        if not isinstance(self.seed, Integral):
+            raise EngineError(f"The seed must be a whole number, not {self.seed!r}.")
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature < _LEAST_TEMPERATURE or self.top_k == 1 or self.top_p < _LEAST_TOP_P
+
+    @property
+    def seed_word(self) -> int:
+        high, low = divmod(int(self.seed), 2**32)
+        return _scramble(_scramble(high & _WORD_MASK) ^ low)
+
+
+@dataclass
+class Choice:
+    """The rules for one sequence's next token, and how far it has come through them."""
+
+    sampling: Sampling
+    id_limit: int
+    stop_ids: frozenset[int] = frozenset()
+    healing: torch.Tensor | None = None
+    healing_state: int = HEALING_FREE
+    forced_ids: Sequence[int] = ()  # replace the sampled ids; for replays and checks
+
+    def __post_init__(self) -> None:
+        if len(self.stop_ids) > MAX_STOP_IDS:
+            raise EngineError(f"There are {len(self.stop_ids)} stop ids, and the limit is {MAX_STOP_IDS}.")
+
+    @property
+    def is_healing(self) -> bool:
+        return self.healing is not None and self.healing_state != HEALING_FREE
+
+    def choose(self, logits: torch.Tensor, position: int, drafts_before: int = 0) -> int:
+        """The token that follows the one at `position`. There must be no drafts before it while healing."""
+        logits = logits[: self.id_limit]
+        if self.healing is not None and self.is_healing:
+            entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
+            logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
+        token = int(logits.argmax() if self.sampling.greedy else _sample(logits, self.sampling, position))
+        return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
+
+    def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
+        """The tokens that follow the one at `position`, for as long as the drafts foretold them, or to a stop id.
+
+        `logits` has a line for that token, and one for each draft. Each line gets the very choice that it would get
+        in a pass of its own, so drafts change no token.
+        """
+        tokens = []
+        for index, draft in enumerate([*drafts, None]):
+            tokens.append(self.choose(logits[index], position + index, index))
+            if tokens[-1] != draft or draft in self.stop_ids:
+                break
+        return tokens
+
+    def accept(self, token: int) -> None:
+        self.forced_ids = self.forced_ids[1:]
+        if self.healing is not None and self.is_healing:
+            # Only a forced id can be a forbidden one, and it ends healing too.
+            self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
+
+
+def _sample(logits: torch.Tensor, sampling: Sampling, position: int) -> torch.Tensor:
+    """Top-k, then top-p among those, then a Gumbel-max draw. Ties with the last token kept are kept too."""
+    scores = (logits - logits.max()) / sampling.temperature
+    if sampling.top_k or sampling.top_p < 1:
+        ranked = scores.topk(min(sampling.top_k or len(scores), len(scores))).values
+        shares = ranked.softmax(dim=0)
+        kept = shares.cumsum(dim=0) - shares < (sampling.top_p if sampling.top_p < 1 else math.inf)
+        scores = scores.masked_fill(scores < ranked.masked_fill(~kept, math.inf).min(), -math.inf)
+    return (scores + gumbel_noise(sampling.seed_word, position, len(scores), scores.device)).argmax()
+
+
+def gumbel_noise(seed_word: int, position: int, count: int, device: torch.device) -> torch.Tensor:
+    """A function of seed, position and id alone, so a sequence that pauses and resumes draws the same tokens."""
+    key = _scramble(seed_word ^ _scramble(position))
+    bits = _scramble(_scramble(torch.arange(count, device=device)) ^ key)
+    uniform = ((bits >> 9).float() + 0.5) / 2**23
+    return -(-uniform.log()).log()
+
+
+def _scramble(words: _Words) -> _Words:
+    """A bijective 32-bit integer hash. The multiplier is small enough for products to fit a signed 64-bit tensor."""
+    for _ in range(2):
+        words = ((words >> 16) ^ words) * 0x45D9F3B & _WORD_MASK
+    return (words >> 16) ^ words

@@ -1,0 +1,186 @@
+"""Rank 0 alone has a loop and a cache. It tells the other ranks of each call that it makes, and they make it too."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
+
+import numpy.typing as npt
+import torch
+
+from kogd_comm.collectives import RankLateError
+from kogd_engine.backends.contract import Backend, Pass, Passes, Row, never
+from kogd_engine.devices import working_on
+from kogd_engine.errors import DeviceFaultError, first_line
+from kogd_engine.models.model import Model
+
+Result_co = TypeVar("Result_co", covariant=True)
+Result = TypeVar("Result")
+
+
+class Task(Protocol[Result_co]):
+    """Work that every rank does on its own share. It crosses between them, so it is a dataclass of plain data."""
+
+    def __call__(self, model: Model, backend: Backend) -> Result_co: ...
+
+
+class Leader:
+    """`model` and `backend` stand in for rank 0's own. A lone rank gets its own back."""
+
+    def __init__(self, model: Model, backend: Backend, deadline_s: float) -> None:
+        self.model, self.backend = self._model, self._backend = model, backend
+        self._untold: list[Task[Any]] = []
+        self._finish_advance: Callable[[], None] = lambda: None
+        self._fault: str | None = None
+        if model.group.size > 1:
+            model.group.collect(None)  # the others may still be compiling, and deadlines are for ranks that are ready
+            model.group.deadline_s = deadline_s
+            parts = {part.name: getattr(model, part.name) for part in dataclasses.fields(model)}
+            self.model = _LeadingModel(**parts, run_cheaply=self._run_cheaply)
+            self.backend = _LeadingBackend(backend.chunk_tokens, backend.max_rows, self._advance)
+
+    def run(self, task: Task[Result]) -> Result:
+        """On every rank. Gives rank 0's result."""
+        self._finish_advance()
+        with working_on(self._model.device), self._in_step():
+            self._tell(task)
+            return task(self._model, self._backend)
+
+    def dismiss(self) -> None:
+        """Ends the other ranks' `replay`."""
+        self._finish_advance()
+        with self._in_step():
+            self._model.group.broadcast(None)
+        self._fault = "The other ranks have been dismissed. Load the model again."
+
+    def _run_cheaply(self, task: Task[None]) -> None:
+        """The others hear of it with the next call that needs them, which saves a message on a request's way."""
+        self._untold.append(task)
+        task(self._model, self._backend)
+
+    def _tell(self, task: Task[Any]) -> None:
+        tasks, self._untold = [*self._untold, task], []
+        self._model.group.broadcast(tasks)
+
+    def _advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool]) -> Passes:
+        self._finish_advance()
+        held: list[Pass] = []
+        is_needed_elsewhere = False
+        passes = self._backend.advance(rows, max_tokens, lambda: is_needed_elsewhere or should_end())
+
+        def finish() -> None:
+            """While the caller pauses between passes, the others are still in this advance and hear nothing else."""
+            nonlocal is_needed_elsewhere
+            is_needed_elsewhere, self._finish_advance = True, lambda: None
+            with working_on(self._model.device), self._in_step():
+                held.extend(passes)
+
+        with self._in_step():
+            self._tell(_Advance([_SentRow.of(row, max_tokens) for row in rows], max_tokens))
+            self._finish_advance = finish
+            try:
+                yield from passes
+            finally:
+                if self._finish_advance is finish:
+                    self._finish_advance = lambda: None
+        yield from held
+
+    @contextlib.contextmanager
+    def _in_step(self) -> Iterator[None]:
+        """Whatever ends a call on this rank alone leaves the others in the middle of it, for good."""
+        if self._fault is not None:
+            raise DeviceFaultError(self._fault)
+        if self._model.group.size == 1:
+            yield
+            return
+        try:
+            yield
+        except GeneratorExit:  # a back end that is closed tells the others itself
+            raise
+        except BaseException as error:
+            cure = "Load the model in new processes"
+            if isinstance(error, RankLateError):
+                cure = "If other work keeps them busy, raise the stall timeout"
+            self._fault = f"The ranks cannot go on ({first_line(error).rstrip('.')}). {cure}."
+            if isinstance(error, DeviceFaultError) or not isinstance(error, Exception):
+                raise
+            raise DeviceFaultError(self._fault) from error
+
+
+def replay(model: Model, backend: Backend) -> None:
+    """On the other ranks, until they are dismissed. They have no deadlines, since rank 0 may pause at will."""
+    tasks: list[Task[Any]] | None
+    model.group.collect(None)
+    with working_on(model.device):
+        while (tasks := model.group.broadcast(None)) is not None:
+            for task in tasks:
+                task(model, backend)
+
+
+@dataclass(frozen=True)
+class _Edit:
+    method: Literal["copy_page", "copy_state", "clear_state"]
+    numbers: tuple[int, ...]
+
+    def __call__(self, model: Model, backend: Backend) -> None:
+        getattr(model, self.method)(*self.numbers)
+
+
+@dataclass(frozen=True)
+class _LeadingModel(Model):
+    run_cheaply: Callable[[Task[None]], None] = field(kw_only=True)
+
+    def copy_page(self, source: int, target: int) -> None:
+        self.run_cheaply(_Edit("copy_page", (source, target)))
+
+    def copy_state(self, source: int, target: int) -> None:
+        self.run_cheaply(_Edit("copy_state", (source, target)))
+
+    def clear_state(self, slot: int) -> None:
+        self.run_cheaply(_Edit("clear_state", (slot,)))
+
+
+@dataclass
+class _LeadingBackend:
+    chunk_tokens: int
+    max_rows: int
+    _advance: Callable[[Sequence[Row], int, Callable[[], bool]], Passes]
+
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        return self._advance(rows, max_tokens, should_end)
+
+
+@dataclass(frozen=True)
+class _SentRow:
+    """A row without its tensors, and without what this advance has no use for."""
+
+    row: Row
+    healing: npt.NDArray[Any] | None
+    logits_shape: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, row: Row, max_tokens: int) -> "_SentRow":
+        table = row.choice.healing if max_tokens and row.choice.is_healing else None
+        choice, drafter = dataclasses.replace(row.choice, healing=None), row.drafter if max_tokens else None
+        return cls(
+            dataclasses.replace(row, choice=choice, logits=None, drafter=drafter),
+            None if table is None else table.cpu().numpy(),
+            None if row.logits is None else tuple(row.logits.shape),
+        )
+
+    def restored(self, device: torch.device) -> Row:
+        if self.healing is not None:
+            self.row.choice.healing = torch.from_numpy(self.healing)
+        logits = None if self.logits_shape is None else torch.empty(self.logits_shape, device=device)
+        return dataclasses.replace(self.row, logits=logits)
+
+
+@dataclass(frozen=True)
+class _Advance:
+    rows: list[_SentRow]
+    max_tokens: int
+
+    def __call__(self, model: Model, backend: Backend) -> None:
+        for _ in backend.advance([row.restored(model.device) for row in self.rows], self.max_tokens):
+            pass

@@ -1,0 +1,105 @@
+"""Loads a model, or one rank's share of it. Ranks go through it in step, and all succeed or all fail alike."""
+
+import hashlib
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from kogd_comm.collectives import Group
+from kogd_engine import errors
+from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.devices import resolve_device, resolve_dtype, working_on
+from kogd_engine.errors import EngineError
+from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights
+from kogd_engine.loading.hub import fetch_description, fetch_weights
+from kogd_engine.loading.memory import plan_pages
+from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.model import Model, allocate_model
+from kogd_engine.models.registry import read_config
+from kogd_engine.models.sharding import shard_config
+from kogd_engine.progress import Progress
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    model: str | Path
+    dtype: str
+    backend: BackendRequest
+    quantize: str | None = None
+    kv_memory_bytes: int | None = None  # for each rank
+
+
+@dataclass(frozen=True)
+class _Plan:
+    folder: Path
+    config: ModelConfig
+    device: torch.device
+    dtype: torch.dtype
+    pages: int
+
+
+def load_model(request: LoadRequest, device: str, group: Group, progress: Progress) -> tuple[Path, Model]:
+    """Refuses what it can before the download, and again before it allocates."""
+    hosts = group.collect(socket.gethostname())
+    plan = _together(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
+    pages, likenesses = zip(*group.collect((plan.pages, _likeness(plan))), strict=True)
+    for rank, likeness in enumerate(likenesses):
+        if likeness != likenesses[0]:
+            raise EngineError(
+                f"Rank {rank} differs from rank 0 in the model's config.json, the kind of device or the dtype. "
+                "Give every host the same model and device, and set --dtype."
+            )
+
+    def fetch() -> None:
+        fetch_weights(request.model, plan.folder, progress)
+
+    def fill() -> Model:
+        fetch()
+        check_checkpoint(plan.folder, plan.config)
+        # Tensors made in a caller's inference mode could not be written to outside it.
+        with working_on(plan.device), torch.inference_mode(False):
+            model = allocate_model(plan.config, min(pages), plan.device, plan.dtype, group)
+            fill_weights(plan.folder, plan.config, model.weights, progress)
+        return model
+
+    # One download for each host. On rank 0's it must be rank 0 that does it, since nobody hears the others' progress.
+    _together(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
+    return plan.folder, _together(group, fill)
+
+
+def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int) -> _Plan:
+    device = resolve_device(device_name)
+    folder = fetch_description(request.model)
+    config = shard_config(read_config(folder, request.quantize), group.rank, group.size)
+    with working_on(device):
+        dtype = resolve_dtype(request.dtype, device, config)
+        request.backend.resolve(config, device, dtype)
+        sharers = local_ranks if device.type == "cpu" else 1
+        pages = plan_pages(config, device, dtype, request.kv_memory_bytes, sharers)
+    return _Plan(folder, config, device, dtype, pages)
+
+
+def _likeness(plan: _Plan) -> bytes:
+    return hashlib.sha256(repr((plan.config.whole, plan.device.type, plan.dtype)).encode()).digest()
+
+
+def _together(group: Group, step: Callable[[], Result]) -> Result:
+    """The first rank's refusal is raised on all. The step must not itself wait for other ranks."""
+    refusal = None
+    try:
+        result = step()
+    except EngineError as error:
+        if group.size == 1:
+            raise
+        refusal = type(error).__name__, str(error)
+    for rank, heard in enumerate(group.collect(refusal)):
+        if heard is not None:
+            kind, message = heard
+            raise getattr(errors, kind)(f"On rank {rank}: {message}" if rank else message)
+    return result

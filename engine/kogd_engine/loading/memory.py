@@ -1,0 +1,140 @@
+"""The memory budget: how large the KV cache may be, and what to advise when a model does not fit."""
+
+import dataclasses
+
+import psutil
+import torch
+
+from kogd_engine.errors import EngineError, MemoryTakenError, ModelTooLargeError
+from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.model import cache_bytes, table_bytes
+from kogd_engine.models.sharding import shard_config, working_rank_counts
+from kogd_engine.models.weights import allocate_weights
+from kogd_engine.validation import checked_count
+from kogd_kernels.layout import pages_for
+
+_DEFAULT_KV_BYTES = 2 * 10**9
+_WORKING_BYTES = 500 * 10**6  # activations, graphs and library workspaces
+_DELTA_WORKING_BYTES = 10**9  # DeltaNet's prefill holds float32 copies of a whole chunk
+_CUDA_CONTEXT_BYTES = 500 * 10**6  # what a process takes of a large card before its first tensor
+_LEAST_CONTEXT_TOKENS = 256
+_MOST_GPUS_IN_A_HOST = 8
+_LOWER_KV_MEMORY = "lower --kv-memory"
+
+
+def plan_pages(
+    config: ModelConfig, device: torch.device, dtype: torch.dtype, kv_memory_bytes: int | None, sharers: int = 1
+) -> int:
+    """How many KV pages to allocate. Raises if the model cannot be served in the memory that there is.
+
+    `sharers` processes are about to take as much each from this device.
+    """
+    page_bytes, least_kv_bytes = cache_bytes(config, dtype)[1], _least_kv_bytes(config, dtype)
+    if kv_memory_bytes is not None and checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_kv_bytes:
+        raise EngineError(f"The KV cache needs at least {_size(least_kv_bytes)} for this model. Raise --kv-memory.")
+    kv_bytes = kv_memory_bytes or 2 * least_kv_bytes  # by default, the cache gets half of what is left
+    if kv_memory_bytes:  # Otherwise the other half holds them.
+        kv_bytes += table_bytes(config, kv_memory_bytes // page_bytes)
+    needed_bytes = sharers * (_fixed_bytes(config, dtype) + kv_bytes)
+    free_bytes, total_bytes = _memory_bytes(device)
+    each = " on each GPU" if config.ranks > 1 and sharers == 1 and device.type == "cuda" else ""
+    need = f"The model needs {_size(needed_bytes)} of memory{each}"
+    if needed_bytes > total_bytes:
+        flags = _way_to_fit(config, dtype, total_bytes // sharers, kv_bytes)
+        cure = flags or "choose a smaller model"
+        is_for_gpus = device.type == "cuda" or not flags
+        spreading = _way_to_spread(config, dtype, total_bytes) if is_for_gpus and flags != _LOWER_KV_MEMORY else ""
+        raise ModelTooLargeError(
+            f"{need}, and {device} has {_size(total_bytes)}. {cure[0].upper()}{cure[1:]}.{spreading}"
+        )
+    if needed_bytes > free_bytes:
+        flags = _way_to_fit(config, dtype, free_bytes // sharers, kv_bytes)
+        raise MemoryTakenError(
+            f"{need}, and other work leaves {_size(free_bytes)} free on {device}. "
+            f"End that work, or {flags or 'choose another device or a smaller model'}."
+        )
+    return (kv_memory_bytes or _modest_kv_bytes(config, dtype, free_bytes // sharers)) // page_bytes
+
+
+def roomier_kv_bytes(
+    config: ModelConfig, device: torch.device, dtype: torch.dtype, tokens: int, sharers: int
+) -> int | None:
+    """A KV cache for this many tokens, as far as memory allows. None where the default is as large."""
+    free_bytes = _memory_bytes(device)[0] // sharers
+    size_bytes = _modest_kv_bytes(config, dtype, free_bytes, tokens)
+    return size_bytes if size_bytes > _modest_kv_bytes(config, dtype, free_bytes) else None
+
+
+def _weights_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+    return allocate_weights(config, torch.device("meta"), dtype).size_bytes
+
+
+def _fixed_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+    working_bytes = _DELTA_WORKING_BYTES if config.delta else _WORKING_BYTES
+    return _weights_bytes(config, dtype) + cache_bytes(config, dtype)[0] + working_bytes
+
+
+def _least_kv_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+    return pages_for(min(_LEAST_CONTEXT_TOKENS, config.context_tokens)) * cache_bytes(config, dtype)[1]
+
+
+def _least_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+    """With the default KV cache."""
+    return _fixed_bytes(config, dtype) + 2 * _least_kv_bytes(config, dtype)
+
+
+def _modest_kv_bytes(config: ModelConfig, dtype: torch.dtype, free_bytes: int, tokens: int = 0) -> int:
+    """2 GB, a full context or these tokens, whichever is most; but at most half of what the model leaves free."""
+    wanted_bytes = pages_for(max(config.context_tokens, tokens)) * cache_bytes(config, dtype)[1]
+    return min(max(_DEFAULT_KV_BYTES, wanted_bytes), (free_bytes - _fixed_bytes(config, dtype)) // 2)
+
+
+def _in_fp8(config: ModelConfig) -> ModelConfig | None:
+    """None if it is in FP8 already, or cannot be over this many ranks."""
+    whole = dataclasses.replace(config.whole, is_fp8=True)
+    if config.is_fp8 or not whole.fills_fp8_cells or config.ranks not in working_rank_counts(whole):
+        return None
+    return shard_config(whole, config.rank, config.ranks)
+
+
+def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_bytes: int) -> str | None:
+    """The mildest flags, if any, with which the model would load in this much memory."""
+    least_kv_bytes = min(kv_bytes, 2 * _least_kv_bytes(config, dtype))
+    if _fixed_bytes(config, dtype) + least_kv_bytes <= memory_bytes:
+        return _LOWER_KV_MEMORY
+    narrow = ["--dtype bfloat16"] if dtype.itemsize > 2 else []
+    for flags, smaller in ((narrow, config), ([*narrow, "--quantize fp8"], _in_fp8(config))):
+        if smaller and (room_bytes := memory_bytes - _fixed_bytes(smaller, torch.bfloat16)) >= least_kv_bytes:
+            cure = (
+                f"use {' '.join(flags)}, with which its weights take {_size(_weights_bytes(smaller, torch.bfloat16))}"
+            )
+            return cure if kv_bytes <= room_bytes else f"{cure}, and {_LOWER_KV_MEMORY}"
+    return None
+
+
+def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -> str:
+    """A sentence on the fewest ranks that would each fit in this much memory, or else on the most that a host has."""
+    counts = [ranks for ranks in working_rank_counts(config.whole) if config.ranks < ranks <= _MOST_GPUS_IN_A_HOST]
+    if not counts:
+        return ""
+    dtype = torch.bfloat16 if dtype.itemsize > 2 else dtype  # as on GPUs
+    shards = [shard_config(config.whole, 0, ranks) for ranks in counts]
+    shard = next((shard for shard in shards if _least_bytes(shard, dtype) <= memory_bytes), shards[-1])
+    sentence = f" Or use more GPUs: with --tp {shard.ranks} it needs {_size(_least_bytes(shard, dtype))} on each"
+    if smaller := _in_fp8(shard):
+        sentence += f", or {_size(_least_bytes(smaller, dtype))} from an FP8 checkpoint or with --quantize fp8"
+    return f"{sentence}."
+
+
+def _memory_bytes(device: torch.device) -> tuple[int, int]:
+    """Free, and what would be without other work."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        free_bytes, total_bytes = torch.cuda.mem_get_info(device)
+        return free_bytes, max(free_bytes, total_bytes - _CUDA_CONTEXT_BYTES)
+    memory = psutil.virtual_memory()
+    return memory.available, torch.mps.recommended_max_memory() if device.type == "mps" else memory.total
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 10**9 else f"{-(-size_bytes // 10**6)} MB"

@@ -1,0 +1,170 @@
+"""A model's sizes, and the options in which the families differ."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+
+from kogd_engine.models.rope import Rope
+from kogd_kernels.formats.contract import CELL_OUTPUTS, WeightFormat
+from kogd_kernels.formats.fp8 import FP8
+from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
+
+Size = Annotated[int, msgspec.Meta(gt=0)]
+Epsilon = Annotated[float, msgspec.Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Every MLP is a mixture of experts, each of the config's `mlp_size`."""
+
+    count: int
+    chosen: int
+    renormalise: bool  # the chosen experts' shares add up to one
+    has_shared: bool = False  # one more expert, which every token takes, weighted by the sigmoid of its own score
+    # The stored widths of the routed experts and of the shared one, if they differ. The narrower is padded with zeros.
+    uneven_widths: tuple[int, int] | None = None
+
+    @property
+    def stored(self) -> int:
+        return self.count + self.has_shared
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Laneformer: heads and MLP columns are dealt to lanes, and each lane has a residual stream of its own."""
+
+    count: int  # on this rank
+    delay: int  # in layers, before a lane's output reaches the others
+    attention_mixes: bool
+    mlp_mixes: bool
+    early_layers_sum: bool  # the layers that have nothing delayed yet add up all lanes at once
+    # The head reads the mean of the normed streams, or the norm of their sum; or each lane has a part of the head.
+    head: Literal["mean", "sum", "parallel"]
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Gated DeltaNet: in place of a KV cache, each value head has a state of a fixed size."""
+
+    interval: int  # the last of each run of this many layers attends instead; 0 if `uneven_layers` do
+    key_heads: int
+    value_heads: int  # neighbours share a key head
+    key_size: int
+    value_size: int
+    convolution_width: int
+    uneven_layers: frozenset[int] = frozenset()
+
+    @property
+    def all_keys_size(self) -> int:
+        return self.key_heads * self.key_size
+
+    @property
+    def all_values_size(self) -> int:
+        return self.value_heads * self.value_size
+
+    @property
+    def channels(self) -> int:
+        """Of the convolution: all queries, all keys, all values."""
+        return 2 * self.all_keys_size + self.all_values_size
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """Heads, lanes and MLP columns are those of one rank."""
+
+    family: str
+    layers: int
+    hidden_size: int
+    mlp_size: int
+    query_heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary_size: int
+    context_tokens: int
+    norm_epsilon: float
+    rope: Rope
+    tied_head: bool
+    stored_dtype: str | None
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    head_norm: bool = False  # RMSNorm on each query and key head, before RoPE
+    attention_gate: bool = False  # the attention's output is multiplied by the sigmoid of one more projection
+    unturned_size: int = 0  # how many of a head's elements RoPE leaves alone
+    delta: DeltaNet | None = None
+    experts: Experts | None = None
+    lanes: Lanes | None = None
+    window_tokens: int = 0  # how many keys a query sees in a windowed layer, its own included
+    windowed_layers: frozenset[int] = frozenset()
+    is_fp8: bool = False  # the layers' projections are held as FP8; embedding, head, norms and routers never are
+    stored_fp8_block: tuple[int, int] | None = None
+    unrecognised_keys: tuple[str, ...] = ()
+    rank: int = 0
+    ranks: int = 1
+    shard_of: "ModelConfig | None" = None
+
+    @property
+    def whole(self) -> "ModelConfig":
+        return self.shard_of or self
+
+    @property
+    def head_rows(self) -> int:
+        """A rank scores this many ids, from `rank * head_rows` on. Rows past the vocabulary's end are zero."""
+        return -(-self.vocabulary_size // self.ranks)
+
+    @property
+    def attention_layers(self) -> int:
+        return sum(map(self.attends, range(self.layers)))
+
+    @property
+    def delta_layers(self) -> int:
+        return self.layers - self.attention_layers
+
+    def attends(self, layer: int) -> bool:
+        if self.delta is None:
+            return True
+        return (layer + 1) % self.delta.interval == 0 if self.delta.interval else layer in self.delta.uneven_layers
+
+    def mixer_index(self, layer: int) -> int:
+        """The layer's number among those of its own kind, attention or DeltaNet."""
+        attention_before = sum(map(self.attends, range(layer))) if self.delta else layer
+        return attention_before if self.attends(layer) else layer - attention_before
+
+    def window(self, layer: int) -> int | None:
+        return self.window_tokens if layer in self.windowed_layers else None
+
+    @property
+    def lane_count(self) -> int:
+        return self.lanes.count if self.lanes else 1
+
+    @property
+    def lane_query_size(self) -> int:
+        return self.query_heads // self.lane_count * self.head_size
+
+    @property
+    def lane_kv_size(self) -> int:
+        return self.kv_heads // self.lane_count * self.head_size
+
+    @property
+    def lane_qkv_size(self) -> int:
+        return (1 + self.attention_gate) * self.lane_query_size + 2 * self.lane_kv_size
+
+    @property
+    def lane_mlp_size(self) -> int:
+        return self.mlp_size // self.lane_count
+
+    @property
+    def weight_format(self) -> WeightFormat:
+        """Of the layers' projections."""
+        return FP8 if self.is_fp8 else SIXTEEN_BIT
+
+    @property
+    def fills_fp8_cells(self) -> bool:
+        """Whether the projections can be held as FP8, which pads columns but not rows."""
+        heights = [self.hidden_size, self.lane_query_size, self.lane_kv_size, 2 * self.lane_mlp_size]
+        if self.experts:
+            heights += [2 * width for width in self.experts.uneven_widths or ()]
+        if self.delta:  # Its rows are regrouped while loading, which must keep a checkpoint's cells whole.
+            heights += [self.delta.key_size, self.delta.value_size, self.head_size // 2, self.unturned_size // 2]
+        return not any(height % CELL_OUTPUTS for height in heights)

@@ -1,0 +1,140 @@
+"""Laneformer's config. A wrong flag gives wrong text and no error, so nothing that changes the maths has a default."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from kogd_engine.models.config import Epsilon, Lanes, ModelConfig, Size
+from kogd_engine.models.rope import Rope
+
+_Value = TypeVar("_Value")
+
+
+class _Stored(msgspec.Struct, kw_only=True):
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Size
+    num_attention_heads: Size
+    num_key_value_heads: Size
+    vocab_size: Size
+    max_position_embeddings: Size
+    num_lanes: Size
+    broadcast_delay: Size
+    use_early_comm: bool
+    lm_head_type: str
+    pre_norm_lane_agg: bool
+    # Each of these has another spelling.
+    use_attention_comm: bool | None = None
+    use_mlp_comm: bool | None = None
+    use_comm: bool | None = None
+    norm_eps: Epsilon | None = None
+    rms_norm_eps: Epsilon | None = None
+    rope_theta: float | None = None
+    rope_parameters: dict[str, Any] | None = None
+    rope_scaling: dict[str, Any] | None = None
+    rope_scaling_args: dict[str, Any] | None = None
+    sliding_window: Size | None = None
+    swa_layers: list[int] | None = None
+    layer_types: list[Literal["sliding_attention", "full_attention"]] | None = None
+    sliding_window_n_layers: int | None = None
+    hidden_act: str = "silu"  # the model's own code has no other
+    # A wrong guess at these shows in the checkpoint's tensors.
+    tie_word_embeddings: bool = False
+    replicated_rmsn_scale: bool = True
+    head_dim: Size | None = None
+    torch_dtype: str | None = None
+    dtype: str | None = None
+
+
+def read_laneformer(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Sequence[str]]:
+    """The config, and the keys that mean something for it."""
+    stored = msgspec.convert(keys, _Stored)
+    if stored.hidden_act != "silu":
+        raise ValueError(f"the activation {stored.hidden_act!r} is not supported (only silu)")
+    windowed_layers = _windowed_layers(stored, says_no_window=keys.get("sliding_window", ...) is None)
+    config = ModelConfig(
+        family=family,
+        layers=stored.num_hidden_layers,
+        hidden_size=stored.hidden_size,
+        mlp_size=stored.intermediate_size,
+        query_heads=stored.num_attention_heads,
+        kv_heads=stored.num_key_value_heads,
+        head_size=stored.head_dim or stored.hidden_size // stored.num_attention_heads,
+        vocabulary_size=stored.vocab_size,
+        context_tokens=stored.max_position_embeddings,
+        norm_epsilon=_either("norm_eps", stored.norm_eps, stored.rms_norm_eps),
+        rope=_rope(stored),
+        tied_head=stored.tie_word_embeddings,
+        stored_dtype=stored.dtype or stored.torch_dtype,
+        lanes=_lanes(stored),
+        window_tokens=_either("sliding_window", stored.sliding_window) if windowed_layers else 0,
+        windowed_layers=windowed_layers,
+    )
+    return config, stored.__struct_fields__
+
+
+def _either(name: str, *spellings: _Value | None) -> _Value:
+    for value in spellings:
+        if value is not None:
+            return value
+    raise ValueError(f"it lacks {name}, which changes the model's arithmetic")
+
+
+def _lanes(stored: _Stored) -> Lanes:
+    if not stored.replicated_rmsn_scale:
+        raise ValueError("a norm gain for each lane (replicated_rmsn_scale false) is not supported")
+    if stored.lm_head_type not in ("replicate", "vocab_parallel"):
+        raise ValueError(f"lm_head_type {stored.lm_head_type!r} is not supported (only replicate, vocab_parallel)")
+    is_parallel = stored.lm_head_type == "vocab_parallel"
+    if is_parallel and stored.pre_norm_lane_agg:
+        raise ValueError("pre_norm_lane_agg cannot be true with a vocab_parallel head")
+    for name in ("num_key_value_heads", "intermediate_size", *["vocab_size"] * is_parallel):
+        if getattr(stored, name) % stored.num_lanes:
+            raise ValueError(f"num_lanes must divide {name}")
+    return Lanes(
+        count=stored.num_lanes,
+        delay=stored.broadcast_delay,
+        attention_mixes=_either("use_attention_comm", stored.use_attention_comm, stored.use_comm),
+        mlp_mixes=_either("use_mlp_comm", stored.use_mlp_comm, stored.use_comm),
+        early_layers_sum=stored.use_early_comm,
+        head="parallel" if is_parallel else "sum" if stored.pre_norm_lane_agg else "mean",
+    )
+
+
+def _rope(stored: _Stored) -> Rope:
+    objects = [
+        {name: value for name, value in (keys or {}).items() if value is not None}
+        for keys in (stored.rope_scaling, stored.rope_scaling_args, stored.rope_parameters)
+    ]
+    theta = _either("rope_theta", objects[-1].get("rope_theta"), stored.rope_theta)
+    # transformers writes a "default" object of its own beside the model's, which must not hide the scaling.
+    scaling = next((keys for keys in objects if _scaling_kind(keys) != "default"), {})
+    kind = _scaling_kind(scaling)
+    if kind not in ("default", "llama3"):
+        raise ValueError(f"RoPE scaling {kind!r} is not supported for Laneformer (only llama3)")
+    if kind == "llama3":
+        _either("RoPE scaling's original_max_position_embeddings", scaling.get("original_max_position_embeddings"))
+        scaling["factor"] = _either("RoPE scaling's factor", scaling.get("factor"), scaling.get("scaling_factor"))
+    return Rope.from_config(scaling | {"rope_type": kind, "rope_theta": theta}, stored.max_position_embeddings)
+
+
+def _scaling_kind(keys: dict[str, Any]) -> object:
+    """The model's own code knows one kind of scaling, so its files need not name it."""
+    return keys.get("rope_type") or keys.get("type") or ("llama3" if keys.keys() - {"rope_theta"} else "default")
+
+
+def _windowed_layers(stored: _Stored, says_no_window: bool) -> frozenset[int]:
+    layers = range(stored.num_hidden_layers)
+    if says_no_window:
+        return frozenset()
+    if stored.swa_layers is not None:
+        if not set(stored.swa_layers) <= set(layers):
+            raise ValueError("swa_layers names a layer that the model lacks")
+        return frozenset(stored.swa_layers)
+    if stored.layer_types is not None:
+        if len(stored.layer_types) != len(layers):
+            raise ValueError("layer_types must have one entry for each layer")
+        return frozenset(layer for layer in layers if stored.layer_types[layer] == "sliding_attention")
+    count = _either("swa_layers", stored.sliding_window_n_layers)
+    return frozenset(layers[:count] if count >= 0 else layers[count:])

@@ -1,0 +1,138 @@
+"""The one weight layout that every back end reads.
+
+Matrices are row-major `[outputs, inputs]`, as cuBLAS takes them, and stacked over the layers, so that the monokernel
+finds a layer by arithmetic. Queries, keys and values are one matrix. Gate and up rows alternate in another, so that
+whoever computes a run of rows holds both halves of each pair. Lanes, or experts, are one more stacked dimension.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from kogd_engine.models.config import ModelConfig
+from kogd_kernels.formats.contract import Matrix, storage
+
+
+class _Stackable:
+    def __getitem__(self, index: int) -> Self:
+        return type(self)(**{name: None if part is None else part[index] for name, part in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Linear(_Stackable):
+    weight: Matrix
+    bias: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Attention(_Stackable):
+    qkv: Linear  # rows: all queries, all keys, all values, then all gates if the output is gated
+    head_norms: torch.Tensor | None  # [2, head size]: the queries' gain, then the keys'
+    output: Linear
+
+
+@dataclass(frozen=True)
+class Delta(_Stackable):
+    """Gated DeltaNet, which stands in for attention in most of qwen3_next's layers."""
+
+    projection: Linear  # rows: all queries, all keys, all values, then all of the output's gates (z)
+    rates: torch.Tensor  # [2 * value heads, hidden]: each head's b, for the write's strength, then each head's a
+    decay: torch.Tensor  # float32 [2, value heads]: A_log, then dt_bias
+    convolution: torch.Tensor  # [width, channels], the oldest token's tap first
+    norm: torch.Tensor  # [value size]
+    output: Linear
+
+
+@dataclass(frozen=True)
+class Layer(_Stackable):
+    """What every layer has. A shared expert is the last of the experts, and its gate is the router's last row."""
+
+    attention_norm: torch.Tensor
+    mlp_norm: torch.Tensor
+    router: torch.Tensor | None
+    gate_up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True)
+class Weights:
+    embedding: torch.Tensor
+    stacked: Layer  # each tensor has a leading dimension for the layers
+    attention: Attention  # stacked over the layers that attend
+    delta: Delta | None  # stacked over the others
+    layers: list[Layer]  # views of `stacked`
+    mixers: list[Attention | Delta]  # for each layer, its view of `attention` or `delta`
+    final_norm: torch.Tensor
+    head: torch.Tensor  # this rank's rows; a view of the embedding when tied
+
+    def named(self) -> Iterator[tuple[str, torch.Tensor | None]]:
+        """Every stacked tensor, with None for those that this model lacks. Only a model with DeltaNet lists its."""
+        yield from (("embedding", self.embedding), ("final_norm", self.final_norm), ("head", self.head))
+        delta = {f"delta_{name}": part for name, part in vars(self.delta).items()} if self.delta else {}
+        for name, part in (vars(self.stacked) | vars(self.attention) | delta).items():
+            if isinstance(part, Linear):
+                yield from ((name, storage(part.weight)), (f"{name}_bias", part.bias))
+            else:
+                yield name, part
+
+    @property
+    def size_bytes(self) -> int:
+        storages = {tensor.untyped_storage() for _, tensor in self.named() if tensor is not None}
+        return sum(part.nbytes() for part in storages)
+
+
+def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> Weights:
+    """Uninitialised, unless they have padding, which must be zero. On the `meta` device they only give the shapes."""
+
+    def empty(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
+        return torch.empty(shape, device=device, dtype=dtype)
+
+    def linear(stack: tuple[int, ...], outputs: int, inputs: int, has_bias: bool = False) -> Linear:
+        shape = (*stack, outputs, inputs)
+        weight = config.weight_format.empty(*shape, dtype=dtype, device=device)
+        return Linear(weight, empty(stack[0], outputs) if has_bias else None)
+
+    layers, hidden_size = config.layers, config.hidden_size
+    lanes = [config.lanes.count] if config.lanes else []
+    mlps = (layers, config.experts.stored) if config.experts else (layers, *lanes)
+    stacked = Layer(
+        attention_norm=empty(layers, hidden_size),
+        mlp_norm=empty(layers, hidden_size),
+        router=empty(*mlps, hidden_size) if config.experts else None,
+        gate_up=linear(mlps, 2 * config.lane_mlp_size, hidden_size, config.mlp_bias),
+        down=linear(mlps, hidden_size, config.lane_mlp_size, config.mlp_bias),
+    )
+    attentions = (config.attention_layers, *lanes)
+    attention = Attention(
+        qkv=linear(attentions, config.lane_qkv_size, hidden_size, config.qkv_bias),
+        head_norms=empty(config.attention_layers, 2, config.head_size) if config.head_norm else None,
+        output=linear(attentions, hidden_size, config.lane_query_size, config.output_bias),
+    )
+    delta, count = None, config.delta_layers
+    if sizes := config.delta:
+        delta = Delta(
+            projection=linear((count,), sizes.channels + sizes.all_values_size, hidden_size),
+            rates=empty(count, 2 * sizes.value_heads, hidden_size),
+            decay=empty(count, 2, sizes.value_heads, dtype=torch.float32),
+            convolution=empty(count, sizes.convolution_width, sizes.channels),
+            norm=empty(count, sizes.value_size),
+            output=linear((count,), hidden_size, sizes.all_values_size),
+        )
+    mixers: list[Attention | Delta] = [
+        (delta if delta and not config.attends(layer) else attention)[config.mixer_index(layer)]
+        for layer in range(layers)
+    ]
+    if config.tied_head:
+        padded = empty(config.ranks * config.head_rows, hidden_size)
+        embedding, head = padded[: config.vocabulary_size], padded.chunk(config.ranks)[config.rank]
+    else:
+        embedding, head = empty(config.vocabulary_size, hidden_size), empty(config.head_rows, hidden_size)
+    views = [stacked[layer] for layer in range(layers)]
+    weights = Weights(embedding, stacked, attention, delta, views, mixers, empty(hidden_size), head)
+    is_padded = config.ranks > 1 or bool(config.experts and config.experts.uneven_widths)
+    for _, tensor in weights.named():
+        if is_padded and tensor is not None:
+            tensor.zero_()
+    return weights

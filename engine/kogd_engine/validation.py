@@ -1,0 +1,30 @@
+"""Checks on what callers pass in, so that a wrong value or type gets one line instead of a traceback."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from kogd_engine.errors import EngineError
+
+Ids = Sequence[int] | npt.NDArray[np.integer[Any]]
+
+
+def checked_count(value: int, least: int, what: str) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise EngineError(f"{what} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def checked_ids(ids: Ids, limit: int, what: str) -> npt.NDArray[np.int32]:
+    try:
+        array = np.asarray(ids)
+    except (TypeError, ValueError) as error:  # ragged, or on a GPU
+        raise EngineError(f"{what} must be a flat sequence of integers.") from error
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise EngineError(f"{what} must be a flat sequence of integers.")
+    if array.size and not 0 <= array.min() <= array.max() < limit:
+        raise EngineError(f"{what} must lie between 0 and {limit - 1}. Use this model's own tokenizer.")
+    return array.astype(np.int32)
