@@ -12,15 +12,15 @@ from torch.nn import functional
 from kogd_engine import Engine, EngineError
 from kogd_engine.backends.torch.matmul import product
 from kogd_engine.loading.checkpoint import weight_files
-from kogd_engine.models.model import Model
-from kogd_engine.models.weights import Attention
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.weights import AttentionWeights
 
 _PRODUCT_REPEATS = 9
 
 _Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def matrix_products_tokens_per_s(model: Model) -> float:
+def matrix_products_tokens_per_s(model: LoadedModel) -> float:
     """The rate if a decode step did nothing but multiply one token by each matrix, the head included."""
     products_s = _products_timer(model, product)
     return 1 / statistics.median(products_s() for _ in range(_PRODUCT_REPEATS))
@@ -45,13 +45,13 @@ def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> dict[s
     return {name: statistics.median(each) for name, each in ratios.items()}
 
 
-def _products_timer(model: Model, multiply: _Multiply) -> Callable[[], float]:
+def _products_timer(model: LoadedModel, multiply: _Multiply) -> Callable[[], float]:
     if model.config.lanes or model.config.experts or model.config.is_fp8:
         raise EngineError("On a CPU, only dense unquantised models have a ceiling and a peer. Use a GPU.")
     matrices = [
         linear.weight.to(model.dtype)
         for layer, attention in zip(model.weights.layers, model.weights.mixers, strict=True)
-        if isinstance(attention, Attention)
+        if isinstance(attention, AttentionWeights)
         for linear in (attention.qkv, attention.output, layer.gate_up, layer.down)
     ]
     products = [(torch.randn_like(matrix[:1]), matrix) for matrix in (*matrices, model.weights.head)]

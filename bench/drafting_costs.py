@@ -21,17 +21,19 @@ PASSES_IN_A_TURN = 8  # the counts take turns, so that a drift in the machine's 
 
 def pass_times_s(engine: Engine, prompt: list[int], drafts: int) -> list[float]:
     run = engine._prepare(prompt, 2 * PASSES_IN_A_TURN * (drafts + 1), draft=True)
-    assert run._drafter is not None
-    run._drafter = dataclasses.replace(run._drafter, worth=bytes([drafts]) * len(run._drafter.worth))
-    engine._batch.join(run)
+    assert run.proposer is not None
+    run.proposer = dataclasses.replace(run.proposer, draft_limits=bytes([drafts]) * len(run.proposer.draft_limits))
+    engine._batch.add(run)
     times_s: list[float] = []
     while not engine._batch.is_idle:
         started_at_s = time.perf_counter()
         step = engine._batch.step()
-        if step.rows == drafts + 1 and run.known - len(prompt) > len(step.tokens[run]):  # the first pass also sets up
+        if step.rows == drafts + 1 and run.total_tokens - len(prompt) > len(
+            step.tokens[run]
+        ):  # the first pass also sets up
             times_s.append(time.perf_counter() - started_at_s)
         if len(times_s) == PASSES_IN_A_TURN:
-            engine._batch.cancel(run)
+            engine._batch.abort(run)
     return times_s
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from drafting_parts.cases import cases_path, read_cases
 from drafting_parts.exchanges import Exchange, body_exchange, prompts_of, rewrite_exchange, write_files
 from kogd_comm.wire.messages import Welcome
-from kogd_engine.decoding.proposer import Drafter, pass_costs
+from kogd_engine.decoding.proposer import NgramProposer, pass_costs
 from kogd_kernels.proposer import MAX_DRAFTS
 from replay.options import measure_in_model_folder
 
@@ -20,25 +20,25 @@ CONFIG_FOLDER = Path(__file__).with_name("configs") / "Qwen2.5-Coder-1.5B"
 REFACTOR_WELCOME = Welcome(model="", context_bytes=96 * 1024)
 COMPLETION_WELCOME = Welcome(model="", context_bytes=16 * 1024)
 MACHINES = {
-    "GPU": pass_costs("cuda", has_experts=False),
-    "GPU, experts": pass_costs("cuda", has_experts=True),
-    "CPU": pass_costs("cpu", has_experts=False),
+    "GPU": pass_costs("cuda", is_moe=False),
+    "GPU, experts": pass_costs("cuda", is_moe=True),
+    "CPU": pass_costs("cpu", is_moe=False),
 }
 
 
 def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[float, ...]) -> tuple[int, float]:
     """The passes that the answer takes, and their time in lone passes."""
-    drafter = Drafter.with_costs(prompt_ids, costs)
+    proposer = NgramProposer.with_costs(prompt_ids, costs)
     done, passes, time = 0, 0, 0.0
     while done < len(answer_ids):
-        drafts, count = drafter.propose(MAX_DRAFTS), 1
+        drafts, count = proposer.propose(MAX_DRAFTS), 1
         while (
             count <= len(drafts)
             and done + count < len(answer_ids)
             and drafts[count - 1] == answer_ids[done + count - 1]
         ):
             count += 1
-        drafter.accept(answer_ids[done : done + count])
+        proposer.accept(answer_ids[done : done + count])
         done, passes, time = done + count, passes + 1, time + costs[len(drafts)]
     return passes, time
 

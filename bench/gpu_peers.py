@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch.nn import functional
 
-from kogd_engine.models.model import Model
-from kogd_engine.models.weights import Attention, Layer, Linear
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.weights import AttentionWeights, LayerWeights, Linear
 
 _READ_BYTES = 4 << 30
 
@@ -43,7 +43,7 @@ def read_bytes_per_s() -> float:
     return words.nbytes / median_seconds(lambda: _read[(programs,)](words, sums, block_words, num_warps=8))
 
 
-def compiled_tokens_per_s(model: Model, context_tokens: int, tokens: int) -> float:
+def compiled_tokens_per_s(model: LoadedModel, context_tokens: int, tokens: int) -> float:
     """A decoder in the manner of gpt-fast, on the same weights: one layer compiled with coordinate-descent tuning,
     a contiguous cache of just the needed length, and the whole step in a CUDA graph with no return to the host."""
     config, weights, length = model.config, model.weights, context_tokens + tokens
@@ -62,8 +62,8 @@ def compiled_tokens_per_s(model: Model, context_tokens: int, tokens: int) -> flo
 
     def run_layer(
         stream: torch.Tensor,
-        layer: Layer,
-        attention: Attention,
+        layer: LayerWeights,
+        attention: AttentionWeights,
         keys: torch.Tensor,
         values: torch.Tensor,
         position: torch.Tensor,
@@ -89,7 +89,7 @@ def compiled_tokens_per_s(model: Model, context_tokens: int, tokens: int) -> flo
     def step() -> None:
         stream = weights.embedding[token]
         for layer, attention, (keys, values) in zip(weights.layers, weights.mixers, caches, strict=True):
-            assert isinstance(attention, Attention)
+            assert isinstance(attention, AttentionWeights)
             stream = compiled(stream, layer, attention, keys, values, position)
         token.copy_((norm(stream, weights.final_norm) @ weights.head.T).argmax(-1))
         position.add_(1)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from kogd_engine import EngineError
-from kogd_engine.models.model import Model
-from kogd_engine.models.tensor_names import named_places
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.tensor_names import tensor_mappings
 
 _REPEATS = 5
 
@@ -26,7 +26,7 @@ class _Result(msgspec.Struct):
     samples_ts: list[float]
 
 
-def llama_tokens_per_s(llama_bench: Path, model: Model, context_tokens: int, tokens: int) -> float:
+def llama_tokens_per_s(llama_bench: Path, model: LoadedModel, context_tokens: int, tokens: int) -> float:
     """The median rate of decoding `tokens` after `context_tokens`, in F16 with flash attention."""
     on_cpu = model.device.type == "cpu"
     with tempfile.TemporaryDirectory(prefix="kogd-llama-") as folder:
@@ -57,7 +57,7 @@ def llama_tokens_per_s(llama_bench: Path, model: Model, context_tokens: int, tok
     return statistics.median(result.samples_ts)
 
 
-def write_gguf(model: Model, path: Path) -> None:
+def write_gguf(model: LoadedModel, path: Path) -> None:
     """For timing only: no vocabulary, and RoPE's pairing and scaling are not converted, as all kinds cost the same."""
     config = model.config
     # llama.cpp's qwen2 is the one with biases on queries, keys and values alone.
@@ -80,8 +80,8 @@ def write_gguf(model: Model, path: Path) -> None:
     writer.add_rope_freq_base(config.rope.rope_theta)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config.layers)
-    places = named_places(config, model.weights)
-    tensors = {name: place.pieces[0].target.to(model.dtype) for name, place in places.items()}
+    places = tensor_mappings(config, model.weights)
+    tensors = {name: mapping.slices[0].target.to(model.dtype) for name, mapping in places.items()}
     for name, tensor in tensors.items():
         dtype, gguf_name = _stored_dtype(tensor), names.get_name(name, try_suffixes=(".weight", ".bias"))
         assert gguf_name is not None, name

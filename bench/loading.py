@@ -19,7 +19,7 @@ import torch
 
 from kogd_engine import Engine, EngineError
 from kogd_engine.models.registry import read_config
-from kogd_engine.models.tensor_names import named_places
+from kogd_engine.models.tensor_names import tensor_mappings
 from kogd_engine.models.weights import allocate_weights
 
 SHARD_BYTES = 4 * 10**9
@@ -31,7 +31,7 @@ def write_sparse_checkpoint(config_folder: Path, folder: Path) -> None:
     if config.is_fp8:
         raise EngineError("Only 16-bit checkpoints are written. Name the 16-bit config, and add --quantize fp8.")
     shutil.copy(config_folder / "config.json", folder)
-    places = named_places(config, allocate_weights(config, torch.device("meta"), torch.bfloat16))
+    places = tensor_mappings(config, allocate_weights(config, torch.device("meta"), torch.bfloat16))
     sizes_bytes = {name: math.prod(place.shape) * torch.bfloat16.itemsize for name, place in places.items()}
     ends = itertools.accumulate(sizes_bytes.values())
     weight_map = {name: f"{end // SHARD_BYTES}.safetensors" for name, end in zip(places, ends, strict=True)}

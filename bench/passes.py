@@ -7,17 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from kogd_engine.backends.contract import Backend, Row
-from kogd_engine.decoding.proposer import Drafter
-from kogd_engine.decoding.sampling import Choice, Sampling
-from kogd_engine.diagnostics.kernel_check import Text
-from kogd_engine.models.model import Model
+from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
+from kogd_engine.diagnostics.kernel_check import CheckSequence
+from kogd_engine.models.model import LoadedModel
 from kogd_kernels.proposer import LONGEST_MATCH
 
 PASSES = 48
 _REPEATS = 5
 
 
-def pass_seconds(model: Model, backend: Backend, texts: Sequence[Text], drafts: int | None = None) -> float:
+def pass_seconds(
+    model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], drafts: int | None = None
+) -> float:
     """The median, from the first pass's arrival on the host to the last one's. Each text decodes its own random ids.
 
     With `drafts`, every pass brings that many for each text, and all stand. With 0 the drafter searches in vain.
@@ -32,12 +34,12 @@ def pass_seconds(model: Model, backend: Backend, texts: Sequence[Text], drafts: 
     return statistics.median(times_s[1:])
 
 
-def _row(model: Model, text: Text, drafts: int | None) -> Row:
+def _row(model: LoadedModel, text: CheckSequence, drafts: int | None) -> Row:
     prompt, answer = text.ids[: text.prompt_tokens], text.ids[text.prompt_tokens :]
-    drafter = None
+    proposer = None
     if drafts is not None:
         copied = text.ids[text.prompt_tokens - LONGEST_MATCH :] if drafts else prompt[:0]
-        drafter = Drafter.for_prompt(np.concatenate([copied, prompt]), model.config, model.device.type)
-        drafter.worth = bytes([drafts]) * len(drafter.worth)
-    choice = Choice(Sampling(), model.config.vocabulary_size, forced_ids=answer.tolist())
-    return Row(prompt[-1:], len(prompt) - 1, text.pages, choice, drafter=drafter, state=text.state)
+        proposer = NgramProposer.for_prompt(np.concatenate([copied, prompt]), model.config, model.device.type)
+        proposer.draft_limits = bytes([drafts]) * len(proposer.draft_limits)
+    choice = Sampler(SamplingParams(), model.config.vocabulary_size, forced_ids=answer.tolist())
+    return Row(prompt[-1:], len(prompt) - 1, text.pages, choice, proposer=proposer, state=text.state)

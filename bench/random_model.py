@@ -11,11 +11,11 @@ from kogd_engine import Engine
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.loading.memory import plan_pages
-from kogd_engine.models.config import DeltaNet, ModelConfig
-from kogd_engine.models.model import Model, allocate_model
+from kogd_engine.models.config import DeltaNetConfig, ModelConfig
+from kogd_engine.models.model import LoadedModel, allocate_model
 from kogd_engine.models.registry import read_config
-from kogd_engine.models.sharding import Share, shard_config, span
-from kogd_engine.models.weights import Delta, Linear
+from kogd_engine.models.sharding import Shard, shard_config, span
+from kogd_engine.models.weights import DeltaNetWeights, Linear
 from kogd_engine.progress import no_progress
 from kogd_kernels.formats import format_of
 from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows_of, storage
@@ -32,7 +32,7 @@ _QUANTISED_AT_ONCE = 2**22  # weights
 
 def random_model(
     config: ModelConfig, device: torch.device, dtype: torch.dtype, pages: int, group: Group | None = None
-) -> Model:
+) -> LoadedModel:
     """Made on the device. Each matrix keeps the variance of its input, so every sub-block matters to the logits.
 
     A rank's config gives weights that are fit for timing it. For ranks that add up to one model, use `shard_model`.
@@ -69,13 +69,13 @@ def random_model(
     return model
 
 
-def _with_empty_states(model: Model) -> Model:
+def _with_empty_states(model: LoadedModel) -> LoadedModel:
     model.states.zero_()
     model.convolution_states.zero_()
     return model
 
 
-def _fill_delta(delta: Delta, generator: torch.Generator) -> None:
+def _fill_delta(delta: DeltaNetWeights, generator: torch.Generator) -> None:
     for matrix in (delta.projection.weight, delta.rates):
         _fill(matrix, 1, generator)
     # However many layers there are, together they are as loud as three. Rounding would grow from each to the next.
@@ -121,11 +121,11 @@ def random_engine(
         return Engine(folder, model, BackendRequest(backend), no_progress)
 
 
-def shard_model(model: Model, rank: int, ranks: int, group: Group | None = None) -> Model:
+def shard_model(model: LoadedModel, rank: int, ranks: int, group: Group | None = None) -> LoadedModel:
     """A copy of one rank's share, bit for bit what that rank would load, with empty caches of its own."""
     config = shard_config(model.config, rank, ranks)
     shard = _with_empty_states(allocate_model(config, model.page_count, model.device, model.dtype, group))
-    own, whole, share = shard.weights, model.weights, Share.of(config)
+    own, whole, share = shard.weights, model.weights, Shard.of(config)
     whole_tensors = dict(whole.named())
     for name, tensor in own.named():
         if tensor is not None and (name in ("embedding", "router") or "norm" in name):
@@ -150,7 +150,7 @@ def shard_model(model: Model, rank: int, ranks: int, group: Group | None = None)
     return shard
 
 
-def _take_delta(own: Delta, whole: Delta, sizes: DeltaNet, key_heads: range) -> None:
+def _take_delta(own: DeltaNetWeights, whole: DeltaNetWeights, sizes: DeltaNetConfig, key_heads: range) -> None:
     group, values_start = sizes.value_heads // sizes.key_heads, 2 * sizes.all_keys_size
     runs = [span(key_heads, sizes.key_size, start) for start in (0, sizes.all_keys_size)]
     runs += [span(key_heads, group * sizes.value_size, start) for start in (values_start, sizes.channels)]

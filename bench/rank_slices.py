@@ -9,13 +9,13 @@ import torch
 from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.backends.mono.backend import MonoBackend, describe
 from kogd_engine.backends.torch.backend import TorchBackend
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_kernels.mono.decoder import Peers, peer_buffer_bytes
 from kogd_kernels.mono.module import Arguments, KernelModule
 from random_model import shard_model
 
 
-def plain_prefill(model: Model) -> Callable[[Sequence[Row], int], None]:
+def plain_prefill(model: LoadedModel) -> Callable[[Sequence[Row], int], None]:
     """For a `MonoBackend`. It needs no compiler, and leaves the monokernel alone to answer for a fault."""
 
     def prefill(rows: Sequence[Row], max_tokens: int) -> None:
@@ -56,7 +56,7 @@ class SlicedRanks:
     """
 
     def __init__(
-        self, whole: Model, module: KernelModule, stall_timeout_s: float, delay_cycles: Sequence[int] = ()
+        self, whole: LoadedModel, module: KernelModule, stall_timeout_s: float, delay_cycles: Sequence[int] = ()
     ) -> None:
         self._whole, grid = whole, SharedGrid(module, whole.device)
         self._ranks = [

@@ -16,7 +16,7 @@ from gpu_profile import phase_microseconds
 from kogd_engine.backends.mono.backend import MonoBackend
 from kogd_engine.backends.selection import BackendRequest, start_backend
 from kogd_engine.diagnostics.kernel_check import check_random, prefill, random_texts
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.registry import read_config
 from kogd_engine.progress import no_progress
 from kogd_kernels.layout import MAX_ROWS, pages_for
@@ -26,7 +26,7 @@ from random_model import random_model
 DECODED_TOKENS = (PASSES + 2) * MAX_ROWS
 
 
-def measure(model: Model, context_tokens: int, *, profile: bool) -> dict[str, Any]:
+def measure(model: LoadedModel, context_tokens: int, *, profile: bool) -> dict[str, Any]:
     backend = start_backend(model, BackendRequest("mono"), no_progress)[0]
     assert isinstance(backend, MonoBackend)
     counts = range(2, backend.max_rows + 1)

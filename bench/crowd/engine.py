@@ -12,8 +12,8 @@ from typing import Any
 from kogd_engine import Engine
 from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.kv_cache.prefix_cache import TokenIds
-from kogd_engine.scheduler.scheduler import Step
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.scheduler import StepOutput
+from kogd_engine.scheduler.sequence import Sequence as Run
 from kogd_kernels.layout import MAX_ROWS
 from random_model import random_engine
 
@@ -58,7 +58,7 @@ class _Recorder:
         self._started[run] = options["seed"], started_at_s
         return run
 
-    def step(self) -> Step:
+    def step(self) -> StepOutput:
         self._is_stepping = True
         step = self._step()
         for run in step.ended:

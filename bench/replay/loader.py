@@ -12,8 +12,8 @@ import torch
 
 from kogd_engine import Engine, EngineError, HealingState
 from kogd_engine.kv_cache.prefix_cache import TokenIds
-from kogd_engine.scheduler.scheduler import Step
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.scheduler import StepOutput
+from kogd_engine.scheduler.sequence import Sequence as Run
 from random_model import random_engine
 from replay.mailbox import Forced, Mailbox, Record
 
@@ -63,7 +63,7 @@ class _Replay:
         self._running[run] = _Request(self._users[user], ids, forced, options["healing"], started_at_s)
         return run
 
-    def step(self) -> Step:
+    def step(self) -> StepOutput:
         step, now_s = self._step(), time.perf_counter()
         for run, tokens in step.tokens.items():
             request = self._running[run]

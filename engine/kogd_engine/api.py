@@ -13,17 +13,17 @@ from kogd_engine.backends.contract import Backend, never
 from kogd_engine.backends.selection import BackendRequest, start_backend
 from kogd_engine.backends.torch.backend import plain_logits
 from kogd_engine.decoding.healing import HealingState, healing_table
-from kogd_engine.decoding.proposer import Drafter
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.distributed.broadcast import Leader
 from kogd_engine.errors import EngineError
 from kogd_engine.generation import Generation
 from kogd_engine.kv_cache.prefix_cache import PrefixCache, TokenIds
 from kogd_engine.loading.loader import LoadRequest, load_model
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.progress import Progress, no_progress
-from kogd_engine.scheduler.scheduler import Batch
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.scheduler.sequence import Sequence as Run
 from kogd_engine.validation import Ids, checked_count, checked_ids
 
 
@@ -31,14 +31,14 @@ from kogd_engine.validation import Ids, checked_count, checked_ids
 class _Logits:
     ids: TokenIds
 
-    def __call__(self, model: Model, backend: Backend) -> torch.Tensor:
+    def __call__(self, model: LoadedModel, backend: Backend) -> torch.Tensor:
         return plain_logits(model, self.ids)
 
 
 class Engine:
     """A model kept warm on one device. Make one with `Engine.load`, and use it from one thread at a time."""
 
-    def __init__(self, folder: Path, model: Model, request: BackendRequest, progress: Progress) -> None:
+    def __init__(self, folder: Path, model: LoadedModel, request: BackendRequest, progress: Progress) -> None:
         self.folder = folder
         self.device = str(model.device)
         self.dtype = str(model.dtype).removeprefix("torch.")
@@ -121,7 +121,7 @@ class Engine:
     def _start(self, ids: Ids, max_tokens: int = 256, **options: Any) -> Run:
         """Adds a request to `_batch`, for the caller to step. The options are `_prepare`'s."""
         run = self._prepare(ids, max_tokens, **options)
-        self._batch.join(run)
+        self._batch.add(run)
         return run
 
     def _prepare(
@@ -149,21 +149,21 @@ class Engine:
         id_limit = self.vocabulary_size if id_limit is None else checked_count(id_limit, 1, "id_limit")
         id_limit = min(id_limit, self.vocabulary_size)
         stop_ids = list(stop_ids) if isinstance(stop_ids, Iterable) else stop_ids
-        choice = Choice(
-            Sampling(**sampling),
+        sampler = Sampler(
+            SamplingParams(**sampling),
             id_limit,
             frozenset(checked_ids(stop_ids, self.vocabulary_size, "Stop ids").tolist()),
             forced_ids=checked_ids(forced_ids, self.vocabulary_size, "Forced ids").tolist(),
         )
         if healing:
-            choice.healing, choice.healing_state = healing_table(healing, self.vocabulary_size, id_limit), 0
+            sampler.healing, sampler.healing_state = healing_table(healing, self.vocabulary_size, id_limit), 0
         if not isinstance(user, Hashable):
             raise EngineError(f"The user must be a name, not {user!r}.")
         points = [checked_count(point, 0, "A resume point") for point in resume_points]
-        drafter = None
+        proposer = None
         if draft and max_tokens > 1:
-            drafter = Drafter.for_prompt(prompt, self._model.config, self._model.device.type)
-        return Run(prompt, max_tokens, choice, drafter, user=user, is_urgent=is_urgent, resume_points=points)
+            proposer = NgramProposer.for_prompt(prompt, self._model.config, self._model.device.type)
+        return Run(prompt, max_tokens, sampler, proposer, user=user, is_urgent=is_urgent, resume_points=points)
 
     @property
     def _backend(self) -> Backend:
@@ -171,16 +171,16 @@ class Engine:
 
     @_backend.setter
     def _backend(self, backend: Backend) -> None:
-        self._batch = Batch(self._model, backend, self._cache)
+        self._batch = Scheduler(self._model, backend, self._cache)
 
-    def _checked_prompt(self, ids: Ids, most_tokens: int) -> TokenIds:
+    def _checked_prompt(self, ids: Ids, max_tokens: int) -> TokenIds:
         prompt = checked_ids(ids, self.vocabulary_size, "Token ids")
         if not len(prompt):
             raise EngineError("The prompt is empty. Give at least one token.")
-        if (excess := len(prompt) - most_tokens) > 0:
+        if (excess := len(prompt) - max_tokens) > 0:
             fits_the_model = self.context_tokens + excess <= self._model.config.context_tokens
             raise EngineError(
-                f"The prompt has {len(prompt)} tokens, and the limit is {most_tokens}. "
+                f"The prompt has {len(prompt)} tokens, and the limit is {max_tokens}. "
                 f"Shorten it{', or raise --kv-memory' if fits_the_model else ''}."
             )
         return prompt

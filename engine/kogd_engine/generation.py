@@ -3,27 +3,27 @@
 from collections.abc import Callable, Generator
 from typing import Literal, Self
 
-from kogd_engine.scheduler.scheduler import Batch
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.scheduler.sequence import Sequence
 
 
 class Generation:
     """An iterator of token ids, made by `Engine.generate`. Work begins at the first `next`; `close` cancels it."""
 
-    def __init__(self, batch: Batch, run: Run, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, scheduler: Scheduler, seq: Sequence, cancelled: Callable[[], bool]) -> None:
         # The iterator knows nothing of this handle, so that dropping the handle ends the work at once.
-        self._run = run
-        self._tokens = _tokens(batch, run, cancelled)
+        self._seq = seq
+        self._tokens = _tokens(scheduler, seq, cancelled)
 
     @property
     def cached_tokens(self) -> int:
         """How much of the prompt came from the cache."""
-        return self._run.cached_tokens
+        return self._seq.cached_tokens
 
     @property
     def finish_reason(self) -> Literal["stop", "length", "cancelled"]:
         """Why the iterator ended."""
-        return self._run.finish_reason
+        return self._seq.finish_reason
 
     def __iter__(self) -> Self:
         return self
@@ -41,18 +41,18 @@ class Generation:
         self.close()
 
 
-def _tokens(batch: Batch, run: Run, cancelled: Callable[[], bool]) -> Generator[int, None, None]:
-    batch.join(run)
+def _tokens(scheduler: Scheduler, seq: Sequence, cancelled: Callable[[], bool]) -> Generator[int, None, None]:
+    scheduler.add(seq)
     is_whole = False
     try:
-        batch.admit()
+        scheduler.admit()
         if cancelled():
             return
-        while not run.has_ended:
-            step = batch.step()
-            if run.error is not None:
-                raise run.error
-            for token in step.tokens.get(run, ()):
+        while not seq.has_ended:
+            step = scheduler.step()
+            if seq.error is not None:
+                raise seq.error
+            for token in step.tokens.get(seq, ()):
                 yield token
                 if cancelled():
                     return
@@ -60,8 +60,8 @@ def _tokens(batch: Batch, run: Run, cancelled: Callable[[], bool]) -> Generator[
                 return
         is_whole = True
     finally:
-        batch.cancel(run)
-        while not batch.is_idle:
-            batch.step()
+        scheduler.abort(seq)
+        while not scheduler.is_idle:
+            scheduler.step()
         if not is_whole:  # The run may have been ahead of its reader.
-            run.finish_reason = "cancelled"
+            seq.finish_reason = "cancelled"

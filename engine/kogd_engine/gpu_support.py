@@ -9,7 +9,7 @@ import torch
 
 from kogd_engine.errors import EngineError
 
-_LEAST_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
+_MIN_DRIVER = {12: 525, 13: 580}  # by CUDA's major version
 _DRIVER_DEVICE = Path("/dev/nvidiactl")  # exists where NVIDIA's kernel module has found a card
 _NVIDIA_SMI_TIMEOUT_S = 30
 _OR_THE_CPU = "To use the CPU meanwhile, set the device to cpu."
@@ -64,7 +64,7 @@ def _hidden_gpu_fault(visible: str | None) -> str | None:
     cause = f"PyTorch {torch.__version__} cannot use this machine's {name}"
     if torch.version.cuda is None:
         return f"{cause}, because it was built without CUDA. Install a CUDA build of torch."
-    least_driver = _LEAST_DRIVER.get(int(torch.version.cuda.partition(".")[0]), max(_LEAST_DRIVER.values()))
+    least_driver = _MIN_DRIVER.get(int(torch.version.cuda.partition(".")[0]), max(_MIN_DRIVER.values()))
     if int(driver_major) < least_driver:
         return (
             f"{cause}: CUDA {torch.version.cuda} needs driver {least_driver} or later, and this one is {driver}. "

@@ -31,8 +31,8 @@ _GPU_CHECK_TOKENS = 2304  # past Laneformer's window
 _CPU_CHECK_TOKENS = 192
 _DECODED_TOKENS = 16
 _ROUNDING_FACTOR = 1.5  # two sound computations in one dtype err about equally
-_MOST_ROUNDING_ERROR = 0.2
-_MOST_NAMES = 8
+_MAX_ROUNDING_ERROR = 0.2
+_MAX_NAMES = 8
 _LLAMA_2_VOCABULARY_SIZE = 32000
 
 
@@ -119,7 +119,7 @@ class Doctor:
                 return Finding("skip", f"the weights are not downloaded until the {self.failed[0]} check passes")
             _ = self._loaded  # downloads them, but only if they would fit
         if names := self._checkpoint.unexpected_tensors():
-            listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if len(names) > _MOST_NAMES else "")
+            listed = ", ".join(names[:_MAX_NAMES]) + (", ..." if len(names) > _MAX_NAMES else "")
             return Finding("note", f"none is missing or misshapen, but kogd has no use for {len(names)}: {listed}")
         return Finding("ok", "none is missing, misshapen or unexpected")
 
@@ -165,7 +165,7 @@ class Doctor:
             cure = "download the weights again" + (", or use `--dtype bfloat16`" if engine.dtype == "float16" else "")
             return Finding("FAIL", f"even plain PyTorch gives logits that are not finite in {engine.dtype}; {cure}")
         facts += f", over the limit of {limits}; plain PyTorch in {engine.dtype} is {self._distance(plain)} from it"
-        if plain.logit_error > _MOST_ROUNDING_ERROR:
+        if plain.logit_error > _MAX_ROUNDING_ERROR:
             return Finding("FAIL", f"{facts}, so {engine.dtype} does not suit this model; choose another --dtype")
         if verdict.logit_error < max(TOLERANCE, _ROUNDING_FACTOR * plain.logit_error) and verdict.routing_error < max(
             ROUTING_TOLERANCE, _ROUNDING_FACTOR * plain.routing_error

@@ -24,7 +24,7 @@ from kogd_comm.wire.worker_messages import (
 )
 from kogd_engine import DeviceFaultError, Engine, EngineError, HealingState, MemoryTakenError
 from kogd_engine.diagnostics.inspection import config_of
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.sequence import Sequence as Run
 
 
 def serve(link: DaemonLink, load: Load) -> None:
@@ -43,7 +43,7 @@ def serve(link: DaemonLink, load: Load) -> None:
 
     vocabulary = link.receive()
     assert isinstance(vocabulary, UseVocabulary)
-    requests = _Requests(engine, vocabulary, link)
+    requests = _RequestTable(engine, vocabulary, link)
     try:
         while True:
             while engine._batch.is_idle or link.has_order():
@@ -57,7 +57,7 @@ def healing_states(table: Sequence[HealingRow], sorted_ids: npt.NDArray[np.int32
     return [HealingState(sorted_ids[slice(*row.finishing)], row.steps) for row in table]
 
 
-class _Requests:
+class _RequestTable:
     """The engine's runs, under the daemon's numbers. Only a `DeviceFaultError` gets out."""
 
     def __init__(self, engine: Engine, vocabulary: UseVocabulary, link: DaemonLink) -> None:
@@ -72,7 +72,7 @@ class _Requests:
             except EngineError as error:
                 self._refuse([order.number], error)
         elif isinstance(order, Interrupt) and order.number in self._runs:
-            self._engine._batch.cancel(self._runs[order.number])
+            self._engine._batch.abort(self._runs[order.number])
         elif isinstance(order, SetUrgency) and order.number in self._runs:
             self._runs[order.number].is_urgent = order.is_urgent
 

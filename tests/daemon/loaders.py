@@ -27,7 +27,7 @@ def on_a_shared_faulty_card(model, **options):
         return start(ids, **choices)
 
     def advance_or_dawdle(rows, *limits):
-        seeds = [row.choice.sampling.seed for row in rows]
+        seeds = [row.sampler.params.seed for row in rows]
         if HUNGRY_SEED in seeds:
             raise MemoryTakenError("Other work holds the memory. Wait for it.")
         time.sleep(0.25 if SLOW_SEED in seeds else 0)

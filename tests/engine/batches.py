@@ -10,12 +10,12 @@ import torch
 from kogd_engine import Engine
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
-from kogd_engine.decoding.sampling import Choice, Sampling
-from kogd_engine.models.config import DeltaNet, Experts
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
+from kogd_engine.models.config import DeltaNetConfig, MoeConfig
 from kogd_engine.models.model import allocate_states
 from kogd_engine.models.registry import read_config
 from kogd_engine.progress import no_progress
-from kogd_engine.scheduler.scheduler import Batch
+from kogd_engine.scheduler.scheduler import Scheduler
 from random_model import random_model
 
 VOCABULARY_SIZE = 211
@@ -28,9 +28,9 @@ DENSE = dataclasses.replace(read_config(_CONFIGS / "Qwen2.5-Coder-0.5B"), **_SIZ
 RECURRENT = dataclasses.replace(
     read_config(_CONFIGS / "Qwen3-Coder-Next"),
     **_SIZES,
-    unturned_size=8,
-    experts=Experts(2, 1, True, True),
-    delta=DeltaNet(2, 1, 2, 8, 8, 4),
+    partial_rotary_dim=8,
+    experts=MoeConfig(2, 1, True, True),
+    delta=DeltaNetConfig(2, 1, 2, 8, 8, 4),
 )
 
 
@@ -41,7 +41,7 @@ class SimulatedTime:
         self.inner, self.passes_ahead = backend, passes_ahead
         self.chunk_tokens, self.max_rows = backend.chunk_tokens, backend.max_rows
         self.now, self.advances, self.fed_tokens = 0.0, 0, 0
-        self.logits = collections.defaultdict(dict)  # by the request's `Choice`, and position
+        self.logits = collections.defaultdict(dict)  # by the request's `Sampler`, and position
 
     def advance(self, rows, max_tokens, should_end=never):
         self.advances += 1
@@ -54,7 +54,7 @@ class SimulatedTime:
         for done in self.inner.advance(rows, max_tokens, lambda: should_end() and next(requests) >= self.passes_ahead):
             self.now += PASS_S
             for row, unread, tokens in zip(rows, lines, done.tokens, strict=True):
-                self.logits[id(row.choice)].update(itertools.islice(unread, len(tokens)))
+                self.logits[id(row.sampler)].update(itertools.islice(unread, len(tokens)))
             yield done
 
 
@@ -68,7 +68,7 @@ def tiny_engine(config=DENSE, pages=40, *, slots=None, passes_ahead=0):
         memory.fill_(torch.nan)
     engine = Engine(Path(), model, BackendRequest("torch"), no_progress)
     backend = SimulatedTime(engine._backend, passes_ahead)
-    engine._batch = Batch(model, backend, engine._cache, clock=lambda: backend.now)
+    engine._batch = Scheduler(model, backend, engine._cache, clock=lambda: backend.now)
     return engine
 
 
@@ -111,10 +111,10 @@ class Driver:
             run, (prompt, count, options) = self.requests.popitem()
             output = self.outputs[run]
             assert run in self.ended_at and run.lease is None
-            sampling = Sampling(temperature=options.get("temperature", 0), seed=options.get("seed", 0))
-            choice, first = Choice(sampling, options.get("id_limit", VOCABULARY_SIZE)), len(prompt) - 1
+            sampling = SamplingParams(temperature=options.get("temperature", 0), seed=options.get("seed", 0))
+            choice, first = Sampler(sampling, options.get("id_limit", VOCABULARY_SIZE)), len(prompt) - 1
             logits = self.engine.logits(prompt + output)[first:]
-            seen = self.backend.logits.pop(id(run._choice), {})
+            seen = self.backend.logits.pop(id(run.sampler), {})
             assert all((seen[first + index] - logits[index]).abs().max() < 1e-4 for index in range(len(output)))
             *expected, following = (choice.choose(line, first + index) for index, line in enumerate(logits))
             stop_ids = options.get("stop_ids", ())

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from kogd_engine import Engine, EngineError
-from kogd_engine.decoding.sampling import Choice
+from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.models.model import cache_bytes
 from kogd_engine.models.registry import read_config
 
@@ -115,7 +115,7 @@ def generated_logits(engine, ids, prompt_tokens):
         seen.append(logits[0].clone())
         return [ids[min(position + 1, len(ids) - 1)]]
 
-    with mock.patch.object(Choice, "verify", follow):
+    with mock.patch.object(Sampler, "verify", follow):
         generation = engine.generate(ids[:prompt_tokens], len(ids) - prompt_tokens + 1)
         assert list(generation)[:-1] == ids[prompt_tokens:]
     return torch.stack(seen), generation.cached_tokens

@@ -16,7 +16,7 @@ import torch
 
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.diagnostics.kernel_check import check_random
-from kogd_engine.models.config import DeltaNet, Experts, Lanes
+from kogd_engine.models.config import DeltaNetConfig, LaneConfig, MoeConfig
 from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
@@ -47,20 +47,24 @@ def small_config(**changes):
 
 
 def small_experts(experts=None, **changes):
-    return small_config(**{"experts": experts or Experts(40, 3, True), "qkv_bias": False, "head_norm": True} | changes)
+    return small_config(
+        **{"experts": experts or MoeConfig(40, 3, True), "qkv_bias": False, "head_norm": True} | changes
+    )
 
 
 def small_lanes(*, count=2, delay=2, mixes=(True, True), early=False, head="mean", **changes):
     sizes = {"layers": 4, "hidden_size": 64, "mlp_size": 64 * count, "vocabulary_size": 25 * count, "qkv_bias": False}
     sizes |= {"query_heads": 2 * count, "kv_heads": count, "head_size": 96, "tied_head": False}
     sizes |= {"window_tokens": 70, "windowed_layers": frozenset({0, 2})}
-    return small_config(lanes=Lanes(count, delay, *mixes, early, head), **sizes | changes)
+    return small_config(lanes=LaneConfig(count, delay, *mixes, early, head), **sizes | changes)
 
 
 def small_hybrid(*, key_heads=1, **changes):
     sizes = {"layers": 3, "hidden_size": 64, "mlp_size": 64, "query_heads": 2, "kv_heads": 1, "vocabulary_size": 90}
-    sizes |= {"experts": Experts(300, 2, True, has_shared=True), "context_tokens": 4096}
-    return named_config("Qwen3-Coder-Next", delta=DeltaNet(2, key_heads, 2 * key_heads, 128, 128, 4), **sizes | changes)
+    sizes |= {"experts": MoeConfig(300, 2, True, has_shared=True), "context_tokens": 4096}
+    return named_config(
+        "Qwen3-Coder-Next", delta=DeltaNetConfig(2, key_heads, 2 * key_heads, 128, 128, 4), **sizes | changes
+    )
 
 
 @functools.cache

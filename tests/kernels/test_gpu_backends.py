@@ -18,7 +18,7 @@ from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
-from kogd_engine.models.config import Experts
+from kogd_engine.models.config import MoeConfig
 from kogd_engine.progress import no_progress
 from random_model import random_model
 from tests.kernels.machines import (
@@ -81,8 +81,8 @@ class Recording:
             yield done
         self.latest_logits = rows[0].logits
         for row, count in zip(rows, counts, strict=True):
-            self.lines.setdefault(id(row.choice), []).append(row.logits[:count])
-            self.routes[id(row.choice)] = self.model.routes[:, row.pages]  # The cache may yet swap these pages.
+            self.lines.setdefault(id(row.sampler), []).append(row.logits[:count])
+            self.routes[id(row.sampler)] = self.model.routes[:, row.pages]  # The cache may yet swap these pages.
 
     def answer(self, *requests):
         """Runs the requests together, and puts each to the kernel check."""
@@ -94,9 +94,9 @@ class Recording:
         answers = []
         for run, request in zip(runs, requests, strict=True):
             tokens = [token for step in self.steps for token in step.tokens.get(run, ())]
-            logits, routes = torch.cat(self.lines[id(run._choice)]), self.routes[id(run._choice)]
+            logits, routes = torch.cat(self.lines[id(run.sampler)]), self.routes[id(run.sampler)]
             ids = np.array(request["ids"] + tokens[:-1], dtype=np.int32)
-            text = kernel_check.Text(ids, list(range(routes.shape[1])), request["max_tokens"])
+            text = kernel_check.CheckSequence(ids, list(range(routes.shape[1])), request["max_tokens"])
             verdict = kernel_check.judge(dataclasses.replace(self.model, routes=routes), text, logits)
             print(f"{len(request['ids'])} tokens, {run.cached_tokens} cached, one of {len(runs)}: {verdict}")
             assert verdict.passed
@@ -214,7 +214,7 @@ def test_a_run_of_one_token_passes_and_a_wrong_state_would_not(backend):
         (named_config("Qwen2.5-Coder-0.5B"), 8192),
         (named_config("Qwen2.5-Coder-1.5B"), 8192),
         (named_config("laneformer-2b-it", context_tokens=8300, windowed_layers=frozenset()), 8192),
-        (named_config("Qwen3-Coder-30B-A3B-Instruct-FP8", experts=Experts(16, 8, True)), 1100),
+        (named_config("Qwen3-Coder-30B-A3B-Instruct-FP8", experts=MoeConfig(16, 8, True)), 1100),
     ],
     ids=["head size 64", "head size 128", "head size 96", "experts"],
 )

@@ -10,7 +10,7 @@ import torch
 from kogd_engine import DeviceFaultError, HealingState
 from kogd_engine.backends.contract import Row
 from kogd_engine.decoding.healing import healing_table
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.diagnostics.kernel_check import check_random
 from kogd_kernels.mono.interface import PHASES
 from tests.kernels.machines import MACHINES, mono, small_config
@@ -56,29 +56,29 @@ def passes_run(logits):
 @pytest.mark.parametrize(
     "sampling",
     [
-        Sampling(),
-        Sampling(1.0, seed=3),
-        Sampling(3.0, top_k=5, seed=-1),
-        Sampling(0.7, top_p=0.3, seed=2**40),
-        Sampling(1.5, top_k=20, top_p=0.5),
-        Sampling(1e6, top_k=3),
-        Sampling(1.0, top_k=10**12, top_p=1e-6),
+        SamplingParams(),
+        SamplingParams(1.0, seed=3),
+        SamplingParams(3.0, top_k=5, seed=-1),
+        SamplingParams(0.7, top_p=0.3, seed=2**40),
+        SamplingParams(1.5, top_k=20, top_p=0.5),
+        SamplingParams(1e6, top_k=3),
+        SamplingParams(1.0, top_k=10**12, top_p=1e-6),
     ],
     ids=str,
 )
 def test_it_chooses_what_the_host_would_from_the_same_logits(machine, sampling):
     model, backend, _ = tiny(machine)
-    choice = Choice(sampling, id_limit=model.config.vocabulary_size * 3 // 4)
+    choice = Sampler(sampling, id_limit=model.config.vocabulary_size * 3 // 4)
     tokens, logits = decode(model, backend, choice, 64 if machine == "gpu" else 6)
     assert tokens == chosen_on_host(choice, logits)
 
 
-@pytest.mark.parametrize("sampling", [Sampling(), Sampling(1.0, top_k=50, top_p=0.9)], ids=str)
+@pytest.mark.parametrize("sampling", [SamplingParams(), SamplingParams(1.0, top_k=50, top_p=0.9)], ids=str)
 def test_healing_walks_its_states_and_then_lets_go(machine, sampling):
     model, backend, _ = tiny(machine)
     size = model.config.vocabulary_size
     table = healing_table([HealingState([], {11: 2}), HealingState([30, 31]), HealingState([], {20: 1})], size, size)
-    choice = Choice(sampling, size, healing=table, healing_state=0)
+    choice = Sampler(sampling, size, healing=table, healing_state=0)
     tokens, logits = decode(model, backend, choice, 5)
     assert tokens[:2] == [11, 20] and tokens[2] in (30, 31)
     assert tokens == chosen_on_host(choice, logits)
@@ -87,14 +87,14 @@ def test_healing_walks_its_states_and_then_lets_go(machine, sampling):
 def test_a_stop_id_ends_the_launch(machine):
     model, backend, _ = tiny(machine)
     stop_ids = frozenset(range(100, 116))
-    tokens, logits = decode(model, backend, Choice(Sampling(), 100, stop_ids, forced_ids=[1, 2, 115, 3]), 9)
+    tokens, logits = decode(model, backend, Sampler(SamplingParams(), 100, stop_ids, forced_ids=[1, 2, 115, 3]), 9)
     assert tokens == [1, 2, 115]
     assert passes_run(logits) == 3
 
 
 def test_closing_ends_the_launch_and_resuming_gives_the_same_tokens(machine):
     model, backend, _ = tiny(machine)
-    choice = Choice(Sampling(1.0, seed=5), 200)
+    choice = Sampler(SamplingParams(1.0, seed=5), 200)
     whole, _ = decode(model, backend, choice, 5)
     row = first_row(model, choice, 1000)
     launch = backend.advance([row], 1000)
@@ -110,9 +110,9 @@ def test_requests_that_share_passes_choose_and_end_each_by_its_own_rules(machine
     size = model.config.vocabulary_size
     table = healing_table([HealingState([], {11: 1}), HealingState([30, 31])], size, size)
     choices = [
-        Choice(Sampling(1.5, top_k=20, top_p=0.5, seed=1), size),
-        Choice(Sampling(), size, healing=table, healing_state=0),
-        Choice(Sampling(), 100, frozenset({115}), forced_ids=[1, 2, 115, 3]),
+        Sampler(SamplingParams(1.5, top_k=20, top_p=0.5, seed=1), size),
+        Sampler(SamplingParams(), size, healing=table, healing_state=0),
+        Sampler(SamplingParams(), 100, frozenset({115}), forced_ids=[1, 2, 115, 3]),
     ]
     rows = [first_row(model, dataclasses.replace(choice), 9, [page]) for page, choice in enumerate(choices)]
     passes = list(backend.advance(rows, 9))
@@ -131,7 +131,7 @@ def test_tags_wrap_round():
 
 def test_a_missing_block_is_reported_and_the_next_launch_works(machine):
     model, backend, module = tiny(machine, timeout_s=1)
-    choice, whole_grid = Choice(Sampling(), 200), module.specialisation
+    choice, whole_grid = Sampler(SamplingParams(), 200), module.specialisation
     before, _ = decode(model, backend, choice, 2)
     module.specialisation = dataclasses.replace(whole_grid, blocks=whole_grid.blocks - 1)
     with pytest.raises(DeviceFaultError, match=r"waited over 1 s in block \d+, layer 0, phase \w+"):
@@ -152,12 +152,12 @@ def test_the_host_leaves_its_core_to_others_while_it_waits():
         return True
 
     module.launch, module.is_running = lambda arguments: None, is_queued
-    tokens, _ = decode(model, backend, Choice(Sampling(), 200), 2)
+    tokens, _ = decode(model, backend, Sampler(SamplingParams(), 200), 2)
     assert len(tokens) == 2 and switches[-1] - switches[0] > 100
 
 
 def test_the_profile_counts_time_in_each_working_phase(machine):
     model, backend, _ = tiny(machine, profile=True)
-    decode(model, backend, Choice(Sampling(), 200), 2)
+    decode(model, backend, Sampler(SamplingParams(), 200), 2)
     cycles = dict(zip(PHASES, backend.decoder.phase_cycles.sum(dim=0).tolist(), strict=True))
     assert all(cycles[phase] > 0 for phase in ("qkv_wait", "qkv", "attention", "gate_up", "down", "head", "sample"))

@@ -8,12 +8,12 @@ import pytest
 
 from kogd_engine.backends.contract import Row
 from kogd_engine.backends.torch import backend as torch_backend
-from kogd_engine.decoding.proposer import Drafter, pass_costs
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.proposer import NgramProposer, pass_costs
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from tests.kernels.machines import MACHINES, mono, small_config
 
 VOCABULARY_SIZE = 200
-COSTS = pass_costs("cuda", has_experts=False)
+COSTS = pass_costs("cuda", is_moe=False)
 
 
 def edited_copy(generator, history, ids, tokens):
@@ -30,13 +30,15 @@ def rows_for(seed, history_sizes, id_count, tokens):
     generator, ids = random.Random(seed), range(id_count)
     for index, size in enumerate(history_sizes):
         history = generator.choices(ids, k=size)
-        drafter = Drafter.with_costs(history, COSTS)
+        proposer = NgramProposer.with_costs(history, COSTS)
         # Any slip in trust or in a match's length then shows in the count of rows.
-        drafter = dataclasses.replace(drafter, worth=bytes(generator.choices([1, 2, 3, 7], k=len(drafter.worth))))
-        choice = Choice(
-            Sampling(), VOCABULARY_SIZE, frozenset(), forced_ids=edited_copy(generator, history, ids, tokens)
+        proposer = dataclasses.replace(
+            proposer, draft_limits=bytes(generator.choices([1, 2, 3, 7], k=len(proposer.draft_limits)))
         )
-        yield Row(np.array(history[-1:], dtype=np.int32), 0, range(4 * index, 4 * index + 4), choice, drafter=drafter)
+        choice = Sampler(
+            SamplingParams(), VOCABULARY_SIZE, frozenset(), forced_ids=edited_copy(generator, history, ids, tokens)
+        )
+        yield Row(np.array(history[-1:], dtype=np.int32), 0, range(4 * index, 4 * index + 4), choice, proposer=proposer)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -48,7 +50,7 @@ def test_the_device_drafts_as_the_host_does(machine, history_sizes, id_count, to
     sizes = {"layers": 1, "hidden_size": 64, "mlp_size": 64, "query_heads": 1, "kv_heads": 1}
     config, rows = small_config(vocabulary_size=VOCABULARY_SIZE, **sizes), 8 if machine == "gpu" else 4
     model, backend, _ = mono(machine, config, rows=rows, emulated_blocks=rows)
-    monkeypatch.setattr(torch_backend._Stepper, "max_rows", rows)
+    monkeypatch.setattr(torch_backend._TorchStepper, "max_rows", rows)
     on_device, on_host = (
         list(each.advance(list(rows_for(0, history_sizes, id_count, tokens)), tokens))
         for each in (backend, torch_backend.TorchBackend(model))

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from kogd_engine.backends.contract import Row
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.diagnostics.kernel_check import check_random, judge, prefill, random_texts
-from kogd_engine.models.config import Experts
+from kogd_engine.models.config import MoeConfig
 from kogd_kernels.formats.fp8 import FP8
 from kogd_kernels.mono.sizes import MatrixFormats
 from tests.kernels.machines import (
@@ -91,8 +91,8 @@ def test_each_matrix_has_its_own_weight_format(machine):
     "config",
     [
         small_experts(),
-        small_experts(Experts(9, 3, False), mlp_size=768, hidden_size=64, is_fp8=True),
-        small_experts(Experts(130, 1, True), mlp_size=64, hidden_size=64, layers=1),
+        small_experts(MoeConfig(9, 3, False), mlp_size=768, hidden_size=64, is_fp8=True),
+        small_experts(MoeConfig(130, 1, True), mlp_size=64, hidden_size=64, layers=1),
     ],
     ids=["16-bit", "fp8, not renormalised", "one of many"],
 )
@@ -120,7 +120,7 @@ def test_lanes_past_their_window(machine, config):
     ("config", "emulated_blocks"),
     [
         (small_config(query_heads=2, kv_heads=1), 5),
-        (small_experts(Experts(9, 2, True), mlp_size=64, hidden_size=64, query_heads=2, kv_heads=1, is_fp8=True), 4),
+        (small_experts(MoeConfig(9, 2, True), mlp_size=64, hidden_size=64, query_heads=2, kv_heads=1, is_fp8=True), 4),
         (small_lanes(layers=3), 8),
         (small_hybrid(), 4),
     ],
@@ -138,7 +138,9 @@ def test_a_few_prompt_tokens_are_fed_as_rows(machine, fed_tokens):
     prefill(model, backend, dataclasses.replace(text, ids=text.ids[:63]))
     graph_tokens, backend.prefill = [], lambda rows, _: graph_tokens.extend(rows[0].ids[:-1])
     logits = torch.full((1, model.config.vocabulary_size), torch.nan, device=model.device)
-    list(backend.advance([Row(text.ids[62:], 62, text.pages, Choice(Sampling(), 9), logits, state=text.state)], 1))
+    list(
+        backend.advance([Row(text.ids[62:], 62, text.pages, Sampler(SamplingParams(), 9), logits, state=text.state)], 1)
+    )
     assert judge(model, text, logits).passed and not graph_tokens
 
 

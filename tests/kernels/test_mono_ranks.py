@@ -5,9 +5,9 @@ import torch
 
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.requirements import mono_sizes
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.diagnostics.kernel_check import check_random
-from kogd_engine.models.config import Experts
+from kogd_engine.models.config import MoeConfig
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import (
@@ -42,10 +42,10 @@ def test_eight_ranks_of_a_lane_each(machine):
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("sampling", [Sampling(), Sampling(1.5, top_k=20, top_p=0.5)], ids=str)
+@pytest.mark.parametrize("sampling", [SamplingParams(), SamplingParams(1.5, top_k=20, top_p=0.5)], ids=str)
 def test_ranks_choose_what_the_host_would_from_a_vocabulary_that_they_cannot_halve(machine, sampling):
     model, backend = sliced_ranks(machine, TINY, 2)
-    choice = Choice(sampling, model.config.vocabulary_size)
+    choice = Sampler(sampling, model.config.vocabulary_size)
     tokens, logits = decode(model, backend, choice, 60 if machine == "gpu" else 3)
     assert tokens == chosen_on_host(choice, logits)
 
@@ -60,7 +60,7 @@ def test_a_rank_that_has_stalled_gives_the_others_no_token(machine):
     late.arguments.delay_cycles, late.arguments.stall_timeout_ns = 20_000_000, 2 * 10**9
     hasty.arguments.delay_cycles = hasty.arguments.stall_timeout_ns = 0
     for decoder in (late, hasty):
-        decoder.start([describe(first_row(model, Choice(Sampling(), 200), 1))], 1)
+        decoder.start([describe(first_row(model, Sampler(SamplingParams(), 200), 1))], 1)
     with pytest.raises(KernelError, match="phase sample"):
         next(late.passes(never))
 
@@ -72,8 +72,8 @@ def test_a_rank_that_has_stalled_gives_the_others_no_token(machine):
     [
         named_config("laneformer-2b-it", layers=5),
         named_config("Llama-3.1-8B", layers=2),
-        named_config("Qwen3-Coder-30B-A3B-Instruct-FP8", layers=3, experts=Experts(32, 8, True)),
-        named_config("Qwen3-Coder-Next-FP8", layers=4, experts=Experts(32, 10, True, has_shared=True)),
+        named_config("Qwen3-Coder-30B-A3B-Instruct-FP8", layers=3, experts=MoeConfig(32, 8, True)),
+        named_config("Qwen3-Coder-Next-FP8", layers=4, experts=MoeConfig(32, 10, True, has_shared=True)),
     ],
     ids=["Laneformer", "Llama", "30B", "Next"],
 )

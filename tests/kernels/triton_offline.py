@@ -26,7 +26,7 @@ from kogd_comm.collectives import Group
 from kogd_engine.backends.graph import graphs
 from kogd_engine.backends.graph.backend import GraphBackend
 from kogd_engine.diagnostics import kernel_check
-from kogd_engine.models.config import DeltaNet, Experts
+from kogd_engine.models.config import DeltaNetConfig, MoeConfig
 from kogd_engine.models.model import allocate_model
 from kogd_engine.progress import no_progress
 from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
@@ -91,11 +91,11 @@ def interpret_all():
     sizes = {"hidden_size": 24, "head_size": 16, "mlp_size": 20, "vocabulary_size": 60, "query_heads": 2, "kv_heads": 1}
     wide = small_config(**sizes | {"hidden_size": 72, "head_size": 24, "query_heads": 3, "output_bias": True})
     fp8 = small_config(**sizes | {"mlp_size": 68}, layers=1, head_norm=True, is_fp8=True, mlp_bias=True)
-    experts = small_experts(Experts(3, 2, False), **sizes, layers=1, is_fp8=True)
+    experts = small_experts(MoeConfig(3, 2, False), **sizes, layers=1, is_fp8=True)
     lanes = small_lanes(**sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, is_fp8=True)
-    sizes |= {"head_size": 136, "unturned_size": 96, "experts": Experts(3, 2, True, has_shared=True)}
-    hybrid = named_config("Qwen3-Coder-Next", **sizes, layers=2, delta=DeltaNet(2, 2, 4, 12, 8, 4))
-    deeper = dataclasses.replace(hybrid, layers=3, hidden_size=72, delta=DeltaNet(2, 1, 2, 12, 40, 4))
+    sizes |= {"head_size": 136, "partial_rotary_dim": 40, "experts": MoeConfig(3, 2, True, has_shared=True)}
+    hybrid = named_config("Qwen3-Coder-Next", **sizes, layers=2, delta=DeltaNetConfig(2, 2, 4, 12, 8, 4))
+    deeper = dataclasses.replace(hybrid, layers=3, hidden_size=72, delta=DeltaNetConfig(2, 1, 2, 12, 40, 4))
     return {
         "dense": interpret(wide, [70], 1),
         "dense rows and drafts": interpret(dataclasses.replace(wide, layers=1), [20, 64], 5, draft=True),
@@ -152,7 +152,10 @@ def launches_on(card):
     sizes = {"hidden_size": 512, "mlp_size": 512}
     for config, counts in [
         (named_config("Qwen2.5-Coder-1.5B", **sizes, layers=1), (1, 1024)),
-        (named_config("Qwen3-Coder-Next-FP8", **sizes, layers=2, delta=DeltaNet(2, 2, 4, 128, 128, 2)), (1, 8, 2048)),
+        (
+            named_config("Qwen3-Coder-Next-FP8", **sizes, layers=2, delta=DeltaNetConfig(2, 2, 4, 128, 128, 2)),
+            (1, 8, 2048),
+        ),
     ]:
         runner = Uncaptured(allocate_model(config, 1, torch.device("meta"), torch.bfloat16), no_progress, decodes=True)
         for count in counts:

@@ -17,7 +17,7 @@ import torch.distributed as distributed
 
 from kogd_comm.collectives import Group, NoPeerMemoryError, RankLostError, rendezvous, share_memory
 from kogd_comm.collectives.plain_data import decode, encode
-from kogd_engine.decoding.sampling import Sampling
+from kogd_engine.decoding.sampling import SamplingParams
 from tests.daemon.harness import eventually
 
 
@@ -92,13 +92,19 @@ def test_no_rank_joins_a_group_with_a_process_that_lacks_the_secret(monkeypatch,
 
 
 def test_only_plain_data_crosses():
-    plain = [Sampling(0.5, seed=2**70), frozenset([1]), range(3), {"a": (b"", None, "\ud800")}, ("range", 0, 1, 1)]
+    plain = [
+        SamplingParams(0.5, seed=2**70),
+        frozenset([1]),
+        range(3),
+        {"a": (b"", None, "\ud800")},
+        ("range", 0, 1, 1),
+    ]
     *heard, number, table = decode(encode([*plain, np.int64(3), np.eye(2, 3, dtype=np.uint8).T]))
     assert heard == plain and number == 3
     assert table.tolist() == [[1, 0], [0, 1], [0, 0]] and table.dtype == np.uint8 and table.flags.writeable
     foreign = dataclasses.make_dataclass("Foreign", [])()
     # Not even our own classes may be named: a pickle could call the objects that it makes of them.
-    for content in (encode(foreign), *map(pickle.dumps, (os.getpid, Sampling(), np.zeros(1)))):
+    for content in (encode(foreign), *map(pickle.dumps, (os.getpid, SamplingParams(), np.zeros(1)))):
         with pytest.raises(pickle.UnpicklingError, match="not plain data"):
             decode(content)
 

@@ -10,19 +10,13 @@ from unittest import mock
 import pytest
 import torch
 
-from kogd_engine import (
-    DeviceFaultError,
-    Engine,
-    HealingState,
-    ModelTooLargeError,
-    ModelUnavailableError,
-    _devices,
-    _drafting,
-)
+from kogd_engine import DeviceFaultError, Engine, HealingState, ModelTooLargeError, ModelUnavailableError
 from kogd_engine.backends.selection import BackendRequest
-from kogd_engine.decoding.sampling import Choice
+from kogd_engine.decoding import proposer
+from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.diagnostics.inspection import check_backend
 from kogd_engine.distributed.ranks import load_leading
+from kogd_engine.loading import memory
 from tests.engine.checkpoints import edit_config, random_ids, refusal
 from tests.engine.conftest import one_thread  # noqa: F401
 from tests.engine.laneformers import TINY
@@ -64,11 +58,11 @@ def spread(group, folder, **options):
 
 def play(engine):
     """Requests that share passes, draft, heal, sample and resume inside a page. Gives all that came of them."""
-    logits, verify, counts = {}, Choice.verify, {"drafts": 0, "accepted_drafts": 0, "company": 0}
+    logits, verify, counts = {}, Sampler.verify, {"drafts": 0, "accepted_drafts": 0, "company": 0}
 
     def noting(choice, lines, position, drafts):
         tokens = verify(choice, lines, position, drafts)
-        logits.update({(choice.sampling.seed, position + index): lines[index].clone() for index in range(len(tokens))})
+        logits.update({(choice.params.seed, position + index): lines[index].clone() for index in range(len(tokens))})
         return tokens
 
     first = [
@@ -78,10 +72,10 @@ def play(engine):
     second = [{"ids": [*IDS[:70], 1, 2], "seed": 3}]
     outputs = {}
     engine._batch._clock = lambda: 0.0  # so that which requests share a pass does not depend on the machine's pace
-    cheap_rows = _drafting.pass_costs("cuda", has_experts=False)  # or an MoE on a CPU would get no drafts
+    cheap_rows = proposer.pass_costs("cuda", is_moe=False)  # or an MoE on a CPU would get no drafts
     with (
-        mock.patch.object(Choice, "verify", noting),
-        mock.patch.object(_drafting, "pass_costs", return_value=cheap_rows),
+        mock.patch.object(Sampler, "verify", noting),
+        mock.patch.object(proposer, "pass_costs", return_value=cheap_rows),
     ):
         for requests in (first, second):
             runs = {engine._start(max_tokens=12 if requests is first else 2, **each): each["seed"] for each in requests}
@@ -145,7 +139,7 @@ def test_refusals_leave_the_ranks_ready_for_another_model(folders, groups, tmp_p
 
 def follow_on_a_small_host(group, folder, memory_bytes):
     os.chdir(folder)
-    with mock.patch.object(_devices, "_memory_bytes", return_value=(memory_bytes, memory_bytes)):
+    with mock.patch.object(memory, "_memory_bytes", return_value=(memory_bytes, memory_bytes)):
         follow_for_ever(group)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from kogd_engine.decoding.proposer import Drafter
-from kogd_engine.decoding.sampling import Choice
+from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.kv_cache.prefix_cache import TokenIds
 
 
@@ -18,17 +18,17 @@ class Row:
     ids: TokenIds  # not yet in the cache; at most the back end's `chunk_tokens`, and at least one
     position: int  # of `ids[0]`
     pages: Sequence[int]  # for every position that the passes may write
-    choice: Choice
+    sampler: Sampler
     logits: torch.Tensor | None = None  # float32 `[max_tokens, vocabulary]`, a line for each token yielded; for checks
-    drafter: Drafter | None = None  # its history ends with `ids`
+    proposer: NgramProposer | None = None  # its history ends with `ids`
     state: int = 0  # the slot of its recurrent state, if the model has one
 
     def accept(self, tokens: Sequence[int]) -> None:
         """A back end calls this once for each pass, with the row's new tokens."""
         for token in tokens:
-            self.choice.accept(token)
-        if self.drafter is not None:
-            self.drafter.accept(tokens)
+            self.sampler.accept(token)
+        if self.proposer is not None:
+            self.proposer.accept(tokens)
 
 
 class Pass(NamedTuple):

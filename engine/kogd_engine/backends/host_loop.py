@@ -16,7 +16,7 @@ class Stepper(Protocol):
     def step(self, segments: Sequence[Segment]) -> torch.Tensor:
         """One pass. Gives float32 `[rows, vocabulary]`: the logits after each segment's `ids[prompt_tokens:]`."""
 
-    def keep(self, counts: Sequence[int]) -> None:
+    def commit(self, counts: Sequence[int]) -> None:
         """Follows each step: how many of each segment's ids stand, `prompt_tokens` included."""
 
 
@@ -27,22 +27,22 @@ def advance_on_host(
 
     Rank 0 alone chooses tokens and when to end, so ranks whose logits round differently still stay in step.
     """
-    courses = [_Course(row, max_tokens) for row in rows]
+    progresses = [_RowProgress(row, max_tokens) for row in rows]
     tokens: list[list[int]] = []
     is_last = not max_tokens
     while not is_last:
         spare_rows, segments = stepper.max_rows - len(rows), []
-        for course in courses:
-            segments.append(course.next_segment(spare_rows, has_company=len(rows) > 1))
-            spare_rows -= len(course.drafts)
-        all_logits = stepper.step(segments).split_with_sizes([1 + len(course.drafts) for course in courses])
+        for progress in progresses:
+            segments.append(progress.next_segment(spare_rows, is_batched=len(rows) > 1))
+            spare_rows -= len(progress.drafts)
+        all_logits = stepper.step(segments).split_with_sizes([1 + len(progress.drafts) for progress in progresses])
         if group.rank:
             tokens, is_last = group.broadcast((tokens, is_last))
         else:
-            tokens = [course.verify(logits) for course, logits in zip(courses, all_logits, strict=True)]
-        stepper.keep([segment.prompt_tokens + len(new) for segment, new in zip(segments, tokens, strict=True)])
-        for course, logits, new in zip(courses, all_logits, tokens, strict=True):
-            course.accept(new, logits)
+            tokens = [progress.verify(logits) for progress, logits in zip(progresses, all_logits, strict=True)]
+        stepper.commit([segment.prompt_tokens + len(new) for segment, new in zip(segments, tokens, strict=True)])
+        for progress, logits, new in zip(progresses, all_logits, tokens, strict=True):
+            progress.accept(new, logits)
         done = Pass(tokens, stepper.max_rows - spare_rows)
         if group.rank:
             yield done
@@ -51,12 +51,12 @@ def advance_on_host(
         is_last = True
         try:
             yield done
-            is_last = any(course.has_ended for course in courses) or should_end()
+            is_last = any(progress.has_ended for progress in progresses) or should_end()
         finally:
             group.broadcast((tokens, is_last))
 
 
-class _Course:
+class _RowProgress:
     """How far one row has come."""
 
     def __init__(self, row: Row, max_tokens: int) -> None:
@@ -67,16 +67,16 @@ class _Course:
         self.drafts: list[int] = []
         self.has_ended = False
 
-    def next_segment(self, spare_rows: int, *, has_company: bool) -> Segment:
+    def next_segment(self, spare_rows: int, *, is_batched: bool) -> Segment:
         row, most = self._row, min(spare_rows, self._max_tokens - self._yielded - 1)
         self.drafts = []
-        if most > 0 and row.drafter is not None and not row.choice.is_healing:
-            self.drafts = row.drafter.propose(most, has_company=has_company)
+        if most > 0 and row.proposer is not None and not row.sampler.is_healing:
+            self.drafts = row.proposer.propose(most, is_batched=is_batched)
         ids, prompt_tokens = np.array(self._unfed + self.drafts, dtype=np.int32), len(self._unfed) - 1
         return Segment(ids, self._position - prompt_tokens, row.pages, row.state, prompt_tokens)
 
     def verify(self, logits: torch.Tensor) -> list[int]:
-        return self._row.choice.verify(logits, self._position, self.drafts)
+        return self._row.sampler.verify(logits, self._position, self.drafts)
 
     def accept(self, tokens: list[int], logits: torch.Tensor) -> None:
         if self._row.logits is not None:
@@ -85,4 +85,4 @@ class _Course:
         self._unfed = tokens[-1:]
         self._position += len(tokens)
         self._yielded += len(tokens)
-        self.has_ended = self._yielded == self._max_tokens or tokens[-1] in self._row.choice.stop_ids
+        self.has_ended = self._yielded == self._max_tokens or tokens[-1] in self._row.sampler.stop_ids

@@ -15,7 +15,7 @@ from kogd_engine.backends.torch.backend import TorchBackend
 from kogd_engine.devices import working_on
 from kogd_engine.errors import EngineError, first_line
 from kogd_engine.models.config import ModelConfig
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.progress import Progress
 
 Result = TypeVar("Result")
@@ -57,7 +57,7 @@ class _MonoUnusableError(Exception):
     """The monokernel cannot be built, launched or connected to its peers. Every rank raises it, for the same reason."""
 
 
-def start_backend(model: Model, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
+def start_backend(model: LoadedModel, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
     """The back end, its name and the reason for it. All ranks take the slowest that any of them has to."""
     group = model.group
     offers = group.collect(request.resolve(model.config, model.device, model.dtype))
@@ -82,7 +82,7 @@ def start_backend(model: Model, request: BackendRequest, progress: Progress) -> 
         return TorchBackend(model), "torch", f"mono and graph cannot run: {cause}"
 
 
-def _start_graph(model: Model, progress: Progress) -> Backend:
+def _start_graph(model: LoadedModel, progress: Progress) -> Backend:
     # Imported late: Triton and NVRTC come only with PyTorch's GPU builds.
     from kogd_engine.backends.graph.backend import GraphBackend
     from kogd_engine.backends.graph.graphs import Graphs
@@ -90,7 +90,7 @@ def _start_graph(model: Model, progress: Progress) -> Backend:
     return GraphBackend(Graphs(model, progress, decodes=True))
 
 
-def _start_mono(model: Model, stall_timeout_s: float, progress: Progress) -> Backend:
+def _start_mono(model: LoadedModel, stall_timeout_s: float, progress: Progress) -> Backend:
     from kogd_engine.backends.graph.graphs import Graphs
     from kogd_engine.backends.mono import peer_links
     from kogd_engine.backends.mono.backend import MonoBackend, specialise

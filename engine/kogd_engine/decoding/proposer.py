@@ -27,10 +27,10 @@ SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
 # The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
-GPU_EXPERTS_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
+GPU_MOE_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
 CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)
 _CPU_EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
-MOST_COST_TO_COMPANY = 1.15  # how much slower drafts may make a pass that other requests wait for
+MAX_BATCHED_SLOWDOWN = 1.15  # how much slower drafts may make a pass that other requests wait for
 
 # The odds that a guess is right are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
 # The scale is a quarter below the fit's, which ends the losses on text that copies little.
@@ -39,10 +39,10 @@ _CAUTION = 1.4  # Extra time counts this much more. It costs nothing on average,
 
 
 @dataclass
-class Drafter:
+class NgramProposer:
     # The prompt and every token since, a character for each id: searching a string is far faster than an array.
     text: str
-    worth: bytes  # see `worth_table`
+    draft_limits: bytes  # see `draft_limit_table`
     anchor: int  # where the last copy left off. After a change, the rest of that text is likely to follow
     trust: int = FULL_TRUST // 2  # the share of recent guesses that were right, whether or not they were offered
     source: int = 0  # the next guess is the token here,
@@ -51,14 +51,14 @@ class Drafter:
     @classmethod
     def for_prompt(cls, ids: Sequence[int] | TokenIds, config: ModelConfig, device_type: str) -> Self:
         """`device_type` is torch's: what a row costs depends on it."""
-        return cls.with_costs(ids, pass_costs(device_type, has_experts=config.experts is not None))
+        return cls.with_costs(ids, pass_costs(device_type, is_moe=config.experts is not None))
 
     @classmethod
     def with_costs(cls, ids: Sequence[int] | TokenIds, costs: tuple[float, ...]) -> Self:
         text = np.asarray(ids[-SEARCHED_PROMPT_TOKENS:], dtype="<i4").tobytes().decode("utf-32-le", "surrogatepass")
-        drafter = cls(text, worth_table(costs), anchor=len(text))
-        drafter._search()
-        return drafter
+        proposer = cls(text, draft_limit_table(costs), anchor=len(text))
+        proposer._search()
+        return proposer
 
     @property
     def history(self) -> TokenIds:
@@ -69,10 +69,10 @@ class Drafter:
         """In the order of the monokernel's `DraftState`."""
         return self.anchor, self.trust, self.source, self.length
 
-    def propose(self, most: int, *, has_company: bool = False) -> list[int]:
+    def propose(self, most: int, *, is_batched: bool = False) -> list[int]:
         """Up to `most` ids that may follow the history. It changes nothing."""
         level = self.trust * TRUST_LEVELS // FULL_TRUST
-        count = min(most, self.worth[(has_company * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
+        count = min(most, self.draft_limits[(is_batched * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
         # A copy that runs into the end of the history goes on with what it has just written.
         return [*map(ord, itertools.islice(itertools.cycle(self.text[self.source : self.source + count]), count))]
 
@@ -107,19 +107,19 @@ class Drafter:
                 return
 
 
-def pass_costs(device_type: str, *, has_experts: bool) -> tuple[float, ...]:
+def pass_costs(device_type: str, *, is_moe: bool) -> tuple[float, ...]:
     if device_type == "cuda":
-        return GPU_EXPERTS_PASS_COSTS if has_experts else GPU_PASS_COSTS
-    return tuple(cost + has_experts * _CPU_EXPERT_ROW_COST * further for further, cost in enumerate(CPU_PASS_COSTS))
+        return GPU_MOE_PASS_COSTS if is_moe else GPU_PASS_COSTS
+    return tuple(cost + is_moe * _CPU_EXPERT_ROW_COST * further for further, cost in enumerate(CPU_PASS_COSTS))
 
 
 @functools.cache
-def worth_table(costs: tuple[float, ...]) -> bytes:
+def draft_limit_table(costs: tuple[float, ...]) -> bytes:
     """How many drafts give the most tokens for the time: `[alone or in company, level of trust, length of match]`."""
-    in_company = {count: cost for count, cost in enumerate(costs[1:]) if cost <= costs[1] * MOST_COST_TO_COMPANY}
+    batched_costs = {count: cost for count, cost in enumerate(costs[1:]) if cost <= costs[1] * MAX_BATCHED_SLOWDOWN}
     return bytes(
         _best_count(cost_of, level, length)
-        for cost_of in (dict(enumerate(costs)), in_company)
+        for cost_of in (dict(enumerate(costs)), batched_costs)
         for level in range(TRUST_LEVELS)
         for length in range(LONGEST_MATCH + 1)
     )

@@ -15,21 +15,21 @@ from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
 _Words = TypeVar("_Words", int, torch.Tensor)
 
 _WORD_MASK = 0xFFFFFFFF
-_LEAST_TEMPERATURE = 1e-4  # below it, float32 scores would swallow the noise or overflow
-_MOST_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
-_LEAST_TOP_P = 1e-7  # the likeliest token alone has a larger share, and float32 could round less to zero
+_MIN_TEMPERATURE = 1e-4  # below it, float32 scores would swallow the noise or overflow
+_MAX_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
+_MIN_TOP_P = 1e-7  # the likeliest token alone has a larger share, and float32 could round less to zero
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingParams:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MOST_TEMPERATURE:
-            raise EngineError(f"The temperature must be from 0 to {_MOST_TEMPERATURE:,}, not {self.temperature!r}.")
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MAX_TEMPERATURE:
+            raise EngineError(f"The temperature must be from 0 to {_MAX_TEMPERATURE:,}, not {self.temperature!r}.")
         checked_count(self.top_k, 0, "top_k")
         if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
             raise EngineError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
@@ -38,7 +38,7 @@ class Sampling:
 
     @property
     def greedy(self) -> bool:
-        return self.temperature < _LEAST_TEMPERATURE or self.top_k == 1 or self.top_p < _LEAST_TOP_P
+        return self.temperature < _MIN_TEMPERATURE or self.top_k == 1 or self.top_p < _MIN_TOP_P
 
     @property
     def seed_word(self) -> int:
@@ -47,10 +47,10 @@ class Sampling:
 
 
 @dataclass
-class Choice:
+class Sampler:
     """The rules for one sequence's next token, and how far it has come through them."""
 
-    sampling: Sampling
+    params: SamplingParams
     id_limit: int
     stop_ids: frozenset[int] = frozenset()
     healing: torch.Tensor | None = None
@@ -71,7 +71,7 @@ class Choice:
         if self.healing is not None and self.is_healing:
             entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
             logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
-        token = int(logits.argmax() if self.sampling.greedy else _sample(logits, self.sampling, position))
+        token = int(logits.argmax() if self.params.greedy else _sample(logits, self.params, position))
         return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
 
     def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
@@ -94,15 +94,15 @@ class Choice:
             self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
 
 
-def _sample(logits: torch.Tensor, sampling: Sampling, position: int) -> torch.Tensor:
+def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torch.Tensor:
     """Top-k, then top-p among those, then a Gumbel-max draw. Ties with the last token kept are kept too."""
-    scores = (logits - logits.max()) / sampling.temperature
-    if sampling.top_k or sampling.top_p < 1:
-        ranked = scores.topk(min(sampling.top_k or len(scores), len(scores))).values
+    scores = (logits - logits.max()) / params.temperature
+    if params.top_k or params.top_p < 1:
+        ranked = scores.topk(min(params.top_k or len(scores), len(scores))).values
         shares = ranked.softmax(dim=0)
-        kept = shares.cumsum(dim=0) - shares < (sampling.top_p if sampling.top_p < 1 else math.inf)
+        kept = shares.cumsum(dim=0) - shares < (params.top_p if params.top_p < 1 else math.inf)
         scores = scores.masked_fill(scores < ranked.masked_fill(~kept, math.inf).min(), -math.inf)
-    return (scores + gumbel_noise(sampling.seed_word, position, len(scores), scores.device)).argmax()
+    return (scores + gumbel_noise(params.seed_word, position, len(scores), scores.device)).argmax()
 
 
 def gumbel_noise(seed_word: int, position: int, count: int, device: torch.device) -> torch.Tensor:

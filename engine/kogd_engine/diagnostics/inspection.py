@@ -17,7 +17,7 @@ from kogd_engine.loading.checkpoint import check_checkpoint, weight_files
 from kogd_engine.loading.hub import fetch_description
 from kogd_engine.loading.memory import roomier_kv_bytes
 from kogd_engine.models.config import ModelConfig
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config
 from kogd_engine.models.weights import allocate_weights
@@ -98,5 +98,5 @@ class _Check:
     passes: int
     is_plain: bool
 
-    def __call__(self, model: Model, backend: Backend) -> Verdict:
+    def __call__(self, model: LoadedModel, backend: Backend) -> Verdict:
         return check_text(model, TorchBackend(model) if self.is_plain else backend, self.ids, self.passes)

@@ -9,10 +9,10 @@ import torch
 from kogd_engine.backends.contract import Backend, Row
 from kogd_engine.backends.torch.backend import REFERENCE_CHUNK_TOKENS, all_logits, with_own_cache
 from kogd_engine.backends.torch.operations import TorchOperations
-from kogd_engine.decoding.proposer import Drafter
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.kv_cache.prefix_cache import TokenIds
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_kernels.layout import MAX_ROWS, pages_for
 
 TOLERANCE = 0.03  # relative L2, at the worst position
@@ -21,7 +21,7 @@ ROUTING_TOLERANCE = 0.05  # how far below the reference's cut a chosen expert ma
 # The first pass's drafts go wrong midway, and there is room for a whole pass of right ones before the next edit.
 _FIRST_EDIT, _EDIT_PERIOD = 2, 16
 _LEAD_IN_TOKENS = 16
-_CHUNK_TOKENS_WITH_EXPERTS = 40_000  # each chunk converts every expert again, which takes seconds
+_MOE_CHUNK_TOKENS = 40_000  # each chunk converts every expert again, which takes seconds
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Verdict:
 
 
 @dataclass
-class Text:
+class CheckSequence:
     """Known ids, the last `passes` of which are decoded."""
 
     ids: TokenIds
@@ -52,7 +52,7 @@ class Text:
         return len(self.ids) - self.passes + 1
 
 
-def place_texts(model: Model, all_ids: Sequence[TokenIds], passes: int) -> list[Text]:
+def place_texts(model: LoadedModel, all_ids: Sequence[TokenIds], passes: int) -> list[CheckSequence]:
     """Also fills the cache with NaN, so that a slot which is read before it is written cannot go unnoticed."""
     needed = sum(pages_for(len(ids)) for ids in all_ids)
     used = min(model.page_count, 2 * needed)  # A CPU has not committed the rest, and need not.
@@ -61,29 +61,31 @@ def place_texts(model: Model, all_ids: Sequence[TokenIds], passes: int) -> list[
     # Slots go backwards, so that a back end which took a row's place for its slot would be found out.
     slots = reversed(range(1, len(all_ids) + 1)) if model.state_slots else [0] * len(all_ids)
     return [
-        Text(ids, [free_pages.pop() for _ in range(pages_for(len(ids)))], passes, slot)
+        CheckSequence(ids, [free_pages.pop() for _ in range(pages_for(len(ids)))], passes, slot)
         for ids, slot in zip(all_ids, slots, strict=True)
     ]
 
 
-def random_texts(model: Model, prompt_tokens: Sequence[int], passes: int) -> list[Text]:
+def random_texts(model: LoadedModel, prompt_tokens: Sequence[int], passes: int) -> list[CheckSequence]:
     random, size = np.random.default_rng(0), model.config.vocabulary_size
     all_ids = [random.integers(size, size=count + passes - 1, dtype=np.int32) for count in prompt_tokens]
     return place_texts(model, all_ids, passes)
 
 
-def prefill(model: Model, backend: Backend, text: Text) -> None:
+def prefill(model: LoadedModel, backend: Backend, text: CheckSequence) -> None:
     """All of the prompt but its last id."""
     end = text.prompt_tokens - 1
-    choice = Choice(Sampling(), model.config.vocabulary_size)
+    sampler = Sampler(SamplingParams(), model.config.vocabulary_size)
     if model.state_slots:
         model.clear_state(text.state)
     for position in range(0, end, backend.chunk_tokens):
         ids = text.ids[position : min(position + backend.chunk_tokens, end)]
-        list(backend.advance([Row(ids, position, text.pages, choice, state=text.state)], 0))
+        list(backend.advance([Row(ids, position, text.pages, sampler, state=text.state)], 0))
 
 
-def decoded_logits(model: Model, backend: Backend, texts: Sequence[Text], *, draft: bool = False) -> list[torch.Tensor]:
+def decoded_logits(
+    model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], *, draft: bool = False
+) -> list[torch.Tensor]:
     """The texts share passes, as many as the back end has rows for. They must have been prefilled."""
     rows = [_first_row(model, text, draft) for text in texts]
     logits = [torch.full((text.passes, model.config.vocabulary_size), torch.nan, device=model.device) for text in texts]
@@ -103,17 +105,17 @@ def decoded_logits(model: Model, backend: Backend, texts: Sequence[Text], *, dra
     return logits
 
 
-def _first_row(model: Model, text: Text, draft: bool) -> Row:
+def _first_row(model: LoadedModel, text: CheckSequence, draft: bool) -> Row:
     size, position = model.config.vocabulary_size, text.prompt_tokens - 1
     prompt, forced_ids = text.ids[: position + 1].tolist(), text.ids[position + 1 :].tolist()
-    drafter = None
+    proposer = None
     if draft:
         edited = [(token + (index % _EDIT_PERIOD == _FIRST_EDIT)) % size for index, token in enumerate(forced_ids)]
         lead_in = prompt[-_LEAD_IN_TOKENS:]
         # Told that rows cost nothing, it drafts boldly for every family and device.
-        drafter = Drafter.with_costs([*lead_in, *edited, *lead_in], (1.0,) * MAX_ROWS)
-    choice = Choice(Sampling(), size, forced_ids=forced_ids)
-    return Row(text.ids[position : position + 1], position, text.pages, choice, drafter=drafter, state=text.state)
+        proposer = NgramProposer.with_costs([*lead_in, *edited, *lead_in], (1.0,) * MAX_ROWS)
+    sampler = Sampler(SamplingParams(), size, forced_ids=forced_ids)
+    return Row(text.ids[position : position + 1], position, text.pages, sampler, proposer=proposer, state=text.state)
 
 
 class _FollowingRoutes(TorchOperations):
@@ -130,17 +132,19 @@ class _FollowingRoutes(TorchOperations):
         return chosen
 
 
-def judge(model: Model, text: Text, logits: torch.Tensor) -> Verdict:
+def judge(model: LoadedModel, text: CheckSequence, logits: torch.Tensor) -> Verdict:
     """Compares the logits that a back end has just decoded. Its routes must still be in the text's pages."""
     apart = with_own_cache(model, len(text.ids), torch.float32)
     apart.routes.copy_(model.routes[:, text.pages[: apart.page_count]])
     reference = _FollowingRoutes(apart)
-    chunk_tokens = _CHUNK_TOKENS_WITH_EXPERTS if model.config.experts else REFERENCE_CHUNK_TOKENS
+    chunk_tokens = _MOE_CHUNK_TOKENS if model.config.experts else REFERENCE_CHUNK_TOKENS
     expected = all_logits(apart, reference, text.ids, text.prompt_tokens - 1, chunk_tokens)
     return Verdict(float(((logits - expected).norm(dim=1) / expected.norm(dim=1)).max()), reference.routing_error)
 
 
-def check_texts(model: Model, backend: Backend, texts: Sequence[Text], *, draft: bool = False) -> Verdict:
+def check_texts(
+    model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], *, draft: bool = False
+) -> Verdict:
     """With `draft`, each text is drafted from an edited copy of itself, so some drafts are right and some wrong."""
     for text in texts:
         prefill(model, backend, text)
@@ -152,14 +156,14 @@ def check_texts(model: Model, backend: Backend, texts: Sequence[Text], *, draft:
 
 
 def check_text(
-    model: Model, backend: Backend, ids: Sequence[int] | TokenIds, passes: int, *, draft: bool = False
+    model: LoadedModel, backend: Backend, ids: Sequence[int] | TokenIds, passes: int, *, draft: bool = False
 ) -> Verdict:
     """Decodes the last `passes` ids, from a cold cache. It overwrites the model's KV cache."""
     return check_texts(model, backend, place_texts(model, [np.asarray(ids, dtype=np.int32)], passes), draft=draft)
 
 
 def check_random(
-    model: Model, backend: Backend, prompt_tokens: Sequence[int], passes: int, *, draft: bool = False
+    model: LoadedModel, backend: Backend, prompt_tokens: Sequence[int], passes: int, *, draft: bool = False
 ) -> Verdict:
     """As `check_text` with random ids, and one row for each prompt length."""
     return check_texts(model, backend, random_texts(model, prompt_tokens, passes), draft=draft)

@@ -13,7 +13,7 @@ from kogd_comm.collectives import RankLateError
 from kogd_engine.backends.contract import Backend, Pass, Passes, Row, never
 from kogd_engine.devices import working_on
 from kogd_engine.errors import DeviceFaultError, first_line
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 
 Result_co = TypeVar("Result_co", covariant=True)
 Result = TypeVar("Result")
@@ -22,45 +22,45 @@ Result = TypeVar("Result")
 class Task(Protocol[Result_co]):
     """Work that every rank does on its own share. It crosses between them, so it is a dataclass of plain data."""
 
-    def __call__(self, model: Model, backend: Backend) -> Result_co: ...
+    def __call__(self, model: LoadedModel, backend: Backend) -> Result_co: ...
 
 
 class Leader:
     """`model` and `backend` stand in for rank 0's own. A lone rank gets its own back."""
 
-    def __init__(self, model: Model, backend: Backend, deadline_s: float) -> None:
+    def __init__(self, model: LoadedModel, backend: Backend, deadline_s: float) -> None:
         self.model, self.backend = self._model, self._backend = model, backend
-        self._untold: list[Task[Any]] = []
+        self._deferred: list[Task[Any]] = []
         self._finish_advance: Callable[[], None] = lambda: None
         self._fault: str | None = None
         if model.group.size > 1:
             model.group.collect(None)  # the others may still be compiling, and deadlines are for ranks that are ready
             model.group.deadline_s = deadline_s
             parts = {part.name: getattr(model, part.name) for part in dataclasses.fields(model)}
-            self.model = _LeadingModel(**parts, run_cheaply=self._run_cheaply)
+            self.model = _LeadingModel(**parts, run_deferring=self._run_deferring)
             self.backend = _LeadingBackend(backend.chunk_tokens, backend.max_rows, self._advance)
 
     def run(self, task: Task[Result]) -> Result:
         """On every rank. Gives rank 0's result."""
         self._finish_advance()
-        with working_on(self._model.device), self._in_step():
-            self._tell(task)
+        with working_on(self._model.device), self._in_lockstep():
+            self._broadcast(task)
             return task(self._model, self._backend)
 
     def dismiss(self) -> None:
         """Ends the other ranks' `replay`."""
         self._finish_advance()
-        with self._in_step():
+        with self._in_lockstep():
             self._model.group.broadcast(None)
         self._fault = "The other ranks have been dismissed. Load the model again."
 
-    def _run_cheaply(self, task: Task[None]) -> None:
+    def _run_deferring(self, task: Task[None]) -> None:
         """The others hear of it with the next call that needs them, which saves a message on a request's way."""
-        self._untold.append(task)
+        self._deferred.append(task)
         task(self._model, self._backend)
 
-    def _tell(self, task: Task[Any]) -> None:
-        tasks, self._untold = [*self._untold, task], []
+    def _broadcast(self, task: Task[Any]) -> None:
+        tasks, self._deferred = [*self._deferred, task], []
         self._model.group.broadcast(tasks)
 
     def _advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool]) -> Passes:
@@ -73,11 +73,11 @@ class Leader:
             """While the caller pauses between passes, the others are still in this advance and hear nothing else."""
             nonlocal is_needed_elsewhere
             is_needed_elsewhere, self._finish_advance = True, lambda: None
-            with working_on(self._model.device), self._in_step():
+            with working_on(self._model.device), self._in_lockstep():
                 held.extend(passes)
 
-        with self._in_step():
-            self._tell(_Advance([_SentRow.of(row, max_tokens) for row in rows], max_tokens))
+        with self._in_lockstep():
+            self._broadcast(_Advance([_SentRow.of(row, max_tokens) for row in rows], max_tokens))
             self._finish_advance = finish
             try:
                 yield from passes
@@ -87,7 +87,7 @@ class Leader:
         yield from held
 
     @contextlib.contextmanager
-    def _in_step(self) -> Iterator[None]:
+    def _in_lockstep(self) -> Iterator[None]:
         """Whatever ends a call on this rank alone leaves the others in the middle of it, for good."""
         if self._fault is not None:
             raise DeviceFaultError(self._fault)
@@ -108,7 +108,7 @@ class Leader:
             raise DeviceFaultError(self._fault) from error
 
 
-def replay(model: Model, backend: Backend) -> None:
+def run_follower(model: LoadedModel, backend: Backend) -> None:
     """On the other ranks, until they are dismissed. They have no deadlines, since rank 0 may pause at will."""
     tasks: list[Task[Any]] | None
     model.group.collect(None)
@@ -119,26 +119,26 @@ def replay(model: Model, backend: Backend) -> None:
 
 
 @dataclass(frozen=True)
-class _Edit:
+class _CacheOperation:
     method: Literal["copy_page", "copy_state", "clear_state"]
     numbers: tuple[int, ...]
 
-    def __call__(self, model: Model, backend: Backend) -> None:
+    def __call__(self, model: LoadedModel, backend: Backend) -> None:
         getattr(model, self.method)(*self.numbers)
 
 
 @dataclass(frozen=True)
-class _LeadingModel(Model):
-    run_cheaply: Callable[[Task[None]], None] = field(kw_only=True)
+class _LeadingModel(LoadedModel):
+    run_deferring: Callable[[Task[None]], None] = field(kw_only=True)
 
     def copy_page(self, source: int, target: int) -> None:
-        self.run_cheaply(_Edit("copy_page", (source, target)))
+        self.run_deferring(_CacheOperation("copy_page", (source, target)))
 
     def copy_state(self, source: int, target: int) -> None:
-        self.run_cheaply(_Edit("copy_state", (source, target)))
+        self.run_deferring(_CacheOperation("copy_state", (source, target)))
 
     def clear_state(self, slot: int) -> None:
-        self.run_cheaply(_Edit("clear_state", (slot,)))
+        self.run_deferring(_CacheOperation("clear_state", (slot,)))
 
 
 @dataclass
@@ -161,17 +161,17 @@ class _SentRow:
 
     @classmethod
     def of(cls, row: Row, max_tokens: int) -> "_SentRow":
-        table = row.choice.healing if max_tokens and row.choice.is_healing else None
-        choice, drafter = dataclasses.replace(row.choice, healing=None), row.drafter if max_tokens else None
+        table = row.sampler.healing if max_tokens and row.sampler.is_healing else None
+        sampler, proposer = dataclasses.replace(row.sampler, healing=None), row.proposer if max_tokens else None
         return cls(
-            dataclasses.replace(row, choice=choice, logits=None, drafter=drafter),
+            dataclasses.replace(row, sampler=sampler, logits=None, proposer=proposer),
             None if table is None else table.cpu().numpy(),
             None if row.logits is None else tuple(row.logits.shape),
         )
 
     def restored(self, device: torch.device) -> Row:
         if self.healing is not None:
-            self.row.choice.healing = torch.from_numpy(self.healing)
+            self.row.sampler.healing = torch.from_numpy(self.healing)
         logits = None if self.logits_shape is None else torch.empty(self.logits_shape, device=device)
         return dataclasses.replace(self.row, logits=logits)
 
@@ -181,6 +181,6 @@ class _Advance:
     rows: list[_SentRow]
     max_tokens: int
 
-    def __call__(self, model: Model, backend: Backend) -> None:
+    def __call__(self, model: LoadedModel, backend: Backend) -> None:
         for _ in backend.advance([row.restored(model.device) for row in self.rows], self.max_tokens):
             pass

@@ -8,11 +8,11 @@ from typing import Any, cast
 from kogd_comm.collectives import Group
 from kogd_engine.api import Engine
 from kogd_engine.backends.selection import BackendRequest, start_backend
-from kogd_engine.distributed.broadcast import replay
+from kogd_engine.distributed.broadcast import run_follower
 from kogd_engine.errors import EngineError
 from kogd_engine.loading.hub import fetch_description
 from kogd_engine.loading.loader import LoadRequest, load_model
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import working_rank_counts
 from kogd_engine.progress import Progress, no_progress
@@ -51,7 +51,7 @@ def follow(group: Group, device: str) -> None:
 
 
 @contextlib.contextmanager
-def over_ranks(folder: Path, model: Model, request: BackendRequest) -> Iterator[Engine | None]:
+def over_ranks(folder: Path, model: LoadedModel, request: BackendRequest) -> Iterator[Engine | None]:
     """For shares that the ranks have made themselves. Rank 0 gets the engine; the others get None once it is done.
 
     The group is of no use afterwards.
@@ -67,6 +67,6 @@ def over_ranks(folder: Path, model: Model, request: BackendRequest) -> Iterator[
     model.group.leave()
 
 
-def _follow_with(model: Model, request: BackendRequest) -> None:
+def _follow_with(model: LoadedModel, request: BackendRequest) -> None:
     backend, _, _ = start_backend(model, request, no_progress)
-    replay(model, backend)
+    run_follower(model, backend)

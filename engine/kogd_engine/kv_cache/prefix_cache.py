@@ -17,7 +17,7 @@ TokenIds = npt.NDArray[np.int32]
 _key_of = attrgetter("key")
 
 
-class Memory(Protocol):
+class CacheStorage(Protocol):
     """The part of a model that the cache keeps the books for."""
 
     @property
@@ -54,7 +54,7 @@ class _Node:
         if place < len(self.children) and self.children[place].key.startswith(key):
             return self.children[place], len(ids)
         neighbours = self.children[max(place - 1, 0) : place + 1]
-        matches = [(child, shared_length(np.frombuffer(child.key, dtype=np.int32), ids)) for child in neighbours]
+        matches = [(child, common_prefix_length(np.frombuffer(child.key, dtype=np.int32), ids)) for child in neighbours]
         return max(matches, key=lambda match: match[1], default=(None, 0))
 
 
@@ -86,7 +86,7 @@ class Lease:
 class PrefixCache:
     """Its methods may copy pages and states, or swap a lease's pages, so no back end may be advancing meanwhile."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: CacheStorage) -> None:
         self._memory = memory
         self._free = list(reversed(range(memory.page_count)))
         self._trees: dict[str, _Tree] = {}
@@ -151,7 +151,7 @@ class PrefixCache:
         """Whether a snapshot would push out no other."""
         return bool(self._snapshots.free)
 
-    def commit(self, lease: Lease, written: TokenIds, *, is_state_right: bool = True) -> None:
+    def commit(self, lease: Lease, written: TokenIds, *, is_state_valid: bool = True) -> None:
         """Ends the lease. `written` are the ids that its pages now hold, and its recurrent state, if that is right."""
         self._publish_full_pages(lease, written)
         own_pages = lease.pages[len(lease.shared) :]
@@ -163,7 +163,7 @@ class PrefixCache:
         self._give_up(lease.user, len(own_pages))
         if self.is_recurrent:
             self._snapshots.free.append(lease.state)  # It is the next to be taken, so the snapshot needs no copy.
-            if is_state_right and len(written):
+            if is_state_valid and len(written):
                 self.keep_state(lease, written)
         for node in lease.shared:
             node.leases -= 1
@@ -270,7 +270,7 @@ def _match(root: _Node, ids: TokenIds) -> tuple[list[_Node], int]:
     return path, matched_tokens
 
 
-def shared_length(first: TokenIds, second: TokenIds) -> int:
+def common_prefix_length(first: TokenIds, second: TokenIds) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length

@@ -12,7 +12,7 @@ import torch
 
 from kogd_engine.errors import EngineError, first_line
 from kogd_engine.models.config import ModelConfig
-from kogd_engine.models.tensor_names import Piece, Place, named_places
+from kogd_engine.models.tensor_names import TensorMapping, TensorSlice, tensor_mappings
 from kogd_engine.models.weights import Weights, allocate_weights
 from kogd_engine.progress import Progress
 from kogd_kernels.formats.fp8 import Fp8Matrix, scales_by_row
@@ -25,7 +25,7 @@ _DRAFT_MODEL_PREFIX = "mtp."  # Qwen3-Next's own drafting layer, which does not 
 _NEVER_UNUSED = re.compile(r"model\.layers\..*\.weight|(model|lm_head)\.(.*\.)?(bias|weight_scale(_inv)?)")
 
 
-class _Index(msgspec.Struct):
+class _ShardIndex(msgspec.Struct):
     weight_map: dict[str, str]
 
 
@@ -34,7 +34,7 @@ def weight_files(folder: Path) -> list[Path]:
     if single.exists() or not index.exists():  # Merging shards often leaves their index behind.
         return [single]
     try:
-        names = msgspec.json.decode(index.read_text(encoding="utf-8-sig"), type=_Index).weight_map.values()
+        names = msgspec.json.decode(index.read_text(encoding="utf-8-sig"), type=_ShardIndex).weight_map.values()
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise EngineError(f"Cannot read {index}: {error}. Download the model again.") from error
     return [folder / name for name in sorted(set(names))]
@@ -61,11 +61,11 @@ def check_checkpoint(folder: Path, config: ModelConfig) -> list[str]:
     shapes: dict[str, list[int]] = {}
     fp8_names = set()
     whole = config.whole  # so that all ranks come to one verdict
-    for name, place in named_places(whole, allocate_weights(whole, torch.device("meta"), torch.float32)).items():
-        shape = shapes[name] = list(place.shape)
+    for name, mapping in tensor_mappings(whole, allocate_weights(whole, torch.device("meta"), torch.float32)).items():
+        shape = shapes[name] = list(mapping.shape)
         # Each tensor's own type decides: the config's list of unconverted modules cannot be trusted.
         block, is_fp8 = config.stored_fp8_block, name in stored and stored[name].dtype == _FP8_TYPE
-        if is_fp8 and block and isinstance(place.pieces[0].target, Fp8Matrix) and len(shape) == len(block):
+        if is_fp8 and block and isinstance(mapping.slices[0].target, Fp8Matrix) and len(shape) == len(block):
             fp8_names.add(name)
             shapes[name + _SCALES_SUFFIX] = [-(-size // side) for size, side in zip(shape, block, strict=True)]
     for name, (path, dtype, shape) in stored.items():
@@ -91,36 +91,41 @@ def check_checkpoint(folder: Path, config: ModelConfig) -> list[str]:
 
 def fill_weights(folder: Path, config: ModelConfig, weights: Weights, progress: Progress) -> None:
     """One tensor at a time, so that loading needs little memory beyond the weights. FP8 places quantise what is not."""
-    places = {name: place for name, place in named_places(config, weights).items() if place.pieces}
-    done_bytes, total_bytes = 0, sum(piece.target.nbytes for place in places.values() for piece in place.pieces)
+    mappings = {name: mapping for name, mapping in tensor_mappings(config, weights).items() if mapping.slices}
+    done_bytes, total_bytes = (
+        0,
+        sum(part_of.target.nbytes for mapping in mappings.values() for part_of in mapping.slices),
+    )
     scales: dict[str, torch.Tensor] = {}  # small, and not always in the same shard as their codes
     for path in weight_files(folder):
         with _open(path) as file:
-            names = {name + _SCALES_SUFFIX for name in places} & set(file.keys())
+            names = {name + _SCALES_SUFFIX for name in mappings} & set(file.keys())
             scales |= {name.removesuffix(_SCALES_SUFFIX): file.get_tensor(name).clone() for name in names}
     for path in weight_files(folder):
         with _open(path) as file:
-            for name in sorted(places.keys() & file.keys()):
-                for piece in places[name].pieces:
-                    _fill(config, places[name], piece, file.get_slice(name), scales.get(name))
-                    done_bytes += piece.target.nbytes
+            for name in sorted(mappings.keys() & file.keys()):
+                for part_of in mappings[name].slices:
+                    _fill(config, mappings[name], part_of, file.get_slice(name), scales.get(name))
+                    done_bytes += part_of.target.nbytes
                 progress("load", done_bytes, total_bytes)
 
 
-def _fill(config: ModelConfig, place: Place, piece: Piece, stored: Any, block_scales: torch.Tensor | None) -> None:
+def _fill(
+    config: ModelConfig, mapping: TensorMapping, part_of: TensorSlice, stored: Any, block_scales: torch.Tensor | None
+) -> None:
     """The file is mapped, so only the piece's part of it is read."""
 
     def ordered(part: torch.Tensor) -> torch.Tensor:
-        return part if piece.order is None else part.index_select(max(part.dim() - 2, 0), piece.order)
+        return part if part_of.order is None else part.index_select(max(part.dim() - 2, 0), part_of.order)
 
-    part = stored[piece.rows] if piece.columns is None else stored[piece.rows, piece.columns]
+    part = stored[part_of.rows] if part_of.columns is None else stored[part_of.rows, part_of.columns]
     if part.dtype != torch.float8_e4m3fn:
-        piece.target.copy_(ordered(part.float() + 1 if place.adds_one else part))
+        part_of.target.copy_(ordered(part.float() + 1 if mapping.adds_one else part))
         return
-    assert isinstance(piece.target, Fp8Matrix) and config.stored_fp8_block and block_scales is not None
-    rows, columns = range(place.shape[0])[piece.rows], range(place.shape[1])[piece.columns or slice(None)]
+    assert isinstance(part_of.target, Fp8Matrix) and config.stored_fp8_block and block_scales is not None
+    rows, columns = range(mapping.shape[0])[part_of.rows], range(mapping.shape[1])[part_of.columns or slice(None)]
     row_scales = scales_by_row(block_scales, config.stored_fp8_block, rows, columns)
-    piece.target.copy_codes_(ordered(part.view(torch.uint8)), ordered(row_scales))
+    part_of.target.copy_codes_(ordered(part.view(torch.uint8)), ordered(row_scales))
 
 
 def _read_headers(folder: Path) -> dict[str, _Stored]:

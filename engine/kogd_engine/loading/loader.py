@@ -18,7 +18,7 @@ from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights
 from kogd_engine.loading.hub import fetch_description, fetch_weights
 from kogd_engine.loading.memory import plan_pages
 from kogd_engine.models.config import ModelConfig
-from kogd_engine.models.model import Model, allocate_model
+from kogd_engine.models.model import LoadedModel, allocate_model
 from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config
 from kogd_engine.progress import Progress
@@ -44,13 +44,13 @@ class _Plan:
     pages: int
 
 
-def load_model(request: LoadRequest, device: str, group: Group, progress: Progress) -> tuple[Path, Model]:
+def load_model(request: LoadRequest, device: str, group: Group, progress: Progress) -> tuple[Path, LoadedModel]:
     """Refuses what it can before the download, and again before it allocates."""
     hosts = group.collect(socket.gethostname())
-    plan = _together(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
-    pages, likenesses = zip(*group.collect((plan.pages, _likeness(plan))), strict=True)
-    for rank, likeness in enumerate(likenesses):
-        if likeness != likenesses[0]:
+    plan = _on_every_rank(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
+    pages, fingerprints = zip(*group.collect((plan.pages, _fingerprint(plan))), strict=True)
+    for rank, fingerprint in enumerate(fingerprints):
+        if fingerprint != fingerprints[0]:
             raise EngineError(
                 f"Rank {rank} differs from rank 0 in the model's config.json, the kind of device or the dtype. "
                 "Give every host the same model and device, and set --dtype."
@@ -59,7 +59,7 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
     def fetch() -> None:
         fetch_weights(request.model, plan.folder, progress)
 
-    def fill() -> Model:
+    def fill() -> LoadedModel:
         fetch()
         check_checkpoint(plan.folder, plan.config)
         # Tensors made in a caller's inference mode could not be written to outside it.
@@ -69,8 +69,8 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
         return model
 
     # One download for each host. On rank 0's it must be rank 0 that does it, since nobody hears the others' progress.
-    _together(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
-    return plan.folder, _together(group, fill)
+    _on_every_rank(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
+    return plan.folder, _on_every_rank(group, fill)
 
 
 def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int) -> _Plan:
@@ -85,11 +85,11 @@ def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int
     return _Plan(folder, config, device, dtype, pages)
 
 
-def _likeness(plan: _Plan) -> bytes:
+def _fingerprint(plan: _Plan) -> bytes:
     return hashlib.sha256(repr((plan.config.whole, plan.device.type, plan.dtype)).encode()).digest()
 
 
-def _together(group: Group, step: Callable[[], Result]) -> Result:
+def _on_every_rank(group: Group, step: Callable[[], Result]) -> Result:
     """The first rank's refusal is raised on all. The step must not itself wait for other ranks."""
     refusal = None
     try:

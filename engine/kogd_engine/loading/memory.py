@@ -17,8 +17,8 @@ _DEFAULT_KV_BYTES = 2 * 10**9
 _WORKING_BYTES = 500 * 10**6  # activations, graphs and library workspaces
 _DELTA_WORKING_BYTES = 10**9  # DeltaNet's prefill holds float32 copies of a whole chunk
 _CUDA_CONTEXT_BYTES = 500 * 10**6  # what a process takes of a large card before its first tensor
-_LEAST_CONTEXT_TOKENS = 256
-_MOST_GPUS_IN_A_HOST = 8
+_MIN_CONTEXT_TOKENS = 256
+_MAX_GPUS_IN_A_HOST = 8
 _LOWER_KV_MEMORY = "lower --kv-memory"
 
 
@@ -75,7 +75,7 @@ def _fixed_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
 
 
 def _least_kv_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
-    return pages_for(min(_LEAST_CONTEXT_TOKENS, config.context_tokens)) * cache_bytes(config, dtype)[1]
+    return pages_for(min(_MIN_CONTEXT_TOKENS, config.context_tokens)) * cache_bytes(config, dtype)[1]
 
 
 def _least_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
@@ -114,7 +114,7 @@ def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_b
 
 def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -> str:
     """A sentence on the fewest ranks that would each fit in this much memory, or else on the most that a host has."""
-    counts = [ranks for ranks in working_rank_counts(config.whole) if config.ranks < ranks <= _MOST_GPUS_IN_A_HOST]
+    counts = [ranks for ranks in working_rank_counts(config.whole) if config.ranks < ranks <= _MAX_GPUS_IN_A_HOST]
     if not counts:
         return ""
     dtype = torch.bfloat16 if dtype.itemsize > 2 else dtype  # as on GPUs

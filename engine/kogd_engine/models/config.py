@@ -15,7 +15,7 @@ Epsilon = Annotated[float, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True)
-class Experts:
+class MoeConfig:
     """Every MLP is a mixture of experts, each of the config's `mlp_size`."""
 
     count: int
@@ -31,7 +31,7 @@ class Experts:
 
 
 @dataclass(frozen=True)
-class Lanes:
+class LaneConfig:
     """Laneformer: heads and MLP columns are dealt to lanes, and each lane has a residual stream of its own."""
 
     count: int  # on this rank
@@ -44,7 +44,7 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class DeltaNet:
+class DeltaNetConfig:
     """Gated DeltaNet: in place of a KV cache, each value head has a state of a fixed size."""
 
     interval: int  # the last of each run of this many layers attends instead; 0 if `uneven_layers` do
@@ -91,10 +91,10 @@ class ModelConfig:
     mlp_bias: bool = False
     head_norm: bool = False  # RMSNorm on each query and key head, before RoPE
     attention_gate: bool = False  # the attention's output is multiplied by the sigmoid of one more projection
-    unturned_size: int = 0  # how many of a head's elements RoPE leaves alone
-    delta: DeltaNet | None = None
-    experts: Experts | None = None
-    lanes: Lanes | None = None
+    partial_rotary_dim: int | None = None  # set if RoPE rotates only this many of a head's elements
+    delta: DeltaNetConfig | None = None
+    experts: MoeConfig | None = None
+    lanes: LaneConfig | None = None
     window_tokens: int = 0  # how many keys a query sees in a windowed layer, its own included
     windowed_layers: frozenset[int] = frozenset()
     is_fp8: bool = False  # the layers' projections are held as FP8; embedding, head, norms and routers never are
@@ -107,6 +107,10 @@ class ModelConfig:
     @property
     def whole(self) -> "ModelConfig":
         return self.shard_of or self
+
+    @property
+    def rotary_dim(self) -> int:
+        return self.partial_rotary_dim or self.head_size
 
     @property
     def head_rows(self) -> int:
@@ -166,5 +170,10 @@ class ModelConfig:
         if self.experts:
             heights += [2 * width for width in self.experts.uneven_widths or ()]
         if self.delta:  # Its rows are regrouped while loading, which must keep a checkpoint's cells whole.
-            heights += [self.delta.key_size, self.delta.value_size, self.head_size // 2, self.unturned_size // 2]
+            heights += [
+                self.delta.key_size,
+                self.delta.value_size,
+                self.head_size // 2,
+                (self.head_size - self.rotary_dim) // 2,
+            ]
         return not any(height % CELL_OUTPUTS for height in heights)

@@ -7,9 +7,9 @@ from typing import Protocol
 import torch
 
 from kogd_comm.collectives import PendingSum
-from kogd_engine.models.config import Lanes
-from kogd_engine.models.model import Model
-from kogd_engine.models.weights import Attention, Delta, Layer, Linear
+from kogd_engine.models.config import LaneConfig
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear
 
 
 class Operations(Protocol):
@@ -36,10 +36,10 @@ class Operations(Protocol):
         `layer` counts the layers that attend.
         """
 
-    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         """Gated DeltaNet, from the norm to the input of `weights.output`. `layer` counts the layers of this kind."""
 
-    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+    def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
         """Norms, routes, and gives the float32 sum of the chosen experts' outputs, and of the shared one's."""
 
     def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
@@ -49,7 +49,7 @@ class Operations(Protocol):
         """`multiply`, then `add`."""
 
 
-def run_layers(operations: Operations, model: Model) -> torch.Tensor:
+def run_layers(operations: Operations, model: LoadedModel) -> torch.Tensor:
     config, weights, group = model.config, model.weights, model.group
 
     def reduce(stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
@@ -61,20 +61,20 @@ def run_layers(operations: Operations, model: Model) -> torch.Tensor:
     if config.lanes:
         return _laneformer(operations, model, config.lanes, stream)
     for index, (layer, mixer) in enumerate(zip(weights.layers, weights.mixers, strict=True)):
-        if isinstance(mixer, Delta):
+        if isinstance(mixer, DeltaNetWeights):
             mixed = operations.recur(stream, layer.attention_norm, mixer, config.mixer_index(index))
         else:
             qkv = operations.project(stream, layer.attention_norm, mixer.qkv)
             mixed = operations.attend(qkv, mixer.head_norms, config.mixer_index(index))
         stream = reduce(stream, mixed, mixer.output)
         if config.experts:
-            stream = operations.add(stream, group.sum(operations.run_experts(stream, layer, index)))
+            stream = operations.add(stream, group.sum(operations.run_moe(stream, layer, index)))
         else:
             stream = reduce(stream, operations.project_gated(stream, layer.mlp_norm, layer.gate_up), layer.down)
     return stream
 
 
-def run_head(operations: Operations, model: Model, stream: torch.Tensor) -> torch.Tensor:
+def run_head(operations: Operations, model: LoadedModel, stream: torch.Tensor) -> torch.Tensor:
     """float32 logits `[tokens, vocabulary]`, whole on every rank."""
     config, gain, head = model.config, model.weights.final_norm, Linear(model.weights.head)
     match config.lanes.head if config.lanes else None:
@@ -92,12 +92,14 @@ def run_head(operations: Operations, model: Model, stream: torch.Tensor) -> torc
     return model.group.gather(logits.float())[:, : config.vocabulary_size].contiguous()
 
 
-def _laneformer(operations: Operations, model: Model, lanes: Lanes, embedded: torch.Tensor) -> torch.Tensor:
+def _laneformer(operations: Operations, model: LoadedModel, lanes: LaneConfig, embedded: torch.Tensor) -> torch.Tensor:
     config, stream = model.config, embedded.repeat(lanes.count, 1, 1)
-    after_attention, after_mlp = (_Exchange(model, lanes, mixes) for mixes in (lanes.attention_mixes, lanes.mlp_mixes))
+    after_attention, after_mlp = (
+        _DelayedAllReduce(model, lanes, mixes) for mixes in (lanes.attention_mixes, lanes.mlp_mixes)
+    )
     sizes = [config.lane_query_size, config.lane_kv_size, config.lane_kv_size]
     for index, (layer, attention) in enumerate(zip(model.weights.layers, model.weights.mixers, strict=True)):
-        assert isinstance(attention, Attention)
+        assert isinstance(attention, AttentionWeights)
         # With the heads listed lane after lane, one ordinary attention serves all lanes.
         parts = torch.split(operations.project(stream, layer.attention_norm, attention.qkv), sizes, dim=-1)
         attended = operations.attend(torch.cat([_side_by_side(part) for part in parts], dim=1), None, index)
@@ -108,13 +110,13 @@ def _laneformer(operations: Operations, model: Model, lanes: Lanes, embedded: to
     return stream
 
 
-class _Exchange:
+class _DelayedAllReduce:
     """Ends one kind of sub-block. A lane adds its own output now, and the other lanes' from `delay` layers before.
 
     The sum over ranks is started at once, and awaited only when it is read.
     """
 
-    def __init__(self, model: Model, lanes: Lanes, mixes: bool) -> None:
+    def __init__(self, model: LoadedModel, lanes: LaneConfig, mixes: bool) -> None:
         self._model, self._lanes, self._mixes = model, lanes, mixes
         self._delayed: deque[tuple[torch.Tensor, PendingSum]] = deque()
 

@@ -10,12 +10,12 @@ from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.weights import Weights, allocate_weights
 from kogd_kernels.layout import KV_ROW_PADDING, MAX_ROWS, PAGE_TOKENS, pages_for
 
-_LEAST_SLOTS = MAX_ROWS + 4  # one for each request that a pass can hold, and a few snapshots
+_MIN_SLOTS = MAX_ROWS + 4  # one for each request that a pass can hold, and a few snapshots
 _PAGES_PER_SNAPSHOT = 64
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     config: ModelConfig
     weights: Weights
     kv: torch.Tensor  # as `kogd_kernels.layout` describes
@@ -95,7 +95,7 @@ def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
     meta = torch.device("meta")
     slot_bytes = sum(part.nbytes for part in allocate_states(config, 1, meta))
     page_bytes = allocate_kv(config, 1, meta, dtype).nbytes + slot_bytes // _PAGES_PER_SNAPSHOT
-    return _LEAST_SLOTS * slot_bytes, page_bytes
+    return _MIN_SLOTS * slot_bytes, page_bytes
 
 
 def table_bytes(config: ModelConfig, pages: int) -> int:
@@ -106,14 +106,14 @@ def table_bytes(config: ModelConfig, pages: int) -> int:
 
 def allocate_model(
     config: ModelConfig, pages: int, device: torch.device, dtype: torch.dtype, group: Group | None = None
-) -> Model:
-    return Model(
+) -> LoadedModel:
+    return LoadedModel(
         config,
         allocate_weights(config, device, dtype),
         allocate_kv(config, pages, device, dtype),
-        config.rope.table(_context_tokens(config, pages), config.head_size, config.unturned_size).to(device),
+        config.rope.table(_context_tokens(config, pages), config.head_size, config.rotary_dim).to(device),
         allocate_routes(config, pages, device),
-        *allocate_states(config, _LEAST_SLOTS + pages // _PAGES_PER_SNAPSHOT, device),
+        *allocate_states(config, _MIN_SLOTS + pages // _PAGES_PER_SNAPSHOT, device),
         group or Group(),
     )
 

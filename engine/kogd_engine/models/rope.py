@@ -48,14 +48,14 @@ class Rope(msgspec.Struct, frozen=True):
         """The context that YaRN reaches. Qwen has users switch it on without raising max_position_embeddings."""
         return int(self.factor * self.original_max_position_embeddings) if self.rope_type == "yarn" else 0
 
-    def table(self, positions: int, head_size: int, unturned_size: int = 0) -> torch.Tensor:
-        """float32 `[positions, head_size]`: each position's cosines, then its sines. Unturned pairs come last."""
-        cosines, sines = self._waves(positions, head_size - unturned_size).chunk(2, dim=1)
-        ones = torch.ones(positions, unturned_size // 2)
+    def table(self, positions: int, head_size: int, rotary_dim: int) -> torch.Tensor:
+        """float32 `[positions, head_size]`: each position's cosines, then its sines. Unrotated pairs come last."""
+        cosines, sines = self._waves(positions, rotary_dim).chunk(2, dim=1)
+        ones = torch.ones(positions, (head_size - rotary_dim) // 2)
         return torch.cat([cosines, ones, sines, torch.zeros_like(ones)], dim=1)
 
-    def _waves(self, positions: int, head_size: int) -> torch.Tensor:
-        frequencies = 1.0 / self.rope_theta ** (torch.arange(0, head_size, 2, dtype=torch.float32) / head_size)
+    def _waves(self, positions: int, rotary_dim: int) -> torch.Tensor:
+        frequencies = 1.0 / self.rope_theta ** (torch.arange(0, rotary_dim, 2, dtype=torch.float32) / rotary_dim)
         if self.rope_type == "linear":
             frequencies = frequencies / self.factor
         elif self.rope_type == "llama3":
@@ -64,22 +64,22 @@ class Rope(msgspec.Struct, frozen=True):
             kept = ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(0, 1)
             frequencies = torch.lerp(frequencies / self.factor, frequencies, kept)
         elif self.rope_type == "yarn":
-            frequencies = torch.lerp(frequencies, frequencies / self.factor, self._yarn_stretch(head_size))
+            frequencies = torch.lerp(frequencies, frequencies / self.factor, self._yarn_stretch(rotary_dim))
         angles = torch.outer(torch.arange(positions, dtype=torch.float32), frequencies)
         table = torch.cat([angles.cos(), angles.sin()], dim=1)
         return table * self._yarn_gain() if self.rope_type == "yarn" else table
 
-    def _yarn_stretch(self, head_size: int) -> torch.Tensor:
+    def _yarn_stretch(self, rotary_dim: int) -> torch.Tensor:
         """For each wave: 0 if it turns beta_fast times in the trained context, rising to 1 at beta_slow turns."""
 
         def wave_with(turns: float) -> float:
             frequency = 2 * math.pi * turns / self.original_max_position_embeddings
-            return -math.log(frequency, self.rope_theta) * head_size / 2
+            return -math.log(frequency, self.rope_theta) * rotary_dim / 2
 
-        first, last = max(wave_with(self.beta_fast), 0), min(wave_with(self.beta_slow), head_size - 1)
+        first, last = max(wave_with(self.beta_fast), 0), min(wave_with(self.beta_slow), rotary_dim - 1)
         if self.truncate:
             first, last = math.floor(first), math.ceil(last)
-        return ((torch.arange(head_size // 2, dtype=torch.float32) - first) / (last - first or 1e-3)).clamp(0, 1)
+        return ((torch.arange(rotary_dim // 2, dtype=torch.float32) - first) / (last - first or 1e-3)).clamp(0, 1)
 
     def _yarn_gain(self) -> float:
         """Scales queries and keys alike, since attention over more positions would otherwise flatten."""

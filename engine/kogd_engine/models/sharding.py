@@ -9,7 +9,7 @@ from kogd_kernels.formats.contract import CELL_COLUMNS
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     """The parts of the whole model that one rank holds. It may have room for more, which is filled with zeros."""
 
     query_heads: range
@@ -20,7 +20,7 @@ class Share:
     head_rows: range
 
     @classmethod
-    def of(cls, config: ModelConfig) -> "Share":
+    def of(cls, config: ModelConfig) -> "Shard":
         def part(own: int, total: int) -> range:
             return range(total)[config.rank * own : (config.rank + 1) * own]
 
@@ -52,7 +52,7 @@ def shard_config(config: ModelConfig, rank: int, ranks: int) -> ModelConfig:
             f"This model cannot be split over {ranks} ranks, because of its {_limiting_parts(config)}. "
             f"Set --tp to one of: {', '.join(map(str, counts))}."
         )
-    return _dealt(config, rank, ranks)
+    return _sharded(config, rank, ranks)
 
 
 def working_rank_counts(config: ModelConfig) -> list[int]:
@@ -69,12 +69,12 @@ def _divides(config: ModelConfig, ranks: int) -> bool:
     if not config.is_fp8:
         return True
     # Cut between cells, the weights are the same for every count.
-    own = _dealt(config, 0, ranks)
+    own = _sharded(config, 0, ranks)
     widths = (own.lane_query_size, own.delta.all_values_size if own.delta else 0)
     return own.fills_fp8_cells and not any(width % CELL_COLUMNS for width in widths)
 
 
-def _dealt(config: ModelConfig, rank: int, ranks: int) -> ModelConfig:
+def _sharded(config: ModelConfig, rank: int, ranks: int) -> ModelConfig:
     if ranks == 1:
         return config
     lanes, delta = config.lanes, config.delta

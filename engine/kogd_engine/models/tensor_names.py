@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import torch
 
-from kogd_engine.models.config import DeltaNet, ModelConfig
-from kogd_engine.models.sharding import Share, span
-from kogd_engine.models.weights import Attention, Delta, Layer, Linear, Weights
+from kogd_engine.models.config import DeltaNetConfig, ModelConfig
+from kogd_engine.models.sharding import Shard, span
+from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear, Weights
 from kogd_kernels.formats.contract import Matrix, columns_of, rows_of
 
 _ALL = slice(None)
 
 
 @dataclass(frozen=True)
-class Piece:
+class TensorSlice:
     """`target[...] = stored[rows, columns][order]`."""
 
     target: Matrix  # a view of our weights
@@ -26,43 +26,47 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Place:
+class TensorMapping:
     shape: tuple[int, ...]  # of the stored tensor
-    pieces: Sequence[Piece]  # none, if this rank needs none of it
+    slices: Sequence[TensorSlice]  # none, if this rank needs none of it
     adds_one: bool = False  # a gain that is stored as its distance from one
 
 
-def named_places(config: ModelConfig, weights: Weights) -> dict[str, Place]:
+def tensor_mappings(config: ModelConfig, weights: Weights) -> dict[str, TensorMapping]:
     return dict((_LaneformerNames if config.lanes else _StandardNames)(config).of_model(weights))
 
 
-_Places = Iterator[tuple[str, Place]]
+_Mappings = Iterator[tuple[str, TensorMapping]]
 
 
 class _Names(abc.ABC):
     embedding = "model.embed_tokens.weight"
 
     def __init__(self, config: ModelConfig) -> None:
-        self.config, self.whole, self.share = config, config.whole, Share.of(config)
+        self.config, self.whole, self.shard = config, config.whole, Shard.of(config)
 
-    def of_model(self, weights: Weights) -> _Places:
-        yield self.embedding, _everywhere(weights.embedding)
+    def of_model(self, weights: Weights) -> _Mappings:
+        yield self.embedding, _replicated(weights.embedding)
         yield "model.norm.weight", self.gain(weights.final_norm)
         if not self.config.tied_head:
             yield "lm_head.weight", self.head(weights.head)
         for index, (layer, mixer) in enumerate(zip(weights.layers, weights.mixers, strict=True)):
-            for name, place in self.of_layer(layer, mixer):
-                yield f"model.layers.{index}.{name}", place
+            for name, mapping in self.of_layer(layer, mixer):
+                yield f"model.layers.{index}.{name}", mapping
 
     @abc.abstractmethod
-    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places: ...
+    def of_layer(self, layer: LayerWeights, mixer: AttentionWeights | DeltaNetWeights) -> _Mappings: ...
 
-    def head(self, head: torch.Tensor) -> Place:
-        rows = self.share.head_rows
-        return Place((self.whole.vocabulary_size, self.whole.hidden_size), [Piece(head[: len(rows)], span(rows))])
+    def head(self, head: torch.Tensor) -> TensorMapping:
+        rows = self.shard.head_rows
+        return TensorMapping(
+            (self.whole.vocabulary_size, self.whole.hidden_size), [TensorSlice(head[: len(rows)], span(rows))]
+        )
 
-    def gain(self, target: torch.Tensor, order: torch.Tensor | None = None) -> Place:
-        return Place(target.shape, [Piece(target, _ALL, order=order)], adds_one=self.config.family == "qwen3_next")
+    def gain(self, target: torch.Tensor, order: torch.Tensor | None = None) -> TensorMapping:
+        return TensorMapping(
+            target.shape, [TensorSlice(target, _ALL, order=order)], adds_one=self.config.family == "qwen3_next"
+        )
 
     def qkv_rows(self) -> list[slice]:
         """Of the queries, keys, values and gates, in our matrix."""
@@ -72,10 +76,10 @@ class _Names(abc.ABC):
 
 
 class _StandardNames(_Names):
-    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places:
+    def of_layer(self, layer: LayerWeights, mixer: AttentionWeights | DeltaNetWeights) -> _Mappings:
         yield "input_layernorm.weight", self.gain(layer.attention_norm)
         yield "post_attention_layernorm.weight", self.gain(layer.mlp_norm)
-        if isinstance(mixer, Attention):
+        if isinstance(mixer, AttentionWeights):
             yield from self._attention(mixer)
         else:
             assert self.config.delta and self.whole.delta
@@ -84,39 +88,39 @@ class _StandardNames(_Names):
             yield from self._mlp("mlp", layer.gate_up, layer.down, self.whole.mlp_size)
             return
         assert layer.router is not None
-        yield "mlp.gate.weight", _everywhere(layer.router[: experts.count])
+        yield "mlp.gate.weight", _replicated(layer.router[: experts.count])
         width, shared_width = experts.uneven_widths or (self.whole.mlp_size, self.whole.mlp_size)
         for index in range(experts.count):
             yield from self._mlp(f"mlp.experts.{index}", layer.gate_up[index], layer.down[index], width)
         if experts.has_shared:
-            yield "mlp.shared_expert_gate.weight", _everywhere(layer.router[-1:])
+            yield "mlp.shared_expert_gate.weight", _replicated(layer.router[-1:])
             yield from self._mlp("mlp.shared_expert", layer.gate_up[-1], layer.down[-1], shared_width)
 
-    def _attention(self, attention: Attention) -> _Places:
+    def _attention(self, attention: AttentionWeights) -> _Mappings:
         config, whole, size = self.config, self.whole, self.config.head_size
-        turned_order = _turned_order(config)
+        rotary_order = _rotary_order(config)
         if attention.head_norms is not None:
-            yield "self_attn.q_norm.weight", self.gain(attention.head_norms[0], turned_order)
-            yield "self_attn.k_norm.weight", self.gain(attention.head_norms[1], turned_order)
+            yield "self_attn.q_norm.weight", self.gain(attention.head_norms[0], rotary_order)
+            yield "self_attn.k_norm.weight", self.gain(attention.head_norms[1], rotary_order)
         queries, keys, values, gates = self.qkv_rows()
         # A gated head's query rows are followed by its gate's.
         query_stride = 2 * size if config.attention_gate else size
-        query_parts = [(queries, _grid(config.query_heads, query_stride, turned_order))]
+        query_parts = [(queries, _grid(config.query_heads, query_stride, rotary_order))]
         if config.attention_gate:
             query_parts.append((gates, _grid(config.query_heads, query_stride, torch.arange(size, 2 * size))))
-        query_rows, kv_rows = span(self.share.query_heads, query_stride), span(self.share.kv_heads, size)
-        key_parts = [(keys, _grid(config.kv_heads, size, turned_order))]
+        query_rows, kv_rows = span(self.shard.query_heads, query_stride), span(self.shard.kv_heads, size)
+        key_parts = [(keys, _grid(config.kv_heads, size, rotary_order))]
         qkv = attention.qkv
         yield from _by_rows("self_attn.q_proj", qkv, whole.query_heads * query_stride, query_rows, query_parts)
         yield from _by_rows("self_attn.k_proj", qkv, whole.lane_kv_size, kv_rows, key_parts)
         yield from _by_rows("self_attn.v_proj", qkv, whole.lane_kv_size, kv_rows, [(values, None)])
-        columns = span(self.share.query_heads, size)
+        columns = span(self.shard.query_heads, size)
         yield from self._by_columns("self_attn.o_proj", attention.output, whole.lane_query_size, columns)
 
-    def _delta(self, delta: Delta, own: DeltaNet, whole: DeltaNet) -> _Places:
-        key_heads, group = self.share.delta_key_heads, own.value_heads // own.key_heads
+    def _delta(self, delta: DeltaNetWeights, own: DeltaNetConfig, whole: DeltaNetConfig) -> _Mappings:
+        key_heads, group = self.shard.delta_key_heads, own.value_heads // own.key_heads
 
-        def ungrouped(name: str, linear: Linear, *sizes: int) -> _Places:
+        def ungrouped(name: str, linear: Linear, *sizes: int) -> _Mappings:
             """The stored rows are grouped by key head, each with parts of these sizes. Ours are grouped by part."""
             stride = sum(sizes)
             order = torch.cat(
@@ -128,43 +132,49 @@ class _StandardNames(_Names):
         yield from ungrouped("linear_attn.in_proj_qkvz", delta.projection, *channel_sizes, channel_sizes[-1])
         yield from ungrouped("linear_attn.in_proj_ba", Linear(delta.rates), group, group)
         taps = delta.convolution.T[:, None].split_with_sizes([own.key_heads * size for size in channel_sizes])
-        pieces = [
-            Piece(target, span(key_heads, size, part * whole.all_keys_size))
+        slices = [
+            TensorSlice(target, span(key_heads, size, part * whole.all_keys_size))
             for part, (target, size) in enumerate(zip(taps, channel_sizes, strict=True))
         ]
-        yield "linear_attn.conv1d.weight", Place((whole.channels, 1, whole.convolution_width), pieces)
+        yield "linear_attn.conv1d.weight", TensorMapping((whole.channels, 1, whole.convolution_width), slices)
         for name, target in zip(("A_log", "dt_bias"), delta.decay, strict=True):
-            yield f"linear_attn.{name}", Place((whole.value_heads,), [Piece(target, span(key_heads, group))])
-        yield "linear_attn.norm.weight", _everywhere(delta.norm)
+            yield (
+                f"linear_attn.{name}",
+                TensorMapping((whole.value_heads,), [TensorSlice(target, span(key_heads, group))]),
+            )
+        yield "linear_attn.norm.weight", _replicated(delta.norm)
         columns = span(key_heads, channel_sizes[-1])
         yield from self._by_columns("linear_attn.out_proj", delta.output, whole.all_values_size, columns)
 
-    def _mlp(self, name: str, gate_up: Linear, down: Linear, width: int) -> _Places:
-        columns = range(width)[span(self.share.mlp_columns)]
+    def _mlp(self, name: str, gate_up: Linear, down: Linear, width: int) -> _Mappings:
+        columns = range(width)[span(self.shard.mlp_columns)]
         for parity, half in enumerate(("gate", "up")):
             parts = [(slice(parity, 2 * len(columns), 2), None)] if columns else []
             yield from _by_rows(f"{name}.{half}_proj", gate_up, width, span(columns), parts)
         yield from self._by_columns(f"{name}.down_proj", down, width, span(columns))
 
-    def _by_columns(self, name: str, linear: Linear, stored_columns: int, columns: slice) -> _Places:
+    def _by_columns(self, name: str, linear: Linear, stored_columns: int, columns: slice) -> _Mappings:
         """The ranks' products are added up, so only the first has the bias."""
         count = columns.stop - columns.start
-        pieces = [Piece(columns_of(linear.weight, slice(count)), _ALL, columns)] if count else []
-        yield f"{name}.weight", Place((self.whole.hidden_size, stored_columns), pieces)
+        slices = [TensorSlice(columns_of(linear.weight, slice(count)), _ALL, columns)] if count else []
+        yield f"{name}.weight", TensorMapping((self.whole.hidden_size, stored_columns), slices)
         if linear.bias is not None:
-            yield f"{name}.bias", Place(linear.bias.shape, [] if self.config.rank else [Piece(linear.bias, _ALL)])
+            yield (
+                f"{name}.bias",
+                TensorMapping(linear.bias.shape, [] if self.config.rank else [TensorSlice(linear.bias, _ALL)]),
+            )
 
 
 class _LaneformerNames(_Names):
     embedding = "model.tok_embeddings.weight"
 
-    def head(self, head: torch.Tensor) -> Place:
+    def head(self, head: torch.Tensor) -> TensorMapping:
         if self.config.lanes and self.config.lanes.head == "parallel":
             return self._by_lanes(head.view(self.config.lane_count, -1, self.config.hidden_size))
         return super().head(head)
 
-    def of_layer(self, layer: Layer, mixer: Attention | Delta) -> _Places:
-        assert isinstance(mixer, Attention)
+    def of_layer(self, layer: LayerWeights, mixer: AttentionWeights | DeltaNetWeights) -> _Mappings:
+        assert isinstance(mixer, AttentionWeights)
         yield "attention_norm.weight", self.gain(layer.attention_norm)
         yield "ffn_norm.weight", self.gain(layer.mlp_norm)
         # Its RoPE pairs neighbouring rows, and ours pairs row i with row i + half. Reordering the queries and the keys
@@ -179,27 +189,32 @@ class _LaneformerNames(_Names):
         yield "feed_forward.w3.weight", self._by_lanes(rows_of(layer.gate_up.weight, slice(1, None, 2)))
         yield "feed_forward.w2.weight", self._by_lanes(layer.down.weight)
 
-    def _by_lanes(self, target: Matrix, order: torch.Tensor | None = None) -> Place:
-        return Place((self.whole.lane_count, *target.shape[1:]), [Piece(target, span(self.share.lanes), order=order)])
+    def _by_lanes(self, target: Matrix, order: torch.Tensor | None = None) -> TensorMapping:
+        return TensorMapping(
+            (self.whole.lane_count, *target.shape[1:]), [TensorSlice(target, span(self.shard.lanes), order=order)]
+        )
 
 
-def _everywhere(target: torch.Tensor) -> Place:
-    return Place(target.shape, [Piece(target, _ALL)])
+def _replicated(target: torch.Tensor) -> TensorMapping:
+    return TensorMapping(target.shape, [TensorSlice(target, _ALL)])
 
 
 def _by_rows(
     name: str, linear: Linear, stored_rows: int, rows: slice, parts: Sequence[tuple[slice, torch.Tensor | None]]
-) -> _Places:
+) -> _Mappings:
     """Each part names some of our rows, and the order in which they are picked from `rows` of the stored ones."""
-    pieces = [Piece(rows_of(linear.weight, ours), rows, order=order) for ours, order in parts]
-    yield f"{name}.weight", Place((stored_rows, linear.weight.shape[-1]), pieces)
+    slices = [TensorSlice(rows_of(linear.weight, ours), rows, order=order) for ours, order in parts]
+    yield f"{name}.weight", TensorMapping((stored_rows, linear.weight.shape[-1]), slices)
     if (bias := linear.bias) is not None:
-        yield f"{name}.bias", Place((stored_rows,), [Piece(bias[ours], rows, order=order) for ours, order in parts])
+        yield (
+            f"{name}.bias",
+            TensorMapping((stored_rows,), [TensorSlice(bias[ours], rows, order=order) for ours, order in parts]),
+        )
 
 
-def _turned_order(config: ModelConfig) -> torch.Tensor:
+def _rotary_order(config: ModelConfig) -> torch.Tensor:
     """Puts the two halves of a head's turned elements half a head apart, where the usual rotation pairs them."""
-    parts = torch.arange(config.head_size).tensor_split([config.head_size - config.unturned_size])
+    parts = torch.arange(config.head_size).tensor_split([config.rotary_dim])
     return torch.cat([part.view(2, len(part) // 2) for part in parts], dim=1).flatten()
 
 

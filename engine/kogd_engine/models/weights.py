@@ -27,14 +27,14 @@ class Linear(_Stackable):
 
 
 @dataclass(frozen=True)
-class Attention(_Stackable):
+class AttentionWeights(_Stackable):
     qkv: Linear  # rows: all queries, all keys, all values, then all gates if the output is gated
     head_norms: torch.Tensor | None  # [2, head size]: the queries' gain, then the keys'
     output: Linear
 
 
 @dataclass(frozen=True)
-class Delta(_Stackable):
+class DeltaNetWeights(_Stackable):
     """Gated DeltaNet, which stands in for attention in most of qwen3_next's layers."""
 
     projection: Linear  # rows: all queries, all keys, all values, then all of the output's gates (z)
@@ -46,7 +46,7 @@ class Delta(_Stackable):
 
 
 @dataclass(frozen=True)
-class Layer(_Stackable):
+class LayerWeights(_Stackable):
     """What every layer has. A shared expert is the last of the experts, and its gate is the router's last row."""
 
     attention_norm: torch.Tensor
@@ -59,11 +59,11 @@ class Layer(_Stackable):
 @dataclass(frozen=True)
 class Weights:
     embedding: torch.Tensor
-    stacked: Layer  # each tensor has a leading dimension for the layers
-    attention: Attention  # stacked over the layers that attend
-    delta: Delta | None  # stacked over the others
-    layers: list[Layer]  # views of `stacked`
-    mixers: list[Attention | Delta]  # for each layer, its view of `attention` or `delta`
+    stacked: LayerWeights  # each tensor has a leading dimension for the layers
+    attention: AttentionWeights  # stacked over the layers that attend
+    delta: DeltaNetWeights | None  # stacked over the others
+    layers: list[LayerWeights]  # views of `stacked`
+    mixers: list[AttentionWeights | DeltaNetWeights]  # for each layer, its view of `attention` or `delta`
     final_norm: torch.Tensor
     head: torch.Tensor  # this rank's rows; a view of the embedding when tied
 
@@ -97,7 +97,7 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
     layers, hidden_size = config.layers, config.hidden_size
     lanes = [config.lanes.count] if config.lanes else []
     mlps = (layers, config.experts.stored) if config.experts else (layers, *lanes)
-    stacked = Layer(
+    stacked = LayerWeights(
         attention_norm=empty(layers, hidden_size),
         mlp_norm=empty(layers, hidden_size),
         router=empty(*mlps, hidden_size) if config.experts else None,
@@ -105,14 +105,14 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
         down=linear(mlps, hidden_size, config.lane_mlp_size, config.mlp_bias),
     )
     attentions = (config.attention_layers, *lanes)
-    attention = Attention(
+    attention = AttentionWeights(
         qkv=linear(attentions, config.lane_qkv_size, hidden_size, config.qkv_bias),
         head_norms=empty(config.attention_layers, 2, config.head_size) if config.head_norm else None,
         output=linear(attentions, hidden_size, config.lane_query_size, config.output_bias),
     )
     delta, count = None, config.delta_layers
     if sizes := config.delta:
-        delta = Delta(
+        delta = DeltaNetWeights(
             projection=linear((count,), sizes.channels + sizes.all_values_size, hidden_size),
             rates=empty(count, 2 * sizes.value_heads, hidden_size),
             decay=empty(count, 2, sizes.value_heads, dtype=torch.float32),
@@ -120,7 +120,7 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
             norm=empty(count, sizes.value_size),
             output=linear((count,), hidden_size, sizes.all_values_size),
         )
-    mixers: list[Attention | Delta] = [
+    mixers: list[AttentionWeights | DeltaNetWeights] = [
         (delta if delta and not config.attends(layer) else attention)[config.mixer_index(layer)]
         for layer in range(layers)
     ]

@@ -1,18 +1,17 @@
 """How requests share the time: when a prefill chunk may hold up the others, and who takes part in a pass."""
 
 import math
-from collections.abc import Sequence
 
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.sequence import Sequence
 
-SHORT_FEED_TOKENS = 64  # a keystroke's worth, which never waits
+SHORT_PREFILL_TOKENS = 64  # a keystroke's worth, which never waits
 
 _URGENT_SHARE = 8  # times the other class's, where both want the device
-_LATELY_S = 10.0
+_RECENTLY_URGENT_S = 10.0
 _FIRST_GUESS_S = 0.02  # of a chunk's duration
 # Where a second request makes a pass dearer than this, the rest sit out most of the urgent ones' passes.
-_CHEAP_COMPANY = 1.25
-_PASSES_SAT_OUT, _TOKENS_JOINED = 96, 16
+_MAX_CHEAP_PAIR_COST = 1.25
+_URGENT_ONLY_PASSES, _SHARED_TOKENS = 96, 16
 
 
 class Pacing:
@@ -21,51 +20,51 @@ class Pacing:
     Chunks are timed, so that this holds on any device.
     """
 
-    def __init__(self, chunk_tokens: int, company_cost: float) -> None:
-        """`company_cost` is the time of a pass with two rows, as a multiple of a lone row's."""
-        self._chunk_tokens, self._is_company_cheap = chunk_tokens, company_cost <= _CHEAP_COMPANY
-        self._passes_sat_out, self._is_sitting_out = 0, False
+    def __init__(self, chunk_tokens: int, pair_cost: float) -> None:
+        """`pair_cost` is the time of a pass with two rows, as a multiple of a lone row's."""
+        self._chunk_tokens, self._is_batching_cheap = chunk_tokens, pair_cost <= _MAX_CHEAP_PAIR_COST
+        self._urgent_only_passes, self._is_urgent_only = 0, False
         self._last_chunks = dict.fromkeys((False, True), (-math.inf, _FIRST_GUESS_S))  # by urgency: end and duration
         self._urgent_since = self._urgent_until = -math.inf
 
-    def note_runs(self, runs: Sequence[Run], now: float) -> None:
+    def note_sequences(self, seqs: list[Sequence], now: float) -> None:
         """Told of all requests whenever they may have changed."""
-        is_urgent, was_urgent = any(run.is_urgent for run in runs), self._urgent_until == math.inf
+        is_urgent, was_urgent = any(seq.is_urgent for seq in seqs), self._urgent_until == math.inf
         if is_urgent and not was_urgent:
             self._urgent_since, self._urgent_until = now, math.inf
         elif was_urgent and not is_urgent:
             self._urgent_until = now
 
-    def note_chunk(self, run: Run, started_at: float) -> None:
+    def note_chunk(self, seq: Sequence, started_at: float) -> None:
         """Before the run itself has taken note of the chunk."""
-        if run.unfed_tokens > SHORT_FEED_TOKENS:
-            self._last_chunks[run.is_urgent] = run.fed_at, run.fed_at - started_at
+        if seq.uncomputed_tokens > SHORT_PREFILL_TOKENS:
+            self._last_chunks[seq.is_urgent] = seq.prefilled_at, seq.prefilled_at - started_at
 
     def note_pass(self) -> None:
-        self._passes_sat_out += self._is_sitting_out
+        self._urgent_only_passes += self._is_urgent_only
 
-    def pick_rows(self, budgets: dict[Run, int]) -> tuple[list[Run], int]:
+    def pick_rows(self, budgets: dict[Sequence, int]) -> tuple[list[Sequence], int]:
         """Who takes part in the next advance, and for how many tokens at most."""
-        urgent = [run for run in budgets if run.is_urgent]
-        is_contested = not self._is_company_cheap and 0 < len(urgent) < len(budgets)
-        self._is_sitting_out = is_contested and self._passes_sat_out < _PASSES_SAT_OUT
-        if self._is_sitting_out:
-            return urgent, min(_PASSES_SAT_OUT - self._passes_sat_out, *(budgets[run] for run in urgent))
-        self._passes_sat_out, max_tokens = 0, min(budgets.values())
-        return list(budgets), min(max_tokens, _TOKENS_JOINED) if is_contested else max_tokens
+        urgent = [seq for seq in budgets if seq.is_urgent]
+        is_contested = not self._is_batching_cheap and 0 < len(urgent) < len(budgets)
+        self._is_urgent_only = is_contested and self._urgent_only_passes < _URGENT_ONLY_PASSES
+        if self._is_urgent_only:
+            return urgent, min(_URGENT_ONLY_PASSES - self._urgent_only_passes, *(budgets[seq] for seq in urgent))
+        self._urgent_only_passes, max_tokens = 0, min(budgets.values())
+        return list(budgets), min(max_tokens, _SHARED_TOKENS) if is_contested else max_tokens
 
-    def due_at(self, run: Run, decoding: Sequence[Run]) -> float:
+    def due_at(self, seq: Sequence, decoding: list[Sequence]) -> float:
         """When the run's next chunk goes before the passes of those that are decoding."""
-        if run.unfed_tokens <= SHORT_FEED_TOKENS:
+        if seq.uncomputed_tokens <= SHORT_PREFILL_TOKENS:
             return -math.inf
-        ended_at, duration_s = self._last_chunks[run.is_urgent]
-        if run.is_urgent:
+        ended_at, duration_s = self._last_chunks[seq.is_urgent]
+        if seq.is_urgent:
             return ended_at + duration_s / (1 if any(other.is_urgent for other in decoding) else _URGENT_SHARE)
         if self._urgent_until == math.inf:
             return max(ended_at, self._urgent_since) + duration_s * _URGENT_SHARE
         return ended_at + duration_s
 
-    def chunk_tokens(self, run: Run, now: float, *, is_alone: bool) -> int:
+    def chunk_tokens(self, seq: Sequence, now: float, *, is_alone: bool) -> int:
         """A keystroke has to wait for the chunk that it meets, so chunks are halved where one is likely to."""
-        is_undisturbed = is_alone and (run.is_urgent or now > self._urgent_until + _LATELY_S)
+        is_undisturbed = is_alone and (seq.is_urgent or now > self._urgent_until + _RECENTLY_URGENT_S)
         return self._chunk_tokens if is_undisturbed else max(self._chunk_tokens // 2, 1)

@@ -11,52 +11,52 @@ from kogd_engine.decoding.proposer import pass_costs
 from kogd_engine.devices import working_on
 from kogd_engine.errors import EngineError, MemoryTakenError
 from kogd_engine.kv_cache.prefix_cache import PrefixCache
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.scheduler.admission import Admission
-from kogd_engine.scheduler.pacing import SHORT_FEED_TOKENS, Pacing
-from kogd_engine.scheduler.sequence import Run
+from kogd_engine.scheduler.pacing import SHORT_PREFILL_TOKENS, Pacing
+from kogd_engine.scheduler.sequence import Sequence
 
 
 @dataclass
-class Step:
-    tokens: dict[Run, list[int]] = field(default_factory=dict)  # without stop ids; no list is empty
-    prefilled: dict[Run, int] = field(default_factory=dict)  # how many of each prompt's tokens it fed
-    ended: list[Run] = field(default_factory=list)  # each run comes here once, with or after its last tokens
+class StepOutput:
+    tokens: dict[Sequence, list[int]] = field(default_factory=dict)  # without stop ids; no list is empty
+    prefilled: dict[Sequence, int] = field(default_factory=dict)  # how many of each prompt's tokens it fed
+    ended: list[Sequence] = field(default_factory=list)  # each run comes here once, with or after its last tokens
     rows: int = 0  # drafts included; none unless it was a pass
     drafts: int = 0
     accepted_drafts: int = 0
 
 
-class Batch:
+class Scheduler:
     """One `advance` spans many steps. It ends only when the requests change, or when a prefill chunk is due."""
 
     def __init__(
-        self, model: Model, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
+        self, model: LoadedModel, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.backend, self.max_rows = backend, backend.max_rows
         self._cache, self._device, self._clock = cache, model.device, clock
         self._admission = Admission(cache, backend.max_rows)
-        costs = pass_costs(model.device.type, has_experts=model.config.experts is not None)
-        self._pacing = Pacing(backend.chunk_tokens, company_cost=costs[1])
+        costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
+        self._pacing = Pacing(backend.chunk_tokens, pair_cost=costs[1])
         self._passes: Passes | None = None
-        self._working: list[Run] = []  # in the advance that is under way
+        self._running: list[Sequence] = []  # in the advance that is under way
         self._urgencies: list[bool] = []  # of all runs, when that began
         self._ends_at = -math.inf
-        self._feeds_left = self.max_rows  # before a pass is owed, however many are due
+        self._short_prefills_left = self.max_rows  # before a pass is owed, however many are due
 
     @property
     def is_idle(self) -> bool:
         """A step follows the last run's end, to leave the device idle and to commit the run's pages."""
-        return not self._admission.runs
+        return not self._admission.seqs
 
-    def join(self, run: Run) -> None:
-        self._admission.runs.append(run)
+    def add(self, seq: Sequence) -> None:
+        self._admission.seqs.append(seq)
         self._ends_at = -math.inf
 
-    def cancel(self, run: Run) -> None:
+    def abort(self, seq: Sequence) -> None:
         """It ends within a few steps. Until then it gets the tokens of passes that were already under way."""
-        if not run.has_ended:
-            run.is_cancelled, self._ends_at = True, -math.inf
+        if not seq.has_ended:
+            seq.is_cancelled, self._ends_at = True, -math.inf
 
     def admit(self) -> None:
         """Looks the prompts up in the cache, as the next step would. Only between advances."""
@@ -64,103 +64,107 @@ class Batch:
         with working_on(self._device):
             self._admission.admit()
 
-    def step(self) -> Step:
+    def step(self) -> StepOutput:
         """Running out of memory ends the runs that were being fed, with an `error`. If it raises, all are dropped."""
         try:
             with working_on(self._device):
                 return self._next_pass() or self._retire() or self._begin()
         except BaseException as error:
-            if isinstance(error, MemoryTakenError) and self._working:
-                return Step(ended=self._abandon(self._working, error))
-            self._abandon(list(self._admission.runs), EngineError("The work was interrupted. Ask again."))
+            if isinstance(error, MemoryTakenError) and self._running:
+                return StepOutput(ended=self._abandon(self._running, error))
+            self._abandon(list(self._admission.seqs), EngineError("The work was interrupted. Ask again."))
             raise
 
-    def _next_pass(self) -> Step | None:
+    def _next_pass(self) -> StepOutput | None:
         if self._passes is not None and (done := next(self._passes, None)) is not None:
             return self._deliver(done)
-        self._passes, self._working = None, []
+        self._passes, self._running = None, []
         return None
 
-    def _deliver(self, done: Pass) -> Step:
+    def _deliver(self, done: Pass) -> StepOutput:
         self._pacing.note_pass()
-        step = Step(rows=done.rows, drafts=done.rows - len(done.tokens))
-        for run, tokens in zip(self._working, done.tokens, strict=True):
+        step = StepOutput(rows=done.rows, drafts=done.rows - len(done.tokens))
+        for seq, tokens in zip(self._running, done.tokens, strict=True):
             step.accepted_drafts += len(tokens) - 1
-            if output := run.note_pass(tokens):
-                step.tokens[run] = output
-            if run.has_ended:
-                step.ended.append(run)
+            if output := seq.note_pass(tokens):
+                step.tokens[seq] = output
+            if seq.has_ended:
+                step.ended.append(seq)
         return step
 
-    def _retire(self) -> Step | None:
+    def _retire(self) -> StepOutput | None:
         """Before anyone is admitted, so that a keystroke finds what the request that it cancelled has written."""
-        cancelled = [run for run in self._admission.runs if run.is_cancelled and not run.has_ended]
-        for run in cancelled:
-            run.end("cancelled")
-        for run in [run for run in self._admission.runs if run.has_ended]:
-            self._admission.remove(run)
-        self._pacing.note_runs(self._admission.runs, self._clock())
-        return Step(ended=cancelled) if cancelled else None
+        cancelled = [seq for seq in self._admission.seqs if seq.is_cancelled and not seq.has_ended]
+        for seq in cancelled:
+            seq.end("cancelled")
+        for seq in [seq for seq in self._admission.seqs if seq.has_ended]:
+            self._admission.remove(seq)
+        self._pacing.note_sequences(self._admission.seqs, self._clock())
+        return StepOutput(ended=cancelled) if cancelled else None
 
-    def _begin(self) -> Step:
+    def _begin(self) -> StepOutput:
         self._admission.admit()
         admitted, now = self._admission.admitted, self._clock()
         if not admitted:
-            return Step()
+            return StepOutput()
         # A prompt's last chunk goes with its first pass, which saves a wait. In company, long ones take turns.
-        is_alone = len(self._admission.runs) == 1
-        most_unfed_tokens = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
+        is_alone = len(self._admission.seqs) == 1
+        max_uncomputed_tokens = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
         if not is_alone:
-            most_unfed_tokens = 1 if self._admission.awaits_prefill else min(most_unfed_tokens, SHORT_FEED_TOKENS)
-        ready = [run for run in admitted if run.can_decode(most_unfed_tokens)]
+            max_uncomputed_tokens = (
+                1 if self._admission.awaits_prefill else min(max_uncomputed_tokens, SHORT_PREFILL_TOKENS)
+            )
+        ready = [seq for seq in admitted if seq.can_decode(max_uncomputed_tokens)]
         budgets = self._admission.reserve(ready)
-        prefilling = [run for run in self._admission.admitted if run not in ready]
-        due_times = {run: self._pacing.due_at(run, list(budgets)) for run in prefilling}
-        next_due = min(prefilling, key=lambda run: (due_times[run], run.fed_at), default=None)
-        if next_due is not None and (not budgets or (due_times[next_due] <= now and self._feeds_left > 0)):
+        prefilling = [seq for seq in self._admission.admitted if seq not in ready]
+        due_times = {seq: self._pacing.due_at(seq, list(budgets)) for seq in prefilling}
+        next_due = min(prefilling, key=lambda seq: (due_times[seq], seq.prefilled_at), default=None)
+        if next_due is not None and (not budgets or (due_times[next_due] <= now and self._short_prefills_left > 0)):
             return self._prefill(next_due, self._pacing.chunk_tokens(next_due, now, is_alone=is_alone))
         self._ends_at = math.inf if next_due is None else due_times[next_due]
         return self._launch(budgets)
 
-    def _prefill(self, run: Run, chunk_tokens: int) -> Step:
-        end, started_at = run.chunk_end(chunk_tokens), self._clock()
-        step = Step(prefilled={run: end - run.written})
-        self._working = [run]
-        self._feeds_left = self._feeds_left - 1 if run.unfed_tokens <= SHORT_FEED_TOKENS else 0
-        for _ in self.backend.advance([run.row(end)], 0):
+    def _prefill(self, seq: Sequence, chunk_tokens: int) -> StepOutput:
+        end, started_at = seq.chunk_end(chunk_tokens), self._clock()
+        step = StepOutput(prefilled={seq: end - seq.computed_tokens})
+        self._running = [seq]
+        self._short_prefills_left = (
+            self._short_prefills_left - 1 if seq.uncomputed_tokens <= SHORT_PREFILL_TOKENS else 0
+        )
+        for _ in self.backend.advance([seq.row(end)], 0):
             pass
-        run.fed_at = self._clock()
-        self._pacing.note_chunk(run, started_at)
-        run.note_chunk(self._cache, end)
-        self._working = []
-        if run.has_ended:
-            step.ended.append(run)
+        seq.prefilled_at = self._clock()
+        self._pacing.note_chunk(seq, started_at)
+        seq.note_chunk(self._cache, end)
+        self._running = []
+        if seq.has_ended:
+            step.ended.append(seq)
         return step
 
-    def _launch(self, budgets: dict[Run, int]) -> Step:
-        self._working, max_tokens = self._pacing.pick_rows(budgets)
-        self._feeds_left = self.max_rows
-        self._urgencies = [run.is_urgent for run in self._admission.runs]
-        prefilled = {run: run.unfed_tokens - 1 for run in self._working if run.unfed_tokens > 1}
-        rows = [run.row(run.known) for run in self._working]
+    def _launch(self, budgets: dict[Sequence, int]) -> StepOutput:
+        self._running, max_tokens = self._pacing.pick_rows(budgets)
+        self._short_prefills_left = self.max_rows
+        self._urgencies = [seq.is_urgent for seq in self._admission.seqs]
+        prefilled = {seq: seq.uncomputed_tokens - 1 for seq in self._running if seq.uncomputed_tokens > 1}
+        rows = [seq.row(seq.total_tokens) for seq in self._running]
         self._passes = self.backend.advance(rows, max_tokens, self._should_end)
         step = self._deliver(next(self._passes))
         step.prefilled = prefilled
         return step
 
     def _should_end(self) -> bool:
-        return self._clock() >= self._ends_at or self._urgencies != [run.is_urgent for run in self._admission.runs]
+        return self._clock() >= self._ends_at or self._urgencies != [seq.is_urgent for seq in self._admission.seqs]
 
-    def _abandon(self, runs: list[Run], error: EngineError) -> list[Run]:
+    def _abandon(self, seqs: list[Sequence], error: EngineError) -> list[Sequence]:
         """Gives those that had not ended yet. Their pages are kept as far as they are known to be right."""
-        passes, self._passes, self._working = self._passes, None, []
+        passes, self._passes, self._running = self._passes, None, []
         if passes is not None:
             with contextlib.suppress(EngineError), working_on(self._device):  # The first error is the one to report.
                 passes.close()
-        unfinished = [run for run in runs if not run.has_ended]
-        for run in unfinished:
-            run.error = error
-            run.end("cancelled")
-        for run in runs:
-            self._admission.remove(run, is_state_right=False)
+        unfinished = [seq for seq in seqs if not seq.has_ended]
+        for seq in unfinished:
+            seq.error = error
+            seq.end("cancelled")
+        for seq in seqs:
+            self._admission.remove(seq, is_state_valid=False)
         return unfinished

@@ -1,14 +1,13 @@
 """One request in the batch: its ids, and how far they have come into the cache."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from kogd_engine.backends.contract import Row
-from kogd_engine.decoding.proposer import Drafter
-from kogd_engine.decoding.sampling import Choice
+from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.errors import EngineError
 from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache, TokenIds
 from kogd_kernels.layout import PAGE_TOKENS
@@ -19,104 +18,110 @@ FinishReason = Literal["stop", "length", "cancelled"]
 _SPLIT_COST_TOKENS = 128
 
 
-class Run:
+class Sequence:
     """Callers read `cached_tokens`, `finish_reason` and `error`, and may change `is_urgent` between steps."""
 
     def __init__(
         self,
         prompt: TokenIds,
         max_tokens: int,
-        choice: Choice,
-        drafter: Drafter | None,
+        sampler: Sampler,
+        proposer: NgramProposer | None,
         *,
         user: str,
         is_urgent: bool,
-        resume_points: Sequence[int],
+        resume_points: list[int],
     ) -> None:
         self.user, self.is_urgent = user, is_urgent
         self.cached_tokens = 0
         self.finish_reason: FinishReason = "cancelled"
         self.error: EngineError | None = None
         self.has_ended = self.is_cancelled = False
-        self.setbacks = 0  # how often another request has taken its place
-        self.fed_at = -math.inf  # when its last prefill chunk ended
-        self.known = len(prompt)  # how many of the ids there are so far
-        self.written = 0  # how many of those are in the cache
+        self.preemptions = 0  # how often another request has taken its place
+        self.prefilled_at = -math.inf  # when its last prefill chunk ended
+        self.total_tokens = len(prompt)  # how many of the ids there are so far
+        self.computed_tokens = 0  # how many of those are in the cache
         self.lease: Lease | None = None
         self._ids = np.concatenate([prompt, np.zeros(max_tokens, dtype=np.int32)])
-        self._choice, self._drafter, self._resume_points = choice, drafter, resume_points
+        self.sampler, self.proposer, self._resume_points = sampler, proposer, resume_points
         self._has_begun = False
-        self._stops: dict[int, bool] = {}  # where the prefill halts for a snapshot, and whether that is a landmark
+        self._snapshot_points: dict[
+            int, bool
+        ] = {}  # where the prefill halts for a snapshot, and whether that is a landmark
 
     @property
     def reusable_ids(self) -> TokenIds:
         """The last token is always fed again: the cache keeps no logits."""
-        return self._ids[: self.known - 1]
+        return self._ids[: self.total_tokens - 1]
 
     @property
-    def written_ids(self) -> TokenIds:
-        return self._ids[: self.written]
+    def computed_ids(self) -> TokenIds:
+        return self._ids[: self.computed_tokens]
 
     @property
-    def unfed_tokens(self) -> int:
-        return self.known - self.written
+    def uncomputed_tokens(self) -> int:
+        return self.total_tokens - self.computed_tokens
 
     @property
     def tokens_left(self) -> int:
-        return len(self._ids) - self.known
+        return len(self._ids) - self.total_tokens
 
-    def can_decode(self, most_unfed_tokens: int) -> bool:
+    def can_decode(self, max_uncomputed_tokens: int) -> bool:
         """Whether the rest of its prompt can go with a pass."""
-        return self.unfed_tokens <= most_unfed_tokens and self.tokens_left > 0 and not self._stops
+        return self.uncomputed_tokens <= max_uncomputed_tokens and self.tokens_left > 0 and not self._snapshot_points
 
-    def enter(self, cache: PrefixCache) -> None:
+    def acquire(self, cache: PrefixCache) -> None:
         """Takes pages for the whole prompt, so that once it has begun, it can reach its first token."""
-        self.lease = cache.resume(self.user, self.reusable_ids, self.known)
-        self.written = self.lease.cached_tokens
+        self.lease = cache.resume(self.user, self.reusable_ids, self.total_tokens)
+        self.computed_tokens = self.lease.cached_tokens
         if not self._has_begun:
-            self._has_begun, self.cached_tokens = True, self.written
+            self._has_begun, self.cached_tokens = True, self.computed_tokens
         if cache.is_recurrent:
             self._plan_snapshots(self.lease.matched_tokens)
 
-    def leave(self, cache: PrefixCache, *, is_state_right: bool = True) -> None:
+    def release(self, cache: PrefixCache, *, is_state_valid: bool = True) -> None:
         """Gives back its pages. What they hold stays cached, so it can enter again."""
         if (lease := self.lease) is not None:
             self.lease = None
-            cache.commit(lease, self.written_ids, is_state_right=is_state_right)
+            cache.commit(lease, self.computed_ids, is_state_valid=is_state_valid)
 
-    def reserve(self, cache: PrefixCache, most_tokens: int) -> int:
+    def reserve(self, cache: PrefixCache, max_tokens: int) -> int:
         """Says how many more tokens it may yield, with the pages that it could get."""
         assert self.lease is not None
-        wanted = min(most_tokens, self.tokens_left)
-        return min(wanted, cache.reserve(self.lease, self.known + wanted - 1) - self.known + 1)
+        wanted = min(max_tokens, self.tokens_left)
+        return min(wanted, cache.reserve(self.lease, self.total_tokens + wanted - 1) - self.total_tokens + 1)
 
     def row(self, end: int) -> Row:
         assert self.lease is not None
-        ids = self._ids[self.written : end]
-        return Row(ids, self.written, self.lease.pages, self._choice, drafter=self._drafter, state=self.lease.state)
+        ids = self._ids[self.computed_tokens : end]
+        return Row(
+            ids, self.computed_tokens, self.lease.pages, self.sampler, proposer=self.proposer, state=self.lease.state
+        )
 
     def chunk_end(self, chunk_tokens: int) -> int:
         """Where its next prefill chunk ends. If a pass follows, that feeds the last id."""
-        return min(self.written + chunk_tokens, self.known - bool(self.tokens_left), *self._stops)
+        return min(
+            self.computed_tokens + chunk_tokens, self.total_tokens - bool(self.tokens_left), *self._snapshot_points
+        )
 
     def note_chunk(self, cache: PrefixCache, end: int) -> None:
         assert self.lease is not None
-        self.written = end
-        if end in self._stops or cache.has_free_slot:
-            cache.keep_state(self.lease, self.written_ids, is_landmark=self._stops.pop(end, False))
-        if not self.unfed_tokens:
+        self.computed_tokens = end
+        if end in self._snapshot_points or cache.has_free_slot:
+            cache.keep_state(self.lease, self.computed_ids, is_landmark=self._snapshot_points.pop(end, False))
+        if not self.uncomputed_tokens:
             self.end("length")
 
     def note_pass(self, tokens: list[int]) -> list[int]:
         """Gives the tokens without a stop id."""
-        self.written = self.known + len(tokens) - 1
-        if tokens[-1] in self._choice.stop_ids:
+        self.computed_tokens = self.total_tokens + len(tokens) - 1
+        if tokens[-1] in self.sampler.stop_ids:
             tokens = tokens[:-1]
             self.end("stop")
         elif len(tokens) == self.tokens_left:
             self.end("length")
-        self._ids[self.known : self.known + len(tokens)] = tokens
-        self.known += len(tokens)
+        self._ids[self.total_tokens : self.total_tokens + len(tokens)] = tokens
+        self.total_tokens += len(tokens)
         return tokens
 
     def end(self, reason: FinishReason) -> None:
@@ -126,9 +131,14 @@ class Run:
         landmarks = list(self._resume_points)
         # Where this prompt left an earlier one, the next is likely to as well, give or take some healing.
         fork = (matched_tokens - 1) // PAGE_TOKENS * PAGE_TOKENS
-        if fork - max([self.written, *(point for point in landmarks if point <= matched_tokens)]) >= _SPLIT_COST_TOKENS:
+        if (
+            fork - max([self.computed_tokens, *(point for point in landmarks if point <= matched_tokens)])
+            >= _SPLIT_COST_TOKENS
+        ):
             landmarks.append(fork)
         # The next keystroke's prompt mostly extends this one. The last id goes with a pass, so this splits nothing.
-        last = self.known - 1
-        stops = {last: False} | {min(point, last): True for point in landmarks if point <= self.known}
-        self._stops = {point: is_landmark for point, is_landmark in stops.items() if point > self.written}
+        last = self.total_tokens - 1
+        points = {last: False} | {min(point, last): True for point in landmarks if point <= self.total_tokens}
+        self._snapshot_points = {
+            point: is_landmark for point, is_landmark in points.items() if point > self.computed_tokens
+        }

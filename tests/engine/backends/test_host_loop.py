@@ -9,7 +9,7 @@ import torch
 from kogd_comm.collectives import Group
 from kogd_engine.backends.contract import Row, never
 from kogd_engine.backends.host_loop import advance_on_host
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 
 
 class Disagreeing:
@@ -25,7 +25,7 @@ class Disagreeing:
         self.group.sum(torch.zeros(1))
         return torch.eye(2)[[self.group.rank]]
 
-    def keep(self, counts):
+    def commit(self, counts):
         assert counts == [1]
 
 
@@ -37,7 +37,7 @@ def test_followers_take_the_tokens_and_the_end_of_rank_zero(monkeypatch, ending,
     def serve(rank):
         group = Group.join(store, rank, 2)
         group.deadline_s = 60
-        stepper, row = Disagreeing(group), Row(np.array([1], dtype=np.int32), 0, [0], Choice(Sampling(), 2))
+        stepper, row = Disagreeing(group), Row(np.array([1], dtype=np.int32), 0, [0], Sampler(SamplingParams(), 2))
         advance = advance_on_host(stepper, group, [row], 5, never if rank else lambda: ending == "asked")
         taken = [next(advance), next(advance)] if ending == "closed" and not rank else list(advance)
         advance.close()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from kogd_engine.backends.contract import Segment
-from kogd_engine.backends.torch.backend import _Stepper
+from kogd_engine.backends.torch.backend import _TorchStepper
 from tests.engine.checkpoints import QWEN3_NEXT, load_with_pages, random_ids, save_checkpoint
 from tests.engine.laneformers import save_random_laneformer
 
@@ -26,7 +26,7 @@ def test_rows_and_rejected_drafts_leave_each_others_logits_alone(tmp_path, famil
     for slot in range(min(3, engine._model.state_slots)):
         engine._model.clear_state(slot)
 
-    stepper, fed, known = _Stepper(engine._model, keep_gathered=True), [0, 0, 0], PROMPT_TOKENS
+    stepper, fed, known = _TorchStepper(engine._model, keep_gathered=True), [0, 0, 0], PROMPT_TOKENS
     for _ in range(PASSES):
         good, bad = random.integers(3, size=(2, 3)).tolist()
         segments = []
@@ -34,7 +34,7 @@ def test_rows_and_rejected_drafts_leave_each_others_logits_alone(tmp_path, famil
             ids = np.array(text[fed[row] : known[row] + good[row]] + [7] * bad[row], dtype=np.int32)
             segments.append(Segment(ids, fed[row], pages[row], 2 - row, known[row] - fed[row] - 1))
         all_logits = stepper.step(segments).split([1 + good[row] + bad[row] for row in range(3)])
-        stepper.keep([len(segment.ids) - rejected for segment, rejected in zip(segments, bad, strict=True)])
+        stepper.commit([len(segment.ids) - rejected for segment, rejected in zip(segments, bad, strict=True)])
         fed = [count + accepted for count, accepted in zip(known, good, strict=True)]
         for row, logits in enumerate(all_logits):
             wanted = expected[row][known[row] - 1 : fed[row]]

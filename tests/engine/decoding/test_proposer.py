@@ -6,19 +6,25 @@ import random
 import pytest
 
 from drafting_simulation import simulate
-from kogd_engine.decoding.proposer import MOST_COST_TO_COMPANY, SEARCHED_PROMPT_TOKENS, Drafter, pass_costs, worth_table
+from kogd_engine.decoding.proposer import (
+    MAX_BATCHED_SLOWDOWN,
+    SEARCHED_PROMPT_TOKENS,
+    NgramProposer,
+    draft_limit_table,
+    pass_costs,
+)
 from kogd_kernels.proposer import LONGEST_MATCH
 
-DENSE, EXPERTS = (pass_costs("cuda", has_experts=each) for each in (False, True))
-CPU = pass_costs("cpu", has_experts=False)
+DENSE, EXPERTS = (pass_costs("cuda", is_moe=each) for each in (False, True))
+CPU = pass_costs("cpu", is_moe=False)
 FREE = (1.0,) * 8
 
 
 def after(prompt, *passes, costs=FREE):
-    drafter = Drafter.with_costs(prompt, costs)
+    proposer = NgramProposer.with_costs(prompt, costs)
     for tokens in passes:
-        drafter.accept(tokens)
-    return drafter
+        proposer.accept(tokens)
+    return proposer
 
 
 @pytest.mark.parametrize(
@@ -34,36 +40,36 @@ def after(prompt, *passes, costs=FREE):
     ],
 )
 def test_drafts(prompt, drafts):
-    drafter = pickle.loads(pickle.dumps(after(prompt)))
-    assert drafter.propose(3) == drafts
-    assert drafter.history.tolist() == prompt
+    proposer = pickle.loads(pickle.dumps(after(prompt)))
+    assert proposer.propose(3) == drafts
+    assert proposer.history.tolist() == prompt
 
 
 def test_finds_its_place_again_after_a_change():
     common = 9
     original = [*range(10, 20), 20, common, 21, 22, 23, *range(30, 60), common, 61, 62, 63]
-    drafter = after([*original, 99], [10], [*range(11, 18)], [18, 19, 77], [common])
-    assert drafter.propose(3) == [21, 22, 23]
+    proposer = after([*original, 99], [10], [*range(11, 18)], [18, 19, 77], [common])
+    assert proposer.propose(3) == [21, 22, 23]
 
 
 def test_the_search_agrees_with_trying_every_place():
     generator = random.Random(0)
     for _ in range(60):
         ids = range(generator.choice([2, 3, 12]))
-        drafter = after(generator.choices(ids, k=generator.randint(1, 30)))
+        proposer = after(generator.choices(ids, k=generator.randint(1, 30)))
         for _ in range(15):
-            drafter.accept([*drafter.propose(generator.randint(0, 7)), generator.choice(ids)])
-            history = drafter.history.tolist()
+            proposer.accept([*proposer.propose(generator.randint(0, 7)), generator.choice(ids)])
+            history = proposer.history.tolist()
             length, _, source = max(
                 (
-                    (length, -abs(source - drafter.anchor), source)
+                    (length, -abs(source - proposer.anchor), source)
                     for source in range(1, len(history))
                     for length in range(1, min(source, LONGEST_MATCH) + 1)
                     if history[source - length : source] == history[-length:]
                 ),
                 default=(0, 0, 0),
             )
-            assert (drafter.length, drafter.source) == (length, source)
+            assert (proposer.length, proposer.source) == (length, source)
 
 
 def test_only_the_end_of_a_long_prompt_is_searched():
@@ -79,20 +85,20 @@ def test_backs_off_on_text_that_never_repeats_and_returns_for_a_copy(costs):
     _, time = simulate(prompt, noise, costs)
     assert time < 1.02 * len(noise)
 
-    drafter = after(prompt, *([token] for token in noise), costs=costs)
-    assert drafter.propose(7) == []
+    proposer = after(prompt, *([token] for token in noise), costs=costs)
+    assert proposer.propose(7) == []
     for token in prompt[100:150]:
-        drafter.accept([token])
-    assert drafter.propose(7) == prompt[150:157]
+        proposer.accept([token])
+    assert proposer.propose(7) == prompt[150:157]
 
 
 def test_drafts_never_slow_other_requests_much():
     copying = [list(range(100)), *([token] for token in range(50))]
     for costs in (DENSE, EXPERTS, CPU):
-        count = len(after(*copying, costs=costs).propose(6, has_company=True))
-        assert costs[1 + count] <= MOST_COST_TO_COMPANY * costs[1]
-    assert len(after(*copying, costs=(1.0, 1.1, 1.1, 1.1, 2, 2, 2, 2)).propose(6, has_company=True)) == 2
+        count = len(after(*copying, costs=costs).propose(6, is_batched=True))
+        assert costs[1 + count] <= MAX_BATCHED_SLOWDOWN * costs[1]
+    assert len(after(*copying, costs=(1.0, 1.1, 1.1, 1.1, 2, 2, 2, 2)).propose(6, is_batched=True)) == 2
 
 
 def test_no_drafts_where_a_row_costs_a_whole_pass():
-    assert not any(worth_table(tuple(range(1, 9))))
+    assert not any(draft_limit_table(tuple(range(1, 9))))

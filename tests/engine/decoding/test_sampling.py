@@ -9,7 +9,7 @@ import torch
 
 from kogd_engine import HealingState
 from kogd_engine.decoding.healing import healing_table
-from kogd_engine.decoding.sampling import Choice, Sampling
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.scheduler import admission
 from tests.engine.checkpoints import VOCABULARY_SIZE, random_ids
 
@@ -55,18 +55,20 @@ def assert_drawn_from(draws, shares):
 def test_draws_follow_the_definition(options, varied):
     logits = torch.tensor(LOGITS)
     keys = [(index, 7) if varied == "seed" else (7, index) for index in range(DRAWS)]
-    draws = [Choice(Sampling(**options, seed=seed), len(logits)).choose(logits, position) for seed, position in keys]
+    draws = [
+        Sampler(SamplingParams(**options, seed=seed), len(logits)).choose(logits, position) for seed, position in keys
+    ]
     assert_drawn_from(draws, defined_shares(LOGITS, **options))
 
 
 def test_neighbouring_positions_draw_independently():
-    choice, logits = Choice(Sampling(1.0), 3), torch.zeros(3)
+    choice, logits = Sampler(SamplingParams(1.0), 3), torch.zeros(3)
     pairs = [(choice.choose(logits, 2 * index), choice.choose(logits, 2 * index + 1)) for index in range(DRAWS)]
     assert_drawn_from(pairs, dict.fromkeys(itertools.product(range(3), repeat=2), 1 / 9))
 
 
 def test_a_full_size_vocabulary_is_drawn_evenly():
-    choice, logits = Choice(Sampling(1.0), 152_000), torch.zeros(152_000)
+    choice, logits = Sampler(SamplingParams(1.0), 152_000), torch.zeros(152_000)
     draws = [choice.choose(logits, position) for position in range(200)]
     assert_drawn_from([token // 38_000 for token in draws], dict.fromkeys(range(4), 1 / 4))
     assert len(set(draws)) > 195
@@ -132,6 +134,6 @@ def test_healing_follows_its_states_and_then_frees_the_output(engine, oracle, mo
 def test_healing_comes_before_top_k(options):
     allowed = [2, 4, 7]
     table = healing_table([HealingState(allowed)], len(LOGITS), len(LOGITS))
-    choice = Choice(Sampling(**options), len(LOGITS), healing=table, healing_state=0)
+    choice = Sampler(SamplingParams(**options), len(LOGITS), healing=table, healing_state=0)
     draws = [allowed.index(choice.choose(torch.tensor(LOGITS), position)) for position in range(500)]
     assert_drawn_from(draws, defined_shares([LOGITS[token] for token in allowed], **options))

@@ -51,7 +51,7 @@ class Pool:
         assert sorted(owned) == list(range(len(self.slots)))
 
 
-def shared_length(first, second):
+def common_prefix_length(first, second):
     pairs = list(zip(first, second, strict=False))
     return next((index for index, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
@@ -72,7 +72,7 @@ def test_random_requests(seed, page_count, most_leases):
         user, ids = generator.choice(list(committed)), edited(generator, generator.choice(prompts[-6:]))
         prompts.append(ids)
         lease = pool.begin(user, ids, spare_tokens=generator.choice([0, PAGE_TOKENS]))
-        longest = max(shared_length(ids, other) for other in committed[user])
+        longest = max(common_prefix_length(ids, other) for other in committed[user])
         assert lease.cached_tokens == longest if page_count == 1000 else lease.cached_tokens <= longest
         running.append((lease, ids))
         pool.assert_each_page_has_one_owner([lease for lease, _ in running])

@@ -53,7 +53,7 @@ def test_a_request_that_yields_goes_on_where_it_was(steps):
     driver, prompt = recurrent_driver(slots=1, passes_ahead=2), random_ids(150)
     run = driver.start(prompt, 50, draft=True)
     driver.step(steps)
-    driver.batch.cancel(run)
+    driver.batch.abort(run)
     driver.finish()
     driver.serve(prompt + driver.outputs[run])
     assert driver.backend.fed_tokens == 149

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kogd_engine.scheduler.admission import MOST_SETBACKS
+from kogd_engine.scheduler.admission import MAX_PREEMPTIONS
 from tests.engine.batches import FED_TOKEN_S, PASS_S, Driver, tiny_engine
 from tests.engine.checkpoints import random_ids
 
@@ -26,16 +26,16 @@ def test_a_long_prefill_slows_a_completion_little_and_still_goes_on(prompt_token
     alone_s = completion_s(driver, prompt_tokens)
     refactor = driver.start(random_ids(700), 1)
     driver.step()
-    written = refactor.written
+    written = refactor.computed_tokens
     assert completion_s(driver, prompt_tokens) < 1.2 * alone_s
-    assert written < refactor.written < 700
+    assert written < refactor.computed_tokens < 700
 
 
 def test_typing_without_a_pause_starves_no_prefill():
     driver = Driver(tiny_engine())
     refactor, typed = driver.start(random_ids(200), 0), None
     while refactor not in driver.ended_at:
-        driver.batch.cancel(typed or driver.start([1], 0))
+        driver.batch.abort(typed or driver.start([1], 0))
         typed = driver.start([1, 2], 50, user="typist", is_urgent=True)
         driver.step(6)
         assert driver.backend.now < 0.3
@@ -46,7 +46,7 @@ def test_a_cold_typist_leaves_another_half_the_time():
     cold = driver.start(random_ids(1200), 1, user="bob", is_urgent=True)
     driver.step()
     assert completion_s(driver) < 2 * 40 * PASS_S + 64 * FED_TOKEN_S
-    assert 128 + 25 * PASS_S / FED_TOKEN_S < cold.written < 1200
+    assert 128 + 25 * PASS_S / FED_TOKEN_S < cold.computed_tokens < 1200
 
 
 def test_where_rows_are_dear_the_patient_sit_out_most_passes_but_not_all():
@@ -68,7 +68,7 @@ def test_the_urgent_take_the_pages_of_the_patient_but_only_so_often():
         given, urgent = len(driver.outputs[refactor]), driver.start([7], 1, user="typist", is_urgent=True)
         driver.step_until(lambda urgent=urgent: urgent in driver.ended_at)
         waits.append(len(driver.outputs[refactor]) - given)
-    assert waits == [0] * MOST_SETBACKS + [40 - MOST_SETBACKS - 1]
+    assert waits == [0] * MAX_PREEMPTIONS + [40 - MAX_PREEMPTIONS - 1]
     driver.finish()
 
 
@@ -80,4 +80,4 @@ def test_small_requests_overtake_one_that_waits_for_pages_but_only_so_often():
         small.append(driver.start([1], 4))
         driver.step(2)
         assert len(small) < 100
-    assert list(driver.ended_at).index(large) == 1 + MOST_SETBACKS
+    assert list(driver.ended_at).index(large) == 1 + MAX_PREEMPTIONS

@@ -47,7 +47,7 @@ def test_random_crowds_get_their_own_tokens(cheap_rows, config, pages, slots):
         prompts[-1] = prompts[-1] + driver.outputs[run]
         other = generator.choice(list(driver.requests)[-5:])
         if (dice := generator.random()) < 0.25:
-            driver.batch.cancel(other)
+            driver.batch.abort(other)
         elif dice < 0.4:
             other.is_urgent = not other.is_urgent
     driver.finish()
@@ -107,7 +107,7 @@ def test_when_all_wait_for_pages_the_youngest_makes_way(config):
     driver = Driver(tiny_engine(config, pages=4))
     runs = [driver.start(random_ids(60, seed), 9, user=str(seed), temperature=1) for seed in range(4)]
     driver.finish()
-    assert next(iter(driver.ended_at)) is runs[0] and runs[3].setbacks
+    assert next(iter(driver.ended_at)) is runs[0] and runs[3].preemptions
     assert {(run.finish_reason, run.cached_tokens) for run in runs} == {("length", 0)}
 
 
@@ -158,7 +158,7 @@ def fail_after_next_advance(driver, error):
 def test_a_prefill_that_runs_out_of_memory_ends_alone(config):
     driver, prompt = Driver(tiny_engine(config, slots=2)), random_ids(200)
     other, failed = driver.start([1, 2], 30), driver.start(prompt, 3, user="bob")
-    driver.step_until(lambda: failed.written)
+    driver.step_until(lambda: failed.computed_tokens)
     driver.step_until(lambda: driver.batch._passes and driver.batch._should_end())
     fail_after_next_advance(driver, torch.OutOfMemoryError())
     driver.finish()

@@ -9,7 +9,7 @@ from kogd_engine.backends.contract import Row, Segment
 from kogd_engine.backends.graph.operations import ManyTokenOperations, OneTokenOperations
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.forward import run_head, run_layers
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_engine.progress import Progress
 from kogd_kernels.layout import MAX_ROWS
 from kogd_kernels.triton_kernels.batch import SequenceSpan, TokenBatch
@@ -30,26 +30,26 @@ class Graphs:
 
     max_rows = MAX_ROWS
 
-    def __init__(self, model: Model, progress: Progress, *, decodes: bool) -> None:
+    def __init__(self, model: LoadedModel, progress: Progress, *, decodes: bool) -> None:
         self._model, self.group, self.chunk_tokens = model, model.group, chunk_tokens_for(model.config)
-        self._runs: dict[int, TokenBatch] = {}
+        self._batches: dict[int, TokenBatch] = {}
         self._replays: dict[int, Callable[[], None]] = {}
         self._logits: dict[int, torch.Tensor] = {}
         self._pool: tuple[int, int] | None = None
-        self._recurrence = None
+        self._deltanet = None
         torch.cuda.empty_cache()  # A small workspace cut from a large block that loading has freed would keep it all.
         if decodes and model.config.delta:
-            self._recurrence = DeltaNetDecoder(model.states, model.convolution_states, MAX_ROWS)
+            self._deltanet = DeltaNetDecoder(model.states, model.convolution_states, MAX_ROWS)
         counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
         counts += _DECODE_TOKEN_COUNTS * decodes
         # The largest first: the others reuse its memory.
         for done, count in enumerate(sorted(counts, reverse=True)):
             progress("compile", done, len(counts))
             max_spans = count if count in _DECODE_TOKEN_COUNTS else 1
-            self._runs[count] = TokenBatch(count, max_spans, model.context_pages, model.device)
+            self._batches[count] = TokenBatch(count, max_spans, model.context_pages, model.device)
             self._replays[count] = self._capture(functools.partial(self._compute, count))
-        self._stepped = self._runs[min(counts)]
-        self.keep([0])  # Compiles its kernel.
+        self._stepped = self._batches[min(counts)]
+        self.commit([0])  # Compiles its kernel.
         progress("compile", len(counts), len(counts))
 
     def prefill(self, rows: Sequence[Row], max_tokens: int) -> None:
@@ -70,17 +70,17 @@ class Graphs:
         self._stepped = self._feed(_DECODE_TOKEN_COUNTS, spans)
         return self._logits[self._stepped.tokens][: sum(len(span.ids) for span in spans)]
 
-    def keep(self, counts: Sequence[int]) -> None:
+    def commit(self, counts: Sequence[int]) -> None:
         """Only a recurrent state needs this: rejected drafts' keys and values are simply written over."""
-        if self._recurrence is not None:
-            self._recurrence.commit(self._stepped, counts)
+        if self._deltanet is not None:
+            self._deltanet.commit(self._stepped, counts)
 
     def _feed(self, counts: Sequence[int], spans: Sequence[SequenceSpan]) -> TokenBatch:
         tokens = sum(len(span.ids) for span in spans)
-        run = self._runs[next(count for count in counts if count >= tokens)]
-        run.fill(spans)
-        self._replays[run.tokens]()
-        return run
+        batch = self._batches[next(count for count in counts if count >= tokens)]
+        batch.fill(spans)
+        self._replays[batch.tokens]()
+        return batch
 
     def _capture(self, compute: Callable[[], None]) -> Callable[[], None]:
         # This compiles the kernels and connects the ranks, which a capture cannot do. The run is still empty, so
@@ -99,7 +99,7 @@ class Graphs:
     def _compute(self, count: int) -> None:
         model, decodes = self._model, count in _DECODE_TOKEN_COUNTS
         kind = OneTokenOperations if count == 1 else ManyTokenOperations
-        operations = kind(model, self._runs[count], self._recurrence if decodes else None)
+        operations = kind(model, self._batches[count], self._deltanet if decodes else None)
         stream = run_layers(operations, model)
         if decodes:
             operations.is_at_head = True

@@ -5,8 +5,8 @@ import functools
 import torch
 from torch.nn import functional
 
-from kogd_engine.models.model import Model
-from kogd_engine.models.weights import Delta, Layer, Linear
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
 from kogd_kernels.formats.contract import QuantisedMatrix
 from kogd_kernels.triton_kernels import attention, elementwise, routing
 from kogd_kernels.triton_kernels.batch import TokenBatch
@@ -21,14 +21,14 @@ from kogd_kernels.triton_kernels.gemv import gemv
 class GraphOperations:
     """What does not depend on the number of tokens. DeltaNet needs a `recurrence` to decode, and none to prefill."""
 
-    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
-        self._model, self._run, self._recurrence = model, run, recurrence
-        self._card, self._epsilon = GpuTraits.of(model.device), model.config.norm_epsilon
+    def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
+        self._model, self._batch, self._deltanet = model, batch, deltanet
+        self._gpu, self._epsilon = GpuTraits.of(model.device), model.config.norm_epsilon
         self._addends: torch.Tensor | None = None  # the next norm adds these to the stream, which saves a kernel
         self.is_at_head = False
 
     def embed(self, embedding: torch.Tensor) -> torch.Tensor:
-        return embedding.index_select(0, self._run.ids).float()
+        return embedding.index_select(0, self._batch.ids).float()
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         addends, self._addends = self._addends, None
@@ -38,14 +38,16 @@ class GraphOperations:
         model = self._model
         window = model.config.window(layer) or model.context_tokens
         cache, query_heads = model.kv[layer], model.config.query_heads
-        return attention.attend(qkv, head_norms, self._epsilon, model.rope_table, cache, self._run, window, query_heads)
+        return attention.attend(
+            qkv, head_norms, self._epsilon, model.rope_table, cache, self._batch, window, query_heads
+        )
 
-    def _recur(self, inputs: torch.Tensor, rates: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+    def _recur(self, inputs: torch.Tensor, rates: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         slots = self._model.states[layer], self._model.convolution_states[layer]
         parts = DeltaNetLayer(inputs, rates, weights.decay, weights.convolution, weights.norm, self._epsilon, *slots)
-        if self._recurrence is None:
-            return recur_in_chunks(parts, self._run)
-        return self._recurrence.recur(parts, layer, self._run)
+        if self._deltanet is None:
+            return recur_in_chunks(parts, self._batch)
+        return self._deltanet.recur(parts, layer, self._batch)
 
     def _route(
         self, scores: torch.Tensor, layer: int, counts: torch.Tensor | None = None, block_rows: int = 1
@@ -53,7 +55,7 @@ class GraphOperations:
         experts = self._model.config.experts
         assert experts is not None
         return routing.route(
-            *(scores, self._model.routes[layer], self._run),
+            *(scores, self._model.routes[layer], self._batch),
             renormalise=experts.renormalise,
             has_shared=experts.has_shared,
             counts=counts,
@@ -64,16 +66,16 @@ class GraphOperations:
 class ManyTokenOperations(GraphOperations):
     """For prefill, and for a pass of several rows, which so needs hardly a kernel of its own."""
 
-    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
-        super().__init__(model, run, recurrence)
+    def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
+        super().__init__(model, batch, deltanet)
         if experts := model.config.experts:
             self._expert_counts = routing.zero_counts(model.config.layers, experts.stored, model.device)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         if self.is_at_head:  # cuBLAS would round the logits to 16 bits, and the best of them would often tie.
-            return gemm(self._card, inputs, linear.weight, dtype=torch.float32)
+            return gemm(self._gpu, inputs, linear.weight, dtype=torch.float32)
         if isinstance(linear.weight, QuantisedMatrix):
-            return gemm(self._card, inputs, linear.weight, linear.bias)
+            return gemm(self._gpu, inputs, linear.weight, linear.bias)
         if linear.bias is None:
             return inputs @ linear.weight.mT
         return functional.linear(inputs, linear.weight, linear.bias)
@@ -83,24 +85,24 @@ class ManyTokenOperations(GraphOperations):
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         if isinstance(gate_up.weight, QuantisedMatrix):
-            return gemm(self._card, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
+            return gemm(self._gpu, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
         return elementwise.gate(self.project(stream, gain, gate_up))
 
-    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         normed = self.norm(stream, gain)
         inputs, rates = (self.multiply(normed, linear) for linear in (weights.projection, Linear(weights.rates)))
         return self._recur(inputs, rates, weights, layer)
 
-    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+    def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
         """A lone rank leaves the sum over the experts to `add`."""
         experts, normed = self._model.config.experts, self.norm(stream, weights.mlp_norm)
         assert experts is not None and weights.router is not None
         # In float32: rounded to 16 bits, near-ties between experts would fall either way.
-        scores = gemm(self._card, normed, weights.router, dtype=torch.float32, split_k=True)
+        scores = gemm(self._gpu, normed, weights.router, dtype=torch.float32, split_k=True)
         block_rows = block_rows_for(len(stream) * experts.chosen, experts.count)
         routed = self._route(scores, layer, self._expert_counts[layer], block_rows)
-        gated = gemm(self._card, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
-        outputs = gemm(self._card, gated, weights.down.weight, groups=routed.groups, row_weights=routed.row_weights)
+        gated = gemm(self._gpu, normed, weights.gate_up.weight, gated=True, groups=routed.groups)
+        outputs = gemm(self._gpu, gated, weights.down.weight, groups=routed.groups, row_weights=routed.row_weights)
         outputs = outputs.view(len(stream), -1, outputs.shape[-1])
         return outputs if self._model.group.size == 1 else outputs.sum(dim=1, dtype=torch.float32)
 
@@ -111,16 +113,16 @@ class ManyTokenOperations(GraphOperations):
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         if isinstance(linear.weight, QuantisedMatrix):
-            return self.add(stream, gemm(self._card, inputs, linear.weight, linear.bias, split_k=True))
+            return self.add(stream, gemm(self._gpu, inputs, linear.weight, linear.bias, split_k=True))
         return self.add(stream, self.multiply(inputs, linear))
 
 
 class OneTokenOperations(GraphOperations):
     """Norms, gates and additions are done inside the products."""
 
-    def __init__(self, model: Model, run: TokenBatch, recurrence: DeltaNetDecoder | None) -> None:
-        super().__init__(model, run, recurrence)
-        self._product = functools.partial(gemv, self._card, epsilon=self._epsilon)
+    def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
+        super().__init__(model, batch, deltanet)
+        self._product = functools.partial(gemv, self._gpu, epsilon=self._epsilon)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         return self._product(inputs, linear.weight, linear.bias, torch.float32)
@@ -131,11 +133,11 @@ class OneTokenOperations(GraphOperations):
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         return self._product(stream, gate_up.weight, gate_up.bias, gain.dtype, gain=gain, gated=True)
 
-    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         inputs, rates = (self.project(stream, gain, linear) for linear in (weights.projection, Linear(weights.rates)))
         return self._recur(inputs, rates, weights, layer)
 
-    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+    def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
         assert weights.router is not None
         gain = weights.mlp_norm
         routed = self._route(self.project(stream, gain, Linear(weights.router))[None], layer)

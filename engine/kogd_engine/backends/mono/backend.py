@@ -10,7 +10,7 @@ from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.backends.graph.graphs import chunk_tokens_for
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.errors import DeviceFaultError
-from kogd_engine.models.model import Model
+from kogd_engine.models.model import LoadedModel
 from kogd_kernels.mono.arch import ARCHITECTURES
 from kogd_kernels.mono.compiler import KernelError
 from kogd_kernels.mono.decoder import LaunchRequest, MonoDecoder, Peers, ProposerInputs
@@ -18,7 +18,7 @@ from kogd_kernels.mono.interface import Specialisation
 from kogd_kernels.mono.module import KernelModule
 
 
-def specialise(model: Model) -> Specialisation:
+def specialise(model: LoadedModel) -> Specialisation:
     """For as many rows as it can take, on the whole GPU."""
     sizes = mono_sizes(model.config)
     blocks = sizes.blocks_on(torch.cuda.get_device_properties(model.device).multi_processor_count)
@@ -29,7 +29,7 @@ def specialise(model: Model) -> Specialisation:
 class MonoBackend:
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         prefill: Callable[[Sequence[Row], int], None],
         module: KernelModule,
         stall_timeout_s: float,
@@ -51,7 +51,7 @@ class MonoBackend:
         list(self.decoder.passes(never))
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        self.prefill([self._without_short_feed(row, max_tokens) for row in rows], max_tokens)
+        self.prefill([self._after_short_prefill(row, max_tokens) for row in rows], max_tokens)
         if not max_tokens:
             return
         with _naming_faults():
@@ -65,7 +65,7 @@ class MonoBackend:
             if row.logits is not None and self.model.group.size > 1:
                 self._gather(row.logits)
 
-    def _without_short_feed(self, row: Row, max_tokens: int) -> Row:
+    def _after_short_prefill(self, row: Row, max_tokens: int) -> Row:
         """Feeds a keystroke's few tokens as the rows of a pass, which is quicker than the smallest graph."""
         count = len(row.ids) - bool(max_tokens)
         if not 0 < count <= self.max_rows:
@@ -98,21 +98,21 @@ def _naming_faults() -> Iterator[None]:
 
 
 def describe(row: Row) -> LaunchRequest:
-    choice, sampling, drafter = row.choice, row.choice.sampling, row.drafter
+    sampler, sampling, proposer = row.sampler, row.sampler.params, row.proposer
     return LaunchRequest(
         token=int(row.ids[-1]),
         position=row.position + len(row.ids) - 1,
         pages=row.pages,
-        id_limit=choice.id_limit,
-        stop_ids=choice.stop_ids,
+        id_limit=sampler.id_limit,
+        stop_ids=sampler.stop_ids,
         temperature=0.0 if sampling.greedy else sampling.temperature,
-        top_k=min(sampling.top_k, choice.id_limit),
+        top_k=min(sampling.top_k, sampler.id_limit),
         top_p=sampling.top_p,
         seed_word=sampling.seed_word,
-        healing=choice.healing,
-        healing_state=choice.healing_state,
-        forced_ids=choice.forced_ids,
+        healing=sampler.healing,
+        healing_state=sampler.healing_state,
+        forced_ids=sampler.forced_ids,
         logits=row.logits,
-        proposer=None if drafter is None else ProposerInputs(drafter.history, drafter.worth, drafter.state),
+        proposer=None if proposer is None else ProposerInputs(proposer.history, proposer.draft_limits, proposer.state),
         state=row.state,
     )

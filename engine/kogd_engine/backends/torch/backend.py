@@ -11,7 +11,7 @@ from kogd_engine.backends.host_loop import advance_on_host
 from kogd_engine.backends.torch.operations import TorchOperations
 from kogd_engine.kv_cache.prefix_cache import TokenIds
 from kogd_engine.models.forward import run_head, run_layers
-from kogd_engine.models.model import Model, allocate_kv, allocate_routes, allocate_states
+from kogd_engine.models.model import LoadedModel, allocate_kv, allocate_routes, allocate_states
 from kogd_kernels.layout import MAX_ROWS, pages_for
 
 REFERENCE_CHUNK_TOKENS = 1024
@@ -20,26 +20,26 @@ REFERENCE_CHUNK_TOKENS = 1024
 class TorchBackend:
     max_rows = MAX_ROWS
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         self._model = model
         self._on_cpu = model.device.type == "cpu"
         self.chunk_tokens = 128 if self._on_cpu else 512
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        stepper = _Stepper(self._model, keep_gathered=self._on_cpu and max_tokens > 0)
+        stepper = _TorchStepper(self._model, keep_gathered=self._on_cpu and max_tokens > 0)
         if max_tokens:
             yield from advance_on_host(stepper, self._model.group, rows, max_tokens, should_end)
         else:
             stepper.run([Segment(row.ids, row.position, row.pages, row.state) for row in rows])
-            stepper.keep([len(row.ids) for row in rows])
+            stepper.commit([len(row.ids) for row in rows])
 
 
-class _Stepper:
+class _TorchStepper:
     """Serves one `advance`."""
 
     max_rows = MAX_ROWS
 
-    def __init__(self, model: Model, *, keep_gathered: bool) -> None:
+    def __init__(self, model: LoadedModel, *, keep_gathered: bool) -> None:
         self._model, self._operations = model, TorchOperations(model, keep_gathered=keep_gathered)
 
     @torch.inference_mode()
@@ -56,11 +56,11 @@ class _Stepper:
         return run_head(self._operations, self._model, stream)
 
     @torch.inference_mode()
-    def keep(self, counts: Sequence[int]) -> None:
-        self._operations.keep(counts)
+    def commit(self, counts: Sequence[int]) -> None:
+        self._operations.commit(counts)
 
 
-def with_own_cache(model: Model, tokens: int, dtype: torch.dtype) -> Model:
+def with_own_cache(model: LoadedModel, tokens: int, dtype: torch.dtype) -> LoadedModel:
     """The same weights, computed with in `dtype`, with pages 0 and up for this many tokens, and an empty state 0."""
     config, pages = model.config, pages_for(tokens)
     kv, routes = allocate_kv(config, pages, model.device, dtype), allocate_routes(config, pages, model.device)
@@ -69,7 +69,7 @@ def with_own_cache(model: Model, tokens: int, dtype: torch.dtype) -> Model:
 
 
 def all_logits(
-    model: Model,
+    model: LoadedModel,
     operations: TorchOperations,
     ids: TokenIds,
     first_position: int = 0,
@@ -81,10 +81,10 @@ def all_logits(
         chunk = ids[start : start + chunk_tokens]
         operations.feed([Segment(chunk, start, range(model.page_count))])
         streams.append(run_layers(operations, model))
-        operations.keep([len(chunk)])
+        operations.commit([len(chunk)])
     return run_head(operations, model, torch.cat(streams, dim=-2)[..., first_position:, :])
 
 
-def plain_logits(model: Model, ids: TokenIds) -> torch.Tensor:
+def plain_logits(model: LoadedModel, ids: TokenIds) -> torch.Tensor:
     apart = with_own_cache(model, len(ids), model.dtype)
     return all_logits(apart, TorchOperations(apart), ids)

@@ -9,27 +9,27 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
-from kogd_engine.models.config import DeltaNet
-from kogd_engine.models.weights import Delta
+from kogd_engine.models.config import DeltaNetConfig
+from kogd_engine.models.weights import DeltaNetWeights
 
 _CHUNK_TOKENS = 64
 _LENGTH_EPSILON = 1e-6
 
 # Moves a state on to the end of this many of the tokens.
-Keep = Callable[[int], object]
+Commit = Callable[[int], object]
 
 
 def run_delta(
-    sizes: DeltaNet,
-    weights: Delta,
+    sizes: DeltaNetConfig,
+    weights: DeltaNetWeights,
     inputs: torch.Tensor,
     rates: torch.Tensor,
     state: torch.Tensor,
     recent: torch.Tensor,
-) -> tuple[torch.Tensor, Keep]:
+) -> tuple[torch.Tensor, Commit]:
     """Gives `[tokens, value heads, value size]` for `[tokens, channels]`, which follow `state` and its `recent` inputs.
 
-    Those two are right again after the `Keep`, which may leave out up to 63 of the last tokens.
+    Those two are right again after the `Commit`, which may leave out up to 63 of the last tokens.
     """
     tokens, group = len(inputs), sizes.value_heads // sizes.key_heads
     window = torch.cat([recent, inputs])
@@ -55,18 +55,18 @@ def run_delta(
     starts = range((tokens - 1) % _CHUNK_TOKENS + 1, tokens, _CHUNK_TOKENS)
     outputs = []
     for index, chunk in enumerate(zip(*(part.tensor_split(list(starts), dim=1) for part in parts), strict=True)):
-        output, keep_of_chunk = _chunk(state, *chunk)
+        output, commit_chunk = _chunk(state, *chunk)
         outputs.append(output)
         if index < len(starts):
-            keep_of_chunk(output.shape[1])
+            commit_chunk(output.shape[1])
     last_start = starts[-1] if starts else 0
     last_window = window[last_start:].clone()  # held until the pass ends, in every layer
 
-    def keep(count: int) -> None:
-        keep_of_chunk(count - last_start)
+    def commit(count: int) -> None:
+        commit_chunk(count - last_start)
         recent.copy_(last_window[count - last_start :][: len(recent)])
 
-    return torch.cat(outputs, dim=1).transpose(0, 1), keep
+    return torch.cat(outputs, dim=1).transpose(0, 1), commit
 
 
 def _one_token(
@@ -89,7 +89,7 @@ def _chunk(
     values: torch.Tensor,
     strengths: torch.Tensor,
     log_decays: torch.Tensor,
-) -> tuple[torch.Tensor, Keep]:
+) -> tuple[torch.Tensor, Commit]:
     """What a token writes depends linearly on the earlier tokens' writes, so one triangular solve finds them all."""
     tokens = keys.shape[1]
     since_start = log_decays.cumsum(dim=1).exp()
@@ -102,8 +102,8 @@ def _chunk(
     outputs = since_start * (queries @ state.mT) + (fading * (queries @ keys.mT)) @ writes
     keys = keys.clone()  # a view would hold all the chunks' keys
 
-    def keep(count: int) -> None:
+    def commit(count: int) -> None:
         faded = writes[:, :count] * fading[:, count - 1, :count, None]
         state.mul_(since_start[:, count - 1, None]).baddbmm_(faded.mT, keys[:, :count])
 
-    return outputs, keep
+    return outputs, commit

@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 from kogd_engine.backends.contract import Segment
-from kogd_engine.backends.torch.deltanet import Keep, run_delta
+from kogd_engine.backends.torch.deltanet import Commit, run_delta
 from kogd_engine.backends.torch.matmul import product
-from kogd_engine.models.model import Model
-from kogd_engine.models.weights import Delta, Layer, Linear
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
 from kogd_kernels.layout import PAGE_TOKENS
 
 _SCORES_AT_ONCE = 2**25  # for each head; it bounds the memory of a long context
@@ -21,31 +21,31 @@ class TorchOperations:
     With a cache of a wider type than the model's, or with FP8, each weight is converted only while it is used.
     """
 
-    def __init__(self, model: Model, *, keep_gathered: bool = False) -> None:
+    def __init__(self, model: LoadedModel, *, keep_gathered: bool = False) -> None:
         self._model, self._config, self._dtype = model, model.config, model.dtype
         self._keep_gathered = keep_gathered
         self._norm_epsilon = torch.tensor(model.config.norm_epsilon, device=model.device)
-        self._requests: list[_Request] = []
+        self._sequences: list[_SequenceContext] = []
 
     def feed(self, segments: Sequence[Segment]) -> None:
         """Names the tokens that the following operations work on: each time, of the same requests in the same order."""
         model = self._model
-        self._requests = self._requests or [_Request(model, part, self._keep_gathered) for part in segments]
-        for request, segment in zip(self._requests, segments, strict=True):
-            request.feed(segment)
+        self._sequences = self._sequences or [_SequenceContext(model, part, self._keep_gathered) for part in segments]
+        for sequence, segment in zip(self._sequences, segments, strict=True):
+            sequence.feed(segment)
         self._lengths = [len(segment.ids) for segment in segments]
         self._ids = torch.cat([torch.tensor(segment.ids) for segment in segments]).to(model.device)
-        positions = torch.cat([request.positions for request in self._requests])
-        self._token_pages = torch.cat([request.token_pages for request in self._requests])
+        positions = torch.cat([sequence.positions for sequence in self._sequences])
+        self._token_pages = torch.cat([sequence.token_pages for sequence in self._sequences])
         self._token_slots = positions % PAGE_TOKENS
         cosines, sines = model.rope_table[positions, None].chunk(2, dim=-1)
         self._cosines, self._sines = torch.cat([cosines, cosines], dim=-1), torch.cat([-sines, sines], dim=-1)
 
-    def keep(self, counts: Sequence[int]) -> None:
+    def commit(self, counts: Sequence[int]) -> None:
         """Ends a pass: moves each request's recurrent state past this many of its tokens."""
-        for request, count in zip(self._requests, counts, strict=True):
-            while request.keeps:
-                request.keeps.pop()(count)
+        for sequence, count in zip(self._sequences, counts, strict=True):
+            while sequence.commits:
+                sequence.commits.pop()(count)
 
     def embed(self, embedding: torch.Tensor) -> torch.Tensor:
         return embedding[self._ids].float()
@@ -69,37 +69,39 @@ class TorchOperations:
     def attend(self, qkv: torch.Tensor, head_norms: torch.Tensor | None, layer: int) -> torch.Tensor:
         query_heads, kv_heads, head_size = self._config.query_heads, self._config.kv_heads, self._config.head_size
         heads = qkv.view(len(qkv), -1, head_size)
-        turned = heads[:, : query_heads + kv_heads]
+        rotated = heads[:, : query_heads + kv_heads]
         if head_norms is not None:
             gains = torch.cat([head_norms[0].expand(query_heads, -1), head_norms[1].expand(kv_heads, -1)])
-            turned.copy_(self.norm(turned.float(), gains))
-        turned.copy_(torch.addcmul(turned * self._cosines, turned.roll(head_size // 2, dims=-1), self._sines))
+            rotated.copy_(self.norm(rotated.float(), gains))
+        rotated.copy_(torch.addcmul(rotated * self._cosines, rotated.roll(head_size // 2, dims=-1), self._sines))
         new = heads[:, query_heads : query_heads + 2 * kv_heads].view(len(qkv), 2, kv_heads, head_size)
         cache = self._model.kv[layer, ..., :head_size]
         cache[self._token_pages, :, :, self._token_slots] = new.transpose(1, 2)
         parts = [
-            request.attend(queries, own, cache, layer)
-            for request, queries, own in zip(
-                self._requests, self._split(heads[:, :query_heads]), self._split(new), strict=True
+            sequence.attend(queries, own, cache, layer)
+            for sequence, queries, own in zip(
+                self._sequences, self._split(heads[:, :query_heads]), self._split(new), strict=True
             )
         ]
         attended = torch.cat(parts) if len(parts) > 1 else parts[0]
         return attended * qkv[:, -attended.shape[1] :].sigmoid() if self._config.attention_gate else attended
 
-    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: Delta, layer: int) -> torch.Tensor:
+    def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         model, sizes, normed = self._model, self._config.delta, self.norm(stream, gain)
         assert sizes is not None
         inputs, gates = self.multiply(normed, weights.projection).float().tensor_split([sizes.channels], dim=1)
         rates = self.multiply(normed, Linear(weights.rates)).float()
         parts = []
-        for request, own_inputs, own_rates in zip(self._requests, self._split(inputs), self._split(rates), strict=True):
-            state, recent = model.states[layer, request.state], model.convolution_states[layer, request.state]
-            outputs, keep = run_delta(sizes, weights, own_inputs, own_rates, state, recent)
+        for sequence, own_inputs, own_rates in zip(
+            self._sequences, self._split(inputs), self._split(rates), strict=True
+        ):
+            state, recent = model.states[layer, sequence.state], model.convolution_states[layer, sequence.state]
+            outputs, commit = run_delta(sizes, weights, own_inputs, own_rates, state, recent)
             parts.append(outputs)
-            request.keeps.append(keep)
+            sequence.commits.append(commit)
         return (self.norm(torch.cat(parts), weights.norm).flatten(1) * functional.silu(gates)).to(self._dtype)
 
-    def run_experts(self, stream: torch.Tensor, weights: Layer, layer: int) -> torch.Tensor:
+    def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
         experts, normed = self._config.experts, self.norm(stream, weights.mlp_norm)
         assert experts is not None and weights.router is not None
         scores, shared_scores = self.multiply(normed, Linear(weights.router)).float().tensor_split([experts.count], 1)
@@ -134,15 +136,15 @@ class TorchOperations:
         return by_token.split_with_sizes(self._lengths) if len(self._lengths) > 1 else (by_token,)
 
 
-class _Request:
+class _SequenceContext:
     """What is a request's own: its attention, and its recurrent state."""
 
-    def __init__(self, model: Model, first: Segment, keep_gathered: bool) -> None:
+    def __init__(self, model: LoadedModel, first: Segment, keep_gathered: bool) -> None:
         self._config, self._pages = model.config, torch.tensor(first.pages, device=model.device)
         # On a CPU, gathering the pages again for every token would cost more than attending to them.
         self._gathered: dict[int, torch.Tensor] | None = {} if keep_gathered else None
         self.state = first.state
-        self.keeps: list[Keep] = []  # one for each layer
+        self.commits: list[Commit] = []  # one for each layer
 
     def feed(self, segment: Segment) -> None:
         self._start, self._end, device = segment.position, segment.position + len(segment.ids), self._pages.device
@@ -151,7 +153,7 @@ class _Request:
 
     def attend(self, queries: torch.Tensor, new: torch.Tensor, cache: torch.Tensor, layer: int) -> torch.Tensor:
         """For `[tokens, query heads, head size]`, whose `[tokens, 2, kv heads, head size]` are in the cache already."""
-        keys, values = self._remembered(new, cache, layer)
+        keys, values = self._keys_and_values(new, cache, layer)
         window = self._config.window(layer) or self._end
         if len(queries) == 1:
             # A lone token's query heads stand in as positions, so that each KV head is read once.
@@ -165,7 +167,7 @@ class _Request:
             attended.append(functional.scaled_dot_product_attention(own, keys, values, visible, enable_gqa=True)[0])
         return torch.cat(attended, dim=1).transpose(0, 1).flatten(1)
 
-    def _remembered(self, new: torch.Tensor, cache: torch.Tensor, layer: int) -> tuple[torch.Tensor, ...]:
+    def _keys_and_values(self, new: torch.Tensor, cache: torch.Tensor, layer: int) -> tuple[torch.Tensor, ...]:
         """All keys and all values, each as `[1, kv heads, tokens, head size]`."""
         if self._gathered is not None and layer in self._gathered:
             gathered = self._gathered[layer]

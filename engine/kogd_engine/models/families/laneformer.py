@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from kogd_engine.models.config import Epsilon, Lanes, ModelConfig, Size
+from kogd_engine.models.config import Epsilon, LaneConfig, ModelConfig, Size
 from kogd_engine.models.rope import Rope
 
 _Value = TypeVar("_Value")
@@ -81,7 +81,7 @@ def _either(name: str, *spellings: _Value | None) -> _Value:
     raise ValueError(f"it lacks {name}, which changes the model's arithmetic")
 
 
-def _lanes(stored: _Stored) -> Lanes:
+def _lanes(stored: _Stored) -> LaneConfig:
     if not stored.replicated_rmsn_scale:
         raise ValueError("a norm gain for each lane (replicated_rmsn_scale false) is not supported")
     if stored.lm_head_type not in ("replicate", "vocab_parallel"):
@@ -92,7 +92,7 @@ def _lanes(stored: _Stored) -> Lanes:
     for name in ("num_key_value_heads", "intermediate_size", *["vocab_size"] * is_parallel):
         if getattr(stored, name) % stored.num_lanes:
             raise ValueError(f"num_lanes must divide {name}")
-    return Lanes(
+    return LaneConfig(
         count=stored.num_lanes,
         delay=stored.broadcast_delay,
         attention_mixes=_either("use_attention_comm", stored.use_attention_comm, stored.use_comm),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kogd_engine.models.config import DeltaNet, ModelConfig, Size
+from kogd_engine.models.config import DeltaNetConfig, ModelConfig, Size
 from kogd_engine.models.families.standard import read_standard
 
 # Where transformers' defaults differ from qwen3_moe's.
@@ -37,8 +37,8 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
     widths = (config.mlp_size, stored.shared_expert_intermediate_size)
     if stored.linear_num_value_heads % stored.linear_num_key_heads:
         raise ValueError("linear_num_key_heads must divide linear_num_value_heads")
-    rotary_size = int(config.head_size * stored.partial_rotary_factor)
-    if not 0 < rotary_size <= config.head_size or rotary_size % 2:
+    rotary_dim = int(config.head_size * stored.partial_rotary_factor)
+    if not 0 < rotary_dim <= config.head_size or rotary_dim % 2:
         raise ValueError("partial_rotary_factor must turn an even number of a head's elements")
     attending = _attending_layers(stored, config.layers)
     is_even = attending == _every(attending[0] + 1, config.layers)
@@ -50,8 +50,8 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
             config.experts, has_shared=True, uneven_widths=widths if len(set(widths)) > 1 else None
         ),
         attention_gate=True,
-        unturned_size=config.head_size - rotary_size,
-        delta=DeltaNet(
+        partial_rotary_dim=rotary_dim,
+        delta=DeltaNetConfig(
             interval=attending[0] + 1 if is_even else 0,
             uneven_layers=frozenset(() if is_even else attending),
             key_heads=stored.linear_num_key_heads,

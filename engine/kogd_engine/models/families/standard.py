@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kogd_engine.models.config import Epsilon, Experts, ModelConfig, Size
+from kogd_engine.models.config import Epsilon, ModelConfig, MoeConfig, Size
 from kogd_engine.models.rope import Rope
 
 
@@ -82,7 +82,7 @@ def read_standard(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seque
     return config, stored.__struct_fields__
 
 
-def _experts(stored: _StoredExperts) -> Experts:
+def _experts(stored: _StoredExperts) -> MoeConfig:
     count = stored.num_experts or stored.num_local_experts
     if count is None:
         raise ValueError("it lacks num_experts")
@@ -90,4 +90,4 @@ def _experts(stored: _StoredExperts) -> Experts:
         raise ValueError("num_experts_per_tok is more than the number of experts")
     if stored.decoder_sparse_step != 1 or stored.mlp_only_layers:
         raise ValueError("layers without experts (decoder_sparse_step, mlp_only_layers) are not supported")
-    return Experts(count, stored.num_experts_per_tok, stored.norm_topk_prob)
+    return MoeConfig(count, stored.num_experts_per_tok, stored.norm_topk_prob)
