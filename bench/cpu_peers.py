@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from kogd_engine import Engine, EngineError
 from kogd_engine.backends.torch.matmul import product
-from kogd_engine.loading.checkpoint import weight_files
+from kogd_engine.loading.checkpoint import open_checkpoint
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import AttentionWeights
+from kogd_engine.native_core import NativeCore
 
 _PRODUCT_REPEATS = 9
 
@@ -26,15 +27,15 @@ def matrix_products_tokens_per_s(model: LoadedModel) -> float:
     return 1 / statistics.median(products_s() for _ in range(_PRODUCT_REPEATS))
 
 
-def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> dict[str, float]:
+def step_over_products(core: NativeCore, prompt: list[int], tokens: int) -> dict[str, float]:
     """A decode step's time over that of its bare products, as the engine makes them and as `torch.nn.Linear` does.
 
     The three take turns, because a CPU's speed drifts.
     """
     ways: dict[str, _Multiply] = {"own": product, "plain": functional.linear}
-    timers = {name: _products_timer(engine._model, multiply) for name, multiply in ways.items()}
+    timers = {name: _products_timer(core.model, multiply) for name, multiply in ways.items()}
     ratios: dict[str, list[float]] = {name: [] for name in ways}
-    with engine.generate(prompt, tokens + 1) as generation:
+    with Engine(core).generate(prompt, tokens + 1) as generation:
         next(generation)
         for _ in range(tokens):
             started_s = time.perf_counter()
@@ -46,7 +47,7 @@ def step_over_products(engine: Engine, prompt: list[int], tokens: int) -> dict[s
 
 
 def _products_timer(model: LoadedModel, multiply: _Multiply) -> Callable[[], float]:
-    if model.config.lanes or model.config.experts or model.config.is_fp8:
+    if model.config.lanes or model.config.experts or model.config.quantisation:
         raise EngineError("On a CPU, only dense unquantised models have a ceiling and a peer. Use a GPU.")
     matrices = [
         linear.weight.to(model.dtype)
@@ -54,7 +55,7 @@ def _products_timer(model: LoadedModel, multiply: _Multiply) -> Callable[[], flo
         if isinstance(attention, AttentionWeights)
         for linear in (attention.qkv, attention.output, layer.gate_up, layer.down)
     ]
-    products = [(torch.randn_like(matrix[:1]), matrix) for matrix in (*matrices, model.weights.head)]
+    products = [(torch.randn_like(matrix[:1]), matrix) for matrix in (*matrices, model.weights.head.to(model.dtype))]
 
     @torch.inference_mode()
     def products_s() -> float:
@@ -73,7 +74,7 @@ def transformers_tokens_per_s(folder: Path, dtype: torch.dtype, prompt: list[int
     import transformers  # takes seconds, which a run on a GPU need not pay
 
     loader: Any = transformers.AutoModelForCausalLM
-    if weight_files(folder)[0].exists():
+    if open_checkpoint(folder).weight_files()[0].exists():
         peer = loader.from_pretrained(folder, dtype=dtype)
     else:
         peer = loader.from_config(transformers.AutoConfig.from_pretrained(folder), dtype=dtype).eval()

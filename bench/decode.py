@@ -21,9 +21,13 @@ import torch
 from kogd_engine import Engine, EngineError, pick_device
 from kogd_engine.backends.contract import Backend
 from kogd_engine.backends.selection import BackendRequest, start_backend
-from kogd_engine.diagnostics.kernel_check import check_random
-from kogd_engine.progress import no_progress
-from random_model import random_engine
+from kogd_engine.core import no_progress
+from kogd_engine.models.config import QUANTISATIONS
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.native_core import NativeCore
+from kogd_engine.scheduler.scheduler import Scheduler
+from random_checks import check_random
+from random_model import random_core
 
 SAMPLING: dict[str, Any] = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}  # as Qwen recommends; needs both cuts
 CHECKED_PASSES = 32
@@ -38,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default=pick_device())
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--backend", default="auto")
-    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--quantize", choices=QUANTISATIONS)
     parser.add_argument(
         "--no-peers", action="store_true", help="skip graph and torch.compile, or transformers on a CPU"
     )
@@ -74,9 +78,9 @@ def first_token_ms(engine: Engine, prompt: list[int], fresh_tokens: int, repeats
     return statistics.median(times_ms)
 
 
-def bytes_read_per_token(engine: Engine, context_tokens: int) -> int:
-    model, config = engine._model, engine._model.config
-    unread_bytes = 0 if config.tied_head else model.weights.embedding.nbytes
+def bytes_read_per_token(model: LoadedModel, context_tokens: int) -> int:
+    config = model.config
+    unread_bytes = 0 if config.head_is_embedding else model.weights.embedding.nbytes
     if config.experts:
         all_experts_bytes = model.weights.stacked.gate_up.weight.nbytes + model.weights.stacked.down.weight.nbytes
         unread_bytes += all_experts_bytes // config.experts.stored * (config.experts.count - config.experts.chosen)
@@ -87,13 +91,13 @@ def bytes_read_per_token(engine: Engine, context_tokens: int) -> int:
     return model.weights.size_bytes - unread_bytes + kv_bytes + state_bytes
 
 
-def routing_spread(engine: Engine, prompt: list[int], tokens: int) -> dict[str, float]:
+def routing_spread(core: NativeCore, prompt: list[int], tokens: int) -> dict[str, float]:
     """Of the very tokens that were timed. The same few experts every time would sit in L2 and flatter the speed."""
-    model, text = engine._model, [*prompt, *engine.generate(prompt, tokens + 1)][:-1]
+    model, text = core.model, [*prompt, *Engine(core).generate(prompt, tokens + 1)][:-1]
     assert model.config.experts is not None
-    lease = engine._cache.resume("", np.array(text, dtype=np.int32))
+    lease = core.cache.resume("", np.array(text, dtype=np.int32))
     routes = model.routes[:, lease.pages].flatten(1, 2)[:, len(prompt) : len(text)].long()
-    engine._cache.commit(lease, np.array(text, dtype=np.int32))
+    core.cache.commit(lease, np.array(text, dtype=np.int32))
     is_chosen = torch.nn.functional.one_hot(routes, model.config.experts.count).any(dim=2)
     return {
         "share_of_experts_used": float(is_chosen.any(dim=1).float().mean()),
@@ -101,14 +105,16 @@ def routing_spread(engine: Engine, prompt: list[int], tokens: int) -> dict[str, 
     }
 
 
-def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) -> dict[str, Any]:
-    model, tokens = engine._model, arguments.tokens
+def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace) -> dict[str, Any]:
+    engine, model, tokens = Engine(core), core.model, arguments.tokens
     if not 0 < context_tokens < engine.context_tokens - max(tokens, CHECKED_PASSES):
         raise EngineError(f"The context and the timed tokens must fit in {engine.context_tokens}. Lower --context.")
     prompt = np.random.default_rng(context_tokens).integers(engine.vocabulary_size, size=context_tokens).tolist()
     rate = functools.partial(tokens_per_s, prompt=prompt, tokens=tokens, repeats=arguments.repeats)
     on_gpu = model.device.type == "cuda"
-    has_peers = not (model.config.lanes or model.config.experts or model.config.is_fp8)  # they are dense and plain
+    has_peers = not (
+        model.config.lanes or model.config.experts or model.config.quantisation
+    )  # they are dense and plain
     peers: dict[str, float] = {}
     result: dict[str, Any] = {
         "model": Path(arguments.model).name,
@@ -123,7 +129,7 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
         "peers": peers,
     }
     if model.config.experts:
-        result["routing"] = routing_spread(engine, prompt, tokens)
+        result["routing"] = routing_spread(core, prompt, tokens)
     if on_gpu:
         import gpu_peers
 
@@ -131,14 +137,14 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
         result["first_token_ms"] = {count: first_token_ms(engine, prompt, count, 5) for count in fresh_counts}
         read_rate = gpu_peers.read_bytes_per_s()
         result["read_terabytes_per_s"] = read_rate / 1e12
-        result["ceiling_tokens_per_s"] = read_rate / bytes_read_per_token(engine, context_tokens)
+        result["ceiling_tokens_per_s"] = read_rate / bytes_read_per_token(model, context_tokens)
         if has_peers and not arguments.no_peers:
             peers["torch.compile"] = gpu_peers.compiled_tokens_per_s(model, context_tokens, tokens)
     elif has_peers:
         import cpu_peers
 
         result["ceiling_tokens_per_s"] = cpu_peers.matrix_products_tokens_per_s(model)
-        ratios = cpu_peers.step_over_products(engine, prompt, tokens)
+        ratios = cpu_peers.step_over_products(core, prompt, tokens)
         result["step_over_products"], result["step_over_plain_products"] = ratios["own"], ratios["plain"]
         if not arguments.no_peers:
             peers["transformers"] = cpu_peers.transformers_tokens_per_s(engine.folder, model.dtype, prompt, tokens)
@@ -147,21 +153,21 @@ def measure(engine: Engine, context_tokens: int, arguments: argparse.Namespace) 
         from kogd_engine.backends.mono.backend import MonoBackend
 
         def rate_with(backend: Backend) -> float:
-            other = copy.copy(engine)
-            other._backend = backend
-            return rate(other)
+            other = copy.copy(core)
+            other.scheduler = Scheduler(model, backend, core.cache)
+            return rate(Engine(other))
 
         if not arguments.no_peers:
             result["graph_tokens_per_s"] = rate_with(start_backend(model, BackendRequest("graph"), no_progress)[0])
-        if arguments.profile and isinstance(engine._backend, MonoBackend):
-            phases = gpu_profile.phase_microseconds(engine._backend, lambda backend: 1 / rate_with(backend))
+        if arguments.profile and isinstance(core.scheduler.backend, MonoBackend):
+            phases = gpu_profile.phase_microseconds(core.scheduler.backend, lambda backend: 1 / rate_with(backend))
             result["phase_microseconds"] = phases
     if arguments.llama_bench:
         import llama_peer
 
         peers["llama.cpp"] = llama_peer.llama_tokens_per_s(arguments.llama_bench, model, context_tokens, tokens)
     # Last, because it overwrites the cached pages. The next context has another prompt.
-    verdict = check_random(model, engine._backend, [context_tokens], CHECKED_PASSES)
+    verdict = check_random(model, core.scheduler.backend, [context_tokens], CHECKED_PASSES)
     return result | dataclasses.asdict(verdict) | {"check_passed": verdict.passed}
 
 
@@ -183,11 +189,11 @@ def main() -> None:
         "quantize": arguments.quantize,
     }
     is_random = has_random_weights(arguments.model)
-    engine = random_engine(Path(arguments.model), **options) if is_random else Engine.load(arguments.model, **options)
-    if engine._model.device.type == "cuda":
-        torch.cuda.set_device(engine._model.device)
+    core = random_core(Path(arguments.model), **options) if is_random else NativeCore.load(arguments.model, **options)
+    if core.model.device.type == "cuda":
+        torch.cuda.set_device(core.model.device)
     for context_tokens in arguments.context:
-        result = measure(engine, context_tokens, arguments)
+        result = measure(core, context_tokens, arguments)
         if arguments.json:
             print(json.dumps(result))
         else:

@@ -47,6 +47,7 @@ def compiled_tokens_per_s(model: LoadedModel, context_tokens: int, tokens: int) 
     """A decoder in the manner of gpt-fast, on the same weights: one layer compiled with coordinate-descent tuning,
     a contiguous cache of just the needed length, and the whole step in a CUDA graph with no return to the host."""
     config, weights, length = model.config, model.weights, context_tokens + tokens
+    head = weights.head.to(model.dtype)
     query_heads, kv_heads, head_size = config.query_heads, config.kv_heads, config.head_size
 
     def norm(values: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
@@ -91,7 +92,7 @@ def compiled_tokens_per_s(model: LoadedModel, context_tokens: int, tokens: int) 
         for layer, attention, (keys, values) in zip(weights.layers, weights.mixers, caches, strict=True):
             assert isinstance(attention, AttentionWeights)
             stream = compiled(stream, layer, attention, keys, values, position)
-        token.copy_((norm(stream, weights.final_norm) @ weights.head.T).argmax(-1))
+        token.copy_((norm(stream, weights.final_norm) @ head.T).argmax(-1))
         position.add_(1)
 
     step()

@@ -18,9 +18,11 @@ import psutil
 import torch
 
 from kogd_engine import Engine, EngineError
-from kogd_engine.models.registry import read_config
-from kogd_engine.models.tensor_names import tensor_mappings
+from kogd_engine.loading.checkpoint import read_config
+from kogd_engine.models.config import QUANTISATIONS
+from kogd_engine.models.registry import tensor_mappings
 from kogd_engine.models.weights import allocate_weights
+from kogd_engine.native_core import NativeCore
 
 SHARD_BYTES = 4 * 10**9
 PROMPT_TOKENS = 4000
@@ -28,7 +30,7 @@ PROMPT_TOKENS = 4000
 
 def write_sparse_checkpoint(config_folder: Path, folder: Path) -> None:
     config = read_config(config_folder)
-    if config.is_fp8:
+    if config.quantisation:
         raise EngineError("Only 16-bit checkpoints are written. Name the 16-bit config, and add --quantize fp8.")
     shutil.copy(config_folder / "config.json", folder)
     places = tensor_mappings(config, allocate_weights(config, torch.device("meta"), torch.bfloat16))
@@ -58,11 +60,11 @@ def measure(folder: Path, quantize: str | None) -> dict[str, object]:
         card_peak_bytes = max(card_peak_bytes, total_bytes - free_bytes)
 
     start_s = time.perf_counter()
-    engine = Engine.load(folder, "cuda", "auto", quantize=quantize, progress=sample)
+    engine = Engine(core := NativeCore.load(folder, "cuda", dtype="auto", quantize=quantize, progress=sample))
     load_s = time.perf_counter() - start_s
     tokens = list(engine.generate([1] * min(PROMPT_TOKENS, engine.context_tokens // 2), 16))
     sample()
-    weights_bytes, kv_bytes = engine._model.weights.size_bytes, engine._model.kv.nbytes
+    weights_bytes, kv_bytes = core.model.weights.size_bytes, core.model.kv.nbytes
     return {
         "card": torch.cuda.get_device_name(),
         "backend": engine.backend,
@@ -78,7 +80,7 @@ def measure(folder: Path, quantize: str | None) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
-    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--quantize", choices=QUANTISATIONS)
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no CUDA GPU. Run this on a machine that has one.")

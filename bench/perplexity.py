@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from torch.nn import functional
 
 from kogd_engine import Engine, EngineError
+from kogd_engine.models.config import QUANTISATIONS
 
 _PASSAGE_TOKENS = 512
 _LEAST_FILE_BYTES = 30_000  # the second half of such a file fills a passage with any tokenizer
@@ -64,7 +65,7 @@ def measure(model: str, quantize: str | None, device: str, dtype: str, predicted
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="a folder or a Hugging Face id")
-    parser.add_argument("--quantize", choices=["fp8"], help="also measure the model converted to this format")
+    parser.add_argument("--quantize", choices=QUANTISATIONS, help="also measure the model converted to this format")
     parser.add_argument("--tokens", type=int, default=10_000, help="how many to predict, rounded up to whole passages")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="auto")

@@ -18,7 +18,6 @@ from gpu_profile import phase_microseconds
 from kogd_engine import EngineError
 from kogd_engine.backends.mono.backend import MonoBackend, specialise
 from kogd_engine.backends.requirements import mono_obstacle
-from kogd_engine.diagnostics.kernel_check import random_texts
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.layout import pages_for
@@ -27,6 +26,7 @@ from kogd_kernels.mono.interface import Specialisation
 from kogd_kernels.mono.module import CudaModule
 from kogd_kernels.mono.self_test import SelfTest, self_test_sizes
 from passes import PASSES, pass_seconds
+from random_checks import random_texts
 from random_model import random_model
 from rank_slices import SharedGrid
 

@@ -1,22 +1,24 @@
 """Models with seeded random weights, for speed and kernel checks at a model's real sizes."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
 import torch
 
 from kogd_comm.collectives import Group
-from kogd_engine import Engine
 from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.core import no_progress
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
+from kogd_engine.distributed.follower import run_tasks
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.loading.memory import plan_pages
 from kogd_engine.models.config import DeltaNetConfig, ModelConfig
 from kogd_engine.models.model import LoadedModel, allocate_model
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import Shard, shard_config, span
 from kogd_engine.models.weights import DeltaNetWeights, Linear
-from kogd_engine.progress import no_progress
+from kogd_engine.native_core import NativeCore
 from kogd_kernels.formats import format_of
 from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows_of, storage
 
@@ -48,7 +50,7 @@ def random_model(
     # Routers must tell tokens apart, or every token takes the same experts. So the embedding stays loud in the stream.
     _fill(weights.embedding, 4 * config.hidden_size**0.5 if config.experts else 1, generator)
     for matrix, scale in (
-        (None if config.tied_head else weights.head, 1),
+        (None if config.head_is_embedding else weights.head, 1),
         (stacked.router, 1),
         (attention.qkv.weight, 1),
         (attention.output.weight, ATTENTION_SCALE_WITH_DELTA * config.attention_layers**-1.2 if config.delta else 1),
@@ -104,7 +106,7 @@ def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
             layer.copy_(words[torch.randint(len(words), layer.shape[:-1], generator=generator, device=device)])
 
 
-def random_engine(
+def random_core(
     folder: Path,
     *,
     device: str,
@@ -112,13 +114,30 @@ def random_engine(
     backend: str = "auto",
     quantize: str | None = None,
     kv_memory_bytes: int | None = None,
-) -> Engine:
+) -> NativeCore:
     config, torch_device = read_config(folder, quantize), resolve_device(device)
     with working_on(torch_device):
         torch_dtype = resolve_dtype(dtype, torch_device, config)
         pages = plan_pages(config, torch_device, torch_dtype, kv_memory_bytes)
         model = random_model(config, torch_device, torch_dtype, pages)
-        return Engine(folder, model, BackendRequest(backend), no_progress)
+        return NativeCore(folder, model, BackendRequest(backend), no_progress)
+
+
+@contextlib.contextmanager
+def over_ranks(folder: Path, model: LoadedModel, request: BackendRequest) -> Iterator[NativeCore | None]:
+    """For shards that the ranks have made themselves. Rank 0 gets the core; the others get None once it is done.
+
+    The group is of no use afterwards.
+    """
+    if model.group.rank:
+        run_tasks(model, request)
+        yield None
+    else:
+        model.group.deadline_s = None
+        core = NativeCore(folder, model, request, no_progress)
+        yield core
+        core.leader.dismiss()
+    model.group.leave()
 
 
 def shard_model(model: LoadedModel, rank: int, ranks: int, group: Group | None = None) -> LoadedModel:
@@ -130,7 +149,7 @@ def shard_model(model: LoadedModel, rank: int, ranks: int, group: Group | None =
     for name, tensor in own.named():
         if tensor is not None and (name in ("embedding", "router") or "norm" in name):
             tensor.copy_(cast(torch.Tensor, whole_tensors[name]))
-    own.head[: len(share.head_rows)] = whole.head[span(share.head_rows)]
+    _take_rows(Linear(own.head), Linear(whole.head), [span(share.head_rows)])
     if config.lanes:
         for name, tensor in own.named():
             if tensor is not None and name in ("qkv", "output", "gate_up", "down"):

@@ -15,12 +15,14 @@ import torch
 from gpu_profile import phase_microseconds
 from kogd_engine.backends.mono.backend import MonoBackend
 from kogd_engine.backends.selection import BackendRequest, start_backend
-from kogd_engine.diagnostics.kernel_check import check_random, prefill, random_texts
+from kogd_engine.core import no_progress
+from kogd_engine.diagnostics.kernel_check import prefill
+from kogd_engine.loading.checkpoint import read_config
+from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.models.registry import read_config
-from kogd_engine.progress import no_progress
 from kogd_kernels.layout import MAX_ROWS, pages_for
 from passes import PASSES, pass_seconds
+from random_checks import check_random, random_texts
 from random_model import random_model
 
 DECODED_TOKENS = (PASSES + 2) * MAX_ROWS
@@ -54,13 +56,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, required=True, help="a folder with a config.json")
     parser.add_argument("--context", type=int, default=1024, help="each request's prompt tokens")
-    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--quantize", choices=QUANTISATIONS)
     parser.add_argument("--profile", action="store_true", help="time each phase from inside the monokernel")
     arguments = parser.parse_args()
     config = read_config(arguments.model, arguments.quantize)
     pages = MAX_ROWS * pages_for(arguments.context + DECODED_TOKENS)
     model = random_model(config, torch.device("cuda", 0), torch.bfloat16, pages)
-    result = {"model": arguments.model.name, "weights": "random", "fp8": config.is_fp8, "context": arguments.context}
+    result = {
+        "model": arguments.model.name,
+        "weights": "random",
+        "fp8": config.quantisation == "fp8",
+        "context": arguments.context,
+    }
     result |= {"card": torch.cuda.get_device_name()} | measure(model, arguments.context, profile=arguments.profile)
     print(json.dumps(result))
     if not result["check_passed"]:

@@ -16,14 +16,14 @@ import torch
 
 from decode import tokens_per_s
 from kogd_comm.collectives import Group, rendezvous
-from kogd_engine import EngineError
+from kogd_engine import Engine, EngineError
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.devices import resolve_dtype
-from kogd_engine.distributed.ranks import over_ranks
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
+from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.layout import pages_for
-from random_model import random_model
+from random_model import over_ranks, random_model
 
 TIMED_TOKENS, REPEATS = 64, 5
 
@@ -31,7 +31,7 @@ TIMED_TOKENS, REPEATS = 64, 5
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, required=True, help="a folder with a config.json")
-    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--quantize", choices=QUANTISATIONS)
     parser.add_argument("--context", type=int, default=1024, help="prompt tokens")
     parser.add_argument("--ranks", type=int, nargs="+", help="by default, all that fit the GPUs; or 8, to project")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -54,8 +54,9 @@ def run_as_rank(arguments: argparse.Namespace) -> None:
     config = shard_config(read_config(arguments.model, arguments.quantize), rank, ranks)
     pages = 2 * pages_for(arguments.context + 2 * TIMED_TOKENS)
     model = random_model(config, device, resolve_dtype("auto", device, config), pages, group)
-    with over_ranks(arguments.model, model, BackendRequest(arguments.backend)) as engine:
-        if engine is not None:
+    with over_ranks(arguments.model, model, BackendRequest(arguments.backend)) as core:
+        if core is not None:
+            engine = Engine(core)
             prompt = np.random.default_rng(0).integers(engine.vocabulary_size, size=arguments.context).tolist()
             rate = tokens_per_s(engine, prompt, TIMED_TOKENS, REPEATS)
             card = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
@@ -104,7 +105,12 @@ def main() -> None:
         raise EngineError("There is no GPU here. Use --device cpu.")
     for ranks in counts:
         shard_config(config, 0, ranks)
-    about = {"model": arguments.model.name, "weights": "random", "fp8": config.is_fp8, "context": arguments.context}
+    about = {
+        "model": arguments.model.name,
+        "weights": "random",
+        "fp8": config.quantisation == "fp8",
+        "context": arguments.context,
+    }
     for result in results:
         print(json.dumps(about | result) if arguments.json else describe(result), flush=True)
     return None

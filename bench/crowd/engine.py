@@ -1,5 +1,6 @@
-"""Runs in the worker for `Engine.load`: the real loop and prefix cache, over a back end that only takes time."""
+"""Runs in the worker for `NativeCore.load`: the real scheduler and cache, over a back end that only takes time."""
 
+import dataclasses
 import json
 import os
 import signal
@@ -9,13 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kogd_engine import Engine
 from kogd_engine.backends.contract import Pass, Passes, Row, never
-from kogd_engine.kv_cache.prefix_cache import TokenIds
-from kogd_engine.scheduler.scheduler import StepOutput
-from kogd_engine.scheduler.sequence import Sequence as Run
+from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput
+from kogd_engine.native_core import NativeCore
+from kogd_engine.scheduler.scheduler import Scheduler
 from kogd_kernels.layout import MAX_ROWS
-from random_model import random_engine
+from random_model import random_core
 
 _PLAIN_TOKEN = 1000
 _ROW_COST = 0.05  # of each further row, as a share of a pass with one
@@ -45,24 +45,31 @@ class _PacedBackend:
 class _Recorder:
     """On SIGUSR1, hands over each request's seconds in the engine, by its seed, and where the KV pages are."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._start, self._step = engine, engine._start, engine._batch.step
+    def __init__(self, core: NativeCore) -> None:
+        self._core, self.info = core, core.info
         self._seconds = defaultdict[int, float](float)
-        self._started: dict[Run, tuple[int, float]] = {}
+        self._started: dict[RequestState, tuple[int, float]] = {}
         self._is_asked = self._is_stepping = False
         signal.signal(signal.SIGUSR1, lambda *_: self._answer(is_asked=True))
 
-    def start(self, ids: TokenIds, **options: Any) -> Run:
+    @property
+    def is_idle(self) -> bool:
+        return self._core.is_idle
+
+    def abort(self, state: RequestState) -> None:
+        self._core.abort(state)
+
+    def add_request(self, request: CoreRequest) -> RequestState:
         started_at_s = time.perf_counter()
-        run = self._start(ids, **options)
-        self._started[run] = options["seed"], started_at_s
-        return run
+        state = self._core.add_request(request)
+        self._started[state] = request.seed, started_at_s
+        return state
 
     def step(self) -> StepOutput:
         self._is_stepping = True
-        step = self._step()
-        for run in step.ended:
-            seed, started_at_s = self._started.pop(run)
+        step = self._core.step()
+        for state in step.ended:
+            seed, started_at_s = self._started.pop(state)
             self._seconds[seed] += time.perf_counter() - started_at_s
         self._is_stepping = False
         self._answer(is_asked=self._is_asked)
@@ -70,28 +77,26 @@ class _Recorder:
 
     def _answer(self, *, is_asked: bool) -> None:
         """The last request's pages come back a step after its end."""
-        self._is_asked = is_asked and (self._is_stepping or not self._engine._batch.is_idle)
+        self._is_asked = is_asked and (self._is_stepping or not self._core.is_idle)
         if is_asked and not self._is_asked:
             self._write()
 
     def _write(self) -> None:
-        cache = self._engine._cache
-        cached = [node for tree in cache._trees.values() for node in tree.nodes if not node.leases]
-        held_pages = self._engine._model.page_count - len(cache._free) - len(cached)
-        draft = self._engine.folder / "record.part"
+        cache = self._core.cache
+        cached = [node for tree in cache.trees.values() for node in tree.nodes if not node.leases]
+        held_pages = self._core.model.page_count - len(cache.free_pages) - len(cached)
+        draft = self.info.folder / "record.part"
         draft.write_text(json.dumps({"seconds": self._seconds, "cached_pages": len(cached), "held_pages": held_pages}))
         draft.replace(draft.with_suffix(".json"))
         self._seconds.clear()
 
 
-def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> Engine:
-    engine = random_engine(Path(model), **options)
-    engine._model.kv.zero_()  # or its first use would look like a leak
-    engine._backend = _PacedBackend(*json.loads(os.environ["CROWD_PACE"]))
-    recorder = _Recorder(engine)
-    engine._start = recorder.start  # type: ignore[method-assign,assignment]
-    engine._batch.step = recorder.step  # type: ignore[method-assign]
-    return engine
+def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> EngineCore:
+    core = random_core(Path(model), **options)
+    core.model.kv.zero_()  # or its first use would look like a leak
+    core.scheduler = Scheduler(core.model, _PacedBackend(*json.loads(os.environ["CROWD_PACE"])), core.cache)
+    core.info = dataclasses.replace(core.info, max_rows=core.scheduler.max_rows)
+    return _Recorder(core)
 
 
 def _sleep_until(due_s: float) -> None:

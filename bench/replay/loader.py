@@ -1,29 +1,25 @@
-"""Runs in the worker in place of `Engine.load`: random weights, forced tokens, and a record of each generation."""
+"""Runs in the worker in place of `NativeCore.load`: random weights, forced tokens, and a record of each generation."""
 
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from kogd_engine import Engine, EngineError, HealingState
-from kogd_engine.kv_cache.prefix_cache import TokenIds
-from kogd_engine.scheduler.scheduler import StepOutput
-from kogd_engine.scheduler.sequence import Sequence as Run
-from random_model import random_engine
+from kogd_engine import EngineError, HealingState
+from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput, TokenIds
+from kogd_engine.models.model import LoadedModel
+from kogd_engine.native_core import NativeCore
+from random_model import random_core
 from replay.mailbox import Forced, Mailbox, Record
 
 
-def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> Engine:
-    engine = random_engine(Path(model), **options)
-    replay = _Replay(engine)
-    engine._start = replay.start  # type: ignore[method-assign,assignment]
-    engine._batch.step = replay.step  # type: ignore[method-assign]
-    return engine
+def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> EngineCore:
+    return _Replay(random_core(Path(model), **options))
 
 
 @dataclass
@@ -48,47 +44,54 @@ class _Request:
 class _Replay:
     """While tokens flow it only notes the time. The rest waits until the engine is idle."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._start, self._step = engine, engine._start, engine._batch.step
+    def __init__(self, core: NativeCore) -> None:
+        self._core, self.info = core, core.info
         self._users: dict[str, _User] = {}
-        self._running: dict[Run, _Request] = {}
-        self._ended: list[tuple[Run, _Request]] = []
+        self._running: dict[RequestState, _Request] = {}
+        self._ended: list[tuple[RequestState, _Request]] = []
 
-    def start(self, ids: TokenIds, *, user: str, draft: bool, **options: Any) -> Run:
-        started_at_s = time.perf_counter()
-        if user not in self._users:
-            self._users[user] = _User(Mailbox(self._engine.folder, user))
-        forced = _next_answer(self._users[user], ids)
-        run = self._start(ids, user=user, draft=draft and forced.draft, forced_ids=forced.ids, **options)
-        self._running[run] = _Request(self._users[user], ids, forced, options["healing"], started_at_s)
-        return run
+    @property
+    def is_idle(self) -> bool:
+        return self._core.is_idle
+
+    def abort(self, state: RequestState) -> None:
+        self._core.abort(state)
+
+    def add_request(self, request: CoreRequest) -> RequestState:
+        started_at_s, ids = time.perf_counter(), np.asarray(request.ids, dtype=np.int32)
+        if request.user not in self._users:
+            self._users[request.user] = _User(Mailbox(self.info.folder, request.user))
+        forced = _next_answer(user := self._users[request.user], ids)
+        state = self._core.add_request(replace(request, draft=request.draft and forced.draft, forced_ids=forced.ids))
+        self._running[state] = _Request(user, ids, forced, request.healing, started_at_s)
+        return state
 
     def step(self) -> StepOutput:
-        step, now_s = self._step(), time.perf_counter()
-        for run, tokens in step.tokens.items():
-            request = self._running[run]
+        step, now_s = self._core.step(), time.perf_counter()
+        for state, tokens in step.tokens.items():
+            request = self._running[state]
             request.output_ids += tokens
             request.token_times_s += [now_s] * len(tokens)
             request.drafts += step.drafts
-        for run in step.ended:
-            self._ended.append((run, request := self._running.pop(run)))
-            if run.finish_reason == "cancelled":
+        for state in step.ended:
+            self._ended.append((state, request := self._running.pop(state)))
+            if state.finish_reason == "cancelled":
                 resuming = request.prompt.tobytes() + np.array(request.output_ids, dtype=np.int32).tobytes()
                 rest = request.forced.ids[len(request.output_ids) :]
                 request.user.interrupted[resuming] = Forced(rest, request.forced.draft)
-        if self._engine._batch.is_idle:
+        if self._core.is_idle:
             self._post_records()
         return step
 
     def _post_records(self) -> None:
-        device = self._engine.device
+        device = self.info.device
         on_gpu = device.startswith("cuda")
         card = torch.cuda.get_device_name(device) if on_gpu else device
-        gpu_memory_bytes = _gpu_memory_bytes(self._engine) if on_gpu else {}
-        for run, request in self._ended:
+        gpu_memory_bytes = _gpu_memory_bytes(self._core.model) if on_gpu else {}
+        for state, request in self._ended:
             record = Record(
                 prompt_tokens=len(request.prompt),
-                cached_tokens=run.cached_tokens,
+                cached_tokens=state.cached_tokens,
                 output_ids=request.output_ids,
                 obeyed_healing=obeys_healing(request.output_ids, request.healing),
                 started_at_s=request.started_at_s,
@@ -96,7 +99,7 @@ class _Replay:
                 card=card,
                 gpu_memory_bytes=gpu_memory_bytes,
                 drafts=request.drafts,
-                is_recurrent=self._engine._model.config.delta is not None,
+                is_recurrent=self.info.is_recurrent,
             )
             request.user.mailbox.post_record(record)
         self._ended.clear()
@@ -127,13 +130,13 @@ def obeys_healing(ids: Sequence[int], states: Sequence[HealingState]) -> bool:
     return False
 
 
-def _gpu_memory_bytes(engine: Engine) -> dict[str, int]:
-    storages = [tensor.untyped_storage() for _, tensor in engine._model.weights.named() if tensor is not None]
-    free_bytes, total_bytes = torch.cuda.mem_get_info(engine.device)
+def _gpu_memory_bytes(model: LoadedModel) -> dict[str, int]:
+    storages = [tensor.untyped_storage() for _, tensor in model.weights.named() if tensor is not None]
+    free_bytes, total_bytes = torch.cuda.mem_get_info(model.device)
     return {
         "weights": sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()),  # some are tied
-        "kv_cache": engine._model.kv.nbytes,
-        "recurrent_states": engine._model.states.nbytes + engine._model.convolution_states.nbytes,
-        "peak_reserved_by_torch": torch.cuda.max_memory_reserved(engine.device),
+        "kv_cache": model.kv.nbytes,
+        "recurrent_states": model.states.nbytes + model.convolution_states.nbytes,
+        "peak_reserved_by_torch": torch.cuda.max_memory_reserved(model.device),
         "used_on_card": total_bytes - free_bytes,
     }

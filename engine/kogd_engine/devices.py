@@ -9,6 +9,7 @@ from kogd_engine.errors import DeviceFaultError, EngineError, MemoryTakenError, 
 from kogd_engine.gpu_support import require_kernels, require_no_hidden_gpu
 from kogd_engine.models.config import ModelConfig
 
+TORCH_VERSION = torch.__version__
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 # Only CUDA's allocator has an error class for it. These come from a full card, mps, cuBLAS and the CPU's allocator.
@@ -27,6 +28,15 @@ def auto_device() -> str:
     if (device := pick_device()) == "cpu":
         require_no_hidden_gpu()
     return device
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count()
+
+
+def share_cpu_threads(processes: int) -> None:
+    """Leaves this process its part of the CPU's cores."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // processes))
 
 
 def resolve_device(name: str) -> torch.device:

@@ -1,15 +1,11 @@
 """Checks on what callers pass in, so that a wrong value or type gets one line instead of a traceback."""
 
-from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
+from kogd_engine.core import Ids, TokenIds
 from kogd_engine.errors import EngineError
-
-Ids = Sequence[int] | npt.NDArray[np.integer[Any]]
 
 
 def checked_count(value: int, least: int, what: str) -> int:
@@ -18,7 +14,7 @@ def checked_count(value: int, least: int, what: str) -> int:
     return int(value)
 
 
-def checked_ids(ids: Ids, limit: int, what: str) -> npt.NDArray[np.int32]:
+def checked_ids(ids: Ids, limit: int, what: str) -> TokenIds:
     try:
         array = np.asarray(ids)
     except (TypeError, ValueError) as error:  # ragged, or on a GPU

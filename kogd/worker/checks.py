@@ -18,14 +18,10 @@ from kogd.worker import text_checks
 from kogd.worker.loading import advice_for, load_engine
 from kogd_comm.wire.worker_messages import Loaded
 from kogd_engine import Engine, EngineError, MemoryTakenError
-from kogd_engine.diagnostics.inspection import (
-    ROUTING_TOLERANCE,
-    TOLERANCE,
-    Checkpoint,
-    Verdict,
-    check_backend,
-    parameter_count,
-)
+from kogd_engine.diagnostics.inspection import Checkpoint
+from kogd_engine.diagnostics.kernel_check import ROUTING_TOLERANCE, TOLERANCE, Verdict, check_backend
+from kogd_engine.models.weights import parameter_count
+from kogd_engine.native_core import NativeCore
 
 _GPU_CHECK_TOKENS = 2304  # past Laneformer's window
 _CPU_CHECK_TOKENS = 192
@@ -60,7 +56,7 @@ class Doctor:
                     print_finding(name, Finding("skip", f"needs the {blocker} check to pass"))
                 else:
                     self.run(name, check)
-        if not blocker and (advice := advice_for(self._loaded[0])):
+        if not blocker and (advice := advice_for(self._loaded[0].info)):
             print_finding("stronger", Finding("note", advice))
 
     def run(self, name: str, check: Callable[[], Finding]) -> None:
@@ -77,10 +73,12 @@ class Doctor:
             self.failed.append(name)
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Engine, Loaded]:
+    def _loaded(self) -> tuple[NativeCore, Loaded]:
         order = self._held.enter_context(unwatched_followers(self._settings))
         with contextlib.closing(ProgressBar()) as bar:
-            return load_engine(order, bar.show)
+            core, loaded = load_engine(order, bar.show)
+        assert isinstance(core, NativeCore)  # these checks compare it with plain PyTorch
+        return core, loaded
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
@@ -90,7 +88,7 @@ class Doctor:
 
     @functools.cached_property
     def _prompts(self) -> PromptBuilder:
-        engine = self._loaded[0]
+        engine = self._loaded[0].info
         return load_prompts(engine.folder, engine.vocabulary_size, engine.context_tokens, self._settings.infill)
 
     def _config(self) -> Finding:
@@ -124,7 +122,7 @@ class Doctor:
         return Finding("ok", "none is missing, misshapen or unexpected")
 
     def _load(self) -> Finding:
-        engine, loaded = self._loaded
+        engine, loaded = self._loaded[0].info, self._loaded[1]
         weights = f" with {engine.quantization} weights" if engine.quantization else ""
         place = engine.device if self._settings.tp == 1 else f"{engine.device} (rank 0 of {self._settings.tp})"
         return Finding(
@@ -140,27 +138,25 @@ class Doctor:
         return Finding("ok", f"{form.title}, with other files" if form.repository else form.title)
 
     def _continuation(self) -> Finding:
-        engine = self._loaded[0]
+        engine = Engine(self._loaded[0])
         if self._is_released_laneformer():
             known = text_checks.LANEFORMER_PROMPT, text_checks.LANEFORMER_ANSWER
             return text_checks.check_published(engine, self._prompts.tokenizer, *known)
         return text_checks.check_code(engine, self._prompts)
 
     def _backend(self) -> Finding:
-        engine = self._loaded[0]
-        tokens = min(
-            _GPU_CHECK_TOKENS if engine.device.startswith("cuda") else _CPU_CHECK_TOKENS, engine.context_tokens
-        )
+        core, engine = self._loaded[0], self._loaded[0].info
+        tokens = min(_GPU_CHECK_TOKENS if engine.gpu_memory_bytes else _CPU_CHECK_TOKENS, engine.context_tokens)
         code = Path(inspect.getfile(argparse)).read_text(encoding="utf-8")  # real code that every machine has
         ids = text_checks.document_ids(self._prompts.tokenizer, code[code.find("\nclass ") + 1 :])[:tokens]
         passes = min(_DECODED_TOKENS, len(ids))
-        verdict = check_backend(engine, ids, passes)
+        verdict = check_backend(core, ids, passes)
         facts = f"after {len(ids):,} tokens of code, {engine.backend} is {self._distance(verdict)} from float32 PyTorch"
         limits = self._distance(Verdict(TOLERANCE, ROUTING_TOLERANCE))
         if verdict.passed:
             return Finding("ok", f"{facts}; the limit is {limits}")
         # In 16 bits, a trained model with a few huge activations can be over the limit with no fault at all.
-        plain = check_backend(engine, ids, passes, plain=True)
+        plain = check_backend(core, ids, passes, plain=True)
         if not math.isfinite(plain.logit_error):
             cure = "download the weights again" + (", or use `--dtype bfloat16`" if engine.dtype == "float16" else "")
             return Finding("FAIL", f"even plain PyTorch gives logits that are not finite in {engine.dtype}; {cure}")

@@ -14,7 +14,7 @@ from kogd_comm.collectives import RankLostError
 from kogd_comm.collectives.rendezvous import DismissedError
 from kogd_comm.wire.worker_messages import Alive, Load, Refused
 from kogd_engine import EngineError, MemoryTakenError
-from kogd_engine.distributed.ranks import follow
+from kogd_engine.distributed.follower import follow
 
 _HEARTBEAT_INTERVAL_S = 0.5
 _BLAME_DELAY_S = 1.0

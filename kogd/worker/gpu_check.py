@@ -1,11 +1,10 @@
 """The doctor's check of the GPUs, which needs no model."""
 
-import torch
-
 from kogd.doctor.findings import Finding
 from kogd.settings import Settings
 from kogd_engine.backends.requirements import triton_obstacle
-from kogd_engine.diagnostics.inspection import auto_device, require_kernels
+from kogd_engine.devices import TORCH_VERSION, auto_device, gpu_count
+from kogd_engine.diagnostics.inspection import describe_gpus
 
 _NO_GPU = "PyTorch sees no GPU; if there is one, check its driver and CUDA_VISIBLE_DEVICES"
 
@@ -20,8 +19,8 @@ def check_gpu(settings: Settings) -> Finding:
     if found == "cpu":
         return Finding("note", f"a model here would run slowly, on the CPU, because {_NO_GPU}")
     if found == "mps":
-        return Finding("ok", f"Apple's GPU, through PyTorch {torch.__version__}")
-    count = torch.cuda.device_count()
+        return Finding("ok", f"Apple's GPU, through PyTorch {TORCH_VERSION}")
+    count = gpu_count()
     numbers = [int(number) for number in listed.split(",")] if listed else list(range(count))
     if max(numbers) >= count:
         return Finding("FAIL", f"there is no cuda:{max(numbers)}; set device to GPUs from 0 to {count - 1}")
@@ -29,15 +28,7 @@ def check_gpu(settings: Settings) -> Finding:
         return Finding("FAIL", f"{settings.replicas} replicas need a GPU each; set replicas to {len(numbers)} or fewer")
     if (ranks := settings.replicas * settings.tp) > len(numbers):
         return Finding("FAIL", f"{ranks} ranks need a GPU each; set tp to {len(numbers) // settings.replicas} or fewer")
-    for number in numbers[:ranks]:
-        require_kernels(torch.device("cuda", number))
-    facts = f"{', '.join(map(_describe, numbers))}; PyTorch {torch.__version__}"
+    facts = f"{describe_gpus(numbers, ranks)}; PyTorch {TORCH_VERSION}"
     if (obstacle := triton_obstacle()) is not None:
         return Finding("note", f"{facts}; only the slowest back end can run, because {obstacle}")
     return Finding("ok", facts)
-
-
-def _describe(number: int) -> str:
-    free_bytes, total_bytes = torch.cuda.mem_get_info(number)
-    name = torch.cuda.get_device_name(number)
-    return f"cuda:{number} is {name} with {free_bytes / 1e9:.1f} of {total_bytes / 1e9:.1f} GB free"

@@ -14,8 +14,9 @@ from kogd.worker.stronger_models import stronger_model
 from kogd.worker.team_memory import team_kv_bytes
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
-from kogd_engine import Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
-from kogd_engine.diagnostics.inspection import card_memory_bytes, config_of, parameter_count
+from kogd_engine import MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+from kogd_engine.core import CoreInfo, EngineCore
+from kogd_engine.native_core import NativeCore
 
 # `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
 _LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -31,11 +32,11 @@ _REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long
 _MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in the cache already
 _PROGRESS_INTERVAL_S = 0.1
 
-# Private, for bench/latency.py: `module:function`, called in place of `Engine.load` on a lone rank.
+# Private, for bench/latency.py: `module:function`, called in place of `NativeCore.load` on a lone rank.
 _LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 
-def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
+def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
     device = take_device(order)
     if order.model != "auto":
         return _load(order.model, "named in the settings", device, order, report)
@@ -46,7 +47,7 @@ def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine
     for model in (*(_CPU_MODELS if device == "cpu" else _GPU_MODELS), _LAST_RESORT):
         reason = "; ".join([f"the first choice for {device} that fits and can be had", *causes])
         try:
-            engine, loaded = _load(model, reason, device, order, report)
+            core, loaded = _load(model, reason, device, order, report)
             break
         except (ModelUnavailableError, ModelTooLargeError) as error:
             if model == _LAST_RESORT:
@@ -54,11 +55,11 @@ def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine
             cause = "is too large" if isinstance(error, ModelTooLargeError) else "cannot be downloaded"
             causes.append(f"{model} {cause}")
     warning = f"using the weaker {model}, because {' and '.join(causes)}" if causes else ""
-    reason = "; ".join(filter(None, [reason, advice_for(engine)]))
-    return engine, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
+    reason = "; ".join(filter(None, [reason, advice_for(core.info)]))
+    return core, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
 
 
-def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress], None]) -> tuple[Engine, Loaded]:
+def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
     roomy = msgspec.structs.replace(order, kv_memory_bytes=_REFACTOR_KV_BYTES)
     limit = f"{_MAX_AUTO_DOWNLOAD_BYTES / 1e9:g} GB"
     reason = f"the largest Qwen2.5-Coder Instruct that fits, and is in the cache or a download of at most {limit}"
@@ -66,19 +67,18 @@ def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress]
         with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
             return _load(model, reason, device, roomy, report)
     reason = "no Qwen2.5-Coder Instruct both fits and can be had"
-    engine, loaded = _load(_LAST_RESORT, reason, device, order, report)
-    return engine, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
+    core, loaded = _load(_LAST_RESORT, reason, device, order, report)
+    return core, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
 
 
-def advice_for(engine: Engine) -> str | None:
-    """Names a stronger model, if the engine's card has room for one."""
-    card_bytes = card_memory_bytes(engine)
-    return stronger_model(parameter_count(config_of(engine)), card_bytes) if card_bytes else None
+def advice_for(info: CoreInfo) -> str | None:
+    """Names a stronger model, if the GPU has room for one."""
+    return stronger_model(info.parameter_count, info.gpu_memory_bytes) if info.gpu_memory_bytes else None
 
 
 def _load(
     model: str, reason: str, device: str, order: Load, report: Callable[[Progress], None]
-) -> tuple[Engine, Loaded]:
+) -> tuple[EngineCore, Loaded]:
     reported_stage, reported_at = "", 0.0
 
     def progress(stage: str, done: int, total: int) -> None:
@@ -91,11 +91,11 @@ def _load(
             report(Progress(model=model, stage=stage, done=int(done), total=int(total)))
 
     hook = os.environ.get(_LOADER_VARIABLE)
-    load: Callable[..., Engine] = pkgutil.resolve_name(hook) if hook else Engine.load
+    load: Callable[..., EngineCore] = pkgutil.resolve_name(hook) if hook else NativeCore.load
     if order.ranks > 1:
         load = functools.partial(load_over_ranks, order)
     is_for_team = order.kv_memory_bytes is None and order.purpose == "complete" and order.users > 1
-    engine = load(
+    core = load(
         model,
         device=device,
         dtype=order.dtype,
@@ -105,15 +105,18 @@ def _load(
         stall_timeout_s=order.stall_timeout_s,
         progress=progress,
     )
-    return engine, Loaded(
+    info = core.info
+    return core, Loaded(
         model=model,
         model_reason=reason,
-        folder=str(engine.folder),
-        backend=engine.backend,
-        backend_reason=engine.backend_reason,
-        device=engine.device,
-        dtype=engine.dtype,
-        quantize=engine.quantization,
-        context_tokens=engine.context_tokens,
-        vocabulary_size=engine.vocabulary_size,
+        folder=str(info.folder),
+        backend=info.backend,
+        backend_reason=info.backend_reason,
+        device=info.device,
+        dtype=info.dtype,
+        quantize=info.quantization,
+        context_tokens=info.context_tokens,
+        vocabulary_size=info.vocabulary_size,
+        max_rows=info.max_rows,
+        is_recurrent=info.is_recurrent,
     )

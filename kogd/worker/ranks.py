@@ -6,24 +6,21 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import kogd_engine  # noqa: F401, since it sets up the CPU's threads before it imports torch
-
-# isort: split
-import torch
-
 from kogd import __version__
 from kogd_comm.collectives import Group, RankLostError, rendezvous
 from kogd_comm.wire.worker_messages import Load
-from kogd_engine import Engine, EngineError
-from kogd_engine.diagnostics.inspection import auto_device
-from kogd_engine.distributed.ranks import load_leading, rank_counts
+from kogd_engine import EngineError
+from kogd_engine.devices import auto_device, gpu_count, share_cpu_threads
+from kogd_engine.diagnostics.inspection import Checkpoint
+from kogd_engine.models.sharding import working_rank_counts
+from kogd_engine.native_core import NativeCore
 
 
 def take_device(order: Load) -> str:
     """Replicas and ranks take a GPU each, or share the CPU's cores."""
     device = auto_device() if order.device == "auto" else order.device
     if order.seats > 1 and device == "cpu":
-        torch.set_num_threads(max(1, torch.get_num_threads() // order.seats))
+        share_cpu_threads(order.seats)
     return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
 
 
@@ -40,11 +37,11 @@ def join_ranks(order: Load, leave: Callable[[str], None]) -> Group:
     return group
 
 
-def load_over_ranks(order: Load, model: str, *, device: str, **options: Any) -> Engine:
-    """`Engine.load` on rank 0."""
+def load_over_ranks(order: Load, model: str, *, device: str, **options: Any) -> NativeCore:
+    """Loads a model with tensor parallelism. This is rank 0's side; the other ranks are in `following`."""
     _check_count(order, model, device)
     try:
-        return load_leading(_convened(order), model, device, **options)
+        return NativeCore.load(model, device, group=_convened(order), **options)
     except RankLostError as error:
         cure = "See the log, and free some memory"
         if not order.rendezvous:
@@ -65,11 +62,12 @@ def _check_count(order: Load, model: str, device: str) -> None:
     """The engine has the words for a count that does not suit the model, but does not know of the other GPUs."""
     if device == "mps":
         raise EngineError("Ranks run on CUDA GPUs or on CPUs, not on mps. Set --tp 1, or --device cpu.")
-    if not device.startswith("cuda") or not 0 < (gpus := torch.cuda.device_count()) < order.seats:
+    if not device.startswith("cuda") or not 0 < (gpus := gpu_count()) < order.seats:
         return
     cause = f"{order.seats} ranks on this host need a GPU each, and it has {gpus}."
     if not order.rendezvous:
         raise EngineError(f"{cause} Give torchrun --nproc-per-node {gpus} or fewer.")
-    if counts := [str(count) for count in rank_counts(model, order.quantize) if count * order.replicas <= gpus]:
+    possible = working_rank_counts(Checkpoint.open(model, order.quantize).config)
+    if counts := [str(count) for count in possible if count * order.replicas <= gpus]:
         raise EngineError(f"{cause} Set --tp to one of: {', '.join(counts)}.")
     raise EngineError(f"{cause} Set --tp 1, and --replicas to {gpus} or fewer.")

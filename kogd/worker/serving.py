@@ -1,10 +1,9 @@
-"""The worker's loop: load once, then take orders between the engine's steps."""
+"""The worker's loop: it loads an `EngineCore` once, and then takes the daemon's orders between the core's steps."""
 
 import gc
 import logging
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 import numpy.typing as npt
 
@@ -22,31 +21,29 @@ from kogd_comm.wire.worker_messages import (
     Stepped,
     UseVocabulary,
 )
-from kogd_engine import DeviceFaultError, Engine, EngineError, HealingState, MemoryTakenError
-from kogd_engine.diagnostics.inspection import config_of
-from kogd_engine.scheduler.sequence import Sequence as Run
+from kogd_engine import DeviceFaultError, EngineError, MemoryTakenError
+from kogd_engine.core import CoreRequest, EngineCore, HealingState, RequestState
 
 
 def serve(link: DaemonLink, load: Load) -> None:
     """Returns only when this process is of no more use."""
     try:
-        engine, loaded = load_engine(load, link.send)
+        core, loaded = load_engine(load, link.send)
     except EngineError as error:
         link.send(_refusal(error, fatal=True))
         return
-    if keys := config_of(engine).unrecognised_keys:
+    if keys := core.info.unrecognised_keys:
         logging.getLogger("kogd").warning("ignoring these keys of the model's config.json: %s", ", ".join(keys))
-    is_recurrent = config_of(engine).delta is not None
-    link.send(msgspec.structs.replace(loaded, max_rows=engine._batch.max_rows, is_recurrent=is_recurrent))
+    link.send(loaded)
     gc.collect()
     gc.freeze()  # a full collection over torch's objects would stall a suggestion for tens of milliseconds
 
     vocabulary = link.receive()
     assert isinstance(vocabulary, UseVocabulary)
-    requests = _RequestTable(engine, vocabulary, link)
+    requests = _RequestTable(core, vocabulary, link)
     try:
         while True:
-            while engine._batch.is_idle or link.has_order():
+            while core.is_idle or link.has_order():
                 requests.obey(link.receive())
             requests.step()
     except DeviceFaultError as error:
@@ -58,46 +55,47 @@ def healing_states(table: Sequence[HealingRow], sorted_ids: npt.NDArray[np.int32
 
 
 class _RequestTable:
-    """The engine's runs, under the daemon's numbers. Only a `DeviceFaultError` gets out."""
+    """The core's requests, by the daemon's numbers. Errors go to the daemon; only a `DeviceFaultError` is raised."""
 
-    def __init__(self, engine: Engine, vocabulary: UseVocabulary, link: DaemonLink) -> None:
-        self._engine, self._link, self._id_limit = engine, link, vocabulary.id_limit
+    def __init__(self, core: EngineCore, vocabulary: UseVocabulary, link: DaemonLink) -> None:
+        self._core, self._link, self._id_limit = core, link, vocabulary.id_limit
         self._sorted_ids = np.frombuffer(vocabulary.sorted_ids, dtype=np.int32)
-        self._runs: dict[int, Run] = {}
+        self._states: dict[int, RequestState] = {}
 
     def obey(self, order: Order) -> None:
         if isinstance(order, Generate):
             try:
-                self._runs[order.number] = self._start(order)
+                self._states[order.number] = self._core.add_request(self._request(order))
             except EngineError as error:
                 self._refuse([order.number], error)
-        elif isinstance(order, Interrupt) and order.number in self._runs:
-            self._engine._batch.abort(self._runs[order.number])
-        elif isinstance(order, SetUrgency) and order.number in self._runs:
-            self._runs[order.number].is_urgent = order.is_urgent
+        elif isinstance(order, Interrupt) and order.number in self._states:
+            self._core.abort(self._states[order.number])
+        elif isinstance(order, SetUrgency) and order.number in self._states:
+            self._states[order.number].is_urgent = order.is_urgent
 
     def step(self) -> None:
         try:
-            step = self._engine._batch.step()
+            step = self._core.step()
         except EngineError as error:
-            self._refuse(list(self._runs), error)
+            self._refuse(list(self._states), error)
             return
         outputs = []
-        for number, run in list(self._runs.items()):
-            tokens, prefilled_tokens, reason = step.tokens.get(run, []), step.prefilled.get(run, 0), None
-            if run.error is not None:
-                self._refuse([number], run.error)
+        for number, state in list(self._states.items()):
+            tokens, prefilled_tokens, reason = step.tokens.get(state, []), step.prefilled.get(state, 0), None
+            if state.error is not None:
+                self._refuse([number], state.error)
                 continue
-            if run in step.ended:
-                reason = self._runs.pop(number).finish_reason
+            if state in step.ended:
+                reason = self._states.pop(number).finish_reason
             if tokens or prefilled_tokens or reason:
-                outputs.append(Output(number, tokens, run.cached_tokens, prefilled_tokens, reason))
+                outputs.append(Output(number, tokens, state.cached_tokens, prefilled_tokens, reason))
         if outputs:
-            counts = {"rows": step.rows, "drafts": step.drafts, "accepted_drafts": step.accepted_drafts}
-            self._link.send(Stepped(outputs=outputs, **counts))
+            self._link.send(
+                Stepped(outputs=outputs, rows=step.rows, drafts=step.drafts, accepted_drafts=step.accepted_drafts)
+            )
 
-    def _start(self, order: Generate) -> Run:
-        return self._engine._start(
+    def _request(self, order: Generate) -> CoreRequest:
+        return CoreRequest(
             np.frombuffer(order.ids, dtype=np.int32),
             max_tokens=order.max_tokens,
             temperature=order.temperature,
@@ -117,7 +115,7 @@ class _RequestTable:
         if isinstance(error, DeviceFaultError):
             raise error
         for number in numbers:
-            self._runs.pop(number, None)
+            self._states.pop(number, None)
             self._link.send(_refusal(error, number))
 
 

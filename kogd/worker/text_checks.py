@@ -10,7 +10,6 @@ from kogd.text.tokenizer import Tokenizer
 from kogd.worker.serving import healing_states
 from kogd_comm.wire.messages import Complete
 from kogd_engine import Engine
-from kogd_engine.diagnostics.inspection import shortfalls
 
 _SAMPLE = 'def greet(name):\n    if name:\n\t\treturn f"héllo {name} 漢字 😀"  # 1234\n\n\nprint(greet("x"))\n'
 
@@ -60,7 +59,7 @@ def check_published(engine: Engine, tokenizer: Tokenizer, prompt: str, answer: s
     if said == answer:
         return Finding("ok", f"{prompt!r} goes on {said!r}, as published")
     facts = f"{prompt!r} goes on {said!r}, and the published text is {answer!r}"
-    if said.split()[:1] == answer.split()[:1] and max(shortfalls(engine, ids, expected)) < _NEAR_TIE_LOGITS:
+    if said.split()[:1] == answer.split()[:1] and _largest_shortfall(engine, ids, expected) < _NEAR_TIE_LOGITS:
         return Finding("note", f"{facts}; they part at a near tie, so cannot judge: try `--dtype float32`, unquantised")
     return Finding("FAIL", f"{facts}; unless these weights are a fine-tune, report it with your config.json")
 
@@ -92,6 +91,12 @@ def check_code(engine: Engine, prompts: PromptBuilder) -> Finding:
 
 def document_ids(tokenizer: Tokenizer, text: str) -> list[int]:
     return [*tokenizer.begin_ids, *tokenizer.encode([text], opens_document=True).tolist()]
+
+
+def _largest_shortfall(engine: Engine, prompt: list[int], expected: list[int]) -> float:
+    """How far the logit of an expected token lies below the best one, at worst."""
+    logits = engine.logits([*prompt, *expected[:-1]])[len(prompt) - 1 :]
+    return max(float(line.max() - line[token]) for line, token in zip(logits, expected, strict=True))
 
 
 def _decoded(tokenizer: Tokenizer, ids: list[int]) -> str:

@@ -1,11 +1,12 @@
-"""Engines for the worker's private hook. They stage what a test cannot do to real hardware or to the hub."""
+"""Engine cores for the worker's private hook. They stage what a test cannot do to real hardware or to the hub."""
 
 import os
 import threading
 import time
 from pathlib import Path
 
-from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+from kogd_engine import DeviceFaultError, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+from kogd_engine.native_core import NativeCore
 
 FAULTY_SEED = 13
 HANGING_SEED = 14
@@ -16,15 +17,15 @@ HUNGRY_SEED = 16
 def on_a_shared_faulty_card(model, **options):
     if (Path(os.environ["KOGD_HOME"]) / "memory-is-taken").exists():
         raise MemoryTakenError("Other work holds the memory. Wait for it.")
-    engine = Engine.load(model, **options)
-    start, advance = engine._start, engine._backend.advance
+    core = NativeCore.load(model, **options)
+    add_request, advance = core.add_request, core.scheduler.backend.advance
 
-    def start_or_stall(ids, **choices):
-        if choices["seed"] == FAULTY_SEED:
+    def add_or_stall(request):
+        if request.seed == FAULTY_SEED:
             raise DeviceFaultError("The kernel stalled.")
-        if choices["seed"] == HANGING_SEED:
+        if request.seed == HANGING_SEED:
             threading.Event().wait()
-        return start(ids, **choices)
+        return add_request(request)
 
     def advance_or_dawdle(rows, *limits):
         seeds = [row.sampler.params.seed for row in rows]
@@ -33,8 +34,8 @@ def on_a_shared_faulty_card(model, **options):
         time.sleep(0.25 if SLOW_SEED in seeds else 0)
         return advance(rows, *limits)
 
-    engine._start, engine._backend.advance = start_or_stall, advance_or_dawdle
-    return engine
+    core.add_request, core.scheduler.backend.advance = add_or_stall, advance_or_dawdle
+    return core
 
 
 def beside_a_large_model(model, *, device, **options):
@@ -43,7 +44,7 @@ def beside_a_large_model(model, *, device, **options):
         raise ModelTooLargeError("It is too large.")
     if "14B" in model:
         raise MemoryTakenError("Other work holds the memory.")
-    return Engine.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
+    return NativeCore.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
 
 
 def without_qwen(model, *, device, **options):
@@ -51,4 +52,4 @@ def without_qwen(model, *, device, **options):
         raise ModelTooLargeError("It is too large.")
     if model == "Qwen/Qwen2.5-Coder-0.5B":
         raise ModelUnavailableError("It cannot be had.")
-    return Engine.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
+    return NativeCore.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)

@@ -14,6 +14,7 @@ from kogd.worker import gpu_check, text_checks
 from kogd.worker.checks import Doctor
 from kogd.worker.stronger_models import stronger_model
 from kogd_engine import Engine
+from kogd_engine.native_core import NativeCore
 from tests.daemon.harness import ROOT
 from tests.daemon.small_models import HIDDEN, edit_json, write_laneformer
 
@@ -30,10 +31,10 @@ def examine(kogd, monkeypatch, capsys):
     for name, value in kogd.environment.items():
         monkeypatch.setenv(name, value)
 
-    def run(model, change_engine=None, **flags):
+    def run(model, change_core=None, **flags):
         doctor = Doctor(load_settings({"model": str(model)} | flags))
-        if change_engine:
-            change_engine(doctor._loaded[0])
+        if change_core:
+            change_core(doctor._loaded[0])
         doctor.examine()
         found = findings(capsys.readouterr().out)
         assert doctor.failed == [name for name, (outcome, _) in found.items() if outcome == "FAIL"]
@@ -95,7 +96,7 @@ def test_the_gpu_back_ends_pass(kogd, pocket_fim, backend, quantize):
 )
 def test_the_gpu_check_on_scripted_cards(examine, monkeypatch, cards, flags, outcome, words):
     monkeypatch.setattr(gpu_check, "auto_device", lambda: "cuda" if cards else "cpu")
-    monkeypatch.setattr(gpu_check, "require_kernels", lambda device: None)
+    monkeypatch.setattr("kogd_engine.diagnostics.inspection.require_kernels", lambda device: None)
     monkeypatch.setattr(gpu_check, "triton_obstacle", lambda: None)
     monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
     monkeypatch.setattr("torch.cuda.get_device_name", "card {}".format)
@@ -144,7 +145,7 @@ def test_no_weights_are_downloaded_for_a_broken_tokenizer(examine, laneformer, m
     for name in ("tokenizer.json", "model.safetensors"):
         (laneformer / name).unlink()
     monkeypatch.setattr("kogd_engine.diagnostics.inspection.fetch_description", lambda model: laneformer)
-    monkeypatch.setattr(Engine, "load", None)
+    monkeypatch.setattr(NativeCore, "load", None)
     assert examine("some/model")["tensors"][0] == "skip"
 
 
@@ -175,15 +176,15 @@ def test_a_context_too_short_is_not_judged(examine, laneformer):
 
 
 def test_a_back_end_that_reads_the_wrong_page_fails(examine, pocket_fim):
-    def mix_up_pages(engine):
-        advance = engine._backend.advance
+    def mix_up_pages(core):
+        advance = core.scheduler.backend.advance
 
         def wrongly(rows, passes):
             for row in rows if passes else ():
                 row.pages[0] = row.pages[-2]
             return advance(rows, passes)
 
-        engine._backend.advance = wrongly
+        core.scheduler.backend.advance = wrongly
 
     assert examine(pocket_fim, mix_up_pages)["back end"][0] == "FAIL"
 
@@ -204,7 +205,7 @@ def test_rounding_alone_is_not_blamed_on_the_back_end(examine, laneformer):
 @pytest.mark.parametrize("fault", ["no positions", "swapped layers"])
 def test_the_code_sample_tells_a_broken_model_from_a_sound_one(pocket_fim, fault):
     engine = Engine.load(pocket_fim)
-    rope, down = engine._model.rope_table, engine._model.weights.stacked.down.weight
+    rope, down = engine._core.model.rope_table, engine._core.model.weights.stacked.down.weight
     if fault == "no positions":
         rope[1:] = rope[0]
     else:
@@ -228,7 +229,7 @@ def test_a_published_continuation(laneformer, sayings, outcome):
     engine = Engine.load(laneformer)
     if outcome == "note":
         _, loser, winner = text_checks.document_ids(tokenizer, "in for")
-        engine._model.weights.head[winner] = engine._model.weights.head[loser] * 1.001
+        engine._core.model.weights.head[winner] = engine._core.model.weights.head[loser] * 1.001
     assert text_checks.check_published(engine, tokenizer, "not", " if in").outcome == outcome
 
 

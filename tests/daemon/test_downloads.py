@@ -10,7 +10,7 @@ import pytest
 
 from kogd.settings import load_order, load_settings
 from kogd.worker import loading
-from kogd_engine import Engine
+from kogd_engine.native_core import NativeCore
 from tests.daemon.harness import SCRIPTED, eventually, has_ended
 
 DOWNLOAD_GB = {"32B": 65.5, "14B": 29.5, "7B": 15.2, "3B": 6.2, "1.5B": 3.1, "0.5B": 1.0}
@@ -26,15 +26,15 @@ DOWNLOAD_GB = {"32B": 65.5, "14B": 29.5, "7B": 15.2, "3B": 6.2, "1.5B": 3.1, "0.
     ],
 )
 def test_auto_downloads_at_most_8_gb(kogd, tiny_model, monkeypatch, setting, cached, expected, downloads):
-    engine, fetched, announced = Engine.load(tiny_model), [], []
+    core, fetched, announced = NativeCore.load(tiny_model), [], []
 
     def load(model, *, progress, **options):
         if (size := model.split("-")[2]) != cached:
             progress("download", 0, int(DOWNLOAD_GB[size] * 1e9))
             fetched.append(size)
-        return engine
+        return core
 
-    monkeypatch.setattr(Engine, "load", load)
+    monkeypatch.setattr(NativeCore, "load", load)
     with mock.patch.dict(os.environ, kogd.environment, clear=True):
         order = load_order(load_settings({"device": "cuda", "refactor_model": setting}), "refactor")
     assert loading.load_engine(order, announced.append)[1].model == f"Qwen/Qwen2.5-Coder-{expected}-Instruct"

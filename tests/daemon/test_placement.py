@@ -13,8 +13,8 @@ from kogd.settings import load_order, load_settings
 from kogd.worker import ranks, team_memory
 from kogd_engine import EngineError
 from kogd_engine.loading import memory
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.model import allocate_kv
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.weights import allocate_weights
 from kogd_kernels.layout import PAGE_TOKENS
 from tests.daemon.harness import ROOT

@@ -1,4 +1,4 @@
-"""Tiny real models behind the one loop, on a simulated clock, and the checks that its tests share."""
+"""Tiny real models behind the scheduler, on a simulated clock, and the checks that its tests share."""
 
 import collections
 import dataclasses
@@ -10,11 +10,12 @@ import torch
 from kogd_engine import Engine
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.core import CoreRequest, no_progress
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import DeltaNetConfig, MoeConfig
 from kogd_engine.models.model import allocate_states
-from kogd_engine.models.registry import read_config
-from kogd_engine.progress import no_progress
+from kogd_engine.native_core import NativeCore
 from kogd_engine.scheduler.scheduler import Scheduler
 from random_model import random_model
 
@@ -41,7 +42,7 @@ class SimulatedTime:
         self.inner, self.passes_ahead = backend, passes_ahead
         self.chunk_tokens, self.max_rows = backend.chunk_tokens, backend.max_rows
         self.now, self.advances, self.fed_tokens = 0.0, 0, 0
-        self.logits = collections.defaultdict(dict)  # by the request's `Sampler`, and position
+        self.logits = collections.defaultdict(dict)  # by the sequence's `Sampler`, and position
 
     def advance(self, rows, max_tokens, should_end=never):
         self.advances += 1
@@ -66,47 +67,51 @@ def tiny_engine(config=DENSE, pages=40, *, slots=None, passes_ahead=0):
         model = dataclasses.replace(model, states=states, convolution_states=convolution_states)
     for memory in (model.kv, model.states, model.convolution_states):
         memory.fill_(torch.nan)
-    engine = Engine(Path(), model, BackendRequest("torch"), no_progress)
-    backend = SimulatedTime(engine._backend, passes_ahead)
-    engine._batch = Scheduler(model, backend, engine._cache, clock=lambda: backend.now)
-    return engine
+    core = NativeCore(Path(), model, BackendRequest("torch"), no_progress)
+    backend = SimulatedTime(core.scheduler.backend, passes_ahead)
+    core.scheduler = Scheduler(model, backend, core.cache, clock=lambda: backend.now)
+    return Engine(core)
+
+
+def add_request(engine, *arguments, **options):
+    return engine._core.add_request(CoreRequest(*arguments, **options))
 
 
 class Driver:
-    """Steps a batch, and checks its books after every step."""
+    """Steps a scheduler, and checks its books after every step."""
 
     def __init__(self, engine):
-        self.engine, self.batch, self.backend = engine, engine._batch, engine._backend
+        self.engine, self.scheduler, self.backend = engine, engine._core.scheduler, engine._core.scheduler.backend
         self.requests, self.outputs, self.ended_at, self.steps = {}, {}, {}, []
 
     def start(self, prompt, count, **options):
-        run = self.engine._start(prompt, count, **options)
+        run = add_request(self.engine, prompt, count, **options)
         self.requests[run], self.outputs[run] = (list(prompt), count, options), []
         return run
 
     def step(self, count=1):
         for _ in range(count):
-            step = self.batch.step()
+            step = self.scheduler.step()
             self.steps.append(step)
-            assert step.accepted_drafts <= step.drafts <= step.rows <= self.batch.max_rows
+            assert step.accepted_drafts <= step.drafts <= step.rows <= self.scheduler.max_rows
             for run, tokens in step.tokens.items():
                 assert tokens and run not in self.ended_at
                 self.outputs[run] += tokens
             for run in step.ended:
                 assert run not in self.ended_at
                 self.ended_at[run] = self.backend.now
-            assert_books_balance(self.engine._cache, [run.lease for run in self.requests if run.lease])
+            assert_books_balance(self.engine._core.cache, [run.lease for run in self.requests if run.lease])
 
     def step_until(self, is_done):
         for _ in range(5000):
             if is_done():
                 return
             self.step()
-        raise AssertionError("the batch is stuck")
+        raise AssertionError("the scheduler is stuck")
 
     def finish(self):
         """Also holds each output and its logits to a forward pass that uses no cache, no drafts and no other rows."""
-        self.step_until(lambda: self.batch.is_idle)
+        self.step_until(lambda: self.scheduler.is_idle)
         while self.requests:
             run, (prompt, count, options) = self.requests.popitem()
             output = self.outputs[run]
@@ -122,7 +127,7 @@ class Driver:
             if run.finish_reason == "length":
                 assert len(output) == min(count, self.engine.context_tokens - len(prompt))
             else:
-                assert following in stop_ids if run.finish_reason == "stop" else run.is_cancelled or run.error
+                assert following in stop_ids if run.finish_reason == "stop" else run.is_aborted or run.error
 
     def serve(self, prompt, count=3, **options):
         run = self.start(prompt, count, **options)
@@ -132,9 +137,9 @@ class Driver:
 
 def assert_books_balance(cache, leases):
     """Each page and each slot has one owner, and every count is the true one."""
-    pages, spare_pages = list(cache._free), len(cache._free)
+    pages, spare_pages = list(cache.free_pages), len(cache.free_pages)
     slots = cache._snapshots.free + [lease.state for lease in leases if cache.is_recurrent]
-    for user, tree in cache._trees.items():
+    for user, tree in cache.trees.items():
         own = [lease for lease in leases if lease.user == user]
         private = [page for lease in own for page in lease.pages[len(lease.shared) :]]
         nodes, order = list(tree.root.children), list(tree.nodes)

@@ -10,8 +10,8 @@ import transformers
 
 from kogd_engine import Engine, EngineError
 from kogd_engine.decoding.sampling import Sampler
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.model import cache_bytes
-from kogd_engine.models.registry import read_config
 
 VOCABULARY_SIZE = 211
 
@@ -102,7 +102,7 @@ def page_bytes(folder):
 def load_with_pages(folder, pages, **options):
     """Every slot starts as NaN, so a read of an unwritten one spoils the tokens."""
     engine = Engine.load(folder, kv_memory_bytes=pages * page_bytes(folder), **options)
-    for cache in (engine._model.kv, engine._model.states, engine._model.convolution_states):
+    for cache in (engine._core.model.kv, engine._core.model.states, engine._core.model.convolution_states):
         cache.fill_(torch.nan)
     return engine
 
@@ -128,7 +128,7 @@ def assert_logits_on_every_path(engine, ids, expected, tolerance):
     for end, prompt_tokens, reused in ((third, 1, 0), (len(ids), len(ids) - 3, third), (2 * third, third, third - 1)):
         logits, cached_tokens = generated_logits(engine, ids[:end], prompt_tokens)
         # A recurrent state resumes only where it has a snapshot.
-        assert cached_tokens <= reused if engine._model.state_slots else cached_tokens == reused
+        assert cached_tokens <= reused if engine._core.model.state_slots else cached_tokens == reused
         torch.testing.assert_close(logits, expected[prompt_tokens - 1 : end], rtol=0, atol=tolerance)
 
 

@@ -43,10 +43,12 @@ def test_an_edit_reuses_every_token_before_it_and_leaves_the_original_whole(engi
 
 
 def test_cached_tokens_are_not_computed_again(engine, monkeypatch):
-    prompt, fed, advance = random_ids(300), [], engine._backend.advance
+    prompt, fed, advance = random_ids(300), [], engine._core.scheduler.backend.advance
     run(engine, prompt)
     monkeypatch.setattr(
-        engine._backend, "advance", lambda rows, *limits: fed.extend(rows[0].ids) or advance(rows, *limits)
+        engine._core.scheduler.backend,
+        "advance",
+        lambda rows, *limits: fed.extend(rows[0].ids) or advance(rows, *limits),
     )
     edited = diverging(prompt, 290)
     run(engine, edited)
@@ -147,7 +149,7 @@ def test_a_cancelled_prefill_keeps_the_chunks_that_it_finished(engine, greedy, c
     prompt = random_ids(500)
     generation = engine.generate(prompt, cancelled=true_from_call(chunks + 1))
     assert (list(generation), generation.finish_reason) == ([], "cancelled")
-    assert run(engine, prompt) == (greedy(prompt, 6), chunks * engine._backend.chunk_tokens)
+    assert run(engine, prompt) == (greedy(prompt, 6), chunks * engine._core.scheduler.backend.chunk_tokens)
 
 
 def test_a_cancelled_decode_yields_no_further_token(engine, greedy):

@@ -15,11 +15,11 @@ import pytest
 import torch
 
 from kogd_engine.backends.requirements import mono_sizes
-from kogd_engine.diagnostics.kernel_check import check_random
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import DeltaNetConfig, LaneConfig, MoeConfig
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
+from random_checks import check_random
 from random_model import random_model
 
 ROOT = Path(__file__).parents[2]

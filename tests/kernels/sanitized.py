@@ -7,12 +7,13 @@ sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from kogd_engine import HealingState
 from kogd_engine.backends.graph import graphs
+from kogd_engine.models.config import formats_for
 from tests.kernels.machines import small_config, small_experts, small_hybrid, small_lanes
 from tests.kernels.test_gpu_backends import engine_for
 
 CONFIGS = {
     "dense": small_config(hidden_size=192, head_norm=True),
-    "experts": small_experts(is_fp8=True),
+    "experts": small_experts(formats=formats_for("fp8")),
     "lanes": small_lanes(early=True, layers=2, delay=1),
     "hybrid": small_hybrid(hidden_size=256, layers=2, vocabulary_size=334),
 }

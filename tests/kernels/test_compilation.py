@@ -6,7 +6,8 @@ import re
 import pytest
 
 from kogd_engine.backends.requirements import mono_sizes
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
+from kogd_engine.models.config import formats_for
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.mono.arch import SM_90
 from kogd_kernels.mono.interface import Specialisation
@@ -34,7 +35,10 @@ def test_the_source_takes_each_model_and_its_ranks_shares(compiler, folder, monk
     """Without making code, this takes a fiftieth of the time, and still runs every static assertion."""
     monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, b"--fdevice-syntax-only"))
     config = read_config(folder)
-    cases = [as_served(config), as_served(dataclasses.replace(config, is_fp8=True), 114, True, profile=True)]
+    cases = [
+        as_served(config),
+        as_served(dataclasses.replace(config, formats=formats_for("fp8")), 114, True, profile=True),
+    ]
     cases += [as_served(shard_config(config, 0, ranks)) for ranks in working_rank_counts(config) if 1 < ranks <= 8]
     for case in cases:
         compiler.compile_cubin(case.program, compiler.monokernel_sources(case), case.arch)

@@ -16,10 +16,13 @@ import torch
 from kogd_engine import Engine
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.core import CoreRequest, no_progress
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
-from kogd_engine.models.config import MoeConfig
-from kogd_engine.progress import no_progress
+from kogd_engine.models.config import MoeConfig, formats_for
+from kogd_engine.native_core import NativeCore
+from kogd_engine.scheduler.scheduler import Scheduler
+from random_checks import check_random, random_texts
 from random_model import random_model
 from tests.kernels.machines import (
     CONFIGS,
@@ -48,7 +51,7 @@ def backend(request):
 
 
 def engine_on(model, backend):
-    return Engine(Path(), model, BackendRequest(backend, stall_timeout_s=60), no_progress)
+    return Engine(NativeCore(Path(), model, BackendRequest(backend, stall_timeout_s=60), no_progress))
 
 
 def engine_for(config, backend, pages, dtype=torch.bfloat16):
@@ -67,10 +70,10 @@ class Recording:
     """Stands between an engine and its back end, and keeps each request's logits and routes."""
 
     def __init__(self, engine):
-        self.engine, self.model, self.inner = engine, engine._model, engine._backend
+        self.engine, self.model, self.inner = engine, engine._core.model, engine._core.scheduler.backend
         self.chunk_tokens, self.max_rows = self.inner.chunk_tokens, self.inner.max_rows
         self.lines, self.routes = {}, {}
-        engine._backend = self
+        engine._core.scheduler = Scheduler(self.model, self, engine._core.cache)
 
     def advance(self, rows, max_tokens, should_end=never):
         shape = (max_tokens, self.engine.vocabulary_size)
@@ -87,10 +90,10 @@ class Recording:
     def answer(self, *requests):
         """Runs the requests together, and puts each to the kernel check."""
         self.lines.clear()
-        runs = [self.engine._start(**request) for request in requests]
+        runs = [self.engine._core.add_request(CoreRequest(**request)) for request in requests]
         self.steps = []
-        while not self.engine._batch.is_idle:
-            self.steps.append(self.engine._batch.step())
+        while not self.engine._core.scheduler.is_idle:
+            self.steps.append(self.engine._core.scheduler.step())
         answers = []
         for run, request in zip(runs, requests, strict=True):
             tokens = [token for step in self.steps for token in step.tokens.get(run, ())]
@@ -133,7 +136,7 @@ def check_requests_together(recording, ids):
 
 def check_drafts(model, backend):
     for prompt_tokens in ([250], [60, 125]):  # Both cross the end of a page while they draft.
-        verdict = kernel_check.check_random(model, backend, prompt_tokens, passes=20, draft=True)
+        verdict = check_random(model, backend, prompt_tokens, passes=20, draft=True)
         print(f"drafts of {len(prompt_tokens)}: {verdict}")
         assert verdict.passed
         if backend.max_rows > 2 * len(prompt_tokens):
@@ -142,10 +145,10 @@ def check_drafts(model, backend):
 
 def check_all_ways(engine, ids):
     """One engine serves all the checks, since starting it takes longer than they do."""
-    model = engine._model
+    model = engine._core.model
     for cache in (model.kv, model.states, model.convolution_states):
         cache.fill_(torch.nan)
-    random.Random(0).shuffle(engine._cache._free)
+    random.Random(0).shuffle(engine._core.cache.free_pages)
     recording = Recording(engine)
     check_cold_and_reused(recording, ids)
     check_requests_together(recording, ids)
@@ -159,13 +162,13 @@ def random_ids(engine, count):
 @pytest.mark.parametrize("name", [folder.name for folder in CONFIGS])
 def test_each_model(name, backend):
     engine = engine_for(shortened(name), backend, pages=128)
-    config = engine._model.config
+    config = engine._core.model.config
     check_all_ways(engine, random_ids(engine, 2200 if config.lanes or config.delta else 1150))
 
 
 @pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "SmolLM2-360M-Instruct", "laneformer-2b-it"])
 def test_models_quantised_to_fp8(name, backend):
-    engine = engine_for(dataclasses.replace(shortened(name), is_fp8=True), backend, pages=128)
+    engine = engine_for(dataclasses.replace(shortened(name), formats=formats_for("fp8")), backend, pages=128)
     check_all_ways(engine, random_ids(engine, 2200))
 
 
@@ -199,12 +202,12 @@ def test_trained_weights_on_real_code(pocket_fim, backend, dtype, quantize):
 def test_a_run_of_one_token_passes_and_a_wrong_state_would_not(backend):
     """Equal keys are the hardest case for solving a chunk's writes at once."""
     engine = engine_for(shortened("Qwen3-Coder-Next"), backend, pages=128)
-    model, ids = engine._model, random_ids(engine, 200)
-    assert kernel_check.check_text(model, engine._backend, ids + ids[:1] * 100 + ids[:20], passes=16).passed
-    (text,) = kernel_check.random_texts(model, [300], passes=16)
-    kernel_check.prefill(model, engine._backend, text)
+    model, ids = engine._core.model, random_ids(engine, 200)
+    assert kernel_check.check_backend(engine._core, ids + ids[:1] * 100 + ids[:20], passes=16).passed
+    (text,) = random_texts(model, [300], passes=16)
+    kernel_check.prefill(model, engine._core.scheduler.backend, text)
     model.states[:, text.state] = 0
-    (logits,) = kernel_check.decoded_logits(model, engine._backend, [text])
+    (logits,) = kernel_check.decoded_logits(model, engine._core.scheduler.backend, [text])
     assert kernel_check.judge(model, text, logits).logit_error > kernel_check.TOLERANCE
 
 
@@ -220,13 +223,13 @@ def test_a_run_of_one_token_passes_and_a_wrong_state_would_not(backend):
 )
 def test_long_contexts_pass_and_a_wrong_page_would_not(backend, config, prompt_tokens):
     engine = engine_for(config, backend, pages=prompt_tokens // 64 + 8)
-    model = engine._model
-    (text,) = kernel_check.random_texts(model, [prompt_tokens], passes=16)
-    kernel_check.prefill(model, engine._backend, text)
+    model = engine._core.model
+    (text,) = random_texts(model, [prompt_tokens], passes=16)
+    kernel_check.prefill(model, engine._core.scheduler.backend, text)
 
     def error():
         return kernel_check.judge(
-            model, text, kernel_check.decoded_logits(model, engine._backend, [text])[0]
+            model, text, kernel_check.decoded_logits(model, engine._core.scheduler.backend, [text])[0]
         ).logit_error
 
     right = error()
@@ -240,7 +243,7 @@ def test_long_contexts_pass_and_a_wrong_page_would_not(backend, config, prompt_t
 def test_the_last_positions_of_the_longest_context(backend):
     config = small_config(context_tokens=262_144, layers=1, query_heads=2, kv_heads=1)
     engine = engine_for(config, backend, pages=262_144 // 64 + 7)
-    assert kernel_check.check_random(engine._model, engine._backend, [262_144 - 15], passes=16).passed
+    assert check_random(engine._core.model, engine._core.scheduler.backend, [262_144 - 15], passes=16).passed
 
 
 def test_a_sampled_answer_does_not_depend_on_where_launches_end(backend):

@@ -7,10 +7,11 @@ import torch
 
 from kogd_engine.backends.contract import Row
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
-from kogd_engine.diagnostics.kernel_check import check_random, judge, prefill, random_texts
-from kogd_engine.models.config import MoeConfig
+from kogd_engine.diagnostics.kernel_check import judge, prefill
+from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_kernels.formats.fp8 import FP8
 from kogd_kernels.mono.sizes import MatrixFormats
+from random_checks import check_random, random_texts
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,
@@ -64,8 +65,12 @@ def test_rows_too_wide_for_one_stage(machine):
 @pytest.mark.parametrize(
     ("config", "dtype", "rows"),
     [
-        (small_config(hidden_size=576, layers=1, is_fp8=True), torch.bfloat16, 1),
-        (small_config(hidden_size=64, mlp_size=2624, layers=1, is_fp8=True, mlp_bias=True), torch.float16, 2),
+        (small_config(hidden_size=576, layers=1, formats=formats_for("fp8")), torch.bfloat16, 1),
+        (
+            small_config(hidden_size=64, mlp_size=2624, layers=1, formats=formats_for("fp8"), mlp_bias=True),
+            torch.float16,
+            2,
+        ),
     ],
     ids=["bf16", "fp16, two rows, wide"],
 )
@@ -91,7 +96,7 @@ def test_each_matrix_has_its_own_weight_format(machine):
     "config",
     [
         small_experts(),
-        small_experts(MoeConfig(9, 3, False), mlp_size=768, hidden_size=64, is_fp8=True),
+        small_experts(MoeConfig(9, 3, False), mlp_size=768, hidden_size=64, formats=formats_for("fp8")),
         small_experts(MoeConfig(130, 1, True), mlp_size=64, hidden_size=64, layers=1),
     ],
     ids=["16-bit", "fp8, not renormalised", "one of many"],
@@ -105,7 +110,7 @@ def test_experts(machine, config):
     "config",
     [
         small_lanes(),
-        small_lanes(count=3, delay=1, early=True, head="sum", is_fp8=True),
+        small_lanes(count=3, delay=1, early=True, head="sum", formats=formats_for("fp8")),
         small_lanes(mixes=(False, True), head="parallel", window_tokens=1),
         small_lanes(mixes=(True, False), early=True, delay=3),
     ],
@@ -120,7 +125,17 @@ def test_lanes_past_their_window(machine, config):
     ("config", "emulated_blocks"),
     [
         (small_config(query_heads=2, kv_heads=1), 5),
-        (small_experts(MoeConfig(9, 2, True), mlp_size=64, hidden_size=64, query_heads=2, kv_heads=1, is_fp8=True), 4),
+        (
+            small_experts(
+                MoeConfig(9, 2, True),
+                mlp_size=64,
+                hidden_size=64,
+                query_heads=2,
+                kv_heads=1,
+                formats=formats_for("fp8"),
+            ),
+            4,
+        ),
         (small_lanes(layers=3), 8),
         (small_hybrid(), 4),
     ],

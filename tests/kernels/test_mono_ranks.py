@@ -6,10 +6,10 @@ import torch
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
-from kogd_engine.diagnostics.kernel_check import check_random
 from kogd_engine.models.config import MoeConfig
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
+from random_checks import check_random
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,

@@ -25,12 +25,13 @@ from triton.backends.compiler import GPUTarget
 from kogd_comm.collectives import Group
 from kogd_engine.backends.graph import graphs
 from kogd_engine.backends.graph.backend import GraphBackend
+from kogd_engine.core import no_progress
 from kogd_engine.diagnostics import kernel_check
-from kogd_engine.models.config import DeltaNetConfig, MoeConfig
+from kogd_engine.models.config import DeltaNetConfig, MoeConfig, formats_for
 from kogd_engine.models.model import allocate_model
-from kogd_engine.progress import no_progress
 from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
 from kogd_kernels.triton_kernels.formats import GpuTraits
+from random_checks import check_random, random_texts
 from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
 
@@ -65,7 +66,7 @@ def prepare_interpreter():
 def interpret(config, prompt_tokens, passes, draft=False):
     model = random_model(config, torch.device("cpu"), torch.float16, 8)
     backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
-    return dataclasses.asdict(kernel_check.check_random(model, backend, prompt_tokens, passes, draft=draft))
+    return dataclasses.asdict(check_random(model, backend, prompt_tokens, passes, draft=draft))
 
 
 def interpret_two_ranks(config, prompt_tokens, passes):
@@ -75,7 +76,7 @@ def interpret_two_ranks(config, prompt_tokens, passes):
         model = shard_model(whole, rank, 2, Group.join(store, rank, 2))
         backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
         model.group.deadline_s = 120
-        texts = kernel_check.random_texts(model, prompt_tokens, passes)
+        texts = random_texts(model, prompt_tokens, passes)
         for text in texts:
             kernel_check.prefill(model, backend, text)
         logits = kernel_check.decoded_logits(model, backend, texts)
@@ -90,9 +91,11 @@ def interpret_all():
     prepare_interpreter()
     sizes = {"hidden_size": 24, "head_size": 16, "mlp_size": 20, "vocabulary_size": 60, "query_heads": 2, "kv_heads": 1}
     wide = small_config(**sizes | {"hidden_size": 72, "head_size": 24, "query_heads": 3, "output_bias": True})
-    fp8 = small_config(**sizes | {"mlp_size": 68}, layers=1, head_norm=True, is_fp8=True, mlp_bias=True)
-    experts = small_experts(MoeConfig(3, 2, False), **sizes, layers=1, is_fp8=True)
-    lanes = small_lanes(**sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, is_fp8=True)
+    fp8 = small_config(**sizes | {"mlp_size": 68}, layers=1, head_norm=True, formats=formats_for("fp8"), mlp_bias=True)
+    experts = small_experts(MoeConfig(3, 2, False), **sizes, layers=1, formats=formats_for("fp8"))
+    lanes = small_lanes(
+        **sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, formats=formats_for("fp8")
+    )
     sizes |= {"head_size": 136, "partial_rotary_dim": 40, "experts": MoeConfig(3, 2, True, has_shared=True)}
     hybrid = named_config("Qwen3-Coder-Next", **sizes, layers=2, delta=DeltaNetConfig(2, 2, 4, 12, 8, 4))
     deeper = dataclasses.replace(hybrid, layers=3, hidden_size=72, delta=DeltaNetConfig(2, 1, 2, 12, 40, 4))

@@ -9,10 +9,10 @@ from unittest import mock
 import torch
 
 from kogd_comm.collectives import rendezvous
-from kogd_engine.distributed.ranks import follow
+from kogd_engine.distributed.follower import follow
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["kogd_engine.distributed.ranks"])
+_CONTEXT.set_forkserver_preload(["kogd_engine.distributed.follower"])
 
 
 def follow_for_ever(group, device="cpu"):

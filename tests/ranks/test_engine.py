@@ -14,9 +14,10 @@ from kogd_engine import DeviceFaultError, Engine, HealingState, ModelTooLargeErr
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.decoding import proposer
 from kogd_engine.decoding.sampling import Sampler
-from kogd_engine.diagnostics.inspection import check_backend
-from kogd_engine.distributed.ranks import load_leading
+from kogd_engine.diagnostics.kernel_check import check_backend
 from kogd_engine.loading import memory
+from kogd_engine.native_core import NativeCore
+from tests.engine.batches import add_request
 from tests.engine.checkpoints import edit_config, random_ids, refusal
 from tests.engine.conftest import one_thread  # noqa: F401
 from tests.engine.laneformers import TINY
@@ -44,7 +45,7 @@ def groups():
 
 
 def load(group, folder, **options):
-    return load_leading(group, folder, **OPTIONS | options)
+    return Engine(NativeCore.load(folder, group=group, **OPTIONS | options))
 
 
 @contextlib.contextmanager
@@ -53,7 +54,7 @@ def spread(group, folder, **options):
     try:
         yield engine
     finally:
-        engine._leader.dismiss()
+        engine._core.leader.dismiss()
 
 
 def play(engine):
@@ -71,16 +72,18 @@ def play(engine):
     ]
     second = [{"ids": [*IDS[:70], 1, 2], "seed": 3}]
     outputs = {}
-    engine._batch._clock = lambda: 0.0  # so that which requests share a pass does not depend on the machine's pace
+    engine._core.scheduler._clock = lambda: (
+        0.0
+    )  # so that which requests share a pass does not depend on the machine's pace
     cheap_rows = proposer.pass_costs("cuda", is_moe=False)  # or an MoE on a CPU would get no drafts
     with (
         mock.patch.object(Sampler, "verify", noting),
         mock.patch.object(proposer, "pass_costs", return_value=cheap_rows),
     ):
-        for requests in (first, second):
-            runs = {engine._start(max_tokens=12 if requests is first else 2, **each): each["seed"] for each in requests}
-            while not engine._batch.is_idle:
-                step = engine._batch.step()
+        for requests, count in ((first, 12), (second, 2)):
+            runs = {add_request(engine, max_tokens=count, **each): each["seed"] for each in requests}
+            while not engine._core.scheduler.is_idle:
+                step = engine._core.scheduler.step()
                 counts["drafts"] += step.drafts
                 counts["accepted_drafts"] += step.accepted_drafts
                 counts["company"] += len(step.tokens) > 1
@@ -124,7 +127,7 @@ def test_a_generation_can_be_paused_closed_or_dropped(folders, groups, family):
             next(closed)
         next(engine.generate(IDS[:5], 6))
         assert list(engine.generate(IDS[:5], 6)) == expected
-        assert check_backend(engine, IDS[:20], 3).logit_error < 1e-4
+        assert check_backend(engine._core, IDS[:20], 3).logit_error < 1e-4
 
 
 def test_refusals_leave_the_ranks_ready_for_another_model(folders, groups, tmp_path):
@@ -153,7 +156,7 @@ def test_ranks_agree_on_the_model_the_cache_and_the_back_end(folders, tmp_path, 
         assert too_large.startswith("On rank 1: The model needs")
         monkeypatch.setattr(BackendRequest, "resolve", lambda *arguments: ("mono", "rank 0 has an H100"))
         with spread(group, str(TINY), kv_memory_bytes=None) as engine:
-            assert engine._model.kv.nbytes < 25 * 10**6
+            assert engine._core.model.kv.nbytes < 25 * 10**6
             assert engine.backend == "torch" and engine.backend_reason.startswith("on rank 1, mono and graph cannot")
             assert len(list(engine.generate(IDS[:3], 2))) == 2
 

@@ -12,12 +12,12 @@ import torch
 import torch.distributed as distributed
 
 from kogd_comm.collectives import Group
+from kogd_engine import Engine
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.backends.torch.backend import plain_logits, with_own_cache
 from kogd_engine.diagnostics import kernel_check
-from kogd_engine.diagnostics.inspection import check_backend
-from kogd_engine.distributed.ranks import over_ranks
-from random_model import random_model, shard_model
+from kogd_engine.diagnostics.kernel_check import check_backend
+from random_model import over_ranks, random_model, shard_model
 from tests.kernels.machines import named_config, skip_unless_hopper
 from tests.ranks.processes import ranks
 
@@ -37,9 +37,9 @@ def engine_of(group, name):
     whole = random_model(CONFIGS[name], DEVICE, torch.bfloat16, pages=16)
     with (
         mock.patch("kogd_engine.backends.graph.graphs.PREFILL_TOKEN_COUNTS", (64,)),
-        over_ranks(Path(), shard_model(whole, group.rank, 2, group), BackendRequest(stall_timeout_s=20)) as engine,
+        over_ranks(Path(), shard_model(whole, group.rank, 2, group), BackendRequest(stall_timeout_s=20)) as core,
     ):
-        yield engine, whole
+        yield core and Engine(core), whole
 
 
 def follow_late(group, name):
@@ -78,7 +78,7 @@ def assert_right(engine, whole):
         logits = plain_logits(in_float32, np.array([*prompt, *tokens[:-1]], dtype=np.int32))[len(prompt) - 1 :]
         shortfalls = (logits.max(dim=1).values - logits[range(6), tokens]) / logits.std(dim=1)
         assert shortfalls.max() < 4 * kernel_check.TOLERANCE, shortfalls
-    verdict = check_backend(engine, IDS.tolist(), 12)
+    verdict = check_backend(engine._core, IDS.tolist(), 12)
     assert verdict.passed, verdict
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from kogd_engine.core import TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampling import Sampler
-from kogd_engine.kv_cache.prefix_cache import TokenIds
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 
 from kogd_engine.models.config import ModelConfig
 from kogd_kernels.mono.arch import ARCHITECTURES
-from kogd_kernels.mono.sizes import DELTA_HEAD_SIZE, MatrixFormats, Sizes
+from kogd_kernels.mono.sizes import DELTA_HEAD_SIZE, Sizes
 
 _LARGEST_HEAD_SIZE = 256
 _LARGEST_DELTA_HEAD_SIZE = 128
@@ -62,17 +62,9 @@ def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
 
 
 def mono_sizes(config: ModelConfig) -> Sizes:
-    same: tuple[str, ...] = (
-        "layers",
-        "hidden_size",
-        "head_size",
-        "vocabulary_size",
-        "head_rows",
-        "norm_epsilon",
-        "window_tokens",
-    )
-    same += ("ranks", "attention_gate")
-    options = {name: getattr(config, name) for name in (*same, "qkv_bias", "output_bias", "mlp_bias", "head_norm")}
+    same = ["layers", "hidden_size", "head_size", "vocabulary_size", "head_rows", "norm_epsilon", "window_tokens"]
+    same += ["formats", "ranks", "attention_gate", "qkv_bias", "output_bias", "mlp_bias", "head_norm"]
+    options = {name: getattr(config, name) for name in same}
     if experts := config.experts:
         options |= {"experts": experts.count, "chosen_experts": experts.chosen, "renormalise": experts.renormalise}
         options |= {"has_shared_expert": experts.has_shared}
@@ -85,7 +77,6 @@ def mono_sizes(config: ModelConfig) -> Sizes:
         options |= {"head_takes_mean": lanes.head == "mean", "head_takes_sum": lanes.head == "sum"}
     projections = ("qkv", "output", "gate_up", "down", "delta_projection", "delta_output")
     return Sizes(
-        formats=MatrixFormats(**dict.fromkeys(projections, config.weight_format)),
         laneformer_lanes=config.lanes.count * config.ranks if config.lanes else 0,
         mlp_size=config.lane_mlp_size,
         query_heads=config.query_heads // config.lane_count,

@@ -12,11 +12,11 @@ from kogd_comm.collectives import Group, NoPeerMemoryError
 from kogd_engine.backends.contract import Backend
 from kogd_engine.backends.requirements import graph_obstacle, mono_obstacle
 from kogd_engine.backends.torch.backend import TorchBackend
+from kogd_engine.core import Progress
 from kogd_engine.devices import working_on
 from kogd_engine.errors import EngineError, first_line
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.progress import Progress
 
 Result = TypeVar("Result")
 

@@ -1,24 +1,16 @@
 """Token healing: a small state machine that says which ids may begin the output."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from kogd_engine.core import HealingState
 from kogd_engine.errors import EngineError
-from kogd_engine.validation import Ids, checked_ids
+from kogd_engine.validation import checked_ids
 from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE
 
 MAX_HEALING_STATES = 64
-
-
-@dataclass(frozen=True)
-class HealingState:
-    """`finishing_ids` free the output, and `steps` maps an id to the next state's index. No other id is allowed."""
-
-    finishing_ids: Ids
-    steps: Mapping[int, int] = field(default_factory=dict)
 
 
 def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> torch.Tensor:

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from kogd_engine.kv_cache.prefix_cache import TokenIds
+from kogd_engine.core import TokenIds
 from kogd_engine.models.config import ModelConfig
 from kogd_kernels.proposer import (
     ANCHORING_TOKENS,

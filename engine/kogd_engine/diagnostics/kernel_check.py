@@ -7,20 +7,18 @@ import numpy as np
 import torch
 
 from kogd_engine.backends.contract import Backend, Row
-from kogd_engine.backends.torch.backend import REFERENCE_CHUNK_TOKENS, all_logits, with_own_cache
+from kogd_engine.backends.torch.backend import REFERENCE_CHUNK_TOKENS, TorchBackend, all_logits, with_own_cache
 from kogd_engine.backends.torch.operations import TorchOperations
+from kogd_engine.core import TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
-from kogd_engine.kv_cache.prefix_cache import TokenIds
 from kogd_engine.models.model import LoadedModel
-from kogd_kernels.layout import MAX_ROWS, pages_for
+from kogd_engine.native_core import NativeCore
+from kogd_kernels.layout import pages_for
 
 TOLERANCE = 0.03  # relative L2, at the worst position
 ROUTING_TOLERANCE = 0.05  # how far below the reference's cut a chosen expert may score, in standard deviations
 
-# The first pass's drafts go wrong midway, and there is room for a whole pass of right ones before the next edit.
-_FIRST_EDIT, _EDIT_PERIOD = 2, 16
-_LEAD_IN_TOKENS = 16
 _MOE_CHUNK_TOKENS = 40_000  # each chunk converts every expert again, which takes seconds
 
 
@@ -44,6 +42,7 @@ class CheckSequence:
     pages: list[int]
     passes: int
     state: int = 0
+    proposer: NgramProposer | None = None
     accepted_drafts: int = 0
     rejected_drafts: int = 0  # a pass does not say whose they were, so its first text counts them all
 
@@ -66,12 +65,6 @@ def place_texts(model: LoadedModel, all_ids: Sequence[TokenIds], passes: int) ->
     ]
 
 
-def random_texts(model: LoadedModel, prompt_tokens: Sequence[int], passes: int) -> list[CheckSequence]:
-    random, size = np.random.default_rng(0), model.config.vocabulary_size
-    all_ids = [random.integers(size, size=count + passes - 1, dtype=np.int32) for count in prompt_tokens]
-    return place_texts(model, all_ids, passes)
-
-
 def prefill(model: LoadedModel, backend: Backend, text: CheckSequence) -> None:
     """All of the prompt but its last id."""
     end = text.prompt_tokens - 1
@@ -83,11 +76,9 @@ def prefill(model: LoadedModel, backend: Backend, text: CheckSequence) -> None:
         list(backend.advance([Row(ids, position, text.pages, sampler, state=text.state)], 0))
 
 
-def decoded_logits(
-    model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], *, draft: bool = False
-) -> list[torch.Tensor]:
+def decoded_logits(model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence]) -> list[torch.Tensor]:
     """The texts share passes, as many as the back end has rows for. They must have been prefilled."""
-    rows = [_first_row(model, text, draft) for text in texts]
+    rows = [_first_row(model, text) for text in texts]
     logits = [torch.full((text.passes, model.config.vocabulary_size), torch.nan, device=model.device) for text in texts]
     done = [0] * len(texts)
     # Drafts take the texts along at different paces, and an advance ends with the first of them.
@@ -105,17 +96,10 @@ def decoded_logits(
     return logits
 
 
-def _first_row(model: LoadedModel, text: CheckSequence, draft: bool) -> Row:
-    size, position = model.config.vocabulary_size, text.prompt_tokens - 1
-    prompt, forced_ids = text.ids[: position + 1].tolist(), text.ids[position + 1 :].tolist()
-    proposer = None
-    if draft:
-        edited = [(token + (index % _EDIT_PERIOD == _FIRST_EDIT)) % size for index, token in enumerate(forced_ids)]
-        lead_in = prompt[-_LEAD_IN_TOKENS:]
-        # Told that rows cost nothing, it drafts boldly for every family and device.
-        proposer = NgramProposer.with_costs([*lead_in, *edited, *lead_in], (1.0,) * MAX_ROWS)
-    sampler = Sampler(SamplingParams(), size, forced_ids=forced_ids)
-    return Row(text.ids[position : position + 1], position, text.pages, sampler, proposer=proposer, state=text.state)
+def _first_row(model: LoadedModel, text: CheckSequence) -> Row:
+    start, end = text.prompt_tokens - 1, text.prompt_tokens
+    sampler = Sampler(SamplingParams(), model.config.vocabulary_size, forced_ids=text.ids[end:].tolist())
+    return Row(text.ids[start:end], start, text.pages, sampler, proposer=text.proposer, state=text.state)
 
 
 class _FollowingRoutes(TorchOperations):
@@ -142,28 +126,30 @@ def judge(model: LoadedModel, text: CheckSequence, logits: torch.Tensor) -> Verd
     return Verdict(float(((logits - expected).norm(dim=1) / expected.norm(dim=1)).max()), reference.routing_error)
 
 
-def check_texts(
-    model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], *, draft: bool = False
-) -> Verdict:
-    """With `draft`, each text is drafted from an edited copy of itself, so some drafts are right and some wrong."""
+def check_texts(model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence]) -> Verdict:
     for text in texts:
         prefill(model, backend, text)
-    decoded = decoded_logits(model, backend, texts, draft=draft)
+    decoded = decoded_logits(model, backend, texts)
     verdicts = [judge(model, text, logits) for text, logits in zip(texts, decoded, strict=True)]
     errors = np.max([(verdict.logit_error, verdict.routing_error) for verdict in verdicts], axis=0).tolist()
     accepted, rejected = sum(text.accepted_drafts for text in texts), sum(text.rejected_drafts for text in texts)
     return Verdict(errors[0], errors[1], accepted, rejected)
 
 
-def check_text(
-    model: LoadedModel, backend: Backend, ids: Sequence[int] | TokenIds, passes: int, *, draft: bool = False
-) -> Verdict:
-    """Decodes the last `passes` ids, from a cold cache. It overwrites the model's KV cache."""
-    return check_texts(model, backend, place_texts(model, [np.asarray(ids, dtype=np.int32)], passes), draft=draft)
+def check_backend(core: NativeCore, ids: Sequence[int], passes: int, *, plain: bool = False) -> Verdict:
+    """Checks the core's back end on every rank. With `plain` it checks PyTorch instead, to show what rounding costs.
+
+    It overwrites the KV cache without telling the prefix cache, so the core must not generate again.
+    """
+    return core.leader.run(_CheckTask(np.asarray(ids, dtype=np.int32), passes, plain))
 
 
-def check_random(
-    model: LoadedModel, backend: Backend, prompt_tokens: Sequence[int], passes: int, *, draft: bool = False
-) -> Verdict:
-    """As `check_text` with random ids, and one row for each prompt length."""
-    return check_texts(model, backend, random_texts(model, prompt_tokens, passes), draft=draft)
+@dataclass(frozen=True)
+class _CheckTask:
+    ids: TokenIds
+    passes: int
+    is_plain: bool
+
+    def __call__(self, model: LoadedModel, backend: Backend) -> Verdict:
+        texts = place_texts(model, [self.ids], self.passes)
+        return check_texts(model, TorchBackend(model) if self.is_plain else backend, texts)

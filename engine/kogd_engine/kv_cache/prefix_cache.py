@@ -7,12 +7,10 @@ from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
-import numpy.typing as npt
 
+from kogd_engine.core import TokenIds
 from kogd_engine.kv_cache.snapshots import Snapshot, Snapshots
 from kogd_kernels.layout import PAGE_TOKENS, pages_for
-
-TokenIds = npt.NDArray[np.int32]
 
 _key_of = attrgetter("key")
 
@@ -88,15 +86,15 @@ class PrefixCache:
 
     def __init__(self, memory: CacheStorage) -> None:
         self._memory = memory
-        self._free = list(reversed(range(memory.page_count)))
-        self._trees: dict[str, _Tree] = {}
+        self.free_pages = list(reversed(range(memory.page_count)))
+        self.trees: dict[str, _Tree] = {}
         self._snapshots = Snapshots(memory.state_slots, memory.copy_state)
         self._spare_pages = memory.page_count  # free, or cached and not leased
         self.is_recurrent = memory.state_slots > 0
 
     def resume(self, user: str, ids: TokenIds, tokens: int = 0) -> Lease:
         """Leases the longest start of `ids` that this user can resume from, with pages for `tokens` positions."""
-        tree = self._trees.setdefault(user, _Tree())
+        tree = self.trees.setdefault(user, _Tree())
         path, matched_tokens = _match(tree.root, ids)
         cached_tokens, passed = matched_tokens, []
         if self.is_recurrent:
@@ -138,7 +136,7 @@ class PrefixCache:
     def keep_state(self, lease: Lease, written: TokenIds, *, is_landmark: bool = False) -> None:
         """Takes a snapshot of the lease's recurrent state, which must hold exactly `written`."""
         self._publish_full_pages(lease, written)
-        node = lease.shared[-1] if lease.shared else self._trees[lease.user].root
+        node = lease.shared[-1] if lease.shared else self.trees[lease.user].root
         snapshot = Snapshot(len(written), node, written[len(lease.shared) * PAGE_TOKENS :].tobytes(), is_landmark)
         snapshot = self._snapshots.add(lease.user, snapshot, lease.state, None if is_landmark else lease.landmark)
         if is_landmark:
@@ -158,8 +156,8 @@ class PrefixCache:
         if len(written) % PAGE_TOKENS:
             self._publish_last_page(lease, written, own_pages.pop(0))
         else:
-            self._trees[lease.user].touch(lease.shared)
-        self._free += own_pages
+            self.trees[lease.user].touch(lease.shared)
+        self.free_pages += own_pages
         self._give_up(lease.user, len(own_pages))
         if self.is_recurrent:
             self._snapshots.free.append(lease.state)  # It is the next to be taken, so the snapshot needs no copy.
@@ -195,11 +193,11 @@ class PrefixCache:
             self._share(lease, node)
             lease.pages[index] = node.page
         if indices:
-            self._trees[lease.user].touch(lease.shared)
+            self.trees[lease.user].touch(lease.shared)
 
     def _publish_last_page(self, lease: Lease, written: TokenIds, page: int) -> None:
         node = self._insert(lease, written[len(lease.shared) * PAGE_TOKENS :], page)
-        self._trees[lease.user].touch([*lease.shared, node])
+        self.trees[lease.user].touch([*lease.shared, node])
 
     def _share(self, lease: Lease, node: _Node) -> None:
         self._spare_pages -= not node.leases
@@ -208,12 +206,12 @@ class PrefixCache:
 
     def _insert(self, lease: Lease, ids: TokenIds, page: int) -> _Node:
         """Puts one of the lease's own pages into the tree, after its shared ones, unless a twin is there."""
-        tree = self._trees[lease.user]
+        tree = self.trees[lease.user]
         parent = lease.shared[-1] if lease.shared else tree.root
         self._give_up(lease.user, 1)
         twin, length = parent.closest_child(ids)
         if twin is not None and length == len(ids):
-            self._free.append(page)
+            self.free_pages.append(page)
             return twin
         node = _Node(ids.tobytes(), page, parent)
         place = bisect.bisect_left(parent.children, node.key, key=_key_of)
@@ -224,19 +222,19 @@ class PrefixCache:
         return node
 
     def _allocate(self, user: str) -> int:
-        self._trees[user].private_pages += 1
+        self.trees[user].private_pages += 1
         self._spare_pages -= 1
-        if not self._free:
+        if not self.free_pages:
             self._evict()
-        return self._free.pop()
+        return self.free_pages.pop()
 
     def _give_up(self, user: str, pages: int) -> None:
-        self._trees[user].private_pages -= pages
+        self.trees[user].private_pages -= pages
         self._spare_pages += pages
 
     def _evict(self) -> None:
         """Whoever holds the most gives up a page, so one user's long files cannot push out the others."""
-        for user, tree in sorted(self._trees.items(), key=lambda entry: -len(entry[1].nodes) - entry[1].private_pages):
+        for user, tree in sorted(self.trees.items(), key=lambda entry: -len(entry[1].nodes) - entry[1].private_pages):
             for node in tree.nodes:
                 if not node.leases:
                     self._remove(user, node)
@@ -246,8 +244,8 @@ class PrefixCache:
     def _remove(self, user: str, node: _Node) -> None:
         assert node.parent is not None and not node.children
         node.parent.children.remove(node)
-        del self._trees[user].nodes[node]
-        self._free.append(node.page)
+        del self.trees[user].nodes[node]
+        self.free_pages.append(node.page)
         self._snapshots.forget(user, node)
 
 

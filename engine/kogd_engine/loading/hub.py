@@ -12,9 +12,9 @@ import huggingface_hub
 from huggingface_hub import errors
 from tqdm import tqdm
 
+from kogd_engine.core import Progress
 from kogd_engine.errors import EngineError, ModelUnavailableError, first_line
-from kogd_engine.loading.checkpoint import weight_files
-from kogd_engine.progress import Progress
+from kogd_engine.loading.checkpoint import open_checkpoint
 
 _DESCRIPTION_FILES = [
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
@@ -45,7 +45,7 @@ def fetch_weights(model: str | Path, folder: Path, progress: Progress) -> None:
     """Reports the size before the first byte is fetched, so that `progress` can refuse it with an `EngineError`."""
     if Path(model).expanduser().is_dir() or _is_whole(folder):
         return
-    names = [path.name for path in weight_files(folder) if not path.exists()]
+    names = [path.name for path in open_checkpoint(folder).weight_files() if not path.exists()]
     # A snapshot's folder is named after its commit, and the weights must be that commit's.
     files: dict[str, Any] = {"repo_id": str(model), "revision": folder.name, "allow_patterns": names}
     with _hub_errors(model):
@@ -72,7 +72,7 @@ def _hub_id(model: str | Path) -> str:
 
 
 def _is_whole(folder: Path) -> bool:
-    return all(path.exists() for path in (folder / "config.json", *weight_files(folder)))
+    return all(path.exists() for path in (folder / "config.json", *open_checkpoint(folder).weight_files()))
 
 
 def _reporting(on_bytes: Callable[[int], None] | None = None) -> dict[str, Any]:

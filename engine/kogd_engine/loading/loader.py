@@ -12,16 +12,15 @@ import torch
 from kogd_comm.collectives import Group
 from kogd_engine import errors
 from kogd_engine.backends.selection import BackendRequest
+from kogd_engine.core import Progress
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.errors import EngineError
-from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights
+from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights, read_config
 from kogd_engine.loading.hub import fetch_description, fetch_weights
 from kogd_engine.loading.memory import plan_pages
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.model import LoadedModel, allocate_model
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config
-from kogd_engine.progress import Progress
 
 Result = TypeVar("Result")
 
@@ -29,10 +28,15 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class LoadRequest:
     model: str | Path
-    dtype: str
-    backend: BackendRequest
+    dtype: str = "float32"
+    backend: str = BackendRequest.name
+    stall_timeout_s: float = BackendRequest.stall_timeout_s
     quantize: str | None = None
     kv_memory_bytes: int | None = None  # for each rank
+
+    @property
+    def backend_request(self) -> BackendRequest:
+        return BackendRequest(self.backend, self.stall_timeout_s)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int
     config = shard_config(read_config(folder, request.quantize), group.rank, group.size)
     with working_on(device):
         dtype = resolve_dtype(request.dtype, device, config)
-        request.backend.resolve(config, device, dtype)
+        request.backend_request.resolve(config, device, dtype)
         sharers = local_ranks if device.type == "cpu" else 1
         pages = plan_pages(config, device, dtype, request.kv_memory_bytes, sharers)
     return _Plan(folder, config, device, dtype, pages)

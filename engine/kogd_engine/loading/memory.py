@@ -1,12 +1,13 @@
 """The memory budget: how large the KV cache may be, and what to advise when a model does not fit."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import psutil
 import torch
 
 from kogd_engine.errors import EngineError, MemoryTakenError, ModelTooLargeError
-from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.config import QUANTISATIONS, ModelConfig, formats_for
 from kogd_engine.models.model import cache_bytes, table_bytes
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_engine.models.weights import allocate_weights
@@ -89,12 +90,12 @@ def _modest_kv_bytes(config: ModelConfig, dtype: torch.dtype, free_bytes: int, t
     return min(max(_DEFAULT_KV_BYTES, wanted_bytes), (free_bytes - _fixed_bytes(config, dtype)) // 2)
 
 
-def _in_fp8(config: ModelConfig) -> ModelConfig | None:
-    """None if it is in FP8 already, or cannot be over this many ranks."""
-    whole = dataclasses.replace(config.whole, is_fp8=True)
-    if config.is_fp8 or not whole.fills_fp8_cells or config.ranks not in working_rank_counts(whole):
-        return None
-    return shard_config(whole, config.rank, config.ranks)
+def _quantised(config: ModelConfig) -> Iterator[tuple[str, ModelConfig]]:
+    """The ways in which an unquantised model could be quantised on this many ranks, in the registry's order."""
+    for name in () if config.quantisation else QUANTISATIONS:
+        whole = dataclasses.replace(config.whole, formats=formats_for(name))
+        if whole.fits_formats and config.ranks in working_rank_counts(whole):
+            yield name, shard_config(whole, config.rank, config.ranks)
 
 
 def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_bytes: int) -> str | None:
@@ -103,11 +104,11 @@ def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_b
     if _fixed_bytes(config, dtype) + least_kv_bytes <= memory_bytes:
         return _LOWER_KV_MEMORY
     narrow = ["--dtype bfloat16"] if dtype.itemsize > 2 else []
-    for flags, smaller in ((narrow, config), ([*narrow, "--quantize fp8"], _in_fp8(config))):
-        if smaller and (room_bytes := memory_bytes - _fixed_bytes(smaller, torch.bfloat16)) >= least_kv_bytes:
-            cure = (
-                f"use {' '.join(flags)}, with which its weights take {_size(_weights_bytes(smaller, torch.bfloat16))}"
-            )
+    quantised = [([*narrow, f"--quantize {name}"], smaller) for name, smaller in _quantised(config)]
+    for flags, smaller in [(narrow, config), *quantised]:
+        if (room_bytes := memory_bytes - _fixed_bytes(smaller, torch.bfloat16)) >= least_kv_bytes:
+            weights_size = _size(_weights_bytes(smaller, torch.bfloat16))
+            cure = f"use {' '.join(flags)}, with which its weights take {weights_size}"
             return cure if kv_bytes <= room_bytes else f"{cure}, and {_LOWER_KV_MEMORY}"
     return None
 
@@ -121,8 +122,9 @@ def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -
     shards = [shard_config(config.whole, 0, ranks) for ranks in counts]
     shard = next((shard for shard in shards if _least_bytes(shard, dtype) <= memory_bytes), shards[-1])
     sentence = f" Or use more GPUs: with --tp {shard.ranks} it needs {_size(_least_bytes(shard, dtype))} on each"
-    if smaller := _in_fp8(shard):
-        sentence += f", or {_size(_least_bytes(smaller, dtype))} from an FP8 checkpoint or with --quantize fp8"
+    for name, smaller in _quantised(shard):
+        size = _size(_least_bytes(smaller, dtype))
+        sentence += f", or {size} from an {name.upper()} checkpoint or with --quantize {name}"
     return f"{sentence}."
 
 

@@ -1,17 +1,26 @@
 """A model's sizes, and the options in which the families differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import msgspec
 
 from kogd_engine.models.rope import Rope
-from kogd_kernels.formats.contract import CELL_OUTPUTS, WeightFormat
-from kogd_kernels.formats.fp8 import FP8
+from kogd_kernels.formats import FORMATS
+from kogd_kernels.formats.contract import CELL_OUTPUTS
 from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
+from kogd_kernels.mono.sizes import MatrixFormats
 
 Size = Annotated[int, msgspec.Meta(gt=0)]
 Epsilon = Annotated[float, msgspec.Meta(ge=0)]
+
+QUANTISATIONS = {each.name: each for each in FORMATS if each is not SIXTEEN_BIT}  # what `quantize` accepts
+
+
+def formats_for(quantisation: str | None) -> MatrixFormats:
+    """Quantises the layers' projections, but not the head. Embeddings, norms and MoE routers are never quantised."""
+    chosen = QUANTISATIONS[quantisation] if quantisation else SIXTEEN_BIT
+    return MatrixFormats(**dict.fromkeys(vars(MatrixFormats()), chosen) | {"head": SIXTEEN_BIT})
 
 
 @dataclass(frozen=True)
@@ -97,8 +106,7 @@ class ModelConfig:
     lanes: LaneConfig | None = None
     window_tokens: int = 0  # how many keys a query sees in a windowed layer, its own included
     windowed_layers: frozenset[int] = frozenset()
-    is_fp8: bool = False  # the layers' projections are held as FP8; embedding, head, norms and routers never are
-    stored_fp8_block: tuple[int, int] | None = None
+    formats: MatrixFormats = field(default_factory=MatrixFormats)
     unrecognised_keys: tuple[str, ...] = ()
     rank: int = 0
     ranks: int = 1
@@ -159,13 +167,17 @@ class ModelConfig:
         return self.mlp_size // self.lane_count
 
     @property
-    def weight_format(self) -> WeightFormat:
-        """Of the layers' projections."""
-        return FP8 if self.is_fp8 else SIXTEEN_BIT
+    def quantisation(self) -> str | None:
+        return next((used.name for used in vars(self.formats).values() if used != SIXTEEN_BIT), None)
 
     @property
-    def fills_fp8_cells(self) -> bool:
-        """Whether the projections can be held as FP8, which pads columns but not rows."""
+    def head_is_embedding(self) -> bool:
+        """A tied head shares the embedding's memory, unless it is quantised."""
+        return self.tied_head and self.formats.head == SIXTEEN_BIT
+
+    @property
+    def fits_formats(self) -> bool:
+        """Whether the matrices fill whole cells, if they are quantised. The formats pad columns, but not rows."""
         heights = [self.hidden_size, self.lane_query_size, self.lane_kv_size, 2 * self.lane_mlp_size]
         if self.experts:
             heights += [2 * width for width in self.experts.uneven_widths or ()]
@@ -176,4 +188,6 @@ class ModelConfig:
                 self.head_size // 2,
                 (self.head_size - self.rotary_dim) // 2,
             ]
-        return not any(height % CELL_OUTPUTS for height in heights)
+        if self.formats.head != SIXTEEN_BIT:
+            heights += [self.vocabulary_size, self.head_rows]
+        return not self.quantisation or not any(height % CELL_OUTPUTS for height in heights)

@@ -9,7 +9,7 @@ import torch
 from kogd_comm.collectives import PendingSum
 from kogd_engine.models.config import LaneConfig
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear
+from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear, split_by_lane
 
 
 class Operations(Protocol):
@@ -85,8 +85,7 @@ def run_head(operations: Operations, model: LoadedModel, stream: torch.Tensor) -
         case "sum":
             logits = operations.project(model.group.sum(stream.sum(0)), gain, head)
         case "parallel":
-            parts = Linear(model.weights.head.view(config.lane_count, -1, config.hidden_size))
-            logits = _side_by_side(operations.project(stream, gain, parts))
+            logits = _side_by_side(operations.project(stream, gain, Linear(split_by_lane(head.weight, config))))
         case None:
             logits = operations.project(stream, gain, head)
     return model.group.gather(logits.float())[:, : config.vocabulary_size].contiguous()

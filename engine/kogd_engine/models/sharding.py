@@ -66,12 +66,12 @@ def _divides(config: ModelConfig, ranks: int) -> bool:
         return False
     if config.delta and config.delta.key_heads % ranks:
         return False
-    if not config.is_fp8:
+    if not config.quantisation:
         return True
     # Cut between cells, the weights are the same for every count.
     own = _sharded(config, 0, ranks)
     widths = (own.lane_query_size, own.delta.all_values_size if own.delta else 0)
-    return own.fills_fp8_cells and not any(width % CELL_COLUMNS for width in widths)
+    return own.fits_formats and not any(width % CELL_COLUMNS for width in widths)
 
 
 def _sharded(config: ModelConfig, rank: int, ranks: int) -> ModelConfig:
@@ -98,4 +98,6 @@ def _limiting_parts(config: ModelConfig) -> str:
     parts = f"{config.query_heads} query heads on {config.kv_heads} KV heads"
     if config.delta:
         parts += f", and {config.delta.key_heads} DeltaNet key heads"
-    return parts + (f" (with FP8, a rank's heads must fill units of {CELL_COLUMNS} columns)" if config.is_fp8 else "")
+    if config.quantisation:
+        parts += f" (with {config.quantisation.upper()}, a rank's heads must fill units of {CELL_COLUMNS} columns)"
+    return parts

@@ -6,13 +6,14 @@ whoever computes a run of rows holds both halves of each pair. Lanes, or experts
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 
 from kogd_engine.models.config import ModelConfig
-from kogd_kernels.formats.contract import Matrix, storage
+from kogd_kernels.formats.contract import Matrix, WeightFormat, storage
+from kogd_kernels.mono.sizes import MatrixFormats
 
 
 class _Stackable:
@@ -65,11 +66,11 @@ class Weights:
     layers: list[LayerWeights]  # views of `stacked`
     mixers: list[AttentionWeights | DeltaNetWeights]  # for each layer, its view of `attention` or `delta`
     final_norm: torch.Tensor
-    head: torch.Tensor  # this rank's rows; a view of the embedding when tied
+    head: Matrix  # this rank's rows; a view of the embedding if `config.head_is_embedding`
 
     def named(self) -> Iterator[tuple[str, torch.Tensor | None]]:
         """Every stacked tensor, with None for those that this model lacks. Only a model with DeltaNet lists its."""
-        yield from (("embedding", self.embedding), ("final_norm", self.final_norm), ("head", self.head))
+        yield from (("embedding", self.embedding), ("final_norm", self.final_norm), ("head", storage(self.head)))
         delta = {f"delta_{name}": part for name, part in vars(self.delta).items()} if self.delta else {}
         for name, part in (vars(self.stacked) | vars(self.attention) | delta).items():
             if isinstance(part, Linear):
@@ -89,46 +90,47 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
     def empty(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
         return torch.empty(shape, device=device, dtype=dtype)
 
-    def linear(stack: tuple[int, ...], outputs: int, inputs: int, has_bias: bool = False) -> Linear:
-        shape = (*stack, outputs, inputs)
-        weight = config.weight_format.empty(*shape, dtype=dtype, device=device)
+    def linear(held: WeightFormat, stack: tuple[int, ...], outputs: int, inputs: int, has_bias: bool = False) -> Linear:
+        weight = held.empty(*stack, outputs, inputs, dtype=dtype, device=device)
         return Linear(weight, empty(stack[0], outputs) if has_bias else None)
 
-    layers, hidden_size = config.layers, config.hidden_size
+    layers, hidden_size, formats = config.layers, config.hidden_size, config.formats
     lanes = [config.lanes.count] if config.lanes else []
     mlps = (layers, config.experts.stored) if config.experts else (layers, *lanes)
     stacked = LayerWeights(
         attention_norm=empty(layers, hidden_size),
         mlp_norm=empty(layers, hidden_size),
         router=empty(*mlps, hidden_size) if config.experts else None,
-        gate_up=linear(mlps, 2 * config.lane_mlp_size, hidden_size, config.mlp_bias),
-        down=linear(mlps, hidden_size, config.lane_mlp_size, config.mlp_bias),
+        gate_up=linear(formats.gate_up, mlps, 2 * config.lane_mlp_size, hidden_size, config.mlp_bias),
+        down=linear(formats.down, mlps, hidden_size, config.lane_mlp_size, config.mlp_bias),
     )
     attentions = (config.attention_layers, *lanes)
     attention = AttentionWeights(
-        qkv=linear(attentions, config.lane_qkv_size, hidden_size, config.qkv_bias),
+        qkv=linear(formats.qkv, attentions, config.lane_qkv_size, hidden_size, config.qkv_bias),
         head_norms=empty(config.attention_layers, 2, config.head_size) if config.head_norm else None,
-        output=linear(attentions, hidden_size, config.lane_query_size, config.output_bias),
+        output=linear(formats.output, attentions, hidden_size, config.lane_query_size, config.output_bias),
     )
     delta, count = None, config.delta_layers
     if sizes := config.delta:
         delta = DeltaNetWeights(
-            projection=linear((count,), sizes.channels + sizes.all_values_size, hidden_size),
+            projection=linear(formats.delta_projection, (count,), sizes.channels + sizes.all_values_size, hidden_size),
             rates=empty(count, 2 * sizes.value_heads, hidden_size),
             decay=empty(count, 2, sizes.value_heads, dtype=torch.float32),
             convolution=empty(count, sizes.convolution_width, sizes.channels),
             norm=empty(count, sizes.value_size),
-            output=linear((count,), hidden_size, sizes.all_values_size),
+            output=linear(formats.delta_output, (count,), hidden_size, sizes.all_values_size),
         )
     mixers: list[AttentionWeights | DeltaNetWeights] = [
         (delta if delta and not config.attends(layer) else attention)[config.mixer_index(layer)]
         for layer in range(layers)
     ]
-    if config.tied_head:
+    head: Matrix
+    if config.head_is_embedding:
         padded = empty(config.ranks * config.head_rows, hidden_size)
         embedding, head = padded[: config.vocabulary_size], padded.chunk(config.ranks)[config.rank]
     else:
-        embedding, head = empty(config.vocabulary_size, hidden_size), empty(config.head_rows, hidden_size)
+        embedding = empty(config.vocabulary_size, hidden_size)
+        head = linear(formats.head, (), config.head_rows, hidden_size).weight
     views = [stacked[layer] for layer in range(layers)]
     weights = Weights(embedding, stacked, attention, delta, views, mixers, empty(hidden_size), head)
     is_padded = config.ranks > 1 or bool(config.experts and config.experts.uneven_widths)
@@ -136,3 +138,14 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
         if is_padded and tensor is not None:
             tensor.zero_()
     return weights
+
+
+def parameter_count(config: ModelConfig) -> int:
+    unquantised = replace(config.whole, formats=MatrixFormats())
+    return allocate_weights(unquantised, torch.device("meta"), torch.float32).size_bytes // torch.float32.itemsize
+
+
+def split_by_lane(head: Matrix, config: ModelConfig) -> torch.Tensor:
+    """Laneformer's vocabulary-parallel head as `[lanes, rows, hidden]`. It cannot be quantised."""
+    assert isinstance(head, torch.Tensor)
+    return head.view(config.lane_count, -1, config.hidden_size)

@@ -4,9 +4,9 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from kogd_engine.backends.contract import Backend, Pass, Passes
+from kogd_engine.core import RequestState, StepOutput
 from kogd_engine.decoding.proposer import pass_costs
 from kogd_engine.devices import working_on
 from kogd_engine.errors import EngineError, MemoryTakenError
@@ -15,16 +15,6 @@ from kogd_engine.models.model import LoadedModel
 from kogd_engine.scheduler.admission import Admission
 from kogd_engine.scheduler.pacing import SHORT_PREFILL_TOKENS, Pacing
 from kogd_engine.scheduler.sequence import Sequence
-
-
-@dataclass
-class StepOutput:
-    tokens: dict[Sequence, list[int]] = field(default_factory=dict)  # without stop ids; no list is empty
-    prefilled: dict[Sequence, int] = field(default_factory=dict)  # how many of each prompt's tokens it fed
-    ended: list[Sequence] = field(default_factory=list)  # each run comes here once, with or after its last tokens
-    rows: int = 0  # drafts included; none unless it was a pass
-    drafts: int = 0
-    accepted_drafts: int = 0
 
 
 class Scheduler:
@@ -53,10 +43,9 @@ class Scheduler:
         self._admission.seqs.append(seq)
         self._ends_at = -math.inf
 
-    def abort(self, seq: Sequence) -> None:
-        """It ends within a few steps. Until then it gets the tokens of passes that were already under way."""
+    def abort(self, seq: RequestState) -> None:
         if not seq.has_ended:
-            seq.is_cancelled, self._ends_at = True, -math.inf
+            seq.is_aborted, self._ends_at = True, -math.inf
 
     def admit(self) -> None:
         """Looks the prompts up in the cache, as the next step would. Only between advances."""
@@ -94,13 +83,13 @@ class Scheduler:
 
     def _retire(self) -> StepOutput | None:
         """Before anyone is admitted, so that a keystroke finds what the request that it cancelled has written."""
-        cancelled = [seq for seq in self._admission.seqs if seq.is_cancelled and not seq.has_ended]
+        cancelled = [seq for seq in self._admission.seqs if seq.is_aborted and not seq.has_ended]
         for seq in cancelled:
             seq.end("cancelled")
         for seq in [seq for seq in self._admission.seqs if seq.has_ended]:
             self._admission.remove(seq)
         self._pacing.note_sequences(self._admission.seqs, self._clock())
-        return StepOutput(ended=cancelled) if cancelled else None
+        return StepOutput(ended=[*cancelled]) if cancelled else None
 
     def _begin(self) -> StepOutput:
         self._admission.admit()
@@ -145,17 +134,17 @@ class Scheduler:
         self._running, max_tokens = self._pacing.pick_rows(budgets)
         self._short_prefills_left = self.max_rows
         self._urgencies = [seq.is_urgent for seq in self._admission.seqs]
-        prefilled = {seq: seq.uncomputed_tokens - 1 for seq in self._running if seq.uncomputed_tokens > 1}
+        prefilled = [(seq, seq.uncomputed_tokens - 1) for seq in self._running if seq.uncomputed_tokens > 1]
         rows = [seq.row(seq.total_tokens) for seq in self._running]
         self._passes = self.backend.advance(rows, max_tokens, self._should_end)
         step = self._deliver(next(self._passes))
-        step.prefilled = prefilled
+        step.prefilled.update(prefilled)
         return step
 
     def _should_end(self) -> bool:
         return self._clock() >= self._ends_at or self._urgencies != [seq.is_urgent for seq in self._admission.seqs]
 
-    def _abandon(self, seqs: list[Sequence], error: EngineError) -> list[Sequence]:
+    def _abandon(self, seqs: list[Sequence], error: EngineError) -> list[RequestState]:
         """Gives those that had not ended yet. Their pages are kept as far as they are known to be right."""
         passes, self._passes, self._running = self._passes, None, []
         if passes is not None:
@@ -167,4 +156,4 @@ class Scheduler:
             seq.end("cancelled")
         for seq in seqs:
             self._admission.remove(seq, is_state_valid=False)
-        return unfinished
+        return [*unfinished]

@@ -1,42 +1,33 @@
 """One request in the batch: its ids, and how far they have come into the cache."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from kogd_engine.backends.contract import Row
+from kogd_engine.core import FinishReason, RequestState, TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampling import Sampler
-from kogd_engine.errors import EngineError
-from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache, TokenIds
+from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache
 from kogd_kernels.layout import PAGE_TOKENS
-
-FinishReason = Literal["stop", "length", "cancelled"]
 
 # A snapshot on the way splits a chunk, which costs about as much as feeding this many tokens.
 _SPLIT_COST_TOKENS = 128
 
 
-class Sequence:
-    """Callers read `cached_tokens`, `finish_reason` and `error`, and may change `is_urgent` between steps."""
-
+class Sequence(RequestState):
     def __init__(
         self,
         prompt: TokenIds,
         max_tokens: int,
         sampler: Sampler,
         proposer: NgramProposer | None,
-        *,
         user: str,
         is_urgent: bool,
         resume_points: list[int],
     ) -> None:
-        self.user, self.is_urgent = user, is_urgent
-        self.cached_tokens = 0
-        self.finish_reason: FinishReason = "cancelled"
-        self.error: EngineError | None = None
-        self.has_ended = self.is_cancelled = False
+        super().__init__(is_urgent)
+        self.user = user
         self.preemptions = 0  # how often another request has taken its place
         self.prefilled_at = -math.inf  # when its last prefill chunk ended
         self.total_tokens = len(prompt)  # how many of the ids there are so far

@@ -17,7 +17,7 @@ from kogd_engine import Engine
 from kogd_engine.backends import selection
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.devices import resolve_dtype
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
 from tests.engine.checkpoints import refusal
 from tests.kernels.machines import small_lanes
 
@@ -163,7 +163,7 @@ def test_a_monokernel_that_cannot_start_gives_way_to_graph(checkpoint, monkeypat
     peer_links = pytest.importorskip("kogd_engine.backends.mono.peer_links")
     from kogd_kernels.mono.compiler import KernelError
 
-    model, backend = Engine.load(checkpoint)._model, mock.Mock()
+    model, backend = Engine.load(checkpoint)._core.model, mock.Mock()
     module, self_test = mock.Mock(), mock.Mock(return_value=None)
     if fault == "build":
         module.side_effect = KernelError("NVRTC_ERROR_BUILTIN_OPERATION_FAILURE")

@@ -23,10 +23,10 @@ def test_rows_and_rejected_drafts_leave_each_others_logits_alone(tmp_path, famil
     texts = [random_ids(count + 5 * PASSES, seed=count) for count in PROMPT_TOKENS]
     expected = [engine.logits(text) for text in texts]
     pages = random.permutation(9).reshape(3, 3).tolist()
-    for slot in range(min(3, engine._model.state_slots)):
-        engine._model.clear_state(slot)
+    for slot in range(min(3, engine._core.model.state_slots)):
+        engine._core.model.clear_state(slot)
 
-    stepper, fed, known = _TorchStepper(engine._model, keep_gathered=True), [0, 0, 0], PROMPT_TOKENS
+    stepper, fed, known = _TorchStepper(engine._core.model, keep_gathered=True), [0, 0, 0], PROMPT_TOKENS
     for _ in range(PASSES):
         good, bad = random.integers(3, size=(2, 3)).tolist()
         segments = []

@@ -32,7 +32,7 @@ def test_the_bare_products_are_each_matrix_once(engine, oracle, monkeypatch):
     weights = sum(module.weight.numel() for module in oracle.modules() if isinstance(module, torch.nn.Linear))
     with FlopCounterMode(display=False) as counter:
         monkeypatch.setattr(cpu_peers.time, "perf_counter", counter.get_total_flops)
-        assert 1 / cpu_peers.matrix_products_tokens_per_s(engine._model) == pytest.approx(2 * weights)
+        assert 1 / cpu_peers.matrix_products_tokens_per_s(engine._core.model) == pytest.approx(2 * weights)
 
 
 def test_a_step_is_set_against_both_kinds_of_products(engine, monkeypatch):
@@ -42,7 +42,7 @@ def test_a_step_is_set_against_both_kinds_of_products(engine, monkeypatch):
     monkeypatch.setattr(cpu_peers, "product", thrice)
     with FlopCounterMode(display=False) as counter:
         monkeypatch.setattr(cpu_peers.time, "perf_counter", counter.get_total_flops)
-        ratios = cpu_peers.step_over_products(engine, [1, 2, 3], 3)
+        ratios = cpu_peers.step_over_products(engine._core, [1, 2, 3], 3)
     assert ratios == pytest.approx({"own": 1 / 3, "plain": 1}, rel=0.05)
 
 
@@ -66,7 +66,7 @@ def test_transformers_is_timed_on_decode_steps_alone(folder, monkeypatch, has_we
 
 
 def test_the_gguf_file_holds_the_models_weights(engine, oracle, tmp_path):
-    write_gguf(engine._model, tmp_path / "model.gguf")
+    write_gguf(engine._core.model, tmp_path / "model.gguf")
     stored = {tensor.name: torch.tensor(tensor.data) for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors}
     layer = oracle.model.layers[1]
     assert sum(tensor.numel() for tensor in stored.values()) == oracle.num_parameters()
@@ -78,15 +78,15 @@ def test_the_gguf_file_holds_the_models_weights(engine, oracle, tmp_path):
 @pytest.mark.parametrize(("family", "tied"), list(itertools.product(["qwen2", "qwen3", "llama"], [False, True])))
 def test_llama_bench_runs_each_family(llama_bench, tmp_path, family, tied):
     engine = Engine.load(save_checkpoint(tmp_path, family, tie_word_embeddings=tied, **SIZES), dtype="bfloat16")
-    assert llama_tokens_per_s(llama_bench, engine._model, 70, 4) > 0
+    assert llama_tokens_per_s(llama_bench, engine._core.model, 70, 4) > 0
 
 
 def test_llama_bench_runs_a_trained_model(llama_bench, pocket_fim):
-    assert llama_tokens_per_s(llama_bench, Engine.load(pocket_fim)._model, 70, 4) > 0
+    assert llama_tokens_per_s(llama_bench, Engine.load(pocket_fim)._core.model, 70, 4) > 0
 
 
 def test_a_program_that_is_not_llama_bench(engine, tmp_path):
     with pytest.raises(LlamaBenchError, match="No such file"):
-        llama_tokens_per_s(tmp_path / "absent", engine._model, 8, 2)
+        llama_tokens_per_s(tmp_path / "absent", engine._core.model, 8, 2)
     with pytest.raises(LlamaBenchError, match="ended with status 2"):
-        llama_tokens_per_s(Path(sys.executable), engine._model, 8, 2)
+        llama_tokens_per_s(Path(sys.executable), engine._core.model, 8, 2)

@@ -9,7 +9,9 @@ import torch
 from bench.random_model import random_model
 from kogd_engine.backends.torch.backend import TorchBackend
 from kogd_engine.diagnostics import kernel_check
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
+from kogd_engine.models.config import formats_for
+from random_checks import random_texts
 
 NEXT = read_config(Path(__file__).parents[3] / "bench" / "configs" / "Qwen3-Coder-Next")
 SMALL = dataclasses.replace(
@@ -28,7 +30,7 @@ CPU = torch.device("cpu")
 @pytest.mark.parametrize("fault", [None, "page", "state", "convolution"])
 def test_only_a_fault_fails_the_check_of_qwen3_next(fault):
     model = random_model(SMALL, CPU, torch.bfloat16, pages=4)
-    backend, (text,) = TorchBackend(model), kernel_check.random_texts(model, [200], passes=4)
+    backend, (text,) = TorchBackend(model), random_texts(model, [200], passes=4)
     kernel_check.prefill(model, backend, text)
     if fault == "page":
         model.kv[:, text.pages[0]] = model.kv[:, text.pages[1]]
@@ -42,7 +44,7 @@ def test_only_a_fault_fails_the_check_of_qwen3_next(fault):
 
 
 def test_large_fp8_stacks_keep_the_variance_and_hold_no_two_matrices_alike():
-    config = dataclasses.replace(SMALL, mlp_size=256, is_fp8=True)
+    config = dataclasses.replace(SMALL, mlp_size=256, formats=formats_for("fp8"))
     values = random_model(config, CPU, torch.bfloat16, pages=1).weights.stacked.gate_up.weight.to(torch.float32)
     assert values.std() == pytest.approx(config.hidden_size**-0.5, rel=0.02)
     assert (values.flatten(2).flatten(0, 1).corrcoef() - torch.eye(4 * 33)).abs().max() < 0.1

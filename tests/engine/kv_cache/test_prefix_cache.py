@@ -42,8 +42,8 @@ class Pool:
         assert held[: len(ids)] == [(user, ids[: position + 1]) for position in range(len(ids))]
 
     def assert_each_page_has_one_owner(self, leases):
-        owned = [*self.cache._free, *(page for lease in leases for page in lease.pages[len(lease.shared) :])]
-        nodes = [node for tree in self.cache._trees.values() for node in tree.root.children]
+        owned = [*self.cache.free_pages, *(page for lease in leases for page in lease.pages[len(lease.shared) :])]
+        nodes = [node for tree in self.cache.trees.values() for node in tree.root.children]
         for node in nodes:
             nodes += node.children
             owned.append(node.page)

@@ -53,7 +53,7 @@ def test_a_request_that_yields_goes_on_where_it_was(steps):
     driver, prompt = recurrent_driver(slots=1, passes_ahead=2), random_ids(150)
     run = driver.start(prompt, 50, draft=True)
     driver.step(steps)
-    driver.batch.abort(run)
+    driver.scheduler.abort(run)
     driver.finish()
     driver.serve(prompt + driver.outputs[run])
     assert driver.backend.fed_tokens == 149
@@ -78,5 +78,5 @@ def test_snapshots_go_with_their_pages():
     driver, prompt = recurrent_driver(pages=4), random_ids(200)
     driver.serve(prompt, user="ada", resume_points=[70, 140])
     driver.serve(random_ids(100, seed=1), user="bob")
-    assert max(kept.position for kept in driver.engine._cache._snapshots.of("ada")) < 192
+    assert max(kept.position for kept in driver.engine._core.cache._snapshots.of("ada")) < 192
     assert driver.serve(prompt, user="ada").cached_tokens in (70, 128)

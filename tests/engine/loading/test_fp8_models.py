@@ -144,7 +144,7 @@ def test_converting_rounds_the_projections_and_nothing_else(tmp_path, family):
     plain, engine = Engine.load(tmp_path, dtype="bfloat16"), load_with_pages(tmp_path, 4, quantize="fp8")
     narrow = Engine.load(tmp_path, dtype="bfloat16", quantize="fp8")
     assert (plain.quantization, engine.quantization) == (None, "fp8")
-    assert narrow._model.weights.size_bytes < 0.8 * plain._model.weights.size_bytes
+    assert narrow._core.model.weights.size_bytes < 0.8 * plain._core.model.weights.size_bytes
 
     values = {name: converted(name, tensor, head_size=24).float() for name, tensor in tensors.items()}
     expected = reference_logits(config, values, IDS) if family == "laneformer" else oracle_logits(tmp_path, values)

@@ -12,9 +12,9 @@ import torch
 from kogd_engine import DeviceFaultError, Engine, MemoryTakenError, ModelTooLargeError
 from kogd_engine.devices import working_on
 from kogd_engine.loading import memory
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.loading.memory import plan_pages
 from kogd_engine.models.model import allocate_model
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.rope import Rope
 from kogd_engine.models.sharding import shard_config
 from kogd_engine.models.weights import allocate_weights
@@ -180,7 +180,7 @@ def test_a_context_longer_than_memory_is_cut_to_the_cache(set_memory, folder):
     set_memory(0.51, 16)
     edit_config(folder, max_position_embeddings=10**9)
     engine = Engine.load(folder)
-    assert 256 <= engine.context_tokens == engine._model.page_count * 64 < 10_000
+    assert 256 <= engine.context_tokens == engine._core.model.page_count * 64 < 10_000
 
 
 def test_an_allocation_that_fails_despite_the_plan(set_memory, checkpoint):

@@ -128,7 +128,7 @@ def test_16_bit_engines_stay_near_float32(checkpoint, oracle, dtype, tolerance):
     engine, prompt = Engine.load(checkpoint, dtype=dtype), random_ids(100)
     output = list(engine.generate(prompt, 10))
     logits, expected = engine.logits(prompt + output), oracle(torch.tensor([prompt + output])).logits[0]
-    assert (engine.dtype, engine._model.weights.head.dtype) == (dtype, getattr(torch, dtype))
+    assert (engine.dtype, engine._core.model.weights.head.dtype) == (dtype, getattr(torch, dtype))
     assert logits.dtype == torch.float32
     assert ((logits - expected).norm(dim=1) / expected.norm(dim=1)).max() < tolerance
     shortfall = expected[99:-1].max(dim=1).values - expected[range(99, 109), output]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
 from tests.engine.checkpoints import early_refusal
 from tests.engine.laneformers import save_tiny_config
 

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from kogd_engine import Engine
-from kogd_engine.loading.checkpoint import check_checkpoint
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import check_checkpoint, read_config
 from tests.engine.checkpoints import (
     QWEN3_NEXT,
     assert_logits_on_every_path,

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 
 from bench.random_model import shard_model
 from kogd_comm.collectives import Group, PendingSum
 from kogd_engine.backends.torch.backend import plain_logits
+from kogd_engine.core import no_progress
 from kogd_engine.loading import checkpoint
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.model import allocate_model
-from kogd_engine.models.registry import read_config
 from kogd_engine.models.sharding import shard_config, working_rank_counts
-from kogd_engine.progress import no_progress
 from tests.engine.checkpoints import edit_config, random_ids, read_tensors, refusal, save_checkpoint, write_tensors
 from tests.engine.laneformers import save_tiny
 from tests.engine.loading.test_fp8_models import BLOCK_FP8, FAMILIES, SIZES, in_blocks
@@ -130,7 +131,7 @@ def test_laneformer_reads_a_sum_two_layers_after_it_starts(tmp_path, ranks, chan
 
 
 def test_a_rank_reads_only_its_share(tmp_path, monkeypatch):
-    folder, open_file, taken = save_family(tmp_path, "llama"), checkpoint.safetensors.safe_open, {}
+    folder, open_file, taken = save_family(tmp_path, "llama"), safetensors.safe_open, {}
 
     class Counting:
         def __init__(self, path, framework):
@@ -152,7 +153,7 @@ def test_a_rank_reads_only_its_share(tmp_path, monkeypatch):
             taken[self._name] = taken.get(self._name, 0) + part.numel()
             return part
 
-    monkeypatch.setattr(checkpoint.safetensors, "safe_open", Counting)
+    monkeypatch.setattr(safetensors, "safe_open", Counting)
     for group in groups_of(2):
         load(folder, group=group)
     for name, tensor in read_tensors(folder).items():

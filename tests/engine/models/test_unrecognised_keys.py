@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kogd_engine.models.registry import read_config
+from kogd_engine.loading.checkpoint import read_config
 from tests.engine.checkpoints import edit_config
 from tests.engine.laneformers import save_tiny_config
 

@@ -35,7 +35,7 @@ def test_typing_without_a_pause_starves_no_prefill():
     driver = Driver(tiny_engine())
     refactor, typed = driver.start(random_ids(200), 0), None
     while refactor not in driver.ended_at:
-        driver.batch.abort(typed or driver.start([1], 0))
+        driver.scheduler.abort(typed or driver.start([1], 0))
         typed = driver.start([1, 2], 50, user="typist", is_urgent=True)
         driver.step(6)
         assert driver.backend.now < 0.3

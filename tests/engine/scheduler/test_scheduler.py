@@ -7,8 +7,8 @@ import torch
 
 from kogd_engine import DeviceFaultError, HealingState, MemoryTakenError
 from kogd_engine.decoding import proposer
-from kogd_engine.diagnostics.kernel_check import check_random
-from tests.engine.batches import DENSE, RECURRENT, VOCABULARY_SIZE, Driver, tiny_engine
+from random_checks import check_random
+from tests.engine.batches import DENSE, RECURRENT, VOCABULARY_SIZE, Driver, add_request, tiny_engine
 from tests.engine.checkpoints import random_ids, refusal
 
 FAMILIES = pytest.mark.parametrize("config", [DENSE, RECURRENT], ids=["dense", "recurrent"])
@@ -47,7 +47,7 @@ def test_random_crowds_get_their_own_tokens(cheap_rows, config, pages, slots):
         prompts[-1] = prompts[-1] + driver.outputs[run]
         other = generator.choice(list(driver.requests)[-5:])
         if (dice := generator.random()) < 0.25:
-            driver.batch.abort(other)
+            driver.scheduler.abort(other)
         elif dice < 0.4:
             other.is_urgent = not other.is_urgent
     driver.finish()
@@ -70,9 +70,9 @@ def test_drafts_save_passes_and_change_no_token(cheap_rows, config, temperature)
     engine, options = tiny_engine(config), {"id_limit": 2, "temperature": temperature}
     prompt = [token % 2 for token in random_ids(50)]
     plain = list(engine.generate(prompt, 24, **options))
-    plain_s = engine._backend.now
+    plain_s = engine._core.scheduler.backend.now
     assert list(engine.generate(prompt, 24, draft=True, user="ada", **options)) == plain
-    assert engine._backend.now - plain_s < 0.9 * plain_s
+    assert engine._core.scheduler.backend.now - plain_s < 0.9 * plain_s
     # What the rejected drafts wrote is not taken for the output's.
     assert Driver(engine).serve([*prompt, *plain, 5], user="ada").cached_tokens == 50 + 23
 
@@ -80,11 +80,11 @@ def test_drafts_save_passes_and_change_no_token(cheap_rows, config, temperature)
 def test_spare_rows_go_to_the_urgent_and_not_to_the_healing(cheap_rows):
     engine, prompt = tiny_engine(), [1, 2, 3] * 9
     options = {"draft": True, "forced_ids": prompt}
-    patient = engine._start(prompt, 20, user="ada", **options)
-    healing = engine._start(prompt, 20, user="bob", is_urgent=True, healing=[HealingState([1])], **options)
-    urgent = engine._start(prompt, 20, is_urgent=True, **options)
-    assert engine._batch.step().tokens == {patient: [1], healing: [1], urgent: [1, 2, 3, 1, 2, 3]}
-    assert engine._batch.step().tokens == {patient: [2], healing: [2, 3, 1, 2, 3, 1], urgent: [1]}
+    patient = add_request(engine, prompt, 20, user="ada", **options)
+    healing = add_request(engine, prompt, 20, user="bob", is_urgent=True, healing=[HealingState([1])], **options)
+    urgent = add_request(engine, prompt, 20, is_urgent=True, **options)
+    assert engine._core.scheduler.step().tokens == {patient: [1], healing: [1], urgent: [1, 2, 3, 1, 2, 3]}
+    assert engine._core.scheduler.step().tokens == {patient: [2], healing: [2, 3, 1, 2, 3, 1], urgent: [1]}
 
 
 def test_a_reader_who_stops_amid_a_pass_sees_a_cancelled_generation(cheap_rows):
@@ -137,7 +137,7 @@ def test_bad_arguments_hurt_no_other_request():
     run = driver.start(random_ids(9), 5)
     driver.step()
     for options in ({"top_p": 7}, {"resume_points": [0.5]}, {"forced_ids": [10**6]}, {"user": []}):
-        refusal(driver.engine._start, [1], 5, **options)
+        refusal(add_request, driver.engine, [1], 5, **options)
     driver.finish()
     assert run.finish_reason == "length" and driver.backend.advances == 1
 
@@ -159,7 +159,7 @@ def test_a_prefill_that_runs_out_of_memory_ends_alone(config):
     driver, prompt = Driver(tiny_engine(config, slots=2)), random_ids(200)
     other, failed = driver.start([1, 2], 30), driver.start(prompt, 3, user="bob")
     driver.step_until(lambda: failed.computed_tokens)
-    driver.step_until(lambda: driver.batch._passes and driver.batch._should_end())
+    driver.step_until(lambda: driver.scheduler._passes and driver.scheduler._should_end())
     fail_after_next_advance(driver, torch.OutOfMemoryError())
     driver.finish()
     assert type(failed.error) is MemoryTakenError and (other.error, other.finish_reason) == (None, "length")
@@ -169,10 +169,10 @@ def test_a_prefill_that_runs_out_of_memory_ends_alone(config):
 def test_a_fault_drops_every_request_and_leaks_nothing():
     driver = Driver(tiny_engine(pages=4))
     for seed in range(3):
-        driver.engine._start(random_ids(100, seed), 5)
+        add_request(driver.engine, random_ids(100, seed), 5)
     fail_after_next_advance(driver, DeviceFaultError("It stalled."))
     refusal(driver.step, kind=DeviceFaultError)
-    assert driver.batch.is_idle and driver.serve(random_ids(250)).finish_reason == "length"
+    assert driver.scheduler.is_idle and driver.serve(random_ids(250)).finish_reason == "length"
     fail_after_next_advance(driver, torch.OutOfMemoryError())
     refusal(next, driver.engine.generate([1, 2]), kind=MemoryTakenError)
 
@@ -180,7 +180,7 @@ def test_a_fault_drops_every_request_and_leaks_nothing():
 @FAMILIES
 def test_the_kernel_check_covers_rows_and_drafts_and_can_fail(config):
     engine = tiny_engine(config)
-    model, backend = engine._model, engine._backend.inner
+    model, backend = engine._core.model, engine._core.scheduler.backend.inner
     verdict = check_random(model, backend, [70, 1, 60, 5, 6, 7, 8, 9, 10], 12, draft=True)
     assert verdict.logit_error < 1e-4 and verdict.accepted_drafts > 8 and verdict.rejected_drafts > 0
 

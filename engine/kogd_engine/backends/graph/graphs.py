@@ -7,10 +7,10 @@ import torch
 
 from kogd_engine.backends.contract import Row, Segment
 from kogd_engine.backends.graph.operations import ManyTokenOperations, OneTokenOperations
+from kogd_engine.core import Progress
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.forward import run_head, run_layers
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.progress import Progress
 from kogd_kernels.layout import MAX_ROWS
 from kogd_kernels.triton_kernels.batch import SequenceSpan, TokenBatch
 from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder

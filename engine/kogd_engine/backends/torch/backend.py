@@ -9,7 +9,7 @@ import torch
 from kogd_engine.backends.contract import Passes, Row, Segment, never
 from kogd_engine.backends.host_loop import advance_on_host
 from kogd_engine.backends.torch.operations import TorchOperations
-from kogd_engine.kv_cache.prefix_cache import TokenIds
+from kogd_engine.core import TokenIds
 from kogd_engine.models.forward import run_head, run_layers
 from kogd_engine.models.model import LoadedModel, allocate_kv, allocate_routes, allocate_states
 from kogd_kernels.layout import MAX_ROWS, pages_for

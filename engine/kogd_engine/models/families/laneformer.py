@@ -1,17 +1,24 @@
-"""Laneformer's config. A wrong flag gives wrong text and no error, so nothing that changes the maths has a default."""
+"""Laneformer, whose heads and MLP columns form lanes that exchange their outputs a few layers late.
 
-from collections.abc import Sequence
+A wrong flag would give wrong text and no error, so no config key that changes the maths has a default.
+"""
+
 from typing import Any, Literal, TypeVar
 
 import msgspec
+import torch
 
 from kogd_engine.models.config import Epsilon, LaneConfig, ModelConfig, Size
+from kogd_engine.models.family import Mappings, ModelFamily, TensorMapping, TensorSlice, per_head
 from kogd_engine.models.rope import Rope
+from kogd_engine.models.sharding import span
+from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, split_by_lane
+from kogd_kernels.formats.contract import Matrix, rows_of
 
 _Value = TypeVar("_Value")
 
 
-class _Stored(msgspec.Struct, kw_only=True):
+class _LaneformerKeys(msgspec.Struct, kw_only=True):
     hidden_size: Size
     intermediate_size: Size
     num_hidden_layers: Size
@@ -47,31 +54,59 @@ class _Stored(msgspec.Struct, kw_only=True):
     dtype: str | None = None
 
 
-def read_laneformer(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Sequence[str]]:
-    """The config, and the keys that mean something for it."""
-    stored = msgspec.convert(keys, _Stored)
-    if stored.hidden_act != "silu":
-        raise ValueError(f"the activation {stored.hidden_act!r} is not supported (only silu)")
-    windowed_layers = _windowed_layers(stored, says_no_window=keys.get("sliding_window", ...) is None)
-    config = ModelConfig(
-        family=family,
-        layers=stored.num_hidden_layers,
-        hidden_size=stored.hidden_size,
-        mlp_size=stored.intermediate_size,
-        query_heads=stored.num_attention_heads,
-        kv_heads=stored.num_key_value_heads,
-        head_size=stored.head_dim or stored.hidden_size // stored.num_attention_heads,
-        vocabulary_size=stored.vocab_size,
-        context_tokens=stored.max_position_embeddings,
-        norm_epsilon=_either("norm_eps", stored.norm_eps, stored.rms_norm_eps),
-        rope=_rope(stored),
-        tied_head=stored.tie_word_embeddings,
-        stored_dtype=stored.dtype or stored.torch_dtype,
-        lanes=_lanes(stored),
-        window_tokens=_either("sliding_window", stored.sliding_window) if windowed_layers else 0,
-        windowed_layers=windowed_layers,
-    )
-    return config, stored.__struct_fields__
+class Laneformer(ModelFamily):
+    embedding_name = "model.tok_embeddings.weight"
+
+    @classmethod
+    def parse_config(cls, keys: dict[str, Any]) -> tuple[ModelConfig, set[str]]:
+        stored = msgspec.convert(keys, _LaneformerKeys)
+        if stored.hidden_act != "silu":
+            raise ValueError(f"the activation {stored.hidden_act!r} is not supported (only silu)")
+        windowed_layers = _windowed_layers(stored, says_no_window=keys.get("sliding_window", ...) is None)
+        config = ModelConfig(
+            family=keys["model_type"],
+            layers=stored.num_hidden_layers,
+            hidden_size=stored.hidden_size,
+            mlp_size=stored.intermediate_size,
+            query_heads=stored.num_attention_heads,
+            kv_heads=stored.num_key_value_heads,
+            head_size=stored.head_dim or stored.hidden_size // stored.num_attention_heads,
+            vocabulary_size=stored.vocab_size,
+            context_tokens=stored.max_position_embeddings,
+            norm_epsilon=_either("norm_eps", stored.norm_eps, stored.rms_norm_eps),
+            rope=_rope(stored),
+            tied_head=stored.tie_word_embeddings,
+            stored_dtype=stored.dtype or stored.torch_dtype,
+            lanes=_lanes(stored),
+            window_tokens=_either("sliding_window", stored.sliding_window) if windowed_layers else 0,
+            windowed_layers=windowed_layers,
+        )
+        return config, set(stored.__struct_fields__)
+
+    def map_head(self, head: Matrix) -> TensorMapping:
+        if self.config.lanes and self.config.lanes.head == "parallel":
+            return self._by_lanes(split_by_lane(head, self.config))
+        return super().map_head(head)
+
+    def map_layer(self, layer: LayerWeights, mixer: AttentionWeights | DeltaNetWeights) -> Mappings:
+        assert isinstance(mixer, AttentionWeights)
+        yield "attention_norm.weight", self.map_norm(layer.attention_norm)
+        yield "ffn_norm.weight", self.map_norm(layer.mlp_norm)
+        # Its RoPE is interleaved, and ours pairs row i with row i + size / 2. Reordering the queries and the keys in
+        # the same way leaves every attention score as it was.
+        size = self.config.head_size
+        evens_first = torch.arange(size).view(-1, 2).T.flatten()
+        for name, rows in zip("qkv", self.qkv_rows(), strict=False):
+            order = None if name == "v" else per_head((rows.stop - rows.start) // size, size, evens_first)
+            yield f"attention.w{name}.weight", self._by_lanes(rows_of(mixer.qkv.weight, rows), order)
+        yield "attention.wo.weight", self._by_lanes(mixer.output.weight)
+        yield "feed_forward.w1.weight", self._by_lanes(rows_of(layer.gate_up.weight, slice(0, None, 2)))
+        yield "feed_forward.w3.weight", self._by_lanes(rows_of(layer.gate_up.weight, slice(1, None, 2)))
+        yield "feed_forward.w2.weight", self._by_lanes(layer.down.weight)
+
+    def _by_lanes(self, target: Matrix, order: torch.Tensor | None = None) -> TensorMapping:
+        part = TensorSlice(target, span(self.shard.lanes), order=order)
+        return TensorMapping((self.whole.lane_count, *target.shape[1:]), [part])
 
 
 def _either(name: str, *spellings: _Value | None) -> _Value:
@@ -81,7 +116,7 @@ def _either(name: str, *spellings: _Value | None) -> _Value:
     raise ValueError(f"it lacks {name}, which changes the model's arithmetic")
 
 
-def _lanes(stored: _Stored) -> LaneConfig:
+def _lanes(stored: _LaneformerKeys) -> LaneConfig:
     if not stored.replicated_rmsn_scale:
         raise ValueError("a norm gain for each lane (replicated_rmsn_scale false) is not supported")
     if stored.lm_head_type not in ("replicate", "vocab_parallel"):
@@ -102,7 +137,7 @@ def _lanes(stored: _Stored) -> LaneConfig:
     )
 
 
-def _rope(stored: _Stored) -> Rope:
+def _rope(stored: _LaneformerKeys) -> Rope:
     objects = [
         {name: value for name, value in (keys or {}).items() if value is not None}
         for keys in (stored.rope_scaling, stored.rope_scaling_args, stored.rope_parameters)
@@ -124,7 +159,7 @@ def _scaling_kind(keys: dict[str, Any]) -> object:
     return keys.get("rope_type") or keys.get("type") or ("llama3" if keys.keys() - {"rope_theta"} else "default")
 
 
-def _windowed_layers(stored: _Stored, says_no_window: bool) -> frozenset[int]:
+def _windowed_layers(stored: _LaneformerKeys, says_no_window: bool) -> frozenset[int]:
     layers = range(stored.num_hidden_layers)
     if says_no_window:
         return frozenset()

@@ -1,19 +1,22 @@
-"""The config of qwen3_next: qwen3_moe's, with Gated DeltaNet in most layers and a shared expert."""
+"""Qwen3-Next: Qwen3's MoE with a shared expert, gated attention, and Gated DeltaNet in most layers."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+import torch
 
 from kogd_engine.models.config import DeltaNetConfig, ModelConfig, Size
-from kogd_engine.models.families.standard import read_standard
+from kogd_engine.models.families.qwen3 import Qwen3Moe
+from kogd_engine.models.family import ALL, Mappings, TensorMapping, TensorSlice, by_rows, per_head, replicated
+from kogd_engine.models.sharding import span
+from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, Linear
 
 # Where transformers' defaults differ from qwen3_moe's.
 _DEFAULTS = {"head_dim": 256, "num_key_value_heads": 2, "norm_topk_prob": True}
 
 
-class _Stored(msgspec.Struct, kw_only=True):
+class _Qwen3NextKeys(msgspec.Struct, kw_only=True):
     linear_num_key_heads: Size
     linear_num_value_heads: Size
     linear_key_head_dim: Size
@@ -25,33 +28,25 @@ class _Stored(msgspec.Struct, kw_only=True):
     layer_types: list[Literal["linear_attention", "full_attention"]] | None = None
 
 
-def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Sequence[str]]:
-    """The config, and the keys that mean something for it."""
-    config, known_keys = read_standard("qwen3_moe", _DEFAULTS | keys)
-    assert config.experts is not None
-    rope_keys = (keys.get("rope_parameters") or {}) | (keys.get("rope_scaling") or {})
-    # transformers lets the factor among the RoPE keys win.
-    stored = msgspec.convert(
-        keys | {key: rope_keys[key] for key in rope_keys.keys() & {"partial_rotary_factor"}}, _Stored
-    )
-    widths = (config.mlp_size, stored.shared_expert_intermediate_size)
-    if stored.linear_num_value_heads % stored.linear_num_key_heads:
-        raise ValueError("linear_num_key_heads must divide linear_num_value_heads")
-    rotary_dim = int(config.head_size * stored.partial_rotary_factor)
-    if not 0 < rotary_dim <= config.head_size or rotary_dim % 2:
-        raise ValueError("partial_rotary_factor must turn an even number of a head's elements")
-    attending = _attending_layers(stored, config.layers)
-    is_even = attending == _every(attending[0] + 1, config.layers)
-    config = dataclasses.replace(
-        config,
-        family=family,
-        mlp_size=max(widths),
-        experts=dataclasses.replace(
-            config.experts, has_shared=True, uneven_widths=widths if len(set(widths)) > 1 else None
-        ),
-        attention_gate=True,
-        partial_rotary_dim=rotary_dim,
-        delta=DeltaNetConfig(
+class Qwen3Next(Qwen3Moe):
+    norms_add_one = True
+
+    @classmethod
+    def parse_config(cls, keys: dict[str, Any]) -> tuple[ModelConfig, set[str]]:
+        config, known_keys = super().parse_config(_DEFAULTS | keys)
+        assert config.experts is not None
+        rope_keys = (keys.get("rope_parameters") or {}) | (keys.get("rope_scaling") or {})
+        # In transformers, a factor among the RoPE keys overrides the one at the top level.
+        overrides = {key: rope_keys[key] for key in rope_keys.keys() & {"partial_rotary_factor"}}
+        stored = msgspec.convert(keys | overrides, _Qwen3NextKeys)
+        if stored.linear_num_value_heads % stored.linear_num_key_heads:
+            raise ValueError("linear_num_key_heads must divide linear_num_value_heads")
+        rotary_dim = int(config.head_size * stored.partial_rotary_factor)
+        if not 0 < rotary_dim <= config.head_size or rotary_dim % 2:
+            raise ValueError("partial_rotary_factor must turn an even number of a head's elements")
+        attending = _attention_layers(stored, config.layers)
+        is_even = attending == _every(attending[0] + 1, config.layers)
+        delta = DeltaNetConfig(
             interval=attending[0] + 1 if is_even else 0,
             uneven_layers=frozenset(() if is_even else attending),
             key_heads=stored.linear_num_key_heads,
@@ -59,13 +54,46 @@ def read_qwen3_next(family: str, keys: dict[str, Any]) -> tuple[ModelConfig, Seq
             key_size=stored.linear_key_head_dim,
             value_size=stored.linear_value_head_dim,
             convolution_width=stored.linear_conv_kernel_dim,
-        ),
-    )
-    nested = [f"{name}.partial_rotary_factor" for name in ("rope_parameters", "rope_scaling")]
-    return config, (*known_keys, *stored.__struct_fields__, *nested)
+        )
+        widths = (config.mlp_size, stored.shared_expert_intermediate_size)
+        moe = dataclasses.replace(config.experts, has_shared=True, uneven_widths=widths if len({*widths}) > 1 else None)
+        config = dataclasses.replace(
+            config, mlp_size=max(widths), experts=moe, attention_gate=True, partial_rotary_dim=rotary_dim, delta=delta
+        )
+        nested = [f"{name}.partial_rotary_factor" for name in ("rope_parameters", "rope_scaling")]
+        return config, {*known_keys, *stored.__struct_fields__, *nested}
+
+    def map_mixer(self, mixer: AttentionWeights | DeltaNetWeights) -> Mappings:
+        return super().map_mixer(mixer) if isinstance(mixer, AttentionWeights) else self._map_deltanet(mixer)
+
+    def _map_deltanet(self, delta: DeltaNetWeights) -> Mappings:
+        own, whole = self.config.delta, self.whole.delta
+        assert own is not None and whole is not None
+        key_heads, group = self.shard.delta_key_heads, own.value_heads // own.key_heads
+
+        def regrouped(name: str, linear: Linear, *sizes: int) -> Mappings:
+            """The stored rows are grouped by key head, each with parts of these sizes. Ours are grouped by part."""
+            parts = torch.arange(stride := sum(sizes)).split_with_sizes(sizes)
+            order = torch.cat([per_head(own.key_heads, stride, part) for part in parts])
+            return by_rows(name, linear, whole.key_heads * stride, span(key_heads, stride), [(ALL, order)])
+
+        channel_sizes = (own.key_size, own.key_size, group * own.value_size)  # of one key head
+        yield from regrouped("linear_attn.in_proj_qkvz", delta.projection, *channel_sizes, channel_sizes[-1])
+        yield from regrouped("linear_attn.in_proj_ba", Linear(delta.rates), group, group)
+        taps = delta.convolution.T[:, None].split_with_sizes([own.key_heads * size for size in channel_sizes])
+        slices = [
+            TensorSlice(target, span(key_heads, size, part * whole.all_keys_size))
+            for part, (target, size) in enumerate(zip(taps, channel_sizes, strict=True))
+        ]
+        yield "linear_attn.conv1d.weight", TensorMapping((whole.channels, 1, whole.convolution_width), slices)
+        for name, target in zip(("linear_attn.A_log", "linear_attn.dt_bias"), delta.decay, strict=True):
+            yield name, TensorMapping((whole.value_heads,), [TensorSlice(target, span(key_heads, group))])
+        yield "linear_attn.norm.weight", replicated(delta.norm)
+        columns = span(key_heads, channel_sizes[-1])
+        yield from self.by_columns("linear_attn.out_proj", delta.output, whole.all_values_size, columns)
 
 
-def _attending_layers(stored: _Stored, layers: int) -> list[int]:
+def _attention_layers(stored: _Qwen3NextKeys, layers: int) -> list[int]:
     if stored.layer_types is None:
         attending = _every(stored.full_attention_interval, layers)
     elif len(stored.layer_types) == layers:

@@ -19,7 +19,7 @@ Result_co = TypeVar("Result_co", covariant=True)
 Result = TypeVar("Result")
 
 
-class Task(Protocol[Result_co]):
+class RankTask(Protocol[Result_co]):
     """Work that every rank does on its own share. It crosses between them, so it is a dataclass of plain data."""
 
     def __call__(self, model: LoadedModel, backend: Backend) -> Result_co: ...
@@ -30,7 +30,7 @@ class Leader:
 
     def __init__(self, model: LoadedModel, backend: Backend, deadline_s: float) -> None:
         self.model, self.backend = self._model, self._backend = model, backend
-        self._deferred: list[Task[Any]] = []
+        self._deferred: list[RankTask[Any]] = []
         self._finish_advance: Callable[[], None] = lambda: None
         self._fault: str | None = None
         if model.group.size > 1:
@@ -40,7 +40,7 @@ class Leader:
             self.model = _LeadingModel(**parts, run_deferring=self._run_deferring)
             self.backend = _LeadingBackend(backend.chunk_tokens, backend.max_rows, self._advance)
 
-    def run(self, task: Task[Result]) -> Result:
+    def run(self, task: RankTask[Result]) -> Result:
         """On every rank. Gives rank 0's result."""
         self._finish_advance()
         with working_on(self._model.device), self._in_lockstep():
@@ -54,12 +54,12 @@ class Leader:
             self._model.group.broadcast(None)
         self._fault = "The other ranks have been dismissed. Load the model again."
 
-    def _run_deferring(self, task: Task[None]) -> None:
+    def _run_deferring(self, task: RankTask[None]) -> None:
         """The others hear of it with the next call that needs them, which saves a message on a request's way."""
         self._deferred.append(task)
         task(self._model, self._backend)
 
-    def _broadcast(self, task: Task[Any]) -> None:
+    def _broadcast(self, task: RankTask[Any]) -> None:
         tasks, self._deferred = [*self._deferred, task], []
         self._model.group.broadcast(tasks)
 
@@ -108,16 +108,6 @@ class Leader:
             raise DeviceFaultError(self._fault) from error
 
 
-def run_follower(model: LoadedModel, backend: Backend) -> None:
-    """On the other ranks, until they are dismissed. They have no deadlines, since rank 0 may pause at will."""
-    tasks: list[Task[Any]] | None
-    model.group.collect(None)
-    with working_on(model.device):
-        while (tasks := model.group.broadcast(None)) is not None:
-            for task in tasks:
-                task(model, backend)
-
-
 @dataclass(frozen=True)
 class _CacheOperation:
     method: Literal["copy_page", "copy_state", "clear_state"]
@@ -129,7 +119,7 @@ class _CacheOperation:
 
 @dataclass(frozen=True)
 class _LeadingModel(LoadedModel):
-    run_deferring: Callable[[Task[None]], None] = field(kw_only=True)
+    run_deferring: Callable[[RankTask[None]], None] = field(kw_only=True)
 
     def copy_page(self, source: int, target: int) -> None:
         self.run_deferring(_CacheOperation("copy_page", (source, target)))
