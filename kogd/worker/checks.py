@@ -26,7 +26,7 @@ from kogd_engine.native_core import NativeCore
 _GPU_CHECK_TOKENS = 2304  # past Laneformer's window
 _CPU_CHECK_TOKENS = 192
 _DECODED_TOKENS = 16
-_ROUNDING_FACTOR = 1.5  # two sound computations in one dtype err about equally
+_ROUNDING_FACTOR = 1.5  # two correct computations in one dtype have about the same error
 _MAX_ROUNDING_ERROR = 0.2
 _MAX_NAMES = 8
 _LLAMA_2_VOCABULARY_SIZE = 32000
@@ -82,7 +82,7 @@ class Doctor:
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
-        # Only loading tells which model `auto` comes to.
+        # Only loading tells which model `auto` chooses.
         model = self._loaded[1].model if self._settings.model == "auto" else self._settings.model
         return Checkpoint.open(model, self._settings.quantize)
 

@@ -1,4 +1,4 @@
-"""A worker above rank 0. It hears from the daemon once, and from rank 0 ever after."""
+"""A tensor-parallel worker above rank 0. It takes one order from the daemon, and from then on follows rank 0."""
 
 import contextlib
 import gc
@@ -21,7 +21,7 @@ _BLAME_DELAY_S = 1.0
 
 
 def serve(link: DaemonLink, load: Load) -> None:
-    """Returns only when this process is of no more use. Its exit status is 0 if it needs no successor."""
+    """Returns only when this process can no longer serve. Its exit status is 0 if it should not be replaced."""
 
     def leave(reason: str, *, memory_taken: bool = False) -> NoReturn:
         try:
@@ -38,7 +38,7 @@ def serve(link: DaemonLink, load: Load) -> None:
     except DismissedError:
         os._exit(0)
     except RankLostError as error:
-        time.sleep(_BLAME_DELAY_S)  # the first to fail is the one that the user should hear of
+        time.sleep(_BLAME_DELAY_S)  # so that the rank that failed first is the first to report
         leave(str(error))
     except EngineError as error:
         leave(str(error), memory_taken=isinstance(error, MemoryTakenError))

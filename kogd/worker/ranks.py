@@ -1,4 +1,4 @@
-"""Which device a worker takes, and how it meets the other ranks of its model."""
+"""Which device a worker takes, and how it meets the other tensor-parallel ranks of its model."""
 
 import functools
 import logging
@@ -25,7 +25,7 @@ def take_device(order: Load) -> str:
 
 
 def join_ranks(order: Load, leave: Callable[[str], None]) -> Group:
-    """Under torchrun no one daemon watches all ranks, so each must `leave` when the others start afresh."""
+    """Under torchrun no single daemon watches all ranks, so each must `leave` when the others restart."""
     store = rendezvous.local_store(order.rendezvous) if order.rendezvous else rendezvous.torchrun_store()
     on_over = None if order.rendezvous else lambda: leave("another rank has been replaced")
     if order.rank:
@@ -59,7 +59,7 @@ def _convened(order: Load) -> Group:
 
 
 def _check_count(order: Load, model: str, device: str) -> None:
-    """The engine has the words for a count that does not suit the model, but does not know of the other GPUs."""
+    """Refuses more ranks than there are GPUs. The engine itself refuses a count that does not divide the model."""
     if device == "mps":
         raise EngineError("Ranks run on CUDA GPUs or on CPUs, not on mps. Set --tp 1, or --device cpu.")
     if not device.startswith("cuda") or not 0 < (gpus := gpu_count()) < order.seats:

@@ -26,7 +26,7 @@ from kogd_engine.core import CoreRequest, EngineCore, HealingState, RequestState
 
 
 def serve(link: DaemonLink, load: Load) -> None:
-    """Returns only when this process is of no more use."""
+    """Returns only when this process can no longer serve."""
     try:
         core, loaded = load_engine(load, link.send)
     except EngineError as error:

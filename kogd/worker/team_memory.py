@@ -7,7 +7,7 @@ _TOKENS_PER_USER = 16_384  # a few files' prompts
 
 
 def team_kv_bytes(model: str, device: str, order: Load) -> int | None:
-    """For each rank. None where the engine's default is at least as large."""
+    """The KV cache's size on each rank, or None if the engine's default is at least as large."""
     tokens = -(-order.users // order.replicas) * _TOKENS_PER_USER
     sharers = 1 if device.startswith("cuda") else order.seats
     checkpoint = Checkpoint.open(model, order.quantize)

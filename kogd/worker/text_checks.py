@@ -65,7 +65,7 @@ def check_published(engine: Engine, tokenizer: Tokenizer, prompt: str, answer: s
 
 
 def check_code(engine: Engine, prompts: PromptBuilder) -> Finding:
-    """For any model that has seen code. It goes the way of a real request, healing included."""
+    """Works for any model that has seen code. It takes the same path as a real request, token healing included."""
     request = Complete(path="parcel.py", prefix=(_CODE,), typed=_CODE_TYPED, suffix="\n", max_tokens=64)
     needed_tokens = len(prompts.tokenizer.encode([_CODE, _CODE_TYPED, _CODE_ANSWER]))
     if 2 * needed_tokens > engine.context_tokens:

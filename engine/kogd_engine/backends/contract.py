@@ -1,4 +1,4 @@
-"""What a back end is: one entry that advances rows."""
+"""What every back end provides: one method, `advance`, which prefills and decodes a batch of sequences."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from kogd_engine.decoding.sampling import Sampler
 
 @dataclass(frozen=True)
 class Row:
-    """One request's share of an `advance`."""
+    """One sequence's entry in the batch that is passed to `advance`."""
 
-    ids: TokenIds  # not yet in the cache; at most the back end's `chunk_tokens`, and at least one
+    ids: TokenIds  # the tokens that are not yet in the KV cache: from one up to the back end's `chunk_tokens`
     position: int  # of `ids[0]`
-    pages: Sequence[int]  # for every position that the passes may write
+    pages: Sequence[int]  # the page table, which covers every position that may be written
     sampler: Sampler
-    logits: torch.Tensor | None = None  # float32 `[max_tokens, vocabulary]`, a line for each token yielded; for checks
+    logits: torch.Tensor | None = None  # for checks: float32 `[max_tokens, vocabulary]`, filled for each new token
     proposer: NgramProposer | None = None  # its history ends with `ids`
     state: int = 0  # the slot of its recurrent state, if the model has one
 
@@ -32,8 +32,8 @@ class Row:
 
 
 class Pass(NamedTuple):
-    tokens: list[list[int]]  # each request's new tokens: its accepted drafts, and one more
-    rows: int  # how many were fed, drafts included
+    tokens: list[list[int]]  # for each sequence, its accepted draft tokens and one sampled token
+    rows: int  # how many tokens the forward pass computed, draft tokens included
 
 
 Passes = Generator[Pass, None, None]
@@ -41,13 +41,13 @@ Passes = Generator[Pass, None, None]
 
 @dataclass(frozen=True)
 class Segment:
-    """Consecutive tokens of one request, in one pass."""
+    """Consecutive tokens of one sequence, within one forward pass."""
 
     ids: TokenIds
     position: int  # of `ids[0]`
     pages: Sequence[int]
     state: int = 0
-    prompt_tokens: int = 0  # these first ids only fill the cache: they need no logits, and always stand
+    prompt_tokens: int = 0  # this many leading ids are prefill: they need no logits, and are never rejected
 
 
 def never() -> bool:
@@ -55,18 +55,18 @@ def never() -> bool:
 
 
 class Backend(Protocol):
-    chunk_tokens: int  # a prefill can be interrupted after this many
-    max_rows: int  # in a pass, requests and drafts together
+    chunk_tokens: int  # the chunk size of chunked prefill; a prefill can be interrupted only between chunks
+    max_rows: int  # the most tokens in one decode pass, over all sequences, draft tokens included
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        """Feeds each row's ids, then yields passes. With `max_tokens` 0 it only prefills.
+        """Prefills each row's ids, then yields one `Pass` for each decode pass. With `max_tokens` 0 it only prefills.
 
-        It ends after a pass in which a request gets a stop id, as its last token, or its `max_tokens`-th token. No
-        position past that budget is written. `should_end` is asked after each pass; once it says yes, the device starts
-        at most two more, though it may be ahead of a slow caller. Spare rows go to the drafters in the rows' order,
-        but for those that are healing.
+        It ends after the pass in which any sequence gets a stop id (always its last token) or its `max_tokens`-th
+        token, and writes no position past that budget. `should_end` is polled after each pass. Once it is true the
+        device starts at most two more passes, though it may already be ahead of a slow caller. Spare rows of a pass are
+        filled with draft tokens, in the order of `rows`; a sequence that is still healing gets none.
 
-        A pass has been given to `Row.accept` before it is yielded, and all positions before each row's last token are
-        in the cache. Run to its end, a row's recurrent state holds exactly those positions. Closing the generator
-        leaves the device idle and the pages right, but not that state.
+        When a pass is yielded, `Row.accept` has been called, and the KV cache holds every position before each row's
+        last token. If the generator is exhausted, the recurrent states hold exactly those positions too. Closing it
+        early leaves the device idle and the KV pages valid, but the recurrent states invalid.
         """

@@ -14,18 +14,18 @@ class Stepper(Protocol):
     max_rows: int
 
     def step(self, segments: Sequence[Segment]) -> torch.Tensor:
-        """One pass. Gives float32 `[rows, vocabulary]`: the logits after each segment's `ids[prompt_tokens:]`."""
+        """Runs one forward pass. Returns float32 `[rows, vocabulary]`, for each segment's `ids[prompt_tokens:]`."""
 
     def commit(self, counts: Sequence[int]) -> None:
-        """Follows each step: how many of each segment's ids stand, `prompt_tokens` included."""
+        """Called after each step with how many of each segment's ids were accepted, `prompt_tokens` included."""
 
 
 def advance_on_host(
     stepper: Stepper, group: Group, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool]
 ) -> Passes:
-    """`Backend.advance` but for its prefill. The first pass feeds all of each row's ids.
+    """The decoding half of `Backend.advance`. The first pass computes all of each row's ids.
 
-    Rank 0 alone chooses tokens and when to end, so ranks whose logits round differently still stay in step.
+    Only rank 0 samples and decides when to end, so ranks whose logits round differently still stay in lockstep.
     """
     progresses = [_RowProgress(row, max_tokens) for row in rows]
     tokens: list[list[int]] = []
@@ -47,7 +47,7 @@ def advance_on_host(
         if group.rank:
             yield done
             continue
-        # The others hear only after the yield. Had they begun the next pass, closing here would leave them waiting.
+        # Followers are told only after the yield: if they began the next pass first, an early close would hang them.
         is_last = True
         try:
             yield done
@@ -57,7 +57,7 @@ def advance_on_host(
 
 
 class _RowProgress:
-    """How far one row has come."""
+    """One sequence's position and pending draft tokens during an `advance`."""
 
     def __init__(self, row: Row, max_tokens: int) -> None:
         self._row, self._max_tokens = row, max_tokens

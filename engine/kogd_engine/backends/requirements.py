@@ -1,4 +1,4 @@
-"""What the GPU back ends need. Each check gives the obstacle in words, or None."""
+"""What the GPU back ends need. Each check returns the obstacle in words, or None if there is none."""
 
 import importlib.util
 import os
@@ -46,7 +46,7 @@ def triton_obstacle() -> str | None:
 
 
 def mono_obstacle(config: ModelConfig, device: torch.device) -> str | None:
-    """Beyond `graph`'s needs, since that does its prefill."""
+    """What `mono` needs in addition to `graph`'s requirements, which apply too because `graph` does its prefill."""
     # ROCm also calls its devices cuda, and gfx942 reports capability 9.4.
     if torch.version.hip is not None or torch.cuda.get_device_capability(device) not in ARCHITECTURES:
         return f"{torch.cuda.get_device_name(device)} is not a Hopper GPU"

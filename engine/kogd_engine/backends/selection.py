@@ -35,7 +35,7 @@ class BackendRequest:
             raise EngineError(f"The stall timeout must be above 0 seconds, not {self.stall_timeout_s}.")
 
     def resolve(self, config: ModelConfig, device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
-        """The back end's name and the reason for it. One that was asked for by name is never swapped."""
+        """Returns the back end's name and the reason for it. One that the user named is refused, never replaced."""
         if self.name == "torch":
             return "torch", "it was asked for"
         if obstacle := graph_obstacle(config, device, dtype):
@@ -58,7 +58,7 @@ class _MonoUnusableError(Exception):
 
 
 def start_backend(model: LoadedModel, request: BackendRequest, progress: Progress) -> tuple[Backend, str, str]:
-    """The back end, its name and the reason for it. All ranks take the slowest that any of them has to."""
+    """Returns the back end, its name and the reason for it. If one rank needs a slower one, all ranks take that."""
     group = model.group
     offers = group.collect(request.resolve(model.config, model.device, model.dtype))
     rank, (name, reason) = max(enumerate(offers), key=lambda offer: _NAMES.index(offer[1][0]))
@@ -77,7 +77,7 @@ def start_backend(model: LoadedModel, request: BackendRequest, progress: Progres
     except subprocess.CalledProcessError as error:
         # A compiler and Python.h were found, so what is missing is the C library's or the driver's files.
         cause = f"Triton cannot build with {error.cmd[0]} (install the packages build-essential and python3-dev)"
-        if request.name != "auto" or group.size > 1:  # other ranks may have gone on, into a collective
+        if request.name != "auto" or group.size > 1:  # other ranks may already be waiting in a collective
             raise _refusal(name, cause, "auto" if group.size == 1 else "torch") from error
         return TorchBackend(model), "torch", f"mono and graph cannot run: {cause}"
 
@@ -107,7 +107,7 @@ def _start_mono(model: LoadedModel, stall_timeout_s: float, progress: Progress) 
 
 
 def _on_all_ranks(group: Group, verb: str, step: Callable[[], Result]) -> Result:
-    """If a step of the monokernel's start fails on one rank, all give the monokernel up."""
+    """Runs a step of the monokernel's start-up. If it fails on one rank, it fails on all."""
     from kogd_kernels.mono.compiler import KernelError
 
     failure = None

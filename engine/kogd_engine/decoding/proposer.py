@@ -1,4 +1,4 @@
-"""Guesses a request's next tokens: finds its last few earlier in its own text, and offers what followed there.
+"""The n-gram proposer for speculative decoding: finds the last tokens earlier in the text, and proposes what followed.
 
 The monokernel's proposer.cuh does the same on the device, and must agree with this in every choice.
 """
@@ -25,17 +25,17 @@ from kogd_kernels.proposer import (
 
 SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
-# The time of a pass with 1 to 8 rows, as a multiple of a lone row's. docs/drafting.md gives their sources.
+# The time of a pass with 1 to 8 rows, as a multiple of a one-row pass. docs/drafting.md gives their sources.
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
 GPU_MOE_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
 CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)
-_CPU_EXPERT_ROW_COST = 0.33  # on top of those, for the experts that each further row reads
-MAX_BATCHED_SLOWDOWN = 1.15  # how much slower drafts may make a pass that other requests wait for
+_CPU_EXPERT_ROW_COST = 0.33  # added for each further row of an MoE, which reads more experts
+MAX_BATCHED_SLOWDOWN = 1.15  # how much draft tokens may slow a pass that other sequences share
 
-# The odds that a guess is right are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
-# The scale is a quarter below the fit's, which ends the losses on text that copies little.
+# A draft token's odds of acceptance are scale * length ** power * (odds of trust) ** power, fitted to the tuning cases.
+# The scale is a quarter below the fitted one, which removes the slowdown on text that repeats little.
 _ODDS_SCALE, _LENGTH_POWER, _TRUST_POWER = 0.3, 1.1, 0.78
-_CAUTION = 1.4  # Extra time counts this much more. It costs nothing on average, and lessens the worst losses.
+_CAUTION = 1.4  # Extra time is weighted by this. It costs nothing on average, and shrinks the worst slowdowns.
 
 
 @dataclass
@@ -43,10 +43,10 @@ class NgramProposer:
     # The prompt and every token since, a character for each id: searching a string is far faster than an array.
     text: str
     draft_limits: bytes  # see `draft_limit_table`
-    anchor: int  # where the last copy left off. After a change, the rest of that text is likely to follow
-    trust: int = FULL_TRUST // 2  # the share of recent guesses that were right, whether or not they were offered
-    source: int = 0  # the next guess is the token here,
-    length: int = 0  # and this many tokens before it are the history's last ones
+    anchor: int  # where the last copied run ended; after an edit, the copy is likely to resume near here
+    trust: int = FULL_TRUST // 2  # the running acceptance rate of predictions, whether or not they were proposed
+    source: int = 0  # the position of the next token to propose
+    length: int = 0  # how many tokens before `source` match the end of the history
 
     @classmethod
     def for_prompt(cls, ids: Sequence[int] | TokenIds, config: ModelConfig, device_type: str) -> Self:
@@ -66,18 +66,18 @@ class NgramProposer:
 
     @property
     def state(self) -> tuple[int, int, int, int]:
-        """In the order of the monokernel's `DraftState`."""
+        """In the order of the monokernel's `ProposerState`."""
         return self.anchor, self.trust, self.source, self.length
 
     def propose(self, most: int, *, is_batched: bool = False) -> list[int]:
-        """Up to `most` ids that may follow the history. It changes nothing."""
+        """Up to `most` draft tokens. It does not change the proposer's state."""
         level = self.trust * TRUST_LEVELS // FULL_TRUST
         count = min(most, self.draft_limits[(is_batched * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
-        # A copy that runs into the end of the history goes on with what it has just written.
+        # A match that runs into the end of the history repeats itself from `source`.
         return [*map(ord, itertools.islice(itertools.cycle(self.text[self.source : self.source + count]), count))]
 
     def accept(self, tokens: Sequence[int]) -> None:
-        """Takes the tokens that one pass gave this request, whether or not it was asked for drafts."""
+        """Appends the tokens that one pass gave this sequence, whether or not any were proposed."""
         self.text += "".join(map(chr, tokens))
         if self.length:
             self._learn(tokens)
@@ -95,7 +95,7 @@ class NgramProposer:
             self.anchor = self.source + right
 
     def _search(self) -> None:
-        """Takes the longest match, and of those the nearest to the anchor; of two as near, the later."""
+        """Finds the longest match. Ties go to the one nearest the anchor, and then to the later one."""
         text, end = self.text, len(self.text) - 1  # a match must be followed by a token
         self.source = self.length = 0
         for length in range(min(LONGEST_MATCH, end), 0, -1):
@@ -115,7 +115,7 @@ def pass_costs(device_type: str, *, is_moe: bool) -> tuple[float, ...]:
 
 @functools.cache
 def draft_limit_table(costs: tuple[float, ...]) -> bytes:
-    """How many drafts give the most tokens for the time: `[alone or in company, level of trust, length of match]`."""
+    """How many draft tokens maximise tokens per second, indexed `[is batched, trust level, match length]`."""
     batched_costs = {count: cost for count, cost in enumerate(costs[1:]) if cost <= costs[1] * MAX_BATCHED_SLOWDOWN}
     return bytes(
         _best_count(cost_of, level, length)

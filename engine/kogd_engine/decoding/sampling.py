@@ -15,9 +15,9 @@ from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
 _Words = TypeVar("_Words", int, torch.Tensor)
 
 _WORD_MASK = 0xFFFFFFFF
-_MIN_TEMPERATURE = 1e-4  # below it, float32 scores would swallow the noise or overflow
+_MIN_TEMPERATURE = 1e-4  # below it, the noise would vanish in float32, or the scores would overflow
 _MAX_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
-_MIN_TOP_P = 1e-7  # the likeliest token alone has a larger share, and float32 could round less to zero
+_MIN_TOP_P = 1e-7  # the likeliest token alone has more probability, and float32 could round less to zero
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class SamplingParams:
 
 @dataclass
 class Sampler:
-    """The rules for one sequence's next token, and how far it has come through them."""
+    """Samples one sequence's tokens, and tracks its progress through token healing and forced ids."""
 
     params: SamplingParams
     id_limit: int
@@ -66,7 +66,7 @@ class Sampler:
         return self.healing is not None and self.healing_state != HEALING_FREE
 
     def choose(self, logits: torch.Tensor, position: int, drafts_before: int = 0) -> int:
-        """The token that follows the one at `position`. There must be no drafts before it while healing."""
+        """Samples the token after `position`. While healing, no draft tokens may precede it."""
         logits = logits[: self.id_limit]
         if self.healing is not None and self.is_healing:
             entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
@@ -75,10 +75,10 @@ class Sampler:
         return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
 
     def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
-        """The tokens that follow the one at `position`, for as long as the drafts foretold them, or to a stop id.
+        """Returns the accepted draft tokens and one more token, or fewer if one is a stop id.
 
-        `logits` has a line for that token, and one for each draft. Each line gets the very choice that it would get
-        in a pass of its own, so drafts change no token.
+        `logits` has a row for the token at `position`, and one for each draft token. Each row is sampled exactly as it
+        would be in a pass of its own, so speculative decoding does not change the output.
         """
         tokens = []
         for index, draft in enumerate([*drafts, None]):
@@ -90,7 +90,7 @@ class Sampler:
     def accept(self, token: int) -> None:
         self.forced_ids = self.forced_ids[1:]
         if self.healing is not None and self.is_healing:
-            # Only a forced id can be a forbidden one, and it ends healing too.
+            # A forbidden id can only have been forced, and it ends healing too.
             self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
 
 

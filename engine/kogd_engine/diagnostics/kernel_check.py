@@ -17,14 +17,14 @@ from kogd_engine.native_core import NativeCore
 from kogd_kernels.layout import pages_for
 
 TOLERANCE = 0.03  # relative L2, at the worst position
-ROUTING_TOLERANCE = 0.05  # how far below the reference's cut a chosen expert may score, in standard deviations
+ROUTING_TOLERANCE = 0.05  # how far a chosen expert may score below the reference's top k, in standard deviations
 
 _MOE_CHUNK_TOKENS = 40_000  # each chunk converts every expert again, which takes seconds
 
 
 @dataclass(frozen=True)
 class Verdict:
-    logit_error: float  # NaN if any logit is, and NaN is below no tolerance
+    logit_error: float  # NaN if any logit is NaN, which fails every comparison
     routing_error: float = 0.0
     accepted_drafts: int = 0
     rejected_drafts: int = 0
@@ -36,7 +36,7 @@ class Verdict:
 
 @dataclass
 class CheckSequence:
-    """Known ids, the last `passes` of which are decoded."""
+    """A sequence of known ids. The last `passes` are decoded, and the rest are prefilled."""
 
     ids: TokenIds
     pages: list[int]
@@ -52,12 +52,12 @@ class CheckSequence:
 
 
 def place_texts(model: LoadedModel, all_ids: Sequence[TokenIds], passes: int) -> list[CheckSequence]:
-    """Also fills the cache with NaN, so that a slot which is read before it is written cannot go unnoticed."""
+    """Assigns shuffled pages, and fills the cache with NaN so that any read of an unwritten slot shows."""
     needed = sum(pages_for(len(ids)) for ids in all_ids)
-    used = min(model.page_count, 2 * needed)  # A CPU has not committed the rest, and need not.
+    used = min(model.page_count, 2 * needed)  # On a CPU, touching the rest would needlessly commit its memory.
     model.kv[:, :used] = torch.nan
     free_pages = np.random.default_rng(0).permutation(used).tolist()
-    # Slots go backwards, so that a back end which took a row's place for its slot would be found out.
+    # State slots are assigned in reverse, to catch a back end that uses a row's index as its slot.
     slots = reversed(range(1, len(all_ids) + 1)) if model.state_slots else [0] * len(all_ids)
     return [
         CheckSequence(ids, [free_pages.pop() for _ in range(pages_for(len(ids)))], passes, slot)
@@ -66,7 +66,7 @@ def place_texts(model: LoadedModel, all_ids: Sequence[TokenIds], passes: int) ->
 
 
 def prefill(model: LoadedModel, backend: Backend, text: CheckSequence) -> None:
-    """All of the prompt but its last id."""
+    """Prefills all of the prompt but its last id."""
     end = text.prompt_tokens - 1
     sampler = Sampler(SamplingParams(), model.config.vocabulary_size)
     if model.state_slots:
@@ -103,7 +103,7 @@ def _first_row(model: LoadedModel, text: CheckSequence) -> Row:
 
 
 class _FollowingRoutes(TorchOperations):
-    """Takes the experts that the back end took, and notes how far from its own choice they are."""
+    """Routes each token to the experts that the back end chose, and records how far they are from its own choice."""
 
     routing_error = 0.0
 
@@ -117,7 +117,7 @@ class _FollowingRoutes(TorchOperations):
 
 
 def judge(model: LoadedModel, text: CheckSequence, logits: torch.Tensor) -> Verdict:
-    """Compares the logits that a back end has just decoded. Its routes must still be in the text's pages."""
+    """Compares the logits that a back end has just decoded. Its MoE routes must still be in the sequence's pages."""
     apart = with_own_cache(model, len(text.ids), torch.float32)
     apart.routes.copy_(model.routes[:, text.pages[: apart.page_count]])
     reference = _FollowingRoutes(apart)

@@ -1,4 +1,4 @@
-"""Rank 0 alone has a loop and a cache. It tells the other ranks of each call that it makes, and they make it too."""
+"""Rank 0 of tensor parallelism. It alone schedules, and broadcasts its calls for the followers to repeat."""
 
 import contextlib
 import dataclasses
@@ -20,13 +20,13 @@ Result = TypeVar("Result")
 
 
 class RankTask(Protocol[Result_co]):
-    """Work that every rank does on its own share. It crosses between them, so it is a dataclass of plain data."""
+    """Work that every rank does on its own shard. It is broadcast, so it must be a dataclass of plain data."""
 
     def __call__(self, model: LoadedModel, backend: Backend) -> Result_co: ...
 
 
 class Leader:
-    """`model` and `backend` stand in for rank 0's own. A lone rank gets its own back."""
+    """`model` and `backend` wrap rank 0's own so that their calls are broadcast. With one rank they are not wrapped."""
 
     def __init__(self, model: LoadedModel, backend: Backend, deadline_s: float) -> None:
         self.model, self.backend = self._model, self._backend = model, backend
@@ -34,14 +34,14 @@ class Leader:
         self._finish_advance: Callable[[], None] = lambda: None
         self._fault: str | None = None
         if model.group.size > 1:
-            model.group.collect(None)  # the others may still be compiling, and deadlines are for ranks that are ready
+            model.group.collect(None)  # a barrier: followers may still be compiling, which has no deadline
             model.group.deadline_s = deadline_s
             parts = {part.name: getattr(model, part.name) for part in dataclasses.fields(model)}
             self.model = _LeadingModel(**parts, run_deferring=self._run_deferring)
             self.backend = _LeadingBackend(backend.chunk_tokens, backend.max_rows, self._advance)
 
     def run(self, task: RankTask[Result]) -> Result:
-        """On every rank. Gives rank 0's result."""
+        """Runs the task on every rank, and returns rank 0's result."""
         self._finish_advance()
         with working_on(self._model.device), self._in_lockstep():
             self._broadcast(task)
@@ -55,7 +55,7 @@ class Leader:
         self._fault = "The other ranks have been dismissed. Load the model again."
 
     def _run_deferring(self, task: RankTask[None]) -> None:
-        """The others hear of it with the next call that needs them, which saves a message on a request's way."""
+        """Runs the task here at once, but broadcasts it with the next one, which saves each request a message."""
         self._deferred.append(task)
         task(self._model, self._backend)
 
@@ -70,7 +70,7 @@ class Leader:
         passes = self._backend.advance(rows, max_tokens, lambda: is_needed_elsewhere or should_end())
 
         def finish() -> None:
-            """While the caller pauses between passes, the others are still in this advance and hear nothing else."""
+            """Drains this advance, so that another task can run while its caller is paused between two passes."""
             nonlocal is_needed_elsewhere
             is_needed_elsewhere, self._finish_advance = True, lambda: None
             with working_on(self._model.device), self._in_lockstep():
@@ -88,7 +88,7 @@ class Leader:
 
     @contextlib.contextmanager
     def _in_lockstep(self) -> Iterator[None]:
-        """Whatever ends a call on this rank alone leaves the others in the middle of it, for good."""
+        """An error on rank 0 alone leaves the followers in the middle of a call, so it is a permanent fault."""
         if self._fault is not None:
             raise DeviceFaultError(self._fault)
         if self._model.group.size == 1:
@@ -96,7 +96,7 @@ class Leader:
             return
         try:
             yield
-        except GeneratorExit:  # a back end that is closed tells the others itself
+        except GeneratorExit:  # a back end that is closed tells the followers itself
             raise
         except BaseException as error:
             cure = "Load the model in new processes"
@@ -143,7 +143,7 @@ class _LeadingBackend:
 
 @dataclass(frozen=True)
 class _SentRow:
-    """A row without its tensors, and without what this advance has no use for."""
+    """A row as plain data: without tensors, and without the parts that this advance does not need."""
 
     row: Row
     healing: npt.NDArray[Any] | None

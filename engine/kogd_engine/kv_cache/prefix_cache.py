@@ -1,4 +1,4 @@
-"""From which position a prompt can resume: one prefix tree for each user, over one pool of pages."""
+"""Prefix caching: a radix tree of KV pages for each user, over one shared pool of pages."""
 
 import bisect
 from collections import OrderedDict
@@ -16,7 +16,7 @@ _key_of = attrgetter("key")
 
 
 class CacheStorage(Protocol):
-    """The part of a model that the cache keeps the books for."""
+    """The part of a model that holds the KV pages and recurrent states, for which this module does the bookkeeping."""
 
     @property
     def page_count(self) -> int: ...
@@ -32,7 +32,7 @@ class CacheStorage(Protocol):
 
 
 class NoRoomError(Exception):
-    """Running requests hold the pages or slots that it would take. Nothing has changed."""
+    """Running sequences hold the pages or slots that a new lease would need. The cache is unchanged."""
 
 
 @dataclass(eq=False)
@@ -46,7 +46,7 @@ class _Node:
     leases: int = 0
 
     def closest_child(self, ids: TokenIds) -> "tuple[_Node | None, int]":
-        """The child that shares the longest start with `ids`, and that length. In sorted order it is a neighbour."""
+        """The child with the longest common prefix with `ids`, and that length. It is a neighbour in sorted order."""
         key = ids.tobytes()
         place = bisect.bisect_left(self.children, key, key=_key_of)
         if place < len(self.children) and self.children[place].key.startswith(key):
@@ -70,7 +70,7 @@ class _Tree:
 
 @dataclass
 class Lease:
-    """One sequence's pages. Those after the shared ones are its own, and nobody sees them until they are published."""
+    """One sequence's page table: first pages shared with the tree, then private ones until they are published."""
 
     user: str
     cached_tokens: int
@@ -78,7 +78,7 @@ class Lease:
     pages: list[int]
     shared: list[_Node]
     state: int = 0  # its slot, if the model has a recurrent state
-    landmark: Snapshot | None = None  # the last that it has passed; where slots are scarce, the one to keep
+    landmark: Snapshot | None = None  # the last landmark snapshot on its path, kept first when slots are scarce
 
 
 class PrefixCache:
@@ -93,7 +93,7 @@ class PrefixCache:
         self.is_recurrent = memory.state_slots > 0
 
     def resume(self, user: str, ids: TokenIds, tokens: int = 0) -> Lease:
-        """Leases the longest start of `ids` that this user can resume from, with pages for `tokens` positions."""
+        """Leases the longest prefix of `ids` that this user has cached, with pages for `tokens` positions in all."""
         tree = self.trees.setdefault(user, _Tree())
         path, matched_tokens = _match(tree.root, ids)
         cached_tokens, passed = matched_tokens, []
@@ -112,7 +112,7 @@ class PrefixCache:
         if self.is_recurrent:
             self._restore(lease, passed)
         if cached_tokens % PAGE_TOKENS:
-            # The sequence will write to this page, so it gets a copy. Should making room evict the original,
+            # Copy-on-write: the sequence will append to this partial page. If the allocation evicts the original,
             # its contents are still there to be copied.
             lease.pages.append(self._allocate(user))
             self._memory.copy_page(path[len(shared)].page, lease.pages[-1])
@@ -120,13 +120,13 @@ class PrefixCache:
         return lease
 
     def reserve(self, lease: Lease, tokens: int) -> int:
-        """Gives the lease pages for this many positions, or as many as there are. Says how many it has room for."""
+        """Grows the lease to `tokens` positions, or as far as spare pages allow. Returns its capacity in tokens."""
         for _ in range(min(pages_for(tokens) - len(lease.pages), self._spare_pages)):
             lease.pages.append(self._allocate(lease.user))
         return len(lease.pages) * PAGE_TOKENS
 
     def publish(self, lease: Lease, written: TokenIds, tokens: int) -> None:
-        """Lets the user's other requests resume from the first `tokens` of `written`, which the pages hold so far."""
+        """Lets the user's other sequences reuse the first `tokens` of `written`, the ids that the pages hold so far."""
         self._publish_full_pages(lease, written)
         if tokens > len(lease.shared) * PAGE_TOKENS and self._spare_pages:
             page = self._allocate(lease.user)
@@ -146,11 +146,11 @@ class PrefixCache:
 
     @property
     def has_free_slot(self) -> bool:
-        """Whether a snapshot would push out no other."""
+        """Whether a new snapshot would evict no other."""
         return bool(self._snapshots.free)
 
     def commit(self, lease: Lease, written: TokenIds, *, is_state_valid: bool = True) -> None:
-        """Ends the lease. `written` are the ids that its pages now hold, and its recurrent state, if that is right."""
+        """Ends the lease, and caches `written`, the ids in its pages. A valid recurrent state becomes a snapshot."""
         self._publish_full_pages(lease, written)
         own_pages = lease.pages[len(lease.shared) :]
         if len(written) % PAGE_TOKENS:
@@ -160,7 +160,7 @@ class PrefixCache:
         self.free_pages += own_pages
         self._give_up(lease.user, len(own_pages))
         if self.is_recurrent:
-            self._snapshots.free.append(lease.state)  # It is the next to be taken, so the snapshot needs no copy.
+            self._snapshots.free.append(lease.state)  # The snapshot below takes this very slot, so it needs no copy.
             if is_state_valid and len(written):
                 self.keep_state(lease, written)
         for node in lease.shared:
@@ -168,7 +168,7 @@ class PrefixCache:
             self._spare_pages += not node.leases
 
     def _snapshots_on(self, user: str, path: list[_Node], ids: TokenIds) -> list[Snapshot]:
-        """Those of any start of `ids`, the shortest first. `path` begins with the root."""
+        """The snapshots of any prefix of `ids`, the shortest first. `path` begins with the root."""
         passed = []
         for snapshot in self._snapshots.of(user):
             depth = snapshot.position // PAGE_TOKENS
@@ -205,7 +205,7 @@ class PrefixCache:
         lease.shared.append(node)
 
     def _insert(self, lease: Lease, ids: TokenIds, page: int) -> _Node:
-        """Puts one of the lease's own pages into the tree, after its shared ones, unless a twin is there."""
+        """Adds a private page to the tree after the lease's shared ones, or frees it if the tree has its duplicate."""
         tree = self.trees[lease.user]
         parent = lease.shared[-1] if lease.shared else tree.root
         self._give_up(lease.user, 1)
@@ -233,7 +233,7 @@ class PrefixCache:
         self._spare_pages += pages
 
     def _evict(self) -> None:
-        """Whoever holds the most gives up a page, so one user's long files cannot push out the others."""
+        """Evicts the LRU page of the user who holds the most, so one user's long files cannot push out the others."""
         for user, tree in sorted(self.trees.items(), key=lambda entry: -len(entry[1].nodes) - entry[1].private_pages):
             for node in tree.nodes:
                 if not node.leases:
@@ -250,7 +250,7 @@ class PrefixCache:
 
 
 def _match(root: _Node, ids: TokenIds) -> tuple[list[_Node], int]:
-    """The pages that hold the longest start of `ids`, and its length. The last page may match only in part."""
+    """The pages that hold the longest prefix of `ids`, and its length. The last page may match only in part."""
     node, path, matched_tokens, content = root, [], 0, ids.tobytes()
     for start in range(0, len(ids), PAGE_TOKENS):
         child = node.children[0] if node.children else None

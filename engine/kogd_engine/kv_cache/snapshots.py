@@ -1,9 +1,9 @@
-"""The slots of a recurrent state: one for each running request, and the rest for snapshots to resume from."""
+"""Prefix caching for recurrent states. Each running sequence holds one slot, and the other slots hold snapshots."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-# Typing makes two for each key, and comes back only to the last few. Beyond these, they go before any landmark.
+# Each keystroke makes two snapshots, and only the last few are reused. Older ones are evicted before any landmark.
 _RECENT_SNAPSHOTS = 4
 
 
@@ -14,7 +14,7 @@ class Snapshot:
     position: int
     node: object
     tail: bytes
-    is_landmark: bool  # prompts are expected to come back here for long, not only with the next keystroke
+    is_landmark: bool  # a long-lived snapshot: many prompts are expected to share this prefix, not only the next one
     slot: int = -1
 
 
@@ -46,26 +46,26 @@ class Snapshots:
             self._copy_state(source, slot)
         return slot
 
-    def add(self, user: str, snapshot: Snapshot, source: int, dearer: Snapshot | None) -> Snapshot:
-        """Keeps the state in the slot `source`, unless no slot can be had but a running request's or `dearer`'s."""
+    def add(self, user: str, snapshot: Snapshot, source: int, protected: Snapshot | None) -> Snapshot:
+        """Saves the state in slot `source`, unless no slot is spare or that would evict `protected`."""
         for twin in self.of(user):
             if twin.node is snapshot.node and twin.tail == snapshot.tail:
                 twin.is_landmark |= snapshot.is_landmark
                 self.touch(user, twin)
                 return twin
-        if self.free or (self.has_spare_slot and self._least_needed(user)[1] is not dearer):
+        if self.free or (self.has_spare_slot and self._least_needed(user)[1] is not protected):
             snapshot.slot = self.take_slot(user, source)
             self.of(user).append(snapshot)
         return snapshot
 
     def forget(self, user: str, node: object) -> None:
-        """Drops the snapshots that are of no use without this page."""
+        """Drops the snapshots that depend on this evicted page."""
         kept = self.of(user)
         for snapshot in [snapshot for snapshot in kept if snapshot.node is node]:
             self._drop(kept, snapshot)
 
     def _least_needed(self, user: str) -> tuple[list[Snapshot], Snapshot]:
-        """Whoever has the most snapshots gives one up, counting the one that `user` asks for."""
+        """Picks the snapshot to evict, from the user who has the most, counting the one that `user` is about to add."""
         own = self.of(user)
         kept = max(filter(None, self._kept.values()), key=lambda kept: (len(kept) + (kept is own), kept is own))
         passing = [snapshot for snapshot in kept if not snapshot.is_landmark]

@@ -1,4 +1,4 @@
-"""Loads a model, or one rank's share of it. Ranks go through it in step, and all succeed or all fail alike."""
+"""Loads a model, or one rank's shard of it. Ranks load in lockstep, and either all succeed or all raise one error."""
 
 import hashlib
 import socket
@@ -49,7 +49,7 @@ class _Plan:
 
 
 def load_model(request: LoadRequest, device: str, group: Group, progress: Progress) -> tuple[Path, LoadedModel]:
-    """Refuses what it can before the download, and again before it allocates."""
+    """Refuses an unusable model as early as it can: before the download, or else before allocating memory."""
     hosts = group.collect(socket.gethostname())
     plan = _on_every_rank(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
     pages, fingerprints = zip(*group.collect((plan.pages, _fingerprint(plan))), strict=True)
@@ -72,7 +72,7 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
             fill_weights(plan.folder, plan.config, model.weights, progress)
         return model
 
-    # One download for each host. On rank 0's it must be rank 0 that does it, since nobody hears the others' progress.
+    # One rank downloads for each host. On rank 0's host it must be rank 0, since only its progress is reported.
     _on_every_rank(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
     return plan.folder, _on_every_rank(group, fill)
 
@@ -94,7 +94,7 @@ def _fingerprint(plan: _Plan) -> bytes:
 
 
 def _on_every_rank(group: Group, step: Callable[[], Result]) -> Result:
-    """The first rank's refusal is raised on all. The step must not itself wait for other ranks."""
+    """If the step fails on any rank, all raise the lowest rank's error. The step must not wait for other ranks."""
     refusal = None
     try:
         result = step()

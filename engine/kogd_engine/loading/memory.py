@@ -28,13 +28,13 @@ def plan_pages(
 ) -> int:
     """How many KV pages to allocate. Raises if the model cannot be served in the memory that there is.
 
-    `sharers` processes are about to take as much each from this device.
+    `sharers` is the number of processes, this one included, that will each take as much from this device.
     """
     page_bytes, least_kv_bytes = cache_bytes(config, dtype)[1], _least_kv_bytes(config, dtype)
     if kv_memory_bytes is not None and checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_kv_bytes:
         raise EngineError(f"The KV cache needs at least {_size(least_kv_bytes)} for this model. Raise --kv-memory.")
     kv_bytes = kv_memory_bytes or 2 * least_kv_bytes  # by default, the cache gets half of what is left
-    if kv_memory_bytes:  # Otherwise the other half holds them.
+    if kv_memory_bytes:  # By default, these tables fit in the half that the cache leaves.
         kv_bytes += table_bytes(config, kv_memory_bytes // page_bytes)
     needed_bytes = sharers * (_fixed_bytes(config, dtype) + kv_bytes)
     free_bytes, total_bytes = _memory_bytes(device)
@@ -80,12 +80,12 @@ def _least_kv_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
 
 
 def _least_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
-    """With the default KV cache."""
+    """The least memory in which the model loads without --kv-memory."""
     return _fixed_bytes(config, dtype) + 2 * _least_kv_bytes(config, dtype)
 
 
 def _modest_kv_bytes(config: ModelConfig, dtype: torch.dtype, free_bytes: int, tokens: int = 0) -> int:
-    """2 GB, a full context or these tokens, whichever is most; but at most half of what the model leaves free."""
+    """2 GB, a full context or `tokens`, whichever is largest; but at most half of what the model leaves free."""
     wanted_bytes = pages_for(max(config.context_tokens, tokens)) * cache_bytes(config, dtype)[1]
     return min(max(_DEFAULT_KV_BYTES, wanted_bytes), (free_bytes - _fixed_bytes(config, dtype)) // 2)
 
@@ -99,7 +99,7 @@ def _quantised(config: ModelConfig) -> Iterator[tuple[str, ModelConfig]]:
 
 
 def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_bytes: int) -> str | None:
-    """The mildest flags, if any, with which the model would load in this much memory."""
+    """The least drastic flags, if any, with which the model would load in this much memory."""
     least_kv_bytes = min(kv_bytes, 2 * _least_kv_bytes(config, dtype))
     if _fixed_bytes(config, dtype) + least_kv_bytes <= memory_bytes:
         return _LOWER_KV_MEMORY
@@ -114,7 +114,7 @@ def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_b
 
 
 def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -> str:
-    """A sentence on the fewest ranks that would each fit in this much memory, or else on the most that a host has."""
+    """Advice on --tp: the fewest ranks whose shards fit in this much memory, or else the most that a host can have."""
     counts = [ranks for ranks in working_rank_counts(config.whole) if config.ranks < ranks <= _MAX_GPUS_IN_A_HOST]
     if not counts:
         return ""
@@ -129,7 +129,7 @@ def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -
 
 
 def _memory_bytes(device: torch.device) -> tuple[int, int]:
-    """Free, and what would be without other work."""
+    """The free memory, and how much would be free without other processes."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         free_bytes, total_bytes = torch.cuda.mem_get_info(device)

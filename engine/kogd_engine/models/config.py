@@ -25,11 +25,11 @@ def formats_for(quantisation: str | None) -> MatrixFormats:
 
 @dataclass(frozen=True)
 class MoeConfig:
-    """Every MLP is a mixture of experts, each of the config's `mlp_size`."""
+    """Every MLP is a mixture of experts (MoE), and each expert has the width `ModelConfig.mlp_size`."""
 
     count: int
     chosen: int
-    renormalise: bool  # the chosen experts' shares add up to one
+    renormalise: bool  # whether the chosen experts' routing weights are scaled to sum to one
     has_shared: bool = False  # one more expert, which every token takes, weighted by the sigmoid of its own score
     # The stored widths of the routed experts and of the shared one, if they differ. The narrower is padded with zeros.
     uneven_widths: tuple[int, int] | None = None
@@ -41,13 +41,13 @@ class MoeConfig:
 
 @dataclass(frozen=True)
 class LaneConfig:
-    """Laneformer: heads and MLP columns are dealt to lanes, and each lane has a residual stream of its own."""
+    """Laneformer: heads and MLP columns are split into lanes, and each lane has a residual stream of its own."""
 
     count: int  # on this rank
     delay: int  # in layers, before a lane's output reaches the others
     attention_mixes: bool
     mlp_mixes: bool
-    early_layers_sum: bool  # the layers that have nothing delayed yet add up all lanes at once
+    early_layers_sum: bool  # whether the first `delay` layers, which have no delayed outputs yet, sum all lanes at once
     # The head reads the mean of the normed streams, or the norm of their sum; or each lane has a part of the head.
     head: Literal["mean", "sum", "parallel"]
 
@@ -56,9 +56,9 @@ class LaneConfig:
 class DeltaNetConfig:
     """Gated DeltaNet: in place of a KV cache, each value head has a state of a fixed size."""
 
-    interval: int  # the last of each run of this many layers attends instead; 0 if `uneven_layers` do
+    interval: int  # every `interval`-th layer uses attention instead; 0 if the layers in `uneven_layers` do
     key_heads: int
-    value_heads: int  # neighbours share a key head
+    value_heads: int  # consecutive value heads share a key head
     key_size: int
     value_size: int
     convolution_width: int
@@ -80,7 +80,7 @@ class DeltaNetConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Heads, lanes and MLP columns are those of one rank."""
+    """With tensor parallelism, heads, lanes and MLP columns are those of this rank's shard; `whole` is the model's."""
 
     family: str
     layers: int
@@ -122,7 +122,7 @@ class ModelConfig:
 
     @property
     def head_rows(self) -> int:
-        """A rank scores this many ids, from `rank * head_rows` on. Rows past the vocabulary's end are zero."""
+        """The size of a rank's shard of the LM head, which starts at `rank * head_rows`. Padding rows are zero."""
         return -(-self.vocabulary_size // self.ranks)
 
     @property

@@ -1,4 +1,4 @@
-"""The model families, each written once against a few operations. All that ranks exchange is exchanged here."""
+"""The one forward pass of all families and back ends, written against `Operations`. It also does the all-reduces."""
 
 import math
 from collections import deque
@@ -13,9 +13,9 @@ from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerW
 
 
 class Operations(Protocol):
-    """Bound to the tokens of one pass, whose positions, pages and states they know.
+    """What a back end implements. An instance is bound to one pass, and knows its tokens' positions, pages and states.
 
-    The residual stream is float32 `[tokens, hidden]`. It and the matrices may have a leading dimension of lanes.
+    The residual stream is float32 `[tokens, hidden]`. In Laneformer it and the matrices have a leading lane dimension.
     """
 
     def embed(self, embedding: torch.Tensor) -> torch.Tensor: ...
@@ -31,19 +31,19 @@ class Operations(Protocol):
         """`project`, then silu(gate) * up."""
 
     def attend(self, qkv: torch.Tensor, head_norms: torch.Tensor | None, layer: int) -> torch.Tensor:
-        """Rotates queries and keys, writes keys and values to the cache, attends causally, and applies any gates.
+        """Applies RoPE, writes keys and values to the KV cache, attends causally, and applies any output gates.
 
-        `layer` counts the layers that attend.
+        `layer` is an index among the attention layers only.
         """
 
     def recur(self, stream: torch.Tensor, gain: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
-        """Gated DeltaNet, from the norm to the input of `weights.output`. `layer` counts the layers of this kind."""
+        """Gated DeltaNet, from the norm up to the input of `weights.output`. `layer` counts only DeltaNet layers."""
 
     def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
-        """Norms, routes, and gives the float32 sum of the chosen experts' outputs, and of the shared one's."""
+        """Normalises, routes, and returns the float32 weighted sum of the chosen experts and the shared one."""
 
     def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-        """Ends a sub-block. The addition may be left to the next norm."""
+        """The residual addition. A back end may defer it to the next norm."""
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         """`multiply`, then `add`."""
@@ -75,7 +75,7 @@ def run_layers(operations: Operations, model: LoadedModel) -> torch.Tensor:
 
 
 def run_head(operations: Operations, model: LoadedModel, stream: torch.Tensor) -> torch.Tensor:
-    """float32 logits `[tokens, vocabulary]`, whole on every rank."""
+    """The LM head. Returns float32 logits `[tokens, vocabulary]`, gathered on every rank."""
     config, gain, head = model.config, model.weights.final_norm, Linear(model.weights.head)
     match config.lanes.head if config.lanes else None:
         case "mean":
@@ -110,9 +110,9 @@ def _laneformer(operations: Operations, model: LoadedModel, lanes: LaneConfig, e
 
 
 class _DelayedAllReduce:
-    """Ends one kind of sub-block. A lane adds its own output now, and the other lanes' from `delay` layers before.
+    """Laneformer's residual addition: a lane adds its own output now, and the other lanes' from `delay` layers before.
 
-    The sum over ranks is started at once, and awaited only when it is read.
+    The all-reduce over ranks starts at once, and is awaited only when its result is needed.
     """
 
     def __init__(self, model: LoadedModel, lanes: LaneConfig, mixes: bool) -> None:

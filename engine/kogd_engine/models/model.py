@@ -10,7 +10,7 @@ from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.weights import Weights, allocate_weights
 from kogd_kernels.layout import KV_ROW_PADDING, MAX_ROWS, PAGE_TOKENS, pages_for
 
-_MIN_SLOTS = MAX_ROWS + 4  # one for each request that a pass can hold, and a few snapshots
+_MIN_SLOTS = MAX_ROWS + 4  # a state slot for each sequence in a full batch, and a few for snapshots
 _PAGES_PER_SNAPSHOT = 64
 
 
@@ -20,10 +20,10 @@ class LoadedModel:
     weights: Weights
     kv: torch.Tensor  # as `kogd_kernels.layout` describes
     rope_table: torch.Tensor
-    # The experts that each cached token took, by page as in `kv`. Rounding flips near-ties between experts, so a
-    # check of the logits has to follow the same ones.
+    # The experts to which each cached token was routed, paged like `kv`. Rounding flips near-ties between experts, so
+    # the kernel check's reference has to follow the same routes.
     routes: torch.Tensor
-    # DeltaNet's, in slots that serve rows and snapshots. Other families have no slots.
+    # DeltaNet's recurrent states, in slots for running sequences and for snapshots. Other families have no slots.
     states: torch.Tensor  # float32 [delta layers, slots, value heads, value size, key size]
     convolution_states: torch.Tensor  # float32 [delta layers, slots, width - 1, channels]: inputs, the oldest first
     group: Group = field(default_factory=Group)
@@ -80,7 +80,7 @@ def allocate_routes(config: ModelConfig, pages: int, device: torch.device) -> to
 
 
 def allocate_states(config: ModelConfig, slots: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """The states and the convolution's, uninitialised."""
+    """DeltaNet's recurrent states and convolution states, uninitialised."""
     empty = functools.partial(torch.empty, device=device, dtype=torch.float32)
     if (delta := config.delta) is None:
         return empty(0, 0, 0, 0, 0), empty(0, 0, 0, 0)
@@ -91,7 +91,7 @@ def allocate_states(config: ModelConfig, slots: int, device: torch.device) -> tu
 
 
 def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
-    """What the caches take with no pages, and what each page adds, its share of a snapshot included."""
+    """The caches' fixed size, and the size of each page, which includes its fraction of a snapshot slot."""
     meta = torch.device("meta")
     slot_bytes = sum(part.nbytes for part in allocate_states(config, 1, meta))
     page_bytes = allocate_kv(config, 1, meta, dtype).nbytes + slot_bytes // _PAGES_PER_SNAPSHOT
@@ -99,7 +99,7 @@ def cache_bytes(config: ModelConfig, dtype: torch.dtype) -> tuple[int, int]:
 
 
 def table_bytes(config: ModelConfig, pages: int) -> int:
-    """The routes and the RoPE table, which grow with the pages but are not paid for by the KV memory."""
+    """The size of the MoE routes and the RoPE table, which grow with the pages but do not count as KV memory."""
     rope_bytes = _context_tokens(config, pages) * config.head_size * torch.float32.itemsize
     return allocate_routes(config, pages, torch.device("meta")).nbytes + rope_bytes
 

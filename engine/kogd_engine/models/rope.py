@@ -59,7 +59,7 @@ class Rope(msgspec.Struct, frozen=True):
         if self.rope_type == "linear":
             frequencies = frequencies / self.factor
         elif self.rope_type == "llama3":
-            # Waves that turn often within the trained context are kept, slow ones stretched, the rest blended.
+            # Frequencies that turn often within the trained context are kept, low ones scaled, and the rest blended.
             turns = frequencies * self.original_max_position_embeddings / (2 * math.pi)
             kept = ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(0, 1)
             frequencies = torch.lerp(frequencies / self.factor, frequencies, kept)
@@ -70,7 +70,7 @@ class Rope(msgspec.Struct, frozen=True):
         return table * self._yarn_gain() if self.rope_type == "yarn" else table
 
     def _yarn_stretch(self, rotary_dim: int) -> torch.Tensor:
-        """For each wave: 0 if it turns beta_fast times in the trained context, rising to 1 at beta_slow turns."""
+        """For each frequency: 0 if it turns beta_fast times in the trained context, rising to 1 at beta_slow turns."""
 
         def wave_with(turns: float) -> float:
             frequency = 2 * math.pi * turns / self.original_max_position_embeddings

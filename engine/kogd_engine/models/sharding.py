@@ -1,4 +1,4 @@
-"""How a model is dealt to ranks."""
+"""How tensor parallelism splits a model into one shard for each rank."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from kogd_kernels.formats.contract import CELL_COLUMNS
 
 @dataclass(frozen=True)
 class Shard:
-    """The parts of the whole model that one rank holds. It may have room for more, which is filled with zeros."""
+    """The parts of the whole model that one rank holds. Its matrices may be larger, and are then padded with zeros."""
 
     query_heads: range
     kv_heads: range
@@ -40,7 +40,7 @@ class Shard:
 
 
 def span(items: range, size: int = 1, start: int = 0) -> slice:
-    """The rows or columns of these items, when each has `size` of them and the first of all begins at `start`."""
+    """The rows or columns of these items, if each item has `size` of them and item 0 begins at `start`."""
     return slice(start + items.start * size, start + items.stop * size)
 
 
@@ -68,7 +68,7 @@ def _divides(config: ModelConfig, ranks: int) -> bool:
         return False
     if not config.quantisation:
         return True
-    # Cut between cells, the weights are the same for every count.
+    # Quantised matrices are cut only between cells, so that every number of ranks gets identical weights.
     own = _sharded(config, 0, ranks)
     widths = (own.lane_query_size, own.delta.all_values_size if own.delta else 0)
     return own.fits_formats and not any(width % CELL_COLUMNS for width in widths)

@@ -1,8 +1,8 @@
 """The one weight layout that every back end reads.
 
 Matrices are row-major `[outputs, inputs]`, as cuBLAS takes them, and stacked over the layers, so that the monokernel
-finds a layer by arithmetic. Queries, keys and values are one matrix. Gate and up rows alternate in another, so that
-whoever computes a run of rows holds both halves of each pair. Lanes, or experts, are one more stacked dimension.
+finds a layer by arithmetic. Queries, keys and values are fused into one matrix. Gate and up rows alternate in another,
+so that any tile of rows holds both halves of each pair. Laneformer's lanes, or an MoE's experts, add a dimension.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class AttentionWeights(_Stackable):
 
 @dataclass(frozen=True)
 class DeltaNetWeights(_Stackable):
-    """Gated DeltaNet, which stands in for attention in most of qwen3_next's layers."""
+    """Gated DeltaNet, which replaces attention in most of Qwen3-Next's layers."""
 
     projection: Linear  # rows: all queries, all keys, all values, then all of the output's gates (z)
     rates: torch.Tensor  # [2 * value heads, hidden]: each head's b, for the write's strength, then each head's a
@@ -62,14 +62,14 @@ class Weights:
     embedding: torch.Tensor
     stacked: LayerWeights  # each tensor has a leading dimension for the layers
     attention: AttentionWeights  # stacked over the layers that attend
-    delta: DeltaNetWeights | None  # stacked over the others
+    delta: DeltaNetWeights | None  # stacked over the other layers
     layers: list[LayerWeights]  # views of `stacked`
     mixers: list[AttentionWeights | DeltaNetWeights]  # for each layer, its view of `attention` or `delta`
     final_norm: torch.Tensor
     head: Matrix  # this rank's rows; a view of the embedding if `config.head_is_embedding`
 
     def named(self) -> Iterator[tuple[str, torch.Tensor | None]]:
-        """Every stacked tensor, with None for those that this model lacks. Only a model with DeltaNet lists its."""
+        """Every stacked tensor, with None for those that this model lacks. DeltaNet's appear only if it has any."""
         yield from (("embedding", self.embedding), ("final_norm", self.final_norm), ("head", storage(self.head)))
         delta = {f"delta_{name}": part for name, part in vars(self.delta).items()} if self.delta else {}
         for name, part in (vars(self.stacked) | vars(self.attention) | delta).items():
@@ -85,7 +85,7 @@ class Weights:
 
 
 def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> Weights:
-    """Uninitialised, unless they have padding, which must be zero. On the `meta` device they only give the shapes."""
+    """Uninitialised, except that padded weights are zeroed. On the `meta` device this only gives their shapes."""
 
     def empty(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
         return torch.empty(shape, device=device, dtype=dtype)

@@ -1,25 +1,25 @@
-"""Which requests hold a row and pages, and which wait for them."""
+"""Admission and preemption: which sequences hold a place in the batch and KV pages, and which wait for them."""
 
 from kogd_engine.kv_cache.prefix_cache import NoRoomError, PrefixCache, common_prefix_length
 from kogd_engine.scheduler.sequence import Sequence
 
-# A request that has given way this often gives way no more, so nobody starves.
+# A sequence that has been preempted or overtaken this often is not preempted or overtaken again, so none starves.
 MAX_PREEMPTIONS = 16
-# Pages are reserved this far ahead, so that a short answer does not evict for a long `max_tokens`.
+# Pages are reserved only this far ahead, so that a large `max_tokens` does not evict pages for a short answer.
 TOKENS_PER_ADVANCE = 256
 
 
 class Admission:
-    """Its methods use the cache, so no back end may be advancing meanwhile."""
+    """Its methods change the prefix cache, so they must not be called while a back end is advancing."""
 
     def __init__(self, cache: PrefixCache, max_rows: int) -> None:
         self._cache, self._max_rows = cache, max_rows
         self.seqs: list[Sequence] = []  # oldest first
-        self.awaits_prefill = False  # whether one waits only for another to write the prompt that they share
+        self.awaits_prefill = False  # whether a sequence is waiting for another to prefill the prefix that they share
 
     @property
     def admitted(self) -> list[Sequence]:
-        """Urgent ones first."""
+        """The sequences that hold pages, the urgent ones first."""
         return sorted((seq for seq in self.seqs if seq.lease is not None), key=lambda seq: not seq.is_urgent)
 
     def remove(self, seq: Sequence, *, is_state_valid: bool = True) -> None:
@@ -38,7 +38,7 @@ class Admission:
                 return
 
     def reserve(self, ready: list[Sequence]) -> dict[Sequence, int]:
-        """Those that have pages to go on with, and for how many tokens. The others wait for an end."""
+        """Returns the sequences that got pages to decode into, and for how many tokens. The others must wait."""
         budgets: dict[Sequence, int] = {}
         for seq in ready:
             while seq.lease is not None:
@@ -47,7 +47,7 @@ class Admission:
                 if budget or not self._preempt_for(seq):
                     break
         while not budgets and len(stuck := self.admitted) > 1 and set(stuck) <= set(ready):
-            # All wait for each other. One alone always fits, since the context limit does.
+            # Deadlock: all wait for each other's pages. One alone always fits, since the context limit does.
             self._preempt(max(reversed(stuck), key=lambda seq: seq.preemptions < MAX_PREEMPTIONS))
             budgets = {seq: budget for seq in self.admitted if (budget := seq.reserve(self._cache, TOKENS_PER_ADVANCE))}
         return budgets
@@ -66,7 +66,7 @@ class Admission:
                 return False
 
     def _would_repeat_a_prefill(self, seq: Sequence) -> bool:
-        """Whether another request is about to write some of its prompt. Of two such, the more urgent does it."""
+        """Whether another sequence is about to prefill part of this prompt. The more urgent of the two does it."""
         for other in self._siblings(seq):
             if common_prefix_length(seq.reusable_ids, other.reusable_ids) > other.computed_tokens:
                 if other.is_urgent >= seq.is_urgent:

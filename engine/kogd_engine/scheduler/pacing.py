@@ -1,34 +1,34 @@
-"""How requests share the time: when a prefill chunk may hold up the others, and who takes part in a pass."""
+"""How sequences share the device's time: when a prefill chunk interrupts decoding, and who is in a decode pass."""
 
 import math
 
 from kogd_engine.scheduler.sequence import Sequence
 
-SHORT_PREFILL_TOKENS = 64  # a keystroke's worth, which never waits
+SHORT_PREFILL_TOKENS = 64  # about one keystroke's worth; a prefill this short never waits
 
-_URGENT_SHARE = 8  # times the other class's, where both want the device
+_URGENT_SHARE = 8  # urgent work gets this many times the device time of other work, when both want it
 _RECENTLY_URGENT_S = 10.0
-_FIRST_GUESS_S = 0.02  # of a chunk's duration
-# Where a second request makes a pass dearer than this, the rest sit out most of the urgent ones' passes.
+_FIRST_GUESS_S = 0.02  # a prefill chunk's duration, until one has been timed
+# Where a second sequence slows a pass by more than this, the non-urgent ones skip most of the urgent ones' passes.
 _MAX_CHEAP_PAIR_COST = 1.25
 _URGENT_ONLY_PASSES, _SHARED_TOKENS = 96, 16
 
 
 class Pacing:
-    """After a chunk, passes of its own class get as long as it took. Urgent work gets more, and the rest less.
+    """After a prefill chunk, decoding of the same urgency gets as much time as the chunk took.
 
-    Chunks are timed, so that this holds on any device.
+    Urgent decoding gets more after a non-urgent chunk, and the reverse. Chunks are timed, so this holds on any device.
     """
 
     def __init__(self, chunk_tokens: int, pair_cost: float) -> None:
-        """`pair_cost` is the time of a pass with two rows, as a multiple of a lone row's."""
+        """`pair_cost` is the time of a pass with two rows, as a multiple of a pass with one."""
         self._chunk_tokens, self._is_batching_cheap = chunk_tokens, pair_cost <= _MAX_CHEAP_PAIR_COST
         self._urgent_only_passes, self._is_urgent_only = 0, False
         self._last_chunks = dict.fromkeys((False, True), (-math.inf, _FIRST_GUESS_S))  # by urgency: end and duration
         self._urgent_since = self._urgent_until = -math.inf
 
     def note_sequences(self, seqs: list[Sequence], now: float) -> None:
-        """Told of all requests whenever they may have changed."""
+        """Call it with all sequences whenever they may have changed."""
         is_urgent, was_urgent = any(seq.is_urgent for seq in seqs), self._urgent_until == math.inf
         if is_urgent and not was_urgent:
             self._urgent_since, self._urgent_until = now, math.inf
@@ -36,7 +36,7 @@ class Pacing:
             self._urgent_until = now
 
     def note_chunk(self, seq: Sequence, started_at: float) -> None:
-        """Before the run itself has taken note of the chunk."""
+        """Call it before `Sequence.note_chunk`."""
         if seq.uncomputed_tokens > SHORT_PREFILL_TOKENS:
             self._last_chunks[seq.is_urgent] = seq.prefilled_at, seq.prefilled_at - started_at
 
@@ -44,7 +44,7 @@ class Pacing:
         self._urgent_only_passes += self._is_urgent_only
 
     def pick_rows(self, budgets: dict[Sequence, int]) -> tuple[list[Sequence], int]:
-        """Who takes part in the next advance, and for how many tokens at most."""
+        """Returns the sequences for the next `advance`, and its `max_tokens`."""
         urgent = [seq for seq in budgets if seq.is_urgent]
         is_contested = not self._is_batching_cheap and 0 < len(urgent) < len(budgets)
         self._is_urgent_only = is_contested and self._urgent_only_passes < _URGENT_ONLY_PASSES
@@ -54,7 +54,7 @@ class Pacing:
         return list(budgets), min(max_tokens, _SHARED_TOKENS) if is_contested else max_tokens
 
     def due_at(self, seq: Sequence, decoding: list[Sequence]) -> float:
-        """When the run's next chunk goes before the passes of those that are decoding."""
+        """The time from which the sequence's next prefill chunk takes priority over the sequences that are decoding."""
         if seq.uncomputed_tokens <= SHORT_PREFILL_TOKENS:
             return -math.inf
         ended_at, duration_s = self._last_chunks[seq.is_urgent]
@@ -65,6 +65,6 @@ class Pacing:
         return ended_at + duration_s
 
     def chunk_tokens(self, seq: Sequence, now: float, *, is_alone: bool) -> int:
-        """A keystroke has to wait for the chunk that it meets, so chunks are halved where one is likely to."""
+        """A keystroke has to wait for the chunk in progress, so chunks are halved when one is likely to arrive."""
         is_undisturbed = is_alone and (seq.is_urgent or now > self._urgent_until + _RECENTLY_URGENT_S)
         return self._chunk_tokens if is_undisturbed else max(self._chunk_tokens // 2, 1)

@@ -1,4 +1,4 @@
-"""The one loop. Requests join and leave between its steps, each of which is one pass or one prefill chunk."""
+"""Continuous batching. Sequences join and leave between steps, each of which is a decode pass or a prefill chunk."""
 
 import contextlib
 import math
@@ -18,7 +18,7 @@ from kogd_engine.scheduler.sequence import Sequence
 
 
 class Scheduler:
-    """One `advance` spans many steps. It ends only when the requests change, or when a prefill chunk is due."""
+    """One `Backend.advance` spans many steps. It is ended only when the batch changes, or a prefill chunk is due."""
 
     def __init__(
         self, model: LoadedModel, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
@@ -30,13 +30,13 @@ class Scheduler:
         self._pacing = Pacing(backend.chunk_tokens, pair_cost=costs[1])
         self._passes: Passes | None = None
         self._running: list[Sequence] = []  # in the advance that is under way
-        self._urgencies: list[bool] = []  # of all runs, when that began
+        self._urgencies: list[bool] = []  # of all sequences, when that advance began
         self._ends_at = -math.inf
-        self._short_prefills_left = self.max_rows  # before a pass is owed, however many are due
+        self._short_prefills_left = self.max_rows  # how many more may run before a decode pass must
 
     @property
     def is_idle(self) -> bool:
-        """A step follows the last run's end, to leave the device idle and to commit the run's pages."""
+        """One more step follows the last sequence's end, to leave the device idle and to commit its pages."""
         return not self._admission.seqs
 
     def add(self, seq: Sequence) -> None:
@@ -48,13 +48,13 @@ class Scheduler:
             seq.is_aborted, self._ends_at = True, -math.inf
 
     def admit(self) -> None:
-        """Looks the prompts up in the cache, as the next step would. Only between advances."""
+        """Looks the prompts up in the prefix cache, as the next step would. Call it only between advances."""
         assert self._passes is None
         with working_on(self._device):
             self._admission.admit()
 
     def step(self) -> StepOutput:
-        """Running out of memory ends the runs that were being fed, with an `error`. If it raises, all are dropped."""
+        """Running out of memory ends the running sequences with an `error`. Any exception drops all sequences."""
         try:
             with working_on(self._device):
                 return self._next_pass() or self._retire() or self._begin()
@@ -82,7 +82,7 @@ class Scheduler:
         return step
 
     def _retire(self) -> StepOutput | None:
-        """Before anyone is admitted, so that a keystroke finds what the request that it cancelled has written."""
+        """Runs before admission, so that a keystroke's request can reuse the pages of the one that it aborted."""
         cancelled = [seq for seq in self._admission.seqs if seq.is_aborted and not seq.has_ended]
         for seq in cancelled:
             seq.end("cancelled")
@@ -96,7 +96,7 @@ class Scheduler:
         admitted, now = self._admission.admitted, self._clock()
         if not admitted:
             return StepOutput()
-        # A prompt's last chunk goes with its first pass, which saves a wait. In company, long ones take turns.
+        # A prompt's last chunk runs with its first decode pass, saving a wait. In a batch, only a short one does.
         is_alone = len(self._admission.seqs) == 1
         max_uncomputed_tokens = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
         if not is_alone:
@@ -145,7 +145,7 @@ class Scheduler:
         return self._clock() >= self._ends_at or self._urgencies != [seq.is_urgent for seq in self._admission.seqs]
 
     def _abandon(self, seqs: list[Sequence], error: EngineError) -> list[RequestState]:
-        """Gives those that had not ended yet. Their pages are kept as far as they are known to be right."""
+        """Drops sequences after an error, and returns those that had not ended. Their valid pages stay cached."""
         passes, self._passes, self._running = self._passes, None, []
         if passes is not None:
             with contextlib.suppress(EngineError), working_on(self._device):  # The first error is the one to report.

@@ -1,4 +1,4 @@
-"""One request in the batch: its ids, and how far they have come into the cache."""
+"""One request inside the scheduler: its token ids, and how many of them are in the KV cache."""
 
 import math
 
@@ -11,7 +11,7 @@ from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache
 from kogd_kernels.layout import PAGE_TOKENS
 
-# A snapshot on the way splits a chunk, which costs about as much as feeding this many tokens.
+# A snapshot in mid-prompt splits a prefill chunk, which costs about as much as computing this many tokens.
 _SPLIT_COST_TOKENS = 128
 
 
@@ -28,10 +28,10 @@ class Sequence(RequestState):
     ) -> None:
         super().__init__(is_urgent)
         self.user = user
-        self.preemptions = 0  # how often another request has taken its place
+        self.preemptions = 0  # how often it has been preempted, or overtaken while waiting
         self.prefilled_at = -math.inf  # when its last prefill chunk ended
-        self.total_tokens = len(prompt)  # how many of the ids there are so far
-        self.computed_tokens = 0  # how many of those are in the cache
+        self.total_tokens = len(prompt)  # the prompt and the output so far
+        self.computed_tokens = 0  # how many of those are in the KV cache
         self.lease: Lease | None = None
         self._ids = np.concatenate([prompt, np.zeros(max_tokens, dtype=np.int32)])
         self.sampler, self.proposer, self._resume_points = sampler, proposer, resume_points
@@ -42,7 +42,7 @@ class Sequence(RequestState):
 
     @property
     def reusable_ids(self) -> TokenIds:
-        """The last token is always fed again: the cache keeps no logits."""
+        """The last token is always recomputed, because the cache keeps no logits."""
         return self._ids[: self.total_tokens - 1]
 
     @property
@@ -58,11 +58,11 @@ class Sequence(RequestState):
         return len(self._ids) - self.total_tokens
 
     def can_decode(self, max_uncomputed_tokens: int) -> bool:
-        """Whether the rest of its prompt can go with a pass."""
+        """Whether the rest of its prompt is short enough to be prefilled together with a decode pass."""
         return self.uncomputed_tokens <= max_uncomputed_tokens and self.tokens_left > 0 and not self._snapshot_points
 
     def acquire(self, cache: PrefixCache) -> None:
-        """Takes pages for the whole prompt, so that once it has begun, it can reach its first token."""
+        """Leases pages for the whole prompt, so that once admitted it can always reach its first token."""
         self.lease = cache.resume(self.user, self.reusable_ids, self.total_tokens)
         self.computed_tokens = self.lease.cached_tokens
         if not self._has_begun:
@@ -71,13 +71,13 @@ class Sequence(RequestState):
             self._plan_snapshots(self.lease.matched_tokens)
 
     def release(self, cache: PrefixCache, *, is_state_valid: bool = True) -> None:
-        """Gives back its pages. What they hold stays cached, so it can enter again."""
+        """Returns its pages to the prefix cache. They stay cached, so a preempted sequence can resume from them."""
         if (lease := self.lease) is not None:
             self.lease = None
             cache.commit(lease, self.computed_ids, is_state_valid=is_state_valid)
 
     def reserve(self, cache: PrefixCache, max_tokens: int) -> int:
-        """Says how many more tokens it may yield, with the pages that it could get."""
+        """Reserves pages for up to `max_tokens` more tokens, and returns how many it has room for."""
         assert self.lease is not None
         wanted = min(max_tokens, self.tokens_left)
         return min(wanted, cache.reserve(self.lease, self.total_tokens + wanted - 1) - self.total_tokens + 1)
@@ -90,7 +90,7 @@ class Sequence(RequestState):
         )
 
     def chunk_end(self, chunk_tokens: int) -> int:
-        """Where its next prefill chunk ends. If a pass follows, that feeds the last id."""
+        """Where its next prefill chunk ends. If decoding follows, the last id is left for the first decode pass."""
         return min(
             self.computed_tokens + chunk_tokens, self.total_tokens - bool(self.tokens_left), *self._snapshot_points
         )
@@ -104,7 +104,7 @@ class Sequence(RequestState):
             self.end("length")
 
     def note_pass(self, tokens: list[int]) -> list[int]:
-        """Gives the tokens without a stop id."""
+        """Records a decode pass's tokens, and returns them without a stop id."""
         self.computed_tokens = self.total_tokens + len(tokens) - 1
         if tokens[-1] in self.sampler.stop_ids:
             tokens = tokens[:-1]
@@ -120,14 +120,14 @@ class Sequence(RequestState):
 
     def _plan_snapshots(self, matched_tokens: int) -> None:
         landmarks = list(self._resume_points)
-        # Where this prompt left an earlier one, the next is likely to as well, give or take some healing.
+        # Where this prompt diverged from an earlier one, the next is likely to diverge too, give or take token healing.
         fork = (matched_tokens - 1) // PAGE_TOKENS * PAGE_TOKENS
         if (
             fork - max([self.computed_tokens, *(point for point in landmarks if point <= matched_tokens)])
             >= _SPLIT_COST_TOKENS
         ):
             landmarks.append(fork)
-        # The next keystroke's prompt mostly extends this one. The last id goes with a pass, so this splits nothing.
+        # The next keystroke's prompt mostly extends this one. Prefill stops before the last id anyway, so this is free.
         last = self.total_tokens - 1
         points = {last: False} | {min(point, last): True for point in landmarks if point <= self.total_tokens}
         self._snapshot_points = {

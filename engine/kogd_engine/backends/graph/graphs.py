@@ -1,4 +1,4 @@
-"""CUDA graphs of the whole model, one for each of a few token counts. They do all prefill on a GPU."""
+"""CUDA graphs of the whole model, captured for a few token counts. Both GPU back ends prefill with them."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -16,17 +16,17 @@ from kogd_kernels.triton_kernels.batch import SequenceSpan, TokenBatch
 from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder
 
 PREFILL_TOKEN_COUNTS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
-# Tensor cores take eight rows in the time of two, so more sizes would only lengthen the start.
+# Tensor cores multiply eight rows as fast as two, so graphs for the sizes between would only slow the start.
 _DECODE_TOKEN_COUNTS = (1, MAX_ROWS)
 
 
 def chunk_tokens_for(config: ModelConfig) -> int:
-    """A chunk reads every expert once, so experts want long ones. Lanes multiply the activations' memory."""
+    """Each chunk reads every expert once, so MoE favours long ones. Laneformer's lanes multiply activation memory."""
     return min(2048 if config.experts else 512 if config.lanes else 1024, PREFILL_TOKEN_COUNTS[-1])
 
 
 class Graphs:
-    """With ranks, each must make the same calls in the same order, since the graphs hold collectives."""
+    """With tensor parallelism, all ranks must make the same calls in the same order: the graphs hold collectives."""
 
     max_rows = MAX_ROWS
 
@@ -37,7 +37,7 @@ class Graphs:
         self._logits: dict[int, torch.Tensor] = {}
         self._pool: tuple[int, int] | None = None
         self._deltanet = None
-        torch.cuda.empty_cache()  # A small workspace cut from a large block that loading has freed would keep it all.
+        torch.cuda.empty_cache()  # Otherwise a small workspace could pin a large block that loading has freed.
         if decodes and model.config.delta:
             self._deltanet = DeltaNetDecoder(model.states, model.convolution_states, MAX_ROWS)
         counts = [count for count in PREFILL_TOKEN_COUNTS if count <= self.chunk_tokens]
@@ -53,10 +53,10 @@ class Graphs:
         progress("compile", len(counts), len(counts))
 
     def prefill(self, rows: Sequence[Row], max_tokens: int) -> None:
-        """Queues the rows' ids. If passes follow, the first of them feeds the last id.
+        """Queues the rows' ids. If decoding follows, the last id is left for the first decode pass.
 
-        That way a prompt's last token takes the same path whether or not the rest was cached, and asking again
-        gives the same tokens.
+        A prompt's last token therefore goes through the same kernels whether or not the rest was cached, and a
+        repeated request gives the same tokens.
         """
         for row in rows:
             if len(ids := row.ids[:-1] if max_tokens else row.ids):
@@ -71,7 +71,7 @@ class Graphs:
         return self._logits[self._stepped.tokens][: sum(len(span.ids) for span in spans)]
 
     def commit(self, counts: Sequence[int]) -> None:
-        """Only a recurrent state needs this: rejected drafts' keys and values are simply written over."""
+        """Advances DeltaNet's state past the accepted tokens. Rejected drafts' keys and values are just overwritten."""
         if self._deltanet is not None:
             self._deltanet.commit(self._stepped, counts)
 
@@ -83,13 +83,13 @@ class Graphs:
         return batch
 
     def _capture(self, compute: Callable[[], None]) -> Callable[[], None]:
-        # This compiles the kernels and connects the ranks, which a capture cannot do. The run is still empty, so
-        # nothing is written to the cache.
+        # A warm-up run compiles the kernels and connects the ranks, which cannot be done during capture. The batch is
+        # still empty, so nothing is written to the KV cache.
         compute()
         if not self.group.can_be_captured:
             return compute
         graph = torch.cuda.CUDAGraph()
-        # By default, what other threads ask of CUDA meanwhile would spoil the capture, and NCCL has such threads.
+        # In the default mode, CUDA calls from other threads, such as NCCL's, would invalidate the capture.
         with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
             compute()
         self._pool = graph.pool()

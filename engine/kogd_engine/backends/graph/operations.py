@@ -1,4 +1,4 @@
-"""The families' operations as Triton kernels and cuBLAS, in a form that a CUDA graph can capture."""
+"""The forward pass's operations as Triton kernels and cuBLAS calls, in a form that a CUDA graph can capture."""
 
 import functools
 
@@ -19,12 +19,12 @@ from kogd_kernels.triton_kernels.gemv import gemv
 
 
 class GraphOperations:
-    """What does not depend on the number of tokens. DeltaNet needs a `recurrence` to decode, and none to prefill."""
+    """The operations that are the same for any number of tokens. `deltanet` is given to decode, and None to prefill."""
 
     def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
         self._model, self._batch, self._deltanet = model, batch, deltanet
         self._gpu, self._epsilon = GpuTraits.of(model.device), model.config.norm_epsilon
-        self._addends: torch.Tensor | None = None  # the next norm adds these to the stream, which saves a kernel
+        self._addends: torch.Tensor | None = None  # the next norm adds these to the residual stream, saving a kernel
         self.is_at_head = False
 
     def embed(self, embedding: torch.Tensor) -> torch.Tensor:
@@ -64,7 +64,7 @@ class GraphOperations:
 
 
 class ManyTokenOperations(GraphOperations):
-    """For prefill, and for a pass of several rows, which so needs hardly a kernel of its own."""
+    """Operations built on GEMM, for prefill and for decode passes of more than one token."""
 
     def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
         super().__init__(model, batch, deltanet)
@@ -94,10 +94,10 @@ class ManyTokenOperations(GraphOperations):
         return self._recur(inputs, rates, weights, layer)
 
     def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
-        """A lone rank leaves the sum over the experts to `add`."""
+        """Without tensor parallelism, the sum over the experts is fused into the next norm, by `add`."""
         experts, normed = self._model.config.experts, self.norm(stream, weights.mlp_norm)
         assert experts is not None and weights.router is not None
-        # In float32: rounded to 16 bits, near-ties between experts would fall either way.
+        # The router's scores stay in float32, since 16-bit rounding would break near-ties between experts at random.
         scores = gemm(self._gpu, normed, weights.router, dtype=torch.float32, split_k=True)
         block_rows = block_rows_for(len(stream) * experts.chosen, experts.count)
         routed = self._route(scores, layer, self._expert_counts[layer], block_rows)
@@ -118,7 +118,7 @@ class ManyTokenOperations(GraphOperations):
 
 
 class OneTokenOperations(GraphOperations):
-    """Norms, gates and additions are done inside the products."""
+    """Operations built on GEMV, into which norms, gates and residual additions are fused."""
 
     def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
         super().__init__(model, batch, deltanet)

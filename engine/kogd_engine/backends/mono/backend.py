@@ -1,4 +1,4 @@
-"""The `mono` back end: graphs prefill, and one kernel launch does all the passes."""
+"""The `mono` back end: CUDA graphs prefill, and one launch of the monokernel runs all the decode passes."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from kogd_kernels.mono.module import KernelModule
 
 
 def specialise(model: LoadedModel) -> Specialisation:
-    """For as many rows as it can take, on the whole GPU."""
+    """The monokernel's compile-time settings for this model: the whole GPU, and as many rows as fit."""
     sizes = mono_sizes(model.config)
     blocks = sizes.blocks_on(torch.cuda.get_device_properties(model.device).multi_processor_count)
     arch = ARCHITECTURES[torch.cuda.get_device_capability(model.device)]
@@ -66,12 +66,12 @@ class MonoBackend:
                 self._gather(row.logits)
 
     def _after_short_prefill(self, row: Row, max_tokens: int) -> Row:
-        """Feeds a keystroke's few tokens as the rows of a pass, which is quicker than the smallest graph."""
+        """Prefills a keystroke's few tokens in one decode pass, which is quicker than the smallest CUDA graph."""
         count = len(row.ids) - bool(max_tokens)
         if not 0 < count <= self.max_rows:
             return row
         ids = row.ids[:count]
-        # They are their own drafts, and are forced, so all stand. The token that follows them is not used.
+        # They are passed as both draft tokens and forced ids, so all are accepted. The sampled token is discarded.
         request = LaunchRequest(int(ids[0]), row.position, row.pages, 1, forced_ids=ids[1:].tolist(), state=row.state)
         with _naming_faults():
             self.decoder.start([dataclasses.replace(request, proposer=ProposerInputs.proposing_all(ids))], count)
@@ -80,7 +80,7 @@ class MonoBackend:
         return dataclasses.replace(row, ids=row.ids[count:], position=row.position + count)
 
     def _gather(self, logits: torch.Tensor) -> None:
-        """Each rank has filled in its own ids."""
+        """Completes the logits, of which each rank has computed only its shard of the vocabulary."""
         config = self.model.config
         padded = torch.nn.functional.pad(logits, (0, config.ranks * config.head_rows - config.vocabulary_size))
         own = padded.chunk(config.ranks, dim=1)[config.rank].contiguous()

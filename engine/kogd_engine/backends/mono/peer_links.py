@@ -1,4 +1,4 @@
-"""Connects the ranks' monokernels, and checks their exchanges against torch.distributed."""
+"""Connects the ranks' monokernels through peer memory, and checks their all-reduce against torch.distributed."""
 
 import torch
 

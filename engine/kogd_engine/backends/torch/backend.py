@@ -1,4 +1,4 @@
-"""The `torch` back end, and the cache-free forward pass that judges all of them."""
+"""The `torch` back end, and the reference forward pass against which every back end is checked."""
 
 import dataclasses
 import itertools
@@ -35,7 +35,7 @@ class TorchBackend:
 
 
 class _TorchStepper:
-    """Serves one `advance`."""
+    """The `Stepper` for one call of `advance`."""
 
     max_rows = MAX_ROWS
 
@@ -61,7 +61,7 @@ class _TorchStepper:
 
 
 def with_own_cache(model: LoadedModel, tokens: int, dtype: torch.dtype) -> LoadedModel:
-    """The same weights, computed with in `dtype`, with pages 0 and up for this many tokens, and an empty state 0."""
+    """A model that shares these weights, but computes in `dtype` and has its own KV pages and zeroed state slot."""
     config, pages = model.config, pages_for(tokens)
     kv, routes = allocate_kv(config, pages, model.device, dtype), allocate_routes(config, pages, model.device)
     states, recent = (part.zero_() for part in allocate_states(config, 1, model.device))

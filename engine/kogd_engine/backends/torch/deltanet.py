@@ -1,4 +1,4 @@
-"""Gated DeltaNet in plain PyTorch, for one request's tokens in one layer. All of it is in float32.
+"""Gated DeltaNet in plain PyTorch, for one sequence's tokens in one layer. All of it is in float32.
 
 A head's state S is `[value size, key size]`. Each token decays it, and then writes to it:
 S += strength * (v - S k) kᵀ. The token's output is S q.
@@ -15,7 +15,7 @@ from kogd_engine.models.weights import DeltaNetWeights
 _CHUNK_TOKENS = 64
 _LENGTH_EPSILON = 1e-6
 
-# Moves a state on to the end of this many of the tokens.
+# Advances the recurrent state past this many accepted tokens, leaving out the rejected draft tokens after them.
 Commit = Callable[[int], object]
 
 
@@ -27,9 +27,9 @@ def run_delta(
     state: torch.Tensor,
     recent: torch.Tensor,
 ) -> tuple[torch.Tensor, Commit]:
-    """Gives `[tokens, value heads, value size]` for `[tokens, channels]`, which follow `state` and its `recent` inputs.
+    """Maps `[tokens, channels]` to `[tokens, value heads, value size]`. `recent` is the convolution's state.
 
-    Those two are right again after the `Commit`, which may leave out up to 63 of the last tokens.
+    `state` and `recent` are valid again only after the returned `Commit`, which may reject up to 63 tokens.
     """
     tokens, group = len(inputs), sizes.value_heads // sizes.key_heads
     window = torch.cat([recent, inputs])
@@ -51,7 +51,7 @@ def run_delta(
     if tokens == 1:
         recent.copy_(window[1:])
         return _one_token(state, *parts).transpose(0, 1), lambda count: None
-    # The last chunk is the whole one, so that it holds all the drafts.
+    # The partial chunk comes first, so that all draft tokens fall in the last one.
     starts = range((tokens - 1) % _CHUNK_TOKENS + 1, tokens, _CHUNK_TOKENS)
     outputs = []
     for index, chunk in enumerate(zip(*(part.tensor_split(list(starts), dim=1) for part in parts), strict=True)):
@@ -93,8 +93,8 @@ def _chunk(
     """What a token writes depends linearly on the earlier tokens' writes, so one triangular solve finds them all."""
     tokens = keys.shape[1]
     since_start = log_decays.cumsum(dim=1).exp()
-    # fading[i, j] is what is left of token j's write at token i. A difference of running sums would lose its digits
-    # after one strong decay.
+    # fading[i, j] is how much of token j's write remains at token i. Taking a difference of cumulative sums instead
+    # would lose all precision after one strong decay.
     fading = log_decays.expand(-1, -1, tokens).tril(-1).cumsum(dim=1).exp().tril()
     surprises = strengths * (values - since_start * (keys @ state.mT))
     overlaps = strengths * fading * (keys @ keys.mT)

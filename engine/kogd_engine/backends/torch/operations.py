@@ -1,4 +1,4 @@
-"""The family's operations in plain PyTorch. They serve on CPUs and judge the kernels."""
+"""The forward pass's operations in plain PyTorch. They serve on CPUs, and are the reference for the kernels."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,13 @@ from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
 from kogd_kernels.layout import PAGE_TOKENS
 
-_SCORES_AT_ONCE = 2**25  # for each head; it bounds the memory of a long context
+_SCORES_AT_ONCE = 2**25  # attention scores for each head; this bounds the memory of a long context
 
 
 class TorchOperations:
-    """Follows some requests through their pages. Their tokens lie end to end, and share each pass over the weights.
+    """Works on a batch of sequences whose tokens are concatenated, so that they share each read of the weights.
 
-    With a cache of a wider type than the model's, or with FP8, each weight is converted only while it is used.
+    A weight that is quantised, or narrower than the KV cache's dtype, is converted each time it is used.
     """
 
     def __init__(self, model: LoadedModel, *, keep_gathered: bool = False) -> None:
@@ -28,7 +28,7 @@ class TorchOperations:
         self._sequences: list[_SequenceContext] = []
 
     def feed(self, segments: Sequence[Segment]) -> None:
-        """Names the tokens that the following operations work on: each time, of the same requests in the same order."""
+        """Sets the tokens for the next forward pass. Every call must list the same sequences in the same order."""
         model = self._model
         self._sequences = self._sequences or [_SequenceContext(model, part, self._keep_gathered) for part in segments]
         for sequence, segment in zip(self._sequences, segments, strict=True):
@@ -42,7 +42,7 @@ class TorchOperations:
         self._cosines, self._sines = torch.cat([cosines, cosines], dim=-1), torch.cat([-sines, sines], dim=-1)
 
     def commit(self, counts: Sequence[int]) -> None:
-        """Ends a pass: moves each request's recurrent state past this many of its tokens."""
+        """Ends a pass: advances each sequence's recurrent state past this many accepted tokens."""
         for sequence, count in zip(self._sequences, counts, strict=True):
             while sequence.commits:
                 sequence.commits.pop()(count)
@@ -51,7 +51,7 @@ class TorchOperations:
         return embedding[self._ids].float()
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
-        # On a CPU each call counts, since the product before it has emptied the caches.
+        # Written with few calls: on a CPU each one is slow, because the matmul before it has flushed the caches.
         length = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
         mean_square = torch.addcmul(self._norm_epsilon, length, length, value=1 / stream.shape[-1])
         return (stream * mean_square.rsqrt_()).mul_(gain).to(self._dtype)
@@ -113,7 +113,7 @@ class TorchOperations:
             chosen = functional.pad(chosen, (0, 1), value=experts.count)
             shares = torch.cat([shares, shared_scores.sigmoid()], dim=1)
         outputs = torch.zeros_like(stream)
-        # Sorted, so that a token's experts are added in one order whichever tokens are beside it.
+        # Sorted, so that a token's experts are summed in the same order whatever else is in the batch.
         for expert in sorted(set(chosen.flatten().tolist())):
             tokens, ranks = torch.where(chosen == expert)
             gated = _gate(self.multiply(normed[tokens], weights.gate_up[expert]))
@@ -137,7 +137,7 @@ class TorchOperations:
 
 
 class _SequenceContext:
-    """What is a request's own: its attention, and its recurrent state."""
+    """The work that cannot be batched: one sequence's attention, and its recurrent state."""
 
     def __init__(self, model: LoadedModel, first: Segment, keep_gathered: bool) -> None:
         self._config, self._pages = model.config, torch.tensor(first.pages, device=model.device)
@@ -152,11 +152,11 @@ class _SequenceContext:
         self.token_pages = self._pages[self.positions // PAGE_TOKENS]
 
     def attend(self, queries: torch.Tensor, new: torch.Tensor, cache: torch.Tensor, layer: int) -> torch.Tensor:
-        """For `[tokens, query heads, head size]`, whose `[tokens, 2, kv heads, head size]` are in the cache already."""
+        """`queries` is `[tokens, query heads, head size]`. `new` is their keys and values, already in the cache."""
         keys, values = self._keys_and_values(new, cache, layer)
         window = self._config.window(layer) or self._end
         if len(queries) == 1:
-            # A lone token's query heads stand in as positions, so that each KV head is read once.
+            # For one token, the query heads of a group are passed as positions, so each KV head is read only once.
             grouped = queries.view(1, self._config.kv_heads, -1, self._config.head_size)
             keys, values = keys[:, :, -window:], values[:, :, -window:]
             return functional.scaled_dot_product_attention(grouped, keys, values).reshape(1, -1)
