@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kogd_engine.backends.contract import Backend, Row
-from kogd_engine.decoding.proposer import NgramProposer
+from kogd_engine.decoding.proposer import NgramProposer, pass_costs
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.diagnostics.kernel_check import CheckSequence
 from kogd_engine.models.model import LoadedModel
@@ -39,7 +39,8 @@ def _row(model: LoadedModel, text: CheckSequence, drafts: int | None) -> Row:
     proposer = None
     if drafts is not None:
         copied = text.ids[text.prompt_tokens - LONGEST_MATCH :] if drafts else prompt[:0]
-        proposer = NgramProposer.for_prompt(np.concatenate([copied, prompt]), model.config, model.device.type)
+        costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
+        proposer = NgramProposer.with_costs(np.concatenate([copied, prompt]), costs)
         proposer.draft_limits = bytes([drafts]) * len(proposer.draft_limits)
     choice = Sampler(SamplingParams(), model.config.vocabulary_size, forced_ids=answer.tolist())
     return Row(prompt[-1:], len(prompt) - 1, text.pages, choice, proposer=proposer, state=text.state)

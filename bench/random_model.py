@@ -134,9 +134,8 @@ def over_ranks(folder: Path, model: LoadedModel, request: BackendRequest) -> Ite
         yield None
     else:
         model.group.deadline_s = None
-        core = NativeCore(folder, model, request, no_progress)
-        yield core
-        core.leader.dismiss()
+        yield NativeCore(folder, model, request, no_progress)
+        model.group.broadcast(None)  # ends the others' `run_tasks`
     model.group.leave()
 
 

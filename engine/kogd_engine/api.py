@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -46,17 +46,9 @@ class Engine:
 
         `quantize` names the weight format to which a 16-bit model's layers are converted as they load.
         """
-        core = NativeCore.load(
-            model,
-            str(device),
-            dtype=str(dtype).removeprefix("torch."),
-            backend=backend,
-            quantize=quantize,
-            kv_memory_bytes=kv_memory_bytes,
-            stall_timeout_s=stall_timeout_s,
-            progress=progress,
-        )
-        return cls(core)
+        options: dict[str, Any] = {"dtype": str(dtype).removeprefix("torch."), "quantize": quantize, "backend": backend}
+        options |= {"kv_memory_bytes": kv_memory_bytes, "stall_timeout_s": stall_timeout_s, "progress": progress}
+        return cls(NativeCore.load(model, str(device), **options))
 
     def logits(self, ids: Ids) -> torch.Tensor:
         """float32 `[len(ids), vocabulary]`, from plain PyTorch whatever the back end. The KV cache is not touched."""
@@ -84,9 +76,8 @@ class Engine:
         chosen. Each `user` has a prefix cache of their own. `cancelled` is polled between prefill chunks and tokens.
         `draft` turns on speculative decoding, which is faster where the output repeats earlier text.
         """
-        seq = self._core.new_sequence(
-            CoreRequest(ids, max_tokens, temperature, top_k, top_p, seed, stop_ids, healing, id_limit, user, draft)
-        )
+        sampling = (temperature, top_k, top_p, seed)
+        seq = self._core.new_sequence(CoreRequest(ids, max_tokens, *sampling, stop_ids, healing, id_limit, user, draft))
         if (latest := self._latest()) is not None:
             latest.close()
         generation = Generation(self._core.scheduler, seq, cancelled or never)

@@ -1,7 +1,7 @@
 """kogd's own `EngineCore`: a scheduler, a prefix cache and a back end around a model that PyTorch holds."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +12,8 @@ from kogd_engine.backends.contract import Backend
 from kogd_engine.backends.selection import BackendRequest, start_backend
 from kogd_engine.backends.torch.backend import plain_logits
 from kogd_engine.core import CoreInfo, CoreRequest, Ids, Progress, RequestState, StepOutput, TokenIds, no_progress
-from kogd_engine.decoding.healing import healing_table
 from kogd_engine.decoding.proposer import NgramProposer
-from kogd_engine.decoding.sampling import Sampler, SamplingParams
+from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
 from kogd_engine.distributed.leader import Leader
 from kogd_engine.errors import EngineError
 from kogd_engine.kv_cache.prefix_cache import PrefixCache
@@ -39,10 +38,10 @@ class NativeCore:
 
     def __init__(self, folder: Path, model: LoadedModel, request: BackendRequest, progress: Progress) -> None:
         backend, name, reason = start_backend(model, request, progress)
-        self.leader = Leader(model, backend, request.stall_timeout_s)
-        self.model, self.cache = model, PrefixCache(self.leader.model)
-        self.scheduler = Scheduler(model, self.leader.backend, self.cache)
-        config, device = model.config, model.device
+        config, device, is_alone = model.config, model.device, model.group.size == 1
+        self.model, self.leader = model, Leader(model, backend, request.stall_timeout_s)
+        self.cache = PrefixCache(model if is_alone else self.leader)
+        self.scheduler = Scheduler(model, backend if is_alone else self.leader, self.cache)
         self.info = CoreInfo(
             folder=folder,
             device=str(device),
@@ -106,8 +105,8 @@ class NativeCore:
         points = [checked_count(point, 0, "A resume point") for point in request.resume_points]
         proposer = None
         if request.draft and max_tokens > 1:
-            proposer = NgramProposer.for_prompt(prompt, self.model.config, self.model.device.type)
-        return Sequence(prompt, max_tokens, sampler, proposer, request.user, request.is_urgent, points)
+            proposer = NgramProposer.with_costs(prompt, self.scheduler.pass_costs)
+        return Sequence(replace(request, ids=prompt, max_tokens=max_tokens, resume_points=points), sampler, proposer)
 
     def _checked_prompt(self, ids: Ids, max_tokens: int) -> TokenIds:
         prompt = checked_ids(ids, self.info.vocabulary_size, "Token ids")

@@ -20,6 +20,7 @@ from kogd_comm.wire.worker_messages import Loaded
 from kogd_engine import Engine, EngineError, MemoryTakenError
 from kogd_engine.diagnostics.inspection import Checkpoint
 from kogd_engine.diagnostics.kernel_check import ROUTING_TOLERANCE, TOLERANCE, Verdict, check_backend
+from kogd_engine.loading.checkpoint import check_checkpoint
 from kogd_engine.models.weights import parameter_count
 from kogd_engine.native_core import NativeCore
 
@@ -116,7 +117,7 @@ class Doctor:
             if self.failed:
                 return Finding("skip", f"the weights are not downloaded until the {self.failed[0]} check passes")
             _ = self._loaded  # downloads them, but only if they would fit
-        if names := self._checkpoint.unexpected_tensors():
+        if names := check_checkpoint(self._checkpoint.folder, self._checkpoint.config):
             listed = ", ".join(names[:_MAX_NAMES]) + (", ..." if len(names) > _MAX_NAMES else "")
             return Finding("note", f"none is missing or misshapen, but kogd has no use for {len(names)}: {listed}")
         return Finding("ok", "none is missing, misshapen or unexpected")
@@ -163,9 +164,9 @@ class Doctor:
         facts += f", over the limit of {limits}; plain PyTorch in {engine.dtype} is {self._distance(plain)} from it"
         if plain.logit_error > _MAX_ROUNDING_ERROR:
             return Finding("FAIL", f"{facts}, so {engine.dtype} does not suit this model; choose another --dtype")
-        if verdict.logit_error < max(TOLERANCE, _ROUNDING_FACTOR * plain.logit_error) and verdict.routing_error < max(
-            ROUTING_TOLERANCE, _ROUNDING_FACTOR * plain.routing_error
-        ):
+        logit_limit = max(TOLERANCE, _ROUNDING_FACTOR * plain.logit_error)
+        routing_limit = max(ROUTING_TOLERANCE, _ROUNDING_FACTOR * plain.routing_error)
+        if verdict.logit_error < logit_limit and verdict.routing_error < routing_limit:
             return Finding("note", f"{facts}, so rounding explains it")
         return Finding("FAIL", f"{facts}; use another --backend, and report it")
 

@@ -11,11 +11,11 @@ import msgspec
 
 from kogd.worker.ranks import load_over_ranks, take_device
 from kogd.worker.stronger_models import stronger_model
-from kogd.worker.team_memory import team_kv_bytes
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
 from kogd_engine import MemoryTakenError, ModelTooLargeError, ModelUnavailableError
 from kogd_engine.core import CoreInfo, EngineCore
+from kogd_engine.diagnostics.inspection import Checkpoint
 from kogd_engine.native_core import NativeCore
 
 # `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
@@ -30,6 +30,7 @@ _GPU_REFACTOR_MODELS = (
 )
 _REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long definition and its rewrite
 _MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in the cache already
+_TOKENS_PER_USER = 16_384  # of a team's KV cache: a few files' prompts
 _PROGRESS_INTERVAL_S = 0.1
 
 # Private, for bench/latency.py: `module:function`, called in place of `NativeCore.load` on a lone rank.
@@ -76,6 +77,14 @@ def advice_for(info: CoreInfo) -> str | None:
     return stronger_model(info.parameter_count, info.gpu_memory_bytes) if info.gpu_memory_bytes else None
 
 
+def team_kv_bytes(model: str, device: str, order: Load) -> int | None:
+    """A KV cache for all of a team's users, on each rank, or None if the engine's default is at least as large."""
+    tokens = -(-order.users // order.replicas) * _TOKENS_PER_USER
+    sharers = 1 if device.startswith("cuda") else order.seats
+    checkpoint = Checkpoint.open(model, order.quantize)
+    return checkpoint.roomier_kv_bytes(tokens, device, order.dtype, ranks=order.ranks, sharers=sharers)
+
+
 def _load(
     model: str, reason: str, device: str, order: Load, report: Callable[[Progress], None]
 ) -> tuple[EngineCore, Loaded]:
@@ -106,17 +115,6 @@ def _load(
         progress=progress,
     )
     info = core.info
-    return core, Loaded(
-        model=model,
-        model_reason=reason,
-        folder=str(info.folder),
-        backend=info.backend,
-        backend_reason=info.backend_reason,
-        device=info.device,
-        dtype=info.dtype,
-        quantize=info.quantization,
-        context_tokens=info.context_tokens,
-        vocabulary_size=info.vocabulary_size,
-        max_rows=info.max_rows,
-        is_recurrent=info.is_recurrent,
-    )
+    facts = {name: getattr(info, name) for name in Loaded.__struct_fields__ if hasattr(info, name)}  # named alike
+    facts |= {"folder": str(info.folder), "quantize": info.quantization}
+    return core, Loaded(model=model, model_reason=reason, **facts)

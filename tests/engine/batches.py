@@ -153,5 +153,5 @@ def assert_books_balance(cache, leases):
         pages += private + [node.page for node in nodes]
         spare_pages += sum(not node.leases for node in nodes)
         slots += [kept.slot for kept in cache._snapshots.of(user)]
-    assert sorted(pages) == list(range(cache._memory.page_count)) and cache._spare_pages == spare_pages
-    assert sorted(slots) == list(range(cache._memory.state_slots))
+    assert sorted(pages) == list(range(cache._storage.page_count)) and cache._spare_pages == spare_pages
+    assert sorted(slots) == list(range(cache._storage.state_slots))

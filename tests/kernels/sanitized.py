@@ -6,7 +6,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from kogd_engine import HealingState
-from kogd_engine.backends.graph import graphs
+from kogd_engine.backends.graph import backend as graph_backend
 from kogd_engine.models.config import formats_for
 from tests.kernels.machines import small_config, small_experts, small_hybrid, small_lanes
 from tests.kernels.test_gpu_backends import engine_for
@@ -18,7 +18,7 @@ CONFIGS = {
     "hybrid": small_hybrid(hidden_size=256, layers=2, vocabulary_size=334),
 }
 
-graphs.PREFILL_TOKEN_COUNTS = (64,)
+graph_backend.PREFILL_TOKEN_COUNTS = (64,)
 for backend in ("mono", "graph"):
     engine = engine_for(CONFIGS[sys.argv[1]], backend, pages=4)
     options = {"temperature": 1.0, "top_k": 9, "top_p": 0.9, "healing": [HealingState([3, 4])]}

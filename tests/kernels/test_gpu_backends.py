@@ -22,7 +22,7 @@ from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
 from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_engine.native_core import NativeCore
 from kogd_engine.scheduler.scheduler import Scheduler
-from random_checks import check_random, random_texts
+from random_checks import check_random, decoded_logits, random_texts
 from random_model import random_model
 from tests.kernels.machines import (
     CONFIGS,
@@ -207,7 +207,7 @@ def test_a_run_of_one_token_passes_and_a_wrong_state_would_not(backend):
     (text,) = random_texts(model, [300], passes=16)
     kernel_check.prefill(model, engine._core.scheduler.backend, text)
     model.states[:, text.state] = 0
-    (logits,) = kernel_check.decoded_logits(model, engine._core.scheduler.backend, [text])
+    (logits,) = decoded_logits(model, engine._core.scheduler.backend, [text])
     assert kernel_check.judge(model, text, logits).logit_error > kernel_check.TOLERANCE
 
 
@@ -229,7 +229,7 @@ def test_long_contexts_pass_and_a_wrong_page_would_not(backend, config, prompt_t
 
     def error():
         return kernel_check.judge(
-            model, text, kernel_check.decoded_logits(model, engine._core.scheduler.backend, [text])[0]
+            model, text, decoded_logits(model, engine._core.scheduler.backend, [text])[0]
         ).logit_error
 
     right = error()

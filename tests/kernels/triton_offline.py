@@ -23,20 +23,19 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kogd_comm.collectives import Group
-from kogd_engine.backends.graph import graphs
-from kogd_engine.backends.graph.backend import GraphBackend
+from kogd_engine.backends.graph import backend as graph_backend
 from kogd_engine.core import no_progress
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.models.config import DeltaNetConfig, MoeConfig, formats_for
 from kogd_engine.models.model import allocate_model
 from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
 from kogd_kernels.triton_kernels.formats import GpuTraits
-from random_checks import check_random, random_texts
+from random_checks import check_random, decoded_logits, random_texts
 from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
 
 
-class Uncaptured(graphs.Graphs):
+class Uncaptured(graph_backend.GraphBackend):
     def _capture(self, compute):
         return compute
 
@@ -58,14 +57,14 @@ def prepare_interpreter():
 
     interpreter.InterpretedFunction.run = run_alone
     # It takes milliseconds for each program, so there are fewer; and tiny products are split as large ones are.
-    graphs.PREFILL_TOKEN_COUNTS, attention._SPLIT_CHOICES, attention._WANTED_PROGRAMS = (16, 72), (1, 4), 4
+    graph_backend.PREFILL_TOKEN_COUNTS, attention._SPLIT_CHOICES, attention._WANTED_PROGRAMS = (16, 72), (1, 4), 4
     gemv._BLOCK_OUTPUTS, gemm._MIN_SPLIT_CELLS = 64, 1
     torch.use_deterministic_algorithms(True)  # This fills what `empty` gives with NaN, or the largest integer.
 
 
 def interpret(config, prompt_tokens, passes, draft=False):
     model = random_model(config, torch.device("cpu"), torch.float16, 8)
-    backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
+    backend = Uncaptured(model, no_progress, decodes=True)
     return dataclasses.asdict(check_random(model, backend, prompt_tokens, passes, draft=draft))
 
 
@@ -74,12 +73,12 @@ def interpret_two_ranks(config, prompt_tokens, passes):
 
     def run_rank(rank):
         model = shard_model(whole, rank, 2, Group.join(store, rank, 2))
-        backend = GraphBackend(Uncaptured(model, no_progress, decodes=True))
+        backend = Uncaptured(model, no_progress, decodes=True)
         model.group.deadline_s = 120
         texts = random_texts(model, prompt_tokens, passes)
         for text in texts:
             kernel_check.prefill(model, backend, text)
-        logits = kernel_check.decoded_logits(model, backend, texts)
+        logits = decoded_logits(model, backend, texts)
         return kernel_check.judge(dataclasses.replace(whole, routes=model.routes), texts[-1], logits[-1])
 
     with ThreadPoolExecutor(2) as ranks:

@@ -54,7 +54,7 @@ def spread(group, folder, **options):
     try:
         yield engine
     finally:
-        engine._core.leader.dismiss()
+        group.broadcast(None)  # the followers go back to waiting for a model
 
 
 def play(engine):
@@ -78,7 +78,7 @@ def play(engine):
     cheap_rows = proposer.pass_costs("cuda", is_moe=False)  # or an MoE on a CPU would get no drafts
     with (
         mock.patch.object(Sampler, "verify", noting),
-        mock.patch.object(proposer, "pass_costs", return_value=cheap_rows),
+        mock.patch.object(engine._core.scheduler, "pass_costs", cheap_rows),
     ):
         for requests, count in ((first, 12), (second, 2)):
             runs = {add_request(engine, max_tokens=count, **each): each["seed"] for each in requests}

@@ -36,7 +36,7 @@ def engine_of(group, name):
     """With the whole model. Few prefill sizes keep the start short."""
     whole = random_model(CONFIGS[name], DEVICE, torch.bfloat16, pages=16)
     with (
-        mock.patch("kogd_engine.backends.graph.graphs.PREFILL_TOKEN_COUNTS", (64,)),
+        mock.patch("kogd_engine.backends.graph.backend.PREFILL_TOKEN_COUNTS", (64,)),
         over_ranks(Path(), shard_model(whole, group.rank, 2, group), BackendRequest(stall_timeout_s=20)) as core,
     ):
         yield core and Engine(core), whole

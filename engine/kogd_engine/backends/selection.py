@@ -85,13 +85,12 @@ def start_backend(model: LoadedModel, request: BackendRequest, progress: Progres
 def _start_graph(model: LoadedModel, progress: Progress) -> Backend:
     # Imported late: Triton and NVRTC come only with PyTorch's GPU builds.
     from kogd_engine.backends.graph.backend import GraphBackend
-    from kogd_engine.backends.graph.graphs import Graphs
 
-    return GraphBackend(Graphs(model, progress, decodes=True))
+    return GraphBackend(model, progress, decodes=True)
 
 
 def _start_mono(model: LoadedModel, stall_timeout_s: float, progress: Progress) -> Backend:
-    from kogd_engine.backends.graph.graphs import Graphs
+    from kogd_engine.backends.graph.backend import GraphBackend
     from kogd_engine.backends.mono import peer_links
     from kogd_engine.backends.mono.backend import MonoBackend, specialise
     from kogd_kernels.mono.module import CudaModule
@@ -101,7 +100,7 @@ def _start_mono(model: LoadedModel, stall_timeout_s: float, progress: Progress) 
     if group.size > 1 and (failure := peer_links.self_test(group, device, stall_timeout_s)):
         raise _MonoUnusableError(failure)
     peers = peer_links.connect(module, group, device) if group.size > 1 else None
-    backend = MonoBackend(model, Graphs(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
+    backend = MonoBackend(model, GraphBackend(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
     _on_all_ranks(group, "launched", backend.trial_launch)
     return backend
 

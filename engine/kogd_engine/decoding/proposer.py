@@ -13,15 +13,7 @@ from typing import Self
 import numpy as np
 
 from kogd_engine.core import TokenIds
-from kogd_engine.models.config import ModelConfig
-from kogd_kernels.proposer import (
-    ANCHORING_TOKENS,
-    FULL_TRUST,
-    LONGEST_MATCH,
-    MAX_DRAFTS,
-    TRUST_LEVELS,
-    TRUST_PACE,
-)
+from kogd_kernels.proposer import ANCHORING_TOKENS, FULL_TRUST, LONGEST_MATCH, MAX_DRAFTS, TRUST_LEVELS, TRUST_PACE
 
 SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
@@ -49,12 +41,8 @@ class NgramProposer:
     length: int = 0  # how many tokens before `source` match the end of the history
 
     @classmethod
-    def for_prompt(cls, ids: Sequence[int] | TokenIds, config: ModelConfig, device_type: str) -> Self:
-        """`device_type` is torch's: what a row costs depends on it."""
-        return cls.with_costs(ids, pass_costs(device_type, is_moe=config.experts is not None))
-
-    @classmethod
     def with_costs(cls, ids: Sequence[int] | TokenIds, costs: tuple[float, ...]) -> Self:
+        """Starts from a prompt. `costs` come from `pass_costs`."""
         text = np.asarray(ids[-SEARCHED_PROMPT_TOKENS:], dtype="<i4").tobytes().decode("utf-32-le", "surrogatepass")
         proposer = cls(text, draft_limit_table(costs), anchor=len(text))
         proposer._search()

@@ -1,4 +1,4 @@
-"""Choosing the next token. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
+"""Sampling and token healing. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+from kogd_engine.core import HealingState
 from kogd_engine.errors import EngineError
-from kogd_engine.validation import checked_count
+from kogd_engine.validation import checked_count, checked_ids
 from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
 
 _Words = TypeVar("_Words", int, torch.Tensor)
 
+MAX_HEALING_STATES = 64
 _WORD_MASK = 0xFFFFFFFF
 _MIN_TEMPERATURE = 1e-4  # below it, the noise would vanish in float32, or the scores would overflow
 _MAX_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
@@ -92,6 +95,20 @@ class Sampler:
         if self.healing is not None and self.is_healing:
             # A forbidden id can only have been forced, and it ends healing too.
             self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
+
+
+def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> torch.Tensor:
+    """Token healing's state machine, as the table that `kogd_kernels.layout` describes. It stays on the CPU."""
+    if len(states) > MAX_HEALING_STATES:
+        raise EngineError(f"Healing has {len(states)} states, and the limit is {MAX_HEALING_STATES}. Cut back less.")
+    table = np.full((len(states), vocabulary_size), HEALING_FORBIDDEN, dtype=np.uint8)
+    for entries, state in zip(table, states, strict=True):
+        if not len(state.finishing_ids) and not state.steps:
+            raise EngineError("A healing state allows no token. Leave out the steps that lead to it.")
+        entries[checked_ids(state.finishing_ids, id_limit, "Healing ids")] = HEALING_FREE
+        next_states = checked_ids(list(state.steps.values()), len(states), "Healing's next states")
+        entries[checked_ids(list(state.steps), id_limit, "Healing ids")] = next_states
+    return torch.from_numpy(table)
 
 
 def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.gpu_support import require_kernels
-from kogd_engine.loading.checkpoint import check_checkpoint, open_checkpoint, read_config
+from kogd_engine.loading.checkpoint import open_checkpoint, read_config
 from kogd_engine.loading.hub import fetch_description
 from kogd_engine.loading.memory import roomier_kv_bytes
 from kogd_engine.models.config import ModelConfig
@@ -29,10 +29,6 @@ class Checkpoint:
 
     def needs_download(self) -> bool:
         return self.is_from_hub and not all(path.exists() for path in open_checkpoint(self.folder).weight_files())
-
-    def unexpected_tensors(self) -> list[str]:
-        """Raises for tensors that are missing or misshapen."""
-        return check_checkpoint(self.folder, self.config)
 
     def roomier_kv_bytes(self, tokens: int, device: str, dtype: str, *, ranks: int, sharers: int) -> int | None:
         config, torch_device = shard_config(self.config, 0, ranks), resolve_device(device)

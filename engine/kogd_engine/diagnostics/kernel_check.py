@@ -1,7 +1,7 @@
 """Compares a back end's logits with plain PyTorch in float32, with the KV pages shuffled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from kogd_engine.backends.contract import Backend, Row
 from kogd_engine.backends.torch.backend import REFERENCE_CHUNK_TOKENS, TorchBackend, all_logits, with_own_cache
 from kogd_engine.backends.torch.operations import TorchOperations
 from kogd_engine.core import TokenIds
-from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.native_core import NativeCore
@@ -26,8 +25,6 @@ _MOE_CHUNK_TOKENS = 40_000  # each chunk converts every expert again, which take
 class Verdict:
     logit_error: float  # NaN if any logit is NaN, which fails every comparison
     routing_error: float = 0.0
-    accepted_drafts: int = 0
-    rejected_drafts: int = 0
 
     @property
     def passed(self) -> bool:
@@ -42,9 +39,6 @@ class CheckSequence:
     pages: list[int]
     passes: int
     state: int = 0
-    proposer: NgramProposer | None = None
-    accepted_drafts: int = 0
-    rejected_drafts: int = 0  # a pass does not say whose they were, so its first text counts them all
 
     @property
     def prompt_tokens(self) -> int:
@@ -76,30 +70,12 @@ def prefill(model: LoadedModel, backend: Backend, text: CheckSequence) -> None:
         list(backend.advance([Row(ids, position, text.pages, sampler, state=text.state)], 0))
 
 
-def decoded_logits(model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence]) -> list[torch.Tensor]:
-    """The texts share passes, as many as the back end has rows for. They must have been prefilled."""
-    rows = [_first_row(model, text) for text in texts]
-    logits = [torch.full((text.passes, model.config.vocabulary_size), torch.nan, device=model.device) for text in texts]
-    done = [0] * len(texts)
-    # Drafts take the texts along at different paces, and an advance ends with the first of them.
-    while places := [place for place, text in enumerate(texts) if done[place] < text.passes][: backend.max_rows]:
-        resumed = []
-        for place in places:
-            position = rows[place].position + done[place]
-            ids, target = texts[place].ids[position : position + 1], logits[place][done[place] :]
-            resumed.append(replace(rows[place], ids=ids, position=position, logits=target))
-        for step in backend.advance(resumed, min(texts[place].passes - done[place] for place in places)):
-            for place, tokens in zip(places, step.tokens, strict=True):
-                done[place] += len(tokens)
-                texts[place].accepted_drafts += len(tokens) - 1
-            texts[places[0]].rejected_drafts += step.rows - sum(map(len, step.tokens))
-    return logits
-
-
-def _first_row(model: LoadedModel, text: CheckSequence) -> Row:
-    start, end = text.prompt_tokens - 1, text.prompt_tokens
-    sampler = Sampler(SamplingParams(), model.config.vocabulary_size, forced_ids=text.ids[end:].tolist())
-    return Row(text.ids[start:end], start, text.pages, sampler, proposer=text.proposer, state=text.state)
+def first_row(model: LoadedModel, text: CheckSequence) -> Row:
+    """Decodes the rest of the known ids, and keeps their logits."""
+    start, end, size = text.prompt_tokens - 1, text.prompt_tokens, model.config.vocabulary_size
+    sampler = Sampler(SamplingParams(), size, forced_ids=text.ids[end:].tolist())
+    logits = torch.full((text.passes, size), torch.nan, device=model.device)
+    return Row(text.ids[start:end], start, text.pages, sampler, logits, state=text.state)
 
 
 class _FollowingRoutes(TorchOperations):
@@ -126,16 +102,6 @@ def judge(model: LoadedModel, text: CheckSequence, logits: torch.Tensor) -> Verd
     return Verdict(float(((logits - expected).norm(dim=1) / expected.norm(dim=1)).max()), reference.routing_error)
 
 
-def check_texts(model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence]) -> Verdict:
-    for text in texts:
-        prefill(model, backend, text)
-    decoded = decoded_logits(model, backend, texts)
-    verdicts = [judge(model, text, logits) for text, logits in zip(texts, decoded, strict=True)]
-    errors = np.max([(verdict.logit_error, verdict.routing_error) for verdict in verdicts], axis=0).tolist()
-    accepted, rejected = sum(text.accepted_drafts for text in texts), sum(text.rejected_drafts for text in texts)
-    return Verdict(errors[0], errors[1], accepted, rejected)
-
-
 def check_backend(core: NativeCore, ids: Sequence[int], passes: int, *, plain: bool = False) -> Verdict:
     """Checks the core's back end on every rank. With `plain` it checks PyTorch instead, to show what rounding costs.
 
@@ -151,5 +117,9 @@ class _CheckTask:
     is_plain: bool
 
     def __call__(self, model: LoadedModel, backend: Backend) -> Verdict:
-        texts = place_texts(model, [self.ids], self.passes)
-        return check_texts(model, TorchBackend(model) if self.is_plain else backend, texts)
+        backend = TorchBackend(model) if self.is_plain else backend
+        (text,) = place_texts(model, [self.ids], self.passes)
+        prefill(model, backend, text)
+        list(backend.advance([row := first_row(model, text)], text.passes))
+        assert row.logits is not None
+        return judge(model, text, row.logits)

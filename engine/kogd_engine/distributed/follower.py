@@ -24,7 +24,7 @@ def follow(group: Group, device: str) -> None:
 
 
 def run_tasks(model: LoadedModel, request: BackendRequest) -> None:
-    """Returns when rank 0 dismisses its followers. Waits have no deadline, since rank 0 may be idle for any time."""
+    """Returns when rank 0 broadcasts None. Waits have no deadline, since rank 0 may be idle for any time."""
     backend, _, _ = start_backend(model, request, no_progress)
     tasks: list[RankTask[Any]] | None
     model.group.collect(None)  # pairs with the barrier in `Leader`

@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 import numpy.typing as npt
 import torch
@@ -15,30 +15,24 @@ from kogd_engine.devices import working_on
 from kogd_engine.errors import DeviceFaultError, first_line
 from kogd_engine.models.model import LoadedModel
 
-Result_co = TypeVar("Result_co", covariant=True)
 Result = TypeVar("Result")
-
-
-class RankTask(Protocol[Result_co]):
-    """Work that every rank does on its own shard. It is broadcast, so it must be a dataclass of plain data."""
-
-    def __call__(self, model: LoadedModel, backend: Backend) -> Result_co: ...
+# Work that every rank does on its own shard. It is broadcast, so it must be a dataclass of plain data.
+RankTask = Callable[[LoadedModel, Backend], Result]
 
 
 class Leader:
-    """`model` and `backend` wrap rank 0's own so that their calls are broadcast. With one rank they are not wrapped."""
+    """Stands in for rank 0's back end and cache storage, and broadcasts their calls. One rank alone bypasses it."""
 
     def __init__(self, model: LoadedModel, backend: Backend, deadline_s: float) -> None:
-        self.model, self.backend = self._model, self._backend = model, backend
+        self._model, self._backend = model, backend
+        self.chunk_tokens, self.max_rows = backend.chunk_tokens, backend.max_rows
+        self.page_count, self.state_slots = model.page_count, model.state_slots
         self._deferred: list[RankTask[Any]] = []
         self._finish_advance: Callable[[], None] = lambda: None
         self._fault: str | None = None
         if model.group.size > 1:
             model.group.collect(None)  # a barrier: followers may still be compiling, which has no deadline
             model.group.deadline_s = deadline_s
-            parts = {part.name: getattr(model, part.name) for part in dataclasses.fields(model)}
-            self.model = _LeadingModel(**parts, run_deferring=self._run_deferring)
-            self.backend = _LeadingBackend(backend.chunk_tokens, backend.max_rows, self._advance)
 
     def run(self, task: RankTask[Result]) -> Result:
         """Runs the task on every rank, and returns rank 0's result."""
@@ -47,12 +41,14 @@ class Leader:
             self._broadcast(task)
             return task(self._model, self._backend)
 
-    def dismiss(self) -> None:
-        """Ends the other ranks' `replay`."""
-        self._finish_advance()
-        with self._in_lockstep():
-            self._model.group.broadcast(None)
-        self._fault = "The other ranks have been dismissed. Load the model again."
+    def copy_page(self, source: int, target: int) -> None:
+        self._run_deferring(_CacheOperation("copy_page", (source, target)))
+
+    def copy_state(self, source: int, target: int) -> None:
+        self._run_deferring(_CacheOperation("copy_state", (source, target)))
+
+    def clear_state(self, slot: int) -> None:
+        self._run_deferring(_CacheOperation("clear_state", (slot,)))
 
     def _run_deferring(self, task: RankTask[None]) -> None:
         """Runs the task here at once, but broadcasts it with the next one, which saves each request a message."""
@@ -63,7 +59,7 @@ class Leader:
         tasks, self._deferred = [*self._deferred, task], []
         self._model.group.broadcast(tasks)
 
-    def _advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool]) -> Passes:
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
         self._finish_advance()
         held: list[Pass] = []
         is_needed_elsewhere = False
@@ -118,30 +114,6 @@ class _CacheOperation:
 
 
 @dataclass(frozen=True)
-class _LeadingModel(LoadedModel):
-    run_deferring: Callable[[RankTask[None]], None] = field(kw_only=True)
-
-    def copy_page(self, source: int, target: int) -> None:
-        self.run_deferring(_CacheOperation("copy_page", (source, target)))
-
-    def copy_state(self, source: int, target: int) -> None:
-        self.run_deferring(_CacheOperation("copy_state", (source, target)))
-
-    def clear_state(self, slot: int) -> None:
-        self.run_deferring(_CacheOperation("clear_state", (slot,)))
-
-
-@dataclass
-class _LeadingBackend:
-    chunk_tokens: int
-    max_rows: int
-    _advance: Callable[[Sequence[Row], int, Callable[[], bool]], Passes]
-
-    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
-        return self._advance(rows, max_tokens, should_end)
-
-
-@dataclass(frozen=True)
 class _SentRow:
     """A row as plain data: without tensors, and without the parts that this advance does not need."""
 
@@ -172,5 +144,4 @@ class _Advance:
     max_tokens: int
 
     def __call__(self, model: LoadedModel, backend: Backend) -> None:
-        for _ in backend.advance([row.restored(model.device) for row in self.rows], self.max_tokens):
-            pass
+        list(backend.advance([row.restored(model.device) for row in self.rows], self.max_tokens))

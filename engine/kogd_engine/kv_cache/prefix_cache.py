@@ -25,9 +25,7 @@ class CacheStorage(Protocol):
     def state_slots(self) -> int: ...
 
     def copy_page(self, source: int, target: int) -> None: ...
-
     def copy_state(self, source: int, target: int) -> None: ...
-
     def clear_state(self, slot: int) -> None: ...
 
 
@@ -84,13 +82,13 @@ class Lease:
 class PrefixCache:
     """Its methods may copy pages and states, or swap a lease's pages, so no back end may be advancing meanwhile."""
 
-    def __init__(self, memory: CacheStorage) -> None:
-        self._memory = memory
-        self.free_pages = list(reversed(range(memory.page_count)))
+    def __init__(self, storage: CacheStorage) -> None:
+        self._storage = storage
+        self.free_pages = list(reversed(range(storage.page_count)))
         self.trees: dict[str, _Tree] = {}
-        self._snapshots = Snapshots(memory.state_slots, memory.copy_state)
-        self._spare_pages = memory.page_count  # free, or cached and not leased
-        self.is_recurrent = memory.state_slots > 0
+        self._snapshots = Snapshots(storage.state_slots, storage.copy_state)
+        self._spare_pages = storage.page_count  # free, or cached and not leased
+        self.is_recurrent = storage.state_slots > 0
 
     def resume(self, user: str, ids: TokenIds, tokens: int = 0) -> Lease:
         """Leases the longest prefix of `ids` that this user has cached, with pages for `tokens` positions in all."""
@@ -115,7 +113,7 @@ class PrefixCache:
             # Copy-on-write: the sequence will append to this partial page. If the allocation evicts the original,
             # its contents are still there to be copied.
             lease.pages.append(self._allocate(user))
-            self._memory.copy_page(path[len(shared)].page, lease.pages[-1])
+            self._storage.copy_page(path[len(shared)].page, lease.pages[-1])
         self.reserve(lease, tokens)
         return lease
 
@@ -130,7 +128,7 @@ class PrefixCache:
         self._publish_full_pages(lease, written)
         if tokens > len(lease.shared) * PAGE_TOKENS and self._spare_pages:
             page = self._allocate(lease.user)
-            self._memory.copy_page(lease.pages[len(lease.shared)], page)
+            self._storage.copy_page(lease.pages[len(lease.shared)], page)
             self._publish_last_page(lease, written, page)
 
     def keep_state(self, lease: Lease, written: TokenIds, *, is_landmark: bool = False) -> None:
@@ -184,7 +182,7 @@ class PrefixCache:
             self._snapshots.touch(lease.user, snapshot)
         lease.state = self._snapshots.take_slot(lease.user, passed[-1].slot if passed else None)
         if not passed:
-            self._memory.clear_state(lease.state)
+            self._storage.clear_state(lease.state)
 
     def _publish_full_pages(self, lease: Lease, written: TokenIds) -> None:
         indices = range(len(lease.shared), len(written) // PAGE_TOKENS)

@@ -52,7 +52,8 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
     """Refuses an unusable model as early as it can: before the download, or else before allocating memory."""
     hosts = group.collect(socket.gethostname())
     plan = _on_every_rank(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
-    pages, fingerprints = zip(*group.collect((plan.pages, _fingerprint(plan))), strict=True)
+    own_fingerprint = hashlib.sha256(repr((plan.config.whole, plan.device.type, plan.dtype)).encode()).digest()
+    pages, fingerprints = zip(*group.collect((plan.pages, own_fingerprint)), strict=True)
     for rank, fingerprint in enumerate(fingerprints):
         if fingerprint != fingerprints[0]:
             raise EngineError(
@@ -87,10 +88,6 @@ def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int
         sharers = local_ranks if device.type == "cpu" else 1
         pages = plan_pages(config, device, dtype, request.kv_memory_bytes, sharers)
     return _Plan(folder, config, device, dtype, pages)
-
-
-def _fingerprint(plan: _Plan) -> bytes:
-    return hashlib.sha256(repr((plan.config.whole, plan.device.type, plan.dtype)).encode()).digest()
 
 
 def _on_every_rank(group: Group, step: Callable[[], Result]) -> Result:

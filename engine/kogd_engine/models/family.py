@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import torch
 
-from kogd_engine.models.config import ModelConfig
+from kogd_engine.models.config import ModelConfig, Size
+from kogd_engine.models.rope import Rope
 from kogd_engine.models.sharding import Shard, span
 from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear, Weights
 from kogd_kernels.formats.contract import Matrix, columns_of, rows_of
@@ -43,6 +45,45 @@ class TensorMapping:
 
 
 Mappings = Iterator[tuple[str, TensorMapping]]
+
+
+class CommonKeys(msgspec.Struct, kw_only=True):
+    """The keys of config.json that all families have. A family's subclass adds its own."""
+
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Size
+    num_attention_heads: Size
+    vocab_size: Size
+    max_position_embeddings: Size
+    num_key_value_heads: Size | None = None
+    head_dim: Size | None = None
+    hidden_act: str = "silu"
+    tie_word_embeddings: bool = False
+    rope_scaling: dict[str, Any] | None = None
+    rope_parameters: dict[str, Any] | None = None
+    torch_dtype: str | None = None
+    dtype: str | None = None
+
+    def to_config(self, family: str, rope: Rope, norm_epsilon: float, **options: Any) -> ModelConfig:
+        if self.hidden_act != "silu":
+            raise ValueError(f"the activation {self.hidden_act!r} is not supported (only silu)")
+        return ModelConfig(
+            family=family,
+            layers=self.num_hidden_layers,
+            hidden_size=self.hidden_size,
+            mlp_size=self.intermediate_size,
+            query_heads=self.num_attention_heads,
+            kv_heads=self.num_key_value_heads or self.num_attention_heads,
+            head_size=self.head_dim or self.hidden_size // self.num_attention_heads,
+            vocabulary_size=self.vocab_size,
+            context_tokens=max(self.max_position_embeddings, rope.stretched_tokens),
+            norm_epsilon=norm_epsilon,
+            rope=rope,
+            tied_head=self.tie_word_embeddings,
+            stored_dtype=self.dtype or self.torch_dtype,
+            **options,
+        )
 
 
 class ModelFamily(abc.ABC):

@@ -25,7 +25,7 @@ class Operations(Protocol):
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor: ...
 
     def project(self, stream: torch.Tensor, gain: torch.Tensor, linear: Linear) -> torch.Tensor:
-        """`norm`, then `multiply`."""
+        return self.multiply(self.norm(stream, gain), linear)
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         """`project`, then silu(gate) * up."""
@@ -44,6 +44,7 @@ class Operations(Protocol):
 
     def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
         """The residual addition. A back end may defer it to the next norm."""
+        return stream.add_(outputs)
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         """`multiply`, then `add`."""
@@ -93,9 +94,8 @@ def run_head(operations: Operations, model: LoadedModel, stream: torch.Tensor) -
 
 def _laneformer(operations: Operations, model: LoadedModel, lanes: LaneConfig, embedded: torch.Tensor) -> torch.Tensor:
     config, stream = model.config, embedded.repeat(lanes.count, 1, 1)
-    after_attention, after_mlp = (
-        _DelayedAllReduce(model, lanes, mixes) for mixes in (lanes.attention_mixes, lanes.mlp_mixes)
-    )
+    after_attention = _DelayedAllReduce(model, lanes, lanes.attention_mixes)
+    after_mlp = _DelayedAllReduce(model, lanes, lanes.mlp_mixes)
     sizes = [config.lane_query_size, config.lane_kv_size, config.lane_kv_size]
     for index, (layer, attention) in enumerate(zip(model.weights.layers, model.weights.mixers, strict=True)):
         assert isinstance(attention, AttentionWeights)

@@ -16,14 +16,8 @@ from kogd_engine.models.family import ModelFamily, TensorMapping
 from kogd_engine.models.rope import Rope
 from kogd_engine.models.weights import Weights
 
-FAMILIES: dict[str, type[ModelFamily]] = {
-    "qwen2": Qwen2,
-    "qwen3": Qwen3,
-    "qwen3_moe": Qwen3Moe,
-    "llama": Llama,
-    "qwen3_next": Qwen3Next,
-    "laneformer": Laneformer,
-}
+FAMILIES: dict[str, type[ModelFamily]] = {"qwen2": Qwen2, "qwen3": Qwen3, "qwen3_moe": Qwen3Moe, "llama": Llama}
+FAMILIES |= {"qwen3_next": Qwen3Next, "laneformer": Laneformer}
 
 # Keys that do not change the logits, or that matter only beside a key that we refuse.
 _IGNORED_KEYS = {

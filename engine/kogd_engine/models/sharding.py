@@ -32,9 +32,7 @@ class Shard:
             kv_heads=range(first_kv_head, first_kv_head + config.kv_heads),
             mlp_columns=part(config.mlp_size, whole.mlp_size),
             lanes=part(config.lane_count, whole.lane_count),
-            delta_key_heads=part(config.delta.key_heads, whole.delta.key_heads)
-            if config.delta and whole.delta
-            else range(0),
+            delta_key_heads=part(*(each.delta.key_heads if each.delta else 0 for each in (config, whole))),
             head_rows=part(config.head_rows, whole.vocabulary_size),
         )
 

@@ -26,8 +26,8 @@ class Scheduler:
         self.backend, self.max_rows = backend, backend.max_rows
         self._cache, self._device, self._clock = cache, model.device, clock
         self._admission = Admission(cache, backend.max_rows)
-        costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
-        self._pacing = Pacing(backend.chunk_tokens, pair_cost=costs[1])
+        self.pass_costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
+        self._pacing = Pacing(backend.chunk_tokens, pair_cost=self.pass_costs[1])
         self._passes: Passes | None = None
         self._running: list[Sequence] = []  # in the advance that is under way
         self._urgencies: list[bool] = []  # of all sequences, when that advance began
@@ -98,12 +98,10 @@ class Scheduler:
             return StepOutput()
         # A prompt's last chunk runs with its first decode pass, saving a wait. In a batch, only a short one does.
         is_alone = len(self._admission.seqs) == 1
-        max_uncomputed_tokens = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
+        max_prefill = self._pacing.chunk_tokens(admitted[0], now, is_alone=is_alone)
         if not is_alone:
-            max_uncomputed_tokens = (
-                1 if self._admission.awaits_prefill else min(max_uncomputed_tokens, SHORT_PREFILL_TOKENS)
-            )
-        ready = [seq for seq in admitted if seq.can_decode(max_uncomputed_tokens)]
+            max_prefill = 1 if self._admission.awaits_prefill else min(max_prefill, SHORT_PREFILL_TOKENS)
+        ready = [seq for seq in admitted if seq.can_decode(max_prefill)]
         budgets = self._admission.reserve(ready)
         prefilling = [seq for seq in self._admission.admitted if seq not in ready]
         due_times = {seq: self._pacing.due_at(seq, list(budgets)) for seq in prefilling}
@@ -117,9 +115,8 @@ class Scheduler:
         end, started_at = seq.chunk_end(chunk_tokens), self._clock()
         step = StepOutput(prefilled={seq: end - seq.computed_tokens})
         self._running = [seq]
-        self._short_prefills_left = (
-            self._short_prefills_left - 1 if seq.uncomputed_tokens <= SHORT_PREFILL_TOKENS else 0
-        )
+        is_short = seq.uncomputed_tokens <= SHORT_PREFILL_TOKENS
+        self._short_prefills_left = self._short_prefills_left - 1 if is_short else 0
         for _ in self.backend.advance([seq.row(end)], 0):
             pass
         seq.prefilled_at = self._clock()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kogd_engine.backends.contract import Row
-from kogd_engine.core import FinishReason, RequestState, TokenIds
+from kogd_engine.core import CoreRequest, FinishReason, RequestState, TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampling import Sampler
 from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache
@@ -16,29 +16,18 @@ _SPLIT_COST_TOKENS = 128
 
 
 class Sequence(RequestState):
-    def __init__(
-        self,
-        prompt: TokenIds,
-        max_tokens: int,
-        sampler: Sampler,
-        proposer: NgramProposer | None,
-        user: str,
-        is_urgent: bool,
-        resume_points: list[int],
-    ) -> None:
-        super().__init__(is_urgent)
-        self.user = user
+    def __init__(self, request: CoreRequest, sampler: Sampler, proposer: NgramProposer | None) -> None:
+        """The request must have been validated."""
+        super().__init__(request.is_urgent)
+        self.user, self.sampler, self.proposer = request.user, sampler, proposer
         self.preemptions = 0  # how often it has been preempted, or overtaken while waiting
         self.prefilled_at = -math.inf  # when its last prefill chunk ended
-        self.total_tokens = len(prompt)  # the prompt and the output so far
+        self.total_tokens = len(request.ids)  # the prompt and the output so far
         self.computed_tokens = 0  # how many of those are in the KV cache
         self.lease: Lease | None = None
-        self._ids = np.concatenate([prompt, np.zeros(max_tokens, dtype=np.int32)])
-        self.sampler, self.proposer, self._resume_points = sampler, proposer, resume_points
-        self._has_begun = False
-        self._snapshot_points: dict[
-            int, bool
-        ] = {}  # where the prefill halts for a snapshot, and whether that is a landmark
+        self._ids = np.concatenate([request.ids, np.zeros(request.max_tokens, dtype=np.int32)])
+        self._resume_points, self._has_begun = request.resume_points, False
+        self._snapshot_points: dict[int, bool] = {}  # where prefill stops for a snapshot, and if that is a landmark
 
     @property
     def reusable_ids(self) -> TokenIds:
@@ -84,16 +73,13 @@ class Sequence(RequestState):
 
     def row(self, end: int) -> Row:
         assert self.lease is not None
-        ids = self._ids[self.computed_tokens : end]
-        return Row(
-            ids, self.computed_tokens, self.lease.pages, self.sampler, proposer=self.proposer, state=self.lease.state
-        )
+        start, lease = self.computed_tokens, self.lease
+        return Row(self._ids[start:end], start, lease.pages, self.sampler, proposer=self.proposer, state=lease.state)
 
     def chunk_end(self, chunk_tokens: int) -> int:
         """Where its next prefill chunk ends. If decoding follows, the last id is left for the first decode pass."""
-        return min(
-            self.computed_tokens + chunk_tokens, self.total_tokens - bool(self.tokens_left), *self._snapshot_points
-        )
+        prefill_end = self.total_tokens - bool(self.tokens_left)
+        return min(self.computed_tokens + chunk_tokens, prefill_end, *self._snapshot_points)
 
     def note_chunk(self, cache: PrefixCache, end: int) -> None:
         assert self.lease is not None
@@ -122,14 +108,10 @@ class Sequence(RequestState):
         landmarks = list(self._resume_points)
         # Where this prompt diverged from an earlier one, the next is likely to diverge too, give or take token healing.
         fork = (matched_tokens - 1) // PAGE_TOKENS * PAGE_TOKENS
-        if (
-            fork - max([self.computed_tokens, *(point for point in landmarks if point <= matched_tokens)])
-            >= _SPLIT_COST_TOKENS
-        ):
+        covered = max([self.computed_tokens, *(point for point in landmarks if point <= matched_tokens)])
+        if fork - covered >= _SPLIT_COST_TOKENS:
             landmarks.append(fork)
         # The next keystroke's prompt mostly extends this one. Prefill stops before the last id anyway, so this is free.
         last = self.total_tokens - 1
         points = {last: False} | {min(point, last): True for point in landmarks if point <= self.total_tokens}
-        self._snapshot_points = {
-            point: is_landmark for point, is_landmark in points.items() if point > self.computed_tokens
-        }
+        self._snapshot_points = {point: points[point] for point in points if point > self.computed_tokens}

@@ -183,7 +183,7 @@ def test_a_monokernel_that_cannot_start_gives_way_to_graph(checkpoint, monkeypat
     monkeypatch.setattr("kogd_kernels.mono.module.CudaModule", module)
     monkeypatch.setattr("kogd_engine.backends.mono.backend.specialise", mock.Mock())
     monkeypatch.setattr("kogd_engine.backends.mono.backend.MonoBackend", lambda *arguments: backend)
-    monkeypatch.setattr("kogd_engine.backends.graph.graphs.Graphs", mock.Mock())
+    monkeypatch.setattr("kogd_engine.backends.graph.backend.GraphBackend", mock.Mock())
     monkeypatch.setattr(peer_links, "self_test", self_test)
     monkeypatch.setattr(selection, "_start_graph", lambda *arguments: "graphs")
     assert selection.start_backend(model, BackendRequest(), None) == ("graphs", "graph", f"mono cannot run: {words}")

@@ -11,7 +11,7 @@ from kogd_engine.backends.torch.backend import TorchBackend
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import formats_for
-from random_checks import random_texts
+from random_checks import decoded_logits, random_texts
 
 NEXT = read_config(Path(__file__).parents[3] / "bench" / "configs" / "Qwen3-Coder-Next")
 SMALL = dataclasses.replace(
@@ -36,7 +36,7 @@ def test_only_a_fault_fails_the_check_of_qwen3_next(fault):
         model.kv[:, text.pages[0]] = model.kv[:, text.pages[1]]
     elif fault:
         (model.states if fault == "state" else model.convolution_states)[-1, text.state] = 0
-    verdict = kernel_check.judge(model, text, kernel_check.decoded_logits(model, backend, [text])[0])
+    verdict = kernel_check.judge(model, text, decoded_logits(model, backend, [text])[0])
     assert verdict.logit_error > kernel_check.TOLERANCE if fault else verdict.passed
     for routes in model.routes[:, text.pages[:3]]:
         loads = routes.flatten().long().bincount(minlength=32)

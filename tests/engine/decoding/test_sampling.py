@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from kogd_engine import HealingState
-from kogd_engine.decoding.healing import healing_table
-from kogd_engine.decoding.sampling import Sampler, SamplingParams
+from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
 from kogd_engine.scheduler import admission
 from tests.engine.checkpoints import VOCABULARY_SIZE, random_ids
 

@@ -5,6 +5,7 @@ import functools
 import torch
 from torch.nn import functional
 
+from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
 from kogd_kernels.formats.contract import QuantisedMatrix
@@ -18,7 +19,7 @@ from kogd_kernels.triton_kernels.gemm import block_rows_for, gemm
 from kogd_kernels.triton_kernels.gemv import gemv
 
 
-class GraphOperations:
+class GraphOperations(Operations):
     """The operations that are the same for any number of tokens. `deltanet` is given to decode, and None to prefill."""
 
     def __init__(self, model: LoadedModel, batch: TokenBatch, deltanet: DeltaNetDecoder | None) -> None:
@@ -35,12 +36,9 @@ class GraphOperations:
         return elementwise.add_and_norm(stream, addends, gain, self._epsilon)
 
     def attend(self, qkv: torch.Tensor, head_norms: torch.Tensor | None, layer: int) -> torch.Tensor:
-        model = self._model
-        window = model.config.window(layer) or model.context_tokens
-        cache, query_heads = model.kv[layer], model.config.query_heads
-        return attention.attend(
-            qkv, head_norms, self._epsilon, model.rope_table, cache, self._batch, window, query_heads
-        )
+        model, query_heads = self._model, self._model.config.query_heads
+        cache, rope, window = model.kv[layer], model.rope_table, model.config.window(layer) or model.context_tokens
+        return attention.attend(qkv, head_norms, self._epsilon, rope, cache, self._batch, window, query_heads)
 
     def _recur(self, inputs: torch.Tensor, rates: torch.Tensor, weights: DeltaNetWeights, layer: int) -> torch.Tensor:
         slots = self._model.states[layer], self._model.convolution_states[layer]
@@ -79,9 +77,6 @@ class ManyTokenOperations(GraphOperations):
         if linear.bias is None:
             return inputs @ linear.weight.mT
         return functional.linear(inputs, linear.weight, linear.bias)
-
-    def project(self, stream: torch.Tensor, gain: torch.Tensor, linear: Linear) -> torch.Tensor:
-        return self.multiply(self.norm(stream, gain), linear)
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         if isinstance(gate_up.weight, QuantisedMatrix):
@@ -139,18 +134,11 @@ class OneTokenOperations(GraphOperations):
 
     def run_moe(self, stream: torch.Tensor, weights: LayerWeights, layer: int) -> torch.Tensor:
         assert weights.router is not None
-        gain = weights.mlp_norm
+        gain, gate_up, down = weights.mlp_norm, weights.gate_up.weight, weights.down.weight
         routed = self._route(self.project(stream, gain, Linear(weights.router))[None], layer)
-        gated = self._product(
-            stream, weights.gate_up.weight, None, gain.dtype, gain=gain, gated=True, chosen=routed.chosen
-        )
-        outputs = self._product(
-            gated, weights.down.weight, None, stream.dtype, chosen=routed.chosen, row_weights=routed.row_weights
-        )
+        gated = self._product(stream, gate_up, None, gain.dtype, gain=gain, gated=True, chosen=routed.chosen)
+        outputs = self._product(gated, down, None, stream.dtype, chosen=routed.chosen, row_weights=routed.row_weights)
         return outputs.sum(dim=0)
-
-    def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-        return stream.add_(outputs)
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         return self._product(inputs, linear.weight, linear.bias, stream.dtype, add_to=stream)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from kogd_engine.backends.contract import Pass, Passes, Row, never
-from kogd_engine.backends.graph.graphs import chunk_tokens_for
+from kogd_engine.backends.graph.backend import chunk_tokens_for
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.errors import DeviceFaultError
 from kogd_engine.models.model import LoadedModel

@@ -8,6 +8,7 @@ from torch.nn import functional
 from kogd_engine.backends.contract import Segment
 from kogd_engine.backends.torch.deltanet import Commit, run_delta
 from kogd_engine.backends.torch.matmul import product
+from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
 from kogd_kernels.layout import PAGE_TOKENS
@@ -15,7 +16,7 @@ from kogd_kernels.layout import PAGE_TOKENS
 _SCORES_AT_ONCE = 2**25  # attention scores for each head; this bounds the memory of a long context
 
 
-class TorchOperations:
+class TorchOperations(Operations):
     """Works on a batch of sequences whose tokens are concatenated, so that they share each read of the weights.
 
     A weight that is quantised, or narrower than the KV cache's dtype, is converted each time it is used.
@@ -60,9 +61,6 @@ class TorchOperations:
         products = product(inputs, linear.weight.to(self._dtype))
         return products if linear.bias is None else products.add_(linear.bias)
 
-    def project(self, stream: torch.Tensor, gain: torch.Tensor, linear: Linear) -> torch.Tensor:
-        return self.multiply(self.norm(stream, gain), linear)
-
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
         return _gate(self.project(stream, gain, gate_up))
 
@@ -77,12 +75,8 @@ class TorchOperations:
         new = heads[:, query_heads : query_heads + 2 * kv_heads].view(len(qkv), 2, kv_heads, head_size)
         cache = self._model.kv[layer, ..., :head_size]
         cache[self._token_pages, :, :, self._token_slots] = new.transpose(1, 2)
-        parts = [
-            sequence.attend(queries, own, cache, layer)
-            for sequence, queries, own in zip(
-                self._sequences, self._split(heads[:, :query_heads]), self._split(new), strict=True
-            )
-        ]
+        by_sequence = zip(self._sequences, self._split(heads[:, :query_heads]), self._split(new), strict=True)
+        parts = [sequence.attend(queries, own, cache, layer) for sequence, queries, own in by_sequence]
         attended = torch.cat(parts) if len(parts) > 1 else parts[0]
         return attended * qkv[:, -attended.shape[1] :].sigmoid() if self._config.attention_gate else attended
 
@@ -91,10 +85,8 @@ class TorchOperations:
         assert sizes is not None
         inputs, gates = self.multiply(normed, weights.projection).float().tensor_split([sizes.channels], dim=1)
         rates = self.multiply(normed, Linear(weights.rates)).float()
-        parts = []
-        for sequence, own_inputs, own_rates in zip(
-            self._sequences, self._split(inputs), self._split(rates), strict=True
-        ):
+        parts, by_sequence = [], zip(self._sequences, self._split(inputs), self._split(rates), strict=True)
+        for sequence, own_inputs, own_rates in by_sequence:
             state, recent = model.states[layer, sequence.state], model.convolution_states[layer, sequence.state]
             outputs, commit = run_delta(sizes, weights, own_inputs, own_rates, state, recent)
             parts.append(outputs)
@@ -119,9 +111,6 @@ class TorchOperations:
             gated = _gate(self.multiply(normed[tokens], weights.gate_up[expert]))
             outputs.index_add_(0, tokens, self.multiply(gated, weights.down[expert]) * shares[tokens, ranks, None])
         return outputs
-
-    def add(self, stream: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-        return stream.add_(outputs)
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         return stream.add_(self.multiply(inputs, linear))

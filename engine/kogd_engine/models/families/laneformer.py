@@ -9,7 +9,7 @@ import msgspec
 import torch
 
 from kogd_engine.models.config import Epsilon, LaneConfig, ModelConfig, Size
-from kogd_engine.models.family import Mappings, ModelFamily, TensorMapping, TensorSlice, per_head
+from kogd_engine.models.family import CommonKeys, Mappings, ModelFamily, TensorMapping, TensorSlice, per_head
 from kogd_engine.models.rope import Rope
 from kogd_engine.models.sharding import span
 from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, split_by_lane
@@ -18,14 +18,8 @@ from kogd_kernels.formats.contract import Matrix, rows_of
 _Value = TypeVar("_Value")
 
 
-class _LaneformerKeys(msgspec.Struct, kw_only=True):
-    hidden_size: Size
-    intermediate_size: Size
-    num_hidden_layers: Size
-    num_attention_heads: Size
+class _LaneformerKeys(CommonKeys, kw_only=True):
     num_key_value_heads: Size
-    vocab_size: Size
-    max_position_embeddings: Size
     num_lanes: Size
     broadcast_delay: Size
     use_early_comm: bool
@@ -38,20 +32,12 @@ class _LaneformerKeys(msgspec.Struct, kw_only=True):
     norm_eps: Epsilon | None = None
     rms_norm_eps: Epsilon | None = None
     rope_theta: float | None = None
-    rope_parameters: dict[str, Any] | None = None
-    rope_scaling: dict[str, Any] | None = None
     rope_scaling_args: dict[str, Any] | None = None
     sliding_window: Size | None = None
     swa_layers: list[int] | None = None
     layer_types: list[Literal["sliding_attention", "full_attention"]] | None = None
     sliding_window_n_layers: int | None = None
-    hidden_act: str = "silu"  # the model's own code has no other
-    # A wrong guess at these shows in the checkpoint's tensors.
-    tie_word_embeddings: bool = False
-    replicated_rmsn_scale: bool = True
-    head_dim: Size | None = None
-    torch_dtype: str | None = None
-    dtype: str | None = None
+    replicated_rmsn_scale: bool = True  # a wrong guess at this, `head_dim` or a tied head shows in the tensors' shapes
 
 
 class Laneformer(ModelFamily):
@@ -60,27 +46,11 @@ class Laneformer(ModelFamily):
     @classmethod
     def parse_config(cls, keys: dict[str, Any]) -> tuple[ModelConfig, set[str]]:
         stored = msgspec.convert(keys, _LaneformerKeys)
-        if stored.hidden_act != "silu":
-            raise ValueError(f"the activation {stored.hidden_act!r} is not supported (only silu)")
         windowed_layers = _windowed_layers(stored, says_no_window=keys.get("sliding_window", ...) is None)
-        config = ModelConfig(
-            family=keys["model_type"],
-            layers=stored.num_hidden_layers,
-            hidden_size=stored.hidden_size,
-            mlp_size=stored.intermediate_size,
-            query_heads=stored.num_attention_heads,
-            kv_heads=stored.num_key_value_heads,
-            head_size=stored.head_dim or stored.hidden_size // stored.num_attention_heads,
-            vocabulary_size=stored.vocab_size,
-            context_tokens=stored.max_position_embeddings,
-            norm_epsilon=_either("norm_eps", stored.norm_eps, stored.rms_norm_eps),
-            rope=_rope(stored),
-            tied_head=stored.tie_word_embeddings,
-            stored_dtype=stored.dtype or stored.torch_dtype,
-            lanes=_lanes(stored),
-            window_tokens=_either("sliding_window", stored.sliding_window) if windowed_layers else 0,
-            windowed_layers=windowed_layers,
-        )
+        window_tokens = _either("sliding_window", stored.sliding_window) if windowed_layers else 0
+        options = {"lanes": _lanes(stored), "window_tokens": window_tokens, "windowed_layers": windowed_layers}
+        epsilon = _either("norm_eps", stored.norm_eps, stored.rms_norm_eps)
+        config = stored.to_config(keys["model_type"], _rope(stored), epsilon, **options)
         return config, set(stored.__struct_fields__)
 
     def map_head(self, head: Matrix) -> TensorMapping:

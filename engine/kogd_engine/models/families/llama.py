@@ -5,65 +5,33 @@ from typing import Any
 import msgspec
 import torch
 
-from kogd_engine.models.config import Epsilon, ModelConfig, Size
-from kogd_engine.models.family import Mappings, ModelFamily, by_rows, per_head
+from kogd_engine.models.config import Epsilon, ModelConfig
+from kogd_engine.models.family import CommonKeys, Mappings, ModelFamily, by_rows, per_head
 from kogd_engine.models.rope import Rope
 from kogd_engine.models.sharding import span
 from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear
 
 
-class _LlamaKeys(msgspec.Struct, kw_only=True):
-    hidden_size: Size
-    num_hidden_layers: Size
-    num_attention_heads: Size
-    vocab_size: Size
-    max_position_embeddings: Size
-    intermediate_size: Size
-    num_key_value_heads: Size | None = None
-    head_dim: Size | None = None
+class _LlamaKeys(CommonKeys, kw_only=True):
     rms_norm_eps: Epsilon = 1e-6
-    hidden_act: str = "silu"
-    tie_word_embeddings: bool = False
     attention_bias: bool = False
     mlp_bias: bool = False
     use_sliding_window: bool = False
     rope_theta: float = 10_000.0
-    rope_scaling: dict[str, Any] | None = None
-    rope_parameters: dict[str, Any] | None = None
-    torch_dtype: str | None = None
-    dtype: str | None = None
 
 
 class Llama(ModelFamily):
     @classmethod
     def parse_config(cls, keys: dict[str, Any]) -> tuple[ModelConfig, set[str]]:
         stored = msgspec.convert(keys, _LlamaKeys)
-        if stored.hidden_act != "silu":
-            raise ValueError(f"the activation {stored.hidden_act!r} is not supported (only silu)")
         if stored.use_sliding_window:
             raise ValueError("use_sliding_window is not supported")
         # A `rope_scaling` added by hand to a file in the newer spelling must not lose the theta in `rope_parameters`.
         parameters = stored.rope_parameters or {}
         theta = {"rope_theta": parameters.get("rope_theta", stored.rope_theta)}
         rope = Rope.from_config(theta | (stored.rope_scaling or parameters), stored.max_position_embeddings)
-        config = ModelConfig(
-            family=keys["model_type"],
-            layers=stored.num_hidden_layers,
-            hidden_size=stored.hidden_size,
-            mlp_size=stored.intermediate_size,
-            query_heads=stored.num_attention_heads,
-            kv_heads=stored.num_key_value_heads or stored.num_attention_heads,
-            head_size=stored.head_dim or stored.hidden_size // stored.num_attention_heads,
-            vocabulary_size=stored.vocab_size,
-            context_tokens=max(stored.max_position_embeddings, rope.stretched_tokens),
-            norm_epsilon=stored.rms_norm_eps,
-            rope=rope,
-            tied_head=stored.tie_word_embeddings,
-            stored_dtype=stored.dtype or stored.torch_dtype,
-            qkv_bias=stored.attention_bias,
-            output_bias=stored.attention_bias,
-            mlp_bias=stored.mlp_bias,
-        )
+        biases = {"qkv_bias": stored.attention_bias, "output_bias": stored.attention_bias, "mlp_bias": stored.mlp_bias}
+        config = stored.to_config(keys["model_type"], rope, stored.rms_norm_eps, **biases)
         # This family's RoPE is not interleaved, so a config that claims otherwise is reported.
         return config, {*stored.__struct_fields__, *["rope_interleaved"] * (keys.get("rope_interleaved") is False)}
 
