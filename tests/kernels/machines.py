@@ -137,7 +137,6 @@ def mono(
     pages=16,
     timeout_s=60,
     emulated_blocks=5,
-    formats=None,
     **options,
 ):
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
@@ -146,7 +145,6 @@ def mono(
     from rank_slices import plain_prefill
 
     sizes = mono_sizes(config)
-    sizes = dataclasses.replace(sizes, formats=formats or sizes.formats)
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
     module = load_module(machine, Specialisation(sizes, dtype == torch.float16, blocks, rows, **options))
     return model, MonoBackend(model, plain_prefill(model), module, timeout_s), module

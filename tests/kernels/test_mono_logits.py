@@ -80,14 +80,8 @@ def test_fp8(machine, config, dtype, rows):
 
 
 def test_each_matrix_has_its_own_weight_format(machine):
-    config = small_config(layers=1, vocabulary_size=328, tied_head=False)
-    model, backend, _ = mono(machine, config, rows=2, formats=MatrixFormats(qkv=FP8, down=FP8, head=FP8))
-    named, packed = dict(model.weights.named()), {}
-    for name in ("qkv", "down", "head"):
-        packed[name] = FP8.empty(*named[name].shape, dtype=model.dtype, device=model.device)
-        packed[name].copy_(named[name])
-        named[name].copy_(packed[name].to(model.dtype))  # for the reference
-        setattr(backend.decoder.arguments, name, packed[name].cells.data_ptr())
+    config = small_config(layers=1, vocabulary_size=328, formats=MatrixFormats(qkv=FP8, down=FP8, head=FP8))
+    model, backend, _ = mono(machine, config, rows=2)
     for prompt_tokens in ([70], [70, 3]):
         assert check_random(model, backend, prompt_tokens, passes=2).passed
 

@@ -75,7 +75,6 @@ def mono_sizes(config: ModelConfig) -> Sizes:
         options |= {name: getattr(lanes, name) for name in ("attention_mixes", "mlp_mixes", "early_layers_sum")}
         options |= {"laneformer_delay": lanes.delay}
         options |= {"head_takes_mean": lanes.head == "mean", "head_takes_sum": lanes.head == "sum"}
-    projections = ("qkv", "output", "gate_up", "down", "delta_projection", "delta_output")
     return Sizes(
         laneformer_lanes=config.lanes.count * config.ranks if config.lanes else 0,
         mlp_size=config.lane_mlp_size,
