@@ -257,11 +257,14 @@ STEPS = "def f(a):\n    ‸check(a)\n    charge(a)\n    return a‸\n"
     ("a.py", STEPS, "# 同上\nlog(a)\nreturn a", "log it", "placeholder"),
     ("a.py", STEPS, "check(a)\ncharge(a)\nreturn a\n\nf('/data')", "", "a use of f"),
     ("a.py", f"from b import charge\n{STEPS}", "def charge(a):\n    pass\ncharge(a)\nreturn a", "", "something else"),
-    ("a.py", "‸import os\ndef f(p):\n    os.remove(p)‸\n", "import os\ndef f(p):\n    os.remove(p)\nr = f('/a')", "",
+    ("a.py", "‸import os\ndef f(p):\n    os.remove(p)‸\n", "import os\ndef f(p):\n    os.remove(p)\nr = f('/a')",
+     "tidy f",
      "a use of f"),
     ("a.py", "‸import os\ndef f():\n    g()\ndef g():\n    h()‸\n", "import os\ndef f():\n    g()", "", "leaves out g"),
     ("a.py", "class U:\n    ‸a = F()\n    b = F()‸\n", "c = F()", "add c", "leaves out a, b"),
     ("a.go", "package a\n‸//go:embed a\nvar a string‸\n", "var a []byte", "", "leaves out //go:embed"),
+    ("a.py", "class A:\n    ‸n = 1\n    def f(self):\n        g()‸\n", "n = 1\ndef f(self):\n    g()\nA().f()",
+     "", "a use of f"),
     ("a.rb", "‸check(a)\ncharge(a)\na‸\n", "# 同上\na", "", "placeholder"),
 ])  # fmt: skip
 def test_a_harmful_answer_is_refused(model, name, text, answer, instruction, words):

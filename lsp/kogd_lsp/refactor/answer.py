@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kogd_lsp.document import plain
 from kogd_lsp.languages import PLAIN, Language
-from kogd_lsp.stopping.scanner import Scanner, State
+from kogd_lsp.stopping.scanner import State, scanner_for, state_after
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<marks>`{3,}|~{3,})(?P<label>[^`]*)")
 _FENCE_AFTER_PROSE = re.compile(r"(?P<indent>)\w[^`]*[:.] *(?P<marks>`{3,})(?P<label>[\w+#]*) *")
@@ -68,10 +68,7 @@ def _with_line_above(text: str) -> Iterator[tuple[str, str]]:
 def _ends_in_quote(code: list[str], opener: re.Match[str], language: Language) -> bool:
     if not language.grammar or opener["label"].strip().lower() in _NOT_CODE:
         return False
-    scanner, state = Scanner(language), State()
-    for line in code:
-        state = scanner.scan(scanner.begin_line(state, line), line).state
-    return state.in_quote
+    return state_after(scanner_for(language), State(), "\n".join(code)).in_quote
 
 
 def _closes(fence: re.Match[str], opener: re.Match[str]) -> bool:

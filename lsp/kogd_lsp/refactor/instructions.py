@@ -36,5 +36,9 @@ def converts_to_record(instruction: str) -> bool:
     return re.search(r"(?i)\b(?:dataclass|record\b)", instruction) is not None and not only_adds(instruction)
 
 
+def asks_for_call(instruction: str) -> bool:
+    return re.search(r"(?i)\b(?:call\b|invoke|recurs)", instruction) is not None
+
+
 def only_adds(instruction: str) -> bool:
     return _ADDITION.search(instruction) is not None and not exchanges(instruction)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from kogd_lsp.languages.scopes import NameReference
 from kogd_lsp.refactor import checks, instructions, members
 from kogd_lsp.refactor.edits import Edit, applied
 from kogd_lsp.refactor.elisions import refuse_elisions
@@ -39,32 +40,36 @@ def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> l
 
 def _refuse_examples(source: Source, old: Span, result: Source, new: Span, instruction: str) -> None:
     """New code that calls what is selected, or the function round it, is an example of its use."""
-    if "recurs" in instruction.lower():
+    if instructions.asks_for_call(instruction):
         return
     targets = [each for each in source.definitions if each.start < old[1] and old[0] < each.end]
     names = {each.name for each in targets if each.kind == "function" or old[0] <= each.start}
-    names = {each for each in names if not instructions.names(instruction, each)}
     before, after = (
         _uses(text, span, names, {each.path for each in targets if old[0] <= each.start})
         for text, span in ((source, old), (result, new))
     )
     if added := after - before:
-        raise RefusalError(f"the answer adds a use of {min(added)}, which may be only an example; ask for it by name")
+        raise RefusalError(
+            f"the answer adds a use of {min(added)}, which may be only an example; to get it, ask for a call"
+        )
 
 
 def _uses(source: Source, span: Span, names: set[str], selected: set[tuple[str, ...]]) -> Counter[str]:
     """Outside the `selected` definitions, which may well come to call each other."""
     inner = [each for each in source.definitions_in(span) if each.path in selected]
     defined = {each.name_node for each in source.definitions}
-    return Counter(
-        each.name
-        for each in source.scopes.references(*span)
-        if each.name in names
-        and each.owner is None
-        and (binding := source.scopes.resolve(each)) is not None
-        and (binding.node in defined or binding.scope is source.scopes.root)
-        and not any(holder.start <= each.node.start_byte < holder.end for holder in inner)
-    )
+    functions = [each for each in source.definitions if each.kind == "function"]
+
+    def is_use(reference: NameReference) -> bool:
+        offset = reference.node.start_byte
+        if reference.name not in names or any(each.start <= offset < each.end for each in inner):
+            return False
+        if reference.owner is not None:  # in a function, it is more likely a namesake of another type
+            return not any(each.start <= offset < each.end for each in functions)
+        binding = source.scopes.resolve(reference)
+        return binding is not None and (binding.node in defined or binding.scope is source.scopes.root)
+
+    return Counter(each.name for each in source.scopes.references(*span) if is_use(each))
 
 
 def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> None:
@@ -91,11 +96,7 @@ def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> N
 
 def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: str) -> None:
     header = (each for each in source.all_of("comment") if old[0] <= each.start_byte < min(old[1], source.header_end))
-    for comment in (
-        ()
-        if instructions.exchanges(instruction) and "comment" in instruction
-        else (*header, *source.marked("directive", *old))
-    ):
+    for comment in (*header, *source.marked("directive", *old)):
         line = source.of(comment).strip().partition("\n")[0]
-        if source.starts_line(comment.start_byte) and line not in text and not instructions.deletes(instruction):
+        if source.starts_line(comment.start_byte) and line not in text and not instructions.displaces(instruction):
             raise RefusalError(f"the answer leaves out {line[:60]}")
