@@ -25,7 +25,7 @@ from drafting_parts.exchanges import (
     write_files,
 )
 from drafting_parts.figures import check, summarize
-from kogd.text.prompt import PromptBuilder
+from kogd.prompts.builder import PromptBuilder
 from kogd_comm.wire.client import DaemonClient
 from replay import ReplayError
 from replay.daemon import replay_environment, running, start_daemon, wait_until_ready

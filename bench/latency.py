@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.tokenizer import Tokenizer
 from replay.daemon import replay_environment, running, start_daemon, wait_until_ready
 from replay.editor import Editor
 from replay.mailbox import Mailbox

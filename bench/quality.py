@@ -15,8 +15,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from kogd.config.settings import address_of
 from kogd.errors import KogdError
-from kogd.settings import address_of
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_lsp.decoding import decode_source
 from kogd_lsp.document import plain

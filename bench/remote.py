@@ -19,10 +19,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kogd.daemon.listener import Listener, Peer
+from kogd.config.settings import load_settings
+from kogd.frontends.zmq.listener import Listener, Peer
 from kogd.keys import KeyStore
 from kogd.keys.membership import Membership, save_membership
-from kogd.settings import load_settings
 from kogd_comm.wire.curve import public_key_of
 from kogd_comm.wire.messages import Chunk, Complete, Finished, Hello, Request, Welcome
 from relay import Relay

@@ -17,7 +17,7 @@ from typing import Any
 from crowd.box import Box, serving_folder
 from crowd.streams import CONTEXT_TOKENS, Streams
 from crowd.typists import TYPING_MODEL, Person, keys_of, keys_within, summary, type_together
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.tokenizer import Tokenizer
 from kogd_comm.wire.messages import Report, Welcome
 from replay.daemon import running
 from replay.editor import Editor

@@ -16,11 +16,12 @@ from pathlib import Path
 
 import filelock
 
-from kogd import __version__, paths
+from kogd import __version__
+from kogd.config import paths
+from kogd.config.settings import Settings, address_of, load_settings
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
-from kogd.settings import Settings, address_of, load_settings
 from kogd.stopping import StoppedDaemon, stop_daemon_at
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.link import TCP_SCHEME

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from kogd.paths import home_folder
+from kogd.config.paths import home_folder
 
 _SOURCE_ROOT = Path(__file__).resolve().parents[1]
 _PR_SET_PDEATHSIG = 1

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import filelock
 
-from kogd.daemon.private_socket import daemon_lock
+from kogd.config.settings import address_of
 from kogd.errors import KogdError
-from kogd.settings import address_of
+from kogd.frontends.zmq.private_socket import daemon_lock
 from kogd_comm.wire.client import DaemonClient, DaemonLostError, NoDaemonError
 
 if TYPE_CHECKING:

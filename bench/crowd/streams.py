@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from crowd.box import Box
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.tokenizer import Tokenizer
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Chunk, Complete
 from replay import ReplayError

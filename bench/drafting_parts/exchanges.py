@@ -11,7 +11,7 @@ from typing import Any, cast
 import msgspec
 
 from drafting_parts.cases import Case
-from kogd.text.prompt import PromptBuilder, load_prompts
+from kogd.prompts.builder import PromptBuilder, load_prompts
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Complete, Finished, Welcome
 from kogd_lsp.file_completion import complete_position, read_position

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from kogd.settings import address_of
+from kogd.config.settings import address_of
 from kogd_comm.wire.client import DaemonClient, NoDaemonError
 from kogd_comm.wire.messages import Report, Welcome
 from replay import ReplayError

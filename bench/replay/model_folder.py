@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kogd.errors import one_line
-from kogd.text.formats import FORMATS
+from kogd.prompts.formats import FORMATS
 from replay import ReplayError
 
 TOKENIZER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kogd.text.healing import Healing, heal
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.token_healing import Healing, heal
+from kogd.prompts.tokenizer import Tokenizer
 from replay import ReplayError
 
 SUFFIX_TOKENS = 200

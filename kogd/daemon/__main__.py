@@ -8,9 +8,9 @@ import logging
 import os
 import sys
 
-from kogd import paths
+from kogd.config import paths
+from kogd.config.settings import for_automatic_daemon, load_settings
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error, log_failure, one_line
-from kogd.settings import for_automatic_daemon, load_settings
 
 
 async def _run() -> None:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Protocol
 
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.service import Deliver
-from kogd.text.requests import TextRequest
+from kogd.prompts.requests import TextRequest
 from kogd_comm.wire.messages import Chunk, Failed, FailureCode, Finished, FinishReason
 
 if TYPE_CHECKING:
-    from kogd.daemon.decoding import Decoding
+    from kogd.providers.local.decoding import Decoding
 
 
 class Holder(Protocol):

@@ -4,13 +4,14 @@ import os
 
 import msgspec
 
-from kogd import __version__, paths
+from kogd import __version__
+from kogd.config import paths
+from kogd.config.settings import Settings, address_of
 from kogd.daemon.metrics import Metrics
-from kogd.daemon.pool import Pool
 from kogd.daemon.router import Router
 from kogd.daemon.service import ServedModel
 from kogd.errors import RequestError
-from kogd.settings import Settings, address_of
+from kogd.providers.local.pool import Pool
 from kogd_comm.wire.messages import Purpose, Report, WorkerReport
 
 

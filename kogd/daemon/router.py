@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from kogd.config.settings import Settings
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
-from kogd.daemon.pool import Pool
 from kogd.daemon.quota import Quota
-from kogd.daemon.relay import Relay
 from kogd.daemon.service import Deliver, Ticket
 from kogd.errors import RequestError
-from kogd.settings import Settings
-from kogd.text.requests import Continue, TextRequest, purpose_of
+from kogd.prompts.requests import Continue, TextRequest, purpose_of
+from kogd.providers.local.pool import Pool
+from kogd.providers.upstream.proxy import Relay
 from kogd_comm.wire.messages import Purpose
 
 
@@ -28,7 +28,7 @@ class Router:
         if _needs_refactor_pool(settings):
             self.refactoring = Pool(settings, "refactor", metrics, self._on_pool_change)
         if settings.upstream is not None:
-            from kogd.upstream import Upstream  # httpx is slow to import
+            from kogd.providers.upstream.client import Upstream  # httpx is slow to import
 
             self.relay = Relay(Upstream(settings.upstream), self._on_upstream_failure)
         self.pools = [pool for pool in (self.main, self.refactoring) if pool is not None]

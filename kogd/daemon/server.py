@@ -11,21 +11,21 @@ from collections.abc import Callable
 
 import msgspec
 
-from kogd import paths
-from kogd.config_files import config_digest
-from kogd.daemon.greeter import Greeter
+from kogd.config import paths
+from kogd.config.files import config_digest
+from kogd.config.settings import Settings, address_of
 from kogd.daemon.job import Job
-from kogd.daemon.listener import Listener, Peer
 from kogd.daemon.metrics import Metrics
-from kogd.daemon.outbox import Outbox
-from kogd.daemon.pool import Pool
 from kogd.daemon.reports import for_guest, report_on, served_models
 from kogd.daemon.router import Router
 from kogd.daemon.service import OWNER, Deliver, ServedModel, Ticket
-from kogd.daemon.supervisor import Supervisor
 from kogd.errors import KogdError, log_failure
-from kogd.settings import Settings, address_of
-from kogd.text.requests import TextRequest
+from kogd.frontends.zmq.handshake import Greeter
+from kogd.frontends.zmq.listener import Listener, Peer
+from kogd.frontends.zmq.outbox import Outbox
+from kogd.prompts.requests import TextRequest
+from kogd.providers.local.pool import Pool
+from kogd.providers.local.supervisor import Supervisor
 from kogd_comm.wire import messages
 from kogd_comm.wire.messages import Chunk, Failed, Finished, Progress, Report, Request
 
@@ -72,7 +72,7 @@ class Daemon:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._close_listener)
             if self._settings.http is not None:
-                from kogd.http import serving_http  # slow to import
+                from kogd.frontends.http import serving_http  # slow to import
 
                 await stack.enter_async_context(serving_http(self._settings, self))
             stack.push_async_callback(self._end_work)

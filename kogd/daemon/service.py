@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from kogd.text.requests import TextRequest
+from kogd.prompts.requests import TextRequest
 from kogd_comm.wire.messages import Chunk, Failed, Finished, Purpose, Report
 
 OWNER = ""  # the user behind the daemon's private socket; no listed user has this name

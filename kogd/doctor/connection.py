@@ -4,8 +4,8 @@ import contextlib
 import time
 
 from kogd import __version__, launcher
+from kogd.config.settings import Settings, UpstreamSettings
 from kogd.doctor.findings import Finding
-from kogd.settings import Settings, UpstreamSettings
 from kogd_comm.wire.codec import wrong_version
 from kogd_comm.wire.messages import PROTOCOL_VERSION, Report
 
@@ -25,7 +25,7 @@ async def check_connection(settings: Settings) -> Finding:
 
 
 async def check_upstream(settings: UpstreamSettings) -> Finding:
-    from kogd.upstream import Upstream  # slow to import
+    from kogd.providers.upstream.client import Upstream  # slow to import
 
     async with contextlib.aclosing(Upstream(settings)) as upstream:
         welcome = await upstream.welcome()

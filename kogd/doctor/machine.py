@@ -6,12 +6,13 @@ import shutil
 
 import zmq
 
-from kogd import __version__, launcher, paths
+from kogd import __version__, launcher
+from kogd.config import paths
+from kogd.config.settings import DEFAULT_SOURCE, Settings
 from kogd.doctor.findings import Finding
 from kogd.errors import one_line
 from kogd.keys import KeyStore
 from kogd.keys.membership import load_membership
-from kogd.settings import DEFAULT_SOURCE, Settings
 
 
 def check_install() -> Finding:

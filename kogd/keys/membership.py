@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from kogd import paths
+from kogd.config import paths
+from kogd.config.values import host_and_port
 from kogd.errors import KogdError
 from kogd.keys import files
 from kogd.keys.store import plain_name
-from kogd.setting_values import host_and_port
 from kogd_comm.wire.curve import ClientKeys, Key
 from kogd_comm.wire.link import TCP_SCHEME
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from kogd import paths
+from kogd.config import paths
 from kogd.errors import KogdError
 from kogd.keys import files
 from kogd_comm.wire.curve import Key, new_secret_key, public_key_of

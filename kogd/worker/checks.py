@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from kogd.daemon.ranks import unwatched_followers
+from kogd.config.settings import Settings
 from kogd.display import ProgressBar
 from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import KogdError, one_line
-from kogd.settings import Settings
-from kogd.text.prompt import PromptBuilder, load_prompts
+from kogd.prompts.builder import PromptBuilder, load_prompts
+from kogd.providers.local.ranks import unwatched_followers
 from kogd.worker import text_checks
 from kogd.worker.loading import advice_for, load_engine
 from kogd_comm.wire.worker_messages import Loaded

@@ -4,10 +4,10 @@ import contextlib
 import json
 import sys
 
+from kogd.config.settings import load_settings
 from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import INSTALL_ENGINE, one_line
 from kogd.processes import exit_with_parent
-from kogd.settings import load_settings
 
 
 def _main() -> None:

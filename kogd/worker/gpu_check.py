@@ -1,7 +1,7 @@
 """The doctor's check of the GPUs, which needs no model."""
 
+from kogd.config.settings import Settings
 from kogd.doctor.findings import Finding
-from kogd.settings import Settings
 from kogd_engine.backends.requirements import triton_obstacle
 from kogd_engine.devices import TORCH_VERSION, auto_device, gpu_count
 from kogd_engine.diagnostics.inspection import describe_gpus

@@ -5,8 +5,8 @@ from pathlib import Path
 import tokenizers
 
 from kogd.doctor.findings import Finding
-from kogd.text.prompt import PromptBuilder
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.builder import PromptBuilder
+from kogd.prompts.tokenizer import Tokenizer
 from kogd.worker.serving import healing_states
 from kogd_comm.wire.messages import Complete
 from kogd_engine import Engine

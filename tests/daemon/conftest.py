@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 import tokenizers
 
-from kogd.text.formats import FORMATS
+from kogd.prompts.formats import FORMATS
 from tests.daemon import staged
 from tests.daemon.harness import ROOT, Kogd
 from tests.daemon.small_models import write_sentencepiece

@@ -13,9 +13,9 @@ from unittest import mock
 
 import psutil
 
+from kogd.config.settings import address_of, load_settings
 from kogd.errors import KogdError
 from kogd.launcher import stop_daemons
-from kogd.settings import address_of, load_settings
 from kogd_comm.wire.client import DaemonClient, DaemonError, NoDaemonError
 from kogd_comm.wire.messages import Complete
 

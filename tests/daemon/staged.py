@@ -6,11 +6,11 @@ import functools
 from types import SimpleNamespace
 from unittest import mock
 
+from kogd.config.settings import load_settings
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.router import Router
-from kogd.daemon.worker_process import WorkerEndedError
-from kogd.settings import load_settings
-from kogd.text.prompt import load_prompts
+from kogd.prompts.builder import load_prompts
+from kogd.providers.local.worker_process import WorkerEndedError
 from kogd_comm.wire.messages import Chunk
 from kogd_comm.wire.worker_messages import Load, Refused
 from tests.daemon.harness import PATIENCE_S, request
@@ -102,9 +102,9 @@ def play(folder, home, scene, facts=None, **flags):
     async def main():
         stage = Stage(folder, facts or {}, flags)
         with (
-            mock.patch("kogd.daemon.supervisor.worker_process", stage.worker_process),
-            mock.patch("kogd.daemon.supervisor.gc"),
-            mock.patch("kogd.text.prompt.load_prompts", _load_prompts_once),
+            mock.patch("kogd.providers.local.supervisor.worker_process", stage.worker_process),
+            mock.patch("kogd.providers.local.supervisor.gc"),
+            mock.patch("kogd.prompts.builder.load_prompts", _load_prompts_once),
         ):
             try:
                 return await asyncio.wait_for(scene(stage), PATIENCE_S)

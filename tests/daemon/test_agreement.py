@@ -8,9 +8,10 @@ from unittest import mock
 import msgspec
 import pytest
 
-from kogd import launcher, paths, settings
+from kogd import launcher
+from kogd.config import paths, settings
+from kogd.config.settings import for_automatic_daemon, load_settings
 from kogd.daemon import server
-from kogd.settings import for_automatic_daemon, load_settings
 from kogd_comm.wire.client import DaemonError, NoDaemonError
 from kogd_lsp.connection import Connection
 from tests.daemon.harness import PATIENCE_S, collect, has_ended, request

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from kogd.settings import load_settings
-from kogd.text.prompt import load_prompts
-from kogd.text.tokenizer import Tokenizer
+from kogd.config.settings import load_settings
+from kogd.prompts.builder import load_prompts
+from kogd.prompts.tokenizer import Tokenizer
 from kogd.worker import gpu_check, text_checks
 from kogd.worker.checks import Doctor
 from kogd.worker.stronger_models import stronger_model

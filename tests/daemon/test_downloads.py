@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from kogd.settings import load_order, load_settings
+from kogd.config.settings import load_order, load_settings
 from kogd.worker import loading
 from kogd_engine.native_core import NativeCore
 from tests.daemon.harness import SCRIPTED, eventually, has_ended

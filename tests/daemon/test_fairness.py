@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from kogd.daemon import fair_queue
-from kogd.daemon.decoding import Decoding
+from kogd.daemon import queue as fair_queue
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.quota import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, Quota
 from kogd.errors import RequestError
+from kogd.providers.local.decoding import Decoding
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Chat
 from kogd_comm.wire.worker_messages import HealingRow

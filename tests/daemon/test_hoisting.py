@@ -2,7 +2,7 @@
 
 import pytest
 
-from kogd.text.hoisting import hoist_definitions
+from kogd.prompts.hoisting import hoist_definitions
 
 
 def shown(marked, room_characters=2000):

@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from kogd.settings import load_order, load_settings
+from kogd.config.settings import load_order, load_settings
 from kogd.worker.loading import load_engine
 from kogd.worker.serving import serve
 from kogd_comm.wire.client import DaemonError

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 import torch
 
+from kogd.config.placement import Place
+from kogd.config.settings import load_order, load_settings
 from kogd.errors import KogdError
-from kogd.placement import Place
-from kogd.settings import load_order, load_settings
 from kogd.worker import loading, ranks
 from kogd_engine import EngineError
 from kogd_engine.loading import memory

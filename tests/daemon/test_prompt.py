@@ -7,9 +7,9 @@ import pytest
 import tokenizers
 
 from kogd.errors import KogdError
-from kogd.text.prompt import PromptBuilder, load_prompts
-from kogd.text.requests import Continue
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts.builder import PromptBuilder, load_prompts
+from kogd.prompts.requests import Continue
+from kogd.prompts.tokenizer import Tokenizer
 from kogd_comm.wire.messages import Complete, ContextFile
 from tests.daemon.harness import request
 

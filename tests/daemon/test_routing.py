@@ -8,9 +8,9 @@ from unittest import mock
 import pytest
 
 from kogd.daemon.reports import served_models
-from kogd.http.models import choose_model, model_cards
-from kogd.text.prompt import PromptBuilder
-from kogd.text.requests import Continue
+from kogd.frontends.http.models import choose_model, model_cards
+from kogd.prompts.builder import PromptBuilder
+from kogd.prompts.requests import Continue
 from kogd_comm.wire.messages import Chat, Failed
 from tests.daemon.staged import CONTEXT_TOKENS, Asked, until
 from tests.upstream.mock_server import CUT, MockUpstream, Refusal
@@ -79,7 +79,7 @@ def test_a_typist_whose_replica_froze_displaces_long_work_on_another(play):
         workers[0].is_frozen = workers[1].is_frozen = True
         stage.ask("ada").job.cancel()
         refactor = stage.ask("bo", priority="long", max_tokens=200)
-        with mock.patch("kogd.daemon.lane._YIELD_PATIENCE_S", 0):
+        with mock.patch("kogd.providers.local.replica._YIELD_PATIENCE_S", 0):
             typed = stage.ask("ada")
         workers[1].is_frozen = False
         await typed.end()
@@ -94,7 +94,7 @@ def test_the_upstream_stands_in_for_a_frozen_worker_long_before_it_is_replaced(p
         (worker,) = await stage.ready()
         worker.is_frozen = True
         stuck, queued = stage.ask("ada"), stage.ask("bo")
-        with mock.patch("kogd.daemon.lane._FROZEN_S", 0):
+        with mock.patch("kogd.providers.local.replica._FROZEN_S", 0):
             stage.router.keep_moving()
             assert (await queued.end()).upstream and (await stage.ask("cy").end()).upstream
         worker.is_frozen = False
@@ -169,7 +169,7 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
         assert not any(stage.router.open_jobs) and not stage.router.main.queue
         return asked, stage.metrics.activity()
 
-    with mock.patch("kogd.daemon.supervisor._pause_s", lambda failures: 0):
+    with mock.patch("kogd.providers.local.supervisor._pause_s", lambda failures: 0):
         asked, counts = play(scene, {"max_rows": max_rows}, replicas="2", upstream=upstream.url, fallback_queue="6")
     for each in asked:
         (end,) = each.ends

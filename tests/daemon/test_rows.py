@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from kogd.daemon.greeter import _welcome
-from kogd.daemon.outbox import Outbox
+from kogd.frontends.zmq.handshake import _welcome
+from kogd.frontends.zmq.outbox import Outbox
 from tests.daemon.harness import request
 from tests.daemon.staged import until
 
@@ -25,8 +25,8 @@ async def held(stage):
 def patient():
     """A worker that a test holds still must not count as stuck, and building a prompt must not make a user heavy."""
     with (
-        mock.patch.multiple("kogd.daemon.lane", _YIELD_PATIENCE_S=600, _FROZEN_S=600),
-        mock.patch("kogd.daemon.fair_queue._HEAVY_MARGIN_S", 60),
+        mock.patch.multiple("kogd.providers.local.replica", _YIELD_PATIENCE_S=600, _FROZEN_S=600),
+        mock.patch("kogd.daemon.queue._HEAVY_MARGIN_S", 60),
     ):
         yield
 
@@ -119,7 +119,7 @@ def test_requests_that_a_stuck_worker_has_not_begun_move_to_another(play):
         stage.ask("ada").job.cancel()
         typed = stage.ask("ada")
         assert str(first.rows) == "A"
-        with mock.patch("kogd.daemon.lane._YIELD_PATIENCE_S", 0):
+        with mock.patch("kogd.providers.local.replica._YIELD_PATIENCE_S", 0):
             stage.router.keep_moving()
         assert str(first.rows) == "" and (await typed.end()).output_tokens == 8
         first.is_frozen = False

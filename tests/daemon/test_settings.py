@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import kogd
-from kogd import paths
+from kogd.config import paths
+from kogd.config.settings import Choice, address_of, load_settings, salvage_address
 from kogd.errors import KogdError
-from kogd.settings import Choice, address_of, load_settings, salvage_address
 from tests.daemon.harness import ROOT
 
 SOCKET = Path("/absent/daemon.sock")

@@ -8,11 +8,11 @@ import pytest
 import tokenizers
 
 from kogd.errors import KogdError
-from kogd.text import tokenizer as tokenizer_module
-from kogd.text.fences import Unfenced
-from kogd.text.healing import heal
-from kogd.text.output import OutputText
-from kogd.text.tokenizer import Tokenizer
+from kogd.prompts import tokenizer as tokenizer_module
+from kogd.prompts.fences import Unfenced
+from kogd.prompts.output import OutputText
+from kogd.prompts.token_healing import heal
+from kogd.prompts.tokenizer import Tokenizer
 
 ODDITIES = [
     "é",

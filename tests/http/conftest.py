@@ -4,7 +4,7 @@ import openai
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kogd.http.limits import Limits
+from kogd.frontends.http.limits import Limits
 from tests.daemon.harness import PATIENCE_S
 from tests.http.scripted import Server
 

@@ -11,10 +11,10 @@ from unittest import mock
 
 import httpx
 
+from kogd.config.settings import load_settings
 from kogd.daemon.service import ServedModel
-from kogd.http import serving_http
+from kogd.frontends.http import serving_http
 from kogd.keys import KeyStore
-from kogd.settings import load_settings
 from kogd_comm.wire.messages import Chunk, Failed, Finished, Report
 from tests.daemon.harness import PATIENCE_S, free_port
 

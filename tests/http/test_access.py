@@ -5,8 +5,8 @@ from starlette.requests import Request
 
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError
-from kogd.http.access import LOOPBACK_USER, Access
-from kogd.http.errors import ApiError
+from kogd.frontends.http.access import LOOPBACK_USER, Access
+from kogd.frontends.http.errors import ApiError
 from kogd.keys import KeyStore
 from kogd.keys.store import user_name
 from tests.daemon.harness import eventually

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from kogd.http.tool_calls import ToolCall, ToolCallReader
+from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
 from tests.http.scripted import HANG, refusal
 
 CHAT = "/v1/chat/completions"

@@ -7,10 +7,10 @@ import time
 import openai
 import pytest
 
-from kogd.http.bodies import LACKING
-from kogd.http.cutting import LineLimits
-from kogd.text.requests import Continue
-from kogd.text.stops import StopStrings
+from kogd.frontends.http.bodies import LACKING
+from kogd.frontends.http.infill_limits import LineLimits
+from kogd.prompts.requests import Continue
+from kogd.prompts.stops import StopStrings
 from kogd_comm.wire.messages import Complete, ContextFile, Failed
 from tests.daemon.harness import ROOT, eventually
 from tests.http.llama_vim import COMPLETION, WARM_UP

@@ -12,9 +12,15 @@ import pytest
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from kogd.errors import KogdError
-from kogd.http import serving_http
-from kogd.http.bodies import decode_json
-from kogd.http.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES, MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_PIPELINED_BYTES
+from kogd.frontends.http import serving_http
+from kogd.frontends.http.bodies import decode_json
+from kogd.frontends.http.limits import (
+    MAX_BODY_BYTES,
+    MAX_HEADER_BYTES,
+    MAX_JSON_DEPTH,
+    MAX_JSON_VALUES,
+    MAX_PIPELINED_BYTES,
+)
 from tests.daemon.harness import eventually
 from tests.http.llama_vim import COMPLETION
 from tests.http.scripted import HANG, raw_post, refusal, status_of
@@ -142,7 +148,7 @@ def test_a_connection_that_is_reset_leaves_nothing_behind(own_server):
 
 @pytest.mark.parametrize("limit", ["connections", "connections_per_address"])
 def test_connections_are_limited(own_server, monkeypatch, limit):
-    monkeypatch.setattr("kogd.http.server.is_loopback", lambda host: limit == "connections")
+    monkeypatch.setattr("kogd.frontends.http.server.is_loopback", lambda host: limit == "connections")
     server = own_server(**{limit: 3})
     with server.raw(), server.raw(), server.raw():
         assert "connections" in refusal(server.client.get("/health"), 429)["message"]

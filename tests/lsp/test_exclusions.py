@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kogd.settings import load_settings
+from kogd.config.settings import load_settings
 from kogd_lsp.workspace import Workspace
 from tests.lsp.projects import write
 

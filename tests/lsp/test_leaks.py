@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kogd.settings import load_settings
+from kogd.config.settings import load_settings
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.file_completion import complete_position, read_position
 from kogd_lsp.privacy import RestoredStream, hide_window

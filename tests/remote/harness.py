@@ -10,10 +10,10 @@ import msgspec
 import zmq
 import zmq.asyncio
 
-from kogd.daemon.listener import Listener
+from kogd.config.settings import load_settings
+from kogd.frontends.zmq.listener import Listener
 from kogd.keys import KeyStore
 from kogd.keys.membership import Membership, save_membership
-from kogd.settings import load_settings
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.codec import decode_reply, encode
 from kogd_comm.wire.curve import ClientKeys, public_key_of

@@ -9,10 +9,10 @@ import time
 import pytest
 import zmq
 
-from kogd.daemon.listener import Listener
+from kogd.config.settings import address_of, load_settings
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError
-from kogd.settings import address_of, load_settings
+from kogd.frontends.zmq.listener import Listener
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError, NoDaemonError
 from kogd_comm.wire.codec import encode
 from kogd_comm.wire.curve import new_secret_key, public_key_of

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from kogd import launcher
-from kogd.commands import doctor
-from kogd.settings import load_settings
+from kogd.cli import doctor
+from kogd.config.settings import load_settings
 from tests.daemon.harness import free_port
 from tests.remote.harness import with_box
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kogd.daemon import door
+from kogd.frontends.zmq import router_socket as door
 from kogd_comm.wire.codec import decode_request, encode
 from kogd_comm.wire.messages import Complete, ContextFile, Packed
 from kogd_comm.wire.packing import MissingPieceError, Packer, TextMemory, hash_of, unpack

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from kogd import __version__, launcher, paths
+from kogd import __version__, launcher
+from kogd.config import paths
+from kogd.config.settings import address_of, load_settings
 from kogd.daemon.service import OWNER
-from kogd.settings import address_of, load_settings
 from kogd.stopping import StoppedDaemon
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Stop

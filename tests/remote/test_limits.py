@@ -14,10 +14,11 @@ import msgspec
 import pytest
 import zmq
 
-from kogd.daemon import door, listener
-from kogd.http.limits import Limits
+from kogd.config.settings import address_of
+from kogd.frontends.http.limits import Limits
+from kogd.frontends.zmq import listener
+from kogd.frontends.zmq import router_socket as door
 from kogd.processes import allow_open_files
-from kogd.settings import address_of
 from kogd.worker.link import DaemonLink
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, MAX_NESTING, decode_reply, encode
@@ -279,7 +280,7 @@ async def test_a_flood_of_the_private_socket_is_cut_off_and_others_go_on(box, mo
 async def test_a_client_that_awaits_its_replies_may_send_the_private_socket_any_amount(box, monkeypatch):
     monkeypatch.setattr(door, "MAX_PRIVATE_BACKLOG_BYTES", 2**20)
     monkeypatch.setattr(listener, "_WATCH_INTERVAL_S", 0.001)
-    monkeypatch.setattr("kogd.daemon.descriptors._COUNTDOWN_START", 2**22)
+    monkeypatch.setattr("kogd.frontends.zmq.descriptors._COUNTDOWN_START", 2**22)
     box.restart()
     client = box.client(None, f"ipc://{box.settings.socket}")
     for _ in range(50):

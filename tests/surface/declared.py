@@ -14,12 +14,13 @@ import typer.main
 from msgspec import inspect as types
 
 import kogd_engine
-from kogd import cli, settings
-from kogd.http import chat, completions, infill
-from kogd.http.app import App
-from kogd.http.errors import ApiError
-from kogd.http.limits import Limits
-from kogd.text.formats import FORMATS
+from kogd import cli
+from kogd.config import settings
+from kogd.frontends.http import chat, completions, infill
+from kogd.frontends.http.app import App
+from kogd.frontends.http.errors import ApiError
+from kogd.frontends.http.limits import Limits
+from kogd.prompts.formats import FORMATS
 from kogd_comm.wire import messages
 from kogd_lsp.workspace import repository_settings
 
@@ -87,7 +88,7 @@ def request_fields():
 
 def http_errors():
     errors = [ApiError.from_failure(messages.Failed(error="", code=code)) for code in get_args(messages.FailureCode)]
-    for path in (ROOT / "kogd/http").glob("*.py"):
+    for path in (ROOT / "kogd/frontends/http").glob("*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "ApiError":
                 arguments = [getattr(argument, "value", None) for argument in call.args]  # the messages do not matter

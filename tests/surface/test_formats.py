@@ -14,7 +14,7 @@ import filelock
 import msgspec
 import pytest
 
-from kogd.settings import UpstreamSettings, load_settings
+from kogd.config.settings import UpstreamSettings, load_settings
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor import backups
 from kogd_lsp.refactor.diffs import FileChange

@@ -8,9 +8,9 @@ import pytest
 import tokenizers
 
 from kogd.errors import RequestError
-from kogd.text.instruct import follows_instructions
-from kogd.text.prompt import load_prompts
-from kogd.text.requests import Continue
+from kogd.prompts.builder import load_prompts
+from kogd.prompts.instruct import follows_instructions
+from kogd.prompts.requests import Continue
 from kogd_comm.wire.messages import Chat, Complete, ContextFile
 from tests.daemon.small_models import write_sentencepiece
 

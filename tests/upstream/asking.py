@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from kogd.settings import UpstreamSettings
-from kogd.upstream import Upstream
+from kogd.config.settings import UpstreamSettings
+from kogd.providers.upstream.client import Upstream
 from kogd_comm.wire.messages import Chat, Complete
 
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from kogd.errors import RequestError
-from kogd.text.requests import Continue
+from kogd.prompts.requests import Continue
 from tests.daemon.harness import Kogd, eventually
 from tests.upstream.asking import ask, chat, complete, welcome
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from kogd.errors import KogdError
-from kogd.text.formats import FORMATS
-from kogd.text.requests import Continue
-from kogd.upstream.defusing import Restorer, defuse
+from kogd.prompts.formats import FORMATS
+from kogd.prompts.requests import Continue
+from kogd.providers.upstream.escaping import Restorer, defuse
 from kogd_comm.wire.messages import ContextFile
 from tests.upstream.asking import ask, chat, collect, complete, using, welcome
 from tests.upstream.mock_server import STALL, Refusal
@@ -93,8 +93,8 @@ def test_events_may_be_split_anywhere_and_end_in_crlf(mock):
 
 
 def test_a_connection_is_used_again(mock, monkeypatch):
-    monkeypatch.setattr("kogd.upstream.client._CLOSING_WAIT_S", 30)
-    monkeypatch.setattr("kogd.upstream.client._USAGE_WAIT_S", 30)
+    monkeypatch.setattr("kogd.providers.upstream.client._CLOSING_WAIT_S", 30)
+    monkeypatch.setattr("kogd.providers.upstream.client._USAGE_WAIT_S", 30)
 
     async def twice(upstream):
         return [await collect(upstream, complete()) for _ in range(2)]
@@ -253,7 +253,7 @@ def test_tool_calls_and_thinking_read_as_a_local_model_writes_them(mock):
 
 
 def test_it_needs_nothing_of_the_engine_extra():
-    program = "import sys, kogd.upstream, kogd.text.instruct; print(*sys.modules)"
+    program = "import sys, kogd.providers.upstream.client, kogd.prompts.instruct; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "httpx" in modules
     assert not {"numpy", "tokenizers", "jinja2", "torch"} & set(modules)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from kogd import setting_values
+from kogd.config import values as setting_values
 from kogd_engine.backends.torch.backend import plain_logits
 from kogd_engine.core import no_progress
 from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights, read_config

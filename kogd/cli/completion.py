@@ -1,0 +1,95 @@
+"""`kogd complete`, `kogd lsp` and `kogd why`."""
+
+import functools
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kogd import display, launcher
+from kogd.cli.common import JsonFlag, ready_client, say
+from kogd.config import paths
+from kogd.config.files import config_digest
+from kogd.config.settings import Settings, load_settings
+from kogd.errors import KogdError
+from kogd_comm.wire.client import DaemonError
+from kogd_comm.wire.loop import run
+from kogd_lsp.preferences import Preferences
+
+
+def complete(
+    place: Annotated[str, typer.Argument(metavar="FILE:LINE:COLUMN", help="From 1; columns count characters.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print the suggestion at a place in a file. The file is not changed."""
+    if not (match := re.fullmatch(r"(.+):(-?\d{1,12}):(-?\d{1,12})", place)):
+        raise KogdError(f"{place!r} is not a place in a file; write FILE:LINE:COLUMN, such as main.py:12:5")
+    from kogd_lsp.file_completion import FileCompletion, InputError, complete_position, read_position
+    from kogd_lsp.why.report import printable
+
+    try:
+        position = read_position(Path(match[1]), int(match[2]), int(match[3]), load_settings().preferences)
+    except InputError as error:
+        raise KogdError(str(error)) from None
+
+    async def ask() -> FileCompletion:
+        with display.sign_of_work("waiting for the suggestion"):
+            return await complete_position(position, ready_client)
+
+    completion = run(ask())
+    if as_json:
+        print(json.dumps(vars(completion)))
+    elif completion.text:
+        print(printable(completion.text) if sys.stdout.isatty() else completion.text)
+    else:
+        say(printable(f"no suggestion here: {completion.rule}"))
+
+
+def lsp(
+    stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True,  # editors' LSP clients add this flag
+) -> None:
+    """Run the language server on stdin and stdout."""
+    from kogd_lsp.server import serve_stdio  # pygls takes most of a second to import
+
+    serve_stdio(launcher.connect, _current_settings, _cards_folder())
+
+
+def why(
+    last: Annotated[int, typer.Option(metavar="N", min=1, max=50, help="How many requests of each editor.")] = 3,
+    full: Annotated[bool, typer.Option("--full", help="Print all of the text that was sent and written.")] = False,
+) -> None:
+    """Explain the latest requests of your running editors."""
+    from kogd_lsp.why.link import ask_all
+    from kogd_lsp.why.report import printable
+
+    if not (answers := run(ask_all(_cards_folder(), last, full))):
+        raise KogdError(
+            "no editor is running kogd for you on this machine, and requests are kept only while one does; open a "
+            "file in one, or try the place with `kogd complete FILE:LINE:COLUMN`"
+        )
+    print(printable("\n\n\n".join(answer.text for answer in answers)))
+
+
+def _cards_folder() -> Path:
+    return paths.log_file().with_name("editors")
+
+
+def _current_settings() -> tuple[Preferences, str | None]:
+    try:
+        settings = _settings_for(config_digest())
+        return settings.preferences, launcher.chosen_address(settings) or settings.daemon_digest
+    except KogdError as error:
+        raise DaemonError(str(error), "settings") from None
+
+
+@functools.lru_cache(maxsize=1)
+def _settings_for(digest: str) -> Settings:
+    return load_settings()
+
+
+def register(app: typer.Typer) -> None:
+    for command in (complete, lsp, why):
+        app.command()(command)

@@ -1,0 +1,166 @@
+"""`kogd serve`, `status`, `stop` and `config`."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+import typer
+
+from kogd import display, launcher
+from kogd.cli.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, ModelFlag, QuantizeFlag, TpFlag, say
+from kogd.config import paths
+from kogd.config.placement import torchrun_place
+from kogd.config.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
+from kogd.errors import KogdError
+from kogd.stopping import StoppedDaemon
+from kogd_comm.wire.client import NoDaemonError
+from kogd_comm.wire.link import TCP_SCHEME
+from kogd_comm.wire.loop import run
+from kogd_comm.wire.messages import Report
+
+_Answer = TypeVar("_Answer")
+
+
+def serve(
+    model: ModelFlag = None,
+    quantize: QuantizeFlag = None,
+    dtype: DtypeFlag = None,
+    backend: BackendFlag = None,
+    device: DeviceFlag = None,
+    tp: TpFlag = None,
+    kv_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The KV cache's size, such as 2GB.")] = None,
+    idle_unload: Annotated[str | None, typer.Option(metavar="TIME", help="Unload when idle, such as 30m.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="tcp://HOST:PORT for a team, or ipc://PATH.")
+    ] = None,
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve OpenAI's and llama.cpp's APIs.")] = None,
+    replicas: Annotated[str | None, typer.Option(metavar="N", help="Run a worker on each of N GPUs.")] = None,
+    refactor_model: Annotated[str | None, typer.Option(metavar="M", help="The model for refactors.")] = None,
+    upstream: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-style server to fall back on.")] = None,
+    upstream_model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name there.")] = None,
+) -> None:
+    """Run the daemon in the foreground."""
+    flags = {
+        "model": model,
+        "quantize": quantize,
+        "dtype": dtype,
+        "backend": backend,
+        "device": device,
+        "tp": tp,
+        "kv_memory": kv_memory,
+        "idle_unload": idle_unload,
+        "listen": listen,
+        "http": http,
+        "replicas": replicas,
+        "refactor_model": refactor_model,
+        "upstream": upstream,
+        "upstream_model": upstream_model,
+    }
+    settings = load_settings(flags, torchrun_place())
+    launcher.require_model_source(settings)
+    logging.basicConfig(format="kogd: %(message)s")
+    logging.getLogger("kogd").setLevel(logging.INFO)
+    asyncio.run(_serve(settings))
+
+
+def status(as_json: JsonFlag = False) -> None:
+    """Show what the daemon is doing. Starts nothing, and fails if there is no daemon."""
+    report = _ask_daemon(_status_of)
+    if as_json:
+        internal = ("type", "id", "version", "config_digest", "daemon_digest", "spare", "outdated")
+        fields = {name: value for name, value in msgspec.to_builtins(report).items() if name not in internal}
+        if report.progress is not None:
+            fields["progress"] = {name: fields["progress"][name] for name in ("stage", "done", "total")}
+        print(json.dumps(fields))
+    else:
+        print(display.describe_status(report))
+
+
+def stop() -> None:
+    """Stop your daemons, even frozen ones, and free their memory."""
+    try:
+        daemons = _ask_daemon(_stop_all)
+    except NoDaemonError:
+        say("no daemon was running")
+        return
+    for daemon in daemons:
+        if daemon.was_killed:
+            say(f"killed the daemon (pid {daemon.pid}) and its workers, because it did not answer")
+        else:
+            say(f"stopped the daemon (pid {daemon.pid})")
+
+
+def config() -> None:
+    """Show each setting, its value and where it came from."""
+    settings = load_settings()
+    choices = dict(settings.choices)
+    if not choices["listen"].text and sys.platform != "win32":
+        choices["listen"] = Choice(address_of(settings.socket), DEFAULT_SOURCE)
+    if not choices["connect"].text and (joined := launcher.chosen_address(settings)):
+        choices["connect"] = Choice(joined, str(paths.membership_file()))
+    print(display.table((name, choice.text or "(none)", choice.source) for name, choice in choices.items()))
+    for path in paths.config_files():
+        say(f"{'read' if path.exists() else 'no file at'} {path}")
+
+
+async def _serve(settings: Settings) -> None:
+    from kogd.daemon import ranks  # these are slow to import
+    from kogd.daemon.server import Daemon
+
+    if settings.torchrun is not None and settings.torchrun.rank:
+        await ranks.keep_following(settings)
+        return
+    with contextlib.closing(display.ProgressBar()) as bar:
+        async with launcher.making_way(settings):
+            daemon = Daemon(settings, automatic=False, on_progress=bar.show)
+        await daemon.run()
+    if settings.torchrun is not None:  # after a failure, torchrun ends the others itself
+        await ranks.dismiss_followers()
+
+
+async def _status_of(address: str, settings: Settings | None) -> Report:
+    """Of the daemon that would serve this command, or else of any. The others are named on stderr."""
+    is_own = not address.startswith(TCP_SCHEME) and (settings is None or launcher.chosen_address(settings) is None)
+    first_socket = Path(address.removeprefix(paths.IPC_SCHEME))
+    reports = [report async for _, report in launcher.local_daemons(first_socket)] if is_own else []
+    if not reports:
+        return await launcher.ask_status(address)
+    shown = next((report for report in reports if settings is None or launcher.serves(settings, report)), None)
+    if shown is None:
+        shown = reports[0]
+        say("this daemon has other settings, so a request from here would start another")
+    for other in reports:
+        if other is not shown:
+            say(f"a daemon with other settings is running too: pid {other.pid}, {other.model}, {other.state}")
+    return shown
+
+
+async def _stop_all(address: str, _settings: Settings | None) -> list[StoppedDaemon]:
+    if not (stopped := await launcher.stop_daemons(address)):
+        raise NoDaemonError(f"no daemon is running at {address}")
+    return stopped
+
+
+def _ask_daemon(ask: Callable[[str, Settings | None], Coroutine[None, None, _Answer]]) -> _Answer:
+    """`ask` gets the daemon's address, and the settings unless they are faulty."""
+    try:
+        settings = load_settings()
+    except KogdError as fault:
+        try:
+            answer = run(ask(salvage_address(), None))
+        except NoDaemonError:  # the fault may hide its address, so we cannot say that none is running
+            raise fault from None
+        say(f"warning: {fault}")
+        return answer
+    return run(ask(launcher.daemon_address(settings), settings))
+
+
+def register(app: typer.Typer) -> None:
+    for command in (serve, status, stop, config):
+        app.command()(command)

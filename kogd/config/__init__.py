@@ -1,0 +1,1 @@
+"""The settings, and where kogd keeps its files."""

@@ -1,0 +1,1 @@
+"""How requests reach the daemon: over ZeroMQ or HTTP."""

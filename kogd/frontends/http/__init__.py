@@ -1,0 +1,5 @@
+"""The daemon's HTTP door: OpenAI's and llama.cpp's routes, and the playground."""
+
+from kogd.frontends.http.server import serving_http
+
+__all__ = ["serving_http"]

@@ -1,0 +1,163 @@
+"""POST /v1/chat/completions, with tools."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from kogd.daemon.service import Service
+from kogd.frontends.http.bodies import decode_json, parse_fields
+from kogd.frontends.http.errors import invalid, unsupported
+from kogd.frontends.http.generation import Piece
+from kogd.frontends.http.limits import MAX_TOOLS
+from kogd.frontends.http.models import choose_model
+from kogd.frontends.http.openai_shapes import OpenAiAnswer, OpenAiFields, TokenCount
+from kogd.frontends.http.replies import Json
+from kogd.frontends.http.sampling import OPEN_ENDED_TOKENS
+from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
+from kogd_comm.wire.messages import Chat
+
+
+class _Part(msgspec.Struct):
+    type: str = "text"
+    text: str | None = None
+
+
+class _Invocation(msgspec.Struct):
+    name: str
+    arguments: str | Json | None = None
+
+
+class _PastCall(msgspec.Struct):
+    function: _Invocation
+    id: str | None = None
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    name: str | None = None
+    tool_calls: list[_PastCall] | None = None
+    tool_call_id: str | None = None
+
+
+class _Fields(OpenAiFields, kw_only=True):
+    messages: Annotated[list[_Message], Meta(min_length=1)]
+    tools: Annotated[list[Json], Meta(max_length=MAX_TOOLS)] = msgspec.field(default_factory=list)
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+    max_tokens: TokenCount = OPEN_ENDED_TOKENS
+    max_completion_tokens: TokenCount | None = None
+    logprobs: bool = False
+    add_special_tokens: bool = False
+
+
+class ChatAnswer(OpenAiAnswer):
+    id_prefix = "chatcmpl"
+    whole_kind = "chat.completion"
+    event_kind = "chat.completion.chunk"
+
+    def __init__(self, service: Service, body: bytes) -> None:
+        fields = parse_fields(body, _Fields)
+        if fields.logprobs or fields.add_special_tokens:
+            raise unsupported("logprobs" if fields.logprobs else "add_special_tokens")
+        if fields.tool_choice not in ("auto", "none"):
+            raise unsupported("tool_choice", 'use "auto" or "none"')
+        tools = fields.tools if fields.tool_choice == "auto" else []
+        schemas = dict(_name_and_schema(tool, f"tools[{index}]") for index, tool in enumerate(tools))
+        request = Chat(
+            turns=tuple(_turn(message, f"messages[{index}]") for index, message in enumerate(fields.messages)),
+            tools=tuple(tools),
+            purpose=choose_model(service.models(), fields.model, "refactor").purpose,
+        )
+        super().__init__(service, fields, [request], fields.max_completion_tokens or fields.max_tokens)
+        self._readers = [ToolCallReader(schemas) for _ in self.choices]
+        self._call_counts = [0] * len(self.choices)
+        self._allows_many_calls = fields.parallel_tool_calls
+        self._begun: set[int] = set()
+
+    def whole(self, model: str, texts: list[str]) -> Json:
+        choices = []
+        for index, text in enumerate(texts):
+            parts = list(self._read(Piece(index, text, is_last=True)))
+            content = "".join(part for part in parts if isinstance(part, str))
+            calls = [part for part in parts if not isinstance(part, str)]
+            message: Json = {"role": "assistant", "content": content, "refusal": None}
+            if calls:
+                message |= {"content": content or None, "tool_calls": calls}
+            choices.append(self._last_choice(index, message=message))
+        return self.reply(model, choices)
+
+    def events(self, model: str, piece: Piece) -> Iterable[Json]:
+        index = piece.index
+        if index not in self._begun:
+            self._begun.add(index)
+            yield self.event(model, self.choice(index, False, delta={"role": "assistant", "content": ""}))
+        for part in self._read(piece):
+            position = {"index": self._call_counts[index] - 1}
+            delta = {"content": part} if isinstance(part, str) else {"tool_calls": [position | part]}
+            yield self.event(model, self.choice(index, False, delta=delta))
+        if piece.is_last:
+            yield self.event(model, self._last_choice(index, delta={}))
+
+    def _read(self, piece: Piece) -> Iterable[str | Json]:
+        reader = self._readers[piece.index]
+        parts = reader.push(piece.text)
+        if piece.is_last:
+            parts += reader.finish(is_whole=not self.choices[piece.index].met_limit)
+        for part in parts:
+            if not isinstance(part, ToolCall):
+                yield part
+            elif self._allows_many_calls or not self._call_counts[piece.index]:
+                self._call_counts[piece.index] += 1
+                function = {"name": part.name, "arguments": msgspec.json.encode(part.arguments).decode()}
+                yield {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+
+    def _last_choice(self, index: int, **content: object) -> Json:
+        choice = self.choice(index, True, **content)
+        has_called = self._call_counts[index] and choice["finish_reason"] == "stop"
+        return choice | {"finish_reason": "tool_calls"} if has_called else choice
+
+
+def _name_and_schema(tool: Json, path: str) -> tuple[str, Json]:
+    function = tool.get("function")
+    if tool.get("type", "function") != "function":
+        raise unsupported(f"{path}.type", 'use "function"')
+    if not isinstance(function, dict) or not isinstance(name := function.get("name"), str) or not name:
+        raise invalid(f"{path}.function", "has no name; add one")
+    if function.get("strict"):
+        raise unsupported(f"{path}.function.strict")
+    if not isinstance(schema := function.get("parameters") or {}, dict):
+        raise invalid(f"{path}.function.parameters", "is not an object; send a JSON schema")
+    return name, schema
+
+
+def _turn(message: _Message, path: str) -> Json:
+    """As chat templates take it."""
+    content = message.content or ""
+    if isinstance(content, list):
+        if any(part.type != "text" or part.text is None for part in content):
+            raise unsupported(f"{path}.content", "send only parts that are text")
+        content = "\n".join(part.text or "" for part in content)
+    turn = {
+        "role": "system" if message.role == "developer" else message.role,
+        "content": content,
+        "name": message.name,
+        "tool_call_id": message.tool_call_id,
+        "tool_calls": [_past_call(call, f"{path}.tool_calls") for call in message.tool_calls or ()] or None,
+    }
+    return {name: value for name, value in turn.items() if value is not None}
+
+
+def _past_call(call: _PastCall, path: str) -> Json:
+    arguments: object = call.function.arguments or {}
+    if isinstance(arguments, str):
+        try:
+            arguments = decode_json(arguments.encode())
+        except ValueError as error:
+            raise invalid(path, f"has an `arguments` that {error}") from None
+    if not isinstance(arguments, dict):
+        raise invalid(path, "has an `arguments` that is not a JSON object; send one")
+    return {"id": call.id or "", "type": "function", "function": {"name": call.function.name, "arguments": arguments}}

@@ -1,0 +1,89 @@
+"""What OpenAI's two routes share: choices, usage and the envelope round them."""
+
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from kogd.daemon.service import ServedModel, Service
+from kogd.frontends.http.errors import invalid, unsupported
+from kogd.frontends.http.generation import Choice
+from kogd.frontends.http.limits import MAX_CHOICES
+from kogd.frontends.http.models import choose_model
+from kogd.frontends.http.replies import Answer, Json
+from kogd.frontends.http.sampling import Sampling, timings
+from kogd.prompts.requests import TextRequest, purpose_of
+
+TokenCount = Annotated[int, Meta(ge=1)]
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool | None = None
+
+
+class OpenAiFields(Sampling, kw_only=True):
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
+    n_predict: int = -1
+
+
+class OpenAiAnswer(Answer):
+    stream_ending = b"data: [DONE]\n\n"
+    id_prefix: str
+    whole_kind: str
+    event_kind: str
+
+    def __init__(self, service: Service, fields: OpenAiFields, requests: Sequence[TextRequest], max_tokens: int):
+        if fields.n_predict != -1:
+            raise unsupported("n_predict", "use `max_tokens`")
+        if len(requests) * fields.n > MAX_CHOICES:
+            raise invalid("prompt", f"and `n` ask for over {MAX_CHOICES} choices; send several requests")
+        choices = [
+            Choice(fields.applied_to(request, max_tokens, variant), fields.stops)
+            for request in requests
+            for variant in range(fields.n)
+        ]
+        super().__init__(choices, fields.stream)
+        self._service = service
+        self._variants = fields.n
+        self._streams_usage = bool(fields.stream_options.include_usage)
+        self._id = f"{self.id_prefix}-{secrets.token_hex(12)}"
+        self._created = int(time.time())
+
+    def served_model(self) -> ServedModel:
+        return choose_model(self._service.models(), "", purpose_of(self.choices[0].request))
+
+    def model_name(self) -> str:
+        return self.served_model().name
+
+    def closing_events(self, model: str) -> Iterable[Json]:
+        return [self._envelope(self.event_kind, model, []) | self._totals()] if self._streams_usage else []
+
+    def reply(self, model: str, choices: list[Json]) -> Json:
+        return self._envelope(self.whole_kind, model, choices) | self._totals()
+
+    def event(self, model: str, choice: Json) -> Json:
+        return self._envelope(self.event_kind, model, [choice]) | ({"usage": None} if self._streams_usage else {})
+
+    def choice(self, index: int, has_ended: bool, **content: object) -> Json:
+        reason = None if not has_ended else "length" if self.choices[index].met_limit else "stop"
+        stop_string = self.choices[index].stop_string if has_ended else None
+        return {"index": index, **content, "logprobs": None, "finish_reason": reason, "stop_reason": stop_string}
+
+    def _envelope(self, kind: str, model: str, choices: list[Json]) -> Json:
+        return {"id": self._id, "object": kind, "created": self._created, "model": model, "choices": choices}
+
+    def _totals(self) -> Json:
+        ends = [choice.finished for choice in self.choices if choice.finished is not None]
+        prompts = ends[:: self._variants]  # a prompt counts once, however many choices share it
+        prompt_tokens, output_tokens = sum(end.prompt_tokens for end in prompts), sum(end.output_tokens for end in ends)
+        usage = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": prompt_tokens + output_tokens,
+            "prompt_tokens_details": {"cached_tokens": sum(end.cached_tokens for end in prompts)},
+        }
+        return {"usage": usage, "timings": timings(ends[0])}

@@ -1,0 +1,174 @@
+"""Finds tool calls in a Qwen model's text, in either of its syntaxes.
+
+Hermes:       <tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>
+Qwen3-Coder:  <tool_call><function=f><parameter=x>1</parameter></function></tool_call>
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kogd.frontends.http.bodies import decode_json
+from kogd.prompts.stops import first_match, unfinished_match
+
+_OPEN, _CLOSE, _CLOSE_FUNCTION = "<tool_call>", "</tool_call>", "</function>"
+_MOST_QUOTED_CLOSERS = 16  # that one call's arguments may hold; more, and its end is not worth looking for
+_AFTER_CALL = re.compile(r"\A(?:\s|</tool_call>)+")
+_FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
+_PARAMETER = re.compile(r"(?:^|(?<=\n)|(?<=</parameter>))[ \t]*<parameter=([^<>\n]+)>")
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # as Qwen3-Coder's template shows past calls
+_TYPES: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+    "array": (list,),
+    "object": (dict,),
+}
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolCallReader:
+    """Passes text on as it comes, and each call once it is whole. What only looks like a call stays text."""
+
+    def __init__(self, schemas: Mapping[str, dict[str, Any]]) -> None:
+        self._schemas = schemas
+        # Qwen3-Coder often leaves out the outer opening tag.
+        self._openers = [_OPEN, *(f"<function={name}>" for name in schemas)]
+        self._text = ""
+        self._blanks = ""  # held, since those beside a call are only its layout
+        self._follows_call = False
+        self._closer: str | None = None  # set while `_text` starts with an opener
+        self._searched = 0
+        self._tries = 0
+
+    def push(self, text: str) -> list[str | ToolCall]:
+        if not self._schemas:
+            return [text] if text else []
+        self._text += text
+        parts: list[str | ToolCall] = []
+        while self._read_text(parts) if self._closer is None else self._read_call(self._closer, parts):
+            pass
+        return parts
+
+    def finish(self, is_whole: bool) -> list[str | ToolCall]:
+        """`is_whole` says that the model ended by itself, so that a last call may lack only its closing tag."""
+        parts: list[str | ToolCall] = []
+        while self._closer is not None:
+            if is_whole and (call := self._parse(self._text)):
+                self._take_call(call, len(self._text), parts)
+            else:
+                self._give_up_call(parts)
+            parts += self.push("")
+        rest = self._text if self._follows_call else self._blanks + self._text
+        return [*parts, rest] if rest else parts
+
+    def _read_text(self, parts: list[str | ToolCall]) -> bool:
+        if self._follows_call:
+            self._text = _AFTER_CALL.sub("", self._text)
+            if _CLOSE.startswith(self._text):
+                return False
+        if match := first_match(self._text, self._openers):
+            self._take_text(match[0], parts)
+            self._closer = _CLOSE if match[1] == _OPEN else _CLOSE_FUNCTION
+            self._searched = self._tries = 0
+            return True
+        self._take_text(unfinished_match(self._text, self._openers), parts)
+        return False
+
+    def _read_call(self, closer: str, parts: list[str | ToolCall]) -> bool:
+        if (start := self._text.find(closer, self._searched)) < 0:
+            self._searched = max(self._searched, len(self._text) - len(closer))
+            return False
+        self._searched = start + len(closer)
+        self._tries += 1
+        if call := self._parse(self._text[: self._searched]):
+            self._take_call(call, self._searched, parts)
+        elif self._tries > _MOST_QUOTED_CLOSERS:
+            self._give_up_call(parts)
+        return True
+
+    def _take_text(self, end: int, parts: list[str | ToolCall]) -> None:
+        text, self._text = self._text[:end], self._text[end:]
+        if words := text.rstrip():
+            parts.append(self._blanks + words)
+            self._blanks, self._follows_call = "", False
+        self._blanks += text[len(words) :]
+
+    def _take_call(self, call: ToolCall, end: int, parts: list[str | ToolCall]) -> None:
+        parts.append(call)
+        self._text, self._closer, self._follows_call = self._text[end:], None, True
+
+    def _give_up_call(self, parts: list[str | ToolCall]) -> None:
+        self._closer = None
+        self._take_text(self._text.index(">") + 1, parts)
+
+    def _parse(self, block: str) -> ToolCall | None:
+        body = block.removeprefix(_OPEN).removesuffix(_CLOSE).strip()
+        if match := _FUNCTION.fullmatch(body):
+            return self._parse_tags(match[1].strip(), match[2].strip())
+        try:
+            call = decode_json(body.encode())
+            if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+                return None
+            arguments = call.get("arguments") or call.get("parameters") or {}
+            if isinstance(arguments, str):
+                arguments = decode_json(arguments.encode())
+        except ValueError:
+            return None
+        return ToolCall(call["name"], arguments) if isinstance(arguments, dict) else None
+
+    def _parse_tags(self, name: str, body: str) -> ToolCall | None:
+        before, *pieces = _PARAMETER.split(body)
+        if before or (body and not body.endswith("</parameter>")):  # the closing tag was inside a value
+            return None
+        schema = self._schemas.get(name, {})
+        properties = schema.get("properties")
+        arguments = {}
+        for key, piece in zip(pieces[::2], pieces[1::2], strict=True):
+            value = piece.rstrip().removesuffix("</parameter>").removeprefix("\n").removesuffix("\n")
+            declared = properties.get(key.strip()) if isinstance(properties, dict) else None
+            arguments[key.strip()] = _typed(value, _type_names(declared, schema))
+        return ToolCall(name, arguments)
+
+
+def _type_names(declared: object, root: dict[str, Any]) -> set[str]:
+    """The JSON types that a parameter's schema allows, through unions and references."""
+    names: set[str] = set()
+    unseen, seen = [declared], set()
+    while unseen:
+        schema = unseen.pop()
+        if not isinstance(schema, dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        names |= {name for name in _listed(schema.get("type")) if isinstance(name, str)}
+        for value in _listed(schema.get("enum", [])):
+            names.add(next((name for name, kinds in _TYPES.items() if type(value) in kinds), "string"))
+        for union in ("anyOf", "oneOf", "allOf"):
+            unseen += _listed(schema.get(union))
+        if isinstance(reference := schema.get("$ref"), str):
+            target: object = root
+            for step in reference.split("/")[1:]:
+                target = target.get(step) if isinstance(target, dict) else None
+            unseen.append(target)
+    return names
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _typed(text: str, type_names: set[str]) -> object:
+    """The tags carry only text, so `1` is a number only where the schema allows one. What does not fit stays text."""
+    try:
+        value = decode_json(_PYTHON_WORDS.get(text.strip(), text).encode())
+    except ValueError:
+        return text
+    fits = any(type(value) in _TYPES.get(name, ()) for name in type_names)
+    return value if fits or (value is None and type_names and "string" not in type_names) else text

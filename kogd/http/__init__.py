@@ -1,5 +1,0 @@
-"""The daemon's HTTP door: OpenAI's and llama.cpp's routes, and the playground."""
-
-from kogd.http.server import serving_http
-
-__all__ = ["serving_http"]

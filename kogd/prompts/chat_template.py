@@ -1,0 +1,99 @@
+"""A checkpoint's own chat template, run in jinja2's sandbox with the names that templates expect."""
+
+import datetime
+import json
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from kogd.errors import KogdError, RequestError, one_line
+from kogd.prompts.chat_escaping import Shield, reveal
+from kogd.prompts.chat_messages import SPOKEN_MARKERS, map_strings
+from kogd.prompts.checkpoint_files import read_chat_templates, read_json
+from kogd_comm.wire.messages import Chat
+
+NO_TEMPLATE = "this model has no chat template; use an Instruct model for chats and refactors"
+_MAX_QUOTE_CHARACTERS = 300
+_TRAINING_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")  # marks the text that is trained on
+
+
+class ChatTemplate:
+    def __init__(self, sources: Mapping[str, str], tokenizer_config: Mapping[str, Any], markers: Collection[str]):
+        if "default" not in sources:
+            raise KogdError(NO_TEMPLATE)
+        environment = _environment()
+        try:
+            plain, with_tools = (
+                environment.parse(_TRAINING_TAG.sub(_as_plain_block, sources.get(name, sources["default"])))
+                for name in ("default", "tool_use")
+            )
+            self._takes_tools = "tools" in jinja2.meta.find_undeclared_variables(with_tools)
+            self._plain, self._with_tools = environment.from_string(plain), environment.from_string(with_tools)
+        except (jinja2.TemplateError, TypeError, RecursionError, SyntaxError) as error:
+            raise KogdError(f"this model's chat template is faulty ({one_line(error)}); download it again") from None
+        self._named_tokens = {
+            name: token.get("content") if isinstance(token, dict) else token
+            for name, token in tokenizer_config.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+        self._shield = Shield(markers)
+        self._assistant_shield = Shield([name for name in markers if name not in SPOKEN_MARKERS])
+
+    @classmethod
+    def load(cls, folder: Path, markers: Collection[str]) -> "ChatTemplate":
+        return cls(read_chat_templates(folder), read_json(folder / "tokenizer_config.json"), markers)
+
+    def render(self, request: Chat) -> str:
+        """The prompt's text. Its markers are the template's own: those in the request are shielded."""
+        if not request.turns:
+            raise RequestError("the chat has no turns; send at least one message")
+        if request.tools and not self._takes_tools:
+            raise RequestError("this model's chat template has no place for `tools`; leave them out")
+        try:
+            return (self._with_tools if request.tools else self._plain).render(
+                messages=[self._shielded(turn) for turn in request.turns],
+                tools=map_strings(request.tools, self._shield.hide) or None,
+                documents=None,
+                add_generation_prompt=True,
+                **self._named_tokens,
+            )
+        except Exception as error:  # a template is a program, and can fail in any way
+            why = " ".join(reveal(f"{type(error).__name__}: {error}").split())[:_MAX_QUOTE_CHARACTERS]
+            raise RequestError(
+                f"the model's chat template refused this chat ({why}); check its roles and contents"
+            ) from None
+
+    def _shielded(self, turn: dict[str, Any]) -> Any:
+        shielded = map_strings(turn, self._shield.hide)
+        # An earlier answer goes back as the model wrote it, since templates look for its thinking in there.
+        if turn.get("role") == "assistant" and isinstance(turn.get("content"), str):
+            shielded["content"] = self._assistant_shield.hide(turn["content"])
+        return shielded
+
+
+def _environment() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _refuse
+    environment.globals["strftime_now"] = lambda pattern: datetime.datetime.now().astimezone().strftime(pattern)
+    return environment
+
+
+def _as_plain_block(tag: re.Match[str]) -> str:
+    return tag[1] + ("endif" if tag[2] else "if true")
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """jinja2's own filter sorts keys and escapes for HTML, which no model saw in training."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise jinja2.TemplateError(reason)

@@ -1,0 +1,1 @@
+"""What answers a request: a local model, or an upstream server."""

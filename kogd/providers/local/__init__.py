@@ -1,0 +1,1 @@
+"""A model that runs in the daemon's own worker processes."""

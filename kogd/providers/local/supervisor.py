@@ -1,0 +1,210 @@
+"""Keeps a worker loaded: starts it, replaces it, and spaces out the tries while they keep failing."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+
+from kogd.config.settings import Settings, address_of, load_order
+from kogd.errors import KogdError, log_failure, one_line
+from kogd.keys import KeyStore
+from kogd.prompts.instruct import follows_instructions
+from kogd.providers.local.ranks import RankRefusedError, local_followers
+from kogd.providers.local.worker_process import WorkerEndedError, WorkerHungError, WorkerProcess, worker_process
+from kogd_comm.wire.messages import ModelState, Progress, Purpose
+from kogd_comm.wire.worker_messages import Load, Loaded, Refused, UseVocabulary
+
+if TYPE_CHECKING:
+    from kogd.prompts.builder import PromptBuilder
+
+_LONGEST_PAUSE_S = 60.0
+_STEADY_LIFE_S = 300.0  # a worker that served this long did not die of the same cause as those before it
+_LOAD_PATIENCE_FACTOR = 5  # importing torch and compiling kernels report no progress for long
+_LEAST_LOAD_PATIENCE_S = 60.0
+_log = logging.getLogger("kogd")
+
+
+@dataclass(frozen=True)
+class Model:
+    facts: Loaded
+    prompts: "PromptBuilder"
+    follows_instructions: bool
+    patience_s: float  # for a worker that has work and says nothing
+
+
+Serve = Callable[["Supervisor", WorkerProcess, Model], Awaitable[NoReturn]]
+
+
+def _pause_s(failures: int) -> float:
+    """Nothing after one failure, then ever longer: each try costs seconds of CPU, and an editor asks at every key."""
+    return min(_LONGEST_PAUSE_S, 2.0 ** min(failures, 10) - 2)
+
+
+def _listed_users() -> int:
+    try:
+        return KeyStore().user_count()
+    except KogdError:  # the doors that need the keys report that
+        return 0
+
+
+class Supervisor:
+    """Calls `on_change` whenever `state` or `progress` has changed."""
+
+    def __init__(
+        self, settings: Settings, purpose: Purpose, replica: int, serve: Serve, on_change: Callable[[], None]
+    ) -> None:
+        self.state: ModelState = "unloaded"
+        self.model: Model | None = None
+        self.progress: Progress | None = None
+        self.error: str | None = None  # why the last load failed; it stays until one succeeds
+        self.worker_pid: int | None = None
+        self.follower_pids: tuple[int, ...] = ()
+        self.has_served = False
+        self._settings = settings
+        self._replica = replica
+        self._order = load_order(settings, purpose, replica)
+        self._serve = serve
+        self._on_change = on_change
+        self._task: asyncio.Task[None] | None = None
+        self._failed_loads = 0
+        self._early_deaths = 0
+        self._retry_at = 0.0
+
+    @property
+    def model_name(self) -> str:
+        if self.model is not None:
+            return self.model.facts.model
+        return self._order.model if self.progress is None else self.progress.model
+
+    @property
+    def is_downloading_unnamed_model(self) -> bool:
+        return self._order.model == "auto" and self.progress is not None and self.progress.stage == "download"
+
+    def wake(self) -> None:
+        """Starts loading, unless that is in hand or has just failed again."""
+        if self.state == "unloaded" or (self.state == "failed" and time.monotonic() >= self._retry_at):
+            self._task = asyncio.create_task(self._keep_loaded(self._task))
+            self._start_loading()
+
+    def unload(self) -> None:
+        if self._task is not None and not self._task.cancelling():
+            self._task.cancel()
+        self.error = None
+        self._enter("unloaded")
+
+    async def wait_ended(self) -> None:
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
+    async def _keep_loaded(self, predecessor: asyncio.Task[None] | None) -> None:
+        if predecessor is not None:
+            await asyncio.wait([predecessor])
+        while True:
+            try:
+                await self._run_worker()
+                await self._pause_after_death()
+            except KogdError as error:
+                self._failed_loads += 1
+                self.error = str(error)
+                pause_s = _pause_s(self._failed_loads)
+                # What has served can again, and a balancer that watches /health sends no request to wake it.
+                if not (self.has_served or (isinstance(error, WorkerEndedError) and error.memory_taken)):
+                    self._retry_at = time.monotonic() + pause_s
+                    self._enter("failed")
+                    return
+                self._enter("waiting")
+                await asyncio.sleep(max(pause_s, 2.0))
+                self._start_loading()
+
+    async def _pause_after_death(self) -> None:
+        if pause_s := _pause_s(self._early_deaths):
+            await asyncio.sleep(pause_s)
+            self._start_loading()
+
+    async def _run_worker(self) -> None:
+        """Returns when a worker that had loaded is gone; raises if it never loads."""
+        try:
+            async with (
+                worker_process() as worker,
+                local_followers(worker, self._order, self._settings, self._replica) as (order, pids),
+            ):
+                self.worker_pid, self.follower_pids = worker.process.pid, pids
+                model = await self._load(worker, order)
+                self._failed_loads, self.error, self.has_served = 0, None, True
+                self._log_ready(model.facts)
+                self._enter("ready", model)
+                ready_at = time.monotonic()
+                try:
+                    await self._serve(self, worker, model)
+                except WorkerEndedError as error:
+                    self._on_death(error, time.monotonic() - ready_at)
+        except KogdError:
+            raise
+        except Exception as error:
+            log_failure(error)
+            raise KogdError(f"cannot run the worker ({one_line(error)}); run `kogd stop` and try again") from None
+        finally:
+            self.worker_pid, self.follower_pids = None, ()
+
+    def _log_ready(self, facts: Loaded) -> None:
+        _log.info("model %s: %s", facts.model, facts.model_reason)
+        _log.info("back end %s, %s on %s: %s", facts.backend, facts.dtype, facts.device, facts.backend_reason)
+        if self._order.purpose == "complete":
+            _log.info("ready at %s", address_of(self._settings.socket))
+
+    def _on_death(self, error: WorkerEndedError, life_s: float) -> None:
+        self._early_deaths = self._early_deaths + 1 if life_s < _STEADY_LIFE_S else 1
+        if pause_s := _pause_s(self._early_deaths):
+            self.error = (
+                f"{self._early_deaths} workers in a row have failed ({error}), so the next starts after {pause_s:g} s; "
+                "`kogd stop`, then `kogd doctor`, may show why"
+            )
+            self._enter("waiting")
+        else:
+            _log.warning("%s; starting another", error)
+            self._start_loading()
+
+    async def _load(self, worker: WorkerProcess, order: Load) -> Model:
+        from kogd.prompts.builder import load_prompts  # needs the `engine` extra
+
+        patience_s = self._settings.patience_s
+        worker.send(msgspec.structs.replace(order, users=_listed_users()))
+        worker.expect_events(max(_LEAST_LOAD_PATIENCE_S, _LOAD_PATIENCE_FACTOR * patience_s))
+        try:
+            while isinstance(event := await worker.receive(), Progress):
+                self.progress = event
+                self._on_change()
+        except WorkerHungError as error:
+            raise KogdError(
+                f"{error} while loading {order.model}; check the network and the disk, or raise hang_timeout"
+            ) from None
+        except RankRefusedError:
+            raise
+        except WorkerEndedError as error:
+            raise KogdError(f"{error} while loading {order.model}; free some memory, or use a smaller model") from None
+        if isinstance(event, Refused):
+            raise WorkerEndedError(event.error, memory_taken=event.memory_taken)
+        assert isinstance(event, Loaded)
+
+        infill = self._settings.infill if order.purpose == "complete" else "raw"
+        prompts = await asyncio.to_thread(
+            load_prompts, Path(event.folder), event.vocabulary_size, event.context_tokens, infill
+        )
+        tokenizer = prompts.tokenizer
+        sorted_ids = tokenizer.vocabulary.sorted_ids
+        worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
+        gc.collect()  # now, rather than in the middle of the first suggestion
+        return Model(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, patience_s)
+
+    def _start_loading(self) -> None:
+        self._enter("loading", progress=Progress(model=self._order.model, stage="start"))
+
+    def _enter(self, state: ModelState, model: Model | None = None, progress: Progress | None = None) -> None:
+        self.state, self.model, self.progress = state, model, progress
+        self._on_change()

@@ -1,5 +1,0 @@
-"""Another server's model, reached through OpenAI's API. There is no tokenizer on this path."""
-
-from kogd.upstream.client import Upstream
-
-__all__ = ["Upstream"]
