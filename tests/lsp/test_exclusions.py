@@ -1,6 +1,9 @@
 """Exclusions hold as people write them, and one that cannot be understood sends nothing."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -46,6 +49,10 @@ in_either_file = pytest.mark.parametrize("settings_file", ["config.toml", "work/
         ("exclude", "routes/$id.ts", "routes/$id.ts", "routes/a.ts"),
         ("exclude", "#drafts", "#drafts/a.py", "a.py"),
         ("exclude", "My Clients (old)/", "my clients (old)/a.py", "a.py"),
+        ("exclude", "drafts # mine", "drafts/a.py", "mine/a.py"),
+        ("exclude", "src/**.sql", "src/deep/a.sql", "a.sql"),
+        ("exclude_languages", "postgres", "a.sql", "a.py"),
+        ("exclude_languages", "Jupyter", "a.ipynb", "a.py"),
         ("exclude_languages", ".sql", "a.sql", "a.py"),
         ("exclude_languages", "*.SQL", "a.sql", "a.py"),
         ("exclude_languages", ".yml", "a.yaml", "a.py"),
@@ -68,6 +75,7 @@ def test_a_rule_holds_as_it_is_written(home, settings_file, setting, rule, exclu
     [
         ("exclude", "*.{sql,csv", "close each bracket"),
         ("exclude", "data[12/", "close each bracket"),
+        ("exclude", "\u200bprivate/", "invisible character"),
         ("exclude", "{1..999999999}", "at most 100"),
         ("exclude", "src\\private", "forward slashes"),
         ("exclude", "private\\*", "forward slashes"),
@@ -123,3 +131,42 @@ def test_a_place_can_be_taken_back(home):
 def test_a_variable_keeps_the_commas_between_braces(home, monkeypatch):
     monkeypatch.setenv("KOGD_EXCLUDE", "*.{sql,csv}, private/")
     assert load_settings().preferences.exclude == ("*.{sql,csv}", "private/")
+
+
+@in_either_file
+@pytest.mark.parametrize(
+    ("rules", "excluded", "kept"),
+    [
+        (["private/", "*.md", "!README.md"], "private/README.md", "README.md"),
+        (["private", "!*.py"], "src/private/deep/a.py", "src/a.py"),
+        (["private/*", "!private/open.py"], "private/a.py", "private/open.py"),
+        (["private/**", "!private/open.py"], "private/a.py", "private/open.py"),
+        (["/*", "!/src/"], "docs/a.py", "src/deep/a.py"),
+        (["*", "!*/", "!*.py"], "src/a.sql", "src/a.py"),
+    ],
+)
+def test_as_in_git_nothing_is_taken_back_from_an_excluded_folder(home, settings_file, rules, excluded, kept):
+    workspace = workspace_with(home, settings_file, "exclude", rules)
+    assert "is excluded by" in workspace.refusal(home / "work" / excluded)
+    assert workspace.refusal(home / "work" / kept) is None
+
+
+@pytest.mark.parametrize("folder", ["Acme", "Inc", "Acme, Inc"])
+def test_a_comma_in_a_repositorys_rule_is_read_both_ways(home, folder):
+    workspace = workspace_with(home, "work/.kogd.toml", "exclude", ["Acme, Inc"])
+    assert "is excluded by" in workspace.refusal(home / "work" / folder / "a.py")
+
+
+def test_an_accented_rule_holds_under_an_ascii_locale(home):
+    write(home, {"elsewhere/a.py": "x = "})
+    (home / "work/données").symlink_to(home / "elsewhere")
+    (home / "config.toml").write_text('exclude = ["~/work/données", "été/"]', encoding="utf-8")
+    write(home, {"work/ÉTÉ/a.py": "x = "})
+    script = (
+        "import sys; from pathlib import Path; from kogd.settings import load_settings;"
+        "from kogd_lsp.workspace import Workspace; workspace = Workspace(Path.cwd(), load_settings().preferences);"
+        "print([bool(workspace.refusal(Path(name))) for name in sys.argv[1:]])"
+    )
+    command = [sys.executable, "-c", script, "ÉTÉ/a.py", str(home / "elsewhere/a.py"), "a.py"]
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output(command, cwd=home / "work", env=environment, text=True) == "[True, True, False]\n"

@@ -162,6 +162,9 @@ const onPassword = (event) => { setTitle("typing"); };
 Password string `json:"password" binding:"required"`
 password = models.CharField("password", max_length=128, help_text="Leave it empty")
 hash_password(password, "sha256", "pbkdf2_sha256", "aes-256-cbc")
+@JsonProperty("pass_word") @Column(name = "login")
+String password;
+if (typeof password === "string" || "string" === typeof secret) secret = random(32).toString("hex");
 REQUIRED = ["DB_PASSWORD", "DB_USER"]
 mkdir -p build && docker run -u root -p 8080:80 image
 # Basic usage: a Bearer token goes in the header.

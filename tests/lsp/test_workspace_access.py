@@ -41,6 +41,7 @@ def test_files_that_hold_secrets_are_refused_and_code_about_them_is_not(tmp_path
         *("secrets - Kopie (3).yaml", "Copy of credentials.json", "Copie de .env", "id_rsa (another copy)", "._.netrc"),
         *("token copy.json", "auth-1.json", "secrets_old.yml", ".npmrc.~1~", "kubeconfig (1).txt", "secrets 2.toml"),
         *("secrets (Bob's conflicted copy 2026-01-02).json", "token.sync-conflict-20260102-1-AB.json", "env (1).local"),
+        *("env (1)", "_env", "env.txt"),  # browsers drop the leading dot
         *("credentials - 副本.json", "credentialsのコピー.json", "tls.key (1)", "token.json.crdownload", ".env - Copy"),
     ]
     ordinary = [

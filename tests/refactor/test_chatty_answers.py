@@ -139,7 +139,7 @@ ADDITIONS = {
     "a constant that was shown masked": (
         "a.py",
         f'TOKEN = "{KEY}"\n\ndef ‸f():\n    return None\n',
-        'TOKEN = "MASKED_SECRET"\n\ndef f():\n    return TOKEN',
+        'TOKEN = "MASKED_1_SECRET"\n\ndef f():\n    return TOKEN',
         {"None": "TOKEN"},
     ),
     "a constant made from a later one": (

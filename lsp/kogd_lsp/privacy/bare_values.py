@@ -12,6 +12,7 @@ _MAPPED_VALUE = re.compile(r"""["']?: ([^\s"'`,{}\[\]]++)""")  # as in `{user: b
 _SHELL_DEFAULT = re.compile(r"""(?::[-=]?|[-=])([^\s"'}?+][^\s"'}]*+)""")
 _AFTER_PAIR = re.compile(r"""\w=[^\s,=]++ \Z""")  # as in `host=db password=...`
 _ARGUMENT = re.compile(r"""=([^\s"'`&;\\]++)""")
+_JOINED_ARGUMENT = re.compile(r"""=["']\s{0,80}+[+.]\s{0,80}+["']([^\s"'`&;\\]++)""")
 _FLAG_VALUE = re.compile(r"""(?: |\r?\n[ \t]*+- )([^\s"'`&;\\-][^\s"'`&;\\]*+)""")
 _HEADER_VALUE = re.compile(r""": ([^\s"'`\\]++)""")
 _LINE_HEAD = re.compile(r"(?:^|\n)[ \t#;/-]*+(?:(?:export|set|ENV|ARG) )?\Z")
@@ -37,8 +38,8 @@ def bare_value(text: str, start: int, end: int, is_configuration: bool) -> re.Ma
     if name.startswith("--"):
         return _ARGUMENT.match(text, end) or (_FLAG_VALUE.match(text, end) if is_configuration else None)
     leading = text[max(start - 100, 0) : start]
-    if after == "=" and (leading.endswith(("?", "&", ";")) or _AFTER_PAIR.search(leading)):  # in an address
-        return _ARGUMENT.match(text, end)
+    if after == "=" and (leading.endswith(("?", "&", ";", '"', "'")) or _AFTER_PAIR.search(leading)):  # in an address
+        return _ARGUMENT.match(text, end) or _JOINED_ARGUMENT.match(text, end)
     if after == "=" and name.isupper() and (argument := _ARGUMENT.match(text, end)):
         return argument if is_configuration or not _EXPRESSION.fullmatch(argument[1][:200]) else None
     if is_configuration and after == " " and (_SETS_VARIABLE.search(leading) or name == "requirepass"):

@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import islice
 
 from kogd_lsp.privacy.named_values import first_open_name, named_credentials
-from kogd_lsp.privacy.names import telling_names
+from kogd_lsp.privacy.names import Certainty, telling_names
 from kogd_lsp.privacy.placeholders import HIDDEN, WHOLE_PLACEHOLDER, Pieces, Placeholders
-from kogd_lsp.privacy.records import LINES_ABOVE, is_record_name
+from kogd_lsp.privacy.records import LINES_ABOVE
 from kogd_lsp.privacy.shapes import Span, begun_credentials, looks_like_password, shaped_credentials
 from kogd_lsp.privacy.tokens import REACH_CHARACTERS, REACH_LINES
 
@@ -41,7 +41,7 @@ class Masker:
 
     def mask(self, text: str, path: str = "") -> str:
         pieces = _cut(text, _restorable(text, _is_configuration(path)))
-        return self._placeholders.join(_with_copies(pieces, _copied([*self._placeholders.values, *pieces[1::2]])))
+        return self._placeholders.join(_with_copies(pieces, _copied([*pieces[1::2], *self._placeholders.values])))
 
     def unmask(self, text: str) -> str:
         return self._placeholders.restore(text)
@@ -130,20 +130,20 @@ def _split_after_lines(text: str, count: int) -> tuple[str, str]:
 
 @lru_cache(maxsize=512)
 def _bearing_from_above(text: str, is_configuration: bool) -> str:
-    """The last line, or all from the line above a name whose value may go on. Less keeps more parts in the cache."""
+    """The last lines, or all from the line above a name whose value may go on. Less keeps more parts in the cache."""
     text = "\n".join(text[-REACH_CHARACTERS:].split("\n")[-REACH_LINES - 1 :])
     if "PRIVATE KEY" in text:
         return text
     if name := first_open_name(text, is_configuration=is_configuration):
         return text[text.rfind("\n", 0, max(name.line_start - 1, 0)) + 1 :]
-    return text[text.rfind("\n", 0, -1) + 1 :][-_LOOK_BACK_CHARACTERS:]
+    return "\n".join(text.split("\n")[-LINES_ABOVE - 1 :])[-_LOOK_BACK_CHARACTERS:]
 
 
 @lru_cache(maxsize=64)
 def _bearing_from_below(text: str) -> str:
     """The first lines, if they may name a value above them or end a private key."""
     lines = "\n".join(text[:REACH_CHARACTERS].split("\n", LINES_ABOVE)[:LINES_ABOVE]) + "\n"
-    is_needed = "PRIVATE KEY" in lines or any(is_record_name(lines, name) for name in telling_names(lines))
+    is_needed = "PRIVATE KEY" in lines or any(name.certainty > Certainty.VAGUE for name in telling_names(lines))
     return lines if is_needed else ""
 
 

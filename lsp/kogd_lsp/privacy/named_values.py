@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from kogd_lsp.privacy.bare_values import NOT_A_VALUE, bare_value
 from kogd_lsp.privacy.names import LINE_REACH, Certainty, TellingName, telling_names
+from kogd_lsp.privacy.preceding import preceding_literals, statement_start
 from kogd_lsp.privacy.records import heads_record, record_values
 from kogd_lsp.privacy.shapes import Span, looks_random
 from kogd_lsp.privacy.statements import NamedStatement
@@ -22,12 +23,17 @@ _DIGIT_OR_LONG_WORD = re.compile(
 _LONG_VALUE = 300
 _INTERPOLATION = re.compile(r"[$#]?\{[^{}]*\}")
 _FORMATTED = re.compile(r"[rR]?[fF$]|`")
-_DEFAULT_IN_TEMPLATE = re.compile(r"\$\{\w+:[-=]?([^\s${}]++)\}?")
+_DEFAULT_IN_TEMPLATE = re.compile(r"\$\{[\w.-]+:[-=]?([^\s${}]++)\}?")
+_DEFAULT_IN_TAG = re.compile(r"""[\w *.\[\]]{1,80}+`[^`\n]{0,200}?(?i:default):"([^"\n]++)""")  # of a field in Go
+# Arguments that say how a value is made, and what `typeof` is compared with.
+_NO_PART_OF_VALUE = re.compile(
+    r"(?i:none|null|utf-?\d+\w*|ascii|latin-?1|hex|base64(?:url)?|sha-?\d+|md5|strict|ignore|replace|string|undefined)|--.*"
+)
 _SHORT_LITERAL = re.compile(r"""(["'`])([^\s"'`]{8,100}+)(?=\\?\1)""")
 _WORD = re.compile(r"""[^\s"'`<>=:,;|*(){}\[\]]{8,100}+""")
 _REST_OF_LITERAL = re.compile(r"""[^\r\n"'`]++""")  # that is longer than the reach of its name
-_COMPARED = re.compile(r"""(["'])([^"']++)\1 ?[=!]==? ?[$>]?\Z""")
-_NEXT_LINE = re.compile(rf"\n[ \t]*+(\.)?[^\n]{{0,{LINE_REACH}}}")
+_NEXT_LINE = re.compile(rf"\n[ \t]*+(\.|(?i:values)\b)?[^\n]{{0,{LINE_REACH}}}")
+_CARRIED_ON = re.compile(r"(?<=\S)\\\r?\n[ \t]*+(\S++)")
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//|/?\*|--|<!--)\s")
 _NAME_IN_CAPITALS = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 
@@ -49,23 +55,33 @@ def named_credentials(text: str, *, is_configuration: bool) -> Iterator[Span]:
         candidates = list(record_values(text, name, is_configuration=is_configuration))
         bare = bare_value(text, name.start, name.end, is_configuration)
         if bare and not any(each.kind == "literal" and each.start == bare.start(1) for each in statement.given):
-            candidates.append(bare.span(1))
+            candidates += _bare_pieces(text, bare)
             # A short value is searched again for names, as in `key=password=...`. To do so for all would be quadratic.
             covered = bare.end(1) if len(bare[1]) > _LONG_VALUE else covered
+        if tag := _DEFAULT_IN_TAG.match(text, name.end):
+            candidates.append(tag.span(1))
         for start, end in candidates:
             if name.holds_credential(text[start:end]) and not NOT_A_VALUE.fullmatch(text, start, end):
                 spans.append((start, end))
         if name.certainty > Certainty.VAGUE and name.end > searched:
             line_end = text.find("\n", name.end, name.end + LINE_REACH)
             searched = min(name.end + LINE_REACH, len(text)) if line_end < 0 else line_end
-            spans += _elsewhere_in_line(text, name, (name.line_start, searched), is_configuration)
+            spans += _elsewhere_in_line(text, name, (statement_start(text, name), searched), is_configuration)
         covered = max([covered, *(end for start, end in spans if end - start > _LONG_VALUE)])
         yield from spans
 
 
+def _bare_pieces(text: str, bare: re.Match[str]) -> list[Span]:
+    """Only the default of `${NAME:default}`; and also the next line of a setting that a backslash carries on."""
+    if default := _DEFAULT_IN_TEMPLATE.fullmatch(text, *bare.span(1)):
+        return [default.span(1)]
+    rest = _CARRIED_ON.match(text, bare.end(1) - 1)
+    return [bare.span(1), rest.span(1)] if rest else [bare.span(1)]
+
+
 def _may_be_near_credential(text: str, name: TellingName) -> bool:
     """A quick test that spares most of the work for names such as `key` and `token`, which some code is full of."""
-    return bool(_DIGIT_OR_LONG_WORD.search(text, name.line_start, name.end + 2 * LINE_REACH))
+    return bool(_DIGIT_OR_LONG_WORD.search(text, max(name.start - LINE_REACH, 0), name.end + 2 * LINE_REACH))
 
 
 def first_open_name(text: str, *, is_configuration: bool) -> TellingName | None:
@@ -79,7 +95,8 @@ def first_open_name(text: str, *, is_configuration: bool) -> TellingName | None:
 
 
 def _literals(text: str, name: TellingName, statement: NamedStatement) -> Iterator[Span]:
-    pieces = [piece for literal in statement.given for piece in _fixed_pieces(text, name, literal)]
+    given = [*preceding_literals(text, name), *statement.given]
+    pieces = [piece for literal in given for piece in _fixed_pieces(text, name, literal)]
     values = [text[start:end] for start, end in pieces]
     # A value that is joined from short pieces looks like a credential only as a whole.
     is_list = any("," in text[one[1] : other[0]] for one, other in pairwise(pieces))
@@ -102,21 +119,21 @@ def _fixed_pieces(text: str, name: TellingName, literal: CodeToken) -> list[Span
     if (_FORMATTED.match(literal.text) or "${" in value or "#{" in value) and _INTERPOLATION.search(value):
         fixed = _WORD.finditer(_INTERPOLATION.sub(lambda variable: " " * len(variable[0]), value))
         return [(start + word.start(), start + word.end()) for word in fixed if name.stands_beside_credential(word[0])]
+    if "typeof " in text[name.line_start : name.start] and _NO_PART_OF_VALUE.fullmatch(value):
+        return []
     if text[start - 2 : start] in ('("', "('", ' "', " '") and text[max(start - 3, 0)] != "=":  # an argument or an item
         is_name = _NAME_IN_CAPITALS.fullmatch(value) and text[start - 3] != ":"
-        if is_name or value.lower() in ("none", "null") or value.startswith("--"):
+        if is_name or _NO_PART_OF_VALUE.fullmatch(value):
             return []
     is_separator = len(value) == 1 and not value.isalnum() and literal.end > end and value in ":-_./ ,"
     return [] if is_separator else content_lines(text, literal)
 
 
 def _elsewhere_in_line(text: str, name: TellingName, line: Span, is_configuration: bool) -> Iterator[Span]:
-    """What looks like a credential anywhere in the name's line, as in `"...".equals(password)` or in a comment."""
-    before = text[line[0] : name.start]
-    if "=" in before and (compared := _COMPARED.search(before)) and name.holds_credential(compared[2]):
-        yield line[0] + compared.start(2), line[0] + compared.end(2)
+    """What looks like a credential anywhere in the name's line, as in `check("...", password)` or in a comment."""
+    before = text[name.line_start : name.start]
     is_in_comment = _COMMENT.search(before)
-    # A comment speaks of the line below it, and a chain of methods goes on there.
+    # A comment speaks of the line below it, and a chain of methods or an SQL insert goes on there.
     below = _NEXT_LINE.match(text, line[1])
     end = below.end() if below and (below[1] or _COMMENT.match(before.lstrip())) else line[1]
     for literal in _SHORT_LITERAL.finditer(text, line[0], end):

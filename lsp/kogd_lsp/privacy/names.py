@@ -13,12 +13,12 @@ _NAME_REACH = 60
 _NAME_PART = re.compile(rb"[\w.-]*")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[.-]")
 _SURE_NAME = re.compile(
-    r"(?:pass_?(?:word|wd|phrase|code)|secret(?:_?key(?:_base)?)?"
+    r"(?:pass_?(?:words?|wd|phrase|code)|secret(?:_?key(?:_base)?)?"
     r"|(?:api|access|private|signing|encryption|license|master|account|auth|app|client|consumer|subscription)_?key"
     r"|pre_?shared_?key|(?:^|_)psk"
     r"|(?:api|access|auth|refresh|bearer|session|bot|private|github|gh|gitlab|slack|hf|npm|pypi|vault)_?token"
     r"|(?:^|(?:db|sql|smtp|mail|ftp|ssh|redis|user|admin|root|proxy|require)_?)pass|[a-z]_pwd?"
-    r")(?:_?(?:\d+|prod|production|dev|staging|test|live|value|equals))?_*$"
+    r")(?:_?(?:\d+|prod|production|dev|staging|test|live|value|equals|for_\w+))?_*$"
 )
 _LIKELY_NAME = re.compile(
     r"(?:tokens?|(?:^|_)pwd?|pass|credentials?|auth|authorization)_*$|password|passwd|secret|api_?key"
@@ -93,7 +93,7 @@ def telling_names(text: str) -> list[TellingName]:
 @lru_cache(maxsize=4096)
 def _meaning(name: str) -> tuple[str, Certainty] | None:
     words = _WORD_BREAK.sub("_", name).lower().strip("_")
-    if _SURE_NAME.search(words):
+    if _SURE_NAME.search(words) or name.endswith("_PASS") or name == "Pwd":  # unlike `first_pass` and `PWD`
         return words, Certainty.SURE
     if _LIKELY_NAME.search(words):
         return words, Certainty.LIKELY

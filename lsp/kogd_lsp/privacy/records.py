@@ -8,7 +8,7 @@ from kogd_lsp.privacy.shapes import Span
 from kogd_lsp.privacy.statements import VALUE_KEY
 from kogd_lsp.privacy.tokens import REACH_CHARACTERS, REACH_LINES
 
-LINES_ABOVE = 3  # how far above its name a record's value is looked for
+LINES_ABOVE = 3  # how far above its name a value is looked for
 _RECORD_REACH = 400
 
 _NAME_KEY = r"(?i:\w*(?:name|key)|id|env|var(?:iable)?|property|type)"
@@ -33,18 +33,14 @@ _BLOCK_LINE = re.compile(r"\r?\n([ \t]*+)(?P<item>- )?(?P<text>[^\r\n]*[^\s])[ \
 _ENTRY = re.compile(r"""["']?[\w.-]+["']?:(?:\s|$)|[#{\[]""")
 
 
-def is_record_name(text: str, name: TellingName) -> bool:
-    """Whether the name is itself the value of a key such as `name`. Its own value may then be above it."""
-    return _naming_key(text, name) is not None
-
-
 def heads_record(text: str, name: TellingName, *, is_configuration: bool) -> bool:
     """Whether `record_values` may find values in the lines below the name."""
     is_block = is_configuration and _BLOCK_HEAD.match(text, name.end)
-    return bool(is_block) or is_record_name(text, name) or "<" in text[name.line_start : name.start]
+    return bool(is_block or _naming_key(text, name)) or "<" in text[name.line_start : name.start]
 
 
 def _naming_key(text: str, name: TellingName) -> re.Match[str] | None:
+    """A key such as `name`, if the telling name is its value."""
     before = text[max(name.start - 80, 0) : name.start]
     return _NAMED_BY_KEY.search(before) if before.rstrip("\"'\\ ").endswith(("=", ":", ">", "/")) else None
 

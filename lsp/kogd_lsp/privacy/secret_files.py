@@ -8,7 +8,7 @@ _DATA = r"(?:json|ya?ml|toml|ini|cfg|conf|properties|txt|xml|csv)"
 _STAGE = r"(?:local|dev|development|test|staging|prod|production)"
 _NAMES = {
     "an environment file": (
-        rf"\.env(?:rc)?(?:[._~-].*)?|.*\.env|(?:.*\.)?env\.{_STAGE}|\.flaskenv|\.renviron|\.dev\.vars(?:\..*)?"
+        rf"\.env(?:rc)?(?:[._~-].*)?|(?:.*\.|_)?env|(?:.*\.)?env\.{_STAGE}|\.flaskenv|\.renviron|\.dev\.vars(?:\..*)?"
     ),
     "a key or a key store": (
         r"id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|[\w-]+_(?:rsa|ecdsa|ed25519)|(?:ssh_host_\w+|deploy|private|api)[_-]key"

@@ -13,6 +13,8 @@ from kogd_lsp.privacy.tokens import NO_TOKEN, CodeToken, tokens
 
 VALUE_KEY = r"(?i:default(?:_?value)?|def_?value|fallback|initial|val(?:ue)?|content|(?:secret_?)?string(?:_?value)?)"
 _VALUE_KEY = re.compile(VALUE_KEY)
+PAIRING_CALL = r"(?:[Ee]quals?|[Cc]ompare|cmp|cpy)\w{0,20}+"  # compares its two arguments, or copies one to the other
+_IN_PAIRING_CALL = re.compile(rf"{PAIRING_CALL}\([$\w>-]*\Z")
 
 _ASSIGNMENTS = {"=", ":=", "::=", "?=", "+=", ".=", "||=", "??=", "=>", "<-", "<<-"}
 _COMPARISONS = {"==", "===", "!=", "!=="}
@@ -40,10 +42,10 @@ _KEYWORDS = {
 # The first argument of these says where to look, what to ask or how to format, and is no part of the value.
 _LOOKUP = re.compile(
     r"(?i:get|env|var$|read|load|open|input|prompt|ask|fetch|lookup|find|query|select|pop|require|config|setting|param"
-    r"|propert|option|header|attr|field$|column|cookie|code$|split|strip|trim|replace|join|match|with$|printf|^_+$|^t$)"
+    r"|propert|option|header|attr|field$|column|cookie|split|strip|trim|replace|join|match|with$|printf|^_+$|^t$)"
 )
 _STORE = re.compile(
-    r"(?i:^(?:get|set|put|def|add|insert|append|fetch|with)|env|var$|default|config|header|propert|setting)"
+    r"(?i:^(?:get|set|put|def|add|insert|append|fetch|with)|^string$|env|var$|default|config|header|propert|setting)"
 )
 _SETTER = re.compile(r"(?:[Ss]et|[Ww]ith).*|(?i:pass(?:word|phrase)|secret|api_?key)|.*\.equals")
 _FALLBACK_METHOD = re.compile(r"(?i:(?:^|_)or|else|default|value)")
@@ -140,6 +142,8 @@ class NamedStatement:
             if token.kind == "opener":
                 is_called = is_called or (token.text == "(" and is_adjacent)
                 self._read_value(self._brackets_after_name(token, is_adjacent))
+            elif token.text == "," and _IN_PAIRING_CALL.search(self._before[-60:]):
+                return self._read_value(_Level(True, False, ")"))
             elif token.text == "," and self._is_key and not self._has_targets:
                 return self._read_later_arguments() if is_adjacent else None
             elif token.kind == "word":
@@ -270,7 +274,8 @@ class NamedStatement:
             is_value_key = bool(_VALUE_KEY.fullmatch(last.text.strip("\"'")))
             if is_statement:  # the next entry or attribute begins, unless this is `password = other = "..."`
                 return is_value_key or (token.text != ":" and self._ahead.start > token.end)
-            level.is_value = is_value_key and level.inherits
+            is_table = last.kind == "literal" and self._operator.text == "="  # as in `passwords = {"bob": "..."}`
+            level.is_value = (is_value_key or is_table) and level.inherits
         return True
 
     def _follows_key(self) -> bool:

@@ -7,7 +7,6 @@ from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy import Masker, hide
 from kogd_lsp.refactor import checks, prompt, selections
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
@@ -132,7 +131,8 @@ async def _rewrite_lines(
     holder = next((each for each in reversed(source.definitions) if each.start <= first and last <= each.end), None)
     surroundings = Surroundings.of(buffer.path, source, buffer.related)
     if holder:
-        surroundings = replace(surroundings, entries=hide(Block.cut(source, holder.start, holder.end).text).split("\n"))
+        around = surroundings.masker.mask(Block.cut(source, holder.start, holder.end).text)
+        surroundings = replace(surroundings, entries=around.split("\n"))
     question = _question(surroundings, source.text, first, original, instruction)
     code = await ask(client, question)
     answer = Source(source.language, f"{code}\n".encode())
@@ -188,11 +188,10 @@ async def _rewrite_unparsed(
 
 def _question(surroundings: Surroundings, text: bytes, first: int, original: Block, instruction: str) -> Question:
     # The whole text is masked, since the selection may begin in the middle of a key.
-    masker = Masker()
     row = text.count(b"\n", 0, first)
-    lines = masker.mask(text.decode(), surroundings.path).split("\n")[row : row + len(original.lines)]
+    lines = surroundings.masker.mask(text.decode(), surroundings.path).split("\n")[row : row + len(original.lines)]
     code = Block(lines, original.indent, original.literal).text
-    return Question(surroundings, "Lines to edit", code, masker, instruction)
+    return Question(surroundings, "Lines to edit", code, instruction)
 
 
 def _unparsed_block(text: str) -> Block:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import Chat, Chunk
 from kogd_lsp.document import plain, size_bytes
-from kogd_lsp.privacy import PLACEHOLDER, Masker
+from kogd_lsp.privacy import PLACEHOLDER
 from kogd_lsp.refactor import prompt
 from kogd_lsp.refactor.answer import Answer
 from kogd_lsp.refactor.choosing import Choice, Chooser, choose_lines
@@ -24,6 +24,7 @@ _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
 _FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
 _MODELS_OWN_ENDS = ("stop", "length")  # any other end is a failure, however whole the text looks
+_MADE_UP = "the answer makes up or alters a masked credential"
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
 
 
@@ -32,7 +33,6 @@ class Question:
     surroundings: Surroundings
     place: str
     masked_code: str
-    masker: Masker
     instruction: str
     choose: Callable[[Answer, str], Choice] = choose_lines  # asked whenever a fence closes
 
@@ -55,10 +55,9 @@ async def rewrite_definition(
 ) -> Change:
     """Raises `RefusalError` or `DaemonError`. The change is not yet part of the draft."""
     draft.require_sound(definition)
-    masker = Masker()
-    code = masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
+    code = surroundings.masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
     chooser = Chooser(draft.source, definition, instruction)
-    question = Question(surroundings, prompt.place_of(definition), code, masker, instruction, chooser)
+    question = Question(surroundings, prompt.place_of(definition), code, instruction, chooser)
     change = draft.rewrite(definition, await ask(client, question), instruction, fills)
     require_credentials(question, "\n".join(edit.text for edit in change.edits))
     return change
@@ -94,14 +93,17 @@ async def ask(client: DaemonClient, question: Question) -> str:
             raise RefusalError("the answer was cut off")
     if not choice.code.strip():
         raise RefusalError("the answer holds no code")
-    return question.masker.unmask(choice.code)
+    shown = {each for turn in request.turns for each in PLACEHOLDER.findall(turn["content"])}
+    if not shown.issuperset(PLACEHOLDER.findall(choice.code)):  # it might stand for a value that the model never saw
+        raise RefusalError(_MADE_UP)
+    return question.surroundings.masker.unmask(choice.code)
 
 
 def require_credentials(question: Question, rewritten: str) -> None:
     if any(each not in question.masked_code for each in PLACEHOLDER.findall(rewritten)):
-        raise RefusalError("the answer makes up or alters a masked credential")
+        raise RefusalError(_MADE_UP)
     for word in filter(PLACEHOLDER.search, re.findall(r"\w+", question.masked_code)):
-        if not re.search(rf"(?<!\w){re.escape(question.masker.unmask(word))}(?!\w)", rewritten):
+        if not re.search(rf"(?<!\w){re.escape(question.surroundings.masker.unmask(word))}(?!\w)", rewritten):
             raise RefusalError("the answer drops or alters a credential that was masked; move that one by hand")
 
 
@@ -111,7 +113,7 @@ def _choice_so_far(question: Question, text: str) -> Choice:
 
 
 def _request(question: Question, context_bytes: int) -> Chat:
-    instruction = question.masker.mask(question.instruction)
+    instruction = question.surroundings.masker.mask(question.instruction)
 
     def turns(context: str) -> tuple[prompt.Turn, ...]:
         return prompt.turns(question.surroundings.language, context, question.place, question.masked_code, instruction)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.outline import lines_that_fit
 from kogd_lsp.document import size_bytes
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy import hide
+from kogd_lsp.privacy import Masker
 from kogd_lsp.refactor import reading
 from kogd_lsp.refactor.source import Definition, Source
 
@@ -44,17 +44,22 @@ def place_of(definition: Definition) -> str:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What the model sees besides the code. Credentials are hidden in it."""
+    """What the model sees besides the code. Its credentials are masked, and the file's own can be restored."""
 
     path: str
     language: Language
     entries: Sequence[str] = ()  # from the file itself
     files: Sequence[ContextFile] = ()
+    masker: Masker = field(default_factory=Masker)
 
     @classmethod
     def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "Surroundings":
         """The file's imports, short constants and signatures, which are the same for all of its definitions."""
-        return cls(path, source.language, [hide(entry) for entry in _entries(source)], files)
+        masker = Masker()
+        masker.mask(
+            source.text.decode(), path
+        )  # so that it knows a copy of a value that is named elsewhere in the file
+        return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
 
     def text(self, room_bytes: int) -> str:
         own = self.entries[: lines_that_fit((f"{entry}\n" for entry in self.entries), room_bytes)]

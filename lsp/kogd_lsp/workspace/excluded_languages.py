@@ -29,8 +29,11 @@ _SYNONYMS = (
     {"ini", "dosini"},
     {"git-commit", "gitcommit", "commit_editmsg"},
     {"typescript", "tsx"},
+    {"sql", "mysql", "postgres", "postgresql", "plsql", "sqlite"},
+    {"javascript", "node", "nodejs"},
+    {"jupyter", "ipynb"},
 )
-_COMMON = ("python", "javascript", "dockerfile", "makefile", *(name for names in _SYNONYMS for name in sorted(names)))
+_COMMON = ("python", "dockerfile", "makefile", *(name for names in _SYNONYMS for name in sorted(names)))
 _NAME = re.compile(r"(\*?\.)?([\w+#-]+(?:\.[\w+#-]+)*)")
 _MISSPELLING_SIMILARITY = 0.82
 

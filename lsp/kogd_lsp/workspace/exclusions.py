@@ -8,6 +8,7 @@ import fnmatch
 import os
 import posixpath
 import re
+import sys
 import time
 import unicodedata
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ _FAULTS = (
     (re.compile(r"^\w\w+://"), "write a path, not a URL"),
     (re.compile(r"^\.\.(?:/|$)"), "write a path that does not begin with .."),
     (re.compile(r"[\0-\x1f\x7f]"), "write it on one line, with forward slashes"),
+    (re.compile(r"[\u200b\u2060\ufeff\ud800-\udc7f\udd00-\udfff]"), "remove the invisible character"),
 )
 _HOME_OR_VARIABLE = re.compile(r"(?:~[\w.-]*|\$[A-Z_]+|\$\{\w+\}|%[A-Z_]+%)(?=/|$)")
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?/")
@@ -57,22 +59,22 @@ class Exclusions:
 
     def names(self, relative_path: str) -> bool:
         """The path is `folded`, and a folder's ends in a slash."""
-        return bool(self._patterns.verdict(relative_path))
+        return self._patterns.excludes(relative_path)
 
     def names_place(self, path: str, tops: tuple[str, ...]) -> bool:
         """Whether a pattern leads to this absolute, `folded` path: by itself, or from one of `tops` through a link."""
-        return not self.is_empty and bool(_places(self, tops, int(time.monotonic())).verdict(path.lstrip("/")))
+        return not self.is_empty and _places(self, tops, int(time.monotonic())).excludes(path.lstrip("/"))
 
     def place_patterns(self, tops: tuple[str, ...]) -> Iterator[str]:
         for sign, place, rest in self._places:
-            yield from (sign + each for each in (_below(place, rest), *_through_links(place, rest)))
+            yield from (sign + each for each in (_below(place, rest), *_through_links(_on_disk(place), rest)))
         for top in tops:
             real_top = disk.real(top)
             for sign, pattern in self._relative:
                 start, rest = _split(pattern.lstrip("/"))
                 if top and pattern.startswith(top + "/"):  # a path written in full
                     yield sign + _below(f"/{start}", rest)
-                elif start and os.path.lexists(place := f"{real_top}/{start}"):
+                elif start and os.path.lexists(place := _on_disk(f"{real_top}/{start}")):
                     yield from (sign + each for each in _through_links(place, rest))
 
     def _add(self, line: str, names_places: bool) -> None:
@@ -81,7 +83,8 @@ class Exclusions:
             raise ExclusionError("write a pattern after the !")
         if not line or line.startswith("# "):
             return
-        for written in _alternatives(line.replace(os.sep, "/")):
+        alternatives = _alternatives(line.replace(os.sep, "/"))
+        for written in alternatives if sign else chain(alternatives, *map(_listed, alternatives)):
             pattern = _normalized(written)
             if start := _HOME_OR_VARIABLE.match(pattern):
                 if not names_places:
@@ -89,7 +92,7 @@ class Exclusions:
                 more, rest = _split(pattern[start.end() :])
                 self._places.append((sign, disk.absolute(_expanded(start[0]) + more).rstrip("/"), rest))
                 continue
-            if names_places and _ABSOLUTE.match(written):
+            if names_places and _ABSOLUTE.match(written) and _split(pattern)[0]:  # `/*` is not the whole disk
                 self._places.append((sign, *_split(pattern)))
             self._relative.append((sign, pattern))
         if "[" in line or "{" in line:  # folders are also named so, as `app/[id]` is
@@ -105,7 +108,19 @@ def exclusions(lines: tuple[str, ...]) -> Exclusions:
 
 def folded(name: str) -> str:
     """Many file systems take `Secret` and `secret` for one name, and macOS may list `é` as two characters."""
-    return unicodedata.normalize("NFC", name.lower())
+    decoded = name.encode(errors="surrogateescape").decode(errors="surrogateescape")  # if the locale could not
+    return unicodedata.normalize("NFC", decoded.lower())
+
+
+def _on_disk(path: str) -> str:
+    """As the system spells a path that was written in UTF-8, which an ASCII locale does not know."""
+    return os.fsdecode(path.encode(errors="surrogateescape")) if sys.getfilesystemencoding() == "ascii" else path
+
+
+def _listed(pattern: str) -> list[str]:
+    """`private, drafts # mine` may be one folder's name, but is more likely two and a comment. Both readings hold."""
+    parts = [part.strip() for part in re.split(r"(?<!\\)[,;]", pattern.partition(" #")[0])]
+    return [part for part in parts if part and part != pattern]
 
 
 def _alternatives(line: str) -> list[str]:
@@ -121,7 +136,7 @@ def _alternatives(line: str) -> list[str]:
 
 def _normalized(written: str) -> str:
     """As .gitignore would have it, which knows neither `./` nor a doubled slash."""
-    path = posixpath.normpath(written)
+    path = re.sub(r"(?<=/)\*\*(?=[^*/])", "**/*", posixpath.normpath(written))  # `src/**.sql` means at any depth
     for fault, cure in _FAULTS:
         if fault.search(written) or fault.search(path):
             raise ExclusionError(cure)
@@ -176,6 +191,7 @@ def _places(rules: Exclusions, tops: tuple[str, ...], second: int) -> Patterns:
 
 @lru_cache(maxsize=128)
 def _compiled(patterns: tuple[str, ...]) -> Patterns:
+    patterns = tuple(each + "/*" if each.endswith("/**") else each for each in patterns)  # not the folder itself
     # Git excludes all that is in a folder which `private/*` matches, since it never looks inside.
     with_folders = ((each, each + "/") if each.endswith("/*") else (each,) for each in patterns)
     return Patterns(map(folded, chain.from_iterable(with_folders)))

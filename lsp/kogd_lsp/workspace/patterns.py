@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
-from kogd_lsp.workspace.disk import read_bytes
+from kogd_lsp.workspace.disk import ancestors, read_bytes
 
 MAX_WILDCARDS = 6  # each one multiplies the time that a match can take
 _MAX_IGNORE_BYTES = 256 * 1024
@@ -26,10 +26,20 @@ class Patterns:
                 self.faulty.append(line)
         self._spec = GitIgnoreSpec(compiled)
         self.is_empty = not compiled
+        self._takes_back = not all(each.include for each in compiled)
 
     def verdict(self, path: str) -> bool | None:
         """True if the relative path is named, False if it is taken back with `!`. A folder's path ends in a slash."""
         return self._spec.check_file(path).include
+
+    def excludes(self, path: str) -> bool:
+        """Also judges the folders above it. As in git, `!` takes nothing back from a folder that is itself excluded."""
+        folders = ancestors(path) if self._takes_back else ()
+        return bool(self.verdict(path)) or any(self._names_folder(folder + "/") for folder in folders)
+
+    def _names_folder(self, folder: str) -> bool:
+        last = next((each for each in reversed(self._spec.patterns) if each.match_file(folder)), None)
+        return bool(last and last.include)
 
 
 def ignore_file(path: str) -> Patterns | None:
