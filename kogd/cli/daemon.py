@@ -110,8 +110,8 @@ def config() -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    from kogd.daemon import ranks  # these are slow to import
     from kogd.daemon.server import Daemon
+    from kogd.providers.local import ranks  # these are slow to import
 
     if settings.torchrun is not None and settings.torchrun.rank:
         await ranks.keep_following(settings)
