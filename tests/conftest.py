@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+pytest_plugins = ["tests.daemon.fixtures"]
+
 _SLOWEST_FOLDERS = ("editors", "kernels")  # they go first, so that no process is left with one at the end
 
 

@@ -15,8 +15,8 @@ from kogd.daemon import server
 from kogd_comm.wire.client import DaemonError, NoDaemonError
 from kogd_lsp.connection import Connection
 from tests.daemon.harness import PATIENCE_S, collect, has_ended, request
-from tests.remote.harness import REPORT, until
-from tests.upstream.mock_server import MockUpstream
+from tests.frontends.zmq.harness import REPORT, until
+from tests.providers.upstream.mock_server import MockUpstream
 
 
 @pytest.fixture

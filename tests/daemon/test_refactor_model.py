@@ -9,7 +9,7 @@ import pytest
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Chat
 from tests.daemon.harness import SCRIPTED, collect, eventually, has_ended, request
-from tests.upstream.mock_server import MockUpstream
+from tests.providers.upstream.mock_server import MockUpstream
 
 CHAT = Chat(turns=({"role": "user", "content": "Rename x."},), max_tokens=4)
 

@@ -13,7 +13,7 @@ from kogd.prompts.builder import PromptBuilder
 from kogd.prompts.requests import Continue
 from kogd_comm.wire.messages import Chat, Failed
 from tests.daemon.staged import CONTEXT_TOKENS, Asked, until
-from tests.upstream.mock_server import CUT, MockUpstream, Refusal
+from tests.providers.upstream.mock_server import CUT, MockUpstream, Refusal
 
 CHAT = Chat(turns=({"role": "user", "content": "Rename x."},), max_tokens=4)
 FROM_UPSTREAM = "«upstream»"

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.daemon.harness import PATIENCE_S, error_line, eventually, finish, free_port
-from tests.upstream.mock_server import MockUpstream
+from tests.providers.upstream.mock_server import MockUpstream
 
 ENGINE_PACKAGES = ("numpy", "torch", "tokenizers", "jinja2", "safetensors", "huggingface_hub")
 

@@ -8,7 +8,7 @@ import pytest
 
 from kogd_comm.wire.client import DaemonError
 from tests.daemon.harness import PATIENCE_S, Kogd, eventually, has_ended, request
-from tests.remote.test_namespaces import machines  # noqa: F401
+from tests.frontends.zmq.test_namespaces import machines  # noqa: F401
 
 PROMPTS = [
     {

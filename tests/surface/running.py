@@ -14,7 +14,7 @@ import httpx
 
 from kogd import cli
 from tests.lsp.harness import eventually
-from tests.upstream.mock_server import MockUpstream
+from tests.providers.upstream.mock_server import MockUpstream
 
 
 @contextlib.contextmanager

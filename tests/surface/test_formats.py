@@ -1,4 +1,4 @@
-"""What an earlier release stored or sent still opens, whole. tests/remote does the same for keys and frames."""
+"""What an earlier release stored or sent still opens, whole. test_keys.py and test_versions.py do keys and frames."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,8 @@ from kogd_lsp.refactor.previews import Preview, Proposal
 from kogd_lsp.refactor.targets import Target
 from kogd_lsp.why import link
 from kogd_lsp.workspace.repository_settings import read_settings
+from tests.frontends.zmq.test_versions import keeps
 from tests.lsp.harness import ScriptedDaemon
-from tests.remote.test_versions import keeps
 from tests.surface.running import empty_home, kogd
 
 FORMATS = Path(__file__).parent / "formats"

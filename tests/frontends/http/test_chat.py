@@ -1,0 +1,153 @@
+"""/v1/chat/completions and its tool calls, against a scripted service."""
+
+import json
+import random
+
+import pytest
+
+from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
+from tests.frontends.http.scripted import HANG, refusal
+
+CHAT = "/v1/chat/completions"
+QUESTION = [{"role": "user", "content": "Fix it"}]
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "path": {"type": "string"},
+        "line": {"type": "integer"},
+        "force": {"type": "boolean"},
+        "scale": {"anyOf": [{"type": "number"}, {"type": "null"}]},
+        "tags": {"type": ["array", "null"]},
+        "place": {"$ref": "#/$defs/Place"},
+        "level": {"enum": [1, 2]},
+    },
+    "$defs": {"Place": {"type": "object", "allOf": [{"$ref": "#/$defs/Place"}]}},
+}
+TOOLS = [{"type": "function", "function": {"name": "edit", "description": "Edits", "parameters": SCHEMA}}]
+
+
+def hermes(**arguments):
+    return f"<tool_call>\n{json.dumps({'name': 'edit', 'arguments': arguments})}\n</tool_call>"
+
+
+def tagged(**arguments):
+    parameters = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in arguments.items())
+    return f"<tool_call>\n<function=edit>\n{parameters}</function>\n</tool_call>"
+
+
+def edit(**arguments):
+    return ToolCall("edit", arguments)
+
+
+def read(chunks, is_whole=True):
+    reader, merged = ToolCallReader({"edit": SCHEMA}), []
+    for part in [*(part for chunk in chunks for part in reader.push(chunk)), *reader.finish(is_whole)]:
+        if merged and isinstance(part, str) and isinstance(merged[-1], str):
+            merged[-1] += part
+        else:
+            merged.append(part)
+    return merged
+
+
+QUOTED = "'</tool_call>' + '</function>' + '</parameter>' + '<parameter=x>'"
+READINGS = [
+    (f"Done:\n\n{hermes(path='é')}\n{hermes()}\n", ["Done:", edit(path="é"), edit()]),
+    (f"{tagged(line=1)}\nand so on\n", [edit(line=1), "and so on\n"]),
+    (tagged(path=12, line=12, force=True, scale=0.5), [edit(path="12", line=12, force=True, scale=0.5)]),
+    (tagged(tags='["a"]', place='{"x": 1}', level=2), [edit(tags=["a"], place={"x": 1}, level=2)]),
+    (tagged(path="null", scale="None", line="soon", other=1), [edit(path="null", scale=None, line="soon", other="1")]),
+    (tagged(path="    indented\n\nlines\n"), [edit(path="    indented\n\nlines\n")]),
+    (hermes(path=QUOTED) + tagged(path=QUOTED), [edit(path=QUOTED), edit(path=QUOTED)]),
+    (tagged(), [edit()]),
+    ("Look: " + tagged(line=1).removeprefix("<tool_call>"), ["Look:", edit(line=1)]),
+    (hermes(line=1).removesuffix("</tool_call>"), [edit(line=1)]),
+    (tagged(line=1).removesuffix("</tool_call>"), [edit(line=1)]),
+    ('<tool_call>{"name": "edit", "arguments": "{\\"line\\": 1}"}</tool_call>', [edit(line=1)]),
+    ("<tool_call>{broken</tool_call> " + hermes(line=1), ["<tool_call>{broken</tool_call>", edit(line=1)]),
+    *((text, [text]) for text in (" a < b <tool", "<tool_call>[1]</tool_call>" * 20, "<function=other></function>")),
+]
+
+
+@pytest.mark.parametrize(("text", "expected"), READINGS, ids=range(len(READINGS)))
+def test_both_syntaxes_are_read_wherever_the_chunks_end(text, expected):
+    assert repr(read([text])) == repr(read(text)) == repr(expected)  # as `repr`, since True == 1
+
+
+def test_a_call_cut_off_by_the_length_limit_stays_text():
+    for text in (hermes(line=1)[:-15], tagged(line=1)[:-30]):
+        assert read([text], is_whole=False) == [text]
+
+
+def test_jumbled_markers_read_alike_in_any_chunks():
+    pieces = ["<tool_call>", "</tool_call>", "<function=edit>", "</function>", "<parameter=line>", "</parameter>"]
+    pieces += ['{"name":"edit"}', "\n", " ", "1", "<", "{", '"', hermes(), tagged(line=1)]
+    generator = random.Random(0)
+    for _ in range(1000):
+        text = "".join(generator.choices(pieces, k=generator.randrange(10)))
+        assert read([text]) == read(text), text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("syntax", [hermes, tagged])
+def test_the_openai_package_gets_tool_calls(server, api, syntax, stream):
+    server.service.script = list(f"On it.\n{syntax(path='a.py', line=3)}\n{syntax(force=False)}")
+    if stream:
+        with api.chat.completions.stream(model="", messages=QUESTION, extra_body={"tools": TOOLS}) as events:
+            choice = events.get_final_completion().choices[0]
+    else:
+        choice = api.chat.completions.create(model="", messages=QUESTION, tools=TOOLS).choices[0]
+    assert (choice.message.role, choice.message.content, choice.finish_reason) == ("assistant", "On it.", "tool_calls")
+    calls = choice.message.tool_calls
+    assert [json.loads(call.function.arguments) for call in calls] == [{"path": "a.py", "line": 3}, {"force": False}]
+    assert {call.function.name for call in calls} == {"edit"} and calls[0].id != calls[1].id
+    assert server.service.jobs[0].request.tools == tuple(TOOLS)
+
+
+def test_a_conversation_reaches_the_template_in_its_terms(server, api):
+    server.service.script = [hermes(line=3)]
+    message = api.chat.completions.create(model="", messages=QUESTION, tools=TOOLS).choices[0].message
+    assert message.content is None
+    call_id = message.tool_calls[0].id
+    rules = {"role": "developer", "content": [{"type": "text", "text": "Be"}, {"type": "text", "text": "brief"}]}
+    result = {"role": "tool", "tool_call_id": call_id, "content": "ok"}
+    api.chat.completions.create(model="", messages=[rules, message, result], tools=TOOLS, max_completion_tokens=9)
+    call = {"id": call_id, "type": "function", "function": {"name": "edit", "arguments": {"line": 3}}}
+    request = server.service.jobs[1].request
+    assistant = {"role": "assistant", "content": "", "tool_calls": [call]}
+    assert request.turns == ({"role": "system", "content": "Be\nbrief"}, assistant, result)
+    assert (request.max_tokens, request.priority) == (9, "long")
+
+
+def test_tool_choice_none_and_one_call_at_a_time(server):
+    server.service.script = [hermes(line=1), hermes(line=2)]
+    message = server.post(CHAT, messages=QUESTION, tools=TOOLS, tool_choice="none").json()["choices"][0]["message"]
+    assert message["content"] == "".join(server.service.script) and server.service.jobs[0].request.tools == ()
+    choice = server.post(CHAT, messages=QUESTION, tools=TOOLS, parallel_tool_calls=False).json()["choices"][0]
+    assert [call["function"]["arguments"] for call in choice["message"]["tool_calls"]] == ['{"line":1}']
+
+
+def test_text_streams_while_tools_are_offered(server, api):
+    server.service.script = ["Hello", HANG]
+    with api.chat.completions.create(model="", messages=QUESTION, tools=TOOLS, stream=True) as stream:
+        assert (next(stream).choices[0].delta.role, next(stream).choices[0].delta.content) == ("assistant", "Hello")
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "king", "content": "x"}]}, "messages[0].role"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]},
+            "messages[0].tool_calls",
+        ),
+        ({"tools": TOOLS, "tool_choice": "required"}, "tool_choice"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+        ({"tools": [{"function": {}}]}, "tools[0].function"),
+        ({"tools": [{"function": {"name": "f", "strict": True}}]}, "tools[0].function.strict"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+    ],
+)
+def test_what_cannot_be_served_is_named(server, fields, param):
+    assert refusal(server.post(CHAT, **{"messages": QUESTION} | fields), 400)["param"] == param

@@ -1,0 +1,1 @@
+from tests.frontends.zmq.conftest import command, home  # noqa: F401
