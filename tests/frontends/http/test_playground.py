@@ -45,6 +45,54 @@ def test_leaving_a_suggestion_cancels_it_and_frees_tab(server, page, key):
     expect(page.get_by_label("Length")).to_be_focused()
 
 
+def test_the_view_follows_the_cursor_and_its_suggestion(server, page):
+    server.service.script = ["one\ntwo"]
+    page.goto(server.url)
+    page.get_by_label("Code").fill("x")
+    for _ in range(30):
+        page.keyboard.press("Enter")
+        expect(page.locator("#caret")).to_be_in_viewport()
+    expect(page.locator("#ghost")).to_have_text("one two")
+    expect(page.locator("#ghost")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize(("word", "typed"), [("first", "a\n!first\nsecond\n"), ("second", "a\nfirst\n!second\n")])
+def test_a_click_below_a_suggestion_lands_on_the_text_that_shows_there(server, page, word, typed):
+    server.service.script = ["1\n2\n3\n4"]
+    page.goto(server.url)
+    code = page.get_by_label("Code")
+    code.fill("\nfirst\nsecond\n")
+    code.press("Control+Home")
+    code.press("a")
+    expect(page.locator("#mirror")).to_have_text("a1 2 3 4 first second")
+    point = page.locator("#after").evaluate(
+        """(after, word) => {
+            const range = new Range();
+            range.setStart(after.firstChild, after.textContent.indexOf(word));
+            range.setEnd(after.firstChild, after.textContent.indexOf(word) + 1);
+            const { left, top, height } = range.getBoundingClientRect();
+            return [left + 1, top + height / 2];
+        }""",
+        word,
+    )
+    page.mouse.click(*point)
+    page.keyboard.press("!")
+    expect(code).to_have_value(typed)
+
+
+def test_typing_stays_in_the_code_when_a_token_turns_out_to_be_needed(own_server, page):
+    server = own_server()
+    page.goto(server.url)
+    expect(page.locator("#ghost")).to_have_text("ab")
+    server.keys.add_token("ann")
+    code = page.get_by_label("Code")
+    code.fill("x")
+    expect(page.get_by_role("status")).to_have_text("Enter a token to begin.")
+    page.keyboard.type(" = 1")
+    expect(code).to_have_value("x = 1")
+    expect(page.get_by_label("Token", exact=True)).to_be_empty()
+
+
 def test_the_servers_text_stays_text(server, page):
     markup = "</span></pre><img src=x><b>bold</b>&amp;"
     server.service.served, server.service.script = [dataclasses.replace(CODER, name=markup)], [markup]

@@ -14,6 +14,7 @@ let suggestion = "";
 let suggestedAt = null; // the cursor's place while a request runs or its suggestion shows
 let running = null;
 let pause = 0;
+let hasTyped = false;
 
 class Refusal extends Error {
   constructor(error, status) {
@@ -55,7 +56,7 @@ function setStatus(text, isError = false) {
 function report(error) {
   if (error.status === 401) {
     element("sign-in").hidden = false;
-    element("token").focus();
+    if (!hasTyped) element("token").focus(); // or else the next keys, meant for the code, would go there
     setStatus(token ? "That token is unknown or revoked." : "Enter a token to begin.", Boolean(token));
   } else {
     setStatus(error instanceof Refusal ? error.message : "Cannot reach the daemon. Is it still running?", true);
@@ -63,11 +64,29 @@ function report(error) {
 }
 
 function draw() {
-  const cursor = suggestedAt ?? code.value.length;
+  const cursor = suggestedAt ?? code.selectionEnd;
   show("before", code.value.slice(0, cursor));
   show("ghost", suggestion);
   show("after", code.value.slice(cursor));
   element("accept").disabled = !suggestion;
+}
+
+/** Scrolls to as much of the suggestion as fits with the cursor. The browser does not, as the mirror grows after it looks. */
+function reveal() {
+  code.scrollTop = 0;
+  for (const id of ["ghost", "caret"]) element(id).scrollIntoView({ block: "nearest" });
+}
+
+/** Where in the code a point is, if a suggestion has pushed the text there away from its place in the textarea. */
+function displacedOffset({ clientX, clientY }) {
+  code.style.pointerEvents = "none";
+  const position = document.caretPositionFromPoint?.(clientX, clientY);
+  const range = position ? null : document.caretRangeFromPoint?.(clientX, clientY); // older Safari has only this
+  code.style.pointerEvents = "";
+  const [node, offset] = position ? [position.offsetNode, position.offset] : [range?.startContainer, range?.startOffset];
+  if (!element("mirror").contains(node) || element("before").contains(node)) return null;
+  if (element("ghost").contains(node)) return suggestedAt;
+  return element("after").contains(node) ? suggestedAt + offset : code.value.length;
 }
 
 function dismiss() {
@@ -116,6 +135,7 @@ async function stream(signal) {
     suggestion += event.choices[0]?.text ?? "";
     if (event.usage) showTotals(event.usage, event.timings);
     draw();
+    reveal();
   }
   signal.throwIfAborted();
 }
@@ -155,8 +175,19 @@ async function start() {
 }
 
 code.addEventListener("input", (event) => {
+  hasTyped = true;
   dismiss();
+  reveal();
   if (!event.isComposing) pause = setTimeout(complete, PAUSE_MS);
+});
+
+code.addEventListener("mousedown", (event) => {
+  const offset = suggestion && event.button === 0 ? displacedOffset(event) : null;
+  if (offset === null) return;
+  event.preventDefault();
+  code.focus({ preventScroll: true });
+  code.setSelectionRange(event.shiftKey ? suggestedAt : offset, offset);
+  dismiss();
 });
 
 code.addEventListener("keydown", (event) => {
