@@ -60,3 +60,15 @@ def test_a_plain_client_hears_once_of_each_error_and_recovers(address):
             "kogd: no such model; name another"
         ]
         assert editor.told("kogd/status") == []
+
+
+def test_a_request_counts_as_busy_once_it_is_slow_and_until_it_ends(daemon):
+    daemon.reset()
+    daemon.reason = None
+    with closing(Editor(daemon.address, options={"status": True})) as editor:
+        editor.open(URI, HEADER)
+        editor.await_status(state="ready", busy=False)
+        waiting = editor.ask(URI, HEADER)
+        editor.await_status(state="ready", busy=True)
+        editor.notify("$/cancelRequest", {"id": waiting})
+        editor.await_status(state="ready", busy=False)

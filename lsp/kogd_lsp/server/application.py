@@ -19,6 +19,7 @@ from kogd_lsp.document import Position, plain
 from kogd_lsp.memory import Offer
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
+from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.source import SourceFile
 from kogd_lsp.suggester import Shared
@@ -47,6 +48,7 @@ class _Server:
         self._shared = Shared(Connection(connect, self._send_status, self._show_error))
         self._completer = Completer(self._shared, self._follow_settings)
         self._documents = Documents(lsp)
+        self._slow_requests = SlowRequests(self._send_status)
         self._read_settings, self._settings_until_s = read_settings, 0.0
         self._address: str | None = None
         self._options: dict[str, object] = {}
@@ -56,7 +58,7 @@ class _Server:
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_OPEN, self._did_open)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
-        rewrites.register(lsp, self._documents, connect)
+        rewrites.register(lsp, self._documents, connect, self._slow_requests)
 
         @lsp.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
@@ -154,7 +156,8 @@ class _Server:
             self._shared.journal.unasked(source.path, cursor, "request", fault)
             return []
         manual = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
-        offers = await self._completer.suggest(source, cursor, manual=manual)
+        with self._slow_requests.timing():
+            offers = await self._completer.suggest(source, cursor, manual=manual)
         if self._options.get("timings") is True and offers and (task := asyncio.current_task()):
             timings = {"id": self._lsp.protocol.msg_id, **_timings(offers[0])}
             task.add_done_callback(lambda _: self._lsp.protocol.notify("kogd/timings", timings))  # after the answer
@@ -178,7 +181,7 @@ class _Server:
             # A path may hold a lone surrogate, for which Neovim drops the whole message.
             words = {name: plain(getattr(status, name)) for name in ("state", "message", "model", "warning")}
             figures = {"progress": status.progress, "latencyMs": status.latency_ms}
-            self._lsp.protocol.notify("kogd/status", words | figures)
+            self._lsp.protocol.notify("kogd/status", words | figures | {"busy": self._slow_requests.is_any_running})
 
     def _show_error(self, message: str) -> None:
         if self._options.get("status") is not True:

@@ -1,5 +1,6 @@
 """The files that the editor has open, and positions in them as the editor counts."""
 
+import asyncio
 import re
 import sys
 from pathlib import Path
@@ -25,9 +26,15 @@ class Documents:
         self._lsp = lsp
         self._sources: dict[str, SourceFile] = {}
         self._workspaces: dict[Path | None, Workspace] = {}
+        self._changed = asyncio.Event()
 
     def get(self, uri: str) -> SourceFile | None:
         return self._sources.get(uri)
+
+    async def next_change(self) -> None:
+        """Returns once any document has been edited or closed."""
+        self._changed.clear()
+        await self._changed.wait()
 
     def items(self) -> list[types.TextDocumentItem]:
         """What would open them all again."""
@@ -61,6 +68,7 @@ class Documents:
     def change(self, source: SourceFile, params: types.DidChangeTextDocumentParams) -> Position | None:
         """Returns where the cursor probably is, if the changes look like typing."""
         source.version = params.text_document.version
+        self._changed.set()
         cursor, lines, has_inserted = None, [], False
         for change in params.content_changes:
             if not isinstance(change, types.TextDocumentContentChangePartial):
@@ -78,6 +86,7 @@ class Documents:
         if (source := self._sources.pop(uri, None)) is None:
             return None
         source.close()
+        self._changed.set()
         # The index of a repository that was only visited is not worth its memory.
         in_use, folders = {each.workspace for each in self._sources.values()}, self._folders()
         for root, workspace in list(self._workspaces.items()):

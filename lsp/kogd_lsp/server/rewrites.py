@@ -21,14 +21,16 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.model import clean_instruction
 from kogd_lsp.refactor.prompt import OTHER_FILES_BYTES
 from kogd_lsp.refactor.uses import Text, saved_texts, stale_uses
+from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
+from kogd_lsp.server.tidying import carried_over, is_only_tidied
 from kogd_lsp.source import SourceFile
 from kogd_lsp.workspace import find_root
 
-_CHANGED = "the buffer changed meanwhile, so the rewrite was dropped; ask again"
+_CHANGED = "the buffer changed, so the answer was dropped; ask again"
 
 
-def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> None:
+def register(lsp: LanguageServer, documents: Documents, connect: Connect, slow_requests: SlowRequests) -> None:
     @lsp.feature("kogd/rewrite")
     async def rewrite(params: Any) -> dict[str, object]:
         with _refusals(), _reading("textDocument, range and instruction"):
@@ -47,19 +49,44 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect) -> Non
     async def answer(
         uri: str, source: SourceFile, cursor: Position, plan: Callable[[Buffer], Work]
     ) -> dict[str, object]:
-        text, version = source.document.text, source.version
+        text = source.document.text
+        asked = Document(text)
         buffer = Buffer(source.path, source.language, text, source.context_files(cursor, OTHER_FILES_BYTES))
+
+        def is_current() -> bool:
+            return documents.get(uri) is source and is_only_tidied(asked, source.document)
+
+        async def cancel_once_changed() -> None:
+            """So that the model does not write what would be dropped."""
+            while is_current():
+                await documents.next_change()
+            writing.cancel()
+
+        writing = asyncio.create_task(write(source, buffer, plan))
+        watching = asyncio.create_task(cancel_once_changed())
+        try:
+            with slow_requests.timing():
+                await asyncio.wait([writing])
+        finally:
+            watching.cancel()
+            writing.cancel()
+        if writing.cancelled() or not is_current():
+            raise JsonRpcException(_CHANGED, types.LSPErrorCodes.RequestFailed)
+        line_edits, notes = writing.result()
+        line_edits = _joined(carried_over(line_edits, asked, source.document))
+        edits = [_text_edit(documents, source, each) for each in line_edits]
+        return {"edits": edits, "version": source.version, "notes": [*map(harmless, notes)]}
+
+    async def write(
+        source: SourceFile, buffer: Buffer, plan: Callable[[Buffer], Work]
+    ) -> tuple[list[LineEdit], list[str]]:
         with _refusals():
             work = await asyncio.to_thread(plan, buffer)
             with contextlib.closing(await connect()) as client:
                 await client.hello(_download_announcer(lsp), "refactor")
                 outcome = await work(client)
-        uses = await asyncio.to_thread(_stale_uses, source, text, outcome)
-        if documents.get(uri) is not source or source.version != version or source.document.text != text:
-            raise JsonRpcException(_CHANGED, types.LSPErrorCodes.RequestFailed)
-        notes = [*outcome.notes, *uses] if outcome.edits else [*outcome.notes, "the model changed nothing"]
-        edits = [_text_edit(documents, source, each) for each in _joined(outcome.edits)]
-        return {"edits": edits, "version": version, "notes": [*map(harmless, notes)]}
+        uses = await asyncio.to_thread(_stale_uses, source, buffer.text, outcome)
+        return outcome.edits, [*outcome.notes, *(uses if outcome.edits else ["the model changed nothing"])]
 
 
 def _download_announcer(lsp: LanguageServer) -> Callable[[Progress], None]:
