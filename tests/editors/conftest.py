@@ -1,10 +1,12 @@
 """One daemon for the tests of both editors: pocket-fim completes, and SmolLM2-360M-Instruct refactors."""
 
+import contextlib
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.editors.harness import EditorDaemon
+from tests.editors.harness import EditorDaemon, HoldingDaemon
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
@@ -28,3 +30,11 @@ def daemon(shared_daemon):
     """The shared daemon, serving, whatever the test before did to it."""
     shared_daemon.serve()
     return shared_daemon
+
+
+@pytest.fixture(scope="class")
+def holding_daemon():
+    """For the real language server, where a test must decide what the model says and when."""
+    # pytest's own folders are too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(HoldingDaemon(f"ipc://{folder}/daemon")) as daemon:
+        yield daemon

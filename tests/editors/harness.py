@@ -1,12 +1,52 @@
 """The daemon that both editors talk to, and the environment that an editor runs in."""
 
 import os
+import queue
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
+from kogd_comm.wire.messages import Chat, Chunk, Complete, Hello, Welcome
 from tests.daemon.harness import Kogd, eventually
+from tests.lsp.harness import WAIT_S, ScriptedDaemon
+from tests.refactor.harness import fenced
 
 REFACTOR_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+STUB = "def double(n):  \n    ‸pass"  # with blanks and an end that saving tidies
+FILLED = "def double(n):\n    return 2 * n\n"
+# What is left of these at the closer is a case of its own: it ends in another closer, or it does not.
+PAST_THE_CLOSER = ["a, int):\n        return a", "a, int):\n        return str(a)"]
+OPEN_CALL = "def f(a):\n    if isinstance(‸)\n"
+
+
+class HoldingDaemon(ScriptedDaemon):
+    """Serves chats too, and does nothing else until the test has called `answer_chat`."""
+
+    def __init__(self, address):
+        self._chat_answers = queue.Queue()
+        super().__init__(address)
+
+    def answer_chat(self, code):
+        """With None, the chat stays open."""
+        self._chat_answers.put(code)
+
+    def held_completion(self, typed):
+        """The request that was made after this was typed. `reason` must be None."""
+        return self.latest(lambda request: isinstance(request, Complete) and request.typed.endswith(typed))
+
+    def held_chat(self):
+        return self.latest(lambda request: isinstance(request, Chat))
+
+    def _replies(self, request):
+        if isinstance(request, Chat):
+            self.requests.put(request)
+            if code := self._chat_answers.get(timeout=WAIT_S):
+                yield Chunk(id=request.id, text=fenced(code))
+                yield self._finished(request.id, "stop", output_tokens=1)
+        elif isinstance(request, Hello):
+            yield Welcome(id=request.id, purpose=request.purpose, **self.welcome)
+        else:
+            yield from super()._replies(request)
 
 
 class EditorDaemon(Kogd):

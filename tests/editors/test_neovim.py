@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.daemon.harness import ROOT, eventually, has_ended
+from tests.editors.harness import FILLED, OPEN_CALL, PAST_THE_CLOSER, STUB
 from tests.editors.neovim import PLUGIN, Neovim
 
 HEAD = "class Box:\n    def __init__(self, left, right, top):\n        "
@@ -83,9 +84,10 @@ def test_typing_after_several_scripts_shows_ghost_text_and_tab_accepts_it(editor
     assert (editor.folder / "größe.py").read_text(encoding="utf-8") == shown
     editor.wait_until(editor.status, lambda status: re.fullmatch(r"kogd \d+ ms", status))
 
-    editor.press(":Kogd why<CR>")
+    editor.press(":setlocal nowrap<CR>:Kogd why<CR>")
     report = editor.wait_until(editor.text, lambda text: "in Neovim" in text)
     assert "größe.py" in report and "accepted" in report
+    assert editor.nvim.current.window.options["wrap"]
     editor.press("q")
     assert editor.text() == shown
 
@@ -168,6 +170,64 @@ def test_restart_replaces_the_server_and_checkhealth_finds_all_well(editor):
     report = editor.health()
     assert "pocket-fim" in report and "the daemon answers" in report
     assert "ERROR" not in report and "WARNING" not in report
+
+
+class TestWithAScriptedDaemon:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def redirected(running, holding_daemon):
+        running.lua("require('kogd').setup({ address = ... })", holding_daemon.address)
+        yield
+        running.lua("require('kogd').setup()")
+
+    @pytest.fixture
+    def daemon(self, redirected, holding_daemon):
+        holding_daemon.reset()
+        return holding_daemon
+
+    @pytest.mark.parametrize("said", PAST_THE_CLOSER)
+    def test_accepting_by_words_goes_on_past_a_closer(self, editor, daemon, said):
+        daemon.says = lambda request: said if request.typed.endswith("isinstance(") else ""
+        editor.insert("words.py", OPEN_CALL)
+        editor.wait_until(editor.is_suggesting, True)
+        while editor.is_suggesting():
+            editor.press("<C-Right>")
+        assert editor.text() == OPEN_CALL.replace("‸)", said)
+
+    @pytest.mark.parametrize(("keys", "screen"), [("", "x = 1\n"), ("<Esc>", "x =\n")])
+    def test_a_slow_request_is_a_sign_of_work_until_it_is_answered_or_left(self, editor, daemon, keys, screen):
+        daemon.reason = None
+        editor.insert("slow.py", "x = ‸\n")
+        request = daemon.held_completion("x = ")
+        editor.wait_until(editor.status, "kogd working")
+        assert editor.screen() == "x =  …\n"
+        editor.press(keys)
+        daemon.say(request, "1", "stop")
+        editor.wait_until(editor.status, lambda status: "working" not in status)
+        editor.wait_until(editor.screen, screen)
+
+    def test_a_fill_outlasts_a_save_that_tidies(self, editor, daemon):
+        editor.open("tidied.py", STUB)
+        editor.command(r"autocmd BufWritePre <buffer> silent %s/\s\+$//e")
+        editor.press(":Kogd fill<CR>")
+        daemon.held_chat()
+        editor.press(":silent write<CR>")
+        editor.lua("""
+            local is_answered  -- then the server has had the edit
+            require("kogd.server").request("kogd/why", vim.empty_dict(), function() is_answered = true end)
+            vim.wait(60000, function() return is_answered end, 1)
+        """)
+        daemon.answer_chat(FILLED)
+        editor.wait_until(editor.text, FILLED)
+
+    def test_an_edit_during_a_fill_stops_the_model(self, editor, daemon):
+        editor.open("edited.py", STUB)
+        editor.press(":Kogd fill<CR>")
+        chat = daemon.held_chat()
+        daemon.answer_chat(None)
+        editor.press("x")
+        editor.wait_for_message("the answer was dropped")
+        eventually(lambda: chat.id in daemon.cancels.queue)
 
 
 def commit_plugin(git, repository):

@@ -1,6 +1,7 @@
 """The packaged extension in a real VS Code, with its default settings for suggestions and pop-ups."""
 
 import ast
+import contextlib
 import json
 import os
 import re
@@ -15,7 +16,15 @@ from playwright.sync_api import expect
 
 from tests.daemon.harness import eventually
 from tests.editors import vscode_scripted_server as scripted
-from tests.editors.vscode import VSCode, browser_page, build_extension, serving_editor, write_json, write_script
+from tests.editors.harness import FILLED, OPEN_CALL, PAST_THE_CLOSER, STUB
+from tests.editors.vscode import (
+    VSCode,
+    browser_page,
+    build_extension,
+    serving_editor,
+    write_json,
+    write_script,
+)
 
 # pocket-fim is sure of these lines. It may go on after them, so the tests take the rest from the screen.
 HEAD = "class Box:\n    def __init__(self, left, right, bottom):\n        "
@@ -25,7 +34,8 @@ LIST = "".join(f'{name} = ("é😀日本", options.{name})\n' for name in ("left
 OPEN_ENTRY = f'{LIST}bottom = ("é😀日本",‸)\n'
 WHOLE_ENTRY = f'{LIST}bottom = ("é😀日本", options.bottom)\n'
 READY = re.compile(r"kogd( \d+ ms)?\s*$")
-DROPPED = "kogd: the text changed meanwhile, so the answer was dropped; ask again"
+DROPPED = "kogd: the buffer changed, so the answer was dropped; ask again"
+READ_ONLY = "kogd: this editor is read-only, so nothing was changed; make it writable and ask again"
 DEFUSED_LINK = "kogd: " + scripted.LINK.replace("](", "]\N{WORD JOINER}(")  # as a link, only its label would show
 
 
@@ -71,6 +81,18 @@ def window(tmp_path_factory, require_program, shared_daemon):
 def editor(window, daemon):
     yield window
     window.tidy()
+
+
+@contextlib.contextmanager
+def user_settings(editor, settings):
+    """These go in the machine's file, which is the one that code-server watches."""
+    path = editor.folder / "editor" / "Machine" / "settings.json"
+    earlier = json.loads(path.read_text())
+    write_json(path, earlier | settings)
+    try:
+        yield
+    finally:
+        write_json(path, earlier)
 
 
 def open_ready(editor, name, content, **options):
@@ -155,8 +177,12 @@ def test_why_tells_what_the_model_said(editor):
     check_typing_suggests(editor)
     editor.command("kogd: Why")
     report = editor.page.locator('.monaco-editor[data-uri^="kogd:"] .view-lines')
-    expect(report).to_contain_text("explained.py")
     expect(report).to_contain_text("options.bottom")
+    view = editor.page.locator('.monaco-editor[data-uri^="kogd:"]').bounding_box()
+    widths = report.locator(".view-line > span").evaluate_all("lines => lines.map(line => line.offsetWidth)")
+    assert max(widths) < view["width"]
+    editor.page.mouse.move(view["x"] + 50, view["y"] + 50)
+    eventually(lambda: "explained.py" in report.text_content() or editor.page.mouse.wheel(0, -100))
 
 
 def test_toggles_for_a_language_and_for_all(editor):
@@ -182,6 +208,25 @@ def test_toggles_for_a_language_and_for_all(editor):
     editor.command("kogd: Toggle Suggestions for This Language")
     expect(editor.status).to_have_text(READY)
     check_typing_suggests(editor)  # so the server has the text that was typed while it was off
+
+
+def test_off_everywhere_overrules_every_language_that_was_switched_on(editor):
+    own = {"kogd.enabled": False, "[lua][go]": {"kogd.enabled": True}, "[markdown]": {"kogd.enabled": False}}
+    editor.open("allowed.py", "‸")
+    with user_settings(editor, own):
+        expect(editor.status).to_have_text("kogd off")
+        editor.command("kogd: Toggle Suggestions for This Language")
+        expect(editor.status).to_have_text(READY)
+        editor.status.click()
+        editor.pick("Turn suggestions off everywhere")
+        expect(editor.status).to_have_text("kogd off")
+        editor.open("allowed.lua", "‸")
+        expect(editor.status).to_have_text("kogd off")
+        editor.open("allowed.go", "‸")
+        expect(editor.status).to_have_text("kogd off")
+        editor.command("kogd: Toggle Suggestions Everywhere")
+        (message,) = editor.wait_until(editor.notifications, bool)
+        assert "on, except for" in message and "markdown" in message and "python" not in message
 
 
 def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
@@ -233,8 +278,99 @@ def test_a_missing_kogd_gets_help_and_the_workspace_cannot_stand_in(editor):
         expect(manual.locator("body")).to_contain_text("uv tool install")
     finally:
         install_like_pipx(editor.folder)
+    editor.page.locator(".tab.active").click(button="middle")  # closes the manual, which hides the file
     expect(editor.status).to_have_text(READY)
     assert not (editor.folder / "decoy-ran").exists()
+
+
+@pytest.fixture(scope="class")
+def redirected(window, shared_daemon, holding_daemon):
+    set_machine_settings(window.folder, holding_daemon)
+    window.open("redirected.py", "‸")
+    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" in tooltip)
+    yield
+    set_machine_settings(window.folder, shared_daemon)
+    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" not in tooltip)
+
+
+@pytest.mark.usefixtures("redirected")
+class TestWithAScriptedDaemon:
+    @pytest.fixture
+    def daemon(self, holding_daemon):
+        holding_daemon.reset()
+        return holding_daemon
+
+    @pytest.mark.parametrize("said", PAST_THE_CLOSER)
+    def test_accepting_by_words_goes_on_past_a_closer(self, editor, daemon, said):
+        daemon.says = lambda request: said if request.typed.endswith("isinstance(") else ""
+        open_ready(editor, "words.py", OPEN_CALL)
+        editor.press("Alt+Backslash")
+        editor.wait_until(editor.ghost, bool)
+        while (text := editor.text()) != OPEN_CALL.replace("‸)", said):
+            editor.page.wait_for_timeout(200)  # so that the server's answer for this place is the one that shows
+            assert editor.ghost(), text
+            editor.press("Control+ArrowRight")
+            editor.wait_until(editor.text, lambda now, text=text: now != text)
+
+    @pytest.mark.parametrize("has_shown", [False, True], ids=["before the answer", "after it"])
+    def test_a_slow_suggestion_is_a_sign_of_work_and_escape_ends_it(self, editor, daemon, has_shown):
+        daemon.reason = None
+        open_ready(editor, "escaped.py", "cold = 1\nprint(cold, c‸)\n")
+        editor.wake()
+        editor.type("o")
+        request = daemon.held_completion("co")
+        editor.wait_until(editor.status.text_content, lambda label: "kogd working" in label)
+        if has_shown:
+            editor.page.wait_for_timeout(150)  # which makes it about half a second, still ahead of the pop-up
+            daemon.say(request, "ld + 1", "stop")
+            editor.wait_until(editor.ghost, "ld + 1")
+            if editor.popup.is_visible():  # the machine is slow, and the first Escape is the pop-up's
+                editor.press("Escape")
+        editor.press("Escape")
+        daemon.say(request, "ld + 1", "stop")
+        expect(editor.status).to_have_text(READY)
+        editor.page.wait_for_timeout(1000)  # past the time at which the pop-up would open
+        editor.press("Tab")
+        editor.wait_until(editor.text, "cold = 1\nprint(cold, co  )\n")
+
+    def test_a_fill_outlasts_a_save_that_tidies_and_waits_for_its_tab(self, editor, daemon):
+        tidying = {"files.insertFinalNewline": True, "files.trimTrailingWhitespace": True, "editor.lineNumbers": "off"}
+        path = open_ready(editor, "tidied.py", STUB)
+        with user_settings(editor, tidying):
+            expect(editor.page.locator(".line-numbers")).to_have_count(0)  # so the settings are in force
+            editor.command("kogd: Fill")
+            daemon.held_chat()
+            expect(editor.status).to_have_text("kogd working")
+            editor.press("Control+S")
+            editor.wait_until(path.read_text, "def double(n):\n    pass\n")
+            editor.open("meanwhile.txt", "‸")
+            daemon.answer_chat(FILLED)
+            editor.wait_until(editor.notifications, lambda messages: "go back to the file" in str(messages))
+            editor.press("Control+Alt+Shift+H")
+            editor.page.locator(".tab", has_text="tidied.py").click()
+            editor.wait_until(editor.text, FILLED)
+
+    def test_typing_during_a_fill_stops_the_model(self, editor, daemon):
+        open_ready(editor, "typed.py", STUB)
+        editor.command("kogd: Fill")
+        chat = daemon.held_chat()
+        daemon.answer_chat(None)
+        editor.type("1")
+        editor.wait_for_notifications(DROPPED)
+        eventually(lambda: chat.id in daemon.cancels.queue)
+
+    def test_a_read_only_editor_is_refused_from_the_palette_and_from_a_key(self, editor, daemon):
+        open_ready(editor, "locked.py", STUB)
+        editor.command("File: Set Active Editor Read-only in Session")
+        for title in ("kogd: Fill", "kogd: Rewrite"):
+            editor.command(title)
+            editor.wait_for_notifications(READ_ONLY)
+            editor.command("Notifications: Clear All")
+        assert daemon.requests.empty()
+        editor.press("Control+Alt+Shift+F")
+        daemon.answer_chat(FILLED)
+        editor.wait_for_notifications(READ_ONLY)
+        assert editor.text() == STUB.replace("‸", "")
 
 
 @pytest.fixture(scope="class")
@@ -247,6 +383,10 @@ def received(window, shared_daemon):
     yield lambda: record.read_text().splitlines()
     set_machine_settings(window.folder, shared_daemon)
     window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" not in tooltip)
+
+
+def methods_for(name, received):
+    return [json.loads(line)["method"].rpartition("/")[2] for line in received() if name in line]
 
 
 @pytest.mark.usefixtures("received")
@@ -284,10 +424,28 @@ class TestWithAScriptedServer:
         editor.rewrite("refuse")
         editor.wait_for_notifications(DEFUSED_LINK)
 
-        def methods():
-            return [json.loads(line)["method"] for line in received() if "private.go" in line]
+        editor.wait_until(lambda: methods_for("private.go", received), ["didOpen", "rewrite", "didClose"])
 
-        editor.wait_until(methods, ["textDocument/didOpen", "kogd/rewrite", "textDocument/didClose"])
+    def test_only_text_that_was_on_screen_reaches_the_server(self, editor, received):
+        path = editor.open("behind.rs", "‸seen\n")
+        editor.open("front.rs", "‸")
+        editor.command("kogd: Toggle Suggestions Everywhere")  # VS Code opens settings.json to write it
+        expect(editor.status).to_have_text("kogd off")
+        editor.command("kogd: Toggle Suggestions Everywhere")
+        expect(editor.status).to_have_text(READY)
+        editor.command("View: Toggle Minimap")
+        editor.page.locator(".minimap-slider").wait_for(state="attached")
+        editor.command("View: Toggle Minimap")
+        assert methods_for("behind.rs", received) == ["didOpen", "didClose"]
+
+        editor.page.locator(".tab", has_text="behind.rs").click()
+        editor.open("front.rs", "‸")
+        assert methods_for("behind.rs", received)[2:] == ["didOpen"]  # a tab in the background is context
+        path.write_text("unseen\n")
+        editor.wait_until(lambda: methods_for("behind.rs", received)[3:], ["didClose"])
+        assert not [line for line in received() if "settings.json" in line or "unseen" in line]
+        editor.page.locator(".tab", has_text="behind.rs").click()
+        eventually(lambda: any("unseen" in line for line in received()))
 
     def test_a_selection_is_sent_and_several_edits_are_one_undo_step(self, editor, received):
         editor.open("selected.py", "def f():\n    😀‸ab\n")

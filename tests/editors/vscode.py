@@ -40,6 +40,7 @@ KEYBINDINGS = [
     {"key": "ctrl+alt+shift+t", "command": "runCommands", "args": {"commands": TIDY}},
     {"key": "ctrl+alt+shift+n", "command": "runCommands", "args": {"commands": SHOW_NOTIFICATIONS}},
     {"key": "ctrl+alt+shift+h", "command": "notifications.hideList"},
+    {"key": "ctrl+alt+shift+f", "command": "kogd.fill"},
 ]
 
 # In one step, so that a list which has just shut is not taken for an empty one.

@@ -66,8 +66,10 @@ def serve(record):
                 send(id=request, error={"code": -32803, "message": LINK})
             else:
                 send(id=request, result=result)
-        elif method == "$/cancelRequest" and params["id"] in held:  # the answer crosses the cancellation
-            send(id=params["id"], result=held.pop(params["id"]))
+        elif method in ("$/cancelRequest", "textDocument/didChange"):  # the answer crosses either
+            while held:
+                late, result = held.popitem()
+                send(id=late, result=result)
         elif method == "shutdown":
             send(id=request, result=None)
         elif method == "exit":

@@ -1,4 +1,5 @@
-// Which documents the server sees. It starts work at every edit, so one that is switched off must not reach it at all.
+// Which documents the server sees. It sends text to the model at every edit, so it gets only text that the user has had
+// on screen, where suggestions are on. VS Code and other extensions open many documents that nobody looks at.
 
 import * as vscode from "vscode";
 import {
@@ -15,13 +16,33 @@ export function isServed(document: vscode.TextDocument): boolean {
   return vscode.languages.match(SELECTOR, document) > 0;
 }
 
+function isOnScreen(document: vscode.TextDocument): boolean {
+  return (
+    vscode.window.visibleTextEditors.some((editor) => editor.document === document) ||
+    vscode.window.visibleNotebookEditors.some(({ notebook }) =>
+      notebook.getCells().some((cell) => cell.document === document),
+    )
+  );
+}
+
+/** Paths are compared, since a cell's URI has its notebook's path under another scheme. */
+function hasTab(document: vscode.TextDocument): boolean {
+  return vscode.window.tabGroups.all
+    .flatMap((group) => group.tabs.map((tab) => tab.input as { uri?: vscode.Uri; modified?: vscode.Uri } | undefined))
+    .some((input) => (input?.uri ?? input?.modified)?.path === document.uri.path);
+}
+
 export class SharedDocuments {
   private readonly shared = new Set<vscode.TextDocument>();
   private readonly lent: vscode.TextDocument[] = [];
 
   readonly middleware: Middleware = {
     didOpen: async (document) => this.update(document),
-    didChange: async (event, next) => (this.has(event.document) ? next(event) : undefined),
+    didChange: async (event, next) => {
+      if (this.has(event.document)) {
+        await (this.isInUse(event.document) ? next(event) : this.share(event.document, false));
+      }
+    },
     didSave: async (document, next) => (this.has(document) ? next(document) : undefined),
     didClose: async (document, next) => (this.shared.delete(document) ? next(document) : undefined),
   };
@@ -48,9 +69,18 @@ export class SharedDocuments {
     }
   }
 
+  private isInUse(document: vscode.TextDocument): boolean {
+    return this.lent.includes(document) || (isEnabled(document) && isOnScreen(document));
+  }
+
+  /** A tab that goes to the background stays shared, as context for other files, until something changes it there. */
   private async update(document: vscode.TextDocument): Promise<void> {
+    const mayStay = this.has(document) && isEnabled(document) && hasTab(document);
+    await this.share(document, !document.isClosed && (mayStay || this.isInUse(document)));
+  }
+
+  private async share(document: vscode.TextDocument, isWanted: boolean): Promise<void> {
     const client = this.client();
-    const isWanted = !document.isClosed && (isEnabled(document) || this.lent.includes(document));
     if (isWanted === this.has(document) || !client.isRunning()) {
       return;
     }

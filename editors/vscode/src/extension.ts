@@ -2,7 +2,8 @@
 
 import * as vscode from "vscode";
 import { describeError, warn } from "./messages";
-import { Rewrites } from "./rewrites";
+import { PendingSuggestions } from "./pending";
+import { READ_ONLY, Rewrites } from "./rewrites";
 import { Server } from "./server";
 import { StatusItem } from "./status";
 import { toggleEverywhere, toggleLanguage } from "./toggles";
@@ -13,7 +14,8 @@ let closeServer: (() => Promise<void>) | undefined;
 export async function activate(context: vscode.ExtensionContext): Promise<void> {
   const log = vscode.window.createOutputChannel("kogd", { log: true });
   const status = new StatusItem();
-  const server = new Server(status, log);
+  const pending = new PendingSuggestions();
+  const server = new Server(status, pending, log);
   const rewrites = new Rewrites(server);
   const why = new WhyDocument(server);
   const manual = vscode.Uri.joinPath(context.extensionUri, "readme.md"); // vsce packs it in lower case
@@ -22,8 +24,13 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   context.subscriptions.push(
     log,
     status,
+    pending,
     command("kogd.rewrite", (instruction) => rewrites.rewrite(activeEditor(), instruction)),
     command("kogd.fill", () => rewrites.fill(activeEditor())),
+    // Extensions cannot ask whether an editor is read-only, but menus can: in one, the palette lists these two instead.
+    command("kogd.rewriteReadOnly", () => warn(READ_ONLY)),
+    command("kogd.fillReadOnly", () => warn(READ_ONLY)),
+    command("kogd.dismiss", () => pending.dismiss()),
     command("kogd.toggleLanguage", () => toggleLanguage(activeEditor().document)),
     command("kogd.toggle", toggleEverywhere),
     command("kogd.why", () => why.show()),
@@ -33,6 +40,9 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     command("kogd.showManual", () => vscode.commands.executeCommand("markdown.showPreview", manual)),
     vscode.workspace.registerTextDocumentContentProvider(WHY_SCHEME, why),
     vscode.window.onDidChangeActiveTextEditor(() => status.show()),
+    vscode.window.onDidChangeVisibleTextEditors(() => server.updateDocuments()),
+    vscode.window.onDidChangeVisibleNotebookEditors(() => server.updateDocuments()),
+    vscode.window.tabGroups.onDidChangeTabs(({ closed }) => closed.length > 0 && server.updateDocuments()),
     vscode.workspace.onDidOpenTextDocument(() => status.show()), // as when a document's language is changed
     vscode.workspace.onDidChangeConfiguration(async (event) => {
       if (event.affectsConfiguration("kogd.path") || event.affectsConfiguration("kogd.address")) {

@@ -16,6 +16,7 @@ export interface Status {
   progress?: number | null;
   warning?: string | null;
   latencyMs?: number | null;
+  busy?: boolean;
 }
 
 export interface Rewritten {

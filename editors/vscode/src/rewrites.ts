@@ -8,7 +8,8 @@ import { FILL, REWRITE, type Rewritten } from "./protocol";
 import type { Server } from "./server";
 import type { Session } from "./session";
 
-const DROPPED = "the text changed meanwhile, so the answer was dropped; ask again";
+export const READ_ONLY = "this editor is read-only, so nothing was changed; make it writable and ask again";
+const DROPPED = "the buffer changed, so the answer was dropped; ask again";
 
 export class Rewrites {
   private lastInstruction = "";
@@ -26,13 +27,14 @@ export class Rewrites {
     const convert = session.client.code2ProtocolConverter;
     const textDocument = convert.asTextDocumentIdentifier(editor.document);
     const params = { textDocument, range: convert.asRange(editor.selection), instruction };
-    await edit(session, editor.document, "rewriting", (token) => session.client.sendRequest(REWRITE, params, token));
+    await edit(session, editor, "rewriting", (token) => session.client.sendRequest(REWRITE, params, token));
   }
 
-  async fill({ document, selection }: vscode.TextEditor): Promise<void> {
+  async fill(editor: vscode.TextEditor): Promise<void> {
+    const { document, selection } = editor;
     const session = this.sessionFor(document);
     const params = session.client.code2ProtocolConverter.asTextDocumentPositionParams(document, selection.active);
-    await edit(session, document, "writing the body", (token) => session.client.sendRequest(FILL, params, token));
+    await edit(session, editor, "writing the body", (token) => session.client.sendRequest(FILL, params, token));
   }
 
   private sessionFor(document: vscode.TextDocument): Session {
@@ -56,52 +58,66 @@ export class Rewrites {
 
 type Ask = (token: vscode.CancellationToken) => Promise<Rewritten>;
 
-async function edit(session: Session, document: vscode.TextDocument, activity: string, ask: Ask): Promise<void> {
-  const version = document.version;
-  const isStale = () => document.isClosed || document.version !== version;
-  const answer = await session.documents.lending(document, () => waitFor(ask, activity, isStale));
-  if (isStale() || (answer && answer.version !== version)) {
-    warn(DROPPED);
-  } else if (answer) {
-    await apply(session, document, answer);
-  }
+/** The server decides which edits an answer outlasts, and names the version of the text that it is for. */
+async function edit(session: Session, editor: vscode.TextEditor, activity: string, ask: Ask): Promise<void> {
+  const { document } = editor;
+  const options = { location: vscode.ProgressLocation.Notification, title: `kogd: ${activity}…`, cancellable: true };
+  await vscode.window.withProgress(options, async (progress, token) => {
+    const answer = await session.documents.lending(document, () => answerOf(ask, token));
+    if (answer?.edits.length === 0) {
+      inform(answer.notes.join(" · ") || "the model changed nothing; try other words");
+    } else if (answer) {
+      const isStale = () => document.isClosed || document.version !== answer.version;
+      while (!token.isCancellationRequested && !isStale() && !editorShowing(editor)) {
+        progress.report({ message: "done; go back to the file to have it applied" });
+        await nextEvent(
+          token.onCancellationRequested,
+          vscode.window.onDidChangeVisibleTextEditors,
+          vscode.workspace.onDidCloseTextDocument,
+        );
+      }
+      if (!token.isCancellationRequested) {
+        await apply(session, isStale() ? undefined : editorShowing(editor), answer);
+      }
+    }
+  });
 }
 
-/** Gives nothing if the user cancels. An edit cancels too, so that the model does not write what would be dropped. */
-async function waitFor(ask: Ask, activity: string, isStale: () => boolean): Promise<Rewritten | undefined> {
-  const source = new vscode.CancellationTokenSource();
-  const cancelled = new Promise<undefined>((resolve) => source.token.onCancellationRequested(() => resolve(undefined)));
-  const cancelIfStale = () => isStale() && source.cancel();
-  const watches = vscode.Disposable.from(
-    source,
-    vscode.workspace.onDidChangeTextDocument(cancelIfStale),
-    vscode.workspace.onDidCloseTextDocument(cancelIfStale),
-  );
-  const progress = { location: vscode.ProgressLocation.Notification, title: `kogd: ${activity}…`, cancellable: true };
+/** Gives nothing if the user cancels. */
+async function answerOf(ask: Ask, token: vscode.CancellationToken): Promise<Rewritten | undefined> {
   try {
-    return await vscode.window.withProgress(progress, (_, button) => {
-      button.onCancellationRequested(() => source.cancel());
-      return Promise.race([cancelled, ask(source.token)]);
-    });
+    return await Promise.race([nextEvent(token.onCancellationRequested), ask(token)]);
   } catch (error) {
     const isCut = error instanceof ResponseError && error.code === ErrorCodes.PendingResponseRejected;
     throw isCut ? new Error("the language server ended before it answered; ask again") : error;
-  } finally {
-    watches.dispose();
   }
 }
 
-async function apply(session: Session, document: vscode.TextDocument, { edits, notes }: Rewritten): Promise<void> {
-  // One workspace edit is one undo step. VS Code refuses it if a key reached the editor that we have not heard of yet.
-  const change = new vscode.WorkspaceEdit();
-  for (const { range, newText } of edits) {
-    change.replace(document.uri, session.client.protocol2CodeConverter.asRange(range), newText);
-  }
-  if (edits.length > 0 && !(await vscode.workspace.applyEdit(change))) {
+async function nextEvent(...events: vscode.Event<unknown>[]): Promise<undefined> {
+  const listeners: vscode.Disposable[] = [];
+  await new Promise((resolve) => listeners.push(...events.map((event) => event(resolve))));
+  vscode.Disposable.from(...listeners).dispose();
+}
+
+/** The editor itself or, since VS Code makes a new one when a tab comes back, another on the same document. */
+function editorShowing(editor: vscode.TextEditor): vscode.TextEditor | undefined {
+  const editors = vscode.window.visibleTextEditors.filter((each) => each.document === editor.document);
+  return editors.includes(editor) ? editor : editors[0];
+}
+
+/** Edits through an editor, as one undo step. A workspace edit would need none, but changes read-only files too. */
+async function apply(session: Session, editor: vscode.TextEditor | undefined, answer: Rewritten): Promise<void> {
+  // VS Code refuses if a key reached the editor that we have not heard of yet.
+  const wasTaken = await editor?.edit((builder) => {
+    for (const { range, newText } of answer.edits) {
+      builder.replace(session.client.protocol2CodeConverter.asRange(range), newText);
+    }
+  });
+  if (!wasTaken) {
     warn(DROPPED);
-  } else if (notes.length > 0) {
-    inform(notes.join(" · "));
-  } else if (edits.length === 0) {
-    inform("the model changed nothing; try other words");
+  } else if (editor?.document.version === answer.version) {
+    warn(READ_ONLY); // such an editor reports success, and does nothing
+  } else if (answer.notes.length > 0) {
+    inform(answer.notes.join(" · "));
   }
 }

@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import { findKogd } from "./locate";
 import { describeError, notificationText } from "./messages";
+import type { PendingSuggestions } from "./pending";
 import { Session } from "./session";
 import type { ServerStatus, StatusItem } from "./status";
 
@@ -18,6 +19,7 @@ export class Server {
 
   constructor(
     private readonly status: StatusItem,
+    private readonly pending: PendingSuggestions,
     private readonly log: vscode.LogOutputChannel,
   ) {}
 
@@ -78,7 +80,7 @@ export class Server {
     }
     const startedAtMs = performance.now();
     let hasReported = false;
-    this.session = new Session(search.program, text("address"), this.log, {
+    this.session = new Session(search.program, text("address"), this.pending, this.log, {
       onStarted: () => {
         if (!hasReported) {
           this.status.show({ state: "idle", message: "The daemon is reached when a file is open" });

@@ -13,7 +13,7 @@ import {
 } from "vscode-languageclient/node";
 import { SELECTOR, SharedDocuments } from "./documents";
 import { describeError, warn } from "./messages";
-import { PopupGuard } from "./popup";
+import type { PendingSuggestions } from "./pending";
 import { STATUS, type Status } from "./protocol";
 
 export interface SessionListener {
@@ -34,11 +34,11 @@ export class Session {
   readonly documents = new SharedDocuments(() => this.client);
   readonly client: LanguageClient;
   private readonly process: ChildProcessWithoutNullStreams;
-  private readonly popup = new PopupGuard();
 
   constructor(
     program: string,
     address: string,
+    private readonly pending: PendingSuggestions,
     log: vscode.LogOutputChannel,
     private listener: SessionListener | undefined,
   ) {
@@ -101,7 +101,7 @@ export class Session {
           }
           const send = (cancellation: vscode.CancellationToken) => next(document, position, context, cancellation);
           const isTyping = context.triggerKind === vscode.InlineCompletionTriggerKind.Automatic;
-          return isTyping ? this.popup.request(document, position, token, send) : send(token);
+          return this.pending.request(document, position, isTyping, token, send);
         },
       },
     };

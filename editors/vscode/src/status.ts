@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import type { Status } from "./protocol";
-import { isEnabled } from "./toggles";
+import { isEnabled, isEnabledAnywhere } from "./toggles";
 
 /** The server's own states, and those before it has reported one. */
 export type ServerStatus = Omit<Status, "state"> & { state: Status["state"] | "missing" | "starting" | "idle" };
@@ -42,7 +42,7 @@ export class StatusItem implements vscode.Disposable {
     };
     const entries = [
       ...(forLanguage ? [forLanguage] : []),
-      { label: `${verb(isEnabled())} everywhere`, command: "kogd.toggle" },
+      { label: `${verb(isEnabledAnywhere())} everywhere`, command: "kogd.toggle" },
       { label: "Why? Explain the latest suggestions", command: "kogd.why" },
       { label: "Restart the language server", command: "kogd.restart" },
       { label: "Show the log", command: "kogd.showLog" },
@@ -60,7 +60,10 @@ export class StatusItem implements vscode.Disposable {
   }
 }
 
-function lookOf({ state, progress, warning, latencyMs }: ServerStatus): Look {
+function lookOf({ state, progress, warning, latencyMs, busy }: ServerStatus): Look {
+  if (busy && (state === "ready" || state === "error")) {
+    return { icon: "loading~spin", word: "working" };
+  }
   switch (state) {
     case "ready": {
       const word = typeof latencyMs === "number" ? `${Math.round(latencyMs)} ms` : undefined;

@@ -5,6 +5,7 @@ import { WHY } from "./protocol";
 import type { Server } from "./server";
 
 export const WHY_SCHEME = "kogd";
+const REPORT_NAME = "kogd why"; // package.json gives this name a language, whose lines wrap by default
 
 export class WhyDocument implements vscode.TextDocumentContentProvider {
   private text = "";
@@ -20,7 +21,7 @@ export class WhyDocument implements vscode.TextDocumentContentProvider {
     const { text } = await this.server.running().client.sendRequest(WHY, {});
     this.text = [text, ...editorReasons()].join("\n\n");
     // VS Code remembers a URI's text, so each report gets its own.
-    const uri = vscode.Uri.from({ scheme: WHY_SCHEME, path: "kogd why.txt", query: String(++this.reportCount) });
+    const uri = vscode.Uri.from({ scheme: WHY_SCHEME, path: REPORT_NAME, query: String(++this.reportCount) });
     const editor = await vscode.window.showTextDocument(uri, {
       viewColumn: vscode.ViewColumn.Beside,
       preserveFocus: true,

@@ -132,6 +132,16 @@ def test_an_answer_that_comes_too_late_is_cancelled_and_dropped(editor, server, 
     assert not editor.is_suggesting()
 
 
+def test_the_dismiss_key_ends_a_suggestion_that_is_on_its_way(editor, server):
+    editor.insert("dismissed.txt", "a‸\n")
+    request = server.request()
+    editor.press("<C-]>")
+    server.suggest(request, "late")
+    server.settle(editor)
+    editor.press("<Tab>")
+    assert editor.text() == "a\t\n"
+
+
 def test_ctrl_c_takes_the_suggestion_away(editor, show):
     show("a‸\n", "bc")
     editor.press("<C-C>")

@@ -7,8 +7,8 @@ def lines_edit(first, stop, text):
     return {"range": {"start": {"line": first, "character": 0}, "end": {"line": stop, "character": 0}}, "newText": text}
 
 
-def answer_rewrite(server, request, *edits, notes=()):
-    version = server.versions[request["params"]["textDocument"]["uri"]]
+def answer_rewrite(server, request, *edits, notes=(), version=None):
+    version = version or server.versions[request["params"]["textDocument"]["uri"]]
     server.send(id=request["id"], result={"edits": edits, "version": version, "notes": notes})
 
 
@@ -43,11 +43,22 @@ def test_an_edit_or_a_cancel_drops_the_rewrite(editor, server, keys, text, words
     editor.press(":Kogd fill<CR>")
     request = server.request("kogd/fill")
     editor.press(keys)
-    answer_rewrite(server, request, lines_edit(0, 1, "late\n"))
+    answer_rewrite(server, request, lines_edit(0, 1, "late\n"), version=1)
     editor.wait_for_message(words)
     server.settle(editor)
     assert editor.text() == text
-    assert server.is_cancelled(request)
+    assert server.is_cancelled(request) == (words == "cancelled")  # at an edit, it is the server that stops the model
+
+
+def test_a_read_only_buffer_is_refused_before_the_request_and_at_the_answer(editor, server):
+    editor.open("locked.py", "‸a\n")
+    editor.press(":Kogd fill<CR>:set readonly<CR>")
+    answer_rewrite(server, server.request("kogd/fill"), lines_edit(0, 1, "b\n"))
+    editor.wait_for_message("read-only")
+    editor.press(":Kogd fill<CR>:Kogd rewrite shout<CR>")
+    server.settle(editor)
+    assert editor.told()[1:] == ["kogd: this buffer is read-only; :set noreadonly"] * 3
+    assert (editor.text(), len(server.params_of("kogd/fill")), server.params_of("kogd/rewrite")) == ("a\n", 1, [])
 
 
 def test_a_rewrite_lands_in_its_own_buffer_even_where_suggestions_are_off(editor, server):

@@ -92,6 +92,17 @@ def test_toggles_close_what_they_switch_off(editor, server, show, scope):
     assert editor.screen() == "hidden!\n"
 
 
+def test_off_everywhere_overrules_a_filetype_and_a_buffer_that_were_switched_on(editor, server):
+    editor.lua("require('kogd').setup(...)", {"path": str(server.program), "filetypes": {"*": False}})
+    editor.open("allowed.py", "")
+    editor.command("Kogd toggle filetype")
+    editor.command("let b:kogd_enabled = v:true")
+    assert editor.state() == "ready"
+    editor.command("Kogd toggle")
+    server.settle(editor)
+    assert (editor.status(), server.documents) == ("kogd off", {})
+
+
 @pytest.mark.parametrize(
     ("status", "shown"),
     [

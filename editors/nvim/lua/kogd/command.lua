@@ -22,7 +22,10 @@ local function show_report(report)
   api.nvim_buf_set_lines(buffer, 0, -1, true, text.split(report))
   vim.bo[buffer].modifiable, vim.bo[buffer].bufhidden = false, "wipe"
   vim.keymap.set("n", "q", "<C-W>c", { buffer = buffer })
-  api.nvim_open_win(buffer, true, { split = "below" })
+  local window = api.nvim_open_win(buffer, true, { split = "below" })
+  for _, name in ipairs({ "wrap", "linebreak", "breakindent" }) do
+    vim.wo[window][0][name] = true
+  end
 end
 
 local function why(scope)

@@ -146,6 +146,16 @@ function M.sync(buffer, is_typing)
   return document
 end
 
+--- Sends the edits that the server lacks, as edits that ask for no suggestion.
+---@return boolean is_open false once the buffer has been reloaded, renamed or closed
+function M.catch_up(document)
+  local is_open = documents[document.buffer] == document and not is_renamed(document)
+  if is_open and document.untouched then
+    send_edits(document, false)
+  end
+  return is_open
+end
+
 --- Closes what is switched off, and updates the other buffers, which serve as context.
 function M.review()
   for _, document in ipairs(vim.tbl_values(documents)) do

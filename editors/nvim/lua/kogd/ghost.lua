@@ -4,10 +4,12 @@ local text = require("kogd.text")
 
 local api = vim.api
 local NAMESPACE = api.nvim_create_namespace("kogd")
+local WAITING_NAMESPACE = api.nvim_create_namespace("kogd.waiting")
 
 local M = {}
 
 local drawn_in ---@type integer?
+local waiting_in ---@type integer?
 
 local function width(characters, column)
   return vim.fn.strdisplaywidth((characters:gsub("%z", "\n")), column) -- Vimscript spells NUL as a line feed
@@ -38,6 +40,18 @@ function M.clear()
     api.nvim_buf_clear_namespace(drawn_in, NAMESPACE, 0, -1)
   end
   drawn_in = nil
+end
+
+--- Marks the cursor's line while a slow request runs, since the default status line says nothing of kogd.
+function M.show_waiting(is_waiting)
+  if waiting_in and api.nvim_buf_is_valid(waiting_in) then
+    api.nvim_buf_clear_namespace(waiting_in, WAITING_NAMESPACE, 0, -1)
+  end
+  waiting_in = is_waiting and api.nvim_get_current_buf() or nil
+  if waiting_in then
+    local row = text.cursor()
+    api.nvim_buf_set_extmark(waiting_in, WAITING_NAMESPACE, row, 0, { virt_text = { { "…", "KogdCount" } } })
+  end
 end
 
 ---@param offer kogd.Offer

@@ -1,5 +1,5 @@
--- Keys are borrowed only while a suggestion shows. At all other times no mapping of ours is in the way, so that a key
--- does its usual job whoever mapped it, and whenever.
+-- Keys are borrowed only while a suggestion shows, and the dismiss key also while one is on its way. At all other times
+-- no mapping of ours is in the way, so that a key does its usual job whoever mapped it, and whenever.
 
 local options = require("kogd.options")
 
@@ -12,7 +12,7 @@ local M = {}
 
 local actions ---@type table<string, fun(): boolean>
 local lasting_keys = {} ---@type string[]
-local loan ---@type { buffer: integer, mappings: table<string, table> }? what the buffer had for each key
+local loan ---@type { buffer: integer, only: string?, mappings: table<string, table> }? what the buffer had for each key
 
 local function is_ours(mapping)
   return vim.startswith(mapping.desc or "", "kogd: ")
@@ -63,19 +63,20 @@ function M.give_back()
   end)
 end
 
-function M.borrow()
+---@param only? string the one action whose key is wanted
+function M.borrow(only)
   local buffer = api.nvim_get_current_buf()
-  if loan and loan.buffer == buffer then
+  if loan and loan.buffer == buffer and loan.only == only then
     return
   end
   M.give_back()
-  loan = { buffer = buffer, mappings = {} }
+  loan = { buffer = buffer, only = only, mappings = {} }
   for action, key in pairs(options.values.keys) do
-    if key then
+    if key and (not only or action == only) then
       loan.mappings[key] = loan.mappings[key] or mapping_of(key)
       api.nvim_buf_set_keymap(buffer, "i", key, "", {
         callback = function()
-          if not actions[action]() then -- a key just before it has made the suggestion stale
+          if not actions[action]() then -- nothing shows yet, or a key just before has made the suggestion stale
             M.give_back()
             api.nvim_feedkeys(vim.keycode(key), "im", false)
           end

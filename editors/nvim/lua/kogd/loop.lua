@@ -2,6 +2,7 @@
 
 local documents = require("kogd.documents")
 local ghost = require("kogd.ghost")
+local keys = require("kogd.keys")
 local messages = require("kogd.messages")
 local options = require("kogd.options")
 local server = require("kogd.server")
@@ -21,10 +22,23 @@ local settled ---@type kogd.Place? not to be asked about again, whatever the dae
 local cancel_request ---@type function?
 local has_told_of_missing_program = false
 
+--- Makes the sign of work and the dismiss key agree with whether an answer is awaited.
+local function follow_request()
+  ghost.show_waiting(cancel_request ~= nil and server.status.busy)
+  if suggestion.current() then
+    return
+  elseif cancel_request then
+    keys.borrow("dismiss")
+  else
+    keys.give_back()
+  end
+end
+
 local function cancel()
   if cancel_request then
     cancel_request()
     cancel_request = nil
+    follow_request()
   end
 end
 
@@ -66,10 +80,12 @@ local function ask(place, trigger, on_items)
     context = { triggerKind = trigger },
   }, function(problem, result)
     cancel_request = nil
+    follow_request()
     if not problem and is_asked(place_now()) then
       on_items(result and result.items or {})
     end
   end)
+  follow_request()
 end
 
 --- Moving about alone asks for nothing, so that Tab still indents wherever the user arrives.
@@ -80,7 +96,7 @@ local function update(may_ask)
   end
   local is_showing = suggestion.refresh()
   if is_asked(place) then
-    return
+    return follow_request()
   end
   cancel()
   asked = nil
@@ -173,6 +189,7 @@ function M.start()
     if state ~= previous.state and (state == "ready" or state == "loading") then
       vim.schedule(M.follow_switches)
     end
+    follow_request()
     status.redraw()
   end
 

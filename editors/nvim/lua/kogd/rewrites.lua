@@ -65,15 +65,20 @@ local function apply(document, answer)
   messages.inform(#notes > 0 and table.concat(notes, "\n") or "done; u takes it back")
 end
 
+--- Why a rewrite may not change this buffer.
+---@return string?
+local function refusal(buffer)
+  return options.unfit(buffer) or vim.bo[buffer].readonly and "this buffer is read-only; :set noreadonly" or nil
+end
+
 local function run(buffer, activity, method, params)
   local problem = jobs[buffer] and "the model is still at work in this buffer; wait, or :Kogd cancel"
-    or options.unfit(buffer)
+    or refusal(buffer)
     or server.wait()
   if problem then
     return messages.warn(problem)
   end
   local document, job, cancel = documents.sync(buffer), { activity = activity }, nil
-  local version, is_edited = document.version, false
   jobs[buffer], document.is_lent = job, true
 
   function job.finish(failure)
@@ -88,23 +93,25 @@ local function run(buffer, activity, method, params)
     end
   end
 
-  -- An edit cancels at once, so that the model does not write what would be dropped.
-  local function on_edit()
-    is_edited = true
-    vim.schedule(function()
+  -- The server decides which edits an answer outlasts, and stops the model at any other, so it is told of each.
+  local function follow()
+    if jobs[buffer] == job and not documents.catch_up(document) then
       job.finish(DROPPED)
-    end)
-    return true
+    end
+  end
+  local function on_edit()
+    vim.schedule(follow)
+    return jobs[buffer] ~= job -- true detaches
   end
   api.nvim_buf_attach(buffer, false, { on_lines = on_edit, on_reload = on_edit, on_detach = on_edit })
 
   params.textDocument = { uri = document.uri }
   cancel = server.request(method, params, function(failure, answer)
     vim.cmd.redraw() -- so that the next message replaces the last
-    if not failure and (is_edited or answer.version ~= version) then
+    if not failure and not (documents.catch_up(document) and answer.version == document.version) then
       failure = DROPPED
     end
-    job.finish(failure or options.unfit(buffer) or apply(document, answer))
+    job.finish(failure or refusal(buffer) or apply(document, answer))
   end)
   M.on_activity()
   messages.inform(activity .. "…")

@@ -18,6 +18,7 @@ local START_WAIT_MS, EXIT_WAIT_MS = 20000, 2000
 ---@field warning? string
 ---@field progress? number
 ---@field latency_ms? number
+---@field busy? boolean a slow request is running
 
 local M = {
   status = { state = "off" }, ---@type kogd.Status
@@ -46,6 +47,7 @@ local function on_notification(method, params)
       warning = messages.one_line(params.warning),
       progress = tonumber(params.progress),
       latency_ms = tonumber(params.latencyMs),
+      busy = params.busy == true or nil,
     })
   end
 end

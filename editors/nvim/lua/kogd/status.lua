@@ -20,7 +20,9 @@ local function shortened(words)
 end
 
 local function label(status)
-  if status.state == "ready" and status.latency_ms then
+  if status.busy and (status.state == "ready" or status.state == "error") then
+    return "working"
+  elseif status.state == "ready" and status.latency_ms then
     return ("%.0f ms"):format(status.latency_ms)
   elseif status.state == "loading" and status.progress then
     return ("%s %d%%"):format(status.message and status.message:match("^%a+") or "loading", 100 * status.progress)
@@ -44,6 +46,7 @@ end
 ---@return string[]
 function M.details(status)
   local lines = { status.message and ("%s: %s"):format(label(status), status.message) or status.state }
+  lines[#lines + 1] = status.busy and "the model is working on a request" or nil
   lines[#lines + 1] = status.warning and "warning: " .. status.warning
   lines[#lines + 1] = status.model and "model: " .. status.model
   lines[#lines + 1] = status.latency_ms and ("last suggestion: %.0f ms"):format(status.latency_ms)

@@ -1,0 +1,118 @@
+// A suggestion that is on its way. Escape dismisses it, and VS Code's completion pop-up does not.
+//
+// Left alone, VS Code does the opposite. It ignores Escape until a suggestion shows. And with our default for
+// `editor.quickSuggestions`, the pop-up waits 750 ms for a suggestion; then it opens, and VS Code cancels the request.
+// We let that request finish and have VS Code ask again, which the server answers from memory.
+
+import * as vscode from "vscode";
+import { SELECTOR } from "./documents";
+
+const SETTLE_MS = 30; // a cursor move cancels a request too, and we hear of the cancellation first
+const CROSSING_MS = 1_000; // so long after an answer, the pop-up may still have opened before the window got it
+
+type Answer = vscode.InlineCompletionItem[] | vscode.InlineCompletionList | null | undefined;
+
+export class PendingSuggestions implements vscode.Disposable {
+  private running: vscode.CancellationTokenSource | undefined;
+  private answered: { place: string; atMs: number } | undefined;
+  private popupAt = "";
+  private askedAgainAt = "";
+  private dismissedAt = "";
+  private dismissal: Thenable<unknown> | undefined;
+
+  // This provider offers nothing. Being asked is the only way to learn that the pop-up opens.
+  private readonly popupWatch = vscode.languages.registerCompletionItemProvider(SELECTOR, {
+    provideCompletionItems: (document, position) => {
+      this.popupAt = placeOf(document, position);
+      this.askAgainIfLost();
+      return undefined;
+    },
+  });
+
+  async request(
+    document: vscode.TextDocument,
+    position: vscode.Position,
+    isTyping: boolean,
+    token: vscode.CancellationToken,
+    send: (token: vscode.CancellationToken) => vscode.ProviderResult<Answer>,
+  ): Promise<Answer> {
+    const place = placeOf(document, position);
+    if (isTyping && place === this.dismissedAt) {
+      return [];
+    }
+    this.dismissedAt = "";
+    const source = new vscode.CancellationTokenSource();
+    token.onCancellationRequested(() =>
+      setTimeout(() => (isTyping && cursorPlace() === place) || source.cancel(), SETTLE_MS),
+    );
+    try {
+      const sent = send(source.token);
+      this.setRunning(source);
+      const answer = await sent;
+      if (place === this.dismissedAt) {
+        await this.dismissal;
+        return [];
+      }
+      if ((Array.isArray(answer) ? answer : answer?.items)?.length) {
+        this.answered = isTyping ? { place, atMs: performance.now() } : undefined;
+        if (token.isCancellationRequested) {
+          this.askAgainIfLost();
+        }
+      }
+      return answer;
+    } finally {
+      if (this.running === source) {
+        this.setRunning(undefined);
+      }
+    }
+  }
+
+  /** Nothing more shows at the cursor until the next edit or manual trigger. */
+  async dismiss(): Promise<void> {
+    const running = this.running;
+    this.dismissedAt = cursorPlace();
+    this.setRunning(undefined);
+    // Our binding has taken Escape from these three. A pop-up that waits at the end of a word would open as soon as the
+    // request ends, and only a cursor move that is not a key's calls that off.
+    const closings = ["editor.action.inlineSuggest.hide", "hideSuggestWidget", "closeParameterHints"];
+    const moves = ["cursorLeft", "cursorRight"].map((command) => ({ command, args: { source: "api" } }));
+    const commands = [...closings, ...(isCursorAfterWord() ? moves : [])];
+    this.dismissal = vscode.commands.executeCommand("runCommands", { commands });
+    await this.dismissal;
+    running?.cancel();
+  }
+
+  dispose(): void {
+    this.popupWatch.dispose();
+  }
+
+  private setRunning(source: vscode.CancellationTokenSource | undefined): void {
+    this.running = source;
+    void vscode.commands.executeCommand("setContext", "kogd.suggestionPending", source !== undefined);
+  }
+
+  private askAgainIfLost(): void {
+    const place = cursorPlace();
+    const isAnswered = this.answered?.place === place && performance.now() - this.answered.atMs < CROSSING_MS;
+    if (isAnswered && this.popupAt === place && this.askedAgainAt !== place) {
+      this.askedAgainAt = place;
+      void vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", { explicit: false });
+    }
+  }
+}
+
+function isCursorAfterWord(): boolean {
+  const editor = vscode.window.activeTextEditor;
+  return (
+    editor?.document.getWordRangeAtPosition(editor.selection.active)?.end.isEqual(editor.selection.active) ?? false
+  );
+}
+
+function cursorPlace(): string {
+  const editor = vscode.window.activeTextEditor;
+  return editor ? placeOf(editor.document, editor.selection.active) : "";
+}
+
+function placeOf(document: vscode.TextDocument, position: vscode.Position): string {
+  return `${document.uri} ${document.version} ${position.line} ${position.character}`;
+}
