@@ -55,6 +55,7 @@ import json, sys
 from pathlib import Path
 
 from kogd_lsp.context.window import ContextWindow
+from kogd_lsp.refactor.source import Source
 from kogd_lsp.stopping.rule import StopRule
 from tests.lsp.projects import Editing
 
@@ -63,6 +64,7 @@ steps = "".join(f"def step{number}(a):\n    return a + {number}\n\n" for number 
 editing.open("main.star", f'load("shapes.star", "area")\n\n{steps}def last(box):\n    ')
 rule = StopRule(editing.language, ("def last(box):\n",), "    ", "")
 print(json.dumps({
+    "targets": [each.name for each in Source(editing.language, b"# First.\ndef a(): pass\ndef b(): pass\n").units()],
     "files": editing.context(),
     "outline": ContextWindow(editing.language).context(editing.document, editing.cursor, 2000).prefix[0],
     "suggestion": rule.feed("a = 1\n    return a\nb = 2\n").text,
@@ -76,6 +78,7 @@ def test_a_language_made_of_one_new_folder_works(tmp_path):
     first_on_path = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
     command = [sys.executable, "-c", first_on_path + USE_STARLARK, tmp_path / "project"]
     result = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    assert result["targets"] == ["a", "b"]
     assert result["files"] == {"shapes.star": 'def area(box):\n    """In mm."""\n'}
     assert re.fullmatch(r'load\("shapes.star", "area"\)\n(def step\d+\(a\): \.\.\.\n)+', result["outline"])
     assert result["suggestion"] == "a = 1\n    return a"

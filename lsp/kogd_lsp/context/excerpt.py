@@ -12,7 +12,7 @@ from kogd_lsp.document import plain
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.comments import enclosing_text
 from kogd_lsp.languages.definitions import CONTAINERS, function_of, header_end, kind_of
-from kogd_lsp.languages.imports import is_import
+from kogd_lsp.languages.queries import is_a
 
 _ENTRY_BYTES = 1000
 _LEAST_DEADLINE_S, _MOST_S_PER_BYTE = 0.002, 1.5e-6  # code takes about a tenth of that
@@ -47,7 +47,7 @@ class Excerpt:
             node = waiting.pop()
             if node is self._root or kind_of(self._language, node) == "transparent":
                 waiting += reversed(node.named_children)
-            elif node.start_point[1] == 0 and is_import(self._language, node):
+            elif node.start_point[1] == 0 and is_a(self._language, node, "import"):
                 first, last = self._span(node)
                 yield {number: plain(self._lines[number]) for number in range(first, last + 1)}
 

@@ -1,7 +1,7 @@
 """What kogd knows of each language. Every folder here is found by itself, so a new language needs no other change.
 
 A folder's `__init__.py` lists the `Language` records that it defines as `LANGUAGES`. Beside it are its tree-sitter
-queries. The modules `definitions`, `imports` and `comments` each read the query of that name, and list its captures.
+queries, which the modules `definitions`, `imports`, `comments` and `scopes` read. Each lists the captures that it uses.
 """
 
 import importlib

@@ -8,6 +8,7 @@ type has several kinds, the first in this list counts.
     @extension    holds more members of a type that is defined elsewhere, as Rust's `impl` does
     @namespace    holds definitions that are members of no type
     @type         a type that is taken as a whole
+    @table        a value whose members are parted by commas, and may be functions
     @value        a constant or variable
     @wrapper      belongs to the definition in its last child, as `export` and a decorator do
     @group        a keyword, followed by one definition or a list of them in parentheses
@@ -18,10 +19,21 @@ type has several kinds, the first in this list counts.
 Any other node with a name is a plain declaration. A node's name and body are its `name` and `body` fields, as is the
 custom among grammars. A pattern that starts at the node can say more:
 
-    @name         its name, where that is not the `name` field
-    @declarator   the child in which its name is to be looked for
-    @owner        the type that it is a member of, where that is written in the definition itself
-    @enumerators  a list of further definitions, whose names are used without the name of their type
+    @name           its name, where that is not the `name` field
+    @name.unlisted  a name that the summaries of other files leave out, such as an operator or a key
+    @declarator     the child in which its name is to be looked for
+    @owner          the type that it is a member of, where that is written in the definition itself
+    @enumerators    a list of further definitions, whose names are used without the name of their type
+
+For a function or type that is met anywhere in the tree, these lead to the statement that defines it:
+
+    @anonymous    its own name is seen only inside it, so it is known by the name that it is given
+    @binder       gives its name to the value in it
+    @values       a list of values between a binder and one of them
+    @arguments    those of a call. A function among them takes the name that the result is given, unless in a `@block`.
+    @specifier    stands as the `type` of a statement, and only mentions a type if it has no body
+    @decorator    belongs to the definition below it
+    @identifier   any name, used or defined
 """
 
 from typing import Literal, NamedTuple, get_args
@@ -29,16 +41,15 @@ from typing import Literal, NamedTuple, get_args
 from tree_sitter import Node
 
 from kogd_lsp.languages.language import Language
-from kogd_lsp.languages.queries import Captures, captures_at
+from kogd_lsp.languages.queries import Captures, ancestors, captures_at, is_a
 
 NodeKind = Literal[
-    "function", "class", "extension", "namespace", "type", "value",
+    "function", "class", "extension", "namespace", "type", "table", "value",
     "wrapper", "group", "transparent", "label", "ignored", "declaration",
 ]  # fmt: skip
 CONTAINERS = ("class", "extension", "namespace")
 
 _KINDS: tuple[NodeKind, ...] = get_args(NodeKind)
-_MOST_DECLARATORS = 8
 _MOST_ENUMERATORS = 40
 
 _kinds_by_type: dict[tuple[Language, int], NodeKind] = {}  # a query for each node would slow a jump by a quarter
@@ -73,7 +84,29 @@ def declaration_in(language: Language, statement: Node) -> Declaration:
     owner = captures["owner"][0] if "owner" in captures else None
     listed = captures["enumerators"][0].named_children[:_MOST_ENUMERATORS] if "enumerators" in captures else []
     enumerators = [name for each in listed if (name := each.child_by_field_name("name"))]
-    return Declaration(kind, node, statement, _name(language, node, captures), owner, enumerators)
+    return Declaration(kind, node, statement, _name(language, node, captures, "name"), owner, enumerators)
+
+
+def declaration_of(language: Language, node: Node) -> Declaration | None:
+    """For a function, type or table at any depth. None if nothing gives it a name, as with a callback."""
+    kind, captures = kind_of(language, node), captures_at(language, node)
+    if "specifier" in captures and node.child_by_field_name("body") is None:
+        return None
+    statement, name = node, name_of(language, node)
+    if name is None or "anonymous" in captures:
+        if (binder := _binder(language, node)) is None:
+            return None
+        statement, name = binder, name_of(language, binder) or name
+    if "specifier" in captures and node.parent and node.parent.child_by_field_name("type") == node:
+        statement = node.parent  # `typedef struct point {...} point;`
+    while statement.parent is not None and is_a(language, statement.parent, "wrapper", "group"):
+        statement = statement.parent
+    return Declaration(kind, node, statement, name, captures["owner"][0] if "owner" in captures else None, [])
+
+
+def name_of(language: Language, node: Node) -> Node | None:
+    """The name that a declaration or assignment binds."""
+    return _name(language, node, captures_at(language, node), "name", "name.unlisted")
 
 
 def function_of(language: Language, statement: Node) -> Node | None:
@@ -96,11 +129,21 @@ def header_end(definition: Node) -> Node | None:
     return header[-1] if header else None
 
 
-def _name(language: Language, node: Node, captures: Captures) -> Node | None:
-    for _ in range(_MOST_DECLARATORS):
-        name = captures["name"][0] if "name" in captures else node.child_by_field_name("name")
+def _binder(language: Language, node: Node) -> Node | None:
+    parent = node.parent
+    if is_a(language, parent, "values"):
+        parent = parent and parent.parent
+    elif parent and is_a(language, parent, "arguments") and kind_of(language, node) != "table":
+        # `const Row = memo(() => ...)` defines something; the same in a function seldom does.
+        is_in_block = any(is_a(language, each, "block") for each in ancestors(parent))
+        parent = None if is_in_block else parent.parent and parent.parent.parent
+    return parent if is_a(language, parent, "binder") else None
+
+
+def _name(language: Language, node: Node, captures: Captures, *accepted: str) -> Node | None:
+    while True:
+        name = next((captures[each][0] for each in accepted if each in captures), node.child_by_field_name("name"))
         if name is not None or "declarator" not in captures:
             return name
         node = min(captures["declarator"], key=lambda each: each.start_byte)
         captures = captures_at(language, node)
-    return None

@@ -38,6 +38,7 @@ class ImportRules:
     statement: re.Pattern[str] = _NEVER  # may run on over the lines below
     read: Callable[[re.Match[str]], Iterable[Import]] = lambda _: ()  # is given a match of `statement`
     passes_on: re.Pattern[str] = _NEVER  # is found in the path of a file whose own imports are followed too
+    redundant: re.Pattern[str] = _NEVER  # what an imported path means the same without
 
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root

@@ -1,26 +1,59 @@
 """Reads a file's imports, in any language.
 
-In a syntax tree, they are the nodes that the language's `imports.scm` captures as `@import`. Where they lead is read
-from the text, by the language's `ImportRules`: the edited file is half typed, and may be too long to parse after each
-key.
+In a syntax tree, they are found by the captures in the language's `imports.scm`:
+
+    @import      a statement. The captures below count only inside one.
+    @package     such a statement that names the file's own package
+    @item        an entry of its list, which can be imported apart from the others
+    @bound       a name that it binds
+    @bound.path  a path whose last segment it binds
+    @module      where all its names come from
+    @prefix      where the names under this node's parent come from
+
+Which files an import leads to is read from the text, by the language's `ImportRules`. The edited file may be too long
+to parse after each key, and a parser often sees no import in one that is half typed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from tree_sitter import Node
 
 from kogd_lsp.document import plain
 from kogd_lsp.languages.import_rules import Import
 from kogd_lsp.languages.language import Language
-from kogd_lsp.languages.queries import captures_at
+from kogd_lsp.languages.queries import ancestors, captures_in
 
 MAX_IMPORTS = 200
 _STATEMENT_LINES = 100
 _LINE_CHARACTERS = 400
 
 
-def is_import(language: Language, statement: Node) -> bool:
-    return "import" in captures_at(language, statement)
+class ImportedName(NamedTuple):
+    name: str
+    origin: tuple[str, ...]  # the same for all ways to spell an import of one thing
+    offset: int
+
+
+def imported_names(language: Language, source: bytes, statement: Node) -> Iterator[ImportedName]:
+    """None for an import of everything, such as an `#include`."""
+    found = captures_in(language, statement, "bound", "bound.path", "module", "prefix")
+    paths = set(found["bound.path"])
+    prefixes = {each.parent: each for each in found["prefix"]}
+    for node in sorted([*found["bound"], *paths], key=lambda each: each.start_byte):
+        above = [prefixes[each] for each in ancestors(node) if each in prefixes]
+        parts = [*found["module"][:1], *reversed(above), *([node] if node in paths else [])]
+        path = "::".join(source[each.start_byte : each.end_byte].decode() for each in parts)
+        origin = tuple(filter(None, language.import_rules.redundant.sub("", path).split("::")))
+        if origin:
+            name = origin[-1].rpartition("/")[2] if node in paths else source[node.start_byte : node.end_byte].decode()
+            yield ImportedName(name, origin, node.start_byte)
+
+
+def import_items(language: Language, statement: Node) -> list[Node]:
+    """The entries of a statement's outermost list."""
+    items = [each for each in captures_in(language, statement, "item")["item"] if not each.is_extra]
+    return [each for each in items if each.parent == items[0].parent]
 
 
 def read_imports(language: Language, lines: Sequence[str], pause: Callable[[], None]) -> tuple[Import, ...]:

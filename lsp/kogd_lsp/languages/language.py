@@ -41,11 +41,6 @@ class Language:
     grammar: str = ""  # as `module:function`
     misparsed: re.Pattern[bytes] | None = None  # in another file, what a match has after its first group is blanked out
 
-    # Node types, for `refactor.nodes`.
-    imports: tuple[str, ...] = ()
-    functions: tuple[str, ...] = ()
-    containers: tuple[str, ...] = ()
-
     # For the context.
     elided_body: str = "{ ... }"
     import_rules: ImportRules = field(default_factory=ImportRules)

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from kogd_lsp.languages.language import Language
 
 Captures = dict[str, list[tree_sitter.Node]]
 
-_INHERITS = re.compile(r"^; inherits: (\w+)$", re.MULTILINE)
+_STRUCTURE = ("definitions", "imports", "comments")
+_INHERITS = re.compile(r"^; inherits: (\w+)(?:/(\w+))?$", re.MULTILINE)
 
 
 @cache
@@ -25,6 +27,7 @@ def query(language: Language, *names: str) -> tree_sitter.Query:
     """The folder's `NAME.scm` for each name, compiled as one query. A file that is missing has no patterns.
 
     As in Neovim, a line such as `; inherits: c` stands for the file of the same name in that language's folder.
+    `; inherits: javascript/common` names the file as well.
     """
     return tree_sitter.Query(
         grammar(language), "\n".join(_text(language.folder, name) for name in names if language.folder)
@@ -36,12 +39,50 @@ def captures_at(language: Language, node: tree_sitter.Node) -> Captures:
 
     Asking about one node at a time lets a reader skip the bodies of functions, and let other threads run in between.
     """
-    cursor = tree_sitter.QueryCursor(query(language, "definitions", "imports", "comments"))
+    cursor = tree_sitter.QueryCursor(query(language, *_STRUCTURE))
     cursor.set_max_start_depth(0)
     return cursor.captures(node)
+
+
+def is_a(language: Language, node: tree_sitter.Node | None, *names: str) -> bool:
+    """Whether a pattern that starts at the node has one of these captures."""
+    return node is not None and not captures_at(language, node).keys().isdisjoint(names)
+
+
+def ancestors(node: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
+    while (parent := node.parent) is not None:
+        yield (node := parent)
+
+
+def captures_in(language: Language, node: tree_sitter.Node, *names: str) -> Captures:
+    """The nodes at or below a node that have each of these captures, in the order of the text."""
+    found = tree_sitter.QueryCursor(_only(language, names)).captures(node)
+    return {
+        name: sorted(set(found.get(name, ())), key=lambda each: (each.start_byte, -each.end_byte)) for name in names
+    }
+
+
+def count_errors(language: Language, node: tree_sitter.Node) -> int:
+    return len(tree_sitter.QueryCursor(_errors(language)).captures(node).get("error", ()))
+
+
+@cache
+def _errors(language: Language) -> tree_sitter.Query:
+    return tree_sitter.Query(grammar(language), "[(ERROR) (MISSING)] @error")
+
+
+@cache
+def _only(language: Language, names: tuple[str, ...]) -> tree_sitter.Query:
+    """Making a `Node` for every other capture would take longer than the search. Predicates need those named `_...`."""
+    whole = query(language, *_STRUCTURE)
+    part = whole.copy()
+    for name in map(whole.capture_name, range(whole.capture_count)):
+        if name not in names and not name.startswith("_"):
+            part.disable_capture(name)
+    return part
 
 
 def _text(folder: Path, name: str) -> str:
     path = folder / f"{name}.scm"
     text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return _INHERITS.sub(lambda line: _text(Path(__file__).with_name(line[1]), name), text)
+    return _INHERITS.sub(lambda line: _text(Path(__file__).with_name(line[1]), line[2] or name), text)

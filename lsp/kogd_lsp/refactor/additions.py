@@ -11,7 +11,7 @@ from tree_sitter import Node
 from kogd_lsp.languages import JAVA
 from kogd_lsp.languages.scopes import NameReference
 from kogd_lsp.privacy import hide
-from kogd_lsp.refactor import instructions, namesakes, nodes, reading
+from kogd_lsp.refactor import instructions, namesakes, reading, spelling
 from kogd_lsp.refactor.checks import is_empty
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.reading import Piece
@@ -42,7 +42,7 @@ class AdditionFinder:
         """`earlier` is what the file has gained from other rewrites."""
         self._source, self._old, self._answer, self._new = source, old, answer, new
         self._instruction, self._earlier = instruction, earlier
-        self._owners = (*nodes.SELF, *(old.parent.declared if old.parent else ()))
+        self._owners = (*spelling.SELF, *(old.parent.declared if old.parent else ()))
         self._stand_ins: list[str] = []
         self.notes: list[str] = []
 
@@ -69,7 +69,7 @@ class AdditionFinder:
         code = _shape(self._answer.of(piece.node))
         if is_overload or self._is_member(piece):
             return Addition(piece, self._old, "overload" if is_overload else "member", self._key(piece), code)
-        return Addition(piece, _outermost(self._old), "free", self._key(piece), code)
+        return Addition(piece, _outermost(self._source, self._old), "free", self._key(piece), code)
 
     def _new_overloads(self, offered: list[Piece]) -> list[Piece]:
         source, answer, new = self._source, self._answer, self._new
@@ -131,10 +131,10 @@ class AdditionFinder:
         if owner := piece.name[:-1]:  # `M.size = ...`, `Stack::push`, or a method in Go
             is_sibling = owner == self._new.declared[:-1]
             if not piece.definition:
-                return is_sibling and reference.owner in (owner[-1], *nodes.SELF)
+                return is_sibling and reference.owner in (owner[-1], *spelling.SELF)
             if reference.owner is None:
                 return is_sibling
-            return not is_sibling or self._may_be_of(owner[-1], reference, nodes.tokens(reference.owner)[0])
+            return not is_sibling or self._may_be_of(owner[-1], reference, spelling.tokens(reference.owner)[0])
         home, holder = scopes.scope_round(piece.node), self._old.parent
         if reference.owner is not None:
             if holder is None or holder.kind == "function":
@@ -151,11 +151,11 @@ class AdditionFinder:
         scopes = self._answer.scopes
         binding = scopes.lookup(variable, scopes.scope_of(member.node), member.node.start_byte)
         declaration = self._answer.of(binding.node.parent) if binding and binding.node.parent else ""
-        shown = {*nodes.tokens(variable), *nodes.tokens(declaration)}
+        shown = {*spelling.tokens(variable), *spelling.tokens(declaration)}
         return (
             type_name in shown
             or "Self" in shown
-            or variable in nodes.SELF
+            or variable in spelling.SELF
             or instructions.names(self._instruction, member.name)
         )
 
@@ -243,7 +243,7 @@ class AdditionFinder:
             else ()
         )
         for text in map(answer.of, statements):
-            is_example = _USE.match(text) and examples.intersection(nodes.tokens(text))
+            is_example = _USE.match(text) and examples.intersection(spelling.tokens(text))
             if not is_example and not _NEEDLESS.match(text) and _shape(text) not in repeated:
                 loose.append(text)
         if loose:
@@ -252,7 +252,7 @@ class AdditionFinder:
     def _refuse_unset_fields(self, unused: list[Piece]) -> None:
         """The answer may set a new field in a constructor, which is not the target and so is not taken."""
         answer, new = self._answer, self._new
-        read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in nodes.SELF}
+        read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in spelling.SELF}
         read -= {*self._source.words, *map(answer.of, answer.marked("field.assigned", new.start, new.end))}
         for piece in unused if read else ():
             if unset := read.intersection(map(answer.of, answer.marked("field.assigned", piece.start, piece.end))):
@@ -261,11 +261,11 @@ class AdditionFinder:
     def _key(self, piece: Piece) -> tuple[str, ...]:
         """Its full name, and what tells it from its overloads."""
         is_overload = piece.name == self._new.declared
-        anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._old)
+        anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._source, self._old)
         if piece.definition:
             signature = namesakes.signature(self._answer, piece.definition)
         else:
-            signature = nodes.tokens(self._answer.of(piece.node)) if is_overload else ()
+            signature = spelling.tokens(self._answer.of(piece.node)) if is_overload else ()
         return (*(anchor.parent.path if anchor.parent else ()), *piece.name, *signature)
 
     def _is_repeated(self, piece: Piece) -> bool:
@@ -290,7 +290,7 @@ class AdditionFinder:
     def _is_member(self, piece: Piece) -> bool:
         old, answer = self._old, self._answer
         holder = old.statement.parent
-        is_in_table = holder is not None and holder.type in nodes.TABLES
+        is_in_table = self._source.is_a(holder, "table")
         if not is_in_table and (old.parent is None or old.parent.kind != "class"):
             return False
         references = answer.scopes.references(0, len(answer.text))
@@ -324,10 +324,10 @@ def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
 
 def _shape(code: str) -> tuple[str, ...]:
     """For comparing what the model repeats with the file, of which it saw no credentials."""
-    return nodes.tokens(hide(code))
+    return spelling.tokens(hide(code))
 
 
-def _outermost(old: Definition) -> Definition:
+def _outermost(source: Source, old: Definition) -> Definition:
     """The definition above which a free helper goes. C wants it there, and so does Python's code that runs at once."""
-    holders = [each for each in old.lineage if each.node.type not in nodes.NAMESPACES]
+    holders = [each for each in old.lineage if not source.is_a(each.node, "namespace")]
     return holders[-1]

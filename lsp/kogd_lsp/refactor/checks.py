@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tree_sitter import Node
 
-from kogd_lsp.refactor import namesakes, nodes
+from kogd_lsp.refactor import namesakes
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source
 
@@ -110,7 +110,7 @@ def _statements(source: Source, function: Definition) -> list[str]:
         return [source.of(body)]
     docstring = source.docstring_of(body)
     statements = [each for child in body.named_children for each in _unlisted(child)]
-    return [source.of(each) for each in statements if each.type not in nodes.COMMENTS and each != docstring]
+    return [source.of(each) for each in statements if not source.is_a(each, "comment") and each != docstring]
 
 
 def _unlisted(node: Node) -> list[Node]:

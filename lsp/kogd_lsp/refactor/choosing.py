@@ -7,8 +7,8 @@ from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor import reading
 from kogd_lsp.refactor.answer import Answer
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.nodes import SELF, tokens
 from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.spelling import SELF, tokens
 
 
 @dataclass(frozen=True)

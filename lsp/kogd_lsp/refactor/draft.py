@@ -14,8 +14,8 @@ from kogd_lsp.refactor.helpers import place_helpers
 from kogd_lsp.refactor.imports import Import, import_edits, new_imports
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.keeping import ABOUT_INDENTATION, removed_decorators, restorations
-from kogd_lsp.refactor.nodes import tokens
 from kogd_lsp.refactor.source import Definition, Source, Span
+from kogd_lsp.refactor.spelling import tokens
 from kogd_lsp.refactor.uses import Break
 
 

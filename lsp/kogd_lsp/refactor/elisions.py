@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.languages.scopes import NameBinding, NameReference
-from kogd_lsp.refactor import instructions, nodes
+from kogd_lsp.refactor import instructions, spelling
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Source, Span
 
@@ -59,7 +59,7 @@ def refuse_elisions(
 def refuse_elided_lines(original: str, code: str, instruction: str) -> None:
     """For a language that we do not parse, where only lines can be counted."""
     before, after = (
-        [_CodeLine(row, row, nodes.tokens(line)) for row, line in enumerate(text.split("\n")) if _is_code(line)]
+        [_CodeLine(row, row, spelling.tokens(line)) for row, line in enumerate(text.split("\n")) if _is_code(line)]
         for text in (original, code)
     )
     lines = code.split("\n")
@@ -91,7 +91,9 @@ def _code_lines(source: Source, span: Span) -> list[_CodeLine]:
             start, end = node.start_byte - span[0], source.end_of(node) - span[0]
             text[start:end] = re.sub(rb"[^\n]", b" ", text[start:end])
     lines = re.finditer(rb"\S.*\S|\S", text)
-    found = (_CodeLine(span[0] + each.start(), span[0] + each.end(), nodes.tokens(each[0].decode())) for each in lines)
+    found = (
+        _CodeLine(span[0] + each.start(), span[0] + each.end(), spelling.tokens(each[0].decode())) for each in lines
+    )
     return [each for each in found if _words([each])]
 
 
@@ -100,7 +102,7 @@ def _hunks(before: list[_CodeLine], after: list[_CodeLine], helpers: str, end: i
     matcher = SequenceMatcher(None, [each.tokens for each in before], [each.tokens for each in after], autojunk=False)
     changes = [each[1:] for each in matcher.get_opcodes() if each[0] != "equal"]
     moved = {line.tokens for *_, first, stop in changes for line in after[first:stop]}
-    moved.update(map(nodes.tokens, helpers.split("\n")))
+    moved.update(map(spelling.tokens, helpers.split("\n")))
     for old_first, old_stop, first, stop in changes:
         removed = [each for each in before[old_first:old_stop] if each.tokens not in moved]
         start = after[first - 1].end if first else 0

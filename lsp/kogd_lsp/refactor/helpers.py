@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from kogd_lsp.languages import PYTHON
-from kogd_lsp.refactor import nodes
 from kogd_lsp.refactor.additions import Addition
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.indentation import Block
@@ -36,7 +35,7 @@ def _overload_insertion(
     is_above = piece.start < new.start
     between = answer.between(piece.end, new.start) if is_above else answer.between(new.end, piece.start)
     holder = old.statement.parent
-    gap = "," * bool(holder and holder.type in nodes.TABLES) + (re.findall(r"\n+", between) or ["\n"])[0]
+    gap = "," * source.is_a(holder, "table") + (re.findall(r"\n+", between) or ["\n"])[0]
     if is_above:
         return Edit.insertion(old.start, f"{text}{gap}{indent}")
     return Edit.insertion(old.end, f"{gap}{indent}{text}")
@@ -47,7 +46,7 @@ def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Sour
     text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
     gap = "\n\n\n" if source.language is PYTHON and not indent else "\n\n"
     holder = anchor.statement.parent
-    if is_member and holder is not None and holder.type in nodes.TABLES:
+    if is_member and source.is_a(holder, "table"):
         text += ","
     elif is_member and piece.definition and source.text[anchor.end : source.line_end(anchor.end)].strip() == b"":
         return Edit.insertion(anchor.end, f"{gap}{indent}{text}")

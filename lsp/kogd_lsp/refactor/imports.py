@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from kogd_lsp.languages import GO, PYTHON, RUST
+from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
+from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
-from kogd_lsp.refactor import nodes
-from kogd_lsp.refactor.bindings import Binding, bindings
+from kogd_lsp.refactor import spelling
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.source import Source, Span
 
 _Key = tuple[str, ...]
-_LISTS = ("named_imports", "use_list", "import_spec_list", "object_pattern")
 _HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
 
 
@@ -30,27 +30,27 @@ class Import:
     order: tuple[int, bool, str]
     line: str
     frame: str  # what goes round the lines that are added at this offset
-    binds: tuple[Binding, ...] = ()
+    binds: tuple[ImportedName, ...] = ()
 
 
 def new_imports(source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import]) -> list[Import]:
     """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
-    if not (offered := [each for each in offered if each.type not in nodes.PACKAGES]):
+    if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
         return []
     scopes = _scopes(source, offset)
     existing = [each for each in source.all_of("import") if _is_in_force(each, scopes)]
     known = {key for each in existing for key in _items(source, each)}
     added = [each for each in added if each.offset >= scopes[-1].start_byte]
     known.update(key for each in added for key in each.keys)
-    bound = [binding for each in existing for binding in bindings(source, each)]
+    bound = [binding for each in existing for binding in imported_names(source.language, source.text, each)]
     bound += [binding for each in added for binding in each.binds]
     unused = _only_in_examples(answer, offered, taken)
     above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
-    above = [each for each in above if each.type not in nodes.PACKAGES]
+    above = [each for each in above if not source.is_a(each, "package")]
     found = []
     for statement in offered:
-        brought = list(bindings(answer, statement))
+        brought = list(imported_names(answer.language, answer.text, statement))
         wanted = [each for each in brought if _first_name(each) not in unused and not _is_bound(each, bound)]
         for each in wanted:
             _refuse_rebinding(source, offset, each)
@@ -85,11 +85,11 @@ def _only_in_examples(answer: Source, imports: list[Node], taken: list[Span]) ->
     return names - {each.name for span in taken for each in scopes.free_references(*span) if each.owner is None}
 
 
-def _first_name(binding: Binding) -> str:
+def _first_name(binding: ImportedName) -> str:
     return binding.name.partition(".")[0]  # `import os.path` binds `os`
 
 
-def _refuse_rebinding(source: Source, offset: int, new: Binding) -> None:
+def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
     """The file may bind the name by other means than an import in force, or have it from somewhere unseen."""
     name, scopes, imports = _first_name(new), source.scopes, source.all_of("import")
     package = new.origin[-1].partition(".")[0]  # `import os.path` agrees with `import os`
@@ -98,7 +98,7 @@ def _refuse_rebinding(source: Source, offset: int, new: Binding) -> None:
         for statement in imports
         if any(
             (_first_name(each), each.origin[-1].partition(".")[0]) == (name, package)
-            for each in bindings(source, statement)
+            for each in imported_names(source.language, source.text, statement)
         )
     ]
     is_taken = False
@@ -109,7 +109,7 @@ def _refuse_rebinding(source: Source, offset: int, new: Binding) -> None:
             is_taken |= any(not any(_holds(statement, each) for statement in agreeing) for each in offsets)
         scope = scope.parent
     if name in source.unbound_names:
-        wildcards = [set(tokens) for each in imports if "*" in (tokens := nodes.tokens(source.of(each)))[-3:]]
+        wildcards = [set(tokens) for each in imports if "*" in (tokens := spelling.tokens(source.of(each)))[-3:]]
         modules = set(re.findall(r"\w+", " ".join(new.origin))) - {name}
         is_taken |= bool(wildcards) and not any(modules <= each for each in wildcards)
         is_taken |= source.language is PYTHON and name in vars(builtins)
@@ -121,14 +121,14 @@ def _holds(node: Node, offset: int) -> bool:
     return node.start_byte <= offset < node.end_byte
 
 
-def _is_bound(new: Binding, bound: list[Binding]) -> bool:
+def _is_bound(new: ImportedName, bound: list[ImportedName]) -> bool:
     origins = {each.origin for each in bound if each.name == new.name}
     if origins and new.origin not in origins:
         raise RefusalError(f"the answer imports {new.name}, by which the file already means something else")
     return bool(origins)
 
 
-def _within(item: Node, names: list[Binding]) -> bool:
+def _within(item: Node, names: list[ImportedName]) -> bool:
     return any(_holds(item, each.offset) for each in names)
 
 
@@ -143,8 +143,9 @@ def _scopes(source: Source, offset: int) -> list[Node]:
     """The nodes whose imports reach this offset, innermost first. A Rust module inherits none."""
     node = source.root.descendant_for_byte_range(offset, offset) or source.root
     scopes = []
-    for each in nodes.ancestors(node):
-        is_module = each.parent is not None and each.parent.type in nodes.NAMESPACES and each.type == "declaration_list"
+    for each in ancestors(node):
+        is_module = each.type == "declaration_list" and source.is_a(each.parent, "namespace")
+        is_module &= not source.is_a(each.parent, "wrapper")  # as `extern "C"` is
         if is_module or each.type.startswith("preproc_"):
             scopes.append(each)
         if is_module and source.language is RUST:
@@ -153,13 +154,13 @@ def _scopes(source: Source, offset: int) -> list[Node]:
 
 
 def _is_in_force(statement: Node, scopes: list[Node]) -> bool:
-    holders = list(itertools.islice(nodes.ancestors(statement), 3))
+    holders = list(itertools.islice(ancestors(statement), 3))
     return holders[0] in scopes or (holders[-1] in scopes and holders[1].type == "try_statement")
 
 
 def _items(source: Source, statement: Node) -> dict[_Key, Node]:
     """`use a::{b, c}` gives the same keys as `use a::b` and `use a::c`."""
-    listed = _listed(source, statement)
+    listed = import_items(source.language, statement)
     if not listed:
         return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", source.of(statement))): statement}
     head = source.between(statement.start_byte, listed[0].start_byte)
@@ -167,18 +168,8 @@ def _items(source: Source, statement: Node) -> dict[_Key, Node]:
     return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", f"{head} {source.of(item)} {tail}")): item for item in listed}
 
 
-def _listed(source: Source, statement: Node) -> list[Node]:
-    if source.language is PYTHON:
-        return statement.children_by_field_name("name")
-    level = [statement]
-    while level := [child for node in level for child in node.named_children]:
-        if holder := next((node for node in level if node.type in _LISTS), None):
-            return [child for child in holder.named_children if not child.is_extra]
-    return statement.named_children[:1] if source.language is GO else []
-
-
 def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
-    listed = _listed(answer, statement)
+    listed = import_items(answer.language, statement)
     if len(items) >= len(listed):
         return Block.cut(answer, statement.start_byte, answer.end_of(statement)).text
     if not items:  # only JavaScript's default import is new
@@ -230,7 +221,11 @@ def _python_order(statement: str) -> tuple[int, bool, str]:
 
 def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> Import:
     group = next(
-        (listed for each in above if (listed := _listed(source, each)) and source.starts_line(listed[0].start_byte)),
+        (
+            listed
+            for each in above
+            if (listed := import_items(source.language, each)) and source.starts_line(listed[0].start_byte)
+        ),
         None,
     )
     if group is None:
@@ -254,7 +249,7 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     children = [each for each in children if each != scope.child_by_field_name("condition")]
     children = [each for each in children if not source.marked("directive.file", each.start_byte, each.start_byte + 1)]
     code = next(
-        (each for each in children if each.type not in nodes.COMMENTS and not _HEADER.match(source.of(each))), None
+        (each for each in children if not source.is_a(each, "comment") and not _HEADER.match(source.of(each))), None
     )
     start = min(source.span(code)[0], offset) if code else offset
     if not source.starts_line(start):  # as after the last line of a comment

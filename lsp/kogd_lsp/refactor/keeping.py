@@ -13,8 +13,8 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.instructions import REMOVAL
 from kogd_lsp.refactor.namesakes import paired
-from kogd_lsp.refactor.nodes import tokens
 from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.spelling import tokens
 
 ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
 _ABOUT_BLANKS = re.compile(r"(?i)dedent|whitespace|\balign|\b(?:re)?format\b")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.languages.scopes import Scope
-from kogd_lsp.refactor import instructions, namesakes, nodes
+from kogd_lsp.refactor import instructions, namesakes, spelling
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.instructions import plain_name
 from kogd_lsp.refactor.source import Definition, Source, Span
@@ -42,7 +42,7 @@ def lost_members(source: Source, old: Definition, answer: Source, new: Definitio
 def _is_renamed(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> bool:
     if old.name != new.name and plain_name(old.name) == plain_name(new.name):
         return True
-    before, after = nodes.tokens(source.of(old.body or old.node)), nodes.tokens(answer.of(new.body or new.node))
+    before, after = spelling.tokens(source.of(old.body or old.node)), spelling.tokens(answer.of(new.body or new.node))
     return not instructions.only_adds(instruction) and SequenceMatcher(None, before, after).ratio() >= _SIMILAR
 
 
@@ -76,7 +76,7 @@ def _fields(source: Source, span: Span) -> list[_Field]:
     declared = [
         each.node
         for each in source.scopes.bindings(*span)
-        if each.node not in defined and _is_of_a_type(each.scope, span)
+        if each.node not in defined and _is_of_a_type(source, each.scope, span)
     ]
     macros = [each for each in source.marked("macro", *span) if source.is_macro_line(each)]
     # An enumerator may be a binding, a marked field and a macro at once, and a field may be assigned in many places.
@@ -96,9 +96,9 @@ def _other_members(source: Source, span: Span) -> set[str]:
     return set(map(plain_name, names))
 
 
-def _is_of_a_type(scope: Scope, span: Span) -> bool:
+def _is_of_a_type(source: Source, scope: Scope, span: Span) -> bool:
     """Not of an object that a function builds or a field holds."""
-    if not scope.holds_members or scope.node.type in nodes.TABLES:
+    if not scope.holds_members or source.is_a(scope.node, "table"):
         return False
     while scope.parent is not None and scope.node.start_byte >= span[0]:
         if scope.kind == "scope.function":
@@ -110,7 +110,7 @@ def _is_of_a_type(scope: Scope, span: Span) -> bool:
 def _declaration(source: Source, field: _Field) -> list[str]:
     """Its line, but for its name."""
     line = source.between(source.line_start(field.node.start_byte), source.line_end(field.node.start_byte))
-    return [each for each in nodes.tokens(line) if each != field.name]
+    return [each for each in spelling.tokens(line) if each != field.name]
 
 
 def refuse_unasked(lost: list[str], source: Source, old: Span, instruction: str, holder: str = "") -> None:

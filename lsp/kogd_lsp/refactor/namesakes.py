@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 
 from tree_sitter import Node
 
-from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor import spelling
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source
 
@@ -39,11 +39,11 @@ def _place(source: Source, definition: Definition) -> tuple[tuple[str, ...], ...
     """The first lines of the branches that hold it."""
     node = definition.node
     branches = (each for each in source.marked("branch", 0, node.start_byte + 1) if node.end_byte <= each.end_byte)
-    return tuple(nodes.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
+    return tuple(spelling.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
 
 
 def _code(source: Source, definition: Definition) -> tuple[str, ...]:
-    return nodes.tokens(source.of(definition.statement))
+    return spelling.tokens(source.of(definition.statement))
 
 
 def _family(source: Source, old: Definition) -> list[Definition]:

@@ -9,7 +9,9 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from kogd_lsp.languages import PYTHON, Language
-from kogd_lsp.refactor import namesakes, nodes
+from kogd_lsp.languages.definitions import name_of
+from kogd_lsp.languages.queries import is_a
+from kogd_lsp.refactor import namesakes, spelling
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
@@ -57,7 +59,7 @@ def _framings(language: Language, code: str, original: Definition) -> Iterator[s
     holder = original.statement.parent
     if language is PYTHON:
         frame = f"class {HOLDER}:\n%s"
-    elif holder is not None and holder.type in nodes.TABLES:
+    elif is_a(language, holder, "table"):
         frame = f"{HOLDER} = {{\n%s\n}}"
     elif original.parent is not None and original.parent.kind == "class":
         frame = f"class {HOLDER} {{\n%s\n}};"
@@ -135,24 +137,24 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
     defined = {each.statement: each for each in reversed(source.definitions)}
     imports = set(source.all_of("import"))
     for child in holder.named_children:
-        if child in imports or child.type in (*nodes.COMMENTS, *nodes.DECORATORS, "access_specifier"):
+        if child in imports or source.is_a(child, "comment", "decorator", "label"):
             continue
         if (definition := defined.get(child)) is not None:
             yield Piece(definition.declared, definition.start, definition.end, child, definition)
-        elif (name := _bound_name(child)) is not None:
-            yield Piece(nodes.name_parts(source.of(name)), *source.span(child), child, None)
+        elif (name := _bound_name(source.language, child)) is not None:
+            yield Piece(spelling.name_parts(source.of(name)), *source.span(child), child, None)
         else:
             yield child
 
 
-def _bound_name(statement: Node) -> Node | None:
+def _bound_name(language: Language, statement: Node) -> Node | None:
     node: Node | None = statement
     is_declaration = False
     for _ in range(3):
         if node is None:
             break
         is_declaration |= _DECLARATION.search(node.type) is not None
-        if is_declaration and (name := nodes.name_in(node)) is not None:
+        if is_declaration and (name := name_of(language, node)) not in (None, node):
             return name
         node = next(iter(node.named_children), None)
     return None

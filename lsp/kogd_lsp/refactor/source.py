@@ -12,15 +12,18 @@ from tree_sitter import Node, QueryCursor
 
 from kogd_lsp import syntax
 from kogd_lsp.languages import PYTHON, Language
-from kogd_lsp.languages.queries import query
+from kogd_lsp.languages.comments import docstring_of
+from kogd_lsp.languages.definitions import declaration_of
+from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
 from kogd_lsp.languages.scopes import ScopeTree
-from kogd_lsp.refactor import nodes
+from kogd_lsp.refactor import spelling
 from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20
 MAX_NESTED_DEFINITIONS = 100
 _PARSE_DEADLINE_S = 20.0
-_KINDS = ("function", "container", "import", "comment", "decorator", "string")
+_DEFINED = ("function", "class", "extension", "namespace", "type", "table")
+_KINDS = (*_DEFINED, "import", "comment", "decorator", "string")
 _INDENT = re.compile(rb"[ \t]*")
 _ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|.*@file\b", re.DOTALL)
 _LICENCE = re.compile(rb"(?i)copyright|\(c\) *\d|\xc2\xa9|spdx-|@licen[sc]e|licen[sc]e:|licen[sc]ed (?:under|to)\b")
@@ -78,10 +81,13 @@ class Source:
         tree = syntax.parse(language, text, _PARSE_DEADLINE_S)
         if tree is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
-        self.language, self.text, self._tree, self.root = language, text, tree, tree.root_node
+        self.language, self.text, self.root = language, text, tree.root_node
 
     def find(self, kind: str, node: Node) -> list[Node]:
-        return nodes.captures(self.language, self._tree, node, kind)[kind]
+        return captures_in(self.language, node, kind)[kind]
+
+    def is_a(self, node: Node | None, *kinds: str) -> bool:
+        return is_a(self.language, node, *kinds)
 
     def all_of(self, kind: str) -> list[Node]:
         """Of the kinds in `_KINDS`, which one pass finds together."""
@@ -89,7 +95,7 @@ class Source:
 
     @cached_property
     def _found(self) -> dict[str, list[Node]]:
-        return nodes.captures(self.language, self._tree, self.root, *_KINDS)
+        return captures_in(self.language, self.root, *_KINDS)
 
     def marked(self, capture: str, start: int, end: int) -> list[Node]:
         """The nodes that begin in a span and that the language's `refactor.scm` captures as one of these:
@@ -133,7 +139,7 @@ class Source:
         """Where the licence and the directives at the top of the text end. They belong to no definition."""
         end, licence_mark = 0, None
         for node in syntax.children(self.root):
-            if node.type not in (*nodes.COMMENTS, "hash_bang_line"):
+            if not self.is_a(node, "comment") and node.type != "hash_bang_line":
                 break
             text = self.text[node.start_byte : self.end_of(node)]
             mark = _COMMENT_MARK.findall(text)[0]
@@ -165,14 +171,10 @@ class Source:
         )
 
     def docstring_of(self, body: Node | None) -> Node | None:
-        if self.language is not PYTHON or body is None:
-            return None
-        first = next((child for child in body.named_children if not child.is_extra), None)
-        is_docstring = first and first.type == "expression_statement" and first.named_children[0].type == "string"
-        return first if is_docstring else None
+        return body and docstring_of(self.language, body)
 
     def of(self, node: Node) -> str:
-        return nodes.text_of(node, self.text)
+        return self.between(node.start_byte, node.end_byte)
 
     def between(self, start: int, end: int) -> str:
         return self.text[start:end].decode()
@@ -203,7 +205,7 @@ class Source:
     def faults(self, node: Node | None = None) -> int:
         """How many places do not parse."""
         node = node or self.root
-        return max(len(self.find("error", node)), 1) if node.has_error else 0
+        return max(count_errors(self.language, node), 1) if node.has_error else 0
 
     @cached_property
     def python_fault(self) -> str | None:
@@ -220,14 +222,13 @@ class Source:
     @cached_property
     def definitions(self) -> list[Definition]:
         """In the order of the text, each before those that it holds."""
-        found = self._found
-        functions = set(found["function"])
+        found = {node for kind in _DEFINED for node in self._found[kind]}
         definitions: list[Definition] = []
-        for node in sorted([*functions, *found["container"]], key=lambda each: (each.start_byte, -each.end_byte)):
+        for node in sorted(found, key=lambda each: (each.start_byte, -each.end_byte)):
             parent = definitions[-1] if definitions else None
             while parent is not None and parent.node.end_byte < node.end_byte:
                 parent = parent.parent
-            if (definition := self._define(node, node in functions, parent)) is not None:
+            if (definition := self._define(node, parent)) is not None:
                 if len(definition.lineage) > MAX_NESTED_DEFINITIONS:
                     raise RefusalError(
                         f"its definitions are nested over {MAX_NESTED_DEFINITIONS} deep; flatten them first"
@@ -272,14 +273,14 @@ class Source:
     def _lead_before(self, offset: int) -> Node | None:
         """The decorator, or the comment on lines of its own, that leads into an offset."""
         node = self._trivia_before(offset)
-        if node is not None and node.type in nodes.COMMENTS and self.starts_line(node.start_byte):
+        if node is not None and self.is_a(node, "comment") and self.starts_line(node.start_byte):
             is_adjacent = self.text.count(b"\n", self.end_of(node), offset) < 2
             is_deeper = len(self.indent_at(node.start_byte)) > len(self.indent_at(offset))
             is_header = node.start_byte < self.header_end or _ABOUT_THE_FILE.match(self.text, *node.byte_range)
             return node if is_adjacent and not is_deeper and not is_header else None
-        while node is not None and node.type in nodes.COMMENTS and not self.starts_line(node.start_byte):
+        while node is not None and self.is_a(node, "comment") and not self.starts_line(node.start_byte):
             node = self._trivia_before(node.start_byte)
-        return node if node is not None and node.type in nodes.DECORATORS else None
+        return node if node is not None and self.is_a(node, "decorator") else None
 
     def _trivia_before(self, offset: int) -> Node | None:
         last = offset
@@ -287,29 +288,19 @@ class Source:
             last -= 1
         node = self.root.descendant_for_byte_range(last - 1, last) if last else None
         while node is not None and node.end_byte <= offset:
-            if node.type in (*nodes.DECORATORS, *nodes.COMMENTS):
+            if self.is_a(node, "decorator", "comment"):
                 return node
             node = node.parent
         return None
 
-    def _define(self, node: Node, is_function: bool, parent: Definition | None) -> Definition | None:
-        if node.type.endswith("_specifier") and node.child_by_field_name("body") is None:
-            return None  # `struct point` as a type
-        if (named := nodes.naming(node)) is None:
+    def _define(self, node: Node, parent: Definition | None) -> Definition | None:
+        if (found := declaration_of(self.language, node)) is None:
             return None
-        statement, name_node = named
-        declared = nodes.name_parts(self.of(name_node)) if name_node else ("default",)
-        if (receiver := node.child_by_field_name("receiver")) is not None:
-            declared = (*(self.of(each) for each in self.find("identifier", receiver) if _is_type(each)),)[
-                :1
-            ] + declared
-        if node.type.endswith("_specifier") and node.parent and node.parent.child_by_field_name("type") == node:
-            statement = node.parent  # `typedef struct point {...} point;`
-        while statement.parent is not None and statement.parent.type in nodes.WRAPPERS:
-            statement = statement.parent
-        is_namespace = node.type in (*nodes.NAMESPACES, *nodes.TABLES)
-        kind: Kind = "function" if is_function else "namespace" if is_namespace else "class"
-        return Definition(kind, declared, parent, node, statement, name_node, *self.span(statement))
+        owner = spelling.name_parts(self.of(found.owner)) if found.owner else ()
+        declared = (*owner, *(spelling.name_parts(self.of(found.name)) if found.name else ("default",)))
+        is_namespace = found.kind in ("namespace", "table")
+        kind: Kind = "function" if found.kind == "function" else "namespace" if is_namespace else "class"
+        return Definition(kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
 
 
 def outermost(definitions: list[Definition]) -> list[Definition]:
@@ -319,7 +310,3 @@ def outermost(definitions: list[Definition]) -> list[Definition]:
         if not kept or each.start >= kept[-1].end:
             kept.append(each)
     return kept
-
-
-def _is_type(node: Node) -> bool:
-    return node.type == "type_identifier"

@@ -12,8 +12,8 @@ from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.draft import Draft
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
-from kogd_lsp.refactor.nodes import name_parts
 from kogd_lsp.refactor.source import Definition, Source, outermost
+from kogd_lsp.refactor.spelling import name_parts
 from kogd_lsp.workspace import Workspace, find_root
 
 _SHOWN_CANDIDATES = 20

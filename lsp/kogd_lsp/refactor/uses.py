@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kogd_lsp.document import plain
 from kogd_lsp.languages import Language, language_for
+from kogd_lsp.languages.import_rules import ImportRules
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile
 from kogd_lsp.refactor.source import Source
@@ -33,29 +34,24 @@ class Text(NamedTuple):
 
 def saved_texts(paths: Iterable[Path], languages: list[Language], name: Callable[[Path], str]) -> Iterator[Text]:
     """The files in which these languages' names can be used."""
-    families = set(map(_family, languages))
+    families = {language.import_rules for language in languages}
     for path in itertools.islice(paths, MAX_SEARCHED_FILES):
-        if _family(language := language_for(path.name)) in families:
+        if (language := language_for(path.name)).import_rules in families:
             with contextlib.suppress(RefusalError):
                 yield Text(name(path), language, SavedFile.read(path).text)
 
 
-def _family(language: Language) -> str:
-    """Languages whose files can use each other's names."""
-    return {"typescript": "javascript", "tsx": "javascript", "c": "cpp"}.get(language.name, language.name)
-
-
 def stale_uses(breaks: Iterable[tuple[Language, Break]], texts: Iterable[Text]) -> list[str]:
     """A note for each break that has uses left. They are found by name, so one may belong to a namesake."""
-    wanted = list(dict.fromkeys((_family(language), each) for language, each in breaks))
+    wanted = list(dict.fromkeys((language.import_rules, each) for language, each in breaks))
     if not wanted:
         return []
-    names: dict[str, set[str]] = defaultdict(set)
+    names: dict[ImportRules, set[str]] = defaultdict(set)
     for group, each in wanted:
         names[group].add(each.name)
-    places: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
+    places: dict[tuple[ImportRules, str], dict[str, bool]] = defaultdict(dict)
     for text in texts:
-        group = _family(text.language)
+        group = text.language.import_rules
         if present := names[group].intersection(re.findall(r"[#$\w]+", text.text)):
             with contextlib.suppress(RefusalError):  # too large to parse, and so hardly written by hand
                 for name, line, is_rewritten in _uses(text, present):

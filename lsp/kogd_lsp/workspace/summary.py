@@ -13,7 +13,8 @@ from kogd_lsp.languages import Language
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
 from kogd_lsp.languages.import_rules import NAME, Import
-from kogd_lsp.languages.imports import is_import, read_imports
+from kogd_lsp.languages.imports import read_imports
+from kogd_lsp.languages.queries import is_a
 from kogd_lsp.privacy import hide
 
 MAX_FILE_BYTES = 512 * 1024
@@ -101,7 +102,9 @@ class _Reader:
             yield from self._group(found.node, self._comment(comment, outer), depth)
         elif found.kind in CONTAINERS and found.body:
             yield from self._container(found, found.body, owner, frame, depth)
-        elif (found.name or found.enumerators) and found.kind != "ignored" and not is_import(self._language, outer):
+        elif (
+            (found.name or found.enumerators) and found.kind != "ignored" and not is_a(self._language, outer, "import")
+        ):
             yield from self._definition(found, owner, (*frame, *self._comment(comment, outer)))
 
     def _container(

@@ -8,7 +8,8 @@
 (_ declarator: (_) @declarator)
 (parenthesized_declarator (_) @declarator .)
 (attributed_declarator . (_) @declarator)
-[(identifier) (field_identifier) (type_identifier)] @name
+[(identifier) (field_identifier) (type_identifier)] @name @identifier
+(primitive_type) @name.unlisted
 
 (enum_specifier body: (_) @enumerators)
 (declaration type: (enum_specifier body: (_) @enumerators))
@@ -17,3 +18,6 @@
 
 (expression_statement) @wrapper
 [(preproc_if) (preproc_ifdef) (preproc_else)] @transparent
+(attribute_declaration) @decorator
+[(struct_specifier) (union_specifier)] @specifier
+(type_definition) @binder

@@ -14,8 +14,6 @@ CPP = replace(
     extensions=(".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh"),
     folder=Path(__file__).parent,
     grammar="tree_sitter_cpp:language",
-    imports=("preproc_include", "using_declaration"),
-    containers=("class_specifier", "struct_specifier", "namespace_definition", "linkage_specification"),
     # As in `class API_EXPORT Box {`, which the grammar would take for a function.
     misparsed=re.compile(rb"(class)(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)"),
     quotes=(Quote(r'R"(?P<tag>[^\s()\\"]{0,16})\(', '){tag}"', multiline=True, escapes=False), *C.quotes),

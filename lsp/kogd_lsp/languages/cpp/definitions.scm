@@ -5,6 +5,8 @@
 
 [(reference_declarator (_) @declarator .) (structured_binding_declarator (_) @declarator .)]
 (qualified_identifier) @name
+[(operator_name) (operator_cast) (destructor_name)] @name.unlisted
 
-(template_declaration) @wrapper
+[(template_declaration) (linkage_specification)] @wrapper
+(class_specifier) @specifier
 (access_specifier) @label

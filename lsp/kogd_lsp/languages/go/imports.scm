@@ -1,1 +1,6 @@
 [(package_clause) (import_declaration)] @import
+(package_clause) @package
+
+(import_spec) @item
+(import_spec name: (package_identifier) @bound path: (_) @prefix)
+(import_spec !name path: (_) @bound.path)

@@ -32,6 +32,7 @@ _IMPORT_RULES = ImportRules(
         r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
     ),
     read=_read_import,
+    redundant=re.compile("^node:"),
     passes_on=re.compile(r"/index(?:\.d)?\.[cm]?[jt]sx?$"),
 )
 
@@ -41,15 +42,6 @@ JAVASCRIPT = Language(
     extensions=(".js", ".jsx", ".mjs", ".cjs"),
     folder=Path(__file__).parent,
     grammar="tree_sitter_javascript:language",
-    imports=("import_statement",),
-    functions=(
-        "function_declaration",
-        "generator_function_declaration",
-        "function_expression",
-        "arrow_function",
-        "method_definition",
-    ),
-    containers=("class_declaration", "class"),
     import_rules=_IMPORT_RULES,
     line_comment="(?<![:\\\\])//",  # not the slashes of an address in JSX text
     quotes=(

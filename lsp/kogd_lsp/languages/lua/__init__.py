@@ -26,10 +26,6 @@ LUA = Language(
     extensions=(".lua",),
     folder=Path(__file__).parent,
     grammar="tree_sitter_lua:language",
-    imports=(
-        '(variable_declaration (_ (expression_list (function_call name: (identifier) @name (#eq? @name "require")))))',
-    ),
-    functions=("function_declaration", "function_definition"),
     elided_body="... end",
     import_rules=_IMPORT_RULES,
     line_comment="--",

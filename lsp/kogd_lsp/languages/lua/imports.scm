@@ -3,3 +3,6 @@
   (assignment_statement
     (expression_list . [(function_call) (dot_index_expression) (bracket_index_expression)] @_value))) @import
   (#match? @_value "^require\\b"))
+
+(function_call name: (identifier) @_name arguments: (arguments . (string content: (_) @module)) (#eq? @_name "require"))
+(variable_list (identifier) @bound)

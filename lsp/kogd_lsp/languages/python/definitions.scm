@@ -5,5 +5,8 @@
 (assignment left: (_) @name)
 (type_alias_statement left: (_) @name)
 (identifier) @name
+(augmented_assignment left: (_) @name.unlisted)
 
 [(decorated_definition) (expression_statement)] @wrapper
+(decorator) @decorator
+(identifier) @identifier

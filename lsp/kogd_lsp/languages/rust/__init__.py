@@ -32,6 +32,7 @@ _IMPORT_RULES = ImportRules(
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,
+    redundant=re.compile(r"\bself\b"),
     passes_on=re.compile(r"/(?:mod|lib)\.rs$"),
     has_own_folder=True,
 )
@@ -42,9 +43,6 @@ RUST = Language(
     extensions=(".rs",),
     folder=Path(__file__).parent,
     grammar="tree_sitter_rust:language",
-    imports=("use_declaration", "extern_crate_declaration"),
-    functions=("function_item",),
-    containers=("impl_item", "trait_item", "mod_item"),
     import_rules=_IMPORT_RULES,
     line_comment="//",
     quotes=(

@@ -6,3 +6,7 @@
 [(const_item) (static_item)] @value
 
 (impl_item type: (_) @name)
+(assignment_expression left: (_) @name.unlisted)
+
+(attribute_item) @decorator
+[(identifier) (type_identifier) (field_identifier)] @identifier

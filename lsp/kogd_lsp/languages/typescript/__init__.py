@@ -12,7 +12,6 @@ TYPESCRIPT = replace(
     extensions=(".ts", ".mts", ".cts"),
     folder=Path(__file__).parent,
     grammar="tree_sitter_typescript:language_typescript",
-    containers=(*JAVASCRIPT.containers, "abstract_class_declaration", "internal_module", "module"),
 )
 
 TSX = replace(

@@ -1,1 +1,3 @@
 ; inherits: javascript
+
+(import_require_clause (identifier) @bound source: (string (string_fragment) @module))
