@@ -81,7 +81,10 @@ async def ask_status(address: str) -> Report:
 
 def serves(settings: Settings, report: Report) -> bool:
     """Whether this daemon may have the code of a client with these settings."""
-    return not report.automatic or (report.daemon_digest == settings.daemon_digest and not report.outdated)
+    if not report.automatic:
+        return True
+    may_do_better = report.state == "failed" and report.download_digest != settings.download_digest
+    return report.daemon_digest == settings.daemon_digest and not report.outdated and not may_do_better
 
 
 async def local_daemons(first_socket: Path) -> AsyncIterator[tuple[int, Report]]:

@@ -73,7 +73,7 @@ def status(as_json: JsonFlag = False) -> None:
     """Show what the daemon is doing. Starts nothing, and fails if there is no daemon."""
     report = _ask_daemon(_status_of)
     if as_json:
-        internal = ("type", "id", "version", "config_digest", "daemon_digest", "spare", "outdated")
+        internal = ("type", "id", "version", "config_digest", "daemon_digest", "download_digest", "spare", "outdated")
         fields = {name: value for name, value in msgspec.to_builtins(report).items() if name not in internal}
         if report.progress is not None:
             fields["progress"] = {name: fields["progress"][name] for name in ("stage", "done", "total")}

@@ -7,12 +7,13 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from kogd import __version__
 from kogd.config import paths, values
+from kogd.config.agreement import daemon_digest, download_digest
 from kogd.config.files import config_digest, config_text, sound_strings
 from kogd.config.placement import Place, device_fault
 from kogd.errors import KogdError
@@ -23,18 +24,6 @@ from kogd_lsp.preferences import Preferences
 CONFIG_VERSION = 1
 DEFAULT_SOURCE = "default"
 _URL_CREDENTIALS = re.compile(r"//[^/]*@")
-# Every other setting shapes the daemon. `listen` only says where it is.
-_CLIENT_SETTINGS = {"connect", "listen", *(each.name for each in fields(Preferences))}
-# Libraries read these, to choose the GPUs, the source of a model, and the servers that are trusted with code.
-_LIBRARY_VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
-    "HF_ENDPOINT",
-    "HF_HOME",
-    "HF_HUB_CACHE",
-    "HF_HUB_OFFLINE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-)
 
 
 @dataclass(frozen=True)
@@ -126,7 +115,9 @@ class Settings:
     choices: Mapping[str, Choice]
     config_digest: str
     daemon_digest: str  # of all that shapes a daemon; a client agrees with a daemon that has the same
-    is_one_off: bool  # a KOGD_* variable makes the daemon differ from the one that the files describe
+    download_digest: str  # they must also have the same of this, if the daemon's model has failed to load
+    is_one_off: bool  # a variable makes the daemon differ from the one that the files describe
+    has_one_off_upstream: bool
     slot: int = 1  # see `paths.SLOTS`
 
     @property
@@ -151,6 +142,8 @@ def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place
     if torchrun is not None and choices["tp"].source == DEFAULT_SOURCE:
         choices["tp"], parsed["tp"] = Choice(str(torchrun.ranks), "torchrun"), torchrun.ranks
     _check_together(parsed, choices, torchrun)
+    in_files = _values_in_files(files)
+    own_digest = daemon_digest(parsed, os.environ, digest)
     listen: str = parsed["listen"] or ""
     is_ipc = listen.startswith(paths.IPC_SCHEME)
     return Settings(
@@ -185,35 +178,28 @@ def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place
         ),
         choices=choices,
         config_digest=digest,
-        daemon_digest=_daemon_digest(parsed, digest),
-        is_one_off=any(
-            choice.source == _variable(name) and choice.text != _text_in_files(name, files)
-            for name, choice in choices.items()
-            if name not in _CLIENT_SETTINGS
-        ),
+        daemon_digest=own_digest,
+        download_digest=download_digest(),
+        is_one_off=own_digest != daemon_digest(in_files, {}, digest),
+        has_one_off_upstream=parsed["upstream"] not in (None, in_files["upstream"]),
     )
 
 
 def for_automatic_daemon(settings: Settings, slot: int) -> Settings:
-    """A one-off daemon leaves the HTTP address in the files alone: its callers have not chosen those variables."""
-    serves_http = not settings.is_one_off or settings.choices["http"].source == _variable("http")
-    if serves_http:
-        return replace(settings, slot=slot)
-    return replace(settings, slot=slot, http=None, choices={**settings.choices, "http": Choice("", DEFAULT_SOURCE)})
+    """Callers of the HTTP address in the files have not chosen an upstream from a variable, and must not reach it."""
+    withholds_http = settings.has_one_off_upstream and settings.choices["http"].source != _variable("http")
+    return replace(settings, slot=slot, http=None if withholds_http else settings.http)
 
 
-def _daemon_digest(parsed: Mapping[str, Any], config_digest: str) -> str:
-    shaping = {name: value for name, value in parsed.items() if name not in _CLIENT_SETTINGS}
-    variables = [os.environ.get(name) for name in _LIBRARY_VARIABLES]
-    return hashlib.sha256(repr((__version__, config_digest, shaping, variables)).encode()).hexdigest()[:32]
-
-
-def _text_in_files(name: str, files: list[tuple[Path, dict[str, str]]]) -> str | None:
-    """What the setting would be without its variable. None if that value is faulty."""
-    try:
-        return _choose(name, None, files, reads_variable=False)[0].text
-    except KogdError:
-        return None
+def _values_in_files(files: list[tuple[Path, dict[str, str]]]) -> dict[str, Any]:
+    """What the settings would be without variables. A faulty value, which a variable hides, counts as the default."""
+    parsed = {}
+    for name in _DEFINITIONS:
+        try:
+            parsed[name] = _choose(name, None, files, reads_variable=False)[1]
+        except KogdError:
+            parsed[name] = _choose(name, None, [], reads_variable=False)[1]
+    return parsed
 
 
 def _variable(name: str) -> str:

@@ -30,10 +30,10 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         log=str(paths.log_file(settings.slot)) if automatic else None,
         config_digest=settings.config_digest,
         daemon_digest=settings.daemon_digest,
+        download_digest=settings.download_digest,
         settings={name: choice.text for name, choice in settings.choices.items()},
         workers=tuple(report for pool in router.pools for report in _worker_reports(pool)),
         remote_address=settings.listen_tcp,
-        http=settings.choices["http"].text or None,
         upstream=None if settings.upstream is None else settings.upstream.url,
         activity=metrics.activity(),
         error=router.refusal,
@@ -45,7 +45,7 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
 def for_guest(report: Report) -> Report:
     """Without what only the daemon's owner should see."""
     return msgspec.structs.replace(
-        report, settings={}, config_digest="", daemon_digest="", log=None, address="", upstream=None
+        report, settings={}, config_digest="", daemon_digest="", download_digest="", log=None, address="", upstream=None
     )
 
 

@@ -58,6 +58,8 @@ class Daemon:
         self._stopping = asyncio.Event()
         self._drain_until_s = 0.0
         self._is_outdated = False
+        self._http = contextlib.AsyncExitStack()
+        self._serves_http = False
         self._needed_at_s = time.monotonic()
         self._fatal_error: str | None = None
         self._logged_errors: dict[Supervisor, str | None] = {}
@@ -71,10 +73,13 @@ class Daemon:
         loop.set_exception_handler(lambda _, context: log_failure(context.get("exception") or RuntimeError()))
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._close_listener)
-            if self._settings.http is not None:
-                from kogd.frontends.http import serving_http  # slow to import
-
-                await stack.enter_async_context(serving_http(self._settings, self))
+            await stack.enter_async_context(self._http)
+            try:
+                await self._open_http()
+            except KogdError as error:
+                if not (self._automatic and self._has_neighbour()):
+                    raise
+                _log.info("HTTP waits for the daemon beside this one to exit: %s", error)
             stack.push_async_callback(self._end_work)
             stack.callback(asyncio.create_task(self._keep_house()).cancel)
             if self._router.relay is not None:
@@ -98,10 +103,18 @@ class Daemon:
         return served_models(self._router)
 
     def report(self) -> Report:
-        return report_on(self._router, self._settings, self._metrics, automatic=self._automatic)
+        report = report_on(self._router, self._settings, self._metrics, automatic=self._automatic)
+        return msgspec.structs.replace(report, http=self._settings.choices["http"].text if self._serves_http else None)
 
     def metrics(self) -> bytes:
         return self._metrics.exposition()
+
+    async def _open_http(self) -> None:
+        if self._settings.http is not None and not self._serves_http:
+            from kogd.frontends.http import serving_http  # slow to import
+
+            await self._http.enter_async_context(serving_http(self._settings, self))
+            self._serves_http = True
 
     def _on_request(self, peer: Peer, request: Request) -> None:
         job = self._jobs.get(peer, {}).get(request.id)
@@ -213,6 +226,8 @@ class Daemon:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
             self._router.keep_moving()
+            with contextlib.suppress(KogdError):  # another daemon still holds the address
+                await self._open_http()
             for pool in self._router.pools:
                 limit_s = self._idle_unload_s(pool.purpose)
                 if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
@@ -259,7 +274,8 @@ class Daemon:
 
     def _is_spare(self, askers: int = 0) -> bool:
         is_in_use = self._listener.client_count > askers or any(self._router.open_jobs)
-        return self._automatic and self._settings.is_one_off and not is_in_use
+        has_failed = self._router.main is not None and self._router.main.leader.state == "failed"
+        return self._automatic and (self._settings.is_one_off or has_failed) and not is_in_use
 
     def _has_neighbour(self) -> bool:
         others = (dataclasses.replace(self._settings, slot=slot) for slot in paths.SLOTS if slot != self._settings.slot)

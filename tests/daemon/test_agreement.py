@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import os
+import urllib.request
 from unittest import mock
 
 import msgspec
 import pytest
 
 from kogd import launcher
-from kogd.config import paths, settings
+from kogd.config import paths
 from kogd.config.settings import for_automatic_daemon, load_settings
 from kogd.daemon import server
 from kogd_comm.wire.client import DaemonError, NoDaemonError
 from kogd_lsp.connection import Connection
-from tests.daemon.harness import PATIENCE_S, collect, has_ended, request
+from tests.daemon.harness import PATIENCE_S, collect, free_port, has_ended, request
 from tests.frontends.zmq.harness import REPORT, until
 from tests.providers.upstream.mock_server import MockUpstream
 
@@ -130,19 +131,60 @@ OTHER_VALUES = {
 }  # fmt: skip
 
 
-def test_every_setting_of_the_daemon_counts_and_no_setting_of_the_client(kogd):
-    def is_served(variable, value):
-        with mock.patch.dict(os.environ, {variable: value}):
-            return launcher.serves(load_settings(), report)
+@pytest.fixture
+def is_served(kogd):
+    """Whether a daemon with the `shared` variables serves a client that has further ones."""
+
+    def judge(further, shared=(), **facts):
+        with mock.patch.dict(os.environ, dict(shared)):
+            own = load_settings()
+            facts = {"automatic": True, "daemon_digest": own.daemon_digest, **facts}
+            report = msgspec.structs.replace(REPORT, download_digest=own.download_digest, **facts)
+            with mock.patch.dict(os.environ, further):
+                return launcher.serves(load_settings(), report)
 
     with mock.patch.dict(os.environ, {"KOGD_HOME": str(kogd.home), "XDG_CONFIG_DIRS": str(kogd.home)}, clear=True):
-        report = msgspec.structs.replace(REPORT, automatic=True, daemon_digest=load_settings().daemon_digest)
-        assert not [name for name, value in OTHER_VALUES.items() if is_served(f"KOGD_{name.upper()}", value)]
-        assert not any(is_served(variable, "1") for variable in settings._LIBRARY_VARIABLES)
-        assert all(is_served(f"KOGD_{name}", "false") for name in ("EXCLUDE", "ANCHOR", "OTHER_FILES"))
-        assert is_served("KOGD_HANG_TIMEOUT", "120s")
-        report = msgspec.structs.replace(report, automatic=False)
-        assert is_served("KOGD_MODEL", "a/b")
+        yield judge
+
+
+def test_every_setting_of_the_daemon_counts_and_no_setting_of_the_client(is_served):
+    shared = {"KOGD_UPSTREAM": "https://127.0.0.1:2"}
+    assert not [name for name, value in OTHER_VALUES.items() if is_served({f"KOGD_{name.upper()}": value}, shared)]
+    for variable in ("CUDA_VISIBLE_DEVICES", "HF_ENDPOINT", "HF_HUB_OFFLINE", "SSL_CERT_DIR", "SSL_CERT_FILE"):
+        assert not is_served({variable: "1"}, shared), variable
+    assert all(is_served({f"KOGD_{name}": "false"}) for name in ("EXCLUDE", "ANCHOR", "OTHER_FILES"))
+    assert is_served({"KOGD_HANG_TIMEOUT": "120s"})
+    assert is_served({"KOGD_MODEL": "a/b"}, automatic=False)
+
+
+@pytest.mark.parametrize(
+    ("further", "shared", "expected"),
+    [
+        ({"SSL_CERT_FILE": "/conda/ssl/cacert.pem", "HF_HOME": "/data", "HF_TOKEN": "a"}, {}, True),
+        ({"KOGD_UPSTREAM_KEY": "a"}, {}, True),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, {}, True),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2"}, {"KOGD_TP": "2"}, True),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, {"KOGD_DEVICE": "cpu"}, True),
+        ({"CUDA_VISIBLE_DEVICES": "1", "HF_HUB_OFFLINE": "1"}, {"KOGD_MODEL": "none"}, True),
+        ({"CUDA_VISIBLE_DEVICES": ""}, {}, False),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, {"KOGD_TP": "2"}, False),
+        ({"CUDA_VISIBLE_DEVICES": "0,2"}, {"KOGD_DEVICE": "cuda:1"}, False),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, {"KOGD_MODEL": "none", "KOGD_REFACTOR_MODEL": "a/b"}, False),
+    ],
+)
+def test_only_a_variable_with_an_effect_costs_a_second_copy_of_the_model(is_served, further, shared, expected):
+    assert is_served(further, shared) == expected
+
+
+def test_a_variable_that_may_cure_a_failed_download_gets_a_new_daemon(is_served):
+    assert is_served({}, state="failed")
+    assert not any(is_served({name: "a"}, state="failed") for name in ("HF_TOKEN", "HF_HOME", "SSL_CERT_FILE"))
+
+
+def test_a_daemon_that_a_librarys_variable_alters_is_one_off_and_so_can_be_replaced(is_served):
+    assert not load_settings().is_one_off
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="1"):
+        assert load_settings().is_one_off
 
 
 def test_a_daemon_from_before_an_upgrade_is_not_used_and_is_replaced_only_once(upstreams):
@@ -153,13 +195,34 @@ def test_a_daemon_from_before_an_upgrade_is_not_used_and_is_replaced_only_once(u
     assert [launcher._choose_replaced(current, {1: old}) for _ in range(2)] == [[1], []]
 
 
-def test_a_one_off_daemon_does_not_take_the_http_address_in_the_file(kogd, upstreams, monkeypatch):
+def test_only_a_one_off_upstream_keeps_a_daemon_from_the_http_address_in_the_file(kogd, upstreams, monkeypatch):
     usual, other = upstreams
     configure(kogd, usual.url, 'http = "127.0.0.1:1"')
     for variable, value, expected in [
         ("KOGD_UPSTREAM", usual.url, ("127.0.0.1", 1)),
+        ("KOGD_UPSTREAM_KEY", "a", ("127.0.0.1", 1)),
         ("KOGD_UPSTREAM", other.url, None),
         ("KOGD_HTTP", "127.0.0.1:2", ("127.0.0.1", 2)),
     ]:
         monkeypatch.setenv(variable, value)
         assert for_automatic_daemon(load_settings(), 1).http == expected
+
+
+def test_a_second_daemon_starts_without_the_http_address_and_takes_it_over_later(kogd, upstreams):
+    address = f"127.0.0.1:{free_port()}"
+    configure(kogd, upstreams[0].url, f'http = "{address}"')
+
+    async def scenario():
+        with (
+            contextlib.closing(await launcher.connect()) as first,
+            mock.patch.dict(os.environ, KOGD_UPSTREAM_KEY="a"),
+            contextlib.closing(await launcher.connect()) as second,
+        ):
+            assert [(await client.status()).http for client in (first, second)] == [address, None]
+            await first.stop()
+            while (await second.status()).http is None:
+                await asyncio.sleep(0.05)
+
+    run(scenario())
+    with urllib.request.urlopen(f"http://{address}/health") as reply:
+        assert reply.status == 200

@@ -193,8 +193,9 @@ class Report(Message, frozen=True, kw_only=True):
     activity: dict[str, float] = msgspec.field(default_factory=dict)  # totals since the start
     tp: int = 1  # how many ranks each replica of the model is spread over
     daemon_digest: str = ""  # of its version and of every setting that shapes it
-    spare: bool = True  # it has one-off settings, and no client but the one that asks
+    spare: bool = True  # it has one-off settings or a model that failed, and no client but the one that asks
     outdated: bool = False  # config.toml has changed, so it takes no new work and is about to exit
+    download_digest: str = ""  # of the variables with which it downloads models
 
 
 Request = Hello | Complete | Chat | Cancel | Promote | Status | Stop

@@ -82,7 +82,8 @@ def test_a_long_file_full_of_markers_is_trimmed_not_refused(pocket):
 def test_smollm2_continues_a_documented_function_and_calls_a_helper_from_below(kogd, tmp_path):
     path = tmp_path / "sums.py"
     path.write_text('def add(a, b):\n    """Return the sum of a and b."""\n    \n')
-    answer = kogd.json("complete", f"{path}:3:5", KOGD_MODEL="HuggingFaceTB/SmolLM2-135M-Instruct")
+    kogd.environment["KOGD_MODEL"] = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    answer = kogd.json("complete", f"{path}:3:5")
     assert ast.unparse(find_function(answer["document"], "add").body[1:]) == "return a + b"
 
     own = 'def path_length(points):\n    """Return the length of the path through the points."""\n    \n'
