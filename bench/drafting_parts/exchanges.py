@@ -80,7 +80,7 @@ def _exchange(case: Case, file: Path, prompts: PromptBuilder, requests: list[Cha
     if len(requests) != 1:
         raise ReplayError(f"{case.name} made {len(requests)} requests, not one; is the model's context too short?")
     prompt = prompts.build(requests[0])
-    answer_ids = prompts.tokenizer.encode([prompt.healing.owed.decode() + text]).tolist()
+    answer_ids = prompts.tokenizer.encode([prompt.healing.cut_bytes.decode() + text]).tolist()
     return Exchange(case, file, prompt.ids.tolist(), [*answer_ids, prompt.stop_ids[0]][: requests[0].max_tokens])
 
 

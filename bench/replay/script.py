@@ -73,7 +73,7 @@ class Script:
     def answer(self, line: str, next_key: str) -> Answer:
         """It never begins with the user's next key, so a cache of suggestions could not serve the next request."""
         healing = heal(self._tokenizer.encode([line]), self._tokenizer.vocabulary)
-        owed = healing.owed.decode()
+        owed = healing.cut_bytes.decode()
         endings = (ending for ending in self._word_endings(owed) if ending[0] != next_key)
         ending = next(ending for ending in endings if self._allows(healing, owed + ending))
         for length in range(1, len(_DIGITS) + 1):

@@ -1,1 +1,1 @@
-"""What crosses a process boundary. Private as Python; the messages are versioned."""
+"""What crosses a process boundary. The Python API is private; the wire messages are public and versioned."""

@@ -1,4 +1,4 @@
-"""Checks of the way to the daemon and to the upstream. They start nothing, and load nothing."""
+"""Checks of the connections to the daemon and to the upstream. They start nothing, and load nothing."""
 
 import contextlib
 import time

@@ -1,4 +1,4 @@
-"""What a check comes to, as one line."""
+"""The result of a check, printed as one line."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +12,7 @@ import filelock
 import msgspec
 
 from kogd.errors import KogdError
+from kogd_comm.files import write_atomically
 
 FILE_VERSION = 1
 MAX_FILE_BYTES = 4 * 2**20
@@ -65,17 +65,8 @@ def editing(path: Path) -> Iterator[None]:
 
 
 def write(path: Path, stored: Stored) -> None:
-    """Call this within `editing`."""
-    path = path.resolve()  # a link stays a link
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # private from its first byte
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    """Call this within `editing`. A symbolic link is followed, so it stays a link."""
+    write_atomically(path.resolve(), msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
 
 
 class _Versioned(msgspec.Struct):

@@ -42,7 +42,7 @@ class _KeyFile(files.Stored, frozen=True, kw_only=True):
 
 
 class KeyStore:
-    """Follows the file, at the cost of one `stat` a call. While it is damaged, every call raises `KogdError`."""
+    """Rereads the file when it changes, at one `stat` a call. While it is damaged, every call raises `KogdError`."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or paths.keys_file()

@@ -9,10 +9,10 @@ import numpy as np
 
 from kogd.errors import KogdError, RequestError
 from kogd.prompts.budget import MAX_FILES, MAX_NAME_CHARACTERS, OUTPUT_SHARE, SUFFIX_SHARE
-from kogd.prompts.chat_messages import SPOKEN_MARKERS
+from kogd.prompts.chat_messages import OUTPUT_MARKERS
 from kogd.prompts.chat_template import NO_TEMPLATE, ChatTemplate
 from kogd.prompts.checkpoint_files import model_name, read_json
-from kogd.prompts.fences import Unfenced
+from kogd.prompts.fences import FenceStripper
 from kogd.prompts.formats import format_of_tokenizer
 from kogd.prompts.hoisting import hoist_definitions
 from kogd.prompts.output import OutputText
@@ -35,7 +35,7 @@ _LONG_FIELD = re.compile(r"(\{(?:prefix|suffix|files)\})")  # a template's text 
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TokenizedPrompt:
     ids: Ids
     healing: Healing
     stop_ids: tuple[int, ...]
@@ -53,9 +53,9 @@ class PromptBuilder:
         model_ids: int | None = None,
         model_names: Sequence[str] = (),
     ) -> None:
-        """`chat` puts infills in a chat turn. `template` serves `Chat`s, or says why there is none.
+        """`chat` wraps FIM prompts in a chat turn. `template` is the chat template, or the reason why there is none.
 
-        `model_ids` is the model's count of ids, which may leave out some of the tokenizer's added tokens.
+        `model_ids` is the model's vocabulary size, which may leave out some of the tokenizer's added tokens.
         """
         self.chat_problem = template if isinstance(template, str) else None
         self._template = template
@@ -65,8 +65,8 @@ class PromptBuilder:
         spellings = {token: name for name, token in tokenizer.control_ids.items()}
         # DeepSeek-Coder's added tokens include plain letters, such as ü, which must not end an answer.
         self._letters = {token: name.encode() for token, name in spellings.items() if len(name) == 1}
-        self._spoken = self._letters | {
-            token: name.encode() for token, name in spellings.items() if name in SPOKEN_MARKERS
+        self._output_markers = self._letters | {
+            token: name.encode() for token, name in spellings.items() if name in OUTPUT_MARKERS
         }
         self.tokenizer = tokenizer
         known_markers = {name for token, name in spellings.items() if token < model_ids}
@@ -84,7 +84,7 @@ class PromptBuilder:
         """The longest prompt that leaves room for the output."""
         return self._context_tokens - max(1, min(max_tokens, self._context_tokens // OUTPUT_SHARE))
 
-    def build(self, request: TextRequest, user: str = "") -> Prompt:
+    def build(self, request: TextRequest, user: str = "") -> TokenizedPrompt:
         """A `Complete` is trimmed to fit. Any other request that does not fit is refused."""
         if isinstance(request, Complete):
             ids, healing, points = self._completion(request, user)
@@ -93,16 +93,16 @@ class PromptBuilder:
             points = thinned(np.flatnonzero(np.isin(ids, self._control_ids)).tolist())  # markers begin turns and parts
         if not len(ids):  # an empty file; in training, an end token came before each document
             ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
-        return Prompt(ids, healing, self.stop_ids, within(points, len(ids)))
+        return TokenizedPrompt(ids, healing, self.stop_ids, within(points, len(ids)))
 
-    def output(self, request: TextRequest, prompt: Prompt) -> OutputText:
-        """What turns the ids that follow `prompt` into text."""
+    def output(self, request: TextRequest, prompt: TokenizedPrompt) -> OutputText:
+        """The incremental detokenizer for the ids that follow `prompt`."""
         if not isinstance(request, Complete):
-            return OutputText(self.tokenizer.vocabulary, 0, 0, spoken=self._spoken)
+            return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=self._output_markers)
         may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
-        unfenced = Unfenced(request.typed.rpartition("\n")[2]) if may_be_fenced else None
+        fences = FenceStripper(request.typed.rpartition("\n")[2]) if may_be_fenced else None
         return OutputText(
-            self.tokenizer.vocabulary, len(prompt.healing.owed), request.min_indent, unfenced, self._letters
+            self.tokenizer.vocabulary, len(prompt.healing.cut_bytes), request.min_indent, fences, self._letters
         )
 
     def _whole_prompt(self, request: Chat | Continue, user: str) -> Ids:
@@ -166,7 +166,7 @@ class PromptBuilder:
         return {"prefix": self.tokenizer.encode_pieces([*above, *typed], user, opens_document=True)}
 
     def _layout(self, request: Complete, user: str, most_tokens: int) -> list[Ids | str]:
-        """The template's headings as ids, between the names of its long fields. Overlong paths are left out."""
+        """The template as a list: ids for its fixed text, and the name of each long field. Omits overlong paths."""
         names = {"repository": request.repository[:MAX_NAME_CHARACTERS], "path": request.path[-MAX_NAME_CHARACTERS:]}
         choices = [(self.format.one_file, names), (self.format.one_file, {"path": ""})]
         if self.format.repository and (request.repository or request.files):

@@ -1,4 +1,4 @@
-"""A chat's turns and tools, which are JSON of any shape."""
+"""Helpers for a chat's messages and tools, which are JSON of any shape."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,12 @@ from kogd.errors import RequestError
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
-# What a model writes as a part of its answer. Any other control token ends the answer.
-SPOKEN_MARKERS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
+# Control tokens that are a part of a model's answer. Any other control token ends the answer.
+OUTPUT_MARKERS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
 
 
 def count_characters(value: object) -> int:
-    """Of all the strings in it. Refuses a shape that would be slow to walk."""
+    """The total length of the strings in `value`. Raises if it is too large or too deep to walk quickly."""
     level, characters, values = [value], 0, 0
     for _ in range(MAX_DEPTH):
         below: list[object] = []

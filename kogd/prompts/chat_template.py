@@ -12,8 +12,8 @@ import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kogd.errors import KogdError, RequestError, one_line
-from kogd.prompts.chat_escaping import Shield, reveal
-from kogd.prompts.chat_messages import SPOKEN_MARKERS, map_strings
+from kogd.prompts.chat_escaping import MarkerEscaper, unescape
+from kogd.prompts.chat_messages import OUTPUT_MARKERS, map_strings
 from kogd.prompts.checkpoint_files import read_chat_templates, read_json
 from kogd_comm.wire.messages import Chat
 
@@ -41,39 +41,39 @@ class ChatTemplate:
             for name, token in tokenizer_config.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
-        self._shield = Shield(markers)
-        self._assistant_shield = Shield([name for name in markers if name not in SPOKEN_MARKERS])
+        self._escaper = MarkerEscaper(markers)
+        self._assistant_escaper = MarkerEscaper([name for name in markers if name not in OUTPUT_MARKERS])
 
     @classmethod
     def load(cls, folder: Path, markers: Collection[str]) -> "ChatTemplate":
         return cls(read_chat_templates(folder), read_json(folder / "tokenizer_config.json"), markers)
 
     def render(self, request: Chat) -> str:
-        """The prompt's text. Its markers are the template's own: those in the request are shielded."""
+        """The prompt's text. Its markers are the template's own: those in the request are escaped."""
         if not request.turns:
             raise RequestError("the chat has no turns; send at least one message")
         if request.tools and not self._takes_tools:
             raise RequestError("this model's chat template has no place for `tools`; leave them out")
         try:
             return (self._with_tools if request.tools else self._plain).render(
-                messages=[self._shielded(turn) for turn in request.turns],
-                tools=map_strings(request.tools, self._shield.hide) or None,
+                messages=[self._escaped(turn) for turn in request.turns],
+                tools=map_strings(request.tools, self._escaper.escape) or None,
                 documents=None,
                 add_generation_prompt=True,
                 **self._named_tokens,
             )
         except Exception as error:  # a template is a program, and can fail in any way
-            why = " ".join(reveal(f"{type(error).__name__}: {error}").split())[:_MAX_QUOTE_CHARACTERS]
+            why = " ".join(unescape(f"{type(error).__name__}: {error}").split())[:_MAX_QUOTE_CHARACTERS]
             raise RequestError(
                 f"the model's chat template refused this chat ({why}); check its roles and contents"
             ) from None
 
-    def _shielded(self, turn: dict[str, Any]) -> Any:
-        shielded = map_strings(turn, self._shield.hide)
+    def _escaped(self, turn: dict[str, Any]) -> Any:
+        escaped = map_strings(turn, self._escaper.escape)
         # An earlier answer goes back as the model wrote it, since templates look for its thinking in there.
         if turn.get("role") == "assistant" and isinstance(turn.get("content"), str):
-            shielded["content"] = self._assistant_shield.hide(turn["content"])
-        return shielded
+            escaped["content"] = self._assistant_escaper.escape(turn["content"])
+        return escaped
 
 
 def _environment() -> ImmutableSandboxedEnvironment:

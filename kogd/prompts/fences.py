@@ -3,12 +3,12 @@
 _FENCE = "```"
 
 
-class Unfenced:
+class FenceStripper:
     """Holds back only text that may yet turn out to be a fence."""
 
     def __init__(self, typed_line: str) -> None:
         self.closed = False
-        self._indent = typed_line  # a fenced answer starts its line again
+        self._indent = typed_line  # a fenced answer repeats the indentation that is already typed
         self._may_open = not typed_line.strip()
         self._repeated = ""
         self._held = ""

@@ -1,4 +1,4 @@
-"""Shows the code below the cursor to a model that can only continue.
+"""Shows the code below the cursor to a model without FIM, by moving definitions above the cursor.
 
 Definitions from below are moved up, to just before the definition that holds the cursor. The model then takes them as
 written already, so it calls them and does not repeat them. The text above that place stays in the prefix cache, and

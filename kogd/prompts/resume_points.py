@@ -1,4 +1,4 @@
-"""Where a later prompt is likely to part from this one. A recurrent state can only resume from a snapshot."""
+"""Where a later prompt is likely to diverge from this one. Recurrent models snapshot their state at these points."""
 
 import itertools
 from collections.abc import Iterable, Sequence, Sized

@@ -1,4 +1,4 @@
-"""Token healing: a prompt that ends inside what would be one token is cut back, and the output owes the cut bytes."""
+"""Token healing: a prompt that may end in mid-token is cut back, and the output must begin with the cut bytes."""
 
 import itertools
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _LOOK_BACK_TOKENS = 8  # the table has at most one row more, well within the eng
 @dataclass(frozen=True)
 class Healing:
     cut_tokens: int = 0
-    owed: bytes = b""
+    cut_bytes: bytes = b""
     table: tuple[HealingRow, ...] = ()
 
 
@@ -23,8 +23,8 @@ def heal(ids: Ids, vocabulary: Vocabulary) -> Healing:
     if not cut_tokens:
         return Healing()
     cut = spellings[-cut_tokens:]
-    owed = b"".join(cut)
-    return Healing(cut_tokens, owed, _table(_stopovers(cut), owed, vocabulary))
+    cut_bytes = b"".join(cut)
+    return Healing(cut_tokens, cut_bytes, _table(_token_boundaries(cut), cut_bytes, vocabulary))
 
 
 def _unsafe_tokens(spellings: list[bytes], vocabulary: Vocabulary) -> int:
@@ -37,8 +37,8 @@ def _unsafe_tokens(spellings: list[bytes], vocabulary: Vocabulary) -> int:
     return int(bool(spellings) and spellings[-1][-1:].isspace())  # the next word may take the last blank
 
 
-def _stopovers(cut: list[bytes]) -> list[int]:
-    """The offsets in the owed bytes at which a token may end: where one did, and before a last blank.
+def _token_boundaries(cut: list[bytes]) -> list[int]:
+    """The offsets in the cut bytes at which a token may end: where one did, and before a last blank.
 
     Given every offset, a model that expected other text takes a likely short token, and must then finish it with
     pieces that it never saw together. That measured worse, and triples the table.
@@ -49,12 +49,12 @@ def _stopovers(cut: list[bytes]) -> list[int]:
     return offsets
 
 
-def _table(offsets: list[int], owed: bytes, vocabulary: Vocabulary) -> tuple[HealingRow, ...]:
+def _table(offsets: list[int], cut_bytes: bytes, vocabulary: Vocabulary) -> tuple[HealingRow, ...]:
     """One row for each offset from which the rest can be spelled, so that the model never meets a dead end."""
     live: dict[int, tuple[tuple[int, int], dict[int, int]]] = {}
     for offset in reversed(offsets):
-        start, end = vocabulary.starting_with(owed[offset:])
-        steps = {token: later for later in live for token in vocabulary.spelled(owed[offset:later])}
+        start, end = vocabulary.starting_with(cut_bytes[offset:])
+        steps = {token: later for later in live for token in vocabulary.spelled(cut_bytes[offset:later])}
         if steps or end > start:
             live[offset] = (start, end), steps
     row_of = {offset: row for row, offset in enumerate(sorted(live))}

@@ -66,7 +66,7 @@ class Tokenizer:
         self.vocabulary = Vocabulary({token: spell(name) for name, token in names.items()}, set(fallbacks.values()))
         self._marker_ids = [fallbacks[bytes([byte])] for byte in BLANK_MARKER.encode() if bytes([byte]) in fallbacks]
 
-        self._cache: OrderedDict[tuple[str, str], Ids] = OrderedDict()  # by user, since a hit can be timed
+        self._cache: OrderedDict[tuple[str, str], Ids] = OrderedDict()  # by user, since a hit's timing would leak text
         self._cached_characters = 0
         self._cache_lock = threading.Lock()  # long prompts are built in threads
 

@@ -1,4 +1,4 @@
-"""The ids of prompts that are taken whole or refused: chats, and prompts that a client built itself."""
+"""Tokenizes the prompts that are never trimmed: chats, and prompts that a client built itself."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ import numpy as np
 
 from kogd.errors import RequestError
 from kogd.prompts.budget import HOPELESS_CHARACTERS_PER_TOKEN
-from kogd.prompts.chat_escaping import reveal
+from kogd.prompts.chat_escaping import unescape
 from kogd.prompts.chat_messages import count_characters
 from kogd.prompts.chat_template import ChatTemplate
 from kogd.prompts.tokenizer import Tokenizer
@@ -27,7 +27,7 @@ class WholePrompts:
 
     def of_chat(self, template: ChatTemplate, request: Chat, user: str) -> Ids:
         self._check_characters(count_characters((request.turns, request.tools)))
-        return self._gather(self._pieces(template.render(request), user, reveal))
+        return self._gather(self._pieces(template.render(request), user, unescape))
 
     def of_text(self, text: str, user: str) -> Ids:
         """With the tokenizer's BOS, unless the text begins with it."""

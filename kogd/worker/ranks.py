@@ -29,9 +29,9 @@ def join_ranks(order: Load, leave: Callable[[str], None]) -> Group:
     store = rendezvous.local_store(order.rendezvous) if order.rendezvous else rendezvous.torchrun_store()
     on_over = None if order.rendezvous else lambda: leave("another rank has been replaced")
     if order.rank:
-        group = rendezvous.attend(store, order.rank, order.ranks, on_over)
+        group = rendezvous.join_group(store, order.rank, order.ranks, on_over)
     else:
-        group = rendezvous.convene(store, order.ranks, on_over)
+        group = rendezvous.create_group(store, order.ranks, on_over)
     if len(versions := set(group.collect(__version__))) > 1:
         raise EngineError(f"The ranks run kogd {' and '.join(sorted(versions))}. Install one version on all hosts.")
     return group

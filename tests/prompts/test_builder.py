@@ -34,7 +34,7 @@ def spelled(builder, **fields):
     tokenizer, prompt = builder.tokenizer, builder.build(request(**fields))
     markers = {token: f"«{name.strip('<|>')}»".encode() for name, token in tokenizer.control_ids.items()}
     spellings = [markers.get(token) or tokenizer.vocabulary.spellings[token] for token in prompt.ids.tolist()]
-    return (b"".join(spellings) + prompt.healing.owed).decode(errors="replace")
+    return (b"".join(spellings) + prompt.healing.cut_bytes).decode(errors="replace")
 
 
 def test_infill_form(infilling):
@@ -145,7 +145,7 @@ def test_sentencepiece_gets_one_bos_and_one_leading_blank(request, spelling):
 def test_continuation_heals_across_the_seam(continuing):
     fields = {"prefix": ("def f():\n",), "typed": "    ", "suffix": "unused"}
     assert shown(continuing, **fields) == "def f():\n    "
-    assert PromptBuilder(continuing, 512).build(request(**fields)).healing.owed == b"\n    "
+    assert PromptBuilder(continuing, 512).build(request(**fields)).healing.cut_bytes == b"\n    "
 
 
 @pytest.mark.parametrize("typed", ["", "d"])

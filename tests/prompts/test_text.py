@@ -9,7 +9,7 @@ import tokenizers
 
 from kogd.errors import KogdError
 from kogd.prompts import tokenizer as tokenizer_module
-from kogd.prompts.fences import Unfenced
+from kogd.prompts.fences import FenceStripper
 from kogd.prompts.output import OutputText
 from kogd.prompts.token_healing import heal
 from kogd.prompts.tokenizer import Tokenizer
@@ -97,8 +97,8 @@ def test_every_way_through_healing_pays_what_was_cut(tokenizer, real_source):
     for text in excerpts(real_source, 400):
         ids = tokenizer.encode([text])
         healing = heal(ids, vocabulary)
-        assert same_text(spelled(tokenizer, ids[: len(ids) - healing.cut_tokens].tolist()) + healing.owed, text)
-        assert bool(healing.table) == bool(healing.owed) and len(healing.table) <= 64
+        assert same_text(spelled(tokenizer, ids[: len(ids) - healing.cut_tokens].tolist()) + healing.cut_bytes, text)
+        assert bool(healing.table) == bool(healing.cut_bytes) and len(healing.table) <= 64
         ways = [(0, b"")] if healing.table else []
         while ways:
             index, paid = ways.pop()
@@ -106,7 +106,7 @@ def test_every_way_through_healing_pays_what_was_cut(tokenizer, real_source):
             finishing = vocabulary.sorted_ids[slice(*row.finishing)].tolist()
             assert finishing or row.steps
             for token in finishing[:1] + finishing[-1:] + chooser.sample(finishing, min(5, len(finishing))):
-                assert (paid + vocabulary.spellings[token]).startswith(healing.owed)
+                assert (paid + vocabulary.spellings[token]).startswith(healing.cut_bytes)
             ways += [(later, paid + vocabulary.spellings[token]) for token, later in row.steps.items()]
 
 
@@ -132,7 +132,7 @@ def test_healing_allows_the_tokens_of_the_finished_code(request, model, marked):
 
 
 def test_output_streams_whole_characters_from_the_cursor(tokenizer):
-    output = OutputText(tokenizer.vocabulary, owed_bytes=len("s = 'é".encode()), min_indent=0)
+    output = OutputText(tokenizer.vocabulary, skip_bytes=len("s = 'é".encode()), min_indent=0)
     pieces = [output.push(token) for token in tokenizer.encode(["s = 'é😀漢字'\nx"]).tolist()]
     assert "".join(pieces) == "😀漢字'\nx" and output.stop_reason is None
     assert output.push(next(iter(tokenizer.control_ids.values()))) == "" and output.stop_reason == "stop"
@@ -195,9 +195,9 @@ def test_healing_offers_a_fallback_byte_only_where_there_is_no_other_token(sente
 )
 def test_a_chat_answer_loses_its_fence_however_it_is_cut(typed, said, shown, closed):
     for size in range(1, len(said) + 1):
-        unfenced = Unfenced(typed)
-        text = "".join(unfenced.push(said[start : start + size]) for start in range(0, len(said), size))
-        assert (text, unfenced.closed) == (shown, closed)
+        fences = FenceStripper(typed)
+        text = "".join(fences.push(said[start : start + size]) for start in range(0, len(said), size))
+        assert (text, fences.closed) == (shown, closed)
 
 
 def test_the_cache_spares_old_parts_and_is_bounded(tiny_model, monkeypatch):

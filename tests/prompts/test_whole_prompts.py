@@ -161,7 +161,7 @@ def test_a_raw_prompt_keeps_its_markers_and_is_not_healed(builder, tool_folder):
     text = f"<|im_start|>{SOURCE}<tool_call>def f():\n    "
     expected = tokenizers.Tokenizer.from_file(str(tool_folder / "tokenizer.json")).encode(text).ids
     for prompt in (builder.build(Continue(prompt=text)), builder.build(Continue(prompt=tuple(expected)))):
-        assert (prompt.ids.tolist(), prompt.healing.owed) == (expected, b"")
+        assert (prompt.ids.tolist(), prompt.healing.cut_bytes) == (expected, b"")
 
 
 def test_a_raw_prompt_gets_one_bos(tmp_path):

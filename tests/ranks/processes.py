@@ -29,7 +29,7 @@ def ranks(size, work=follow_for_ever, *arguments):
         for process in others:
             process.start()
         try:
-            yield rendezvous.convene(rendezvous.local_store(path), size), others
+            yield rendezvous.create_group(rendezvous.local_store(path), size), others
         finally:
             for process in others:
                 process.kill()
@@ -39,4 +39,4 @@ def ranks(size, work=follow_for_ever, *arguments):
 
 def _run(path, rank, size, work, arguments):
     torch.set_num_threads(1)
-    work(rendezvous.attend(rendezvous.local_store(path), rank, size), *arguments)
+    work(rendezvous.join_group(rendezvous.local_store(path), rank, size), *arguments)

@@ -82,8 +82,12 @@ def routes():
 
 
 def request_fields():
-    for route, module in (("/v1/completions", completions), ("/v1/chat/completions", chat), ("/infill", infill)):
-        yield from _fields(f"{route} ", types.type_info(module._Fields))
+    for route, fields in {
+        "/v1/completions": completions.CompletionFields,
+        "/v1/chat/completions": chat.ChatFields,
+        "/infill": infill.InfillFields,
+    }.items():
+        yield from _fields(f"{route} ", types.type_info(fields))
 
 
 def http_errors():

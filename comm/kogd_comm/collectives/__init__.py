@@ -1,4 +1,4 @@
-"""What ranks exchange with each other. Unlike `kogd_comm.wire`, it needs torch."""
+"""Communication between tensor-parallel ranks. Unlike `kogd_comm.wire`, it needs torch."""
 
 from kogd_comm.collectives.group import Group, PendingSum, RankLateError, RankLostError
 from kogd_comm.collectives.peer_memory import NoPeerMemoryError, PeerMemory, share_memory

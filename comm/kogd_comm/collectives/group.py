@@ -1,4 +1,4 @@
-"""The ranks that share one model: gloo carries their messages and CPU tensors, and NCCL their GPU tensors."""
+"""A tensor-parallel process group: gloo carries its messages and CPU tensors, and NCCL its GPU tensors."""
 
 from __future__ import annotations  # a torch that was built without `distributed` must still serve as a lone rank
 
@@ -19,11 +19,11 @@ from kogd_comm.collectives.plain_data import decode, encode
 
 Message = TypeVar("Message")
 
-_NEVER = timedelta(days=10_000)  # torch has no word for it
+_NEVER = timedelta(days=10_000)  # torch has no infinite timeout
 _CONNECTION_TIMEOUT = timedelta(minutes=1)
 _PROOF_TAG = 0
 _LENGTH = struct.Struct("<Q")
-_ONE_STEP_BYTES = 2**17  # up to here, the steps cost more than sending each rank a whole copy
+_ONE_STEP_BYTES = 2**17  # up to here, sending each rank a whole copy is faster than a ring
 _FRAME_BYTES = 8192  # a message that fits, as most do, crosses in one step
 
 
@@ -96,7 +96,7 @@ class Group:
         return self.size == 1 or self._nccl is not None
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        """In place, in a contiguous tensor. Every rank gets the same bits."""
+        """All-reduce, in place, of a contiguous tensor. Every rank gets the same bits."""
         return self.sum_later(tensor).wait()
 
     def sum_later(self, tensor: torch.Tensor) -> PendingSum:
@@ -111,7 +111,7 @@ class Group:
         return PendingSum(tensor, lambda: self._finish(work, tensor))
 
     def gather(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Every rank's tensor, all of one shape, side by side along the last dimension."""
+        """All-gather of tensors of one shape, concatenated along the last dimension."""
         if self._gloo is None:
             return tensor
         if _is_small(tensor):
@@ -121,7 +121,7 @@ class Group:
         return torch.cat(parts, dim=-1)
 
     def broadcast(self, message: Message, source: int = 0) -> Message:
-        """Rank `source`'s message, of plain data; what the others pass is ignored."""
+        """Broadcasts rank `source`'s message, of plain data. What the other ranks pass is ignored."""
         if self._gloo is None:
             return message
         body = encode(message) if self.rank == source else b""
@@ -134,11 +134,11 @@ class Group:
         return message if self.rank == source else decode((head + rest)[_LENGTH.size :])
 
     def collect(self, message: Message) -> list[Message]:
-        """Every rank's message, on every rank. It is for settling things, not for speed."""
+        """All-gather of plain data. It is meant for start-up, and is not fast."""
         return [self.broadcast(message, source) for source in range(self.size)]
 
     def _send_to_all(self, tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
-        """One step, where gloo's rings take several for each rank. The result waits, and gives them all, stacked."""
+        """An all-gather in one step, unlike gloo's rings. Calling the result waits, and gives the stacked tensors."""
         copies = tensor.expand(self.size, *tensor.shape).contiguous()
         received = torch.empty_like(copies)
         work = self._gloo.alltoall_base(received, copies, [], [])

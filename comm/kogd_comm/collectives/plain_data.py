@@ -1,4 +1,4 @@
-"""What ranks say to each other: Python's own containers and numbers, arrays, and kogd's dataclasses.
+"""Serialises messages between ranks: Python's own containers and numbers, arrays, and kogd's dataclasses.
 
 gloo authenticates nobody, so a message must not be able to run code. A pickle can call whatever it has built, even
 from harmless classes. So it may name no class at all, and objects are built only once it has been read to its end.

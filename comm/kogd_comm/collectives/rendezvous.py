@@ -25,7 +25,7 @@ _LONGEST_WAIT = timedelta(days=20)  # the store hands its timeout to poll(), in 
 
 
 class DismissedError(Exception):
-    """There will be no further round."""
+    """The daemon has stopped, so there will be no further round."""
 
 
 def local_store(path: str) -> distributed.Store:
@@ -48,34 +48,34 @@ def torchrun_store() -> distributed.Store:
     return distributed.PrefixStore(f"kogd/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
 
-def convene(store: distributed.Store, size: int, on_over: Callable[[], None] | None = None) -> Group:
-    """As rank 0. A thread calls `on_over` once any rank's successor has come, here as in `attend`."""
-    meeting, arrivals = _open_round(store), [f"arrived/{rank}" for rank in range(1, size)]
+def create_group(store: distributed.Store, size: int, on_over: Callable[[], None] | None = None) -> Group:
+    """Called by rank 0. Here and in `join_group`, a thread calls `on_over` once any rank has been replaced."""
+    round_store, arrivals = _open_round(store), [f"arrived/{rank}" for rank in range(1, size)]
     try:
-        meeting.wait(arrivals, _ARRIVAL_TIMEOUT)
+        round_store.wait(arrivals, _ARRIVAL_TIMEOUT)
     except RuntimeError as error:
-        absent = ", ".join(str(rank) for rank, key in enumerate(arrivals, 1) if not meeting.check([key]))
+        absent = ", ".join(str(rank) for rank, key in enumerate(arrivals, 1) if not round_store.check([key]))
         raise RankLostError(f"rank {absent} did not arrive within {_ARRIVAL_TIMEOUT.seconds} s") from error
-    meeting.set("verdict", "go")
-    return _join(meeting, 0, size, on_over)
+    round_store.set("verdict", "go")
+    return _join(round_store, 0, size, on_over)
 
 
-def attend(store: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None = None) -> Group:
-    """Waits, for as long as it takes, for a rank 0 to convene."""
+def join_group(store: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None = None) -> Group:
+    """Called by the other ranks. Waits, without a deadline, for a rank 0 to call `create_group`."""
     try:
         for number in itertools.count(max(1, store.add("round", 0))):
-            meeting = _round(store, number)
-            is_open = not meeting.check(["verdict"])
-            meeting.set(f"arrived/{rank}", "")
-            _wait_for(meeting, "verdict")
-            if (verdict := meeting.get("verdict")) == b"dismissed":
+            round_store = _round(store, number)
+            is_open = not round_store.check(["verdict"])
+            round_store.set(f"arrived/{rank}", "")
+            _wait_for(round_store, "verdict")
+            if (verdict := round_store.get("verdict")) == b"dismissed":
                 raise DismissedError
             if verdict == b"go" and is_open:
                 break
-            meeting.set("over", "")  # it went on with this rank's predecessor, which is no more
+            round_store.set("over", "")  # that round began with this rank's previous process, which has died
     except distributed.DistError as error:  # the store has gone with rank 0's torchrun
         raise DismissedError from error
-    return _join(meeting, rank, size, on_over)
+    return _join(round_store, rank, size, on_over)
 
 
 def dismiss(store: distributed.Store) -> None:
@@ -93,23 +93,23 @@ def _open_round(store: distributed.Store) -> distributed.Store:
     return _round(store, number)
 
 
-def _wait_for(meeting: distributed.Store, key: str) -> None:
-    while not meeting.check([key]):
+def _wait_for(round_store: distributed.Store, key: str) -> None:
+    while not round_store.check([key]):
         with contextlib.suppress(distributed.DistStoreError):
-            meeting.wait([key], _LONGEST_WAIT)
+            round_store.wait([key], _LONGEST_WAIT)
 
 
-def _join(meeting: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None) -> Group:
+def _join(round_store: distributed.Store, rank: int, size: int, on_over: Callable[[], None] | None) -> Group:
     if on_over is not None:
-        apart = meeting.clone()  # type: ignore[attr-defined]  # a wait holds up all else on its connection
-        threading.Thread(target=_watch, args=(apart, on_over), daemon=True).start()
-    return Group.join(meeting, rank, size)
+        own_connection = round_store.clone()  # type: ignore[attr-defined]  # a wait blocks its whole connection
+        threading.Thread(target=_watch, args=(own_connection, on_over), daemon=True).start()
+    return Group.join(round_store, rank, size)
 
 
-def _watch(meeting: distributed.Store, on_over: Callable[[], None]) -> None:
+def _watch(round_store: distributed.Store, on_over: Callable[[], None]) -> None:
     """A rank that is idle, or waits in NCCL or for a host that has lost power, would not notice by itself."""
     with contextlib.suppress(distributed.DistError):
-        _wait_for(meeting, "over")
+        _wait_for(round_store, "over")
     on_over()
 
 

@@ -1,4 +1,4 @@
-"""A ZeroMQ socket on an asyncio loop, by callback: `zmq.asyncio` spends several loop turns on each message."""
+"""A ZeroMQ socket on an asyncio loop, by callback: `zmq.asyncio` takes several loop iterations for each message."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ _POLLIN = int(zmq.POLLIN)
 _DONTWAIT = int(zmq.DONTWAIT)
 _DONTWAIT_MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 
-_MESSAGES_PER_TURN = 64  # so that a flood cannot starve the rest of the loop
+_MESSAGES_PER_ITERATION = 64  # so that a flood cannot starve the rest of the loop
 _MOST_FRAMES = 8  # that are kept of one message; none of ours has more
 
 
@@ -38,7 +38,7 @@ class Channel:
 
     def has_backlog(self) -> bool:
         """Whether messages are waiting."""
-        # ZeroMQ's descriptor signals edges, and a send, or this very question, can swallow that of an arriving message.
+        # ZeroMQ's descriptor is edge-triggered, and a send, or this check, can consume the edge of an arriving message.
         if has_any := self._readable():
             self._read_soon()
         return has_any
@@ -65,7 +65,7 @@ class Channel:
         return frames
 
     def _read(self) -> None:
-        for _ in range(_MESSAGES_PER_TURN):
+        for _ in range(_MESSAGES_PER_ITERATION):
             if not self._readable():
                 return
             try:
@@ -76,7 +76,7 @@ class Channel:
         self._read_soon()
 
     def _read_soon(self) -> None:
-        """Once for each turn of the loop. If every reply booked a read, a backlog's reads would multiply."""
+        """At most once per loop iteration. If every reply scheduled a read, the reads of a backlog would multiply."""
         if not self._is_read_due:
             self._is_read_due = True
             self._loop.call_soon(self._read_as_due)

@@ -59,13 +59,13 @@ class DaemonClient:
         self._keys = keys
         self._silence_timeout_s = silence_timeout_s
         self._accepts = accepts
-        self._vetting_id: int | None = None  # of the `Status` whose answer `accepts` has yet to see
-        self._withheld: list[bytes] = []  # until then
+        self._verification_id: int | None = None  # of the pending `Status` whose report goes to `accepts`
+        self._withheld: list[bytes] = []  # frames that wait for that report
         self._request_ids = itertools.count(1)
         self._inboxes: dict[int, _Inbox] = {}
         self._link: Link | None = None
         self._packer = Packer()
-        self._mendable: dict[int, Complete] = {}  # open requests whose hashes the daemon may yet miss
+        self._resendable: dict[int, Complete] = {}  # open requests, in case the daemon lacks a hash in one
         self._welcomes: dict[Purpose, Welcome] = {}
 
     @property
@@ -122,8 +122,8 @@ class DaemonClient:
         """Someone now waits for this speculative request."""
         if request_id in self._inboxes:
             self._tell(Promote(id=request_id))
-        if (request := self._mendable.get(request_id)) is not None:
-            self._mendable[request_id] = msgspec.structs.replace(request, priority="interactive")
+        if (request := self._resendable.get(request_id)) is not None:
+            self._resendable[request_id] = msgspec.structs.replace(request, priority="interactive")
 
     async def status(self) -> Report:
         return await self._report(Status())
@@ -150,11 +150,11 @@ class DaemonClient:
         self._send(request)
         inbox = self._inboxes[request_id] = _Inbox()
         if isinstance(request, Complete):
-            self._mendable[request_id] = request
+            self._resendable[request_id] = request
         try:
             yield request_id, inbox
         finally:
-            self._mendable.pop(request_id, None)
+            self._resendable.pop(request_id, None)
             if self._inboxes.pop(request_id, None) is not None:  # still there, so its last reply has not come
                 self._tell(Cancel(id=request_id))
 
@@ -167,8 +167,8 @@ class DaemonClient:
             if self._link is None:
                 self._link = Link(self.address, self._keys, self._silence_timeout_s, self._on_reply, self._disconnect)
                 if self._accepts is not None:
-                    self._vetting_id = next(self._request_ids)
-                    self._link.send(encode(Status(id=self._vetting_id)))
+                    self._verification_id = next(self._request_ids)
+                    self._link.send(encode(Status(id=self._verification_id)))
             self._transmit(frame)
         except WireError as error:
             raise DaemonError(str(error), error.code) from None
@@ -180,48 +180,48 @@ class DaemonClient:
             self._transmit(encode(message))
 
     def _transmit(self, frame: bytes) -> None:
-        if self._vetting_id is not None:
+        if self._verification_id is not None:
             self._withheld.append(frame)
         elif self._link is not None:
             self._link.send(frame)
 
-    def _vet(self, reply: Reply) -> None:
+    def _verify_daemon(self, reply: Reply) -> None:
         if not isinstance(reply, Report):
             self._disconnect(_as_error(reply))
         elif self._accepts is not None and not self._accepts(reply):
             self._disconnect(NoDaemonError(f"the daemon now at {self.address} has other settings; ask again"))
         else:
-            frames, self._withheld, self._vetting_id = self._withheld, [], None
+            frames, self._withheld, self._verification_id = self._withheld, [], None
             for frame in frames:
                 self._transmit(frame)
 
     def _disconnect(self, error: DaemonError) -> None:
         if self._link is not None:
             self._link.close()
-        self._link = self._vetting_id = None
+        self._link = self._verification_id = None
         self._withheld.clear()
         self._welcomes.clear()
         for inbox in self._inboxes.values():
             inbox.put_nowait(error)
         self._inboxes.clear()
-        self._mendable.clear()
+        self._resendable.clear()
 
     def _on_reply(self, frame: bytes) -> None:
         try:
             reply = decode_reply(frame)
-        except UnknownTypeError:  # news that this client can do without, since it never asked for it
+        except UnknownTypeError:  # a newer daemon's notification, which this client can ignore
             return
         except WireError as error:
             self._disconnect(DaemonError(str(error), error.code))
             return
-        if reply.id == self._vetting_id:
-            self._vet(reply)
+        if reply.id == self._verification_id:
+            self._verify_daemon(reply)
             return
         if isinstance(reply, Welcome):
             self._welcomes[reply.purpose] = reply
         elif isinstance(reply, Unloaded):
             self._welcomes.pop(reply.purpose, None)
-        elif isinstance(reply, Failed) and reply.code == "missing" and self._mend(reply.id):
+        elif isinstance(reply, Failed) and reply.code == "missing" and self._resend_in_full(reply.id):
             return
         if (inbox := self._inboxes.get(reply.id)) is not None:
             inbox.put_nowait(reply)
@@ -230,10 +230,10 @@ class DaemonClient:
         elif isinstance(reply, Failed) and reply.id == 0:  # of the whole connection, or of a request with no id
             self._disconnect(_as_error(reply))
 
-    def _mend(self, request_id: int) -> bool:
+    def _resend_in_full(self, request_id: int) -> bool:
         """The daemon lacks some text. Sends the request again with all of it, once, if someone still waits for it."""
         self._packer.forget()
-        if (request := self._mendable.pop(request_id, None)) is None:
+        if (request := self._resendable.pop(request_id, None)) is None:
             return False
         try:
             self._send(request)

@@ -25,7 +25,7 @@ class WireError(Exception):
 
 
 class UnknownTypeError(WireError):
-    """The message is sound, but a later kogd's."""
+    """The message is well formed, but of a type that only a newer kogd knows."""
 
 
 class _Envelope(msgspec.Struct):

@@ -62,7 +62,7 @@ class Link:
         self._deadline: asyncio.TimerHandle | None = None
         self._handshake_timeout_s = 0.9 * silence_timeout_s  # before ZeroMQ's, which looks like a wrong key
         if self._is_remote:
-            self._allow(min(_CONNECT_TIMEOUT_S, silence_timeout_s))
+            self._set_deadline(min(_CONNECT_TIMEOUT_S, silence_timeout_s))
         try:
             socket.connect(address)
         except zmq.ZMQError:
@@ -77,13 +77,13 @@ class Link:
 
     def close(self) -> None:
         self._is_closed = True
-        self._allow(None)
+        self._set_deadline(None)
         # First, because an event with no reader blocks ZeroMQ's I/O thread for ever, and every later client with it.
         self._stop_events()
         self._messages.close()
         self._events.close()
 
-    def _allow(self, seconds: float | None) -> None:
+    def _set_deadline(self, seconds: float | None) -> None:
         if self._deadline is not None:
             self._deadline.cancel()
         self._deadline = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._on_deadline)
@@ -92,47 +92,49 @@ class Link:
         deadline = self._deadline
         self._events.drain()  # it may be this process that was slow
         if self._deadline is deadline:
-            self._end(self._silence() if self._is_connected else self._unreachable("no answer"))
+            self._end(self._silence_error() if self._is_connected else self._unreachable_error("no answer"))
 
     def _on_unsent(self) -> None:
-        self._events.drain()  # which tell a refused key from a lost daemon
-        self._end(self._silence())
+        self._events.drain()  # the pending events distinguish a refused key from a lost daemon
+        self._end(self._silence_error())
 
     def _on_event(self, frames: list[zmq.Frame]) -> None:
         event = parse_monitor_message([frame.bytes for frame in frames])
         match event["event"]:
             case zmq.EVENT_CONNECTED:
                 self._is_connected = True
-                self._allow(self._handshake_timeout_s if self._is_remote else None)
+                self._set_deadline(self._handshake_timeout_s if self._is_remote else None)
             case zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self._is_admitted = True
-                self._allow(None)
+                self._set_deadline(None)
             case zmq.EVENT_CLOSED:
-                self._end(self._unreachable("nothing accepts connections there"))
+                self._end(self._unreachable_error("nothing accepts connections there"))
             case zmq.EVENT_CONNECT_RETRIED:  # with no socket to close first, so it never had an address to try
-                self._end(self._unreachable("its host's name is not known"))
+                self._end(self._unreachable_error("its host's name is not known"))
             case zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                self._end(self._refusal(event["value"]))
+                self._end(self._refusal_error(event["value"]))
             case zmq.EVENT_DISCONNECTED:
-                self._end(self._stranger() if self._is_remote and not self._is_admitted else self._silence())
+                self._end(
+                    self._impostor_error() if self._is_remote and not self._is_admitted else self._silence_error()
+                )
 
     def _end(self, error: DaemonError) -> None:
-        self._messages.drain()  # the daemon's last words explain more than its silence
+        self._messages.drain()  # deliver the daemon's last message first, since it may give the reason
         if not self._is_closed:
             self._on_end(error)
 
-    def _unreachable(self, cause: str) -> DaemonError:
+    def _unreachable_error(self, cause: str) -> DaemonError:
         if not self._is_remote:
             return NoDaemonError(f"no daemon is running at {self._address}; start one with `kogd serve`")
         return NoDaemonError(
             f"cannot reach {self._address} ({cause}); check your network or VPN, and that the team's daemon is running"
         )
 
-    def _silence(self) -> DaemonError:
+    def _silence_error(self) -> DaemonError:
         cure = "check `kogd status`" + ("" if self._is_remote else ", or end it with `kogd stop`")
         return DaemonLostError(f"the daemon at {self._address} stopped answering; {cure}")
 
-    def _refusal(self, status: int) -> DaemonError:
+    def _refusal_error(self, status: int) -> DaemonError:
         if status == KEYS_UNREADABLE_STATUS:
             return DaemonError(
                 f"the daemon at {self._address} cannot read its key file, and admits nobody; tell its owner",
@@ -144,7 +146,7 @@ class Link:
             "denied",
         )
 
-    def _stranger(self) -> DaemonError:
+    def _impostor_error(self) -> DaemonError:
         return DaemonError(
             f"what listens at {self._address} hung up without proving that it is the daemon whose key you hold; "
             "check the address, or ask its owner for a new invitation",

@@ -29,8 +29,8 @@ class MissingPieceError(Exception):
     """A hash names text that is not held."""
 
 
-class TextMemory:
-    """Texts by their hashes. Past `capacity_bytes`, the one that has gone longest unused is forgotten."""
+class TextCache:
+    """An LRU cache of texts by their hashes, which holds at most `capacity_bytes`."""
 
     def __init__(self, capacity_bytes: int) -> None:
         self._free_bytes = capacity_bytes
@@ -54,10 +54,10 @@ class Packer:
     """The client's side, which keeps track of what it has sent."""
 
     def __init__(self) -> None:
-        self._sent = TextMemory(_CLIENT_MEMORY_BYTES)
+        self._sent = TextCache(_CLIENT_MEMORY_BYTES)
 
     def forget(self) -> None:
-        self._sent = TextMemory(_CLIENT_MEMORY_BYTES)
+        self._sent = TextCache(_CLIENT_MEMORY_BYTES)
 
     def pack(self, request: Complete) -> Complete | Packed:
         texts = [*request.prefix, request.typed, request.suffix, *(file.text for file in request.files)]
@@ -86,7 +86,7 @@ class Packer:
         return text if self._sent.recall(name := hash_of(text)) is None else name
 
 
-def unpack(packed: Packed, memory: TextMemory) -> Complete:
+def unpack(packed: Packed, memory: TextCache) -> Complete:
     """The daemon's side. It takes the texts in the order in which `Packer` does, since one may name an earlier one."""
     texts = [*(file.text for file in packed.files), *packed.prefix, packed.suffix, packed.typed]
     if sum(map(len, texts)) > MAX_PIECES:

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import platformdirs
 from cuda.bindings import nvrtc
 
+from kogd_comm.files import write_atomically
 from kogd_kernels.mono.arch import GpuArchitecture
 from kogd_kernels.mono.interface import Specialisation, generated_header
 
@@ -45,7 +45,7 @@ def compile_monokernel(specialisation: Specialisation) -> bytes:
         return zlib.decompress(path.read_bytes())
     cubin = compile_cubin(main, sources, arch)
     with contextlib.suppress(OSError):  # Without a cache, the next start only takes a few seconds longer.
-        _write_atomically(path, zlib.compress(cubin))
+        write_atomically(path, zlib.compress(cubin))
     return cubin
 
 
@@ -63,14 +63,3 @@ def compile_cubin(main: str, sources: Mapping[str, str], arch: GpuArchitecture) 
         return bytes(cubin)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-
-
-def _write_atomically(path: Path, data: bytes) -> None:
-    """Several processes may compile the same kernel at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

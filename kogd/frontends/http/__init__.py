@@ -1,4 +1,4 @@
-"""The daemon's HTTP door: OpenAI's and llama.cpp's routes, and the playground."""
+"""The HTTP front end: OpenAI's and llama.cpp's routes, and the playground."""
 
 from kogd.frontends.http.server import serving_http
 

@@ -1,4 +1,4 @@
-"""Who is calling: Host and Origin against other sites' pages, and bearer tokens for users."""
+"""Access control: Host and Origin checks against other sites' pages, and bearer tokens that identify users."""
 
 import ipaddress
 import logging
@@ -17,7 +17,7 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+?)\.?)(?::[0-9]{1,5})?")
 _TOKEN_CURE = "get one from `kogd keys` on the daemon's machine, and send it as `Authorization: Bearer TOKEN`"
 
 
-class Access:
+class AccessControl:
     def __init__(self, keys: KeyStore, bound_host: str, extra_hosts: tuple[str, ...]) -> None:
         self._keys = keys
         self._extra_sites = {_site(host) for host in extra_hosts}
@@ -26,7 +26,7 @@ class Access:
         self._logged_fault: str | None = None
 
     def check_host(self, request: Request) -> None:
-        """A page can rebind its own name to this server, but never an address or one of our names."""
+        """Guards against DNS rebinding: a page can point its own name here, but not an address or one of our names."""
         name = _host_name(request.headers.get("host", ""))
         if name not in self._names and _address(name) is None:
             raise ApiError(403, "the Host header is not a name of this server; add it to the `http_hosts` setting")
@@ -40,7 +40,7 @@ class Access:
             raise ApiError(403, "the request's Origin is another site; only this server's own pages may use its API")
 
     def user_of(self, request: Request) -> str:
-        """Asked again while a reply runs, so that revoking a token ends it."""
+        """Also called while a reply is being sent, so that revoking a token ends the reply."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         try:
@@ -48,7 +48,7 @@ class Access:
             if user is None and self._keys.is_empty() and self._is_local(request):
                 user = LOOPBACK_USER
         except KogdError as fault:
-            raise self._closed_door(fault, request) from None
+            raise self._unreadable_keys_error(fault, request) from None
         self._logged_fault = None
         if user is None:
             cause = "the token is unknown or revoked" if token else "this server needs a token"
@@ -73,7 +73,7 @@ class Access:
             and not self._extra_sites
         )
 
-    def _closed_door(self, fault: KogdError, request: Request) -> ApiError:
+    def _unreadable_keys_error(self, fault: KogdError, request: Request) -> ApiError:
         if str(fault) != self._logged_fault:
             self._logged_fault = str(fault)
             logging.getLogger("kogd").error("HTTP refuses everyone: %s", fault)

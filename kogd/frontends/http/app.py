@@ -16,17 +16,17 @@ from starlette.types import Receive, Scope, Send
 
 from kogd.daemon.service import Service
 from kogd.errors import log_failure
-from kogd.frontends.http.access import Access
+from kogd.frontends.http.access import AccessControl
 from kogd.frontends.http.bodies import read_body
-from kogd.frontends.http.chat import ChatAnswer
-from kogd.frontends.http.completions import CompletionAnswer
+from kogd.frontends.http.chat import ChatHandler
+from kogd.frontends.http.completions import CompletionHandler
 from kogd.frontends.http.errors import ApiError, json_response
-from kogd.frontends.http.generation import Generation
-from kogd.frontends.http.infill import InfillAnswer
+from kogd.frontends.http.generation import HttpGeneration
+from kogd.frontends.http.infill import InfillHandler
 from kogd.frontends.http.limits import MAX_HEADER_BYTES, Limits
 from kogd.frontends.http.models import choose_model, model_card, model_cards
-from kogd.frontends.http.quota import Quota
-from kogd.frontends.http.replies import Answer, Reply
+from kogd.frontends.http.quota import UserQuota
+from kogd.frontends.http.replies import GenerationResponse, RouteHandler
 
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -39,18 +39,21 @@ _PAGE_HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
-_ANSWERS = {"/v1/completions": CompletionAnswer, "/v1/chat/completions": ChatAnswer, "/infill": InfillAnswer}
+_HANDLERS = {"/v1/completions": CompletionHandler, "/v1/chat/completions": ChatHandler, "/infill": InfillHandler}
 
 
 class App:
     """An ASGI application."""
 
-    def __init__(self, service: Service, access: Access, limits: Limits) -> None:
+    def __init__(self, service: Service, access: AccessControl, limits: Limits) -> None:
         self._service, self._access, self._limits = service, access, limits
-        self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(limits))
+        self._quotas: dict[str, UserQuota] = defaultdict(lambda: UserQuota(limits))
         self._started = int(time.time())
         routes = [
-            *(Route(path, functools.partial(self._answer, kind), methods=["POST"]) for path, kind in _ANSWERS.items()),
+            *(
+                Route(path, functools.partial(self._generate, kind), methods=["POST"])
+                for path, kind in _HANDLERS.items()
+            ),
             Route("/v1/models", self._models),
             Route("/v1/models/{name:path}", self._model),
             Route("/metrics", self._metrics),
@@ -60,7 +63,7 @@ class App:
         self._router = Router(routes, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = self  # makes the router raise its refusals, so that they get our shape
+        scope["app"] = self  # makes the router raise its errors, so that they get OpenAI's error shape
         try:
             with contextlib.ExitStack() as scope["held"]:
                 self._admit(Request(scope))
@@ -90,15 +93,15 @@ class App:
             scope["user"] = self._access.user_of(request)
             scope["held"].enter_context(self._quotas[request.user].request())
 
-    async def _answer(self, kind: Callable[[Service, bytes], Answer], request: Request) -> Reply:
+    async def _generate(self, kind: Callable[[Service, bytes], RouteHandler], request: Request) -> GenerationResponse:
         held: contextlib.ExitStack = request.scope["held"]
         reserve = held.enter_context(self._quotas[request.user].body())
-        answer = kind(self._service, await read_body(request, self._limits.body_timeout_s, reserve))
-        answer.model_name()  # refuses what the model is already known to lack
-        generation = Generation(answer.choices, self._limits.unread_bytes)
+        handler = kind(self._service, await read_body(request, self._limits.body_timeout_s, reserve))
+        handler.model_name()  # raises if the model is already known not to support this request
+        generation = HttpGeneration(handler.choices, self._limits.unread_bytes)
         held.callback(generation.cancel)
         generation.start(self._service, request.user)
-        return Reply(answer, generation, lambda: self._access.user_of(request))
+        return GenerationResponse(handler, generation, lambda: self._access.user_of(request))
 
     async def _models(self, request: Request) -> Response:
         return json_response({"object": "list", "data": model_cards(self._service.models(), self._started)})
@@ -136,4 +139,4 @@ def _no_route(error: HTTPException) -> Response:
         response = ApiError(405, f"this route does not take that method; use {allowed}").response()
         response.headers["allow"] = allowed
         return response
-    return ApiError(404, f"there is no such route; use /v1/models, {', '.join(_ANSWERS)}").response()
+    return ApiError(404, f"there is no such route; use /v1/models, {', '.join(_HANDLERS)}").response()

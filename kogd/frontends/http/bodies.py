@@ -1,4 +1,4 @@
-"""From a request's bytes to its checked fields, in bounded time and memory."""
+"""Reads and validates a request's body, in bounded time and memory."""
 
 import asyncio
 import codecs
@@ -18,7 +18,7 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _MOST_COMPLAINT_CHARACTERS = 160
 
-# Fields of OpenAI, vLLM and llama.cpp that would change the result. False counts as 0, and true as 1.
+# Unsupported fields of OpenAI, vLLM and llama.cpp. Each is accepted only with a value that has no effect (False is 0).
 _NEUTRAL_AT_ZERO = (
     "frequency_penalty", "presence_penalty", "min_p", "top_a", "min_tokens", "top_logprobs", "n_probs", "min_keep",
     "mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "echo", "ignore_eos", "use_beam_search",
@@ -38,7 +38,7 @@ _NEVER_NEUTRAL = (
     "prompt_logprobs", "prompt_embeds", "truncate_prompt_tokens", "guided_json", "json_schema", "audio",
     "web_search_options",
 )  # fmt: skip
-LACKING: dict[str, tuple[object, ...]] = {
+NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(_NEUTRAL_AT_ZERO, (0,)),
     **dict.fromkeys(_NEUTRAL_AT_ONE, (1,)),
     **dict.fromkeys(_NEUTRAL_WHEN_EMPTY, ("", [], {})),
@@ -82,7 +82,7 @@ def parse_fields(body: bytes, kind: type[_Fields]) -> _Fields:
         raise ApiError(400, "the body is not a JSON object; put the fields between { and }")
     fields = {name: value for name, value in content.items() if value is not None}
     for name, value in fields.items():
-        if name in LACKING and value not in LACKING[name]:
+        if name in NEUTRAL_VALUES and value not in NEUTRAL_VALUES[name]:
             raise unsupported(name)
     try:
         return msgspec.convert(fields, kind, strict=False)  # lax as vLLM is: 16.0 and "16" are whole numbers
@@ -106,7 +106,7 @@ def decode_json(text: bytes) -> Any:
 
 
 def _check_shape(text: bytes) -> None:
-    """Before decoding, since a few megabytes of brackets would become hundreds as objects."""
+    """Limits the size and depth before decoding, since megabytes of brackets would become hundreds as objects."""
     punctuation = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
     too_many = f"has over {MAX_JSON_VALUES:,} JSON values; send fewer"
     if punctuation.count(b'"') > 2 * MAX_JSON_VALUES:

@@ -10,10 +10,10 @@ from msgspec import Meta
 from kogd.daemon.service import Service
 from kogd.frontends.http.bodies import decode_json, parse_fields
 from kogd.frontends.http.errors import invalid, unsupported
-from kogd.frontends.http.generation import Piece
+from kogd.frontends.http.generation import TextDelta
 from kogd.frontends.http.limits import MAX_TOOLS
 from kogd.frontends.http.models import choose_model
-from kogd.frontends.http.openai_shapes import OpenAiAnswer, OpenAiFields, TokenCount
+from kogd.frontends.http.openai_shapes import OpenAiFields, OpenAiHandler, TokenCount
 from kogd.frontends.http.replies import Json
 from kogd.frontends.http.sampling import OPEN_ENDED_TOKENS
 from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
@@ -43,7 +43,7 @@ class _Message(msgspec.Struct):
     tool_call_id: str | None = None
 
 
-class _Fields(OpenAiFields, kw_only=True):
+class ChatFields(OpenAiFields, kw_only=True):
     messages: Annotated[list[_Message], Meta(min_length=1)]
     tools: Annotated[list[Json], Meta(max_length=MAX_TOOLS)] = msgspec.field(default_factory=list)
     tool_choice: Any = "auto"
@@ -54,13 +54,13 @@ class _Fields(OpenAiFields, kw_only=True):
     add_special_tokens: bool = False
 
 
-class ChatAnswer(OpenAiAnswer):
+class ChatHandler(OpenAiHandler):
     id_prefix = "chatcmpl"
     whole_kind = "chat.completion"
     event_kind = "chat.completion.chunk"
 
     def __init__(self, service: Service, body: bytes) -> None:
-        fields = parse_fields(body, _Fields)
+        fields = parse_fields(body, ChatFields)
         if fields.logprobs or fields.add_special_tokens:
             raise unsupported("logprobs" if fields.logprobs else "add_special_tokens")
         if fields.tool_choice not in ("auto", "none"):
@@ -81,7 +81,7 @@ class ChatAnswer(OpenAiAnswer):
     def whole(self, model: str, texts: list[str]) -> Json:
         choices = []
         for index, text in enumerate(texts):
-            parts = list(self._read(Piece(index, text, is_last=True)))
+            parts = list(self._read(TextDelta(index, text, is_last=True)))
             content = "".join(part for part in parts if isinstance(part, str))
             calls = [part for part in parts if not isinstance(part, str)]
             message: Json = {"role": "assistant", "content": content, "refusal": None}
@@ -90,7 +90,7 @@ class ChatAnswer(OpenAiAnswer):
             choices.append(self._last_choice(index, message=message))
         return self.reply(model, choices)
 
-    def events(self, model: str, piece: Piece) -> Iterable[Json]:
+    def events(self, model: str, piece: TextDelta) -> Iterable[Json]:
         index = piece.index
         if index not in self._begun:
             self._begun.add(index)
@@ -102,7 +102,7 @@ class ChatAnswer(OpenAiAnswer):
         if piece.is_last:
             yield self.event(model, self._last_choice(index, delta={}))
 
-    def _read(self, piece: Piece) -> Iterable[str | Json]:
+    def _read(self, piece: TextDelta) -> Iterable[str | Json]:
         reader = self._readers[piece.index]
         parts = reader.push(piece.text)
         if piece.is_last:
@@ -135,7 +135,7 @@ def _name_and_schema(tool: Json, path: str) -> tuple[str, Json]:
 
 
 def _turn(message: _Message, path: str) -> Json:
-    """As chat templates take it."""
+    """Converts a message to the form that chat templates expect."""
     content = message.content or ""
     if isinstance(content, list):
         if any(part.type != "text" or part.text is None for part in content):

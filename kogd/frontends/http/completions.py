@@ -1,4 +1,4 @@
-"""POST /v1/completions: a raw prompt, or with `suffix` the text on both sides of a cursor."""
+"""POST /v1/completions: a raw prompt, or with `suffix` a fill-in-the-middle (FIM) request."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from kogd.daemon.service import Service
 from kogd.frontends.http.bodies import parse_fields
 from kogd.frontends.http.errors import invalid, unsupported
-from kogd.frontends.http.generation import Piece
+from kogd.frontends.http.generation import TextDelta
 from kogd.frontends.http.models import choose_model
-from kogd.frontends.http.openai_shapes import OpenAiAnswer, OpenAiFields, TokenCount
+from kogd.frontends.http.openai_shapes import OpenAiFields, OpenAiHandler, TokenCount
 from kogd.frontends.http.replies import Json
 from kogd.frontends.http.sampling import infill_request
 from kogd.prompts.requests import Continue, TextRequest
@@ -17,7 +17,7 @@ from kogd_comm.wire.messages import Purpose
 _Prompt = str | tuple[int, ...]
 
 
-class _Fields(OpenAiFields, kw_only=True):
+class CompletionFields(OpenAiFields, kw_only=True):
     prompt: str | list[Any]
     suffix: str | None = None
     max_tokens: TokenCount = 16
@@ -25,13 +25,13 @@ class _Fields(OpenAiFields, kw_only=True):
     add_special_tokens: bool = True
 
 
-class CompletionAnswer(OpenAiAnswer):
+class CompletionHandler(OpenAiHandler):
     id_prefix = "cmpl"
     whole_kind = event_kind = "text_completion"
 
     def __init__(self, service: Service, body: bytes) -> None:
-        fields = parse_fields(body, _Fields)
-        if fields.logprobs is not False:  # here even 0 asks for the chosen token's
+        fields = parse_fields(body, CompletionFields)
+        if fields.logprobs is not False:  # on this route even 0 asks for the chosen token's log probability
             raise unsupported("logprobs")
         if not fields.add_special_tokens and isinstance(fields.prompt, str):
             raise unsupported("add_special_tokens", "leave it out, or send token ids")
@@ -49,7 +49,7 @@ class CompletionAnswer(OpenAiAnswer):
     def whole(self, model: str, texts: list[str]) -> Json:
         return self.reply(model, [self.choice(index, True, text=text) for index, text in enumerate(texts)])
 
-    def events(self, model: str, piece: Piece) -> Iterable[Json]:
+    def events(self, model: str, piece: TextDelta) -> Iterable[Json]:
         if piece.text or piece.is_last:
             yield self.event(model, self.choice(piece.index, piece.is_last, text=piece.text))
 

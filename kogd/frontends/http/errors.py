@@ -1,4 +1,4 @@
-"""Refusals, in OpenAI's error shape."""
+"""HTTP errors, in OpenAI's format."""
 
 from http import HTTPStatus
 from typing import Any

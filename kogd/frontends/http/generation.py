@@ -1,4 +1,4 @@
-"""Runs one HTTP request's choices on the daemon, and holds their text until the client reads it."""
+"""Submits one HTTP request's choices to the daemon, and buffers their text until the client reads it."""
 
 import asyncio
 import functools
@@ -12,11 +12,11 @@ from kogd.prompts.requests import TextRequest
 from kogd.prompts.stops import StopStrings
 from kogd_comm.wire.messages import Chunk, Failed, Finished
 
-_EVENT_BYTES = 256  # about what a piece costs beside its text, here and as an event
+_EVENT_BYTES = 256  # about what a delta costs beside its text, in memory and as an event
 
 
-class Choice:
-    """One of the texts that a request asks for."""
+class ChoiceState:
+    """One of a request's `n` choices: its stop conditions, and how it ended."""
 
     def __init__(self, request: TextRequest, stops: Sequence[str], lines: LineLimits | None = None) -> None:
         self.request = request
@@ -46,22 +46,22 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class TextDelta:
     index: int  # of the choice
     text: str
     is_last: bool = False
 
 
-class Generation:
-    def __init__(self, choices: Sequence[Choice], most_unread_bytes: int) -> None:
+class HttpGeneration:
+    def __init__(self, choices: Sequence[ChoiceState], most_unread_bytes: int) -> None:
         self._choices = choices
         self._most_unread_bytes = most_unread_bytes
         self._tickets: list[Ticket] = []
         self._sources: set[str | None] = set()  # of the text so far: the upstream's model, or None for our own
-        self._unread: list[Piece] = []
+        self._unread: list[TextDelta] = []
         self._unread_bytes = 0
         self._error: ApiError | None = None
-        self._has_news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def is_read(self) -> bool:
@@ -78,13 +78,13 @@ class Generation:
                 deliver, first = functools.partial(self._deliver, index), next(iter(self._tickets), None)
                 self._tickets.append(service.submit(user, choice.request, deliver, first))
 
-    async def read(self) -> list[Piece]:
-        """Waits for pieces, and takes all there are. An error is raised after the text that came before it."""
+    async def read(self) -> list[TextDelta]:
+        """Waits for deltas, and takes all there are. An error is raised after the text that came before it."""
         while not self._unread:
             if self._error is not None:
                 raise self._error
-            self._has_news.clear()
-            await self._has_news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         pieces, self._unread, self._unread_bytes = self._unread, [], 0
         self._sources |= {self._tickets[piece.index].upstream_model for piece in pieces}
         if len(self._sources) > 1:
@@ -101,29 +101,29 @@ class Generation:
             ticket.cancel()
 
     def _deliver(self, index: int, reply: Chunk | Finished | Failed) -> bool:
-        """Cuts the text here, not where it is read, so that the model stops at that very token."""
+        """Applies the stops as the text arrives, not as it is read, so that the model stops at that very token."""
         choice = self._choices[index]
         if self._error is not None:
             return False
         if isinstance(reply, Chunk):
-            self._keep(Piece(index, choice.push(reply.text)))
+            self._keep(TextDelta(index, choice.push(reply.text)))
         elif isinstance(reply, Failed):
             self._fail(ApiError.from_failure(reply))
         elif reply.reason == "cancelled" and not choice.is_cut:
             self._fail(ApiError(503, "the daemon cancelled the request; ask again"))
         else:
             choice.finished = reply
-            self._keep(Piece(index, choice.flush(), is_last=True))
+            self._keep(TextDelta(index, choice.flush(), is_last=True))
         return self._error is None and not choice.is_cut
 
-    def _keep(self, piece: Piece) -> None:
+    def _keep(self, piece: TextDelta) -> None:
         self._unread.append(piece)
         self._unread_bytes += len(piece.text) + _EVENT_BYTES
-        self._has_news.set()
+        self._changed.set()
         if self._unread_bytes > self._most_unread_bytes:
             self._unread.clear()
             self._fail(ApiError(408, "the reply was not read as fast as it came; read it without pausing"))
 
     def _fail(self, error: ApiError) -> None:
         self._error = self._error or error
-        self._has_news.set()
+        self._changed.set()

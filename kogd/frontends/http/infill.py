@@ -9,9 +9,9 @@ from msgspec import Meta
 from kogd.daemon.service import Service
 from kogd.frontends.http.bodies import parse_fields
 from kogd.frontends.http.errors import ApiError, unsupported
-from kogd.frontends.http.generation import Choice, Piece
+from kogd.frontends.http.generation import ChoiceState, TextDelta
 from kogd.frontends.http.infill_limits import LineLimits
-from kogd.frontends.http.replies import Answer, Json
+from kogd.frontends.http.replies import Json, RouteHandler
 from kogd.frontends.http.sampling import OPEN_ENDED_TOKENS, Sampling, infill_request, plain_text, timings
 from kogd_comm.wire.messages import ContextFile
 
@@ -21,7 +21,7 @@ class _Extra(msgspec.Struct):
     filename: str = ""
 
 
-class _Fields(Sampling, kw_only=True):
+class InfillFields(Sampling, kw_only=True):
     input_prefix: str
     input_suffix: str
     prompt: str = ""  # the cursor's line, up to the cursor
@@ -44,9 +44,9 @@ class _Fields(Sampling, kw_only=True):
             self.seed = -1
 
 
-class InfillAnswer(Answer):
+class InfillHandler(RouteHandler):
     def __init__(self, service: Service, body: bytes) -> None:
-        fields = parse_fields(body, _Fields)
+        fields = parse_fields(body, InfillFields)
         if fields.n != 1 or fields.logprobs:
             raise unsupported("logprobs" if fields.logprobs else "n")
         files = tuple(ContextFile(extra.filename, plain_text(extra.text)) for extra in fields.input_extra)
@@ -55,7 +55,7 @@ class InfillAnswer(Answer):
         max_tokens = next(limit for limit in limits if limit is not None)
         request = fields.applied_to(request, OPEN_ENDED_TOKENS if max_tokens < 0 else max_tokens)
         lines = LineLimits(fields.n_indent, max(0.0, fields.t_max_predict_ms / 1000))
-        super().__init__([Choice(request, fields.stops, lines)], fields.stream)
+        super().__init__([ChoiceState(request, fields.stops, lines)], fields.stream)
         self._service = service
         self._wanted_fields = fields.response_fields
 
@@ -89,7 +89,7 @@ class InfillAnswer(Answer):
         reply |= {f"timings/{name}": figure for name, figure in reply["timings"].items()}
         return {name: reply[name] for name in self._wanted_fields if name in reply}
 
-    def events(self, model: str, piece: Piece) -> Iterable[Json]:
+    def events(self, model: str, piece: TextDelta) -> Iterable[Json]:
         if piece.text:
             yield {"index": 0, "content": piece.text, "stop": False}
         if piece.is_last:

@@ -1,6 +1,8 @@
-"""Ends an infill at a shallow line or a time limit. Chunk borders make no difference."""
+"""Ends an /infill reply at a less indented line or a time limit, however the text is split into chunks."""
 
 import time
+
+from kogd.prompts.indent import IndentStop
 
 
 class LineLimits:
@@ -8,30 +10,28 @@ class LineLimits:
 
     def __init__(self, min_indent: int = 0, time_limit_s: float = 0.0) -> None:
         self.is_reached = False
-        self._min_indent = min_indent
-        self._time_limit_s = time_limit_s
+        self._indent = IndentStop(min_indent)
+        self._time_limit_s, self._has_limit = time_limit_s, bool(min_indent or time_limit_s)
         self._first_text_at: float | None = None
-        self._held = ""  # line ends and blanks, until the next line shows whether it belongs
+        self._held = ""  # line ends and indentation, withheld until the next line is known to be kept
 
     def push(self, text: str) -> str:
-        if not (self._min_indent or self._time_limit_s):
+        if not self._has_limit:
             return text
         now = time.monotonic()
         self._first_text_at = self._first_text_at or now
         is_late = 0 < self._time_limit_s < now - self._first_text_at
         kept = []
         for character in text:
-            if character == "\n" and is_late:
-                self.is_reached = True
-            elif character == "\n" or (self._held and character in " \t\r"):
+            if character == "\n" or self._held:
+                self._indent.push(character)
+            if self._indent.is_on_shallow_line or (character == "\n" and is_late):
+                self.is_reached, self._held = True, ""
+                break
+            if character == "\n" or (self._held and character.isspace()):
                 self._held += character
-            elif self._held and len(self._held.rpartition("\n")[2]) < self._min_indent:
-                self.is_reached = True
             else:
                 kept.append(self.flush() + character)
-            if self.is_reached:
-                self._held = ""
-                break
         return "".join(kept)
 
     def flush(self) -> str:

@@ -15,14 +15,14 @@ MAX_TOOLS = 512
 
 @dataclass(frozen=True)
 class Limits:
-    """The limits that take time or many clients to reach."""
+    """The limits that are slow to reach, and so can be lowered by tests."""
 
     header_timeout_s: float = 10.0
     body_timeout_s: float = 30.0
     write_timeout_s: float = 30.0
     idle_timeout_s: float = 120.0  # long, so that a typist's pause does not cost a new connection
     connections: int = 512
-    connections_per_address: int = 128  # beyond loopback, where a proxy speaks for everyone
+    connections_per_address: int = 128  # not for loopback, where a reverse proxy connects for everyone
     requests_per_s: float = 200.0  # this and the rest are for each user
     request_burst: int = 2000
     open_requests: int = 128

@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from kogd.daemon.service import ServedModel, Service
 from kogd.frontends.http.errors import invalid, unsupported
-from kogd.frontends.http.generation import Choice
+from kogd.frontends.http.generation import ChoiceState
 from kogd.frontends.http.limits import MAX_CHOICES
 from kogd.frontends.http.models import choose_model
-from kogd.frontends.http.replies import Answer, Json
+from kogd.frontends.http.replies import Json, RouteHandler
 from kogd.frontends.http.sampling import Sampling, timings
 from kogd.prompts.requests import TextRequest, purpose_of
 
@@ -30,7 +30,7 @@ class OpenAiFields(Sampling, kw_only=True):
     n_predict: int = -1
 
 
-class OpenAiAnswer(Answer):
+class OpenAiHandler(RouteHandler):
     stream_ending = b"data: [DONE]\n\n"
     id_prefix: str
     whole_kind: str
@@ -42,7 +42,7 @@ class OpenAiAnswer(Answer):
         if len(requests) * fields.n > MAX_CHOICES:
             raise invalid("prompt", f"and `n` ask for over {MAX_CHOICES} choices; send several requests")
         choices = [
-            Choice(fields.applied_to(request, max_tokens, variant), fields.stops)
+            ChoiceState(fields.applied_to(request, max_tokens, variant), fields.stops)
             for request in requests
             for variant in range(fields.n)
         ]

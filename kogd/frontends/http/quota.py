@@ -1,29 +1,26 @@
 """Each user's share of the HTTP server: a rate, open requests, and the bytes of their bodies."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 
 from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.limits import Limits
+from kogd.frontends.limits import TokenBucket
 
 
-class Quota:
+class UserQuota:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._credit = float(limits.request_burst)
-        self._credited_at = time.monotonic()
+        self._rate = TokenBucket(limits.requests_per_s, limits.request_burst)
         self._open_requests = 0
         self._open_bytes = 0
 
     @contextlib.contextmanager
     def request(self) -> Iterator[None]:
-        limits, now = self._limits, time.monotonic()
-        self._credit = min(limits.request_burst, self._credit + (now - self._credited_at) * limits.requests_per_s)
-        self._credited_at = now
-        if self._credit < 1:
+        limits = self._limits
+        if self._rate.available() < 1:
             raise _too_many(f"you sent over {limits.requests_per_s:g} requests a second; slow down")
-        self._credit -= 1
+        self._rate.spend(1)
         if self._open_requests >= limits.open_requests:
             raise _too_many(f"you have {limits.open_requests:,} requests open; wait for one to end")
         self._open_requests += 1

@@ -1,4 +1,4 @@
-"""Sends a generation's text, whole or as server-sent events, for as long as its client is there and allowed."""
+"""Sends the generated text, whole or as server-sent events, while the client is connected and authorised."""
 
 import abc
 import asyncio
@@ -9,7 +9,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from kogd.frontends.http.errors import ApiError, json_response
-from kogd.frontends.http.generation import Choice, Generation, Piece
+from kogd.frontends.http.generation import ChoiceState, HttpGeneration, TextDelta
 
 Json = dict[str, Any]
 _RECHECK_S = 0.25
@@ -21,12 +21,12 @@ _STREAM_HEADERS = [
 ]
 
 
-class Answer(abc.ABC):
-    """What a route asks of the model, and how it words the result."""
+class RouteHandler(abc.ABC):
+    """Handles one request to a route: what it asks of the model, and how the result is formatted."""
 
     stream_ending = b""
 
-    def __init__(self, choices: Sequence[Choice], is_streamed: bool) -> None:
+    def __init__(self, choices: Sequence[ChoiceState], is_streamed: bool) -> None:
         self.choices = choices
         self.is_streamed = is_streamed
 
@@ -38,17 +38,17 @@ class Answer(abc.ABC):
     def whole(self, model: str, texts: list[str]) -> Json: ...
 
     @abc.abstractmethod
-    def events(self, model: str, piece: Piece) -> Iterable[Json]: ...
+    def events(self, model: str, piece: TextDelta) -> Iterable[Json]: ...
 
     def closing_events(self, model: str) -> Iterable[Json]:
         return ()
 
 
-class Reply:
+class GenerationResponse:
     """An ASGI response. Until its first byte it raises `ApiError`, so that even a stream gets its true status."""
 
-    def __init__(self, answer: Answer, generation: Generation, check_access: Callable[[], object]) -> None:
-        self._answer = answer
+    def __init__(self, handler: RouteHandler, generation: HttpGeneration, check_access: Callable[[], object]) -> None:
+        self._handler = handler
         self._generation = generation
         self._check_access = check_access
 
@@ -56,32 +56,32 @@ class Reply:
         watchers = [asyncio.create_task(self._watch_client(receive)), asyncio.create_task(self._watch_access())]
         try:
             pieces = await self._generation.read()
-            meant = self._answer.model_name()
-            model = self._generation.upstream_model or meant
+            local_model = self._handler.model_name()
+            model = self._generation.upstream_model or local_model
             self._check_access()
-            if self._answer.is_streamed:
+            if self._handler.is_streamed:
                 await self._stream(model, pieces, send)
             else:
                 texts = await self._collect(pieces)
-                await json_response(self._answer.whole(model, texts))(scope, receive, send)
+                await json_response(self._handler.whole(model, texts))(scope, receive, send)
         finally:
             for watcher in watchers:
                 watcher.cancel()
 
-    async def _collect(self, pieces: list[Piece]) -> list[str]:
+    async def _collect(self, pieces: list[TextDelta]) -> list[str]:
         while not self._generation.is_read:
             pieces += await self._generation.read()
         self._check_access()
-        indexes = range(len(self._answer.choices))
+        indexes = range(len(self._handler.choices))
         return ["".join(piece.text for piece in pieces if piece.index == index) for index in indexes]
 
-    async def _stream(self, model: str, pieces: list[Piece], send: Send) -> None:
+    async def _stream(self, model: str, pieces: list[TextDelta], send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         try:
             while True:
-                body = _encode(event for piece in pieces for event in self._answer.events(model, piece))
+                body = _encode(event for piece in pieces for event in self._handler.events(model, piece))
                 if self._generation.is_read:
-                    body += _encode(self._answer.closing_events(model))
+                    body += _encode(self._handler.closing_events(model))
                     break
                 if body:
                     await send({"type": "http.response.body", "body": body, "more_body": True})
@@ -90,7 +90,7 @@ class Reply:
         except ApiError as error:
             self._generation.cancel()
             body = _encode([error.body()])
-        await send({"type": "http.response.body", "body": body + self._answer.stream_ending})
+        await send({"type": "http.response.body", "body": body + self._handler.stream_ending})
 
     async def _watch_client(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -98,7 +98,7 @@ class Reply:
         self._generation.abort(ApiError(400, "the client hung up"))
 
     async def _watch_access(self) -> None:
-        """For a request that is waiting, and so has no text at which to check."""
+        """Checks access periodically, since a queued request has no output that would trigger a check."""
         try:
             while True:
                 await asyncio.sleep(_RECHECK_S)

@@ -30,7 +30,7 @@ class Sampling(msgspec.Struct, kw_only=True):
         return [self.stop] if isinstance(self.stop, str) else self.stop
 
     def applied_to(self, request: _Request, max_tokens: int, variant: int = 0) -> _Request:
-        """Each variant of a prompt gets a seed of its own."""
+        """Sets the sampling fields of `request`. Each of a prompt's `n` variants gets a seed of its own."""
         max_tokens = min(max_tokens, OPEN_ENDED_TOKENS)
         priority = "speculative" if not max_tokens else "long" if max_tokens > _MOST_INTERACTIVE_TOKENS else None
         return msgspec.structs.replace(
@@ -55,7 +55,7 @@ def plain_text(text: str) -> str:
 
 
 def timings(finished: Finished) -> dict[str, float]:
-    """In llama.cpp's words."""
+    """The `timings` object, with llama.cpp's field names."""
     stages = {
         "prompt": (finished.prompt_tokens - finished.cached_tokens, finished.first_token_ms - finished.queue_ms),
         "predicted": (finished.output_tokens, finished.decode_ms),

@@ -1,4 +1,4 @@
-"""Binds the HTTP port on the daemon's loop, and bounds what a connection may cost before it names a user."""
+"""Serves HTTP on the daemon's event loop, and limits what an unauthenticated connection may cost."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from uvicorn.server import ServerState
 from kogd.config.settings import Settings
 from kogd.daemon.service import Service
 from kogd.errors import KogdError
-from kogd.frontends.http.access import Access, is_loopback
+from kogd.frontends.http.access import AccessControl, is_loopback
 from kogd.frontends.http.app import App
 from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.limits import MAX_HEADER_BYTES, MAX_PIPELINED_BYTES, Limits
@@ -34,9 +34,9 @@ async def serving_http(settings: Settings, service: Service, limits: Limits | No
     host, port = settings.http
     bounds = limits or Limits()
     config = uvicorn.Config(
-        App(service, Access(KeyStore(), host, settings.http_hosts), bounds),
+        App(service, AccessControl(KeyStore(), host, settings.http_hosts), bounds),
         ws="none",
-        proxy_headers=False,  # `Access` needs the true peer
+        proxy_headers=False,  # `AccessControl` needs the true peer
         log_config=None,
         log_level="critical",  # uvicorn's tracebacks could quote a prompt; the app logs its own faults
         access_log=False,
@@ -146,7 +146,7 @@ class _Connection(H11Protocol):
 
     def _refuse(self, error: ApiError) -> None:
         self._is_refused = True
-        if self.cycle is not None:  # whatever the app still has to say comes too late
+        if self.cycle is not None:  # discard whatever the app has yet to send
             self.cycle.disconnected = True
             self.cycle.message_event.set()
         response = error.response()

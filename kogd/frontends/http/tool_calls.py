@@ -13,7 +13,7 @@ from kogd.frontends.http.bodies import decode_json
 from kogd.prompts.stops import first_match, unfinished_match
 
 _OPEN, _CLOSE, _CLOSE_FUNCTION = "<tool_call>", "</tool_call>", "</function>"
-_MOST_QUOTED_CLOSERS = 16  # that one call's arguments may hold; more, and its end is not worth looking for
+_MOST_QUOTED_CLOSERS = 16  # closing tags within one call's arguments; with more, it is treated as text
 _AFTER_CALL = re.compile(r"\A(?:\s|</tool_call>)+")
 _FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"(?:^|(?<=\n)|(?<=</parameter>))[ \t]*<parameter=([^<>\n]+)>")
@@ -42,7 +42,7 @@ class ToolCallReader:
         # Qwen3-Coder often leaves out the outer opening tag.
         self._openers = [_OPEN, *(f"<function={name}>" for name in schemas)]
         self._text = ""
-        self._blanks = ""  # held, since those beside a call are only its layout
+        self._blanks = ""  # withheld, since white space beside a call is not content
         self._follows_call = False
         self._closer: str | None = None  # set while `_text` starts with an opener
         self._searched = 0

@@ -15,6 +15,7 @@ from kogd.config.settings import Settings
 from kogd.config.values import host_and_port
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
+from kogd.frontends.limits import TokenBucket
 from kogd.frontends.zmq.private_socket import PrivateSocket
 from kogd.frontends.zmq.router_socket import MAX_CONNECTIONS, Connection, Door
 from kogd.keys import KeyStore
@@ -22,7 +23,7 @@ from kogd.processes import allow_open_files
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
 from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.messages import Cancel, Complete, Failed, Packed, Reply, Request
-from kogd_comm.wire.packing import MissingPieceError, TextMemory, unpack
+from kogd_comm.wire.packing import MissingPieceError, TextCache, unpack
 
 MAX_USER_CONNECTIONS = 64
 MESSAGES_PER_S = 1000  # from one user over TCP
@@ -45,22 +46,11 @@ class Peer(NamedTuple):
     user: str
 
 
-class _Account:
+class _Account(NamedTuple):
     """What all of one user's connections share."""
 
-    def __init__(self) -> None:
-        self.texts = TextMemory(USER_TEXT_BYTES)
-        self._allowance = float(BURST_MESSAGES)
-        self._counted_at = time.monotonic()
-
-    def has_allowance(self) -> bool:
-        now = time.monotonic()
-        self._allowance = min(BURST_MESSAGES, self._allowance + (now - self._counted_at) * MESSAGES_PER_S)
-        self._counted_at = now
-        return self._allowance > 0
-
-    def spend(self, messages: float) -> None:
-        self._allowance -= messages
+    texts: TextCache
+    rate: TokenBucket
 
 
 class Listener:
@@ -188,7 +178,7 @@ class Listener:
 
     def _account(self, user: str) -> _Account:
         if user not in self._accounts:
-            self._accounts[user] = _Account()
+            self._accounts[user] = _Account(TextCache(USER_TEXT_BYTES), TokenBucket(MESSAGES_PER_S, BURST_MESSAGES))
             if len(self._accounts) > MAX_REMEMBERED_USERS:
                 self._accounts.popitem(last=False)
         self._accounts.move_to_end(user)
@@ -207,7 +197,7 @@ class Listener:
 
 
 def _read(frames: list[zmq.Frame], account: _Account, *, is_limited: bool) -> Request:
-    if is_limited and not account.has_allowance():
+    if is_limited and account.rate.available() <= 0:
         if len(frame := frames[0].bytes) <= _CANCEL_BYTES and isinstance(request := decode_request(frame), Cancel):
             return request  # which only ever saves work
         reason = f"you sent over {MESSAGES_PER_S:,} messages a second, or fewer large ones; send less"
@@ -217,7 +207,7 @@ def _read(frames: list[zmq.Frame], account: _Account, *, is_limited: bool) -> Re
         return _decode(frames, account)
     finally:
         reading_s = time.thread_time() - began_s
-        account.spend(max(1 + sum(map(len, frames)) / BYTES_PER_MESSAGE, reading_s * MESSAGES_PER_READING_S))
+        account.rate.spend(max(1 + sum(map(len, frames)) / BYTES_PER_MESSAGE, reading_s * MESSAGES_PER_READING_S))
 
 
 def _decode(frames: list[zmq.Frame], account: _Account) -> Request:
@@ -230,7 +220,7 @@ def _decode(frames: list[zmq.Frame], account: _Account) -> Request:
         whole = unpack(request, account.texts)
     except MissingPieceError:
         raise WireError("a hash names text that is not held; send the text", request.id, "missing") from None
-    account.spend(_characters(whole) / BYTES_PER_MESSAGE)
+    account.rate.spend(_characters(whole) / BYTES_PER_MESSAGE)
     return whole
 
 

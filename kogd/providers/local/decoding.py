@@ -9,7 +9,7 @@ from kogd.providers.local.supervisor import Model
 from kogd_comm.wire.worker_messages import HealingRow
 
 if TYPE_CHECKING:  # these need the `engine` extra, and a daemon with only an upstream has none
-    from kogd.prompts.builder import Prompt
+    from kogd.prompts.builder import TokenizedPrompt
     from kogd.prompts.output import OutputText
 
 
@@ -18,7 +18,7 @@ class Decoding:
     """Random numbers go by seed and position, so resuming from here changes no token."""
 
     model: str
-    prompt: "Prompt"
+    prompt: "TokenizedPrompt"
     output: "OutputText"
     healing: tuple[HealingRow, ...]  # the rows still ahead, from the present one
     ids: "array[int]" = field(default_factory=lambda: array("i"))

@@ -1,4 +1,4 @@
-"""From the events of a streamed reply to the text that a local model would have given."""
+"""Decodes the events of a streamed reply into the text that a local model would have given."""
 
 import json
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ import msgspec
 
 from kogd.prompts.indent import IndentStop
 from kogd.prompts.stops import StopStrings
-from kogd.providers.upstream.escaping import Restorer
+from kogd.providers.upstream.escaping import MarkerUnescaper
 from kogd_comm.wire.messages import FinishReason
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -30,7 +30,7 @@ class _Delta(msgspec.Struct):
     tool_calls: list[_ToolCall] | None = None
 
 
-class Choice(msgspec.Struct):
+class StreamChoice(msgspec.Struct):
     text: str | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
@@ -47,23 +47,23 @@ class Usage(msgspec.Struct):
 
 
 class Event(msgspec.Struct):
-    choices: list[Choice] | None = None
+    choices: list[StreamChoice] | None = None
     usage: Usage | None = None
     error: Any = None
     object: str | None = None
 
 
-class Answer:
-    def __init__(self, stops: tuple[str, ...] = (), min_indent: int = 0, *, was_defused: bool = True) -> None:
+class AnswerDecoder:
+    def __init__(self, stops: tuple[str, ...] = (), min_indent: int = 0, *, was_escaped: bool = True) -> None:
         self.stop_reason: FinishReason | None = None  # set when we end it ourselves
         self.characters = 0  # of all that the model has written, shown or not
         self._stops = StopStrings(stops)
-        self._restorer = Restorer() if was_defused else None
+        self._unescaper = MarkerUnescaper() if was_escaped else None
         self._indent = IndentStop(min_indent)
         self._is_thinking = False
         self._calls: dict[int, tuple[list[str], list[str]]] = {}
 
-    def push(self, choice: Choice) -> str:
+    def push(self, choice: StreamChoice) -> str:
         delta = choice.delta or _Delta()
         thought, text = delta.reasoning_content or delta.reasoning or "", choice.text or delta.content or ""
         self.characters += len(thought) + len(text)
@@ -96,8 +96,8 @@ class Answer:
             is_last, self.stop_reason = True, "stop"
         elif is_last:
             text += self._stops.flush()
-        if self._restorer is not None:
-            text = self._restorer.push(text, is_last=is_last)
+        if self._unescaper is not None:
+            text = self._unescaper.push(text, is_last=is_last)
         text = self._indent.push(text)
         if self._indent.reached:
             self.stop_reason = "indent"

@@ -17,7 +17,7 @@ from kogd.prompts.budget import (
 from kogd.prompts.chat_messages import count_characters, map_strings
 from kogd.prompts.formats import PromptFormat
 from kogd.prompts.requests import Continue, TextRequest
-from kogd.providers.upstream.escaping import defuse, defuse_answer
+from kogd.providers.upstream.escaping import escape_answer, escape_markers
 from kogd_comm.wire.messages import Chat, Complete, Purpose
 
 _ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
@@ -56,7 +56,7 @@ class RemoteModel:
 
 
 def bodies_to_try(model: RemoteModel, request: TextRequest) -> Iterator[Body]:
-    """Each is for when the server has found the one before too long, since bytes are only a guess at tokens."""
+    """Ever smaller bodies, each to be sent if the server found the last too long. We can only guess at its tokens."""
     if isinstance(request, Complete):
         budget_bytes = model.context_bytes("complete")
         for _ in range(1 + _SHRINKS):
@@ -76,7 +76,7 @@ def _completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -
         body["skip_special_tokens"] = False  # or it would hide the markers that we stop on
     prefix, suffix = _trimmed("".join(request.prefix) + request.typed, request.suffix * model.infills, budget_bytes)
     spare_bytes = budget_bytes - len(prefix.encode()) - len(suffix.encode())
-    prefix, suffix = defuse(prefix), defuse(suffix)
+    prefix, suffix = escape_markers(prefix), escape_markers(suffix)
     if model.suffix_apart:
         # Given an empty suffix, Ollama takes the prompt for a chat message.
         body |= {"prompt": prefix or "\n", "suffix": suffix or "\n"}
@@ -106,7 +106,7 @@ def _chat_body(model: RemoteModel, request: Chat) -> Body:
     _check_length(model, count_characters((request.turns, request.tools)))
     body = _sampling(model, request) | {"messages": [_message(turn) for turn in request.turns]}
     if request.tools:
-        body["tools"] = map_strings(request.tools, defuse)
+        body["tools"] = map_strings(request.tools, escape_markers)
     if request.max_tokens < (model.context_tokens or _ENDLESS_TOKENS):  # else the server's default: all that is left
         body["max_tokens"] = request.max_tokens
     return body
@@ -161,22 +161,22 @@ def _files(prompt_format: PromptFormat, request: Complete, spare_bytes: int) -> 
     for file in request.files[:MAX_FILES]:
         if len(file.text) <= spare_bytes and (size := len(file.text.encode()) + len(file.path)) <= spare_bytes:
             spare_bytes -= size
-            text = defuse(file.text.removesuffix("\n") + "\n")
+            text = escape_markers(file.text.removesuffix("\n") + "\n")
             kept.append(prompt_format.context_file.format(path=_name(file.path), text=text))
     return "".join(kept)
 
 
 def _name(text: str) -> str:
-    return defuse(text[-MAX_NAME_CHARACTERS:])
+    return escape_markers(text[-MAX_NAME_CHARACTERS:])
 
 
 def _message(turn: dict[str, Any]) -> dict[str, Any]:
-    message: dict[str, Any] = map_strings(turn, defuse)
+    message: dict[str, Any] = map_strings(turn, escape_markers)
     content = turn.get("content")
     if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
         content = "".join(str(part["text"]) for part in content)  # a marker could straddle two parts
     if isinstance(content, str):
-        message["content"] = defuse_answer(content) if turn.get("role") == "assistant" else defuse(content)
+        message["content"] = escape_answer(content) if turn.get("role") == "assistant" else escape_markers(content)
     calls = message.get("tool_calls")
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function") if isinstance(call, dict) else None

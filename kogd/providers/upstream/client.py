@@ -17,9 +17,9 @@ from kogd.config.settings import UpstreamSettings
 from kogd.errors import KogdError, RequestError
 from kogd.prompts.formats import format_of_name, format_of_setting
 from kogd.prompts.requests import TextRequest
-from kogd.providers.upstream.answers import Answer, Event, Usage
+from kogd.providers.upstream.answers import AnswerDecoder, Event, Usage
 from kogd.providers.upstream.bodies import Body, RemoteModel, bodies_to_try
-from kogd.providers.upstream.errors import Faults
+from kogd.providers.upstream.errors import UpstreamErrors
 from kogd.providers.upstream.events import MAX_EVENT_BYTES, OversizeEventError, read_start, server_events
 from kogd_comm.wire.messages import Chat, Chunk, Complete, Finished, FinishReason, Purpose, Welcome, Work
 
@@ -43,9 +43,9 @@ class Upstream:
     def __init__(self, settings: UpstreamSettings) -> None:
         self._settings = settings
         self._format = format_of_setting(settings.format)
-        self._faults = Faults(settings)
+        self._errors = UpstreamErrors(settings)
         self.last_seen: RemoteModel | None = None
-        self._remote: RemoteModel | None = None  # the same, until a fault puts it in doubt
+        self._remote: RemoteModel | None = None  # the same, but cleared by an error, so that it is asked for again
         self._salt_key = secrets.token_bytes(32)
         headers = {"User-Agent": f"kogd/{__version__}", "Accept-Encoding": "identity"}
         if settings.key:
@@ -61,13 +61,13 @@ class Upstream:
                 limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
             )
         except httpx.InvalidURL:
-            raise self._faults.not_openai("has no valid address") from None
+            raise self._errors.not_openai("has no valid address") from None
         except OSError as error:
             raise KogdError(f"cannot read the TLS certificates ({error.strerror}); check SSL_CERT_FILE") from None
 
     @property
     def model(self) -> str | None:
-        return self._faults.quote(self.last_seen.name) if self.last_seen else self._settings.model
+        return self._errors.quote(self.last_seen.name) if self.last_seen else self._settings.model
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -75,7 +75,7 @@ class Upstream:
     async def welcome(self, purpose: Purpose = "complete") -> Welcome:
         """Asks the server anew, so it also shows that the server is there."""
         remote = await self._describe()
-        name = self._faults.quote(remote.name)
+        name = self._errors.quote(remote.name)
         is_guess = purpose == "complete" and self._format is None and not remote.infills
         warning = f"the infill format of {name} is unknown, so it sees no code below the cursor; set upstream_format"
         return Welcome(
@@ -97,9 +97,9 @@ class Upstream:
             return
         remote = self._remote or await self._describe()
         if isinstance(request, Complete):
-            answer = Answer(remote.format.stops, request.min_indent)
+            answer = AnswerDecoder(remote.format.stops, request.min_indent)
         else:
-            answer = Answer(was_defused=isinstance(request, Chat))
+            answer = AnswerDecoder(was_escaped=isinstance(request, Chat))
         # The server's prefix cache would show one user what another has sent. Only vLLM can keep theirs apart.
         is_salted = bool(user) and remote.server == "vllm"
         salt = {"cache_salt": hmac.digest(self._salt_key, user.encode(), "sha256").hex()} if is_salted else {}
@@ -125,13 +125,13 @@ class Upstream:
                 before, choice = answer.characters, event.choices[0]
                 text = answer.push(choice)
                 if answer.characters > MAX_ANSWER_CHARACTERS:
-                    raise self._faults.error(f"wrote over {MAX_ANSWER_CHARACTERS:,} characters; look at its log")
+                    raise self._errors.error(f"wrote over {MAX_ANSWER_CHARACTERS:,} characters; look at its log")
                 if answer.characters > before and (pieces := pieces + 1) == 1:
                     first_text = time.perf_counter()
                 if text:
                     yield Chunk(id=request.id, text=text)
                 if choice.finish_reason in _BROKEN_ENDS:
-                    raise self._faults.error(f"ended its answer with {choice.finish_reason!r}; look at its log")
+                    raise self._errors.error(f"ended its answer with {choice.finish_reason!r}; look at its log")
                 if choice.finish_reason:
                     reason = "length" if choice.finish_reason in _EARLY_ENDS else "stop"
                     deadline = self._deadline(_USAGE_WAIT_S)
@@ -139,7 +139,7 @@ class Upstream:
                     deadline = self._deadline()
         if answer.stop_reason is None:
             if reason is None:  # even after [DONE], which a proxy may add to a stream that broke behind it
-                raise self._faults.cut()
+                raise self._errors.cut()
             if text := answer.finish(is_whole=reason == "stop"):
                 yield Chunk(id=request.id, text=text)
         if user and not is_salted:
@@ -156,7 +156,7 @@ class Upstream:
                 yield
         except (httpx.HTTPError, TimeoutError) as error:
             self._remote = None  # it may come back with another model
-            raise self._faults.of_transport(error, in_answer=in_answer) from None
+            raise self._errors.of_transport(error, in_answer=in_answer) from None
 
     async def _next_event(self, events: AsyncGenerator[bytes], deadline: float, *, has_begun: bool) -> Event | None:
         """None at the stream's end."""
@@ -172,11 +172,11 @@ class Upstream:
                 return None
             event = msgspec.json.decode(data or b"{}", type=Event)
         except OversizeEventError:
-            raise self._faults.not_openai(f"sent an event of over {MAX_EVENT_BYTES:,} bytes") from None
+            raise self._errors.not_openai(f"sent an event of over {MAX_EVENT_BYTES:,} bytes") from None
         except (msgspec.DecodeError, ValueError, RecursionError):
-            raise self._faults.not_openai("sent an event that is no completion") from None
+            raise self._errors.not_openai("sent an event that is no completion") from None
         if event.error or event.object == "error":
-            raise self._faults.of_refusal(200, data[:_MAX_ERROR_BYTES], "", self.model)
+            raise self._errors.of_refusal(200, data[:_MAX_ERROR_BYTES], "", self.model)
         return event
 
     async def _start(self, remote: RemoteModel, request: TextRequest, salt: Body) -> httpx.Response:
@@ -201,11 +201,11 @@ class Upstream:
                 return response
             async with contextlib.aclosing(response):
                 if response.is_success:
-                    raise self._faults.not_openai(f"sent {self._faults.quote(kind) or 'data'}, not a stream of events")
+                    raise self._errors.not_openai(f"sent {self._errors.quote(kind) or 'data'}, not a stream of events")
                 content = await read_start(response, _MAX_ERROR_BYTES)
         if response.status_code == 404:  # it may serve another model now
             self._remote = None
-        raise self._faults.of_refusal(response.status_code, content, route, body["model"])
+        raise self._errors.of_refusal(response.status_code, content, route, body["model"])
 
     async def _send(self, call: httpx.Request) -> httpx.Response:
         """Twice if need be: vLLM and llama.cpp close a connection after 5 idle seconds, and may do so as we send."""
@@ -218,7 +218,7 @@ class Upstream:
         listed, name = await self._list_models(), self._settings.model
         if name is None:
             if not listed:
-                raise self._faults.error("lists no models; load one there, or set upstream_model")
+                raise self._errors.error("lists no models; load one there, or set upstream_model")
             name = listed[0]["id"]
         # A server with one model may answer to any name, so a name that it does not list is left for it to refuse.
         entry = next((entry for entry in listed if entry["id"] == name), listed[0] if len(listed) == 1 else {})
@@ -238,12 +238,12 @@ class Upstream:
             content = await read_start(response, _MAX_LISTING_BYTES if response.is_success else _MAX_ERROR_BYTES)
         is_needed = self._settings.model is None
         if not response.is_success and (is_needed or response.status_code not in (400, 403, 404, 405, 501)):
-            raise self._faults.of_refusal(response.status_code, content, "/models", None)
+            raise self._errors.of_refusal(response.status_code, content, "/models", None)
         try:
             entries = msgspec.json.decode(content, type=_Listing).data or []
         except (msgspec.DecodeError, ValueError, RecursionError):
             if is_needed:
-                raise self._faults.not_openai("sent no list of models") from None
+                raise self._errors.not_openai("sent no list of models") from None
             return []
         return [entry for entry in entries if isinstance(entry.get("id"), str)]
 

@@ -1,4 +1,4 @@
-"""One line for each way in which an upstream server can let us down."""
+"""An error message for each way in which an upstream server can fail."""
 
 import re
 import ssl
@@ -19,7 +19,7 @@ _UNKNOWN_MODEL = re.compile(
 )
 
 
-class Faults:
+class UpstreamErrors:
     def __init__(self, settings: UpstreamSettings) -> None:
         self._settings = settings
 

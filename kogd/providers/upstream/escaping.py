@@ -7,10 +7,10 @@ one more, so that taking one out always gives the text back.
 import re
 from collections.abc import Collection
 
-from kogd.prompts.chat_messages import SPOKEN_MARKERS
+from kogd.prompts.chat_messages import OUTPUT_MARKERS
 from kogd.prompts.formats import FORMATS
 
-_BREAK = "\u200b"
+_ESCAPE = "\u200b"
 _LONGEST_NAME = 48
 # Those of all families, since the model's own may be unknown, and its chat template always is.
 _NAMES = {
@@ -23,26 +23,26 @@ _BARRED_NAME = rf"[|\uff5c][\w\u2581.:/-]{{1,{_LONGEST_NAME}}}[|\uff5c]>"  # as 
 
 def _openers(names: Collection[str]) -> str:
     angled, square = ([re.escape(name[1:]) for name in sorted(names) if name[0] == opener] for opener in "<[")
-    return rf"(<(?={_BREAK}*+(?:{'|'.join([_BARRED_NAME, *angled])}))|\[(?={_BREAK}*+(?:{'|'.join(square)})))"
+    return rf"(<(?={_ESCAPE}*+(?:{'|'.join([_BARRED_NAME, *angled])}))|\[(?={_ESCAPE}*+(?:{'|'.join(square)})))"
 
 
-_OPENER = re.compile(_openers({*_NAMES, *SPOKEN_MARKERS}))
-_UNSPOKEN_OPENER = re.compile(_openers(_NAMES))
-_DEFUSED_OPENER = re.compile(_OPENER.pattern + _BREAK)
-_UNDECIDED = re.compile(rf"[<\[](?:{_BREAK}\S{{0,{2 * _LONGEST_NAME}}})?\Z")
+_OPENER = re.compile(_openers({*_NAMES, *OUTPUT_MARKERS}))
+_NON_OUTPUT_OPENER = re.compile(_openers(_NAMES))
+_ESCAPED_OPENER = re.compile(_OPENER.pattern + _ESCAPE)
+_UNDECIDED = re.compile(rf"[<\[](?:{_ESCAPE}\S{{0,{2 * _LONGEST_NAME}}})?\Z")
 
 
-def defuse(text: str) -> str:
-    return _OPENER.sub(rf"\1{_BREAK}", text)
+def escape_markers(text: str) -> str:
+    return _OPENER.sub(rf"\1{_ESCAPE}", text)
 
 
-def defuse_answer(text: str) -> str:
+def escape_answer(text: str) -> str:
     """For a model's earlier answer, whose thinking and tool calls go back as it wrote them."""
-    return _UNSPOKEN_OPENER.sub(rf"\1{_BREAK}", text)
+    return _NON_OUTPUT_OPENER.sub(rf"\1{_ESCAPE}", text)
 
 
-class Restorer:
-    """Undoes `defuse` in an answer as it streams. Holds back only text that may yet be a defused marker."""
+class MarkerUnescaper:
+    """Undoes `escape_markers` in a streamed answer. Withholds only text that may yet be an escaped marker."""
 
     def __init__(self) -> None:
         self._held = ""
@@ -52,4 +52,4 @@ class Restorer:
         undecided = None if is_last else _UNDECIDED.search(text)
         cut = undecided.start() if undecided else len(text)
         self._held = text[cut:]
-        return _DEFUSED_OPENER.sub(r"\1", text[:cut])
+        return _ESCAPED_OPENER.sub(r"\1", text[:cut])

@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -81,19 +80,6 @@ def shown(path: Path) -> str:
     """As the person would type it."""
     folder = Path.cwd()
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
-
-
-def write_private(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all, and only its owner can read it. Raises `OSError`."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-        flush_to_disk([Path(name)])
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:

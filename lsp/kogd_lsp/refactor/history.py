@@ -6,9 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from kogd_comm.files import write_atomically
 from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import shown, write_private
+from kogd_lsp.refactor.files import shown
 from kogd_lsp.refactor.writing import holds
 
 VERSION = 1
@@ -31,7 +32,7 @@ class UndoHistory:
         paths = self._paths()
         number = int(paths[-1].name.partition("-")[0]) + 1 if paths else 1
         path = self._folder / f"{number:010d}-{secrets.token_hex(4)}.msgpack"  # two runs may draw the same number
-        write_private(path, msgspec.msgpack.encode(UndoRecord(changes)))
+        write_atomically(path, msgspec.msgpack.encode(UndoRecord(changes)))
         for old in [*paths, path][:-MAX_RECORDS]:
             with contextlib.suppress(OSError):
                 old.unlink()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from kogd_comm.files import write_atomically
 from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import write_private
 from kogd_lsp.refactor.targets import Target
 
 VERSION = 1
@@ -42,7 +42,7 @@ class Preview:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path.unlink(missing_ok=True)
         self._path.touch(mode=0o600)
-        write_private(self._path, msgspec.msgpack.encode(proposal))
+        write_atomically(self._path, msgspec.msgpack.encode(proposal))
         self._prune()
 
     def load(self) -> Proposal | None:

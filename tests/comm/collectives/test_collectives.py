@@ -29,8 +29,8 @@ def pool(monkeypatch):
 
 
 def pair(pool, store):
-    follower = pool.submit(rendezvous.attend, store, 1, 2)
-    return rendezvous.convene(store, 2), follower.result()
+    follower = pool.submit(rendezvous.join_group, store, 1, 2)
+    return rendezvous.create_group(store, 2), follower.result()
 
 
 def test_messages_of_any_length_arrive(pool):
@@ -111,18 +111,18 @@ def test_only_plain_data_crosses():
 
 def test_any_ranks_successor_ends_a_round_until_the_followers_are_dismissed(pool):
     store, first_is_over, second_is_over = distributed.HashStore(), threading.Event(), threading.Event()
-    follower = pool.submit(rendezvous.attend, store, 1, 2)
-    rendezvous.convene(store, 2, first_is_over.set), follower.result()
+    follower = pool.submit(rendezvous.join_group, store, 1, 2)
+    rendezvous.create_group(store, 2, first_is_over.set), follower.result()
     assert not first_is_over.is_set()
-    successor = pool.submit(rendezvous.attend, store, 1, 2, second_is_over.set)
+    successor = pool.submit(rendezvous.join_group, store, 1, 2, second_is_over.set)
     assert first_is_over.wait(100)
-    leader = rendezvous.convene(store, 2)
+    leader = rendezvous.create_group(store, 2)
     heard = pool.submit(successor.result().collect, "b")
     assert leader.collect("a") == heard.result() == ["a", "b"] and not second_is_over.is_set()
-    rendezvous.convene(store, 1)
+    rendezvous.create_group(store, 1)
     assert second_is_over.wait(100)
 
-    waiting = pool.submit(rendezvous.attend, store, 1, 2)
+    waiting = pool.submit(rendezvous.join_group, store, 1, 2)
     rendezvous.dismiss(store)
     with pytest.raises(rendezvous.DismissedError):
         waiting.result()
@@ -132,7 +132,7 @@ def test_a_rank_that_never_arrives_is_named_and_the_next_round_goes_on(pool, mon
     store = distributed.HashStore()
     with monkeypatch.context() as patch, pytest.raises(RankLostError, match="rank 1, 2 did not arrive"):
         patch.setattr(rendezvous, "_ARRIVAL_TIMEOUT", timedelta(milliseconds=10))
-        rendezvous.convene(store, 3)
+        rendezvous.create_group(store, 3)
     assert [group.rank for group in pair(pool, store)] == [0, 1]
 
 

@@ -5,7 +5,7 @@ from starlette.requests import Request
 
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError
-from kogd.frontends.http.access import LOOPBACK_USER, Access
+from kogd.frontends.http.access import LOOPBACK_USER, AccessControl
 from kogd.frontends.http.errors import ApiError
 from kogd.keys import KeyStore
 from kogd.keys.store import user_name
@@ -93,7 +93,7 @@ def test_a_proxied_request_is_not_loopback(server, headers):
 
 
 def test_a_caller_beyond_loopback_needs_a_token_whatever_it_claims(tmp_path):
-    access = Access(KeyStore(tmp_path / "keys.json"), "0.0.0.0", ())
+    access = AccessControl(KeyStore(tmp_path / "keys.json"), "0.0.0.0", ())
 
     def request(peer):
         return Request({"type": "http", "client": (peer, 1), "headers": [(b"host", b"localhost:8012")]})

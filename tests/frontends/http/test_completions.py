@@ -7,7 +7,7 @@ import time
 import openai
 import pytest
 
-from kogd.frontends.http.bodies import LACKING
+from kogd.frontends.http.bodies import NEUTRAL_VALUES
 from kogd.frontends.http.infill_limits import LineLimits
 from kogd.prompts.requests import Continue
 from kogd.prompts.stops import StopStrings
@@ -143,7 +143,7 @@ def test_a_refactoring_model_that_is_not_chosen_yet_is_not_offered(server, api):
 
 @pytest.mark.parametrize("path", VALID)
 def test_what_we_lack_is_refused_by_name_unless_it_is_neutral(server, path):
-    for name in [*LACKING, "logprobs"]:
+    for name in [*NEUTRAL_VALUES, "logprobs"]:
         error = refusal(server.post(path, **VALID[path], **{name: True if name == "logprobs" else 7}), 400)
         assert (error["param"], error["code"]) == (name, "unsupported_parameter") and name in error["message"]
     assert not server.service.jobs
@@ -153,7 +153,7 @@ def test_what_we_lack_is_refused_by_name_unless_it_is_neutral(server, path):
 
 def test_the_manual_lists_every_field_that_we_lack():
     manual = (ROOT / "docs/http.md").read_text()
-    assert [name for name in LACKING if f"`{name}`" not in manual] == []
+    assert [name for name in NEUTRAL_VALUES if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from kogd.frontends.zmq import router_socket as door
 from kogd_comm.wire.codec import decode_request, encode
 from kogd_comm.wire.messages import Complete, ContextFile, Packed
-from kogd_comm.wire.packing import MissingPieceError, Packer, TextMemory, hash_of, unpack
+from kogd_comm.wire.packing import MissingPieceError, Packer, TextCache, hash_of, unpack
 from relay import Relay
 from tests.daemon.harness import collect, request
 from tests.frontends.zmq.harness import NEVER_ENDS, ask, until, with_box
@@ -101,7 +101,7 @@ async def test_hashes_cannot_swell_past_the_limit(box):
 
 
 def test_memory_is_bounded_and_keeps_what_is_in_use():
-    memory, texts = TextMemory(10_000), [f"{number:1000}" for number in range(100)]
+    memory, texts = TextCache(10_000), [f"{number:1000}" for number in range(100)]
     for text in texts:
         memory.remember(text)
         assert memory.recall(hash_of(texts[0])) == texts[0]
@@ -116,7 +116,7 @@ TEXTS = st.lists(st.sampled_from([CODE[:700], "x" * 900, "漢😀" * 40, "\n", "
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(TEXTS, TEXTS, TEXTS), max_size=5), st.booleans())
 def test_any_series_of_requests_arrives_whole_with_one_miss_at_most(series, is_forgetful):
-    packer, memory = Packer(), TextMemory(2**20)
+    packer, memory = Packer(), TextCache(2**20)
     for first, second, third in series:
         sent = request(files=(ContextFile("b", third),), prefix=(first, second), suffix=third + first, typed=second)
         try:
@@ -127,4 +127,4 @@ def test_any_series_of_requests_arrives_whole_with_one_miss_at_most(series, is_f
             arrived = unpack(packer.pack(sent), memory)
         assert arrived == sent
         if is_forgetful:
-            memory = TextMemory(2**20)
+            memory = TextCache(2**20)

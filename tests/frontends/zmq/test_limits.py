@@ -243,7 +243,7 @@ async def test_a_client_that_dies_behind_thousands_of_unread_messages_harms_nobo
 @with_box
 async def test_a_flood_that_outruns_the_daemon_is_cut_off(box, monkeypatch):
     monkeypatch.setattr(door, "MAX_BACKLOG_BYTES", 2**16)
-    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_TURN", 1)
+    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_ITERATION", 1)
     steady, flooder = box.client(box.keys("ann")), box.dealer(box.keys("bob"))
     await ask(flooder, Status())
     while not box.gone:
@@ -263,7 +263,7 @@ async def test_a_flood_that_outruns_the_daemon_is_cut_off(box, monkeypatch):
 @with_box
 async def test_a_flood_of_the_private_socket_is_cut_off_and_others_go_on(box, monkeypatch, frames):
     monkeypatch.setattr(door, "MAX_PRIVATE_BACKLOG_BYTES", 2**20)
-    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_TURN", 1)
+    monkeypatch.setattr("kogd_comm.wire.channel._MESSAGES_PER_ITERATION", 1)
     private = f"ipc://{box.settings.socket}"
     steady, flooder = box.client(None, private), box.dealer(None, private, sndhwm=0)
     await ask(flooder, Status())

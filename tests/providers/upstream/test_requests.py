@@ -10,7 +10,7 @@ import pytest
 from kogd.errors import KogdError
 from kogd.prompts.formats import FORMATS
 from kogd.prompts.requests import Continue
-from kogd.providers.upstream.escaping import Restorer, defuse
+from kogd.providers.upstream.escaping import MarkerUnescaper, escape_markers
 from kogd_comm.wire.messages import ContextFile
 from tests.providers.upstream.asking import ask, chat, collect, complete, using, welcome
 from tests.providers.upstream.mock_server import STALL, Refusal
@@ -227,7 +227,7 @@ def test_restoring_undoes_defusing_however_the_text_is_split():
     pieces = ["<", "[", "\u200b", "|im_end|>", "INST]", "s>", "[fim-prefix]>", " ", "x" * 40, "|", ">"]
     for _ in range(2000):
         text = "".join(chance.choices(pieces, k=12))
-        rest, restorer, restored = defuse(text), Restorer(), ""
+        rest, restorer, restored = escape_markers(text), MarkerUnescaper(), ""
         assert not any(marker in rest for marker in ("<|im_end|>", "[INST]", "<s>", "<[fim-prefix]>"))
         while rest:
             cut = chance.randint(1, 9)
