@@ -10,7 +10,7 @@ import pytest
 from kogd.config.settings import load_settings
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.file_completion import complete_position, read_position
-from kogd_lsp.privacy import RestoredStream, hide_window
+from kogd_lsp.privacy import RestoredStream, hide_source_file, hide_window
 from tests.lsp.projects import write
 
 SECRET = "Tq7vLm2xWp9z"  # invented, as the cases are
@@ -89,6 +89,27 @@ def test_a_value_that_was_put_back_is_not_sent_from_its_new_place(complete, daem
     complete("a.py", accepted + "\nx = ")
     complete("a.py", accepted[:-5])
     assert daemon.requests.qsize() == 2 and value[:5] not in repr(list(daemon.requests.queue))
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        f'# the password of the administrator\nSHARED = "{SECRET}"\n',
+        f'def f():\n    password = "{SECRET}"\nSHARED = "{SECRET}"\n',
+        f'SHARED = {{\n    "value": "{SECRET}",\n    "note": "{"and so on " * 22}",\n    "name": "DB_PASSWORD",\n}}\n',
+    ],
+)
+def test_another_files_summary_hides_what_only_the_whole_file_tells(complete, daemon, tmp_path, definition):
+    write(tmp_path, {"work/util.py": definition})
+    complete("a.py", "from util import SHARED\nagain = ")
+    summary = daemon.requests.get().files[0].text
+    assert "MASKED_SECRET" in summary and SECRET not in summary
+
+
+def test_a_credential_is_hidden_wherever_the_search_of_a_long_text_pauses():
+    for length in range(15_970, 16_010):
+        above = "x" * length + "\n"
+        assert hide_source_file(f'{above}password = "walnut"\n', lambda: None) == f'{above}password = "MASKED_SECRET"\n'
 
 
 def test_values_are_put_back_however_the_stream_is_cut():

@@ -1,7 +1,7 @@
 """Puts placeholders in the place of credentials. A placeholder tells neither a credential's text nor its length."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -14,6 +14,7 @@ from kogd_lsp.privacy.shapes import Span, begun_credentials, looks_like_password
 from kogd_lsp.privacy.tokens import REACH_CHARACTERS, REACH_LINES
 
 _LOOK_BACK_CHARACTERS = 300
+_CHARACTERS_BETWEEN_PAUSES = 16_000
 _NEAR_LINES = 2  # of the suffix are searched with the cursor's line
 _MAX_COPIED_VALUES = 32
 _BEGUN_CHARACTERS = 4  # fewer may as well begin something else
@@ -49,7 +50,22 @@ class Masker:
 
 def hide(text: str, path: str = "") -> str:
     """Masks for good, with one placeholder for all, so that the same text always gives the same prompt."""
-    pieces = _cut(text, credentials(text, _is_configuration(path)))
+    return _hidden(text, credentials(text, _is_configuration(path)))
+
+
+def hide_source_file(text: str, pause: Callable[[], None]) -> str:
+    """As `hide`, for work in the background: it searches overlapping stretches, and pauses between them."""
+    spans: list[Span] = []
+    for start in range(0, len(text), _CHARACTERS_BETWEEN_PAUSES):
+        pause()
+        end, first = start + _CHARACTERS_BETWEEN_PAUSES, max(start - REACH_CHARACTERS, 0)
+        found = credentials(text[first : end + REACH_CHARACTERS])
+        spans += ((start + left, start + right) for left, right in _within(found, start - first, end - first))
+    return _hidden(text, spans)
+
+
+def _hidden(text: str, spans: list[Span]) -> str:
+    pieces = _cut(text, spans)
     return HIDDEN.join(_with_copies(pieces, _copied(pieces[1::2]))[::2])
 
 

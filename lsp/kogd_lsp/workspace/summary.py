@@ -15,7 +15,7 @@ from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_
 from kogd_lsp.languages.import_rules import NAME, Import
 from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.languages.queries import is_a
-from kogd_lsp.privacy import hide
+from kogd_lsp.privacy import hide_source_file
 
 MAX_FILE_BYTES = 512 * 1024
 MAX_DEFINITIONS = 2000
@@ -48,10 +48,11 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
 def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summary:
     """`text` has LF line ends. Huge, minified and generated files come out empty."""
     pause()
-    source = text.encode()
     is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
-    if len(source) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
+    if len(text.encode()) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
         return Summary()
+    # The file is masked whole, since a summary leaves out much of what a credential is known by.
+    source = hide_source_file(text, pause).encode()
     parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
     tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
     found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
@@ -156,7 +157,7 @@ class _Reader:
         return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
 
     def _abridged(self, outer: Node, limit_bytes: int) -> str | None:
-        """Whole lines only, so that a credential is never parted from what makes it known."""
+        """Whole lines only."""
         if outer.end_byte - outer.start_byte <= limit_bytes:
             return self._text(outer.start_byte, outer.end_byte).rstrip()
         head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
@@ -189,7 +190,7 @@ class _Reader:
         return str(names[-1]) if names else ""
 
     def _piece(self, node: Node, text: str) -> Piece:
-        return node.start_byte, hide(f"{self._indent(node)}{text}\n")
+        return node.start_byte, f"{self._indent(node)}{text}\n"
 
     def _indent(self, node: Node) -> str:
         before = self._text(node.start_byte - min(node.start_point[1], 80), node.start_byte)
