@@ -9,6 +9,7 @@ from itertools import islice
 from kogd_lsp.privacy.named_values import first_open_name, named_credentials
 from kogd_lsp.privacy.names import Certainty, telling_names
 from kogd_lsp.privacy.placeholders import HIDDEN, WHOLE_PLACEHOLDER, Pieces, Placeholders
+from kogd_lsp.privacy.preceding import OPEN_ANNOTATION
 from kogd_lsp.privacy.records import LINES_ABOVE
 from kogd_lsp.privacy.shapes import Span, begun_credentials, looks_like_password, shaped_credentials
 from kogd_lsp.privacy.tokens import REACH_CHARACTERS, REACH_LINES
@@ -60,7 +61,7 @@ def hide_source_file(text: str, pause: Callable[[], None]) -> str:
         pause()
         end, first = start + _CHARACTERS_BETWEEN_PAUSES, max(start - REACH_CHARACTERS, 0)
         found = credentials(text[first : end + REACH_CHARACTERS])
-        spans += ((start + left, start + right) for left, right in _within(found, start - first, end - first))
+        spans += _moved(_within(found, start - first, end - first), start)
     return _hidden(text, spans)
 
 
@@ -111,6 +112,9 @@ def _restorable(text: str, is_configuration: bool) -> list[Span]:
     return credentials(text, is_configuration) + _lookalikes(text)
 
 
+_remembered_spans = lru_cache(maxsize=512)(_restorable)
+
+
 def _lookalikes(text: str) -> list[Span]:
     """Text that reads as a placeholder is masked too, so that it is not taken for one when values are restored."""
     return [match.span() for match in WHOLE_PLACEHOLDER.finditer(text)]
@@ -123,8 +127,13 @@ def _is_configuration(path: str) -> bool:
 
 @lru_cache(maxsize=512)
 def _cut_part(above: str, part: str, below: str, is_configuration: bool) -> Pieces:
-    spans = _restorable(above + part + below, is_configuration)
-    return _cut(part, _within(spans, len(above), len(above) + len(part)))
+    """What is `below` may change with each key, so only the lines that it bears on are searched with it."""
+    text = above + part
+    spans = [*_remembered_spans(text, is_configuration)]
+    if below:
+        start = len(text) - len(_last_lines(text, LINES_ABOVE))
+        spans += _moved(_restorable(text[start:] + below, is_configuration), start)
+    return _cut(part, _within(spans, len(above), len(text)))
 
 
 @lru_cache(maxsize=16)
@@ -146,13 +155,14 @@ def _split_after_lines(text: str, count: int) -> tuple[str, str]:
 
 @lru_cache(maxsize=512)
 def _bearing_from_above(text: str, is_configuration: bool) -> str:
-    """The last lines, or all from the line above a name whose value may go on. Less keeps more parts in the cache."""
-    text = "\n".join(text[-REACH_CHARACTERS:].split("\n")[-REACH_LINES - 1 :])
+    """The last line, or more if an annotation or a name's value may go on. Less keeps more parts in the cache."""
+    text = _last_lines(text, REACH_LINES)
     if "PRIVATE KEY" in text:
         return text
     if name := first_open_name(text, is_configuration=is_configuration):
         return text[text.rfind("\n", 0, max(name.line_start - 1, 0)) + 1 :]
-    return "\n".join(text.split("\n")[-LINES_ABOVE - 1 :])[-_LOOK_BACK_CHARACTERS:]
+    lines = _last_lines(text, LINES_ABOVE)[-_LOOK_BACK_CHARACTERS:]
+    return lines if OPEN_ANNOTATION.search(lines) else _last_lines(lines, 1)
 
 
 @lru_cache(maxsize=64)
@@ -161,6 +171,14 @@ def _bearing_from_below(text: str) -> str:
     lines = "\n".join(text[:REACH_CHARACTERS].split("\n", LINES_ABOVE)[:LINES_ABOVE]) + "\n"
     is_needed = "PRIVATE KEY" in lines or any(name.certainty > Certainty.VAGUE for name in telling_names(lines))
     return lines if is_needed else ""
+
+
+def _last_lines(text: str, count: int) -> str:
+    return "\n".join(text[-REACH_CHARACTERS:].split("\n")[-count - 1 :])
+
+
+def _moved(spans: Iterable[Span], offset: int) -> list[Span]:
+    return [(start + offset, end + offset) for start, end in spans]
 
 
 def _within(spans: Iterable[Span], first: int, last: int) -> list[Span]:

@@ -10,6 +10,7 @@ from kogd_lsp.privacy.tokens import CodeToken
 
 # Java's, Rust's or C#'s annotations, then the modifiers and the type that lead up to the name.
 _ANNOTATIONS = re.compile(r"""(?:(?:@|#?\[)[\w.:]++(?:\((?:"[^"\n]*+"|[^"()])*+\))?+\]?+\s*+){1,6}+[\w \t<>?]*+\Z""")
+OPEN_ANNOTATION = re.compile(r"""[@\[][\w.:]++\((?:"[^"\n]*+"|[^"()])*+\Z""")
 _DEFAULT = re.compile(r"""(?i:default\w*+(?:\(| ?= ?)|@Value\((?:value ?= ?)?)"(?P<value>[^"\n]++)""")
 _QUOTED = r"""(?P<quote>["'])(?P<value>[^"'\n]++)(?P=quote)"""
 _HOLDER = r"""\s*+[$\w.>-]*+(?:[(\[]["'])?\Z"""  # of the name, as in `form["password"]`
