@@ -163,7 +163,7 @@ def test_an_accented_rule_holds_under_an_ascii_locale(home):
     (home / "config.toml").write_text('exclude = ["~/work/données", "été/"]', encoding="utf-8")
     write(home, {"work/ÉTÉ/a.py": "x = "})
     script = (
-        "import sys; from pathlib import Path; from kogd.settings import load_settings;"
+        "import sys; from pathlib import Path; from kogd.config.settings import load_settings;"
         "from kogd_lsp.workspace import Workspace; workspace = Workspace(Path.cwd(), load_settings().preferences);"
         "print([bool(workspace.refusal(Path(name))) for name in sys.argv[1:]])"
     )
