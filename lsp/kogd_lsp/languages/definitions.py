@@ -20,7 +20,7 @@ Any other node with a name is a plain declaration. A node's name and body are it
 custom among grammars. A pattern that starts at the node can say more:
 
     @name           its name, where that is not the `name` field
-    @name.unlisted  a name that the summaries of other files leave out, such as an operator or a key
+    @name.unlisted  a name that summaries of other files leave out: an operator, a key, the first of several variables
     @declarator     the child in which its name is to be looked for
     @owner          the type that it is a member of, where that is written in the definition itself
     @enumerators    a list of further definitions, whose names are used without the name of their type
@@ -106,7 +106,7 @@ def declaration_of(language: Language, node: Node) -> Declaration | None:
 
 def name_of(language: Language, node: Node) -> Node | None:
     """The name that a declaration or assignment binds."""
-    return _name(language, node, captures_at(language, node), "name", "name.unlisted")
+    return _name(language, node, captures_at(language, node), "name.unlisted", "name")
 
 
 def function_of(language: Language, statement: Node) -> Node | None:

@@ -2,7 +2,7 @@
 (table_constructor) @table
 (assignment_statement) @value
 
-(assignment_statement (variable_list . (_) @name))
+(assignment_statement (variable_list . (_) @name.unlisted) @name)
 
 (variable_declaration) @wrapper
 (function_call) @ignored
