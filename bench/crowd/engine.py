@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from core_wrapper import CoreWrapper
 from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput
 from kogd_engine.native_core import NativeCore
@@ -42,22 +43,15 @@ class _PacedBackend:
                 return
 
 
-class _Recorder:
+class _Recorder(CoreWrapper):
     """On SIGUSR1, hands over each request's seconds in the engine, by its seed, and where the KV pages are."""
 
     def __init__(self, core: NativeCore) -> None:
-        self._core, self.info = core, core.info
+        super().__init__(core)
         self._seconds = defaultdict[int, float](float)
         self._started: dict[RequestState, tuple[int, float]] = {}
         self._is_asked = self._is_stepping = False
         signal.signal(signal.SIGUSR1, lambda *_: self._answer(is_asked=True))
-
-    @property
-    def is_idle(self) -> bool:
-        return self._core.is_idle
-
-    def abort(self, state: RequestState) -> None:
-        self._core.abort(state)
 
     def add_request(self, request: CoreRequest) -> RequestState:
         started_at_s = time.perf_counter()

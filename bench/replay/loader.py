@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from core_wrapper import CoreWrapper
 from kogd_engine import EngineError, HealingState
 from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput, TokenIds
 from kogd_engine.models.model import LoadedModel
@@ -41,21 +42,14 @@ class _Request:
     drafts: int = 0
 
 
-class _Replay:
+class _Replay(CoreWrapper):
     """While tokens flow it only notes the time. The rest waits until the engine is idle."""
 
     def __init__(self, core: NativeCore) -> None:
-        self._core, self.info = core, core.info
+        super().__init__(core)
         self._users: dict[str, _User] = {}
         self._running: dict[RequestState, _Request] = {}
         self._ended: list[tuple[RequestState, _Request]] = []
-
-    @property
-    def is_idle(self) -> bool:
-        return self._core.is_idle
-
-    def abort(self, state: RequestState) -> None:
-        self._core.abort(state)
 
     def add_request(self, request: CoreRequest) -> RequestState:
         started_at_s, ids = time.perf_counter(), np.asarray(request.ids, dtype=np.int32)

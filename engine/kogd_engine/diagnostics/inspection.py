@@ -40,10 +40,8 @@ def describe_gpus(numbers: list[int], used: int) -> str:
     """Names these GPUs and their free memory. Raises if PyTorch has no kernels for one of the first `used`."""
     for number in numbers[:used]:
         require_kernels(torch.device("cuda", number))
-    return ", ".join(map(_describe_gpu, numbers))
-
-
-def _describe_gpu(number: int) -> str:
-    free_bytes, total_bytes = torch.cuda.mem_get_info(number)
-    name = torch.cuda.get_device_name(number)
-    return f"cuda:{number} is {name} with {free_bytes / 1e9:.1f} of {total_bytes / 1e9:.1f} GB free"
+    descriptions = []
+    for number in numbers:
+        (free_bytes, total_bytes), name = torch.cuda.mem_get_info(number), torch.cuda.get_device_name(number)
+        descriptions.append(f"cuda:{number} is {name} with {free_bytes / 1e9:.1f} of {total_bytes / 1e9:.1f} GB free")
+    return ", ".join(descriptions)

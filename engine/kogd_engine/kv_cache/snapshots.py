@@ -20,7 +20,6 @@ class Snapshot:
 
 class Snapshots:
     def __init__(self, slot_count: int, copy_state: Callable[[int, int], None]) -> None:
-        self.slot_count = slot_count
         self.free = list(reversed(range(slot_count)))
         self._copy_state = copy_state
         self._kept: dict[str, list[Snapshot]] = {}  # by user, least recently used first

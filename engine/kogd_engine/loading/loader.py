@@ -1,5 +1,6 @@
 """Loads a model, or one rank's shard of it. Ranks load in lockstep, and either all succeed or all raise one error."""
 
+import functools
 import hashlib
 import socket
 from collections.abc import Callable
@@ -60,9 +61,7 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
                 f"Rank {rank} differs from rank 0 in the model's config.json, the kind of device or the dtype. "
                 "Give every host the same model and device, and set --dtype."
             )
-
-    def fetch() -> None:
-        fetch_weights(request.model, plan.folder, progress)
+    fetch = functools.partial(fetch_weights, request.model, plan.folder, progress)
 
     def fill() -> LoadedModel:
         fetch()

@@ -45,9 +45,8 @@ class MonoBackend:
         """Decodes one token into the still empty cache, so that a refused launch shows before any request."""
         if self.model.state_slots:
             self.model.clear_state(0)
-        self.decoder.start(
-            [LaunchRequest(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)], 1
-        )
+        request = LaunchRequest(token=0, position=0, pages=[0], id_limit=self.model.config.vocabulary_size)
+        self.decoder.start([request], 1)
         list(self.decoder.passes(never))
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
