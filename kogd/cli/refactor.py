@@ -27,7 +27,7 @@ def refactor(
         typer.Option(metavar="COMMAND", help="Must pass before and after writing, or the files are restored."),
     ] = None,
     undo: Annotated[
-        bool, typer.Option("--undo", help="Take back the last written refactor. Repeat it to go further back.")
+        bool, typer.Option("--undo", help="Take back this project's last refactor. Repeat it to go further back.")
     ] = False,
 ) -> None:
     """Rewrite functions and classes by instruction, and print the diff."""

@@ -26,7 +26,7 @@ def records(tmp_path):
     return lambda: sorted((tmp_path / "home/refactor/undo").iterdir())
 
 
-def test_undo_needs_no_daemon_and_works_from_any_folder(refactor, written, records, monkeypatch, tmp_path):
+def test_undo_needs_no_daemon_and_works_from_a_folder_above(refactor, written, records, monkeypatch, tmp_path):
     (record,) = records()
     assert [stat.S_IMODE(each.stat().st_mode) for each in (record, record.parent)] == [0o600, 0o700]
     monkeypatch.setenv("KOGD_CONNECT", f"ipc://{tmp_path}/none")
@@ -102,3 +102,19 @@ def test_an_unreadable_record_is_named_and_kept(refactor, written, records, monk
 @pytest.mark.parametrize("arguments", [[], ["--undo", "a.py"], ["--undo", "--write"], ["--undo", "--check", "true"]])
 def test_wrong_arguments_undo_nothing(refactor, written, arguments):
     assert (refactor(*arguments).status, written()) == (2, [NEW] * 2)
+
+
+def test_undo_keeps_to_the_project_in_which_it_is_typed(refactor, project, written, monkeypatch, tmp_path):
+    other = tmp_path / "other"
+    for name in (".git", "docs"):
+        (other / name).mkdir(parents=True)
+    (other / "c.py").write_text(OLD)
+    monkeypatch.chdir(other)
+    assert f"made in {project}" in refactor("--undo").error and written() == [NEW] * 2
+    refactor("c.py", "add one", "--write")
+    monkeypatch.chdir(project)
+    assert (refactor("--undo").status, written(), (other / "c.py").read_text()) == (0, [OLD] * 2, NEW)
+    monkeypatch.chdir(other / "docs")
+    assert (refactor("--undo").status, (other / "c.py").read_text()) == (0, OLD)
+    refactor(project / "a.py", "add one", "--write")
+    assert (refactor("--undo").status, written()) == (0, [OLD] * 2)
