@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import chardet
 
 _ERAS = chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME
-# These spell other letters with ASCII bytes, so valid UTF-8 could pass for them.
-_ESCAPED = ("utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr")
+# Most of these spell other letters with ASCII bytes, so valid UTF-8 could pass for them.
+# cp1006, for Urdu, has one letter under two bytes, so a Western file that is taken for it cannot be written back.
+_EXCLUDED = ("cp1006", "utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr")
 # A plain file may gain an accent, and Python's Shift JIS 2004 would read each backslash as a yen sign.
 _CODECS = {"ascii": "utf-8", "shift_jis_2004": "cp932"}
 _CONTROL_BYTES = bytes([*range(0x20), 0x7F]).replace(b"\n", b"")
@@ -29,7 +30,7 @@ def decode_source(data: bytes) -> DecodedText | None:
         sample,
         max_bytes=len(sample) + 1,
         encoding_era=_ERAS,
-        exclude_encodings=_ESCAPED,
+        exclude_encodings=_EXCLUDED,
         prefer_superset=False,
         compat_names=False,
     )["encoding"]
@@ -60,5 +61,7 @@ def _sample(data: bytes) -> bytes:
     lines = data.splitlines()
     head = lines[:2] if any(b"coding" in line for line in lines[:2]) else []
     words = (word for line in lines if not line.isascii() for word in line.split() if not word.isascii())
-    sample = b"".join(line + b"\n" for line in head) + b"".join(word + b" " for word in words)
+    # Only the file's own first bytes may pass for a byte-order mark or the signature of a binary format.
+    start = b"".join(line + b"\n" for line in head) or b" " * data[:1].isascii()
+    sample = start + b"".join(word + b" " for word in words)
     return sample.translate(None, _CONTROL_BYTES)

@@ -14,7 +14,7 @@ NAMES = ["plain", "two words", "größe 日本", 'quo"te', "tab\tin", "back\\sla
 WORDS = ["plain", "café", "שלום", "😀", "\x0c", "\u2003", "\x85", "§¶†", 'encoding="cp1252"', "end  ", "\x1b[0m"]
 # A comment's mark, an import, a new import, and the lines of a method with what stands round it.
 SHAPES = {
-    ".py": ("#", "import abc", "import os", ["class A:"], ["\tdef f(self):", "\t\treturn 111"], []),
+    ".py": ("#", "import abc", "from os import *", ["class A:"], ["\tdef f(self):", "\t\treturn 111"], []),
     ".js": ("//", 'import "a";', 'import "b";', ["class A {"], ["\tf() {", "\t\treturn 111;", "\t}"], ["}"]),
     ".c": ("//", "#include <a.h>", "#include <b.h>", [], ["int f(void) {", "\treturn 111;", "}"], []),
 }
@@ -193,3 +193,12 @@ def test_a_plain_file_takes_the_letters_of_its_coding_line_and_no_others(refacto
     model.replaces("7", repr(word))
     refactor("a.py", "x", "--write")
     assert (project / "a.py").read_bytes() == text.replace("7", repr(word)).encode(encoding)
+
+
+@pytest.mark.parametrize(("encoding", "words"), [("cp1252", "5 °C ± µ"), ("cp1252", "ÿþ"), ("utf-8", "%PDF-é")])
+def test_a_few_symbols_do_not_get_a_file_refused(refactor, project, model, encoding, words):
+    text = f"# {words}\n\ndef f():\n    return 777\n"
+    (project / "a.py").write_bytes(text.encode(encoding))
+    model.replaces("777", "888")
+    assert refactor("a.py", "x", "--write").status == 0
+    assert (project / "a.py").read_bytes() == text.replace("777", "888").encode(encoding)
