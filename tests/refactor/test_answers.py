@@ -37,8 +37,9 @@ def test_code_is_found_fenced_among_prose_or_bare(model, answer):
 
 
 def test_imports_may_come_in_a_block_of_their_own(model):
-    model.says = f"First\n```\nimport os\n```\nthen\n```\n{NEW}```"
-    assert rewrite(model, "a.py", f"‸{OLD}")[0] == f"import os\n\n\n{NEW}"
+    new = NEW.replace("1", "os.R_OK")
+    model.says = f"First\n```\nimport os\n```\nthen\n```\n{new}```"
+    assert rewrite(model, "a.py", f"‸{OLD}")[0] == f"import os\n\n\n{new}"
 
 
 def test_a_helper_in_a_block_of_its_own_is_not_taken_for_the_rewrite(model):

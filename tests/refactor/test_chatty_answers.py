@@ -206,7 +206,9 @@ def test_a_method_is_never_lost_in_silence(model):
     model.says = "class A:\n    def f(self):\n        return self.h()\n    def h(self):\n        return 1"
     with pytest.raises(RefusalError, match="leaves out g"):
         rewrite(model, "a.py", text, "replace the number with a helper")
-    assert rewrite(model, "a.py", text, "remove the magic number")[1].notes == ["no longer has g"]
+    with pytest.raises(RefusalError, match="leaves out g"):
+        rewrite(model, "a.py", text, "remove the magic number")
+    assert rewrite(model, "a.py", text, "remove what is unused")[1].notes == ["no longer has g"]
     model.replaces("def g", "def publish")
     assert "def publish" in rewrite(model, "a.py", text, "use clearer names")[0]
 

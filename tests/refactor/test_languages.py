@@ -94,9 +94,9 @@ ADDITIONS = {
         "a.py",
         '"""Doc."""\nimport os\nfrom typing import List\n\nimport numpy\n\n\ndef ‸f():\n    return 1\n',
         "from __future__ import annotations\nimport os, math\nfrom typing import Dict, List\nimport yaml\n\n"
-        "def f():\n    return 2",
+        "def f():\n    return math, Dict, yaml",
         '"""Doc."""\nfrom __future__ import annotations\nimport math\nimport os\nfrom typing import List\n'
-        "from typing import Dict\n\nimport numpy\nimport yaml\n\n\ndef f():\n    return 2\n",
+        "from typing import Dict\n\nimport numpy\nimport yaml\n\n\ndef f():\n    return math, Dict, yaml\n",
     ),
     "below the shebang and docstring": (
         "a.py",
@@ -109,8 +109,8 @@ ADDITIONS = {
     "several constants at once, and a header's own indent": (
         "a.py",
         '"""Doc."""\ndef ‸f(a,\n  b):\n    return 1\n',
-        "import os\nLOW, HIGH = 1, 2\ndef f(a, b):\n    if a:\n        return LOW",
-        '"""Doc."""\n\nimport os\n\n\nLOW, HIGH = 1, 2\n\n\ndef f(a, b):\n    if a:\n        return LOW\n',
+        "import os\nLOW, HIGH = 1, 2\ndef f(a, b):\n    if os:\n        return LOW",
+        '"""Doc."""\n\nimport os\n\n\nLOW, HIGH = 1, 2\n\n\ndef f(a, b):\n    if os:\n        return LOW\n',
     ),
     "not under TYPE_CHECKING": (
         "a.py",
@@ -121,9 +121,9 @@ ADDITIONS = {
     "a method's helpers, with tabs": (
         "a.py",
         "class Box:\n\tdef ‸f(self):\n\t\treturn 1\n\n\tdef z(self): ...\n",
-        "import re\n\ndef free():\n    return 2\n\ndef f(self):\n    return self._own() + free()\n\n"
+        "import re\n\ndef free():\n    return re\n\ndef f(self):\n    return self._own() + free()\n\n"
         "def _own(self):\n    return 3",
-        "import re\n\n\ndef free():\n\treturn 2\n\n\nclass Box:\n\tdef f(self):\n\t\treturn self._own() + free()\n\n"
+        "import re\n\n\ndef free():\n\treturn re\n\n\nclass Box:\n\tdef f(self):\n\t\treturn self._own() + free()\n\n"
         "\tdef _own(self):\n\t\treturn 3\n\n\tdef z(self): ...\n",
     ),
     "an import above an indented method": (
@@ -161,22 +161,22 @@ ADDITIONS = {
     "Go's group": (
         "a.go",
         'package a\n\nimport (\n\t"fmt"\n\t"time"\n)\n\nfunc ‸f() int {\n\treturn 1\n}\n',
-        'package main\n\nimport (\n    "fmt"\n    "os"\n)\nimport "bytes"\n\nfunc f() int {\n    return 2\n}',
-        'package a\n\nimport (\n\t"bytes"\n\t"fmt"\n\t"os"\n\t"time"\n)\n\nfunc f() int {\n\treturn 2\n}\n',
+        'package main\n\nimport (\n    "fmt"\n    "os"\n)\nimport "bytes"\n\nfunc f() int {\n    return os.A(bytes)\n}',
+        'package a\n\nimport (\n\t"bytes"\n\t"fmt"\n\t"os"\n\t"time"\n)\n\nfunc f() int {\n\treturn os.A(bytes)\n}\n',
     ),
     "Go's first import": (
         "a.go",
         "package a\n\n// f is it.\nfunc ‸f() int {\n\treturn 1\n}\n",
-        'import "os"\n\nfunc f() int {\n\treturn 2\n}',
-        'package a\n\nimport "os"\n\n// f is it.\nfunc f() int {\n\treturn 2\n}\n',
+        'import "os"\n\nfunc f() int {\n\treturn os.A\n}',
+        'package a\n\nimport "os"\n\n// f is it.\nfunc f() int {\n\treturn os.A\n}\n',
     ),
     "a Rust module": (
         "a.rs",
         "use std::fmt;\nmod m {\n    use std::io;\n    impl S {\n        fn ‸f(&self) -> u8 {\n            1\n"
         "        }\n    }\n}\n",
-        "use std::{fmt, io};\n\nfn f(&self) -> u8 {\n    self.own()\n}\n\nfn own(&self) -> u8 {\n    2\n}",
+        "use std::{fmt, io};\n\nfn f(&self) -> u8 {\n    self.own()\n}\n\nfn own(&self) -> u8 {\n    fmt::N\n}",
         "use std::fmt;\nmod m {\n    use std::io;\n    use std::{fmt};\n    impl S {\n        fn f(&self) -> u8 {\n"
-        "            self.own()\n        }\n\n        fn own(&self) -> u8 {\n            2\n        }\n    }\n}\n",
+        "            self.own()\n        }\n\n        fn own(&self) -> u8 {\n            fmt::N\n        }\n    }\n}\n",
     ),
     "inside a C include guard": (
         "a.c",
@@ -196,10 +196,10 @@ ADDITIONS = {
         "A.java",
         "package p;\n\nclass A {\n    int f(int a) { return 0; }\n    int ‸f() {\n        return 1;\n    }\n}\n",
         "import java.util.List;\n\nstatic final int MAX = 2;\n\nint f() {\n    return own();\n}\n\n"
-        "int own() { return MAX; }",
+        "int own() { return List.of(MAX); }",
         "package p;\n\nimport java.util.List;\n\nclass A {\n    int f(int a) { return 0; }\n"
         "    static final int MAX = 2;\n\n"
-        "    int f() {\n        return own();\n    }\n\n    int own() { return MAX; }\n}\n",
+        "    int f() {\n        return own();\n    }\n\n    int own() { return List.of(MAX); }\n}\n",
     ),
     "Lua": (
         "a.lua",
@@ -263,6 +263,7 @@ def test_decorators_doc_comments_and_indentation_survive(model, name):
         ("remove the docstring", "@cache\ndef f():\n    return 1\n"),
         ("drop the decorator", 'def f():\n    """Doc."""\n    return 1\n'),
         ("stop using cache", 'def f():\n    """Doc."""\n    return 1\n'),
+        ("删除cache装饰器", 'def f():\n    """Doc."""\n    return 1\n'),
         ("bound the memory", '@lru_cache(9)\ndef f():\n    """Doc."""\n    return 1\n'),
         ("indent with tabs", '@cache\ndef f():\n\t"""Doc."""\n\treturn 1\n'),
     ],

@@ -27,6 +27,33 @@ TAKEN = {
         "a.py", "def ‸f(path):\n    return 1\n", "from os import path\ndef f(path):\n    return path", "",
         {"1": "path"},
     ),
+    "an import that nothing refers to": (
+        "a.py", "def ‸f():\n    return 1\n", "import os\nfrom a import B, C\ndef f():\n    return B  # os", "",
+        {"def": "from a import B\n\n\ndef", "1": "B  # os"},
+    ),
+    "an import that nothing refers to, with a selection": (
+        "a.py", "def f():\n    ‸return 1‸\n", "import os, re\nreturn re", "",
+        {"def": "import re\n\n\ndef", "1": "re"},
+    ),
+    "an import that the instruction names": (
+        "a.py", "def ‸f():\n    return 1\n", "import readline\ndef f():\n    return 2", "load readline",
+        {"def": "import readline\n\n\ndef", "1": "2"},
+    ),
+    "a trait works unnamed, and a module does not": (
+        "a.rs", "fn ‸f() { 1 }\n", "use std::fs;\nuse std::io::Write;\nfn f() { w.flush() }", "",
+        {"fn": "use std::io::Write;\n\nfn", "1": "w.flush()"},
+    ),
+    "a Go package that is not named as its path ends": (
+        "a.go", "package a\n\nfunc ‸F() { g(1) }\n", 'import "os"\nimport "math/rand/v2"\nfunc F() { g(rand.N) }', "",
+        {"func": 'import "math/rand/v2"\n\nfunc', "1": "rand.N"},
+    ),
+    "JSX needs React unnamed": (
+        "a.tsx", "function ‸F() { return 1; }\n", 'import React from "react";\nfunction F() { return <p />; }', "",
+        {"function": 'import React from "react";\n\nfunction', "1": "<p />"},
+    ),
+    "a macro in front of a class's name": (
+        "a.cpp", "class API ‸B {\n  int a;\n};\n", "class B {\n  long a;\n};", "", {"int": "long"},
+    ),
     "a method of another object": (
         "a.rs", "impl S {\n    fn ‸f(a: &S) { 1 }\n}\n",
         "impl S {\n    fn new() { 2 }\n    fn f(a: &S) { Vec::new(a.g()) }\n    fn g(&self) { 3 }\n}", "",
@@ -175,6 +202,10 @@ USER = "class ‸U:\n    def __init__(self, a):\n        self.user_id = a\n     
     ("a.py", USER, USER.replace("‸", "").replace("mail", "address"), "use clearer names"),
     ("a.rs", "struct ‸P(u8, u8);\n", "struct P { x: u8, y: u8 }\n", "name the fields"),
     ("a.rs", "enum ‸E { A, B }\n", "enum E { A }\n", "remove B"),
+    ("a.rs", "enum ‸E { A(u8), B(u8) }\n", "enum E { A(u8) }\n", "Entferne die Variante B"),
+    ("a.py", "class ‸U:\n    a: int\n    mail: str\n", "class U:\n    a: int\n", "删除mail字段"),
+    ("A.java", "class ‸A { int a; int b; int getB() { return b; } }\n", "class A { int a; }\n", "remove b"),
+    ("a.cpp", "class ‸W { friend class T; int a; };\n", "class W { int a; };\n", "remove the friend T"),
     ("a.js", "class ‸A { f() { return { a: 1, b: 2 }; } }\n", "class A { f() { return { a: 1 }; } }\n", "simplify"),
     ("a.py", "‸import os\n\ndef f():\n    return 1\n\ndef g():\n    return 1‸\n",
      "import os\n\ndef f():\n    return 1\n\ndef g():\n    return f()\n", "share it"),
@@ -247,6 +278,16 @@ STEPS = "def f(a):\n    ‸check(a)\n    charge(a)\n    return a‸\n"
     ("a.cpp", "class ‸W {\n  void f(int);\n  void f(long);\n};\n", "class W {\n  void f(int);\n};", "", "leaves out f"),
     ("a.cpp", "class ‸W {\n  Q_OBJECT\n public:\n  int a;\n};\n", "class W {\n public:\n  int a;\n};", "",
      "leaves out Q_OBJECT"),
+    ("a.cpp", "class ‸W { friend class T; int a; };\n", "class W { int a, b; };", "", "leaves out friend class T"),
+    ("a.cpp", "class ‸W { static_assert(N); };\n", "class W { int a; };", "", "leaves out static_assert"),
+    ("a.cpp", "class API ‸W {\n  int a;\n  int b;\n};\n", "class API W {\n  int a;\n};", "", "leaves out b"),
+    ("A.java", "class ‸A { static { g(); } }\n", "class A { int a; }", "", "leaves out static"),
+    ("a.js", "class ‸A { static { g(); } }\n", "class A { a = 1; }", "", "leaves out static"),
+    ("a.ts", "interface ‸A { [k: string]: 1 }\n", "interface A { a: 1 }", "", "leaves out .k"),
+    ("a.ts", "enum ‸E { X, Y }\n", "enum E { X }", "remove the comments", "leaves out Y"),
+    ("a.ts", "enum ‸E { X, Y }\n", "enum E { X }", "Entferne X", "leaves out Y"),
+    ("a.py", STEPS, "# wie gehabt\nlog(a)\ntrace(a)\nreturn a", "", "placeholder"),
+    ("a.py", "def ‸f(a):\n    g(a)\n", "def f(a):\n    log(a)\n    # wie gehabt", "", "placeholder"),
     ("A.java", "record ‸R(int a, int b) {}\n", "record R(int a) {}", "", "leaves out b"),
     ("A.java", "enum ‸E { A, B }\n", "enum E { A }", "", "leaves out B"),
     ("a.py", "def ‸f(a):\n    a += 1\n    return a\n", "def f(a):\n    # como antes\n    return a", "", "placeholder"),
@@ -271,6 +312,17 @@ def test_a_harmful_answer_is_refused(model, name, text, answer, instruction, wor
     model.says = fenced(answer)
     with pytest.raises(RefusalError, match=words):
         rewrite(model, name, text, instruction or "improve it")
+
+
+@pytest.mark.parametrize(
+    "opener", ["namespace inner {", "namespace a::b {", "namespace {", "struct S {", "class API S {"]
+)
+def test_a_macro_does_not_make_one_function_of_a_namespace_or_type(refactor, project, model, opener):
+    text = f"LIB_BEGIN\n{opener}\n\nint twice(int n) {{\n  return n + n;\n}}\n\n}};\nLIB_END\n"
+    (project / "a.hpp").write_text(text)
+    model.says = fenced("int twice(int n) {\n  return n * 2;\n}")
+    assert refactor("a.hpp", "simplify it", "--write").status == 0
+    assert (project / "a.hpp").read_text() == text.replace("n + n", "n * 2")
 
 
 DEPTH = 1500

@@ -39,6 +39,7 @@ class ImportRules:
     read: Callable[[re.Match[str]], Iterable[Import]] = lambda _: ()  # is given a match of `statement`
     passes_on: re.Pattern[str] = _NEVER  # is found in the path of a file whose own imports are followed too
     redundant: re.Pattern[str] = _NEVER  # what an imported path means the same without
+    works_unnamed: re.Pattern[str] = _NEVER  # is found in `origin::name` if code may need that import and not name it
 
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root

@@ -151,7 +151,7 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
     source = draft.source
     start, imports = 0, []
     if not any(first <= each.start_byte < last for each in source.all_of("import")):
-        imports = draft.imports_of(answer, first, [(0, len(answer.text))])
+        imports = draft.imports_of(answer, first, [(0, len(answer.text))], instruction)
         for statement in answer.all_of("import"):
             if not answer.text[start : statement.start_byte].strip():
                 start = statement.end_byte

@@ -79,7 +79,7 @@ class Draft:
         text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
         edits.append(Edit(old.start, old.end, text))
         taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
-        imports = self.imports_of(answer, old.start, taken)
+        imports = self.imports_of(answer, old.start, taken, instruction)
         added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
         change = Change(edits, imports, added, notes + finder.notes, _breaks(source, old, answer, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
@@ -110,10 +110,10 @@ class Draft:
             raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
         return {claim: ()}
 
-    def imports_of(self, answer: Source, offset: int, taken: list[Span]) -> list[Import]:
+    def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[Import]:
         """For the part of the answer that is taken, which goes to this offset."""
         added = [each for change in self.changes for each in change.imports]
-        imports = new_imports(self.source, offset, answer, taken, added)
+        imports = new_imports(self.source, offset, answer, taken, added, instruction)
         for name in (binding.name for each in imports for binding in each.binds):
             if any((name,) in change.helpers for change in self.changes):
                 raise RefusalError(f"the answer imports {name}, which an earlier rewrite has defined")

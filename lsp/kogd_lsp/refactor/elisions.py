@@ -141,12 +141,12 @@ class _Comparison:
         unasked = [line for line in hunk.removed if line not in self._asked_away]
         if instructions.deletes(self._instruction) and not self._asked_away:
             return False  # such as "remove the dead code", which could mean any line
+        follower = comment.next_named_sibling
+        ends_block = self._answer.starts_line(comment.start_byte) and (
+            follower is None or follower.start_byte >= hunk.end
+        )
         if len(unasked) == len(hunk.removed):
             words = _words(unasked)
-            follower = comment.next_named_sibling
-            ends_block = self._answer.starts_line(comment.start_byte) and (
-                follower is None or follower.start_byte >= hunk.end
-            )
             if not hunk.added and 2 * len(words & self._new_words) <= len(words):
                 return True  # nothing but the comment has come
             is_cut_short = len(hunk.added) < len(unasked) and not words <= self._all_words
@@ -157,7 +157,9 @@ class _Comparison:
             not instructions.exchanges(self._instruction)
             and any(self._named_effects(self._answer, line) - _words(hunk.removed) for line in hunk.added)
         )
-        return sum(map(self._has_lost_effect, unasked)) > (0 if is_addition else len(hunk.added))
+        # Unless an exchange was asked for, new lines pass for the replacement of one effect, however many they are.
+        replaced = len(hunk.added) if instructions.exchanges(self._instruction) else min(len(hunk.added), 1)
+        return sum(map(self._has_lost_effect, unasked)) > (0 if is_addition or ends_block else replaced)
 
     def _named_effects(self, text: Source, line: _CodeLine) -> set[str]:
         """The words of the instruction for what a line calls or sets, as against what it only passes on."""

@@ -13,7 +13,7 @@ from kogd_lsp.languages import GO, PYTHON, RUST
 from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
 from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
-from kogd_lsp.refactor import spelling
+from kogd_lsp.refactor import instructions, spelling
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
@@ -33,7 +33,9 @@ class Import:
     binds: tuple[ImportedName, ...] = ()
 
 
-def new_imports(source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import]) -> list[Import]:
+def new_imports(
+    source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import], instruction: str
+) -> list[Import]:
     """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
     if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
@@ -45,13 +47,13 @@ def new_imports(source: Source, offset: int, answer: Source, taken: list[Span], 
     known.update(key for each in added for key in each.keys)
     bound = [binding for each in existing for binding in imported_names(source.language, source.text, each)]
     bound += [binding for each in added for binding in each.binds]
-    unused = _only_in_examples(answer, offered, taken)
+    used = _used(source, answer, taken, offered, instruction)
     above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
     above = [each for each in above if not source.is_a(each, "package")]
     found = []
     for statement in offered:
         brought = list(imported_names(answer.language, answer.text, statement))
-        wanted = [each for each in brought if _first_name(each) not in unused and not _is_bound(each, bound)]
+        wanted = [each for each in brought if each in used and not _is_bound(each, bound)]
         for each in wanted:
             _refuse_rebinding(source, offset, each)
         bound += wanted
@@ -72,17 +74,31 @@ def new_imports(source: Source, offset: int, answer: Source, taken: list[Span], 
     return found
 
 
-def _only_in_examples(answer: Source, imports: list[Node], taken: list[Span]) -> set[str]:
-    """The names that only the code that is left out refers to. In Go, an import for those would not compile."""
+def _used(
+    source: Source, answer: Source, taken: list[Span], imports: list[Node], instruction: str
+) -> list[ImportedName]:
+    """Those that the new code refers to, that the user asks for, or that may work without being named."""
     scopes, end = answer.scopes, len(answer.text)
-    mentions: list[NameBinding | NameReference] = [
-        *scopes.bindings(0, end),
-        *(each for each in scopes.references(0, end) if each.owner is None),
+
+    def names(found: Iterable[NameBinding | NameReference]) -> set[str]:
+        return {each.name for each in found if not any(_holds(line, each.node.start_byte) for line in imports)}
+
+    referred = names(each for span in taken for each in scopes.free_references(*span) if each.owner is None)
+    mentioned = names([*scopes.bindings(0, end), *(each for each in scopes.references(0, end) if each.owner is None)])
+    return [
+        each
+        for statement in imports
+        for each in imported_names(answer.language, answer.text, statement)
+        if (name := _first_name(each)) in referred
+        or (
+            name not in mentioned  # by an example, or by a local that hides it
+            and (
+                answer.language.import_rules.works_unnamed.search("::".join((*each.origin, name)))
+                or instructions.names(instruction, name)
+                or name in source.unbound_names
+            )
+        )
     ]
-    names = {
-        each.name for each in mentions if not any(_holds(statement, each.node.start_byte) for statement in imports)
-    }
-    return names - {each.name for span in taken for each in scopes.free_references(*span) if each.owner is None}
 
 
 def _first_name(binding: ImportedName) -> str:

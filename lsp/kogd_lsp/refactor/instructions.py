@@ -2,11 +2,21 @@
 
 import re
 
-REMOVAL = re.compile(r"(?i)\b(?:remov|drop|delet|strip|inlin|merg|combin|replac|without|no longer|get rid)")
+# No structure shows whether a loss was asked for. A verb that is missing here costs a refusal, and never any code.
+_DELETION = re.compile(
+    r"(?i)\b(?:remov|drop|delet|inlin|merg|combin|get rid"
+    r"|entfern|lösch|supprim|enl[eè]v|elimin|borra|quita|rimuov|verwijder|usuń|удал|убер|убра|видал)"
+    r"|删|刪|移除|去掉|削除|삭제|제거"
+)
+REMOVAL = re.compile(rf"{_DELETION.pattern}|\b(?:strip|replac|without|no longer)")
 _ADDITION = re.compile(r"(?i)\b(?:add|insert|append|also|extend)\b")
-_DELETION = re.compile(r"(?i)\b(?:remov|drop|delet|inlin|merg|combin|get rid)")
 _DISPLACEMENT = re.compile(r"(?i)\b(?:renam|split|mov(?:e|ing)|instead|swap|(?:turn|convert|chang).*\b(?:in)?to\b)")
 _EXCHANGE = re.compile(r"(?i)\b(?:us(?:e|ing)|switch|convert|chang|migrat|simplif|rewrit)")
+_ANY_MEMBER = re.compile(
+    r"(?i)\b(?:unused|unneeded|dead|duplicat|redundan|deprecat|obsolete|field|member|method|function|helper|variant"
+    r"|propert|attribute|[gs]etter|accessor|constructor|overload)"
+)
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u2e80-\ud7af]+")  # Thai, Lao, Chinese, Japanese and Korean
 
 
 def plain_name(name: str) -> str:
@@ -15,11 +25,17 @@ def plain_name(name: str) -> str:
 
 
 def names(instruction: str, name: str) -> bool:
-    return plain_name(name) in map(plain_name, re.findall(r"\w+", instruction))
+    words = re.findall(r"\w+", f"{instruction} {_UNSPACED_SCRIPT.sub(' ', instruction)}")
+    return plain_name(name) in map(plain_name, words)
 
 
 def deletes(instruction: str) -> bool:
     return _DELETION.search(instruction) is not None
+
+
+def deletes_members(instruction: str) -> bool:
+    """As "remove what is unused" does, and "remove the comments" does not."""
+    return deletes(instruction) and _ANY_MEMBER.search(instruction) is not None
 
 
 def displaces(instruction: str) -> bool:

@@ -86,6 +86,10 @@ def _macros(
     start, name_start = old.statement.start_byte, (old.name_node or old.node).start_byte
     macros = source.marked("macro", start, name_start)
     kept = tokens(answer.between(new.start, (new.name_node or new.node).start_byte))
+    if old.kind == "class" and new.name_node:  # the parser is not shown the `API` of `class API Box`
+        hidden = re.search(r"\b(?:class|struct) ([A-Z0-9_]+) +$", source.between(start, name_start))
+        if hidden and hidden[1] not in kept and not instructions.names(instruction, hidden[1]):
+            yield Edit.insertion(new.name_node.start_byte, f"{hidden[1]} "), hidden[1]
     types = [each for each in old.node.children if each.end_byte <= name_start and (each.is_error or each in macros)]
     is_type = len(types) < 2 and new.node.child_by_field_name("type") is not None
     for macro in macros[:1] if is_type else macros:
@@ -208,7 +212,7 @@ def _may_go(name: str, gained: list[str], instruction: str) -> bool:
     if any(SequenceMatcher(None, name, each).find_longest_match().size >= _SHARED_LETTERS for each in gained):
         return True
     # Many a decorator is named by a plain word, as in `@app.get`.
-    is_named = re.search(rf"\b{re.escape(name)}\b(?! rid\b)", instruction)
+    is_named = re.search(rf"\b{re.escape(name)}\b(?! rid\b)", instruction, re.ASCII)
     if REMOVAL.search(instruction) or "instead" in instruction:
         return bool(is_named or gained)
     return bool(is_named and _SWAP.search(instruction))

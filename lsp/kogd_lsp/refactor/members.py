@@ -62,10 +62,13 @@ def lost_fields(source: Source, old: Span, answer: Source, new: Span, instructio
         heir = after[rank] if may_rename and after[rank].name not in names else None
         if is_gone and not (heir and _declaration(source, each) == _declaration(answer, heir)):
             lost.append(each.name)
-    unnamed = [source.of(each) for each in source.marked("field.unnamed", *old)]
-    unnamed_now = [answer.of(each) for each in answer.marked("field.unnamed", *new)]
-    if len(unnamed_now) + max(len(after) - len(before), 0) < len(unnamed):
-        lost += Counter(unnamed) - Counter(unnamed_now)
+    # A tuple's fields go with their variant, and may be given names.
+    holders = [each.node.parent for each in before if each.name in lost]
+    for kind, named in (("field.unnamed", 0), ("field.positional", max(len(after) - len(before), 0))):
+        kept = (each for each in source.marked(kind, *old) if not each.parent or each.parent.parent not in holders)
+        had, has = Counter(map(source.of, kept)), Counter(map(answer.of, answer.marked(kind, *new)))
+        if has.total() + named < had.total():
+            lost += (each.partition("\n")[0] for each in had - has)
     return lost
 
 
@@ -119,19 +122,22 @@ def refuse_unasked(lost: list[str], source: Source, old: Span, instruction: str,
         return
     methods = {each.name for each in source.definitions_in(old)}
     known = {*lost, *methods, *(each.name for each in _fields(source, old))} - {holder}
-    named = {each for each in known if instructions.names(instruction, each)}
+    named = {each for each in known if any(instructions.names(instruction, word) for word in re.findall(r"\w+", each))}
     if instructions.converts_to_record(instruction):  # which writes the constructor and the accessors itself
         lost = [each for each in lost if each not in methods]
     elif named and instructions.displaces(instruction):
-        lost = [each for each in lost if each not in named]
-    elif instructions.deletes(instruction):
+        accessors = {verb + plain_name(each) for each in named.intersection(lost) for verb in ("get", "set", "is")}
+        lost = [each for each in lost if each not in named and plain_name(each) not in accessors]
+    elif instructions.deletes_members(instruction):
         lost = []
     _refuse(lost)
 
 
 def _refuse(lost: list[str]) -> None:
     if lost:
-        raise RefusalError(f"the answer leaves out {', '.join(dict.fromkeys(lost))}")
+        raise RefusalError(
+            f"the answer leaves out {', '.join(dict.fromkeys(lost))}; if that is meant, say 'remove' and the name"
+        )
 
 
 def refuse_other_declarators(

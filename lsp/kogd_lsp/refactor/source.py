@@ -11,7 +11,7 @@ from typing import Literal
 from tree_sitter import Node, QueryCursor
 
 from kogd_lsp import syntax
-from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.languages import CPP, PYTHON, C, Language
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import declaration_of
 from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
@@ -29,6 +29,11 @@ _ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|.*@file\b", re.DOTAL
 _LICENCE = re.compile(rb"(?i)copyright|\(c\) *\d|\xc2\xa9|spdx-|@licen[sc]e|licen[sc]e:|licen[sc]ed (?:under|to)\b")
 _COMMENT_MARK = re.compile(rb"[^\w\s]*")
 _MACRO_LINE = re.compile(r"\s*\w+(?:\(.*\))?\s*(?://.*)?")
+# The grammar reads `class API Box {...}`, and a namespace or type below a line such as `LIB_BEGIN`, as one function.
+_HIDING_MACRO = re.compile(
+    rb"(?m)^[A-Z_][A-Z0-9_]+(?=\s+(?:inline )?(?:namespace|class|struct|template)\b(?![^{;<]*\())"
+    rb"|(?:(?<=\bclass )|(?<=\bstruct ))[A-Z_][A-Z0-9_]+(?= +(?!final\b)\w+(?: final)?\s*[:{])"
+)
 
 Span = tuple[int, int]
 Kind = Literal["function", "class", "namespace"]
@@ -78,7 +83,7 @@ class Source:
     def __init__(self, language: Language, text: bytes) -> None:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
-        tree = syntax.parse(language, text, _PARSE_DEADLINE_S)
+        tree = syntax.parse(language, _without_hiding_macros(text) if language in (C, CPP) else text, _PARSE_DEADLINE_S)
         if tree is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.language, self.text, self.root = language, text, tree.root_node
@@ -102,7 +107,7 @@ class Source:
 
         field           a member that the scopes do not show, such as an embedded struct
         field.assigned  a member that is made by assigning to it, as in `self.size = 0`
-        field.unnamed   a member with no name, as in a tuple struct
+        field.unnamed   a member with no name, such as a `friend` line or a static block; `field.positional` in a tuple
         signature       a part of a header that tells two definitions of one name apart
         overload        a signature with no body, several of which may precede a function
         branch          a condition or block, in each of which one name may be defined anew
@@ -301,6 +306,11 @@ class Source:
         is_namespace = found.kind in ("namespace", "table")
         kind: Kind = "function" if found.kind == "function" else "namespace" if is_namespace else "class"
         return Definition(kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
+
+
+def _without_hiding_macros(text: bytes) -> bytes:
+    """For the parser alone. Every offset stays as it is."""
+    return _HIDING_MACRO.sub(lambda match: b" " * len(match[0]), text)
 
 
 def outermost(definitions: list[Definition]) -> list[Definition]:

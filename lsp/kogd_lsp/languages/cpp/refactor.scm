@@ -2,6 +2,9 @@
 
 ; inherits: c
 
+(friend_declaration) @field.unnamed
+(field_declaration_list (static_assert_declaration) @field.unnamed)
+
 (parameter_declaration type: (_) @signature)
 (optional_parameter_declaration type: (_) @signature)
 (parameter_declaration (type_qualifier) @signature declarator: [(reference_declarator) (pointer_declarator)])

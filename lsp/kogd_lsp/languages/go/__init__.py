@@ -16,6 +16,7 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
 
 
 _IMPORT_RULES = ImportRules(
+    works_unnamed=re.compile(r"::(?![a-z]+$)[^:]*$"),  # `yaml.v3` and `rand/v2` are not the package's name
     first_line=re.compile(r"(?:import|package)\b"),
     statement=re.compile(r"(?P<package>package) |import\b *(?P<imports>\([^)]*+|[^\n]*+)"),
     read=_read_import,

@@ -1,5 +1,8 @@
 ; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
 
+(static_initializer) @field.unnamed
+(class_body (block) @field.unnamed)
+
 (formal_parameter type: (_) @signature)
 (spread_parameter) @signature
 

@@ -26,6 +26,7 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
 
 
 _IMPORT_RULES = ImportRules(
+    works_unnamed=re.compile(r"::(?:React|h)$"),  # which JSX calls
     first_line=re.compile(r"import|export [*{]|.*(?:require|import)\("),
     statement=re.compile(
         r"""(?:import|export)\b(?P<names>[\w\s{},*$]*?)(?:\bfrom\s*+)?["'](?P<from>[^"'\n]+)["']"""

@@ -1,6 +1,7 @@
 ; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
 
 (assignment_expression left: (member_expression object: (this) property: (_) @field.assigned))
+(class_static_block) @field.unnamed
 
 (method_definition ["get" "set" "static"] @signature)
 

@@ -22,6 +22,7 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
 
 
 _IMPORT_RULES = ImportRules(
+    works_unnamed=re.compile(r"^__future__::"),
     first_line=re.compile(r"(?:from|import)\b"),
     statement=re.compile(
         r"(?:from[ \t]+(?P<dots>\.*+)(?P<module>[\w.]*+)[ \t]+)?import\b[ \t]*+(?P<names>\([^)]*+|(?:\\\n|[^\n;])*+)"

@@ -3,6 +3,7 @@
 (import_from_statement module_name: (_) @module)
 (import_statement name: (_) @item)
 (import_from_statement name: (_) @item)
+(future_import_statement "__future__" @module)
 (future_import_statement name: (_) @item)
 (import_statement name: (dotted_name) @bound.path)
 (import_from_statement name: (dotted_name) @bound.path)

@@ -29,6 +29,7 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
 
 
 _IMPORT_RULES = ImportRules(
+    works_unnamed=re.compile(r"::[A-Z]\w*$"),  # it may be a trait
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,

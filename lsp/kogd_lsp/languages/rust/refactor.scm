@@ -1,6 +1,6 @@
 ; What a rewrite must not lose or confuse. `Source.marked` in refactor/source.py explains the captures.
 
-(ordered_field_declaration_list type: (_) @field.unnamed)
+(ordered_field_declaration_list type: (_) @field.positional)
 
 ((attribute_item) @signature (#match? @signature "^#\\[cfg\\("))
 (impl_item "impl" @signature)
