@@ -1,4 +1,4 @@
-"""What a person sees of the daemon: its progress and its status."""
+"""Shows the daemon's progress and status in a terminal."""
 
 import asyncio
 import contextlib
@@ -52,7 +52,7 @@ _spinner: ContextVar[_Spinner | None] = ContextVar("spinner", default=None)
 
 
 @contextlib.contextmanager
-def sign_of_work(activity: str) -> Iterator[None]:
+def spinner_shown(activity: str) -> Iterator[None]:
     """On a terminal's stderr, a spinner while the event loop waits. It gives way to a `ProgressBar`."""
     if not sys.stderr.isatty():
         yield

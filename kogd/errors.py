@@ -1,4 +1,4 @@
-"""The error that reaches a person."""
+"""The errors that are shown to users."""
 
 import logging
 import traceback
@@ -11,11 +11,11 @@ INSTALL_ENGINE = 'reinstall kogd with its engine, as by `pipx install --force ".
 
 
 class KogdError(Exception):
-    """One line that names the cause and the cure."""
+    """Its message is one line that names the cause and how to fix it."""
 
 
 class RequestError(KogdError):
-    """Ends one request. `code` is that of its `Failed`."""
+    """Fails one request. `code` goes into its `Failed` reply."""
 
     def __init__(self, reason: str, code: FailureCode = "invalid") -> None:
         super().__init__(reason)

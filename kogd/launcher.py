@@ -80,7 +80,7 @@ async def ask_status(address: str) -> Report:
 
 
 def serves(settings: Settings, report: Report) -> bool:
-    """Whether this daemon may have the code of a client with these settings."""
+    """Whether a client with these settings may send its code to this daemon."""
     if not report.automatic:
         return True
     may_do_better = report.state == "failed" and report.download_digest != settings.download_digest
@@ -122,8 +122,8 @@ async def stop_daemons(address: str) -> list[StoppedDaemon]:
 
 
 @contextlib.asynccontextmanager
-async def making_way(settings: Settings) -> AsyncIterator[None]:
-    """For `kogd serve`, which binds inside this: daemons that clients started give way, a person's does not."""
+async def replacing_automatic_daemons(settings: Settings) -> AsyncIterator[None]:
+    """For `kogd serve`, which binds within it. Stops the daemons that clients started, and raises for any other."""
     async with _starting(settings):
         async for slot, report in local_daemons(settings.socket):
             if not report.automatic:

@@ -15,6 +15,7 @@ from kogd.config import paths
 from kogd.config.files import config_digest
 from kogd.config.settings import Settings, load_settings
 from kogd.errors import KogdError
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
 from kogd_lsp.preferences import Preferences
@@ -28,7 +29,6 @@ def complete(
     if not (match := re.fullmatch(r"(.+):(-?\d{1,12}):(-?\d{1,12})", place)):
         raise KogdError(f"{place!r} is not a place in a file; write FILE:LINE:COLUMN, such as main.py:12:5")
     from kogd_lsp.file_completion import FileCompletion, InputError, complete_position, read_position
-    from kogd_lsp.why.report import printable
 
     try:
         position = read_position(Path(match[1]), int(match[2]), int(match[3]), load_settings().preferences)
@@ -36,16 +36,16 @@ def complete(
         raise KogdError(str(error)) from None
 
     async def ask() -> FileCompletion:
-        with display.sign_of_work("waiting for the suggestion"):
+        with display.spinner_shown("waiting for the suggestion"):
             return await complete_position(position, ready_client)
 
     completion = run(ask())
     if as_json:
         print(json.dumps(vars(completion)))
     elif completion.text:
-        print(printable(completion.text) if sys.stdout.isatty() else completion.text)
+        print(escape_controls(completion.text, keep="\n") if sys.stdout.isatty() else completion.text)
     else:
-        say(printable(f"no suggestion here: {completion.rule}"))
+        say(escape_controls(f"no suggestion here: {completion.rule}", keep="\n"))
 
 
 def lsp(
@@ -63,14 +63,13 @@ def why(
 ) -> None:
     """Explain the latest requests of your running editors."""
     from kogd_lsp.why.link import ask_all
-    from kogd_lsp.why.report import printable
 
     if not (answers := run(ask_all(_cards_folder(), last, full))):
         raise KogdError(
             "no editor is running kogd for you on this machine, and requests are kept only while one does; open a "
             "file in one, or try the place with `kogd complete FILE:LINE:COLUMN`"
         )
-    print(printable("\n\n\n".join(answer.text for answer in answers)))
+    print(escape_controls("\n\n\n".join(answer.text for answer in answers), keep="\n"))
 
 
 def _cards_folder() -> Path:

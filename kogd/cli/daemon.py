@@ -16,7 +16,7 @@ from kogd import display, launcher
 from kogd.cli.common import BackendFlag, DeviceFlag, DtypeFlag, JsonFlag, ModelFlag, QuantizeFlag, TpFlag, say
 from kogd.config import paths
 from kogd.config.placement import torchrun_place
-from kogd.config.settings import DEFAULT_SOURCE, Choice, Settings, address_of, load_settings, salvage_address
+from kogd.config.settings import DEFAULT_SOURCE, SettingChoice, Settings, address_of, load_settings, salvage_address
 from kogd.errors import KogdError
 from kogd.stopping import StoppedDaemon
 from kogd_comm.wire.client import NoDaemonError
@@ -28,6 +28,7 @@ _Answer = TypeVar("_Answer")
 
 
 def serve(
+    context: typer.Context,
     model: ModelFlag = None,
     quantize: QuantizeFlag = None,
     dtype: DtypeFlag = None,
@@ -46,23 +47,7 @@ def serve(
     upstream_model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name there.")] = None,
 ) -> None:
     """Run the daemon in the foreground."""
-    flags = {
-        "model": model,
-        "quantize": quantize,
-        "dtype": dtype,
-        "backend": backend,
-        "device": device,
-        "tp": tp,
-        "kv_memory": kv_memory,
-        "idle_unload": idle_unload,
-        "listen": listen,
-        "http": http,
-        "replicas": replicas,
-        "refactor_model": refactor_model,
-        "upstream": upstream,
-        "upstream_model": upstream_model,
-    }
-    settings = load_settings(flags, torchrun_place())
+    settings = load_settings(context.params, torchrun_place())  # each flag is named after its setting
     launcher.require_model_source(settings)
     logging.basicConfig(format="kogd: %(message)s")
     logging.getLogger("kogd").setLevel(logging.INFO)
@@ -101,9 +86,9 @@ def config() -> None:
     settings = load_settings()
     choices = dict(settings.choices)
     if not choices["listen"].text and sys.platform != "win32":
-        choices["listen"] = Choice(address_of(settings.socket), DEFAULT_SOURCE)
+        choices["listen"] = SettingChoice(address_of(settings.socket), DEFAULT_SOURCE)
     if not choices["connect"].text and (joined := launcher.chosen_address(settings)):
-        choices["connect"] = Choice(joined, str(paths.membership_file()))
+        choices["connect"] = SettingChoice(joined, str(paths.membership_file()))
     print(display.table((name, choice.text or "(none)", choice.source) for name, choice in choices.items()))
     for path in paths.config_files():
         say(f"{'read' if path.exists() else 'no file at'} {path}")
@@ -117,7 +102,7 @@ async def _serve(settings: Settings) -> None:
         await ranks.keep_following(settings)
         return
     with contextlib.closing(display.ProgressBar()) as bar:
-        async with launcher.making_way(settings):
+        async with launcher.replacing_automatic_daemons(settings):
             daemon = Daemon(settings, automatic=False, on_progress=bar.show)
         await daemon.run()
     if settings.torchrun is not None:  # after a failure, torchrun ends the others itself

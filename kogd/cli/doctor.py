@@ -22,6 +22,7 @@ _SMALL_MODEL_BYTES = 10**9
 
 
 def doctor(
+    context: typer.Context,
     model: ModelFlag = None,
     quantize: QuantizeFlag = None,
     dtype: DtypeFlag = None,
@@ -30,8 +31,7 @@ def doctor(
     tp: TpFlag = None,
 ) -> None:
     """Check the install, settings, keys, connection and GPU. With any of these flags, also load and check a model."""
-    flags = {"model": model, "quantize": quantize, "dtype": dtype, "backend": backend, "device": device, "tp": tp}
-    if failed := list(_failures(flags)):
+    if failed := list(_failures(context.params)):
         raise KogdError(f"the doctor found a fault in: {', '.join(failed)}; each FAIL line says what to do")
 
 

@@ -13,12 +13,13 @@ from kogd import display
 from kogd.cli.common import ready_client, say
 from kogd.config import paths
 from kogd.config.settings import load_settings
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire import loop
 from kogd_comm.wire.client import DaemonError
 from kogd_lsp.refactor import backups, diffs, writing
 from kogd_lsp.refactor.batch import Batch, Verdict
 from kogd_lsp.refactor.checking import run_check
-from kogd_lsp.refactor.diffs import FileChange, harmless
+from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import require_writable, shown
 from kogd_lsp.refactor.history import UndoHistory
@@ -47,9 +48,9 @@ class _WritingCommand(abc.ABC):
             try:
                 return self._run()
             except RefusalError as error:
-                say(harmless(str(error)))
+                say(escape_controls(str(error)))
             except DaemonError as error:
-                say(f"{harmless(str(error))}; {self._outcome}")
+                say(f"{escape_controls(str(error))}; {self._outcome}")
             except KeyboardInterrupt:
                 say(f"interrupted; {self._outcome}")
         return _SIGNAL_STATUS_BASE + number if (number := self._interrupts.signal_number) else 1
@@ -151,7 +152,7 @@ class Refactoring(_WritingCommand):
 
 
 def _names(changes: list[FileChange]) -> str:
-    return harmless(shown(changes[0].path)) if len(changes) == 1 else f"{len(changes):,} files"
+    return escape_controls(shown(changes[0].path)) if len(changes) == 1 else f"{len(changes):,} files"
 
 
 def _print_diff(changes: list[FileChange], is_for_writing: bool) -> None:
@@ -204,7 +205,7 @@ class _Terminal:
     def begin(self, label: str) -> None:
         done, self._begun = self._begun, self._begun + 1
         if sys.stderr.isatty():
-            self._bar.update(self._task, completed=done, description=harmless(label))
+            self._bar.update(self._task, completed=done, description=escape_controls(label))
             self._bar.start()
         elif done and done * _PLAIN_BAR_STEPS // self._total > (done - 1) * _PLAIN_BAR_STEPS // self._total:
             bar = "#" * (done * _PLAIN_BAR_COLUMNS // self._total)
@@ -215,7 +216,7 @@ class _Terminal:
         _show([change], sys.stderr)
         while True:
             print(
-                f"Apply to {harmless(label)}? [y]es, [n]o, [a]ll the rest, [q]uit: ",
+                f"Apply to {escape_controls(label)}? [y]es, [n]o, [a]ll the rest, [q]uit: ",
                 end="",
                 file=sys.stderr,
                 flush=True,

@@ -39,7 +39,7 @@ def config_text(path: Path) -> str:
     return text
 
 
-def sound_strings(path: Path) -> dict[str, str]:
+def salvage_strings(path: Path) -> dict[str, str]:
     """What can be read of a faulty file. Each setting has a line of its own, so a typo spoils only that one."""
     table: dict[str, Any] = {}
     with contextlib.suppress(KogdError):

@@ -1,4 +1,4 @@
-"""Where the ranks of a model run."""
+"""Where a model's tensor-parallel ranks run."""
 
 import os
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from kogd.errors import KogdError
 
 
 @dataclass(frozen=True)
-class Place:
+class RankPlacement:
     """A process's place among all ranks, and among those on its host."""
 
     rank: int
@@ -16,12 +16,14 @@ class Place:
     local_ranks: int
 
 
-def torchrun_place() -> Place | None:
+def torchrun_place() -> RankPlacement | None:
     """None unless torchrun started this process beside others."""
     if (shares_store := os.environ.get("TORCHELASTIC_USE_AGENT_STORE")) is None:
         return None
     try:
-        place = Place(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")))
+        place = RankPlacement(
+            *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+        )
     except (KeyError, ValueError):
         raise KogdError("some of torchrun's variables are missing; unset TORCHELASTIC_USE_AGENT_STORE") from None
     if place.ranks > 1 and shares_store != "True":  # that store outlives the workers, which meet in it again
@@ -29,8 +31,8 @@ def torchrun_place() -> Place | None:
     return place if place.ranks > 1 else None
 
 
-def device_fault(device: str, replicas: int, local_ranks: int) -> str | None:
-    """The cure, if the setting `device` does not suit these counts."""
+def device_error(device: str, replicas: int, local_ranks: int) -> str | None:
+    """What to change, if the setting `device` does not suit these counts."""
     if ":" not in device:
         return None
     numbers = [int(number) for number in device.partition(":")[2].split(",")]

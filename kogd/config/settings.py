@@ -6,16 +6,16 @@ import hashlib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from kogd import __version__
 from kogd.config import paths, values
 from kogd.config.agreement import daemon_digest, download_digest
-from kogd.config.files import config_digest, config_text, sound_strings
-from kogd.config.placement import Place, device_fault
+from kogd.config.files import config_digest, config_text, salvage_strings
+from kogd.config.placement import RankPlacement, device_error
 from kogd.errors import KogdError
 from kogd_comm.wire.messages import Purpose
 from kogd_comm.wire.worker_messages import Load
@@ -28,48 +28,25 @@ _URL_CREDENTIALS = re.compile(r"//[^/]*@")
 
 @dataclass(frozen=True)
 class _Definition:
-    default: str
+    name: str  # in config.toml; also gives the flag's and the KOGD_* variable's
+    default: str  # as a person would write it
     parse: Callable[[str], Any]
     make_absolute: Callable[[str, Path], str] = lambda text, folder: text
     is_secret: bool = False
 
+    def value_of(self, text: str) -> Any:
+        """An empty list of names is an empty tuple, and any other empty setting is None."""
+        return self.parse(text) if text or self.parse is values.names else None
 
-_DEFINITIONS = {
-    "model": _Definition("auto", str, values.absolute_model),
-    "refactor_model": _Definition("auto", str, values.absolute_model),
-    "replicas": _Definition("1", values.count(1, 64)),
-    "tp": _Definition("1", values.count(1, 16)),
-    "device": _Definition("auto", values.device),
-    "dtype": _Definition("auto", values.one_of("auto", "float32", "bfloat16", "float16")),
-    "quantize": _Definition("none", values.quantization),
-    "backend": _Definition("auto", values.one_of("auto", "mono", "graph", "torch")),
-    "infill": _Definition("raw", values.one_of("raw", "chat")),
-    "drafting": _Definition("true", values.switch),
-    "kv_memory": _Definition("auto", values.size_bytes),
-    "stall_timeout": _Definition("10s", values.duration_s),
-    "hang_timeout": _Definition("2m", values.duration_s),
-    "idle_unload": _Definition("auto", values.idle_s),
-    "drain_timeout": _Definition("20s", values.duration_s),
-    "listen": _Definition("", values.address, values.absolute_address),
-    "connect": _Definition("", values.address, values.absolute_address),
-    "http": _Definition("", values.host_and_port),
-    "http_hosts": _Definition("", values.names),
-    "upstream": _Definition("", values.base_url),
-    "upstream_model": _Definition("", str),
-    "upstream_key": _Definition("", values.bearer_token, is_secret=True),
-    "upstream_format": _Definition("auto", str.lower),
-    "upstream_suffix": _Definition("inline", values.one_of("inline", "apart")),
-    "upstream_timeout": _Definition("30s", values.duration_s),
-    "fallback_queue": _Definition("8", values.count(0, 100_000)),
-    "exclude": _Definition("", values.names),
-    "exclude_languages": _Definition("", values.names),
-    "other_files": _Definition("true", values.switch),
-    "anchor": _Definition("true", values.switch),
-}
+
+def _setting(name: str, default: str, parse: Callable[[str], Any], **options: Any) -> Any:
+    """Declares a setting, and the dataclass field that holds its value."""
+    definition = _Definition(name, default, parse, **options)
+    return field(default=definition.value_of(default), repr=not definition.is_secret, metadata={"setting": definition})
 
 
 @dataclass(frozen=True)
-class Choice:
+class SettingChoice:
     """A setting as a person would write it, and where it came from."""
 
     text: str
@@ -78,41 +55,40 @@ class Choice:
 
 @dataclass(frozen=True)
 class UpstreamSettings:
-    url: str
-    model: str | None = None  # None takes the first that the server lists
-    key: str | None = field(default=None, repr=False)
-    format: str = "auto"
-    suffix_apart: bool = False
-    timeout_s: float = 30.0
+    url: str = _setting("upstream", "", values.base_url)
+    model: str | None = _setting("upstream_model", "", str)  # None takes the first that the server lists
+    key: str | None = _setting("upstream_key", "", values.bearer_token, is_secret=True)
+    format: str = _setting("upstream_format", "auto", str.lower)
+    suffix_apart: bool = _setting("upstream_suffix", "inline", values.false_or_true("inline", "apart"))
+    timeout_s: float = _setting("upstream_timeout", "30s", values.duration_s)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    model: str
-    refactor_model: str
-    replicas: int
-    tp: int
-    torchrun: Place | None  # where torchrun, and not the daemon, starts the ranks
-    device: str
-    dtype: str
-    quantize: str | None
-    backend: str
-    infill: str
-    drafting: bool
-    kv_memory_bytes: int | None
-    stall_timeout_s: float
-    hang_timeout_s: float
-    idle_unload_s: float | None  # None leaves it to how the daemon was started
-    drain_timeout_s: float
-    listen_ipc: Path | None  # None for the default socket, which a daemon that listens on TCP has as well
-    listen_tcp: str | None
-    connect: str | None
-    http: tuple[str, int] | None
-    http_hosts: tuple[str, ...]
+    model: str = _setting("model", "auto", str, make_absolute=values.absolute_model)
+    refactor_model: str = _setting("refactor_model", "auto", str, make_absolute=values.absolute_model)
+    replicas: int = _setting("replicas", "1", values.count(1, 64))
+    tp: int = _setting("tp", "1", values.count(1, 16))  # tensor parallelism: the ranks of each replica
+    device: str = _setting("device", "auto", values.device)
+    dtype: str = _setting("dtype", "auto", values.one_of("auto", "float32", "bfloat16", "float16"))
+    quantize: str | None = _setting("quantize", "none", values.quantization)
+    backend: str = _setting("backend", "auto", values.one_of("auto", "mono", "graph", "torch"))
+    infill: str = _setting("infill", "raw", values.one_of("raw", "chat"))  # whether a FIM prompt goes in a chat turn
+    drafting: bool = _setting("drafting", "true", values.switch)  # speculative decoding
+    kv_memory_bytes: int | None = _setting("kv_memory", "auto", values.size_bytes)
+    stall_timeout_s: float = _setting("stall_timeout", "10s", values.duration_s)
+    hang_timeout_s: float = _setting("hang_timeout", "2m", values.duration_s)
+    idle_unload_s: float | None = _setting("idle_unload", "auto", values.idle_s)  # None: the daemon decides
+    drain_timeout_s: float = _setting("drain_timeout", "20s", values.duration_s)
+    listen: str | None = _setting("listen", "", values.address, make_absolute=values.absolute_address)
+    connect: str | None = _setting("connect", "", values.address, make_absolute=values.absolute_address)
+    http: tuple[str, int] | None = _setting("http", "", values.host_and_port)
+    http_hosts: tuple[str, ...] = _setting("http_hosts", "", values.names)
     upstream: UpstreamSettings | None
-    fallback_queue: int
+    fallback_queue: int = _setting("fallback_queue", "8", values.count(0, 100_000))
     preferences: Preferences
-    choices: Mapping[str, Choice]
+    torchrun: RankPlacement | None  # set if torchrun, and not the daemon, starts the ranks
+    choices: Mapping[str, SettingChoice]
     config_digest: str
     daemon_digest: str  # of all that shapes a daemon; a client agrees with a daemon that has the same
     download_digest: str  # they must also have the same of this, if the daemon's model has failed to load
@@ -121,61 +97,58 @@ class Settings:
     slot: int = 1  # see `paths.SLOTS`
 
     @property
-    def patience_s(self) -> float:
-        """For a silent worker. The engine's own report of a stall says more than ours, so it must have time to come."""
+    def watchdog_s(self) -> float:
+        """How long a busy worker may stay silent. Leaves time for the engine's more precise report of a stall."""
         return max(self.hang_timeout_s, 2 * self.stall_timeout_s)
 
     @property
+    def listen_tcp(self) -> str | None:
+        return None if (self.listen or "").startswith(paths.IPC_SCHEME) else self.listen
+
+    @property
     def socket(self) -> Path:
-        """The daemon's private socket. Asked for only where one is needed, since Windows has none."""
-        return paths.slot_socket(self.listen_ipc or paths.default_socket(), self.slot)
+        """The private socket, which a daemon that listens on TCP has too. Raises on Windows, which has none."""
+        chosen = None if self.listen_tcp or not self.listen else Path(self.listen.removeprefix(paths.IPC_SCHEME))
+        return paths.slot_socket(chosen or paths.default_socket(), self.slot)
 
 
-def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: Place | None = None) -> Settings:
+def _definitions(group: Any) -> Iterator[_Definition]:
+    for each in fields(group):
+        if "setting" in each.metadata:
+            yield each.metadata["setting"]
+        elif group is Preferences:  # the language server declares these, as switches and lists of names
+            is_switch = isinstance(each.default, bool)
+            default = str(each.default).lower() if is_switch else ""
+            yield _Definition(each.name, default, values.switch if is_switch else values.names)
+        elif inner := {"upstream": UpstreamSettings, "preferences": Preferences}.get(each.name):
+            yield from _definitions(inner)
+
+
+DEFINITIONS = {definition.name: definition for definition in _definitions(Settings)}
+
+
+def _field_values(group: Any, parsed: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: parsed[each.metadata["setting"].name] for each in fields(group) if "setting" in each.metadata}
+
+
+def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: RankPlacement | None = None) -> Settings:
     digest = config_digest()  # first, so that an edit made while we read makes the digest stale, not the settings
     files = [(path, _read_config(path)) for path in paths.config_files()]
-    choices: dict[str, Choice] = {}
+    choices: dict[str, SettingChoice] = {}
     parsed: dict[str, Any] = {}
-    for name in _DEFINITIONS:
+    for name in DEFINITIONS:
         choices[name], parsed[name] = _choose(name, (flags or {}).get(name), files)
 
     if torchrun is not None and choices["tp"].source == DEFAULT_SOURCE:
-        choices["tp"], parsed["tp"] = Choice(str(torchrun.ranks), "torchrun"), torchrun.ranks
+        choices["tp"], parsed["tp"] = SettingChoice(str(torchrun.ranks), "torchrun"), torchrun.ranks
     _check_together(parsed, choices, torchrun)
     in_files = _values_in_files(files)
     own_digest = daemon_digest(parsed, os.environ, digest)
-    listen: str = parsed["listen"] or ""
-    is_ipc = listen.startswith(paths.IPC_SCHEME)
     return Settings(
-        model=parsed["model"],
-        refactor_model=parsed["refactor_model"],
-        replicas=parsed["replicas"],
-        tp=parsed["tp"],
+        **_field_values(Settings, parsed),
+        upstream=UpstreamSettings(**_field_values(UpstreamSettings, parsed)) if parsed["upstream"] else None,
+        preferences=Preferences(**{each.name: parsed[each.name] for each in fields(Preferences)}),
         torchrun=torchrun,
-        device=parsed["device"],
-        dtype=parsed["dtype"],
-        quantize=parsed["quantize"],
-        backend=parsed["backend"],
-        infill=parsed["infill"],
-        drafting=parsed["drafting"],
-        kv_memory_bytes=parsed["kv_memory"],
-        stall_timeout_s=parsed["stall_timeout"],
-        hang_timeout_s=parsed["hang_timeout"],
-        idle_unload_s=parsed["idle_unload"],
-        drain_timeout_s=parsed["drain_timeout"],
-        listen_ipc=Path(listen.removeprefix(paths.IPC_SCHEME)) if is_ipc else None,
-        listen_tcp=None if is_ipc else listen or None,
-        connect=parsed["connect"],
-        http=parsed["http"],
-        http_hosts=parsed["http_hosts"] or (),
-        upstream=_upstream(parsed) if parsed["upstream"] else None,
-        fallback_queue=parsed["fallback_queue"],
-        preferences=Preferences(
-            exclude=parsed["exclude"] or (),
-            exclude_languages=parsed["exclude_languages"] or (),
-            other_files=parsed["other_files"],
-            anchor=parsed["anchor"],
-        ),
         choices=choices,
         config_digest=digest,
         daemon_digest=own_digest,
@@ -194,7 +167,7 @@ def for_automatic_daemon(settings: Settings, slot: int) -> Settings:
 def _values_in_files(files: list[tuple[Path, dict[str, str]]]) -> dict[str, Any]:
     """What the settings would be without variables. A faulty value, which a variable hides, counts as the default."""
     parsed = {}
-    for name in _DEFINITIONS:
+    for name in DEFINITIONS:
         try:
             parsed[name] = _choose(name, None, files, reads_variable=False)[1]
         except KogdError:
@@ -206,7 +179,9 @@ def _variable(name: str) -> str:
     return f"KOGD_{name.upper()}"
 
 
-def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice], torchrun: Place | None) -> None:
+def _check_together(
+    parsed: Mapping[str, Any], choices: Mapping[str, SettingChoice], torchrun: RankPlacement | None
+) -> None:
     def refuse(name: str, cure: str) -> NoReturn:
         raise KogdError(f"{name} cannot be {choices[name].text!r} (from {choices[name].source}): {cure}")
 
@@ -217,7 +192,7 @@ def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice], to
             refuse("replicas", "torchrun starts one group of ranks, so leave replicas out")
         if parsed["model"] == "none":
             refuse("model", "the ranks need a model, so name one or leave torchrun out")
-    if cure := device_fault(parsed["device"], parsed["replicas"], torchrun.local_ranks if torchrun else parsed["tp"]):
+    if cure := device_error(parsed["device"], parsed["replicas"], torchrun.local_ranks if torchrun else parsed["tp"]):
         refuse("device", cure)
     if parsed["model"] == "upstream":
         refuse("model", "use none, to leave all work to the upstream")
@@ -225,22 +200,11 @@ def _check_together(parsed: Mapping[str, Any], choices: Mapping[str, Choice], to
         refuse("refactor_model", "set upstream too")
 
 
-def _upstream(parsed: Mapping[str, Any]) -> UpstreamSettings:
-    return UpstreamSettings(
-        url=parsed["upstream"],
-        model=parsed["upstream_model"],
-        key=parsed["upstream_key"],
-        format=parsed["upstream_format"],
-        suffix_apart=parsed["upstream_suffix"] == "apart",
-        timeout_s=parsed["upstream_timeout"],
-    )
-
-
 def salvage_address() -> str:
     """Where to look for the daemon when `load_settings` fails: a typo must not put a running one out of reach."""
     # Not the system's file: the faulty line may have overridden it, and a guess must not stop a team's daemon.
     user_file, _ = paths.config_files()
-    files = [(user_file, sound_strings(user_file))]
+    files = [(user_file, salvage_strings(user_file))]
     for name in ("connect", "listen"):
         address: str | None = _choose(name, None, [])[1]  # a bad variable stays an error: it names another daemon
         with contextlib.suppress(KogdError):
@@ -250,11 +214,15 @@ def salvage_address() -> str:
     return address_of(paths.default_socket())
 
 
-def load_order(settings: Settings, purpose: Purpose = "complete", replica: int = 0, rank: int = 0) -> Load:
-    """For one process. A second model, for refactors, takes one rank on the first GPU."""
+def load_command(settings: Settings, purpose: Purpose = "complete", replica: int = 0, rank: int = 0) -> Load:
+    """The `Load` for one worker process. A second model, for refactors, takes one rank on the first GPU."""
     completes = purpose == "complete"
-    place = (settings.torchrun or Place(rank, settings.tp, rank, settings.tp)) if completes else Place(0, 1, 0, 1)
-    seat = replica * place.local_ranks + place.local_rank
+    place = (
+        (settings.torchrun or RankPlacement(rank, settings.tp, rank, settings.tp))
+        if completes
+        else RankPlacement(0, 1, 0, 1)
+    )
+    process_index = replica * place.local_ranks + place.local_rank
     kind, _, numbers = settings.device.partition(":")
     return Load(
         kogd_version=__version__,
@@ -262,10 +230,10 @@ def load_order(settings: Settings, purpose: Purpose = "complete", replica: int =
         replicas=settings.replicas if completes else 1,
         rank=place.rank,
         ranks=place.ranks,
-        seat=seat,
-        seats=settings.replicas * place.local_ranks if completes else 1,
+        process_index=process_index,
+        process_count=settings.replicas * place.local_ranks if completes else 1,
         model=settings.model if completes else settings.refactor_model,
-        device=f"{kind}:{numbers.split(',')[seat]}" if numbers else kind,
+        device=f"{kind}:{numbers.split(',')[process_index]}" if numbers else kind,
         dtype=settings.dtype,
         quantize=settings.quantize,
         backend=settings.backend,
@@ -280,26 +248,28 @@ def address_of(socket: Path) -> str:
 
 def _choose(
     name: str, flag: str | None, files: list[tuple[Path, dict[str, str]]], *, reads_variable: bool = True
-) -> tuple[Choice, Any]:
+) -> tuple[SettingChoice, Any]:
     """The first source that has the setting, and the value parsed."""
-    definition, variable = _DEFINITIONS[name], _variable(name)
-    offers = [
+    definition, variable = DEFINITIONS[name], _variable(name)
+    candidates = [
         (flag, f"--{name.replace('_', '-')}", Path()),
         (os.environ.get(variable) if reads_variable else None, variable, Path()),
         *((content.get(name), str(path), path.parent) for path, content in files),
         (definition.default, DEFAULT_SOURCE, Path()),
     ]
-    offer, source, folder = next((offer for offer in offers if offer[0] and offer[0].strip()), offers[-1])
-    text = (offer or "").strip()
+    candidate, source, folder = next(
+        (candidate for candidate in candidates if candidate[0] and candidate[0].strip()), candidates[-1]
+    )
+    text = (candidate or "").strip()
     try:
         text = definition.make_absolute(text, folder)
-        value = definition.parse(text) if text else None
+        value = definition.value_of(text)
     except ValueError as cure:
         shown = "that" if definition.is_secret or _URL_CREDENTIALS.search(text) else repr(text)
         raise KogdError(f"{name} cannot be {shown} (from {source}): {cure}") from None
     if definition.is_secret and text:  # choices are printed, and two keys must still look different
         text = f"(hidden, {hashlib.sha256(text.encode()).hexdigest()[:6]})"
-    return Choice(text, source), value
+    return SettingChoice(text, source), value
 
 
 def _read_config(path: Path) -> dict[str, str]:
@@ -313,8 +283,8 @@ def _read_config(path: Path) -> dict[str, str]:
     settings = {}
     for key, value in table.items():
         name = key.replace("-", "_")  # as the flags spell it
-        if name not in _DEFINITIONS:
-            near = difflib.get_close_matches(name.lower(), _DEFINITIONS, n=1)
+        if name not in DEFINITIONS:
+            near = difflib.get_close_matches(name.lower(), DEFINITIONS, n=1)
             cure = f"write {near[0]}" if near else "`kogd config` lists the names, which go under no [table]"
             raise KogdError(f"{path} has an unknown setting {key!r}; {cure}")
         if name in settings:
@@ -325,7 +295,7 @@ def _read_config(path: Path) -> dict[str, str]:
 
 def _as_text(name: str, value: object, path: Path) -> str:
     """As the setting's variable would hold it."""
-    parse = _DEFINITIONS[name].parse
+    parse = DEFINITIONS[name].parse
     if parse is values.names and isinstance(value, list):
         if not all(isinstance(item, str) and len(values.names(item)) <= 1 for item in value):
             raise KogdError(f"{name} in {path} must list strings without commas outside braces; write ? for a comma")

@@ -1,4 +1,4 @@
-"""Parsers for the values of settings. Each raises `ValueError` with the cure."""
+"""Parsers for the values of settings. Each raises `ValueError` with advice on what to write instead."""
 
 import os
 import re
@@ -44,6 +44,11 @@ def switch(text: str) -> bool:
     return one_of("true", "false")(text) == "true"
 
 
+def false_or_true(*names: str) -> Callable[[str], bool]:
+    """For a setting that is one of two names."""
+    return lambda text: one_of(*names)(text) == names[1]
+
+
 def count(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (re.fullmatch(r"[0-9]{1,9}", text) and least <= int(text) <= most):
@@ -75,10 +80,10 @@ def base_url(text: str) -> str:
     cure = "use a URL such as http://127.0.0.1:8000/v1"
     try:
         parts = urlsplit(text)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         raise ValueError(cure) from None
-    if not is_sound or parts.query or parts.fragment or re.search(r"\s", text):
+    if not is_valid or parts.query or parts.fragment or re.search(r"\s", text):
         raise ValueError(cure)
     if "@" in parts.netloc:
         raise ValueError("leave the credentials out of the URL, and set upstream_key")

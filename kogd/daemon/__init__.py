@@ -1,1 +1,1 @@
-"""The daemon: its doors, its fair queues and its workers. Never imports torch."""
+"""The daemon's core: it decides which request is served next, and by which provider. Never imports torch."""

@@ -1,4 +1,4 @@
-"""One request, from its arrival to its one last reply."""
+"""One request, from its arrival to its final reply."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from kogd.providers.local.decoding import Decoding
 
 
-class Holder(Protocol):
-    """Where a job is now: in a pool, or on its way through the upstream."""
+class JobProvider(Protocol):
+    """What has a job at present: a pool of local replicas, or the upstream proxy."""
 
     def release(self, job: "Job") -> None:
         """Stops all work on a job that has ended."""
 
-    def reconsider(self, job: "Job") -> None:
-        """Its priority has changed."""
+    def reprioritize(self, job: "Job") -> None:
+        """Called when the job's priority has changed."""
 
 
 class Job:
@@ -28,14 +28,14 @@ class Job:
         self, user: str, request: TextRequest, deliver: Deliver, metrics: Metrics, on_end: Callable[["Job"], None]
     ) -> None:
         self.user, self.request, self.priority = user, request, request.priority
-        self.holder: Holder | None = None
-        self.decoding: Decoding | None = None  # kept while it yields
+        self.provider: JobProvider | None = None
+        self.decoding: Decoding | None = None  # kept while it is preempted
         self.received_at_s = self.waiting_since_s = time.perf_counter()
         self.size_bytes = self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
         self.has_sent_text = self.has_ended = False
         self.has_tried_upstream = self.is_upstream = False
         self.upstream_model: str | None = None
-        self.is_overdue = False  # long work that has waited so long that it counts as interactive for one turn
+        self.is_overdue = False  # a long job that has waited so long that it is admitted as an interactive one
         self._deliver, self._metrics, self._on_end = deliver, metrics, on_end
         self._started_at_s: float | None = None
         self._first_token_at_s: float | None = None
@@ -45,22 +45,22 @@ class Job:
         self.finish("cancelled")
 
     def promote(self) -> None:
-        if self.priority == "speculative" and self.holder is not None:
+        if self.priority == "speculative" and self.provider is not None:
             self.priority = "interactive"
-            self.holder.reconsider(self)
+            self.provider.reprioritize(self)
 
-    def begin_turn(self) -> None:
+    def mark_started(self) -> None:
         self._last_token_at_s = None
         if self._started_at_s is None:
             self._started_at_s = time.perf_counter()
-            self._metrics.waited(self.priority, self._started_at_s - self.received_at_s)
+            self._metrics.queue_waits[self.priority].observe(self._started_at_s - self.received_at_s)
 
     def add_tokens(self, texts: Sequence[str]) -> None:
-        """One pass's. Each is delivered apart, so that a receiver can end the job at the very token."""
+        """Takes the tokens of one decode pass. Each is delivered separately, so a receiver can stop at any one."""
         now_s = time.perf_counter()
         if self._first_token_at_s is None:
             self._first_token_at_s = now_s
-            self._metrics.first_token(self.priority, now_s - self.received_at_s)
+            self._metrics.first_tokens[self.priority].observe(now_s - self.received_at_s)
         elif self._last_token_at_s is not None and not self.is_upstream:
             self._metrics.next_tokens(len(texts), now_s - self._last_token_at_s)
         self._last_token_at_s = now_s
@@ -95,9 +95,9 @@ class Job:
         if self.has_ended:
             return
         self.has_ended = True
-        holder, self.holder = self.holder, None
-        if holder is not None:
-            holder.release(self)
+        provider, self.provider = self.provider, None
+        if provider is not None:
+            provider.release(self)
         self._on_end(self)
         self._metrics.ended(reply)
         self._deliver(reply)

@@ -1,4 +1,4 @@
-"""What the daemon counts. No figure names a user."""
+"""The daemon's Prometheus metrics. None of them names a user."""
 
 from collections.abc import Callable
 from typing import get_args
@@ -10,15 +10,15 @@ from kogd_comm.wire.messages import Failed, Finished, Priority
 _WAIT_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _TOKEN_BUCKETS_S = (0.00025, 0.0005, 0.00075, 0.001, 0.0015, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _ROW_BUCKETS = range(9)
-_RATE_KEEPS = 0.999  # at each token, so the rate is that of about the last thousand
+_RATE_DECAY = 0.999  # at each token, so the rate is that of about the last thousand
 
 
 class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
-        self._queue_waits = self._by_priority("queue_wait_seconds", "From a request's arrival to its first turn")
-        self._first_tokens = self._by_priority("time_to_first_token_seconds", "From its arrival to its first token")
+        self.queue_waits = self._by_priority("queue_wait_seconds", "From a request's arrival to its first turn")
+        self.first_tokens = self._by_priority("time_to_first_token_seconds", "From its arrival to its first token")
         self._token_gaps = Histogram(
             "kogd_inter_token_latency_seconds",
             "Between the tokens of a running request",
@@ -30,35 +30,29 @@ class Metrics:
         self._accepted_drafts = self._by_pass("accepted_drafts", "Drafted tokens that one pass found right")
         self._requests = self._counter("requests", "Requests that finished", "reason")
         self._errors = self._counter("errors", "Requests that failed or were refused", "code")
-        self._fallbacks = self._counter("fallbacks", "Requests sent upstream in a worker's place", "cause")
-        self._failed_fallbacks = self._counter("failed_fallbacks", "Fallbacks that came back to a worker")
+        self.fallbacks = self._counter("fallbacks", "Requests sent upstream in a worker's place", "cause")
+        self.failed_fallbacks = self._counter("failed_fallbacks", "Fallbacks that came back to a worker")
         self._prompt_tokens = self._counter("prompt_tokens", "Tokens in prompts")
         self._cached_tokens = self._counter("cached_tokens", "Tokens in prompts that came from the prefix cache")
         self._output_tokens = self._counter("output_tokens", "Tokens generated")
-        self._yields = self._counter("yields", "Times that a running request made way for another")
-        self._worker_failures = self._counter("worker_failures", "Loaded workers that died or hung")
+        self.preemptions = self._counter("yields", "Times that a running request made way for another")
+        self.worker_failures = self._counter("worker_failures", "Loaded workers that died or hung")
         # A series that first appears at 1 shows no increase, so those that alerts watch begin at 0.
         for code in ("invalid", "too_long", "busy", "unavailable"):
             self._errors.labels(code)
         for cause in ("worker_down", "queue_full"):
-            self._fallbacks.labels(cause)
+            self.fallbacks.labels(cause)
         self._recent_tokens = self._recent_s = 0.0
         self.gauge("tokens_per_second", "A running request's speed, over the latest tokens", self._tokens_per_s)
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"kogd_{name}", meaning, registry=self._registry).set_function(read)
 
-    def waited(self, priority: Priority, seconds: float) -> None:
-        self._queue_waits[priority].observe(seconds)
-
-    def first_token(self, priority: Priority, seconds: float) -> None:
-        self._first_tokens[priority].observe(seconds)
-
     def next_tokens(self, count: int, seconds: float) -> None:
         """The tokens of one pass share its time."""
         for _ in range(count):
             self._token_gaps.observe(seconds / count)
-        kept = _RATE_KEEPS**count
+        kept = _RATE_DECAY**count
         self._recent_tokens = self._recent_tokens * kept + count
         self._recent_s = self._recent_s * kept + seconds
 
@@ -76,18 +70,6 @@ class Metrics:
         if reply.reason != "cancelled" or reply.output_tokens:  # else the cache's answer may not have come yet
             self._prompt_tokens.inc(reply.prompt_tokens)
             self._cached_tokens.inc(reply.cached_tokens)
-
-    def fell_back(self, cause: str) -> None:
-        self._fallbacks.labels(cause).inc()
-
-    def fallback_failed(self) -> None:
-        self._failed_fallbacks.inc()
-
-    def yielded(self) -> None:
-        self._yields.inc()
-
-    def worker_ended(self) -> None:
-        self._worker_failures.inc()
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -1,4 +1,4 @@
-"""How much each user may have open at once."""
+"""The jobs that have not ended, and each user's limits on them."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ MAX_OPEN_REQUESTS = 64
 MAX_OPEN_BYTES = 32 * 2**20
 
 
-class Quota:
+class OpenJobs:
     def __init__(self) -> None:
         self._jobs: dict[str, list[Job]] = {}
 

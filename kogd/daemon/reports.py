@@ -1,4 +1,4 @@
-"""What the daemon says of itself."""
+"""Builds the daemon's status report and its list of models."""
 
 import os
 
@@ -39,10 +39,10 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         error=router.refusal,
         tp=settings.tp,
     )
-    return report if router.main is None else _with_model(report, router.main, has_upstream=router.relay is not None)
+    return report if router.main is None else _with_model(report, router.main, has_upstream=router.proxy is not None)
 
 
-def for_guest(report: Report) -> Report:
+def without_owner_details(report: Report) -> Report:
     """Without what only the daemon's owner should see."""
     return msgspec.structs.replace(
         report, settings={}, config_digest="", daemon_digest="", download_digest="", log=None, address="", upstream=None
@@ -57,15 +57,15 @@ def served_models(router: Router) -> list[ServedModel]:
             pool = router.pool_for(purpose)
         except RequestError:
             continue
-        if purpose == "refactor" and pool is not None and pool.leader.model is None:
+        if purpose == "refactor" and pool is not None and pool.healthiest.model is None:
             pool = router.refactoring or pool  # until the main model has loaded, it is not known to follow instructions
         if pool is None:
-            remote = None if router.relay is None else router.relay.upstream.last_seen
+            remote = None if router.proxy is None else router.proxy.upstream.last_seen
             served = ServedModel(_upstream_model(router), purpose, None, None)
             if remote is not None:
                 served = ServedModel(served.name, purpose, remote.context_tokens, remote.infills)
-        elif (model := pool.leader.model) is None:
-            served = ServedModel(pool.leader.model_name, purpose, None, None)
+        elif (model := pool.healthiest.model) is None:
+            served = ServedModel(pool.healthiest.model_name, purpose, None, None)
         else:
             served = ServedModel(model.facts.model, purpose, model.facts.context_tokens, model.prompts.format.infills)
         models.setdefault(pool, served)
@@ -73,27 +73,27 @@ def served_models(router: Router) -> list[ServedModel]:
 
 
 def _upstream_model(router: Router) -> str:
-    return (None if router.relay is None else router.relay.upstream.model) or "upstream"
+    return (None if router.proxy is None else router.proxy.upstream.model) or "upstream"
 
 
 def _with_model(report: Report, pool: Pool, *, has_upstream: bool) -> Report:
-    leader = pool.leader
+    healthiest = pool.healthiest
     # The upstream answers during the first load too, but whoever waits for `ready` then means the model.
-    is_covered = has_upstream and (pool.is_down or leader.has_served)
+    is_covered = has_upstream and (pool.is_down or healthiest.has_served)
     report = msgspec.structs.replace(
         report,
-        ready=report.ready and (leader.state == "ready" or is_covered),
-        state=leader.state,
-        model=leader.model_name,
+        ready=report.ready and (healthiest.state == "ready" or is_covered),
+        state=healthiest.state,
+        model=healthiest.model_name,
         backend=None,
         backend_reason="",
-        error=report.error or leader.error,
-        progress=leader.progress,
-        worker_pid=leader.worker_pid,
+        error=report.error or healthiest.error,
+        progress=healthiest.progress,
+        worker_pid=healthiest.worker_pid,
     )
-    if leader.model is None:
+    if healthiest.model is None:
         return report
-    facts = leader.model.facts
+    facts = healthiest.model.facts
     return msgspec.structs.replace(
         report,
         model_reason=facts.model_reason,

@@ -1,4 +1,4 @@
-"""The daemon: opens its doors, and decides when to unload, drain and exit."""
+"""The daemon: starts its front ends, and decides when to unload, drain and exit."""
 
 import asyncio
 import contextlib
@@ -16,11 +16,11 @@ from kogd.config.files import config_digest
 from kogd.config.settings import Settings, address_of
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
-from kogd.daemon.reports import for_guest, report_on, served_models
+from kogd.daemon.reports import report_on, served_models, without_owner_details
 from kogd.daemon.router import Router
-from kogd.daemon.service import OWNER, Deliver, ServedModel, Ticket
+from kogd.daemon.service import OWNER, Deliver, RequestHandle, ServedModel
 from kogd.errors import KogdError, log_failure
-from kogd.frontends.zmq.handshake import Greeter
+from kogd.frontends.zmq.handshake import Handshakes
 from kogd.frontends.zmq.listener import Listener, Peer
 from kogd.frontends.zmq.outbox import Outbox
 from kogd.prompts.requests import TextRequest
@@ -52,7 +52,7 @@ class Daemon:
         self._metrics = Metrics()
         self._router = Router(settings, self._metrics, self._on_model_change)
         self._listener = Listener(settings, self._on_request, self._on_gone)
-        self._greeter = Greeter(self._router, self._listener.send)
+        self._handshakes = Handshakes(self._router, self._listener.send)
         self._jobs: dict[Peer, dict[int, Job]] = {}
         self._stop_requests: list[tuple[Peer, int]] = []
         self._stopping = asyncio.Event()
@@ -77,13 +77,13 @@ class Daemon:
             try:
                 await self._open_http()
             except KogdError as error:
-                if not (self._automatic and self._has_neighbour()):
+                if not (self._automatic and self._has_other_daemon()):
                     raise
                 _log.info("HTTP waits for the daemon beside this one to exit: %s", error)
             stack.push_async_callback(self._end_work)
-            stack.callback(asyncio.create_task(self._keep_house()).cancel)
-            if self._router.relay is not None:
-                stack.callback(asyncio.create_task(self._router.relay.check()).cancel)
+            stack.callback(asyncio.create_task(self._housekeeping()).cancel)
+            if self._router.proxy is not None:
+                stack.callback(asyncio.create_task(self._router.proxy.check()).cancel)
             on_open()
             self._announce()
             if self._router.main is not None:
@@ -94,7 +94,7 @@ class Daemon:
         if self._fatal_error is not None:
             raise KogdError(self._fatal_error)
 
-    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Job:
+    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: RequestHandle | None = None) -> Job:
         self._notice_config_change()  # now, since the edit may have taken away the very upstream that would answer
         self._needed_at_s = time.monotonic()
         return self._router.submit(user, request, deliver, beside)
@@ -127,11 +127,11 @@ class Daemon:
             case messages.Cancel() if job is not None:
                 job.cancel()
             case messages.Cancel():
-                self._greeter.cancel(peer, request.id)
+                self._handshakes.cancel(peer, request.id)
             case messages.Promote() if job is not None:
                 job.promote()
             case messages.Hello() if not self._stopping.is_set():
-                self._greeter.greet(peer, request)
+                self._handshakes.begin(peer, request)
             case messages.Status():
                 self._send_report(peer, request.id)
             case messages.Stop() if peer.user != OWNER:
@@ -154,25 +154,25 @@ class Daemon:
             self._jobs.setdefault(peer, {})[request.id] = job
 
     def _on_gone(self, peer: Peer) -> None:
-        self._greeter.forget(peer)
+        self._handshakes.forget(peer)
         for job in self._jobs.pop(peer, {}).values():
             job.cancel()
 
     def _send_report(self, peer: Peer, request_id: int) -> None:
         self._notice_config_change()
         report = msgspec.structs.replace(self.report(), spare=self._is_spare(askers=1), outdated=self._is_outdated)
-        report = report if peer.user == OWNER else for_guest(report)
+        report = report if peer.user == OWNER else without_owner_details(report)
         self._listener.send(peer, msgspec.structs.replace(report, id=request_id))
 
     def _on_model_change(self) -> None:
         router = self._router
-        self._greeter.review()
+        self._handshakes.on_model_change()
         if self._on_progress is not None:
-            self._on_progress(next(filter(None, (pool.leader.progress for pool in router.pools)), None))
+            self._on_progress(next(filter(None, (pool.healthiest.progress for pool in router.pools)), None))
         for pool in router.pools:
             for supervisor in pool.supervisors:
-                is_vital = pool is router.main and router.relay is None and not self._automatic
-                if is_vital and supervisor.state == "failed" and not supervisor.has_served:
+                is_fatal = pool is router.main and router.proxy is None and not self._automatic
+                if is_fatal and supervisor.state == "failed" and not supervisor.has_served:
                     self._fatal_error = supervisor.error
                     self._stop()
                 elif supervisor.error not in (None, self._logged_errors.get(supervisor)):
@@ -189,7 +189,7 @@ class Daemon:
             _log.info("ready at %s, for the upstream %s", address_of(settings.socket), settings.upstream.url)
 
     def _drain(self) -> None:
-        """Finishes what people wait for, and takes nothing new. A second signal ends that."""
+        """Finishes the open requests, except speculative ones, and takes no new ones. A second signal stops at once."""
         was_stopping = self._stopping.is_set()
         self._stop()
         if not was_stopping:
@@ -207,41 +207,41 @@ class Daemon:
     async def _end_work(self) -> None:
         router = self._router
         router.refusal = router.refusal or _STOPPING
-        self._greeter.close()
+        self._handshakes.close()
         for job in router.open_jobs:
             job.fail(router.refusal, "unavailable")
         for pool in router.pools:
             pool.unload()
         for pool in router.pools:
             await pool.wait_ended()
-        if router.relay is not None:
-            await router.relay.upstream.aclose()
+        if router.proxy is not None:
+            await router.proxy.upstream.aclose()
 
     def _close_listener(self) -> None:
         for peer, request_id in self._stop_requests:
             self._send_report(peer, request_id)
         self._listener.close()
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping(self) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
-            self._router.keep_moving()
+            self._router.poll()
             with contextlib.suppress(KogdError):  # another daemon still holds the address
                 await self._open_http()
             for pool in self._router.pools:
                 limit_s = self._idle_unload_s(pool.purpose)
-                if pool.idle_s() > limit_s and pool.leader.state in ("ready", "waiting"):
-                    _log.info("unloading %s, which has been idle for %g s", pool.leader.model_name, limit_s)
+                if pool.idle_s() > limit_s and pool.healthiest.state in ("ready", "waiting"):
+                    _log.info("unloading %s, which has been idle for %g s", pool.healthiest.model_name, limit_s)
                     pool.unload()
-                elif pool.leader.is_downloading_unnamed_model and not self._is_awaited(pool):
-                    _log.info("stopping the download of %s, since nobody waits for it", pool.leader.model_name)
+                elif pool.healthiest.is_downloading_unnamed_model and not self._is_awaited(pool):
+                    _log.info("stopping the download of %s, since nobody waits for it", pool.healthiest.model_name)
                     pool.unload()
             self._notice_config_change()
             now_s = time.monotonic()
             if not self._is_spare():
                 self._needed_at_s = now_s
             spare_s = now_s - self._needed_at_s
-            if any(self._router.open_jobs) or self._greeter.is_busy:
+            if any(self._router.open_jobs) or self._handshakes.is_busy:
                 continue
             if not self._listener.reachable():
                 _log.warning("exiting, because %s was deleted and no client can connect", self._settings.socket)
@@ -250,12 +250,12 @@ class Daemon:
                 # An open editor never looks for a daemon again unless it loses this one.
                 _log.info("exiting, because config.toml changed; the next client starts a new daemon")
                 self._stop()
-            elif spare_s > SPARE_EXIT_S and self._has_neighbour():
+            elif spare_s > SPARE_EXIT_S and self._has_other_daemon():
                 _log.info("exiting, because no client has these settings any more, and another daemon is running")
                 self._stop()
 
     def _is_awaited(self, pool: Pool) -> bool:
-        purposes = self._greeter.wanted_purposes
+        purposes = self._handshakes.wanted_purposes
         if pool is self._router.main:  # `kogd serve` waits for it, and so does a refactor, to choose its model
             return bool(not self._automatic or purposes or any(self._router.open_jobs))
         return bool("refactor" in purposes or pool.queue)
@@ -274,10 +274,10 @@ class Daemon:
 
     def _is_spare(self, askers: int = 0) -> bool:
         is_in_use = self._listener.client_count > askers or any(self._router.open_jobs)
-        has_failed = self._router.main is not None and self._router.main.leader.state == "failed"
+        has_failed = self._router.main is not None and self._router.main.healthiest.state == "failed"
         return self._automatic and (self._settings.is_one_off or has_failed) and not is_in_use
 
-    def _has_neighbour(self) -> bool:
+    def _has_other_daemon(self) -> bool:
         others = (dataclasses.replace(self._settings, slot=slot) for slot in paths.SLOTS if slot != self._settings.slot)
         return any(other.socket.exists() for other in others)
 

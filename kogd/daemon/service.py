@@ -1,4 +1,4 @@
-"""What the daemon offers to its front doors, ZeroMQ and HTTP."""
+"""The interface that the daemon offers to its front ends, ZeroMQ and HTTP."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class ServedModel:
     infills: bool | None  # None while that is not known
 
 
-class Ticket(Protocol):
+class RequestHandle(Protocol):
     is_upstream: bool
     upstream_model: str | None  # set before its first text, if that is the upstream's
 
@@ -28,7 +28,9 @@ class Ticket(Protocol):
 
 
 class Service(Protocol):
-    def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: Ticket | None = None) -> Ticket:
+    def submit(
+        self, user: str, request: TextRequest, deliver: Deliver, beside: RequestHandle | None = None
+    ) -> RequestHandle:
         """`deliver` gets any number of `Chunk`s, then exactly one `Finished` or `Failed`, perhaps before this returns.
 
         A request waits while its model loads. Each user has queues, limits and a prefix cache of their own.

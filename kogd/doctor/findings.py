@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kogd_comm.wire.quoting import printable_line
+from kogd_comm.terminal import printable_line
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import selectors
 import socket
 import threading
 
-from kogd_comm.wire.worker_messages import LENGTH, Event, Order, framed, orders
+from kogd_comm.wire.worker_messages import LENGTH, Command, Event, commands, framed
 
 
 class DaemonLink:
@@ -21,9 +21,9 @@ class DaemonLink:
         with self._send_lock:
             self._socket.sendall(frame)
 
-    def receive(self) -> Order:
+    def receive(self) -> Command:
         (length,) = LENGTH.unpack(self._read(LENGTH.size))
-        return orders.decode(self._read(length))
+        return commands.decode(self._read(length))
 
     def has_order(self) -> bool:
         return bool(self._orders.select(0))

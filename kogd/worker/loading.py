@@ -80,7 +80,7 @@ def advice_for(info: CoreInfo) -> str | None:
 def team_kv_bytes(model: str, device: str, order: Load) -> int | None:
     """A KV cache for all of a team's users, on each rank, or None if the engine's default is at least as large."""
     tokens = -(-order.users // order.replicas) * _TOKENS_PER_USER
-    sharers = 1 if device.startswith("cuda") else order.seats
+    sharers = 1 if device.startswith("cuda") else order.process_count
     checkpoint = Checkpoint.open(model, order.quantize)
     return checkpoint.roomier_kv_bytes(tokens, device, order.dtype, ranks=order.ranks, sharers=sharers)
 

@@ -19,9 +19,9 @@ from kogd_engine.native_core import NativeCore
 def take_device(order: Load) -> str:
     """Replicas and ranks take a GPU each, or share the CPU's cores."""
     device = auto_device() if order.device == "auto" else order.device
-    if order.seats > 1 and device == "cpu":
-        share_cpu_threads(order.seats)
-    return f"cuda:{order.seat}" if order.seats > 1 and device == "cuda" else device
+    if order.process_count > 1 and device == "cpu":
+        share_cpu_threads(order.process_count)
+    return f"cuda:{order.process_index}" if order.process_count > 1 and device == "cuda" else device
 
 
 def join_ranks(order: Load, leave: Callable[[str], None]) -> Group:
@@ -62,9 +62,9 @@ def _check_count(order: Load, model: str, device: str) -> None:
     """Refuses more ranks than there are GPUs. The engine itself refuses a count that does not divide the model."""
     if device == "mps":
         raise EngineError("Ranks run on CUDA GPUs or on CPUs, not on mps. Set --tp 1, or --device cpu.")
-    if not device.startswith("cuda") or not 0 < (gpus := gpu_count()) < order.seats:
+    if not device.startswith("cuda") or not 0 < (gpus := gpu_count()) < order.process_count:
         return
-    cause = f"{order.seats} ranks on this host need a GPU each, and it has {gpus}."
+    cause = f"{order.process_count} ranks on this host need a GPU each, and it has {gpus}."
     if not order.rendezvous:
         raise EngineError(f"{cause} Give torchrun --nproc-per-node {gpus} or fewer.")
     possible = working_rank_counts(Checkpoint.open(model, order.quantize).config)

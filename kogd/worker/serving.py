@@ -10,11 +10,11 @@ import numpy.typing as npt
 from kogd.worker.link import DaemonLink
 from kogd.worker.loading import load_engine
 from kogd_comm.wire.worker_messages import (
+    Command,
     Generate,
     HealingRow,
     Interrupt,
     Load,
-    Order,
     Output,
     Refused,
     SetUrgency,
@@ -62,7 +62,7 @@ class _RequestTable:
         self._sorted_ids = np.frombuffer(vocabulary.sorted_ids, dtype=np.int32)
         self._states: dict[int, RequestState] = {}
 
-    def obey(self, order: Order) -> None:
+    def obey(self, order: Command) -> None:
         if isinstance(order, Generate):
             try:
                 self._states[order.number] = self._core.add_request(self._request(order))

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 import torch
 
-from kogd.config.placement import Place
-from kogd.config.settings import load_order, load_settings
+from kogd.config.placement import RankPlacement
+from kogd.config.settings import load_command, load_settings
 from kogd.errors import KogdError
 from kogd.worker import loading, ranks
 from kogd_engine import EngineError
@@ -40,8 +40,8 @@ def home(tmp_path):
 def test_each_replica_takes_a_gpu_and_refactors_share_the_first(monkeypatch, flags, devices, refactor_device):
     monkeypatch.setattr(ranks, "auto_device", lambda: "cuda")
     settings = load_settings(flags)
-    assert [ranks.take_device(load_order(settings, replica=index)) for index in range(len(devices))] == devices
-    assert ranks.take_device(load_order(settings, "refactor")) == refactor_device
+    assert [ranks.take_device(load_command(settings, replica=index)) for index in range(len(devices))] == devices
+    assert ranks.take_device(load_command(settings, "refactor")) == refactor_device
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_settings_that_disagree_are_refused(flags, words):
 def cache_of(name, users, free_bytes, **flags):
     """The tokens that the engine then has room for, and their share of the memory that the weights leave."""
     folder = ROOT / "bench/configs" / name
-    order = msgspec.structs.replace(load_order(load_settings(flags)), users=users)
+    order = msgspec.structs.replace(load_command(load_settings(flags)), users=users)
     config = read_config(folder, order.quantize)
     with (
         mock.patch("kogd_engine.diagnostics.inspection.resolve_device", return_value=META),
@@ -103,15 +103,15 @@ def test_a_team_gets_no_less_than_one_user_and_no_more_than_half_of_what_is_free
 def test_each_rank_takes_a_gpu_and_refactors_take_one_rank(monkeypatch, flags, devices):
     monkeypatch.setattr(ranks, "auto_device", lambda: "cuda")
     settings = load_settings(flags)
-    orders = [[load_order(settings, "complete", replica, rank) for rank in (0, 1)] for replica in range(len(devices))]
+    orders = [[load_command(settings, "complete", replica, rank) for rank in (0, 1)] for replica in range(len(devices))]
     assert [list(map(ranks.take_device, group)) for group in orders] == devices
-    assert load_order(settings, "refactor").ranks == 1
+    assert load_command(settings, "refactor").ranks == 1
 
 
 def test_under_torchrun_a_rank_takes_a_gpu_of_its_own_host():
-    place = Place(rank=3, ranks=4, local_rank=1, local_ranks=2)
+    place = RankPlacement(rank=3, ranks=4, local_rank=1, local_ranks=2)
     settings = load_settings({"device": "cuda:4,6"}, place)
-    order = load_order(settings)
+    order = load_command(settings)
     assert (settings.tp, order.rank, order.ranks, ranks.take_device(order)) == (4, 3, 4, "cuda:6")
     for flags, words in (({"tp": "2"}, "torchrun started 4 ranks"), ({"replicas": "2"}, "leave replicas out")):
         with pytest.raises(KogdError, match=words):
@@ -124,6 +124,6 @@ def test_under_torchrun_a_rank_takes_a_gpu_of_its_own_host():
 )
 def test_more_ranks_than_gpus_are_refused_with_the_counts_that_work(monkeypatch, gpus, replicas, cure):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    order = msgspec.structs.replace(load_order(load_settings({"tp": "6", "replicas": replicas})), rendezvous="unused")
+    order = msgspec.structs.replace(load_command(load_settings({"tp": "6", "replicas": replicas})), rendezvous="unused")
     with pytest.raises(EngineError, match=f"need a GPU each, and it has {gpus}.*{cure}$"):
         ranks.load_over_ranks(order, str(ROOT / "bench/configs/Qwen2.5-Coder-1.5B"), device="cuda:0")

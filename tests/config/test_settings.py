@@ -6,7 +6,7 @@ import pytest
 
 import kogd
 from kogd.config import paths
-from kogd.config.settings import Choice, address_of, load_settings, salvage_address
+from kogd.config.settings import SettingChoice, address_of, load_settings, salvage_address
 from kogd.errors import KogdError
 from tests.daemon.harness import ROOT
 
@@ -32,11 +32,11 @@ def test_each_source_overrides_the_next(home, monkeypatch):
     monkeypatch.setenv("KOGD_BACKEND", "")
     choices = load_settings({"model": "a/flag", "dtype": None}).choices
     assert [choices[name] for name in ("model", "dtype", "backend", "device", "kv_memory")] == [
-        Choice("a/flag", "--model"),
-        Choice("bfloat16", "KOGD_DTYPE"),
-        Choice("graph", str(user)),
-        Choice("mps", str(system)),
-        Choice("auto", "default"),
+        SettingChoice("a/flag", "--model"),
+        SettingChoice("bfloat16", "KOGD_DTYPE"),
+        SettingChoice("graph", str(user)),
+        SettingChoice("mps", str(system)),
+        SettingChoice("auto", "default"),
     ]
 
 

@@ -28,25 +28,25 @@ class Rows:
         staying = [run for run in self.runs.values() if not run.is_interrupted]
         return "".join(sorted(run.user[0].upper() if run.is_urgent else run.user[0] for run in staying))
 
-    def obey(self, order):
-        if isinstance(order, Generate):
-            position = len(array("i", order.ids))
+    def handle(self, command):
+        if isinstance(command, Generate):
+            position = len(array("i", command.ids))
             assert len(str(self)) < self.loaded.max_rows and position < self.loaded.context_tokens
-            self.runs[order.number] = SimpleNamespace(
-                user=order.user,
-                draft=order.draft,
-                is_urgent=order.is_urgent,
+            self.runs[command.number] = SimpleNamespace(
+                user=command.user,
+                draft=command.draft,
+                is_urgent=command.is_urgent,
                 is_interrupted=False,
                 position=position,
-                end=min(self.loaded.context_tokens, position + order.max_tokens),
-                cached_tokens=position - 1 if self._last_prompts.get(order.user) == order.ids else 0,
+                end=min(self.loaded.context_tokens, position + command.max_tokens),
+                cached_tokens=position - 1 if self._last_prompts.get(command.user) == command.ids else 0,
             )
-            self.users.append(order.user)
-            self._last_prompts[order.user] = order.ids
-        elif isinstance(order, Interrupt) and order.number in self.runs:
-            self.runs[order.number].is_interrupted = True
-        elif isinstance(order, SetUrgency) and order.number in self.runs:
-            self.runs[order.number].is_urgent = order.is_urgent
+            self.users.append(command.user)
+            self._last_prompts[command.user] = command.ids
+        elif isinstance(command, Interrupt) and command.number in self.runs:
+            self.runs[command.number].is_interrupted = True
+        elif isinstance(command, SetUrgency) and command.number in self.runs:
+            self.runs[command.number].is_urgent = command.is_urgent
 
     def step(self):
         """A request that drafts gets two letters. An interrupted one still gets this pass's, as from the monokernel."""
@@ -73,6 +73,6 @@ def serve(link, load):
     link.send(rows.loaded)
     while True:
         while not rows.runs or link.has_order():
-            rows.obey(link.receive())
+            rows.handle(link.receive())
         time.sleep(_PASS_S)
         link.send(rows.step())

@@ -27,13 +27,13 @@ class Worker:
         self.is_frozen = self.is_dead = self.is_loaded = False
         self._stage = stage
 
-    def send(self, order):
-        if isinstance(order, Load):
-            self.load, self.rows = order, Rows(order, self._stage.folder, **self._stage.facts)
+    def send(self, command):
+        if isinstance(command, Load):
+            self.load, self.rows = command, Rows(command, self._stage.folder, **self._stage.facts)
         else:
-            self.rows.obey(order)
+            self.rows.handle(command)
 
-    def expect_events(self, patience_s):
+    def expect_events(self, watchdog_s):
         pass
 
     async def receive(self):
@@ -109,8 +109,8 @@ def play(folder, home, scene, facts=None, **flags):
             try:
                 return await asyncio.wait_for(scene(stage), PATIENCE_S)
             finally:
-                if stage.router.relay is not None:
-                    await stage.router.relay.upstream.aclose()
+                if stage.router.proxy is not None:
+                    await stage.router.proxy.upstream.aclose()
 
     with mock.patch.dict("os.environ", KOGD_HOME=str(home), XDG_CONFIG_DIRS=str(home)):
         return asyncio.run(main())

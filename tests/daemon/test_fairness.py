@@ -12,7 +12,7 @@ import pytest
 from kogd.daemon import queue as fair_queue
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
-from kogd.daemon.quota import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, Quota
+from kogd.daemon.quota import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, OpenJobs
 from kogd.errors import RequestError
 from kogd.providers.local.decoding import Decoding
 from kogd_comm.wire.client import DaemonError
@@ -133,10 +133,10 @@ def test_long_work_that_is_overdue_gets_a_turn_beside_a_flood():
     queue.charge("flooder", 3.0)
     queue.add(flood)
     queue.add(refactor)
-    assert queue.heads([]) == [flood, refactor] and queue.outranks(flood, refactor)
+    assert queue.next_jobs([]) == [flood, refactor] and queue.outranks(flood, refactor)
     refactor.waiting_since_s -= fair_queue.OVERDUE_S + 1
-    assert queue.heads([]) == [refactor, flood] and not queue.outranks(flood, refactor)
-    assert queue.heads([job_of("ada", priority="long")]) == [flood, refactor]  # a backlog that moves is not overdue
+    assert queue.next_jobs([]) == [refactor, flood] and not queue.outranks(flood, refactor)
+    assert queue.next_jobs([job_of("ada", priority="long")]) == [flood, refactor]  # a backlog that moves is not overdue
 
 
 def test_a_users_limit_sheds_their_speculation_first_and_spares_others(team):
@@ -154,7 +154,7 @@ def test_a_users_limit_sheds_their_speculation_first_and_spares_others(team):
 
 
 def test_a_users_open_text_is_bounded():
-    quota, third = Quota(), "x" * (MAX_OPEN_BYTES // 3)
+    quota, third = OpenJobs(), "x" * (MAX_OPEN_BYTES // 3)
     for user in ("ada", "ada", "bo"):
         quota.admit(job_of(user, suffix=third))
     with pytest.raises(RequestError, match="32 MiB"):

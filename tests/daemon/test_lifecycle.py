@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from kogd.config.settings import load_order, load_settings
+from kogd.config.settings import load_command, load_settings
 from kogd.worker.loading import load_engine
 from kogd.worker.serving import serve
 from kogd_comm.wire.client import DaemonError
@@ -170,7 +170,7 @@ def test_the_settings_reach_the_engine(kogd, tiny_model):
     with mock.patch.dict(os.environ, kogd.environment, clear=True):
         settings = load_settings({"model": str(tiny_model), "dtype": "bfloat16", "kv_memory": "1MB"})
     stages = set()
-    _, loaded = load_engine(load_order(settings), lambda progress: stages.add(progress.stage))
+    _, loaded = load_engine(load_command(settings), lambda progress: stages.add(progress.stage))
     assert loaded.dtype == "bfloat16" and 1000 < loaded.context_tokens < 5000 and "load" in stages
 
 
@@ -189,7 +189,7 @@ def test_a_worker_refuses_a_model_that_cannot_run(kogd, tiny_model, tmp_path, ch
     edit_json(model / "config.json", **change)
     events = []
     with mock.patch.dict(os.environ, kogd.environment, clear=True):
-        serve(SimpleNamespace(send=events.append), load_order(load_settings({"model": str(model)} | flags)))
+        serve(SimpleNamespace(send=events.append), load_command(load_settings({"model": str(model)} | flags)))
     assert events[-1].fatal and words in events[-1].error and "\n" not in events[-1].error
 
 

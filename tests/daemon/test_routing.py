@@ -50,9 +50,9 @@ def test_a_model_that_has_served_comes_back_with_nobody_asking(play):
         (worker,) = await stage.ready()
         stage.load_error, worker.is_dead = "the card is being reset", True
         await until(lambda: stage.router.main.is_down)
-        assert stage.router.main.leader.state == "waiting"
+        assert stage.router.main.healthiest.state == "waiting"
         stage.load_error = None
-        await until(lambda: stage.router.main.leader.state == "ready")
+        await until(lambda: stage.router.main.healthiest.state == "ready")
 
     play(scene)
 
@@ -79,7 +79,7 @@ def test_a_typist_whose_replica_froze_displaces_long_work_on_another(play):
         workers[0].is_frozen = workers[1].is_frozen = True
         stage.ask("ada").job.cancel()
         refactor = stage.ask("bo", priority="long", max_tokens=200)
-        with mock.patch("kogd.providers.local.replica._YIELD_PATIENCE_S", 0):
+        with mock.patch("kogd.providers.local.replica._PREEMPTION_TIMEOUT_S", 0):
             typed = stage.ask("ada")
         workers[1].is_frozen = False
         await typed.end()
@@ -95,7 +95,7 @@ def test_the_upstream_stands_in_for_a_frozen_worker_long_before_it_is_replaced(p
         worker.is_frozen = True
         stuck, queued = stage.ask("ada"), stage.ask("bo")
         with mock.patch("kogd.providers.local.replica._FROZEN_S", 0):
-            stage.router.keep_moving()
+            stage.router.poll()
             assert (await queued.end()).upstream and (await stage.ask("cy").end()).upstream
         worker.is_frozen = False
         assert not (await stuck.end()).upstream and stage.metrics.activity()["fallbacks"] == 2

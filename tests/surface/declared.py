@@ -55,7 +55,7 @@ def commands(command=None, words="kogd"):
 
 def user_settings():
     yield f"version = {settings.CONFIG_VERSION}"
-    for name, definition in settings._DEFINITIONS.items():
+    for name, definition in settings.DEFINITIONS.items():
         yield f"{name} = {json.dumps(definition.default)}"
         bounds = inspect.getclosurevars(definition.parse).nonlocals if inspect.isfunction(definition.parse) else {}
         yield from (f"{name} takes {value}" for value in bounds.get("names", ()))
@@ -65,7 +65,7 @@ def user_settings():
 
 
 def variables():
-    yield from (f"KOGD_{name.upper()}" for name in settings._DEFINITIONS)
+    yield from (f"KOGD_{name.upper()}" for name in settings.DEFINITIONS)
     yield from sorted({name for each in PACKAGES for name in found_in(each, r'"(KOGD_[A-Z_]+)"')} - PRIVATE_VARIABLES)
 
 

@@ -4,8 +4,8 @@ from typing import TypeVar, get_args
 
 import msgspec
 
+from kogd_comm.terminal import printable_line
 from kogd_comm.wire.messages import PROTOCOL_VERSION, VERSION_FREE, Chat, FailureCode, Message, Packed, Reply, Request
-from kogd_comm.wire.quoting import printable_line
 
 MAX_MESSAGE_BYTES = 2 * 2**20
 MAX_NESTING = 32  # of a `Chat`'s turns and tools

@@ -1,4 +1,4 @@
-"""What a client and the daemon say to each other. Text only: clients know nothing of tokens or markers."""
+"""The messages between a client and the daemon. Text only: clients know nothing of tokens or markers."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -51,7 +51,7 @@ class Welcome(Message, frozen=True, kw_only=True):
     model: str
     context_bytes: int  # how much text a `Complete` should carry, in UTF-8; the daemon trims what does not fit
     purpose: AnyPurpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
-    infills: bool = True  # False for a model that can only continue a text
+    infills: bool = True  # False for a model without fill-in-the-middle (FIM)
     warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
 
 
@@ -136,7 +136,7 @@ class Finished(Message, frozen=True, kw_only=True):
     output_tokens: int
     first_token_ms: float
     decode_ms: float
-    queue_ms: float = 0.0  # the part of `first_token_ms` that it waited for its turn
+    queue_ms: float = 0.0  # the part of `first_token_ms` that it spent in the queue
     upstream: bool = False  # the upstream server answered
 
 
@@ -191,7 +191,7 @@ class Report(Message, frozen=True, kw_only=True):
     http: str | None = None
     upstream: str | None = None
     activity: dict[str, float] = msgspec.field(default_factory=dict)  # totals since the start
-    tp: int = 1  # how many ranks each replica of the model is spread over
+    tp: int = 1  # tensor parallelism: how many ranks each replica of the model is spread over
     daemon_digest: str = ""  # of its version and of every setting that shapes it
     spare: bool = True  # it has one-off settings or a model that failed, and no client but the one that asks
     outdated: bool = False  # config.toml has changed, so it takes no new work and is about to exit

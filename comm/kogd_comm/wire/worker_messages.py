@@ -1,4 +1,4 @@
-"""What the daemon and its worker say to each other over a socket pair: MessagePack, each after its length.
+"""The messages between the daemon and a worker: length-prefixed MessagePack, over a socket pair.
 
 A socket pair has no I/O thread to wake, and its end tells either side that the other has died.
 """
@@ -32,8 +32,8 @@ class Load(WorkerMessage, frozen=True, kw_only=True):
     rank: int = 0  # the others follow rank 0, and answer only with `Alive` and `Refused`
     ranks: int = 1
     rendezvous: str = ""  # the file in which several ranks meet; without one, they meet in torchrun's store
-    seat: int = 0  # among the processes that hold this model on this host, each of which takes a GPU
-    seats: int = 1
+    process_index: int = 0  # among the processes that hold this model on this host, each of which takes a GPU
+    process_count: int = 1
     users: int = 0  # how many have a key
 
 
@@ -65,12 +65,12 @@ class UseVocabulary(WorkerMessage, frozen=True, kw_only=True):
 
 
 class HealingRow(msgspec.Struct, frozen=True, array_like=True):
-    finishing: tuple[int, int]  # the slice of the sorted ids that pays all that is owed
-    steps: dict[int, int]  # a token that pays only a part, and the row that it leads to
+    finishing: tuple[int, int]  # the slice of the sorted ids whose tokens cover all of the remaining cut bytes
+    steps: dict[int, int]  # each token that covers only a part of them, and the row that it leads to
 
 
 class Generate(WorkerMessage, frozen=True, kw_only=True):
-    """Joins the requests that are running. Its last word is an `Output` with a reason, or a `Refused`."""
+    """Adds a request to the batch. It ends with an `Output` that has a reason, or with a `Refused`."""
 
     number: int  # from 1, and never used twice
     user: str  # whose prefix cache it uses
@@ -84,7 +84,7 @@ class Generate(WorkerMessage, frozen=True, kw_only=True):
     healing: tuple[HealingRow, ...]
     draft: bool
     is_urgent: bool  # the others get only the time and the rows that it can spare
-    resume_points: tuple[int, ...]  # where a later prompt is likely to part from this one
+    resume_points: tuple[int, ...]  # where a later prompt is likely to diverge from this one
 
 
 class Interrupt(WorkerMessage, frozen=True, kw_only=True):
@@ -112,7 +112,7 @@ class Stepped(WorkerMessage, frozen=True, kw_only=True):
     """Follows each pass and each chunk of a prefill, so that a slow worker is not taken for a hung one."""
 
     outputs: list[Output]
-    rows: int = 0  # of a pass, drafts included
+    rows: int = 0  # of a decode pass, including the draft tokens of speculative decoding
     drafts: int = 0
     accepted_drafts: int = 0
 
@@ -124,14 +124,14 @@ class Refused(WorkerMessage, frozen=True, kw_only=True):
     fatal: bool = False  # the worker is about to exit
 
 
-Order = Load | UseVocabulary | Generate | Interrupt | SetUrgency
+Command = Load | UseVocabulary | Generate | Interrupt | SetUrgency
 Event = Progress | Alive | Loaded | Stepped | Refused
 
 _encoder = msgspec.msgpack.Encoder()
-orders: msgspec.msgpack.Decoder[Order] = msgspec.msgpack.Decoder(Order)
+commands: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
 events: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(Event)
 
 
-def framed(message: Order | Event) -> bytes:
+def framed(message: Command | Event) -> bytes:
     body = _encoder.encode(message)
     return LENGTH.pack(len(body)) + body

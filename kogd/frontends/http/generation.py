@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kogd.daemon.service import Service, Ticket
+from kogd.daemon.service import RequestHandle, Service
 from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.infill_limits import LineLimits
 from kogd.prompts.requests import TextRequest
@@ -56,7 +56,7 @@ class HttpGeneration:
     def __init__(self, choices: Sequence[ChoiceState], most_unread_bytes: int) -> None:
         self._choices = choices
         self._most_unread_bytes = most_unread_bytes
-        self._tickets: list[Ticket] = []
+        self._handles: list[RequestHandle] = []
         self._sources: set[str | None] = set()  # of the text so far: the upstream's model, or None for our own
         self._unread: list[TextDelta] = []
         self._unread_bytes = 0
@@ -75,8 +75,8 @@ class HttpGeneration:
     def start(self, service: Service, user: str) -> None:
         for index, choice in enumerate(self._choices):
             if self._error is None:
-                deliver, first = functools.partial(self._deliver, index), next(iter(self._tickets), None)
-                self._tickets.append(service.submit(user, choice.request, deliver, first))
+                deliver, first = functools.partial(self._deliver, index), next(iter(self._handles), None)
+                self._handles.append(service.submit(user, choice.request, deliver, first))
 
     async def read(self) -> list[TextDelta]:
         """Waits for deltas, and takes all there are. An error is raised after the text that came before it."""
@@ -86,7 +86,7 @@ class HttpGeneration:
             self._changed.clear()
             await self._changed.wait()
         pieces, self._unread, self._unread_bytes = self._unread, [], 0
-        self._sources |= {self._tickets[piece.index].upstream_model for piece in pieces}
+        self._sources |= {self._handles[piece.index].upstream_model for piece in pieces}
         if len(self._sources) > 1:
             raise ApiError(503, "a model failed, and another would have had to finish the choices; ask again")
         return pieces
@@ -97,8 +97,8 @@ class HttpGeneration:
         self.cancel()
 
     def cancel(self) -> None:
-        for ticket in self._tickets:
-            ticket.cancel()
+        for handle in self._handles:
+            handle.cancel()
 
     def _deliver(self, index: int, reply: Chunk | Finished | Failed) -> bool:
         """Applies the stops as the text arrives, not as it is read, so that the model stops at that very token."""

@@ -1,6 +1,6 @@
 """How much memory ZeroMQ holds for one connection: what it has received, and the daemon has not yet read.
 
-ZeroMQ cannot tell, and its own bound, the high-water mark, is not safe to use (see `door._router`).
+ZeroMQ cannot tell, and its own bound, the high-water mark, is not safe to use (see `router_socket._router`).
 """
 
 from collections.abc import Sequence, Sized
@@ -13,8 +13,8 @@ _SAMPLE_FRAMES = 1000  # enough to show how large a flood's frames are
 
 
 class Backlog:
-    def __init__(self, descriptor: int, place: int | str, *, is_encrypted: bool) -> None:
-        self._received = ReceivedBytes(descriptor, place)
+    def __init__(self, descriptor: int, local_address: int | str, *, is_encrypted: bool) -> None:
+        self._received = ReceivedBytes(descriptor, local_address)
         self._added_bytes = _CURVE_BYTES if is_encrypted else 0
         self._caught_up_at = 0  # the bytes received when nothing was last waiting
         self._read_bytes = self._read_frames = 0  # since then

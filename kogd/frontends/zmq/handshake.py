@@ -1,4 +1,4 @@
-"""Answers `Hello` once a model can serve, and takes the answer back when that model goes."""
+"""The handshake: answers `Hello` with `Welcome` once a model can serve, and sends `Unloaded` when it goes."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from kogd.daemon.router import Router
 from kogd.errors import RequestError, log_failure
 from kogd.frontends.zmq.listener import Peer
 from kogd.prompts.budget import CODE_BYTES_PER_TOKEN
-from kogd.providers.local.supervisor import Model
+from kogd.providers.local.supervisor import LocalModel
 from kogd_comm.wire.messages import Failed, Finished, Hello, Purpose, Reply, Unloaded, Welcome
 
 MAX_WAITING = 256  # for each user
@@ -24,7 +24,7 @@ _CANCELLED = Finished(
 )
 
 
-class Greeter:
+class Handshakes:
     def __init__(self, router: Router, send: Callable[[Peer, Reply], bool]) -> None:
         self._router, self._send = router, send
         self._waiting: dict[asyncio.Task[None], tuple[Peer, Hello]] = {}
@@ -40,7 +40,7 @@ class Greeter:
         """What connected clients wait for, or are using, perhaps through the upstream until the model has loaded."""
         return {hello.purpose for _, hello in self._waiting.values()} | {purpose for _, purpose in self._welcomed}
 
-    def greet(self, peer: Peer, hello: Hello) -> None:
+    def begin(self, peer: Peer, hello: Hello) -> None:
         if sum(other.user == peer.user for other, _ in self._waiting.values()) >= MAX_WAITING:
             error = f"{MAX_WAITING} of your clients are waiting for the model; ask again when it has loaded"
             self._send(peer, Failed(id=hello.id, error=error, code="busy"))
@@ -49,8 +49,8 @@ class Greeter:
         self._waiting[task] = peer, hello
         task.add_done_callback(self._waiting.pop)
 
-    def review(self) -> None:
-        """A worker's state or progress has changed."""
+    def on_model_change(self) -> None:
+        """Called when a worker's state or progress has changed."""
         self._changed.set()
         self._changed = asyncio.Event()
         for (peer, purpose), model in list(self._welcomed.items()):
@@ -78,7 +78,7 @@ class Greeter:
         pool = self._router.pool_for(purpose)
         if pool is None or self._router.falls_back(purpose, pool):
             return _UPSTREAM
-        return None if pool.leader.model is None else pool.leader.model.facts.model
+        return None if pool.healthiest.model is None else pool.healthiest.model.facts.model
 
     async def _answer(self, peer: Peer, hello: Hello) -> None:
         try:
@@ -97,17 +97,17 @@ class Greeter:
         woken, has_tried_upstream = None, False
         while True:
             if (pool := router.pool_for(purpose)) is None:
-                assert router.relay is not None
-                return await router.relay.upstream.welcome(purpose), _UPSTREAM
-            if pool is not woken or pool.leader.state == "unloaded":
+                assert router.proxy is not None
+                return await router.proxy.upstream.welcome(purpose), _UPSTREAM
+            if pool is not woken or pool.healthiest.state == "unloaded":
                 woken = pool
                 pool.wake()
-            if (model := pool.leader.model) is not None:
+            if (model := pool.healthiest.model) is not None:
                 return _welcome(model, purpose), model.facts.model
-            if router.relay is not None and router.falls_back(purpose, pool) and not has_tried_upstream:
+            if router.proxy is not None and router.falls_back(purpose, pool) and not has_tried_upstream:
                 has_tried_upstream = True
                 try:
-                    welcome = await router.relay.upstream.welcome(purpose)
+                    welcome = await router.proxy.upstream.welcome(purpose)
                 except RequestError:
                     continue
                 if self._serving(purpose) == _UPSTREAM:
@@ -115,12 +115,12 @@ class Greeter:
                 continue
             if pool.is_down:
                 raise RequestError(pool.refusal, "unavailable")
-            if (progress := pool.leader.progress) is not None:
+            if (progress := pool.healthiest.progress) is not None:
                 self._send(peer, msgspec.structs.replace(progress, id=hello.id))
             await self._changed.wait()
 
 
-def _welcome(model: Model, purpose: Purpose) -> Welcome:
+def _welcome(model: LocalModel, purpose: Purpose) -> Welcome:
     facts = model.facts
     if purpose == "refactor":
         if problem := model.prompts.chat_problem:

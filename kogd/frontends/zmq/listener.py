@@ -1,4 +1,4 @@
-"""Where clients' messages come in: it knows who sent each, and answers those that the daemon should never see."""
+"""Receives ZeroMQ messages: identifies the sender, applies the limits, and passes valid requests to the daemon."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ from kogd.daemon.service import OWNER
 from kogd.errors import KogdError, log_failure
 from kogd.frontends.limits import TokenBucket
 from kogd.frontends.zmq.private_socket import PrivateSocket
-from kogd.frontends.zmq.router_socket import MAX_CONNECTIONS, Connection, Door
+from kogd.frontends.zmq.router_socket import MAX_CONNECTIONS, ClientConnection, RouterSocket
 from kogd.keys import KeyStore
 from kogd.processes import allow_open_files
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
@@ -42,7 +42,7 @@ _log = logging.getLogger("kogd")
 class Peer(NamedTuple):
     """One connection, and the user who is proven to be behind it. No two connections ever have the same."""
 
-    connection: Connection
+    connection: ClientConnection
     user: str
 
 
@@ -63,10 +63,10 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._keys = KeyStore()
         self._key_fault: str | None = None
-        self._peers: dict[Connection, Peer] = {}
+        self._peers: dict[ClientConnection, Peer] = {}
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
         self._watch: asyncio.TimerHandle | None = None
-        self._remote: Door | None = None
+        self._remote: RouterSocket | None = None
         allow_open_files(OPEN_FILES)  # libzmq aborts the process if it has no descriptor for a private socket's client
         self._private = PrivateSocket(settings.socket, self)
         if settings.listen_tcp is not None:
@@ -75,11 +75,11 @@ class Listener:
             except BaseException:
                 self._private.close()
                 raise
-        self._keep_watch()
+        self._watch_periodically()
 
     def send(self, peer: Peer, reply: Reply) -> bool:
         """False if the client has gone or has stopped reading."""
-        return self._door_of(peer.connection).send(peer.connection, encode(reply))
+        return self._router_socket_of(peer.connection).send(peer.connection, encode(reply))
 
     @property
     def client_count(self) -> int:
@@ -99,7 +99,7 @@ class Listener:
     def admits(self, key: str) -> bool:
         return self._user_of(key) is not None
 
-    def on_message(self, connection: Connection, frames: list[zmq.Frame]) -> None:
+    def on_message(self, connection: ClientConnection, frames: list[zmq.Frame]) -> None:
         if (peer := self._identify(connection)) is None:
             return
         try:
@@ -113,24 +113,24 @@ class Listener:
             log_failure(error)
             self.send(peer, Failed(id=request.id, error=f"the daemon failed ({type(error).__name__}); report it"))
 
-    def on_end(self, connection: Connection) -> None:
+    def on_end(self, connection: ClientConnection) -> None:
         if (peer := self._peers.pop(connection, None)) is not None:
             self._loop.call_soon(self._on_gone, peer)
 
-    def _open_remote(self, address: str) -> Door:
+    def _open_remote(self, address: str) -> RouterSocket:
         secret_key = self._keys.secret_key()
         host, port = host_and_port(address.removeprefix(TCP_SCHEME))
         try:
             numeric_host = f"[{host}]" if ":" in host else socket.gethostbyname(host)  # ZeroMQ binds no names
-            return Door(f"{TCP_SCHEME}{numeric_host}:{port}", self, secret_key)
+            return RouterSocket(f"{TCP_SCHEME}{numeric_host}:{port}", self, secret_key)
         except zmq.ZMQError as error:
             cause = os.strerror(error.errno or 0)
         except (OSError, UnicodeError):
             cause = "that host's name is not known"
         raise KogdError(f"cannot listen at {address} ({cause}); choose another --listen")
 
-    def _door_of(self, connection: Connection) -> Door:
-        return self._remote if connection.key and self._remote else self._private.door
+    def _router_socket_of(self, connection: ClientConnection) -> RouterSocket:
+        return self._remote if connection.key and self._remote else self._private.router_socket
 
     def _user_of(self, key: str) -> str | None:
         try:
@@ -143,8 +143,8 @@ class Listener:
         self._key_fault = None
         return user
 
-    def _identify(self, connection: Connection) -> Peer | None:
-        """Dismisses a connection that has no right to be there, or no longer has."""
+    def _identify(self, connection: ClientConnection) -> Peer | None:
+        """The connection's user. Disconnects it, and returns None, if its key is revoked or it is over a limit."""
         peer = self._peers.get(connection)
         if not connection.key:
             return peer or self._peers.setdefault(connection, Peer(connection, OWNER))
@@ -159,16 +159,16 @@ class Listener:
                     self._accounts.pop(peer.user, None)  # the name may pass to someone else
             elif peer is not None:
                 return peer
-            elif (crowding := self._crowding(user)) is not None:
-                refusal = crowding, "busy"
+            elif (limit_error := self._connection_limit_error(user)) is not None:
+                refusal = limit_error, "busy"
             else:
                 return self._peers.setdefault(connection, Peer(connection, user))
-        door = self._door_of(connection)
-        door.send(connection, encode(Failed(error=refusal[0], code=refusal[1])))
-        door.dismiss(connection)
+        router_socket = self._router_socket_of(connection)
+        router_socket.send(connection, encode(Failed(error=refusal[0], code=refusal[1])))
+        router_socket.dismiss(connection)
         return None
 
-    def _crowding(self, user: str) -> str | None:
+    def _connection_limit_error(self, user: str) -> str | None:
         users = [peer.user for peer in self._peers.values() if peer.user != OWNER]
         if users.count(user) >= MAX_USER_CONNECTIONS:
             return f"you have {MAX_USER_CONNECTIONS} connections to the daemon, which is the limit; close some editors"
@@ -184,9 +184,9 @@ class Listener:
         self._accounts.move_to_end(user)
         return self._accounts[user]
 
-    def _keep_watch(self) -> None:
-        self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._keep_watch)
-        self._private.door.watch_backlogs()
+    def _watch_periodically(self) -> None:
+        self._watch = self._loop.call_later(_WATCH_INTERVAL_S, self._watch_periodically)
+        self._private.router_socket.watch_backlogs()
         if self._remote is None:
             return
         self._remote.watch_backlogs()

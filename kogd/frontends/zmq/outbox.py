@@ -7,9 +7,9 @@ from kogd_comm.wire.messages import Chunk, Failed, Finished
 
 
 class Outbox:
-    """Joins the chunks of one turn of the loop, since a send costs more than all else that a token does here.
+    """Joins the chunks of one event-loop iteration, since a send is the largest cost of a token in the daemon.
 
-    So a pass gives one message. Should passes pile up, they give one together, and the daemon catches up.
+    A decode pass thus gives one message. If passes pile up they give one together, so the daemon catches up.
     """
 
     def __init__(self, request_id: int, send: Deliver) -> None:

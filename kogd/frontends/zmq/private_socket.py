@@ -1,4 +1,4 @@
-"""The ipc socket that only the daemon's owner can reach, claimed so that it is never stolen and steals nothing."""
+"""The ipc socket that only the daemon's owner can reach. A lock keeps two daemons from binding the same path."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ import zmq
 from kogd.config.paths import prepare_socket_folder
 from kogd.config.settings import address_of
 from kogd.errors import KogdError
-from kogd.frontends.zmq.router_socket import Door, Handler
+from kogd.frontends.zmq.router_socket import ConnectionHandler, RouterSocket
 
 _PREDECESSOR_WAIT_S = 5.0
 
@@ -23,7 +23,7 @@ def daemon_lock(path: Path) -> filelock.BaseFileLock:
 
 
 class PrivateSocket:
-    def __init__(self, path: Path, handler: Handler) -> None:
+    def __init__(self, path: Path, handler: ConnectionHandler) -> None:
         self._path = path
         prepare_socket_folder(path)
         self._lock = daemon_lock(path)
@@ -34,7 +34,7 @@ class PrivateSocket:
         _refuse_if_taken(path)
         previous_mask = os.umask(0o177)
         try:
-            self.door = Door(address_of(path), handler)
+            self.router_socket = RouterSocket(address_of(path), handler)
         except zmq.ZMQError as error:
             raise KogdError(
                 f"cannot listen at {path} ({os.strerror(error.errno or 0)}); choose another --listen"
@@ -53,7 +53,7 @@ class PrivateSocket:
     def close(self) -> None:
         if self.reachable():
             self._path.unlink()
-        self.door.close()
+        self.router_socket.close()
         self._lock.release()
 
 

@@ -1,4 +1,4 @@
-"""A bound ZeroMQ socket, and the connections behind it.
+"""A bound ZeroMQ ROUTER socket, and the connections behind it.
 
 A ROUTER's routing ids prove nothing, since a client may choose its own, and it never says when a client leaves. So each
 handshake gets a serial number, which ZeroMQ attaches to that connection's messages, and the socket's monitor tells
@@ -26,7 +26,7 @@ from kogd_comm.wire.codec import MAX_MESSAGE_BYTES
 from kogd_comm.wire.curve import KEYS_UNREADABLE_STATUS
 
 MAX_CONNECTIONS = 512
-MAX_STRANGERS = 128  # TCP connections that have not yet sent a message
+MAX_UNIDENTIFIED_CONNECTIONS = 128  # TCP connections that have not yet sent a message
 MAX_BACKLOG_BYTES = 4 * MAX_MESSAGE_BYTES  # that one TCP connection has sent, and the daemon has not yet read
 MAX_PRIVATE_BACKLOG_BYTES = 20 * MAX_MESSAGE_BYTES  # the same, for all of the private socket's connections together
 _BUSY_WATCH_INTERVAL_S = 0.005
@@ -40,7 +40,7 @@ _log = logging.getLogger("kogd")
 
 
 @dataclass(eq=False)
-class Connection:
+class ClientConnection:
     serial: int
     key: str  # the client's public key, which the handshake proved; empty on the private socket
     route: bytes
@@ -51,29 +51,29 @@ class Connection:
 class _Descriptor:
     least_serial: int  # lower ones belong to connections that had this descriptor before
     backlog: Backlog
-    connection: Connection | None = None
+    connection: ClientConnection | None = None
     is_closing: bool = False
 
 
-class Handler(Protocol):
+class ConnectionHandler(Protocol):
     def admits(self, key: str) -> bool:
         """Raises `KogdError` if it cannot tell."""
 
-    def on_message(self, connection: Connection, frames: list[zmq.Frame]) -> None: ...
+    def on_message(self, connection: ClientConnection, frames: list[zmq.Frame]) -> None: ...
 
-    def on_end(self, connection: Connection) -> None: ...
+    def on_end(self, connection: ClientConnection) -> None: ...
 
 
-class Door:
+class RouterSocket:
     """With `secret_key`, `address` is a TCP one, and every client must prove a key that `handler` admits."""
 
-    def __init__(self, address: str, handler: Handler, secret_key: str | None = None) -> None:
+    def __init__(self, address: str, handler: ConnectionHandler, secret_key: str | None = None) -> None:
         self._handler = handler
         self._serials = itertools.count()
         self._descriptors: dict[int, _Descriptor] = {}
-        self._connections: OrderedDict[int, Connection] = OrderedDict()  # by serial; the last heard comes last
+        self._connections: OrderedDict[int, ClientConnection] = OrderedDict()  # by serial; the last heard comes last
         self._is_remote = secret_key is not None
-        self._place = int(address.rpartition(":")[2]) if self._is_remote else address.removeprefix(IPC_SCHEME)
+        self._local_address = int(address.rpartition(":")[2]) if self._is_remote else address.removeprefix(IPC_SCHEME)
         self._watched_at_s = 0.0
         self._is_discarding = False  # what a flood on the private socket left behind
         self._has_discarded = False  # any message, since `watch_backlogs` was last called
@@ -97,7 +97,7 @@ class Door:
             self.close()
             raise
 
-    def send(self, connection: Connection, frame: bytes) -> bool:
+    def send(self, connection: ClientConnection, frame: bytes) -> bool:
         if self._is_remote:
             self._events.drain()  # if this connection has ended, another client may have claimed its route
         if self._connections.get(connection.serial) is not connection:
@@ -109,22 +109,22 @@ class Door:
             return False
         return True
 
-    def dismiss(self, connection: Connection) -> None:
-        """Nothing more passes either way, and what was sent has a moment to arrive before the line is cut."""
+    def dismiss(self, connection: ClientConnection) -> None:
+        """Stops exchanging messages, and disconnects once what was already sent has had a moment to arrive."""
         self._forget(connection)
         number = connection.descriptor
         if number is not None and (held := self._descriptors.get(number)) and held.connection is connection:
-            self._cut_after(_LAST_REPLIES_MS / 1000, number)
+            self._disconnect_after(_LAST_REPLIES_MS / 1000, number)
 
     def watch_backlogs(self) -> None:
-        """Cuts off a flood, and a message of endless frames, which ZeroMQ would gather. Call this often."""
+        """Disconnects a client that floods, or sends an endless message, which ZeroMQ would buffer. Call this often."""
         if not self._has_discarded:
             self._is_discarding = False
             if (handshake := self._postponed_handshake) is not None:
                 self._postponed_handshake = None
                 self._on_handshake(handshake)
         self._has_discarded = False
-        self._cut_floods()
+        self._disconnect_floods()
 
     def close(self) -> None:
         self._router.disable_monitor()
@@ -153,16 +153,18 @@ class Door:
         if (ended := self._descriptors.pop(number, None)) and ended.connection:
             self._forget(ended.connection)
         if event["event"] == zmq.EVENT_ACCEPTED:
-            backlog = Backlog(number, self._place, is_encrypted=self._is_remote)
+            backlog = Backlog(number, self._local_address, is_encrypted=self._is_remote)
             self._descriptors[number] = _Descriptor(next(self._serials), backlog)
-            strangers = [each for each, held in self._descriptors.items() if not (held.connection or held.is_closing)]
-            if self._is_remote and len(strangers) > MAX_STRANGERS:
-                self._cut_after(0, strangers[0])  # the oldest, so that idle ones cannot lock the users out
+            unidentified = [
+                each for each, held in self._descriptors.items() if not (held.connection or held.is_closing)
+            ]
+            if self._is_remote and len(unidentified) > MAX_UNIDENTIFIED_CONNECTIONS:
+                self._disconnect_after(0, unidentified[0])  # the oldest, so that idle ones cannot lock the users out
 
     def _on_message(self, frames: list[zmq.Frame]) -> None:
         route, *body = frames
         serial, _, key = str(body[0].get("User-Id")).partition(" ")
-        connection = self._connections.get(int(serial)) or self._begin(int(serial), key, route.bytes, body[0])
+        connection = self._connections.get(int(serial)) or self._register(int(serial), key, route.bytes, body[0])
         if connection is None:
             self._has_discarded = True
         else:
@@ -173,9 +175,9 @@ class Door:
         # A Unix socket carries hundreds of megabytes in the time that a run of slow messages keeps the loop busy.
         is_watch_due = not self._is_remote and time.monotonic() > self._watched_at_s + _BUSY_WATCH_INTERVAL_S
         if is_watch_due and self._messages.has_backlog():
-            self._cut_floods()
+            self._disconnect_floods()
 
-    def _cut_floods(self) -> None:
+    def _disconnect_floods(self) -> None:
         self._watched_at_s = time.monotonic()
         self._events.drain()
         sizes = {
@@ -185,21 +187,21 @@ class Door:
         }
         if self._is_remote:
             for number in [number for number, size in sizes.items() if size > MAX_BACKLOG_BYTES]:
-                self._cut_after(0, number)
+                self._disconnect_after(0, number)
             return
         while sum(sizes.values()) > MAX_PRIVATE_BACKLOG_BYTES:
             del sizes[number := max(sizes, key=sizes.__getitem__)]
             _log.warning("disconnecting a client that sends faster than the daemon can read")
             held = self._descriptors[number]
             held.is_closing = self._is_discarding = self._has_discarded = True
-            descriptors.hang_up(number, self._place)
+            descriptors.hang_up(number, self._local_address)
             if held.connection is not None:
                 self._forget(held.connection)
 
-    def _begin(self, serial: int, key: str, route: bytes, frame: zmq.Frame) -> Connection | None:
+    def _register(self, serial: int, key: str, route: bytes, frame: zmq.Frame) -> ClientConnection | None:
         """None if the connection has ended already, which makes its messages stale."""
         self._events.drain()
-        connection = Connection(serial, key, route, descriptor=None)
+        connection = ClientConnection(serial, key, route, descriptor=None)
         with contextlib.suppress(zmq.ZMQError):
             connection.descriptor = int(frame.get(zmq.SRCFD))
         if connection.descriptor is not None:
@@ -212,19 +214,19 @@ class Door:
         self._connections[serial] = connection
         return connection
 
-    def _forget(self, connection: Connection) -> None:
+    def _forget(self, connection: ClientConnection) -> None:
         if self._connections.pop(connection.serial, None) is not None:
             self._handler.on_end(connection)
 
-    def _cut_after(self, delay_s: float, number: int) -> None:
+    def _disconnect_after(self, delay_s: float, number: int) -> None:
         held = self._descriptors[number]
         held.is_closing = True
-        asyncio.get_running_loop().call_later(delay_s, self._cut, number, held)
+        asyncio.get_running_loop().call_later(delay_s, self._disconnect, number, held)
 
-    def _cut(self, number: int, held: _Descriptor) -> None:
+    def _disconnect(self, number: int, held: _Descriptor) -> None:
         self._events.drain()  # its descriptor may have passed to another client
         if self._descriptors.get(number) is held:
-            descriptors.hang_up(number, self._place)
+            descriptors.hang_up(number, self._local_address)
 
 
 def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, is_ipv6: bool) -> zmq.Socket[bytes]:
@@ -240,7 +242,7 @@ def _router(context: zmq.Context[zmq.Socket[bytes]], secret_key: str | None, *, 
     if secret_key is None:
         router.maxmsgsize = 16 * MAX_MESSAGE_BYTES
         return router
-    router.maxmsgsize = MAX_MESSAGE_BYTES + 2**16  # only just, because it also binds strangers
+    router.maxmsgsize = MAX_MESSAGE_BYTES + 2**16  # barely, since it is also the limit before authentication
     router.curve_server = 1
     router.curve_secretkey = bytes.fromhex(secret_key)
     router.handshake_ivl = _HANDSHAKE_MS

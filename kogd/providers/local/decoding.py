@@ -1,11 +1,11 @@
-"""How far a job has come on a model."""
+"""A job's decoding state on a local model."""
 
 from array import array
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from kogd.prompts.requests import TextRequest
-from kogd.providers.local.supervisor import Model
+from kogd.providers.local.supervisor import LocalModel
 from kogd_comm.wire.worker_messages import HealingRow
 
 if TYPE_CHECKING:  # these need the `engine` extra, and a daemon with only an upstream has none
@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # these need the `engine` extra, and a daemon with only an up
 
 @dataclass
 class Decoding:
-    """Random numbers go by seed and position, so resuming from here changes no token."""
+    """Kept across preemption. Sampling depends only on the seed and the position, so resuming changes no token."""
 
     model: str
     prompt: "TokenizedPrompt"
@@ -25,7 +25,7 @@ class Decoding:
     has_counted_cache: bool = False
 
     @classmethod
-    def begin(cls, request: TextRequest, user: str, model: Model) -> "Decoding":
+    def begin(cls, request: TextRequest, user: str, model: LocalModel) -> "Decoding":
         """Raises `RequestError` for a prompt that cannot be built. Any thread may call it."""
         prompt = model.prompts.build(request, user)
         return cls(model.facts.model, prompt, model.prompts.output(request, prompt), prompt.healing.table)

@@ -1,4 +1,4 @@
-"""Keeps a worker loaded: starts it, replaces it, and spaces out the tries while they keep failing."""
+"""Keeps one worker loaded: starts it, replaces it, and backs off while it keeps failing."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
-from kogd.config.settings import Settings, address_of, load_order
+from kogd.config.settings import Settings, address_of, load_command
 from kogd.errors import KogdError, log_failure, one_line
 from kogd.keys import KeyStore
 from kogd.prompts.instruct import follows_instructions
@@ -25,31 +25,31 @@ if TYPE_CHECKING:
 
 _LONGEST_PAUSE_S = 60.0
 _STEADY_LIFE_S = 300.0  # a worker that served this long did not die of the same cause as those before it
-_LOAD_PATIENCE_FACTOR = 5  # importing torch and compiling kernels report no progress for long
-_LEAST_LOAD_PATIENCE_S = 60.0
+_LOAD_TIMEOUT_FACTOR = 5  # importing torch and compiling kernels report no progress for long
+_MIN_LOAD_TIMEOUT_S = 60.0
 _log = logging.getLogger("kogd")
 
 
 @dataclass(frozen=True)
-class Model:
+class LocalModel:
     facts: Loaded
     prompts: "PromptBuilder"
     follows_instructions: bool
-    patience_s: float  # for a worker that has work and says nothing
+    watchdog_s: float  # how long a worker that has work may stay silent
 
 
-Serve = Callable[["Supervisor", WorkerProcess, Model], Awaitable[NoReturn]]
+Serve = Callable[["Supervisor", WorkerProcess, LocalModel], Awaitable[NoReturn]]
 
 
 def _pause_s(failures: int) -> float:
-    """Nothing after one failure, then ever longer: each try costs seconds of CPU, and an editor asks at every key."""
+    """Exponential back-off, from zero: each try costs seconds of CPU, and an editor asks at every keystroke."""
     return min(_LONGEST_PAUSE_S, 2.0 ** min(failures, 10) - 2)
 
 
 def _listed_users() -> int:
     try:
         return KeyStore().user_count()
-    except KogdError:  # the doors that need the keys report that
+    except KogdError:  # the front ends that need the keys report this
         return 0
 
 
@@ -57,18 +57,18 @@ class Supervisor:
     """Calls `on_change` whenever `state` or `progress` has changed."""
 
     def __init__(
-        self, settings: Settings, purpose: Purpose, replica: int, serve: Serve, on_change: Callable[[], None]
+        self, settings: Settings, purpose: Purpose, index: int, serve: Serve, on_change: Callable[[], None]
     ) -> None:
         self.state: ModelState = "unloaded"
-        self.model: Model | None = None
+        self.model: LocalModel | None = None
         self.progress: Progress | None = None
         self.error: str | None = None  # why the last load failed; it stays until one succeeds
         self.worker_pid: int | None = None
         self.follower_pids: tuple[int, ...] = ()
         self.has_served = False
         self._settings = settings
-        self._replica = replica
-        self._order = load_order(settings, purpose, replica)
+        self._index = index
+        self._command = load_command(settings, purpose, index)
         self._serve = serve
         self._on_change = on_change
         self._task: asyncio.Task[None] | None = None
@@ -80,14 +80,14 @@ class Supervisor:
     def model_name(self) -> str:
         if self.model is not None:
             return self.model.facts.model
-        return self._order.model if self.progress is None else self.progress.model
+        return self._command.model if self.progress is None else self.progress.model
 
     @property
     def is_downloading_unnamed_model(self) -> bool:
-        return self._order.model == "auto" and self.progress is not None and self.progress.stage == "download"
+        return self._command.model == "auto" and self.progress is not None and self.progress.stage == "download"
 
     def wake(self) -> None:
-        """Starts loading, unless that is in hand or has just failed again."""
+        """Starts loading, unless that is under way or the back-off has not passed."""
         if self.state == "unloaded" or (self.state == "failed" and time.monotonic() >= self._retry_at):
             self._task = asyncio.create_task(self._keep_loaded(self._task))
             self._start_loading()
@@ -113,7 +113,7 @@ class Supervisor:
                 self._failed_loads += 1
                 self.error = str(error)
                 pause_s = _pause_s(self._failed_loads)
-                # What has served can again, and a balancer that watches /health sends no request to wake it.
+                # Keep retrying a model that has served before: a load balancer that watches /health sends no request.
                 if not (self.has_served or (isinstance(error, WorkerEndedError) and error.memory_taken)):
                     self._retry_at = time.monotonic() + pause_s
                     self._enter("failed")
@@ -132,10 +132,10 @@ class Supervisor:
         try:
             async with (
                 worker_process() as worker,
-                local_followers(worker, self._order, self._settings, self._replica) as (order, pids),
+                local_followers(worker, self._command, self._settings, self._index) as (command, pids),
             ):
                 self.worker_pid, self.follower_pids = worker.process.pid, pids
-                model = await self._load(worker, order)
+                model = await self._load(worker, command)
                 self._failed_loads, self.error, self.has_served = 0, None, True
                 self._log_ready(model.facts)
                 self._enter("ready", model)
@@ -155,7 +155,7 @@ class Supervisor:
     def _log_ready(self, facts: Loaded) -> None:
         _log.info("model %s: %s", facts.model, facts.model_reason)
         _log.info("back end %s, %s on %s: %s", facts.backend, facts.dtype, facts.device, facts.backend_reason)
-        if self._order.purpose == "complete":
+        if self._command.purpose == "complete":
             _log.info("ready at %s", address_of(self._settings.socket))
 
     def _on_death(self, error: WorkerEndedError, life_s: float) -> None:
@@ -170,29 +170,31 @@ class Supervisor:
             _log.warning("%s; starting another", error)
             self._start_loading()
 
-    async def _load(self, worker: WorkerProcess, order: Load) -> Model:
+    async def _load(self, worker: WorkerProcess, command: Load) -> LocalModel:
         from kogd.prompts.builder import load_prompts  # needs the `engine` extra
 
-        patience_s = self._settings.patience_s
-        worker.send(msgspec.structs.replace(order, users=_listed_users()))
-        worker.expect_events(max(_LEAST_LOAD_PATIENCE_S, _LOAD_PATIENCE_FACTOR * patience_s))
+        watchdog_s = self._settings.watchdog_s
+        worker.send(msgspec.structs.replace(command, users=_listed_users()))
+        worker.expect_events(max(_MIN_LOAD_TIMEOUT_S, _LOAD_TIMEOUT_FACTOR * watchdog_s))
         try:
             while isinstance(event := await worker.receive(), Progress):
                 self.progress = event
                 self._on_change()
         except WorkerHungError as error:
             raise KogdError(
-                f"{error} while loading {order.model}; check the network and the disk, or raise hang_timeout"
+                f"{error} while loading {command.model}; check the network and the disk, or raise hang_timeout"
             ) from None
         except RankRefusedError:
             raise
         except WorkerEndedError as error:
-            raise KogdError(f"{error} while loading {order.model}; free some memory, or use a smaller model") from None
+            raise KogdError(
+                f"{error} while loading {command.model}; free some memory, or use a smaller model"
+            ) from None
         if isinstance(event, Refused):
             raise WorkerEndedError(event.error, memory_taken=event.memory_taken)
         assert isinstance(event, Loaded)
 
-        infill = self._settings.infill if order.purpose == "complete" else "raw"
+        infill = self._settings.infill if command.purpose == "complete" else "raw"
         prompts = await asyncio.to_thread(
             load_prompts, Path(event.folder), event.vocabulary_size, event.context_tokens, infill
         )
@@ -200,11 +202,11 @@ class Supervisor:
         sorted_ids = tokenizer.vocabulary.sorted_ids
         worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
         gc.collect()  # now, rather than in the middle of the first suggestion
-        return Model(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, patience_s)
+        return LocalModel(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, watchdog_s)
 
     def _start_loading(self) -> None:
-        self._enter("loading", progress=Progress(model=self._order.model, stage="start"))
+        self._enter("loading", progress=Progress(model=self._command.model, stage="start"))
 
-    def _enter(self, state: ModelState, model: Model | None = None, progress: Progress | None = None) -> None:
+    def _enter(self, state: ModelState, model: LocalModel | None = None, progress: Progress | None = None) -> None:
         self.state, self.model, self.progress = state, model, progress
         self._on_change()

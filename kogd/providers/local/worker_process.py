@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 from kogd.errors import KogdError
 from kogd.processes import child_environment, describe_exit, module_command
-from kogd_comm.wire.worker_messages import LENGTH, Event, Order, events, framed
+from kogd_comm.wire.worker_messages import LENGTH, Command, Event, events, framed
 
 _EXIT_WAIT_S = 2.0
 
@@ -31,18 +31,18 @@ class WorkerProcess:
         self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str
     ) -> None:
         self.process, self._reader, self._writer, self._name = process, reader, writer, name
-        self._patience_s: float | None = None
+        self._watchdog_s: float | None = None
         self._waiting: asyncio.Timeout | None = None
         self._failure: WorkerEndedError | None = None
 
-    def send(self, order: Order) -> None:
-        self._writer.write(framed(order))
+    def send(self, command: Command) -> None:
+        self._writer.write(framed(command))
 
-    def expect_events(self, patience_s: float | None) -> None:
+    def expect_events(self, watchdog_s: float | None) -> None:
         """From now on, a silence of this length ends the worker. None is for a worker with nothing to do."""
-        self._patience_s = patience_s
+        self._watchdog_s = watchdog_s
         if self._waiting is not None and not self._waiting.expired():
-            self._waiting.reschedule(patience_s and asyncio.get_running_loop().time() + patience_s)
+            self._waiting.reschedule(watchdog_s and asyncio.get_running_loop().time() + watchdog_s)
 
     def fail(self, error: WorkerEndedError) -> None:
         """Ends the worker for a fault elsewhere, which `receive` then raises."""
@@ -51,18 +51,18 @@ class WorkerProcess:
 
     async def receive(self) -> Event:
         try:
-            async with asyncio.timeout(self._patience_s) as self._waiting:
+            async with asyncio.timeout(self._watchdog_s) as self._waiting:
                 (length,) = LENGTH.unpack(await self._reader.readexactly(LENGTH.size))
                 return events.decode(await self._reader.readexactly(length))
         except TimeoutError:
-            raise WorkerHungError(f"{self._name} hung for {self._patience_s:g} s") from None
+            raise WorkerHungError(f"{self._name} hung for {self._watchdog_s:g} s") from None
         except (asyncio.IncompleteReadError, ConnectionError):
             self._waiting = None  # `expect_events` may be called during the wait below
-            raise self._failure or WorkerEndedError(f"{self._name} {await self._fate()}") from None
+            raise self._failure or WorkerEndedError(f"{self._name} {await self._describe_end()}") from None
         finally:
             self._waiting = None
 
-    async def _fate(self) -> str:
+    async def _describe_end(self) -> str:
         try:
             status = await asyncio.to_thread(self.process.wait, _EXIT_WAIT_S)
         except subprocess.TimeoutExpired:

@@ -8,8 +8,8 @@ import msgspec
 
 from kogd.config.settings import UpstreamSettings
 from kogd.errors import RequestError
+from kogd_comm.terminal import printable_line
 from kogd_comm.wire.messages import FailureCode
-from kogd_comm.wire.quoting import printable_line
 
 _MAX_QUOTE_CHARACTERS = 200
 _PAST_CONTEXT = re.compile(r"context.(?:length|size|window)|maximum model length", re.IGNORECASE)

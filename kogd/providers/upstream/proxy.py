@@ -1,4 +1,4 @@
-"""Jobs on their way through the upstream server."""
+"""Runs jobs on the upstream server."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kogd.providers.upstream.client import Upstream
 
 
-class Relay:
+class UpstreamProxy:
     """`on_failure` gets each job that the upstream failed, and must end it or place it elsewhere."""
 
     def __init__(self, upstream: "Upstream", on_failure: Callable[[Job, RequestError], None]) -> None:
@@ -31,10 +31,10 @@ class Relay:
             logging.getLogger("kogd").warning("%s", error)
 
     def add(self, job: Job) -> None:
-        job.holder, job.decoding = self, None
+        job.provider, job.decoding = self, None
         job.has_tried_upstream = job.is_upstream = True
         job.prompt_tokens = job.cached_tokens = job.output_tokens = 0
-        if job.request.max_tokens == 0:  # its cache is not ours to warm
+        if job.request.max_tokens == 0:  # a request that only warms the prefix cache is not worth sending
             job.finish("length")
         else:
             self._tasks[job] = asyncio.create_task(self._run(job))
@@ -43,11 +43,11 @@ class Relay:
         if (task := self._tasks.pop(job, None)) is not None:
             task.cancel()
 
-    def reconsider(self, job: Job) -> None:
+    def reprioritize(self, job: Job) -> None:
         """The upstream knows no priorities."""
 
     async def _run(self, job: Job) -> None:
-        job.begin_turn()
+        job.mark_started()
         failure = RequestError("the upstream's answer has no end; ask again", "unavailable")
         try:
             async with contextlib.aclosing(self.upstream.stream(job.request, job.user)) as replies:
@@ -70,5 +70,5 @@ class Relay:
                 f"relaying to the upstream failed ({type(error).__name__}); report it", "unavailable"
             )
         if self._tasks.pop(job, None) is not None:
-            job.holder = None
+            job.provider = None
             self._on_failure(job, failure)

@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 from typing import Literal, Protocol
 
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.document import Position
 from kogd_lsp.languages import Language
-from kogd_lsp.refactor.diffs import FileChange, harmless
+from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
@@ -60,7 +61,9 @@ class Batch:
         languages = [language for language, _ in self._breaks]
         others = saved_texts((path for path in paths if path not in self._rewritten), languages, shown)
         proposal.notes += stale_uses(self._breaks, itertools.chain(self._rewritten.values(), others))
-        return Proposal(proposal.changes, [*map(harmless, proposal.refusals)], [*map(harmless, proposal.notes)])
+        return Proposal(
+            proposal.changes, [*map(escape_controls, proposal.refusals)], [*map(escape_controls, proposal.notes)]
+        )
 
     async def _rewrite_file(self, chosen: Chosen, reads_others: bool) -> bool:
         """False if the person has had enough."""

@@ -8,13 +8,11 @@ from pathlib import Path
 
 import msgspec
 
+from kogd_comm.terminal import escape_controls
 from kogd_lsp.decoding import decode_source
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # git ends a line nowhere else
 _NEEDS_QUOTES = re.compile(rb'["\\\x00-\x1f\x7f]')
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
-)
 _COLOURS = {"+": "32", "-": "31", "@": "36"}
 _HEADER_LINES = 3
 
@@ -41,14 +39,9 @@ def readable(change: FileChange, is_coloured: bool) -> str:
     shown = []
     for number, line in enumerate(lines):
         colour = "1" if number < _HEADER_LINES else _COLOURS.get(line[0])
-        text = harmless(line.removesuffix("\r"))
+        text = escape_controls(line.removesuffix("\r"))
         shown.append(f"\x1b[{colour}m{text}\x1b[0m\n" if is_coloured and colour else f"{text}\n")
     return "".join(shown)
-
-
-def harmless(text: str) -> str:
-    """Spells out what would steer a terminal, or hide or reorder what it shows."""
-    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _lines(path: Path, before: bytes, after: bytes) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from lsprotocol import types
 
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
 from kogd_lsp.completer import Completer
@@ -24,7 +25,7 @@ from kogd_lsp.server.documents import Documents
 from kogd_lsp.source import SourceFile
 from kogd_lsp.suggester import Shared
 from kogd_lsp.why import link
-from kogd_lsp.why.report import printable, report
+from kogd_lsp.why.report import report
 
 ACCEPTED_COMMAND = "kogd.accepted"
 _WHY_COUNT = 10
@@ -171,7 +172,7 @@ class _Server:
 
     def _why(self, count: int, full: bool) -> link.Answer:
         journal = self._shared.journal
-        heading = printable(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}")
+        heading = escape_controls(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}", keep="\n")
         text = report(journal, self._status(), count=count, full=full)
         return link.Answer(f"{heading}\n{text}", journal.records[-1].clock_s if journal.records else 0.0)
 

@@ -10,12 +10,12 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Progress
 from kogd_lsp.connection import Connect
 from kogd_lsp.document import Document, Position
 from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
-from kogd_lsp.refactor.diffs import harmless
 from kogd_lsp.refactor.edits import LineEdit, edited
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.model import clean_instruction
@@ -75,7 +75,7 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect, slow_r
         line_edits, notes = writing.result()
         line_edits = _joined(carried_over(line_edits, asked, source.document))
         edits = [_text_edit(documents, source, each) for each in line_edits]
-        return {"edits": edits, "version": source.version, "notes": [*map(harmless, notes)]}
+        return {"edits": edits, "version": source.version, "notes": [*map(escape_controls, notes)]}
 
     async def write(
         source: SourceFile, buffer: Buffer, plan: Callable[[Buffer], Work]
@@ -96,7 +96,7 @@ def _download_announcer(lsp: LanguageServer) -> Callable[[Progress], None]:
     def announce(progress: Progress) -> None:
         if progress.stage == "download" and progress.model not in announced:
             announced.add(progress.model)
-            message = harmless(f"downloading {progress.model} ({progress.total / 1e9:.1f} GB) for rewrites")
+            message = escape_controls(f"downloading {progress.model} ({progress.total / 1e9:.1f} GB) for rewrites")
             lsp.window_show_message(types.ShowMessageParams(type=types.MessageType.Info, message=message))
 
     return announce
@@ -107,7 +107,7 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except (RefusalError, DaemonError) as error:
-        raise JsonRpcException(harmless(str(error)), types.LSPErrorCodes.RequestFailed) from None
+        raise JsonRpcException(escape_controls(str(error)), types.LSPErrorCodes.RequestFailed) from None
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
 """The journal in words. Text from files and models is shown, never obeyed: its control characters are escaped."""
 
-import re
 import time
 from collections.abc import Iterator
 
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import Complete
 from kogd_lsp.connection import Status
 from kogd_lsp.document import size_bytes
@@ -11,12 +11,6 @@ from kogd_lsp.journal import Journal, Record
 
 CURSOR = "<CURSOR>"
 _LINES_ABOVE, _LINES_BELOW, _LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
-# Controls but for tabs and line ends, what reorders or breaks a line unseen, and what UTF-8 cannot hold.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def report(journal: Journal, status: Status, *, count: int, full: bool) -> str:
@@ -33,7 +27,7 @@ def report(journal: Journal, status: Status, *, count: int, full: bool) -> str:
         blocks.append(
             "The editor has asked for nothing yet. Type in a file, and check that kogd is on for its language."
         )
-    return printable("\n\n".join(blocks))
+    return escape_controls("\n\n".join(blocks), keep="\n")
 
 
 def _describe(record: Record, full: bool) -> Iterator[str]:

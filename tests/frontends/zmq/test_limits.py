@@ -154,7 +154,7 @@ async def test_every_allowed_connection_has_a_descriptor_under_the_usual_limit(b
     box.cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
     box.restart()
-    allowed = door.MAX_CONNECTIONS + door.MAX_STRANGERS + Limits().connections
+    allowed = door.MAX_CONNECTIONS + door.MAX_UNIDENTIFIED_CONNECTIONS + Limits().connections
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 2 * allowed
 
 
@@ -171,7 +171,7 @@ def test_a_worker_takes_orders_through_a_high_descriptor():
 
 @with_box
 async def test_idle_strangers_make_room_for_a_user(box, monkeypatch):
-    monkeypatch.setattr(door, "MAX_STRANGERS", 4)
+    monkeypatch.setattr(door, "MAX_UNIDENTIFIED_CONNECTIONS", 4)
     monkeypatch.setattr(door, "_HANDSHAKE_MS", 10**6)
     box.restart()
     strangers = [await asyncio.open_connection("127.0.0.1", box.port) for _ in range(10)]

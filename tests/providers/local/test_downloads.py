@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from kogd.config.settings import load_order, load_settings
+from kogd.config.settings import load_command, load_settings
 from kogd.worker import loading
 from kogd_engine.native_core import NativeCore
 from tests.daemon.harness import SCRIPTED, eventually, has_ended
@@ -36,7 +36,7 @@ def test_auto_downloads_at_most_8_gb(kogd, tiny_model, monkeypatch, setting, cac
 
     monkeypatch.setattr(NativeCore, "load", load)
     with mock.patch.dict(os.environ, kogd.environment, clear=True):
-        order = load_order(load_settings({"device": "cuda", "refactor_model": setting}), "refactor")
+        order = load_command(load_settings({"device": "cuda", "refactor_model": setting}), "refactor")
     assert loading.load_engine(order, announced.append)[1].model == f"Qwen/Qwen2.5-Coder-{expected}-Instruct"
     assert fetched == downloads
     assert [each.total for each in announced] == [int(DOWNLOAD_GB[size] * 1e9) for size in downloads]

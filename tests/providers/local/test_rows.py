@@ -25,7 +25,7 @@ async def held(stage):
 def patient():
     """A worker that a test holds still must not count as stuck, and building a prompt must not make a user heavy."""
     with (
-        mock.patch.multiple("kogd.providers.local.replica", _YIELD_PATIENCE_S=600, _FROZEN_S=600),
+        mock.patch.multiple("kogd.providers.local.replica", _PREEMPTION_TIMEOUT_S=600, _FROZEN_S=600),
         mock.patch("kogd.daemon.queue._HEAVY_MARGIN_S", 60),
     ):
         yield
@@ -77,7 +77,7 @@ def test_a_heavy_user_is_not_urgent_beside_a_light_one(play):
         typed = stage.ask("ada")
         assert str(worker.rows) == "Ab"
         typed.job.cancel()
-        stage.router.keep_moving()
+        stage.router.poll()
         assert str(worker.rows) == "B"
 
     play(scene, FOUR_ROWS)
@@ -93,7 +93,7 @@ def test_the_rows_of_a_pass_pay_for_it_once_in_equal_shares(play):
 
         started_at_s = time.perf_counter()
         asked = [stage.ask(user, **LONG) for user in ("ada", "bo", "bo", "bo")]
-        stage.router.main._lanes[0]._charge = charge
+        stage.router.main._replicas[0]._charge = charge
         await until(lambda: all(each.ends for each in asked))
         assert charged["bo"] == pytest.approx(3 * charged["ada"])
         assert 0 < sum(charged.values()) <= time.perf_counter() - started_at_s
@@ -119,8 +119,8 @@ def test_requests_that_a_stuck_worker_has_not_begun_move_to_another(play):
         stage.ask("ada").job.cancel()
         typed = stage.ask("ada")
         assert str(first.rows) == "A"
-        with mock.patch("kogd.providers.local.replica._YIELD_PATIENCE_S", 0):
-            stage.router.keep_moving()
+        with mock.patch("kogd.providers.local.replica._PREEMPTION_TIMEOUT_S", 0):
+            stage.router.poll()
         assert str(first.rows) == "" and (await typed.end()).output_tokens == 8
         first.is_frozen = False
         await until(lambda: not first.rows.runs)
@@ -161,6 +161,6 @@ def test_a_pass_gives_one_message_and_drafting_follows_its_setting(play, draftin
 def test_a_recurrent_model_on_a_gpu_is_sent_more_context(play, device, is_recurrent, kibibytes):
     async def scene(stage):
         await stage.ready()
-        assert _welcome(stage.router.main.leader.model, "complete").context_bytes == kibibytes * 1024
+        assert _welcome(stage.router.main.healthiest.model, "complete").context_bytes == kibibytes * 1024
 
     play(scene, {"device": device, "is_recurrent": is_recurrent, "context_tokens": 2**18})
