@@ -7,8 +7,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from kogd import __version__
-from kogd.cli import completion, daemon, doctor, keys, refactor
+from kogd.cli import keys
 from kogd.cli.common import say
+from kogd.cli.completion import complete, lsp, why
+from kogd.cli.daemon import config, serve, status, stop
+from kogd.cli.doctor import doctor
+from kogd.cli.refactor import refactor
 from kogd.errors import KogdError, describe_os_error, one_line
 from kogd_comm.wire.client import DaemonError
 
@@ -16,8 +20,9 @@ _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (completion, refactor, daemon, keys, doctor):
-    commands.register(app)
+for command in (complete, lsp, why, refactor, serve, status, stop, config, doctor):
+    app.command()(command)
+keys.register(app)
 
 
 @app.callback(invoke_without_command=True)
@@ -30,9 +35,9 @@ def _before_commands(
         raise typer.Exit
 
 
-def _fail(line: str, status: int = 1) -> NoReturn:
+def _fail(line: str, exit_status: int = 1) -> NoReturn:
     say(" ".join(line.splitlines()))
-    sys.exit(status)
+    sys.exit(exit_status)
 
 
 def main() -> None:

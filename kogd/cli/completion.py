@@ -87,8 +87,3 @@ def _current_settings() -> tuple[Preferences, str | None]:
 @functools.lru_cache(maxsize=1)
 def _settings_for(digest: str) -> Settings:
     return load_settings()
-
-
-def register(app: typer.Typer) -> None:
-    for command in (complete, lsp, why):
-        app.command()(command)

@@ -144,8 +144,3 @@ def _ask_daemon(ask: Callable[[str, Settings | None], Coroutine[None, None, _Ans
         say(f"warning: {fault}")
         return answer
     return run(ask(launcher.daemon_address(settings), settings))
-
-
-def register(app: typer.Typer) -> None:
-    for command in (serve, status, stop, config):
-        app.command()(command)

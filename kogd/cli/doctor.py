@@ -119,7 +119,3 @@ def _check_engine(*arguments: str) -> Iterator[str]:
         cure = "free some memory, or try `--backend torch`"
         print_finding("engine", Finding("FAIL", f"the next check {describe_exit(status)}; {cure}"))
         yield "engine"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)

@@ -47,7 +47,3 @@ def refactor(
     from kogd.cli.refactoring import Refactoring  # the grammars are slow to import
 
     raise typer.Exit(Refactoring(words[:-1], words[-1], write, interactive, check).run())
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(refactor)

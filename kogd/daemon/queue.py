@@ -9,7 +9,7 @@ from kogd.daemon.job import Job
 
 _PRIORITY_ORDER = {"interactive": 0, "long": 1, "speculative": 2}
 _USE_HALF_LIFE_S = 5.0  # of the record of each user's worker time
-# Within a priority, a user is preempted only after using over twice another's worker time, plus a margin.
+# Within a priority, a user is preempted only after using this many times another's worker time, plus the margin.
 _HEAVY_FACTOR = 2.0  # so a flood is soon preempted, and people who type do not preempt each other
 _HEAVY_MARGIN_S = 0.25
 OVERDUE_S = 5.0  # so that a flood of interactive work cannot stop other people's refactors for good

@@ -2,7 +2,7 @@
 
 
 class DaemonError(Exception):
-    """One line that names the cause and the cure. `code` is as in the daemon's `Failed`, or empty."""
+    """One line that names the cause and the fix. `code` is as in the daemon's `Failed`, or empty."""
 
     def __init__(self, reason: str, code: str = "") -> None:
         super().__init__(reason)

@@ -141,7 +141,7 @@ class Finished(Message, frozen=True, kw_only=True):
 
 
 class Failed(Message, frozen=True, kw_only=True):
-    error: str  # one line that names the cause and the cure
+    error: str  # one line that names the cause and the fix
     code: str = ""  # for programs: a `FailureCode`, or one that a later release adds
 
 

@@ -20,7 +20,7 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503:
 
 
 class ApiError(Exception):
-    """`message` is one line that names the cause and the cure, and `param` the field at fault."""
+    """`message` is one line that names the cause and the fix, and `param` the field at fault."""
 
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)

@@ -23,7 +23,7 @@ _log = logging.getLogger("kogd")
 
 
 class RankRefusedError(WorkerEndedError):
-    """A follower has said why it cannot go on, with the cure."""
+    """A follower has said why it cannot go on, and how to fix that."""
 
 
 @contextlib.contextmanager

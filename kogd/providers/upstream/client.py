@@ -5,7 +5,6 @@ import contextlib
 import hmac
 import logging
 import secrets
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -21,7 +20,7 @@ from kogd.providers.upstream.answers import AnswerDecoder, Event, Usage
 from kogd.providers.upstream.bodies import Body, RemoteModel, bodies_to_try
 from kogd.providers.upstream.errors import UpstreamErrors
 from kogd.providers.upstream.events import MAX_EVENT_BYTES, OversizeEventError, read_start, server_events
-from kogd_comm.wire.messages import Chat, Chunk, Complete, Finished, FinishReason, Purpose, Welcome, Work
+from kogd_comm.wire.messages import Chat, Chunk, Complete, Finished, FinishReason, Purpose, Welcome
 
 MAX_ANSWER_CHARACTERS = 2**21
 _MAX_LISTING_BYTES = 2**23
@@ -91,10 +90,6 @@ class Upstream:
 
         `user` is empty for the daemon's owner, who may see whatever the server tells.
         """
-        started = first_text = time.perf_counter()
-        if not request.max_tokens:  # warming another's cache could cost money, and may do nothing
-            yield _finished(request, "length", Usage(), 0, started, first_text)
-            return
         remote = self._remote or await self._describe()
         if isinstance(request, Complete):
             answer = AnswerDecoder(remote.format.stops, request.min_indent)
@@ -126,8 +121,7 @@ class Upstream:
                 text = answer.push(choice)
                 if answer.characters > MAX_ANSWER_CHARACTERS:
                     raise self._errors.error(f"wrote over {MAX_ANSWER_CHARACTERS:,} characters; look at its log")
-                if answer.characters > before and (pieces := pieces + 1) == 1:
-                    first_text = time.perf_counter()
+                pieces += answer.characters > before
                 if text:
                     yield Chunk(id=request.id, text=text)
                 if choice.finish_reason in _BROKEN_ENDS:
@@ -142,9 +136,17 @@ class Upstream:
                 raise self._errors.cut()
             if text := answer.finish(is_whole=reason == "stop"):
                 yield Chunk(id=request.id, text=text)
-        if user and not is_salted:
-            usage.prompt_tokens_details = None
-        yield _finished(request, answer.stop_reason or reason or "stop", usage, pieces, started, first_text)
+        details = None if user and not is_salted else usage.prompt_tokens_details
+        yield Finished(
+            id=request.id,
+            reason=answer.stop_reason or reason or "stop",
+            prompt_tokens=usage.prompt_tokens or 0,
+            cached_tokens=(details.cached_tokens or 0) if details else 0,
+            output_tokens=usage.completion_tokens or pieces,  # without usage, each piece of text counts as a token
+            first_token_ms=0,  # the job keeps the times
+            decode_ms=0,
+            upstream=True,
+        )
 
     def _deadline(self, wait_s: float | None = None) -> float:
         return asyncio.get_running_loop().time() + (wait_s or self._settings.timeout_s)
@@ -254,22 +256,3 @@ def _context_tokens(entry: dict[str, Any]) -> int | None:
     sizes = [entry.get(name) for name in ("max_model_len", "context_length", "context_window")]
     sizes.append(meta.get("n_ctx") if isinstance(meta, dict) else None)
     return next((size for size in sizes if isinstance(size, int) and 1 < size < 2**31), None)
-
-
-def _finished(
-    request: Work, reason: FinishReason, usage: Usage, pieces: int, started: float, first_text: float
-) -> Finished:
-    """Without usage from the server, each piece of text counts as a token."""
-    now = time.perf_counter()
-    first_text = first_text if pieces else now
-    details = usage.prompt_tokens_details
-    return Finished(
-        id=request.id,
-        reason=reason,
-        prompt_tokens=usage.prompt_tokens or 0,
-        cached_tokens=(details.cached_tokens or 0) if details else 0,
-        output_tokens=usage.completion_tokens or pieces,
-        first_token_ms=(first_text - started) * 1000,
-        decode_ms=(now - first_text) * 1000,
-        upstream=True,
-    )

@@ -34,7 +34,7 @@ class UpstreamProxy:
         job.provider, job.decoding = self, None
         job.has_tried_upstream = job.is_upstream = True
         job.prompt_tokens = job.cached_tokens = job.output_tokens = 0
-        if job.request.max_tokens == 0:  # a request that only warms the prefix cache is not worth sending
+        if job.request.max_tokens == 0:  # warming the upstream's cache could cost money, and may do nothing
             job.finish("length")
         else:
             self._tasks[job] = asyncio.create_task(self._run(job))

@@ -1,5 +1,7 @@
 """What goes to an upstream server, and what is made of its answers."""
 
+import asyncio
+import contextlib
 import json
 import random
 import subprocess
@@ -7,10 +9,15 @@ import sys
 
 import pytest
 
+from kogd.config.settings import UpstreamSettings
+from kogd.daemon.job import Job
+from kogd.daemon.metrics import Metrics
 from kogd.errors import KogdError
 from kogd.prompts.formats import FORMATS
 from kogd.prompts.requests import Continue
+from kogd.providers.upstream.client import Upstream
 from kogd.providers.upstream.escaping import MarkerUnescaper, escape_markers
+from kogd.providers.upstream.proxy import UpstreamProxy
 from kogd_comm.wire.messages import ContextFile
 from tests.providers.upstream.asking import ask, chat, collect, complete, using, welcome
 from tests.providers.upstream.mock_server import STALL, Refusal
@@ -193,8 +200,14 @@ def test_a_servers_own_sampling_defaults_are_turned_off(mock, server, fields):
 
 
 def test_warming_sends_nothing(mock):
-    assert ask(mock.url, complete(max_tokens=0))[1].output_tokens == 0
-    assert not mock.calls
+    async def warm():
+        async with contextlib.aclosing(Upstream(UpstreamSettings(mock.url))) as upstream:
+            job = Job("", complete(max_tokens=0), replies.append, Metrics(), lambda job: None)
+            UpstreamProxy(upstream, on_failure=None).add(job)
+
+    replies = []
+    asyncio.run(warm())
+    assert [reply.output_tokens for reply in replies] == [0] and not mock.calls
 
 
 @pytest.mark.parametrize("name", FORMATS)
