@@ -21,11 +21,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kogd_lsp.context.window import ContextWindow
-from kogd_lsp.document import Document, Position
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy import hide_window
-from kogd_lsp.workspace import Workspace
 from typing_parts.projects import write_project
 
 SYSTEM_CALLS_PER_KEY = 8

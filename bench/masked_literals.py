@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from kogd_lsp.privacy import PLACEHOLDER, hide
-from kogd_lsp.privacy.secret_files import secret_kind
+from kogd_lsp.privacy.exclusions.secret_files import secret_kind
 
 LITERAL = re.compile(r"""(["'`])(?:\\.|(?!\1)[^\\\n])*+\1""")
 MAX_FILE_BYTES = 2**20

@@ -18,11 +18,11 @@ from tqdm import tqdm
 from kogd.config.settings import address_of
 from kogd.errors import KogdError
 from kogd_comm.wire.client import DaemonClient, DaemonError
-from kogd_lsp.decoding import decode_source
-from kogd_lsp.document import plain
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents.decoding import decode_source
+from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.workspace import Workspace
 from quality_parts import QualityError
 from quality_parts.holes import Hole, body_holes, line_holes
 from quality_parts.product import ABLATIONS, Answer, Product

@@ -28,7 +28,7 @@ from typing import Any
 
 from kogd.launcher import ask_status
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.completer import IDLE_S, SLOW_IDLE_S
+from kogd_lsp.completion.completer import IDLE_S, SLOW_IDLE_S
 from replay import ReplayError
 from replay.daemon import private_environment, running, start_daemon, wait_until_ready
 from replay.server import LanguageServer

@@ -14,13 +14,13 @@ from drafting_parts.cases import Case
 from kogd.prompts.builder import PromptBuilder, load_prompts
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Complete, Finished, Welcome
-from kogd_lsp.file_completion import complete_position, read_position
+from kogd_lsp.completion.file_completion import complete_position, read_position
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.batch import Batch, Verdict
-from kogd_lsp.refactor.diffs import FileChange
-from kogd_lsp.refactor.prompt import fenced
-from kogd_lsp.refactor.targets import Target, select
+from kogd_lsp.refactor.rewrite.prompt import fenced
+from kogd_lsp.refactor.targets.selection import Target, select
 from replay import ReplayError
 
 INSTRUCTION = "Bring it up to date for the next release."

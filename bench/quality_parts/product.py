@@ -6,12 +6,12 @@ from pathlib import Path
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete
-from kogd_lsp.anchor import Anchor, NothingToAskError
-from kogd_lsp.completion import complete
-from kogd_lsp.document import Position
+from kogd_lsp.completion.anchor import Anchor, NothingToAskError
+from kogd_lsp.completion.one_shot import complete
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents.document import Position
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.source import SourceFile
-from kogd_lsp.workspace import Workspace
 from quality_parts import QualityError
 from quality_parts.holes import Hole
 

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from kogd_comm.wire.messages import Work
 from kogd_engine import Engine, EngineError
-from kogd_lsp.document import indent_width
+from kogd_lsp.documents.document import indent_width
 from quality_parts import QualityError
 from quality_parts.holes import Hole
 

@@ -8,8 +8,8 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.workspace import Workspace
 from replay import ReplayError
 
 _LIBRARY = Path(sysconfig.get_path("stdlib"))

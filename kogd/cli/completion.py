@@ -28,7 +28,7 @@ def complete(
     """Print the suggestion at a place in a file. The file is not changed."""
     if not (match := re.fullmatch(r"(.+):(-?\d{1,12}):(-?\d{1,12})", place)):
         raise KogdError(f"{place!r} is not a place in a file; write FILE:LINE:COLUMN, such as main.py:12:5")
-    from kogd_lsp.file_completion import FileCompletion, InputError, complete_position, read_position
+    from kogd_lsp.completion.file_completion import FileCompletion, InputError, complete_position, read_position
 
     try:
         position = read_position(Path(match[1]), int(match[2]), int(match[3]), load_settings().preferences)

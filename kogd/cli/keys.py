@@ -132,7 +132,7 @@ def _ask_for_invitation() -> str:
         with contextlib.suppress(EOFError):
             return getpass.getpass("Paste the invitation (it will not be shown): ")
         return ""
-    from kogd_lsp.decoding import decode_text  # slow to import
+    from kogd_lsp.documents.decoding import decode_text  # slow to import
 
     return decode_text(sys.stdin.buffer.read(MAX_INVITATION_CHARACTERS)) or ""
 

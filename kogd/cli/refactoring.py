@@ -16,17 +16,18 @@ from kogd.config.settings import load_settings
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire import loop
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.refactor import backups, diffs, writing
+from kogd_lsp.refactor.apply import backups, diffs
+from kogd_lsp.refactor.apply import transaction as writing
+from kogd_lsp.refactor.apply.check_command import run_check
+from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.interrupts import Interrupts
+from kogd_lsp.refactor.apply.previews import Preview, Proposal
+from kogd_lsp.refactor.apply.undo import UndoHistory
 from kogd_lsp.refactor.batch import Batch, Verdict
-from kogd_lsp.refactor.checking import run_check
-from kogd_lsp.refactor.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import require_writable, shown
-from kogd_lsp.refactor.history import UndoHistory
-from kogd_lsp.refactor.interrupts import Interrupts
-from kogd_lsp.refactor.model import clean_instruction
-from kogd_lsp.refactor.previews import Preview, Proposal
-from kogd_lsp.refactor.targets import Selection, Target, select
+from kogd_lsp.refactor.rewrite.model_client import clean_instruction
+from kogd_lsp.refactor.targets.files import require_writable, shown
+from kogd_lsp.refactor.targets.selection import Selection, Target, select
 
 _SIGNAL_STATUS_BASE = 128
 _PLAIN_BAR_STEPS = 10

@@ -32,7 +32,7 @@ def _config_bytes(path: Path) -> bytes:
 def config_text(path: Path) -> str:
     if not (content := _config_bytes(path)):
         return ""
-    from kogd_lsp.decoding import decode_text  # slow to import, and most runs have no file to read
+    from kogd_lsp.documents.decoding import decode_text  # slow to import, and most runs have no file to read
 
     if (text := decode_text(content)) is None:
         raise KogdError(f"{path} is a binary file, or text in a legacy encoding; save it as UTF-8")

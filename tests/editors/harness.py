@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from kogd_comm.wire.messages import Chat, Chunk, Complete, Hello, Welcome
 from tests.daemon.harness import Kogd, eventually
 from tests.lsp.harness import WAIT_S, ScriptedDaemon
-from tests.refactor.harness import fenced
+from tests.lsp.refactor.harness import fenced
 
 REFACTOR_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

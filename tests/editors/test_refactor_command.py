@@ -3,7 +3,7 @@
 import runpy
 
 from tests.daemon.harness import finish
-from tests.refactor.harness import git, start_command
+from tests.lsp.refactor.harness import git, start_command
 
 SHAPES = """import math
 

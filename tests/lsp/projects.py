@@ -2,10 +2,10 @@
 
 import asyncio
 
-from kogd_lsp.document import Document, Position
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.workspace import Workspace
 
 
 def write(root, files):

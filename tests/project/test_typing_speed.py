@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kogd_lsp.document import Document, Position
+from kogd_lsp.documents.document import Document, Position
 from typing_parts.keys import retyping
 from typing_parts.projects import longest_module
 

@@ -22,7 +22,7 @@ from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.limits import Limits
 from kogd.prompts.formats import FORMATS
 from kogd_comm.wire import messages
-from kogd_lsp.workspace import repository_settings
+from kogd_lsp.privacy.exclusions import repository_settings
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("kogd", "lsp", "engine", "kernels", "comm")

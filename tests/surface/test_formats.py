@@ -16,13 +16,13 @@ import pytest
 
 from kogd.config.settings import UpstreamSettings, load_settings
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.refactor import backups
-from kogd_lsp.refactor.diffs import FileChange
-from kogd_lsp.refactor.history import UndoHistory
-from kogd_lsp.refactor.previews import Preview, Proposal
-from kogd_lsp.refactor.targets import Target
+from kogd_lsp.privacy.exclusions.repository_settings import read_settings
+from kogd_lsp.refactor.apply import backups
+from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.previews import Preview, Proposal
+from kogd_lsp.refactor.apply.undo import UndoHistory
+from kogd_lsp.refactor.targets.selection import Target
 from kogd_lsp.why import link
-from kogd_lsp.workspace.repository_settings import read_settings
 from tests.frontends.zmq.test_versions import keeps
 from tests.lsp.harness import ScriptedDaemon
 from tests.surface.running import empty_home, kogd

@@ -7,9 +7,9 @@ from itertools import islice
 
 from tree_sitter import Node
 
-from kogd_lsp import syntax
-from kogd_lsp.document import plain
+from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import Language
+from kogd_lsp.languages import parsing as syntax
 from kogd_lsp.languages.comments import enclosing_text
 from kogd_lsp.languages.definitions import CONTAINERS, function_of, header_end, kind_of
 from kogd_lsp.languages.queries import is_a

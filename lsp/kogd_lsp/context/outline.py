@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain, takewhile
 
 from kogd_lsp.context.excerpt import Entry, Excerpt
-from kogd_lsp.document import indent_width, plain, size_bytes
+from kogd_lsp.documents.document import indent_width, plain, size_bytes
 from kogd_lsp.languages import Language
 
 # Only the head of the file and a stretch above the window are parsed, so a jump costs much the same in any file.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from kogd_lsp.context.outline import lines_that_fit, summarize
-from kogd_lsp.document import Document, Position, plain, size_bytes
+from kogd_lsp.documents.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy.masking import credentials
+from kogd_lsp.privacy.masking.masker import credentials
 
 PART_LINES = 32
 MAX_LINE_CHARACTERS = 4096  # of the cursor's line, on each side of the cursor

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from kogd_lsp.document import plain
+from kogd_lsp.documents.document import plain
 from kogd_lsp.languages.import_rules import Import
 from kogd_lsp.languages.language import Language
 from kogd_lsp.languages.queries import ancestors, captures_in

@@ -8,18 +8,18 @@ from typing import Literal, Protocol
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.document import Position
+from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
-from kogd_lsp.refactor.diffs import FileChange
-from kogd_lsp.refactor.draft import Change, Draft
+from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.previews import Proposal
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import SavedFile, shown
-from kogd_lsp.refactor.model import rewrite_definition
-from kogd_lsp.refactor.previews import Proposal
-from kogd_lsp.refactor.prompt import OTHER_FILES_BYTES, Surroundings
+from kogd_lsp.refactor.rewrite.draft import Change, Draft
+from kogd_lsp.refactor.rewrite.model_client import rewrite_definition
+from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, Surroundings
+from kogd_lsp.refactor.rewrite.references import Break, Text, saved_texts, stale_uses
 from kogd_lsp.refactor.source import Definition
-from kogd_lsp.refactor.targets import Chosen, Selection
-from kogd_lsp.refactor.uses import Break, Text, saved_texts, stale_uses
+from kogd_lsp.refactor.targets.files import SavedFile, shown
+from kogd_lsp.refactor.targets.selection import Chosen, Selection
 
 MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
 

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.document import Document, Position, plain, size_bytes
+from kogd_lsp.documents.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
-from kogd_lsp.refactor import checks, prompt, selections
-from kogd_lsp.refactor.draft import Change, Draft
 from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
-from kogd_lsp.refactor.elisions import refuse_elided_lines
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.model import Question, ask, require_credentials, rewrite_definition
-from kogd_lsp.refactor.prompt import Surroundings
+from kogd_lsp.refactor.rewrite import prompt
+from kogd_lsp.refactor.rewrite import selection_validation as selections
+from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite.draft import Change, Draft
+from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
+from kogd_lsp.refactor.rewrite.model_client import Question, ask, require_credentials, rewrite_definition
+from kogd_lsp.refactor.rewrite.prompt import Surroundings
+from kogd_lsp.refactor.rewrite.references import Break
 from kogd_lsp.refactor.source import Definition, Source, outermost
-from kogd_lsp.refactor.uses import Break
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kogd_lsp.document import Document
+from kogd_lsp.documents.document import Document
 
 
 class Edit(NamedTuple):

@@ -10,13 +10,13 @@ from typing import Literal
 
 from tree_sitter import Node, QueryCursor
 
-from kogd_lsp import syntax
 from kogd_lsp.languages import CPP, PYTHON, C, Language
+from kogd_lsp.languages import parsing as syntax
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import declaration_of
 from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
 from kogd_lsp.languages.scopes import ScopeTree
-from kogd_lsp.refactor import spelling
+from kogd_lsp.refactor import identifiers as spelling
 from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20

@@ -1,4 +1,4 @@
-"""The language server. Only this package knows LSP; what to suggest, and when, is decided in `kogd_lsp.completer`."""
+"""The language server. Only this package knows LSP; `kogd_lsp.completion` decides what to suggest, and when."""
 
 from kogd_lsp.server.application import serve_stdio
 

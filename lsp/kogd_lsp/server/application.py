@@ -14,16 +14,16 @@ from lsprotocol import types
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
-from kogd_lsp.completer import Completer
+from kogd_lsp.completion.cache import Offer
+from kogd_lsp.completion.completer import Completer
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.completion.suggester import Shared
 from kogd_lsp.connection import Connect, Connection, Status
-from kogd_lsp.document import Position, plain
-from kogd_lsp.memory import Offer
+from kogd_lsp.documents.document import Position, plain
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
-from kogd_lsp.source import SourceFile
-from kogd_lsp.suggester import Shared
 from kogd_lsp.why import link
 from kogd_lsp.why.report import report
 

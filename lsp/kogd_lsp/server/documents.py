@@ -10,11 +10,11 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
-from kogd_lsp.document import Position
-from kogd_lsp.place import cursor_after
+from kogd_lsp.completion.cursor import cursor_after
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.documents.document import Position
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.source import SourceFile
-from kogd_lsp.workspace import Workspace, find_root
 
 _TYPING_SPAN_LINES = 2  # Enter may also trim the line that it leaves; changes farther apart are a tool's
 _HIGH_BYTES = re.compile(r"(?:%[89A-F][0-9A-F])+", re.IGNORECASE)

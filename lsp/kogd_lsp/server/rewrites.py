@@ -13,19 +13,19 @@ from pygls.lsp.server import LanguageServer
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Progress
+from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.connection import Connect
-from kogd_lsp.document import Document, Position
+from kogd_lsp.context.workspace import find_root
+from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
 from kogd_lsp.refactor.edits import LineEdit, edited
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.model import clean_instruction
-from kogd_lsp.refactor.prompt import OTHER_FILES_BYTES
-from kogd_lsp.refactor.uses import Text, saved_texts, stale_uses
+from kogd_lsp.refactor.rewrite.model_client import clean_instruction
+from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES
+from kogd_lsp.refactor.rewrite.references import Text, saved_texts, stale_uses
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.tidying import carried_over, is_only_tidied
-from kogd_lsp.source import SourceFile
-from kogd_lsp.workspace import find_root
 
 _CHANGED = "the buffer changed, so the answer was dropped; ask again"
 

@@ -3,7 +3,7 @@
 An automatic save can come at any moment, so a rewrite outlasts these changes. Any other change drops it.
 """
 
-from kogd_lsp.document import Document, plain
+from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.refactor.edits import LineEdit, edited
 
 _BLANKS = " \t\r\n"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import Complete
+from kogd_lsp.completion.request_log import Journal, Record
 from kogd_lsp.connection import Status
-from kogd_lsp.document import size_bytes
-from kogd_lsp.journal import Journal, Record
+from kogd_lsp.documents.document import size_bytes
 
 CURSOR = "<CURSOR>"
 _LINES_ABOVE, _LINES_BELOW, _LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200

@@ -1,0 +1,115 @@
+"""Builds the request for a place. While the user types on, only the request's last part grows.
+
+The anchor is the start of a line. What lies above it, the text after the cursor and the other files are frozen
+there, so that the daemon finds all of them in its prefix cache.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from kogd_comm.wire.messages import Complete, ContextFile, Welcome
+from kogd_lsp.completion.cursor import Place, differs_by_closers
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.completion.stopping import silence_reason
+from kogd_lsp.context.window import Context
+from kogd_lsp.documents.document import size_bytes
+from kogd_lsp.privacy import Placeholders, hide_window
+
+_FILES_SHARE = 1 / 5
+_TYPING_SHARE = 1 / 16  # of the budget is kept free for what will be typed after the anchor
+_LAST_WORD = re.compile(r"\s*(?:\w+|[^\w\s]+)?\s*")  # matched in the reversed line
+
+
+class NothingToAskError(Exception):
+    """The message says why, in words for `kogd why`."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    request: Complete  # masked, and frozen at the anchor
+    context: Context  # the same stretch of the document as it really is, to judge the model's text by
+    placeholders: Placeholders = field(repr=False)  # of the values that were masked in the edited file
+
+
+@dataclass(frozen=True)
+class _Frozen:
+    place: Place
+    welcome: Welcome
+    files: tuple[ContextFile, ...]
+    prefix: tuple[str, ...]
+    suffix: str
+    room_bytes: int
+
+
+class Anchor:
+    def __init__(self, source: SourceFile) -> None:
+        self._source = source
+        self._frozen: _Frozen | None = None
+
+    def prompt(self, place: Place, welcome: Welcome, *, manual: bool = False, is_idle: bool = False) -> Prompt:
+        """Raises `NothingToAskError`. When the user `is_idle`, the anchor catches up with the cursor."""
+        source = self._source
+        held = self._held(place, welcome)
+        if held is None or is_idle:
+            frozen, typed, closers = self._freeze(place, welcome, held[2] if held else "")
+        else:
+            frozen, typed, closers = held
+        context = Context(frozen.prefix, typed, closers + frozen.suffix)
+        if not is_idle and (why := silence_reason(source.language, frozen.prefix, typed, context.suffix, manual)):
+            raise NothingToAskError(why)
+        hidden = hide_window(frozen.prefix, typed, frozen.suffix, source.path, (file.text for file in frozen.files))
+        if hidden.in_credential:
+            raise NothingToAskError("the cursor is in a credential")
+        prefix, typed = hidden.prefix, hidden.typed
+        if not source.preferences.anchor and welcome.infills:
+            prefix, typed = _unanchored(prefix, typed)
+        repository = source.workspace.name if frozen.files else ""
+        request = Complete(
+            path=source.path,
+            repository=repository,
+            files=frozen.files,
+            prefix=prefix,
+            typed=typed,
+            suffix=hidden.suffix,
+        )
+        return Prompt(request, context, hidden.placeholders)
+
+    def lift(self) -> None:
+        """The next request is built afresh."""
+        self._frozen = None
+
+    def _held(self, place: Place, welcome: Welcome) -> tuple[_Frozen, str, str] | None:
+        """If the anchor still holds: what was frozen, what was typed since, and the closers that the editor added."""
+        frozen = self._frozen
+        if frozen is None or frozen.welcome != welcome or (grown := place.grown_from(frozen.place)) is None:
+            return None
+        (typed, rest), frozen_rest = grown, frozen.place.rest
+        if size_bytes(typed) > frozen.room_bytes or len(rest) < len(frozen_rest):
+            return None
+        if not differs_by_closers(rest, frozen_rest) or not place.surrounds_like(frozen.place):
+            return None
+        return frozen, typed, rest[: len(rest) - len(frozen_rest)]
+
+    def _freeze(self, place: Place, welcome: Welcome, closers: str) -> tuple[_Frozen, str, str]:
+        source, cursor, budget_bytes = self._source, place.cursor, welcome.context_bytes
+        # A model that only continues text has no form for other files, and takes them for the one being edited.
+        files = source.context_files(cursor, int(budget_bytes * _FILES_SHARE)) if welcome.infills else ()
+        budget_bytes -= sum(size_bytes(file.path) + size_bytes(file.text) for file in files)
+        window_bytes = budget_bytes - int(welcome.context_bytes * _TYPING_SHARE)
+        context = source.window.context(source.document, cursor, window_bytes)
+        suffix = context.suffix
+        if closers and self._frozen:  # they stay out, since the user will type over them
+            suffix = self._frozen.suffix
+            place = Place(place.above, place.before, self._frozen.place.after, self._frozen.place.below)
+        room_bytes = budget_bytes - sum(map(size_bytes, context.prefix)) - size_bytes(suffix)
+        frozen = _Frozen(place, welcome, files, context.prefix, suffix, room_bytes)
+        shows_whole_line = context.typed == place.head
+        self._frozen = frozen if source.preferences.anchor and shows_whole_line else None
+        return frozen, context.typed, closers
+
+
+def _unanchored(prefix: tuple[str, ...], line: str) -> tuple[tuple[str, ...], str]:
+    """The usual infill order, with the cursor's line in the prefix. Its last word stays behind, to be healed."""
+    last_word = _LAST_WORD.match(line[::-1])
+    start = len(line) - (last_word.end() if last_word else 0)
+    return ((*prefix, line[:start]) if start else prefix), line[start:]

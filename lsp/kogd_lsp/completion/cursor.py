@@ -1,0 +1,134 @@
+"""A cursor in a text as it once was, and what has been typed there since."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+from weakref import WeakKeyDictionary
+
+from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.documents.document import Document, Position, plain
+
+# What editors put after the cursor unasked: closers, and the line that Enter opens between two brackets.
+_AUTO_CLOSED = re.compile(r"""[)\]}>"'`\s]*""")
+_PAIR = re.compile(r"""(?:\(\)|\[\]|\{\}|<>|""|''|``)|["']{4}""")
+_OPENED_LINE = re.compile(r"(\n[ \t]*)\n[ \t]*")
+_MAX_CLOSERS = 16
+_MAX_TYPED_LINES = 600  # more than any suggestion has
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """Copying or comparing the lists walks the whole file, so the places in one line share them, and the verdicts."""
+
+    above: list[str]
+    before: str
+    after: str  # with the line's end
+    below: list[str]
+    _verdicts: "WeakKeyDictionary[Place, bool]" = field(default_factory=WeakKeyDictionary)  # of `surrounds_like`
+
+    @classmethod
+    def at(cls, document: Document, cursor: Position, earlier: "Place | None" = None) -> Self:
+        """No line but its own may have changed since `earlier`."""
+        lines, line = document.lines, document.lines[cursor.line]
+        before, after = line[: cursor.column], line[cursor.column :]
+        if earlier is not None and earlier.cursor.line == cursor.line:
+            return cls(earlier.above, before, after, earlier.below, earlier._verdicts)
+        return cls(lines[: cursor.line], before, after, lines[cursor.line + 1 :])
+
+    @property
+    def cursor(self) -> Position:
+        return Position(len(self.above), len(self.before))
+
+    @cached_property
+    def head(self) -> str:
+        """`before` as a model reads it."""
+        return plain(self.before)
+
+    @cached_property
+    def rest(self) -> str:
+        return plain(self.after)
+
+    def grown_from(self, earlier: "Place") -> tuple[str, str] | None:
+        """What stands where the earlier cursor's line stood, before and after this cursor.
+
+        It means that only if `surrounds_like` agrees, which costs more and is therefore asked apart.
+        """
+        new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
+        if not (0 <= new_above <= _MAX_TYPED_LINES and 0 <= new_below <= _MAX_TYPED_LINES):
+            return None
+        head = plain("".join(self.above[-new_above:])) + self.head if new_above else self.head
+        return head, self.rest + plain("".join(self.below[:new_below])) if new_below else self.rest
+
+    def surrounds_like(self, earlier: "Place") -> bool:
+        """Whether the lines above and below the earlier cursor's are unchanged."""
+        if self.above is earlier.above and self.below is earlier.below:
+            return True
+        if earlier not in self._verdicts:
+            # A slice is a copy, which costs more than the comparison, so lists of equal length get none.
+            new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
+            above = self.above[:-new_above] if new_above > 0 else self.above
+            below = self.below[new_below:] if new_below > 0 else self.below
+            self._verdicts[earlier] = above == earlier.above and below == earlier.below
+        return self._verdicts[earlier]
+
+    def typed_since(self, earlier: "Place") -> str | None:
+        """The text that was typed at the earlier cursor, if nothing else has changed but for brackets' closers."""
+        if (grown := self.grown_from(earlier)) is None:
+            return None
+        (typed, rest), before = grown, earlier.head
+        if typed.startswith(before) and differs_by_closers(rest, earlier.rest) and self.surrounds_like(earlier):
+            return typed[len(before) :]
+        return None
+
+    def remainder(self, earlier: "Place", suggestion: Suggestion) -> Suggestion | None:
+        """What is left to accept of a suggestion that was made earlier: no text if all of it is in the document by
+        now, and None if the user has gone another way."""
+        if (grown := self.grown_from(earlier)) is None:
+            return None
+        (typed, rest), before, after = grown, earlier.head, earlier.rest
+        accepted = suggestion.text + after[suggestion.replaces :]
+        if not (
+            accepted.startswith(typed[len(before) :]) and typed.startswith(before) and self.surrounds_like(earlier)
+        ):
+            return None
+        if (typed, rest) == (before, after):
+            return suggestion
+        wanted = accepted[len(typed) - len(before) :]
+        # The fewest characters after the cursor give way, so that a closer that is there already stays.
+        closers = _AUTO_CLOSED.match(rest[:_MAX_CLOSERS].partition("\n")[0])
+        most = max(closers.end() if closers else 0, min(suggestion.replaces, len(rest.partition("\n")[0])))
+        for replaces in range(most + 1):
+            if len(rest) - replaces <= len(wanted) and wanted.endswith(rest[replaces:]):
+                text = wanted[: len(wanted) - len(rest[replaces:])]
+                if _holds_in_order(text, rest[:replaces]):
+                    return Suggestion(text, replaces) if text.strip() else Suggestion("")
+        return None
+
+
+def differs_by_closers(rest: str, earlier_rest: str) -> bool:
+    """Whether only closers have come or gone at the start of the text after the cursor."""
+    shorter, longer = sorted((rest, earlier_rest), key=len)
+    return longer.endswith(shorter) and bool(_AUTO_CLOSED.fullmatch(longer, 0, len(longer) - len(shorter)))
+
+
+def end_of(start: Position, text: str) -> Position:
+    """Where text with LF line ends stops, once inserted."""
+    if (newlines := text.count("\n")) == 0:
+        return Position(start.line, start.column + len(text))
+    return Position(start.line + newlines, len(text) - text.rindex("\n") - 1)
+
+
+def cursor_after(start: Position, inserted: str) -> Position:
+    """Where an edit has most likely left the cursor, which editors tell only with their request."""
+    inserted = inserted.replace("\r\n", "\n").replace("\r", "\n")
+    if _PAIR.fullmatch(inserted):
+        return end_of(start, inserted[0])
+    opened = _OPENED_LINE.fullmatch(inserted)
+    return end_of(start, opened[1] if opened else inserted)
+
+
+def _holds_in_order(text: str, characters: str) -> bool:
+    """VS Code shows a suggestion only if it adds to the text that it replaces."""
+    remaining = iter(text)
+    return all(character in remaining for character in characters)

@@ -1,0 +1,89 @@
+"""Completes at a position in a file on disk, for `kogd complete`. It does not import pygls, which is slow to load."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kogd_comm.wire.client import DaemonClient
+from kogd_lsp.completion.one_shot import Completion, complete
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.decoding import decode_source
+from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.preferences import Preferences
+
+MAX_FILE_BYTES = 32 * 2**20
+INDEX_WAIT_S = 1.0  # then the files that have been read so far must do
+
+
+class InputError(Exception):
+    """The file or position cannot be used. The message is one line that names the cause and the cure."""
+
+
+@dataclass(frozen=True)
+class FilePosition:
+    source: SourceFile
+    cursor: Position
+
+
+@dataclass(frozen=True)
+class FileCompletion:
+    text: str  # with LF line ends; empty if there is nothing to offer
+    document: str  # the whole text once accepted, in the file's own line ends
+    timings: dict[str, float]
+    rule: str  # what ended or dropped the suggestion, or why nothing was asked
+
+
+def read_position(path: Path, line: int, column: int, preferences: Preferences) -> FilePosition:
+    """`line` and `column` count from 1, and columns are characters."""
+    text, location = _read_text(path), Path(os.path.abspath(path))  # noqa: PTH100, since `resolve` would follow links
+    source = SourceFile(location, text, Workspace(find_root(location), preferences), preferences)
+    line_count = len(source.document.lines)
+    if not 1 <= line <= line_count:
+        raise InputError(f"line {line} is outside {path}; give a line from 1 to {line_count}")
+    last_column = len(source.document.line(line - 1)) + 1
+    if not 1 <= column <= last_column:
+        raise InputError(f"column {column} is outside line {line} of {path}; give a column from 1 to {last_column}")
+    return FilePosition(source, Position(line - 1, column - 1))
+
+
+async def complete_position(
+    position: FilePosition, connect: Callable[[], contextlib.AbstractAsyncContextManager[DaemonClient]]
+) -> FileCompletion:
+    """Raises `DaemonError`. A file that is refused starts no daemon."""
+    source, cursor = position.source, position.cursor
+    if reason := source.refusal():
+        completion = Completion(Suggestion("", rule=reason), {})
+    else:
+        with contextlib.closing(source.workspace) as workspace:
+            workspace.start()
+            source.open()
+            async with connect() as client:
+                if (await client.hello()).infills:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(workspace.settled(), INDEX_WAIT_S)
+                completion = await complete(source, cursor, client)
+    suggestion = completion.suggestion
+    accepted = Document(source.document.text)
+    end = Position(cursor.line, cursor.column + suggestion.replaces)
+    accepted.replace(cursor, end, suggestion.text.replace("\n", accepted.line_end(cursor.line)))
+    return FileCompletion(suggestion.text, accepted.text, completion.timings, suggestion.rule)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = disk.read_bytes(path, MAX_FILE_BYTES)
+    except disk.NotRegularError:
+        raise InputError(f"{path} is not a regular file; name a source file") from None
+    except disk.TooLargeError:
+        raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MiB; name a smaller source file") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from error
+    if (decoded := decode_source(data)) is None:
+        raise InputError(f"{path} is a binary file, or its text is damaged; name a source file")
+    return decoded.text

@@ -1,0 +1,164 @@
+"""One request to the daemon, read through the stop rule."""
+
+import asyncio
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+
+import msgspec
+
+from kogd_comm.wire.client import DaemonClient, DaemonError
+from kogd_comm.wire.messages import Finished
+from kogd_lsp.completion.anchor import Prompt
+from kogd_lsp.completion.request_log import Record
+from kogd_lsp.completion.stopping import StopRule, Suggestion
+from kogd_lsp.languages import Language
+from kogd_lsp.privacy import RestoredStream
+
+HURRY_AFTER_S = 0.9
+_SLOW_CHARACTERS_PER_S = 200  # a short function then takes more than a second
+_TELLING_CHARACTERS = 8  # a shorter text says little about the speed
+
+
+class Pace:
+    """How fast the daemon writes. It is timed from the first text on, so that a slow link does not count."""
+
+    def __init__(self) -> None:
+        self._seconds_per_character: deque[float] = deque(maxlen=3)
+        self.is_slow = False
+
+    def note(self, characters: int, elapsed_s: float) -> None:
+        if characters >= _TELLING_CHARACTERS:
+            self._seconds_per_character.append(elapsed_s / characters)
+            self.is_slow = statistics.median_low(self._seconds_per_character) * _SLOW_CHARACTERS_PER_S > 1
+
+
+class Generation:
+    """Starts at once. When it has `ended`, it has a `suggestion` or an `error`, or else it was cancelled.
+
+    Unless it `is_patient`, it settles for the whole statements that are ready after `HURRY_AFTER_S`.
+    """
+
+    def __init__(
+        self,
+        client: DaemonClient,
+        language: Language,
+        prompt: Prompt,
+        record: Record,
+        *,
+        is_patient: bool,
+        on_end: Callable[["Generation"], None] = lambda generation: None,
+    ) -> None:
+        self.record, self.is_patient = record, is_patient
+        self.ended = asyncio.Event()
+        self.suggestion: Suggestion | None = None
+        self.error: DaemonError | None = None
+        self.was_hurried = False
+        self.was_speculative = False  # as it was sent, so that the daemon may have shed it
+        self.written_characters, self.writing_s = 0, 0.0  # after the first chunk
+        self._client, self._on_end = client, on_end
+        self._request = record.request = prompt.request
+        self._request_id: int | None = None
+        self._rule = StopRule(language, prompt.context.prefix, prompt.context.typed, prompt.context.suffix)
+        self._placeholders = prompt.placeholders
+        self._stream = RestoredStream(prompt.placeholders, prompt.context.typed)
+        self.text = ""  # what the model has said, with the masked values that it copied put back
+        self._is_overdue = False
+        self._timer = asyncio.get_running_loop().call_later(HURRY_AFTER_S, self._hurry)
+        self.task = asyncio.create_task(self._run())  # it outlasts `ended` by the round trip that brings the counts
+        record.stamp("context_ms")
+
+    def promote(self) -> None:
+        """Someone now waits for it."""
+        if self._request.priority == "speculative":
+            self._request = msgspec.structs.replace(self._request, priority="interactive")
+            if self._request_id is not None:
+                self._client.promote(self._request_id)
+
+    def cancel(self, cause: str) -> None:
+        if not self.ended.is_set():
+            self.task.cancel()
+            self._end(f"cancelled: {cause}")
+
+    async def _run(self) -> None:
+        self.was_speculative = self._request.priority == "speculative"
+        replies = self._client.complete(
+            self._request, has_enough=self.ended.is_set, on_sent=self._note_id, joins_chunks=True
+        )
+        try:
+            async with aclosing(replies):
+                async for reply in replies:
+                    if isinstance(reply, Finished):
+                        self._finish(reply)
+                    else:
+                        self._take(reply.text)
+        except DaemonError as error:
+            self._fail(error)
+        except Exception as error:  # a fault in a rule must not leave the editor waiting
+            self._fail(DaemonError(f"unexpected {type(error).__name__} while reading a suggestion; please report it"))
+
+    def _note_id(self, request_id: int) -> None:
+        self._request_id = request_id
+
+    def _take(self, text: str) -> None:
+        record = self.record
+        if record.chunks:
+            self.written_characters += len(text)
+            self.writing_s = time.perf_counter() - record.started_at_s - record.timings["first_token_ms"] / 1000
+        else:
+            record.stamp("first_token_ms")
+        record.chunks += 1
+        record.said += text
+        if suggestion := self._read(self._stream.push(text)):
+            self._decide(suggestion)
+        elif self._is_overdue:
+            self._settle()
+
+    def _read(self, text: str) -> Suggestion | None:
+        self.text += text
+        return self._rule.feed(text) if text else None
+
+    def _finish(self, finished: Finished) -> None:
+        self.record.finished = finished
+        if self.ended.is_set():
+            return
+        if finished.reason == "cancelled":
+            self._fail(DaemonError("the daemon dropped the request for more urgent work; ask again", "busy"))
+        else:
+            self.record.daemon_ended_it = True
+            suggestion = self._read(self._stream.push("", is_last=True))
+            self._decide(suggestion or self._rule.finish(cut_off=finished.reason != "stop"))
+
+    def _hurry(self) -> None:
+        self._is_overdue = True
+        if self._settle():
+            self.task.cancel()  # the next chunk, which would do this, may be long in coming
+
+    def _settle(self) -> bool:
+        if self.is_patient or not (ready := self._rule.ready()).text:
+            return False
+        self.was_hurried = True
+        self._decide(replace(ready, rule="the daemon is slow, so the whole statements so far were taken"))
+        return True
+
+    def _decide(self, suggestion: Suggestion) -> None:
+        if self._placeholders.is_left_in(suggestion.text):
+            suggestion = Suggestion("", rule="the model wrote a placeholder whose masked value cannot be put back")
+        self.suggestion = suggestion
+        self.record.suggestion = replace(suggestion, text=self._placeholders.conceal(suggestion.text))
+        self._end(suggestion.rule)
+
+    def _fail(self, error: DaemonError) -> None:
+        if not self.ended.is_set():
+            self.error = error
+            self._end(f"failed: {error}")
+
+    def _end(self, outcome: str) -> None:
+        self.record.outcome = outcome
+        self.record.stamp("total_ms")
+        self._timer.cancel()
+        self.ended.set()
+        self._on_end(self)

@@ -1,0 +1,59 @@
+"""The latest requests, for `kogd why`. They are kept in memory only."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from kogd_comm.wire.messages import Complete, Finished
+from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.documents.document import Position
+
+MAX_RECORDS = 50
+
+
+@dataclass(eq=False)
+class Record:
+    path: str
+    cursor: Position
+    cause: str
+    outcome: str = "still running"
+    request: Complete | None = None  # as it was sent; None if nothing was asked
+    said: str = ""
+    chunks: int = 0
+    suggestion: Suggestion | None = None
+    finished: Finished | None = None
+    daemon_ended_it: bool = False
+    timings: dict[str, float] = field(default_factory=dict)  # milliseconds since the start
+    answers: int = 0  # requests of the editor that it has answered
+    was_accepted: bool = False
+    repeats: int = 1
+    started_at_s: float = field(default_factory=time.perf_counter)
+    clock_s: float = field(default_factory=time.time)
+
+    def stamp(self, stage: str) -> None:
+        self.timings[stage] = (time.perf_counter() - self.started_at_s) * 1000
+
+    def figures(self, *, with_counts: bool) -> dict[str, float]:
+        figures = {**self.timings, "chunks": self.chunks}
+        if with_counts and self.finished:
+            figures |= {
+                name: getattr(self.finished, name) for name in ("prompt_tokens", "cached_tokens", "output_tokens")
+            }
+        return figures
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.records: deque[Record] = deque(maxlen=MAX_RECORDS)
+
+    def add(self, record: Record) -> Record:
+        self.records.append(record)
+        return record
+
+    def unasked(self, path: str, cursor: Position, cause: str, reason: str) -> None:
+        """A run of keys that get nothing for one reason is one entry, so that it pushes no others out."""
+        record = Record(path, cursor, cause, reason)
+        last = self.records[-1] if self.records else None
+        if last and last.request is None and (last.path, last.outcome) == (path, reason):
+            record.repeats += self.records.pop().repeats
+        self.add(record)

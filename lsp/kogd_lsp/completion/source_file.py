@@ -1,0 +1,74 @@
+"""A file that is being edited, and the workspace that it belongs to."""
+
+from pathlib import Path
+
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.completion.cursor import Place
+from kogd_lsp.context.window import ContextWindow
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents.document import Document, Position, plain
+from kogd_lsp.languages import language_for
+from kogd_lsp.preferences import Preferences
+
+MAX_LINES = 200_000
+MAX_CHARACTERS = 32 * 2**20
+
+
+class SourceFile:
+    """`location` is absolute, but need not exist. `part` tells apart the cells of a notebook, which share it."""
+
+    def __init__(
+        self,
+        location: Path,
+        text: str,
+        workspace: Workspace,
+        preferences: Preferences,
+        language_identifier: str = "",
+        part: str = "",
+    ) -> None:
+        self.location, self.workspace, self.preferences = location, workspace, preferences
+        self.path = plain(workspace.shown_path(location))
+        self.version = 0
+        self.document = Document(text)
+        self.language = language_for(self.path, language_identifier)
+        self.window = ContextWindow(self.language)
+        self.language_identifier = language_identifier
+        self._key = Path(f"{location}#{part}") if part else location
+        self._is_shared = False
+        self._place: Place | None = None  # the latest, while no line but its own has changed
+        self._is_place_current = False
+
+    def refusal(self) -> str | None:
+        """Why none of its text may be sent."""
+        if len(self.document.lines) > MAX_LINES or self.document.characters > MAX_CHARACTERS:
+            return f"the file has over {MAX_LINES:,} lines or {MAX_CHARACTERS // 2**20} MiB"
+        return self.workspace.refusal(self.location, self.language_identifier)
+
+    def open(self) -> None:
+        """From now on its text, saved or not, serves as context for other files."""
+        self._is_shared = self.refusal() is None
+        if self._is_shared:
+            self.workspace.opened(self._key, self.document, self.language)
+
+    def close(self) -> None:
+        if self._is_shared:
+            self.workspace.closed(self._key)
+
+    def edit(self, start: Position, end: Position, text: str) -> None:
+        line_count = len(self.document.lines)
+        self.document.replace(start, end, text)
+        # A new LF can join a CR that ends the line above, which changes that line and not the count.
+        keeps_other_lines = len(self.document.lines) == line_count and "\n" not in text
+        if self._place is not None and not (keeps_other_lines and start.line == end.line == self._place.cursor.line):
+            self._place = None
+        self._is_place_current = False
+        if self._is_shared:
+            self.workspace.changed(self._key)
+
+    def place(self, cursor: Position) -> Place:
+        if self._place is None or not self._is_place_current or self._place.cursor != cursor:
+            self._place, self._is_place_current = Place.at(self.document, cursor, self._place), True
+        return self._place
+
+    def context_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
+        return self.workspace.context_files(self._key, self.document, self.language, cursor, budget_bytes)

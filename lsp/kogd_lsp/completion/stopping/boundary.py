@@ -1,0 +1,280 @@
+"""Reads the model's text a line at a time, and says as early as it can where the suggestion ends."""
+
+import re
+
+from kogd_lsp.completion.stopping.indentation import Restyler
+from kogd_lsp.completion.stopping.overlap import reconciled
+from kogd_lsp.completion.stopping.preamble import FENCE
+from kogd_lsp.completion.stopping.repeats import LoopWatch, opens_many_statements
+from kogd_lsp.completion.stopping.scope import closed_below, find_scope, starts_with_closer
+from kogd_lsp.completion.stopping.suggestion import Ending, Suggestion, ended
+from kogd_lsp.completion.stopping.surroundings import Place
+from kogd_lsp.documents.document import indent_width
+from kogd_lsp.languages.scanner import Closing
+
+_FIRST_TOKEN = re.compile(r"\w+\W|[^\w<]|<.", re.DOTALL)  # enough of a line to tell what it starts with
+
+
+class Boundary:
+    """Whatever is decided from the start of a line would also be decided from the whole line."""
+
+    def __init__(self, place: Place, opening: str, *, is_fenced: bool) -> None:
+        """`opening` is the text so far, up to at least its first visible character. `feed("")` judges it."""
+        self._place, self._language, self._scanner = place, place.language, place.onward_scanner
+        self._is_fenced = is_fenced
+        typed, above = place.typed, place.above
+        self._restyler = Restyler(place, opening)
+        self._pending = typed + self._restyler.opening  # the line that is arriving
+        self._line_goes_on = False  # its start has been judged, and does not end the suggestion
+        self._text = ""  # the lines before it; the offsets below count in this text
+        self._content_end = 0  # after the last line that belongs to the suggestion
+        self._code_end = 0  # the same, but for comments that lead up to a statement still to come
+        self._whole_ends = [0]  # after each statement that is known to be whole
+        self._first_closer: int | None = None  # where the model first closed what the rest of the line closes
+        self._echo_after: int | None = None  # the content's end before a line that may begin a copy of the text below
+        self._after_blank = False
+        self._loops = LoopWatch()
+
+        first_line = next(line for line in self._pending.split("\n") if line.strip())
+        self._indent = indent = indent_width(first_line if not typed or self._pending.startswith(first_line) else typed)
+        self._scope = scope = find_scope(self._scanner, above, typed, place.after, indent)
+        self._state = self._scanner.dedent(above, indent) if not typed.strip() else above
+        self._depth, self._outer_depth, self._inherited = scope.statement_depth, scope.outer_depth, len(scope.frames)
+        self._runs_on = scope.reach in ("block", "function")  # past the first statement
+        self._restyles = bool(scope.frames or typed[:1].isspace())
+        self._skips_body = (  # the model began the next statement where a body was due
+            len(self._state.frames) < len(above.frames)
+            and above.opens_block
+            and not self._language.finished.search(above.code)
+        )
+
+    def feed(self, chunk: str) -> Suggestion | None:
+        if self._skips_body:
+            return ended("", Ending.NO_BODY)
+        self._pending += chunk
+        if "\n" in self._pending:
+            *lines, self._pending = self._pending.split("\n")
+            for line in map(self._restyled, lines):
+                if suggestion := self._watch(line + "\n") or self._take_ended_line(line):
+                    return suggestion
+        return self._watch(self._restyled(self._pending))
+
+    def finish(self, ending: Ending) -> Suggestion:
+        """The text has come to its own end."""
+        line = self._restyled(self._pending)
+        return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), ending)
+
+    def interrupt(self, ending: Ending) -> Suggestion:
+        """The whole statements so far. Changes nothing."""
+        if (end := self._loops.first_copy_end(cut_off=True)) is not None:
+            return self._suggest_up_to(end, Ending.LOOP)
+        return self._suggest(self._whole_ends[-1], ending)
+
+    def _restyled(self, line: str) -> str:
+        is_typed = not self._text and self._place.typed
+        if not self._restyles or is_typed or self._state.in_quote:
+            return line
+        return self._restyler.restyled(line, self._state)
+
+    def _watch(self, line: str) -> Suggestion | None:
+        if suggestion := self._before_line(line):
+            return suggestion
+        written = line[0 if self._text else len(self._place.typed) :].strip()
+        return self._suggest(self._whole_ends[-1], Ending.LOOP) if self._loops.loops_inline(written) else None
+
+    def _fills_line(self) -> bool:
+        """A model that sees the text below may rightly stop after one line of a longer statement."""
+        if "\n" in self._text[: self._content_end]:
+            return False
+        if not self._has_open_brackets():
+            return bool(self._place.typed.strip())
+        frames, below = self._state.frames, self._place.after.partition("\n")[2]
+        return closed_below(self._scanner, frames, below, self._indent, inline=range(0)) == len(frames) - 1
+
+    def _before_line(self, line: str) -> Suggestion | None:
+        """Decides from a line's start, which may be all that has arrived, whether the suggestion ended above it."""
+        head = line.lstrip()
+        if self._line_goes_on or not self._text or not head or self._state.in_quote:
+            return None
+        scanner, state = self._scanner, self._state
+        if head in ("/", "-", "`", "``"):  # may be the start of a comment or a fence
+            return None
+        if head.startswith(FENCE) and self._is_stray_fence(line):
+            return self._suggest_all(Ending.FENCE)
+        is_comment = scanner.comment.match(head) is not None
+        indent = indent_width(line)
+        depth = len((state if state.code.endswith("\\") else scanner.dedent(state, indent)).frames)
+        if depth < self._outer_depth and (self._after_blank or not is_comment):
+            return self._suggest_whole(Ending.BLOCK)
+        if depth and depth - 1 == self._scope.closed_below and starts_with_closer(state.frames[-1], line):
+            return self._suggest(self._content_end, Ending.CLOSER)
+        if not _FIRST_TOKEN.match(head):
+            return None
+        is_new = depth <= self._depth and self._is_finished() and not self._carries_on(line, is_comment)
+        if is_new and (suggestion := self._end_statement()):
+            return suggestion
+        self._line_goes_on = True
+        return None
+
+    def _before_fence(self, line: str) -> str:
+        """The line up to a fence that follows its code directly."""
+        at = line.find(FENCE, 0 if self._text else len(self._place.typed))
+        if at < 0 or not self._language.grammar:
+            return line
+        scanned = self._scanner.scan(self._state, line[:at])
+        return line if scanned.in_comment or scanned.state.in_quote else line[:at]
+
+    def _take_ended_line(self, line: str) -> Suggestion | None:
+        code = self._before_fence(line)
+        return self._take_line(line, has_ended=True) if code == line else self._take_last_line(code, Ending.FENCE)
+
+    def _take_last_line(self, line: str, ending: Ending) -> Suggestion:
+        return self._take_line(line, has_ended=False) or self._suggest_all(ending)
+
+    def _take_line(self, line: str, *, has_ended: bool) -> Suggestion | None:
+        scanner, scope, offset = self._scanner, self._scope, len(self._text)
+        if offset and self._strays(line):
+            return self._suggest_whole(Ending.BLOCK)
+        if self._retypes_below(line):
+            return self._suggest(self._content_end, Ending.BELOW)
+        self._text += line + "\n"
+        self._line_goes_on, self._after_blank = False, not line.strip()
+
+        start = scanner.begin_line(self._state, line)
+        if offset:
+            self._inherited = min(self._inherited, len(start.frames))
+            self._depth = min(self._depth, len(start.frames))
+        scanned = scanner.scan(start, line)
+        for closing in scanned.closings:
+            closes_old = closing.depth < self._inherited and offset + closing.end > len(self._place.typed)
+            if closes_old and (suggestion := self._close(closing, offset)):
+                return suggestion
+        self._state = state = self._scanner.end_line(scanned, line)
+        self._inherited = min(self._inherited, len(state.frames))
+        self._leave_to(len(state.frames))
+        outdented_comment = not scanned.has_code and indent_width(line) < self._indent and not start.in_quote
+        if line[0 if offset else len(self._place.typed) :].strip() and not outdented_comment:
+            self._content_end = offset + len(line)
+            if scanned.has_code or (start.in_quote and self._in_list()):
+                self._code_end = self._content_end
+        if not has_ended:
+            return None
+
+        self._loops.add(line, offset + len(line))
+        if (end := self._loops.first_copy_end()) is not None:
+            return self._suggest_up_to(end, Ending.LOOP)
+        if scope.reach == "line":
+            if not scope.body_below and self._has_open_brackets():
+                return None
+            rest = self._place.rest
+            runs_into_rest = re.match(r"\s*\w", rest) and not line.rstrip().endswith(rest)
+            return ended("", Ending.MISFIT) if runs_into_rest else self._suggest(self._content_end, Ending.LINE)
+        if len(state.frames) <= self._depth and (self._in_list() or (scanned.has_code and self._is_final())):
+            return self._end_statement()
+        return None
+
+    def _retypes_below(self, line: str) -> bool:
+        """After a line such as `@Test` or `try:`, only the next one tells a copy from a new statement."""
+        next_line = self._scope.next_line
+        if self._echo_after is not None:
+            if f"\n{next_line}{line}\n" in f"{self._place.after}\n":
+                return True
+            self._echo_after = None
+        elif self._content_end and f"{line}\n" == next_line and not self._has_open_brackets():
+            self._echo_after = self._content_end
+            return not opens_many_statements(line)
+        return False
+
+    def _end_statement(self) -> Suggestion | None:
+        if self._code_end > self._whole_ends[-1]:
+            self._whole_ends.append(self._code_end)
+        return self._suggest(self._code_end, Ending.STATEMENT) if self._code_end and not self._runs_on else None
+
+    def _is_stray_fence(self, line: str) -> bool:
+        """Without a grammar, an indented one may be part of some text, as in a YAML value."""
+        return not self._language.prose and bool(self._language.grammar or self._is_fenced or line.startswith(FENCE))
+
+    def _close(self, closing: Closing, offset: int) -> Suggestion | None:
+        """The model has closed something that was open at the cursor."""
+        scope, at = self._scope, offset + closing.start
+        left_open = closing.depth_before > self._inherited
+        if closing.depth <= scope.closed_below:
+            return self._suggest(self._whole_ends[-1] if left_open else at, Ending.CLOSER)
+        if closing.depth >= scope.depth_after_line and self._first_closer is None:
+            self._first_closer = at
+            if not scope.rest_is_closers:
+                return self._suggest(at, Ending.CLOSER)
+        if closing.depth <= scope.depth_after_line:  # the brackets round the cursor have ended
+            self._scanner = self._place.scanner
+        self._inherited = closing.depth
+        self._leave_to(closing.depth)
+        return None
+
+    def _leave_to(self, depth: int) -> None:
+        """Once the block is closed, only the statement that it belongs to is left to finish."""
+        self._depth = min(self._depth, depth)
+        if depth < self._outer_depth:
+            self._outer_depth, self._runs_on = depth, False
+
+    def _strays(self, line: str) -> bool:
+        """Whether the model has left an indented block without closing it, to start the next definition."""
+        frames, head = self._state.frames, line.lstrip()
+        if not head or not 0 < len(frames) == self._outer_depth:
+            return False
+        frame = frames[-1]
+        if not frame.is_block or not indent_width(line) <= frame.indent < self._state.indent:
+            return False
+        stays = starts_with_closer(frame, line + "\n") or self._language.outdented.match(head)
+        return not stays and not self._scanner.comment.match(head) and not self._state.code.endswith("\\")
+
+    def _carries_on(self, line: str, is_comment: bool) -> bool:
+        if is_comment:  # a comment inside an `if` or a chain says nothing about what follows it
+            return not self._after_blank and self._language.branching.search(self._state.code) is not None
+        return self._scanner.continues(self._state, line) or bool(self._language.continuation.match(line.lstrip()))
+
+    def _has_open_brackets(self) -> bool:
+        """Whether a bracket or quote that the model opened is still open."""
+        return any(frame.closer for frame in self._state.frames[self._inherited :])
+
+    def _in_list(self) -> bool:
+        """Whether the lines offered are items or prose between brackets or quotes, not statements."""
+        return self._depth > 0 and not self._scope.frames[self._depth - 1].is_block
+
+    def _is_finished(self) -> bool:
+        return self._in_list() or self._language.finished.search(self._state.code) is not None
+
+    def _is_final(self) -> bool:
+        language, code = self._language, self._state.code
+        return self._is_finished() and bool(language.final.search(code)) and not language.branching.search(code)
+
+    def _lacks_body(self) -> bool:
+        """Whether an indented block, which cannot be empty, has been given only comments."""
+        return self._runs_on and not self._code_end and self._state.opens_block and not self._state.frames[-1].closer
+
+    def _suggest_all(self, ending: Ending) -> Suggestion:
+        if self._scope.reach == "line" or self._fills_line():
+            return self._suggest(self._content_end, ending)
+        return self._suggest_whole(ending)
+
+    def _suggest_whole(self, ending: Ending) -> Suggestion:
+        """Everything so far if its last statement is complete, or else the statements before that one."""
+        own = self._state.frames[self._depth :]
+        complete = not self._has_open_brackets() and (
+            self._is_finished() or (not own and self._state.code[-1:] not in tuple("=+-*&|.\\"))
+        )
+        if self._lacks_body():
+            return ended("", Ending.NO_BODY)
+        if complete:
+            return self._suggest(self._content_end, ending)
+        return self._suggest(self._whole_ends[-1], Ending.UNFINISHED)
+
+    def _suggest_up_to(self, limit: int, ending: Ending) -> Suggestion:
+        return self._suggest(max(end for end in self._whole_ends if end <= limit), ending)
+
+    def _suggest(self, end: int, ending: Ending) -> Suggestion:
+        start, closer = len(self._place.typed), self._first_closer
+        if self._echo_after is not None and end > self._echo_after:
+            end, ending = self._echo_after, Ending.BELOW
+        closer = closer - start if closer is not None and closer <= end else None
+        in_block = self._depth > self._scope.depth_after_line
+        return reconciled(self._place, self._scope, self._text[start:end], closer, ending, in_block=in_block)

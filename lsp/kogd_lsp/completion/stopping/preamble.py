@@ -1,0 +1,155 @@
+"""Takes off what a model writes before it gets to the cursor: a Markdown fence, or an echo of the text above."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from kogd_lsp.completion.stopping.repeats import is_pointless_twice, is_row, loop_copies
+from kogd_lsp.completion.stopping.surroundings import Place, leading_blanks
+from kogd_lsp.documents.document import indent_width
+from kogd_lsp.languages.scanner import State
+
+FENCE = "```"
+_ECHO_LINES = 16
+_SHORTEST_ECHO = 3  # in `a &‸& b` or `i‸ii`, the same characters again are no echo
+_LAST_WORD = re.compile(rf"(?<!\w)[^\W\d]\w{{{_SHORTEST_ECHO - 1},80}}\Z")
+_LAST_PATH = re.compile(r"(?<![\w.])[^\W\d]\w{0,40}(?:(?:\.|::|->)\w{1,40}){1,8}\Z")  # such as `self.ite`
+_BARE_OPENER = re.compile(r"[\w.:!]+[(\[{]")
+
+
+class _TooEarlyError(Exception):
+    """The text so far may yet turn out either way."""
+
+
+class OpeningFilter:
+    """Holds the text until its start is settled, and from then on passes it through."""
+
+    def __init__(self, place: Place) -> None:
+        self.is_fenced = False
+        self.only_echoed = False  # nothing new is coming
+        self._place = place
+        self._held: str | None = ""
+        self._is_last = False
+        self._margin = ""  # for a fenced answer that starts in column 0
+        self._at_line_start = False
+
+    def push(self, chunk: str, *, is_last: bool = False) -> str:
+        if self._held is not None:
+            self._held, self._is_last = self._held + chunk, is_last
+            try:
+                chunk = self._settle(self._held)
+            except _TooEarlyError:
+                return ""
+            self._held = None
+        if not (self._margin and chunk):
+            return chunk
+        shifted = re.sub(r"\n(?=[^\n])", "\n" + self._margin, "\n" * self._at_line_start + chunk)
+        shifted, self._at_line_start = shifted[self._at_line_start :], chunk.endswith("\n")
+        return shifted
+
+    def _settle(self, text: str) -> str:
+        typed = self._place.typed
+        text = self._without_fence(text)
+        lead = self._lead(text)
+        new = self._without_echo(text, lead)
+        if not self.is_fenced or new != text:
+            return new
+        if not lead:
+            self._margin = leading_blanks(typed)
+        return text if typed.strip() else text.removeprefix(typed)
+
+    def _lead(self, text: str) -> str:
+        if not text.strip() and not self._is_last:
+            raise _TooEarlyError
+        return leading_blanks(text)
+
+    def _starts(self, text: str, start: str) -> bool:
+        if len(text) < len(start) and not self._is_last and start.startswith(text):
+            raise _TooEarlyError
+        return text.startswith(start)
+
+    def _first_line(self, text: str) -> str:
+        if "\n" not in text and not self._is_last:
+            raise _TooEarlyError
+        return text.partition("\n")[0]
+
+    def _without_fence(self, text: str) -> str:
+        place, lead = self._place, self._lead(text)
+        head = text[len(lead) :]
+        if place.language.prose or not self._starts(head, FENCE) or place.in_text:
+            return text
+        line = self._first_line(head)
+        if "\n" in lead and line.strip() == FENCE and place.typed.strip():
+            return text  # it closes an answer that had nothing to add
+        self.is_fenced = True
+        return head[len(line) + 1 :]
+
+    def _without_echo(self, text: str, lead: str) -> str:
+        place, head = self._place, text[len(lead) :]
+        if "\n" in lead:
+            return self._without_lines(text, lead, [*place.lines_above, place.typed], lead.rpartition("\n")[2])
+        if not place.typed.strip():
+            return self._without_lines(text, lead, place.lines_above, place.typed)
+        for echo in self._echoes_to_cursor:
+            if self._starts(head, echo) and not self._nests(echo, head):
+                return head[len(echo) :]
+        for pattern in (_LAST_PATH, _LAST_WORD):
+            word = pattern.search(place.typed[-100:])
+            if word and len(set(word[0])) > 1 and self._starts(text, word[0]) and not place.in_text:
+                return text[len(word[0]) :]
+        return text
+
+    @cached_property
+    def _echoes_to_cursor(self) -> list[str]:
+        """The typed part of the line, alone and with lines above it. Items of a list may rightly come again."""
+        line = self._place.typed.lstrip()
+        is_item = line.rstrip().endswith(",") and not self._place.scanner.scan(State(), line).state.frames
+        is_telling = len(line) >= _SHORTEST_ECHO and any(map(str.isalpha, line)) and len(set(line)) > 1
+        lines = [*self._place.lines_above[-_ECHO_LINES:], self._place.typed]
+        longer = ["\n".join(lines[start:]).lstrip() for start in range(len(lines) - 1) if lines[start].strip()]
+        return [] if is_item else [line] * (is_telling and line.rstrip()[-1] not in ">;") + longer
+
+    def _nests(self, echo: str, head: str) -> bool:
+        """After `max(`, the text `max(a, b), c` is an argument, and `max(a, b)` is the line over again."""
+        if not _BARE_OPENER.fullmatch(echo):
+            return False
+        line = self._first_line(head).rstrip("; ")
+        closings = self._place.scanner.scan(State(), line).closings
+        return next((closing.end for closing in closings if not closing.depth), len(line)) < len(line)
+
+    def _without_lines(self, text: str, lead: str, above: list[str], indentation: str) -> str:
+        """At the start of a line, drops copies of the lines just above it."""
+        head, indent = text[len(lead) :], indent_width(indentation)
+        for unit in _last_lines(above, indent):
+            copy = "\n".join(unit).strip()
+            rest, copies = head, 0
+            while (following := self._after_copy(rest, copy, indent)) is not None:
+                rest, copies = following, copies + 1
+                if copies >= loop_copies(unit):
+                    self.only_echoed = True
+                    return ""
+            if not copies:
+                continue
+            if indent_width(unit[0]) == indent and not self._is_pointless(unit[0]):
+                return text
+            self.only_echoed = not rest or (self._is_last and copy.startswith(rest))
+            return "" if self.only_echoed else lead * ("\n" in lead) + rest
+        return text
+
+    def _is_pointless(self, line: str) -> bool:
+        return is_pointless_twice(line) or self._place.scanner.comment.match(line.lstrip()) is not None
+
+    def _after_copy(self, text: str, copy: str, indent: int) -> str | None:
+        """What follows at this indent if the text starts with the copy. A deeper line makes it a new statement."""
+        if not self._starts(text, copy) or self._first_line(text[len(copy) :]).strip():
+            return None
+        rest = text[len(copy) :]
+        next_indent = indent_width(self._lead(rest).rpartition("\n")[2]) if rest.strip() or not self._is_last else -1
+        return None if next_indent > indent else rest.lstrip() if next_indent == indent else ""
+
+
+def _last_lines(lines: list[str], indent: int) -> Iterator[list[str]]:
+    """Ever longer runs of the last lines. One that starts deeper than the cursor is not being repeated there."""
+    for start in reversed(range(max(len(lines) - _ECHO_LINES, 0), len(lines))):
+        if indent_width(lines[start]) <= indent and (is_pointless_twice(lines[start]) or not is_row(lines[start])):
+            yield lines[start:]

@@ -1,0 +1,205 @@
+"""The background thread. It lists every file, but parses only those that an edited file is related to."""
+
+import logging
+import threading
+import time
+import traceback
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from kogd_lsp.context.workspace.listing import Listing, Project
+from kogd_lsp.context.workspace.related import Gatherer, Related
+from kogd_lsp.context.workspace.resolution import Resolver
+from kogd_lsp.context.workspace.selection import Selection
+from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES, Summary, summarize
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.decoding import decode_source
+from kogd_lsp.documents.document import Document, plain
+from kogd_lsp.languages import Language, language_for
+from kogd_lsp.privacy.exclusions.access import Access, is_too_wide, settings_above
+
+MAX_ACTIVE_FILES = 6  # whose related definitions are kept ready
+MAX_RECENT_FILES = 32
+MAX_CACHED_WEIGHT = 60_000  # about one for each definition
+_SLICE_S = 0.0003  # the longest that a keystroke should wait, each time it needs the interpreter
+_BREAK_S = 0.00005
+_REST_S = 0.25  # between passes
+_REST_PER_WORK = 10  # so that typing costs the index at most about a tenth of a core
+_LISTING_REST_S = 2.0
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class OpenFile:
+    document: Document
+    language: Language
+    version: object = field(default_factory=object)  # a new one after each edit
+    related: Related | None = None
+    selection: Selection = field(default_factory=Selection)
+
+
+class Index:
+    """Nothing is watched or polled: editing wakes the thread, which then checks the disk for what has changed."""
+
+    def __init__(self, root: str, access: Access) -> None:
+        self._root, self._access = root, access
+        self._lock = threading.Condition()
+        self._thread = threading.Thread(target=self._run, name="kogd index", daemon=True)
+        self._is_closed = False
+        # Under the lock. The ordered ones end with the latest.
+        self._open: dict[str, OpenFile] = {}
+        self._recent: dict[str, None] = {}
+        self._due: set[str] = set()
+        self._is_urgent = True
+        self._waiters: list[Future[None]] = []
+        # The thread's own.
+        self._listing = Listing()
+        self._listing_due_s = self._slice_end_s = 0.0
+        self._summaries: dict[str, tuple[object, Summary]] = {}
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self) -> None:
+        """Does not wait for the thread, which may be stuck on a network disk."""
+        with self._lock:
+            self._is_closed = True
+            self._lock.notify()
+
+    def settled(self) -> Future[None]:
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()  # from now on, a waiter that gives up cannot cancel it
+        with self._lock:
+            if self._is_closed or not self._thread.is_alive():
+                future.set_result(None)
+            else:
+                self._waiters.append(future)
+                self._hurry()
+        return future
+
+    def open(self, path: str, file: OpenFile) -> None:
+        with self._lock:
+            self._open.pop(path, None)
+            self._open[path] = file
+            self._hurry()
+
+    def forget(self, path: str) -> None:
+        with self._lock:
+            self._open.pop(path, None)
+            self._hurry()
+
+    def touch(self, path: str, document: Document | None, *, is_edit: bool) -> OpenFile | None:
+        """Marks a file as the one in use."""
+        with self._lock:
+            if is_edit:
+                self._recent.pop(path, None)
+                self._recent[path] = None
+                if len(self._recent) > MAX_RECENT_FILES:
+                    del self._recent[next(iter(self._recent))]
+            if not self._open or path != next(reversed(self._open)):
+                self._hurry()
+            if (file := self._open.pop(path, None)) is None:
+                return None
+            self._open[path] = file
+            if is_edit or (document and document is not file.document):
+                file.document, file.version = document or file.document, object()
+            if not self._due:
+                self._lock.notify()
+            self._due.add(path)
+            return file
+
+    def _hurry(self) -> None:
+        self._is_urgent = True
+        self._lock.notify()
+
+    def _run(self) -> None:
+        rest_s = 0.0
+        while True:
+            with self._lock:
+                self._lock.wait_for(lambda: self._is_urgent or self._is_closed, rest_s)
+                self._lock.wait_for(lambda: self._is_urgent or self._is_closed or self._due)
+                waiters, self._waiters = self._waiters, []
+                is_last, opened = self._is_closed, dict(self._open)
+                active = list(reversed(opened))[:MAX_ACTIVE_FILES]
+                due = [path for path in active if self._is_urgent or path in self._due]
+                others = list(dict.fromkeys([*reversed(self._recent), *reversed(opened)]))
+                self._due, self._is_urgent = set(), False
+            started_s = time.thread_time()
+            try:
+                for path in opened.keys() - active:
+                    opened[path].related, opened[path].selection = None, Selection()
+                if not is_last:
+                    self._pass(opened, due, others, is_thorough=bool(waiters))
+            except Exception as error:  # suggestions go on without other files. The message may hold source text.
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                _logger.warning("indexing failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+                for path in due:
+                    opened[path].related = None
+            rest_s = max(_REST_S, _REST_PER_WORK * min(time.thread_time() - started_s, 0.2))
+            for waiter in waiters:
+                waiter.set_result(None)
+            if is_last:
+                return
+
+    def _pass(self, opened: dict[str, OpenFile], due: list[str], others: list[str], *, is_thorough: bool) -> None:
+        project = Project(self._root, self._access)
+        self._relate(project, opened, due, others)  # first, since listing a large project takes long
+        if (is_thorough or time.monotonic() > self._listing_due_s) and not is_too_wide(self._root):
+            started_s = time.monotonic()
+            has_changed = self._listing.refresh(project, self._pause, lambda: self._is_closed)
+            self._listing_due_s = time.monotonic() + max(
+                _LISTING_REST_S, _REST_PER_WORK * (time.monotonic() - started_s)
+            )
+            if has_changed:
+                self._relate(project, opened, due, others)
+
+    def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
+        resolver = Resolver(project, self._listing, self._pause)
+        gatherer = Gatherer(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
+        for path in due:
+            file = opened[path]
+            if self._wants_context(path, file):
+                file.related = gatherer.related(path, file.language, list(file.document.lines), others, file.related)
+            else:
+                file.related = None
+
+    def _wants_context(self, path: str, file: OpenFile) -> bool:
+        if self._is_closed or not file.language.grammar or disk.relative(path, self._root) is None:
+            return False
+        return all(settings.other_files for _, settings in settings_above(path)) and not self._access.refusal(path)
+
+    def _summary(self, path: str, file: OpenFile | None) -> Summary:
+        """An open file is read as the editor has it, saved or not."""
+        stamp = file.version if file else disk.stamp(path)
+        known_stamp, summary = self._summaries.pop(path, (None, Summary()))
+        is_stale = stamp is None or stamp != known_stamp
+        if is_stale and (fresh := summarize(language_for(path), _text(path, file), self._pause)) != summary:
+            summary = fresh
+        self._summaries[path] = (stamp, summary)
+        if is_stale:
+            excess = sum(_weight(each) for _, each in self._summaries.values()) - MAX_CACHED_WEIGHT
+            while excess > 0:
+                excess -= _weight(self._summaries.pop(next(iter(self._summaries)))[1])
+        return summary
+
+    def _pause(self) -> None:
+        """Hands the interpreter over. Left to Python, a keystroke would wait 5 ms after each of its system calls."""
+        if time.perf_counter() > self._slice_end_s:
+            time.sleep(_BREAK_S)
+            self._slice_end_s = time.perf_counter() + _SLICE_S
+
+
+def _text(path: str, file: OpenFile | None) -> str:
+    if file:
+        return plain(file.document.text) if file.document.characters <= MAX_FILE_BYTES else ""
+    try:
+        decoded = decode_source(disk.read_bytes(path, MAX_FILE_BYTES))
+    except OSError:
+        return ""
+    return plain(decoded.text) if decoded else ""
+
+
+def _weight(summary: Summary) -> int:
+    return 50 + len(summary.definitions) + len(summary.imports) + len(summary.fingerprint) // 50

@@ -1,0 +1,167 @@
+"""Which files belong to the project: source files that git does not ignore and that no tool has put there."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from kogd_lsp.documents import disk
+from kogd_lsp.languages import LANGUAGES
+from kogd_lsp.privacy.exclusions.access import Access, Settings, repository_top, settings_above
+from kogd_lsp.privacy.exclusions.gitignore import Patterns, ignore_file
+from kogd_lsp.privacy.exclusions.repository_settings import read_settings
+
+MAX_FILES = 100_000
+MAX_FOLDERS = 20_000
+
+_EXTENSIONS = tuple(extension for language in LANGUAGES for extension in language.extensions)
+_TOOL_FOLDERS = {".git", ".hg", ".svn", ".jj", ".tox", ".venv", "__pycache__", "node_modules", "site-packages"}
+_TOOL_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+_UNFIT_IN_NAME = re.compile("[\0-\x1f\ud800-\udfff]")  # a name goes into the prompt as one line of UTF-8
+_GENERATED_NAME = re.compile(
+    r"(?:[.-]min\.[cm]?js|\.bundle\.js|_pb2(?:_grpc)?\.pyi?|\.pb\.(?:go|cc|h)|\.generated\.\w+)$"
+)
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """All that applies inside one folder."""
+
+    ignores: tuple[tuple[str, Patterns], ...]  # with the folder of each, nearest first
+    settings: Settings
+
+    def inside(self, folder: str) -> "_Rules":
+        ignores = [(folder, ignore_file(f"{folder}/{name}")) for name in (".gitignore", ".git/info/exclude")]
+        own = read_settings(folder)
+        return _Rules(
+            (*((base, patterns) for base, patterns in ignores if patterns), *self.ignores),
+            [(folder, own), *self.settings] if own else self.settings,
+        )
+
+    def ignore(self, path: str) -> bool:
+        verdicts = (patterns.verdict(path[len(base) + 1 :]) for base, patterns in self.ignores)
+        return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+@dataclass(frozen=True)
+class _Folder:
+    stamp: disk.Stamp
+    rules: _Rules
+    files: tuple[str, ...]
+    folders: tuple[str, ...]
+
+
+class Project:
+    """The rules under one root as they are now. It reads each folder's rules once, so make a new one to see changes."""
+
+    def __init__(self, root: str, access: Access) -> None:
+        self.root, self._access = root, access
+        self._real_root = disk.real(root)
+        self._rules: dict[str, _Rules | None] = {root: _rules_above(root).inside(root)}
+
+    def admits(self, path: str) -> bool:
+        """Whether a file may serve as context. A link must lead to such a file too."""
+        target = disk.relative(disk.real(path), self._real_root)
+        if target is None or disk.relative(path, self.root) is None:
+            return False
+        for spelling in {path, f"{self.root}/{target}"}:
+            rules = self._rules_in(disk.parent(spelling))
+            if rules is None or not self._admits_file(spelling, rules):
+                return False
+            if not all(settings.other_files for _, settings in rules.settings):
+                return False
+        return self._access.refusal(path) is None
+
+    def walk(
+        self, top: str, known: dict[str, _Folder], pause: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[str, _Folder]]:
+        """The folders under `top`, in order. Those in `known` are not read again unless they have changed."""
+        waiting = [top]
+        while waiting:
+            pause()
+            folder = waiting.pop()
+            if (rules := self._rules_in(folder)) is None:
+                continue
+            stamp, listed = disk.stamp(folder + "/"), known.get(folder)
+            if stamp is None or listed is None or (listed.stamp, listed.rules) != (stamp, rules):
+                listed = self._read(folder, stamp, rules, pause)
+            yield folder, listed
+            waiting += [f"{folder}/{name}" for name in reversed(listed.folders)]
+
+    def _read(self, folder: str, stamp: disk.Stamp, rules: _Rules, pause: Callable[[], None]) -> _Folder:
+        files, folders = [], []
+        try:
+            with os.scandir(folder + "/") as entries:
+                for entry in entries:
+                    pause()
+                    # Links are not followed: what they lead to is either listed in its own place, or not ours.
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.name)
+                    elif entry.is_file(follow_symlinks=False) and self._admits_file(f"{folder}/{entry.name}", rules):
+                        files.append(entry.name)
+        except OSError:
+            pass  # it has gone, or is not ours to read
+        return _Folder(stamp, rules, tuple(sorted(files)), tuple(sorted(folders)))
+
+    def _admits_file(self, path: str, rules: _Rules) -> bool:
+        if not path.lower().endswith(_EXTENSIONS) or _UNFIT_IN_NAME.search(path):
+            return False
+        if _GENERATED_NAME.search(path) or rules.ignore(path):
+            return False
+        return self._access.named_refusal(path, rules.settings) is None
+
+    def _rules_in(self, folder: str) -> _Rules | None:
+        """None for a folder that is left out."""
+        unknown = []
+        while folder not in self._rules:
+            if not folder:
+                return None
+            unknown.append(folder)
+            folder = disk.parent(folder)
+        rules = self._rules[folder]
+        for folder in reversed(unknown):
+            is_out = rules is None or folder.rpartition("/")[2] in _TOOL_FOLDERS or rules.ignore(folder + "/")
+            is_out = is_out or any(disk.exists(f"{folder}/{mark}") for mark in _TOOL_MARKS)
+            rules = self._rules[folder] = None if rules is None or is_out else rules.inside(folder)
+        return rules
+
+
+def _rules_above(root: str) -> _Rules:
+    """A repository's rules hold in its subfolders, unless they ignore the very folder that the user has opened."""
+    top = repository_top(root)
+    rules = _Rules((), [])
+    for folder in reversed([each for each in disk.ancestors(root) if top is not None and len(each) >= len(top)]):
+        rules = rules.inside(folder)
+    return _Rules(() if rules.ignore(root + "/") else rules.ignores, settings_above(root))
+
+
+class Listing:
+    """The project's files by name, for imports whose place depends on a build's settings."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, _Folder] = {}
+        self._by_name: dict[str, tuple[str, ...]] = {}  # tuples, which the garbage collector stops visiting
+
+    def refresh(self, project: Project, pause: Callable[[], None], is_cancelled: Callable[[], bool]) -> bool:
+        """Returns whether anything has changed."""
+        folders: dict[str, _Folder] = {}
+        count = 0
+        for folder, listed in project.walk(project.root, self._folders, pause):
+            folders[folder] = listed
+            count += len(listed.files)
+            if count >= MAX_FILES or len(folders) >= MAX_FOLDERS or is_cancelled():
+                break
+        before, self._folders = self._folders, folders
+        if before.keys() == folders.keys() and all(before[each].files == folders[each].files for each in folders):
+            return False
+        self._by_name = {}
+        files = ((each, name) for each in folders for name in folders[each].files)
+        for folder, name in islice(files, MAX_FILES):
+            pause()
+            self._by_name[name] = (*self._by_name.get(name, ()), folder)
+        return True
+
+    def ending_in(self, tail: str) -> list[str]:
+        folders, _, name = f"/{tail}".rpartition("/")
+        return [f"{folder}/{name}" for folder in self._by_name.get(name, ()) if folder.endswith(folders)]

@@ -1,0 +1,204 @@
+"""What one file defines, as another file's author needs to see it: signatures, types and constants, with no bodies."""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+import msgspec
+from tree_sitter import Node
+
+from kogd_lsp.languages import Language
+from kogd_lsp.languages import parsing as syntax
+from kogd_lsp.languages.comments import docstring_of
+from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
+from kogd_lsp.languages.import_rules import NAME, Import
+from kogd_lsp.languages.imports import read_imports
+from kogd_lsp.languages.queries import is_a
+from kogd_lsp.privacy import hide_source_file
+
+MAX_FILE_BYTES = 512 * 1024
+MAX_DEFINITIONS = 2000
+_DEADLINE_S = 5.0
+_MAX_DEPTH = 8
+_SIGNATURE_BYTES = 800
+_TYPE_BYTES = 600
+_VALUE_BYTES = 240
+_COMMENT_BYTES = 120
+_MINIFIED_LINE_CHARACTERS = 300  # on average
+_GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
+_CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
+_COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
+
+Piece = tuple[int, str]  # whole lines, and where in the file they stand
+
+
+class Definition(msgspec.Struct, frozen=True, gc=False):
+    names: tuple[str, ...]
+    owner: str  # the type of which it is a member, if any
+    pieces: tuple[Piece, ...]  # with the first and last lines of what encloses it; masked
+
+
+class Summary(msgspec.Struct, frozen=True, gc=False):
+    definitions: tuple[Definition, ...] = ()
+    imports: tuple[Import, ...] = ()
+    fingerprint: Sequence[int] = ()
+
+
+def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summary:
+    """`text` has LF line ends. Huge, minified and generated files come out empty."""
+    pause()
+    is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
+    if len(text.encode()) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
+        return Summary()
+    # The file is masked whole, since a summary leaves out much of what a credential is known by.
+    source = hide_source_file(text, pause).encode()
+    parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
+    tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
+    found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
+    definitions = tuple(islice(found, MAX_DEFINITIONS))
+
+    pause()
+    lines = text.split("\n")
+    imports = read_imports(language, [line + "\n" for line in lines], pause)
+    return Summary(definitions, imports, array("q", fingerprint(lines, pause)))
+
+
+def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
+    """Hashes of the lines that two files would not share by chance, to tell a copy by."""
+    hashes: set[int] = set()
+    for start in range(0, len(lines), 128):
+        pause()
+        stripped = (line[:200].strip().removeprefix("\ufeff") for line in lines[start : start + 128])
+        hashes.update(hash(line) for line in stripped if len(line) >= 12 and not _COMMON_LINE.match(line))
+    return hashes
+
+
+class _Reader:
+    def __init__(self, language: Language, source: bytes, pause: Callable[[], None]) -> None:
+        self._language, self._source, self._pause = language, source, pause
+
+    def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+        if depth > _MAX_DEPTH:
+            return
+        comment: Node | None = None
+        enclosing = frame
+        for outer in syntax.children(parent):
+            self._pause()
+            if outer.is_error or not outer.is_extra:
+                found = declaration_in(self._language, outer)
+                if found.kind == "label":
+                    frame = (*enclosing, self._piece(outer, f"{self._text(outer.start_byte, outer.end_byte)}:"))
+                else:
+                    yield from self._member(found, comment, owner, frame, depth)
+            comment = outer if outer.is_extra and comment is None else None
+
+    def _member(
+        self, found: Declaration, comment: Node | None, owner: str, frame: tuple[Piece, ...], depth: int
+    ) -> Iterator[Definition]:
+        outer = found.statement
+        if found.kind == "transparent":
+            yield from self.members(found.node, owner, frame, depth + 1)
+        elif found.kind == "group":
+            yield from self._group(found.node, self._comment(comment, outer), depth)
+        elif found.kind in CONTAINERS and found.body:
+            yield from self._container(found, found.body, owner, frame, depth)
+        elif (
+            (found.name or found.enumerators) and found.kind != "ignored" and not is_a(self._language, outer, "import")
+        ):
+            yield from self._definition(found, owner, (*frame, *self._comment(comment, outer)))
+
+    def _container(
+        self, found: Declaration, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
+    ) -> Iterator[Definition]:
+        outer, node = found.statement, found.node
+        is_braced = self._source[body.start_byte : body.start_byte + 1] == b"{"
+        end = body.start_byte + 1 if is_braced else (header_end(node) or body).end_byte
+        if end - outer.start_byte > _SIGNATURE_BYTES:
+            return
+        frame = (*frame, self._piece(outer, self._text(outer.start_byte, end) + self._docstring(body)))
+        if is_braced:
+            frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
+        name = self._last_name(found.name)
+        if name and found.kind == "class":
+            yield Definition((name,), owner, frame)
+        yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
+
+    def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+        keyword = node.children[0]
+        if self._text(keyword.end_byte, keyword.end_byte + 2).strip() == "(":
+            opening = f"{self._text(keyword.start_byte, keyword.end_byte)} (\n"
+            yield from self.members(node, "", ((node.start_byte, opening), (node.end_byte, ")\n")), depth + 1)
+        elif node.named_child_count:
+            found = declaration_in(self._language, node.named_children[0])
+            yield from self._definition(found._replace(statement=node), "", comment)
+
+    def _definition(self, found: Declaration, owner: str, frame: tuple[Piece, ...]) -> Iterator[Definition]:
+        outer = found.statement
+        names = tuple(filter(None, map(self._last_name, (found.name, *found.enumerators))))
+        limit_bytes = _VALUE_BYTES if found.kind == "value" else _TYPE_BYTES
+        if not names or (text := self._signature(found) or self._abridged(outer, limit_bytes)) is None:
+            return
+        owner = self._last_name(found.owner) if found.owner else owner
+        yield Definition(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
+
+    def _signature(self, found: Declaration) -> str | None:
+        """Of a function, or of a name that is given one."""
+        outer = found.statement
+        function = function_of(self._language, found.node)
+        body = function and function.child_by_field_name("body")
+        if function is None or body is None or (last := header_end(function)) is None:
+            return None
+        end = min(last.end_byte, outer.start_byte + _SIGNATURE_BYTES)
+        header = self._text(outer.start_byte, end)
+        if end < last.end_byte:
+            header = header.rpartition("\n")[0]
+        tail = self._text(function.end_byte, min(outer.end_byte, function.end_byte + 8))
+        return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
+
+    def _abridged(self, outer: Node, limit_bytes: int) -> str | None:
+        """Whole lines only."""
+        if outer.end_byte - outer.start_byte <= limit_bytes:
+            return self._text(outer.start_byte, outer.end_byte).rstrip()
+        head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
+        closer = _CLOSER.search(self._text(outer.end_byte - 60, outer.end_byte))
+        assert closer
+        return f"{head}\n{self._indent(outer)}    ...\n{self._indent(outer)}{closer[0]}".rstrip() if head else None
+
+    def _docstring(self, body: Node) -> str:
+        """Its first line, to stand for the body."""
+        statement = docstring_of(self._language, body)
+        start = statement.start_byte if statement else 0
+        line = statement and re.match(
+            rb'r?"""\s*([^\n"\\]{1,%d})(?:\n|""")' % _COMMENT_BYTES, self._source[start : start + 200]
+        )
+        return f'\n{self._indent(statement) or "    "}"""{line[1].decode().strip()}"""' if statement and line else ""
+
+    def _comment(self, comment: Node | None, outer: Node) -> tuple[Piece, ...]:
+        """A comment of one line, just above a definition."""
+        if comment is None or comment.start_point[0] != outer.start_point[0] - 1:
+            return ()
+        before = self._source[comment.start_byte - comment.start_point[1] : comment.start_byte]
+        if comment.end_byte - comment.start_byte > _COMMENT_BYTES or before.strip():
+            return ()
+        return (self._piece(comment, self._text(comment.start_byte, comment.end_byte).rstrip()),)
+
+    def _last_name(self, node: Node | None) -> str:
+        """As in `Stack::push`, `M.push` and `*Stack[T]`."""
+        text = self._text(node.start_byte, min(node.end_byte, node.start_byte + 200)) if node else ""
+        names = NAME.findall(re.sub(r"<[^>]*>|\[[^\]]*\]", "", text))
+        return str(names[-1]) if names else ""
+
+    def _piece(self, node: Node, text: str) -> Piece:
+        return node.start_byte, f"{self._indent(node)}{text}\n"
+
+    def _indent(self, node: Node) -> str:
+        before = self._text(node.start_byte - min(node.start_point[1], 80), node.start_byte)
+        return before if before.isspace() else ""
+
+    def _terminator(self, node: Node) -> str:
+        after = self._text(node.end_byte, node.end_byte + 1)
+        return after if after in (";", ",") else ""
+
+    def _text(self, start: int, end: int) -> str:
+        return self._source[max(start, 0) : end].decode(errors="ignore")

@@ -1,0 +1,85 @@
+"""One project folder, as the language server and the commands see it."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.workspace.index import Index, OpenFile
+from kogd_lsp.context.workspace.listing import Project
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.document import Document, Position, plain
+from kogd_lsp.languages import Language
+from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import Access, is_too_wide, settings_above
+
+
+class Workspace:
+    """With no root, exclusions hold as ever, but no other file serves as context."""
+
+    def __init__(self, root: Path | None, preferences: Preferences) -> None:
+        self._root = None if root is None else disk.absolute(root).rstrip("/")
+        self._access = Access(self._root, preferences)
+        self._index = Index(self._root, self._access) if self._root is not None and preferences.other_files else None
+        # A home folder's name is the user's, not a repository's.
+        self.name = "" if self._root is None or is_too_wide(self._root) else plain(self._root.rpartition("/")[2])
+
+    @property
+    def problem(self) -> str | None:
+        """What is wrong with the user's exclusions or the repository's settings, in one line."""
+        above = [] if self._root is None else settings_above(self._root + "/")
+        return self._access.problem or next((settings.problem for _, settings in above if settings.problem), None)
+
+    def refusal(self, path: Path, language_identifier: str = "") -> str | None:
+        """Why this file gets no suggestions and never serves as context."""
+        return self._access.refusal(disk.absolute(path), language_identifier)
+
+    def shown_path(self, path: Path) -> str:
+        """The model was trained on paths inside a repository, so it is not shown the folders above the root."""
+        inside = None if self._root is None else disk.relative(disk.absolute(path), self._root)
+        return plain(inside or path.name)
+
+    def files(self, folder: Path) -> Iterator[Path]:
+        """The source files under a folder, in order, but for those that are ignored, excluded, generated or links."""
+        top = disk.absolute(folder).rstrip("/")
+        # The folder was asked for by name, so it is read even if git ignores it.
+        for place, listed in Project(top, self._access).walk(top, {}):
+            paths = (folder / place[len(top) + 1 :] / name for name in listed.files)
+            yield from (path for path in paths if not self.refusal(path))
+
+    def start(self) -> None:
+        if self._index:
+            self._index.start()
+
+    def close(self) -> None:
+        if self._index:
+            self._index.close()
+
+    async def settled(self) -> None:
+        """Returns once the index holds all that has happened so far, in the editor and on the disk."""
+        if self._index:
+            await asyncio.wrap_future(self._index.settled())
+
+    def opened(self, path: Path, document: Document, language: Language) -> None:
+        if self._index:
+            self._index.open(disk.absolute(path), OpenFile(document, language))
+
+    def changed(self, path: Path) -> None:
+        if self._index:
+            self._index.touch(disk.absolute(path), None, is_edit=True)
+
+    def closed(self, path: Path) -> None:
+        if self._index:
+            self._index.forget(disk.absolute(path))
+
+    def context_files(
+        self, path: Path, document: Document, language: Language, cursor: Position, budget_bytes: int
+    ) -> tuple[ContextFile, ...]:
+        """Masked definitions from other files, within the budget. It never waits for the index."""
+        file = self._index.touch(disk.absolute(path), document, is_edit=False) if self._index else None
+        related = file.related if file and file.language is language else None
+        if file is None or related is None:
+            return ()
+        files = file.selection.files(related, document, cursor, budget_bytes)
+        # A new exclusion must not wait for the index.
+        return tuple(each for each in files if not self._access.refusal(f"{self._root}/{each.path}"))

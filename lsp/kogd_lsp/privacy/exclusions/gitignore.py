@@ -1,0 +1,55 @@
+"""Lists of patterns as in .gitignore."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from pathspec import GitIgnoreSpec
+
+from kogd_lsp.documents.disk import ancestors, read_bytes
+
+MAX_WILDCARDS = 6  # each one multiplies the time that a match can take
+_MAX_IGNORE_BYTES = 256 * 1024
+_WILDCARD = re.compile(r"\*+")
+
+
+class Patterns:
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.faulty: list[str] = []
+        compiled = []
+        for line in lines:
+            try:
+                if len(_WILDCARD.findall(line)) > MAX_WILDCARDS and not line.startswith("#"):
+                    raise ValueError
+                compiled += [each for each in GitIgnoreSpec.from_lines([line]).patterns if each.include is not None]
+            except (ValueError, re.error):
+                self.faulty.append(line)
+        self._spec = GitIgnoreSpec(compiled)
+        self.is_empty = not compiled
+        self._takes_back = not all(each.include for each in compiled)
+
+    def verdict(self, path: str) -> bool | None:
+        """True if the relative path is named, False if it is taken back with `!`. A folder's path ends in a slash."""
+        return self._spec.check_file(path).include
+
+    def excludes(self, path: str) -> bool:
+        """Also judges the folders above it. As in git, `!` takes nothing back from a folder that is itself excluded."""
+        folders = ancestors(path) if self._takes_back else ()
+        return bool(self.verdict(path)) or any(self._names_folder(folder + "/") for folder in folders)
+
+    def _names_folder(self, folder: str) -> bool:
+        last = next((each for each in reversed(self._spec.patterns) if each.match_file(folder)), None)
+        return bool(last and last.include)
+
+
+def ignore_file(path: str) -> Patterns | None:
+    try:
+        return _ignore_patterns(read_bytes(path, _MAX_IGNORE_BYTES))
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _ignore_patterns(data: bytes) -> Patterns:
+    # Git reads the file as bytes and skips what it cannot use.
+    return Patterns(re.split(r"\r?\n", data.decode("utf-8-sig", "surrogateescape")))

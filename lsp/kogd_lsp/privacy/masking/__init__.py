@@ -1,0 +1,1 @@
+"""Finds credentials in text and replaces them with placeholders. `masker` is the entry point."""

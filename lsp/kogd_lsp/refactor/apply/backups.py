@@ -1,0 +1,51 @@
+"""Copies of the originals, kept on disk for as long as a write or its check could still go wrong."""
+
+import contextlib
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.targets.files import flush_to_disk
+
+_LOCK = "lock"  # held by the run that made the copies, for as long as it lives
+
+
+class Backup:
+    """Each copy lies under its file's full path, so that a person can find it with no help from kogd."""
+
+    def __init__(self, home: Path, changes: list[FileChange]) -> None:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=home))
+        self._lock = filelock.FileLock(self.folder / _LOCK, mode=0o600)
+        try:
+            self._lock.acquire()
+            flush_to_disk([self._copy(change) for change in changes])
+        except OSError:
+            self.close(keep=False)
+            raise
+
+    def close(self, keep: bool) -> None:
+        if not keep:
+            shutil.rmtree(self.folder / "files", ignore_errors=True)
+        self._lock.release()
+        if not keep:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _copy(self, change: FileChange) -> Path:
+        copy = self.folder / "files" / change.path.relative_to(change.path.anchor)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.touch(mode=0o600)
+        copy.write_bytes(change.before)
+        return copy
+
+
+def abandoned(home: Path) -> Iterator[Path]:
+    """The backups of runs that were killed, or that could not restore every file."""
+    for files in sorted(home.glob("*/files")):
+        with contextlib.suppress(OSError), filelock.FileLock(files.parent / _LOCK, timeout=0, mode=0o600):
+            yield files.parent

@@ -1,0 +1,72 @@
+"""Unified diffs: of bytes for `git apply`, and of harmless text for a terminal."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from kogd_comm.terminal import escape_controls
+from kogd_lsp.documents.decoding import decode_source
+
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # git ends a line nowhere else
+_NEEDS_QUOTES = re.compile(rb'["\\\x00-\x1f\x7f]')
+_COLOURS = {"+": "32", "-": "31", "@": "36"}
+_HEADER_LINES = 3
+
+
+class FileChange(msgspec.Struct, frozen=True):
+    location: bytes  # a file's name need not be valid Unicode
+    before: bytes
+    after: bytes
+
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(self.location))
+
+
+def patch(change: FileChange) -> bytes:
+    return b"".join(_lines(change.path, change.before, change.after))
+
+
+def readable(change: FileChange, is_coloured: bool) -> str:
+    decoded = decode_source(change.before)
+    encoding = decoded.encoding if decoded else "utf-8"  # one for both sides, so that unchanged lines read alike
+    before, after = (data.decode(encoding, "replace").encode() for data in (change.before, change.after))
+    lines = b"".join(_lines(change.path, before, after)).decode(errors="replace").split("\n")[:-1]
+    shown = []
+    for number, line in enumerate(lines):
+        colour = "1" if number < _HEADER_LINES else _COLOURS.get(line[0])
+        text = escape_controls(line.removesuffix("\r"))
+        shown.append(f"\x1b[{colour}m{text}\x1b[0m\n" if is_coloured and colour else f"{text}\n")
+    return "".join(shown)
+
+
+def _lines(path: Path, before: bytes, after: bytes) -> Iterator[bytes]:
+    name = os.fsencode(path.relative_to(_base(path)).as_posix())
+    old, new = _quoted(b"a/" + name), _quoted(b"b/" + name)
+    ending = b"\t\n" if b" " in name else b"\n"  # or `patch` would take the rest of the name for a date
+    yield from (b"diff --git %s %s\n" % (old, new), b"--- " + old + ending, b"+++ " + new + ending)
+    hunks = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(before), _LINE.findall(after))
+    for line in list(hunks)[2:]:
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _base(path: Path) -> Path:
+    """git reads a diff's names from the top of the repository, wherever in it the command is run."""
+    here = Path.cwd()
+    for base in (_repository(here) or here, _repository(path.parent)):
+        if base is not None and path.is_relative_to(base):
+            return base
+    return path.parent
+
+
+def _repository(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+def _quoted(name: bytes) -> bytes:
+    escaped = _NEEDS_QUOTES.sub(lambda match: b"\\%03o" % ord(match[0]), name)
+    return name if escaped == name else b'"%s"' % escaped

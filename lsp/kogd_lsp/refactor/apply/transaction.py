@@ -1,0 +1,170 @@
+"""Writes all of the changes or none, and undoes them if the check fails."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from kogd_lsp.refactor.apply.backups import Backup
+from kogd_lsp.refactor.apply.check_command import run_check
+from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.interrupts import Interrupts
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.targets.files import flush_to_disk, require_writable, shown
+
+_CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
+
+
+def write(
+    changes: list[FileChange], check: str | None, backups: Path, interrupts: Interrupts, record: Callable[[], None]
+) -> None:
+    """Raises `RefusalError`, which says what has become of the files.
+
+    `record` is the last step, which updates the undo history. If it raises `OSError`, the files are restored too.
+    """
+    with interrupts.held():
+        try:
+            if check is not None:
+                await_another_second(changes)
+            for change in changes:
+                _require_untouched(change)
+            backup = Backup(backups, changes)
+        except (OSError, RefusalError) as error:
+            raise RefusalError(_with_outcome(error, "no file was changed")) from None
+        written: list[FileChange] = []
+        try:
+            _replace_all(changes, written, interrupts)
+            if check is not None and (status := run_check(check, interrupts)):
+                raise RefusalError(f"the check failed after the change (exit status {status})")
+            record()
+        except (OSError, RefusalError, KeyboardInterrupt) as error:
+            if check is not None:
+                await_another_second(written)
+            left = [change for change in written if not _restore(change)]
+            backup.close(keep=bool(left))
+            outcome = "every file was restored" if written else "no file was changed"
+            if left:
+                names = ", ".join(shown(change.path) for change in left)
+                outcome = f"not restored, as changed again or unwritable: {names}; the originals are in {backup.folder}"
+            raise RefusalError(_with_outcome(error, outcome)) from None
+        backup.close(keep=False)
+
+
+def is_untouched(change: FileChange) -> bool:
+    return holds(change.path, change.before)
+
+
+def await_another_second(changes: list[FileChange]) -> None:
+    """Caches such as Python's bytecode know a file by its size and second, so a check could run the wrong version."""
+    for change in changes:
+        with contextlib.suppress(OSError):
+            wait_s = int(change.path.stat().st_mtime) + 1 + _CLOCK_LAG_S - time.time()
+            if len(change.before) == len(change.after) and 0 < wait_s <= 1 + _CLOCK_LAG_S:
+                time.sleep(wait_s)
+
+
+def _with_outcome(error: BaseException, outcome: str) -> str:
+    if isinstance(error, OSError):
+        place = f" {shown(Path(error.filename))}" if error.filename else ""
+        return f"cannot write{place} ({error.strerror}); {outcome}; check the disk's space and permissions"
+    return f"{str(error) or 'interrupted'}; {outcome}"
+
+
+def holds(path: Path, data: bytes) -> bool:
+    with contextlib.suppress(OSError):
+        return path.is_file() and not path.is_symlink() and path.read_bytes() == data
+    return False
+
+
+def _require_untouched(change: FileChange) -> None:
+    if not is_untouched(change):
+        raise RefusalError(f"{shown(change.path)} changed meanwhile, so run this again")
+    try:
+        require_writable(change.path)
+    except RefusalError as error:
+        raise RefusalError(f"{shown(change.path)}: {error}") from None
+
+
+def _replace_all(changes: list[FileChange], written: list[FileChange], interrupts: Interrupts) -> None:
+    """Every new file is on the disk before the first takes its place, so a full disk changes none."""
+    with contextlib.ExitStack() as stack:
+        staged = []
+        for change in changes:
+            interrupts.raise_if_any()
+            staged.append(stack.enter_context(contextlib.closing(_Staged(change.path, change.after))))
+        flush_to_disk(file.copy for file in staged if file.copy)
+        for change, file in zip(changes, staged, strict=True):
+            interrupts.raise_if_any()
+            _require_untouched(change)
+            written.append(change)
+            file.commit(change.before)
+        interrupts.raise_if_any()
+
+
+def _restore(change: FileChange) -> bool:
+    """Leaves a file alone if anything else has changed it since, for that work is saved nowhere."""
+    if holds(change.path, change.after):
+        with contextlib.suppress(OSError), contextlib.closing(_Staged(change.path, change.before)) as file:
+            flush_to_disk([file.copy] if file.copy else [])
+            if holds(change.path, change.after):
+                file.commit(change.after)
+    return is_untouched(change)
+
+
+class _Staged:
+    """A file's next contents, beside it, with its owner, mode and attributes."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self._path, self._data = path, data
+        self.copy: Path | None = None
+        try:
+            self._stage()
+        except OSError as error:
+            self.close()
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
+    def commit(self, previous: bytes) -> None:
+        if self.copy is not None:
+            self.copy.replace(self._path)
+            self.copy = None
+            return
+        try:
+            self._overwrite(self._data)
+        except OSError as error:
+            self._overwrite(previous)
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
+
+    def close(self) -> None:
+        if self.copy is not None:
+            self.copy.unlink(missing_ok=True)
+        self.copy = None
+
+    def _stage(self) -> None:
+        """A rename would part a file from its hard links, or from an owner that we cannot give: those get no copy."""
+        details = self._path.stat()
+        if details.st_nlink > 1:
+            return
+        descriptor, name = tempfile.mkstemp(prefix=".kogd-", suffix=".tmp", dir=self._path.parent)
+        self.copy = copy = Path(name)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(self._data)
+        made = copy.stat()
+        if sys.platform != "win32" and (made.st_uid, made.st_gid) != (details.st_uid, details.st_gid):
+            try:
+                os.chown(copy, details.st_uid, details.st_gid)
+            except PermissionError:
+                self.close()
+                return
+        shutil.copystat(self._path, copy)
+        os.utime(copy)  # or build tools would not see the change
+
+    def _overwrite(self, data: bytes) -> None:
+        with self._path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+            file.flush()
+            os.fsync(file.fileno())

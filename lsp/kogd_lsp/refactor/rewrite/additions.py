@@ -1,0 +1,336 @@
+"""Decides which of the functions and constants that come with a rewrite belong in the file.
+
+Those that the new code refers to do, and so do its new overloads and accessors. Examples and stand-ins do not.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from tree_sitter import Node
+
+from kogd_lsp.languages import JAVA
+from kogd_lsp.languages.scopes import NameReference
+from kogd_lsp.privacy import hide
+from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.rewrite import answer_parser as reading
+from kogd_lsp.refactor.rewrite import instructions
+from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite.answer_parser import Piece
+from kogd_lsp.refactor.rewrite.validation import is_empty
+from kogd_lsp.refactor.source import Definition, Source
+
+_USE = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
+_NEEDLESS = re.compile(
+    r"""if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;|\.\.\.$|pass$|["']{3}"""
+)
+
+Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by its full name
+
+
+class Addition(NamedTuple):
+    piece: Piece
+    anchor: Definition  # of the file, beside which it goes
+    role: Literal["free", "member", "overload"]
+    key: tuple[str, ...]  # its full name, and what tells it from its overloads
+    code: tuple[str, ...]
+
+
+class AdditionFinder:
+    """Raises `RefusalError` if the answer needs something that cannot safely be added."""
+
+    def __init__(
+        self, source: Source, old: Definition, answer: Source, new: Definition, instruction: str, earlier: Added
+    ) -> None:
+        """`earlier` is what the file has gained from other rewrites."""
+        self._source, self._old, self._answer, self._new = source, old, answer, new
+        self._instruction, self._earlier = instruction, earlier
+        self._owners = (*spelling.SELF, *(old.parent.declared if old.parent else ()))
+        self._stand_ins: list[str] = []
+        self.notes: list[str] = []
+
+    def find(self) -> list[Addition]:
+        if not (besides := _besides(self._answer, self._new)):
+            return []
+        offered = [each for each in besides if isinstance(each, Piece)]
+        overloads = self._new_overloads(offered)
+        used, taken = self._needed([each for each in offered if each not in overloads], overloads)
+        unused = [each for each in offered if each not in used and each not in overloads]
+        self._refuse_loose_code([each for each in besides if isinstance(each, Node)], unused, taken)
+        self._refuse_unset_fields(unused)
+        if left_out := [name for each in unused if not self._is_repeated(each) for name in self._names(each)]:
+            self.notes.append(f"left out {', '.join(left_out)}, which the rewritten code does not use")
+        if self._stand_ins:
+            self.notes.append(f"left out the answer's own {', '.join(self._stand_ins)}, which the file already has")
+        for piece in overloads:
+            if self._key(piece) not in self._earlier or self._is_new(piece):
+                self._refuse_twice(piece, taken)
+                taken.append(piece)
+        return [self._addition(each, each in overloads) for each in offered if each in taken]
+
+    def _addition(self, piece: Piece, is_overload: bool) -> Addition:
+        code = _shape(self._answer.of(piece.node))
+        if is_overload or self._is_member(piece):
+            return Addition(piece, self._old, "overload" if is_overload else "member", self._key(piece), code)
+        return Addition(piece, _outermost(self._source, self._old), "free", self._key(piece), code)
+
+    def _new_overloads(self, offered: list[Piece]) -> list[Piece]:
+        source, answer, new = self._source, self._answer, self._new
+        definitions = namesakes.new_namesakes(source, self._old, answer, new)
+        # Unless it repeats all the bodiless signatures that the file has, one that differs may be a changed copy.
+        before = _signatures(source, self._rivals_of(new.declared))
+        after = _signatures(answer, [each for each in offered if each.name == new.declared])
+        signatures = [each for code, each in after.items() if code not in before and before.keys() <= after.keys()]
+        return [each for each in offered if each.definition in definitions or each in signatures]
+
+    def _needed(self, offered: list[Piece], overloads: list[Piece]) -> tuple[list[Piece], list[Piece]]:
+        """What the new code refers to, directly or through a helper, and the part of that which the file lacks."""
+        answer, new = self._answer, self._new
+        # An old version of the definition has its name, and is not needed. A changed overload may be.
+        signature = namesakes.signature(answer, new)
+        candidates = {
+            each: self._names(each)
+            for each in offered
+            if each.name != new.declared
+            or (
+                each.definition
+                and each.definition.kind == "function"
+                and namesakes.signature(answer, each.definition) != signature
+            )
+        }
+        used: list[Piece] = []
+        taken: list[Piece] = []
+        users = [(new.node.start_byte if new.statement.type == "decorated_definition" else new.start, new.end)]
+        users += [(new.start, new.node.start_byte), *((each.start, each.end) for each in overloads)]
+        for rank, user in enumerate(users):
+            references = answer.scopes.free_references(*user)
+            if rank:  # `@size.setter` names the getter, and does not depend on how it is written
+                references = [each for each in references if each.name != new.name]
+            for piece, names in candidates.items():
+                if piece in used:
+                    continue
+                # A new type brings its methods, which an interface may call.
+                has_new_owner = bool(piece.definition) and any(piece.name[:-1] == each.name for each in taken)
+                if has_new_owner or any(each.name in names and self._means(each, piece) for each in references):
+                    used.append(piece)
+                    if has_new_owner or self._is_new(piece):
+                        if self._calls_target(piece):
+                            raise RefusalError(
+                                f"the answer adds {piece.name[-1]}, which calls {new.name} and may be only an example"
+                            )
+                        self._refuse_twice(piece, taken)
+                        taken.append(piece)
+                        users.append((piece.start, piece.end))
+        return used, taken
+
+    def _names(self, piece: Piece) -> list[str]:
+        """Several for `low, high = ...`."""
+        declared = [each.name for each in self._answer.scopes.declared(piece.start, piece.end)]
+        return list(dict.fromkeys(declared or piece.name[-1:]))
+
+    def _means(self, reference: NameReference, piece: Piece) -> bool:
+        """Whether a reference of the right name is to this piece."""
+        scopes = self._answer.scopes
+        if owner := piece.name[:-1]:  # `M.size = ...`, `Stack::push`, or a method in Go
+            is_sibling = owner == self._new.declared[:-1]
+            if not piece.definition:
+                return is_sibling and reference.owner in (owner[-1], *spelling.SELF)
+            if reference.owner is None:
+                return is_sibling
+            return not is_sibling or self._may_be_of(owner[-1], reference, spelling.tokens(reference.owner)[0])
+        home, holder = scopes.scope_round(piece.node), self._old.parent
+        if reference.owner is not None:
+            if holder is None or holder.kind == "function":
+                return False
+            is_method = bool(piece.definition) and home.holds_members
+            return reference.owner in self._owners or (
+                is_method and self._may_be_of(holder.name, reference, reference.owner)
+            )
+        binding = scopes.resolve(reference)
+        return (binding.scope if binding else scopes.root) is home
+
+    def _may_be_of(self, type_name: str, member: NameReference, variable: str) -> bool:
+        """Types are not inferred: the variable or its declaration must name the type, or the user the member."""
+        scopes = self._answer.scopes
+        binding = scopes.lookup(variable, scopes.scope_of(member.node), member.node.start_byte)
+        declaration = self._answer.of(binding.node.parent) if binding and binding.node.parent else ""
+        shown = {*spelling.tokens(variable), *spelling.tokens(declaration)}
+        return (
+            type_name in shown
+            or "Self" in shown
+            or variable in spelling.SELF
+            or instructions.names(self._instruction, member.name)
+        )
+
+    def _is_new(self, piece: Piece) -> bool:
+        """False if the file provides it. Raises `RefusalError` if the file means something else by its name."""
+        if self._is_repeated(piece):
+            return False
+        is_stub = bool(piece.definition and is_empty(self._answer, piece.definition))
+        if self._rivals(piece):
+            if not is_stub:
+                raise RefusalError(
+                    f"the answer also defines {piece.name[-1]}, which the file already has in another form"
+                )
+            return False
+        if self._rivals_of(piece.name):
+            return not is_stub  # an overload
+        if not (bound := [name for name in self._names(piece) if self._is_taken(name, piece)]):
+            return True
+        # Models make up a stand-in for what the old code used, and they were not shown.
+        old_names = {each.name for each in self._source.scopes.free_references(self._old.start, self._old.end)}
+        is_stand_in = all(name in old_names and not instructions.names(self._instruction, name) for name in bound)
+        if not (is_stub or is_stand_in) or len(bound) < len(self._names(piece)):
+            raise RefusalError(f"the answer also defines {bound[0]}, by which the file already means something else")
+        self._stand_ins += bound
+        return False
+
+    def _is_taken(self, name: str, piece: Piece) -> bool:
+        """Whether the file binds the name, or uses it for something that comes from elsewhere."""
+        source, old = self._source, self._old
+        scopes = source.scopes
+        if owner := piece.name[:-1]:
+            inside = (each for each in scopes.references(old.start, old.end) if each.owner is not None)
+            outside = (each for each in scopes.references(0, len(source.text)) if each.owner == owner[-1])
+            return any(each.name == name for each in (*inside, *outside))
+        home = scopes.scope_round(old.statement)
+        if self._is_member(piece):
+            inherited = (each for each in scopes.references(*home.node.byte_range) if each.owner in self._owners)
+            if name in home.names or any(each.name == name for each in inherited):
+                return True
+            if any(each.path == (*old.path[:-1], name) for each in source.definitions):
+                return True  # in another `impl` of the type
+            if home.kind != "scope.class":
+                return False
+        elif home.kind == "scope.members":
+            home = home.parent or home
+        return name in source.unbound_names or scopes.lookup(name, home, len(source.text)) is not None
+
+    def _refuse_twice(self, piece: Piece, taken: list[Piece]) -> None:
+        """A prototype may stand beside its function, and any number of `impl` blocks beside their type."""
+        for each in taken:
+            if each.node.type == piece.node.type != "impl_item" and self._key(each) == self._key(piece):
+                raise RefusalError(f"the answer defines {piece.name[-1]} twice")
+
+    def _calls_target(self, piece: Piece) -> bool:
+        """A class may be named by its helpers, as a type. Only a constant that names it is taken for an example."""
+        old, new = self._old, self._new
+        if new.kind == "class" and piece.definition:
+            return False
+        references = self._answer.scopes.free_references(piece.start, piece.end)
+        owners = {each.owner for each in references if each.name == new.name}
+        if not owners:
+            return False
+        home = self._source.scopes.scope_round(old.statement)
+        if len(old.declared) == 1 and not home.holds_members:
+            return None in owners
+        if None in owners and home.kind != "scope.members":
+            return True
+        names_class = any(each.name == old.path[-2] for each in references if len(old.path) > 1)
+        return bool(owners & {*self._owners}) or (names_class and owners != {None})
+
+    def _refuse_loose_code(self, statements: list[Node], unused: list[Piece], taken: list[Piece]) -> None:
+        """Models like to show their code in use. Any other loose statement may be one that the code depends on."""
+        source, answer = self._source, self._answer
+        additions = {name for each in taken for name in self._names(each)}
+        # `TABLE.size = 5` after a new `TABLE` is part of making it.
+        loose = [
+            answer.of(each.node)
+            for each in unused
+            if re.split(r"\W", each.name[0])[0] in additions and each.name[-1] not in additions
+        ]
+        examples = {*self._old.path, self._new.name, *(name for each in unused for name in self._names(each))}
+        repeated = (
+            {_shape(source.of(each)) for each in _neighbours(source, self._old) if isinstance(each, Node)}
+            if statements
+            else ()
+        )
+        for text in map(answer.of, statements):
+            is_example = _USE.match(text) and examples.intersection(spelling.tokens(text))
+            if not is_example and not _NEEDLESS.match(text) and _shape(text) not in repeated:
+                loose.append(text)
+        if loose:
+            raise RefusalError(f"the answer has code outside the definition ({loose[0].splitlines()[0][:60]})")
+
+    def _refuse_unset_fields(self, unused: list[Piece]) -> None:
+        """The answer may set a new field in a constructor, which is not the target and so is not taken."""
+        answer, new = self._answer, self._new
+        read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in spelling.SELF}
+        read -= {*self._source.words, *map(answer.of, answer.marked("field.assigned", new.start, new.end))}
+        for piece in unused if read else ():
+            if unset := read.intersection(map(answer.of, answer.marked("field.assigned", piece.start, piece.end))):
+                raise RefusalError(f"the answer sets {min(unset)} in {piece.name[-1]}; rewrite the whole class instead")
+
+    def _key(self, piece: Piece) -> tuple[str, ...]:
+        """Its full name, and what tells it from its overloads."""
+        is_overload = piece.name == self._new.declared
+        anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._source, self._old)
+        if piece.definition:
+            signature = namesakes.signature(self._answer, piece.definition)
+        else:
+            signature = spelling.tokens(self._answer.of(piece.node)) if is_overload else ()
+        return (*(anchor.parent.path if anchor.parent else ()), *piece.name, *signature)
+
+    def _is_repeated(self, piece: Piece) -> bool:
+        code, rivals = _shape(self._answer.of(piece.node)), self._rivals(piece)
+        is_prototype = code[-2:] == (")", ";") and any(each[: len(code)] == (*code[:-1], "{") for each in rivals)
+        return code in rivals or is_prototype
+
+    def _rivals_of(self, name: tuple[str, ...]) -> list[Piece]:
+        return [each for each in _neighbours(self._source, self._old) if isinstance(each, Piece) and each.name == name]
+
+    def _rivals(self, piece: Piece) -> list[tuple[str, ...]]:
+        """The code of what has this name already, but for overloads."""
+        source, definition = self._source, piece.definition
+        same = [
+            _shape(source.of(each.node))
+            for each in self._rivals_of(piece.name)
+            if not (definition and each.definition and definition.kind == each.definition.kind == "function")
+            or namesakes.signature(source, each.definition) == namesakes.signature(self._answer, definition)
+        ]
+        return [*same, self._earlier[key]] if (key := self._key(piece)) in self._earlier else same
+
+    def _is_member(self, piece: Piece) -> bool:
+        old, answer = self._old, self._answer
+        holder = old.statement.parent
+        is_in_table = self._source.is_a(holder, "table")
+        if not is_in_table and (old.parent is None or old.parent.kind != "class"):
+            return False
+        references = answer.scopes.references(0, len(answer.text))
+        if answer.language is JAVA or any(
+            each.name == piece.name[-1] and each.owner in self._owners for each in references
+        ):
+            return True
+        return answer.scopes.scope_round(piece.node).holds_members
+
+
+def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Piece]:
+    bodiless = (each for each in pieces if not each.definition and source.marked("overload", each.start, each.end))
+    return {_shape(source.of(each.node)): each for each in bodiless}
+
+
+def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
+    holders = [each.statement.parent for each in reversed(new.lineage) if each.statement.parent is not None]
+    found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in reading.pieces(answer, holder))
+    return [each for each in found if not _holds(each.node if isinstance(each, Piece) else each, new.node)]
+
+
+def _holds(outer: Node, inner: Node) -> bool:
+    return outer.start_byte <= inner.start_byte < outer.end_byte
+
+
+def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
+    """The statements of the file that stand beside the definition, or beside what holds it."""
+    holders = dict.fromkeys([source.root, *(each.statement.parent for each in old.lineage)])
+    return [each for holder in holders if holder is not None for each in reading.pieces(source, holder)]
+
+
+def _shape(code: str) -> tuple[str, ...]:
+    """For comparing what the model repeats with the file, of which it saw no credentials."""
+    return spelling.tokens(hide(code))
+
+
+def _outermost(source: Source, old: Definition) -> Definition:
+    """The definition above which a free helper goes. C wants it there, and so does Python's code that runs at once."""
+    holders = [each for each in old.lineage if not source.is_a(each.node, "namespace")]
+    return holders[-1]

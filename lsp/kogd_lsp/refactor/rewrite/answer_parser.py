@@ -1,0 +1,161 @@
+"""Takes an answer's code apart: the rewritten definition, its imports, and whatever else came with it."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tree_sitter import Node
+
+from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.languages.definitions import name_of
+from kogd_lsp.languages.queries import is_a
+from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.source import Definition, Source, outermost
+
+HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
+_MAX_SPLITS = 12
+_DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$|_signature$")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A statement that binds a name."""
+
+    name: tuple[str, ...]
+    start: int
+    end: int
+    node: Node
+    definition: Definition | None
+
+
+@lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
+def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
+    """Raises `RefusalError` if it does not parse, alone or as members of a class."""
+    language, tolerated_faults = source.language, source.faults(original.statement)
+    first = None
+    for text in _framings(language, code, original):
+        answer = Source(language, f"{text}\n".encode())
+        if not answer.python_fault and answer.faults() <= tolerated_faults and _shows_members(answer, original):
+            return answer
+        first = first or answer
+    if first is not None and not first.python_fault and first.faults() <= tolerated_faults:
+        return first
+    detail = f" ({first.python_fault})" if first and first.python_fault else ""
+    raise RefusalError(f"the answer does not parse{detail}")
+
+
+def _shows_members(answer: Source, original: Definition) -> bool:
+    """Outside a class, `push(item) {}` can pass for a call and a block. Inside one, an `#include` would be missed."""
+    frames = [each.body for each in answer.definitions if each.name == HOLDER]
+    if any(each.type == "preproc_include" and each.parent in frames for each in answer.all_of("import")):
+        return False
+    return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
+
+
+def _framings(language: Language, code: str, original: Definition) -> Iterator[str]:
+    holder = original.statement.parent
+    if language is PYTHON:
+        frame = f"class {HOLDER}:\n%s"
+    elif is_a(language, holder, "table"):
+        frame = f"{HOLDER} = {{\n%s\n}}"
+    elif original.parent is not None and original.parent.kind == "class":
+        frame = f"class {HOLDER} {{\n%s\n}};"
+    else:
+        yield code
+        return
+    yield code
+    yield frame % code
+    # Imports, free helpers and examples may stand above the members, below them, or both.
+    gaps = list(re.finditer(r"\n\n+|(?<=[;}])\n(?=\w)|\n(?= )(?<=\w\n)", code))
+    at_margin = [each for each in gaps if not code.startswith((" ", "\t"), each.end())][:_MAX_SPLITS]
+    for gap in dict.fromkeys([*gaps[:_MAX_SPLITS], *at_margin]):
+        head, tail = code[: gap.start()], code[gap.end() :]
+        yield f"{head}\n\n{frame % tail}"
+        yield f"{frame % head}\n\n{tail}"
+    for above, below in itertools.combinations(at_margin, 2):
+        yield f"{code[: above.start()]}\n\n{frame % code[above.end() : below.start()]}\n\n{code[below.end() :]}"
+
+
+def new_name(instruction: str) -> str | None:
+    match = re.search(r"(?i)\brenam.*?\b(?:to|as|into)\W+(\w+)", instruction)
+    return match[1] if match else None
+
+
+def find_rewritten(answer: Source, source: Source, original: Definition, instruction: str) -> Definition:
+    """The definition in the answer that takes the original's place, under its own name or a new one."""
+    offered = [each for each in answer.definitions if not _is_another(each, source, original)]
+    same = outermost([each for each in offered if (each.name, each.kind) == (original.name, original.kind)])
+    nearest = (
+        [each for each in same if _path(each) == original.path]
+        or [each for each in same if _path(each) == original.path[-len(_path(each)) :]]
+        or same
+    )
+    if nearest and (successor := namesakes.successor(source, original, answer, nearest)):
+        return successor
+    offered = [each for each in offered if each not in same]
+    holders = {HOLDER, *original.path[:-1]}
+    offered = outermost([each for each in offered if each.kind != "namespace" and each.name not in holders])
+    known = {each.name for each in source.definitions if each.parent is original.parent}
+    new = [each for each in offered if each.name not in known or each.name == original.name]
+    if not new:
+        taken = f", only {offered[0].name}, which the file already has" if offered else ""
+        raise RefusalError(f"the answer holds no definition to take its place{taken}")
+    if named := [each for each in new if each.name == new_name(instruction)]:
+        return named[-1]
+    # A caller that the file has, or an example, uses the new name and is not the definition.
+    elsewhere = {"main", *(each.name for each in source.definitions)}
+    new = [each for each in new if each.name not in elsewhere] or new
+    used = {
+        reference.name
+        for each in new
+        for reference in answer.scopes.free_references(each.start, each.end)
+        if reference.name != each.name
+    }
+    unused = [each for each in new if each.name not in used]
+    if len(unused) != 1:
+        raise RefusalError(f"the answer holds {', '.join(each.name for each in new)}, and none clearly replaces it")
+    return unused[0]
+
+
+def _path(definition: Definition) -> tuple[str, ...]:
+    return tuple(part for part in definition.path if part != HOLDER)
+
+
+def _is_another(offered: Definition, source: Source, original: Definition) -> bool:
+    """Whether it repeats the method of the same name in another class."""
+    path = _path(offered)
+    if offered.name != original.name or path == original.path[-len(path) :]:
+        return False
+    return any(each.path[-len(path) :] == path for each in source.definitions)
+
+
+def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
+    """The statements directly inside a node, but for imports. One that binds no name comes as it is."""
+    defined = {each.statement: each for each in reversed(source.definitions)}
+    imports = set(source.all_of("import"))
+    for child in holder.named_children:
+        if child in imports or source.is_a(child, "comment", "decorator", "label"):
+            continue
+        if (definition := defined.get(child)) is not None:
+            yield Piece(definition.declared, definition.start, definition.end, child, definition)
+        elif (name := _bound_name(source.language, child)) is not None:
+            yield Piece(spelling.name_parts(source.of(name)), *source.span(child), child, None)
+        else:
+            yield child
+
+
+def _bound_name(language: Language, statement: Node) -> Node | None:
+    node: Node | None = statement
+    is_declaration = False
+    for _ in range(3):
+        if node is None:
+            break
+        is_declaration |= _DECLARATION.search(node.type) is not None
+        if is_declaration and (name := name_of(language, node)) not in (None, node):
+            return name
+        node = next(iter(node.named_children), None)
+    return None

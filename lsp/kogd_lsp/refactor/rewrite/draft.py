@@ -1,0 +1,181 @@
+"""A file's text with the rewrites accepted so far. Each is made against the original, so none depends on another."""
+
+import re
+from dataclasses import dataclass, field
+
+from kogd_lsp.documents.document import Document, plain
+from kogd_lsp.languages import CPP, PYTHON, C, Language
+from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.identifiers import tokens
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite import answer_parser as reading
+from kogd_lsp.refactor.rewrite import members
+from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite.additions import Added, AdditionFinder
+from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
+from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
+from kogd_lsp.refactor.rewrite.imports import Import, import_edits, new_imports
+from kogd_lsp.refactor.rewrite.references import Break
+from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
+from kogd_lsp.refactor.source import Definition, Source, Span
+
+
+@dataclass
+class Change:
+    edits: list[Edit]
+    imports: list[Import] = field(default_factory=list)
+    helpers: Added = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    breaks: list[Break] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self, language: Language, text: str) -> None:
+        self.document = Document(text)
+        self.source = Source(language, plain(text).encode())
+        self.changes: list[Change] = []
+
+    def line_edits(self, changes: list[Change]) -> list[LineEdit]:
+        return line_edits(self.document, self.source.text, _edits(changes))
+
+    def text(self, changes: list[Change]) -> str:
+        return edited(self.document, self.line_edits(changes))
+
+    def require_sound(self, definition: Definition) -> None:
+        """C's macros make sound code look faulty. Elsewhere a fault may hide where the definition ends."""
+        if definition.statement.has_error and self.source.language not in (C, CPP):
+            raise RefusalError("it does not parse as it stands; mend it first")
+
+    def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
+        """What the code of an answer does to the file. Raises `RefusalError`."""
+        source, original = self.source, Block.cut(self.source, old.start, old.end)
+        answer = reading.parse_rewrite(source, old, code)
+        new = reading.find_rewritten(answer, source, old, instruction)
+        checks.refuse_placeholders(answer, original.text, checks.remarks_that_matter(source, answer, new))
+        checks.refuse_empty_bodies(source, old, answer, new, instruction)
+        is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
+        if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
+            raise RefusalError("the answer does not fill in its body")
+        notes = []
+        if restored := list(restorations(source, old, answer, new, instruction)):
+            answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
+            new = reading.find_rewritten(answer, source, old, instruction)
+            kept = ", ".join(dict.fromkeys(name for _, name in restored))
+            notes.append(f"kept {kept}, which the answer dropped or changed")
+        namesakes.refuse_exchange(source, old, answer, new, instruction)
+        members.refuse_other_declarators(source, old, answer, new, instruction)
+        lost = members.lost_members(source, old, answer, new, instruction)
+        members.refuse_unasked(lost, source, (old.start, old.end), instruction, old.name)
+        if removed := [*lost, *removed_decorators(source, old, answer, new)]:
+            notes.append(f"no longer has {', '.join(removed)}")
+
+        finder = AdditionFinder(source, old, answer, new, instruction, self._added())
+        additions = finder.find()
+        step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
+        edits = list(place_helpers(source, answer, new, additions, step))
+        if not checks.is_empty(source, old):
+            old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
+            comments, moved = checks.remarks_that_matter(source, answer, new), "\n".join(each.text for each in edits)
+            refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
+        text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
+        edits.append(Edit(old.start, old.end, text))
+        taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
+        imports = self.imports_of(answer, old.start, taken, instruction)
+        added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
+        change = Change(edits, imports, added, notes + finder.notes, _breaks(source, old, answer, new))
+        # Parsing the whole file for each of its definitions would take most of a large run's time.
+        if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
+            placed = f"{original.indent}{text}\n".encode()
+            alone = answer if placed == answer.text else Source(source.language, placed)
+            if not alone.python_fault and not alone.faults():
+                return change
+        return self.checked(change)
+
+    def _added(self) -> Added:
+        """The names that earlier rewrites have brought."""
+        imported: Added = {
+            (each.name,): () for change in self.changes for added in change.imports for each in added.binds
+        }
+        return imported | {name: code for each in self.changes for name, code in each.helpers.items()}
+
+    def _claim_name(self, old: Definition, new: Definition, instruction: str) -> Added:
+        """A new name must be free, and the old one must keep its qualifier."""
+        if new.name == old.name:
+            if new.declared != old.declared and not set(old.declared[:-1]) & set(tokens(instruction)):
+                raise RefusalError(f"the answer defines {'.'.join(new.declared)} in place of {'.'.join(old.declared)}")
+            return {}
+        claim = (*old.path[: -len(old.declared)], *new.declared)
+        if claim in self._added():
+            raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
+        if len(new.declared) == 1 and new.name in self.source.scopes.scope_round(old.statement).names:
+            raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
+        return {claim: ()}
+
+    def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[Import]:
+        """For the part of the answer that is taken, which goes to this offset."""
+        added = [each for change in self.changes for each in change.imports]
+        imports = new_imports(self.source, offset, answer, taken, added, instruction)
+        for name in (binding.name for each in imports for binding in each.binds):
+            if any((name,) in change.helpers for change in self.changes):
+                raise RefusalError(f"the answer imports {name}, which an earlier rewrite has defined")
+        return imports
+
+    def checked(self, change: Change) -> Change:
+        """Refuses a change after which the whole file parses worse than before."""
+        text = applied(self.source.text, _edits([*self.changes, change]))
+        if text != self.source.text:
+            result = Source(self.source.language, text)
+            if result.python_fault and not self.source.python_fault:
+                raise RefusalError(f"the file does not parse with the answer in it ({result.python_fault})")
+            if result.faults() > self.source.faults() and (result.language is not PYTHON or result.python_fault):
+                raise RefusalError("the file does not parse with the answer in it")
+        return change
+
+    def _step(self) -> str:
+        """For a definition on one line, which shows no indentation of its own."""
+        blocks = (Block.cut(self.source, each.start, each.end) for each in self.source.definitions)
+        return next(filter(None, (block.step for block in blocks)), "")
+
+
+def _edits(changes: list[Change]) -> list[Edit]:
+    imports = import_edits(each for change in changes for each in change.imports)
+    return [*imports, *(edit for change in changes for edit in change.edits)]
+
+
+def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[Break]:
+    """What code elsewhere may still rely on."""
+    breaks = []
+    for before, member in namesakes.paired(source, old, answer, new).items():
+        if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
+            continue  # nothing outside can name it
+        called = before.parent.name if before.parent and before.is_constructor else before.name
+        if member is None:
+            breaks.append(Break(called, f"{before.name} is gone"))
+        elif member.name != before.name:
+            breaks.append(Break(called, f"{before.name} is now {member.name}"))
+        elif _signature(source, before) != _signature(answer, member):
+            breaks.append(Break(called, f"the signature of {before.name} changed", keeps_name=True))
+    return breaks
+
+
+def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
+    node = definition.node
+    fields = () if source.language is PYTHON else ("return_type", "result", "type")
+    results = ["".join(source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
+    is_async = re.search(r"\basync\b", source.between(node.start_byte, (definition.body or node).start_byte))
+    return (_parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()
+
+
+def _parameters(source: Source, definition: Definition) -> tuple[str, ...]:
+    """What a caller must match. Python's annotations are not part of that."""
+    if (listed := namesakes.parameter_list(definition)) is None:
+        return ()
+    if source.language is not PYTHON:
+        return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")
+    return tuple(
+        re.split(r"[:=]", source.of(each))[0].strip() + "=" * ("default" in each.type)
+        for each in listed.named_children
+        if not each.is_extra
+    )

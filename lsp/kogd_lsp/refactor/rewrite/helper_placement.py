@@ -1,0 +1,74 @@
+"""Where the functions and constants that a rewrite brings along go in the file."""
+
+import re
+from collections.abc import Iterator
+
+from kogd_lsp.languages import PYTHON
+from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite.additions import Addition
+from kogd_lsp.refactor.rewrite.answer_parser import Piece
+from kogd_lsp.refactor.source import Definition, Source
+
+
+def place_helpers(
+    source: Source, answer: Source, new: Definition, additions: list[Addition], step: str
+) -> Iterator[Edit]:
+    needs_end = 0
+    for piece, anchor, role, *_ in additions:
+        is_evaluated = source.language is PYTHON and not piece.definition and role == "free"
+        needs_end = max(needs_end, _end_of_needs(source, answer, piece)) if is_evaluated else needs_end
+        if is_evaluated and needs_end > anchor.start:
+            yield Edit.insertion(needs_end, f"\n{answer.between(piece.start, piece.end)}")
+        elif role == "overload":
+            yield _overload_insertion(source, anchor, answer, new, piece, step)
+        else:
+            yield _insertion(source, anchor, role == "member", answer, piece, step)
+
+
+def _overload_insertion(
+    source: Source, old: Definition, answer: Source, new: Definition, piece: Piece, step: str
+) -> Edit:
+    """Next to the rewritten definition, on the side and with the gap that the answer has."""
+    indent = source.indent_at(old.start)
+    text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
+    is_above = piece.start < new.start
+    between = answer.between(piece.end, new.start) if is_above else answer.between(new.end, piece.start)
+    holder = old.statement.parent
+    gap = "," * source.is_a(holder, "table") + (re.findall(r"\n+", between) or ["\n"])[0]
+    if is_above:
+        return Edit.insertion(old.start, f"{text}{gap}{indent}")
+    return Edit.insertion(old.end, f"{gap}{indent}{text}")
+
+
+def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Source, piece: Piece, step: str) -> Edit:
+    indent = source.indent_at(anchor.start)
+    text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
+    gap = "\n\n\n" if source.language is PYTHON and not indent else "\n\n"
+    holder = anchor.statement.parent
+    if is_member and source.is_a(holder, "table"):
+        text += ","
+    elif is_member and piece.definition and source.text[anchor.end : source.line_end(anchor.end)].strip() == b"":
+        return Edit.insertion(anchor.end, f"{gap}{indent}{text}")
+    start = _start_of_overloads(source, anchor)
+    if source.starts_line(start):
+        return Edit.insertion(source.line_start(start), f"{indent}{text}{gap}")
+    return Edit.insertion(start, f"{text}{gap}{indent}")
+
+
+def _end_of_needs(source: Source, answer: Source, constant: Piece) -> int:
+    """Python works a constant out at once, so it must follow the definitions of the names in it."""
+    names = {each.name for each in answer.scopes.free_references(constant.start, constant.end) if each.owner is None}
+    bindings = (each for name in names for each in source.scopes.root.names.get(name, ()))
+    statements = filter(None, (source.root.child_with_descendant(each.node) for each in bindings))
+    return max((source.span(each)[1] for each in statements), default=0)
+
+
+def _start_of_overloads(source: Source, definition: Definition) -> int:
+    """In TypeScript and Python nothing may stand between a function and its overloads."""
+    overload = re.compile(rf"(?:@.*\n)*[\w ]*\b(?:function|def) {re.escape(definition.name)}\b")
+    start, above = definition.start, definition.statement.prev_named_sibling
+    while above is not None and (above.is_extra or overload.match(source.of(above))):
+        start = start if above.is_extra else source.span(above)[0]
+        above = above.prev_named_sibling
+    return start

@@ -1,0 +1,281 @@
+"""Which of an answer's imports are new, and where in the file they belong."""
+
+import builtins
+import itertools
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tree_sitter import Node
+
+from kogd_lsp.languages import GO, PYTHON, RUST
+from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
+from kogd_lsp.languages.queries import ancestors
+from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
+from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite import instructions
+from kogd_lsp.refactor.source import Source, Span
+
+_Key = tuple[str, ...]
+_HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
+
+
+@dataclass(frozen=True)
+class Import:
+    keys: frozenset[_Key]  # one for each thing that it brings in
+    offset: int
+    order: tuple[int, bool, str]
+    line: str
+    frame: str  # what goes round the lines that are added at this offset
+    binds: tuple[ImportedName, ...] = ()
+
+
+def new_imports(
+    source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import], instruction: str
+) -> list[Import]:
+    """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
+    offered = [each for each in answer.all_of("import") if each.parent == answer.root]
+    if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
+        return []
+    scopes = _scopes(source, offset)
+    existing = [each for each in source.all_of("import") if _is_in_force(each, scopes)]
+    known = {key for each in existing for key in _items(source, each)}
+    added = [each for each in added if each.offset >= scopes[-1].start_byte]
+    known.update(key for each in added for key in each.keys)
+    bound = [binding for each in existing for binding in imported_names(source.language, source.text, each)]
+    bound += [binding for each in added for binding in each.binds]
+    used = _used(source, answer, taken, offered, instruction)
+    above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
+    above = [each for each in above if not source.is_a(each, "package")]
+    found = []
+    for statement in offered:
+        brought = list(imported_names(answer.language, answer.text, statement))
+        wanted = [each for each in brought if each in used and not _is_bound(each, bound)]
+        for each in wanted:
+            _refuse_rebinding(source, offset, each)
+        bound += wanted
+        spare = [each for each in brought if each not in wanted]
+        items = {key: item for key, item in _items(answer, statement).items() if key not in known}
+        items = {key: item for key, item in items.items() if _within(item, wanted) or not _within(item, spare)}
+        known.update(items)
+        if source.language is GO:
+            placed = [_in_go(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()]
+        elif items or wanted:
+            text = _with_only(answer, statement, list(items.values()))
+            for each in spare:  # as `React` in `import React, { useState }`
+                text = re.sub(rf"\Aimport {re.escape(each.name)}, *(?=[{{*])", "import ", text)
+            placed = [_placed(source, above, scopes, offset, frozenset(items), text)]
+        else:
+            placed = []
+        found += [replace(each, binds=tuple(wanted)) for each in placed]
+    return found
+
+
+def _used(
+    source: Source, answer: Source, taken: list[Span], imports: list[Node], instruction: str
+) -> list[ImportedName]:
+    """Those that the new code refers to, that the user asks for, or that may work without being named."""
+    scopes, end = answer.scopes, len(answer.text)
+
+    def names(found: Iterable[NameBinding | NameReference]) -> set[str]:
+        return {each.name for each in found if not any(_holds(line, each.node.start_byte) for line in imports)}
+
+    referred = names(each for span in taken for each in scopes.free_references(*span) if each.owner is None)
+    mentioned = names([*scopes.bindings(0, end), *(each for each in scopes.references(0, end) if each.owner is None)])
+    return [
+        each
+        for statement in imports
+        for each in imported_names(answer.language, answer.text, statement)
+        if (name := _first_name(each)) in referred
+        or (
+            name not in mentioned  # by an example, or by a local that hides it
+            and (
+                answer.language.import_rules.works_unnamed.search("::".join((*each.origin, name)))
+                or instructions.names(instruction, name)
+                or name in source.unbound_names
+            )
+        )
+    ]
+
+
+def _first_name(binding: ImportedName) -> str:
+    return binding.name.partition(".")[0]  # `import os.path` binds `os`
+
+
+def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
+    """The file may bind the name by other means than an import in force, or have it from somewhere unseen."""
+    name, scopes, imports = _first_name(new), source.scopes, source.all_of("import")
+    package = new.origin[-1].partition(".")[0]  # `import os.path` agrees with `import os`
+    agreeing = [
+        statement
+        for statement in imports
+        if any(
+            (_first_name(each), each.origin[-1].partition(".")[0]) == (name, package)
+            for each in imported_names(source.language, source.text, statement)
+        )
+    ]
+    is_taken = False
+    scope: Scope | None = scopes.scope_of(source.root.descendant_for_byte_range(offset, offset) or source.root)
+    while scope is not None:
+        if scope is scopes.root or scope.kind not in ("scope.members", "scope.function"):
+            offsets = (each.node.start_byte for each in scope.names.get(name, ()))
+            is_taken |= any(not any(_holds(statement, each) for statement in agreeing) for each in offsets)
+        scope = scope.parent
+    if name in source.unbound_names:
+        wildcards = [set(tokens) for each in imports if "*" in (tokens := spelling.tokens(source.of(each)))[-3:]]
+        modules = set(re.findall(r"\w+", " ".join(new.origin))) - {name}
+        is_taken |= bool(wildcards) and not any(modules <= each for each in wildcards)
+        is_taken |= source.language is PYTHON and name in vars(builtins)
+    if is_taken:
+        raise RefusalError(f"the answer imports {name}, by which the file already means something else")
+
+
+def _holds(node: Node, offset: int) -> bool:
+    return node.start_byte <= offset < node.end_byte
+
+
+def _is_bound(new: ImportedName, bound: list[ImportedName]) -> bool:
+    origins = {each.origin for each in bound if each.name == new.name}
+    if origins and new.origin not in origins:
+        raise RefusalError(f"the answer imports {new.name}, by which the file already means something else")
+    return bool(origins)
+
+
+def _within(item: Node, names: list[ImportedName]) -> bool:
+    return any(_holds(item, each.offset) for each in names)
+
+
+def import_edits(imports: Iterable[Import]) -> Iterator[Edit]:
+    ordered = sorted(imports, key=lambda each: (each.offset, each.order))
+    for offset, group in itertools.groupby(ordered, key=lambda each: each.offset):
+        together = list(group)
+        yield Edit.insertion(offset, together[0].frame % "".join(each.line for each in together))
+
+
+def _scopes(source: Source, offset: int) -> list[Node]:
+    """The nodes whose imports reach this offset, innermost first. A Rust module inherits none."""
+    node = source.root.descendant_for_byte_range(offset, offset) or source.root
+    scopes = []
+    for each in ancestors(node):
+        is_module = each.type == "declaration_list" and source.is_a(each.parent, "namespace")
+        is_module &= not source.is_a(each.parent, "wrapper")  # as `extern "C"` is
+        if is_module or each.type.startswith("preproc_"):
+            scopes.append(each)
+        if is_module and source.language is RUST:
+            return scopes
+    return [*scopes, source.root]
+
+
+def _is_in_force(statement: Node, scopes: list[Node]) -> bool:
+    holders = list(itertools.islice(ancestors(statement), 3))
+    return holders[0] in scopes or (holders[-1] in scopes and holders[1].type == "try_statement")
+
+
+def _items(source: Source, statement: Node) -> dict[_Key, Node]:
+    """`use a::{b, c}` gives the same keys as `use a::b` and `use a::c`."""
+    listed = import_items(source.language, statement)
+    if not listed:
+        return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", source.of(statement))): statement}
+    head = source.between(statement.start_byte, listed[0].start_byte)
+    tail = source.between(listed[-1].end_byte, statement.end_byte)
+    return {tuple(re.findall(r"[\w*]+|(?<=from )\.+", f"{head} {source.of(item)} {tail}")): item for item in listed}
+
+
+def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
+    listed = import_items(answer.language, statement)
+    if len(items) >= len(listed):
+        return Block.cut(answer, statement.start_byte, answer.end_of(statement)).text
+    if not items:  # only JavaScript's default import is new
+        return re.sub(r",\s*\{[^}]*\}", "", answer.of(statement))
+    head = answer.between(statement.start_byte, listed[0].start_byte)
+    return head + ", ".join(map(answer.of, items)) + answer.between(listed[-1].end_byte, answer.end_of(statement))
+
+
+def _placed(
+    source: Source, above: list[Node], scopes: list[Node], offset: int, keys: frozenset[_Key], text: str
+) -> Import:
+    order = _python_order(text) if source.language is PYTHON else (0, False, "")
+    if not above:
+        place, indent, frame = _top(source, scopes, offset)
+        return Import(keys, place, order, f"{indent}{text}\n", frame)
+    if source.language is PYTHON:
+        # Only the first run: a later import may wait for code, such as a change to `sys.path`.
+        run = list(itertools.takewhile(lambda each: not _follows_code(each, above), above))
+        earlier = [each for each in run if _python_order(source.of(each)) <= order]
+        if not earlier:
+            return Import(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
+        above = earlier
+    line = f"{source.indent_at(above[-1].start_byte)}{text}\n"
+    return Import(keys, _next_line(source, above[-1]), order, line, "%s")
+
+
+def _next_line(source: Source, statement: Node) -> int:
+    """The first line below a statement that does not begin inside a comment or another statement."""
+    end, follower = source.line_end(source.end_of(statement)), statement.next_sibling
+    while follower is not None and follower.start_byte < end:
+        end, follower = max(end, source.line_end(source.end_of(follower))), follower.next_sibling
+    return end + 1
+
+
+def _follows_code(statement: Node, imports: list[Node]) -> bool:
+    before = statement.prev_named_sibling
+    while before is not None and before.is_extra:
+        before = before.prev_named_sibling
+    return statement != imports[0] and before not in imports
+
+
+def _python_order(statement: str) -> tuple[int, bool, str]:
+    """As isort has it: the future, the standard library, other packages, then relative imports."""
+    keyword, module = re.findall(r"^\w+|[\w.]+", statement)[:2]
+    package = module.partition(".")[0]
+    group = 0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2 if package else 3
+    return group, keyword == "from", module
+
+
+def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> Import:
+    group = next(
+        (
+            listed
+            for each in above
+            if (listed := import_items(source.language, each)) and source.starts_line(listed[0].start_byte)
+        ),
+        None,
+    )
+    if group is None:
+        return _placed(source, above, scopes, offset, frozenset([key]), f"import {spec}")
+    order = _go_order(spec)
+    earlier = [each for each in group if _go_order(source.of(each)) <= order]
+    place = _next_line(source, earlier[-1]) if earlier else source.line_start(group[0].start_byte)
+    return Import(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
+
+
+def _go_order(spec: str) -> tuple[int, bool, str]:
+    path = spec.split()[-1]
+    return 0, "." in path.partition("/")[0], path
+
+
+def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str]:
+    """In a file with no imports: below its licence, docstring, package line and include guard."""
+    guards = [each for each in scopes if each.type.startswith("preproc_") and each.parent == source.root]
+    scope = guards[0] if guards else scopes[-1]
+    children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
+    children = [each for each in children if each != scope.child_by_field_name("condition")]
+    children = [each for each in children if not source.marked("directive.file", each.start_byte, each.start_byte + 1)]
+    code = next(
+        (each for each in children if not source.is_a(each, "comment") and not _HEADER.match(source.of(each))), None
+    )
+    start = min(source.span(code)[0], offset) if code else offset
+    if not source.starts_line(start):  # as after the last line of a comment
+        return start, "", "\n%s"
+    is_definition = any(each.start == start for each in source.definitions)
+    gap = "\n\n" if source.language is PYTHON and is_definition else "\n"
+    line_start = source.line_start(start)
+    header_end = len(source.text[:line_start].rstrip())
+    if header_end and source.language is PYTHON and source.text.count(b"\n", header_end, line_start) > len(gap):
+        return source.line_end(header_end) + 1, "", "\n%s"
+    is_cramped = header_end + 1 == line_start and scope.type != "declaration_list"
+    return line_start, source.indent_at(start), "\n" * bool(header_end and is_cramped) + f"%s{gap}"

@@ -1,0 +1,137 @@
+"""Tells apart definitions of one name: overloads, a getter and its setter, and the branches of a condition."""
+
+from collections.abc import Callable, Hashable
+
+from tree_sitter import Node
+
+from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.source import Definition, Source
+
+
+def signature(source: Source, definition: Definition) -> tuple[str, ...]:
+    """What lets it stand beside another of its name. Empty where the language has no such thing."""
+    end = definition.body.start_byte if definition.body else definition.end
+    return tuple("".join(source.of(each).split()) for each in source.marked("signature", definition.start, end))
+
+
+def parameter_list(definition: Definition) -> Node | None:
+    node: Node | None = definition.node
+    while node is not None:
+        if listed := node.child_by_field_name("parameters") or node.child_by_field_name("parameter"):
+            return listed
+        node = node.child_by_field_name("declarator") or (
+            node.named_children[-1] if node.type == "reference_declarator" else None
+        )
+    return None
+
+
+def _arity(definition: Definition) -> int:
+    listed = parameter_list(definition)
+    return sum(not each.is_extra for each in listed.named_children) if listed else 0
+
+
+def _shape(source: Source, definition: Definition) -> tuple[tuple[str, ...], int]:
+    return signature(source, definition), _arity(definition)
+
+
+def _place(source: Source, definition: Definition) -> tuple[tuple[str, ...], ...]:
+    """The first lines of the branches that hold it."""
+    node = definition.node
+    branches = (each for each in source.marked("branch", 0, node.start_byte + 1) if node.end_byte <= each.end_byte)
+    return tuple(spelling.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
+
+
+def _code(source: Source, definition: Definition) -> tuple[str, ...]:
+    return spelling.tokens(source.of(definition.statement))
+
+
+def _family(source: Source, old: Definition) -> list[Definition]:
+    return [
+        each for each in source.definitions if (each.name, each.kind) == (old.name, old.kind) and each.path == old.path
+    ]
+
+
+def successor(source: Source, old: Definition, answer: Source, offered: list[Definition]) -> Definition | None:
+    """Which of an answer's definitions of this name takes the place of `old`. None if all stand for others."""
+    family = _family(source, old)
+    others = [each for each in family if each is not old]
+    if len(offered) == 1 and not others:
+        return offered[0]
+    here, elsewhere = _place(source, old), {_place(source, each) for each in others} - {()}
+    placed = [each for each in offered if _place(answer, each) == here]
+    offered = placed or [each for each in offered if _place(answer, each) not in elsewhere]
+    others = [each for each in others if not (placed and here) or _place(source, each) == here]
+
+    shape = _shape(source, old)
+    copies = {_code(source, each) for each in others} - {_code(source, old)}
+    shapes = {_shape(source, each) for each in others} - {shape}
+    offered = [each for each in offered if _code(answer, each) not in copies and _shape(answer, each) not in shapes]
+    offered = (
+        [each for each in offered if signature(answer, each) == shape[0]]
+        or [each for each in offered if _arity(each) == shape[1]]
+        or offered
+    )
+    # Beside a new version, the code as it was is a quotation.
+    changed = {code: each for each in offered if (code := _code(answer, each)) != _code(source, old)}
+    # But if the file has it in two branches, the one may be a quotation of this branch and the other of that.
+    has_twin = any(_shape(source, each) == shape for each in others)
+    if len(changed) > 1 or (has_twin and changed and len(offered) > 1):
+        raise RefusalError(f"the answer defines {old.name} {len(offered)} times, and none clearly replaces it")
+    return next(iter(changed.values() or offered), None)
+
+
+def new_namesakes(source: Source, old: Definition, answer: Source, new: Definition) -> list[Definition]:
+    """The overloads and accessors that the answer puts beside the rewritten function, and that the file lacks."""
+    beside = [
+        each for each in _family(answer, new) if each is not new and each.statement.parent == new.statement.parent
+    ]
+    if not beside or new.kind != "function":
+        return []
+    known = {signature(answer, new), *(signature(source, each) for each in _family(source, old))}
+    return [each for each in beside if signature(answer, each) not in known]
+
+
+def refuse_exchange(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+    """An answer may hold only the setter or the overload that was to be added, which must not replace the original."""
+    before, after = signature(source, old), signature(answer, new)
+    if new.name != old.name or before == after:
+        return
+    # A signature that is made of the parameters' types changes with them. One that names a role does not.
+    has_role = _has_role(source, old) or _has_role(answer, new)
+    if (has_role and _arity(new) != _arity(old)) or "overload" in instruction.lower():
+        raise RefusalError(f"the answer holds another {old.name}, and leaves out this one")
+
+
+def _has_role(source: Source, definition: Definition) -> bool:
+    marks = source.marked("signature", definition.start, (definition.name_node or definition.node).start_byte)
+    return any(each.parent is not None and "parameter" not in each.parent.type for each in marks)
+
+
+def paired(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Definition, Definition | None]:
+    """A definition and those inside it, each with the one that stands for it in the answer."""
+    pairs: dict[Definition, Definition | None] = {old: new, **dict.fromkeys(inside(source, old))}
+    free = inside(answer, new)
+    likenesses: tuple[Callable[[Source, Definition], Hashable], ...] = (
+        lambda text, each: (_shape(text, each), _code(text, each)),
+        _shape,
+        lambda text, each: _arity(each),
+        lambda text, each: None,
+    )
+    for likeness in likenesses:
+        waiting: dict[Hashable, list[Definition]] = {}
+        for each in free:
+            waiting.setdefault((each.path[len(new.path) :], likeness(answer, each)), []).append(each)
+        for each in [each for each, heir in pairs.items() if heir is None]:
+            if heirs := waiting.get((each.path[len(old.path) :], likeness(source, each))):
+                pairs[each] = heirs.pop(0)
+        free = [each for heirs in waiting.values() for each in heirs]
+    return pairs
+
+
+def inside(source: Source, holder: Definition) -> list[Definition]:
+    return [
+        each
+        for each in source.definitions
+        if each.kind != "namespace" and holder.holds(each) and holder in each.lineage[1:]
+    ]

@@ -1,0 +1,91 @@
+"""What the model is told. What requests share comes first, so that the daemon's prefix cache holds it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.outline import lines_that_fit
+from kogd_lsp.documents.document import size_bytes
+from kogd_lsp.languages import Language
+from kogd_lsp.privacy import Masker
+from kogd_lsp.refactor.rewrite import answer_parser as reading
+from kogd_lsp.refactor.source import Definition, Source
+
+FILL_INSTRUCTION = "Write the body of this function, as its name and comments describe. Keep its signature."
+MAX_CONTEXT_BYTES = 6000
+OTHER_FILES_BYTES = 1500
+_CONSTANT_CHARACTERS = 120
+_SYSTEM = (
+    "You edit code. Apply the instruction to the code that you are given, and answer with the whole edited code in "
+    "one fenced block, with no explanation. Change nothing else. Put any new imports and helpers in the same block."
+)
+
+Turn = dict[str, str]
+
+
+def turns(language: Language, context: str, place: str, code: str, instruction: str) -> tuple[Turn, ...]:
+    parts = [context, f"{place}:\n{fenced(language, code)}", f"Instruction: {instruction}"]
+    return (
+        {"role": "system", "content": _SYSTEM},
+        {"role": "user", "content": "\n\n".join(filter(None, parts))},
+    )
+
+
+def fenced(language: Language, code: str) -> str:
+    fence = "`" * max((len(run) + 1 for run in re.findall("```+", code)), default=3)
+    return f"{fence}{language.name}\n{code}\n{fence}"
+
+
+def place_of(definition: Definition) -> str:
+    holder = definition.parent
+    return f"Code to edit, from {holder.full_name}" if holder else "Code to edit"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the model sees besides the code. Its credentials are masked, and the file's own can be restored."""
+
+    path: str
+    language: Language
+    entries: Sequence[str] = ()  # from the file itself
+    files: Sequence[ContextFile] = ()
+    masker: Masker = field(default_factory=Masker)
+
+    @classmethod
+    def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "Surroundings":
+        """The file's imports, short constants and signatures, which are the same for all of its definitions."""
+        masker = Masker()
+        masker.mask(
+            source.text.decode(), path
+        )  # so that it knows a copy of a value that is named elsewhere in the file
+        return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
+
+    def text(self, room_bytes: int) -> str:
+        own = self.entries[: lines_that_fit((f"{entry}\n" for entry in self.entries), room_bytes)]
+        parts = [self._part(each.path, each.text.strip("\n")) for each in self.files]
+        parts = parts[: lines_that_fit(parts, room_bytes - sum(map(size_bytes, own)))]
+        return "\n\n".join([*parts, self._part(self.path, "\n".join(own))] if own else parts)
+
+    def _part(self, path: str, code: str) -> str:
+        return f"For reference, {path} has:\n{fenced(self.language, code)}"
+
+
+def _entries(source: Source) -> Iterator[str]:
+    for statement in source.all_of("import"):
+        if not source.indent_at(statement.start_byte):
+            yield source.of(statement).strip()
+    for piece in reading.pieces(source, source.root):
+        if (
+            isinstance(piece, reading.Piece)
+            and not piece.definition
+            and len(source.of(piece.node)) <= _CONSTANT_CHARACTERS
+        ):
+            yield source.of(piece.node).strip()
+    visible = [each for each in source.definitions if all(holder.kind != "function" for holder in each.lineage[1:])]
+    if len(visible) > 1:
+        for each in visible:
+            start = source.line_start((each.name_node or each.node).start_byte)
+            end = each.body.start_byte if each.body else source.line_end(start)
+            header = " ".join(source.between(max(start, each.start), min(end, each.end)).split())
+            yield source.indent_at(start) + header

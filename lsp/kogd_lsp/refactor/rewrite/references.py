@@ -1,0 +1,75 @@
+"""Finds the code that still relies on a name or a signature that a rewrite changed."""
+
+import contextlib
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kogd_lsp.documents.document import plain
+from kogd_lsp.languages import Language, language_for
+from kogd_lsp.languages.import_rules import ImportRules
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.source import Source
+from kogd_lsp.refactor.targets.files import SavedFile
+
+MAX_SEARCHED_FILES = 20_000
+_SHOWN_USES = 30
+
+
+class Break(NamedTuple):
+    name: str  # as other code writes it
+    what: str
+    keeps_name: bool = False  # then a use on a line that was rewritten counts as updated
+
+
+class Text(NamedTuple):
+    path: str
+    language: Language
+    text: str
+    before: str | None = None  # if it was rewritten
+
+
+def saved_texts(paths: Iterable[Path], languages: list[Language], name: Callable[[Path], str]) -> Iterator[Text]:
+    """The files in which these languages' names can be used."""
+    families = {language.import_rules for language in languages}
+    for path in itertools.islice(paths, MAX_SEARCHED_FILES):
+        if (language := language_for(path.name)).import_rules in families:
+            with contextlib.suppress(RefusalError):
+                yield Text(name(path), language, SavedFile.read(path).text)
+
+
+def stale_uses(breaks: Iterable[tuple[Language, Break]], texts: Iterable[Text]) -> list[str]:
+    """A note for each break that has uses left. They are found by name, so one may belong to a namesake."""
+    wanted = list(dict.fromkeys((language.import_rules, each) for language, each in breaks))
+    if not wanted:
+        return []
+    names: dict[ImportRules, set[str]] = defaultdict(set)
+    for group, each in wanted:
+        names[group].add(each.name)
+    places: dict[tuple[ImportRules, str], dict[str, bool]] = defaultdict(dict)
+    for text in texts:
+        group = text.language.import_rules
+        if present := names[group].intersection(re.findall(r"[#$\w]+", text.text)):
+            with contextlib.suppress(RefusalError):  # too large to parse, and so hardly written by hand
+                for name, line, is_rewritten in _uses(text, present):
+                    places[group, name][f"{text.path}:{line}"] = is_rewritten
+    notes = []
+    for group, each in wanted:
+        uses = places[group, each.name].items()
+        if found := [place for place, is_rewritten in uses if not (is_rewritten and each.keeps_name)]:
+            more = f" and {len(found) - _SHOWN_USES} more" if len(found) > _SHOWN_USES else ""
+            notes.append(f"{each.what}; uses not updated: {', '.join(found[:_SHOWN_USES])}{more}")
+    return notes
+
+
+def _uses(text: Text, names: set[str]) -> Iterator[tuple[str, int, bool]]:
+    source = Source(text.language, plain(text.text).encode())
+    lines = source.text.split(b"\n")
+    old_lines = set(lines if text.before is None else plain(text.before).encode().split(b"\n"))
+    declarations = {each.name_node.end_byte for each in source.definitions if each.name_node}
+    for node in source.find("identifier", source.root):
+        if (name := source.of(node)) in names and node.end_byte not in declarations:
+            yield name, node.start_point.row + 1, lines[node.start_point.row] not in old_lines

@@ -1,0 +1,259 @@
+"""Puts back what an answer lost unasked: decorators, comments, directives, macros, `export`, and blanks in strings."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from tree_sitter import Node
+
+from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.identifiers import tokens
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite import instructions
+from kogd_lsp.refactor.rewrite.instructions import REMOVAL
+from kogd_lsp.refactor.rewrite.overloads import paired
+from kogd_lsp.refactor.source import Definition, Source
+
+ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
+_ABOUT_BLANKS = re.compile(r"(?i)dedent|whitespace|\balign|\b(?:re)?format\b")
+_SWAP = re.compile(r"(?i)\b(?:stop|instead|switch|convert|swap|migrat|turn|chang|make)")
+_SHARED_LETTERS = 5  # as `cache` has with `lru_cache`
+_DOCUMENTATION = re.compile(r"(?i)doc|comment")
+_LEGAL = re.compile(r"(?i)licen[sc]e|copyright")
+_DECORATION = re.compile(r"(?i)decorator|annotation|attribute")
+_VISIBILITY = re.compile(r"(?:export(?: default)?|pub(?:\([^)]*\))?|local) ")
+_ABOUT_VISIBILITY = re.compile(r"(?i)export|\bpub|privat|local|global|visib")
+
+
+def restorations(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """Edits to the answer, each with a name for what it puts back."""
+    if not ABOUT_INDENTATION.search(instruction) and not _ABOUT_BLANKS.search(instruction):
+        yield from _strings(source, old, answer, new)
+    removes = REMOVAL.search(instruction) is not None
+    for before, member in paired(source, old, answer, new).items():
+        if member is None:
+            continue
+        if not (removes and _DOCUMENTATION.search(instruction)):
+            yield from _documentation(source, before, answer, member, instruction)
+        yield from _directives(source, before, answer, member, instruction)
+        yield from _macros(source, before, answer, member, instruction)
+        if not (removes and _DECORATION.search(instruction)):
+            yield from _decorators(source, before, answer, member, instruction)
+        if not _ABOUT_VISIBILITY.search(instruction):
+            yield from _visibility(source, before, answer, member)
+        yield from _declarators(source, before, answer, member, instruction)
+
+
+def removed_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> list[str]:
+    """Those that an instruction seems to have asked away, and a person could miss in a long diff."""
+    return [
+        f"the decorator {_decorator_name(source, decorator)}"
+        for before, member in paired(source, old, answer, new).items()
+        if member
+        for decorator, heir in _paired_decorators(source, before, answer, member).items()
+        if not heir
+    ]
+
+
+def _visibility(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
+    before, after = _VISIBILITY.match(source.of(old.statement)), _VISIBILITY.match(answer.of(new.statement))
+    if before and not (after and after[0] == before[0]):
+        start = new.statement.start_byte
+        yield Edit(start, start + len(after[0].encode() if after else b""), before[0]), f"`{before[0].strip()}`"
+
+
+def _declarators(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """What C declares along with a type, as in `static struct point {...} origin, *last;`."""
+    if old.statement.child_by_field_name("type") != old.node or new.statement != new.node or new.kind != "class":
+        return
+    declarators = old.statement.children_by_field_name("declarator")
+    if declarators and not instructions.exchanges(instruction):
+        name = f"`{source.between(declarators[0].start_byte, declarators[-1].end_byte)}`"
+        yield Edit.insertion(new.node.start_byte, source.between(old.statement.start_byte, old.node.start_byte)), name
+        yield Edit.insertion(new.node.end_byte, source.between(old.node.end_byte, declarators[-1].end_byte)), name
+
+
+def _macros(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """The grammar takes a macro in front of a function for its type, and the real type for a fault."""
+    start, name_start = old.statement.start_byte, (old.name_node or old.node).start_byte
+    macros = source.marked("macro", start, name_start)
+    kept = tokens(answer.between(new.start, (new.name_node or new.node).start_byte))
+    if old.kind == "class" and new.name_node:  # the parser is not shown the `API` of `class API Box`
+        hidden = re.search(r"\b(?:class|struct) ([A-Z0-9_]+) +$", source.between(start, name_start))
+        if hidden and hidden[1] not in kept and not instructions.names(instruction, hidden[1]):
+            yield Edit.insertion(new.name_node.start_byte, f"{hidden[1]} "), hidden[1]
+    types = [each for each in old.node.children if each.end_byte <= name_start and (each.is_error or each in macros)]
+    is_type = len(types) < 2 and new.node.child_by_field_name("type") is not None
+    for macro in macros[:1] if is_type else macros:
+        name = source.of(macro)
+        if name in kept or instructions.names(instruction, name) or (is_type and macro in types):
+            continue
+        if source.is_macro_line(macro):
+            line = source.between(macro.start_byte, source.line_end(macro.start_byte))
+            yield Edit.insertion(new.start, f"{line}\n{answer.indent_at(new.start)}"), name
+        elif macro in types[:1]:
+            yield Edit.insertion(new.node.start_byte, f"{name} "), name
+
+
+def _directives(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    """Directives and licence lines are no documentation, so they stay when that is rewritten or removed."""
+    comments = _comments_above(answer, new)
+    place = _next_code(answer, comments[-1].end_byte) if comments else new.start
+    for comment in _comments_above(source, old):
+        if not _is_pinned(source, comment) or any(
+            _survives(source, [comment], answer, [each]) for each in comments if _is_pinned(answer, each)
+        ):
+            continue
+        words = re.findall(r"\w{3,}", source.of(comment))
+        if not (
+            REMOVAL.search(instruction) and any(instructions.names(instruction, each) for each in (*words, "directive"))
+        ):
+            yield (
+                Edit.insertion(place, _line(source, comment, answer.indent_at(place))),
+                f"`{source.of(comment).strip()[:40]}`",
+            )
+
+
+def _is_pinned(source: Source, comment: Node) -> bool:
+    text = source.of(comment).strip()
+    return bool(source.marked("directive", *comment.byte_range) or ("\n" not in text and _LEGAL.search(text)))
+
+
+def _strings(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
+    """Models shift the lines of a string along with the code round it, which changes its value."""
+    originals = [source.of(each) for each in source.long_strings if old.start <= each.start_byte < old.end]
+    by_shape = {_unindented(each): each for each in originals}
+    done = new.start
+    for string in answer.long_strings if originals else ():
+        text = answer.of(string)
+        if done <= string.start_byte < new.end and text not in originals and _unindented(text) in by_shape:
+            done = string.end_byte
+            yield Edit(string.start_byte, done, by_shape[_unindented(text)]), "the blanks in a string"
+
+
+def _unindented(text: str) -> str:
+    return re.sub(r"\n[ \t]+", "\n", text)
+
+
+def _documentation(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    docstring, new_docstring = source.docstring_of(old.body), answer.docstring_of(new.body)
+    comments = [each for each in _comments_above(source, old) if not _is_pinned(source, each)]
+    new_comments = [each for each in _comments_above(answer, new) if not _is_pinned(answer, each)]
+    if (written := [*new_comments, *filter(None, [new_docstring])]) and _DOCUMENTATION.search(instruction):
+        # It may have been moved from the one form to the other. To add one is no reason to drop another.
+        if comments and instructions.only_adds(instruction) and not _survives(source, comments, answer, written):
+            text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
+            yield Edit.insertion(new.start, text), "the comment above it"
+        return
+    if comments and not _survives(source, comments, answer, new_comments):
+        text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
+        yield Edit.insertion(new.start, text), "the comment above it"
+        for each in new_comments:
+            yield Edit(each.start_byte, _next_code(answer, each.end_byte), ""), "the comment above it"
+    if docstring and new_docstring and not _survives(source, [docstring], answer, [new_docstring]):
+        text = Block.cut(source, docstring.start_byte, docstring.end_byte).fitted(
+            answer.indent_at(new_docstring.start_byte)
+        )
+        yield Edit(new_docstring.start_byte, new_docstring.end_byte, text), "the docstring"
+    if docstring and not new_docstring and new.body is not None:
+        if not answer.starts_line(new.body.start_byte):
+            raise RefusalError(f"the answer drops the docstring of {new.name}")
+        colon = next(child for child in new.node.children if child.type == ":")
+        indent = answer.indent_at(new.body.start_byte)
+        text = Block.cut(source, docstring.start_byte, docstring.end_byte).fitted(indent)
+        yield Edit.insertion(answer.line_end(colon.end_byte), f"\n{indent}{text}"), "the docstring"
+
+
+def _survives(source: Source, old: list[Node], answer: Source, new: list[Node]) -> bool:
+    """A text that keeps half of its words has been brought up to date, not replaced or cut short."""
+    before = {word for each in old for word in re.findall(r"\w+", source.of(each))}
+    after = {word for each in new for word in re.findall(r"\w+", answer.of(each))}
+    return bool(new) and 2 * len(before & after) >= len(before)
+
+
+def _decorators(
+    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
+) -> Iterator[tuple[Edit, str]]:
+    pairs = _paired_decorators(source, old, answer, new)
+    if all(pairs.values()):
+        return
+    after = _decorators_of(answer, new)
+    gained = [_decorator_name(answer, each) for each in after if each not in pairs.values()]
+    heirs = list(pairs.values())
+    for rank, (decorator, heir) in enumerate(pairs.items()):
+        name = _decorator_name(source, decorator)
+        if heir or _may_go(name, gained, instruction):
+            continue
+        # Order matters, so it goes above the next one that is still there.
+        if following := next(filter(None, heirs[rank:]), None):
+            place = following.start_byte
+        elif earlier := next(filter(None, reversed(heirs)), None):
+            place = _next_code(answer, earlier.end_byte)
+        else:
+            place = min(each.start_byte for each in (*after, new.statement))
+        yield Edit.insertion(place, _line(source, decorator, answer.indent_at(place))), f"the decorator {name}"
+
+
+def _may_go(name: str, gained: list[str], instruction: str) -> bool:
+    if re.search(r"(?i)\bkeep", instruction):
+        return False
+    if any(SequenceMatcher(None, name, each).find_longest_match().size >= _SHARED_LETTERS for each in gained):
+        return True
+    # Many a decorator is named by a plain word, as in `@app.get`.
+    is_named = re.search(rf"\b{re.escape(name)}\b(?! rid\b)", instruction, re.ASCII)
+    if REMOVAL.search(instruction) or "instead" in instruction:
+        return bool(is_named or gained)
+    return bool(is_named and _SWAP.search(instruction))
+
+
+def _paired_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Node, Node | None]:
+    """Each with its like in the answer. One name may stand there several times, as for routes or options."""
+    pairs: dict[Node, Node | None] = dict.fromkeys(_decorators_of(source, old))
+    free = _decorators_of(answer, new)
+    for likeness in (lambda text, node: tokens(text.of(node)), _decorator_name):
+        for decorator in [each for each, heir in pairs.items() if not heir]:
+            wanted = likeness(source, decorator)
+            if heir := next((each for each in free if likeness(answer, each) == wanted), None):
+                pairs[decorator] = heir
+                free.remove(heir)
+    return pairs
+
+
+def _next_code(source: Source, offset: int) -> int:
+    return len(source.text) - len(source.text[offset:].lstrip())
+
+
+def _decorator_name(source: Source, decorator: Node) -> str:
+    match = re.search(r"\w[\w.:]*", source.of(decorator))
+    return re.split(r"[.:]", match[0])[-1] if match else ""
+
+
+def _decorators_of(source: Source, definition: Definition) -> list[Node]:
+    return _found_before(source, "decorator", definition, (definition.name_node or definition.node).start_byte)
+
+
+def _comments_above(source: Source, definition: Definition) -> list[Node]:
+    return _found_before(source, "comment", definition, definition.statement.start_byte)
+
+
+def _found_before(source: Source, kind: str, definition: Definition, end: int) -> list[Node]:
+    found = source.all_of(kind)
+    first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (definition.start, end))
+    return found[first:last]
+
+
+def _line(source: Source, node: Node, indent: str) -> str:
+    """The node on lines of its own, to go in front of something that stands at this indent."""
+    return f"{Block.cut(source, node.start_byte, source.end_of(node)).fitted(indent)}\n{indent}"

@@ -1,0 +1,103 @@
+"""Validates the rewrite of some selected lines. They need not parse alone, so they are judged inside their file."""
+
+from collections import Counter
+
+from kogd_lsp.languages.scopes import NameReference
+from kogd_lsp.refactor.edits import Edit, applied
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.rewrite import instructions, members
+from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
+from kogd_lsp.refactor.source import Source, Span
+
+
+def validate(source: Source, edit: Edit, instruction: str) -> list[str]:
+    """Returns notes for the user. Raises `RefusalError`."""
+    result = Source(source.language, applied(source.text, [edit]))
+    old, new = (edit.start, edit.end), (edit.start, edit.start + len(edit.text.encode()))
+    _refuse_examples(source, old, result, new, instruction)
+    _refuse_rebinding(source, old, result, new)
+    _refuse_lost_directives(source, old, edit.text, instruction)
+    lost = _lost_definitions(source, old, result, new) + members.lost_fields(source, old, result, new, instruction)
+    members.refuse_unasked(lost, source, old, instruction)
+    comments = [each for each in result.all_of("comment") if each.start_byte < new[1]]
+    refuse_elisions(source, old, result, new, comments, "", instruction)
+    return [f"no longer has {', '.join(lost)}"] if lost else []
+
+
+def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> list[str]:
+    """Those that other code could name. One may have been renamed for each that is new."""
+    before, after = (
+        [each for each in text.definitions_in(span) if all(holder.kind != "function" for holder in each.lineage[1:])]
+        for text, span in ((source, old), (result, new))
+    )
+    emptied = {each.path for each in after if checks.is_empty(result, each)}
+    for each in before:
+        if each.path in emptied and not checks.is_empty(source, each):
+            raise RefusalError(f"the answer has a placeholder for the body of {each.name}")
+    lost = Counter(each.name for each in before) - Counter(each.name for each in after)
+    return list(lost) if len(after) < len(before) else []
+
+
+def _refuse_examples(source: Source, old: Span, result: Source, new: Span, instruction: str) -> None:
+    """New code that calls what is selected, or the function round it, is an example of its use."""
+    if instructions.asks_for_call(instruction):
+        return
+    targets = [each for each in source.definitions if each.start < old[1] and old[0] < each.end]
+    names = {each.name for each in targets if each.kind == "function" or old[0] <= each.start}
+    before, after = (
+        _uses(text, span, names, {each.path for each in targets if old[0] <= each.start})
+        for text, span in ((source, old), (result, new))
+    )
+    if added := after - before:
+        raise RefusalError(
+            f"the answer adds a use of {min(added)}, which may be only an example; to get it, ask for a call"
+        )
+
+
+def _uses(source: Source, span: Span, names: set[str], selected: set[tuple[str, ...]]) -> Counter[str]:
+    """Outside the `selected` definitions, which may well come to call each other."""
+    inner = [each for each in source.definitions_in(span) if each.path in selected]
+    defined = {each.name_node for each in source.definitions}
+    functions = [each for each in source.definitions if each.kind == "function"]
+
+    def is_use(reference: NameReference) -> bool:
+        offset = reference.node.start_byte
+        if reference.name not in names or any(each.start <= offset < each.end for each in inner):
+            return False
+        if reference.owner is not None:  # in a function, it is more likely a namesake of another type
+            return not any(each.start <= offset < each.end for each in functions)
+        binding = source.scopes.resolve(reference)
+        return binding is not None and (binding.node in defined or binding.scope is source.scopes.root)
+
+    return Counter(each.name for each in source.scopes.references(*span) if is_use(each))
+
+
+def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> None:
+    """A name that the new lines bind must not hide or replace one that the file has from outside them."""
+    scopes = source.scopes
+    own = {each.name for each in scopes.declared(*old)}
+    used = {each.name for each in scopes.free_references(*old) if each.owner is None}
+    here = scopes.scope_of(source.root.descendant_for_byte_range(*old) or source.root)
+    functions = {each.name_node for each in result.definitions_in(new)}
+    for binding in result.scopes.declared(*new):
+        if binding.name in own:
+            continue
+        rival = scopes.lookup(binding.name, here, len(source.text))
+        is_shared = binding.scope is result.scopes.root or binding.node in functions
+        if rival is None:
+            is_taken = is_shared and binding.node in functions and binding.name in source.unbound_names
+        else:
+            is_taken = is_shared or (binding.name in used and rival.scope is scopes.root)
+        if is_taken and not binding.scope.holds_members:
+            raise RefusalError(
+                f"the answer also defines {binding.name}, by which the file already means something else"
+            )
+
+
+def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: str) -> None:
+    header = (each for each in source.all_of("comment") if old[0] <= each.start_byte < min(old[1], source.header_end))
+    for comment in (*header, *source.marked("directive", *old)):
+        line = source.of(comment).strip().partition("\n")[0]
+        if source.starts_line(comment.start_byte) and line not in text and not instructions.displaces(instruction):
+            raise RefusalError(f"the answer leaves out {line[:60]}")

@@ -1,0 +1,125 @@
+"""Tells an answer that leaves code out from one that is whole."""
+
+import re
+from collections.abc import Iterable
+
+from tree_sitter import Node
+
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.source import Definition, Source
+
+_PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|stuff)s?"
+_STAYS = r"(?:(?:is|are|remains?|stays?)\ )?(?:unchanged|omitted|the\ same\W*$|as\ (?:is|before|it\ was))"
+_PLACEHOLDER = re.compile(
+    rf"""(?ix)
+      ^\W*(?:\.\.\.|…|unchanged\ (?:below|above|from\ here))
+    | \b(?:rest|remainder)\ (?:of\ (?:\w+\ ){{0,2}}{_PART}\ )?{_STAYS}
+    | ^\W*(?:keep\ )?(?:the\ |your\ |all\ )?
+      (?:(?:rest|remainder)\ of\ (?:the\ |your\ |this\ )?|(?:existing|remaining|other|original|previous|same|more)\ )
+      (?:\w+\ )?{_PART}(?:\W*$|\ *[(.…]|\ (?:go(?:es)?\ )?here|\ as\ |\ remain|\ stay|\ continu|\ follow|\ below)
+    | ^\W*(?:\w+\ ){{0,3}}{_PART}\ (?:{_STAYS}|(?:go(?:es)?\ )?here\W*$)
+    | \bfor\ brevity\b | \b(?:implement|fill\ in|keep)\ the\ rest\W*$
+    """
+)
+# After a statement, these speak of that statement.
+_LONE_PLACEHOLDER = re.compile(
+    r"""(?ix) ^\W*(?:everything\ else\ )?(?:(?:is|remains|stays)\ )?
+      (?:unchanged|omitted|snip|etc|and\ so\ on|no\ changes?(?:\ \w+)?
+      |(?:the\ )?same(?:\ as\ \w+)?|as\ (?:before|above))\W*$
+    """
+)
+_ENDS_STATEMENT = re.compile(r"""[\w)\]"';,](?<!\bpass)\s*$""")
+_ABOUT_OTHER_CODE = re.compile(r"(?i)\b(?:methods|functions|members|fields|imports|class|classes|file|module)\b")
+_EMPTYING = re.compile(
+    r"(?i)stub|no-?op|abstract|do(?:es)? nothing|(?:empty|remove|delete) (?:the |its )?body|not ?implemented"
+)
+_STUB_STATEMENT = re.compile(
+    r"""(?isx) (?: pass | \.\.\. | (?:todo|unimplemented)!.* | raise\ NotImplemented.*
+    | (?:throw|panic|error|assert)\b.*(?:todo|not\ ?(?:yet\ )?implemented|unimplemented|unsupportedoperation).* );?"""
+)
+_TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
+
+
+def remarks_that_matter(source: Source, answer: Source, new: Definition) -> list[Node]:
+    """A comment such as "other methods" may stand for the code round the definition, which stays anyway."""
+    functions = [each for each in answer.definitions if each.kind == "function"]
+
+    def matters(comment: Node) -> bool:
+        if new.start <= comment.start_byte < new.end:
+            return True
+        if answer.of(comment).strip().encode() in source.text:
+            return False
+        if any(each.start <= comment.start_byte < each.end for each in functions):
+            return True
+        return comment.start_byte > new.start and not _ABOUT_OTHER_CODE.search(answer.of(comment))
+
+    return list(filter(matters, answer.all_of("comment")))
+
+
+def refuse_placeholders(answer: Source, original: str, comments: list[Node]) -> None:
+    _refuse_remarks(map(answer.of, comments), _PLACEHOLDER, original)
+    alone = (
+        each
+        for each in comments
+        if not _ENDS_STATEMENT.search(answer.between(answer.line_start(each.start_byte), each.start_byte))
+    )
+    _refuse_remarks(map(answer.of, alone), _LONE_PLACEHOLDER, original)
+
+
+def refuse_placeholder_lines(code: str, original: str) -> None:
+    """For a language that we do not parse."""
+    remarks = re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code)
+    for pattern in (_PLACEHOLDER, _LONE_PLACEHOLDER):
+        _refuse_remarks(remarks, pattern, original)
+
+
+def _refuse_remarks(remarks: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
+    """What the original says itself is no placeholder."""
+    said = " ".join(original.split())
+    for remark in remarks:
+        text = " ".join(remark.split())
+        if pattern.search(text) and text not in said:
+            raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
+
+
+def refuse_empty_bodies(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+    for before, member in namesakes.paired(source, old, answer, new).items():
+        if member and is_empty(answer, member) and not is_empty(source, before) and not _EMPTYING.search(instruction):
+            raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
+    if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
+        raise RefusalError("the answer holds a placeholder (...)")
+
+
+def is_empty(source: Source, function: Definition) -> bool:
+    return function.kind == "function" and all(map(_STUB_STATEMENT.fullmatch, _statements(source, function)))
+
+
+def is_stub(source: Source, function: Definition) -> bool:
+    """Its body is empty, or has a note that work remains."""
+    start = function.statement.start_byte
+    comments = (each for each in source.all_of("comment") if start <= each.start_byte < function.end)
+    return is_empty(source, function) or any(_TODO.search(source.of(each)) for each in comments)
+
+
+def _statements(source: Source, function: Definition) -> list[str]:
+    body = function.body
+    if body is None:  # Lua has no node for an empty body; `= default` and abstract methods have none to fill
+        return [] if source.of(function.node).endswith("end") else [source.of(function.node)]
+    if body.type not in ("block", "statement_block", "compound_statement", "constructor_body"):
+        return [source.of(body)]
+    docstring = source.docstring_of(body)
+    statements = [each for child in body.named_children for each in _unlisted(child)]
+    return [source.of(each) for each in statements if not source.is_a(each, "comment") and each != docstring]
+
+
+def _unlisted(node: Node) -> list[Node]:
+    return node.named_children if node.type == "statement_list" else [node]
+
+
+def _bare_ellipses(source: Source, definition: Definition) -> int:
+    lines = re.compile(rb"^[ \t]*(\.\.\.)[ \t]*(?:#.*)?$", re.MULTILINE)
+    found = (match.span(1) for match in lines.finditer(source.text, definition.start, definition.end))
+    return sum(
+        (node := source.root.descendant_for_byte_range(*span)) is not None and node.type == "ellipsis" for span in found
+    )

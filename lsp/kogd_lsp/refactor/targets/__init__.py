@@ -1,0 +1,1 @@
+"""Turns the command's arguments into the files and definitions to rewrite."""

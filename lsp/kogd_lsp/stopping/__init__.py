@@ -1,6 +1,0 @@
-"""What is offered of the model's text. `rule` is the way in, and `silence` says where not to ask at all."""
-
-from kogd_lsp.stopping.rule import StopRule, Suggestion
-from kogd_lsp.stopping.silence import silence_reason
-
-__all__ = ["StopRule", "Suggestion", "silence_reason"]
