@@ -35,6 +35,10 @@ TAKEN = {
         "a.py", "def f():\n    ‸return 1‸\n", "import os, re\nreturn re", "",
         {"def": "import re\n\n\ndef", "1": "re"},
     ),
+    "types in quotes": (
+        "a.py", "def ‸f(a):\n    return 1\n", "from a import B, C\ndef f(a: t.List['B']):\n    return cast('C', a)", "",
+        {"def f(a)": "from a import B, C\n\n\ndef f(a: t.List['B'])", "1": "cast('C', a)"},
+    ),
     "an import that the instruction names": (
         "a.py", "def ‸f():\n    return 1\n", "import readline\ndef f():\n    return 2", "load readline",
         {"def": "import readline\n\n\ndef", "1": "2"},

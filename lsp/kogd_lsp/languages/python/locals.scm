@@ -43,6 +43,10 @@
 
 (identifier) @reference
 (type (string (string_content) @reference.text))
+(type (subscript subscript: (string (string_content) @reference.text)))
+(type (binary_operator (string (string_content) @reference.text)))
+((call function: (_) @_name arguments: (argument_list . (string (string_content) @reference.text)))
+  (#any-of? @_name "cast" "typing.cast"))
 (attribute object: (_) @owner attribute: (_) @member)
 (keyword_argument name: (_) @ignore)
 (keyword_pattern . (identifier) @ignore)
