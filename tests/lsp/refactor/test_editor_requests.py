@@ -37,10 +37,10 @@ def test_a_rewrite_comes_as_edits_with_the_version_and_the_stale_uses(editor, mo
     (tmp_path / "a.py").write_text("f()  # saved long ago\n")
     text, uri = '\ufeffprint(f)\r\n\r\ndef f():\r\n    return "😀" * 1', (tmp_path / "a.py").as_uri()
     editor.open(uri, text)
-    model.says = fenced('import os\n\ndef g():\n    return "😀" * 2')
+    model.says = fenced('import os\n\ndef g():\n    return "😀" * os.N')
     result = editor.answer(ask(editor, uri, text))["result"]
     assert with_edits(text, result["edits"]) == (
-        '\ufeffimport os\r\n\r\nprint(f)\r\n\r\ndef g():\r\n    return "😀" * 2'
+        '\ufeffimport os\r\n\r\nprint(f)\r\n\r\ndef g():\r\n    return "😀" * os.N'
     )
     assert (result["version"], result["notes"]) == (1, ["f is now g; uses not updated: a.py:3, user.py:1"])
 
