@@ -18,6 +18,11 @@ from typing import Any
 import numpy as np
 import torch
 
+if not __package__:  # run as a file, which puts bench/ on the import path, but not the folder that holds it
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from bench.harness.random_checks import check_random
+from bench.harness.random_model import random_core
 from kogd_engine import Engine, EngineError, pick_device
 from kogd_engine.backends.contract import Backend
 from kogd_engine.backends.selection import BackendRequest, start_backend
@@ -26,8 +31,6 @@ from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.native_core import NativeCore
 from kogd_engine.scheduler.scheduler import Scheduler
-from random_checks import check_random
-from random_model import random_core
 
 SAMPLING: dict[str, Any] = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}  # as Qwen recommends; needs both cuts
 CHECKED_PASSES = 32
@@ -131,7 +134,7 @@ def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace
     if model.config.experts:
         result["routing"] = routing_spread(core, prompt, tokens)
     if on_gpu:
-        import gpu_peers
+        from bench.engine import gpu_peers
 
         fresh_counts = sorted({min(count, context_tokens) for count in (1, 8, 256, context_tokens)})
         result["first_token_ms"] = {count: first_token_ms(engine, prompt, count, 5) for count in fresh_counts}
@@ -141,7 +144,7 @@ def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace
         if has_peers and not arguments.no_peers:
             peers["torch.compile"] = gpu_peers.compiled_tokens_per_s(model, context_tokens, tokens)
     elif has_peers:
-        import cpu_peers
+        from bench.engine import cpu_peers
 
         result["ceiling_tokens_per_s"] = cpu_peers.matrix_products_tokens_per_s(model)
         ratios = cpu_peers.step_over_products(core, prompt, tokens)
@@ -149,7 +152,7 @@ def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace
         if not arguments.no_peers:
             peers["transformers"] = cpu_peers.transformers_tokens_per_s(engine.folder, model.dtype, prompt, tokens)
     if engine.backend == "mono":
-        import gpu_profile
+        from bench.engine import gpu_profile
         from kogd_engine.backends.mono.backend import MonoBackend
 
         def rate_with(backend: Backend) -> float:
@@ -163,7 +166,7 @@ def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace
             phases = gpu_profile.phase_microseconds(core.scheduler.backend, lambda backend: 1 / rate_with(backend))
             result["phase_microseconds"] = phases
     if arguments.llama_bench:
-        import llama_peer
+        from bench.engine import llama_peer
 
         peers["llama.cpp"] = llama_peer.llama_tokens_per_s(arguments.llama_bench, model, context_tokens, tokens)
     # Last, because it overwrites the cached pages. The next context has another prompt.

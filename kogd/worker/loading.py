@@ -33,7 +33,7 @@ _MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in
 _TOKENS_PER_USER = 16_384  # of a team's KV cache: a few files' prompts
 _PROGRESS_INTERVAL_S = 0.1
 
-# Private, for bench/latency.py: `module:function`, called in place of `NativeCore.load` on a lone rank.
+# Private, for the benchmarks: `module:function`, called in place of `NativeCore.load` on a lone rank.
 _LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from bench.harness.random_model import random_model
 from kogd_engine import Engine
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
@@ -17,7 +18,6 @@ from kogd_engine.models.config import DeltaNetConfig, MoeConfig
 from kogd_engine.models.model import allocate_states
 from kogd_engine.native_core import NativeCore
 from kogd_engine.scheduler.scheduler import Scheduler
-from random_model import random_model
 
 VOCABULARY_SIZE = 211
 PASS_S, FED_TOKEN_S = 0.001, 0.00005

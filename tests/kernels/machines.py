@@ -14,13 +14,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random
+from bench.harness.random_model import random_model
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import DeltaNetConfig, LaneConfig, MoeConfig
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
-from random_checks import check_random
-from random_model import random_model
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(path.parent for path in (ROOT / "bench" / "configs").glob("*/config.json"))
@@ -141,8 +141,8 @@ def mono(
 ):
     """A random model, and the monokernel on it. Plain PyTorch prefills, so that a fault is the monokernel's."""
     model = random_model(config, device_of(machine), dtype, pages)
+    from bench.harness.rank_slices import plain_prefill
     from kogd_engine.backends.mono.backend import MonoBackend
-    from rank_slices import plain_prefill
 
     sizes = mono_sizes(config)
     blocks = sizes.blocks_on(-(-blocks_of(machine, emulated_blocks) // (1 + half_grid)))
@@ -162,7 +162,7 @@ def check_drafts(machine, model, backend):
 def sliced_ranks(machine, config, ranks, dtype=torch.bfloat16, *, rows=1, pages=16, emulated_blocks=2, late_rank=1):
     """A random model, and its ranks as slices of one grid. One of them is held up at random."""
     model = random_model(config, device_of(machine), dtype, pages)
-    from rank_slices import SlicedRanks
+    from bench.harness.rank_slices import SlicedRanks
 
     sizes = mono_sizes(shard_config(config, 0, ranks))
     blocks = sizes.blocks_on(blocks_of(machine, emulated_blocks * ranks) // ranks)

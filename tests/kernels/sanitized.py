@@ -1,9 +1,6 @@
 """A small run of one family's kernels, for compute-sanitizer: python -m tests.kernels.sanitized FAMILY"""
 
 import sys
-from pathlib import Path
-
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from kogd_engine import HealingState
 from kogd_engine.backends.graph import backend as graph_backend

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random, decoded_logits, random_texts
+from bench.harness.random_model import random_model
 from kogd_engine import Engine
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
@@ -22,8 +24,6 @@ from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
 from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_engine.native_core import NativeCore
 from kogd_engine.scheduler.scheduler import Scheduler
-from random_checks import check_random, decoded_logits, random_texts
-from random_model import random_model
 from tests.kernels.machines import (
     CONFIGS,
     ROOT,

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random
 from kogd_engine import DeviceFaultError, HealingState
 from kogd_engine.backends.contract import Row
 from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
 from kogd_kernels.mono.interface import PHASES
-from random_checks import check_random
 from tests.kernels.machines import MACHINES, mono, small_config
 
 

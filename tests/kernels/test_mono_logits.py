@@ -5,13 +5,13 @@ import dataclasses
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random, random_texts
 from kogd_engine.backends.contract import Row
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.diagnostics.kernel_check import judge, prefill
 from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_kernels.formats.fp8 import FP8
 from kogd_kernels.mono.sizes import MatrixFormats
-from random_checks import check_random, random_texts
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.models.config import MoeConfig
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
-from random_checks import check_random
 from tests.kernels.machines import (
     MACHINES,
     check_drafts,
@@ -88,8 +88,8 @@ def test_released_widths(config, ranks):
 @pytest.mark.parametrize("is_looped_back", [False, True], ids=["three ranks", "one that plays all"])
 def test_the_self_test_adds_exactly(machine, is_looped_back):
     device = device_of(machine)
+    from bench.harness.rank_slices import SharedGrid
     from kogd_kernels.mono.self_test import SelfTest, self_test_sizes
-    from rank_slices import SharedGrid
 
     ranks, values, sums = 3, 128, 540  # enough sums to take the tags round
     playing = 1 if is_looped_back else ranks

@@ -22,6 +22,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from bench.harness.random_checks import check_random, decoded_logits, random_texts
+from bench.harness.random_model import random_model, shard_model
 from kogd_comm.collectives import Group
 from kogd_engine.backends.graph import backend as graph_backend
 from kogd_engine.core import no_progress
@@ -30,8 +32,6 @@ from kogd_engine.models.config import DeltaNetConfig, MoeConfig, formats_for
 from kogd_engine.models.model import allocate_model
 from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
 from kogd_kernels.triton_kernels.formats import GpuTraits
-from random_checks import check_random, decoded_logits, random_texts
-from random_model import random_model, shard_model
 from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
 
 

@@ -11,13 +11,13 @@ import pytest
 import torch
 import torch.distributed as distributed
 
+from bench.harness.random_model import over_ranks, random_model, shard_model
 from kogd_comm.collectives import Group
 from kogd_engine import Engine
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.backends.torch.backend import plain_logits, with_own_cache
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.diagnostics.kernel_check import check_backend
-from random_model import over_ranks, random_model, shard_model
 from tests.kernels.machines import named_config, skip_unless_hopper
 from tests.ranks.processes import ranks
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from drafting_simulation import simulate
+from bench.engine.speculation_simulation import simulate
 from kogd_engine.decoding.proposer import (
     MAX_BATCHED_SLOWDOWN,
     SEARCHED_PROMPT_TOKENS,

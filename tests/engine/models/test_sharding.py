@@ -10,7 +10,7 @@ import pytest
 import safetensors
 import torch
 
-from bench.random_model import shard_model
+from bench.harness.random_model import shard_model
 from kogd_comm.collectives import Group, PendingSum
 from kogd_engine.backends.torch.backend import plain_logits
 from kogd_engine.core import no_progress

@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 
+from bench.harness.random_checks import check_random
 from kogd_engine import DeviceFaultError, HealingState, MemoryTakenError
 from kogd_engine.decoding import proposer
-from random_checks import check_random
 from tests.engine.batches import DENSE, RECURRENT, VOCABULARY_SIZE, Driver, add_request, tiny_engine
 from tests.engine.checkpoints import random_ids, refusal
 

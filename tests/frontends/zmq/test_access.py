@@ -9,6 +9,7 @@ import time
 import pytest
 import zmq
 
+from bench.harness.relay import Relay
 from kogd.config.settings import address_of, load_settings
 from kogd.daemon.service import OWNER
 from kogd.errors import KogdError
@@ -18,7 +19,6 @@ from kogd_comm.wire.codec import encode
 from kogd_comm.wire.curve import new_secret_key, public_key_of
 from kogd_comm.wire.link import Link
 from kogd_comm.wire.messages import Chunk, Report, Status
-from relay import Relay
 from tests.daemon.harness import collect, free_port, request
 from tests.frontends.zmq.harness import NEVER_ENDS, ask, until, with_box
 

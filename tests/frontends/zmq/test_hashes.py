@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bench.harness.relay import Relay
 from kogd.frontends.zmq import router_socket as door
 from kogd_comm.wire.codec import decode_request, encode
 from kogd_comm.wire.messages import Complete, ContextFile, Packed
 from kogd_comm.wire.packing import MissingPieceError, Packer, TextCache, hash_of, unpack
-from relay import Relay
 from tests.daemon.harness import collect, request
 from tests.frontends.zmq.harness import NEVER_ENDS, ask, until, with_box
 

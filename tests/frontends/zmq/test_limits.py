@@ -14,6 +14,7 @@ import msgspec
 import pytest
 import zmq
 
+from bench.harness.relay import Relay
 from kogd.config.settings import address_of
 from kogd.frontends.http.limits import Limits
 from kogd.frontends.zmq import listener
@@ -25,7 +26,6 @@ from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, MAX_NESTING, decode_reply, e
 from kogd_comm.wire.messages import MAX_PARTS, Cancel, Chat, Chunk, Failed, Hello, Promote, Report, Status
 from kogd_comm.wire.packing import Packer
 from kogd_comm.wire.worker_messages import Interrupt, framed
-from relay import Relay
 from tests.daemon.harness import PATIENCE_S, collect, request
 from tests.frontends.zmq.harness import NEVER_ENDS, ask, until, with_box
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from refactor_folder import measure
-from refactor_success import attempt, passes
-from refactor_tasks import TASKS
+from bench.editor.refactor_folder import measure
+from bench.quality.refactor_success import attempt, passes
+from bench.quality.refactor_tasks import TASKS
 
 
 def test_every_check_fails_on_the_unchanged_code_and_on_nothing_else(require_program, tmp_path):

@@ -4,9 +4,9 @@ import shutil
 
 import tokenizers
 
+from bench.harness.daemon import running
+from bench.harness.replay.editor import Editor
 from kogd.display import describe_status
-from replay.daemon import running
-from replay.editor import Editor
 from tests.daemon.harness import PATIENCE_S, finish
 from tests.daemon.small_models import edit_json, store_as_fp8, write_laneformer, write_mixture
 

@@ -1,1 +1,0 @@
-"""Many users on one real daemon, whose engine is scripted or replays."""

@@ -1,1 +1,0 @@
-"""The parts of drafting.py, drafting_cases.py and drafting_simulation.py."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the language server and `kogd refactor`, apart from any model."""

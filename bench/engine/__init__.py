@@ -1,0 +1,1 @@
+"""Benchmarks of the engine and its kernels alone, with no daemon."""

@@ -1,0 +1,68 @@
+"""The time of a pass with 0 to 7 drafts, as multiples of a lone row's, for the drafter's table.
+
+The weights are random, which changes no time.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from bench.harness.random_model import random_core
+from kogd_engine import EngineError
+from kogd_engine.core import CoreRequest
+from kogd_engine.models.config import QUANTISATIONS
+from kogd_engine.native_core import NativeCore
+from kogd_kernels.proposer import MAX_DRAFTS
+
+PASSES_IN_A_TURN = 8  # the counts take turns, so that a drift in the machine's speed falls on all alike
+
+
+def pass_times_s(core: NativeCore, prompt: list[int], drafts: int) -> list[float]:
+    seq = core.add_request(CoreRequest(prompt, 2 * PASSES_IN_A_TURN * (drafts + 1), draft=True))
+    assert seq.proposer is not None
+    seq.proposer.draft_limits = bytes([drafts]) * len(seq.proposer.draft_limits)
+    times_s: list[float] = []
+    while not core.is_idle:
+        started_at_s = time.perf_counter()
+        step = core.step()
+        is_first_pass = seq.total_tokens - len(prompt) == len(step.tokens.get(seq, ()))  # which also sets things up
+        if step.rows == drafts + 1 and not is_first_pass:
+            times_s.append(time.perf_counter() - started_at_s)
+        if len(times_s) == PASSES_IN_A_TURN:
+            core.abort(seq)
+    return times_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--quantize", choices=QUANTISATIONS)
+    parser.add_argument("--context", type=int, default=1024, help="default: %(default)s")
+    parser.add_argument("--turns", type=int, default=5, help="default: %(default)s")
+    arguments = parser.parse_args()
+    if min(arguments.context, arguments.turns) < 1:
+        parser.error("--context and --turns must be at least 1")
+    try:
+        options = {name: getattr(arguments, name) for name in ("device", "dtype", "backend", "quantize")}
+        core = random_core(arguments.model, **options)
+        prompt = random.Random(0).choices(range(core.info.vocabulary_size), k=arguments.context)
+        times_s: list[list[float]] = [[] for _ in range(min(MAX_DRAFTS + 1, core.info.max_rows))]
+        for _ in range(arguments.turns):
+            for drafts, times in enumerate(times_s):
+                times += pass_times_s(core, prompt, drafts)
+    except EngineError as error:
+        sys.exit(f"drafting_costs: {error}")
+    medians_s = [statistics.median(times) for times in times_s]
+    costs = [round(median_s / medians_s[0], 2) for median_s in medians_s]
+    print(json.dumps({"backend": core.info.backend, "lone_row_ms": round(medians_s[0] * 1000, 3), "costs": costs}))
+
+
+if __name__ == "__main__":
+    main()

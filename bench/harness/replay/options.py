@@ -1,0 +1,56 @@
+"""The command line that the replays share."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bench.harness import ReplayError
+from bench.harness.replay.model_folder import write_model_folder
+from bench.harness.replay.script import SUFFIX_TOKENS
+from kogd.errors import KogdError
+from kogd_comm.wire.client import DaemonError
+
+_GPU_CONTEXT_TOKENS = 2000
+_CPU_CONTEXT_TOKENS = 800  # on a CPU, the daemon asks the language server for less text
+_LEAST_CONTEXT_TOKENS = 2 * SUFFIX_TOKENS
+
+Measure = Callable[[argparse.Namespace, Path], dict[str, Any]]
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a folder with a config.json")
+    parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--backend", default="auto")
+
+
+def parse_for_typists(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds the options of the model and of the edited file."""
+    add_model_options(parser)
+    defaults = f"{_GPU_CONTEXT_TOKENS}; on a CPU, {_CPU_CONTEXT_TOKENS}"
+    parser.add_argument("--context", type=int, help=f"tokens in a typist's prompt (default: {defaults})")
+    arguments = parser.parse_args()
+    if arguments.context is None:
+        arguments.context = _GPU_CONTEXT_TOKENS if arguments.device.startswith("cuda") else _CPU_CONTEXT_TOKENS
+    if arguments.context < _LEAST_CONTEXT_TOKENS:
+        parser.error(f"--context must be at least {_LEAST_CONTEXT_TOKENS}")
+    return arguments
+
+
+def daemon_flags(arguments: argparse.Namespace) -> dict[str, str]:
+    return {name: getattr(arguments, name) or "none" for name in ("device", "dtype", "backend", "quantize")}
+
+
+def measure_in_model_folder(measure: Measure, arguments: argparse.Namespace) -> dict[str, Any]:
+    """The folder is temporary. A failure exits with one line."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="kogd-") as name:
+            write_model_folder(Path(name), arguments.model, arguments.tokenizer)
+            return measure(arguments, Path(name))
+    except (ReplayError, DaemonError, KogdError) as error:
+        sys.exit(f"{Path(sys.argv[0]).stem}: {error}")

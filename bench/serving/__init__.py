@@ -1,0 +1,1 @@
+"""Benchmarks of a real daemon: latency, several users, overload, a slow link and speculative decoding."""
