@@ -26,7 +26,7 @@ from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.privacy import hide_window
+from kogd_lsp.privacy.masking.masker import mask_window
 
 SYSTEM_CALLS_PER_KEY = 8
 TYPED = "total = len(os.listdir(path))"
@@ -79,7 +79,7 @@ async def measure(root: Path, arguments: argparse.Namespace) -> dict[str, object
                 context = window.context(document, cursor, arguments.budget * 4 // 5)
             with timed(samples, f"{event}_privacy_ms"):
                 workspace.refusal(path)
-                hide_window(context.prefix, context.typed, context.suffix, path.name)
+                mask_window(context.prefix, context.typed, context.suffix, path.name)
         shown_bytes.append(sum(len(file.text.encode()) for file in files))
     workspace.close()
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

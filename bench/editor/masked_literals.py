@@ -9,8 +9,9 @@ import re
 import time
 from pathlib import Path
 
-from kogd_lsp.privacy import PLACEHOLDER, hide
 from kogd_lsp.privacy.exclusions.secret_files import secret_kind
+from kogd_lsp.privacy.masking.masker import redact
+from kogd_lsp.privacy.masking.placeholders import PLACEHOLDER
 
 LITERAL = re.compile(r"""(["'`])(?:\\.|(?!\1)[^\\\n])*+\1""")
 MAX_FILE_BYTES = 2**20
@@ -25,7 +26,7 @@ def measure(folder: Path, *, shows_lines: bool) -> dict[str, object]:
         if path.stat().st_size > MAX_FILE_BYTES or "\0" in (text := path.read_text("utf-8", "replace")):
             continue
         started_s = time.thread_time()
-        masked = hide(text, path.name)
+        masked = redact(text, path.name)
         cpu_s += time.thread_time() - started_s
         files, characters, literals = files + 1, characters + len(text), literals + len(LITERAL.findall(text))
         masked_values += len(PLACEHOLDER.findall(masked)) - len(PLACEHOLDER.findall(text))

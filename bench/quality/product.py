@@ -8,7 +8,7 @@ from bench.quality import QualityError
 from bench.quality.holes import Hole
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete
-from kogd_lsp.completion.anchor import Anchor, NothingToAskError
+from kogd_lsp.completion.anchor import Anchor, RequestSkippedError
 from kogd_lsp.completion.one_shot import complete
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.context.workspace import Workspace
@@ -61,11 +61,11 @@ class Product:
         source.open()
         with contextlib.closing(source):
             await workspace.settled()
-            with contextlib.suppress(NothingToAskError):  # `complete` gives the reason
+            with contextlib.suppress(RequestSkippedError):  # `complete` gives the reason
                 if typed:
-                    anchor.prompt(source.place(_end_of(earlier)), welcome, is_idle=True)
+                    anchor.prompt(source.snapshot(_end_of(earlier)), welcome, is_idle=True)
                     source.edit(_end_of(earlier), _end_of(earlier), typed)
-                request = anchor.prompt(source.place(cursor), welcome, manual=True).request
+                request = anchor.prompt(source.snapshot(cursor), welcome, manual=True).request
                 check_no_leak(request)
             suggestion = (await complete(source, cursor, self._client, anchor)).suggestion
         return Answer(suggestion.text, suggestion.rule, bool(request and request.files))

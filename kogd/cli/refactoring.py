@@ -16,18 +16,17 @@ from kogd.config.settings import load_settings
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire import loop
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.refactor.apply import backups, diffs
-from kogd_lsp.refactor.apply import transaction as writing
+from kogd_lsp.refactor.apply import backups, diffs, transaction
 from kogd_lsp.refactor.apply.check_command import run_check
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.interrupts import Interrupts
 from kogd_lsp.refactor.apply.previews import Preview, Proposal
 from kogd_lsp.refactor.apply.undo import UndoHistory
-from kogd_lsp.refactor.batch import Batch, Verdict
+from kogd_lsp.refactor.batch import BatchRefactor, Verdict
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
 from kogd_lsp.refactor.targets.files import require_writable, shown
-from kogd_lsp.refactor.targets.selection import Selection, Target, select
+from kogd_lsp.refactor.targets.selection import Target, TargetSelection, select
 
 _SIGNAL_STATUS_BASE = 128
 _PLAIN_BAR_STEPS = 10
@@ -64,10 +63,10 @@ class Undoing(_WritingCommand):
     def _run(self) -> int:
         record, changes = self._history.last()
         _print_diff(changes, is_for_writing=True)
-        writing.await_another_second(changes)
+        transaction.wait_for_next_second(changes)
         with self._interrupts.held():
             forget = functools.partial(record.unlink, missing_ok=True)
-            writing.write(changes, None, self._state / "originals", self._interrupts, forget)
+            transaction.write(changes, None, self._state / "originals", self._interrupts, forget)
             self._outcome = (
                 f"restored {_names(changes)}"
                 if changes
@@ -121,7 +120,7 @@ class Refactoring(_WritingCommand):
             say("add --write to apply exactly this diff")
         return 1 if proposal.refusals else 0
 
-    def _select(self, targets: list[Target]) -> Selection:
+    def _select(self, targets: list[Target]) -> TargetSelection:
         selection = select(targets, load_settings().preferences)
         for chosen in list(selection.files) if self._writes else ():
             try:
@@ -136,16 +135,16 @@ class Refactoring(_WritingCommand):
             raise RefusalError(f"the check fails on the untouched files (exit status {status}); make it pass first")
         return self._check is not None
 
-    async def _propose(self, selection: Selection, instruction: str) -> Proposal:
+    async def _propose(self, selection: TargetSelection, instruction: str) -> Proposal:
         async with ready_client("refactor") as client:
             with contextlib.closing(_Terminal(selection.count, self._asks)) as terminal:
-                return await Batch(client, instruction, terminal).run(selection)
+                return await BatchRefactor(client, instruction, terminal).run(selection)
 
     def _write(self, proposal: Proposal, preview: Preview) -> None:
         with self._interrupts.held():
             if changes := proposal.changes:
                 remember = functools.partial(self._history.add, changes)
-                writing.write(changes, self._check, self._state / "originals", self._interrupts, remember)
+                transaction.write(changes, self._check, self._state / "originals", self._interrupts, remember)
                 self._outcome = f"wrote {_names(changes)}"
                 verdict = ", and the check passes" if self._check else ""
                 say(f"{self._outcome}{verdict}; `kogd refactor --undo` takes it back")
@@ -166,7 +165,7 @@ def _print_diff(changes: list[FileChange], is_for_writing: bool) -> None:
 
 
 def _require_current(proposal: Proposal) -> None:
-    if stale := next((each for each in proposal.changes if not writing.is_untouched(each)), None):
+    if stale := next((each for each in proposal.changes if not transaction.is_untouched(each)), None):
         raise RefusalError(
             f"{shown(stale.path)} has changed since the preview, so nothing was written; "
             "run this without --write to see a new diff"

@@ -21,7 +21,7 @@ _ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading"
 
 
 @dataclass(frozen=True)
-class Status:
+class ConnectionStatus:
     state: Literal["ready", "loading", "offline", "error"] = "loading"
     message: str = ""
     model: str = ""
@@ -30,7 +30,7 @@ class Status:
     latency_ms: int | None = None
 
 
-class Connection:
+class DaemonConnection:
     """`on_status` hears of every change. `tell_user` hears of new errors, but never for each key."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Connection:
         on_status: Callable[[], None] = lambda: None,
         tell_user: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.status = Status()
+        self.status = ConnectionStatus()
         self._connect, self._on_status, self._tell_user = connect, on_status, tell_user
         self._client: DaemonClient | None = None
         self._welcome: Welcome | None = None
@@ -54,21 +54,21 @@ class Connection:
             return self._client, self._welcome
         return None
 
-    def begin(self, *, insists: bool = False) -> None:
+    def begin(self, *, force: bool = False) -> None:
         """Finds or starts the daemon and has it load its model in the background, unless that is done or under way."""
         if self.now() or (self._attempt and not self._attempt.done()):
             return
         if self._watcher is None:
-            self._show(Status(message="connecting to the daemon"))
+            self._show(ConnectionStatus(message="connecting to the daemon"))
             self._watcher = asyncio.create_task(self._watch())
-        if insists or time.monotonic() >= self._retry_at_s:
+        if force or time.monotonic() >= self._retry_at_s:
             self._start(self._open())
 
-    async def link(self, *, insists: bool = False) -> tuple[DaemonClient, Welcome]:
+    async def link(self, *, force: bool = False) -> tuple[DaemonClient, Welcome]:
         """Waits while the model loads. Raises `DaemonError`, of which the user has then been told."""
         if link := self.now():
             return link
-        self.begin(insists=insists)
+        self.begin(force=force)
         assert self._attempt is not None
         # Shielded, so that a cancelled request does not abandon a daemon that is starting.
         return await asyncio.shield(self._attempt)
@@ -124,7 +124,7 @@ class Connection:
         self._welcome = None
         self._welcome = welcome = await client.hello(self._show_progress)
         self._retry_at_s = self._retry_s = 0.0
-        self._show(Status("ready", model=welcome.model, warning=welcome.warning))
+        self._show(ConnectionStatus("ready", model=welcome.model, warning=welcome.warning))
         return client, welcome
 
     async def _watch(self) -> None:
@@ -156,13 +156,13 @@ class Connection:
         activity = f"{_ACTIVITIES.get(progress.stage, progress.stage)} {progress.model}"
         if progress.stage == "download":
             activity += f" ({progress.total / 1e9:.1f} GB)"
-        self._show(Status("loading", activity, progress.model, fraction))
+        self._show(ConnectionStatus("loading", activity, progress.model, fraction))
 
     def _show_error(self, error: DaemonError) -> None:
         state: Literal["offline", "error"] = "offline" if isinstance(error, DaemonLostError) else "error"
         self._show(replace(self.status, state=state, message=str(error), progress=None))
 
-    def _show(self, status: Status) -> None:
+    def _show(self, status: ConnectionStatus) -> None:
         if status != self.status:
             self.status = status
             self._on_status()

@@ -14,7 +14,7 @@ from kogd.config import paths
 from kogd.config.settings import for_automatic_daemon, load_settings
 from kogd.daemon import server
 from kogd_comm.wire.client import DaemonError, NoDaemonError
-from kogd_lsp.connection import Connection
+from kogd_lsp.connection import DaemonConnection
 from tests.daemon.harness import PATIENCE_S, collect, free_port, has_ended, request
 from tests.frontends.zmq.harness import REPORT, until
 from tests.providers.upstream.mock_server import MockUpstream
@@ -73,7 +73,7 @@ def test_an_editor_keeps_its_daemon_and_never_reconnects_to_one_that_disagrees(k
             return await launcher.connect()
 
     async def scenario():
-        with contextlib.closing(Connection(editors_connect)) as editor:
+        with contextlib.closing(DaemonConnection(editors_connect)) as editor:
             client, _ = await editor.link()
             pid = (await client.status()).pid
             assert (await ask())[0] == "usual" and (await client.status()).pid == pid

@@ -9,7 +9,7 @@ import pytest
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.messages import Complete, Unloaded
 from kogd_lsp import connection as connection_module
-from kogd_lsp.connection import Connection
+from kogd_lsp.connection import DaemonConnection
 from tests.lsp.harness import WAIT_S, ScriptedDaemon
 
 
@@ -22,7 +22,7 @@ def after_lapse(address, cause_lapse):
         return DaemonClient(address)
 
     async def scenario():
-        with closing(Connection(start_daemon, tell_user=told.append)) as connection:
+        with closing(DaemonConnection(start_daemon, tell_user=told.append)) as connection:
             client, _ = await connection.link()
             await cause_lapse(daemons[0], client)
             while client.is_welcomed:
@@ -57,7 +57,7 @@ def with_link(address, scenario, told):
         return DaemonClient(address)
 
     async def main():
-        with closing(Connection(connect, tell_user=told.append)) as connection:
+        with closing(DaemonConnection(connect, tell_user=told.append)) as connection:
             await connection.link()
             await scenario(daemon, connection)
 

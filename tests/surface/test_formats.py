@@ -126,7 +126,7 @@ def test_why_reaches_an_editor_that_has_run_since_before_an_upgrade(home):
             return await link.ask_all(home, 3, False)
 
     with filelock.FileLock(path.with_suffix(".lock")):
-        assert asyncio.run(ask()) == [link.Answer("no requests yet", 1.5)]
+        assert asyncio.run(ask()) == [link.WhyReply("no requests yet", 1.5)]
     assert keeps(questions, [{"password": card["password"], "count": 3, "full": False}])
 
 

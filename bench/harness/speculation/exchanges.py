@@ -19,7 +19,7 @@ from kogd_lsp.completion.file_completion import complete_position, read_position
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.apply.diffs import FileChange
-from kogd_lsp.refactor.batch import Batch, Verdict
+from kogd_lsp.refactor.batch import BatchRefactor, Verdict
 from kogd_lsp.refactor.rewrite.prompt import fenced
 from kogd_lsp.refactor.targets.selection import Target, select
 
@@ -59,7 +59,7 @@ def write_files(cases: Sequence[Case], folder: Path) -> list[Path]:
 async def rewrite_exchange(case: Case, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
     listener = _Listener(welcome)
     selection = select([Target(file, line=case.line)], Preferences())
-    await Batch(cast(DaemonClient, listener), INSTRUCTION, _Absent()).run(selection)
+    await BatchRefactor(cast(DaemonClient, listener), INSTRUCTION, _Absent()).run(selection)
     return _exchange(case, file, prompts, listener.requests, fenced(PYTHON, case.answer))
 
 

@@ -8,19 +8,20 @@ import re
 from dataclasses import dataclass, field
 
 from kogd_comm.wire.messages import Complete, ContextFile, Welcome
-from kogd_lsp.completion.cursor import Place, differs_by_closers
+from kogd_lsp.completion.cursor import CursorSnapshot, differs_by_closers
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.stopping import silence_reason
+from kogd_lsp.completion.triggers import skip_reason
 from kogd_lsp.context.window import Context
 from kogd_lsp.documents.document import size_bytes
-from kogd_lsp.privacy import Placeholders, hide_window
+from kogd_lsp.privacy.masking.masker import mask_window
+from kogd_lsp.privacy.masking.placeholders import Placeholders
 
 _FILES_SHARE = 1 / 5
 _TYPING_SHARE = 1 / 16  # of the budget is kept free for what will be typed after the anchor
 _LAST_WORD = re.compile(r"\s*(?:\w+|[^\w\s]+)?\s*")  # matched in the reversed line
 
 
-class NothingToAskError(Exception):
+class RequestSkippedError(Exception):
     """The message says why, in words for `kogd why`."""
 
 
@@ -32,8 +33,8 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class _Frozen:
-    place: Place
+class _FrozenPrompt:
+    snapshot: CursorSnapshot
     welcome: Welcome
     files: tuple[ContextFile, ...]
     prefix: tuple[str, ...]
@@ -44,22 +45,24 @@ class _Frozen:
 class Anchor:
     def __init__(self, source: SourceFile) -> None:
         self._source = source
-        self._frozen: _Frozen | None = None
+        self._frozen: _FrozenPrompt | None = None
 
-    def prompt(self, place: Place, welcome: Welcome, *, manual: bool = False, is_idle: bool = False) -> Prompt:
-        """Raises `NothingToAskError`. When the user `is_idle`, the anchor catches up with the cursor."""
+    def prompt(
+        self, snapshot: CursorSnapshot, welcome: Welcome, *, manual: bool = False, is_idle: bool = False
+    ) -> Prompt:
+        """Raises `RequestSkippedError`. When the user `is_idle`, the anchor catches up with the cursor."""
         source = self._source
-        held = self._held(place, welcome)
-        if held is None or is_idle:
-            frozen, typed, closers = self._freeze(place, welcome, held[2] if held else "")
+        reusable = self._reusable(snapshot, welcome)
+        if reusable is None or is_idle:
+            frozen, typed, closers = self._freeze(snapshot, welcome, reusable[2] if reusable else "")
         else:
-            frozen, typed, closers = held
+            frozen, typed, closers = reusable
         context = Context(frozen.prefix, typed, closers + frozen.suffix)
-        if not is_idle and (why := silence_reason(source.language, frozen.prefix, typed, context.suffix, manual)):
-            raise NothingToAskError(why)
-        hidden = hide_window(frozen.prefix, typed, frozen.suffix, source.path, (file.text for file in frozen.files))
+        if not is_idle and (why := skip_reason(source.language, frozen.prefix, typed, context.suffix, manual)):
+            raise RequestSkippedError(why)
+        hidden = mask_window(frozen.prefix, typed, frozen.suffix, source.path, (file.text for file in frozen.files))
         if hidden.in_credential:
-            raise NothingToAskError("the cursor is in a credential")
+            raise RequestSkippedError("the cursor is in a credential")
         prefix, typed = hidden.prefix, hidden.typed
         if not source.preferences.anchor and welcome.infills:
             prefix, typed = _unanchored(prefix, typed)
@@ -74,24 +77,24 @@ class Anchor:
         )
         return Prompt(request, context, hidden.placeholders)
 
-    def lift(self) -> None:
+    def reset(self) -> None:
         """The next request is built afresh."""
         self._frozen = None
 
-    def _held(self, place: Place, welcome: Welcome) -> tuple[_Frozen, str, str] | None:
+    def _reusable(self, snapshot: CursorSnapshot, welcome: Welcome) -> tuple[_FrozenPrompt, str, str] | None:
         """If the anchor still holds: what was frozen, what was typed since, and the closers that the editor added."""
         frozen = self._frozen
-        if frozen is None or frozen.welcome != welcome or (grown := place.grown_from(frozen.place)) is None:
+        if frozen is None or frozen.welcome != welcome or (grown := snapshot.grown_from(frozen.snapshot)) is None:
             return None
-        (typed, rest), frozen_rest = grown, frozen.place.rest
+        (typed, rest), frozen_rest = grown, frozen.snapshot.rest
         if size_bytes(typed) > frozen.room_bytes or len(rest) < len(frozen_rest):
             return None
-        if not differs_by_closers(rest, frozen_rest) or not place.surrounds_like(frozen.place):
+        if not differs_by_closers(rest, frozen_rest) or not snapshot.has_same_other_lines(frozen.snapshot):
             return None
         return frozen, typed, rest[: len(rest) - len(frozen_rest)]
 
-    def _freeze(self, place: Place, welcome: Welcome, closers: str) -> tuple[_Frozen, str, str]:
-        source, cursor, budget_bytes = self._source, place.cursor, welcome.context_bytes
+    def _freeze(self, snapshot: CursorSnapshot, welcome: Welcome, closers: str) -> tuple[_FrozenPrompt, str, str]:
+        source, cursor, budget_bytes = self._source, snapshot.cursor, welcome.context_bytes
         # A model that only continues text has no form for other files, and takes them for the one being edited.
         files = source.context_files(cursor, int(budget_bytes * _FILES_SHARE)) if welcome.infills else ()
         budget_bytes -= sum(size_bytes(file.path) + size_bytes(file.text) for file in files)
@@ -100,10 +103,12 @@ class Anchor:
         suffix = context.suffix
         if closers and self._frozen:  # they stay out, since the user will type over them
             suffix = self._frozen.suffix
-            place = Place(place.above, place.before, self._frozen.place.after, self._frozen.place.below)
+            snapshot = CursorSnapshot(
+                snapshot.above, snapshot.before, self._frozen.snapshot.after, self._frozen.snapshot.below
+            )
         room_bytes = budget_bytes - sum(map(size_bytes, context.prefix)) - size_bytes(suffix)
-        frozen = _Frozen(place, welcome, files, context.prefix, suffix, room_bytes)
-        shows_whole_line = context.typed == place.head
+        frozen = _FrozenPrompt(snapshot, welcome, files, context.prefix, suffix, room_bytes)
+        shows_whole_line = context.typed == snapshot.head
         self._frozen = frozen if source.preferences.anchor and shows_whole_line else None
         return frozen, context.typed, closers
 

@@ -3,66 +3,70 @@
 from collections import deque
 from dataclasses import dataclass
 
-from kogd_lsp.completion.cursor import Place
-from kogd_lsp.completion.request_log import Record
-from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.completion.cursor import CursorSnapshot
+from kogd_lsp.completion.request_log import RequestRecord
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 
-MAX_KNOWN = 16
+MAX_ENTRIES = 16
 
 
 @dataclass(frozen=True)
-class Known:
-    place: Place
+class CacheEntry:
+    snapshot: CursorSnapshot
     suggestion: Suggestion
-    record: Record
-    is_whole: bool  # it was not cut short to save time
+    record: RequestRecord
+    is_complete: bool  # it was not cut short to save time
 
 
 @dataclass(frozen=True)
-class Offer:
+class CacheHit:
     suggestion: Suggestion  # what is left of the known one at the present cursor
-    known: Known
+    entry: CacheEntry
 
     @property
-    def is_where_it_began(self) -> bool:
-        return self.suggestion is self.known.suggestion
+    def is_at_origin(self) -> bool:
+        return self.suggestion is self.entry.suggestion
 
     @property
-    def is_used_up(self) -> bool:
+    def is_consumed(self) -> bool:
         """Having nothing to offer is an answer too, but only at the very place where the model was asked."""
-        return not self.suggestion.text and not self.is_where_it_began
+        return not self.suggestion.text and not self.is_at_origin
 
 
-class Memory:
+class SuggestionCache:
     def __init__(self) -> None:
-        self._known: deque[Known] = deque(maxlen=MAX_KNOWN)  # the latest last
-        self._recalled: tuple[Place, bool, Offer | None] | None = None  # each key asks twice: its edit, its request
+        self._entries: deque[CacheEntry] = deque(maxlen=MAX_ENTRIES)  # the latest last
+        self._last_lookup: tuple[CursorSnapshot, bool, CacheHit | None] | None = (
+            None  # each key asks twice: its edit, its request
+        )
 
-    def add(self, known: Known) -> None:
-        self._known.append(known)
-        self._recalled = None
+    def add(self, entry: CacheEntry) -> None:
+        self._entries.append(entry)
+        self._last_lookup = None
 
     def clear(self) -> None:
-        self._known.clear()
-        self._recalled = None
+        self._entries.clear()
+        self._last_lookup = None
 
-    def answer(self, place: Place, *, whole_only: bool) -> Offer | None:
-        offer = self.recall(place, whole_only=whole_only)
-        return offer if offer and not offer.is_used_up else None
+    def lookup_unconsumed(self, snapshot: CursorSnapshot, *, complete_only: bool) -> CacheHit | None:
+        hit = self.lookup(snapshot, complete_only=complete_only)
+        return hit if hit and not hit.is_consumed else None
 
-    def recall(self, place: Place, *, whole_only: bool) -> Offer | None:
+    def lookup(self, snapshot: CursorSnapshot, *, complete_only: bool) -> CacheHit | None:
         """The latest suggestion that the user is typing along, or failing that one that has been used up."""
-        if self._recalled is None or self._recalled[:2] != (place, whole_only):
-            self._recalled = place, whole_only, self._search(place, whole_only)
-        return self._recalled[2]
+        if self._last_lookup is None or self._last_lookup[:2] != (snapshot, complete_only):
+            self._last_lookup = snapshot, complete_only, self._search(snapshot, complete_only)
+        return self._last_lookup[2]
 
-    def _search(self, place: Place, whole_only: bool) -> Offer | None:
-        used_up = None
-        for known in reversed(self._known):
-            if (whole_only and not known.is_whole) or (rest := place.remainder(known.place, known.suggestion)) is None:
+    def _search(self, snapshot: CursorSnapshot, complete_only: bool) -> CacheHit | None:
+        consumed = None
+        for entry in reversed(self._entries):
+            if (complete_only and not entry.is_complete) or (
+                rest := snapshot.remainder(entry.snapshot, entry.suggestion)
+            ) is None:
                 continue
-            if not (offer := Offer(rest, known)).is_used_up:
-                return offer
-            if known.suggestion.text:
-                used_up = used_up or offer
-        return used_up
+            if not (hit := CacheHit(rest, entry)).is_consumed:
+                return hit
+            if entry.suggestion.text:
+                consumed = consumed or hit
+        return consumed

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 from weakref import WeakKeyDictionary
 
-from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.documents.document import Document, Position, plain
 
 # What editors put after the cursor unasked: closers, and the line that Enter opens between two brackets.
@@ -18,22 +18,24 @@ _MAX_TYPED_LINES = 600  # more than any suggestion has
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class CursorSnapshot:
     """Copying or comparing the lists walks the whole file, so the places in one line share them, and the verdicts."""
 
     above: list[str]
     before: str
     after: str  # with the line's end
     below: list[str]
-    _verdicts: "WeakKeyDictionary[Place, bool]" = field(default_factory=WeakKeyDictionary)  # of `surrounds_like`
+    _comparisons: "WeakKeyDictionary[CursorSnapshot, bool]" = field(
+        default_factory=WeakKeyDictionary
+    )  # of `has_same_other_lines`
 
     @classmethod
-    def at(cls, document: Document, cursor: Position, earlier: "Place | None" = None) -> Self:
+    def at(cls, document: Document, cursor: Position, earlier: "CursorSnapshot | None" = None) -> Self:
         """No line but its own may have changed since `earlier`."""
         lines, line = document.lines, document.lines[cursor.line]
         before, after = line[: cursor.column], line[cursor.column :]
         if earlier is not None and earlier.cursor.line == cursor.line:
-            return cls(earlier.above, before, after, earlier.below, earlier._verdicts)
+            return cls(earlier.above, before, after, earlier.below, earlier._comparisons)
         return cls(lines[: cursor.line], before, after, lines[cursor.line + 1 :])
 
     @property
@@ -49,10 +51,10 @@ class Place:
     def rest(self) -> str:
         return plain(self.after)
 
-    def grown_from(self, earlier: "Place") -> tuple[str, str] | None:
+    def grown_from(self, earlier: "CursorSnapshot") -> tuple[str, str] | None:
         """What stands where the earlier cursor's line stood, before and after this cursor.
 
-        It means that only if `surrounds_like` agrees, which costs more and is therefore asked apart.
+        It means that only if `has_same_other_lines` agrees, which costs more and is therefore asked apart.
         """
         new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
         if not (0 <= new_above <= _MAX_TYPED_LINES and 0 <= new_below <= _MAX_TYPED_LINES):
@@ -60,28 +62,28 @@ class Place:
         head = plain("".join(self.above[-new_above:])) + self.head if new_above else self.head
         return head, self.rest + plain("".join(self.below[:new_below])) if new_below else self.rest
 
-    def surrounds_like(self, earlier: "Place") -> bool:
+    def has_same_other_lines(self, earlier: "CursorSnapshot") -> bool:
         """Whether the lines above and below the earlier cursor's are unchanged."""
         if self.above is earlier.above and self.below is earlier.below:
             return True
-        if earlier not in self._verdicts:
+        if earlier not in self._comparisons:
             # A slice is a copy, which costs more than the comparison, so lists of equal length get none.
             new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
             above = self.above[:-new_above] if new_above > 0 else self.above
             below = self.below[new_below:] if new_below > 0 else self.below
-            self._verdicts[earlier] = above == earlier.above and below == earlier.below
-        return self._verdicts[earlier]
+            self._comparisons[earlier] = above == earlier.above and below == earlier.below
+        return self._comparisons[earlier]
 
-    def typed_since(self, earlier: "Place") -> str | None:
+    def typed_since(self, earlier: "CursorSnapshot") -> str | None:
         """The text that was typed at the earlier cursor, if nothing else has changed but for brackets' closers."""
         if (grown := self.grown_from(earlier)) is None:
             return None
         (typed, rest), before = grown, earlier.head
-        if typed.startswith(before) and differs_by_closers(rest, earlier.rest) and self.surrounds_like(earlier):
+        if typed.startswith(before) and differs_by_closers(rest, earlier.rest) and self.has_same_other_lines(earlier):
             return typed[len(before) :]
         return None
 
-    def remainder(self, earlier: "Place", suggestion: Suggestion) -> Suggestion | None:
+    def remainder(self, earlier: "CursorSnapshot", suggestion: Suggestion) -> Suggestion | None:
         """What is left to accept of a suggestion that was made earlier: no text if all of it is in the document by
         now, and None if the user has gone another way."""
         if (grown := self.grown_from(earlier)) is None:
@@ -89,7 +91,9 @@ class Place:
         (typed, rest), before, after = grown, earlier.head, earlier.rest
         accepted = suggestion.text + after[suggestion.replaces :]
         if not (
-            accepted.startswith(typed[len(before) :]) and typed.startswith(before) and self.surrounds_like(earlier)
+            accepted.startswith(typed[len(before) :])
+            and typed.startswith(before)
+            and self.has_same_other_lines(earlier)
         ):
             return None
         if (typed, rest) == (before, after):

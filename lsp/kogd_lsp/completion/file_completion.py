@@ -10,12 +10,13 @@ from pathlib import Path
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.completion.one_shot import Completion, complete
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.stopping import Suggestion
-from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.completion.stopping.suggestion import Suggestion
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import find_root
 
 MAX_FILE_BYTES = 32 * 2**20
 INDEX_WAIT_S = 1.0  # then the files that have been read so far must do

@@ -13,17 +13,18 @@ import msgspec
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import Finished
 from kogd_lsp.completion.anchor import Prompt
-from kogd_lsp.completion.request_log import Record
-from kogd_lsp.completion.stopping import StopRule, Suggestion
+from kogd_lsp.completion.request_log import RequestRecord
+from kogd_lsp.completion.stopping.rule import StopRule
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy import RestoredStream
+from kogd_lsp.privacy.masking.placeholders import RestoredStream
 
-HURRY_AFTER_S = 0.9
+SOFT_DEADLINE_S = 0.9
 _SLOW_CHARACTERS_PER_S = 200  # a short function then takes more than a second
-_TELLING_CHARACTERS = 8  # a shorter text says little about the speed
+_MIN_SAMPLE_CHARACTERS = 8  # a shorter text says little about the speed
 
 
-class Pace:
+class DecodeSpeed:
     """How fast the daemon writes. It is timed from the first text on, so that a slow link does not count."""
 
     def __init__(self) -> None:
@@ -31,15 +32,15 @@ class Pace:
         self.is_slow = False
 
     def note(self, characters: int, elapsed_s: float) -> None:
-        if characters >= _TELLING_CHARACTERS:
+        if characters >= _MIN_SAMPLE_CHARACTERS:
             self._seconds_per_character.append(elapsed_s / characters)
             self.is_slow = statistics.median_low(self._seconds_per_character) * _SLOW_CHARACTERS_PER_S > 1
 
 
-class Generation:
+class SuggestionGeneration:
     """Starts at once. When it has `ended`, it has a `suggestion` or an `error`, or else it was cancelled.
 
-    Unless it `is_patient`, it settles for the whole statements that are ready after `HURRY_AFTER_S`.
+    Unless it `waits_for_end`, it settles for the whole statements that are ready after `SOFT_DEADLINE_S`.
     """
 
     def __init__(
@@ -47,16 +48,16 @@ class Generation:
         client: DaemonClient,
         language: Language,
         prompt: Prompt,
-        record: Record,
+        record: RequestRecord,
         *,
-        is_patient: bool,
-        on_end: Callable[["Generation"], None] = lambda generation: None,
+        waits_for_end: bool,
+        on_end: Callable[["SuggestionGeneration"], None] = lambda generation: None,
     ) -> None:
-        self.record, self.is_patient = record, is_patient
+        self.record, self.waits_for_end = record, waits_for_end
         self.ended = asyncio.Event()
         self.suggestion: Suggestion | None = None
         self.error: DaemonError | None = None
-        self.was_hurried = False
+        self.hit_deadline = False
         self.was_speculative = False  # as it was sent, so that the daemon may have shed it
         self.written_characters, self.writing_s = 0, 0.0  # after the first chunk
         self._client, self._on_end = client, on_end
@@ -67,7 +68,7 @@ class Generation:
         self._stream = RestoredStream(prompt.placeholders, prompt.context.typed)
         self.text = ""  # what the model has said, with the masked values that it copied put back
         self._is_overdue = False
-        self._timer = asyncio.get_running_loop().call_later(HURRY_AFTER_S, self._hurry)
+        self._timer = asyncio.get_running_loop().call_later(SOFT_DEADLINE_S, self._on_deadline)
         self.task = asyncio.create_task(self._run())  # it outlasts `ended` by the round trip that brings the counts
         record.stamp("context_ms")
 
@@ -111,11 +112,11 @@ class Generation:
         else:
             record.stamp("first_token_ms")
         record.chunks += 1
-        record.said += text
+        record.model_text += text
         if suggestion := self._read(self._stream.push(text)):
             self._decide(suggestion)
         elif self._is_overdue:
-            self._settle()
+            self._take_partial()
 
     def _read(self, text: str) -> Suggestion | None:
         self.text += text
@@ -132,15 +133,15 @@ class Generation:
             suggestion = self._read(self._stream.push("", is_last=True))
             self._decide(suggestion or self._rule.finish(cut_off=finished.reason != "stop"))
 
-    def _hurry(self) -> None:
+    def _on_deadline(self) -> None:
         self._is_overdue = True
-        if self._settle():
+        if self._take_partial():
             self.task.cancel()  # the next chunk, which would do this, may be long in coming
 
-    def _settle(self) -> bool:
-        if self.is_patient or not (ready := self._rule.ready()).text:
+    def _take_partial(self) -> bool:
+        if self.waits_for_end or not (ready := self._rule.ready()).text:
             return False
-        self.was_hurried = True
+        self.hit_deadline = True
         self._decide(replace(ready, rule="the daemon is slow, so the whole statements so far were taken"))
         return True
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from kogd_comm.wire.client import DaemonClient
-from kogd_lsp.completion.anchor import Anchor, NothingToAskError
-from kogd_lsp.completion.generation import Generation
-from kogd_lsp.completion.request_log import Record
+from kogd_lsp.completion.anchor import Anchor, RequestSkippedError
+from kogd_lsp.completion.generation import SuggestionGeneration
+from kogd_lsp.completion.request_log import RequestRecord
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.documents.document import Position
 
 
@@ -24,12 +24,12 @@ async def complete(
     if reason := source.refusal():
         return Completion(Suggestion("", rule=reason), {})
     welcome = await client.hello()
-    record = Record(source.path, cursor, "manual trigger")
+    record = RequestRecord(source.path, cursor, "manual trigger")
     try:
-        prompt = (anchor or Anchor(source)).prompt(source.place(cursor), welcome, manual=True)
-    except NothingToAskError as reason:
+        prompt = (anchor or Anchor(source)).prompt(source.snapshot(cursor), welcome, manual=True)
+    except RequestSkippedError as reason:
         return Completion(Suggestion("", rule=str(reason)), {})
-    generation = Generation(client, source.language, prompt, record, is_patient=True)
+    generation = SuggestionGeneration(client, source.language, prompt, record, waits_for_end=True)
     await generation.task
     if generation.suggestion is None:
         assert generation.error is not None

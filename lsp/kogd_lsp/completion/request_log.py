@@ -5,20 +5,20 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from kogd_comm.wire.messages import Complete, Finished
-from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.documents.document import Position
 
 MAX_RECORDS = 50
 
 
 @dataclass(eq=False)
-class Record:
+class RequestRecord:
     path: str
     cursor: Position
     cause: str
     outcome: str = "still running"
     request: Complete | None = None  # as it was sent; None if nothing was asked
-    said: str = ""
+    model_text: str = ""
     chunks: int = 0
     suggestion: Suggestion | None = None
     finished: Finished | None = None
@@ -42,17 +42,17 @@ class Record:
         return figures
 
 
-class Journal:
+class RequestLog:
     def __init__(self) -> None:
-        self.records: deque[Record] = deque(maxlen=MAX_RECORDS)
+        self.records: deque[RequestRecord] = deque(maxlen=MAX_RECORDS)
 
-    def add(self, record: Record) -> Record:
+    def add(self, record: RequestRecord) -> RequestRecord:
         self.records.append(record)
         return record
 
-    def unasked(self, path: str, cursor: Position, cause: str, reason: str) -> None:
+    def add_skipped(self, path: str, cursor: Position, cause: str, reason: str) -> None:
         """A run of keys that get nothing for one reason is one entry, so that it pushes no others out."""
-        record = Record(path, cursor, cause, reason)
+        record = RequestRecord(path, cursor, cause, reason)
         last = self.records[-1] if self.records else None
         if last and last.request is None and (last.path, last.outcome) == (path, reason):
             record.repeats += self.records.pop().repeats

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.completion.cursor import Place
+from kogd_lsp.completion.cursor import CursorSnapshot
 from kogd_lsp.context.window import ContextWindow
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Document, Position, plain
@@ -35,8 +35,8 @@ class SourceFile:
         self.language_identifier = language_identifier
         self._key = Path(f"{location}#{part}") if part else location
         self._is_shared = False
-        self._place: Place | None = None  # the latest, while no line but its own has changed
-        self._is_place_current = False
+        self._snapshot: CursorSnapshot | None = None  # the latest, while no line but its own has changed
+        self._is_snapshot_current = False
 
     def refusal(self) -> str | None:
         """Why none of its text may be sent."""
@@ -59,16 +59,18 @@ class SourceFile:
         self.document.replace(start, end, text)
         # A new LF can join a CR that ends the line above, which changes that line and not the count.
         keeps_other_lines = len(self.document.lines) == line_count and "\n" not in text
-        if self._place is not None and not (keeps_other_lines and start.line == end.line == self._place.cursor.line):
-            self._place = None
-        self._is_place_current = False
+        if self._snapshot is not None and not (
+            keeps_other_lines and start.line == end.line == self._snapshot.cursor.line
+        ):
+            self._snapshot = None
+        self._is_snapshot_current = False
         if self._is_shared:
             self.workspace.changed(self._key)
 
-    def place(self, cursor: Position) -> Place:
-        if self._place is None or not self._is_place_current or self._place.cursor != cursor:
-            self._place, self._is_place_current = Place.at(self.document, cursor, self._place), True
-        return self._place
+    def snapshot(self, cursor: Position) -> CursorSnapshot:
+        if self._snapshot is None or not self._is_snapshot_current or self._snapshot.cursor != cursor:
+            self._snapshot, self._is_snapshot_current = CursorSnapshot.at(self.document, cursor, self._snapshot), True
+        return self._snapshot
 
     def context_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
         return self.workspace.context_files(self._key, self.document, self.language, cursor, budget_bytes)

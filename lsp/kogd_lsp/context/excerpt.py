@@ -8,8 +8,7 @@ from itertools import islice
 from tree_sitter import Node
 
 from kogd_lsp.documents.document import plain
-from kogd_lsp.languages import Language
-from kogd_lsp.languages import parsing as syntax
+from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import enclosing_text
 from kogd_lsp.languages.definitions import CONTAINERS, function_of, header_end, kind_of
 from kogd_lsp.languages.queries import is_a
@@ -19,7 +18,7 @@ _LEAST_DEADLINE_S, _MOST_S_PER_BYTE = 0.002, 1.5e-6  # code takes about a tenth 
 _MOST_NODES = 1500  # that are looked at in search of functions
 _MOST_LONE_HEADERS, _LONE_HEADER_CHARACTERS = 20, 160
 
-Entry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
+OutlineEntry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
 
 
 class Excerpt:
@@ -30,7 +29,7 @@ class Excerpt:
         self._source = (plain("".join([lines[number] for number in numbers])) + _closers(language)).encode()
         # Text that is slow for its length is given up early: at its end, the parser could take far longer unchecked.
         deadline_s = min(deadline_s, _LEAST_DEADLINE_S + len(self._source) * _MOST_S_PER_BYTE)
-        tree = syntax.parse(language, self._source, deadline_s) if numbers else None
+        tree = parsing.parse(language, self._source, deadline_s) if numbers else None
         self._root = tree.root_node if tree else None
 
     def text_start(self, number: int) -> int:
@@ -41,7 +40,7 @@ class Excerpt:
         text = enclosing_text(self._language, self._root.named_descendant_for_point_range((row, 0), (row, 1)))
         return self._span(text)[0] if text else number
 
-    def imports(self) -> Iterator[Entry]:
+    def imports(self) -> Iterator[OutlineEntry]:
         waiting = [self._root] if self._root else []
         while waiting:
             node = waiting.pop()
@@ -51,12 +50,12 @@ class Excerpt:
                 first, last = self._span(node)
                 yield {number: plain(self._lines[number]) for number in range(first, last + 1)}
 
-    def signatures(self, end: int) -> Iterator[Entry]:
+    def signatures(self, end: int) -> Iterator[OutlineEntry]:
         """The outermost functions that end above line `end`, nearest first, each inside the classes that hold it."""
         return heapq.merge(self._parsed_signatures(end), self._lone_signatures(end), key=max, reverse=True)
 
-    def _parsed_signatures(self, end: int) -> Iterator[Entry]:
-        waiting: list[tuple[Node, Entry]] = [(self._root, {})] if self._root else []
+    def _parsed_signatures(self, end: int) -> Iterator[OutlineEntry]:
+        waiting: list[tuple[Node, OutlineEntry]] = [(self._root, {})] if self._root else []
         for _ in range(_MOST_NODES):
             if not waiting:
                 return
@@ -73,7 +72,7 @@ class Excerpt:
                     frame = frame | self._frame(node, end)
                 waiting += [(child, frame) for child in node.named_children]
 
-    def _lone_signatures(self, end: int) -> Iterator[Entry]:
+    def _lone_signatures(self, end: int) -> Iterator[OutlineEntry]:
         """A half-typed line can cost the tree the functions round it, so outermost headers are also parsed alone."""
         numbers = self._numbers[: bisect_left(self._numbers, end)] if self._root and self._root.has_error else []
         lines = ((number, self._lines[number].rstrip()) for number in reversed(numbers))
@@ -81,7 +80,7 @@ class Excerpt:
         for number, header in islice(headers, _MOST_LONE_HEADERS):
             if len(header) > _LONE_HEADER_CHARACTERS or self.text_start(number) < number:
                 continue
-            if syntax.block_kind(self._language, plain(header), "}" * header.endswith("{")) == "function":
+            if parsing.block_kind(self._language, plain(header), "}" * header.endswith("{")) == "function":
                 yield {number: f"{plain(header).removesuffix('{').rstrip()} {self._language.elided_body}\n"}
 
     def _signature(self, function: Node) -> str | None:
@@ -93,7 +92,7 @@ class Excerpt:
             return None
         return f"{header.decode()} {self._language.elided_body}{tail.decode()}\n"
 
-    def _frame(self, container: Node, end: int) -> Entry:
+    def _frame(self, container: Node, end: int) -> OutlineEntry:
         """Its header, and its closing line if that is above `end`."""
         body, last_of_header = container.child_by_field_name("body"), header_end(container)
         if body is None or last_of_header is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, takewhile
 
-from kogd_lsp.context.excerpt import Entry, Excerpt
+from kogd_lsp.context.excerpt import Excerpt, OutlineEntry
 from kogd_lsp.documents.document import indent_width, plain, size_bytes
 from kogd_lsp.languages import Language
 
@@ -18,7 +18,7 @@ _NEAR_PER_ROOM = 8  # bytes parsed for each byte of the outline
 _HEADER_LINES = 20
 _IMPORT_CHARACTERS = 200
 _MOST_SCOPES = 12
-_MOST_MISFITS = 8
+_MOST_SKIPPED = 8
 _STARTS_AS_CODE = re.compile(r"[@#/]|--|class |.*(?:[{(;]|\):?|-> .*:)$")
 _DIRECTIVE = ("#if", "#el", "#endif")  # these stand at the margin, however deep their block is
 _OPENS_SCOPE = re.compile(r"[:{(\[,]\s*(?:$|#|//|/\*|--)|\b(?:then|do|else|repeat|function)\b")
@@ -54,7 +54,7 @@ def summarize(language: Language, lines: list[str], earliest: int, cursor: int, 
     near = Excerpt(language, lines, numbers, NEAR_DEADLINE_S)
 
     start = _best_cut(lines, candidates, near.text_start)
-    chosen: Entry = {}
+    chosen: OutlineEntry = {}
     half_bytes = room_bytes // 2
     # A window that starts inside a long docstring needs its opening quotes, or all strings below read as code.
     opening = near.text_start(start)
@@ -76,7 +76,7 @@ def _head(language: Language, lines: list[str]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=16)
-def _imports(language: Language, head: tuple[str, ...]) -> tuple[Entry, ...]:
+def _imports(language: Language, head: tuple[str, ...]) -> tuple[OutlineEntry, ...]:
     return tuple(Excerpt(language, list(head), list(range(len(head))), HEAD_DEADLINE_S).imports())
 
 
@@ -95,7 +95,7 @@ def _best_cut(lines: list[str], candidates: Sequence[int], text_start: Callable[
 
 def _open_scopes(
     lines: list[str], start: int, above: Iterable[int], text_start: Callable[[int], int]
-) -> Iterator[Entry]:
+) -> Iterator[OutlineEntry]:
     """The headers of the blocks round a line, innermost first.
 
     They are found by indentation, because the block that the user is writing in is the one that is not yet closed.
@@ -125,15 +125,15 @@ def _margin(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def _choose(chosen: Entry, entries: Iterable[Entry], room_bytes: int) -> int:
+def _choose(chosen: OutlineEntry, entries: Iterable[OutlineEntry], room_bytes: int) -> int:
     """Adds the entries that fit, and returns the bytes used."""
-    used_bytes = misfits = 0
+    used_bytes = skipped = 0
     for entry in entries:
         new = {number: text for number, text in entry.items() if number not in chosen}
         entry_bytes = sum(map(size_bytes, new.values()))
         if used_bytes + entry_bytes <= room_bytes:
             chosen.update(new)
             used_bytes += entry_bytes
-        elif (misfits := misfits + 1) == _MOST_MISFITS:
+        elif (skipped := skipped + 1) == _MOST_SKIPPED:
             break
     return used_bytes

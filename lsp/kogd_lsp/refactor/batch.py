@@ -15,18 +15,18 @@ from kogd_lsp.refactor.apply.previews import Proposal
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.model_client import rewrite_definition
-from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, Surroundings
-from kogd_lsp.refactor.rewrite.references import Break, Text, saved_texts, stale_uses
+from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
+from kogd_lsp.refactor.rewrite.references import BreakingChange, SearchedFile, saved_texts, stale_uses
 from kogd_lsp.refactor.source import Definition
 from kogd_lsp.refactor.targets.files import SavedFile, shown
-from kogd_lsp.refactor.targets.selection import Chosen, Selection
+from kogd_lsp.refactor.targets.selection import TargetFile, TargetSelection
 
 MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
 
 Verdict = Literal["yes", "no", "quit"]
 
 
-class Person(Protocol):
+class Reviewer(Protocol):
     asks: bool  # whether each change needs their yes
 
     def begin(self, label: str) -> None:
@@ -35,14 +35,14 @@ class Person(Protocol):
     def decide(self, label: str, change: FileChange) -> Verdict: ...
 
 
-class Batch:
-    def __init__(self, client: DaemonClient, instruction: str, person: Person) -> None:
-        self._client, self._instruction, self._person = client, instruction, person
+class BatchRefactor:
+    def __init__(self, client: DaemonClient, instruction: str, reviewer: Reviewer) -> None:
+        self._client, self._instruction, self._reviewer = client, instruction, reviewer
         self._proposal = Proposal()
-        self._breaks: list[tuple[Language, Break]] = []
-        self._rewritten: dict[Path, Text] = {}
+        self._breaks: list[tuple[Language, BreakingChange]] = []
+        self._rewritten: dict[Path, SearchedFile] = {}
 
-    async def run(self, selection: Selection) -> Proposal:
+    async def run(self, selection: TargetSelection) -> Proposal:
         """Raises `DaemonError` and proposes nothing if the daemon fails halfway, since the changes belong together."""
         proposal = self._proposal
         proposal.refusals += selection.refusals
@@ -65,20 +65,20 @@ class Batch:
             proposal.changes, [*map(escape_controls, proposal.refusals)], [*map(escape_controls, proposal.notes)]
         )
 
-    async def _rewrite_file(self, chosen: Chosen, reads_others: bool) -> bool:
+    async def _rewrite_file(self, chosen: TargetFile, reads_others: bool) -> bool:
         """False if the person has had enough."""
         file = chosen.file
         draft = Draft(chosen.language, file.text)
         definitions = chosen.definitions(draft.source)
         related = await _related(chosen, draft, definitions[0]) if reads_others else ()
-        surroundings = Surroundings.of(chosen.workspace.shown_path(file.path), draft.source, related)
+        prompt_context = PromptContext.of(chosen.workspace.shown_path(file.path), draft.source, related)
         name = shown(file.path)
         verdict: Verdict = "yes"
         for definition in definitions:
             label = f"{name}:{draft.source.line_of(definition)} {definition.full_name}"
-            self._person.begin(label)
+            self._reviewer.begin(label)
             try:
-                change = await rewrite_definition(self._client, draft, surroundings, definition, self._instruction)
+                change = await rewrite_definition(self._client, draft, prompt_context, definition, self._instruction)
                 verdict = self._judge(file, draft, change, label)
             except RefusalError as error:
                 self._proposal.refusals.append(f"{label}: {error}")
@@ -89,17 +89,17 @@ class Batch:
                 self._accept(draft, change, label)
         if (text := draft.text(draft.changes)) != file.text:
             self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
-            self._rewritten[file.path] = Text(name, chosen.language, text, file.text)
+            self._rewritten[file.path] = SearchedFile(name, chosen.language, text, file.text)
         return verdict != "quit"
 
     def _judge(self, file: SavedFile, draft: Draft, change: Change, label: str) -> Verdict:
         added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
-        if all(map(str.isascii, added)) and not self._person.asks:
+        if all(map(str.isascii, added)) and not self._reviewer.asks:
             return "yes"  # any encoding holds it
         before, after = (file.encode(draft.text(each)) for each in (draft.changes, [*draft.changes, change]))
-        if before == after or not self._person.asks:
+        if before == after or not self._reviewer.asks:
             return "yes"
-        return self._person.decide(label, FileChange(os.fsencode(file.path), before, after))
+        return self._reviewer.decide(label, FileChange(os.fsencode(file.path), before, after))
 
     def _accept(self, draft: Draft, change: Change, label: str) -> None:
         draft.changes.append(change)
@@ -107,7 +107,7 @@ class Batch:
         self._breaks += ((draft.source.language, each) for each in change.breaks)
 
 
-async def _related(chosen: Chosen, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:
+async def _related(chosen: TargetFile, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:
     """Chosen once for the file, so that its requests begin alike."""
     workspace, path = chosen.workspace, chosen.file.path
     workspace.opened(path, draft.document, chosen.language)

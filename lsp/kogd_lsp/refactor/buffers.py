@@ -10,14 +10,12 @@ from kogd_lsp.languages import Language
 from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import prompt
-from kogd_lsp.refactor.rewrite import selection_validation as selections
-from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite import prompt, selection_validation, validation
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
-from kogd_lsp.refactor.rewrite.model_client import Question, ask, require_credentials, rewrite_definition
-from kogd_lsp.refactor.rewrite.prompt import Surroundings
-from kogd_lsp.refactor.rewrite.references import Break
+from kogd_lsp.refactor.rewrite.model_client import RewriteTask, ask, require_credentials, rewrite_definition
+from kogd_lsp.refactor.rewrite.prompt import PromptContext
+from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
 
@@ -33,7 +31,7 @@ class Buffer:
 class Outcome:
     edits: list[LineEdit]
     notes: list[str]
-    breaks: list[Break]
+    breaks: list[BreakingChange]
 
 
 Work = Callable[[DaemonClient], Awaitable[Outcome]]  # planned first, so that a refusal loads no model
@@ -47,7 +45,7 @@ def plan_fill(buffer: Buffer, cursor: Position) -> Work:
     definition = source.definition_at(offset) or source.definition_at(len(source.text[:offset].rstrip()))
     if definition is None or definition.kind != "function":
         raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
-    if not checks.is_stub(source, definition):
+    if not validation.is_stub(source, definition):
         raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
     return lambda client: _rewrite_definitions(client, draft, buffer, [definition], prompt.FILL_INSTRUCTION, fills=True)
 
@@ -106,11 +104,11 @@ async def _rewrite_definitions(
     instruction: str,
     fills: bool = False,
 ) -> Outcome:
-    surroundings = Surroundings.of(buffer.path, draft.source, buffer.related)
+    prompt_context = PromptContext.of(buffer.path, draft.source, buffer.related)
     refusals, notes = [], []
     for definition in definitions:
         try:
-            change = await rewrite_definition(client, draft, surroundings, definition, instruction, fills)
+            change = await rewrite_definition(client, draft, prompt_context, definition, instruction, fills)
         except RefusalError as error:
             refusals.append(f"{definition.full_name} was not rewritten: {error}")
         else:
@@ -131,21 +129,21 @@ async def _rewrite_lines(
     original = Block.cut(source, first, last)
     original = Block(original.lines, _common_indent(original), original.literal)
     holder = next((each for each in reversed(source.definitions) if each.start <= first and last <= each.end), None)
-    surroundings = Surroundings.of(buffer.path, source, buffer.related)
+    prompt_context = PromptContext.of(buffer.path, source, buffer.related)
     if holder:
-        around = surroundings.masker.mask(Block.cut(source, holder.start, holder.end).text)
-        surroundings = replace(surroundings, entries=around.split("\n"))
-    question = _question(surroundings, source.text, first, original, instruction)
-    code = await ask(client, question)
+        around = prompt_context.masker.mask(Block.cut(source, holder.start, holder.end).text)
+        prompt_context = replace(prompt_context, entries=around.split("\n"))
+    task = _rewrite_task(prompt_context, source.text, first, original, instruction)
+    code = await ask(client, task)
     answer = Source(source.language, f"{code}\n".encode())
-    checks.refuse_placeholders(answer, original.text, answer.all_of("comment"))
+    validation.refuse_placeholders(answer, original.text, answer.all_of("comment"))
     if holder and first > holder.node.start_byte and any(each.name == holder.name for each in answer.definitions):
         change = draft.rewrite(holder, code, instruction)  # it answered with all of the definition
         if not _stays_within(source, holder, change.edits[-1].text, first, last):
             raise RefusalError("the answer changes more than the selection; select the whole definition instead")
     else:
         change = _line_change(draft, answer, original, first, last, instruction)
-    require_credentials(question, "\n".join(edit.text for edit in change.edits))
+    require_credentials(task, "\n".join(edit.text for edit in change.edits))
     return Outcome(draft.line_edits([change]), change.notes, change.breaks)
 
 
@@ -164,7 +162,7 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
         raise RefusalError("the answer holds a placeholder (...)")
     edit = Edit(source.line_start(first), last, text)
     change = draft.checked(Change([edit], imports))
-    change.notes += selections.validate(source, edit, instruction)
+    change.notes += selection_validation.validate(source, edit, instruction)
     return change
 
 
@@ -180,20 +178,22 @@ async def _rewrite_unparsed(
     text = plain(document.text).encode()
     first, last = text.rfind(b"\n", 0, first) + 1, (text + b"\n").find(b"\n", last)
     original = _unparsed_block(text[first:last].decode())
-    question = _question(Surroundings(buffer.path, buffer.language), text, first, original, instruction)
-    code = await ask(client, question)
-    checks.refuse_placeholder_lines(code, original.text)
+    task = _rewrite_task(PromptContext(buffer.path, buffer.language), text, first, original, instruction)
+    code = await ask(client, task)
+    validation.refuse_placeholder_lines(code, original.text)
     refuse_elided_lines(original.text, code, instruction)
-    require_credentials(question, code)
+    require_credentials(task, code)
     return Outcome(line_edits(document, text, [Edit(first, last, _fitted(_unparsed_block(code), original))]), [], [])
 
 
-def _question(surroundings: Surroundings, text: bytes, first: int, original: Block, instruction: str) -> Question:
+def _rewrite_task(
+    prompt_context: PromptContext, text: bytes, first: int, original: Block, instruction: str
+) -> RewriteTask:
     # The whole text is masked, since the selection may begin in the middle of a key.
     row = text.count(b"\n", 0, first)
-    lines = surroundings.masker.mask(text.decode(), surroundings.path).split("\n")[row : row + len(original.lines)]
+    lines = prompt_context.masker.mask(text.decode(), prompt_context.path).split("\n")[row : row + len(original.lines)]
     code = Block(lines, original.indent, original.literal).text
-    return Question(surroundings, "Lines to edit", code, instruction)
+    return RewriteTask(prompt_context, "Lines to edit", code, instruction)
 
 
 def _unparsed_block(text: str) -> Block:

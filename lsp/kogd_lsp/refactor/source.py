@@ -10,13 +10,12 @@ from typing import Literal
 
 from tree_sitter import Node, QueryCursor
 
-from kogd_lsp.languages import CPP, PYTHON, C, Language
-from kogd_lsp.languages import parsing as syntax
+from kogd_lsp.languages import CPP, PYTHON, C, Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import declaration_of
 from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
 from kogd_lsp.languages.scopes import ScopeTree
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20
@@ -83,7 +82,9 @@ class Source:
     def __init__(self, language: Language, text: bytes) -> None:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
-        tree = syntax.parse(language, _without_hiding_macros(text) if language in (C, CPP) else text, _PARSE_DEADLINE_S)
+        tree = parsing.parse(
+            language, _without_hiding_macros(text) if language in (C, CPP) else text, _PARSE_DEADLINE_S
+        )
         if tree is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.language, self.text, self.root = language, text, tree.root_node
@@ -102,7 +103,7 @@ class Source:
     def _found(self) -> dict[str, list[Node]]:
         return captures_in(self.language, self.root, *_KINDS)
 
-    def marked(self, capture: str, start: int, end: int) -> list[Node]:
+    def captured(self, capture: str, start: int, end: int) -> list[Node]:
         """The nodes that begin in a span and that the language's `refactor.scm` captures as one of these:
 
         field           a member that the scopes do not show, such as an embedded struct
@@ -115,12 +116,12 @@ class Source:
         macro           a name that is spelt as a macro
         directive       a comment that a compiler or a tool obeys; `directive.file` if that holds for the whole file
         """
-        found = self._marked.get(capture, [])
+        found = self._refactor_captures.get(capture, [])
         first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (start, end))
         return found[first:last]
 
     @cached_property
-    def _marked(self) -> dict[str, list[Node]]:
+    def _refactor_captures(self) -> dict[str, list[Node]]:
         found = QueryCursor(query(self.language, "refactor")).captures(self.root)
         return {name: sorted(set(group), key=lambda each: each.start_byte) for name, group in found.items()}
 
@@ -143,14 +144,14 @@ class Source:
     def header_end(self) -> int:
         """Where the licence and the directives at the top of the text end. They belong to no definition."""
         end, licence_mark = 0, None
-        for node in syntax.children(self.root):
+        for node in parsing.children(self.root):
             if not self.is_a(node, "comment") and node.type != "hash_bang_line":
                 break
             text = self.text[node.start_byte : self.end_of(node)]
             mark = _COMMENT_MARK.findall(text)[0]
             continues = mark == licence_mark and b"*" not in mark and self.text.count(b"\n", end, node.start_byte) < 2
             licence_mark = mark if continues or _LICENCE.search(text) else None
-            if licence_mark or self.marked("directive.file", node.start_byte, node.end_byte):
+            if licence_mark or self.captured("directive.file", node.start_byte, node.end_byte):
                 end = self.end_of(node)
         return end
 
@@ -207,13 +208,13 @@ class Source:
         """Some nodes take in the line end that follows them."""
         return node.start_byte + len(self.text[node.start_byte : node.end_byte].rstrip())
 
-    def faults(self, node: Node | None = None) -> int:
+    def error_count(self, node: Node | None = None) -> int:
         """How many places do not parse."""
         node = node or self.root
         return max(count_errors(self.language, node), 1) if node.has_error else 0
 
     @cached_property
-    def python_fault(self) -> str | None:
+    def compiler_error(self) -> str | None:
         """tree-sitter lets a missing body or a wrong indent pass, so Python has the last word on its own code."""
         if self.language is not PYTHON:
             return None
@@ -301,8 +302,8 @@ class Source:
     def _define(self, node: Node, parent: Definition | None) -> Definition | None:
         if (found := declaration_of(self.language, node)) is None:
             return None
-        owner = spelling.name_parts(self.of(found.owner)) if found.owner else ()
-        declared = (*owner, *(spelling.name_parts(self.of(found.name)) if found.name else ("default",)))
+        owner = identifiers.name_parts(self.of(found.owner)) if found.owner else ()
+        declared = (*owner, *(identifiers.name_parts(self.of(found.name)) if found.name else ("default",)))
         is_namespace = found.kind in ("namespace", "table")
         kind: Kind = "function" if found.kind == "function" else "namespace" if is_namespace else "class"
         return Definition(kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))

@@ -14,11 +14,11 @@ from lsprotocol import types
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
-from kogd_lsp.completion.cache import Offer
+from kogd_lsp.completion.cache import CacheHit
 from kogd_lsp.completion.completer import Completer
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.suggester import Shared
-from kogd_lsp.connection import Connect, Connection, Status
+from kogd_lsp.completion.suggester import EditorSession
+from kogd_lsp.connection import Connect, ConnectionStatus, DaemonConnection
 from kogd_lsp.documents.document import Position, plain
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
@@ -34,20 +34,22 @@ _SETTINGS_LAST_S = 1.0
 ReadSettings = Callable[[], tuple[Preferences, str | None]]  # with the daemon's address, unless it is the user's own
 
 
-def serve_stdio(connect: Connect, read_settings: ReadSettings, cards: Path) -> None:
+def serve_stdio(connect: Connect, read_settings: ReadSettings, endpoints_folder: Path) -> None:
     """Serves until the editor exits.
 
     `connect` finds or starts the daemon. It and `read_settings` raise `DaemonError`. `kogd why` finds the server
-    through the folder `cards`.
+    through the folder `endpoints_folder`.
     """
-    run(_Server(connect, read_settings).run(cards))
+    run(_Server(connect, read_settings).run(endpoints_folder))
 
 
 class _Server:
     def __init__(self, connect: Connect, read_settings: ReadSettings) -> None:
-        self._lsp = lsp = stdio.Server(lambda fault: self._shared.connection.failed(DaemonError(fault, "internal")))
-        self._shared = Shared(Connection(connect, self._send_status, self._show_error))
-        self._completer = Completer(self._shared, self._follow_settings)
+        self._lsp = lsp = stdio.StdioServer(
+            lambda fault: self._session.connection.failed(DaemonError(fault, "internal"))
+        )
+        self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error))
+        self._completer = Completer(self._session, self._follow_settings)
         self._documents = Documents(lsp)
         self._slow_requests = SlowRequests(self._send_status)
         self._read_settings, self._settings_until_s = read_settings, 0.0
@@ -67,7 +69,7 @@ class _Server:
                 self._options = params.initialization_options
             if params.client_info:
                 self._editor_name = params.client_info.name
-            self._shared.warms_up = self._shared.hurries = self._options.get("replay") is not True
+            self._session.warms_up = self._session.has_deadlines = self._options.get("replay") is not True
 
         @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
         async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:
@@ -81,12 +83,12 @@ class _Server:
         def why(params: Any) -> dict[str, str]:
             return {"text": self._why(_WHY_COUNT, getattr(params, "full", False) is True).text}
 
-    async def run(self, cards: Path) -> None:
+    async def run(self, endpoints_folder: Path) -> None:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._documents.close_workspaces)
-            stack.callback(self._shared.connection.close)
+            stack.callback(self._session.connection.close)
             with contextlib.suppress(OSError):  # suggestions matter more, and the editor can still ask why
-                await stack.enter_async_context(link.answering(cards, self._why))
+                await stack.enter_async_context(link.answering(endpoints_folder, self._why))
             await stdio.serve(self._lsp)
 
     def _did_open(self, params: types.DidOpenTextDocumentParams) -> None:
@@ -115,7 +117,7 @@ class _Server:
         try:
             preferences, address = self._read_settings()
         except DaemonError as error:
-            self._shared.connection.failed(error)
+            self._session.connection.failed(error)
             return str(error)
         self._settings_until_s = time.monotonic() + _SETTINGS_LAST_S
         if (preferences, address) != (self._documents.preferences, self._address):
@@ -124,7 +126,7 @@ class _Server:
                 self._close(item.uri)
             self._documents.close_workspaces()
             if address != self._address:
-                self._shared.connection.close()
+                self._session.connection.close()
             self._documents.preferences, self._address = preferences, address
             for item in items:
                 self._completer.opened(self._documents.open(item))
@@ -138,8 +140,8 @@ class _Server:
             if problem:
                 self._show_error(problem)
 
-    def _status(self) -> Status:
-        status = self._shared.connection.status
+    def _status(self) -> ConnectionStatus:
+        status = self._session.connection.status
         return replace(status, warning="; ".join(filter(None, [self._problem, status.warning])))
 
     async def _inline_completion(self, params: types.InlineCompletionParams) -> list[types.InlineCompletionItem]:
@@ -148,33 +150,35 @@ class _Server:
         source = self._documents.get(uri)
         if source is None or line >= len(source.document.lines):
             cause = "is not open; send didOpen first" if source is None else f"has no line {line + 1}; reopen the file"
-            self._shared.journal.unasked(uri, Position(line, params.position.character), "request", f"the file {cause}")
+            self._session.request_log.add_skipped(
+                uri, Position(line, params.position.character), "request", f"the file {cause}"
+            )
             warning = types.LogMessageParams(type=types.MessageType.Warning, message=f"{uri} {cause}")
             self._lsp.window_log_message(warning)
             return []
         cursor = self._documents.position(source, params.position)
         if fault:
-            self._shared.journal.unasked(source.path, cursor, "request", fault)
+            self._session.request_log.add_skipped(source.path, cursor, "request", fault)
             return []
         manual = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
         with self._slow_requests.timing():
-            offers = await self._completer.suggest(source, cursor, manual=manual)
-        if self._options.get("timings") is True and offers and (task := asyncio.current_task()):
-            timings = {"id": self._lsp.protocol.msg_id, **_timings(offers[0])}
+            hits = await self._completer.suggest(source, cursor, manual=manual)
+        if self._options.get("timings") is True and hits and (task := asyncio.current_task()):
+            timings = {"id": self._lsp.protocol.msg_id, **_timings(hits[0])}
             task.add_done_callback(lambda _: self._lsp.protocol.notify("kogd/timings", timings))  # after the answer
-        return [self._item(source, cursor, offer) for offer in offers]
+        return [self._item(source, cursor, hit) for hit in hits]
 
-    def _item(self, source: SourceFile, cursor: Position, offer: Offer) -> types.InlineCompletionItem:
-        end = Position(cursor.line, cursor.column + offer.suggestion.replaces)
+    def _item(self, source: SourceFile, cursor: Position, hit: CacheHit) -> types.InlineCompletionItem:
+        end = Position(cursor.line, cursor.column + hit.suggestion.replaces)
         replaced = types.Range(*(self._documents.lsp_position(source, position) for position in (cursor, end)))
         command = types.Command(title="kogd: suggestion accepted", command=ACCEPTED_COMMAND)
-        return types.InlineCompletionItem(insert_text=offer.suggestion.text, range=replaced, command=command)
+        return types.InlineCompletionItem(insert_text=hit.suggestion.text, range=replaced, command=command)
 
-    def _why(self, count: int, full: bool) -> link.Answer:
-        journal = self._shared.journal
+    def _why(self, count: int, full: bool) -> link.WhyReply:
+        request_log = self._session.request_log
         heading = escape_controls(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}", keep="\n")
-        text = report(journal, self._status(), count=count, full=full)
-        return link.Answer(f"{heading}\n{text}", journal.records[-1].clock_s if journal.records else 0.0)
+        text = report(request_log, self._status(), count=count, full=full)
+        return link.WhyReply(f"{heading}\n{text}", request_log.records[-1].clock_s if request_log.records else 0.0)
 
     def _send_status(self) -> None:
         if self._options.get("status") is True:
@@ -190,9 +194,9 @@ class _Server:
             self._lsp.window_show_message(shown)
 
 
-def _timings(offer: Offer) -> dict[str, float]:
-    record = offer.known.record
-    if record.answers > 1 or not offer.is_where_it_began:
+def _timings(hit: CacheHit) -> dict[str, float]:
+    record = hit.entry.record
+    if record.answers > 1 or not hit.is_at_origin:
         return {"reused": True}
     first_token_at_s = record.started_at_s + record.timings["first_token_ms"] / 1000
     return {**record.figures(with_counts=record.daemon_ended_it), "first_token_at_s": first_token_at_s}

@@ -12,9 +12,10 @@ from pygls.uris import to_fs_path
 
 from kogd_lsp.completion.cursor import cursor_after
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Position
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import find_root
 
 _TYPING_SPAN_LINES = 2  # Enter may also trim the line that it leaves; changes farther apart are a tool's
 _HIGH_BYTES = re.compile(r"(?:%[89A-F][0-9A-F])+", re.IGNORECASE)

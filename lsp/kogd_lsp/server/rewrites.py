@@ -15,14 +15,14 @@ from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Progress
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.connection import Connect
-from kogd_lsp.context.workspace import find_root
 from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
 from kogd_lsp.refactor.edits import LineEdit, edited
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES
-from kogd_lsp.refactor.rewrite.references import Text, saved_texts, stale_uses
+from kogd_lsp.refactor.rewrite.references import SearchedFile, saved_texts, stale_uses
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.tidying import carried_over, is_only_tidied
@@ -133,7 +133,7 @@ def _position(documents: Documents, source: SourceFile, position: Any) -> Positi
 
 
 def _stale_uses(source: SourceFile, text: str, outcome: Outcome) -> list[str]:
-    own = Text(source.path, source.language, edited(Document(text), outcome.edits), text)
+    own = SearchedFile(source.path, source.language, edited(Document(text), outcome.edits), text)
     workspace, location = source.workspace, source.location
     paths = (path for path in workspace.files(find_root(location)) if path != location) if location.exists() else ()
     others = saved_texts(paths, [source.language], workspace.shown_path)

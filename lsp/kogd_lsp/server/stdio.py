@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
 
 
-class Server(LanguageServer):
+class StdioServer(LanguageServer):
     def __init__(self, on_fault: Callable[[str], None]) -> None:
         super().__init__("kogd", version("kogd"), protocol_cls=_QuickProtocol, converter_factory=_converter)
         self._on_fault = on_fault
@@ -58,7 +58,7 @@ def _member_or_value(value: object, kind: Any) -> object:
 
 
 @dataclass(frozen=True)
-class _Refused:
+class _RejectedRequest:
     id: int | str
     error: JsonRpcException
 
@@ -75,16 +75,20 @@ class _QuickProtocol(LanguageServerProtocol):
         if "method" not in data or "id" not in data:
             return super().structure_message(data)
         if self._shutdown:
-            return _Refused(data["id"], JsonRpcInvalidRequest("the server has shut down; start another"))
+            return _RejectedRequest(data["id"], JsonRpcInvalidRequest("the server has shut down; start another"))
         if self._is_early(data["method"]):
-            return _Refused(data["id"], JsonRpcServerNotInitialized("the server is not set up; send initialize first"))
+            return _RejectedRequest(
+                data["id"], JsonRpcServerNotInitialized("the server is not set up; send initialize first")
+            )
         try:
             return super().structure_message(data)
         except JsonRpcException:
-            return _Refused(data["id"], JsonRpcInvalidParams("the parameters are malformed; send them as in LSP 3.18"))
+            return _RejectedRequest(
+                data["id"], JsonRpcInvalidParams("the parameters are malformed; send them as in LSP 3.18")
+            )
 
     def handle_message(self, message: Any) -> None:
-        if isinstance(message, _Refused):
+        if isinstance(message, _RejectedRequest):
             self._send_response(message.id, error=message.error.to_response_error())
         elif self._shutdown or not hasattr(message, "method"):
             super().handle_message(message)

@@ -23,72 +23,72 @@ _LOOPBACK = "127.0.0.1"
 _MAX_ANSWER_BYTES = 16 * 2**20
 
 
-class _Card(msgspec.Struct):
+class _Endpoint(msgspec.Struct):
     version: Literal[1]
     pid: int
     port: int
     password: str
 
 
-class _Question(msgspec.Struct):
+class _WhyQuery(msgspec.Struct):
     password: str
     count: int
     full: bool
 
 
-class Answer(msgspec.Struct):
+class WhyReply(msgspec.Struct):
     text: str
     active_at_s: float = 0.0  # of the latest request, on `time.time`
 
 
 @contextlib.asynccontextmanager
-async def answering(folder: Path, answer: Callable[[int, bool], Answer]) -> AsyncIterator[None]:
+async def answering(folder: Path, answer: Callable[[int, bool], WhyReply]) -> AsyncIterator[None]:
     """`answer` gets the number of requests to show, and whether in full. Raises `OSError` on entry."""
     password = secrets.token_hex(16)
 
     async def reply(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, RecursionError):
             async with asyncio.timeout(TIMEOUT_S):
-                question = msgspec.json.decode(await reader.readline(), type=_Question)
-                if hmac.compare_digest(question.password.encode(), password.encode()):
-                    writer.write(msgspec.json.encode(answer(question.count, question.full)) + b"\n")
+                query = msgspec.json.decode(await reader.readline(), type=_WhyQuery)
+                if hmac.compare_digest(query.password.encode(), password.encode()):
+                    writer.write(msgspec.json.encode(answer(query.count, query.full)) + b"\n")
                     await writer.drain()
 
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
-    _live_cards(folder)
+    _live_endpoints(folder)
     path = folder / f"{_host()}-{secrets.token_hex(8)}.json"
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(contextlib.closing(await asyncio.start_server(reply, _LOOPBACK, 0)))
         stack.callback(_remove, path)
         stack.enter_context(_lock(path))
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(msgspec.json.encode(_Card(1, os.getpid(), server.sockets[0].getsockname()[1], password)))
+            file.write(msgspec.json.encode(_Endpoint(1, os.getpid(), server.sockets[0].getsockname()[1], password)))
         yield
 
 
-async def ask_all(folder: Path, count: int, full: bool) -> list[Answer]:
+async def ask_all(folder: Path, count: int, full: bool) -> list[WhyReply]:
     """The answer of each running server, with the one that was used last at the end."""
-    answers = await asyncio.gather(*(_ask(path, count, full) for path in _live_cards(folder)))
+    answers = await asyncio.gather(*(_ask(path, count, full) for path in _live_endpoints(folder)))
     return sorted(filter(None, answers), key=lambda answer: answer.active_at_s)
 
 
-async def _ask(path: Path, count: int, full: bool) -> Answer | None:
+async def _ask(path: Path, count: int, full: bool) -> WhyReply | None:
     try:
-        card = msgspec.json.decode(path.read_bytes(), type=_Card)
+        endpoint = msgspec.json.decode(path.read_bytes(), type=_Endpoint)
     except (OSError, ValueError):  # it is being written or removed, or is another version's
         return None
     try:
         async with asyncio.timeout(TIMEOUT_S):
-            reader, writer = await asyncio.open_connection(_LOOPBACK, card.port, limit=_MAX_ANSWER_BYTES)
+            reader, writer = await asyncio.open_connection(_LOOPBACK, endpoint.port, limit=_MAX_ANSWER_BYTES)
             with contextlib.closing(writer):
-                writer.write(msgspec.json.encode(_Question(card.password, count, full)) + b"\n")
-                return msgspec.json.decode(await reader.readline(), type=Answer)
+                writer.write(msgspec.json.encode(_WhyQuery(endpoint.password, count, full)) + b"\n")
+                return msgspec.json.decode(await reader.readline(), type=WhyReply)
     except (OSError, ValueError):  # it is suspended, or runs in a container
-        return Answer(f"language server {card.pid} does not answer this terminal; use its editor's why command")
+        return WhyReply(f"language server {endpoint.pid} does not answer this terminal; use its editor's why command")
 
 
-def _live_cards(folder: Path) -> list[Path]:
+def _live_endpoints(folder: Path) -> list[Path]:
     """Removes those of servers that were killed, whose ports may be other programs' by now."""
     live = []
     for path in sorted(folder.glob(f"{_host()}-*.json")):
@@ -102,12 +102,12 @@ def _live_cards(folder: Path) -> list[Path]:
     return live
 
 
-def _lock(card: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(card.with_suffix(".lock"), mode=0o600, blocking=False)
+def _lock(endpoint: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(endpoint.with_suffix(".lock"), mode=0o600, blocking=False)
 
 
-def _remove(card: Path) -> None:
-    for path in (card, card.with_suffix(".lock")):
+def _remove(endpoint: Path) -> None:
+    for path in (endpoint, endpoint.with_suffix(".lock")):
         with contextlib.suppress(OSError):
             path.unlink()
 

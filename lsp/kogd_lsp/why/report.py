@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import Complete
-from kogd_lsp.completion.request_log import Journal, Record
-from kogd_lsp.connection import Status
+from kogd_lsp.completion.request_log import RequestLog, RequestRecord
+from kogd_lsp.connection import ConnectionStatus
 from kogd_lsp.documents.document import size_bytes
 
 CURSOR = "<CURSOR>"
 _LINES_ABOVE, _LINES_BELOW, _LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
 
 
-def report(journal: Journal, status: Status, *, count: int, full: bool) -> str:
+def report(request_log: RequestLog, status: ConnectionStatus, *, count: int, full: bool) -> str:
     """The latest `count` requests, oldest first. Warm-ups between them are shown, and not counted."""
-    records: list[Record] = []
-    for record in reversed(journal.records):
+    records: list[RequestRecord] = []
+    for record in reversed(request_log.records):
         if count <= 0:
             break
         records.append(record)
@@ -30,7 +30,7 @@ def report(journal: Journal, status: Status, *, count: int, full: bool) -> str:
     return escape_controls("\n\n".join(blocks), keep="\n")
 
 
-def _describe(record: Record, full: bool) -> Iterator[str]:
+def _describe(record: RequestRecord, full: bool) -> Iterator[str]:
     clock = time.strftime("%H:%M:%S", time.localtime(record.clock_s))
     times = f", {record.repeats} times" if record.repeats > 1 else ""
     yield _one_line(
@@ -46,7 +46,9 @@ def _describe(record: Record, full: bool) -> Iterator[str]:
     if _is_warm_up(record):
         yield from _row("tokens", _counts(record) or record.outcome)
         return
-    yield from _row("model said", *(_quoted(record.said, full, _LINES_SAID) if record.said else ["nothing"]))
+    yield from _row(
+        "model said", *(_quoted(record.model_text, full, _LINES_SAID) if record.model_text else ["nothing"])
+    )
     yield from _row("ended", record.outcome)
     if record.suggestion and record.suggestion.text:
         yield from _row("suggestion", _fate(record), *_quoted(record.suggestion.text, full, _LINES_SAID))
@@ -57,7 +59,7 @@ def _describe(record: Record, full: bool) -> Iterator[str]:
         yield from _row("tokens", counts)
 
 
-def _is_warm_up(record: Record) -> bool:
+def _is_warm_up(record: RequestRecord) -> bool:
     return record.request is not None and record.request.max_tokens == 0
 
 
@@ -93,14 +95,14 @@ def _quoted(text: str, full: bool, most_lines: int | None = None) -> list[str]:
     return shown if len(shown) == len(lines) else [*shown, f"and {len(lines) - len(shown)} more lines"]
 
 
-def _fate(record: Record) -> str:
+def _fate(record: RequestRecord) -> str:
     if not record.answers:
         return "not given to the editor"
     again = f" {record.answers} times" if record.answers > 1 else ""
     return f"given to the editor{again}{'; accepted' * record.was_accepted}"
 
 
-def _stages(record: Record) -> Iterator[tuple[str, float]]:
+def _stages(record: RequestRecord) -> Iterator[tuple[str, float]]:
     """Each stage's own time, and their sum."""
     start_ms = 0.0
     last = "writing" if "first_token_ms" in record.timings else "waiting"
@@ -114,7 +116,7 @@ def _stages(record: Record) -> Iterator[tuple[str, float]]:
         yield "in all", start_ms
 
 
-def _counts(record: Record) -> str:
+def _counts(record: RequestRecord) -> str:
     if (finished := record.finished) is None:
         return ""
     counts = f"{finished.prompt_tokens:,} in the prompt, {finished.cached_tokens:,} of them cached"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kogd_lsp.completion.stopping import StopRule
+from kogd_lsp.completion.stopping.rule import StopRule
 from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import language_for
 from tests.lsp.harness import Editor

@@ -3,17 +3,17 @@ from operator import attrgetter
 
 import pytest
 
-from kogd_lsp.completion.cursor import Place, cursor_after, end_of
+from kogd_lsp.completion.cursor import CursorSnapshot, cursor_after, end_of
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.stopping import Suggestion
+from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.preferences import Preferences
 
 
-def place(marked):
+def snapshot(marked):
     before, after = marked.split("‸")
-    return Place.at(Document(before + after), end_of(Position(0, 0), before))
+    return CursorSnapshot.at(Document(before + after), end_of(Position(0, 0), before))
 
 
 def accept(marked, suggestion):
@@ -43,7 +43,7 @@ def accept(marked, suggestion):
     ],
 )
 def test_remainder(then, suggestion, now, expected):
-    assert place(now).remainder(place(then), suggestion) == expected
+    assert snapshot(now).remainder(snapshot(then), suggestion) == expected
 
 
 def test_accepting_a_remainder_gives_the_document_that_accepting_the_whole_would_have():
@@ -56,7 +56,7 @@ def test_accepting_a_remainder_gives_the_document_that_accepting_the_whole_would
         before, after, whole = text(5), text(4), Suggestion(text(8))
         typed = whole.text[: generator.randrange(8)] if generator.random() < 0.9 else text(3)
         now = f"{before}{typed}‸{generator.choice(['', '', ')', chr(34), 'a'])}{after}"
-        rest = place(now).remainder(place(f"{before}‸{after}"), whole)
+        rest = snapshot(now).remainder(snapshot(f"{before}‸{after}"), whole)
         if rest and rest.text:
             remainders += 1
             assert accept(now, rest) == before + whole.text + after
@@ -70,9 +70,9 @@ def source_of(folder, text):
 
 def test_keys_in_one_line_do_not_copy_the_file(tmp_path):
     source = source_of(tmp_path, "a\nx = \nb\n")
-    first = source.place(Position(1, 4))
+    first = source.snapshot(Position(1, 4))
     source.edit(Position(1, 4), Position(1, 4), "f()")
-    second = source.place(Position(1, 6))
+    second = source.snapshot(Position(1, 6))
     assert second.above is first.above and second.below is first.below
     assert (first.before, second.typed_since(first)) == ("x = ", "f(")
 
@@ -89,10 +89,10 @@ def test_keys_in_one_line_compare_the_file_once_with_an_earlier_place():
             uses.append("copied")
             return super().__getitem__(index)
 
-    earlier, first = (Place(CountedLines(["a\n"]), "x", "\n", CountedLines(["b\n"])) for _ in range(2))
-    assert first.surrounds_like(earlier)
-    second = Place.at(Document("a\nxy\nb\n"), Position(1, 2), first)
-    assert second.surrounds_like(earlier) and second.surrounds_like(first)
+    earlier, first = (CursorSnapshot(CountedLines(["a\n"]), "x", "\n", CountedLines(["b\n"])) for _ in range(2))
+    assert first.has_same_other_lines(earlier)
+    second = CursorSnapshot.at(Document("a\nxy\nb\n"), Position(1, 2), first)
+    assert second.has_same_other_lines(earlier) and second.has_same_other_lines(first)
     assert uses == ["compared", "compared"]  # the lines above, and those below
 
 
@@ -109,12 +109,15 @@ def test_after_any_edits_a_files_place_is_like_that_of_a_fresh_copy(tmp_path):
     for _ in range(1000):
         source, history = source_of(tmp_path, text(7)), []
         for _ in range(6):
-            now, fresh = source.place(cursor := position()), Place.at(Document(source.document.text), cursor)
+            now, fresh = (
+                source.snapshot(cursor := position()),
+                CursorSnapshot.at(Document(source.document.text), cursor),
+            )
             assert parts(now) == parts(fresh)
             for earlier, earlier_fresh in history:
                 if now.grown_from(earlier):
-                    assert now.surrounds_like(earlier) == fresh.surrounds_like(earlier_fresh)
-                    unlike += not now.surrounds_like(earlier)
+                    assert now.has_same_other_lines(earlier) == fresh.has_same_other_lines(earlier_fresh)
+                    unlike += not now.has_same_other_lines(earlier)
                 shared += now is not earlier and now.above is earlier.above
             history.append((now, fresh))
             for _ in range(generator.randrange(3)):

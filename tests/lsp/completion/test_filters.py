@@ -8,8 +8,9 @@ import textwrap
 
 import pytest
 
-from kogd_lsp.completion.stopping import StopRule, silence_reason
-from kogd_lsp.completion.stopping.suggestion import Ending
+from kogd_lsp.completion.stopping.rule import StopRule
+from kogd_lsp.completion.stopping.suggestion import StopReason
+from kogd_lsp.completion.triggers import skip_reason
 from kogd_lsp.languages import language_for
 
 EXTENSIONS = ["py", "js", "go", "rs", "c", "lua", "md", "sh"]
@@ -29,20 +30,20 @@ def suggest(extension, document, chunks, cut_off=False):
 @pytest.mark.parametrize(
     ("document", "model", "ending"),
     [
-        (BODY, " \n", Ending.EMPTY),
-        (BODY, "return a", Ending.MODEL),
-        (BODY, "b = a\n    return g(b,", Ending.UNFINISHED),
-        (BODY, "return a\n\ndef g():", Ending.BLOCK),
-        (BODY, "# To do.", Ending.NO_BODY),
-        (BODY, "return a<|endoftext|>", Ending.MARKER),
-        (BODY, "```\nreturn a\n```\n", Ending.FENCE),
-        (BODY, "g()\n    " * 20, Ending.LOOP),
-        ("‸\nb = 2\n", "a = 1\nc = 3\n", Ending.STATEMENT),
-        ("‸\nb = 2\n", "b = 2\n", Ending.BELOW),
-        ("b = 2\n‸\n", "b = 2\n", Ending.ABOVE),
-        ("# O‸\n", "ne.\na = 1\n", Ending.LINE),
-        ("f(‸, b)\n", "a)\n", Ending.CLOSER),
-        ("‸return 1\n", "g()\n", Ending.MISFIT),
+        (BODY, " \n", StopReason.EMPTY),
+        (BODY, "return a", StopReason.MODEL),
+        (BODY, "b = a\n    return g(b,", StopReason.UNFINISHED),
+        (BODY, "return a\n\ndef g():", StopReason.BLOCK),
+        (BODY, "# To do.", StopReason.NO_BODY),
+        (BODY, "return a<|endoftext|>", StopReason.MARKER),
+        (BODY, "```\nreturn a\n```\n", StopReason.FENCE),
+        (BODY, "g()\n    " * 20, StopReason.LOOP),
+        ("‸\nb = 2\n", "a = 1\nc = 3\n", StopReason.STATEMENT),
+        ("‸\nb = 2\n", "b = 2\n", StopReason.BELOW),
+        ("b = 2\n‸\n", "b = 2\n", StopReason.ABOVE),
+        ("# O‸\n", "ne.\na = 1\n", StopReason.LINE),
+        ("f(‸, b)\n", "a)\n", StopReason.CLOSER),
+        ("‸return 1\n", "g()\n", StopReason.MISFIT),
     ],
 )
 def test_names_the_rule(document, model, ending):
@@ -93,9 +94,9 @@ def test_a_loop_ends_long_before_the_token_limit(unit):
 )
 def test_silence(extension, document, reason):
     place = (language_for(f"file.{extension}"), (), *document.split("‸"))
-    given = silence_reason(*place, manual=False)
+    given = skip_reason(*place, manual=False)
     assert reason in given if reason else given is None
-    assert silence_reason(*place, manual=True) is None
+    assert skip_reason(*place, manual=True) is None
 
 
 @pytest.mark.parametrize("module", [json.decoder, textwrap])

@@ -14,8 +14,8 @@ from kogd_lsp.completion import completer, generation, suggester
 from kogd_lsp.completion.completer import Completer
 from kogd_lsp.completion.cursor import cursor_after, end_of
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.completion.suggester import Shared
-from kogd_lsp.connection import Connection
+from kogd_lsp.completion.suggester import EditorSession
+from kogd_lsp.connection import DaemonConnection
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Position
 from kogd_lsp.preferences import Preferences
@@ -34,7 +34,7 @@ class User:
         async def connect():
             return DaemonClient(daemon.address)
 
-        self.daemon, self.shared = daemon, Shared(Connection(connect))
+        self.daemon, self.shared = daemon, EditorSession(DaemonConnection(connect))
         self.fault = None  # of the settings
         self.completer = Completer(self.shared, lambda: self.fault)
 
@@ -57,14 +57,14 @@ class User:
 
     def ask(self, manual=False):
         async def texts():
-            offers = await self.completer.suggest(self.source, self.cursor, manual=manual)
-            return [offer.suggestion.text for offer in offers]
+            hits = await self.completer.suggest(self.source, self.cursor, manual=manual)
+            return [hit.suggestion.text for hit in hits]
 
         return asyncio.create_task(texts())
 
     async def heard(self, text):
         """Waits until the running request has read this."""
-        await until(lambda: self.shared.journal.records[-1].said == text)
+        await until(lambda: self.shared.request_log.records[-1].model_text == text)
 
     async def sent(self):
         """The requests that have reached the daemon, once all that were under way have."""
@@ -86,7 +86,7 @@ async def next_in(items: queue.Queue):
 @pytest.fixture
 def own_daemon(address, monkeypatch):
     """No clock has a say unless a test gives it one."""
-    for module, name in [(completer, "IDLE_S"), (completer, "SLOW_IDLE_S"), (generation, "HURRY_AFTER_S")]:
+    for module, name in [(completer, "IDLE_S"), (completer, "SLOW_IDLE_S"), (generation, "SOFT_DEADLINE_S")]:
         monkeypatch.setattr(module, name, NEVER_S)
     monkeypatch.setattr(suggester, "LINGER_S", NEVER_S)
     monkeypatch.setattr(suggester, "SAMPLES_WAIT_S", NEVER_S)
@@ -206,14 +206,14 @@ async def test_a_matching_key_joins_a_cancelled_requests_generation(user):
     assert await user.sent() == [] and user.daemon.cancels.empty()
 
 
-@pytest.mark.parametrize("said", ["c = ", ""], ids=["otherwise", "nothing yet"])
+@pytest.mark.parametrize("model_text", ["c = ", ""], ids=["otherwise", "nothing yet"])
 @in_loop
-async def test_a_key_that_the_model_has_not_said_is_asked_for_at_once(user, said):
-    user.daemon.says, user.daemon.reason = said, None
+async def test_a_key_that_the_model_has_not_said_is_asked_for_at_once(user, model_text):
+    user.daemon.says, user.daemon.reason = model_text, None
     await user.open()
     first = user.ask()
     request = await next_in(user.daemon.requests)
-    await user.heard(said)
+    await user.heard(model_text)
     user.type("b")
     assert await next_in(user.daemon.cancels) == request.id
     assert (await next_in(user.daemon.requests)).typed == "    b"
@@ -357,12 +357,12 @@ async def test_an_accept_fetches_what_follows(user, is_slow):
     user.daemon.says = "b = 1"
     await user.open(after="\n    return b\n")
     await user.ask()
-    user.shared.pace.is_slow, user.daemon.says = is_slow, "\n    b += a"
+    user.shared.speed.is_slow, user.daemon.says = is_slow, "\n    b += a"
     user.type("b = 1")
     user.completer.accepted()
     _, prefetch = await user.sent()
     assert (prefetch.priority, prefetch.typed) == ("speculative", "    b = 1")
-    await until(lambda: user.shared.journal.records[-1].suggestion)
+    await until(lambda: user.shared.request_log.records[-1].suggestion)
     user.type("\n    ")
     assert await user.ask() == ["b += a"]
     assert await user.sent() == []
@@ -413,7 +413,7 @@ async def test_alternatives_that_take_too_long_are_cancelled(user, monkeypatch):
 
 @in_loop
 async def test_with_a_slow_daemon_typing_gets_whole_statements_and_a_manual_trigger_the_body(user, monkeypatch):
-    monkeypatch.setattr(generation, "HURRY_AFTER_S", 0)
+    monkeypatch.setattr(generation, "SOFT_DEADLINE_S", 0)
     user.daemon.says, user.daemon.reason = "b = len(", None
     await user.open()
     answer = user.ask()
@@ -430,7 +430,7 @@ async def test_with_a_slow_daemon_typing_gets_whole_statements_and_a_manual_trig
 
 @in_loop
 async def test_a_daemon_that_stalls_after_a_whole_statement_does_not_hold_it_back(user, monkeypatch):
-    monkeypatch.setattr(generation, "HURRY_AFTER_S", 0.1)
+    monkeypatch.setattr(generation, "SOFT_DEADLINE_S", 0.1)
     user.daemon.says, user.daemon.reason = "b = 1\n    return b +", None
     await user.open()
     assert await user.ask() == ["b = 1"]
@@ -456,8 +456,8 @@ async def test_a_slow_daemon_gets_no_work_ahead_of_a_request_and_fewer_samples(u
 
 
 def test_the_pace_follows_the_latest_texts_and_forgives_one_stall():
-    pace, verdicts = generation.Pace(), []
+    speed, verdicts = generation.DecodeSpeed(), []
     for characters, elapsed_s in [(100, 0.02), (100, 3), (2, 3), (100, 3), (100, 0.02), (100, 0.02)]:
-        pace.note(characters, elapsed_s)
-        verdicts.append(pace.is_slow)
+        speed.note(characters, elapsed_s)
+        verdicts.append(speed.is_slow)
     assert verdicts == [False, False, False, True, True, False]

@@ -10,9 +10,8 @@ import pytest
 from kogd_lsp.context import excerpt, outline
 from kogd_lsp.context.window import ContextWindow
 from kogd_lsp.documents.document import Document, Position
-from kogd_lsp.languages import language_for
-from kogd_lsp.languages import parsing as syntax
-from kogd_lsp.privacy import hide_window
+from kogd_lsp.languages import language_for, parsing
+from kogd_lsp.privacy.masking.masker import mask_window
 
 BUDGET_BYTES = 3000
 
@@ -79,9 +78,9 @@ FILES = {
 @pytest.fixture(autouse=True)
 def patience(monkeypatch, request):
     """What is found must not depend on the speed of the machine."""
-    parse, factor = syntax.parse, 1 if "odd_text" in request.node.name else 10
+    parse, factor = parsing.parse, 1 if "odd_text" in request.node.name else 10
     monkeypatch.setattr(
-        syntax, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * factor)
+        parsing, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * factor)
     )
 
 
@@ -218,8 +217,8 @@ def test_any_text_and_cursor_stay_within_the_budget():
 
 def test_parsing_stops_at_its_deadline():
     python, source = language_for("a.py"), b"def f(): pass\n" * 1000
-    assert syntax.parse(python, source, deadline_s=600).root_node.child_count == 1000
-    assert syntax.parse(python, source, deadline_s=-1) is None
+    assert parsing.parse(python, source, deadline_s=600).root_node.child_count == 1000
+    assert parsing.parse(python, source, deadline_s=-1) is None
 
 
 @pytest.mark.parametrize(
@@ -266,8 +265,8 @@ def test_past_the_deadline_the_outline_still_has_the_enclosing_headers(monkeypat
 
 def test_only_the_imports_at_the_head_are_parsed_and_only_once(monkeypatch):
     text, line = long_file("go", 3000)
-    parsed, parse = [], syntax.parse
-    monkeypatch.setattr(syntax, "parse", lambda *given: parsed.append(given[1]) or parse(*given))
+    parsed, parse = [], parsing.parse
+    monkeypatch.setattr(parsing, "parse", lambda *given: parsed.append(given[1]) or parse(*given))
     for cursor in (line, line - 4000):
         assert '"once"' in context_of(SourceFile("a.go", text.replace('"os"', '"once"')), cursor).prefix[0]
     assert [b"func" in source for source in parsed if b"import" in source] == [False]
@@ -309,5 +308,5 @@ def test_a_cut_in_a_long_line_never_leaves_a_piece_of_a_credential():
     line = 'a=1;password="fake" ;'.replace("fake", "fake" * 9) * 400
     for column in range(9000, 9060):
         context = context_of(SourceFile("a.js", line), 0, column, budget_bytes=1500 + 32 * (column % 60))
-        hidden = hide_window(context.prefix, context.typed, context.suffix)
+        hidden = mask_window(context.prefix, context.typed, context.suffix)
         assert not re.search("[fk]", hidden.typed + hidden.suffix)

@@ -10,7 +10,8 @@ import pytest
 from kogd.config.settings import load_settings
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.completion.file_completion import complete_position, read_position
-from kogd_lsp.privacy import RestoredStream, hide_source_file, hide_window
+from kogd_lsp.privacy.masking.masker import mask_window, redact_source_file
+from kogd_lsp.privacy.masking.placeholders import RestoredStream
 from tests.lsp.projects import write
 
 SECRET = "Tq7vLm2xWp9z"  # invented, as the cases are
@@ -109,11 +110,13 @@ def test_another_files_summary_hides_what_only_the_whole_file_tells(complete, da
 def test_a_credential_is_hidden_wherever_the_search_of_a_long_text_pauses():
     for length in range(15_970, 16_010):
         above = "x" * length + "\n"
-        assert hide_source_file(f'{above}password = "walnut"\n', lambda: None) == f'{above}password = "MASKED_SECRET"\n'
+        assert (
+            redact_source_file(f'{above}password = "walnut"\n', lambda: None) == f'{above}password = "MASKED_SECRET"\n'
+        )
 
 
 def test_values_are_put_back_however_the_stream_is_cut():
-    placeholders, said = hide_window((), TESTS, "").placeholders, 'MAX("MASKED_3_SECRET", MASKED_SECRET) + MASK'
+    placeholders, said = mask_window((), TESTS, "").placeholders, 'MAX("MASKED_3_SECRET", MASKED_SECRET) + MASK'
     for size in range(1, len(said)):
         stream = RestoredStream(placeholders, "")
         chunks = [stream.push(said[start : start + size]) for start in range(0, len(said), size)]

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from kogd_lsp.privacy import PLACEHOLDER, Masker, Placeholders, hide, hide_window
+from kogd_lsp.privacy.masking.masker import Masker, mask_window, redact
+from kogd_lsp.privacy.masking.placeholders import PLACEHOLDER, Placeholders
 
 FAKE = "FAKE0fake1FAKE2fake3FAKE4fake5FAKE6fake"
 
@@ -183,8 +184,8 @@ def expected(marked):
 @pytest.mark.parametrize(("path", "marked"), ALL_FORMS)
 def test_a_credential_is_hidden_and_nothing_else(path, marked):
     text = unmarked(marked)
-    assert hide(text, path) == expected(marked)
-    assert hide(f"日本語\n{text}\nx\n".replace("\n", "\r\n"), path) == f"日本語\n{expected(marked)}\nx\n".replace(
+    assert redact(text, path) == expected(marked)
+    assert redact(f"日本語\n{text}\nx\n".replace("\n", "\r\n"), path) == f"日本語\n{expected(marked)}\nx\n".replace(
         "\n", "\r\n"
     )
     masker = Masker()
@@ -198,7 +199,7 @@ def test_no_cursor_position_uncovers_a_credential(path, marked):
     edges = [mark.start() - count for count, mark in enumerate(re.finditer("[«»]", marked))]
     for cursor in range(len(text) + 1):
         *lines, typed = text[:cursor].split("\n")
-        window = hide_window(tuple(line + "\n" for line in lines), typed, text[cursor:], path)
+        window = mask_window(tuple(line + "\n" for line in lines), typed, text[cursor:], path)
         is_inside = any(start < cursor <= end for start, end in zip(edges[::2], edges[1::2], strict=True))
         assert window.in_credential == is_inside, cursor
         if not is_inside:  # else nothing is sent
@@ -210,30 +211,30 @@ def test_no_cursor_position_uncovers_a_credential(path, marked):
 @pytest.mark.parametrize(("path", "marked"), [form for form in ALL_FORMS if form[1].count("\n") > 1])
 def test_a_statement_is_followed_across_the_pieces_of_a_long_suffix(path, marked):
     for lines_above in range(24):
-        suffix = hide_window((), "", "\n" * lines_above + unmarked(marked), path).suffix
+        suffix = mask_window((), "", "\n" * lines_above + unmarked(marked), path).suffix
         assert PLACEHOLDER.sub("MASKED_SECRET", suffix) == "\n" * lines_above + expected(marked), lines_above
 
 
 @pytest.mark.parametrize("around", ["with open_session({}):", "if (check({})) {{ run() }}", "x = [f(a), {}]", "# {}"])
 @pytest.mark.parametrize("form", ['password="fake"', '{"password": "fake"}', "{password: 'fake'}"])
 def test_a_credential_is_hidden_whatever_statement_holds_it(around, form):
-    assert hide(around.format(form)) == around.format(form.replace("fake", "MASKED_SECRET"))
+    assert redact(around.format(form)) == around.format(form.replace("fake", "MASKED_SECRET"))
 
 
 def test_a_value_is_hidden_to_its_end_however_long():
-    assert hide(f'password = "{"fake " * 2000}" + x') == 'password = "MASKED_SECRET" + x'
+    assert redact(f'password = "{"fake " * 2000}" + x') == 'password = "MASKED_SECRET" + x'
 
 
 def test_ordinary_code_is_left_alone():
-    assert hide(ORDINARY, "a.py") == ORDINARY
+    assert redact(ORDINARY, "a.py") == ORDINARY
     settings = "password: ${DB_PASSWORD}\nsecret: true\ntoken: !vault name\npassword:\n  file: /a\n"
-    assert hide(settings, "a.yaml") == settings
+    assert redact(settings, "a.yaml") == settings
 
 
 @pytest.mark.parametrize("module", ["tokenize", "getpass", "netrc", "secrets", "imaplib", "ssl", "base64", "hmac"])
 def test_library_code_about_passwords_and_tokens_is_left_alone(module):
     text = Path(sysconfig.get_path("stdlib"), f"{module}.py").read_text(encoding="utf-8")
-    assert hide(text, "a.py").splitlines() == text.splitlines()
+    assert redact(text, "a.py").splitlines() == text.splitlines()
 
 
 @pytest.mark.parametrize(
@@ -251,7 +252,7 @@ def test_library_code_about_passwords_and_tokens_is_left_alone(module):
     ],
 )
 def test_a_credential_is_hidden_from_its_first_typed_character(head, credential, closer):
-    windows = {hide_window((), head + credential[:n], closer + "\n") for n in range(1, len(credential) + 1)}
+    windows = {mask_window((), head + credential[:n], closer + "\n") for n in range(1, len(credential) + 1)}
     assert len(windows) == 1
     assert all(window.in_credential and window.typed.endswith("MASKED_SECRET") for window in windows)
 
@@ -263,9 +264,9 @@ def test_a_private_key_is_hidden_wherever_the_window_or_its_parts_cut_it(form):
         for last in range(first + 2, len(lines) + 1):
             shown = lines[first:last]
             hidden = [line if "-----" in line else form.format("MASKED_SECRET") for line in shown]
-            assert hide("".join(shown)) == "".join(hidden)
+            assert redact("".join(shown)) == "".join(hidden)
             for cursor in range(len(shown)):
-                window = hide_window(tuple(shown[:cursor]), "", "".join(shown[cursor:]))
+                window = mask_window(tuple(shown[:cursor]), "", "".join(shown[cursor:]))
                 assert PLACEHOLDER.sub("MASKED_SECRET", "".join(window.prefix) + window.suffix) == "".join(hidden)
 
 
@@ -273,13 +274,13 @@ def test_a_private_key_is_hidden_wherever_the_window_or_its_parts_cut_it(form):
 def test_a_private_key_between_its_marks_is_hidden_whatever_its_lines_look_like(between):
     lines = ["fake" * 10, "FAKE" * 10, "fake=="]
     assert (
-        hide(f'k = "{between.join([BEGIN, *lines, END])}"')
+        redact(f'k = "{between.join([BEGIN, *lines, END])}"')
         == f'k = "{between.join([BEGIN, *["MASKED_SECRET"] * 3, END])}"'
     )
 
 
 def test_random_keys_of_usual_sizes_are_hidden():
-    assert [seed for seed in range(200) for size in (30, 32, 48) if len(hide(noise(size, seed))) > 14] == []
+    assert [seed for seed in range(200) for size in (30, 32, 48) if len(redact(noise(size, seed))) > 14] == []
 
 
 def test_placeholders_tell_nothing_but_which_credentials_are_the_same():
@@ -349,7 +350,7 @@ def test_the_work_grows_in_step_with_the_text(unit):
     def cost_s(characters):
         text = unit * (characters // len(unit))
         started_s = time.thread_time()
-        hide(text, "a.yaml")
+        redact(text, "a.yaml")
         return time.thread_time() - started_s
 
     assert cost_s(32_000) < 40 * cost_s(2000) + 0.05  # 16 times the text; a square would be 256

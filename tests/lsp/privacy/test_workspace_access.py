@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import find_root
 from tests.lsp.projects import write
 
 

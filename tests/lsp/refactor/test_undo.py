@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from kogd_lsp.refactor.apply import undo as history
+from kogd_lsp.refactor.apply import undo
 from tests.lsp.refactor.test_writing import before_rename
 
 OLD, NEW = "def f():\n    return 1\n", "def f():\n    return 1 + 1\n"
@@ -94,7 +94,7 @@ def test_an_unreadable_record_is_named_and_kept(refactor, written, records, monk
     if fate == "damaged":
         record.write_bytes(record.read_bytes()[:-9])
     else:
-        monkeypatch.setattr(history, "VERSION", 0)
+        monkeypatch.setattr(undo, "VERSION", 0)
     assert str(record) in refactor("--undo").error
     assert (written(), records()) == ([NEW] * 2, [record])
 

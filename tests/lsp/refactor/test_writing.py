@@ -177,10 +177,10 @@ def test_a_check_with_no_write_says_that_it_has_not_seen_the_change(refactor, te
 
 
 def test_a_reader_that_leaves_early_learns_that_nothing_was_written(project, texts):
-    reading, writing = os.pipe()
+    reading, transaction = os.pipe()
     os.close(reading)
-    process = start_command(project, "a.py", "x", "--write", stdout=writing)
-    os.close(writing)
+    process = start_command(project, "a.py", "x", "--write", stdout=transaction)
+    os.close(transaction)
     said = process.communicate(timeout=PATIENCE_S)[1].decode()
     assert process.returncode and said.splitlines()[-1].startswith("kogd: no file was changed")
     assert texts() == [OLD] * 3

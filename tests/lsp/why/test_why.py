@@ -72,8 +72,8 @@ def test_with_no_editor_it_says_what_to_do(editor, tmp_path):
 def test_the_latest_server_comes_last_and_a_killed_ones_card_is_removed_unused(tmp_path):
     async def ask():
         async with (
-            link.answering(tmp_path, lambda count, full: link.Answer("latest", 2)),
-            link.answering(tmp_path, lambda count, full: link.Answer("earlier", 1)),
+            link.answering(tmp_path, lambda count, full: link.WhyReply("latest", 2)),
+            link.answering(tmp_path, lambda count, full: link.WhyReply("earlier", 1)),
         ):
             card = next(tmp_path.glob("*.json"))
             card.with_stem(f"{card.stem}-killed").write_bytes(card.read_bytes())

@@ -1,6 +1,1 @@
-"""What is offered of the model's text. `rule` is the way in, and `silence` says where not to ask at all."""
-
-from kogd_lsp.completion.stopping.rule import StopRule, Suggestion
-from kogd_lsp.completion.stopping.triggers import silence_reason
-
-__all__ = ["StopRule", "Suggestion", "silence_reason"]
+"""The stop rule: filters that decide how much of the model's text becomes the suggestion. `rule` chains them."""

@@ -2,29 +2,29 @@
 
 import re
 
-from kogd_lsp.completion.stopping.indentation import Restyler
+from kogd_lsp.completion.stopping.indentation import Reindenter
 from kogd_lsp.completion.stopping.overlap import reconciled
 from kogd_lsp.completion.stopping.preamble import FENCE
-from kogd_lsp.completion.stopping.repeats import LoopWatch, opens_many_statements
+from kogd_lsp.completion.stopping.repeats import LoopDetector, opens_many_statements
 from kogd_lsp.completion.stopping.scope import closed_below, find_scope, starts_with_closer
-from kogd_lsp.completion.stopping.suggestion import Ending, Suggestion, ended
-from kogd_lsp.completion.stopping.surroundings import Place
+from kogd_lsp.completion.stopping.suggestion import StopReason, Suggestion, ended
+from kogd_lsp.completion.stopping.surroundings import CursorSurroundings
 from kogd_lsp.documents.document import indent_width
 from kogd_lsp.languages.scanner import Closing
 
 _FIRST_TOKEN = re.compile(r"\w+\W|[^\w<]|<.", re.DOTALL)  # enough of a line to tell what it starts with
 
 
-class Boundary:
+class BoundaryDetector:
     """Whatever is decided from the start of a line would also be decided from the whole line."""
 
-    def __init__(self, place: Place, opening: str, *, is_fenced: bool) -> None:
+    def __init__(self, cursor: CursorSurroundings, opening: str, *, is_fenced: bool) -> None:
         """`opening` is the text so far, up to at least its first visible character. `feed("")` judges it."""
-        self._place, self._language, self._scanner = place, place.language, place.onward_scanner
+        self._cursor, self._language, self._scanner = cursor, cursor.language, cursor.onward_scanner
         self._is_fenced = is_fenced
-        typed, above = place.typed, place.above
-        self._restyler = Restyler(place, opening)
-        self._pending = typed + self._restyler.opening  # the line that is arriving
+        typed, above = cursor.typed, cursor.above
+        self._reindenter = Reindenter(cursor, opening)
+        self._pending = typed + self._reindenter.opening  # the line that is arriving
         self._line_goes_on = False  # its start has been judged, and does not end the suggestion
         self._text = ""  # the lines before it; the offsets below count in this text
         self._content_end = 0  # after the last line that belongs to the suggestion
@@ -33,15 +33,15 @@ class Boundary:
         self._first_closer: int | None = None  # where the model first closed what the rest of the line closes
         self._echo_after: int | None = None  # the content's end before a line that may begin a copy of the text below
         self._after_blank = False
-        self._loops = LoopWatch()
+        self._loops = LoopDetector()
 
         first_line = next(line for line in self._pending.split("\n") if line.strip())
         self._indent = indent = indent_width(first_line if not typed or self._pending.startswith(first_line) else typed)
-        self._scope = scope = find_scope(self._scanner, above, typed, place.after, indent)
+        self._scope = scope = find_scope(self._scanner, above, typed, cursor.after, indent)
         self._state = self._scanner.dedent(above, indent) if not typed.strip() else above
         self._depth, self._outer_depth, self._inherited = scope.statement_depth, scope.outer_depth, len(scope.frames)
         self._runs_on = scope.reach in ("block", "function")  # past the first statement
-        self._restyles = bool(scope.frames or typed[:1].isspace())
+        self._reindents = bool(scope.frames or typed[:1].isspace())
         self._skips_body = (  # the model began the next statement where a body was due
             len(self._state.frames) < len(above.frames)
             and above.opens_block
@@ -50,45 +50,45 @@ class Boundary:
 
     def feed(self, chunk: str) -> Suggestion | None:
         if self._skips_body:
-            return ended("", Ending.NO_BODY)
+            return ended("", StopReason.NO_BODY)
         self._pending += chunk
         if "\n" in self._pending:
             *lines, self._pending = self._pending.split("\n")
-            for line in map(self._restyled, lines):
+            for line in map(self._reindented, lines):
                 if suggestion := self._watch(line + "\n") or self._take_ended_line(line):
                     return suggestion
-        return self._watch(self._restyled(self._pending))
+        return self._watch(self._reindented(self._pending))
 
-    def finish(self, ending: Ending) -> Suggestion:
+    def finish(self, reason: StopReason) -> Suggestion:
         """The text has come to its own end."""
-        line = self._restyled(self._pending)
-        return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), ending)
+        line = self._reindented(self._pending)
+        return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), reason)
 
-    def interrupt(self, ending: Ending) -> Suggestion:
+    def interrupt(self, reason: StopReason) -> Suggestion:
         """The whole statements so far. Changes nothing."""
         if (end := self._loops.first_copy_end(cut_off=True)) is not None:
-            return self._suggest_up_to(end, Ending.LOOP)
-        return self._suggest(self._whole_ends[-1], ending)
+            return self._suggest_up_to(end, StopReason.LOOP)
+        return self._suggest(self._whole_ends[-1], reason)
 
-    def _restyled(self, line: str) -> str:
-        is_typed = not self._text and self._place.typed
-        if not self._restyles or is_typed or self._state.in_quote:
+    def _reindented(self, line: str) -> str:
+        is_typed = not self._text and self._cursor.typed
+        if not self._reindents or is_typed or self._state.in_quote:
             return line
-        return self._restyler.restyled(line, self._state)
+        return self._reindenter.reindented(line, self._state)
 
     def _watch(self, line: str) -> Suggestion | None:
         if suggestion := self._before_line(line):
             return suggestion
-        written = line[0 if self._text else len(self._place.typed) :].strip()
-        return self._suggest(self._whole_ends[-1], Ending.LOOP) if self._loops.loops_inline(written) else None
+        written = line[0 if self._text else len(self._cursor.typed) :].strip()
+        return self._suggest(self._whole_ends[-1], StopReason.LOOP) if self._loops.loops_inline(written) else None
 
     def _fills_line(self) -> bool:
         """A model that sees the text below may rightly stop after one line of a longer statement."""
         if "\n" in self._text[: self._content_end]:
             return False
         if not self._has_open_brackets():
-            return bool(self._place.typed.strip())
-        frames, below = self._state.frames, self._place.after.partition("\n")[2]
+            return bool(self._cursor.typed.strip())
+        frames, below = self._state.frames, self._cursor.after.partition("\n")[2]
         return closed_below(self._scanner, frames, below, self._indent, inline=range(0)) == len(frames) - 1
 
     def _before_line(self, line: str) -> Suggestion | None:
@@ -100,14 +100,14 @@ class Boundary:
         if head in ("/", "-", "`", "``"):  # may be the start of a comment or a fence
             return None
         if head.startswith(FENCE) and self._is_stray_fence(line):
-            return self._suggest_all(Ending.FENCE)
+            return self._suggest_all(StopReason.FENCE)
         is_comment = scanner.comment.match(head) is not None
         indent = indent_width(line)
         depth = len((state if state.code.endswith("\\") else scanner.dedent(state, indent)).frames)
         if depth < self._outer_depth and (self._after_blank or not is_comment):
-            return self._suggest_whole(Ending.BLOCK)
+            return self._suggest_whole(StopReason.BLOCK)
         if depth and depth - 1 == self._scope.closed_below and starts_with_closer(state.frames[-1], line):
-            return self._suggest(self._content_end, Ending.CLOSER)
+            return self._suggest(self._content_end, StopReason.CLOSER)
         if not _FIRST_TOKEN.match(head):
             return None
         is_new = depth <= self._depth and self._is_finished() and not self._carries_on(line, is_comment)
@@ -118,7 +118,7 @@ class Boundary:
 
     def _before_fence(self, line: str) -> str:
         """The line up to a fence that follows its code directly."""
-        at = line.find(FENCE, 0 if self._text else len(self._place.typed))
+        at = line.find(FENCE, 0 if self._text else len(self._cursor.typed))
         if at < 0 or not self._language.grammar:
             return line
         scanned = self._scanner.scan(self._state, line[:at])
@@ -126,17 +126,17 @@ class Boundary:
 
     def _take_ended_line(self, line: str) -> Suggestion | None:
         code = self._before_fence(line)
-        return self._take_line(line, has_ended=True) if code == line else self._take_last_line(code, Ending.FENCE)
+        return self._take_line(line, has_ended=True) if code == line else self._take_last_line(code, StopReason.FENCE)
 
-    def _take_last_line(self, line: str, ending: Ending) -> Suggestion:
-        return self._take_line(line, has_ended=False) or self._suggest_all(ending)
+    def _take_last_line(self, line: str, reason: StopReason) -> Suggestion:
+        return self._take_line(line, has_ended=False) or self._suggest_all(reason)
 
     def _take_line(self, line: str, *, has_ended: bool) -> Suggestion | None:
         scanner, scope, offset = self._scanner, self._scope, len(self._text)
         if offset and self._strays(line):
-            return self._suggest_whole(Ending.BLOCK)
+            return self._suggest_whole(StopReason.BLOCK)
         if self._retypes_below(line):
-            return self._suggest(self._content_end, Ending.BELOW)
+            return self._suggest(self._content_end, StopReason.BELOW)
         self._text += line + "\n"
         self._line_goes_on, self._after_blank = False, not line.strip()
 
@@ -146,14 +146,14 @@ class Boundary:
             self._depth = min(self._depth, len(start.frames))
         scanned = scanner.scan(start, line)
         for closing in scanned.closings:
-            closes_old = closing.depth < self._inherited and offset + closing.end > len(self._place.typed)
+            closes_old = closing.depth < self._inherited and offset + closing.end > len(self._cursor.typed)
             if closes_old and (suggestion := self._close(closing, offset)):
                 return suggestion
         self._state = state = self._scanner.end_line(scanned, line)
         self._inherited = min(self._inherited, len(state.frames))
         self._leave_to(len(state.frames))
         outdented_comment = not scanned.has_code and indent_width(line) < self._indent and not start.in_quote
-        if line[0 if offset else len(self._place.typed) :].strip() and not outdented_comment:
+        if line[0 if offset else len(self._cursor.typed) :].strip() and not outdented_comment:
             self._content_end = offset + len(line)
             if scanned.has_code or (start.in_quote and self._in_list()):
                 self._code_end = self._content_end
@@ -162,13 +162,13 @@ class Boundary:
 
         self._loops.add(line, offset + len(line))
         if (end := self._loops.first_copy_end()) is not None:
-            return self._suggest_up_to(end, Ending.LOOP)
+            return self._suggest_up_to(end, StopReason.LOOP)
         if scope.reach == "line":
             if not scope.body_below and self._has_open_brackets():
                 return None
-            rest = self._place.rest
+            rest = self._cursor.rest
             runs_into_rest = re.match(r"\s*\w", rest) and not line.rstrip().endswith(rest)
-            return ended("", Ending.MISFIT) if runs_into_rest else self._suggest(self._content_end, Ending.LINE)
+            return ended("", StopReason.MISFIT) if runs_into_rest else self._suggest(self._content_end, StopReason.LINE)
         if len(state.frames) <= self._depth and (self._in_list() or (scanned.has_code and self._is_final())):
             return self._end_statement()
         return None
@@ -177,7 +177,7 @@ class Boundary:
         """After a line such as `@Test` or `try:`, only the next one tells a copy from a new statement."""
         next_line = self._scope.next_line
         if self._echo_after is not None:
-            if f"\n{next_line}{line}\n" in f"{self._place.after}\n":
+            if f"\n{next_line}{line}\n" in f"{self._cursor.after}\n":
                 return True
             self._echo_after = None
         elif self._content_end and f"{line}\n" == next_line and not self._has_open_brackets():
@@ -188,7 +188,7 @@ class Boundary:
     def _end_statement(self) -> Suggestion | None:
         if self._code_end > self._whole_ends[-1]:
             self._whole_ends.append(self._code_end)
-        return self._suggest(self._code_end, Ending.STATEMENT) if self._code_end and not self._runs_on else None
+        return self._suggest(self._code_end, StopReason.STATEMENT) if self._code_end and not self._runs_on else None
 
     def _is_stray_fence(self, line: str) -> bool:
         """Without a grammar, an indented one may be part of some text, as in a YAML value."""
@@ -199,13 +199,13 @@ class Boundary:
         scope, at = self._scope, offset + closing.start
         left_open = closing.depth_before > self._inherited
         if closing.depth <= scope.closed_below:
-            return self._suggest(self._whole_ends[-1] if left_open else at, Ending.CLOSER)
+            return self._suggest(self._whole_ends[-1] if left_open else at, StopReason.CLOSER)
         if closing.depth >= scope.depth_after_line and self._first_closer is None:
             self._first_closer = at
             if not scope.rest_is_closers:
-                return self._suggest(at, Ending.CLOSER)
+                return self._suggest(at, StopReason.CLOSER)
         if closing.depth <= scope.depth_after_line:  # the brackets round the cursor have ended
-            self._scanner = self._place.scanner
+            self._scanner = self._cursor.scanner
         self._inherited = closing.depth
         self._leave_to(closing.depth)
         return None
@@ -251,30 +251,30 @@ class Boundary:
         """Whether an indented block, which cannot be empty, has been given only comments."""
         return self._runs_on and not self._code_end and self._state.opens_block and not self._state.frames[-1].closer
 
-    def _suggest_all(self, ending: Ending) -> Suggestion:
+    def _suggest_all(self, reason: StopReason) -> Suggestion:
         if self._scope.reach == "line" or self._fills_line():
-            return self._suggest(self._content_end, ending)
-        return self._suggest_whole(ending)
+            return self._suggest(self._content_end, reason)
+        return self._suggest_whole(reason)
 
-    def _suggest_whole(self, ending: Ending) -> Suggestion:
+    def _suggest_whole(self, reason: StopReason) -> Suggestion:
         """Everything so far if its last statement is complete, or else the statements before that one."""
         own = self._state.frames[self._depth :]
         complete = not self._has_open_brackets() and (
             self._is_finished() or (not own and self._state.code[-1:] not in tuple("=+-*&|.\\"))
         )
         if self._lacks_body():
-            return ended("", Ending.NO_BODY)
+            return ended("", StopReason.NO_BODY)
         if complete:
-            return self._suggest(self._content_end, ending)
-        return self._suggest(self._whole_ends[-1], Ending.UNFINISHED)
+            return self._suggest(self._content_end, reason)
+        return self._suggest(self._whole_ends[-1], StopReason.UNFINISHED)
 
-    def _suggest_up_to(self, limit: int, ending: Ending) -> Suggestion:
-        return self._suggest(max(end for end in self._whole_ends if end <= limit), ending)
+    def _suggest_up_to(self, limit: int, reason: StopReason) -> Suggestion:
+        return self._suggest(max(end for end in self._whole_ends if end <= limit), reason)
 
-    def _suggest(self, end: int, ending: Ending) -> Suggestion:
-        start, closer = len(self._place.typed), self._first_closer
+    def _suggest(self, end: int, reason: StopReason) -> Suggestion:
+        start, closer = len(self._cursor.typed), self._first_closer
         if self._echo_after is not None and end > self._echo_after:
-            end, ending = self._echo_after, Ending.BELOW
+            end, reason = self._echo_after, StopReason.BELOW
         closer = closer - start if closer is not None and closer <= end else None
         in_block = self._depth > self._scope.depth_after_line
-        return reconciled(self._place, self._scope, self._text[start:end], closer, ending, in_block=in_block)
+        return reconciled(self._cursor, self._scope, self._text[start:end], closer, reason, in_block=in_block)

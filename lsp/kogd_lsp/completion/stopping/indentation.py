@@ -1,29 +1,29 @@
 """Makes the model's indentation agree with the file's."""
 
-from kogd_lsp.completion.stopping.surroundings import Place, leading_blanks
+from kogd_lsp.completion.stopping.surroundings import CursorSurroundings, leading_blanks
 from kogd_lsp.documents.document import indent_width
 from kogd_lsp.languages.scanner import State
 
 _TAB_COLUMNS = indent_width("\t")
 
 
-class Restyler:
+class Reindenter:
     """Learns from the model's first indented line below the cursor how it indents, and treats the others alike."""
 
-    def __init__(self, place: Place, output: str) -> None:
-        self.opening = _without_extra_indent(place, output)
-        self._place = place
+    def __init__(self, cursor: CursorSurroundings, output: str) -> None:
+        self.opening = _without_extra_indent(cursor, output)
+        self._cursor = cursor
         self._extra = output.removesuffix(self.opening)  # it may be on the first line alone, or on all
         self._spaces_per_tab = _TAB_COLUMNS
         self._has_learnt = False
 
-    def restyled(self, line: str, state: State) -> str:
+    def reindented(self, line: str, state: State) -> str:
         """The line, indented as the file is. `state` is that before it."""
         if not self._has_learnt and line[:1].isspace() and line.strip():
             self._has_learnt = True
             self._learn(line, state)
         line = self._converted(line)
-        return line.removeprefix(self._extra) if line.startswith(self._place.typed + self._extra[:1]) else line
+        return line.removeprefix(self._extra) if line.startswith(self._cursor.typed + self._extra[:1]) else line
 
     def _learn(self, line: str, state: State) -> None:
         due, width = self._due_indent(line, state), indent_width(line)
@@ -36,40 +36,40 @@ class Restyler:
 
     def _due_indent(self, line: str, state: State) -> int | None:
         """None for a continuation line, which may stand anywhere."""
-        place, language = self._place, self._place.language
+        cursor, language = self._cursor, self._cursor.language
         if state.opens_block:
-            step = _TAB_COLUMNS if place.indent_character == "\t" else self._step()
+            step = _TAB_COLUMNS if cursor.indent_character == "\t" else self._step()
             return state.indent + step
         is_new = language.finished.search(state.code) and not language.continuation.match(line.lstrip())
-        return state.indent if is_new and language.grammar and len(state.frames) <= len(place.above.frames) else None
+        return state.indent if is_new and language.grammar and len(state.frames) <= len(cursor.above.frames) else None
 
     def _step(self) -> int:
-        step = self._place.indent_step or indent_width(self._place.typed) - self._place.above.indent
+        step = self._cursor.indent_step or indent_width(self._cursor.typed) - self._cursor.above.indent
         return step if step > 0 else _TAB_COLUMNS
 
     def _converted(self, line: str) -> str:
         """With the file's own character."""
-        place, code = self._place, line.lstrip(" \t")
+        cursor, code = self._cursor, line.lstrip(" \t")
         blanks = line[: len(line) - len(code)]
-        if blanks.startswith(" ") and place.indent_character == "\t":
+        if blanks.startswith(" ") and cursor.indent_character == "\t":
             tabs, spaces = divmod(indent_width(blanks), self._spaces_per_tab)
             return "\t" * tabs + " " * spaces + code
         # Without a grammar a tab may be meant, as in a Makefile.
-        if blanks.startswith("\t") and place.language.grammar and place.indent_character and not place.has_tabs:
+        if blanks.startswith("\t") and cursor.language.grammar and cursor.indent_character and not cursor.has_tabs:
             return blanks.expandtabs(self._step()) + code
         return line
 
 
-def _without_extra_indent(place: Place, output: str) -> str:
+def _without_extra_indent(cursor: CursorSurroundings, output: str) -> str:
     """Drops blanks that the model adds to a line that the editor has already indented."""
-    extra, typed, above, language = leading_blanks(output), place.typed, place.above, place.language
+    extra, typed, above, language = leading_blanks(output), cursor.typed, cursor.above, cursor.language
     if not extra or "\n" in extra or not typed or typed.strip() or above.in_quote:
         return output
     deeper = indent_width(typed) - above.indent
     if above.opens_block:
         # Where the file does not show its step, a doubled indent or one stray space still gives the model away.
         is_stray = extra == typed or (extra == " " and deeper % 2 == 0)
-        is_indented = deeper > 0 and (deeper >= place.indent_step if place.indent_step else is_stray)
+        is_indented = deeper > 0 and (deeper >= cursor.indent_step if cursor.indent_step else is_stray)
     else:
         in_block = bool(above.frames) and above.frames[-1].is_block
         has_ended = language.finished.search(above.code) and language.final.search(above.code)

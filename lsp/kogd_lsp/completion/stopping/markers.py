@@ -2,7 +2,7 @@
 
 import re
 
-from kogd_lsp.completion.stopping.surroundings import Place
+from kogd_lsp.completion.stopping.surroundings import CursorSurroundings
 from kogd_lsp.languages.scanner import State
 
 # By shape, so that a new model's markers need no entry.
@@ -13,10 +13,10 @@ _MAY_BECOME_MARKER = re.compile(r"<[|｜\w▁/-]{0,42}\Z")
 class MarkerFilter:
     """Holds back only text that may yet turn out to be a marker."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, cursor: CursorSurroundings) -> None:
         self.has_ended = False
-        self._place, self._scanner = place, place.scanner
-        self._line = place.typed  # what has passed of the current line
+        self._cursor, self._scanner = cursor, cursor.scanner
+        self._line = cursor.typed  # what has passed of the current line
         self._held = ""
 
     def push(self, chunk: str, *, is_last: bool = False) -> str:
@@ -39,7 +39,7 @@ class MarkerFilter:
 
     def _strikes_out(self, before: str) -> bool:
         """One family's end marker is also a tag of HTML."""
-        return any(re.search(r"<s[\s>]", line) for line in (before, *self._place.lines_above))
+        return any(re.search(r"<s[\s>]", line) for line in (before, *self._cursor.lines_above))
 
     def _is_quoted(self, before: str, after: str) -> bool:
         """Code that is about markers has them in strings, and the model goes on to close the string."""

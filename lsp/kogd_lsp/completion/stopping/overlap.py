@@ -2,10 +2,10 @@
 
 import re
 
-from kogd_lsp.completion.stopping.repeats import is_nameless, is_pointless_twice
-from kogd_lsp.completion.stopping.scope import Scope
-from kogd_lsp.completion.stopping.suggestion import Ending, Suggestion, ended
-from kogd_lsp.completion.stopping.surroundings import Place, leading_blanks
+from kogd_lsp.completion.stopping.repeats import is_nameless, is_redundant_twice
+from kogd_lsp.completion.stopping.scope import SuggestionScope
+from kogd_lsp.completion.stopping.suggestion import StopReason, Suggestion, ended
+from kogd_lsp.completion.stopping.surroundings import CursorSurroundings, leading_blanks
 
 _TOKEN = re.compile(r"\w+|\S")
 _ONLY_CLOSERS = re.compile(r"""[\s)\]}>"'`;,]*""")
@@ -18,43 +18,49 @@ _PAIRS = {
 
 
 def reconciled(
-    place: Place, scope: Scope, written: str, closer: int | None, ending: Ending, *, in_block: bool
+    cursor: CursorSurroundings,
+    scope: SuggestionScope,
+    written: str,
+    closer: int | None,
+    reason: StopReason,
+    *,
+    in_block: bool,
 ) -> Suggestion:
     """`closer` is where the text first closes what the rest of the line closes. `in_block` says that the text is
     made of the statements or items of such a bracket.
     """
-    rest, text = place.rest, written.rstrip()
-    if (unfollowed := _unfollowed_closer(place, text[:closer])) is not None:
+    rest, text = cursor.rest, written.rstrip()
+    if (unfollowed := _unfollowed_closer(cursor, text[:closer])) is not None:
         closer = unfollowed
     if closer is not None:
         tail, closers = text[closer:], "".join(rest.split())
         may_replace = scope.rest_is_closers or _ONLY_CLOSERS.fullmatch(rest)
         if tail != rest.lstrip() and may_replace and _contains_in_order(tail, closers):
-            return ended(text, ending, replaces=len(rest))
+            return ended(text, reason, replaces=len(rest))
         text = written[:closer]
     offered = _without_overlap(text, scope.rest_inside.strip())
-    if offered == text and rest.lstrip().startswith((",", ";")) and not place.in_text:
+    if offered == text and rest.lstrip().startswith((",", ";")) and not cursor.in_text:
         offered = text.removesuffix(rest.lstrip()[0])
     if closer is None and offered == text and "\n" in text and in_block:
-        offered += "\n" + leading_blanks(place.typed)  # the closer gets its own line
+        offered += "\n" + leading_blanks(cursor.typed)  # the closer gets its own line
     if rest[:1].isspace():
         offered = offered.rstrip(" \t")
     elif rest and offered == written.rstrip():
         offered = written  # the blank of `await ‸load()`
-    if text.strip() and (not offered.strip() or (not rest and _is_below(place, offered))):
-        return ended("", Ending.BELOW)
-    return ended(offered, ending)
+    if text.strip() and (not offered.strip() or (not rest and _is_below(cursor, offered))):
+        return ended("", StopReason.BELOW)
+    return ended(offered, reason)
 
 
-def _unfollowed_closer(place: Place, text: str) -> int | None:
+def _unfollowed_closer(cursor: CursorSurroundings, text: str) -> int | None:
     """Where the text writes the closer that follows the cursor, if the scanner does not follow its kind: a type's
     `>`, a bracket inside a string or comment, or a single quote in a language without rules.
     """
-    mark, typed = place.rest[:1], place.typed
-    if mark in ("'", "`") and not place.language.grammar and typed.count(mark) % 2:
+    mark, typed = cursor.rest[:1], cursor.typed
+    if mark in ("'", "`") and not cursor.language.grammar and typed.count(mark) % 2:
         quote = re.search(rf"(?<![\\\s]){mark}(?!\w)", text)
         return quote.start() if quote else None
-    if mark not in _PAIRS or not (mark == ">" or place.in_text):
+    if mark not in _PAIRS or not (mark == ">" or cursor.in_text):
         return None
     depth = 0
     for match in _PAIRS[mark].finditer(typed + text.partition("\n")[0], len(typed)):
@@ -87,15 +93,15 @@ def _needs(text: str, overlap: str) -> bool:
     return pair is not None and sum(1 if match["opener"] else -1 for match in pair.finditer(text)) > 0
 
 
-def _is_below(place: Place, text: str) -> bool:
+def _is_below(cursor: CursorSurroundings, text: str) -> bool:
     """Whether the lines that the text would make are the very lines that come next."""
-    starts_line = not place.typed.strip() or "\n" in leading_blanks(text)
-    own = text if "\n" in leading_blanks(text) else place.typed + text
+    starts_line = not cursor.typed.strip() or "\n" in leading_blanks(text)
+    own = text if "\n" in leading_blanks(text) else cursor.typed + text
     lines = [line.rstrip() for line in own.split("\n") if line.strip()]
-    below = [line.rstrip() for line in place.lines_below if line.strip()]
+    below = [line.rstrip() for line in cursor.lines_below if line.strip()]
     if lines != below[: len(lines)] or all(map(is_nameless, lines)):
         return False
-    return starts_line or is_pointless_twice(lines[0])  # someone who began the line may want it twice
+    return starts_line or is_redundant_twice(lines[0])  # someone who began the line may want it twice
 
 
 def _contains_in_order(text: str, characters: str) -> bool:

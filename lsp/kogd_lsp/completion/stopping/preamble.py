@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from kogd_lsp.completion.stopping.repeats import is_pointless_twice, is_row, loop_copies
-from kogd_lsp.completion.stopping.surroundings import Place, leading_blanks
+from kogd_lsp.completion.stopping.repeats import is_data_row, is_redundant_twice, loop_copies
+from kogd_lsp.completion.stopping.surroundings import CursorSurroundings, leading_blanks
 from kogd_lsp.documents.document import indent_width
 from kogd_lsp.languages.scanner import State
 
@@ -21,13 +21,13 @@ class _TooEarlyError(Exception):
     """The text so far may yet turn out either way."""
 
 
-class OpeningFilter:
+class PreambleFilter:
     """Holds the text until its start is settled, and from then on passes it through."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, cursor: CursorSurroundings) -> None:
         self.is_fenced = False
         self.only_echoed = False  # nothing new is coming
-        self._place = place
+        self._cursor = cursor
         self._held: str | None = ""
         self._is_last = False
         self._margin = ""  # for a fenced answer that starts in column 0
@@ -48,7 +48,7 @@ class OpeningFilter:
         return shifted
 
     def _settle(self, text: str) -> str:
-        typed = self._place.typed
+        typed = self._cursor.typed
         text = self._without_fence(text)
         lead = self._lead(text)
         new = self._without_echo(text, lead)
@@ -74,47 +74,47 @@ class OpeningFilter:
         return text.partition("\n")[0]
 
     def _without_fence(self, text: str) -> str:
-        place, lead = self._place, self._lead(text)
+        cursor, lead = self._cursor, self._lead(text)
         head = text[len(lead) :]
-        if place.language.prose or not self._starts(head, FENCE) or place.in_text:
+        if cursor.language.prose or not self._starts(head, FENCE) or cursor.in_text:
             return text
         line = self._first_line(head)
-        if "\n" in lead and line.strip() == FENCE and place.typed.strip():
+        if "\n" in lead and line.strip() == FENCE and cursor.typed.strip():
             return text  # it closes an answer that had nothing to add
         self.is_fenced = True
         return head[len(line) + 1 :]
 
     def _without_echo(self, text: str, lead: str) -> str:
-        place, head = self._place, text[len(lead) :]
+        cursor, head = self._cursor, text[len(lead) :]
         if "\n" in lead:
-            return self._without_lines(text, lead, [*place.lines_above, place.typed], lead.rpartition("\n")[2])
-        if not place.typed.strip():
-            return self._without_lines(text, lead, place.lines_above, place.typed)
+            return self._without_lines(text, lead, [*cursor.lines_above, cursor.typed], lead.rpartition("\n")[2])
+        if not cursor.typed.strip():
+            return self._without_lines(text, lead, cursor.lines_above, cursor.typed)
         for echo in self._echoes_to_cursor:
             if self._starts(head, echo) and not self._nests(echo, head):
                 return head[len(echo) :]
         for pattern in (_LAST_PATH, _LAST_WORD):
-            word = pattern.search(place.typed[-100:])
-            if word and len(set(word[0])) > 1 and self._starts(text, word[0]) and not place.in_text:
+            word = pattern.search(cursor.typed[-100:])
+            if word and len(set(word[0])) > 1 and self._starts(text, word[0]) and not cursor.in_text:
                 return text[len(word[0]) :]
         return text
 
     @cached_property
     def _echoes_to_cursor(self) -> list[str]:
         """The typed part of the line, alone and with lines above it. Items of a list may rightly come again."""
-        line = self._place.typed.lstrip()
-        is_item = line.rstrip().endswith(",") and not self._place.scanner.scan(State(), line).state.frames
-        is_telling = len(line) >= _SHORTEST_ECHO and any(map(str.isalpha, line)) and len(set(line)) > 1
-        lines = [*self._place.lines_above[-_ECHO_LINES:], self._place.typed]
+        line = self._cursor.typed.lstrip()
+        is_item = line.rstrip().endswith(",") and not self._cursor.scanner.scan(State(), line).state.frames
+        is_distinctive = len(line) >= _SHORTEST_ECHO and any(map(str.isalpha, line)) and len(set(line)) > 1
+        lines = [*self._cursor.lines_above[-_ECHO_LINES:], self._cursor.typed]
         longer = ["\n".join(lines[start:]).lstrip() for start in range(len(lines) - 1) if lines[start].strip()]
-        return [] if is_item else [line] * (is_telling and line.rstrip()[-1] not in ">;") + longer
+        return [] if is_item else [line] * (is_distinctive and line.rstrip()[-1] not in ">;") + longer
 
     def _nests(self, echo: str, head: str) -> bool:
         """After `max(`, the text `max(a, b), c` is an argument, and `max(a, b)` is the line over again."""
         if not _BARE_OPENER.fullmatch(echo):
             return False
         line = self._first_line(head).rstrip("; ")
-        closings = self._place.scanner.scan(State(), line).closings
+        closings = self._cursor.scanner.scan(State(), line).closings
         return next((closing.end for closing in closings if not closing.depth), len(line)) < len(line)
 
     def _without_lines(self, text: str, lead: str, above: list[str], indentation: str) -> str:
@@ -130,14 +130,14 @@ class OpeningFilter:
                     return ""
             if not copies:
                 continue
-            if indent_width(unit[0]) == indent and not self._is_pointless(unit[0]):
+            if indent_width(unit[0]) == indent and not self._is_redundant(unit[0]):
                 return text
             self.only_echoed = not rest or (self._is_last and copy.startswith(rest))
             return "" if self.only_echoed else lead * ("\n" in lead) + rest
         return text
 
-    def _is_pointless(self, line: str) -> bool:
-        return is_pointless_twice(line) or self._place.scanner.comment.match(line.lstrip()) is not None
+    def _is_redundant(self, line: str) -> bool:
+        return is_redundant_twice(line) or self._cursor.scanner.comment.match(line.lstrip()) is not None
 
     def _after_copy(self, text: str, copy: str, indent: int) -> str | None:
         """What follows at this indent if the text starts with the copy. A deeper line makes it a new statement."""
@@ -151,5 +151,5 @@ class OpeningFilter:
 def _last_lines(lines: list[str], indent: int) -> Iterator[list[str]]:
     """Ever longer runs of the last lines. One that starts deeper than the cursor is not being repeated there."""
     for start in reversed(range(max(len(lines) - _ECHO_LINES, 0), len(lines))):
-        if indent_width(lines[start]) <= indent and (is_pointless_twice(lines[start]) or not is_row(lines[start])):
+        if indent_width(lines[start]) <= indent and (is_redundant_twice(lines[start]) or not is_data_row(lines[start])):
             yield lines[start:]

@@ -19,7 +19,7 @@ _NAME = re.compile(r"\b(?!(?:true|false|null|nullptr|nil|none)\b)[^\W\d]", re.IG
 _COMMON_OPENING = re.compile(r"@.*|#\[.*|/\*+|template\b.*>|\w* ?[:{]")
 
 
-def is_row(line: str) -> bool:
+def is_data_row(line: str) -> bool:
     """Data, where equal lines are usual."""
     return line.rstrip().endswith(",") or not any(map(str.isalpha, line))
 
@@ -34,10 +34,10 @@ def opens_many_statements(line: str) -> bool:
     return _COMMON_OPENING.fullmatch(line.strip()) is not None
 
 
-def is_pointless_twice(line: str) -> bool:
+def is_redundant_twice(line: str) -> bool:
     """A second call or `n += 1` does something. A second import, declaration, key or `n = 0` does not."""
     line = line.strip()
-    if is_row(line):
+    if is_data_row(line):
         return _KEYED_ENTRY.match(line) is not None
     assignment = _SETS_PLAINLY.match(line)
     return bool(_DECLARES.match(line) or (assignment and assignment[1] not in assignment[2]))
@@ -45,10 +45,10 @@ def is_pointless_twice(line: str) -> bool:
 
 def loop_copies(unit: list[str]) -> int:
     """How many copies of these lines make a loop."""
-    return max(_FEWEST_COPIES, -(-(_LOOP_ROWS if all(map(is_row, unit)) else _LOOP_LINES) // len(unit)))
+    return max(_FEWEST_COPIES, -(-(_LOOP_ROWS if all(map(is_data_row, unit)) else _LOOP_LINES) // len(unit)))
 
 
-class LoopWatch:
+class LoopDetector:
     """Is given each line, and knows for each period how long the lines have been repeating."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ _LOOK_AHEAD_LINES = 60
 
 
 @dataclass(frozen=True)
-class Scope:
+class SuggestionScope:
     """Depths count open frames: depth 2 is directly inside `frames[1]`."""
 
     reach: Reach
@@ -33,7 +33,7 @@ class Scope:
     rest_inside: str  # the rest of the line, up to where it closes something that is open at the cursor
 
 
-def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: int) -> Scope:
+def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: int) -> SuggestionScope:
     """`above` is the state before the cursor's line, and `indent` is that of the suggestion's first line."""
     rest, _, below = after.partition("\n")
     start = scanner.begin_line(above, typed) if typed.strip() else scanner.dedent(above, indent)
@@ -77,7 +77,7 @@ def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: i
         reach = _reach_of(scanner, frames[depth - 1])
         if reach == "block" and (function_depth := _unfinished_function(scanner, frames[:depth], follows)):
             reach, outer_depth = "function", function_depth
-    return Scope(
+    return SuggestionScope(
         reach, frames, depth, outer_depth, depth_after_line, below_index, next_line, body_below, rest_is_closers, inside
     )
 

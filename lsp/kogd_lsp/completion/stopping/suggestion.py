@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class Ending(StrEnum):
+class StopReason(StrEnum):
     """The rules, in words for `kogd why`."""
 
     EMPTY = "the model wrote nothing but blanks"
@@ -32,5 +32,5 @@ class Suggestion:
     rule: str = field(default="", compare=False)  # what ended or dropped it
 
 
-def ended(text: str, ending: Ending, replaces: int = 0) -> Suggestion:
-    return Suggestion(text if text.strip() else "", replaces, ending.value)
+def ended(text: str, reason: StopReason, replaces: int = 0) -> Suggestion:
+    return Suggestion(text if text.strip() else "", replaces, reason.value)

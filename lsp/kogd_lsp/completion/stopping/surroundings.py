@@ -15,7 +15,7 @@ _NEAR_CHARACTERS = 8192
 _ALIGNED = re.compile(r" \S|\s+\*")  # such as the lines of a block comment, which say nothing of the style
 
 
-class Place:
+class CursorSurroundings:
     def __init__(self, language: Language, prefix: tuple[str, ...], typed: str, after: str) -> None:
         earlier, newline, line = typed.rpartition("\n")
         self.typed, self.after = line[-MAX_LINE_CHARACTERS:], after[:_NEAR_CHARACTERS]

@@ -5,6 +5,5 @@
 """
 
 from kogd_lsp.context.workspace.workspace import Workspace
-from kogd_lsp.privacy.exclusions.access import find_root
 
-__all__ = ["Workspace", "find_root"]
+__all__ = ["Workspace"]

@@ -7,16 +7,16 @@ import traceback
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from kogd_lsp.context.workspace.listing import Listing, Project
-from kogd_lsp.context.workspace.related import Gatherer, Related
-from kogd_lsp.context.workspace.resolution import Resolver
-from kogd_lsp.context.workspace.selection import Selection
+from kogd_lsp.context.workspace.listing import FileListing, Project
+from kogd_lsp.context.workspace.related import RelatedFiles, RelatedFinder
+from kogd_lsp.context.workspace.resolution import ImportResolver
+from kogd_lsp.context.workspace.selection import ContextSelector
 from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES, Summary, summarize
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language, language_for
-from kogd_lsp.privacy.exclusions.access import Access, is_too_wide, settings_above
+from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
 
 MAX_ACTIVE_FILES = 6  # whose related definitions are kept ready
 MAX_RECENT_FILES = 32
@@ -35,14 +35,14 @@ class OpenFile:
     document: Document
     language: Language
     version: object = field(default_factory=object)  # a new one after each edit
-    related: Related | None = None
-    selection: Selection = field(default_factory=Selection)
+    related: RelatedFiles | None = None
+    selection: ContextSelector = field(default_factory=ContextSelector)
 
 
-class Index:
+class WorkspaceIndex:
     """Nothing is watched or polled: editing wakes the thread, which then checks the disk for what has changed."""
 
-    def __init__(self, root: str, access: Access) -> None:
+    def __init__(self, root: str, access: AccessPolicy) -> None:
         self._root, self._access = root, access
         self._lock = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="kogd index", daemon=True)
@@ -54,7 +54,7 @@ class Index:
         self._is_urgent = True
         self._waiters: list[Future[None]] = []
         # The thread's own.
-        self._listing = Listing()
+        self._listing = FileListing()
         self._listing_due_s = self._slice_end_s = 0.0
         self._summaries: dict[str, tuple[object, Summary]] = {}
 
@@ -76,19 +76,19 @@ class Index:
                 future.set_result(None)
             else:
                 self._waiters.append(future)
-                self._hurry()
+                self._wake()
         return future
 
     def open(self, path: str, file: OpenFile) -> None:
         with self._lock:
             self._open.pop(path, None)
             self._open[path] = file
-            self._hurry()
+            self._wake()
 
     def forget(self, path: str) -> None:
         with self._lock:
             self._open.pop(path, None)
-            self._hurry()
+            self._wake()
 
     def touch(self, path: str, document: Document | None, *, is_edit: bool) -> OpenFile | None:
         """Marks a file as the one in use."""
@@ -99,7 +99,7 @@ class Index:
                 if len(self._recent) > MAX_RECENT_FILES:
                     del self._recent[next(iter(self._recent))]
             if not self._open or path != next(reversed(self._open)):
-                self._hurry()
+                self._wake()
             if (file := self._open.pop(path, None)) is None:
                 return None
             self._open[path] = file
@@ -110,7 +110,7 @@ class Index:
             self._due.add(path)
             return file
 
-    def _hurry(self) -> None:
+    def _wake(self) -> None:
         self._is_urgent = True
         self._lock.notify()
 
@@ -129,7 +129,7 @@ class Index:
             started_s = time.thread_time()
             try:
                 for path in opened.keys() - active:
-                    opened[path].related, opened[path].selection = None, Selection()
+                    opened[path].related, opened[path].selection = None, ContextSelector()
                 if not is_last:
                     self._pass(opened, due, others, is_thorough=bool(waiters))
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
@@ -156,12 +156,12 @@ class Index:
                 self._relate(project, opened, due, others)
 
     def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
-        resolver = Resolver(project, self._listing, self._pause)
-        gatherer = Gatherer(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
+        resolver = ImportResolver(project, self._listing, self._pause)
+        finder = RelatedFinder(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
         for path in due:
             file = opened[path]
             if self._wants_context(path, file):
-                file.related = gatherer.related(path, file.language, list(file.document.lines), others, file.related)
+                file.related = finder.related(path, file.language, list(file.document.lines), others, file.related)
             else:
                 file.related = None
 

@@ -8,8 +8,8 @@ from itertools import islice
 
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import LANGUAGES
-from kogd_lsp.privacy.exclusions.access import Access, Settings, repository_top, settings_above
-from kogd_lsp.privacy.exclusions.gitignore import Patterns, ignore_file
+from kogd_lsp.privacy.exclusions.access import AccessPolicy, SettingsChain, repository_top, settings_above
+from kogd_lsp.privacy.exclusions.gitignore import GitignorePatterns, ignore_file
 from kogd_lsp.privacy.exclusions.repository_settings import read_settings
 
 MAX_FILES = 100_000
@@ -28,8 +28,8 @@ _GENERATED_NAME = re.compile(
 class _Rules:
     """All that applies inside one folder."""
 
-    ignores: tuple[tuple[str, Patterns], ...]  # with the folder of each, nearest first
-    settings: Settings
+    ignores: tuple[tuple[str, GitignorePatterns], ...]  # with the folder of each, nearest first
+    settings: SettingsChain
 
     def inside(self, folder: str) -> "_Rules":
         ignores = [(folder, ignore_file(f"{folder}/{name}")) for name in (".gitignore", ".git/info/exclude")]
@@ -55,7 +55,7 @@ class _Folder:
 class Project:
     """The rules under one root as they are now. It reads each folder's rules once, so make a new one to see changes."""
 
-    def __init__(self, root: str, access: Access) -> None:
+    def __init__(self, root: str, access: AccessPolicy) -> None:
         self.root, self._access = root, access
         self._real_root = disk.real(root)
         self._rules: dict[str, _Rules | None] = {root: _rules_above(root).inside(root)}
@@ -136,7 +136,7 @@ def _rules_above(root: str) -> _Rules:
     return _Rules(() if rules.ignore(root + "/") else rules.ignores, settings_above(root))
 
 
-class Listing:
+class FileListing:
     """The project's files by name, for imports whose place depends on a build's settings."""
 
     def __init__(self) -> None:

@@ -8,8 +8,8 @@ from itertools import islice
 import msgspec
 
 from kogd_lsp.context.workspace.listing import Project
-from kogd_lsp.context.workspace.resolution import Resolver
-from kogd_lsp.context.workspace.summary import Definition, Summary, fingerprint
+from kogd_lsp.context.workspace.resolution import ImportResolver
+from kogd_lsp.context.workspace.summary import Summary, SummaryEntry, fingerprint
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import Language, language_for
 from kogd_lsp.languages.import_rules import NAME, Import
@@ -35,19 +35,19 @@ class RelatedFile:
 
 
 # Objects that the garbage collector need not visit: a full collection stops the server's thread too.
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    file: int  # its place in `Related.files`
-    definition: Definition
+class IndexEntry(msgspec.Struct, frozen=True, gc=False):
+    file: int  # its place in `RelatedFiles.files`
+    definition: SummaryEntry
 
 
 @dataclass
-class Related:
+class RelatedFiles:
     """Not changed once it is built, so that the server's thread can read it."""
 
     files: list[RelatedFile]  # the likeliest source of a name first
     shadowed: frozenset[str]  # the edited file defines these itself
     # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
-    by_name: dict[str, tuple[Entry, ...]] = field(default_factory=dict, compare=False)
+    by_name: dict[str, tuple[IndexEntry, ...]] = field(default_factory=dict, compare=False)
 
 
 @dataclass
@@ -58,15 +58,19 @@ class _Edited:
     room_definitions: int = MAX_RELATED_DEFINITIONS
 
 
-class Gatherer:
+class RelatedFinder:
     def __init__(
-        self, project: Project, resolver: Resolver, summary_of: Callable[[str], Summary], pause: Callable[[], None]
+        self,
+        project: Project,
+        resolver: ImportResolver,
+        summary_of: Callable[[str], Summary],
+        pause: Callable[[], None],
     ) -> None:
         self._project, self._resolver, self._summary_of, self._pause = project, resolver, summary_of, pause
 
     def related(
-        self, path: str, language: Language, lines: Sequence[str], others: Iterable[str], before: Related | None
-    ) -> Related:
+        self, path: str, language: Language, lines: Sequence[str], others: Iterable[str], before: RelatedFiles | None
+    ) -> RelatedFiles:
         """`others` are the open and recently edited files, the latest first. Returns `before` if that still holds."""
         edited = _Edited(disk.real(path), language, fingerprint(lines, self._pause))
         words = self._found(NAME, lines) if language.import_rules.is_named_after_use else set()
@@ -76,7 +80,7 @@ class Gatherer:
         summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
         for other, summary in islice(summaries, MAX_OTHER_FILES):
             files.append(RelatedFile(self._shown(other), False, summary))
-        related = Related(files, self._shadowed(files, language, lines))
+        related = RelatedFiles(files, self._shadowed(files, language, lines))
         if before is not None and related == before:
             return before
         for number in range(len(files)):
@@ -126,7 +130,7 @@ class Gatherer:
         edited.room_definitions -= len(summary.definitions)
         return summary
 
-    def _add_names(self, related: Related, number: int) -> None:
+    def _add_names(self, related: RelatedFiles, number: int) -> None:
         file = related.files[number]
         defined = {name for each in file.summary.definitions for name in each.names if not each.owner}
         qualifiers = [f"{name}." for name in file.names if name not in defined][-_MOST_QUALIFIERS:]
@@ -138,7 +142,7 @@ class Gatherer:
                     continue
                 names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
             keys = [*(f".{name}" for name in names), f"{definition.owner}."] if definition.owner else names + qualifiers
-            entry = Entry(number, definition)
+            entry = IndexEntry(number, definition)
             for key in keys:
                 if len(entries := related.by_name.get(key, ())) < _MOST_ENTRIES:
                     related.by_name[key] = (*entries, entry)
@@ -164,7 +168,7 @@ class Gatherer:
         return path[len(self._project.root) + 1 :]
 
 
-def _top_names(definition: Definition) -> tuple[str, ...]:
+def _top_names(definition: SummaryEntry) -> tuple[str, ...]:
     return (definition.owner,) if definition.owner else definition.names
 
 

@@ -3,17 +3,17 @@
 import posixpath
 from collections.abc import Callable, Container, Iterator
 
-from kogd_lsp.context.workspace.listing import Listing, Project
+from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, ImportRules
 
 MAX_PACKAGE_FILES = 32
 
 
-class Resolver:
+class ImportResolver:
     """Looks on the disk first, so that a new file is found at once and a project too large to list still works."""
 
-    def __init__(self, project: Project, listing: Listing, pause: Callable[[], None]) -> None:
+    def __init__(self, project: Project, listing: FileListing, pause: Callable[[], None]) -> None:
         self._project, self._listing, self._pause = project, listing, pause
 
     def files(self, rules: ImportRules, importer: str, wanted: Import, words: Container[str]) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.context.workspace.related import Entry, Related
+from kogd_lsp.context.workspace.related import IndexEntry, RelatedFiles
 from kogd_lsp.documents.document import Document, Position, size_bytes
 
 # While the user types on, a newly used name may change the choice once for this many characters.
@@ -21,11 +21,11 @@ _USE = re.compile(r"(\.|->|:)?([^\W\d]\w*)")
 _QUALIFIER = re.compile(r"(\w+)(?:\.|::?)\w*\Z")
 
 
-class Selection:
+class ContextSelector:
     """Remembers the last choice for one document, and keeps it for as long as it will do."""
 
     def __init__(self) -> None:
-        self._related: Related | None = None
+        self._related: RelatedFiles | None = None
         self._budget_bytes = 0
         self._files: tuple[ContextFile, ...] = ()
         self._considered: set[str] = set()  # names that are shown, or that were near the cursor and did not fit
@@ -33,7 +33,7 @@ class Selection:
         self._credit_characters = CHARACTERS_PER_CHANGE
 
     def files(
-        self, related: Related, document: Document, cursor: Position, budget_bytes: int
+        self, related: RelatedFiles, document: Document, cursor: Position, budget_bytes: int
     ) -> tuple[ContextFile, ...]:
         typed_characters = abs(document.characters - self._characters) if self._related else 0
         self._credit_characters = min(
@@ -55,7 +55,7 @@ class Selection:
         self._line, self._characters = cursor.line, document.characters
         return self._files
 
-    def _is_current(self, related: Related) -> bool:
+    def _is_current(self, related: RelatedFiles) -> bool:
         """Whether every file that is shown may still be used, and is as it was."""
         summaries = {file.path: file.summary for file in related.files}
         old = self._related
@@ -65,24 +65,24 @@ class Selection:
             summaries.get(file.path) is file.summary for file in old.files if file.path in shown
         )
 
-    def _lacks(self, related: Related, names: Iterable[str], with_imports: bool = False) -> bool:
+    def _lacks(self, related: RelatedFiles, names: Iterable[str], with_imports: bool = False) -> bool:
         if with_imports and self._related and not set(_imported_names(related)) <= set(_imported_names(self._related)):
             return True
         return any(name in related.by_name and name not in self._considered for name in names)
 
-    def _choose(self, related: Related, document: Document, cursor: Position, budget_bytes: int) -> None:
-        page = _Page(related, budget_bytes)
+    def _choose(self, related: RelatedFiles, document: Document, cursor: Position, budget_bytes: int) -> None:
+        snippets = _SnippetSet(related, budget_bytes)
         names = [*_names_near(document, cursor, _LINES_ABOVE, _LINES_BELOW), *_imported_names(related)]
         known = [name for name in dict.fromkeys(names) if name in related.by_name]
         self._considered = set(_names_near(document, cursor, 3, 0)).intersection(known)
-        self._considered.update(name for name in known if page.add_name(name))
-        self._files = page.files()
+        self._considered.update(name for name in known if snippets.add_name(name))
+        self._files = snippets.files()
 
 
-class _Page:
+class _SnippetSet:
     """The chosen pieces of each file, within a budget."""
 
-    def __init__(self, related: Related, budget_bytes: int) -> None:
+    def __init__(self, related: RelatedFiles, budget_bytes: int) -> None:
         self._related, self._room_bytes = related, budget_bytes
         self._members_bytes = min(_MEMBERS_BYTES, budget_bytes // 2)
         self._pieces: dict[int, dict[int, str]] = {}
@@ -107,14 +107,14 @@ class _Page:
             self._add_members([member for member in members if member.definition.owner])
         return bool(added)
 
-    def _add_members(self, entries: Iterable[Entry]) -> None:
+    def _add_members(self, entries: Iterable[IndexEntry]) -> None:
         floor_bytes = max(self._room_bytes - self._members_bytes, 0)
         for entry in entries:
             name = entry.definition.names[0]
             if not name.startswith("_") or name in ("__init__", "__call__"):
                 self._add(entry, self._room_bytes - floor_bytes)
 
-    def _add(self, entry: Entry, room_bytes: int) -> bool:
+    def _add(self, entry: IndexEntry, room_bytes: int) -> bool:
         chosen = self._pieces.get(entry.file, {})
         new = {place: text for place, text in entry.definition.pieces if place not in chosen}
         cost_bytes = sum(map(size_bytes, new.values()))
@@ -136,12 +136,12 @@ class _Page:
         )
 
 
-def _imported_names(related: Related) -> Iterator[str]:
+def _imported_names(related: RelatedFiles) -> Iterator[str]:
     return (name for file in related.files for name in file.names)
 
 
 def _names_near(document: Document, cursor: Position, above: int, below: int) -> Iterator[str]:
-    """The keys of `Related.by_name` that the lines round the cursor ask for, nearest first."""
+    """The keys of `RelatedFiles.by_name` that the lines round the cursor ask for, nearest first."""
     lines = document.lines
     typed = lines[cursor.line][max(cursor.column - _LINE_CHARACTERS, 0) : cursor.column]
     if qualifier := _QUALIFIER.search(typed[-60:]):

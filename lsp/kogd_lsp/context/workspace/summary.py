@@ -8,14 +8,13 @@ from itertools import islice
 import msgspec
 from tree_sitter import Node
 
-from kogd_lsp.languages import Language
-from kogd_lsp.languages import parsing as syntax
+from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
 from kogd_lsp.languages.import_rules import NAME, Import
 from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.languages.queries import is_a
-from kogd_lsp.privacy import hide_source_file
+from kogd_lsp.privacy.masking.masker import redact_source_file
 
 MAX_FILE_BYTES = 512 * 1024
 MAX_DEFINITIONS = 2000
@@ -33,14 +32,14 @@ _COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequ
 Piece = tuple[int, str]  # whole lines, and where in the file they stand
 
 
-class Definition(msgspec.Struct, frozen=True, gc=False):
+class SummaryEntry(msgspec.Struct, frozen=True, gc=False):
     names: tuple[str, ...]
     owner: str  # the type of which it is a member, if any
     pieces: tuple[Piece, ...]  # with the first and last lines of what encloses it; masked
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False):
-    definitions: tuple[Definition, ...] = ()
+    definitions: tuple[SummaryEntry, ...] = ()
     imports: tuple[Import, ...] = ()
     fingerprint: Sequence[int] = ()
 
@@ -52,10 +51,10 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
     if len(text.encode()) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
         return Summary()
     # The file is masked whole, since a summary leaves out much of what a credential is known by.
-    source = hide_source_file(text, pause).encode()
+    source = redact_source_file(text, pause).encode()
     parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
-    tree = syntax.parse(language, parsed, _DEADLINE_S, pause)
-    found = _Reader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
+    tree = parsing.parse(language, parsed, _DEADLINE_S, pause)
+    found = _SummaryReader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
     definitions = tuple(islice(found, MAX_DEFINITIONS))
 
     pause()
@@ -74,16 +73,16 @@ def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
     return hashes
 
 
-class _Reader:
+class _SummaryReader:
     def __init__(self, language: Language, source: bytes, pause: Callable[[], None]) -> None:
         self._language, self._source, self._pause = language, source, pause
 
-    def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+    def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
         if depth > _MAX_DEPTH:
             return
         comment: Node | None = None
         enclosing = frame
-        for outer in syntax.children(parent):
+        for outer in parsing.children(parent):
             self._pause()
             if outer.is_error or not outer.is_extra:
                 found = declaration_in(self._language, outer)
@@ -95,7 +94,7 @@ class _Reader:
 
     def _member(
         self, found: Declaration, comment: Node | None, owner: str, frame: tuple[Piece, ...], depth: int
-    ) -> Iterator[Definition]:
+    ) -> Iterator[SummaryEntry]:
         outer = found.statement
         if found.kind == "transparent":
             yield from self.members(found.node, owner, frame, depth + 1)
@@ -110,7 +109,7 @@ class _Reader:
 
     def _container(
         self, found: Declaration, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
-    ) -> Iterator[Definition]:
+    ) -> Iterator[SummaryEntry]:
         outer, node = found.statement, found.node
         is_braced = self._source[body.start_byte : body.start_byte + 1] == b"{"
         end = body.start_byte + 1 if is_braced else (header_end(node) or body).end_byte
@@ -121,10 +120,10 @@ class _Reader:
             frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
         name = self._last_name(found.name)
         if name and found.kind == "class":
-            yield Definition((name,), owner, frame)
+            yield SummaryEntry((name,), owner, frame)
         yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
 
-    def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[Definition]:
+    def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
         keyword = node.children[0]
         if self._text(keyword.end_byte, keyword.end_byte + 2).strip() == "(":
             opening = f"{self._text(keyword.start_byte, keyword.end_byte)} (\n"
@@ -133,14 +132,14 @@ class _Reader:
             found = declaration_in(self._language, node.named_children[0])
             yield from self._definition(found._replace(statement=node), "", comment)
 
-    def _definition(self, found: Declaration, owner: str, frame: tuple[Piece, ...]) -> Iterator[Definition]:
+    def _definition(self, found: Declaration, owner: str, frame: tuple[Piece, ...]) -> Iterator[SummaryEntry]:
         outer = found.statement
         names = tuple(filter(None, map(self._last_name, (found.name, *found.enumerators))))
         limit_bytes = _VALUE_BYTES if found.kind == "value" else _TYPE_BYTES
         if not names or (text := self._signature(found) or self._abridged(outer, limit_bytes)) is None:
             return
         owner = self._last_name(found.owner) if found.owner else owner
-        yield Definition(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
+        yield SummaryEntry(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
 
     def _signature(self, found: Declaration) -> str | None:
         """Of a function, or of a name that is given one."""

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.context.workspace.index import Index, OpenFile
+from kogd_lsp.context.workspace.index import OpenFile, WorkspaceIndex
 from kogd_lsp.context.workspace.listing import Project
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.privacy.exclusions.access import Access, is_too_wide, settings_above
+from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
 
 
 class Workspace:
@@ -19,8 +19,10 @@ class Workspace:
 
     def __init__(self, root: Path | None, preferences: Preferences) -> None:
         self._root = None if root is None else disk.absolute(root).rstrip("/")
-        self._access = Access(self._root, preferences)
-        self._index = Index(self._root, self._access) if self._root is not None and preferences.other_files else None
+        self._access = AccessPolicy(self._root, preferences)
+        self._index = (
+            WorkspaceIndex(self._root, self._access) if self._root is not None and preferences.other_files else None
+        )
         # A home folder's name is the user's, not a repository's.
         self.name = "" if self._root is None or is_too_wide(self._root) else plain(self._root.rpartition("/")[2])
 

@@ -10,7 +10,7 @@ from kogd_lsp.privacy.exclusions.excluded_paths import ExclusionError, Exclusion
 from kogd_lsp.privacy.exclusions.repository_settings import FILE_NAME, RepositorySettings, read_settings
 from kogd_lsp.privacy.exclusions.secret_files import secret_kind
 
-Settings = list[tuple[str, RepositorySettings]]  # with the folder of each
+SettingsChain = list[tuple[str, RepositorySettings]]  # with the folder of each
 
 
 def find_root(path: Path) -> Path:
@@ -34,19 +34,19 @@ def _nearest_with(folder: str, name: str) -> str | None:
     return None if found is None or is_too_wide(found) else found
 
 
-def settings_above(path: str) -> Settings:
+def settings_above(path: str) -> SettingsChain:
     """Every `.kogd.toml` above a path counts, so that opening a subfolder does not lift a repository's exclusions."""
     folders = (folder for folder in disk.ancestors(path) if disk.exists(f"{folder}/{FILE_NAME}"))
     return [(folder, settings) for folder in folders if (settings := read_settings(folder))]
 
 
-class Access:
+class AccessPolicy:
     def __init__(self, root: str | None, preferences: Preferences) -> None:
         self.problem: str | None = None
         self._excluded, self._languages = exclusions(()), excluded_languages(())
         setting = "exclude"
         try:
-            self._excluded = Exclusions(preferences.exclude, names_places=True)
+            self._excluded = Exclusions(preferences.exclude, allows_absolute=True)
             setting = "exclude_languages"
             self._languages = ExcludedLanguages(preferences.exclude_languages)
         except ExclusionError as fault:
@@ -67,7 +67,7 @@ class Access:
             return reason
         return self.named_refusal(target, settings_above(target)) if target != path else None
 
-    def named_refusal(self, path: str, above: Settings, language_identifier: str = "") -> str | None:
+    def named_refusal(self, path: str, above: SettingsChain, language_identifier: str = "") -> str | None:
         """Judges by the name alone. A folder's path ends in a slash."""
         name = repr(path.rpartition("/")[2])
         if kind := secret_kind(path, language_identifier):
@@ -82,7 +82,7 @@ class Access:
             if settings.is_faulty:
                 return settings.problem
             excluded = exclusions(settings.exclude)
-            if excluded.names(folded(path[len(folder) + 1 :])) or excluded.names_place(folded(path), (folder,)):
+            if excluded.names(folded(path[len(folder) + 1 :])) or excluded.matches_absolute(folded(path), (folder,)):
                 return f"{name} is excluded by {settings.path}"
             if language := excluded_languages(settings.exclude_languages).match(path, language_identifier):
                 return f"{language} is excluded by {settings.path}"
@@ -95,7 +95,7 @@ class Access:
             names = list(_tails(path))  # outside the workspace, any folder above could be the top
         else:
             names = [name for top in self._folded_tops if (name := disk.relative(path, top))]
-        return any(map(self._excluded.names, names)) or self._excluded.names_place(path, self._tops)
+        return any(map(self._excluded.names, names)) or self._excluded.matches_absolute(path, self._tops)
 
 
 def _pattern_tops(root: str) -> list[str]:

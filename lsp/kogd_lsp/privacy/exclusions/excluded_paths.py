@@ -18,7 +18,7 @@ from itertools import chain, islice
 import bracex
 
 from kogd_lsp.documents import disk
-from kogd_lsp.privacy.exclusions.gitignore import MAX_WILDCARDS, Patterns
+from kogd_lsp.privacy.exclusions.gitignore import MAX_WILDCARDS, GitignorePatterns
 
 MAX_ALTERNATIVES = 100  # that the braces of one pattern may stand for
 _MAX_ENTRIES = 200  # of an excluded folder are searched for links
@@ -46,12 +46,12 @@ class ExclusionError(ValueError):
 class Exclusions:
     """Raises `ExclusionError`. Only the user's own patterns may name places such as `~/clients`."""
 
-    def __init__(self, lines: tuple[str, ...], *, names_places: bool) -> None:
+    def __init__(self, lines: tuple[str, ...], *, allows_absolute: bool) -> None:
         self._relative: list[tuple[str, str]] = []  # "!" or "", and the pattern
         self._places: list[tuple[str, str, str]] = []  # "!" or "", a path, and the pattern for what is below it
         for line in lines:
             try:
-                self._add(line.strip(), names_places)
+                self._add(line.strip(), allows_absolute)
             except ExclusionError as cure:
                 raise ExclusionError(f"has a faulty pattern {line[:60]!r}; {cure}") from None
         self._patterns = _compiled(tuple(sign + pattern for sign, pattern in self._relative))
@@ -61,7 +61,7 @@ class Exclusions:
         """The path is `folded`, and a folder's ends in a slash."""
         return self._patterns.excludes(relative_path)
 
-    def names_place(self, path: str, tops: tuple[str, ...]) -> bool:
+    def matches_absolute(self, path: str, tops: tuple[str, ...]) -> bool:
         """Whether a pattern leads to this absolute, `folded` path: by itself, or from one of `tops` through a link."""
         return not self.is_empty and _places(self, tops, int(time.monotonic())).excludes(path.lstrip("/"))
 
@@ -77,7 +77,7 @@ class Exclusions:
                 elif start and os.path.lexists(place := _on_disk(f"{real_top}/{start}")):
                     yield from (sign + each for each in _through_links(place, rest))
 
-    def _add(self, line: str, names_places: bool) -> None:
+    def _add(self, line: str, allows_absolute: bool) -> None:
         sign, line = ("!", line[1:]) if line.startswith("!") else ("", line)
         if sign and not line:
             raise ExclusionError("write a pattern after the !")
@@ -87,12 +87,12 @@ class Exclusions:
         for written in alternatives if sign else chain(alternatives, *map(_listed, alternatives)):
             pattern = _normalized(written)
             if start := _HOME_OR_VARIABLE.match(pattern):
-                if not names_places:
+                if not allows_absolute:
                     raise ExclusionError("write a path from the folder of this file")
                 more, rest = _split(pattern[start.end() :])
                 self._places.append((sign, disk.absolute(_expanded(start[0]) + more).rstrip("/"), rest))
                 continue
-            if names_places and _ABSOLUTE.match(written) and _split(pattern)[0]:  # `/*` is not the whole disk
+            if allows_absolute and _ABSOLUTE.match(written) and _split(pattern)[0]:  # `/*` is not the whole disk
                 self._places.append((sign, *_split(pattern)))
             self._relative.append((sign, pattern))
         if "[" in line or "{" in line:  # folders are also named so, as `app/[id]` is
@@ -103,7 +103,7 @@ class Exclusions:
 @lru_cache(maxsize=64)
 def exclusions(lines: tuple[str, ...]) -> Exclusions:
     """Those of a repository's settings."""
-    return Exclusions(lines, names_places=False)
+    return Exclusions(lines, allows_absolute=False)
 
 
 def folded(name: str) -> str:
@@ -145,7 +145,7 @@ def _normalized(written: str) -> str:
     is_anchored = "/" in written.rstrip("/") and "/" not in path and not _HOME_OR_VARIABLE.match(path)
     pattern = ("/" if is_anchored else "") + path.replace("//", "/") + ("/" if written.endswith("/") else "")
     pattern = "\\" + pattern if pattern.startswith("#") else pattern
-    if Patterns([pattern]).faulty:
+    if GitignorePatterns([pattern]).faulty:
         raise ExclusionError(f"write it as in .gitignore, with at most {MAX_WILDCARDS} wildcards")
     return pattern
 
@@ -184,14 +184,14 @@ def _below(place: str, rest: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _places(rules: Exclusions, tops: tuple[str, ...], second: int) -> Patterns:
+def _places(rules: Exclusions, tops: tuple[str, ...], second: int) -> GitignorePatterns:
     """Links are followed anew each `second`, since to do so for each file would slow a workspace's listing down."""
     return _compiled(tuple(rules.place_patterns(tops)))
 
 
 @lru_cache(maxsize=128)
-def _compiled(patterns: tuple[str, ...]) -> Patterns:
+def _compiled(patterns: tuple[str, ...]) -> GitignorePatterns:
     patterns = tuple(each + "/*" if each.endswith("/**") else each for each in patterns)  # not the folder itself
     # Git excludes all that is in a folder which `private/*` matches, since it never looks inside.
     with_folders = ((each, each + "/") if each.endswith("/*") else (each,) for each in patterns)
-    return Patterns(map(folded, chain.from_iterable(with_folders)))
+    return GitignorePatterns(map(folded, chain.from_iterable(with_folders)))

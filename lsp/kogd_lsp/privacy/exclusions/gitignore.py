@@ -13,7 +13,7 @@ _MAX_IGNORE_BYTES = 256 * 1024
 _WILDCARD = re.compile(r"\*+")
 
 
-class Patterns:
+class GitignorePatterns:
     def __init__(self, lines: Iterable[str]) -> None:
         self.faulty: list[str] = []
         compiled = []
@@ -42,7 +42,7 @@ class Patterns:
         return bool(last and last.include)
 
 
-def ignore_file(path: str) -> Patterns | None:
+def ignore_file(path: str) -> GitignorePatterns | None:
     try:
         return _ignore_patterns(read_bytes(path, _MAX_IGNORE_BYTES))
     except OSError:
@@ -50,6 +50,6 @@ def ignore_file(path: str) -> Patterns | None:
 
 
 @lru_cache(maxsize=1024)
-def _ignore_patterns(data: bytes) -> Patterns:
+def _ignore_patterns(data: bytes) -> GitignorePatterns:
     # Git reads the file as bytes and skips what it cannot use.
-    return Patterns(re.split(r"\r?\n", data.decode("utf-8-sig", "surrogateescape")))
+    return GitignorePatterns(re.split(r"\r?\n", data.decode("utf-8-sig", "surrogateescape")))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 
 from kogd_lsp.privacy.masking.named_values import first_open_name, named_credentials
-from kogd_lsp.privacy.masking.names import Certainty, telling_names
+from kogd_lsp.privacy.masking.names import Certainty, sensitive_names
 from kogd_lsp.privacy.masking.placeholders import HIDDEN, WHOLE_PLACEHOLDER, Pieces, Placeholders
 from kogd_lsp.privacy.masking.preceding import OPEN_ANNOTATION
 from kogd_lsp.privacy.masking.records import LINES_ABOVE
@@ -27,7 +27,7 @@ _CONFIGURATION = re.compile(
 
 
 @dataclass(frozen=True)
-class Window:
+class MaskedWindow:
     prefix: tuple[str, ...]
     typed: str
     suffix: str
@@ -49,28 +49,30 @@ class Masker:
         return self._placeholders.restore(text)
 
 
-def hide(text: str, path: str = "") -> str:
+def redact(text: str, path: str = "") -> str:
     """Masks for good, with one placeholder for all, so that the same text always gives the same prompt."""
-    return _hidden(text, credentials(text, _is_configuration(path)))
+    return _redacted(text, credentials(text, _is_configuration(path)))
 
 
-def hide_source_file(text: str, pause: Callable[[], None]) -> str:
-    """As `hide`, for work in the background: it searches overlapping stretches, and pauses between them."""
+def redact_source_file(text: str, pause: Callable[[], None]) -> str:
+    """As `redact`, for work in the background: it searches overlapping stretches, and pauses between them."""
     spans: list[Span] = []
     for start in range(0, len(text), _CHARACTERS_BETWEEN_PAUSES):
         pause()
         end, first = start + _CHARACTERS_BETWEEN_PAUSES, max(start - REACH_CHARACTERS, 0)
         found = credentials(text[first : end + REACH_CHARACTERS])
         spans += _moved(_within(found, start - first, end - first), start)
-    return _hidden(text, spans)
+    return _redacted(text, spans)
 
 
-def _hidden(text: str, spans: list[Span]) -> str:
+def _redacted(text: str, spans: list[Span]) -> str:
     pieces = _cut(text, spans)
     return HIDDEN.join(_with_copies(pieces, _copied(pieces[1::2]))[::2])
 
 
-def hide_window(prefix: tuple[str, ...], typed: str, suffix: str, path: str = "", beside: Iterable[str] = ()) -> Window:
+def mask_window(
+    prefix: tuple[str, ...], typed: str, suffix: str, path: str = "", beside: Iterable[str] = ()
+) -> MaskedWindow:
     """Masks a request's parts as the one text that they are. Only the lines at the cursor are searched anew.
 
     `beside` has the request's other texts, which are masked for good. Their placeholder is then not used here.
@@ -80,18 +82,18 @@ def hide_window(prefix: tuple[str, ...], typed: str, suffix: str, path: str = ""
     near, rest = _split_after_lines(suffix, _NEAR_LINES)
     above = tuple(filter(None, (*prefix, ended + line_end)))
     parts_above, lead = _cut_parts(
-        "", above, _bearing_from_below(head + near + rest[:_LOOK_BACK_CHARACTERS]), is_configuration
+        "", above, _context_below(head + near + rest[:_LOOK_BACK_CHARACTERS]), is_configuration
     )
 
     cursor, text = len(lead) + len(head), lead + head + near
-    around = text + _bearing_from_below(rest)
+    around = text + _context_below(rest)
     spans = [*credentials(around, is_configuration), *begun_credentials(around[:cursor])]
     in_credential = any(start < cursor <= end for start, end in spans)
     spans += _lookalikes(around)
     at_cursor = _cut(head, _within(spans, len(lead), cursor)), _cut(near, _within(spans, cursor, len(text)))
     # What is out of the reach of the cursor's line is a part of its own, so that it stays in the cache.
     below = _split_after_lines(rest, REACH_LINES)
-    parts_below, _ = _cut_parts(_bearing_from_above(text, is_configuration), below, "", is_configuration)
+    parts_below, _ = _cut_parts(_context_above(text, is_configuration), below, "", is_configuration)
 
     parts = (*parts_above, *at_cursor, *parts_below)
     placeholders = Placeholders(numbers_first=any(HIDDEN in text for text in beside))
@@ -100,7 +102,7 @@ def hide_window(prefix: tuple[str, ...], typed: str, suffix: str, path: str = ""
     masked = [placeholders.join(_with_copies(pieces, copied) if copied else pieces) for pieces in parts]
     first_typed, first_below = len(above) - bool(line_end), len(above) + 1
     typed, suffix = "".join(masked[first_typed:first_below]), "".join(masked[first_below:])
-    return Window(tuple(masked[:first_typed]), typed, suffix, in_credential, placeholders)
+    return MaskedWindow(tuple(masked[:first_typed]), typed, suffix, in_credential, placeholders)
 
 
 def credentials(text: str, is_configuration: bool = False) -> list[Span]:
@@ -142,8 +144,8 @@ def _cut_parts(lead: str, parts: tuple[str, ...], below: str, is_configuration: 
     cut = []
     for index, part in enumerate(parts, 1):
         following = "".join(parts[index : index + LINES_ABOVE]) + below
-        cut.append(_cut_part(lead, part, _bearing_from_below(following), is_configuration))
-        lead = _bearing_from_above(lead + part, is_configuration)
+        cut.append(_cut_part(lead, part, _context_below(following), is_configuration))
+        lead = _context_above(lead + part, is_configuration)
     return tuple(cut), lead
 
 
@@ -154,7 +156,7 @@ def _split_after_lines(text: str, count: int) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=512)
-def _bearing_from_above(text: str, is_configuration: bool) -> str:
+def _context_above(text: str, is_configuration: bool) -> str:
     """The last line, or more if an annotation or a name's value may go on. Less keeps more parts in the cache."""
     text = _last_lines(text, REACH_LINES)
     if "PRIVATE KEY" in text:
@@ -166,10 +168,10 @@ def _bearing_from_above(text: str, is_configuration: bool) -> str:
 
 
 @lru_cache(maxsize=64)
-def _bearing_from_below(text: str) -> str:
+def _context_below(text: str) -> str:
     """The first lines, if they may name a value above them or end a private key."""
     lines = "\n".join(text[:REACH_CHARACTERS].split("\n", LINES_ABOVE)[:LINES_ABOVE]) + "\n"
-    is_needed = "PRIVATE KEY" in lines or any(name.certainty > Certainty.VAGUE for name in telling_names(lines))
+    is_needed = "PRIVATE KEY" in lines or any(name.certainty > Certainty.VAGUE for name in sensitive_names(lines))
     return lines if is_needed else ""
 
 

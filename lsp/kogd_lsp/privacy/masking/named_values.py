@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from kogd_lsp.privacy.masking.bare_values import NOT_A_VALUE, bare_value
-from kogd_lsp.privacy.masking.names import LINE_REACH, Certainty, TellingName, telling_names
+from kogd_lsp.privacy.masking.names import LINE_REACH, Certainty, SensitiveName, sensitive_names
 from kogd_lsp.privacy.masking.preceding import preceding_literals, statement_start
 from kogd_lsp.privacy.masking.records import heads_record, record_values
 from kogd_lsp.privacy.masking.shapes import Span, looks_random
@@ -42,7 +42,7 @@ def named_credentials(text: str, *, is_configuration: bool) -> Iterator[Span]:
     """In a configuration file a word without quotes is a value. In code it is far more often a variable."""
     covered = searched = position = 0
     allowance = _MOST_SAVED_TOKENS
-    for name in telling_names(text):
+    for name in sensitive_names(text):
         if name.start < covered:
             continue
         if name.certainty < Certainty.SURE and not _may_be_near_credential(text, name):
@@ -79,14 +79,14 @@ def _bare_pieces(text: str, bare: re.Match[str]) -> list[Span]:
     return [bare.span(1), rest.span(1)] if rest else [bare.span(1)]
 
 
-def _may_be_near_credential(text: str, name: TellingName) -> bool:
+def _may_be_near_credential(text: str, name: SensitiveName) -> bool:
     """A quick test that spares most of the work for names such as `key` and `token`, which some code is full of."""
     return bool(_DIGIT_OR_LONG_WORD.search(text, max(name.start - LINE_REACH, 0), name.end + 2 * LINE_REACH))
 
 
-def first_open_name(text: str, *, is_configuration: bool) -> TellingName | None:
+def first_open_name(text: str, *, is_configuration: bool) -> SensitiveName | None:
     """The first name whose value may go on after the end of the text."""
-    for name in telling_names(text):
+    for name in sensitive_names(text):
         if heads_record(text, name, is_configuration=is_configuration):
             return name
         if NamedStatement(text, name, _MOST_TOKENS).is_open:
@@ -94,7 +94,7 @@ def first_open_name(text: str, *, is_configuration: bool) -> TellingName | None:
     return None
 
 
-def _literals(text: str, name: TellingName, statement: NamedStatement) -> Iterator[Span]:
+def _literals(text: str, name: SensitiveName, statement: NamedStatement) -> Iterator[Span]:
     given = [*preceding_literals(text, name), *statement.given]
     pieces = [piece for literal in given for piece in _fixed_pieces(text, name, literal)]
     values = [text[start:end] for start, end in pieces]
@@ -110,7 +110,7 @@ def _literals(text: str, name: TellingName, statement: NamedStatement) -> Iterat
             yield start, end
 
 
-def _fixed_pieces(text: str, name: TellingName, literal: CodeToken) -> list[Span]:
+def _fixed_pieces(text: str, name: SensitiveName, literal: CodeToken) -> list[Span]:
     """What a literal adds to the value: not the variables that are filled in, nor a separator or another name."""
     start, end = literal.content
     value = text[start:end]
@@ -129,7 +129,7 @@ def _fixed_pieces(text: str, name: TellingName, literal: CodeToken) -> list[Span
     return [] if is_separator else content_lines(text, literal)
 
 
-def _elsewhere_in_line(text: str, name: TellingName, line: Span, is_configuration: bool) -> Iterator[Span]:
+def _elsewhere_in_line(text: str, name: SensitiveName, line: Span, is_configuration: bool) -> Iterator[Span]:
     """What looks like a credential anywhere in the name's line, as in `check("...", password)` or in a comment."""
     before = text[name.line_start : name.start]
     is_in_comment = _COMMENT.search(before)

@@ -34,7 +34,7 @@ class Certainty(IntEnum):
     SURE = 3  # any value is a credential
 
 
-class TellingName(NamedTuple):
+class SensitiveName(NamedTuple):
     start: int
     end: int
     line_start: int
@@ -69,7 +69,7 @@ class TellingName(NamedTuple):
         return " " in value and value[0].isupper() and self.words.rpartition("_")[2] in value.lower()
 
 
-def telling_names(text: str) -> list[TellingName]:
+def sensitive_names(text: str) -> list[SensitiveName]:
     """In the order of the text. Plain searches for a few words are many times faster than a pattern for every name."""
     lowered = text.encode("ascii", "replace").lower()  # one byte for each character
     spans: set[Span] = set()
@@ -86,7 +86,7 @@ def telling_names(text: str) -> list[TellingName]:
         if meaning := _meaning(text[start:end]):
             earliest = max(start - LINE_REACH, 0)
             line_start = max(text.rfind("\n", earliest, start) + 1, earliest)
-            names.append(TellingName(start, end, line_start, text[start:end], *meaning))
+            names.append(SensitiveName(start, end, line_start, text[start:end], *meaning))
     return names
 
 

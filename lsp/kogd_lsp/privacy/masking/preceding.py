@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kogd_lsp.privacy.masking.names import LINE_REACH, TellingName
+from kogd_lsp.privacy.masking.names import LINE_REACH, SensitiveName
 from kogd_lsp.privacy.masking.records import LINES_ABOVE
 from kogd_lsp.privacy.masking.statements import PAIRING_CALL
 from kogd_lsp.privacy.masking.tokens import CodeToken
@@ -24,7 +24,7 @@ _CONTINUED_LINES = re.compile(
 )
 
 
-def preceding_literals(text: str, name: TellingName) -> Iterator[CodeToken]:
+def preceding_literals(text: str, name: SensitiveName) -> Iterator[CodeToken]:
     """Those that are the name's value, as in `@DefaultValue("...") String password` and `"...".equals(password)`."""
     start = _start_of_lines_above(text, name)
     matches = [pair.search(text, max(start, name.start - 150), name.start) for pair in _PAIRS]
@@ -35,12 +35,12 @@ def preceding_literals(text: str, name: TellingName) -> Iterator[CodeToken]:
         yield CodeToken("literal", text[first - 1 : last + 1], first - 1, last + 1, (first, last))
 
 
-def statement_start(text: str, name: TellingName) -> int:
+def statement_start(text: str, name: SensitiveName) -> int:
     """The start of the name's line, or of the lines above it if they are earlier arguments or a wrapped command."""
     above = _CONTINUED_LINES.search(text, _start_of_lines_above(text, name), name.line_start)
     return above.start() if above else name.line_start
 
 
-def _start_of_lines_above(text: str, name: TellingName) -> int:
+def _start_of_lines_above(text: str, name: SensitiveName) -> int:
     earliest = max(name.start - LINE_REACH, 0)
     return name.start - len("\n".join(text[earliest : name.start].split("\n")[-LINES_ABOVE - 1 :]))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kogd_lsp.privacy.masking.names import TellingName
+from kogd_lsp.privacy.masking.names import SensitiveName
 from kogd_lsp.privacy.masking.shapes import Span
 from kogd_lsp.privacy.masking.statements import VALUE_KEY
 from kogd_lsp.privacy.masking.tokens import REACH_CHARACTERS, REACH_LINES
@@ -33,19 +33,19 @@ _BLOCK_LINE = re.compile(r"\r?\n([ \t]*+)(?P<item>- )?(?P<text>[^\r\n]*[^\s])[ \
 _ENTRY = re.compile(r"""["']?[\w.-]+["']?:(?:\s|$)|[#{\[]""")
 
 
-def heads_record(text: str, name: TellingName, *, is_configuration: bool) -> bool:
+def heads_record(text: str, name: SensitiveName, *, is_configuration: bool) -> bool:
     """Whether `record_values` may find values in the lines below the name."""
     is_block = is_configuration and _BLOCK_HEAD.match(text, name.end)
     return bool(is_block or _naming_key(text, name)) or "<" in text[name.line_start : name.start]
 
 
-def _naming_key(text: str, name: TellingName) -> re.Match[str] | None:
+def _naming_key(text: str, name: SensitiveName) -> re.Match[str] | None:
     """A key such as `name`, if the telling name is its value."""
     before = text[max(name.start - 80, 0) : name.start]
     return _NAMED_BY_KEY.search(before) if before.rstrip("\"'\\ ").endswith(("=", ":", ">", "/")) else None
 
 
-def record_values(text: str, name: TellingName, *, is_configuration: bool) -> Iterator[Span]:
+def record_values(text: str, name: SensitiveName, *, is_configuration: bool) -> Iterator[Span]:
     before, key = text[max(name.start - 200, 0) : name.start], _naming_key(text, name)
     is_in_tag = (key or before.endswith(("<", ":"))) and _TAG_BEFORE.search(before, max(before.rfind("<"), 0))
     if is_in_tag and (element := _OWN_TEXT.match(text, name.end)):
@@ -59,7 +59,7 @@ def record_values(text: str, name: TellingName, *, is_configuration: bool) -> It
         yield from _block_values(text, head, len(line) - len(line.lstrip(" \t-")))
 
 
-def _sibling_values(text: str, name: TellingName, key_start: int, is_configuration: bool) -> Iterator[Span]:
+def _sibling_values(text: str, name: SensitiveName, key_start: int, is_configuration: bool) -> Iterator[Span]:
     """As in `{"name": "DB_PASSWORD", "value": "..."}`, in either order and in any format."""
     start = key_start
     for _ in range(LINES_ABOVE + 1):

@@ -8,7 +8,7 @@ import re
 import string
 from dataclasses import dataclass
 
-from kogd_lsp.privacy.masking.names import LINE_REACH, TellingName
+from kogd_lsp.privacy.masking.names import LINE_REACH, SensitiveName
 from kogd_lsp.privacy.masking.tokens import NO_TOKEN, CodeToken, tokens
 
 VALUE_KEY = r"(?i:default(?:_?value)?|def_?value|fallback|initial|val(?:ue)?|content|(?:secret_?)?string(?:_?value)?)"
@@ -63,7 +63,7 @@ _NUMBER = re.compile(r"[0-9]{4,}|0x[0-9A-Fa-f]+")
 
 
 @dataclass
-class _Level:
+class _BracketLevel:
     """One pair of brackets, or the statement outside all."""
 
     is_value: bool  # whether its present argument is part of the name's value
@@ -75,7 +75,7 @@ class _Level:
 class NamedStatement:
     """`given` holds the literals that make up the value, and `others` the rest of those after the name."""
 
-    def __init__(self, text: str, name: TellingName, max_tokens: int) -> None:
+    def __init__(self, text: str, name: SensitiveName, max_tokens: int) -> None:
         self.given: list[CodeToken] = []
         self.others: list[CodeToken] = []
         self._text, self._name = text, name
@@ -129,13 +129,13 @@ class NamedStatement:
             is_adjacent = self._last.start == self._name.start
             if self._gives_value(token, words, is_called):
                 self._operator = token
-                return self._read_value(_Level(True))
+                return self._read_value(_BracketLevel(True))
             if token.kind == "literal":
                 if not self._is_given_without_operator(token, is_adjacent):
                     self.others.append(token)
                     return None
                 self.given.append(token)
-                return self._read_value(_Level(True))
+                return self._read_value(_BracketLevel(True))
             if token.kind == "newline" and token.text.startswith("\\"):
                 self._token = self._last._replace(end=token.start)
                 continue
@@ -143,7 +143,7 @@ class NamedStatement:
                 is_called = is_called or (token.text == "(" and is_adjacent)
                 self._read_value(self._brackets_after_name(token, is_adjacent))
             elif token.text == "," and _IN_PAIRING_CALL.search(self._before[-60:]):
-                return self._read_value(_Level(True, False, ")"))
+                return self._read_value(_BracketLevel(True, False, ")"))
             elif token.text == "," and self._is_key and not self._has_targets:
                 return self._read_later_arguments() if is_adjacent else None
             elif token.kind == "word":
@@ -190,15 +190,15 @@ class NamedStatement:
         is_in_brackets = before.count("(") + before.count("{") > before.count(")") + before.count("}")
         return bool(_CONDITION.match(before)) and not is_in_brackets and ": " not in before
 
-    def _brackets_after_name(self, opener: CodeToken, is_adjacent: bool) -> _Level:
+    def _brackets_after_name(self, opener: CodeToken, is_adjacent: bool) -> _BracketLevel:
         name = self._name.text
         if opener.text == "{":  # an initialiser, the block of `variable "password" {`, or a getter's body
             is_getter = _GETTER.match(self._text, self._name.end)
             is_value = self._is_quoted or self._ahead.kind == "literal" or bool(is_getter)
             is_value = is_value and not self._is_condition()
-            return _Level(is_value, is_value and (self._is_quoted or is_adjacent), "}")
+            return _BracketLevel(is_value, is_value and (self._is_quoted or is_adjacent), "}")
         if opener.text == "[":
-            return _Level(False, False, "]")
+            return _BracketLevel(False, False, "]")
         if is_adjacent and (opener.start == self._name.end or self._ahead.text[:1] in ("'", '"')):
             is_value = bool(
                 _SETTER.fullmatch(name.rpartition(".")[2])
@@ -209,7 +209,7 @@ class NamedStatement:
             is_value = (
                 not is_adjacent and self._last.end == opener.start and bool(_FALLBACK_METHOD.search(self._last.text))
             )
-        return _Level(is_value, is_value, ")")
+        return _BracketLevel(is_value, is_value, ")")
 
     def _read_later_arguments(self) -> None:
         """After `getenv("DB_PASSWORD",` comes the default, but after `["password",` only the next name of a list."""
@@ -223,9 +223,9 @@ class NamedStatement:
         elif not self._is_quoted and not call:
             return
         self._indent -= 1
-        self._read_value(_Level(is_value, True, ")"), is_record=True)
+        self._read_value(_BracketLevel(is_value, True, ")"), is_record=True)
 
-    def _read_value(self, outermost: _Level, *, is_record: bool = False) -> None:
+    def _read_value(self, outermost: _BracketLevel, *, is_record: bool = False) -> None:
         """To the end of the expression or, if `outermost` has a closer, to that."""
         levels, may_be_type = [outermost], self._token.text == ":"
         while (token := self._advance()).kind:
@@ -261,7 +261,7 @@ class NamedStatement:
             elif not self._read_operator(level, is_statement):
                 return
 
-    def _read_operator(self, level: _Level, is_statement: bool) -> bool:
+    def _read_operator(self, level: _BracketLevel, is_statement: bool) -> bool:
         """Returns whether the value goes on."""
         token, last = self._token, self._last
         if token.text == "?":
@@ -282,7 +282,7 @@ class NamedStatement:
         last = self._last
         return last.kind == "literal" or (last.kind == "word" and last.text != "lambda" and self._token.text != "=>")
 
-    def _is_operand(self, level: _Level) -> bool:
+    def _is_operand(self, level: _BracketLevel) -> bool:
         """Whether the present literal is neither a key nor something that a condition compares with."""
         is_key = self._ahead.text in (":", "=>", "=") and bool(level.closer) and not level.conditions
         is_compared = self._last.text in _COMPARISONS and self._last is not self._operator
@@ -292,25 +292,25 @@ class NamedStatement:
         is_docstring = self._token.text.startswith(('"""', "'''")) and self._last.kind == "newline" and not level.closer
         return not (is_key or is_compared or is_quotation or (is_docstring and self._operator.text != "="))
 
-    def _is_number(self, level: _Level) -> bool:
+    def _is_number(self, level: _BracketLevel) -> bool:
         """A PIN, or a byte of a key."""
         text = self._token.text
         if text.startswith("0x"):
             return level.closer in ("}", "]") and bool(_NUMBER.fullmatch(text))
         return not level.closer and self._last.text in ("=", ":", ":=", "=>") and bool(_NUMBER.fullmatch(text))
 
-    def _inner_level(self, outer: _Level) -> _Level:
+    def _inner_level(self, outer: _BracketLevel) -> _BracketLevel:
         opener, last, is_value = self._token, self._last, outer.is_value
         is_attached = last.end == opener.start and last.kind in ("word", "closer", "literal")
         if opener.text == "(":
             is_lookup = is_attached and last.kind == "word" and last.text != "Field" and _LOOKUP.search(last.text)
-            return _Level(is_value and not is_lookup, is_value, ")")
+            return _BracketLevel(is_value and not is_lookup, is_value, ")")
         if opener.text == "[":
             is_value = (is_value or (last.text == "(" and outer.inherits)) and not is_attached  # not a subscript
-            return _Level(is_value, is_value, "]")
+            return _BracketLevel(is_value, is_value, "]")
         is_body = last.text in (")", "=>", "->") or (last.kind in ("word", "literal") and not is_attached)
         is_value = is_value and (not is_body or self._ahead.kind == "literal" or last.text == "get")
-        return _Level(is_value, is_value, "}")
+        return _BracketLevel(is_value, is_value, "}")
 
     def _goes_on_below(self, is_statement: bool) -> bool:
         """Brackets are often left open while one types, so indentation has a say too."""

@@ -29,7 +29,7 @@ def write(
     with interrupts.held():
         try:
             if check is not None:
-                await_another_second(changes)
+                wait_for_next_second(changes)
             for change in changes:
                 _require_untouched(change)
             backup = Backup(backups, changes)
@@ -43,7 +43,7 @@ def write(
             record()
         except (OSError, RefusalError, KeyboardInterrupt) as error:
             if check is not None:
-                await_another_second(written)
+                wait_for_next_second(written)
             left = [change for change in written if not _restore(change)]
             backup.close(keep=bool(left))
             outcome = "every file was restored" if written else "no file was changed"
@@ -58,7 +58,7 @@ def is_untouched(change: FileChange) -> bool:
     return holds(change.path, change.before)
 
 
-def await_another_second(changes: list[FileChange]) -> None:
+def wait_for_next_second(changes: list[FileChange]) -> None:
     """Caches such as Python's bytecode know a file by its size and second, so a check could run the wrong version."""
     for change in changes:
         with contextlib.suppress(OSError):

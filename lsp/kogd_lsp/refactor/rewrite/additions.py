@@ -10,12 +10,10 @@ from tree_sitter import Node
 
 from kogd_lsp.languages import JAVA
 from kogd_lsp.languages.scopes import NameReference
-from kogd_lsp.privacy import hide
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.privacy.masking.masker import redact
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import answer_parser as reading
-from kogd_lsp.refactor.rewrite import instructions
-from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite import answer_parser, instructions, overloads
 from kogd_lsp.refactor.rewrite.answer_parser import Piece
 from kogd_lsp.refactor.rewrite.validation import is_empty
 from kogd_lsp.refactor.source import Definition, Source
@@ -45,7 +43,7 @@ class AdditionFinder:
         """`earlier` is what the file has gained from other rewrites."""
         self._source, self._old, self._answer, self._new = source, old, answer, new
         self._instruction, self._earlier = instruction, earlier
-        self._owners = (*spelling.SELF, *(old.parent.declared if old.parent else ()))
+        self._owners = (*identifiers.SELF, *(old.parent.declared if old.parent else ()))
         self._stand_ins: list[str] = []
         self.notes: list[str] = []
 
@@ -53,20 +51,20 @@ class AdditionFinder:
         if not (besides := _besides(self._answer, self._new)):
             return []
         offered = [each for each in besides if isinstance(each, Piece)]
-        overloads = self._new_overloads(offered)
-        used, taken = self._needed([each for each in offered if each not in overloads], overloads)
-        unused = [each for each in offered if each not in used and each not in overloads]
+        new_overloads = self._new_overloads(offered)
+        used, taken = self._needed([each for each in offered if each not in new_overloads], new_overloads)
+        unused = [each for each in offered if each not in used and each not in new_overloads]
         self._refuse_loose_code([each for each in besides if isinstance(each, Node)], unused, taken)
         self._refuse_unset_fields(unused)
         if left_out := [name for each in unused if not self._is_repeated(each) for name in self._names(each)]:
             self.notes.append(f"left out {', '.join(left_out)}, which the rewritten code does not use")
         if self._stand_ins:
             self.notes.append(f"left out the answer's own {', '.join(self._stand_ins)}, which the file already has")
-        for piece in overloads:
+        for piece in new_overloads:
             if self._key(piece) not in self._earlier or self._is_new(piece):
                 self._refuse_twice(piece, taken)
                 taken.append(piece)
-        return [self._addition(each, each in overloads) for each in offered if each in taken]
+        return [self._addition(each, each in new_overloads) for each in offered if each in taken]
 
     def _addition(self, piece: Piece, is_overload: bool) -> Addition:
         code = _shape(self._answer.of(piece.node))
@@ -76,18 +74,18 @@ class AdditionFinder:
 
     def _new_overloads(self, offered: list[Piece]) -> list[Piece]:
         source, answer, new = self._source, self._answer, self._new
-        definitions = namesakes.new_namesakes(source, self._old, answer, new)
+        definitions = overloads.new_overloads(source, self._old, answer, new)
         # Unless it repeats all the bodiless signatures that the file has, one that differs may be a changed copy.
-        before = _signatures(source, self._rivals_of(new.declared))
+        before = _signatures(source, self._same_named(new.declared))
         after = _signatures(answer, [each for each in offered if each.name == new.declared])
         signatures = [each for code, each in after.items() if code not in before and before.keys() <= after.keys()]
         return [each for each in offered if each.definition in definitions or each in signatures]
 
-    def _needed(self, offered: list[Piece], overloads: list[Piece]) -> tuple[list[Piece], list[Piece]]:
+    def _needed(self, offered: list[Piece], new_overloads: list[Piece]) -> tuple[list[Piece], list[Piece]]:
         """What the new code refers to, directly or through a helper, and the part of that which the file lacks."""
         answer, new = self._answer, self._new
         # An old version of the definition has its name, and is not needed. A changed overload may be.
-        signature = namesakes.signature(answer, new)
+        signature = overloads.signature(answer, new)
         candidates = {
             each: self._names(each)
             for each in offered
@@ -95,13 +93,13 @@ class AdditionFinder:
             or (
                 each.definition
                 and each.definition.kind == "function"
-                and namesakes.signature(answer, each.definition) != signature
+                and overloads.signature(answer, each.definition) != signature
             )
         }
         used: list[Piece] = []
         taken: list[Piece] = []
         users = [(new.node.start_byte if new.statement.type == "decorated_definition" else new.start, new.end)]
-        users += [(new.start, new.node.start_byte), *((each.start, each.end) for each in overloads)]
+        users += [(new.start, new.node.start_byte), *((each.start, each.end) for each in new_overloads)]
         for rank, user in enumerate(users):
             references = answer.scopes.free_references(*user)
             if rank:  # `@size.setter` names the getter, and does not depend on how it is written
@@ -134,10 +132,10 @@ class AdditionFinder:
         if owner := piece.name[:-1]:  # `M.size = ...`, `Stack::push`, or a method in Go
             is_sibling = owner == self._new.declared[:-1]
             if not piece.definition:
-                return is_sibling and reference.owner in (owner[-1], *spelling.SELF)
+                return is_sibling and reference.owner in (owner[-1], *identifiers.SELF)
             if reference.owner is None:
                 return is_sibling
-            return not is_sibling or self._may_be_of(owner[-1], reference, spelling.tokens(reference.owner)[0])
+            return not is_sibling or self._may_be_of(owner[-1], reference, identifiers.tokens(reference.owner)[0])
         home, holder = scopes.scope_round(piece.node), self._old.parent
         if reference.owner is not None:
             if holder is None or holder.kind == "function":
@@ -154,11 +152,11 @@ class AdditionFinder:
         scopes = self._answer.scopes
         binding = scopes.lookup(variable, scopes.scope_of(member.node), member.node.start_byte)
         declaration = self._answer.of(binding.node.parent) if binding and binding.node.parent else ""
-        shown = {*spelling.tokens(variable), *spelling.tokens(declaration)}
+        shown = {*identifiers.tokens(variable), *identifiers.tokens(declaration)}
         return (
             type_name in shown
             or "Self" in shown
-            or variable in spelling.SELF
+            or variable in identifiers.SELF
             or instructions.names(self._instruction, member.name)
         )
 
@@ -167,13 +165,13 @@ class AdditionFinder:
         if self._is_repeated(piece):
             return False
         is_stub = bool(piece.definition and is_empty(self._answer, piece.definition))
-        if self._rivals(piece):
+        if self._conflicts(piece):
             if not is_stub:
                 raise RefusalError(
                     f"the answer also defines {piece.name[-1]}, which the file already has in another form"
                 )
             return False
-        if self._rivals_of(piece.name):
+        if self._same_named(piece.name):
             return not is_stub  # an overload
         if not (bound := [name for name in self._names(piece) if self._is_taken(name, piece)]):
             return True
@@ -246,7 +244,7 @@ class AdditionFinder:
             else ()
         )
         for text in map(answer.of, statements):
-            is_example = _USE.match(text) and examples.intersection(spelling.tokens(text))
+            is_example = _USE.match(text) and examples.intersection(identifiers.tokens(text))
             if not is_example and not _NEEDLESS.match(text) and _shape(text) not in repeated:
                 loose.append(text)
         if loose:
@@ -255,10 +253,10 @@ class AdditionFinder:
     def _refuse_unset_fields(self, unused: list[Piece]) -> None:
         """The answer may set a new field in a constructor, which is not the target and so is not taken."""
         answer, new = self._answer, self._new
-        read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in spelling.SELF}
-        read -= {*self._source.words, *map(answer.of, answer.marked("field.assigned", new.start, new.end))}
+        read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in identifiers.SELF}
+        read -= {*self._source.words, *map(answer.of, answer.captured("field.assigned", new.start, new.end))}
         for piece in unused if read else ():
-            if unset := read.intersection(map(answer.of, answer.marked("field.assigned", piece.start, piece.end))):
+            if unset := read.intersection(map(answer.of, answer.captured("field.assigned", piece.start, piece.end))):
                 raise RefusalError(f"the answer sets {min(unset)} in {piece.name[-1]}; rewrite the whole class instead")
 
     def _key(self, piece: Piece) -> tuple[str, ...]:
@@ -266,27 +264,27 @@ class AdditionFinder:
         is_overload = piece.name == self._new.declared
         anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._source, self._old)
         if piece.definition:
-            signature = namesakes.signature(self._answer, piece.definition)
+            signature = overloads.signature(self._answer, piece.definition)
         else:
-            signature = spelling.tokens(self._answer.of(piece.node)) if is_overload else ()
+            signature = identifiers.tokens(self._answer.of(piece.node)) if is_overload else ()
         return (*(anchor.parent.path if anchor.parent else ()), *piece.name, *signature)
 
     def _is_repeated(self, piece: Piece) -> bool:
-        code, rivals = _shape(self._answer.of(piece.node)), self._rivals(piece)
-        is_prototype = code[-2:] == (")", ";") and any(each[: len(code)] == (*code[:-1], "{") for each in rivals)
-        return code in rivals or is_prototype
+        code, conflicts = _shape(self._answer.of(piece.node)), self._conflicts(piece)
+        is_prototype = code[-2:] == (")", ";") and any(each[: len(code)] == (*code[:-1], "{") for each in conflicts)
+        return code in conflicts or is_prototype
 
-    def _rivals_of(self, name: tuple[str, ...]) -> list[Piece]:
+    def _same_named(self, name: tuple[str, ...]) -> list[Piece]:
         return [each for each in _neighbours(self._source, self._old) if isinstance(each, Piece) and each.name == name]
 
-    def _rivals(self, piece: Piece) -> list[tuple[str, ...]]:
+    def _conflicts(self, piece: Piece) -> list[tuple[str, ...]]:
         """The code of what has this name already, but for overloads."""
         source, definition = self._source, piece.definition
         same = [
             _shape(source.of(each.node))
-            for each in self._rivals_of(piece.name)
+            for each in self._same_named(piece.name)
             if not (definition and each.definition and definition.kind == each.definition.kind == "function")
-            or namesakes.signature(source, each.definition) == namesakes.signature(self._answer, definition)
+            or overloads.signature(source, each.definition) == overloads.signature(self._answer, definition)
         ]
         return [*same, self._earlier[key]] if (key := self._key(piece)) in self._earlier else same
 
@@ -305,13 +303,13 @@ class AdditionFinder:
 
 
 def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Piece]:
-    bodiless = (each for each in pieces if not each.definition and source.marked("overload", each.start, each.end))
+    bodiless = (each for each in pieces if not each.definition and source.captured("overload", each.start, each.end))
     return {_shape(source.of(each.node)): each for each in bodiless}
 
 
 def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
     holders = [each.statement.parent for each in reversed(new.lineage) if each.statement.parent is not None]
-    found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in reading.pieces(answer, holder))
+    found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in answer_parser.pieces(answer, holder))
     return [each for each in found if not _holds(each.node if isinstance(each, Piece) else each, new.node)]
 
 
@@ -322,12 +320,12 @@ def _holds(outer: Node, inner: Node) -> bool:
 def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
     """The statements of the file that stand beside the definition, or beside what holds it."""
     holders = dict.fromkeys([source.root, *(each.statement.parent for each in old.lineage)])
-    return [each for holder in holders if holder is not None for each in reading.pieces(source, holder)]
+    return [each for holder in holders if holder is not None for each in answer_parser.pieces(source, holder)]
 
 
 def _shape(code: str) -> tuple[str, ...]:
     """For comparing what the model repeats with the file, of which it saw no credentials."""
-    return spelling.tokens(hide(code))
+    return identifiers.tokens(redact(code))
 
 
 def _outermost(source: Source, old: Definition) -> Definition:

@@ -11,9 +11,9 @@ from tree_sitter import Node
 from kogd_lsp.languages import PYTHON, Language
 from kogd_lsp.languages.definitions import name_of
 from kogd_lsp.languages.queries import is_a
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite import overloads
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
 HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
@@ -35,16 +35,16 @@ class Piece:
 @lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
 def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
     """Raises `RefusalError` if it does not parse, alone or as members of a class."""
-    language, tolerated_faults = source.language, source.faults(original.statement)
+    language, tolerated_errors = source.language, source.error_count(original.statement)
     first = None
     for text in _framings(language, code, original):
         answer = Source(language, f"{text}\n".encode())
-        if not answer.python_fault and answer.faults() <= tolerated_faults and _shows_members(answer, original):
+        if not answer.compiler_error and answer.error_count() <= tolerated_errors and _shows_members(answer, original):
             return answer
         first = first or answer
-    if first is not None and not first.python_fault and first.faults() <= tolerated_faults:
+    if first is not None and not first.compiler_error and first.error_count() <= tolerated_errors:
         return first
-    detail = f" ({first.python_fault})" if first and first.python_fault else ""
+    detail = f" ({first.compiler_error})" if first and first.compiler_error else ""
     raise RefusalError(f"the answer does not parse{detail}")
 
 
@@ -94,7 +94,7 @@ def find_rewritten(answer: Source, source: Source, original: Definition, instruc
         or [each for each in same if _path(each) == original.path[-len(_path(each)) :]]
         or same
     )
-    if nearest and (successor := namesakes.successor(source, original, answer, nearest)):
+    if nearest and (successor := overloads.successor(source, original, answer, nearest)):
         return successor
     offered = [each for each in offered if each not in same]
     holders = {HOLDER, *original.path[:-1]}
@@ -143,7 +143,7 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
         if (definition := defined.get(child)) is not None:
             yield Piece(definition.declared, definition.start, definition.end, child, definition)
         elif (name := _bound_name(source.language, child)) is not None:
-            yield Piece(spelling.name_parts(source.of(name)), *source.span(child), child, None)
+            yield Piece(identifiers.name_parts(source.of(name)), *source.span(child), child, None)
         else:
             yield child
 

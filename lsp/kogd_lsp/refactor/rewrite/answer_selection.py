@@ -6,32 +6,32 @@ from dataclasses import dataclass, replace
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import SELF, tokens
-from kogd_lsp.refactor.rewrite import answer_parser as reading
-from kogd_lsp.refactor.rewrite.answer_stream import Answer
+from kogd_lsp.refactor.rewrite import answer_parser
+from kogd_lsp.refactor.rewrite.answer_stream import ModelAnswer
 from kogd_lsp.refactor.source import Definition, Source
 
 
 @dataclass(frozen=True)
-class Choice:
+class SelectedCode:
     code: str = ""
     holds_rewrite: bool = False
     may_go_on: bool = True  # what the code needs may still be to come
 
 
-def choose_lines(answer: Answer, original: str) -> Choice:
+def select_lines(answer: ModelAnswer, original: str) -> SelectedCode:
     """For a selection, which need not parse."""
     if changed := _changed_blocks(answer, original):
-        return Choice(changed[0], holds_rewrite=True, may_go_on=False)
-    return Choice(answer.blocks[0] if answer.blocks else answer.bare[0])
+        return SelectedCode(changed[0], holds_rewrite=True, may_go_on=False)
+    return SelectedCode(answer.blocks[0] if answer.blocks else answer.bare[0])
 
 
 @dataclass(frozen=True)
-class Chooser:
+class BlockSelector:
     source: Source
     old: Definition
     instruction: str
 
-    def __call__(self, answer: Answer, original: str) -> Choice:
+    def __call__(self, answer: ModelAnswer, original: str) -> SelectedCode:
         blocks = _changed_blocks(answer, original)
         if versions := [rank for rank, block in enumerate(blocks) if self._rewritten_in(block)]:
             first, *later = (
@@ -40,13 +40,13 @@ class Chooser:
             # A second version may be the complete one. After it a model only repeats itself.
             return replace(min(first, *later, key=lambda each: each.may_go_on), may_go_on=False) if later else first
         if original in answer.blocks and not any(map(self._defines, blocks)):
-            return Choice(original)
+            return SelectedCode(original)
         if bare := next(filter(self._rewritten_in, answer.bare), None):
-            return Choice(bare)
+            return SelectedCode(bare)
         # It may have a new name that the instruction does not give.
-        return Choice("\n\n".join(filter(self._defines, blocks)) or "\n\n".join(blocks) or answer.bare[0])
+        return SelectedCode("\n\n".join(filter(self._defines, blocks)) or "\n\n".join(blocks) or answer.bare[0])
 
-    def _with_additions(self, before: list[str], main: str, after: list[str], original: str) -> Choice:
+    def _with_additions(self, before: list[str], main: str, after: list[str], original: str) -> SelectedCode:
         missing = self._missing_names(main)
 
         def is_wanted(block: str, is_before: bool) -> bool:
@@ -57,7 +57,7 @@ class Chooser:
             if missing.intersection(tokens(block)):
                 return True
             parsed = self._parse(block)
-            has_only_imports = parsed is not None and not any(reading.pieces(parsed, parsed.root))
+            has_only_imports = parsed is not None and not any(answer_parser.pieces(parsed, parsed.root))
             return has_only_imports or (is_before and self._defines(block))
 
         code = "\n\n".join(each for each in before if is_wanted(each, True)) + "\n\n" + main
@@ -66,7 +66,7 @@ class Chooser:
                 code += "\n\n" + block
                 missing |= self._missing_names(block)
         code = code.lstrip("\n")
-        return Choice(code, holds_rewrite=True, may_go_on=bool(missing and self._missing_names(code)))
+        return SelectedCode(code, holds_rewrite=True, may_go_on=bool(missing and self._missing_names(code)))
 
     def _missing_names(self, code: str) -> set[str]:
         """Those that the code refers to, and that nothing in sight binds."""
@@ -81,11 +81,11 @@ class Chooser:
             each.name for each in references if parsed.of(each.node) == each.name and not parsed.scopes.resolve(each)
         }
         members = {each.name for each in parsed.scopes.bindings(0, end) if each.scope.holds_members}
-        fields = set(map(parsed.of, parsed.marked("field.assigned", 0, end)))
+        fields = set(map(parsed.of, parsed.captured("field.assigned", 0, end)))
         return (new & used) - members - fields - {each.name for each in parsed.definitions}
 
     def _rewritten_in(self, code: str) -> bool:
-        names = (self.old.name, reading.new_name(self.instruction))
+        names = (self.old.name, answer_parser.new_name(self.instruction))
         parsed = self._parse(code) if any(name and name in code for name in (*names, "export default")) else None
         return parsed is not None and any(each.name in names for each in parsed.definitions)
 
@@ -95,11 +95,11 @@ class Chooser:
 
     def _parse(self, code: str) -> Source | None:
         try:
-            return reading.parse_rewrite(self.source, self.old, code)
+            return answer_parser.parse_rewrite(self.source, self.old, code)
         except RefusalError:
             return None
 
 
-def _changed_blocks(answer: Answer, original: str) -> list[str]:
+def _changed_blocks(answer: ModelAnswer, original: str) -> list[str]:
     """Among prose, the code as it was may be a quotation, with the new code still to come."""
     return [each for each in answer.blocks if each != original or not answer.has_prose]

@@ -20,14 +20,14 @@ _NOT_CODE = {"bash", "sh", "shell", "console", "text", "output", "plaintext", "d
 
 
 @dataclass(frozen=True)
-class Answer:
+class ModelAnswer:
     blocks: tuple[str, ...]  # the code between fences that have closed
     is_open: bool  # it ends inside a fence
     has_prose: bool
     text: str
 
     @classmethod
-    def read(cls, text: str, original: str, language: Language = PLAIN) -> "Answer":
+    def read(cls, text: str, original: str, language: Language = PLAIN) -> "ModelAnswer":
         """A fence inside a string or a comment of the language is text, and so is one that the original code holds."""
         text = plain(text)
         text = text[thoughts.end() :] if (thoughts := _THOUGHTS.match(text)) else text

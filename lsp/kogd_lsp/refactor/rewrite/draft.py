@@ -9,15 +9,12 @@ from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import answer_parser as reading
-from kogd_lsp.refactor.rewrite import members
-from kogd_lsp.refactor.rewrite import overloads as namesakes
-from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite import answer_parser, members, overloads, validation
 from kogd_lsp.refactor.rewrite.additions import Added, AdditionFinder
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
-from kogd_lsp.refactor.rewrite.imports import Import, import_edits, new_imports
-from kogd_lsp.refactor.rewrite.references import Break
+from kogd_lsp.refactor.rewrite.imports import NewImport, import_edits, new_imports
+from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
 from kogd_lsp.refactor.source import Definition, Source, Span
 
@@ -25,10 +22,10 @@ from kogd_lsp.refactor.source import Definition, Source, Span
 @dataclass
 class Change:
     edits: list[Edit]
-    imports: list[Import] = field(default_factory=list)
+    imports: list[NewImport] = field(default_factory=list)
     helpers: Added = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    breaks: list[Break] = field(default_factory=list)
+    breaks: list[BreakingChange] = field(default_factory=list)
 
 
 class Draft:
@@ -43,7 +40,7 @@ class Draft:
     def text(self, changes: list[Change]) -> str:
         return edited(self.document, self.line_edits(changes))
 
-    def require_sound(self, definition: Definition) -> None:
+    def require_parsable(self, definition: Definition) -> None:
         """C's macros make sound code look faulty. Elsewhere a fault may hide where the definition ends."""
         if definition.statement.has_error and self.source.language not in (C, CPP):
             raise RefusalError("it does not parse as it stands; mend it first")
@@ -51,20 +48,20 @@ class Draft:
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
         """What the code of an answer does to the file. Raises `RefusalError`."""
         source, original = self.source, Block.cut(self.source, old.start, old.end)
-        answer = reading.parse_rewrite(source, old, code)
-        new = reading.find_rewritten(answer, source, old, instruction)
-        checks.refuse_placeholders(answer, original.text, checks.remarks_that_matter(source, answer, new))
-        checks.refuse_empty_bodies(source, old, answer, new, instruction)
+        answer = answer_parser.parse_rewrite(source, old, code)
+        new = answer_parser.find_rewritten(answer, source, old, instruction)
+        validation.refuse_placeholders(answer, original.text, validation.relevant_comments(source, answer, new))
+        validation.refuse_empty_bodies(source, old, answer, new, instruction)
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
-        if fills and (checks.is_empty(answer, new) or is_same or new.declared != old.declared):
+        if fills and (validation.is_empty(answer, new) or is_same or new.declared != old.declared):
             raise RefusalError("the answer does not fill in its body")
         notes = []
         if restored := list(restorations(source, old, answer, new, instruction)):
             answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
-            new = reading.find_rewritten(answer, source, old, instruction)
+            new = answer_parser.find_rewritten(answer, source, old, instruction)
             kept = ", ".join(dict.fromkeys(name for _, name in restored))
             notes.append(f"kept {kept}, which the answer dropped or changed")
-        namesakes.refuse_exchange(source, old, answer, new, instruction)
+        overloads.refuse_wrong_overload(source, old, answer, new, instruction)
         members.refuse_other_declarators(source, old, answer, new, instruction)
         lost = members.lost_members(source, old, answer, new, instruction)
         members.refuse_unasked(lost, source, (old.start, old.end), instruction, old.name)
@@ -75,9 +72,9 @@ class Draft:
         additions = finder.find()
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
         edits = list(place_helpers(source, answer, new, additions, step))
-        if not checks.is_empty(source, old):
+        if not validation.is_empty(source, old):
             old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
-            comments, moved = checks.remarks_that_matter(source, answer, new), "\n".join(each.text for each in edits)
+            comments, moved = validation.relevant_comments(source, answer, new), "\n".join(each.text for each in edits)
             refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
         text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
         edits.append(Edit(old.start, old.end, text))
@@ -89,7 +86,7 @@ class Draft:
         if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
             placed = f"{original.indent}{text}\n".encode()
             alone = answer if placed == answer.text else Source(source.language, placed)
-            if not alone.python_fault and not alone.faults():
+            if not alone.compiler_error and not alone.error_count():
                 return change
         return self.checked(change)
 
@@ -113,7 +110,7 @@ class Draft:
             raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
         return {claim: ()}
 
-    def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[Import]:
+    def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[NewImport]:
         """For the part of the answer that is taken, which goes to this offset."""
         added = [each for change in self.changes for each in change.imports]
         imports = new_imports(self.source, offset, answer, taken, added, instruction)
@@ -127,9 +124,11 @@ class Draft:
         text = applied(self.source.text, _edits([*self.changes, change]))
         if text != self.source.text:
             result = Source(self.source.language, text)
-            if result.python_fault and not self.source.python_fault:
-                raise RefusalError(f"the file does not parse with the answer in it ({result.python_fault})")
-            if result.faults() > self.source.faults() and (result.language is not PYTHON or result.python_fault):
+            if result.compiler_error and not self.source.compiler_error:
+                raise RefusalError(f"the file does not parse with the answer in it ({result.compiler_error})")
+            if result.error_count() > self.source.error_count() and (
+                result.language is not PYTHON or result.compiler_error
+            ):
                 raise RefusalError("the file does not parse with the answer in it")
         return change
 
@@ -144,19 +143,19 @@ def _edits(changes: list[Change]) -> list[Edit]:
     return [*imports, *(edit for change in changes for edit in change.edits)]
 
 
-def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[Break]:
+def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[BreakingChange]:
     """What code elsewhere may still rely on."""
     breaks = []
-    for before, member in namesakes.paired(source, old, answer, new).items():
+    for before, member in overloads.paired(source, old, answer, new).items():
         if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
             continue  # nothing outside can name it
         called = before.parent.name if before.parent and before.is_constructor else before.name
         if member is None:
-            breaks.append(Break(called, f"{before.name} is gone"))
+            breaks.append(BreakingChange(called, f"{before.name} is gone"))
         elif member.name != before.name:
-            breaks.append(Break(called, f"{before.name} is now {member.name}"))
+            breaks.append(BreakingChange(called, f"{before.name} is now {member.name}"))
         elif _signature(source, before) != _signature(answer, member):
-            breaks.append(Break(called, f"the signature of {before.name} changed", keeps_name=True))
+            breaks.append(BreakingChange(called, f"the signature of {before.name} changed", keeps_name=True))
     return breaks
 
 
@@ -170,7 +169,7 @@ def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
 
 def _parameters(source: Source, definition: Definition) -> tuple[str, ...]:
     """What a caller must match. Python's annotations are not part of that."""
-    if (listed := namesakes.parameter_list(definition)) is None:
+    if (listed := overloads.parameter_list(definition)) is None:
         return ()
     if source.language is not PYTHON:
         return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.languages.scopes import NameBinding, NameReference
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import instructions
 from kogd_lsp.refactor.source import Source, Span
@@ -60,7 +60,7 @@ def refuse_elisions(
 def refuse_elided_lines(original: str, code: str, instruction: str) -> None:
     """For a language that we do not parse, where only lines can be counted."""
     before, after = (
-        [_CodeLine(row, row, spelling.tokens(line)) for row, line in enumerate(text.split("\n")) if _is_code(line)]
+        [_CodeLine(row, row, identifiers.tokens(line)) for row, line in enumerate(text.split("\n")) if _is_code(line)]
         for text in (original, code)
     )
     lines = code.split("\n")
@@ -93,7 +93,7 @@ def _code_lines(source: Source, span: Span) -> list[_CodeLine]:
             text[start:end] = re.sub(rb"[^\n]", b" ", text[start:end])
     lines = re.finditer(rb"\S.*\S|\S", text)
     found = (
-        _CodeLine(span[0] + each.start(), span[0] + each.end(), spelling.tokens(each[0].decode())) for each in lines
+        _CodeLine(span[0] + each.start(), span[0] + each.end(), identifiers.tokens(each[0].decode())) for each in lines
     )
     return [each for each in found if _words([each])]
 
@@ -103,7 +103,7 @@ def _hunks(before: list[_CodeLine], after: list[_CodeLine], helpers: str, end: i
     matcher = SequenceMatcher(None, [each.tokens for each in before], [each.tokens for each in after], autojunk=False)
     changes = [each[1:] for each in matcher.get_opcodes() if each[0] != "equal"]
     moved = {line.tokens for *_, first, stop in changes for line in after[first:stop]}
-    moved.update(map(spelling.tokens, helpers.split("\n")))
+    moved.update(map(identifiers.tokens, helpers.split("\n")))
     for old_first, old_stop, first, stop in changes:
         removed = [each for each in before[old_first:old_stop] if each.tokens not in moved]
         start = after[first - 1].end if first else 0
@@ -164,7 +164,7 @@ class _Comparison:
 
     def _named_effects(self, text: Source, line: _CodeLine) -> set[str]:
         """The words of the instruction for what a line calls or sets, as against what it only passes on."""
-        words = (word for each in text.marked("effect", line.start, line.end) for word in _target(text, each))
+        words = (word for each in text.captured("effect", line.start, line.end) for word in _target(text, each))
         return {each for each in words if instructions.names(self._instruction, each)}
 
     def _leaves_a_local_unbound(self, line: _CodeLine) -> bool:
@@ -173,7 +173,7 @@ class _Comparison:
     def _has_lost_effect(self, line: _CodeLine) -> bool:
         """Whether the line calls or sets something, or holds a literal, of which the new code has no trace."""
         source = self._source
-        for effect in source.marked("effect", line.start, line.end):
+        for effect in source.captured("effect", line.start, line.end):
             if not (words := _target(source, effect)):
                 continue
             binding = source.scopes.lookup(words[0], source.scopes.scope_of(effect), self._old[1])

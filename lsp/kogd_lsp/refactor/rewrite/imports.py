@@ -13,7 +13,7 @@ from kogd_lsp.languages import GO, PYTHON, RUST
 from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
 from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
@@ -25,7 +25,7 @@ _HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0
 
 
 @dataclass(frozen=True)
-class Import:
+class NewImport:
     keys: frozenset[_Key]  # one for each thing that it brings in
     offset: int
     order: tuple[int, bool, str]
@@ -35,8 +35,8 @@ class Import:
 
 
 def new_imports(
-    source: Source, offset: int, answer: Source, taken: list[Span], added: list[Import], instruction: str
-) -> list[Import]:
+    source: Source, offset: int, answer: Source, taken: list[Span], added: list[NewImport], instruction: str
+) -> list[NewImport]:
     """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
     if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
@@ -126,7 +126,7 @@ def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
             is_taken |= any(not any(_holds(statement, each) for statement in agreeing) for each in offsets)
         scope = scope.parent
     if name in source.unbound_names:
-        wildcards = [set(tokens) for each in imports if "*" in (tokens := spelling.tokens(source.of(each)))[-3:]]
+        wildcards = [set(tokens) for each in imports if "*" in (tokens := identifiers.tokens(source.of(each)))[-3:]]
         modules = set(re.findall(r"\w+", " ".join(new.origin))) - {name}
         is_taken |= bool(wildcards) and not any(modules <= each for each in wildcards)
         is_taken |= source.language is PYTHON and name in vars(builtins)
@@ -149,7 +149,7 @@ def _within(item: Node, names: list[ImportedName]) -> bool:
     return any(_holds(item, each.offset) for each in names)
 
 
-def import_edits(imports: Iterable[Import]) -> Iterator[Edit]:
+def import_edits(imports: Iterable[NewImport]) -> Iterator[Edit]:
     ordered = sorted(imports, key=lambda each: (each.offset, each.order))
     for offset, group in itertools.groupby(ordered, key=lambda each: each.offset):
         together = list(group)
@@ -197,20 +197,20 @@ def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
 
 def _placed(
     source: Source, above: list[Node], scopes: list[Node], offset: int, keys: frozenset[_Key], text: str
-) -> Import:
+) -> NewImport:
     order = _python_order(text) if source.language is PYTHON else (0, False, "")
     if not above:
         place, indent, frame = _top(source, scopes, offset)
-        return Import(keys, place, order, f"{indent}{text}\n", frame)
+        return NewImport(keys, place, order, f"{indent}{text}\n", frame)
     if source.language is PYTHON:
         # Only the first run: a later import may wait for code, such as a change to `sys.path`.
         run = list(itertools.takewhile(lambda each: not _follows_code(each, above), above))
         earlier = [each for each in run if _python_order(source.of(each)) <= order]
         if not earlier:
-            return Import(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
+            return NewImport(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
         above = earlier
     line = f"{source.indent_at(above[-1].start_byte)}{text}\n"
-    return Import(keys, _next_line(source, above[-1]), order, line, "%s")
+    return NewImport(keys, _next_line(source, above[-1]), order, line, "%s")
 
 
 def _next_line(source: Source, statement: Node) -> int:
@@ -236,7 +236,7 @@ def _python_order(statement: str) -> tuple[int, bool, str]:
     return group, keyword == "from", module
 
 
-def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> Import:
+def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> NewImport:
     group = next(
         (
             listed
@@ -250,7 +250,7 @@ def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, k
     order = _go_order(spec)
     earlier = [each for each in group if _go_order(source.of(each)) <= order]
     place = _next_line(source, earlier[-1]) if earlier else source.line_start(group[0].start_byte)
-    return Import(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
+    return NewImport(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
 
 
 def _go_order(spec: str) -> tuple[int, bool, str]:
@@ -264,7 +264,9 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     scope = guards[0] if guards else scopes[-1]
     children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
     children = [each for each in children if each != scope.child_by_field_name("condition")]
-    children = [each for each in children if not source.marked("directive.file", each.start_byte, each.start_byte + 1)]
+    children = [
+        each for each in children if not source.captured("directive.file", each.start_byte, each.start_byte + 1)
+    ]
     code = next(
         (each for each in children if not source.is_a(each, "comment") and not _HEADER.match(source.of(each))), None
     )

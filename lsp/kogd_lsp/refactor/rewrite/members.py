@@ -8,10 +8,9 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.languages.scopes import Scope
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import instructions
-from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite import instructions, overloads
 from kogd_lsp.refactor.rewrite.instructions import plain_name
 from kogd_lsp.refactor.source import Definition, Source, Span
 
@@ -30,12 +29,14 @@ def lost_members(source: Source, old: Definition, answer: Source, new: Definitio
         return lost_fields(source, (old.start, old.end), answer, (0, len(answer.text)), instruction)
     if old.kind != "class":
         return []
-    pairs = namesakes.paired(source, old, answer, new)
-    gained = [each for each in namesakes.inside(answer, new) if each not in pairs.values()]
+    pairs = overloads.paired(source, old, answer, new)
+    gained = [each for each in overloads.inside(answer, new) if each not in pairs.values()]
     lost = []
-    for member in (each for each, heir in pairs.items() if heir is None and each.parent is old):
-        if heir := next((each for each in gained if _is_renamed(source, member, answer, each, instruction)), None):
-            gained.remove(heir)
+    for member in (each for each, counterpart in pairs.items() if counterpart is None and each.parent is old):
+        if counterpart := next(
+            (each for each in gained if _is_renamed(source, member, answer, each, instruction)), None
+        ):
+            gained.remove(counterpart)
         else:
             lost.append(member.name)
     return lost + lost_fields(source, (old.start, old.end), answer, (new.start, new.end), instruction)
@@ -44,7 +45,10 @@ def lost_members(source: Source, old: Definition, answer: Source, new: Definitio
 def _is_renamed(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> bool:
     if old.name != new.name and plain_name(old.name) == plain_name(new.name):
         return True
-    before, after = spelling.tokens(source.of(old.body or old.node)), spelling.tokens(answer.of(new.body or new.node))
+    before, after = (
+        identifiers.tokens(source.of(old.body or old.node)),
+        identifiers.tokens(answer.of(new.body or new.node)),
+    )
     return not instructions.only_adds(instruction) and SequenceMatcher(None, before, after).ratio() >= _SIMILAR
 
 
@@ -61,14 +65,14 @@ def lost_fields(source: Source, old: Span, answer: Source, new: Span, instructio
         name = plain_name(each.name)
         left[name] -= each.is_declared
         is_gone = left[name] < 0 if each.is_declared else name not in present
-        heir = after[rank] if may_rename and after[rank].name not in names else None
-        if is_gone and not (heir and _declaration(source, each) == _declaration(answer, heir)):
+        counterpart = after[rank] if may_rename and after[rank].name not in names else None
+        if is_gone and not (counterpart and _declaration(source, each) == _declaration(answer, counterpart)):
             lost.append(each.name)
     # A tuple's fields go with their variant, and may be given names.
     holders = [each.node.parent for each in before if each.name in lost]
     for kind, named in (("field.unnamed", 0), ("field.positional", max(len(after) - len(before), 0))):
-        kept = (each for each in source.marked(kind, *old) if not each.parent or each.parent.parent not in holders)
-        had, has = Counter(map(source.of, kept)), Counter(map(answer.of, answer.marked(kind, *new)))
+        kept = (each for each in source.captured(kind, *old) if not each.parent or each.parent.parent not in holders)
+        had, has = Counter(map(source.of, kept)), Counter(map(answer.of, answer.captured(kind, *new)))
         if has.total() + named < had.total():
             lost += (each.partition("\n")[0] for each in had - has)
     return lost
@@ -83,11 +87,11 @@ def _fields(source: Source, span: Span) -> list[_Field]:
         for each in source.scopes.bindings(*span)
         if each.node not in defined and _is_of_a_type(source, each.scope, span)
     ]
-    macros = [each for each in source.marked("macro", *span) if source.is_macro_line(each)]
+    macros = [each for each in source.captured("macro", *span) if source.is_macro_line(each)]
     # An enumerator may be a binding, a marked field and a macro at once, and a field may be assigned in many places.
-    declared = list(dict.fromkeys([*declared, *source.marked("field", *span), *macros]))
+    declared = list(dict.fromkeys([*declared, *source.captured("field", *span), *macros]))
     fields = [_Field(source.of(each), each, is_declared=True) for each in declared]
-    assigned = {source.of(each): each for each in reversed(source.marked("field.assigned", *span))}
+    assigned = {source.of(each): each for each in reversed(source.captured("field.assigned", *span))}
     known = {each.name for each in fields}
     fields += (_Field(name, node, is_declared=False) for name, node in assigned.items() if name not in known)
     return sorted(fields, key=lambda each: each.node.start_byte)
@@ -96,7 +100,7 @@ def _fields(source: Source, span: Span) -> list[_Field]:
 def _other_members(source: Source, span: Span) -> set[str]:
     names = [
         *(each.name for each in source.definitions_in(span)),
-        *map(source.of, source.marked("field.assigned", *span)),
+        *map(source.of, source.captured("field.assigned", *span)),
     ]
     return set(map(plain_name, names))
 
@@ -115,7 +119,7 @@ def _is_of_a_type(source: Source, scope: Scope, span: Span) -> bool:
 def _declaration(source: Source, field: _Field) -> list[str]:
     """Its line, but for its name."""
     line = source.between(source.line_start(field.node.start_byte), source.line_end(field.node.start_byte))
-    return [each for each in spelling.tokens(line) if each != field.name]
+    return [each for each in identifiers.tokens(line) if each != field.name]
 
 
 def refuse_unasked(lost: list[str], source: Source, old: Span, instruction: str, holder: str = "") -> None:

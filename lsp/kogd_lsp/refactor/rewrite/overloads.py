@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 
 from tree_sitter import Node
 
-from kogd_lsp.refactor import identifiers as spelling
+from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source
 
@@ -12,7 +12,7 @@ from kogd_lsp.refactor.source import Definition, Source
 def signature(source: Source, definition: Definition) -> tuple[str, ...]:
     """What lets it stand beside another of its name. Empty where the language has no such thing."""
     end = definition.body.start_byte if definition.body else definition.end
-    return tuple("".join(source.of(each).split()) for each in source.marked("signature", definition.start, end))
+    return tuple("".join(source.of(each).split()) for each in source.captured("signature", definition.start, end))
 
 
 def parameter_list(definition: Definition) -> Node | None:
@@ -38,12 +38,12 @@ def _shape(source: Source, definition: Definition) -> tuple[tuple[str, ...], int
 def _place(source: Source, definition: Definition) -> tuple[tuple[str, ...], ...]:
     """The first lines of the branches that hold it."""
     node = definition.node
-    branches = (each for each in source.marked("branch", 0, node.start_byte + 1) if node.end_byte <= each.end_byte)
-    return tuple(spelling.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
+    branches = (each for each in source.captured("branch", 0, node.start_byte + 1) if node.end_byte <= each.end_byte)
+    return tuple(identifiers.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
 
 
 def _code(source: Source, definition: Definition) -> tuple[str, ...]:
-    return spelling.tokens(source.of(definition.statement))
+    return identifiers.tokens(source.of(definition.statement))
 
 
 def _family(source: Source, old: Definition) -> list[Definition]:
@@ -81,7 +81,7 @@ def successor(source: Source, old: Definition, answer: Source, offered: list[Def
     return next(iter(changed.values() or offered), None)
 
 
-def new_namesakes(source: Source, old: Definition, answer: Source, new: Definition) -> list[Definition]:
+def new_overloads(source: Source, old: Definition, answer: Source, new: Definition) -> list[Definition]:
     """The overloads and accessors that the answer puts beside the rewritten function, and that the file lacks."""
     beside = [
         each for each in _family(answer, new) if each is not new and each.statement.parent == new.statement.parent
@@ -92,7 +92,7 @@ def new_namesakes(source: Source, old: Definition, answer: Source, new: Definiti
     return [each for each in beside if signature(answer, each) not in known]
 
 
-def refuse_exchange(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
+def refuse_wrong_overload(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
     """An answer may hold only the setter or the overload that was to be added, which must not replace the original."""
     before, after = signature(source, old), signature(answer, new)
     if new.name != old.name or before == after:
@@ -104,7 +104,7 @@ def refuse_exchange(source: Source, old: Definition, answer: Source, new: Defini
 
 
 def _has_role(source: Source, definition: Definition) -> bool:
-    marks = source.marked("signature", definition.start, (definition.name_node or definition.node).start_byte)
+    marks = source.captured("signature", definition.start, (definition.name_node or definition.node).start_byte)
     return any(each.parent is not None and "parameter" not in each.parent.type for each in marks)
 
 
@@ -122,10 +122,10 @@ def paired(source: Source, old: Definition, answer: Source, new: Definition) -> 
         waiting: dict[Hashable, list[Definition]] = {}
         for each in free:
             waiting.setdefault((each.path[len(new.path) :], likeness(answer, each)), []).append(each)
-        for each in [each for each, heir in pairs.items() if heir is None]:
-            if heirs := waiting.get((each.path[len(old.path) :], likeness(source, each))):
-                pairs[each] = heirs.pop(0)
-        free = [each for heirs in waiting.values() for each in heirs]
+        for each in [each for each, counterpart in pairs.items() if counterpart is None]:
+            if counterparts := waiting.get((each.path[len(old.path) :], likeness(source, each))):
+                pairs[each] = counterparts.pop(0)
+        free = [each for counterparts in waiting.values() for each in counterparts]
     return pairs
 
 

@@ -8,8 +8,8 @@ from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.outline import lines_that_fit
 from kogd_lsp.documents.document import size_bytes
 from kogd_lsp.languages import Language
-from kogd_lsp.privacy import Masker
-from kogd_lsp.refactor.rewrite import answer_parser as reading
+from kogd_lsp.privacy.masking.masker import Masker
+from kogd_lsp.refactor.rewrite import answer_parser
 from kogd_lsp.refactor.source import Definition, Source
 
 FILL_INSTRUCTION = "Write the body of this function, as its name and comments describe. Keep its signature."
@@ -24,8 +24,8 @@ _SYSTEM = (
 Turn = dict[str, str]
 
 
-def turns(language: Language, context: str, place: str, code: str, instruction: str) -> tuple[Turn, ...]:
-    parts = [context, f"{place}:\n{fenced(language, code)}", f"Instruction: {instruction}"]
+def turns(language: Language, context: str, label: str, code: str, instruction: str) -> tuple[Turn, ...]:
+    parts = [context, f"{label}:\n{fenced(language, code)}", f"Instruction: {instruction}"]
     return (
         {"role": "system", "content": _SYSTEM},
         {"role": "user", "content": "\n\n".join(filter(None, parts))},
@@ -37,13 +37,13 @@ def fenced(language: Language, code: str) -> str:
     return f"{fence}{language.name}\n{code}\n{fence}"
 
 
-def place_of(definition: Definition) -> str:
+def label_of(definition: Definition) -> str:
     holder = definition.parent
     return f"Code to edit, from {holder.full_name}" if holder else "Code to edit"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PromptContext:
     """What the model sees besides the code. Its credentials are masked, and the file's own can be restored."""
 
     path: str
@@ -53,7 +53,7 @@ class Surroundings:
     masker: Masker = field(default_factory=Masker)
 
     @classmethod
-    def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "Surroundings":
+    def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "PromptContext":
         """The file's imports, short constants and signatures, which are the same for all of its definitions."""
         masker = Masker()
         masker.mask(
@@ -75,9 +75,9 @@ def _entries(source: Source) -> Iterator[str]:
     for statement in source.all_of("import"):
         if not source.indent_at(statement.start_byte):
             yield source.of(statement).strip()
-    for piece in reading.pieces(source, source.root):
+    for piece in answer_parser.pieces(source, source.root):
         if (
-            isinstance(piece, reading.Piece)
+            isinstance(piece, answer_parser.Piece)
             and not piece.definition
             and len(source.of(piece.node)) <= _CONSTANT_CHARACTERS
         ):

@@ -19,29 +19,31 @@ MAX_SEARCHED_FILES = 20_000
 _SHOWN_USES = 30
 
 
-class Break(NamedTuple):
+class BreakingChange(NamedTuple):
     name: str  # as other code writes it
     what: str
     keeps_name: bool = False  # then a use on a line that was rewritten counts as updated
 
 
-class Text(NamedTuple):
+class SearchedFile(NamedTuple):
     path: str
     language: Language
     text: str
     before: str | None = None  # if it was rewritten
 
 
-def saved_texts(paths: Iterable[Path], languages: list[Language], name: Callable[[Path], str]) -> Iterator[Text]:
+def saved_texts(
+    paths: Iterable[Path], languages: list[Language], name: Callable[[Path], str]
+) -> Iterator[SearchedFile]:
     """The files in which these languages' names can be used."""
     families = {language.import_rules for language in languages}
     for path in itertools.islice(paths, MAX_SEARCHED_FILES):
         if (language := language_for(path.name)).import_rules in families:
             with contextlib.suppress(RefusalError):
-                yield Text(name(path), language, SavedFile.read(path).text)
+                yield SearchedFile(name(path), language, SavedFile.read(path).text)
 
 
-def stale_uses(breaks: Iterable[tuple[Language, Break]], texts: Iterable[Text]) -> list[str]:
+def stale_uses(breaks: Iterable[tuple[Language, BreakingChange]], texts: Iterable[SearchedFile]) -> list[str]:
     """A note for each break that has uses left. They are found by name, so one may belong to a namesake."""
     wanted = list(dict.fromkeys((language.import_rules, each) for language, each in breaks))
     if not wanted:
@@ -65,7 +67,7 @@ def stale_uses(breaks: Iterable[tuple[Language, Break]], texts: Iterable[Text]) 
     return notes
 
 
-def _uses(text: Text, names: set[str]) -> Iterator[tuple[str, int, bool]]:
+def _uses(text: SearchedFile, names: set[str]) -> Iterator[tuple[str, int, bool]]:
     source = Source(text.language, plain(text.text).encode())
     lines = source.text.split(b"\n")
     old_lines = set(lines if text.before is None else plain(text.before).encode().split(b"\n"))

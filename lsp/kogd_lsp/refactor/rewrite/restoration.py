@@ -54,8 +54,8 @@ def removed_decorators(source: Source, old: Definition, answer: Source, new: Def
         f"the decorator {_decorator_name(source, decorator)}"
         for before, member in paired(source, old, answer, new).items()
         if member
-        for decorator, heir in _paired_decorators(source, before, answer, member).items()
-        if not heir
+        for decorator, counterpart in _paired_decorators(source, before, answer, member).items()
+        if not counterpart
     ]
 
 
@@ -84,7 +84,7 @@ def _macros(
 ) -> Iterator[tuple[Edit, str]]:
     """The grammar takes a macro in front of a function for its type, and the real type for a fault."""
     start, name_start = old.statement.start_byte, (old.name_node or old.node).start_byte
-    macros = source.marked("macro", start, name_start)
+    macros = source.captured("macro", start, name_start)
     kept = tokens(answer.between(new.start, (new.name_node or new.node).start_byte))
     if old.kind == "class" and new.name_node:  # the parser is not shown the `API` of `class API Box`
         hidden = re.search(r"\b(?:class|struct) ([A-Z0-9_]+) +$", source.between(start, name_start))
@@ -126,7 +126,7 @@ def _directives(
 
 def _is_pinned(source: Source, comment: Node) -> bool:
     text = source.of(comment).strip()
-    return bool(source.marked("directive", *comment.byte_range) or ("\n" not in text and _LEGAL.search(text)))
+    return bool(source.captured("directive", *comment.byte_range) or ("\n" not in text and _LEGAL.search(text)))
 
 
 def _strings(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
@@ -191,15 +191,15 @@ def _decorators(
         return
     after = _decorators_of(answer, new)
     gained = [_decorator_name(answer, each) for each in after if each not in pairs.values()]
-    heirs = list(pairs.values())
-    for rank, (decorator, heir) in enumerate(pairs.items()):
+    counterparts = list(pairs.values())
+    for rank, (decorator, counterpart) in enumerate(pairs.items()):
         name = _decorator_name(source, decorator)
-        if heir or _may_go(name, gained, instruction):
+        if counterpart or _may_go(name, gained, instruction):
             continue
         # Order matters, so it goes above the next one that is still there.
-        if following := next(filter(None, heirs[rank:]), None):
+        if following := next(filter(None, counterparts[rank:]), None):
             place = following.start_byte
-        elif earlier := next(filter(None, reversed(heirs)), None):
+        elif earlier := next(filter(None, reversed(counterparts)), None):
             place = _next_code(answer, earlier.end_byte)
         else:
             place = min(each.start_byte for each in (*after, new.statement))
@@ -223,11 +223,11 @@ def _paired_decorators(source: Source, old: Definition, answer: Source, new: Def
     pairs: dict[Node, Node | None] = dict.fromkeys(_decorators_of(source, old))
     free = _decorators_of(answer, new)
     for likeness in (lambda text, node: tokens(text.of(node)), _decorator_name):
-        for decorator in [each for each, heir in pairs.items() if not heir]:
+        for decorator in [each for each, counterpart in pairs.items() if not counterpart]:
             wanted = likeness(source, decorator)
-            if heir := next((each for each in free if likeness(answer, each) == wanted), None):
-                pairs[decorator] = heir
-                free.remove(heir)
+            if counterpart := next((each for each in free if likeness(answer, each) == wanted), None):
+                pairs[decorator] = counterpart
+                free.remove(counterpart)
     return pairs
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 from kogd_lsp.languages.scopes import NameReference
 from kogd_lsp.refactor.edits import Edit, applied
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import instructions, members
-from kogd_lsp.refactor.rewrite import validation as checks
+from kogd_lsp.refactor.rewrite import instructions, members, validation
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.source import Source, Span
 
@@ -31,9 +30,9 @@ def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> l
         [each for each in text.definitions_in(span) if all(holder.kind != "function" for holder in each.lineage[1:])]
         for text, span in ((source, old), (result, new))
     )
-    emptied = {each.path for each in after if checks.is_empty(result, each)}
+    emptied = {each.path for each in after if validation.is_empty(result, each)}
     for each in before:
-        if each.path in emptied and not checks.is_empty(source, each):
+        if each.path in emptied and not validation.is_empty(source, each):
             raise RefusalError(f"the answer has a placeholder for the body of {each.name}")
     lost = Counter(each.name for each in before) - Counter(each.name for each in after)
     return list(lost) if len(after) < len(before) else []
@@ -83,12 +82,12 @@ def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> N
     for binding in result.scopes.declared(*new):
         if binding.name in own:
             continue
-        rival = scopes.lookup(binding.name, here, len(source.text))
+        conflict = scopes.lookup(binding.name, here, len(source.text))
         is_shared = binding.scope is result.scopes.root or binding.node in functions
-        if rival is None:
+        if conflict is None:
             is_taken = is_shared and binding.node in functions and binding.name in source.unbound_names
         else:
-            is_taken = is_shared or (binding.name in used and rival.scope is scopes.root)
+            is_taken = is_shared or (binding.name in used and conflict.scope is scopes.root)
         if is_taken and not binding.scope.holds_members:
             raise RefusalError(
                 f"the answer also defines {binding.name}, by which the file already means something else"
@@ -97,7 +96,7 @@ def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> N
 
 def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: str) -> None:
     header = (each for each in source.all_of("comment") if old[0] <= each.start_byte < min(old[1], source.header_end))
-    for comment in (*header, *source.marked("directive", *old)):
+    for comment in (*header, *source.captured("directive", *old)):
         line = source.of(comment).strip().partition("\n")[0]
         if source.starts_line(comment.start_byte) and line not in text and not instructions.displaces(instruction):
             raise RefusalError(f"the answer leaves out {line[:60]}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tree_sitter import Node
 
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import overloads as namesakes
+from kogd_lsp.refactor.rewrite import overloads
 from kogd_lsp.refactor.source import Definition, Source
 
 _PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|stuff)s?"
@@ -41,7 +41,7 @@ _STUB_STATEMENT = re.compile(
 _TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
 
 
-def remarks_that_matter(source: Source, answer: Source, new: Definition) -> list[Node]:
+def relevant_comments(source: Source, answer: Source, new: Definition) -> list[Node]:
     """A comment such as "other methods" may stand for the code round the definition, which stays anyway."""
     functions = [each for each in answer.definitions if each.kind == "function"]
 
@@ -58,33 +58,33 @@ def remarks_that_matter(source: Source, answer: Source, new: Definition) -> list
 
 
 def refuse_placeholders(answer: Source, original: str, comments: list[Node]) -> None:
-    _refuse_remarks(map(answer.of, comments), _PLACEHOLDER, original)
+    _refuse_comments(map(answer.of, comments), _PLACEHOLDER, original)
     alone = (
         each
         for each in comments
         if not _ENDS_STATEMENT.search(answer.between(answer.line_start(each.start_byte), each.start_byte))
     )
-    _refuse_remarks(map(answer.of, alone), _LONE_PLACEHOLDER, original)
+    _refuse_comments(map(answer.of, alone), _LONE_PLACEHOLDER, original)
 
 
 def refuse_placeholder_lines(code: str, original: str) -> None:
     """For a language that we do not parse."""
-    remarks = re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code)
+    comments = re.findall(r"(?m)^[ \t]*(?:#|//|/\*|--|;|%|<!--|\.\.\.).*", code)
     for pattern in (_PLACEHOLDER, _LONE_PLACEHOLDER):
-        _refuse_remarks(remarks, pattern, original)
+        _refuse_comments(comments, pattern, original)
 
 
-def _refuse_remarks(remarks: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
+def _refuse_comments(comments: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
     """What the original says itself is no placeholder."""
     said = " ".join(original.split())
-    for remark in remarks:
-        text = " ".join(remark.split())
+    for comment in comments:
+        text = " ".join(comment.split())
         if pattern.search(text) and text not in said:
             raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
 
 
 def refuse_empty_bodies(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
-    for before, member in namesakes.paired(source, old, answer, new).items():
+    for before, member in overloads.paired(source, old, answer, new).items():
         if member and is_empty(answer, member) and not is_empty(source, before) and not _EMPTYING.search(instruction):
             raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
     if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kogd_lsp.context.workspace import Workspace, find_root
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.languages import LANGUAGES, Language, language_for
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import name_parts
 from kogd_lsp.refactor.rewrite.draft import Draft
@@ -40,7 +41,7 @@ class Target:
 
 
 @dataclass
-class Chosen:
+class TargetFile:
     """Holds no syntax tree, so that a large folder takes little memory."""
 
     file: SavedFile
@@ -54,8 +55,8 @@ class Chosen:
 
 
 @dataclass
-class Selection:
-    files: list[Chosen]
+class TargetSelection:
+    files: list[TargetFile]
     refusals: list[str]  # of files that a folder holds
     workspaces: dict[Path, Workspace]  # by their roots
 
@@ -64,10 +65,10 @@ class Selection:
         return sum(len(each.spans) for each in self.files)
 
 
-def select(targets: list[Target], preferences: Preferences) -> Selection:
+def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
     """A file that was named must be usable. One that a folder holds is listed and passed over."""
     workspaces: dict[Path, Workspace] = {}
-    files: dict[tuple[int, int], Chosen] = {}
+    files: dict[tuple[int, int], TargetFile] = {}
     refusals = []
     for target in targets:
         root = find_root(target.path)
@@ -86,14 +87,14 @@ def select(targets: list[Target], preferences: Preferences) -> Selection:
     if not chosen and not refusals:
         names = ", ".join(shown(target.path) for target in targets)
         raise RefusalError(f"there is no function or class in {names}, or all are ignored or excluded; name other code")
-    return Selection(chosen, list(dict.fromkeys(refusals)), workspaces)
+    return TargetSelection(chosen, list(dict.fromkeys(refusals)), workspaces)
 
 
 def _sources(workspace: Workspace, folder: Path) -> Iterator[Path]:
     return (path for path in workspace.files(folder) if language_for(path.name).grammar)
 
 
-def _choose(files: dict[tuple[int, int], Chosen], workspace: Workspace, path: Path, target: Target) -> None:
+def _choose(files: dict[tuple[int, int], TargetFile], workspace: Workspace, path: Path, target: Target) -> None:
     real = path.resolve()
     if reason := workspace.refusal(path):
         raise RefusalError(reason)
@@ -104,7 +105,7 @@ def _choose(files: dict[tuple[int, int], Chosen], workspace: Workspace, path: Pa
             f"kogd does not parse this kind of file; it parses {', '.join(each.name for each in LANGUAGES)}"
         )
     details = real.stat()  # links of either kind may name one file twice
-    chosen = files.get((details.st_dev, details.st_ino)) or Chosen(file, language, workspace)
+    chosen = files.get((details.st_dev, details.st_ino)) or TargetFile(file, language, workspace)
     source = Draft(chosen.language, chosen.file.text).source
     found = (
         [_named(source, target.name)]

@@ -8,7 +8,7 @@ from kogd_lsp.languages import Language
 _INSIDE_WORD = re.compile(r"(?:(?=\w)[\x00-\u0dff]){2}")
 
 
-def silence_reason(language: Language, prefix: tuple[str, ...], typed: str, suffix: str, manual: bool) -> str | None:
+def skip_reason(language: Language, prefix: tuple[str, ...], typed: str, suffix: str, manual: bool) -> str | None:
     """Why the model is not asked here, in words for `kogd why`. Someone who asks by hand is never refused."""
     if manual:
         return None
