@@ -60,7 +60,7 @@ def require_program():
     def require(name):
         if (path := shutil.which(name)) is None:
             give_up = pytest.fail if os.environ.get("KOGD_TEST_REQUIRE_PROGRAMS") else pytest.skip
-            give_up(f"needs `{name}` on PATH: see docs/development.md")
+            give_up(f"needs `{name}` on PATH: see docs/internals/development.md")
         return path
 
     return require

@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--output", type=Path, default=ROOT / "docs" / "suggestion.png")
     options = parser.parse_args()
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
-        parser.error(f"needs `{missing[0]}` on PATH: see docs/development.md")
+        parser.error(f"needs `{missing[0]}` on PATH: see docs/internals/development.md")
     code_server, chromium, npm = map(shutil.which, PROGRAMS)
 
     with contextlib.ExitStack() as stack:

@@ -239,7 +239,7 @@ def commit_plugin(git, repository):
 
 def test_a_new_user_follows_the_manual_and_installs_the_program_last(tmp_path, require_program, daemon):
     commit_plugin(require_program("git"), tmp_path / "repository")
-    manual = (ROOT / "docs" / "neovim.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "guide" / "neovim.md").read_text(encoding="utf-8")
     init = re.search(r"```lua\n(.*?)```", manual, re.DOTALL)[1]
     init = init.replace("file:///path/to/kogd", (tmp_path / "repository").as_uri())
     path = os.pathsep.join([".", *(entry for entry in os.get_exec_path() if not shutil.which("kogd", path=entry))])

@@ -8,7 +8,7 @@ import pytest
 
 from tests.surface import declared, observed
 
-DOCS = declared.ROOT / "docs"
+REFERENCE = declared.ROOT / "docs" / "reference"
 _, *SECTIONS = re.split(r"^## ", Path(__file__).with_name("surface.txt").read_text(encoding="utf-8"), flags=re.M)
 PINNED = {name: [*filter(None, lines)] for name, *lines in map(str.splitlines, SECTIONS)}
 
@@ -90,15 +90,15 @@ def test_every_pinned_part_is_compared():
 
 @functools.cache
 def code_in(page):
-    return " ".join(re.findall(r"```.*?```|`[^`]+`", (DOCS / page).read_text(encoding="utf-8"), re.S))
+    return " ".join(re.findall(r"```.*?```|`[^`]+`", (REFERENCE / page).read_text(encoding="utf-8"), re.S))
 
 
 @pytest.mark.parametrize("part", PINNED)
 def test_the_docs_name_what_a_user_would_type(part):
     """In the part's row of compatibility.md, or on a page that the row links to."""
-    row = re.search(rf"^\| {part} \|.*", (DOCS / "compatibility.md").read_text(encoding="utf-8"), re.M)
-    assert row, f"docs/compatibility.md needs a row for {part}"
-    code = " ".join([*re.findall(r"`[^`]+`", row[0]), *map(code_in, re.findall(r"\]\((\w+\.md)", row[0]))])
+    row = re.search(rf"^\| {part} \|.*", (REFERENCE / "compatibility.md").read_text(encoding="utf-8"), re.M)
+    assert row, f"docs/reference/compatibility.md needs a row for {part}"
+    code = " ".join([*re.findall(r"`[^`]+`", row[0]), *map(code_in, re.findall(r"\]\(([\w./]+\.md)", row[0]))])
     names = {match[match.lastindex] for line in PINNED[part] for match in re.finditer(TYPED[part], line)}
     missing = sorted(name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w/-])", code))
-    assert names and not missing, f"name {missing} on a page that docs/compatibility.md links to for {part}"
+    assert names and not missing, f"name {missing} on a page that docs/reference/compatibility.md links to for {part}"

@@ -86,7 +86,7 @@ def _decode(decoder: msgspec.msgpack.Decoder[_Decoded], frame: bytes, *, ours: s
             ) from None
         # The decoder may quote what it was sent, which can be long and hold control characters.
         cause = printable_line(str(error)[:120])
-        raise WireError(f"malformed message ({cause}); see kogd's docs/protocol.md", envelope.id) from None
+        raise WireError(f"malformed message ({cause}); see kogd's docs/reference/protocol.md", envelope.id) from None
     if message.version != PROTOCOL_VERSION and not isinstance(message, VERSION_FREE):
         raise wrong_version(message.version, message.id, ours=ours, theirs=theirs)
     return message

@@ -1,4 +1,4 @@
-// What `kogd lsp` adds to LSP, as docs/lsp.md describes it.
+// What `kogd lsp` adds to LSP, as docs/reference/lsp.md describes it.
 
 import {
   NotificationType,

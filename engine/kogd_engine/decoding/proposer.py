@@ -17,7 +17,9 @@ from kogd_kernels.proposer import ANCHORING_TOKENS, FULL_TRUST, LONGEST_MATCH, M
 
 SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 
-# The time of a pass with 1 to 8 rows, as a multiple of a one-row pass. docs/drafting.md gives their sources.
+# The time of a pass with 1 to 8 rows, as a multiple of a one-row pass.
+# They were measured with Qwen2.5-Coder-1.5B and Qwen3-Coder-Next on an H200, and with SmolLM2-360M in float32 on an
+# AMD EPYC, plus a margin. Apple's GPUs use the CPU's. `python -m bench.engine.speculation_costs` measures them.
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
 GPU_MOE_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
 CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)

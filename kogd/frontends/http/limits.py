@@ -1,4 +1,4 @@
-"""How much a client may ask of the HTTP server. docs/http.md states each figure."""
+"""How much a client may ask of the HTTP server. docs/reference/http.md states each figure."""
 
 from dataclasses import dataclass
 

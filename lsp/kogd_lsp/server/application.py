@@ -1,4 +1,4 @@
-"""The messages that the server takes and sends. docs/lsp.md describes them for the authors of editor clients."""
+"""The messages that the server takes and sends. docs/reference/lsp.md describes them for authors of clients."""
 
 import asyncio
 import contextlib

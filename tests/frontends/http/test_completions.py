@@ -152,7 +152,7 @@ def test_what_we_lack_is_refused_by_name_unless_it_is_neutral(server, path):
 
 
 def test_the_manual_lists_every_field_that_we_lack():
-    manual = (ROOT / "docs/http.md").read_text()
+    manual = (ROOT / "docs/reference/http.md").read_text()
     assert [name for name in NEUTRAL_VALUES if f"`{name}`" not in manual] == []
 
 
