@@ -1,7 +1,7 @@
 """What context and masking cost, apart from the rest of the language server.
 
-The edited file and its workspace are made of Python's standard library. Times are this thread's CPU time, but for the
-wait for the interpreter, which is wall time: that of a few system calls, as a keystroke makes, while the index works.
+The edited file and its workspace are made of Python's standard library. Times are this thread's CPU time, except
+`interpreter_wait_ms`: the wall time of a keystroke's few system calls while the indexing thread competes for the GIL.
 """
 
 import argparse
@@ -13,13 +13,13 @@ import random
 import resource
 import statistics
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from bench.harness.reporting import distribution, scratch_folder
 from bench.harness.workspaces import write_project
 from kogd_lsp.context.window import ContextWindow
 from kogd_lsp.context.workspace import Workspace
@@ -89,12 +89,8 @@ async def measure(root: Path, arguments: argparse.Namespace) -> dict[str, object
         "index_cpu_s": round(index_s, 2),
         "peak_memory_mb": round(peak_bytes / 1e6),
         "other_files_bytes": statistics.median(shown_bytes),
-        **{name: summary(values) for name, values in samples.items()},
+        **{name: distribution(values, 99) for name, values in samples.items()},
     }
-
-
-def summary(values: list[float]) -> dict[str, float]:
-    return {"median": round(statistics.median(values), 2), "p99": round(sorted(values)[len(values) * 99 // 100], 2)}
 
 
 def main() -> None:
@@ -106,8 +102,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if min(arguments.files, arguments.budget, arguments.jumps) < 1:
         parser.error("--files, --budget and --jumps must be at least 1")
-    with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
-        print(json.dumps(asyncio.run(measure(Path(folder), arguments))))
+    with scratch_folder() as folder:
+        print(json.dumps(asyncio.run(measure(folder, arguments))))
 
 
 if __name__ == "__main__":

@@ -4,27 +4,25 @@ Every definition gets a new parameter, so each file is rewritten, checked, searc
 """
 
 import argparse
+import contextlib
 import json
-import os
 import re
 import resource
 import subprocess
 import sys
-import tempfile
-import threading
 import time
 from pathlib import Path
 
-import zmq
-
-from kogd_comm.wire.codec import decode_request, encode
+from bench.harness.daemon import private_environment
+from bench.harness.instant_daemon import InstantDaemon
+from bench.harness.reporting import scratch_folder
 from kogd_comm.wire.messages import Chat, Chunk, Hello, Reply, Welcome
 
 _FILES_PER_FOLDER = 25
 _BRACED_BODY = (
     "  {0} total = 0;\n  for ({0} i = 0; i < count; i++) {{\n    total += i * 3;\n  }}\n  return total;\n}}\n"
 )
-# A file's head, and a definition with NAME in it.
+# For each language: a file's imports, and a definition in which NAME is replaced.
 _SHAPES = {
     ".py": (
         "import math\n",
@@ -36,7 +34,7 @@ _SHAPES = {
 }
 
 
-def lay_out(project: Path, files: int, definitions: int) -> None:
+def write_sources(project: Path, files: int, definitions: int) -> None:
     for number in range(files):
         suffix, (head, definition) = list(_SHAPES.items())[number % len(_SHAPES)]
         path = project / f"part{number // _FILES_PER_FOLDER}" / f"module{number}{suffix}"
@@ -45,33 +43,27 @@ def lay_out(project: Path, files: int, definitions: int) -> None:
         path.write_text("\n".join([head, *(definition.replace("NAME", name) for name in names)]))
 
 
-def serve(socket: "zmq.Socket[bytes]") -> None:
-    while True:
-        peer, frame = socket.recv_multipart()
-        request = decode_request(frame)
-        replies: list[Reply] = []
+class InstantRefactorDaemon(InstantDaemon):
+    def replies_to(self, request: object) -> list[Reply]:
         if isinstance(request, Hello):
-            replies = [Welcome(id=request.id, model="scripted", context_bytes=24_000, purpose=request.purpose)]
-        elif isinstance(request, Chat):
-            code = request.turns[-1]["content"].split("```")[-2]
-            answer = "```" + re.sub(r"\((int )?count\)(?=:\n    \"| {)", r"(\1count, \1extra)", code) + "```"
-            replies = [Chunk(id=request.id, text=line) for line in answer.splitlines(keepends=True)]
-        for reply in replies:
-            socket.send_multipart([peer, encode(reply)])
+            return [Welcome(id=request.id, model="scripted", context_bytes=24_000, purpose=request.purpose)]
+        if not isinstance(request, Chat):
+            return []
+        code = request.turns[-1]["content"].split("```")[-2]
+        answer = "```" + re.sub(r"\((int )?count\)(?=:\n    \"| {)", r"(\1count, \1extra)", code) + "```"
+        return [Chunk(id=request.id, text=line) for line in answer.splitlines(keepends=True)]
 
 
 def measure(files: int, definitions: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        project, address = Path(folder, "project"), f"ipc://{folder}/daemon"
-        lay_out(project, files, definitions)
-        socket = zmq.Context().socket(zmq.ROUTER)
-        socket.bind(address)
-        threading.Thread(target=serve, args=[socket], daemon=True).start()
-        environment = os.environ | {"KOGD_HOME": f"{folder}/home", "KOGD_CONNECT": address}
+    with scratch_folder() as folder:
+        project, environment = folder / "project", private_environment(folder)
+        write_sources(project, files, definitions)
         command = [sys.executable, "-m", "kogd", "refactor", ".", "Add the parameter extra.", "--write"]
+        daemon = InstantRefactorDaemon(environment["KOGD_CONNECT"])
         started_s = time.monotonic()
-        result = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
-        wall_s = time.monotonic() - started_s
+        with contextlib.closing(daemon):
+            result = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
+            wall_s = time.monotonic() - started_s
         rewritten = sum(path.read_text().count("extra)") for path in project.glob("*/*"))
     if result.returncode or rewritten != files * definitions:
         sys.exit(f"{rewritten:,} of {files * definitions:,} definitions were rewritten: {result.stderr[-500:]}")

@@ -5,8 +5,8 @@
   cache   the longest Python file of --source, with a real daemon and --model: the share of prompt tokens that the
           prefix cache serves. Choose code that the model never saw; the files are not changed.
 
-In the first two a scripted daemon answers at once, which takes the model's time out. On one line in ten it says
-what the user goes on to type. Otherwise it is wrong from its first letter, so that the next key costs a whole request.
+In `small` and `large`, a scripted daemon answers at once, so no time is the model's. On one line in ten it suggests
+what the user goes on to type. Otherwise its first letter is wrong, so that the next key needs a new request.
 """
 
 import argparse
@@ -16,9 +16,6 @@ import itertools
 import json
 import platform
 import random
-import statistics
-import sys
-import tempfile
 import time
 import tokenize
 from collections.abc import Iterator
@@ -26,14 +23,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from bench.harness.daemon import private_environment, running, start_daemon, wait_until_ready
 from bench.harness.instant_daemon import InstantDaemon
-from bench.harness.keystrokes import Edit, retyping
-from bench.harness.lsp_client import LanguageServer
+from bench.harness.keystrokes import Keystroke, retyping
+from bench.harness.lsp_client import StdioLspClient
+from bench.harness.reporting import distribution, scratch_folder
 from bench.harness.workspaces import longest_module, write_project
 from kogd.launcher import ask_status
-from kogd_comm.wire.client import DaemonError
 from kogd_lsp.completion.completer import IDLE_S, SLOW_IDLE_S
 
 SIZES = {"small": (2_000, 200), "large": (20_000, 10_000)}  # lines, and files
@@ -46,16 +43,16 @@ _Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Answer:
-    wall_ms: float  # from the edit
-    cpu_ms: float  # of the server, until the next key
+class KeyTiming:
+    wall_ms: float  # from the edit to the answer
+    cpu_ms: float  # the server's CPU time, from the edit until the next key
     was_reused: bool
 
 
-class Session:
+class TypingSession:
     """An editor with the file open."""
 
-    def __init__(self, server: LanguageServer, root: Path, path: Path, arguments: argparse.Namespace) -> None:
+    def __init__(self, server: StdioLspClient, root: Path, path: Path, arguments: argparse.Namespace) -> None:
         self._server, self._uri, self._arguments = server, path.as_uri(), arguments
         self._random = random.Random(arguments.seed)
         # Long enough for the anchor to move, which costs cached tokens, even if a real daemon counts as slow.
@@ -67,7 +64,7 @@ class Session:
         server.open(self._uri, self.text)
         time.sleep(self._pause_s)
 
-    def edits(self) -> Iterator[Edit]:
+    def edits(self) -> Iterator[Keystroke]:
         """Now and then the user stops to think before a new line."""
         for edit in itertools.islice(retyping(self.text, self._arguments.seed), self._arguments.keys):
             if edit.starts_line and self._random.random() < PAUSED_LINES_SHARE:
@@ -76,29 +73,29 @@ class Session:
             self.bodies += not edit.text
             yield edit
 
-    def press(self, edit: Edit) -> Answer:
+    def press(self, edit: Keystroke) -> KeyTiming:
         cpu_before_ms, started_at_s = self._cpu_ms(), time.perf_counter()
         self._server.change(self._uri, edit.start, edit.end, edit.text)
         text = self._server.suggestion(self._uri, edit.cursor)
         wall_ms = (time.perf_counter() - started_at_s) * 1000
         was_reused = bool(text) and "reused" in self._server.timings()
         time.sleep(self._arguments.key_ms / 1000)
-        return Answer(wall_ms, self._cpu_ms() - cpu_before_ms, was_reused)
+        return KeyTiming(wall_ms, self._cpu_ms() - cpu_before_ms, was_reused)
 
     def _cpu_ms(self) -> float:
-        """Of the server's main thread, as Linux counts it. It is exact only while that thread sleeps."""
+        """The CPU time of the server's main thread, on Linux. It is exact only while that thread sleeps."""
         counters = Path(f"/proc/{self._server.process.pid}/schedstat")
         return int(counters.read_text().split()[0]) / 1e6 if counters.exists() else 0.0
 
 
-def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
+def measure_speed(session: TypingSession, daemon: InstantDaemon) -> _Json:
     line_numbers, is_right = itertools.count(RIGHT_EVERY_LINES - 2), False
-    asked: list[Answer] = []
-    typed_through: list[Answer] = []
+    asked: list[KeyTiming] = []
+    typed_through: list[KeyTiming] = []
     for edit in session.edits():
         if edit.starts_line:
             is_right = next(line_numbers) % RIGHT_EVERY_LINES == 0
-        daemon.will_say(edit.upcoming if is_right else _mistaken(edit.upcoming))
+        daemon.set_answer(edit.upcoming if is_right else _mistaken(edit.upcoming))
         requests_before = daemon.requests
         answer = session.press(edit)
         if answer.was_reused:
@@ -106,7 +103,7 @@ def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
         elif daemon.requests > requests_before:
             asked.append(answer)
     if not (asked and typed_through):
-        raise ReplayError("too few keys to time both kinds of answer; raise --keys")
+        raise BenchmarkError("too few keys to time both kinds of answer; raise --keys")
     return {
         "method": "scripted daemon that answers at once",
         "edit_to_answer": _summary(asked),
@@ -115,11 +112,11 @@ def measure_speed(session: Session, daemon: InstantDaemon) -> _Json:
     }
 
 
-def measure_cache(session: Session, address: str) -> _Json:
+def measure_cache(session: TypingSession, address: str) -> _Json:
     """The daemon's own counts, over every request: those after a jump, warm-ups and prefetches too."""
     answers = [session.press(edit) for edit in session.edits()]
     if not answers:
-        raise ReplayError("the longest Python file has no function of ordinary length; name another --source")
+        raise BenchmarkError("the longest Python file has no function of ordinary length; name another --source")
     report = asyncio.run(ask_status(address))
     prompt_tokens, cached_tokens = report.activity["prompt_tokens"], report.activity["cached_tokens"]
     return {
@@ -150,9 +147,9 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
             daemon = None
         else:
             daemon = stack.enter_context(contextlib.closing(InstantDaemon(address)))
-        server = LanguageServer(environment, ANSWER_TIMEOUT_S)
+        server = StdioLspClient(environment, ANSWER_TIMEOUT_S)
         stack.enter_context(running(server.process))
-        session = Session(server, root, path, arguments)
+        session = TypingSession(server, root, path, arguments)
         figures = measure_speed(session, daemon) if daemon else measure_cache(session, address)
         return {
             "mode": arguments.mode,
@@ -182,15 +179,9 @@ def _mistaken(upcoming: str) -> str:
     return ("y" if upcoming.startswith("x") else "x") + upcoming
 
 
-def _summary(answers: list[Answer]) -> _Json:
+def _summary(answers: list[KeyTiming]) -> _Json:
     wall_ms, cpu_ms = [answer.wall_ms for answer in answers], [answer.cpu_ms for answer in answers]
-    return {"keys": len(answers), "wall_ms": _percentiles(wall_ms), "server_cpu_ms": _percentiles(cpu_ms)}
-
-
-def _percentiles(values: list[float]) -> dict[str, float]:
-    ordered = sorted(values)
-    figures = {"median": statistics.median(ordered), "p99": ordered[len(ordered) * 99 // 100], "most": ordered[-1]}
-    return {name: round(value, 2) for name, value in figures.items()}
+    return {"keys": len(answers), "wall_ms": distribution(wall_ms, 99), "server_cpu_ms": distribution(cpu_ms, 99)}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -216,11 +207,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as folder:
-            result = measure(arguments, Path(folder))
-    except (ReplayError, DaemonError) as error:
-        sys.exit(f"typing_speed: {error}")
+    with scratch_folder() as folder:
+        result = measure(arguments, folder)
     print(json.dumps(result) if arguments.json else "\n".join(describe(result)))
 
 

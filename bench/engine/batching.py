@@ -1,4 +1,4 @@
-"""Measures what more rows cost the monokernel, as drafts of one request and as requests of several, on a Hopper GPU.
+"""The cost of a larger batch in the monokernel, for draft tokens and for concurrent requests, on a Hopper GPU.
 
 The weights are seeded random ones, at the sizes of the folder's config.json. The result is one line of JSON.
 """
@@ -59,6 +59,8 @@ def main() -> None:
     parser.add_argument("--quantize", choices=QUANTISATIONS)
     parser.add_argument("--profile", action="store_true", help="time each phase from inside the monokernel")
     arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch sees no CUDA GPU. Run this on a machine that has one.")
     config = read_config(arguments.model, arguments.quantize)
     pages = MAX_ROWS * pages_for(arguments.context + DECODED_TOKENS)
     model = random_model(config, torch.device("cuda", 0), torch.bfloat16, pages)

@@ -28,7 +28,7 @@ def matrix_products_tokens_per_s(model: LoadedModel) -> float:
 
 
 def step_over_products(core: NativeCore, prompt: list[int], tokens: int) -> dict[str, float]:
-    """A decode step's time over that of its bare products, as the engine makes them and as `torch.nn.Linear` does.
+    """A decode step's time relative to its bare products, as the engine makes them and as `torch.nn.Linear` does.
 
     The three take turns, because a CPU's speed drifts.
     """

@@ -1,4 +1,4 @@
-"""Where the monokernel's time goes, counted inside it."""
+"""The time of each phase of the monokernel, from cycle counters inside it."""
 
 import dataclasses
 from collections.abc import Callable

@@ -21,7 +21,7 @@ class LlamaBenchError(EngineError):
     """`llama-bench` gave no figure that can be compared. The message is one line."""
 
 
-class _Result(msgspec.Struct):
+class _LlamaBenchRow(msgspec.Struct):
     gpu_info: str
     samples_ts: list[float]
 
@@ -46,7 +46,7 @@ def llama_tokens_per_s(llama_bench: Path, model: LoadedModel, context_tokens: in
         command = [str(llama_bench), *(str(word) for option in options.items() for word in option)]
         try:
             run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
-            (result,) = msgspec.json.decode(run.stdout, type=tuple[_Result])
+            (result,) = msgspec.json.decode(run.stdout, type=tuple[_LlamaBenchRow])
         except subprocess.CalledProcessError as error:
             last_line = error.stderr.strip().rpartition("\n")[2]
             raise LlamaBenchError(f"{llama_bench} ended with status {error.returncode}: {last_line}") from error

@@ -1,4 +1,4 @@
-"""Times a back end's passes directly, with no engine round it."""
+"""Times a back end's forward passes directly, without the scheduler."""
 
 import statistics
 import time
@@ -20,9 +20,9 @@ _REPEATS = 5
 def pass_seconds(
     model: LoadedModel, backend: Backend, texts: Sequence[CheckSequence], drafts: int | None = None
 ) -> float:
-    """The median, from the first pass's arrival on the host to the last one's. Each text decodes its own random ids.
+    """The median time of a forward pass, as the host sees it. Each text decodes its own random ids.
 
-    With `drafts`, every pass brings that many for each text, and all stand. With 0 the drafter searches in vain.
+    With `drafts`, each pass verifies and accepts that many for each text. With 0, the proposer finds no match.
     """
     per_pass, times_s = 1 + (drafts or 0), []
     for _ in range(_REPEATS + 1):

@@ -15,7 +15,7 @@ PEER_COLOURS = ("#a3abb5", "#d9b382", "#8fbfa6", "#b7a0c9")
 GROUP_HEIGHT = 0.76  # of the distance between two results
 
 
-class Result(msgspec.Struct):
+class DecodeResult(msgspec.Struct):
     model: str
     context: int
     card: str
@@ -31,9 +31,9 @@ class Result(msgspec.Struct):
         return f"{self.model}\n{', '.join(note for note in notes if note)}"
 
 
-def read_results(paths: list[Path]) -> list[Result]:
-    decoder = msgspec.json.Decoder(Result)
-    results: list[Result] = []
+def read_results(paths: list[Path]) -> list[DecodeResult]:
+    decoder = msgspec.json.Decoder(DecodeResult)
+    results: list[DecodeResult] = []
     for path in paths:
         try:
             results += decoder.decode_lines(path.read_bytes())
@@ -44,7 +44,7 @@ def read_results(paths: list[Path]) -> list[Result]:
     return results
 
 
-def draw_card(axes: Axes, results: list[Result], colours: dict[str, str]) -> None:
+def draw_card(axes: Axes, results: list[DecodeResult], colours: dict[str, str]) -> None:
     """Bars are shares of each row's ceiling, since on one scale of tokens/s a large model's bars would vanish."""
     bar_height = GROUP_HEIGHT / len(colours)
     for row, result in enumerate(results):
@@ -74,9 +74,9 @@ def draw_card(axes: Axes, results: list[Result], colours: dict[str, str]) -> Non
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(results: list[Result]) -> Figure:
+def draw(results: list[DecodeResult]) -> Figure:
     """One panel for each card."""
-    cards: dict[str, list[Result]] = {}
+    cards: dict[str, list[DecodeResult]] = {}
     for result in results:
         cards.setdefault(result.card, []).append(result)
     peers = dict.fromkeys(name for result in results for name in result.peers)

@@ -1,8 +1,7 @@
-"""What one Hopper GPU can say about several.
+"""Projects the speed of tensor parallelism over several GPUs from one Hopper GPU.
 
-One rank's share runs on the whole card. It makes all of its stores and polls, to its own memory, and it does not look
-at a word until a link's delay has passed since it was sent. Real ranks also wait for the slowest of them, and share the
-links' bandwidth; neither is in the projection.
+One rank's shard runs on the whole card. It sends and polls as usual, but in its own memory, and reads a value only
+after the link's delay. Real ranks also wait for the slowest rank and share the links' bandwidth; that is left out.
 """
 
 import dataclasses

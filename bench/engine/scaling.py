@@ -1,4 +1,4 @@
-"""Prints how decode speed grows with the number of ranks, with seeded random weights at a config's real sizes.
+"""Prints how decode speed scales with tensor parallelism, with seeded random weights at a config's real sizes.
 
 With several GPUs it measures every rank count that fits them. With one it prints a projection: see `projection.py`.
 """
@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_as_rank(arguments: argparse.Namespace) -> None:
+def run_as_rank(arguments: argparse.Namespace) -> NoReturn:
     """Under torchrun. Rank 0 prints the result."""
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     group = Group.join(rendezvous.torchrun_store(), rank, ranks) if ranks > 1 else Group()
@@ -78,19 +78,16 @@ def describe(result: dict[str, Any]) -> str:
         return f"{result['ranks']} ranks  failed; the cause is above"
     if result["kind"] == "exchange":
         return f"{result['ranks']} ranks  a sum of {result['values']} values, all on one GPU: {result['sum_us']:.2f} µs"
-    how = (
-        f"PROJECTION from one GPU, with {result['link_delay_us']:g} µs links"
-        if result["kind"] == "projection"
-        else None
-    )
+    is_projected = result["kind"] == "projection"
+    how = "PROJECTION from one GPU, with {link_delay_us:g} µs links" if is_projected else "measured with {backend}"
     speed = f"{result['token_us']:7.0f} µs a token {result['tokens_per_s']:7.0f} tokens/s"
-    return f"{result['ranks']} ranks {speed}  {how or 'measured with ' + result['backend']}"
+    return f"{result['ranks']} ranks {speed}  {how.format(**result)}"
 
 
 def main() -> None:
     arguments = parse_arguments()
     if "LOCAL_RANK" in os.environ:
-        return run_as_rank(arguments)
+        run_as_rank(arguments)
     config, cards = read_config(arguments.model, arguments.quantize), torch.cuda.device_count()
     if arguments.device == "cuda" and (arguments.project or cards < 2):
         from bench.engine.projection import project
@@ -113,7 +110,6 @@ def main() -> None:
     }
     for result in results:
         print(json.dumps(about | result) if arguments.json else describe(result), flush=True)
-    return None
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The time of a pass with 0 to 7 drafts, as multiples of a lone row's, for the drafter's table.
+"""The time of a forward pass with 0 to 7 draft tokens, relative to one with none, for the proposer's cost table.
 
-The weights are random, which changes no time.
+The weights are random, which does not affect the times.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.native_core import NativeCore
 from kogd_kernels.proposer import MAX_DRAFTS
 
-PASSES_IN_A_TURN = 8  # the counts take turns, so that a drift in the machine's speed falls on all alike
+PASSES_IN_A_TURN = 8  # the draft counts alternate, so that a drift in the machine's speed affects all alike
 
 
 def pass_times_s(core: NativeCore, prompt: list[int], drafts: int) -> list[float]:
@@ -58,7 +58,7 @@ def main() -> None:
             for drafts, times in enumerate(times_s):
                 times += pass_times_s(core, prompt, drafts)
     except EngineError as error:
-        sys.exit(f"drafting_costs: {error}")
+        sys.exit(f"speculation_costs: {error}")
     medians_s = [statistics.median(times) for times in times_s]
     costs = [round(median_s / medians_s[0], 2) for median_s in medians_s]
     print(json.dumps({"backend": core.info.backend, "lone_row_ms": round(medians_s[0] * 1000, 3), "costs": costs}))

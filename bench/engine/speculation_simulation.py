@@ -1,6 +1,6 @@
-"""Runs the drafter over real prompts and answers with no model, and projects its gain from what a pass costs.
+"""Runs the n-gram proposer over real prompts and answers with no model, and projects the speed-up from its cost table.
 
-It is for tuning the policy, so it reads the tuning cases, which share no package with those that drafting.py reports.
+It is for tuning the proposer, so it reads the tuning cases, which share no package with the reported ones.
 """
 
 import argparse
@@ -19,7 +19,7 @@ CONFIG_FOLDER = Path(__file__).parents[1] / "configs/Qwen2.5-Coder-1.5B"
 # What a daemon on a GPU tells its clients for that config.
 REFACTOR_WELCOME = Welcome(model="", context_bytes=96 * 1024)
 COMPLETION_WELCOME = Welcome(model="", context_bytes=16 * 1024)
-MACHINES = {
+PASS_COSTS = {
     "GPU": pass_costs("cuda", is_moe=False),
     "GPU, experts": pass_costs("cuda", is_moe=True),
     "CPU": pass_costs("cpu", is_moe=False),
@@ -27,16 +27,13 @@ MACHINES = {
 
 
 def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[float, ...]) -> tuple[int, float]:
-    """The passes that the answer takes, and their time in lone passes."""
+    """The number of forward passes that the answer takes, and their time in units of a pass without drafts."""
     proposer = NgramProposer.with_costs(prompt_ids, costs)
     done, passes, time = 0, 0, 0.0
     while done < len(answer_ids):
         drafts, count = proposer.propose(MAX_DRAFTS), 1
-        while (
-            count <= len(drafts)
-            and done + count < len(answer_ids)
-            and drafts[count - 1] == answer_ids[done + count - 1]
-        ):
+        most = min(len(drafts) + 1, len(answer_ids) - done)
+        while count < most and drafts[count - 1] == answer_ids[done + count - 1]:
             count += 1
         proposer.accept(answer_ids[done : done + count])
         done, passes, time = done + count, passes + 1, time + costs[len(drafts)]
@@ -44,7 +41,7 @@ def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[
 
 
 def project(exchanges: Sequence[Exchange], costs: tuple[float, ...]) -> tuple[float, ...]:
-    """Tokens for each pass, then the speed-up of all, of the first third, and of the one that gains least."""
+    """Tokens for each pass, then the speed-up over all cases, over the first third, and in the worst case."""
     passes, times = zip(*(simulate(each.prompt_ids, each.answer_ids, costs) for each in exchanges), strict=True)
     tokens, third = [len(each.answer_ids) for each in exchanges], -(-len(exchanges) // 3)
     worst = min(count / time for count, time in zip(tokens, times, strict=True))
@@ -64,14 +61,14 @@ async def exchanges_of(arguments: argparse.Namespace, folder: Path) -> dict[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, default=cases_path("tuning"), help="from drafting_cases.py")
+    parser.add_argument("--cases", type=Path, default=cases_path("tuning"), help="from bench.serving.speculation_cases")
     parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
     parser.set_defaults(model=CONFIG_FOLDER)
     kinds = measure_in_model_folder(lambda *given: asyncio.run(exchanges_of(*given)), parser.parse_args())
     print(f"{'Projected':<24}{'tokens a pass':>15}{'speed-up':>15}{'hardest third':>15}{'worst case':>15}")
     for kind, exchanges in kinds.items():
         exchanges.sort(key=lambda each: each.copied_tokens / len(each.answer_ids))
-        for name, costs in MACHINES.items():
+        for name, costs in PASS_COSTS.items():
             print(f"{f'{kind}, {name}':<24}" + "".join(f"{figure:>15.2f}" for figure in project(exchanges, costs)))
 
 

@@ -1,4 +1,4 @@
-"""The base of the benchmarks' cores, which stand between the worker and a real one to observe or steer it."""
+"""The base of the benchmarks' cores, which wrap a real `EngineCore` to observe it or to force its output."""
 
 from kogd_engine.core import RequestState
 from kogd_engine.native_core import NativeCore

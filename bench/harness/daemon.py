@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from kogd.config.settings import address_of
 from kogd_comm.wire.client import DaemonClient, NoDaemonError
 from kogd_comm.wire.messages import Report, Welcome
@@ -20,11 +20,7 @@ def private_environment(folder: Path) -> dict[str, str]:
     """Keeps the user's own daemon and settings out of the run."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
     address = address_of(folder / "daemon.sock")
-    return environment | {
-        "KOGD_HOME": str(folder),
-        "KOGD_LISTEN": address,
-        "KOGD_CONNECT": address,
-    }
+    return environment | {"KOGD_HOME": str(folder), "KOGD_LISTEN": address, "KOGD_CONNECT": address}
 
 
 def replay_environment(folder: Path) -> dict[str, str]:
@@ -60,4 +56,4 @@ async def wait_until_ready(daemon: subprocess.Popen[bytes], address: str) -> tup
                 return await client.hello(), await client.status()
             except NoDaemonError:
                 await asyncio.sleep(0.05)
-    raise ReplayError("the daemon exited; its reason is above")
+    raise BenchmarkError("the daemon exited; its reason is above")

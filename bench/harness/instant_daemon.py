@@ -1,4 +1,4 @@
-"""A scripted daemon on a real socket. It has no model: it sends what it was told to, a token's worth at a time."""
+"""A scripted daemon on a real socket. It has no model: it streams a preset answer, in token-sized chunks."""
 
 import re
 import threading
@@ -25,7 +25,7 @@ class InstantDaemon:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def will_say(self, text: str) -> None:
+    def set_answer(self, text: str) -> None:
         self._tokens = _TOKEN.findall(text)[:_MAX_TOKENS]
 
     def close(self) -> None:
@@ -36,13 +36,13 @@ class InstantDaemon:
         try:
             while True:
                 peer, frame = self._socket.recv_multipart()
-                for reply in self._replies(decode_request(frame)):
+                for reply in self.replies_to(decode_request(frame)):
                     self._socket.send(peer, zmq.SNDMORE)
                     self._socket.send(encode(reply))
         except zmq.ContextTerminated:
             self._socket.close()
 
-    def _replies(self, request: object) -> list[Reply]:
+    def replies_to(self, request: object) -> list[Reply]:
         if isinstance(request, Hello):
             return [Welcome(id=request.id, model="instant", context_bytes=CONTEXT_BYTES)]
         if not isinstance(request, Complete):

@@ -13,16 +13,16 @@ Point = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Edit:
+class Keystroke:
     start: Point
     end: Point
     text: str
-    cursor: Point  # afterwards
+    cursor: Point  # after the edit
     upcoming: str  # the real text from the cursor on, to a little past the function's end
     starts_line: bool = False
 
 
-def retyping(text: str, seed: int) -> Iterator[Edit]:
+def retyping(text: str, seed: int) -> Iterator[Keystroke]:
     """Clears one body after another, in a seeded order, and types each back. Enter indents the new line as the file
     has it, a bracket brings its closer, and a closer is typed over."""
     lines = text.split("\n")
@@ -43,12 +43,12 @@ def _body_lines(node: ast.AST, lines: list[str]) -> tuple[int, int] | None:
     return None if lines[first][: statements[0].col_offset].strip() else (first, node.end_lineno - 1)
 
 
-def _retype(lines: list[str], first: int, last: int) -> Iterator[Edit]:
+def _retype(lines: list[str], first: int, last: int) -> Iterator[Keystroke]:
     body = "\n".join(lines[first : last + 1])
     whole = "\n".join(lines[first : last + 1 + _FOLLOWING_LINES])
     offset = _indent(body)
     cursor = (first, offset)
-    yield Edit(cursor, (last, len(lines[last])), "", cursor, whole[offset:], starts_line=True)
+    yield Keystroke(cursor, (last, len(lines[last])), "", cursor, whole[offset:], starts_line=True)
     closers: list[str] = []
     while offset < len(body):
         key, start, end = body[offset], cursor, cursor
@@ -61,7 +61,7 @@ def _retype(lines: list[str], first: int, last: int) -> Iterator[Edit]:
         elif key in _CLOSERS and _is_closed(body[offset - 1 :]):
             closers.append(_CLOSERS[key])
             key += closers[-1]
-        yield Edit(start, end, key, cursor, whole[offset:], starts_line=key[0] == "\n")
+        yield Keystroke(start, end, key, cursor, whole[offset:], starts_line=key[0] == "\n")
 
 
 def _indent(text: str) -> int:
@@ -69,7 +69,7 @@ def _indent(text: str) -> int:
 
 
 def _is_closed(text: str) -> bool:
-    """Whether the bracket that the text starts with is closed in good order, unlike many in strings and comments."""
+    """Whether the bracket that the text starts with is properly closed, unlike many in strings and comments."""
     due: list[str] = []
     for character in text:
         if character in _CLOSERS:

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 
 _Json = dict[str, Any]
 _TRIGGERED_AUTOMATICALLY = 2
 
 
-class LanguageServer:
+class StdioLspClient:
     def __init__(self, environment: Mapping[str, str], timeout_s: float) -> None:
         command = [sys.executable, "-m", "kogd", "lsp"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
@@ -26,7 +26,7 @@ class LanguageServer:
         self._received = b""
 
     def initialize(self, options: _Json, root_uri: str | None = None) -> None:
-        """Columns count characters."""
+        """Negotiates UTF-32 positions, so that columns count characters."""
         capabilities = {"general": {"positionEncodings": ["utf-32"]}}
         params = {"processId": os.getpid(), "capabilities": capabilities, "rootUri": root_uri}
         self.request("initialize", {**params, "initializationOptions": options})
@@ -48,7 +48,7 @@ class LanguageServer:
         return str(items[0]["insertText"]) if items else ""
 
     def timings(self) -> dict[str, float]:
-        """They follow each suggestion, if `initialize` asked for them."""
+        """The server sends its timings after each suggestion, if `initialize` asked for them."""
         while (message := self.receive()).get("method") != "kogd/timings":
             pass
         return dict(message["params"])
@@ -67,7 +67,7 @@ class LanguageServer:
         while (message := self.receive()).get("id") != number or "method" in message:
             pass
         if "error" in message:
-            raise ReplayError(f"{method} failed: {message['error']['message']}")
+            raise BenchmarkError(f"{method} failed: {message['error']['message']}")
         return message["result"]
 
     def send(self, **message: object) -> None:
@@ -86,15 +86,15 @@ class LanguageServer:
         message: _Json = msgspec.json.decode(self._received[:length])
         self._received = self._received[length:]
         if message.get("method") == "window/showMessage":
-            raise ReplayError(message["params"]["message"])
+            raise BenchmarkError(message["params"]["message"])
         return message
 
     def _read_more(self) -> None:
         assert self.process.stdout is not None
         if not select.select([self.process.stdout], [], [], self.timeout_s)[0]:
-            raise ReplayError(f"the language server said nothing for {self.timeout_s:.0f} s")
+            raise BenchmarkError(f"the language server said nothing for {self.timeout_s:.0f} s")
         if not (data := os.read(self.process.stdout.fileno(), 1 << 16)):
-            raise ReplayError("the language server exited; its reason is above")
+            raise BenchmarkError("the language server exited; its reason is above")
         self._received += data
 
 

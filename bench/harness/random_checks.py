@@ -8,14 +8,7 @@ import torch
 
 from kogd_engine.backends.contract import Backend, Row
 from kogd_engine.decoding.proposer import NgramProposer
-from kogd_engine.diagnostics.kernel_check import (
-    CheckSequence,
-    Verdict,
-    first_row,
-    judge,
-    place_texts,
-    prefill,
-)
+from kogd_engine.diagnostics.kernel_check import CheckSequence, Verdict, first_row, judge, place_texts, prefill
 from kogd_engine.models.model import LoadedModel
 from kogd_kernels.layout import MAX_ROWS
 
@@ -60,7 +53,7 @@ def _proposer(model: LoadedModel, text: CheckSequence) -> NgramProposer:
     prompt, answer = text.ids[: text.prompt_tokens].tolist(), text.ids[text.prompt_tokens :].tolist()
     lead_in, size = prompt[-_LEAD_IN_TOKENS:], model.config.vocabulary_size
     edited = [(token + (index % _EDIT_PERIOD == _FIRST_EDIT)) % size for index, token in enumerate(answer)]
-    # Told that rows cost nothing, it drafts boldly for every family and device.
+    # With a flat cost table, it proposes long drafts for every family and device.
     return NgramProposer.with_costs([*lead_in, *edited, *lead_in], (1.0,) * MAX_ROWS)
 
 
@@ -69,7 +62,7 @@ def _decode(backend: Backend, rows: Sequence[Row]) -> tuple[list[torch.Tensor], 
     all_ids = [np.array([*row.ids, *row.sampler.forced_ids], dtype=np.int32) for row in rows]
     logits = [row.logits for row in rows if row.logits is not None]
     done, accepted, rejected = [0] * len(rows), 0, 0
-    # Draft tokens move the rows on at different paces, and an advance ends when the first of them does.
+    # Accepted drafts advance the sequences at different rates, and `advance` returns when the first one ends.
     while places := [place for place, ids in enumerate(all_ids) if done[place] < len(ids)][: backend.max_rows]:
         resumed = []
         for place in places:

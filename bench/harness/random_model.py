@@ -25,8 +25,8 @@ from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows
 # Plain random weights attend almost evenly, which would hide a wrong page. Much sharper queries and keys than this
 # amplify 16-bit rounding from layer to layer, in plain PyTorch too.
 QUERY_KEY_SCALE = 1.25
-QUERY_KEY_SCALE_WITH_EXPERTS = 1.45  # beside their loud embedding, a page counts for less
-# Beside DeltaNet few layers attend, and gates halve their output, so they must be sharper still, and louder.
+QUERY_KEY_SCALE_WITH_EXPERTS = 1.45  # MoE models get a larger embedding, beside which a page matters less
+# With DeltaNet, few layers use attention and gates halve their output, so they need sharper scores and larger outputs.
 QUERY_KEY_SCALE_WITH_DELTA = 1.8
 ATTENTION_SCALE_WITH_DELTA = 10.0  # for one such layer; with more, each would amplify the others' rounding
 _QUANTISED_AT_ONCE = 2**22  # weights
@@ -47,7 +47,7 @@ def random_model(
             tensor.uniform_(0.8, 1.2, generator=generator)
         elif tensor is not None and "bias" in name:
             tensor.normal_(0, 0.1, generator=generator)
-    # Routers must tell tokens apart, or every token takes the same experts. So the embedding stays loud in the stream.
+    # The embedding must dominate the residual stream, or the routers would pick the same experts for every token.
     _fill(weights.embedding, 4 * config.hidden_size**0.5 if config.experts else 1, generator)
     for matrix, scale in (
         (None if config.head_is_embedding else weights.head, 1),
@@ -55,7 +55,7 @@ def random_model(
         (attention.qkv.weight, 1),
         (attention.output.weight, ATTENTION_SCALE_WITH_DELTA * config.attention_layers**-1.2 if config.delta else 1),
         (stacked.gate_up.weight, 1),
-        (stacked.down.weight, 2 if config.experts else 1),  # a mean of experts is quieter than one MLP
+        (stacked.down.weight, 2 if config.experts else 1),  # a mean of experts is smaller than one MLP's output
     ):
         if matrix is not None:
             _fill(matrix, scale, generator)
@@ -80,7 +80,7 @@ def _with_empty_states(model: LoadedModel) -> LoadedModel:
 def _fill_delta(delta: DeltaNetWeights, generator: torch.Generator) -> None:
     for matrix in (delta.projection.weight, delta.rates):
         _fill(matrix, 1, generator)
-    # However many layers there are, together they are as loud as three. Rounding would grow from each to the next.
+    # However many layers there are, their outputs sum to the variance of three, or rounding errors would grow.
     _fill(delta.output.weight, (3 / len(delta.norm)) ** 0.5, generator)
     # Small inputs keep silu nearly odd. Otherwise all keys and values point one way, and so would the routers' input.
     delta.convolution.normal_(0, 0.1, generator=generator)
@@ -140,7 +140,7 @@ def over_ranks(folder: Path, model: LoadedModel, request: BackendRequest) -> Ite
 
 
 def shard_model(model: LoadedModel, rank: int, ranks: int, group: Group | None = None) -> LoadedModel:
-    """A copy of one rank's share, bit for bit what that rank would load, with empty caches of its own."""
+    """A copy of one rank's shard, bit for bit what that rank would load, with empty caches of its own."""
     config = shard_config(model.config, rank, ranks)
     shard = _with_empty_states(allocate_model(config, model.page_count, model.device, model.dtype, group))
     own, whole, share = shard.weights, model.weights, Shard.of(config)

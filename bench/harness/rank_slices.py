@@ -16,7 +16,7 @@ from kogd_kernels.mono.module import Arguments, KernelModule
 
 
 def plain_prefill(model: LoadedModel) -> Callable[[Sequence[Row], int], None]:
-    """For a `MonoBackend`. It needs no compiler, and leaves the monokernel alone to answer for a fault."""
+    """A PyTorch prefill for a `MonoBackend`. It needs no compiler, and any fault must then be the monokernel's."""
 
     def prefill(rows: Sequence[Row], max_tokens: int) -> None:
         for row in rows:
@@ -52,7 +52,7 @@ class SharedGrid:
 class SlicedRanks:
     """A back end for the whole model. Plain PyTorch prefills it, and each rank is given its part of the cache.
 
-    It fails unless all ranks choose the same tokens. Each is held up at random, by up to `delay_cycles` a time.
+    It fails unless all ranks choose the same tokens. Each is delayed at random, by up to its `delay_cycles`.
     """
 
     def __init__(
@@ -66,15 +66,15 @@ class SlicedRanks:
         for rank, cycles in zip(self._ranks, delay_cycles, strict=False):
             rank.decoder.arguments.delay_cycles = cycles
         self.chunk_tokens, self.max_rows = self._ranks[0].chunk_tokens, self._ranks[0].max_rows
-        self._is_dealt = False
+        self._is_cache_sharded = False
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
         plain_prefill(self._whole)(rows, max_tokens)
-        self._is_dealt &= bool(max_tokens) and all(len(row.ids) == 1 for row in rows)
+        self._is_cache_sharded &= bool(max_tokens) and all(len(row.ids) == 1 for row in rows)
         if not max_tokens:
             return
-        if not self._is_dealt:
-            self._deal_cache()
+        if not self._is_cache_sharded:
+            self._shard_cache()
         for rank in self._ranks:
             rank.decoder.start([describe(row) for row in rows], max_tokens)
         launches = [rank.decoder.passes(never if index else should_end) for index, rank in enumerate(self._ranks)]
@@ -86,7 +86,7 @@ class SlicedRanks:
             yield Pass(*first)
         self._whole.routes.copy_(self._ranks[-1].model.routes)
 
-    def _deal_cache(self) -> None:
+    def _shard_cache(self) -> None:
         whole, count = self._whole, len(self._ranks)
         for index, model in enumerate(rank.model for rank in self._ranks):
             first_head = index * whole.config.kv_heads // count
@@ -96,4 +96,4 @@ class SlicedRanks:
                 model.states.copy_(whole.states.chunk(count, dim=2)[index])
                 parts = whole.convolution_states.tensor_split([delta.all_keys_size, 2 * delta.all_keys_size], dim=-1)
                 model.convolution_states.copy_(torch.cat([part.chunk(count, dim=-1)[index] for part in parts], dim=-1))
-        self._is_dealt = True
+        self._is_cache_sharded = True

@@ -1,4 +1,4 @@
-"""A TCP relay that stands for a slow link, and counts what crosses it."""
+"""A TCP relay that simulates a slow link, and counts the bytes that cross it."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ class Relay:
             self._links.pop().cancel()
 
     def freeze(self) -> None:
-        """Nothing more arrives, though both ends' systems see a sound connection."""
+        """Stops delivering, while the TCP connection stays open at both ends."""
         self._delay_s = 24 * 3600
 
     def close(self) -> None:

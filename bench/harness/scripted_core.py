@@ -1,4 +1,4 @@
-"""Runs in the worker for `NativeCore.load`: the real scheduler and cache, over a back end that only takes time."""
+"""Replaces `NativeCore.load` in the worker: the real scheduler and KV cache, over a back end that only sleeps."""
 
 import dataclasses
 import json
@@ -12,6 +12,7 @@ from typing import Any
 
 from bench.harness.core_wrapper import CoreWrapper
 from bench.harness.random_model import random_core
+from bench.harness.replay.mailbox import write_atomically
 from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput
 from kogd_engine.native_core import NativeCore
@@ -19,11 +20,11 @@ from kogd_engine.scheduler.scheduler import Scheduler
 from kogd_kernels.layout import MAX_ROWS
 
 _PLAIN_TOKEN = 1000
-_ROW_COST = 0.05  # of each further row, as a share of a pass with one
+_ROW_COST = 0.05  # what each further sequence adds to a forward pass, as a share of a pass at batch 1
 
 
 class _PacedBackend:
-    """It checks no drafts."""
+    """Generates a constant token at a set pace, without speculative decoding."""
 
     chunk_tokens, max_rows = 2048, MAX_ROWS
 
@@ -43,8 +44,8 @@ class _PacedBackend:
                 return
 
 
-class _Recorder(CoreWrapper):
-    """On SIGUSR1, hands over each request's seconds in the engine, by its seed, and where the KV pages are."""
+class _RecordingCore(CoreWrapper):
+    """On SIGUSR1, writes record.json: each request's seconds in the engine, by its seed, and the KV page counts."""
 
     def __init__(self, core: NativeCore) -> None:
         super().__init__(core)
@@ -70,7 +71,7 @@ class _Recorder(CoreWrapper):
         return step
 
     def _answer(self, *, is_asked: bool) -> None:
-        """The last request's pages come back a step after its end."""
+        """Writes only when idle, because a request's pages are freed one step after it ends."""
         self._is_asked = is_asked and (self._is_stepping or not self._core.is_idle)
         if is_asked and not self._is_asked:
             self._write()
@@ -79,18 +80,19 @@ class _Recorder(CoreWrapper):
         cache = self._core.cache
         cached = [node for tree in cache.trees.values() for node in tree.nodes if not node.leases]
         held_pages = self._core.model.page_count - len(cache.free_pages) - len(cached)
-        draft = self.info.folder / "record.part"
-        draft.write_text(json.dumps({"seconds": self._seconds, "cached_pages": len(cached), "held_pages": held_pages}))
-        draft.replace(draft.with_suffix(".json"))
+        record = {"seconds": self._seconds, "cached_pages": len(cached), "held_pages": held_pages}
+        write_atomically(self.info.folder / "record.json", record)
         self._seconds.clear()
 
 
 def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> EngineCore:
     core = random_core(Path(model), **options)
     core.model.kv.zero_()  # or its first use would look like a leak
-    core.scheduler = Scheduler(core.model, _PacedBackend(*json.loads(os.environ["CROWD_PACE"])), core.cache)
+    core.scheduler = Scheduler(
+        core.model, _PacedBackend(*json.loads(os.environ["BENCH_SECONDS_PER_TOKEN"])), core.cache
+    )
     core.info = dataclasses.replace(core.info, max_rows=core.scheduler.max_rows)
-    return _Recorder(core)
+    return _RecordingCore(core)
 
 
 def _sleep_until(due_s: float) -> None:

@@ -1,4 +1,4 @@
-"""A team's daemon with listed users, private to one run."""
+"""A team's daemon with a key and an HTTP token for each user, private to one run of a benchmark."""
 
 import asyncio
 import contextlib
@@ -7,18 +7,18 @@ import os
 import signal
 import socket
 import sysconfig
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bench.harness.daemon import private_environment, replay_environment, running, start_daemon, wait_until_ready
 from bench.harness.replay.model_folder import write_model_folder
+from bench.harness.reporting import scratch_folder
 from kogd.keys import KeyStore, files
 from kogd.keys.membership import Membership
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.curve import public_key_of
-from kogd_comm.wire.messages import Complete, Report
+from kogd_comm.wire.messages import Complete, Report, Welcome
 
 _CONFIG = {
     "model_type": "llama",
@@ -33,12 +33,13 @@ _KV_MEMORY = "64MB"  # about 125,000 tokens of this model
 _PREFIX_CHARACTERS, _SUFFIX_CHARACTERS = 6500, 700  # about 2,000 tokens
 
 
-class Box:
+class TeamDaemon:
     report: Report
+    welcome: Welcome
 
     def __init__(self, folder: Path, users: int) -> None:
         self.folder = folder
-        self.address, self.http = f"tcp://127.0.0.1:{_free_port()}", f"127.0.0.1:{_free_port()}"
+        self.address, self.http = f"tcp://127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         store = KeyStore(folder / "keys.json")
         daemon_key = public_key_of(store.secret_key())
         self.users = [f"user{number}" for number in range(users)]
@@ -82,37 +83,33 @@ class Box:
 
 
 @contextlib.contextmanager
-def serving_folder(folder: Path, users: int, flags: dict[str, str], variables: dict[str, str]) -> Iterator[Box]:
-    """The folder holds the model, and is the daemon's home. The engine replays, unless `variables` name another."""
-    box = Box(folder, users)
+def serving_folder(folder: Path, users: int, flags: dict[str, str], variables: dict[str, str]) -> Iterator[TeamDaemon]:
+    """The folder holds the model, and is the daemon's home. The engine replays, unless `variables` name a loader."""
+    team = TeamDaemon(folder, users)
     environment = _without_addresses(replay_environment(folder)) | variables
-    flags = flags | {"model": str(folder), "listen": box.address, "http": box.http}
+    flags = flags | {"model": str(folder), "listen": team.address, "http": team.http}
     with running(daemon := start_daemon(environment, flags)):
-        _, box.report = asyncio.run(wait_until_ready(daemon, f"ipc://{folder}/run/daemon.sock"))
-        yield box
+        team.welcome, team.report = asyncio.run(wait_until_ready(daemon, f"ipc://{folder}/run/daemon.sock"))
+        yield team
 
 
 @contextlib.contextmanager
-def serving(users: int, token_s: float, prompt_token_s: float) -> Iterator[Box]:
-    """With the scripted engine."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+def serving(users: int, token_s: float, prompt_token_s: float) -> Iterator[TeamDaemon]:
+    """Serves a scripted engine, which takes these times for each generated token and each prompt token."""
+    with scratch_folder() as folder:
         (folder / "config.json").write_text(json.dumps(_CONFIG))
         write_model_folder(folder, folder, None)
-        variables = {
-            "_KOGD_ENGINE_LOADER": "bench.harness.scripted_core:load",
-            "CROWD_PACE": json.dumps([token_s, prompt_token_s]),
-        }
+        variables = {"_KOGD_ENGINE_LOADER": "bench.harness.scripted_core:load", "OMP_NUM_THREADS": "1"}
+        variables["BENCH_SECONDS_PER_TOKEN"] = json.dumps([token_s, prompt_token_s])
         flags = {"device": "cpu", "kv-memory": _KV_MEMORY}
-        with serving_folder(folder, users, flags, variables | {"OMP_NUM_THREADS": "1"}) as box:
-            yield box
+        with serving_folder(folder, users, flags, variables) as team:
+            yield team
 
 
 def _without_addresses(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in ("KOGD_LISTEN", "KOGD_CONNECT")}
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

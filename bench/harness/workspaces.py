@@ -8,7 +8,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.preferences import Preferences
 
@@ -49,7 +49,7 @@ def longest_module(root: Path) -> Path:
         with contextlib.suppress(SyntaxError, ValueError):
             ast.parse(path.read_bytes())
             return path
-    raise ReplayError(f"{root} holds no Python file; name a folder that does")
+    raise BenchmarkError(f"{root} holds no Python file; name a folder that does")
 
 
 def _library_files() -> list[Path]:

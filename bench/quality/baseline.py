@@ -1,4 +1,4 @@
-"""The baseline: the text on each side of the cursor, in Qwen's infill format, with no healing and no filters."""
+"""The baseline: the text on each side of the cursor, in Qwen's FIM format, with no token healing and no filters."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from bench.quality import QualityError
+from bench.harness import BenchmarkError
 from bench.quality.holes import Hole
 from kogd_comm.wire.messages import Work
 from kogd_engine import Engine, EngineError
@@ -18,18 +18,18 @@ _SUFFIX_SHARE = 4  # one part in this many, as in llama.cpp's /infill
 _OUTPUT_TOKENS = Work().max_tokens
 
 
-class Window:
+class PlainFimBaseline:
     """Answers are kept in `cache`, if given, under a digest of the model's name and the prompt."""
 
     def __init__(self, model: str, device: str, dtype: str, budget_bytes: int, cache: Path | None) -> None:
         try:
             self._engine = Engine.load(model, device=device, dtype=dtype)
         except EngineError as error:
-            raise QualityError(str(error)) from None
+            raise BenchmarkError(str(error)) from None
         self._tokenizer = Tokenizer.from_file(str(self._engine.folder / "tokenizer.json"))
         self._control_ids = {token.content: id_ for id_, token in self._tokenizer.get_added_tokens_decoder().items()}
         if not self._control_ids.keys() >= set(_MARKERS):
-            raise QualityError(f"{model} lacks Qwen's infill markers; name a model that has them")
+            raise BenchmarkError(f"{model} lacks Qwen's FIM markers; name a model that has them")
         self._name, self._budget_bytes, self._cache = f"{model} {dtype}", budget_bytes, cache
         saved = cache.read_text("utf-8").splitlines() if cache and cache.exists() else []
         self._answers: dict[str, str] = dict(map(json.loads, saved))
@@ -57,7 +57,7 @@ class Window:
         return [opening, *prefix[len(suffix) - room :], between, *suffix, middle]
 
     def _generate(self, hole: Hole, prompt: list[int]) -> str:
-        """Up to the end of the line, or for a body up to the first line that stands left of it."""
+        """Up to the end of the line, or for a body up to the first line that is indented less."""
         indent = indent_width(hole.before.rpartition("\n")[2])
         ids: list[int] = []
         text = ""

@@ -1,29 +1,25 @@
-"""Cuts holes in a repository's files, and compares kogd with a plain infill window on the same model.
+"""Cuts holes in a repository's files, and compares kogd with a plain fill-in-the-middle (FIM) prompt on one model.
 
-The figures are exact matches on the rests of lines, and Python function bodies that parse. No file is changed.
+It counts exact matches for the rest of a line, and Python function bodies that parse. No file is changed.
 """
 
 import argparse
 import asyncio
 import contextlib
 import json
-import os
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 from tqdm import tqdm
 
-from bench.harness import ReplayError
-from bench.harness.daemon import running, start_daemon, wait_until_ready
-from bench.quality import QualityError
+from bench.harness import BenchmarkError
+from bench.harness.daemon import private_environment, running, start_daemon, wait_until_ready
+from bench.harness.reporting import scratch_folder
 from bench.quality.holes import Hole, body_holes, line_holes
-from bench.quality.product import ABLATIONS, Answer, Product
+from bench.quality.product import ABLATIONS, HoleAnswer, KogdCompleter
 from bench.quality.scores import Json, describe, score
-from kogd.config.settings import address_of
-from kogd.errors import KogdError
-from kogd_comm.wire.client import DaemonClient, DaemonError
+from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import plain
@@ -34,27 +30,30 @@ _MAX_FILE_BYTES = 2**20
 
 
 def read_sources(root: Path) -> dict[Path, str]:
-    """The files in a language with rules of its own, but for those that kogd ignores or excludes."""
+    """The files in a language that has a grammar, except those that kogd ignores or excludes."""
     if not root.is_dir():
-        raise QualityError(f"{root} is not a folder; name a repository's top folder")
+        raise BenchmarkError(f"{root} is not a folder; name a repository's top folder")
     workspace, sources = Workspace(root, Preferences()), {}
     if workspace.problem:
-        raise QualityError(workspace.problem)
+        raise BenchmarkError(workspace.problem)
     for path in workspace.files(root):
         if not language_for(path.name).grammar:
             continue
         if path.stat().st_size <= _MAX_FILE_BYTES and (decoded := decode_source(path.read_bytes())):
             sources[path] = plain(decoded.text)
         else:
-            print(f"quality: leaving out {str(path)!r}, which is over 1 MiB or not UTF-8", file=sys.stderr)
+            print(f"completion: leaving out {str(path)!r}, which is over 1 MiB or not UTF-8", file=sys.stderr)
     if not any(map(str.strip, sources.values())):
-        raise QualityError(f"{root} holds no source code that kogd reads; name a repository's top folder")
+        raise BenchmarkError(f"{root} holds no source code that kogd reads; name a repository's top folder")
     return sources
 
 
-async def ask_kogd(root: Path, address: str, holes: list[Hole], ablations: int) -> dict[str, list[Answer]]:
-    answers: dict[str, list[Answer]] = defaultdict(list, kogd=[])
-    with contextlib.closing(DaemonClient(address)) as client, contextlib.closing(Product(root, client)) as product:
+async def ask_kogd(root: Path, address: str, holes: list[Hole], ablations: int) -> dict[str, list[HoleAnswer]]:
+    answers: dict[str, list[HoleAnswer]] = defaultdict(list, kogd=[])
+    with (
+        contextlib.closing(DaemonClient(address)) as client,
+        contextlib.closing(KogdCompleter(root, client)) as product,
+    ):
         for number, hole in enumerate(tqdm(holes, "kogd", disable=None)):
             answers["kogd"].append(await product.answer(hole))
             for name, variant in ABLATIONS.items() if number < ablations else ():
@@ -67,33 +66,30 @@ def measure(arguments: argparse.Namespace, home: Path) -> Json:
     sources = read_sources(root)
     holes = {"lines": line_holes(sources, arguments.lines, seed), "bodies": body_holes(sources, arguments.bodies, seed)}
 
-    # The user's own daemon and settings stay out of the run.
-    address = address_of(home / "daemon.sock")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
-    environment |= {"KOGD_HOME": str(home), "KOGD_LISTEN": address, "KOGD_CONNECT": address}
+    environment = private_environment(home)
+    address = environment["KOGD_CONNECT"]
     daemon = start_daemon(environment, {name: getattr(arguments, name) for name in ("model", "device", "dtype")})
     with running(daemon):
         welcome, report = asyncio.run(wait_until_ready(daemon, address))
         if not welcome.infills:
-            raise QualityError(f"{arguments.model} cannot infill; name a model with Qwen's infill markers")
+            raise BenchmarkError(f"{arguments.model} has no FIM format; name a model with Qwen's FIM markers")
         ablations = {"lines": arguments.ablations, "bodies": 0}  # whether a body parses says little about a prompt
         answers = {kind: asyncio.run(ask_kogd(root, address, holes[kind], ablations[kind])) for kind in holes}
 
-    from bench.quality.baseline import Window  # torch is slow to load, and bad input should not wait for it
+    from bench.quality.baseline import PlainFimBaseline  # torch is slow to load, and bad input should not wait for it
 
     device, dtype = str(report.device), str(report.dtype)
-    window = Window(arguments.model, device, dtype, welcome.context_bytes, arguments.cache)
+    window = PlainFimBaseline(arguments.model, device, dtype, welcome.context_bytes, arguments.cache)
     for kind, each in holes.items():
-        answers[kind]["window"] = [Answer(window.answer(hole)) for hole in tqdm(each, "window", disable=None)]
+        answers[kind]["window"] = [HoleAnswer(window.answer(hole)) for hole in tqdm(each, "window", disable=None)]
     if arguments.answers:
         save_answers(arguments.answers, holes, answers)
     conditions = {"model": arguments.model, "device": device, "dtype": dtype, "budget_bytes": welcome.context_bytes}
-    return (
-        conditions | {"files": len(sources), "seed": seed} | {kind: score(holes[kind], answers[kind]) for kind in holes}
-    )
+    scores = {kind: score(holes[kind], answers[kind]) for kind in holes}
+    return conditions | {"files": len(sources), "seed": seed} | scores
 
 
-def save_answers(path: Path, holes: dict[str, list[Hole]], answers: dict[str, dict[str, list[Answer]]]) -> None:
+def save_answers(path: Path, holes: dict[str, list[Hole]], answers: dict[str, dict[str, list[HoleAnswer]]]) -> None:
     with path.open("w", encoding="utf-8") as file:
         for kind, given in answers.items():
             for number, hole in enumerate(holes[kind]):
@@ -105,7 +101,7 @@ def save_answers(path: Path, holes: dict[str, list[Hole]], answers: dict[str, di
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", type=Path, help="a repository's top folder")
-    parser.add_argument("--model", required=True, help="a Hugging Face id or a folder, with Qwen's infill markers")
+    parser.add_argument("--model", required=True, help="a Hugging Face id or a folder, with Qwen's FIM markers")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--lines", type=int, default=1000, help="rest-of-line holes (default: %(default)s)")
@@ -128,11 +124,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as home:
-            result = measure(arguments, Path(home))
-    except (QualityError, ReplayError, DaemonError, KogdError, OSError) as error:
-        sys.exit(f"quality: {error}")
+    with scratch_folder() as home:
+        result = measure(arguments, home)
     print(json.dumps(result) if arguments.json else describe(result))
 
 

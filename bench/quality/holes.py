@@ -32,14 +32,14 @@ class Hole:
         return self.source[self.start : self.end]
 
     def is_filled_by(self, answer: str) -> bool:
-        """A line must match but for trailing blanks. A body must hold something, and leave a file that parses."""
+        """A line must match except for trailing whitespace. A body must be non-empty and leave a file that parses."""
         if self.kind == "line":
             return answer.partition("\n")[0].rstrip() == self.truth.rstrip()
         return bool(answer.strip()) and _tree(self.before + answer + self.after) is not None
 
 
 def line_holes(sources: dict[Path, str], count: int, seed: int) -> list[Hole]:
-    """From a uniformly random character, of those with more than blanks from there on, to the end of its line."""
+    """Each runs from a uniformly random character to the end of its line, and holds more than whitespace."""
     lines = [
         (path, start, len(line.rstrip()), len(line))
         for path, source in sorted(sources.items())

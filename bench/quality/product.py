@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.quality import QualityError
+from bench.harness import BenchmarkError
 from bench.quality.holes import Hole
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete
@@ -17,29 +17,29 @@ from kogd_lsp.preferences import Preferences
 
 
 @dataclass(frozen=True)
-class Variant:
+class PromptVariant:
     preferences: Preferences
     lines_since_anchor: int = 0  # typed without a pause, so that they follow the middle marker
 
 
-DEFAULT = Variant(Preferences())
+DEFAULT = PromptVariant(Preferences())
 # The nearest to the default come first, since they find its prompt in the daemon's cache.
 ABLATIONS = {
-    "no anchor": Variant(Preferences(anchor=False)),
-    "anchor 3 lines up": Variant(Preferences(), lines_since_anchor=3),
-    "no other files": Variant(Preferences(other_files=False)),
+    "no anchor": PromptVariant(Preferences(anchor=False)),
+    "anchor 3 lines up": PromptVariant(Preferences(), lines_since_anchor=3),
+    "no other files": PromptVariant(Preferences(other_files=False)),
 }
 
 
 @dataclass(frozen=True)
-class Answer:
+class HoleAnswer:
     text: str
     rule: str = ""
     had_other_files: bool = False
 
 
-class Product:
-    """The file is opened with its hole already cut, so the whole of it is only on the disk."""
+class KogdCompleter:
+    """The file is opened with its hole already cut, so the missing text exists only on disk."""
 
     def __init__(self, root: Path, client: DaemonClient) -> None:
         self._client = client
@@ -51,7 +51,7 @@ class Product:
         for workspace in self._workspaces.values():
             workspace.close()
 
-    async def answer(self, hole: Hole, variant: Variant = DEFAULT) -> Answer:
+    async def answer(self, hole: Hole, variant: PromptVariant = DEFAULT) -> HoleAnswer:
         workspace, welcome = self._workspaces[variant.preferences.other_files], await self._client.hello()
         lines = hole.before.split("\n")
         typed = "\n".join(lines[-variant.lines_since_anchor - 1 :]) if variant.lines_since_anchor else ""
@@ -68,12 +68,12 @@ class Product:
                 request = anchor.prompt(source.snapshot(cursor), welcome, manual=True).request
                 check_no_leak(request)
             suggestion = (await complete(source, cursor, self._client, anchor)).suggestion
-        return Answer(suggestion.text, suggestion.rule, bool(request and request.files))
+        return HoleAnswer(suggestion.text, suggestion.rule, bool(request and request.files))
 
 
 def check_no_leak(request: Complete) -> None:
     if any(file.path == request.path for file in request.files):
-        raise QualityError(f"the index offered {request.path} as context for its own hole; please report it")
+        raise BenchmarkError(f"the index offered {request.path} as context for its own hole; please report it")
 
 
 def _end_of(text: str) -> Position:

@@ -1,4 +1,4 @@
-"""How often `kogd refactor --write` does what it is told, judged by running each result.
+"""How often `kogd refactor --write` follows its instruction, judged by running each result.
 
 It uses the daemon that `kogd` finds or starts, and so your settings. It runs code that a model wrote.
 """
@@ -29,14 +29,12 @@ def passes(task: Task, text: str, folder: Path) -> bool:
     prelude, command = _RUNNERS[suffix]
     (folder / f"checked{suffix}").write_text(f"{text}\n{prelude}\n{task.check}\n")
     try:
-        status = subprocess.run(
-            command, shell=True, cwd=folder, capture_output=True, timeout=_CHECK_TIMEOUT_S
-        ).returncode
+        run = subprocess.run(command, shell=True, cwd=folder, capture_output=True, timeout=_CHECK_TIMEOUT_S)
     except subprocess.TimeoutExpired:
         return False
-    if status == 127:
+    if run.returncode == 127:
         sys.exit(f"cannot run `{command}`; the tasks need node and a C compiler")
-    return status == 0
+    return run.returncode == 0
 
 
 def attempt(task: Task, folder: Path) -> dict[str, object]:

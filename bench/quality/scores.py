@@ -1,4 +1,4 @@
-"""From answers to figures."""
+"""Scores the answers, and prints the scores as a table."""
 
 import random
 import statistics
@@ -6,14 +6,14 @@ from collections import Counter
 from typing import Any
 
 from bench.quality.holes import Hole
-from bench.quality.product import ABLATIONS, Answer
+from bench.quality.product import ABLATIONS, HoleAnswer
 
 _RESAMPLES = 2000
 
 Json = dict[str, Any]
 
 
-def score(holes: list[Hole], answers: dict[str, list[Answer]]) -> Json:
+def score(holes: list[Hole], answers: dict[str, list[HoleAnswer]]) -> Json:
     """An ablation has answered only the first holes, and is compared with the default on those."""
     right = {
         name: [hole.is_filled_by(answer.text) for hole, answer in zip(holes, given, strict=False)]
@@ -45,7 +45,7 @@ def _against(default: list[bool], variant: list[bool]) -> Json:
 
 
 def _ratio_interval(pairs: list[tuple[bool, bool]]) -> list[float] | None:
-    """The middle 95% of a paired bootstrap. None where the window is so seldom right that it has no bound."""
+    """The middle 95% of a paired bootstrap. None if the baseline is so seldom right that there is no bound."""
     generator, ratios = random.Random(0), []
     for _ in range(_RESAMPLES):
         sample = generator.choices(pairs, k=len(pairs))

@@ -1,7 +1,7 @@
 """Edit-to-answer latency at an LSP client, through the real language server, daemon and worker.
 
 This is a replay: the weights are random, and each sampled token is replaced by the next one of a real function. The
-whole computation runs, so the times hold for a trained model of the same config. Drafting is off.
+whole computation runs, so the times hold for a trained model of the same config. Speculative decoding is off.
 """
 
 import argparse
@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from bench.harness.daemon import replay_environment, running, start_daemon, wait_until_ready
-from bench.harness.replay.editor import Editor
+from bench.harness.replay.editor import ReplayEditor
 from bench.harness.replay.mailbox import Mailbox
-from bench.harness.replay.measurement import Sample, Typist
+from bench.harness.replay.measurement import LatencySample, LatencyTypist
 from bench.harness.replay.options import daemon_flags, measure_in_model_folder, parse_for_typists
-from bench.harness.replay.script import FUNCTION_TOKENS, SUFFIX_TOKENS, Script
+from bench.harness.replay.script import FUNCTION_TOKENS, SUFFIX_TOKENS, ReplayScript
 from kogd.prompts.tokenizer import Tokenizer
 
 ANSWER_TIMEOUT_S = 120
@@ -31,14 +31,14 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     started_at_s = time.perf_counter()
     environment = replay_environment(folder) | {"KOGD_DRAFTING": "false"}
     daemon = start_daemon(environment, daemon_flags(arguments) | {"model": str(folder)})
-    with running(daemon), running((editor := Editor(environment, ANSWER_TIMEOUT_S)).server.process):
+    with running(daemon), running((editor := ReplayEditor(environment, ANSWER_TIMEOUT_S)).server.process):
         tokenizer = Tokenizer.load(folder)
         editor.initialize()
         welcome, report = asyncio.run(wait_until_ready(daemon, environment["KOGD_CONNECT"]))
         start_up_s = time.perf_counter() - started_at_s
 
-        script = Script(tokenizer, arguments.context, welcome.context_bytes)
-        typist = Typist(editor, script, Mailbox(folder), arguments.pause_ms / 1000)
+        script = ReplayScript(tokenizer, arguments.context, welcome.context_bytes)
+        typist = LatencyTypist(editor, script, Mailbox(folder), arguments.pause_ms / 1000)
         first = typist.cold()  # pays for whatever is set up on first use, so it is reported apart
         warm = list(itertools.islice(typist.warm(), arguments.requests))
         cold = [typist.cold() for _ in range(arguments.cold_requests)]
@@ -64,7 +64,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
     }
 
 
-def summarize(samples: list[Sample]) -> _Json:
+def summarize(samples: list[LatencySample]) -> _Json:
     def percentile(rows: list[dict[str, Any]], rank: int) -> dict[str, float]:
         return {name: round(float(np.percentile([row[name] for row in rows], rank)), 2) for name in rows[0]}
 

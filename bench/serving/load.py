@@ -1,30 +1,27 @@
 """A team's daemon under load. The daemon, its encryption and the prefix cache are real; the engine is scripted.
 
-`flood` has typists keep one row half busy, first alone and then beside a client that floods. `soak` sends many requests
-with cancels and disconnects, as fast as they go, and watches memory, descriptors and KV pages. Prints one JSON object.
+`flood` times typists who keep the engine half busy, first alone and then beside a client that floods the daemon. `soak`
+sends many requests with cancels and disconnects, and watches memory, descriptors and KV pages. Prints one JSON object.
 """
 
 import argparse
 import asyncio
 import json
-import sys
 from typing import Any
 
-from bench.harness import ReplayError
 from bench.harness.team_daemon import serving
 from bench.serving import flood, soak
-from kogd_comm.wire.client import DaemonError
 
 _SOAK_USERS = 16
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.mode == "soak":
-        with serving(_SOAK_USERS, 0, 0) as box:
-            return {"method": "scripted engine"} | asyncio.run(soak.measure(box, _SOAK_USERS, arguments.requests))
+        with serving(_SOAK_USERS, 0, 0) as team:
+            return {"method": "scripted engine"} | asyncio.run(soak.measure(team, _SOAK_USERS, arguments.requests))
     token_s = 1 / arguments.tokens_per_s
-    with serving(arguments.typists + 1, token_s, 1 / arguments.prefill_tokens_per_s) as box:
-        figures = asyncio.run(flood.measure(box, arguments.typists, arguments.seconds, token_s))
+    with serving(arguments.typists + 1, token_s, 1 / arguments.prefill_tokens_per_s) as team:
+        figures = asyncio.run(flood.measure(team, arguments.typists, arguments.seconds, token_s))
     return {"method": f"scripted engine at {arguments.tokens_per_s:g} tokens/s", "typists": arguments.typists} | figures
 
 
@@ -36,10 +33,7 @@ def main() -> None:
     parser.add_argument("--tokens-per-s", type=float, default=970, help="the default is the 1.5B's on an H100")
     parser.add_argument("--prefill-tokens-per-s", type=float, default=100_000)
     parser.add_argument("--requests", type=int, default=50_000, help="of soak")
-    try:
-        print(json.dumps(measure(parser.parse_args())))
-    except (ReplayError, DaemonError) as error:
-        sys.exit(f"load: {error}")
+    print(json.dumps(measure(parser.parse_args())))
 
 
 if __name__ == "__main__":

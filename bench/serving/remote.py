@@ -11,20 +11,18 @@ import itertools
 import json
 import os
 import platform
-import socket
-import statistics
-import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from bench.harness.daemon import running
 from bench.harness.instant_daemon import CONTEXT_BYTES
-from bench.harness.keystrokes import Edit, retyping
-from bench.harness.lsp_client import LanguageServer
+from bench.harness.keystrokes import Keystroke, retyping
+from bench.harness.lsp_client import StdioLspClient
 from bench.harness.relay import Relay
+from bench.harness.reporting import distribution, scratch_folder
+from bench.harness.team_daemon import free_port
 from bench.harness.workspaces import write_project
 from kogd.config.settings import load_settings
 from kogd.frontends.zmq.listener import Listener, Peer
@@ -41,7 +39,7 @@ WRONG_TOKENS = ("ξ", "_value", " =", " compute", "(", "first", ",", " second", 
 _Json = dict[str, Any]
 
 
-class ScriptedDaemon:
+class AlwaysWrongDaemon:
     def __init__(self, port: int) -> None:
         self.listener = Listener(load_settings({"listen": f"tcp://127.0.0.1:{port}"}), self._answer, lambda _: None)
         self.text_bytes: list[int] = []  # of each request for a suggestion
@@ -59,7 +57,7 @@ class ScriptedDaemon:
             self.listener.send(peer, Finished(id=request.id, reason="stop", first_token_ms=0, decode_ms=0, **counts))
 
 
-def press(server: LanguageServer, uri: str, edit: Edit) -> float:
+def press(server: StdioLspClient, uri: str, edit: Keystroke) -> float:
     """Milliseconds from the edit to the answer."""
     began_s = time.perf_counter()
     server.change(uri, edit.start, edit.end, edit.text)
@@ -68,7 +66,7 @@ def press(server: LanguageServer, uri: str, edit: Edit) -> float:
 
 
 async def type_through(
-    server: LanguageServer, path: Path, daemon: ScriptedDaemon, relay: Relay, arguments: argparse.Namespace
+    server: StdioLspClient, path: Path, daemon: AlwaysWrongDaemon, relay: Relay, arguments: argparse.Namespace
 ) -> _Json:
     text = path.read_text(encoding="utf-8")
     await asyncio.to_thread(server.initialize, {}, path.parent.as_uri())
@@ -86,7 +84,7 @@ async def type_through(
             figures = {"answer_ms": answer_ms, "bytes": sent + received, "bytes_sent": sent}
             (keys if edit.text else jumps).append(figures | {"bytes_of_text": daemon.text_bytes[0]})
     if not keys:
-        raise ReplayError("no key needed a request; raise --keys")
+        raise BenchmarkError("no key needed a request; raise --keys")
     return {
         "keys": len(keys),
         "keystroke": _summary(keys),
@@ -102,13 +100,12 @@ async def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
         del os.environ[name]
     os.environ.update(KOGD_HOME=str(folder), KOGD_ANCHOR=str(arguments.anchor).lower())
     path = write_project(folder / "project", PROJECT_LINES, PROJECT_FILES)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    daemon, relay = ScriptedDaemon(port), Relay(port, arguments.round_trip_ms / 1000, arguments.mbit_per_s * 1e6)
+    port = free_port()
+    daemon, relay = AlwaysWrongDaemon(port), Relay(port, arguments.round_trip_ms / 1000, arguments.mbit_per_s * 1e6)
     address, store = await relay.start(), KeyStore()
     daemon_key = public_key_of(store.secret_key())
     save_membership(Membership(user="bench", address=address, daemon_key=daemon_key, secret_key=store.add_key("bench")))
-    server = LanguageServer({**os.environ, "KOGD_CONNECT": address}, ANSWER_TIMEOUT_S)
+    server = StdioLspClient({**os.environ, "KOGD_CONNECT": address}, ANSWER_TIMEOUT_S)
     with contextlib.closing(daemon.listener), contextlib.closing(relay), running(server.process):
         return {
             "method": "real language server and listener, scripted answers; bytes are TCP payload, both ways",
@@ -121,15 +118,7 @@ async def measure(arguments: argparse.Namespace, folder: Path) -> _Json:
 
 
 def _summary(rows: list[dict[str, float]]) -> _Json:
-    columns = {name: sorted(row[name] for row in rows) for name in rows[0]}
-    return {
-        name: {
-            "median": round(statistics.median(values), 1),
-            "p95": round(values[len(values) * 95 // 100], 1),
-            "most": round(values[-1], 1),
-        }
-        for name, values in columns.items()
-    }
+    return {name: distribution((row[name] for row in rows), 95) for name in rows[0]}
 
 
 def main() -> None:
@@ -144,11 +133,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.keys < 1 or arguments.mbit_per_s <= 0 or min(arguments.key_ms, arguments.round_trip_ms) < 0:
         parser.error("give at least one key, a rate above 0, and times of 0 or more")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            print(json.dumps(asyncio.run(measure(arguments, Path(folder))), indent=None if arguments.json else 2))
-    except ReplayError as error:
-        sys.exit(f"remote.py: {error}")
+    with scratch_folder() as folder:
+        print(json.dumps(asyncio.run(measure(arguments, folder)), indent=None if arguments.json else 2))
 
 
 if __name__ == "__main__":

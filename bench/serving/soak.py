@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import psutil
 
-from bench.harness.team_daemon import Box
+from bench.harness.team_daemon import TeamDaemon
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete, Priority
 
@@ -19,29 +19,31 @@ _ENDINGS = {"finish": 55, "cancel": 30, "disconnect": 5, "http": 5, "http hang-u
 _PRIORITIES: tuple[Priority, ...] = ("interactive", "interactive", "speculative", "long")
 
 
-async def measure(box: Box, users: int, requests: int) -> dict[str, Any]:
+async def measure(team: TeamDaemon, users: int, requests: int) -> dict[str, Any]:
     choosers = [random.Random(user) for user in range(users)]
     endings, samples = Counter[str](), []
-    async with httpx.AsyncClient(base_url=f"http://{box.http}", trust_env=False, timeout=60) as http:
+    async with httpx.AsyncClient(base_url=f"http://{team.http}", trust_env=False, timeout=60) as http:
         for _ in range(_SAMPLES):
             share = -(-requests // (_SAMPLES * users))
-            for done in await asyncio.gather(*(_use(box, http, *each, share) for each in enumerate(choosers))):
+            for done in await asyncio.gather(*(_use(team, http, *each, share) for each in enumerate(choosers))):
                 endings += done
-            samples.append({"requests": endings.total(), **await _sample(box)})
+            samples.append({"requests": endings.total(), **await _sample(team)})
     return {"endings": endings, "samples": samples}
 
 
-async def _use(box: Box, http: httpx.AsyncClient, user: int, chooser: random.Random, requests: int) -> Counter[str]:
+async def _use(
+    team: TeamDaemon, http: httpx.AsyncClient, user: int, chooser: random.Random, requests: int
+) -> Counter[str]:
     endings = chooser.choices(list(_ENDINGS), list(_ENDINGS.values()), k=requests)
     file = 0
-    with contextlib.closing(box.client(user)) as client:
+    with contextlib.closing(team.client(user)) as client:
         for ending in endings:
             file = chooser.randrange(_FILES) if chooser.random() < 0.05 else file
             typed, priority = f"value_{chooser.getrandbits(32)} = ", chooser.choice(_PRIORITIES)
             max_tokens = 4 if ending in ("finish", "http") else 200
-            request = box.request(user * _FILES + file, typed, priority=priority, max_tokens=max_tokens)
+            request = team.request(user * _FILES + file, typed, priority=priority, max_tokens=max_tokens)
             if ending.startswith("http"):
-                await _over_http(http, box.tokens[user], request, hangs_up=ending != "http")
+                await _over_http(http, team.tokens[user], request, hangs_up=ending != "http")
             else:
                 await _over_zeromq(client, request, ending)
     return Counter(endings)
@@ -66,9 +68,9 @@ async def _over_http(http: httpx.AsyncClient, token: str, request: Complete, *, 
                 break
 
 
-async def _sample(box: Box) -> dict[str, float]:
-    record = await box.engine_record()
-    daemon, worker = psutil.Process(box.report.pid), psutil.Process(box.report.worker_pid)
+async def _sample(team: TeamDaemon) -> dict[str, float]:
+    record = await team.engine_record()
+    daemon, worker = psutil.Process(team.report.pid), psutil.Process(team.report.worker_pid)
     return {
         "daemon_mb": daemon.memory_info().rss / 1e6,
         "worker_mb": worker.memory_info().rss / 1e6,

@@ -1,4 +1,4 @@
-"""Long answers by replay: several users' at once, and refactors that run while someone types."""
+"""Replays of long generations: several users' at once, and refactors that run while someone types."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.harness import ReplayError
-from bench.harness.replay.mailbox import Forced, Mailbox
-from bench.harness.team_daemon import Box
+from bench.harness import BenchmarkError
+from bench.harness.replay.mailbox import ForcedOutput, Mailbox
+from bench.harness.team_daemon import TeamDaemon
 from kogd.prompts.tokenizer import Tokenizer
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Chunk, Complete
@@ -20,18 +20,18 @@ _ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class _Exchange:
+class PlannedGeneration:
     user: int
     request: Complete | Chat
     answer_ids: list[int]
 
 
-class Streams:
+class LongGenerations:
     """Their texts are modules of the standard library."""
 
-    def __init__(self, box: Box, tokenizer: Tokenizer) -> None:
-        self._box, self._tokenizer = box, tokenizer
-        self._files = [text for text in box.files if text.isascii()]
+    def __init__(self, team: TeamDaemon, tokenizer: Tokenizer) -> None:
+        self._box, self._tokenizer = team, tokenizer
+        self._files = [text for text in team.files if text.isascii()]
 
     async def throughput(self, users: int, tokens: int) -> dict[str, dict[str, float]]:
         """Each user continues a file whose first `CONTEXT_TOKENS` are cached, first alone and then with the others."""
@@ -39,7 +39,7 @@ class Streams:
         with contextlib.ExitStack() as stack:
             clients = [stack.enter_context(contextlib.closing(self._box.client(user))) for user in range(users)]
 
-            async def seconds_for(chosen: list[_Exchange], draft: bool) -> float:
+            async def seconds_for(chosen: list[PlannedGeneration], draft: bool) -> float:
                 for exchange in chosen:
                     self._post(exchange, draft=draft)
                 started_at_s = time.perf_counter()
@@ -61,7 +61,7 @@ class Streams:
     async def refactor_during(
         self, user: int, tokens: int, work: Callable[[], list[float]]
     ) -> tuple[list[float], float]:
-        """Rewrites that copy their input follow one another until `work` is done. Gives its result, and their rate."""
+        """Runs one refactor after another until `work` is done. Returns its result, and the refactors' tokens/s."""
         source = self._text(self._tokenizer.encode([self._files[-1]]).tolist()[:tokens])
         answer_ids = self._tokenizer.encode([source.replace("self", "this")]).tolist()
         started_at_s = time.perf_counter()
@@ -69,28 +69,34 @@ class Streams:
         with contextlib.closing(self._box.client(user)) as client:
             for count in itertools.count(1):
                 turn = {"role": "user", "content": f"{count}. Rename self to this.\n{source}"}  # never cached
-                exchange = _Exchange(user, Chat(turns=(turn,), max_tokens=len(answer_ids)), answer_ids)
+                exchange = PlannedGeneration(user, Chat(turns=(turn,), max_tokens=len(answer_ids)), answer_ids)
                 self._post(exchange, draft=True)
                 await self._ask(client, exchange)
                 if working.done():
                     break
         return working.result(), round(count * len(answer_ids) / (time.perf_counter() - started_at_s), 1)
 
-    def _continuation(self, user: int, tokens: int) -> _Exchange:
+    def _continuation(self, user: int, tokens: int) -> PlannedGeneration:
         ids = self._tokenizer.encode([self._files[user % len(self._files)]]).tolist()
         if len(ids) < CONTEXT_TOKENS + tokens:
-            raise ReplayError(f"a module has only {len(ids) - CONTEXT_TOKENS} tokens to continue with; lower --tokens")
+            raise BenchmarkError(
+                f"a module has only {len(ids) - CONTEXT_TOKENS} tokens to continue with; lower --tokens"
+            )
         prefix = (self._text(ids[:CONTEXT_TOKENS]),)
         request = Complete(path="module.py", prefix=prefix, typed="", suffix="", max_tokens=tokens)
-        return _Exchange(user, request, ids[CONTEXT_TOKENS : CONTEXT_TOKENS + tokens])
+        return PlannedGeneration(user, request, ids[CONTEXT_TOKENS : CONTEXT_TOKENS + tokens])
 
-    def _post(self, exchange: _Exchange, *, draft: bool) -> None:
-        Mailbox(self._box.folder, self._box.users[exchange.user]).post_answers([Forced(exchange.answer_ids, draft)])
+    def _post(self, exchange: PlannedGeneration, *, draft: bool) -> None:
+        Mailbox(self._box.folder, self._box.users[exchange.user]).post_answers(
+            [ForcedOutput(exchange.answer_ids, draft)]
+        )
 
-    async def _ask(self, client: DaemonClient, exchange: _Exchange) -> None:
+    async def _ask(self, client: DaemonClient, exchange: PlannedGeneration) -> None:
         text = "".join([reply.text async for reply in client.complete(exchange.request) if isinstance(reply, Chunk)])
         if text != self._text(exchange.answer_ids):
-            raise ReplayError(f"user {exchange.user} got another text than the model was made to say: {text[:80]!r}")
+            raise BenchmarkError(
+                f"user {exchange.user} got another text than the model was forced to generate: {text[:80]!r}"
+            )
 
     def _text(self, ids: list[int]) -> str:
         return b"".join(map(self._tokenizer.vocabulary.spellings.__getitem__, ids)).decode()

@@ -1,4 +1,4 @@
-"""People who type, each in an editor and a language server of their own."""
+"""Simulated typists, each with an editor and a language server of their own."""
 
 import itertools
 import math
@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.harness.replay.editor import Editor
-from bench.harness.replay.mailbox import Forced, Mailbox
+from bench.harness.replay.editor import ReplayEditor
+from bench.harness.replay.mailbox import ForcedOutput, Mailbox
 from bench.harness.replay.measurement import check_reply
-from bench.harness.replay.script import LINE_START, Answer, Script, SourceFile
+from bench.harness.replay.script import LINE_START, ReplayScript, ScriptedAnswer, ScriptedFile
 
 _MEDIAN_GAP_S, _GAP_SPREAD = 0.17, 0.5  # between keys, log-normal: about 60 words a minute
 _THINKING_S = (0.5, 3.0)  # before each name
-_BRISK_PAUSE_S = 0.02
+_SHORT_PAUSE_S = 0.02
 
 TYPING_MODEL = (
     f"names of about 26 keys, with log-normal gaps of median {_MEDIAN_GAP_S * 1000:.0f} ms; before each, "
@@ -27,44 +27,44 @@ TYPING_MODEL = (
 
 
 @dataclass(frozen=True)
-class Key:
+class PlannedKey:
     character: str
-    answer: Answer
+    answer: ScriptedAnswer
     gap_s: float  # since the key before
-    opens: SourceFile | None
+    opens: ScriptedFile | None
 
 
-def keys_of(script: Script, seed: int) -> Iterator[Key]:
-    """Without end. Make a list of them before the clock runs."""
+def keys_of(script: ReplayScript, seed: int) -> Iterator[PlannedKey]:
+    """An endless series. Making a key is slow, so put them in a list before timing starts."""
     chooser = random.Random(seed)
     while True:
         file, line, name = script.new_file(), LINE_START, script.new_name()
-        yield Key(line[-1], script.answer(line, name[0]), chooser.uniform(*_THINKING_S), file)
+        yield PlannedKey(line[-1], script.answer(line, name[0]), chooser.uniform(*_THINKING_S), file)
         for character, following in zip(name, [*name[1:], ""], strict=True):
             line += character
             gap_s = chooser.lognormvariate(math.log(_MEDIAN_GAP_S), _GAP_SPREAD)
-            yield Key(character, script.answer(line, following), gap_s, None)
+            yield PlannedKey(character, script.answer(line, following), gap_s, None)
 
 
-def keys_within(keys: Iterator[Key], duration_s: float) -> list[Key]:
+def keys_within(keys: Iterator[PlannedKey], duration_s: float) -> list[PlannedKey]:
     keys, timed = itertools.tee(keys)
     moments_s = itertools.takewhile(lambda at_s: at_s < duration_s, itertools.accumulate(key.gap_s for key in timed))
     return [key for _, key in zip(moments_s, keys, strict=False)]
 
 
 @dataclass(frozen=True)
-class Person:
-    editor: Editor
+class TeamTypist:
+    editor: ReplayEditor
     mailbox: Mailbox
 
-    def type(self, keys: list[Key], *, is_brisk: bool = False) -> list[float]:
-        """Milliseconds from each edit to its answer. Alone, long pauses would change nothing, so one may be brisk."""
+    def type(self, keys: list[PlannedKey], *, skip_pauses: bool = False) -> list[float]:
+        """Milliseconds from each edit to its answer. A lone typist may skip the pauses: they change nothing."""
         times_ms, pressed_at_s = [], time.perf_counter()
         for key in keys:
-            self.mailbox.post_answers([Forced(key.answer.forced_ids)])
+            self.mailbox.post_answers([ForcedOutput(key.answer.forced_ids)])
             if key.opens is not None:
                 self.editor.open(key.opens.above, LINE_START[:-1], key.opens.below)
-            time.sleep(_BRISK_PAUSE_S if is_brisk else max(0.0, pressed_at_s + key.gap_s - time.perf_counter()))
+            time.sleep(_SHORT_PAUSE_S if skip_pauses else max(0.0, pressed_at_s + key.gap_s - time.perf_counter()))
             reply = self.editor.press(key.character)
             check_reply(key.answer, reply)
             pressed_at_s = reply.edited_at_s
@@ -73,9 +73,9 @@ class Person:
         return times_ms
 
 
-def type_together(people: list[Person], keys: list[list[Key]]) -> list[float]:
-    with ThreadPoolExecutor(len(people)) as threads:
-        return list(itertools.chain(*threads.map(Person.type, people, keys)))
+def type_together(typists: list[TeamTypist], keys: list[list[PlannedKey]]) -> list[float]:
+    with ThreadPoolExecutor(len(typists)) as threads:
+        return list(itertools.chain(*threads.map(TeamTypist.type, typists, keys)))
 
 
 def summary(times_ms: list[float]) -> dict[str, float]:

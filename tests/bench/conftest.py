@@ -1,3 +1,3 @@
-from tests.engine.conftest import checkpoint, engine, folder, one_thread, oracle
+from tests.engine.conftest import checkpoint, folder, one_thread, oracle
 
-__all__ = ["checkpoint", "engine", "folder", "one_thread", "oracle"]
+__all__ = ["checkpoint", "folder", "one_thread", "oracle"]

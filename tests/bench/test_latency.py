@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from bench.harness import ReplayError
-from bench.harness.replay.editor import Reply
+from bench.harness import BenchmarkError
+from bench.harness.replay.editor import EditorReply
 from bench.harness.replay.loader import obeys_healing
-from bench.harness.replay.mailbox import Record
+from bench.harness.replay.mailbox import GenerationRecord
 from bench.harness.replay.measurement import check
-from bench.harness.replay.script import Answer
+from bench.harness.replay.script import ScriptedAnswer
 from kogd_engine import HealingState
 
 BENCH = Path(__file__).parents[2] / "bench"
@@ -59,7 +59,7 @@ def test_a_folder_without_a_config_gets_one_line(tmp_path):
     ("reply_changes", "record_changes", "cached", "complaint"),
     [
         ({"text": "bod"}, {}, True, "the editor got"),
-        ({"server_timings": {"reused": True}}, {}, True, "memory"),
+        ({"server_timings": {"reused": True}}, {}, True, "suggestion cache"),
         ({"server_timings": {"output_tokens": 70}}, {}, True, "stop rule"),
         ({}, {"output_ids": list(range(63))}, True, "did not decode"),
         ({}, {"obeyed_healing": False}, True, "healing"),
@@ -69,13 +69,13 @@ def test_a_folder_without_a_config_gets_one_line(tmp_path):
     ],
 )
 def test_a_request_unlike_the_claim_is_refused(reply_changes, record_changes, cached, complaint):
-    answer = Answer("body", list(range(70)))
-    reply = Reply("body", 0.0, 1.0, {})
-    record = Record(2001, 2000, list(range(67)), True, 0.0, [], "cpu", {})
+    answer = ScriptedAnswer("body", list(range(70)))
+    reply = EditorReply("body", 0.0, 1.0, {})
+    record = GenerationRecord(2001, 2000, list(range(67)), True, 0.0, [], "cpu", {})
     check(answer, reply, record, 2000, cached=True)
 
     reply, record = dataclasses.replace(reply, **reply_changes), msgspec.structs.replace(record, **record_changes)
-    with pytest.raises(ReplayError, match=complaint):
+    with pytest.raises(BenchmarkError, match=complaint):
         check(answer, reply, record, 2000, cached=cached)
 
 

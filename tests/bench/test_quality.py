@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from bench.quality import QualityError
+from bench.harness import BenchmarkError
 from bench.quality.holes import Hole, body_holes, line_holes
-from bench.quality.product import ABLATIONS, DEFAULT, Answer, Product, check_no_leak
+from bench.quality.product import ABLATIONS, DEFAULT, HoleAnswer, KogdCompleter, check_no_leak
 from bench.quality.scores import score
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete, ContextFile
@@ -62,7 +62,7 @@ def test_the_index_gives_other_files_but_never_the_answer(repository):
     earlier = [Hole("line", hole.path, REPORT, 5, 23), Hole("line", repository / "shapes.py", SHAPES, 60, 60)]
 
     async def requests(daemon):
-        with closing(DaemonClient(daemon.address)) as client, closing(Product(repository, client)) as product:
+        with closing(DaemonClient(daemon.address)) as client, closing(KogdCompleter(repository, client)) as product:
             for each in earlier:
                 await product.answer(each)
                 daemon.requests.get(timeout=WAIT_S)
@@ -84,7 +84,7 @@ def test_the_index_gives_other_files_but_never_the_answer(repository):
 
 
 def test_a_leak_stops_the_run():
-    with pytest.raises(QualityError, match="own hole"):
+    with pytest.raises(BenchmarkError, match="own hole"):
         check_no_leak(Complete(path="a.py", prefix=(), typed="", suffix="", files=(ContextFile("a.py", "a = 1"),)))
 
 
@@ -106,7 +106,7 @@ def test_a_body_must_hold_something_and_parse():
 def test_scores():
     holes = [Hole("line", Path("a.py"), "a\n", 0, 1)] * 4
     texts = {"kogd": ["a", "a\nb", "", "a"], "window": ["a ", "b", "a", "ab"], "no anchor": ["b", "a", "a"]}
-    figures = score(holes, {name: list(map(Answer, each)) for name, each in texts.items()})
+    figures = score(holes, {name: list(map(HoleAnswer, each)) for name, each in texts.items()})
     assert (figures["kogd"], figures["window"]) == ({"offered": 3, "right": 3}, {"offered": 4, "right": 2})
     assert figures["ratio"] == 1.5
     assert figures["ablations"] == {"no anchor": {"holes": 3, "default_right": 2, "right": 2, "gained": 1, "lost": 1}}

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from bench.harness import ReplayError
-from bench.harness.replay.mailbox import Record
-from bench.harness.speculation.cases import Case, Cases, bodies, rewrites
+from bench.harness import BenchmarkError
+from bench.harness.replay.mailbox import GenerationRecord
+from bench.harness.speculation.cases import SpeculationCase, SpeculationCases, bodies, rewrites
 from bench.harness.speculation.exchanges import Exchange
 from bench.harness.speculation.figures import check, decode_figures
 from tests.bench.test_latency import write_tiny_config
@@ -43,7 +43,7 @@ def test_a_fresh_body_is_cut_out_after_its_docstring():
 
 
 def record(ids, times_s=(), drafts=0):
-    return Record(2, 0, ids, True, 0.0, list(times_s), "cpu", {}, drafts)
+    return GenerationRecord(2, 0, ids, True, 0.0, list(times_s), "cpu", {}, drafts)
 
 
 def test_the_first_pass_counts_as_prefill():
@@ -53,9 +53,9 @@ def test_the_first_pass_counts_as_prefill():
 
 @pytest.mark.parametrize("wrong", [record([3, 4]), record([3, 9, 5]), record([3, 4, 5], drafts=1)])
 def test_a_wrong_run_fails_the_benchmark(wrong):
-    exchange = Exchange(Case("f", "m.py", "", 1, ""), Path(), [1, 2], [3, 4, 5, 0])
+    exchange = Exchange(SpeculationCase("f", "m.py", "", 1, ""), Path(), [1, 2], [3, 4, 5, 0])
     check(exchange, record([3, 4, 5]), drafted=False, may_stop_early=False)
-    with pytest.raises(ReplayError):
+    with pytest.raises(BenchmarkError):
         check(exchange, wrong, drafted=False, may_stop_early=False)
 
 
@@ -63,7 +63,7 @@ def test_both_kinds_run_through_the_real_processes(tmp_path):
     old = {"m.py": "class A:\n" + method("a", 12)}
     new = {"m.py": "class A:\n" + method("a", 12, "new") + "\ndef f(a):\n    b = a + 1\n    c = a + b\n    return c\n"}
     data = tmp_path / "cases.json"
-    data.write_bytes(msgspec.json.encode(Cases([*rewrites(old, new)], [*bodies(old, new)], 1, 1)))
+    data.write_bytes(msgspec.json.encode(SpeculationCases([*rewrites(old, new)], [*bodies(old, new)], 1, 1)))
     options = ["--device", "cpu", "--model", write_tiny_config(tmp_path), "--data", data, "--json"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     run = subprocess.run(

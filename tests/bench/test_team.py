@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bench.harness import ReplayError
-from bench.serving.streams import Streams, _Exchange
+from bench.harness import BenchmarkError
+from bench.serving.streams import LongGenerations, PlannedGeneration
 from bench.serving.typists import keys_within
 from kogd_comm.wire.messages import Chunk
 from tests.bench.test_latency import write_tiny_config
@@ -35,9 +35,9 @@ def test_another_text_than_the_forced_one_fails_the_run():
         yield Chunk(text="pass")
 
     tokenizer = SimpleNamespace(vocabulary=SimpleNamespace(spellings={1: b"return"}))
-    streams = Streams(SimpleNamespace(files=[]), tokenizer)
-    with pytest.raises(ReplayError, match="another text"):
-        asyncio.run(streams._ask(SimpleNamespace(complete=complete), _Exchange(0, None, [1])))
+    streams = LongGenerations(SimpleNamespace(files=[]), tokenizer)
+    with pytest.raises(BenchmarkError, match="another text"):
+        asyncio.run(streams._ask(SimpleNamespace(complete=complete), PlannedGeneration(0, None, [1])))
 
 
 def test_typing_ends_after_a_whole_number_of_seconds():

@@ -12,7 +12,7 @@ import torch
 
 from bench.harness.core_wrapper import CoreWrapper
 from bench.harness.random_model import random_core
-from bench.harness.replay.mailbox import Forced, Mailbox, Record
+from bench.harness.replay.mailbox import ForcedOutput, GenerationRecord, Mailbox
 from kogd_engine import EngineError, HealingState
 from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput, TokenIds
 from kogd_engine.models.model import LoadedModel
@@ -20,21 +20,21 @@ from kogd_engine.native_core import NativeCore
 
 
 def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> EngineCore:
-    return _Replay(random_core(Path(model), **options))
+    return _ReplayCore(random_core(Path(model), **options))
 
 
 @dataclass
-class _User:
+class _UserAnswers:
     mailbox: Mailbox
-    answers: deque[Forced] = field(default_factory=deque)
-    interrupted: dict[bytes, Forced] = field(default_factory=dict)  # what is left, by the ids that would resume it
+    answers: deque[ForcedOutput] = field(default_factory=deque)
+    interrupted: dict[bytes, ForcedOutput] = field(default_factory=dict)  # the remainder, by the ids that resume it
 
 
 @dataclass
-class _Request:
-    user: _User
+class _ForcedRequest:
+    user: _UserAnswers
     prompt: TokenIds
-    forced: Forced
+    forced: ForcedOutput
     healing: Sequence[HealingState]
     started_at_s: float
     output_ids: list[int] = field(default_factory=list)
@@ -42,22 +42,22 @@ class _Request:
     drafts: int = 0
 
 
-class _Replay(CoreWrapper):
-    """While tokens flow it only notes the time. The rest waits until the engine is idle."""
+class _ReplayCore(CoreWrapper):
+    """Forces each request's output. While decoding it only takes timestamps; it writes the records when idle."""
 
     def __init__(self, core: NativeCore) -> None:
         super().__init__(core)
-        self._users: dict[str, _User] = {}
-        self._running: dict[RequestState, _Request] = {}
-        self._ended: list[tuple[RequestState, _Request]] = []
+        self._users: dict[str, _UserAnswers] = {}
+        self._running: dict[RequestState, _ForcedRequest] = {}
+        self._ended: list[tuple[RequestState, _ForcedRequest]] = []
 
     def add_request(self, request: CoreRequest) -> RequestState:
         started_at_s, ids = time.perf_counter(), np.asarray(request.ids, dtype=np.int32)
         if request.user not in self._users:
-            self._users[request.user] = _User(Mailbox(self.info.folder, request.user))
+            self._users[request.user] = _UserAnswers(Mailbox(self.info.folder, request.user))
         forced = _next_answer(user := self._users[request.user], ids)
         state = self._core.add_request(replace(request, draft=request.draft and forced.draft, forced_ids=forced.ids))
-        self._running[state] = _Request(user, ids, forced, request.healing, started_at_s)
+        self._running[state] = _ForcedRequest(user, ids, forced, request.healing, started_at_s)
         return state
 
     def step(self) -> StepOutput:
@@ -72,7 +72,7 @@ class _Replay(CoreWrapper):
             if state.finish_reason == "cancelled":
                 resuming = request.prompt.tobytes() + np.array(request.output_ids, dtype=np.int32).tobytes()
                 rest = request.forced.ids[len(request.output_ids) :]
-                request.user.interrupted[resuming] = Forced(rest, request.forced.draft)
+                request.user.interrupted[resuming] = ForcedOutput(rest, request.forced.draft)
         if self._core.is_idle:
             self._post_records()
         return step
@@ -83,7 +83,7 @@ class _Replay(CoreWrapper):
         card = torch.cuda.get_device_name(device) if on_gpu else device
         gpu_memory_bytes = _gpu_memory_bytes(self._core.model) if on_gpu else {}
         for state, request in self._ended:
-            record = Record(
+            record = GenerationRecord(
                 prompt_tokens=len(request.prompt),
                 cached_tokens=state.cached_tokens,
                 output_ids=request.output_ids,
@@ -99,8 +99,8 @@ class _Replay(CoreWrapper):
         self._ended.clear()
 
 
-def _next_answer(user: _User, ids: TokenIds) -> Forced:
-    """A request that has yielded goes on with its own."""
+def _next_answer(user: _UserAnswers, ids: TokenIds) -> ForcedOutput:
+    """A preempted request resumes with the remainder of its own answer."""
     if (answers := user.mailbox.take_answers()) is not None:
         user.answers, user.interrupted = deque(answers), {}
     if user.interrupted and (rest := user.interrupted.pop(ids.tobytes(), None)) is not None:

@@ -1,4 +1,4 @@
-"""What the benchmark and its hook in the worker tell each other, through files in the model's folder."""
+"""Messages between the benchmark and its core in the worker, passed as files in the model's folder."""
 
 import itertools
 import time
@@ -6,17 +6,17 @@ from pathlib import Path
 
 import msgspec
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 
 
-class Forced(msgspec.Struct):
-    """What the model is made to answer to one request."""
+class ForcedOutput(msgspec.Struct):
+    """The tokens that the model is forced to generate for one request."""
 
     ids: list[int]
-    draft: bool = True  # False turns drafting off for this request, so that one daemon can measure both ways
+    draft: bool = True  # False turns speculative decoding off, so that one daemon can measure both ways
 
 
-class Record(msgspec.Struct):
+class GenerationRecord(msgspec.Struct):
     """One generation as the worker saw it. Times are on `time.perf_counter`, which a machine's processes share."""
 
     prompt_tokens: int
@@ -27,23 +27,23 @@ class Record(msgspec.Struct):
     token_times_s: list[float]  # equal within a pass
     card: str
     gpu_memory_bytes: dict[str, int]
-    drafts: int = 0  # that were fed in its passes, anyone's
+    drafts: int = 0  # draft tokens verified in its forward passes, those of other requests included
     is_recurrent: bool = False
 
 
 class Mailbox:
-    """One user's. The default is the daemon's owner."""
+    """The messages of one user, by default the daemon's owner."""
 
     def __init__(self, folder: Path, user: str = "") -> None:
         self._folder, self._user = folder, user
         self._answers = folder / f"answers-{user}.json"
         self._record_numbers = itertools.count()
 
-    def post_answers(self, answers: list[Forced]) -> None:
+    def post_answers(self, answers: list[ForcedOutput]) -> None:
         """For the user's next requests, in order. They replace any that are left."""
-        _write_whole(self._answers, answers)
+        write_atomically(self._answers, answers)
 
-    def take_answers(self) -> list[Forced] | None:
+    def take_answers(self) -> list[ForcedOutput] | None:
         """None if there are no new ones."""
         try:
             taken = self._answers.replace(self._answers.with_suffix(".taken"))
@@ -51,19 +51,19 @@ class Mailbox:
             return None
         content = taken.read_bytes()
         taken.unlink()  # Renaming over a file makes ext4 start a write, and this is inside the timed request.
-        return msgspec.json.decode(content, type=list[Forced])
+        return msgspec.json.decode(content, type=list[ForcedOutput])
 
-    def post_record(self, record: Record) -> None:
-        _write_whole(self._next_record(), record)
+    def post_record(self, record: GenerationRecord) -> None:
+        write_atomically(self._next_record(), record)
 
-    def take_record(self, timeout_s: float) -> Record:
-        """In the order in which the requests ended. They come when the worker is idle, as the next one finds it."""
+    def take_record(self, timeout_s: float) -> GenerationRecord:
+        """Records come in the order in which the requests ended, and only once the worker is idle."""
         path, deadline_s = self._next_record(), time.monotonic() + timeout_s
         while not path.exists():
             if time.monotonic() > deadline_s:
-                raise ReplayError("the client got an answer, but the worker finished no generation for it")
+                raise BenchmarkError("the client got an answer, but the worker finished no generation for it")
             time.sleep(0.001)
-        record = msgspec.json.decode(path.read_bytes(), type=Record)
+        record = msgspec.json.decode(path.read_bytes(), type=GenerationRecord)
         path.unlink()
         return record
 
@@ -71,7 +71,7 @@ class Mailbox:
         return self._folder / f"record-{self._user}-{next(self._record_numbers)}.json"
 
 
-def _write_whole(path: Path, content: object) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(content))
-    draft.replace(path)
+def write_atomically(path: Path, content: object) -> None:
+    partial = path.with_suffix(".part")
+    partial.write_bytes(msgspec.json.encode(content))
+    partial.replace(path)

@@ -1,15 +1,15 @@
-"""The folder that the replay's daemon serves: a real config, and SmolLM2's tokenizer with Qwen's markers and chats."""
+"""The folder that the replay's daemon serves: a real config, and SmolLM2's tokenizer with Qwen's special tokens."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from kogd.errors import one_line
 from kogd.prompts.formats import FORMATS
 
 TOKENIZER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_ROW_MULTIPLE = 256  # so that lanes and kernels can share out the head's rows
+_ROW_MULTIPLE = 256  # so that the head's rows divide evenly among Laneformer's lanes and the kernels' blocks
 _CHAT_SETTINGS = {
     "eos_token": "<|im_end|>",
     "chat_template": "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
@@ -42,12 +42,14 @@ def _download_tokenizer() -> Path:
     try:
         return Path(hf_hub_download(TOKENIZER_MODEL, "tokenizer.json"))
     except Exception as error:  # the hub's errors share no other base
-        raise ReplayError(f"cannot fetch {TOKENIZER_MODEL}'s tokenizer ({one_line(error)}); give --tokenizer") from None
+        raise BenchmarkError(
+            f"cannot fetch {TOKENIZER_MODEL}'s tokenizer ({one_line(error)}); give --tokenizer"
+        ) from None
 
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise ReplayError(f"cannot read {path} ({one_line(error)}); check --model and --tokenizer") from None
+        raise BenchmarkError(f"cannot read {path} ({one_line(error)}); check --model and --tokenizer") from None
     return content

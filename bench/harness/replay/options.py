@@ -1,17 +1,13 @@
 """The command line that the replays share."""
 
 import argparse
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench.harness import ReplayError
 from bench.harness.replay.model_folder import write_model_folder
 from bench.harness.replay.script import SUFFIX_TOKENS
-from kogd.errors import KogdError
-from kogd_comm.wire.client import DaemonError
+from bench.harness.reporting import scratch_folder
 
 _GPU_CONTEXT_TOKENS = 2000
 _CPU_CONTEXT_TOKENS = 800  # on a CPU, the daemon asks the language server for less text
@@ -25,7 +21,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokenizer", type=Path, help="SmolLM2's tokenizer.json (default: fetch it)")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--quantize", choices=["fp8"])
+    parser.add_argument("--quantize", help="a weight format, as for `kogd serve`")
     parser.add_argument("--backend", default="auto")
 
 
@@ -47,10 +43,6 @@ def daemon_flags(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def measure_in_model_folder(measure: Measure, arguments: argparse.Namespace) -> dict[str, Any]:
-    """The folder is temporary. A failure exits with one line."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="kogd-") as name:
-            write_model_folder(Path(name), arguments.model, arguments.tokenizer)
-            return measure(arguments, Path(name))
-    except (ReplayError, DaemonError, KogdError) as error:
-        sys.exit(f"{Path(sys.argv[0]).stem}: {error}")
+    with scratch_folder() as folder:
+        write_model_folder(folder, arguments.model, arguments.tokenizer)
+        return measure(arguments, folder)

@@ -1,4 +1,4 @@
-"""What the replay's user types, and what its model is made to answer."""
+"""What the replay's user types, and what its model is forced to generate."""
 
 import ast
 import itertools
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from kogd.prompts.token_healing import Healing, heal
 from kogd.prompts.tokenizer import Tokenizer
 
@@ -34,7 +34,7 @@ _WORDS = ("border", "column", "content", "footer", "gutter", "header", "inner", 
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class ScriptedFile:
     """The cursor's line lies between `above` and `below`, and holds `LINE_START` at first."""
 
     above: str
@@ -42,12 +42,12 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ScriptedAnswer:
     suggestion: str  # what the editor must get; with the bytes that healing cut, the first `FUNCTION_TOKENS` ids
     forced_ids: list[int]
 
 
-class Script:
+class ReplayScript:
     def __init__(self, tokenizer: Tokenizer, context_tokens: int, context_bytes: int) -> None:
         """`context_bytes` is what the daemon lets its clients send."""
         self.context_tokens = context_tokens
@@ -56,31 +56,33 @@ class Script:
         self._file_numbers = itertools.count()
         self._functions = {text: self._count(text) for name in _STANDARD_MODULES for text in _functions_of(name)}
 
-    def new_file(self) -> SourceFile:
+    def new_file(self) -> ScriptedFile:
         """Functions from the standard library, in an order that no cache has seen, with the claimed token counts."""
         functions = self._random.sample(list(self._functions), len(self._functions))
         above_tokens = self.context_tokens - SUFFIX_TOKENS - _MARKER_TOKENS - self._count(LINE_START)
         below = self._fill("\n\n\n{functions}#{padding}\n", functions, SUFFIX_TOKENS)
         above = self._fill(f"# {next(self._file_numbers)}{{padding}}\n{{functions}}{_HEADER}", functions, above_tokens)
         if len((above + below).encode()) + 2 * len(LINE_START) > self._context_bytes:
-            raise ReplayError(f"this model and device take {self._context_bytes} bytes of context; lower --context")
-        return SourceFile(above, below)
+            raise BenchmarkError(f"this model and device take {self._context_bytes} bytes of context; lower --context")
+        return ScriptedFile(above, below)
 
     def new_name(self) -> str:
         """What the user types after `LINE_START`, a key at a time."""
         return "{}_{}.{}_{}".format(*self._random.sample(_WORDS, 4))
 
-    def answer(self, line: str, next_key: str) -> Answer:
+    def answer(self, line: str, next_key: str) -> ScriptedAnswer:
         """It never begins with the user's next key, so a cache of suggestions could not serve the next request."""
         healing = heal(self._tokenizer.encode([line]), self._tokenizer.vocabulary)
-        owed = healing.cut_bytes.decode()
-        endings = (ending for ending in self._word_endings(owed) if ending[0] != next_key)
-        ending = next(ending for ending in endings if self._allows(healing, owed + ending))
+        cut_text = healing.cut_bytes.decode()
+        endings = (ending for ending in self._word_endings(cut_text) if ending[0] != next_key)
+        ending = next(ending for ending in endings if self._allows(healing, cut_text + ending))
         for length in range(1, len(_DIGITS) + 1):
             suggestion = ending + _BODY.format(digits=_DIGITS[:length])
-            if self._count(owed + suggestion) == FUNCTION_TOKENS:
-                return Answer(suggestion, self._tokenizer.encode([owed + suggestion + _NEXT_DEFINITION]).tolist())
-        raise ReplayError(f"the function does not come to {FUNCTION_TOKENS} tokens; give SmolLM2's tokenizer")
+            if self._count(cut_text + suggestion) == FUNCTION_TOKENS:
+                return ScriptedAnswer(
+                    suggestion, self._tokenizer.encode([cut_text + suggestion + _NEXT_DEFINITION]).tolist()
+                )
+        raise BenchmarkError(f"the function does not come to {FUNCTION_TOKENS} tokens; give SmolLM2's tokenizer")
 
     def _word_endings(self, beginning: str) -> Iterator[str]:
         """As from a real model, the commonest tokens that finish the word come first."""
@@ -106,14 +108,14 @@ class Script:
         """Takes out of `functions` those that fit, and pads a comment to make up the rest."""
         chosen, spare_tokens = "", tokens - self._count(template.format(functions="", padding=""))
         for function in list(functions):
-            if self._functions[function] < spare_tokens:  # one to spare, for the seam
+            if self._functions[function] < spare_tokens:  # one to spare, for the join
                 spare_tokens -= self._functions[function] + 1
                 chosen += function
                 functions.remove(function)
         missing_tokens = tokens - self._count(template.format(functions=chosen, padding=""))
         text = template.format(functions=chosen, padding=" pad" * missing_tokens)
         if self._count(text) != tokens:
-            raise ReplayError(f"the context does not come to {tokens} tokens; give SmolLM2's tokenizer")
+            raise BenchmarkError(f"the context does not come to {tokens} tokens; give SmolLM2's tokenizer")
         return text
 
     def _count(self, text: str) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from bench.harness import ReplayError
+from bench.harness import BenchmarkError
 from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.source import Source
@@ -19,18 +19,18 @@ BODY_LINES = range(3, 31)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Case(msgspec.Struct, frozen=True):
+class SpeculationCase(msgspec.Struct, frozen=True):
     name: str
     path: str
     text: str  # the whole file, as the user has it
     line: int  # from 1: of a rewrite's `def`, or of the cursor, which is at the end of its line
-    answer: str  # what the model is made to write
+    answer: str  # what the model is forced to generate
 
 
-class Cases(msgspec.Struct, frozen=True):
-    rewrites: list[Case]
-    bodies: list[Case]
-    found_rewrites: int  # before the draw
+class SpeculationCases(msgspec.Struct, frozen=True):
+    rewrites: list[SpeculationCase]
+    bodies: list[SpeculationCase]
+    found_rewrites: int  # before sampling
     found_bodies: int
 
 
@@ -38,29 +38,27 @@ def cases_path(group: str) -> Path:
     return CASES_FOLDER / f"drafting_{group}.json"
 
 
-def read_cases(path: Path) -> Cases:
+def read_cases(path: Path) -> SpeculationCases:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Cases)
+        return msgspec.json.decode(path.read_bytes(), type=SpeculationCases)
     except (OSError, msgspec.DecodeError) as error:
-        raise ReplayError(
-            f"cannot read {path} ({error}); make it with `python -m bench.serving.speculation_cases`"
-        ) from None
+        raise BenchmarkError(f"cannot read {path} ({error}); make it with bench.serving.speculation_cases") from None
 
 
-def rewrites(old_files: Mapping[str, str], new_files: Mapping[str, str]) -> Iterator[Case]:
+def rewrites(old_files: Mapping[str, str], new_files: Mapping[str, str]) -> Iterator[SpeculationCase]:
     """Every function that has changed, and has an allowed length both before and after."""
     for path in sorted(old_files.keys() & new_files.keys()):
-        old, new = _File(old_files[path]), _File(new_files[path])
+        old, new = _ReleasedModule(old_files[path]), _ReleasedModule(new_files[path])
         for name in sorted(old.functions.keys() & new.functions.keys()):
             before, after = old.code(name), new.code(name)
             if before != after and all(code.count("\n") + 1 in REWRITE_LINES for code in (before, after)):
-                yield Case(f"{path}::{name}", path, old_files[path], old.functions[name].lineno, after)
+                yield SpeculationCase(f"{path}::{name}", path, old_files[path], old.functions[name].lineno, after)
 
 
-def bodies(old_files: Mapping[str, str], new_files: Mapping[str, str]) -> Iterator[Case]:
+def bodies(old_files: Mapping[str, str], new_files: Mapping[str, str]) -> Iterator[SpeculationCase]:
     """Every function that the older release lacks, in its file, with a hole after its signature and docstring."""
     for path in sorted(new_files):
-        old, new = _File(old_files.get(path, "")), _File(new_files[path])
+        old, new = _ReleasedModule(old_files.get(path, "")), _ReleasedModule(new_files[path])
         for name in sorted(new.functions.keys() - old.names):
             function = new.functions[name]
             statements = function.body[ast.get_docstring(function) is not None :]
@@ -70,10 +68,10 @@ def bodies(old_files: Mapping[str, str], new_files: Mapping[str, str]) -> Iterat
             body = new.lines[first - 1 : function.end_lineno]
             if len(body) in BODY_LINES and body[0][:indent].isspace():
                 text = "\n".join([*new.lines[: first - 1], body[0][:indent], *new.lines[first - 1 + len(body) :]])
-                yield Case(f"{path}::{name}", path, text, first, "\n".join(body)[indent:])
+                yield SpeculationCase(f"{path}::{name}", path, text, first, "\n".join(body)[indent:])
 
 
-class _File:
+class _ReleasedModule:
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
         self._source = Source(PYTHON, text.encode())

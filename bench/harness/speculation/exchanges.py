@@ -10,8 +10,8 @@ from typing import Any, cast
 
 import msgspec
 
-from bench.harness import ReplayError
-from bench.harness.speculation.cases import Case
+from bench.harness import BenchmarkError
+from bench.harness.speculation.cases import SpeculationCase
 from kogd.prompts.builder import PromptBuilder, load_prompts
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Complete, Finished, Welcome
@@ -29,14 +29,14 @@ _LEAST_COPIED_RUN_TOKENS = 3  # shorter runs match by chance
 
 @dataclass(frozen=True)
 class Exchange:
-    case: Case
+    case: SpeculationCase
     file: Path
     prompt_ids: list[int]
     answer_ids: list[int]  # the last is a stop id
 
     @property
     def copied_tokens(self) -> int:
-        """How many of the answer's tokens a diff finds in the prompt. It does not depend on the drafter."""
+        """How many of the answer's tokens a diff finds in the prompt. It does not depend on the proposer."""
         runs = difflib.SequenceMatcher(None, self.prompt_ids, self.answer_ids, autojunk=False).get_matching_blocks()
         return sum(run.size for run in runs if run.size >= _LEAST_COPIED_RUN_TOKENS)
 
@@ -47,7 +47,7 @@ def prompts_of(model_folder: Path) -> PromptBuilder:
     return load_prompts(model_folder, config["vocab_size"], config["max_position_embeddings"], "raw")
 
 
-def write_files(cases: Sequence[Case], folder: Path) -> list[Path]:
+def write_files(cases: Sequence[SpeculationCase], folder: Path) -> list[Path]:
     """Each is alone in its folder, so that no case is context for another."""
     files = [folder / str(number) / Path(case.path).name for number, case in enumerate(cases)]
     for case, file in zip(cases, files, strict=True):
@@ -56,36 +56,38 @@ def write_files(cases: Sequence[Case], folder: Path) -> list[Path]:
     return files
 
 
-async def rewrite_exchange(case: Case, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
-    listener = _Listener(welcome)
+async def rewrite_exchange(case: SpeculationCase, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
+    client = _RecordingClient(welcome)
     selection = select([Target(file, line=case.line)], Preferences())
-    await BatchRefactor(cast(DaemonClient, listener), INSTRUCTION, _Absent()).run(selection)
-    return _exchange(case, file, prompts, listener.requests, fenced(PYTHON, case.answer))
+    await BatchRefactor(cast(DaemonClient, client), INSTRUCTION, _AcceptEveryChange()).run(selection)
+    return _exchange(case, file, prompts, client.requests, fenced(PYTHON, case.answer))
 
 
-async def body_exchange(case: Case, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
-    listener = _Listener(welcome)
-    await complete_body(case, file, cast(DaemonClient, listener))
-    return _exchange(case, file, prompts, listener.requests, case.answer + "\n")
+async def body_exchange(case: SpeculationCase, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
+    client = _RecordingClient(welcome)
+    await complete_body(case, file, cast(DaemonClient, client))
+    return _exchange(case, file, prompts, client.requests, case.answer + "\n")
 
 
-async def complete_body(case: Case, file: Path, client: DaemonClient) -> str:
+async def complete_body(case: SpeculationCase, file: Path, client: DaemonClient) -> str:
     """What `kogd complete` does, without the start of a process."""
     column = len(case.text.split("\n")[case.line - 1]) + 1
     position = read_position(file, case.line, column, Preferences())
     return (await complete_position(position, lambda: contextlib.nullcontext(client))).text
 
 
-def _exchange(case: Case, file: Path, prompts: PromptBuilder, requests: list[Chat | Complete], text: str) -> Exchange:
+def _exchange(
+    case: SpeculationCase, file: Path, prompts: PromptBuilder, requests: list[Chat | Complete], text: str
+) -> Exchange:
     if len(requests) != 1:
-        raise ReplayError(f"{case.name} made {len(requests)} requests, not one; is the model's context too short?")
+        raise BenchmarkError(f"{case.name} made {len(requests)} requests, not one; is the model's context too short?")
     prompt = prompts.build(requests[0])
     answer_ids = prompts.tokenizer.encode([prompt.healing.cut_bytes.decode() + text]).tolist()
     return Exchange(case, file, prompt.ids.tolist(), [*answer_ids, prompt.stop_ids[0]][: requests[0].max_tokens])
 
 
-class _Listener:
-    """Stands where the daemon would, and only notes what is asked."""
+class _RecordingClient:
+    """Stands in for a `DaemonClient`, and only records the requests."""
 
     def __init__(self, welcome: Welcome) -> None:
         self._welcome = welcome
@@ -100,7 +102,7 @@ class _Listener:
         yield msgspec.convert({"id": 0, "reason": "stop", **counts}, Finished)
 
 
-class _Absent:
+class _AcceptEveryChange:
     asks = False
 
     def begin(self, label: str) -> None:

@@ -1,33 +1,33 @@
-"""Checks what the worker recorded against what it was made to say, and sums it up."""
+"""Checks what the worker recorded against the forced output, and summarises it."""
 
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from bench.harness import ReplayError
-from bench.harness.replay.mailbox import Record
+from bench.harness import BenchmarkError
+from bench.harness.replay.mailbox import GenerationRecord
 from bench.harness.speculation.exchanges import Exchange
 
 
-def check(exchange: Exchange, record: Record, *, drafted: bool, may_stop_early: bool) -> None:
+def check(exchange: Exchange, record: GenerationRecord, *, drafted: bool, may_stop_early: bool) -> None:
     """A completion's stop rule may end it before the forced text does."""
     name, output = exchange.case.name, record.output_ids
     if record.prompt_tokens != len(exchange.prompt_ids):
-        raise ReplayError(f"{name} had a prompt of {record.prompt_tokens} tokens, not {len(exchange.prompt_ids)}")
+        raise BenchmarkError(f"{name} had a prompt of {record.prompt_tokens} tokens, not {len(exchange.prompt_ids)}")
     least_tokens = 1 if may_stop_early else len(exchange.answer_ids) - 1
     if len(output) < least_tokens or output != exchange.answer_ids[: len(output)]:
-        raise ReplayError(f"the output for {name} is not the text that was forced")
+        raise BenchmarkError(f"the output for {name} is not the text that was forced")
     if record.drafts and not drafted:
-        raise ReplayError(f"{name} got drafts although drafting was off")
+        raise BenchmarkError(f"{name} got drafts although drafting was off")
 
 
-def decode_figures(records: Sequence[Record]) -> dict[str, Any]:
+def decode_figures(records: Sequence[GenerationRecord]) -> dict[str, Any]:
     """A request's first pass also ends its prefill, so neither its tokens nor its time count as decoding."""
     tokens = sum(len(each.token_times_s) - each.token_times_s.count(each.token_times_s[0]) for each in records)
     passes = sum(len(set(each.token_times_s)) - 1 for each in records)
     decode_s = sum(each.token_times_s[-1] - each.token_times_s[0] for each in records)
     if not passes:
-        raise ReplayError("every answer took one pass, so no decoding was timed; raise --cases")
+        raise BenchmarkError("every answer took one pass, so no decoding was timed; raise --cases")
     return {
         "requests": len(records),
         "decoded_tokens": tokens,
@@ -39,7 +39,10 @@ def decode_figures(records: Sequence[Record]) -> dict[str, Any]:
 
 
 def summarize(
-    exchanges: Sequence[Exchange], drafted: Sequence[Record], plain: Sequence[Record], delivered: int
+    exchanges: Sequence[Exchange],
+    drafted: Sequence[GenerationRecord],
+    plain: Sequence[GenerationRecord],
+    delivered: int,
 ) -> dict[str, Any]:
     """The drafted requests came first, so their prefills are the ones that were not cached."""
     with_drafts, without = decode_figures(drafted), decode_figures(plain)

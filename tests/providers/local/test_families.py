@@ -5,7 +5,7 @@ import shutil
 import tokenizers
 
 from bench.harness.daemon import running
-from bench.harness.replay.editor import Editor
+from bench.harness.replay.editor import ReplayEditor
 from kogd.display import describe_status
 from tests.daemon.harness import PATIENCE_S, finish
 from tests.daemon.small_models import edit_json, store_as_fp8, write_laneformer, write_mixture
@@ -22,7 +22,7 @@ def suggestions(kogd, folder):
     path = folder / "example.py"
     path.write_text(f"{ABOVE}    {BELOW}")
     answer = kogd.json("complete", f"{path}:2:5")
-    editor = Editor(kogd.environment, PATIENCE_S)
+    editor = ReplayEditor(kogd.environment, PATIENCE_S)
     with running(editor.server.process):
         editor.initialize()
         editor.open(ABOVE, "   ", BELOW)
