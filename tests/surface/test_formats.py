@@ -101,6 +101,7 @@ def test_a_preview_is_found_again_by_its_targets_and_instruction(home):
 
 def test_a_written_refactor_can_be_undone(home, monkeypatch):
     monkeypatch.chdir(home)  # the sample's path is relative, where kogd writes full ones
+    monkeypatch.setattr("kogd_lsp.refactor.apply.undo.find_root", lambda folder: Path("/project"))
     before, after = b"def one():\r\n    pass  # caf\xe9\r\n", b"def one():\r\n    return 1  # caf\xe9\r\n"
     Path("one.py").write_bytes(after)
     assert UndoHistory(FORMATS / "undo-1").last()[1] == [FileChange(b"one.py", after, before)]

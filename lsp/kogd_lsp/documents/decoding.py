@@ -61,7 +61,7 @@ def _sample(data: bytes) -> bytes:
     lines = data.splitlines()
     head = lines[:2] if any(b"coding" in line for line in lines[:2]) else []
     words = (word for line in lines if not line.isascii() for word in line.split() if not word.isascii())
-    # Only the file's own first bytes may pass for a byte-order mark or the signature of a binary format.
-    start = b"".join(line + b"\n" for line in head) or b" " * data[:1].isascii()
+    # The blank keeps a word from passing for a byte-order mark, or for the signature of a binary format.
+    start = b" " * data[:1].isascii() + b"".join(line + b"\n" for line in head)
     sample = start + b"".join(word + b" " for word in words)
     return sample.translate(None, _CONTROL_BYTES)

@@ -202,3 +202,9 @@ def test_a_few_symbols_do_not_get_a_file_refused(refactor, project, model, encod
     model.replaces("777", "888")
     assert refactor("a.py", "x", "--write").status == 0
     assert (project / "a.py").read_bytes() == text.replace("777", "888").encode(encoding)
+
+
+@pytest.mark.parametrize("start", ["GIF89a", "%PDF-1.7"])
+def test_utf_8_that_begins_like_a_binary_format_is_text(start):
+    text = f"{start} is how this encoding begins\ncafé\n"
+    assert decode_source(text.encode()).text == text
