@@ -10,7 +10,7 @@ _PACKET_BYTES = 1448
 
 
 @dataclass
-class Turn:
+class OneWayBurst:
     """Bytes that went one way, with none going the other way between them."""
 
     direction: Direction
@@ -21,7 +21,7 @@ class Relay:
     def __init__(self, target_port: int, round_trip_s: float = 0.040, bits_per_s: float = 5e6) -> None:
         self._target_port, self._delay_s, self._bits_per_s = target_port, round_trip_s / 2, bits_per_s
         self._links: list[asyncio.Task[None]] = []
-        self.turns: list[Turn] = []
+        self.turns: list[OneWayBurst] = []
 
     async def start(self) -> str:
         """Returns the address for clients."""
@@ -69,7 +69,7 @@ class Relay:
             with contextlib.suppress(OSError):
                 while packet := await source.read(_PACKET_BYTES):
                     if not self.turns or self.turns[-1].direction != direction:
-                        self.turns.append(Turn(direction, bytearray()))
+                        self.turns.append(OneWayBurst(direction, bytearray()))
                     self.turns[-1].content += packet
                     free_at = max(free_at, loop.time()) + 8 * len(packet) / self._bits_per_s
                     in_flight.put_nowait((free_at + self._delay_s, packet))
