@@ -24,7 +24,7 @@ from bench.harness.workspaces import write_project
 from kogd_lsp.context.window import ContextWindow
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Document, Position
-from kogd_lsp.languages import PYTHON
+from kogd_lsp.languages.python import PYTHON
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.masking.masker import mask_window
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from bench.harness import BenchmarkError
-from kogd_lsp.languages import PYTHON
+from kogd_lsp.languages.python import PYTHON
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.source import Source
 

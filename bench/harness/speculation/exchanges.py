@@ -16,7 +16,7 @@ from kogd.prompts.builder import PromptBuilder, load_prompts
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Complete, Finished, Welcome
 from kogd_lsp.completion.file_completion import complete_position, read_position
-from kogd_lsp.languages import PYTHON
+from kogd_lsp.languages.python import PYTHON
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.batch import BatchRefactor, Verdict

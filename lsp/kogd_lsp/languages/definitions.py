@@ -121,6 +121,15 @@ def function_of(language: Language, statement: Node) -> Node | None:
     return None
 
 
+def parameters_of(language: Language, node: Node) -> Node | None:
+    """A function's parameter list, which may be at the end of a chain of declarators."""
+    while (listed := node.child_by_field_name("parameters") or node.child_by_field_name("parameter")) is None:
+        if not (declarators := captures_at(language, node).get("declarator")):
+            return None
+        node = min(declarators, key=lambda each: each.start_byte)
+    return listed
+
+
 def header_end(definition: Node) -> Node | None:
     """The last node before the body, leaving out comments, which would swallow what is put after them."""
     last = definition.child(definition.child_count - 1) if definition.child_count else None

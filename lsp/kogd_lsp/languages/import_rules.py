@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 NAME = re.compile(r"[^\W\d]\w*")
-_NEVER = re.compile(r"(?!)")
+NEVER = re.compile(r"(?!)")
 _RENAMED = re.compile(r"\b(\w+) as (\w+)")
 
 # "beside": relative to the importing file's folder. "above": to any folder that may be a root for sources.
@@ -34,12 +34,12 @@ class ImportRules:
     """Languages that share one of these can import each other's files."""
 
     # Both patterns are matched after a line's indentation.
-    first_line: re.Pattern[str] = _NEVER  # a cheap test that the first line of every import passes
-    statement: re.Pattern[str] = _NEVER  # may run on over the lines below
+    first_line: re.Pattern[str] = NEVER  # a cheap test that the first line of every import passes
+    statement: re.Pattern[str] = NEVER  # may run on over the lines below
     read: Callable[[re.Match[str]], Iterable[Import]] = lambda _: ()  # is given a match of `statement`
-    passes_on: re.Pattern[str] = _NEVER  # is found in the path of a file whose own imports are followed too
-    redundant: re.Pattern[str] = _NEVER  # what an imported path means the same without
-    works_unnamed: re.Pattern[str] = _NEVER  # is found in `origin::name` if code may need that import and not name it
+    passes_on: re.Pattern[str] = NEVER  # is found in the path of a file whose own imports are followed too
+    redundant: re.Pattern[str] = NEVER  # what an imported path means the same without
+    works_unnamed: re.Pattern[str] = NEVER  # is found in `origin::name` if code may need that import and not name it
 
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root
@@ -47,8 +47,8 @@ class ImportRules:
     package_marker: str = ""  # a folder that holds this file is none
 
     # For imports of a whole folder.
-    package_file: re.Pattern[str] = _NEVER  # matches the whole name of each of its files
+    package_file: re.Pattern[str] = NEVER  # matches the whole name of each of its files
     is_named_after_use: bool = False  # a file counts only if the importing file has its name as a word
     sibling_roots: tuple[tuple[str, str], ...] = ()  # a package under the first goes on under the second
     manifest: str = ""  # the file at the top of a module
-    module_name: re.Pattern[str] = _NEVER  # its first group is the module's name in that file
+    module_name: re.Pattern[str] = NEVER  # its first group is the module's name in that file

@@ -2,11 +2,10 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from kogd_lsp.languages.import_rules import ImportRules
+from kogd_lsp.languages.import_rules import NEVER, ImportRules
+from kogd_lsp.languages.refactor_rules import RefactorRules
 
-NEVER = re.compile(r"(?!)")
 ALWAYS = re.compile("")
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _DEFINED_NAME = re.compile(
@@ -34,10 +33,11 @@ class Language:
     name: str
     identifiers: tuple[str, ...] = ()  # as editors send them
     extensions: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()  # other names that mean the same in an `exclude_languages` setting
     prose: bool = False  # a Markdown fence is content here
 
     # For tree-sitter.
-    folder: Path | None = None  # holds the queries
+    folder: str = ""  # the one that holds its queries, if that is not named after the language
     grammar: str = ""  # as `module:function`
     misparsed: re.Pattern[bytes] | None = None  # in another file, what a match has after its first group is blanked out
 
@@ -46,6 +46,9 @@ class Language:
     import_rules: ImportRules = field(default_factory=ImportRules)
     defined_name: re.Pattern[str] = _DEFINED_NAME  # its last group is a top-level name; the edited file is not parsed
 
+    implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
+    # For refactoring.
+    refactor_rules: RefactorRules = field(default_factory=RefactorRules)
     # For the scanner.
     line_comment: str = ""
     quotes: tuple[Quote, ...] = ()
@@ -61,6 +64,10 @@ class Language:
     continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
     outdented: re.Pattern[str] = re.compile(r"(?:case|default)\b")  # may stand left of its block
     placeholder: re.Pattern[str] = NEVER  # a body that holds only this counts as empty
+
+    @property
+    def has_indented_blocks(self) -> bool:
+        return self.opens_block is not NEVER
 
 
 BLOCK_COMMENT = Quote(r"/\*", "*/", multiline=True, escapes=False, comment=True)

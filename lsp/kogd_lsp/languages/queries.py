@@ -29,9 +29,8 @@ def query(language: Language, *names: str) -> tree_sitter.Query:
     As in Neovim, a line such as `; inherits: c` stands for the file of the same name in that language's folder.
     `; inherits: javascript/common` names the file as well.
     """
-    return tree_sitter.Query(
-        grammar(language), "\n".join(_text(language.folder, name) for name in names if language.folder)
-    )
+    folder = language.folder or language.name
+    return tree_sitter.Query(grammar(language), "\n".join(_text(folder, name) for name in names))
 
 
 def captures_at(language: Language, node: tree_sitter.Node) -> Captures:
@@ -82,7 +81,7 @@ def _only(language: Language, names: tuple[str, ...]) -> tree_sitter.Query:
     return part
 
 
-def _text(folder: Path, name: str) -> str:
-    path = folder / f"{name}.scm"
+def _text(folder: str, name: str) -> str:
+    path = Path(__file__).parent / folder / f"{name}.scm"
     text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return _INHERITS.sub(lambda line: _text(Path(__file__).with_name(line[1]), line[2] or name), text)
+    return _INHERITS.sub(lambda line: _text(line[1], line[2] or name), text)

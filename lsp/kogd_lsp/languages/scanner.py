@@ -175,9 +175,8 @@ class Scanner:
         if not frames or not frames[-1].closer or not line.lstrip()[:1].isalpha():
             return state
         indent = indent_width(line)
-        braces_are_blocks = not self.language.opens_block.search(":")
         while frames and (top := frames[-1]).closer and top.quote is None and indent <= top.indent:
-            if top.is_block and braces_are_blocks:
+            if top.is_block and not self.language.has_indented_blocks:
                 break
             frames = frames[:-1]
         return State(frames, state.indent, state.code)

@@ -87,7 +87,7 @@ def _selected_definitions(source: Source, first: int, last: int) -> list[Definit
             each
             for each in source.definitions
             if each.kind != "namespace"
-            and source.line_start(first) <= (each.name_node or each.node).start_byte
+            and source.line_start(first) <= each.name_start
             and source.end_of(each.node) <= source.line_end(last)
         ]
     )

@@ -1,8 +1,6 @@
 """A parsed text and the definitions in it. Offsets count bytes of UTF-8, with LF line ends."""
 
-import ast
 import re
-import warnings
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +8,7 @@ from typing import Literal
 
 from tree_sitter import Node, QueryCursor
 
-from kogd_lsp.languages import CPP, PYTHON, C, Language, parsing
+from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import declaration_of
 from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
@@ -28,11 +26,6 @@ _ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|.*@file\b", re.DOTAL
 _LICENCE = re.compile(rb"(?i)copyright|\(c\) *\d|\xc2\xa9|spdx-|@licen[sc]e|licen[sc]e:|licen[sc]ed (?:under|to)\b")
 _COMMENT_MARK = re.compile(rb"[^\w\s]*")
 _MACRO_LINE = re.compile(r"\s*\w+(?:\(.*\))?\s*(?://.*)?")
-# The grammar reads `class API Box {...}`, and a namespace or type below a line such as `LIB_BEGIN`, as one function.
-_HIDING_MACRO = re.compile(
-    rb"(?m)^[A-Z_][A-Z0-9_]+(?=\s+(?:inline )?(?:namespace|class|struct|template)\b(?![^{;<]*\())"
-    rb"|(?:(?<=\bclass )|(?<=\bstruct ))[A-Z_][A-Z0-9_]+(?= +(?!final\b)\w+(?: final)?\s*[:{])"
-)
 
 Span = tuple[int, int]
 Kind = Literal["function", "class", "namespace"]
@@ -54,6 +47,10 @@ class Definition:
         return self.declared[-1]
 
     @property
+    def name_start(self) -> int:
+        return (self.name_node or self.node).start_byte
+
+    @property
     def path(self) -> tuple[str, ...]:
         return (*(self.parent.path if self.parent else ()), *self.declared)
 
@@ -64,10 +61,6 @@ class Definition:
     @property
     def body(self) -> Node | None:
         return self.node.child_by_field_name("body")
-
-    @property
-    def is_constructor(self) -> bool:
-        return self.parent is not None and self.name in ("__init__", "__new__", "constructor")
 
     @property
     def lineage(self) -> list["Definition"]:
@@ -82,15 +75,13 @@ class Source:
     def __init__(self, language: Language, text: bytes) -> None:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
-        tree = parsing.parse(
-            language, _without_hiding_macros(text) if language in (C, CPP) else text, _PARSE_DEADLINE_S
-        )
+        self.rules = rules = language.refactor_rules
+        # The macros are blanked out for the parser only, so every offset stays the same.
+        parsed = rules.hiding_macros.sub(lambda match: b" " * len(match[0]), text) if rules.hiding_macros else text
+        tree = parsing.parse(language, parsed, _PARSE_DEADLINE_S)
         if tree is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.language, self.text, self.root = language, text, tree.root_node
-
-    def find(self, kind: str, node: Node) -> list[Node]:
-        return captures_in(self.language, node, kind)[kind]
 
     def is_a(self, node: Node | None, *kinds: str) -> bool:
         return is_a(self.language, node, *kinds)
@@ -104,21 +95,11 @@ class Source:
         return captures_in(self.language, self.root, *_KINDS)
 
     def captured(self, capture: str, start: int, end: int) -> list[Node]:
-        """The nodes that begin in a span and that the language's `refactor.scm` captures as one of these:
+        """The nodes that start in a span and have this capture in the language's `refactor.scm`."""
+        return starting_in(self._refactor_captures.get(capture, []), start, end)
 
-        field           a member that the scopes do not show, such as an embedded struct
-        field.assigned  a member that is made by assigning to it, as in `self.size = 0`
-        field.unnamed   a member with no name, such as a `friend` line or a static block; `field.positional` in a tuple
-        signature       a part of a header that tells two definitions of one name apart
-        overload        a signature with no body, several of which may precede a function
-        branch          a condition or block, in each of which one name may be defined anew
-        effect          what a statement calls, assigns to or raises
-        macro           a name that is spelt as a macro
-        directive       a comment that a compiler or a tool obeys; `directive.file` if that holds for the whole file
-        """
-        found = self._refactor_captures.get(capture, [])
-        first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (start, end))
-        return found[first:last]
+    def has_capture(self, node: Node, capture: str) -> bool:
+        return node in self.captured(capture, node.start_byte, node.start_byte + 1)
 
     @cached_property
     def _refactor_captures(self) -> dict[str, list[Node]]:
@@ -145,7 +126,7 @@ class Source:
         """Where the licence and the directives at the top of the text end. They belong to no definition."""
         end, licence_mark = 0, None
         for node in parsing.children(self.root):
-            if not self.is_a(node, "comment") and node.type != "hash_bang_line":
+            if not self.is_a(node, "comment") and not self.has_capture(node, "shebang"):
                 break
             text = self.text[node.start_byte : self.end_of(node)]
             mark = _COMMENT_MARK.findall(text)[0]
@@ -189,7 +170,7 @@ class Source:
         return self.text.count(b"\n", 0, offset) + 1
 
     def line_of(self, definition: Definition) -> int:
-        return self.line_number((definition.name_node or definition.node).start_byte)
+        return self.line_number(definition.name_start)
 
     def line_start(self, offset: int) -> int:
         return self.text.rfind(b"\n", 0, offset) + 1
@@ -215,15 +196,10 @@ class Source:
 
     @cached_property
     def compiler_error(self) -> str | None:
-        """tree-sitter lets a missing body or a wrong indent pass, so Python has the last word on its own code."""
-        if self.language is not PYTHON:
-            return None
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                ast.parse(self.text.decode())
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            return str(getattr(error, "msg", None) or "it is too complex")
-        return None
+        return self.rules.compiler_error(self.text.decode()) if self.rules.compiler_error else None
+
+    def is_constructor(self, definition: Definition) -> bool:
+        return definition.parent is not None and definition.name in self.rules.constructors
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -267,10 +243,11 @@ class Source:
     def span(self, statement: Node) -> tuple[int, int]:
         """A statement with the comments and decorators that lead into it."""
         start, end = statement.start_byte, self.end_of(statement)
-        end += self.text.startswith(b";", end) and self.language is not PYTHON  # of a C struct or a JavaScript field
+        is_indented = self.language.has_indented_blocks
+        end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
         while (above := self._lead_before(start)) is not None:
             start = above.start_byte
-        if self.language is PYTHON:  # comments that end a body are not always part of its node
+        if is_indented:  # comments that end a body are not always part of its node
             indent = self.indent_at(statement.start_byte).encode()
             tail = re.compile(rb"(?:[ \t]*#.*)?(?:\n(?:[ \t]*\n)*" + indent + rb"[ \t]+#.*)*").match(self.text, end)
             end = tail.end() if tail else end
@@ -309,9 +286,14 @@ class Source:
         return Definition(kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
 
 
-def _without_hiding_macros(text: bytes) -> bytes:
-    """For the parser alone. Every offset stays as it is."""
-    return _HIDING_MACRO.sub(lambda match: b" " * len(match[0]), text)
+def starting_in(nodes: list[Node], start: int, end: int) -> list[Node]:
+    """`nodes` must be sorted by position."""
+    first, last = (bisect_left(nodes, edge, key=lambda each: each.start_byte) for edge in (start, end))
+    return nodes[first:last]
+
+
+def contains(node: Node, offset: int) -> bool:
+    return node.start_byte <= offset < node.end_byte
 
 
 def outermost(definitions: list[Definition]) -> list[Definition]:

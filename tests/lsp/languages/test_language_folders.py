@@ -15,11 +15,12 @@ from kogd_lsp.languages import LANGUAGES, language_for
 from kogd_lsp.languages.definitions import NodeKind
 from tests.lsp.projects import write
 
+PACKAGE = Path(kogd_lsp.__file__).parent
+
 # Starlark, which Python's grammar can parse.
 STARLARK = {
     "__init__.py": r"""
 import re
-from pathlib import Path
 
 from kogd_lsp.languages.import_rules import ImportRules, importing
 from kogd_lsp.languages.language import ALWAYS, DOUBLE_QUOTE, Language
@@ -28,7 +29,6 @@ STARLARK = Language(
     name="starlark",
     identifiers=("starlark",),
     extensions=(".star",),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_python:language",
     elided_body="...",
     import_rules=ImportRules(
@@ -42,8 +42,6 @@ STARLARK = Language(
     finished=re.compile("[^:]$"),
     final=ALWAYS,
 )
-
-LANGUAGES = (STARLARK,)
 """,
     "definitions.scm": "(function_definition) @function\n",
     "imports.scm": '((expression_statement (call function: (identifier) @_name)) @import (#eq? @_name "load"))\n',
@@ -73,7 +71,7 @@ print(json.dumps({
 
 
 def test_a_language_made_of_one_new_folder_works(tmp_path):
-    package = shutil.copytree(Path(kogd_lsp.__file__).parent, tmp_path / "kogd_lsp")
+    package = shutil.copytree(PACKAGE, tmp_path / "kogd_lsp")
     write(package / "languages/starlark", STARLARK)
     first_on_path = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
     command = [sys.executable, "-c", first_on_path + USE_STARLARK, tmp_path / "project"]
@@ -87,7 +85,9 @@ def test_a_language_made_of_one_new_folder_works(tmp_path):
 @pytest.mark.parametrize("language", LANGUAGES, ids=lambda language: language.name)
 def test_a_kind_goes_by_the_type_of_a_node_alone(language):
     """The answer for one node is kept for all of its type, so a condition in the pattern would be ignored."""
-    text = re.sub(r";.*", "", (language.folder / "definitions.scm").read_text())
+    text = re.sub(
+        r";.*", "", (PACKAGE / "languages" / (language.folder or language.name) / "definitions.scm").read_text()
+    )
     kind = rf"@(?:{'|'.join(NodeKind.__args__)})\b"
     bare = rf"^(?:\(\w+\)|\[\s*(?:\(\w+\)\s*)+\])(?: {kind})+$"
     assert not re.search(kind, re.sub(bare, "", text, flags=re.MULTILINE))
@@ -103,3 +103,10 @@ def test_a_kind_goes_by_the_type_of_a_node_alone(language):
 def test_a_definition_just_above_a_require_is_not_taken_for_an_import(name, text):
     summary = summarize(language_for(name), text, lambda: None)
     assert [each.names for each in summary.definitions] == [("kept",)]
+
+
+def test_nothing_outside_the_languages_imports_a_language_folder():
+    folders = "|".join(language.folder or language.name for language in LANGUAGES)
+    imports_a_folder = re.compile(rf"kogd_lsp\.languages(?:\.| import .*\b)(?:{folders})\b")
+    outside = [path for path in PACKAGE.rglob("*.py") if not path.is_relative_to(PACKAGE / "languages")]
+    assert outside and [path for path in outside if imports_a_folder.search(path.read_text(encoding="utf-8"))] == []

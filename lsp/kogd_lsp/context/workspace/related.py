@@ -44,6 +44,7 @@ class IndexEntry(msgspec.Struct, frozen=True, gc=False):
 class RelatedFiles:
     """Not changed once it is built, so that the server's thread can read it."""
 
+    language: Language
     files: list[RelatedFile]  # the likeliest source of a name first
     shadowed: frozenset[str]  # the edited file defines these itself
     # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
@@ -80,7 +81,7 @@ class RelatedFinder:
         summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
         for other, summary in islice(summaries, MAX_OTHER_FILES):
             files.append(RelatedFile(self._shown(other), False, summary))
-        related = RelatedFiles(files, self._shadowed(files, language, lines))
+        related = RelatedFiles(language, files, self._shadowed(files, language, lines))
         if before is not None and related == before:
             return before
         for number in range(len(files)):

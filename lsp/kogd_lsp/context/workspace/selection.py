@@ -111,7 +111,7 @@ class _SnippetSet:
         floor_bytes = max(self._room_bytes - self._members_bytes, 0)
         for entry in entries:
             name = entry.definition.names[0]
-            if not name.startswith("_") or name in ("__init__", "__call__"):
+            if not name.startswith("_") or name in self._related.language.implicit_members:
                 self._add(entry, self._room_bytes - floor_bytes)
 
     def _add(self, entry: IndexEntry, room_bytes: int) -> bool:

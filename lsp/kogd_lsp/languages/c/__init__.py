@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from kogd_lsp.languages.import_rules import Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, DOUBLE_QUOTE, TERMINATED, Language, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
 
 _CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
+# The grammar reads `class API Box {...}`, and a namespace or type below a line such as `LIB_BEGIN`, as one function.
+_HIDING_MACRO = re.compile(
+    rb"(?m)^[A-Z_][A-Z0-9_]+(?=\s+(?:inline )?(?:namespace|class|struct|template)\b(?![^{;<]*\())"
+    rb"|(?:(?<=\bclass )|(?<=\bstruct ))[A-Z_][A-Z0-9_]+(?= +(?!final\b)\w+(?: final)?\s*[:{])"
+)
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -26,14 +31,17 @@ C = Language(
     name="c",
     identifiers=("c",),
     extensions=(".c",),
-    folder=Path(__file__).parent,
+    aliases=("h",),
     grammar="tree_sitter_c:language",
     import_rules=_IMPORT_RULES,
+    refactor_rules=RefactorRules(
+        hiding_macros=_HIDING_MACRO,
+        has_false_errors=True,
+        declaration_types=re.compile(r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|_definition$"),
+    ),
     line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, _CHARACTER),
     finished=TERMINATED,
     final=CLOSED,
     outdented=re.compile(r"#|case\b|\w+\s*:(?!:)"),
 )
-
-LANGUAGES = (C,)

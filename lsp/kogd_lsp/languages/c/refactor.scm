@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (enumerator name: (_) @field)
 
@@ -14,3 +14,8 @@
 ((comment) @directive.file (#match? @directive.file "^/[/*] *(NOLINTBEGIN|clang-format|IWYU |-\\*-|vim?:)"))
 ; A feature-test macro works only above the first include.
 ((preproc_def name: (_) @_name) @directive.file (#match? @_name "^_"))
+
+(compound_statement) @block
+(type_definition) @typedef
+(preproc_include) @include
+[(preproc_if) (preproc_ifdef) (preproc_elif) (preproc_elifdef) (preproc_else)] @conditional

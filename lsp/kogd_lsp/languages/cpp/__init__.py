@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from kogd_lsp.languages.c import C
 from kogd_lsp.languages.language import Quote
@@ -12,11 +11,9 @@ CPP = replace(
     name="cpp",
     identifiers=("cpp", "cuda", "cuda-cpp"),
     extensions=(".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh"),
-    folder=Path(__file__).parent,
+    aliases=("c++",),
     grammar="tree_sitter_cpp:language",
     # As in `class API_EXPORT Box {`, which the grammar would take for a function.
     misparsed=re.compile(rb"(class)(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)"),
     quotes=(Quote(r'R"(?P<tag>[^\s()\\"]{0,16})\(', '){tag}"', multiline=True, escapes=False), *C.quotes),
 )
-
-LANGUAGES = (CPP,)

@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 ; inherits: c
 
@@ -12,3 +12,5 @@
 (function_declarator [(type_qualifier) (ref_qualifier)] @signature)
 
 (throw_statement "throw" @effect)
+
+(namespace_definition body: (_) @module)

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from kogd_lsp.languages.import_rules import Import, ImportRules
-from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, NEVER, SINGLE_QUOTE, Language, Quote
+from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules
+from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
+from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -13,6 +13,12 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
         yield Import("package", ("",))
     for alias, path in re.findall(r'(\w*)[ \t]*"([^"\n]+)"', match["imports"] or ""):
         yield Import("module", (path,), (alias or path.rpartition("/")[2],))
+
+
+def _import_order(spec: str) -> ImportOrder:
+    """The standard library comes first. Its paths have no host name."""
+    path = spec.split()[-1]
+    return 0, "." in path.partition("/")[0], path
 
 
 _IMPORT_RULES = ImportRules(
@@ -30,9 +36,9 @@ GO = Language(
     name="go",
     identifiers=("go",),
     extensions=(".go",),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_go:language",
     import_rules=_IMPORT_RULES,
+    refactor_rules=RefactorRules(item_order=_import_order),
     line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Quote("`", "`", multiline=True, escapes=False)),
     finished=re.compile(r"(?:[^-+*/=&|:.]|\+\+|--)$"),
@@ -41,5 +47,3 @@ GO = Language(
     continuation=NEVER,
     outdented=re.compile(r"(?:case|default)\b|\w+:\s*(?:$|//)"),
 )
-
-LANGUAGES = (GO,)

@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (field_declaration !name type: (_) @field)
 (interface_type (type_elem) @field)
@@ -11,3 +11,6 @@
 (if_statement initializer: (_ right: (expression_list (call_expression function: (_) @effect))))
 
 ((comment) @directive (#match? @directive "^//([a-z0-9]+:\\S|(export|extern|line) |nolint| ?\\+\\w)"))
+
+(block) @block
+(statement_list) @statements

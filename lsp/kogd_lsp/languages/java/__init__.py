@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import (
@@ -14,6 +13,7 @@ from kogd_lsp.languages.language import (
     TRIPLE_QUOTE,
     Language,
 )
+from kogd_lsp.languages.refactor_rules import RefactorRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -40,13 +40,11 @@ JAVA = Language(
     name="java",
     identifiers=("java",),
     extensions=(".java",),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_java:language",
     import_rules=_IMPORT_RULES,
+    refactor_rules=RefactorRules(has_free_functions=False),
     line_comment="//",
     quotes=(BLOCK_COMMENT, TRIPLE_QUOTE, DOUBLE_QUOTE, SINGLE_QUOTE),
     finished=TERMINATED,
     final=CLOSED,
 )
-
-LANGUAGES = (JAVA,)

@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (static_initializer) @field.unnamed
 (class_body (block) @field.unnamed)
@@ -13,3 +13,5 @@
 
 ([(line_comment) (block_comment)] @directive (#match? @directive "^/[/*] *(@\\w|\\$\\w|noinspection|NO[A-Z]+|[A-Za-z]+:[A-Za-z])"))
 ((line_comment) @directive.file (#match? @directive.file "^//(/usr/|[A-Z]{4,} )"))
+
+[(block) (constructor_body)] @block

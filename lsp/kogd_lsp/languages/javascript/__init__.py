@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, DOUBLE_QUOTE, Language, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
 
 _IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
 
@@ -41,9 +41,14 @@ JAVASCRIPT = Language(
     name="javascript",
     identifiers=("javascript", "javascriptreact"),
     extensions=(".js", ".jsx", ".mjs", ".cjs"),
-    folder=Path(__file__).parent,
+    aliases=("node", "nodejs"),
     grammar="tree_sitter_javascript:language",
     import_rules=_IMPORT_RULES,
+    refactor_rules=RefactorRules(
+        constructors=("constructor",),
+        default_import=re.compile(r"(?<=\Aimport )([\w$]+), *(?=[{*])"),
+        import_list=re.compile(r",\s*\{[^}]*\}"),
+    ),
     line_comment="(?<![:\\\\])//",  # not the slashes of an address in JSX text
     quotes=(
         BLOCK_COMMENT,
@@ -57,5 +62,3 @@ JAVASCRIPT = Language(
     finished=re.compile(r"^(?!@[\w.]+(?:\(\))?$).*(?:[^-+*/=&|?:.]|\+\+|--)$"),
     final=CLOSED,
 )
-
-LANGUAGES = (JAVASCRIPT,)

@@ -1,9 +1,9 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (assignment_expression left: (member_expression object: (this) property: (_) @field.assigned))
 (class_static_block) @field.unnamed
 
-(method_definition ["get" "set" "static"] @signature)
+(method_definition ["get" "set" "static"] @signature @signature.role)
 
 [(if_statement) (else_clause) (try_statement) (catch_clause)] @branch
 
@@ -17,3 +17,7 @@
 ((comment) @directive.file
   (#match? @directive.file "^/[/*]+\\s*(<\\w|@(ts-(no)?check|(no)?flow|jsx|format|[a-z]+-environment)|globals? |[a-z]+int[- :])")
   (#not-match? @directive.file "-line\\b"))
+
+(statement_block) @block
+(try_statement) @try
+(hash_bang_line) @shebang

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from kogd_lsp.languages.import_rules import Import, ImportRules, importing
-from kogd_lsp.languages.language import BRACKETS, DOUBLE_QUOTE, NEVER, SINGLE_QUOTE, Language, Quote
+from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
+from kogd_lsp.languages.language import BRACKETS, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -24,7 +23,6 @@ LUA = Language(
     name="lua",
     identifiers=("lua",),
     extensions=(".lua",),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_lua:language",
     elided_body="... end",
     import_rules=_IMPORT_RULES,
@@ -42,5 +40,3 @@ LUA = Language(
     continuation=re.compile(r"(?:and|or|do|then)\b|[.:]"),
     outdented=re.compile(r"(?:else|elseif)\b|::"),
 )
-
-LANGUAGES = (LUA,)

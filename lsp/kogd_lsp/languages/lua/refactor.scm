@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 [(if_statement) (elseif_statement) (else_statement)] @branch
 
@@ -7,3 +7,6 @@
 
 ((comment) @directive (#match? @directive "^--(-@diagnostic| *[a-z]+: ?[a-z])"))
 ((comment) @directive.file (#match? @directive.file "^--(!|-@(meta|module|diagnostic disable\\b[^-])| *luacheck:)"))
+
+(block) @block
+(hash_bang_line) @shebang

@@ -1,12 +1,17 @@
 """Python."""
 
+import ast
+import builtins
+import importlib.util
 import posixpath
 import re
+import sys
+import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
-from kogd_lsp.languages.import_rules import Import, ImportRules, importing
-from kogd_lsp.languages.language import ALWAYS, DOUBLE_QUOTE, NEVER, SINGLE_QUOTE, TRIPLE_QUOTE, Language, Quote
+from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
+from kogd_lsp.languages.language import ALWAYS, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE, Language, Quote
+from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -20,6 +25,36 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
         paths = [f"{stem}.py", f"{stem}.pyi"] if stem.rpartition("/")[2] else []
         yield importing("beside" if dots else "above", [*paths, posixpath.join(stem, "__init__.py")], words)
 
+
+def _compiler_error(text: str) -> str | None:
+    """tree-sitter accepts a missing body or a wrong indent, which Python itself does not."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return str(getattr(error, "msg", None) or "it is too complex")
+    return None
+
+
+def _import_order(statement: str) -> ImportOrder:
+    """The order of isort: `__future__`, the standard library, other packages, then relative imports."""
+    keyword, module = re.findall(r"^\w+|[\w.]+", statement)[:2]
+    package = module.partition(".")[0]
+    group = 0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2 if package else 3
+    return group, keyword == "from", module
+
+
+_REFACTOR_RULES = RefactorRules(
+    compiler_error=_compiler_error,
+    decode=importlib.util.decode_source,
+    class_frame="class {name}:\n{members}",
+    builtins=frozenset(vars(builtins)),
+    constructors=("__init__", "__new__"),
+    untyped_parameter=lambda text, node_type: re.split(r"[:=]", text)[0].strip() + "=" * ("default" in node_type),
+    evaluates_constants=True,
+    top_level_blank_lines=2,
+    statement_order=_import_order,
+)
 
 _IMPORT_RULES = ImportRules(
     works_unnamed=re.compile(r"^__future__::"),
@@ -36,10 +71,11 @@ PYTHON = Language(
     name="python",
     identifiers=("python",),
     extensions=(".py", ".pyi", ".pyw"),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_python:language",
     elided_body="...",
+    implicit_members=("__init__", "__call__"),
     import_rules=_IMPORT_RULES,
+    refactor_rules=_REFACTOR_RULES,
     line_comment="#",
     quotes=(TRIPLE_QUOTE, Quote("'''", "'''", multiline=True), DOUBLE_QUOTE, SINGLE_QUOTE),
     opens_block=re.compile(r":$"),
@@ -49,5 +85,3 @@ PYTHON = Language(
     outdented=NEVER,
     placeholder=re.compile(r"pass\b|\.\.\.|raise NotImplementedError\b"),
 )
-
-LANGUAGES = (PYTHON,)

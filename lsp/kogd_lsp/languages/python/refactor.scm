@@ -1,14 +1,14 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (assignment
   left: [(attribute object: (identifier) @_self attribute: (_) @field.assigned)
          (pattern_list (attribute object: (identifier) @_self attribute: (_) @field.assigned))]
   (#eq? @_self "self"))
 
-(decorator (attribute attribute: (_) @signature (#any-of? @signature "setter" "deleter")))
+(decorator (attribute attribute: (_) @signature @signature.role (#any-of? @signature "setter" "deleter")))
 ((decorated_definition (decorator) @_mark (function_definition parameters: (_) @signature))
   (#match? @_mark "overload$"))
-((decorator) @signature (#match? @signature "\\.register\\b"))
+((decorator) @signature @signature.role (#match? @signature "\\.register\\b"))
 
 [(if_statement) (elif_clause) (else_clause) (try_statement) (except_clause) (case_clause)] @branch
 
@@ -20,3 +20,8 @@
 
 ((comment) @directive (#match? @directive "^# *([a-z]+: ?[a-z]|noqa|%%)"))
 ((comment) @directive.file (#match? @directive.file "^# *([a-z0-9]+: ?[a-z]|-\\*-|///)"))
+
+(block) @block
+(try_statement) @try
+(decorated_definition) @decorated
+(ellipsis) @ellipsis

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, TERMINATED, Language, Quote
@@ -42,7 +41,6 @@ RUST = Language(
     name="rust",
     identifiers=("rust",),
     extensions=(".rs",),
-    folder=Path(__file__).parent,
     grammar="tree_sitter_rust:language",
     import_rules=_IMPORT_RULES,
     line_comment="//",
@@ -56,5 +54,3 @@ RUST = Language(
     finished=TERMINATED,
     final=CLOSED,
 )
-
-LANGUAGES = (RUST,)

@@ -1,9 +1,9 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 (ordered_field_declaration_list type: (_) @field.positional)
 
-((attribute_item) @signature (#match? @signature "^#\\[cfg\\("))
-(impl_item "impl" @signature)
+((attribute_item) @signature @signature.role (#match? @signature "^#\\[cfg\\("))
+(impl_item "impl" @signature @signature.role)
 
 (impl_item) @branch
 
@@ -17,3 +17,6 @@
 (let_declaration pattern: (_) @effect)
 
 ((line_comment) @directive (#match? @directive "^// ?(SAFETY:|[a-z]+:\\S)"))
+
+(block) @block
+(mod_item body: (_) @module @module.isolated)

@@ -1,7 +1,6 @@
 """TypeScript, and TSX, which has a grammar of its own."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from kogd_lsp.languages.javascript import JAVASCRIPT
 
@@ -10,7 +9,7 @@ TYPESCRIPT = replace(
     name="typescript",
     identifiers=("typescript",),
     extensions=(".ts", ".mts", ".cts"),
-    folder=Path(__file__).parent,
+    aliases=("tsx",),
     grammar="tree_sitter_typescript:language_typescript",
 )
 
@@ -19,7 +18,7 @@ TSX = replace(
     name="tsx",
     identifiers=("typescriptreact", "tsx"),
     extensions=(".tsx",),
+    aliases=(),
+    folder="typescript",
     grammar="tree_sitter_typescript:language_tsx",
 )
-
-LANGUAGES = (TYPESCRIPT, TSX)

@@ -1,4 +1,4 @@
-; What a rewrite must not lose or confuse. `Source.captured` in refactor/source.py explains the captures.
+; What a rewrite must not lose or confuse. languages/refactor_rules.py lists the captures.
 
 ; inherits: javascript
 

@@ -6,34 +6,9 @@ import re
 from functools import cache, lru_cache
 
 from kogd_lsp.languages import language_for
+from kogd_lsp.languages.aliases import COMMON_NAMES, SYNONYMS
 from kogd_lsp.privacy.exclusions.excluded_paths import ExclusionError
 
-# Editors and file extensions have several names for one language. Excluding one excludes them all.
-_SYNONYMS = (
-    {"markdown", "md", "mdx"},
-    {"plaintext", "text", "txt"},
-    {"restructuredtext", "rst"},
-    {"yaml", "yml"},
-    {"json", "jsonc"},
-    {"shellscript", "shell", "sh", "bash", "zsh"},
-    {"powershell", "ps1"},
-    {"ruby", "rb"},
-    {"perl", "pl"},
-    {"kotlin", "kt"},
-    {"csharp", "cs", "c#"},
-    {"cpp", "c++"},
-    {"c", "h"},
-    {"terraform", "tf"},
-    {"latex", "tex"},
-    {"html", "htm"},
-    {"ini", "dosini"},
-    {"git-commit", "gitcommit", "commit_editmsg"},
-    {"typescript", "tsx"},
-    {"sql", "mysql", "postgres", "postgresql", "plsql", "sqlite"},
-    {"javascript", "node", "nodejs"},
-    {"jupyter", "ipynb"},
-)
-_COMMON = ("python", "dockerfile", "makefile", *(name for names in _SYNONYMS for name in sorted(names)))
 _NAME = re.compile(r"(\*?\.)?([\w+#-]+(?:\.[\w+#-]+)*)")
 _MISSPELLING_SIMILARITY = 0.82
 
@@ -53,7 +28,7 @@ class ExcludedLanguages:
         for language in (language_for(path), language_for("", identifier)):
             if language.grammar:
                 names |= {language.name, language.identifiers[0]}
-        names.update(*(synonyms for synonyms in _SYNONYMS if synonyms & names))
+        names.update(*(synonyms for synonyms in SYNONYMS if synonyms & names))
         matches = (each for each, aliases, files in self._languages if aliases & names or files.match(file_name))
         return next(map(repr, matches), None)
 
@@ -68,7 +43,7 @@ def _understood(written: str) -> tuple[set[str], re.Pattern[str]]:
     text = written.strip().lower()
     known = _known_languages()
     joined = "".join(text.split())  # editors show `Shell Script` and `Plain Text`
-    if text not in known and (joined in known or joined in _COMMON or language_for("", joined).grammar):
+    if text not in known and (joined in known or joined in COMMON_NAMES or language_for("", joined).grammar):
         text = joined
     parts = _NAME.fullmatch(text)
     if parts is None and text not in known:
@@ -77,8 +52,10 @@ def _understood(written: str) -> tuple[set[str], re.Pattern[str]]:
     name, is_extension = (parts[2], bool(parts[1])) if parts else (text, False)
     aliases, files = ((), ()) if is_extension else known.get(name, ((), ()))
     # Editors know languages that no list does, so an unknown name is a fault only if it is nearly a common one.
-    is_known = is_extension or aliases or name in _COMMON or language_for("", name).grammar
-    near = [] if is_known or len(name) < 5 else difflib.get_close_matches(name, _COMMON, 1, _MISSPELLING_SIMILARITY)
+    is_known = is_extension or aliases or name in COMMON_NAMES or language_for("", name).grammar
+    near = (
+        [] if is_known or len(name) < 5 else difflib.get_close_matches(name, COMMON_NAMES, 1, _MISSPELLING_SIMILARITY)
+    )
     if near:
         cure = f"write {near[0]}, or .{name} if it is an extension"
         raise ExclusionError(f"has an unknown language {written[:60]!r}; {cure}")

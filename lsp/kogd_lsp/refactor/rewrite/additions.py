@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from tree_sitter import Node
 
-from kogd_lsp.languages import JAVA
 from kogd_lsp.languages.scopes import NameReference
 from kogd_lsp.privacy.masking.masker import redact
 from kogd_lsp.refactor import identifiers
@@ -16,7 +15,7 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import answer_parser, instructions, overloads
 from kogd_lsp.refactor.rewrite.answer_parser import Piece
 from kogd_lsp.refactor.rewrite.validation import is_empty
-from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.source import Definition, Source, contains
 
 _USE = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
 _NEEDLESS = re.compile(
@@ -98,7 +97,7 @@ class AdditionFinder:
         }
         used: list[Piece] = []
         taken: list[Piece] = []
-        users = [(new.node.start_byte if new.statement.type == "decorated_definition" else new.start, new.end)]
+        users = [(new.node.start_byte if answer.has_capture(new.statement, "decorated") else new.start, new.end)]
         users += [(new.start, new.node.start_byte), *((each.start, each.end) for each in new_overloads)]
         for rank, user in enumerate(users):
             references = answer.scopes.free_references(*user)
@@ -206,8 +205,10 @@ class AdditionFinder:
 
     def _refuse_twice(self, piece: Piece, taken: list[Piece]) -> None:
         """A prototype may stand beside its function, and any number of `impl` blocks beside their type."""
+        if self._answer.is_a(piece.node, "extension"):
+            return
         for each in taken:
-            if each.node.type == piece.node.type != "impl_item" and self._key(each) == self._key(piece):
+            if each.node.type == piece.node.type and self._key(each) == self._key(piece):
                 raise RefusalError(f"the answer defines {piece.name[-1]} twice")
 
     def _calls_target(self, piece: Piece) -> bool:
@@ -295,7 +296,7 @@ class AdditionFinder:
         if not is_in_table and (old.parent is None or old.parent.kind != "class"):
             return False
         references = answer.scopes.references(0, len(answer.text))
-        if answer.language is JAVA or any(
+        if not answer.rules.has_free_functions or any(
             each.name == piece.name[-1] and each.owner in self._owners for each in references
         ):
             return True
@@ -310,11 +311,7 @@ def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Pi
 def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
     holders = [each.statement.parent for each in reversed(new.lineage) if each.statement.parent is not None]
     found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in answer_parser.pieces(answer, holder))
-    return [each for each in found if not _holds(each.node if isinstance(each, Piece) else each, new.node)]
-
-
-def _holds(outer: Node, inner: Node) -> bool:
-    return outer.start_byte <= inner.start_byte < outer.end_byte
+    return [each for each in found if not contains(each.node if isinstance(each, Piece) else each, new.node.start_byte)]
 
 
 def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:

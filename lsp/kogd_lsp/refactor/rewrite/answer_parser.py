@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tree_sitter import Node
 
-from kogd_lsp.languages import PYTHON, Language
+from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import name_of
 from kogd_lsp.languages.queries import is_a
 from kogd_lsp.refactor import identifiers
@@ -18,7 +18,6 @@ from kogd_lsp.refactor.source import Definition, Source, outermost
 
 HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
 _MAX_SPLITS = 12
-_DECLARATION = re.compile(r"assignment|declaration$|_item$|^preproc_(?:function_)?def$|^type_|_definition$|_signature$")
 
 
 @dataclass(frozen=True)
@@ -51,19 +50,18 @@ def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
 def _shows_members(answer: Source, original: Definition) -> bool:
     """Outside a class, `push(item) {}` can pass for a call and a block. Inside one, an `#include` would be missed."""
     frames = [each.body for each in answer.definitions if each.name == HOLDER]
-    if any(each.type == "preproc_include" and each.parent in frames for each in answer.all_of("import")):
+    if any(answer.has_capture(each, "include") and each.parent in frames for each in answer.all_of("import")):
         return False
     return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
 
 
 def _framings(language: Language, code: str, original: Definition) -> Iterator[str]:
     holder = original.statement.parent
-    if language is PYTHON:
-        frame = f"class {HOLDER}:\n%s"
-    elif is_a(language, holder, "table"):
+    is_member = original.parent is not None and original.parent.kind == "class"
+    if is_a(language, holder, "table"):
         frame = f"{HOLDER} = {{\n%s\n}}"
-    elif original.parent is not None and original.parent.kind == "class":
-        frame = f"class {HOLDER} {{\n%s\n}};"
+    elif is_member or language.has_indented_blocks:  # any indented answer needs a frame to parse
+        frame = language.refactor_rules.class_frame.format(name=HOLDER, members="%s")
     else:
         yield code
         return
@@ -154,7 +152,7 @@ def _bound_name(language: Language, statement: Node) -> Node | None:
     for _ in range(3):
         if node is None:
             break
-        is_declaration |= _DECLARATION.search(node.type) is not None
+        is_declaration |= language.refactor_rules.declaration_types.search(node.type) is not None
         if is_declaration and (name := name_of(language, node)) not in (None, node):
             return name
         node = next(iter(node.named_children), None)

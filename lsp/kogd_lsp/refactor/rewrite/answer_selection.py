@@ -1,9 +1,7 @@
 """Picks what to use from an answer that also quotes the old code, shows examples, or comes in several parts."""
 
-import builtins
 from dataclasses import dataclass, replace
 
-from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import SELF, tokens
 from kogd_lsp.refactor.rewrite import answer_parser
@@ -70,9 +68,7 @@ class BlockSelector:
 
     def _missing_names(self, code: str) -> set[str]:
         """Those that the code refers to, and that nothing in sight binds."""
-        new = {each for each in tokens(code) if each.isidentifier()} - self.source.words
-        if self.source.language is PYTHON:
-            new -= vars(builtins).keys()
+        new = {each for each in tokens(code) if each.isidentifier()} - self.source.words - self.source.rules.builtins
         if not new or (parsed := self._parse(code)) is None:
             return set()
         end = len(parsed.text)

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from kogd_lsp.documents.document import Document, plain
-from kogd_lsp.languages import CPP, PYTHON, C, Language
+from kogd_lsp.languages import Language
+from kogd_lsp.languages.definitions import parameters_of
 from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
@@ -42,7 +43,7 @@ class Draft:
 
     def require_parsable(self, definition: Definition) -> None:
         """C's macros make sound code look faulty. Elsewhere a fault may hide where the definition ends."""
-        if definition.statement.has_error and self.source.language not in (C, CPP):
+        if definition.statement.has_error and not self.source.rules.has_false_errors:
             raise RefusalError("it does not parse as it stands; mend it first")
 
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
@@ -126,9 +127,8 @@ class Draft:
             result = Source(self.source.language, text)
             if result.compiler_error and not self.source.compiler_error:
                 raise RefusalError(f"the file does not parse with the answer in it ({result.compiler_error})")
-            if result.error_count() > self.source.error_count() and (
-                result.language is not PYTHON or result.compiler_error
-            ):
+            is_overruled = result.rules.compiler_error is not None and not result.compiler_error
+            if result.error_count() > self.source.error_count() and not is_overruled:
                 raise RefusalError("the file does not parse with the answer in it")
         return change
 
@@ -149,7 +149,7 @@ def _breaks(source: Source, old: Definition, answer: Source, new: Definition) ->
     for before, member in overloads.paired(source, old, answer, new).items():
         if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
             continue  # nothing outside can name it
-        called = before.parent.name if before.parent and before.is_constructor else before.name
+        called = before.parent.name if before.parent and source.is_constructor(before) else before.name
         if member is None:
             breaks.append(BreakingChange(called, f"{before.name} is gone"))
         elif member.name != before.name:
@@ -161,20 +161,16 @@ def _breaks(source: Source, old: Definition, answer: Source, new: Definition) ->
 
 def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
     node = definition.node
-    fields = () if source.language is PYTHON else ("return_type", "result", "type")
+    fields = () if source.rules.untyped_parameter else ("return_type", "result", "type")
     results = ["".join(source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
     is_async = re.search(r"\basync\b", source.between(node.start_byte, (definition.body or node).start_byte))
     return (_parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()
 
 
 def _parameters(source: Source, definition: Definition) -> tuple[str, ...]:
-    """What a caller must match. Python's annotations are not part of that."""
-    if (listed := overloads.parameter_list(definition)) is None:
+    """The part of the parameter list that a caller must match."""
+    if (listed := parameters_of(source.language, definition.node)) is None:
         return ()
-    if source.language is not PYTHON:
-        return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")
-    return tuple(
-        re.split(r"[:=]", source.of(each))[0].strip() + "=" * ("default" in each.type)
-        for each in listed.named_children
-        if not each.is_extra
-    )
+    if untyped := source.rules.untyped_parameter:
+        return tuple(untyped(source.of(each), each.type) for each in listed.named_children if not each.is_extra)
+    return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")

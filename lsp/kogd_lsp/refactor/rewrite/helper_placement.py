@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from kogd_lsp.languages import PYTHON
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite.additions import Addition
@@ -16,7 +15,7 @@ def place_helpers(
 ) -> Iterator[Edit]:
     needs_end = 0
     for piece, anchor, role, *_ in additions:
-        is_evaluated = source.language is PYTHON and not piece.definition and role == "free"
+        is_evaluated = source.rules.evaluates_constants and not piece.definition and role == "free"
         needs_end = max(needs_end, _end_of_needs(source, answer, piece)) if is_evaluated else needs_end
         if is_evaluated and needs_end > anchor.start:
             yield Edit.insertion(needs_end, f"\n{answer.between(piece.start, piece.end)}")
@@ -44,7 +43,7 @@ def _overload_insertion(
 def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Source, piece: Piece, step: str) -> Edit:
     indent = source.indent_at(anchor.start)
     text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
-    gap = "\n\n\n" if source.language is PYTHON and not indent else "\n\n"
+    gap = "\n\n" if indent else "\n" * (1 + source.rules.top_level_blank_lines)
     holder = anchor.statement.parent
     if is_member and source.is_a(holder, "table"):
         text += ","

@@ -1,24 +1,22 @@
 """Which of an answer's imports are new, and where in the file they belong."""
 
-import builtins
 import itertools
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tree_sitter import Node
 
-from kogd_lsp.languages import GO, PYTHON, RUST
 from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
 from kogd_lsp.languages.queries import ancestors
+from kogd_lsp.languages.refactor_rules import ImportOrder
 from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
 from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import instructions
-from kogd_lsp.refactor.source import Source, Span
+from kogd_lsp.refactor.source import Source, Span, contains
 
 _Key = tuple[str, ...]
 _HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
@@ -28,7 +26,7 @@ _HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0
 class NewImport:
     keys: frozenset[_Key]  # one for each thing that it brings in
     offset: int
-    order: tuple[int, bool, str]
+    order: ImportOrder
     line: str
     frame: str  # what goes round the lines that are added at this offset
     binds: tuple[ImportedName, ...] = ()
@@ -42,7 +40,7 @@ def new_imports(
     if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
         return []
     scopes = _scopes(source, offset)
-    existing = [each for each in source.all_of("import") if _is_in_force(each, scopes)]
+    existing = [each for each in source.all_of("import") if _is_in_force(source, each, scopes)]
     known = {key for each in existing for key in _items(source, each)}
     added = [each for each in added if each.offset >= scopes[-1].start_byte]
     known.update(key for each in added for key in each.keys)
@@ -62,12 +60,14 @@ def new_imports(
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
         items = {key: item for key, item in items.items() if _within(item, wanted) or not _within(item, spare)}
         known.update(items)
-        if source.language is GO:
-            placed = [_in_go(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()]
+        if source.rules.item_order:
+            placed = [
+                _placed_in_list(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()
+            ]
         elif items or wanted:
             text = _with_only(answer, statement, list(items.values()))
-            for each in spare:  # as `React` in `import React, { useState }`
-                text = re.sub(rf"\Aimport {re.escape(each.name)}, *(?=[{{*])", "import ", text)
+            if (default := source.rules.default_import.search(text)) and any(each.name == default[1] for each in spare):
+                text = text[: default.start()] + text[default.end() :]
             placed = [_placed(source, above, scopes, offset, frozenset(items), text)]
         else:
             placed = []
@@ -82,7 +82,7 @@ def _used(
     scopes, end = answer.scopes, len(answer.text)
 
     def names(found: Iterable[NameBinding | NameReference]) -> set[str]:
-        return {each.name for each in found if not any(_holds(line, each.node.start_byte) for line in imports)}
+        return {each.name for each in found if not any(contains(line, each.node.start_byte) for line in imports)}
 
     referred = names(each for span in taken for each in scopes.free_references(*span) if each.owner is None)
     mentioned = names([*scopes.bindings(0, end), *(each for each in scopes.references(0, end) if each.owner is None)])
@@ -123,19 +123,15 @@ def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
     while scope is not None:
         if scope is scopes.root or scope.kind not in ("scope.members", "scope.function"):
             offsets = (each.node.start_byte for each in scope.names.get(name, ()))
-            is_taken |= any(not any(_holds(statement, each) for statement in agreeing) for each in offsets)
+            is_taken |= any(not any(contains(statement, each) for statement in agreeing) for each in offsets)
         scope = scope.parent
     if name in source.unbound_names:
         wildcards = [set(tokens) for each in imports if "*" in (tokens := identifiers.tokens(source.of(each)))[-3:]]
         modules = set(re.findall(r"\w+", " ".join(new.origin))) - {name}
         is_taken |= bool(wildcards) and not any(modules <= each for each in wildcards)
-        is_taken |= source.language is PYTHON and name in vars(builtins)
+        is_taken |= name in source.rules.builtins
     if is_taken:
         raise RefusalError(f"the answer imports {name}, by which the file already means something else")
-
-
-def _holds(node: Node, offset: int) -> bool:
-    return node.start_byte <= offset < node.end_byte
 
 
 def _is_bound(new: ImportedName, bound: list[ImportedName]) -> bool:
@@ -146,7 +142,7 @@ def _is_bound(new: ImportedName, bound: list[ImportedName]) -> bool:
 
 
 def _within(item: Node, names: list[ImportedName]) -> bool:
-    return any(_holds(item, each.offset) for each in names)
+    return any(contains(item, each.offset) for each in names)
 
 
 def import_edits(imports: Iterable[NewImport]) -> Iterator[Edit]:
@@ -161,18 +157,16 @@ def _scopes(source: Source, offset: int) -> list[Node]:
     node = source.root.descendant_for_byte_range(offset, offset) or source.root
     scopes = []
     for each in ancestors(node):
-        is_module = each.type == "declaration_list" and source.is_a(each.parent, "namespace")
-        is_module &= not source.is_a(each.parent, "wrapper")  # as `extern "C"` is
-        if is_module or each.type.startswith("preproc_"):
+        if source.has_capture(each, "module") or source.has_capture(each, "conditional"):
             scopes.append(each)
-        if is_module and source.language is RUST:
+        if source.has_capture(each, "module.isolated"):
             return scopes
     return [*scopes, source.root]
 
 
-def _is_in_force(statement: Node, scopes: list[Node]) -> bool:
+def _is_in_force(source: Source, statement: Node, scopes: list[Node]) -> bool:
     holders = list(itertools.islice(ancestors(statement), 3))
-    return holders[0] in scopes or (holders[-1] in scopes and holders[1].type == "try_statement")
+    return holders[0] in scopes or (holders[-1] in scopes and source.has_capture(holders[1], "try"))
 
 
 def _items(source: Source, statement: Node) -> dict[_Key, Node]:
@@ -189,8 +183,8 @@ def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
     listed = import_items(answer.language, statement)
     if len(items) >= len(listed):
         return Block.cut(answer, statement.start_byte, answer.end_of(statement)).text
-    if not items:  # only JavaScript's default import is new
-        return re.sub(r",\s*\{[^}]*\}", "", answer.of(statement))
+    if not items:  # only the default import is new
+        return answer.rules.import_list.sub("", answer.of(statement))
     head = answer.between(statement.start_byte, listed[0].start_byte)
     return head + ", ".join(map(answer.of, items)) + answer.between(listed[-1].end_byte, answer.end_of(statement))
 
@@ -198,14 +192,15 @@ def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
 def _placed(
     source: Source, above: list[Node], scopes: list[Node], offset: int, keys: frozenset[_Key], text: str
 ) -> NewImport:
-    order = _python_order(text) if source.language is PYTHON else (0, False, "")
+    order_of = source.rules.statement_order
+    order = order_of(text) if order_of else (0, False, "")
     if not above:
         place, indent, frame = _top(source, scopes, offset)
         return NewImport(keys, place, order, f"{indent}{text}\n", frame)
-    if source.language is PYTHON:
+    if order_of:
         # Only the first run: a later import may wait for code, such as a change to `sys.path`.
         run = list(itertools.takewhile(lambda each: not _follows_code(each, above), above))
-        earlier = [each for each in run if _python_order(source.of(each)) <= order]
+        earlier = [each for each in run if order_of(source.of(each)) <= order]
         if not earlier:
             return NewImport(keys, source.line_start(run[0].start_byte), order, f"{text}\n", "%s")
         above = earlier
@@ -228,39 +223,23 @@ def _follows_code(statement: Node, imports: list[Node]) -> bool:
     return statement != imports[0] and before not in imports
 
 
-def _python_order(statement: str) -> tuple[int, bool, str]:
-    """As isort has it: the future, the standard library, other packages, then relative imports."""
-    keyword, module = re.findall(r"^\w+|[\w.]+", statement)[:2]
-    package = module.partition(".")[0]
-    group = 0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2 if package else 3
-    return group, keyword == "from", module
-
-
-def _in_go(source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str) -> NewImport:
-    group = next(
-        (
-            listed
-            for each in above
-            if (listed := import_items(source.language, each)) and source.starts_line(listed[0].start_byte)
-        ),
-        None,
-    )
-    if group is None:
+def _placed_in_list(
+    source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str
+) -> NewImport:
+    order_of = source.rules.item_order
+    lists = (import_items(source.language, each) for each in above)
+    group = next((each for each in lists if each and source.starts_line(each[0].start_byte)), None)
+    if group is None or order_of is None:
         return _placed(source, above, scopes, offset, frozenset([key]), f"import {spec}")
-    order = _go_order(spec)
-    earlier = [each for each in group if _go_order(source.of(each)) <= order]
+    order = order_of(spec)
+    earlier = [each for each in group if order_of(source.of(each)) <= order]
     place = _next_line(source, earlier[-1]) if earlier else source.line_start(group[0].start_byte)
     return NewImport(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
 
 
-def _go_order(spec: str) -> tuple[int, bool, str]:
-    path = spec.split()[-1]
-    return 0, "." in path.partition("/")[0], path
-
-
 def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str]:
     """In a file with no imports: below its licence, docstring, package line and include guard."""
-    guards = [each for each in scopes if each.type.startswith("preproc_") and each.parent == source.root]
+    guards = [each for each in scopes if source.has_capture(each, "conditional") and each.parent == source.root]
     scope = guards[0] if guards else scopes[-1]
     children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
     children = [each for each in children if each != scope.child_by_field_name("condition")]
@@ -274,10 +253,11 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     if not source.starts_line(start):  # as after the last line of a comment
         return start, "", "\n%s"
     is_definition = any(each.start == start for each in source.definitions)
-    gap = "\n\n" if source.language is PYTHON and is_definition else "\n"
+    blank_lines = source.rules.top_level_blank_lines
+    gap = "\n" * (blank_lines if is_definition else 1)
     line_start = source.line_start(start)
     header_end = len(source.text[:line_start].rstrip())
-    if header_end and source.language is PYTHON and source.text.count(b"\n", header_end, line_start) > len(gap):
+    if header_end and blank_lines > 1 and source.text.count(b"\n", header_end, line_start) > len(gap):
         return source.line_end(header_end) + 1, "", "\n%s"
-    is_cramped = header_end + 1 == line_start and scope.type != "declaration_list"
+    is_cramped = header_end + 1 == line_start and not source.has_capture(scope, "module")
     return line_start, source.indent_at(start), "\n" * bool(header_end and is_cramped) + f"%s{gap}"

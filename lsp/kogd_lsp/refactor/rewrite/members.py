@@ -25,7 +25,7 @@ class _Field(NamedTuple):
 
 def lost_members(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> list[str]:
     """What a class, or the object that a constructor makes, has in the answer under no name."""
-    if old.is_constructor:  # a helper may now set the fields
+    if source.is_constructor(old):  # a helper may now set the fields
         return lost_fields(source, (old.start, old.end), answer, (0, len(answer.text)), instruction)
     if old.kind != "class":
         return []
@@ -153,7 +153,7 @@ def refuse_other_declarators(
     before, after = _declared_beside(source, old), _declared_beside(answer, new)
     changed = sorted(each for each in before ^ after if not instructions.names(instruction, each))
     _refuse([each for each in changed if each in before])
-    if changed and new.statement.type != "type_definition":
+    if changed and not answer.has_capture(new.statement, "typedef"):
         raise RefusalError(f"the answer also declares {changed[0]}, which may be only an example")
 
 

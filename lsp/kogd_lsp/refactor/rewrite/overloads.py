@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from tree_sitter import Node
-
+from kogd_lsp.languages.definitions import parameters_of
 from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Definition, Source
@@ -15,24 +14,13 @@ def signature(source: Source, definition: Definition) -> tuple[str, ...]:
     return tuple("".join(source.of(each).split()) for each in source.captured("signature", definition.start, end))
 
 
-def parameter_list(definition: Definition) -> Node | None:
-    node: Node | None = definition.node
-    while node is not None:
-        if listed := node.child_by_field_name("parameters") or node.child_by_field_name("parameter"):
-            return listed
-        node = node.child_by_field_name("declarator") or (
-            node.named_children[-1] if node.type == "reference_declarator" else None
-        )
-    return None
-
-
-def _arity(definition: Definition) -> int:
-    listed = parameter_list(definition)
+def _arity(source: Source, definition: Definition) -> int:
+    listed = parameters_of(source.language, definition.node)
     return sum(not each.is_extra for each in listed.named_children) if listed else 0
 
 
 def _shape(source: Source, definition: Definition) -> tuple[tuple[str, ...], int]:
-    return signature(source, definition), _arity(definition)
+    return signature(source, definition), _arity(source, definition)
 
 
 def _place(source: Source, definition: Definition) -> tuple[tuple[str, ...], ...]:
@@ -69,7 +57,7 @@ def successor(source: Source, old: Definition, answer: Source, offered: list[Def
     offered = [each for each in offered if _code(answer, each) not in copies and _shape(answer, each) not in shapes]
     offered = (
         [each for each in offered if signature(answer, each) == shape[0]]
-        or [each for each in offered if _arity(each) == shape[1]]
+        or [each for each in offered if _arity(answer, each) == shape[1]]
         or offered
     )
     # Beside a new version, the code as it was is a quotation.
@@ -98,14 +86,11 @@ def refuse_wrong_overload(source: Source, old: Definition, answer: Source, new: 
     if new.name != old.name or before == after:
         return
     # A signature that is made of the parameters' types changes with them. One that names a role does not.
-    has_role = _has_role(source, old) or _has_role(answer, new)
-    if (has_role and _arity(new) != _arity(old)) or "overload" in instruction.lower():
+    has_role = any(
+        text.captured("signature.role", each.start, each.name_start) for text, each in ((source, old), (answer, new))
+    )
+    if (has_role and _arity(answer, new) != _arity(source, old)) or "overload" in instruction.lower():
         raise RefusalError(f"the answer holds another {old.name}, and leaves out this one")
-
-
-def _has_role(source: Source, definition: Definition) -> bool:
-    marks = source.captured("signature", definition.start, (definition.name_node or definition.node).start_byte)
-    return any(each.parent is not None and "parameter" not in each.parent.type for each in marks)
 
 
 def paired(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Definition, Definition | None]:
@@ -115,7 +100,7 @@ def paired(source: Source, old: Definition, answer: Source, new: Definition) -> 
     likenesses: tuple[Callable[[Source, Definition], Hashable], ...] = (
         lambda text, each: (_shape(text, each), _code(text, each)),
         _shape,
-        lambda text, each: _arity(each),
+        _arity,
         lambda text, each: None,
     )
     for likeness in likenesses:

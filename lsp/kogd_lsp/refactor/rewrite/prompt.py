@@ -85,7 +85,7 @@ def _entries(source: Source) -> Iterator[str]:
     visible = [each for each in source.definitions if all(holder.kind != "function" for holder in each.lineage[1:])]
     if len(visible) > 1:
         for each in visible:
-            start = source.line_start((each.name_node or each.node).start_byte)
+            start = source.line_start(each.name_start)
             end = each.body.start_byte if each.body else source.line_end(start)
             header = " ".join(source.between(max(start, each.start), min(end, each.end)).split())
             yield source.indent_at(start) + header

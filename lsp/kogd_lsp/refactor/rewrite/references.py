@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import Language, language_for
 from kogd_lsp.languages.import_rules import ImportRules
+from kogd_lsp.languages.queries import captures_in
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import Source
 from kogd_lsp.refactor.targets.files import SavedFile
@@ -72,6 +73,6 @@ def _uses(text: SearchedFile, names: set[str]) -> Iterator[tuple[str, int, bool]
     lines = source.text.split(b"\n")
     old_lines = set(lines if text.before is None else plain(text.before).encode().split(b"\n"))
     declarations = {each.name_node.end_byte for each in source.definitions if each.name_node}
-    for node in source.find("identifier", source.root):
+    for node in captures_in(source.language, source.root, "identifier")["identifier"]:
         if (name := source.of(node)) in names and node.end_byte not in declarations:
             yield name, node.start_point.row + 1, lines[node.start_point.row] not in old_lines

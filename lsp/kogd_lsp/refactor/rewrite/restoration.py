@@ -1,12 +1,12 @@
 """Puts back what an answer lost unasked: decorators, comments, directives, macros, `export`, and blanks in strings."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from tree_sitter import Node
 
+from kogd_lsp.languages.definitions import header_end
 from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
@@ -14,7 +14,7 @@ from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import instructions
 from kogd_lsp.refactor.rewrite.instructions import REMOVAL
 from kogd_lsp.refactor.rewrite.overloads import paired
-from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.source import Definition, Source, starting_in
 
 ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
 _ABOUT_BLANKS = re.compile(r"(?i)dedent|whitespace|\balign|\b(?:re)?format\b")
@@ -83,9 +83,9 @@ def _macros(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
     """The grammar takes a macro in front of a function for its type, and the real type for a fault."""
-    start, name_start = old.statement.start_byte, (old.name_node or old.node).start_byte
+    start, name_start = old.statement.start_byte, old.name_start
     macros = source.captured("macro", start, name_start)
-    kept = tokens(answer.between(new.start, (new.name_node or new.node).start_byte))
+    kept = tokens(answer.between(new.start, new.name_start))
     if old.kind == "class" and new.name_node:  # the parser is not shown the `API` of `class API Box`
         hidden = re.search(r"\b(?:class|struct) ([A-Z0-9_]+) +$", source.between(start, name_start))
         if hidden and hidden[1] not in kept and not instructions.names(instruction, hidden[1]):
@@ -168,12 +168,11 @@ def _documentation(
         )
         yield Edit(new_docstring.start_byte, new_docstring.end_byte, text), "the docstring"
     if docstring and not new_docstring and new.body is not None:
-        if not answer.starts_line(new.body.start_byte):
+        if not answer.starts_line(new.body.start_byte) or (header := header_end(new.node)) is None:
             raise RefusalError(f"the answer drops the docstring of {new.name}")
-        colon = next(child for child in new.node.children if child.type == ":")
         indent = answer.indent_at(new.body.start_byte)
         text = Block.cut(source, docstring.start_byte, docstring.end_byte).fitted(indent)
-        yield Edit.insertion(answer.line_end(colon.end_byte), f"\n{indent}{text}"), "the docstring"
+        yield Edit.insertion(answer.line_end(header.end_byte), f"\n{indent}{text}"), "the docstring"
 
 
 def _survives(source: Source, old: list[Node], answer: Source, new: list[Node]) -> bool:
@@ -241,17 +240,11 @@ def _decorator_name(source: Source, decorator: Node) -> str:
 
 
 def _decorators_of(source: Source, definition: Definition) -> list[Node]:
-    return _found_before(source, "decorator", definition, (definition.name_node or definition.node).start_byte)
+    return starting_in(source.all_of("decorator"), definition.start, definition.name_start)
 
 
 def _comments_above(source: Source, definition: Definition) -> list[Node]:
-    return _found_before(source, "comment", definition, definition.statement.start_byte)
-
-
-def _found_before(source: Source, kind: str, definition: Definition, end: int) -> list[Node]:
-    found = source.all_of(kind)
-    first, last = (bisect_left(found, edge, key=lambda each: each.start_byte) for edge in (definition.start, end))
-    return found[first:last]
+    return starting_in(source.all_of("comment"), definition.start, definition.statement.start_byte)
 
 
 def _line(source: Source, node: Node, indent: str) -> str:

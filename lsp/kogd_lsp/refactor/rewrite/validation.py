@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import overloads
-from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.source import Definition, Source, starting_in
 
 _PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|stuff)s?"
 _STAYS = r"(?:(?:is|are|remains?|stays?)\ )?(?:unchanged|omitted|the\ same\W*$|as\ (?:is|before|it\ was))"
@@ -97,8 +97,7 @@ def is_empty(source: Source, function: Definition) -> bool:
 
 def is_stub(source: Source, function: Definition) -> bool:
     """Its body is empty, or has a note that work remains."""
-    start = function.statement.start_byte
-    comments = (each for each in source.all_of("comment") if start <= each.start_byte < function.end)
+    comments = starting_in(source.all_of("comment"), function.statement.start_byte, function.end)
     return is_empty(source, function) or any(_TODO.search(source.of(each)) for each in comments)
 
 
@@ -106,20 +105,15 @@ def _statements(source: Source, function: Definition) -> list[str]:
     body = function.body
     if body is None:  # Lua has no node for an empty body; `= default` and abstract methods have none to fill
         return [] if source.of(function.node).endswith("end") else [source.of(function.node)]
-    if body.type not in ("block", "statement_block", "compound_statement", "constructor_body"):
+    if not source.has_capture(body, "block"):
         return [source.of(body)]
     docstring = source.docstring_of(body)
-    statements = [each for child in body.named_children for each in _unlisted(child)]
+    lists = (each.named_children if source.has_capture(each, "statements") else [each] for each in body.named_children)
+    statements = [each for listed in lists for each in listed]
     return [source.of(each) for each in statements if not source.is_a(each, "comment") and each != docstring]
-
-
-def _unlisted(node: Node) -> list[Node]:
-    return node.named_children if node.type == "statement_list" else [node]
 
 
 def _bare_ellipses(source: Source, definition: Definition) -> int:
     lines = re.compile(rb"^[ \t]*(\.\.\.)[ \t]*(?:#.*)?$", re.MULTILINE)
-    found = (match.span(1) for match in lines.finditer(source.text, definition.start, definition.end))
-    return sum(
-        (node := source.root.descendant_for_byte_range(*span)) is not None and node.type == "ellipsis" for span in found
-    )
+    found = lines.finditer(source.text, definition.start, definition.end)
+    return sum(len(source.captured("ellipsis", *match.span(1))) for match in found)

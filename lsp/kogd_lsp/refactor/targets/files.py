@@ -1,7 +1,6 @@
 """A source file as it is saved, and the way back from its text to its bytes."""
 
 import contextlib
-import importlib.util
 import os
 import re
 import stat
@@ -13,7 +12,7 @@ from pathlib import Path
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import plain
-from kogd_lsp.languages import PYTHON, language_for
+from kogd_lsp.languages import language_for
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.source import MAX_SOURCE_BYTES
 
@@ -63,10 +62,11 @@ class SavedFile:
 
     def _is_read_back(self, data: bytes, text: str) -> bool:
         """New letters are certain only in Unicode, or where a Python file's coding line gives the same ones."""
-        if self.mark or language_for(self.path.name) is not PYTHON:
+        decode = language_for(self.path.name).refactor_rules.decode
+        if self.mark or decode is None:
             return self.codec.startswith("utf")
         with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
-            return importlib.util.decode_source(data) == plain(text)
+            return decode(data) == plain(text)
         return False
 
 

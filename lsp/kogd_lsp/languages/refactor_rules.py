@@ -1,0 +1,56 @@
+"""What a refactor needs to know about a language: its `RefactorRules`, and these captures in its `refactor.scm`.
+
+@field           a member that `locals.scm` does not bind, such as an embedded struct
+@field.assigned  a member that is created by assignment, as in `self.size = 0`
+@field.unnamed   a member with no name, such as a `friend` line or a static block; `@field.positional` in a tuple
+@signature       a part of a header that tells two definitions of one name apart
+@signature.role  such a part that names a role, as `get` and `set` do
+@overload        a signature with no body, several of which may precede a function
+@branch          a condition or block, in each of which one name may be defined again
+@effect          what a statement calls, assigns to or raises
+@macro           a name that is spelt like a macro
+@directive       a comment that a compiler or a tool obeys; `@directive.file` if it applies to the whole file
+@block           a body made of statements; `@statements` is a list of them directly inside it
+@ellipsis        `...` as an expression
+@decorated       a definition together with its decorators
+@typedef         a statement that may declare several names for one type
+@shebang         a `#!` line that the grammar does not count as a comment
+@module          a body that can hold imports of its own; `@module.isolated` if it inherits none from outside
+@conditional     a preprocessor branch, which can hold imports too
+@include         an import that is invalid inside a class
+@try             a statement whose imports count as those of the block that holds it
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kogd_lsp.languages.import_rules import NEVER
+
+ImportOrder = tuple[int, bool, str]  # a sort key: the import's group, its form, and its module
+
+
+@dataclass(frozen=True, eq=False)
+class RefactorRules:
+    # Parsing.
+    compiler_error: Callable[[str], str | None] | None = None  # a stricter check than tree-sitter's, which it overrules
+    decode: Callable[[bytes], str] | None = None  # for a language whose files can declare their own encoding
+    hiding_macros: re.Pattern[bytes] | None = None  # macros that derail the grammar, and are blanked out before parsing
+    has_false_errors: bool = False  # the grammar reports errors in valid code, so those are no reason to refuse
+    class_frame: str = "class {name} {{\n{members}\n}};"  # wraps a method that does not parse alone
+    # Matches the node types that bind a name. The default covers the naming customs of most grammars.
+    declaration_types: re.Pattern[str] = re.compile(r"assignment|declaration$|_item$|^type_|_definition$|_signature$")
+    # Names.
+    builtins: frozenset[str] = frozenset()
+    constructors: tuple[str, ...] = ()  # their names, where those differ from the name of the class
+    # Given a parameter's text and node type, returns what a caller must match. None if the types must match as well.
+    untyped_parameter: Callable[[str, str], str] | None = None
+    # Placing new definitions.
+    has_free_functions: bool = True  # False if every function is a member of a class
+    evaluates_constants: bool = False  # a constant must follow the definitions of the names that it uses
+    top_level_blank_lines: int = 1  # between definitions
+    # Placing new imports.
+    statement_order: Callable[[str], ImportOrder] | None = None  # without one, a new import goes last
+    item_order: Callable[[str], ImportOrder] | None = None  # if set, a new import joins the file's existing list
+    default_import: re.Pattern[str] = NEVER  # the part of a statement that imports a name outside its list
+    import_list: re.Pattern[str] = NEVER  # the list in such a statement
