@@ -24,9 +24,9 @@ from kogd_lsp.refactor.apply.previews import Preview, Proposal
 from kogd_lsp.refactor.apply.undo import UndoHistory
 from kogd_lsp.refactor.batch import BatchRefactor, Verdict
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import require_writable, shown
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
-from kogd_lsp.refactor.targets.files import require_writable, shown
-from kogd_lsp.refactor.targets.selection import Target, TargetSelection, select
+from kogd_lsp.refactor.targets import Target, TargetSelection, select
 
 _SIGNAL_STATUS_BASE = 128
 _PLAIN_BAR_STEPS = 10

@@ -1,1 +1,1 @@
-"""Documents, context, the stop rule and the language server. Private: editors use `kogd lsp`."""
+"""Everything in kogd that knows about source code. This package is private: editors use `kogd lsp`."""

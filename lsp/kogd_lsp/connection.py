@@ -1,4 +1,4 @@
-"""The language server's link to the daemon: made when first needed, made again whenever it lapses, and reported on."""
+"""The language server's connection to the daemon: opened on first use, reopened when lost, and its status tracked."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from kogd_comm.wire.messages import Progress, Welcome
 Connect = Callable[[], Awaitable[DaemonClient]]
 
 WATCH_INTERVAL_S = 1.0
-QUIET_S = 60.0  # between two pop-ups for one kind of error, whose words may differ with each key
+QUIET_S = 60.0  # the least time between two pop-ups for one kind of error
 # A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 10.0
 _ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading", "compile": "compiling for"}
@@ -31,7 +31,7 @@ class ConnectionStatus:
 
 
 class DaemonConnection:
-    """`on_status` hears of every change. `tell_user` hears of new errors, but never for each key."""
+    """`on_status` is called on every status change. `tell_user` is called for new errors, with a rate limit."""
 
     def __init__(
         self,
@@ -45,17 +45,17 @@ class DaemonConnection:
         self._welcome: Welcome | None = None
         self._attempt: asyncio.Task[tuple[DaemonClient, Welcome]] | None = None
         self._watcher: asyncio.Task[None] | None = None
-        self._told: dict[tuple[type, str], tuple[str, float]] = {}  # for each kind of error: what, and when
+        self._told: dict[tuple[type, str], tuple[str, float]] = {}  # by kind: the last message and its time
         self._retry_at_s = self._retry_s = 0.0
 
     def now(self) -> tuple[DaemonClient, Welcome] | None:
-        """The link, if a request could go out this instant."""
+        """The client and the daemon's `Welcome`, if a request could be sent right now."""
         if self._client and self._welcome and self._client.is_welcomed:
             return self._client, self._welcome
         return None
 
     def begin(self, *, force: bool = False) -> None:
-        """Finds or starts the daemon and has it load its model in the background, unless that is done or under way."""
+        """Finds or starts the daemon in the background, and has it load its model. `force` skips the retry delay."""
         if self.now() or (self._attempt and not self._attempt.done()):
             return
         if self._watcher is None:
@@ -65,7 +65,7 @@ class DaemonConnection:
             self._start(self._open())
 
     async def link(self, *, force: bool = False) -> tuple[DaemonClient, Welcome]:
-        """Waits while the model loads. Raises `DaemonError`, of which the user has then been told."""
+        """Waits until the model is loaded. Raises `DaemonError`, which has already been reported to the user."""
         if link := self.now():
             return link
         self.begin(force=force)
@@ -77,18 +77,18 @@ class DaemonConnection:
         self._show_error(error)
         kind, now_s = (type(error), error.code), time.monotonic()
         told, told_at_s = self._told.get(kind, ("", -math.inf))
-        # A full queue comes and goes too often to be news.
+        # A full queue is too short-lived to be worth a pop-up.
         if error.code != "busy" and str(error) != told and now_s - told_at_s >= QUIET_S:
             self._told[kind] = str(error), now_s
             self._tell_user(str(error))
 
     def succeeded(self, latency_ms: float) -> None:
         if self.now():
-            self._told = {kind: ("", at_s) for kind, (_, at_s) in self._told.items()}  # a relapse is news again
+            self._told = {kind: ("", at_s) for kind, (_, at_s) in self._told.items()}  # report them again if they recur
             self._show(replace(self.status, state="ready", message="", progress=None, latency_ms=round(latency_ms)))
 
     def close(self) -> None:
-        """`begin` then starts afresh, from the settings."""
+        """A later call to `begin` reconnects, with the settings as they are then."""
         for task in filter(None, (self._attempt, self._watcher)):
             task.cancel()
         if self._client:
@@ -117,7 +117,7 @@ class DaemonConnection:
         if self._client:
             self._client.close()
             self._client = None
-        self._client = await self._connect()  # which reads the settings again, since they may hold the cure
+        self._client = await self._connect()  # this rereads the settings, which the user may have fixed
         return await self._greet(self._client)
 
     async def _greet(self, client: DaemonClient) -> tuple[DaemonClient, Welcome]:
@@ -128,8 +128,8 @@ class DaemonConnection:
         return client, welcome
 
     async def _watch(self) -> None:
-        """Keeps the status true while nobody types. It starts no daemon and loads no model: that would undo
-        `kogd stop` and the idle unload."""
+        """Keeps the status current while the user is idle. It starts no daemon and loads no model, since that would
+        undo `kogd stop` and the idle unload."""
         while True:
             await asyncio.sleep(WATCH_INTERVAL_S)
             client, attempt = self._client, self._attempt
@@ -143,7 +143,7 @@ class DaemonConnection:
                 continue
             if attempt is not self._attempt:
                 continue
-            if report.state == "unloaded":  # with an upstream it is ready too, but a greeting would load the model
+            if report.state == "unloaded":  # a handshake would load the model again
                 self._show(replace(self.status, state="ready", message="the model is unloaded; typing loads it"))
             elif report.ready or (report.state == "loading" and not report.error):
                 if time.monotonic() >= self._retry_at_s:

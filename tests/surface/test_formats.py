@@ -21,7 +21,7 @@ from kogd_lsp.refactor.apply import backups
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.previews import Preview, Proposal
 from kogd_lsp.refactor.apply.undo import UndoHistory
-from kogd_lsp.refactor.targets.selection import Target
+from kogd_lsp.refactor.targets import Target
 from kogd_lsp.why import link
 from tests.frontends.zmq.test_versions import keeps
 from tests.lsp.harness import ScriptedDaemon

@@ -21,7 +21,7 @@ from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.batch import BatchRefactor, Verdict
 from kogd_lsp.refactor.rewrite.prompt import fenced
-from kogd_lsp.refactor.targets.selection import Target, select
+from kogd_lsp.refactor.targets import Target, select
 
 INSTRUCTION = "Bring it up to date for the next release."
 _LEAST_COPIED_RUN_TOKENS = 3  # shorter runs match by chance

@@ -1,7 +1,7 @@
-"""Builds the request for a place. While the user types on, only the request's last part grows.
+"""Builds the completion request for a cursor, so that only its last part changes while the user types.
 
-The anchor is the start of a line. What lies above it, the text after the cursor and the other files are frozen
-there, so that the daemon finds all of them in its prefix cache.
+The anchor is the start of a line. The text above it, the text after the cursor and the other files are frozen when the
+anchor is set, so that the daemon finds all of them in its prefix cache.
 """
 
 import re
@@ -17,18 +17,18 @@ from kogd_lsp.privacy.masking.masker import mask_window
 from kogd_lsp.privacy.masking.placeholders import Placeholders
 
 _FILES_SHARE = 1 / 5
-_TYPING_SHARE = 1 / 16  # of the budget is kept free for what will be typed after the anchor
+_TYPING_SHARE = 1 / 16  # of the budget, reserved for the text typed after the anchor
 _LAST_WORD = re.compile(r"\s*(?:\w+|[^\w\s]+)?\s*")  # matched in the reversed line
 
 
 class RequestSkippedError(Exception):
-    """The message says why, in words for `kogd why`."""
+    """No request is sent for this cursor. The message is the reason that `kogd why` shows."""
 
 
 @dataclass(frozen=True)
 class Prompt:
     request: Complete  # masked, and frozen at the anchor
-    context: Context  # the same stretch of the document as it really is, to judge the model's text by
+    context: Context  # the same text, current and unmasked, for the stop rule
     placeholders: Placeholders = field(repr=False)  # of the values that were masked in the edited file
 
 
@@ -50,7 +50,7 @@ class Anchor:
     def prompt(
         self, snapshot: CursorSnapshot, welcome: Welcome, *, manual: bool = False, is_idle: bool = False
     ) -> Prompt:
-        """Raises `RequestSkippedError`. When the user `is_idle`, the anchor catches up with the cursor."""
+        """Raises `RequestSkippedError`. If the user `is_idle`, the anchor is moved to the cursor's line."""
         source = self._source
         reusable = self._reusable(snapshot, welcome)
         if reusable is None or is_idle:
@@ -78,11 +78,11 @@ class Anchor:
         return Prompt(request, context, hidden.placeholders)
 
     def reset(self) -> None:
-        """The next request is built afresh."""
+        """Drops the anchor, so that the next request is built from scratch."""
         self._frozen = None
 
     def _reusable(self, snapshot: CursorSnapshot, welcome: Welcome) -> tuple[_FrozenPrompt, str, str] | None:
-        """If the anchor still holds: what was frozen, what was typed since, and the closers that the editor added."""
+        """If the anchor is still valid: the frozen prompt, the text typed since, and any auto-inserted closers."""
         frozen = self._frozen
         if frozen is None or frozen.welcome != welcome or (grown := snapshot.grown_from(frozen.snapshot)) is None:
             return None
@@ -95,13 +95,13 @@ class Anchor:
 
     def _freeze(self, snapshot: CursorSnapshot, welcome: Welcome, closers: str) -> tuple[_FrozenPrompt, str, str]:
         source, cursor, budget_bytes = self._source, snapshot.cursor, welcome.context_bytes
-        # A model that only continues text has no form for other files, and takes them for the one being edited.
+        # A model without fill-in-the-middle has no prompt format for other files, and confuses them with this one.
         files = source.context_files(cursor, int(budget_bytes * _FILES_SHARE)) if welcome.infills else ()
         budget_bytes -= sum(size_bytes(file.path) + size_bytes(file.text) for file in files)
         window_bytes = budget_bytes - int(welcome.context_bytes * _TYPING_SHARE)
         context = source.window.context(source.document, cursor, window_bytes)
         suffix = context.suffix
-        if closers and self._frozen:  # they stay out, since the user will type over them
+        if closers and self._frozen:  # leave them out, since the user will type over them
             suffix = self._frozen.suffix
             snapshot = CursorSnapshot(
                 snapshot.above, snapshot.before, self._frozen.snapshot.after, self._frozen.snapshot.below
@@ -114,7 +114,7 @@ class Anchor:
 
 
 def _unanchored(prefix: tuple[str, ...], line: str) -> tuple[tuple[str, ...], str]:
-    """The usual infill order, with the cursor's line in the prefix. Its last word stays behind, to be healed."""
+    """The standard fill-in-the-middle order: the line joins the prefix, except its last word, for token healing."""
     last_word = _LAST_WORD.match(line[::-1])
     start = len(line) - (last_word.end() if last_word else 0)
     return ((*prefix, line[:start]) if start else prefix), line[start:]

@@ -1,4 +1,4 @@
-"""The latest suggestions for a file, which answer at once while the user types along them."""
+"""The suggestion cache: a file's latest suggestions, served with no request while the user types along one of them."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ class CacheEntry:
     snapshot: CursorSnapshot
     suggestion: Suggestion
     record: RequestRecord
-    is_complete: bool  # it was not cut short to save time
+    is_complete: bool  # False if the soft deadline cut it short
 
 
 @dataclass(frozen=True)
 class CacheHit:
-    suggestion: Suggestion  # what is left of the known one at the present cursor
+    suggestion: Suggestion  # the part of the entry's suggestion that has not been typed yet
     entry: CacheEntry
 
     @property
@@ -29,7 +29,7 @@ class CacheHit:
 
     @property
     def is_consumed(self) -> bool:
-        """Having nothing to offer is an answer too, but only at the very place where the model was asked."""
+        """Whether the user has typed all of it. An empty suggestion is a valid hit, but only where it was made."""
         return not self.suggestion.text and not self.is_at_origin
 
 
@@ -37,7 +37,7 @@ class SuggestionCache:
     def __init__(self) -> None:
         self._entries: deque[CacheEntry] = deque(maxlen=MAX_ENTRIES)  # the latest last
         self._last_lookup: tuple[CursorSnapshot, bool, CacheHit | None] | None = (
-            None  # each key asks twice: its edit, its request
+            None  # each keystroke looks up twice: once for its edit, and once for the editor's request
         )
 
     def add(self, entry: CacheEntry) -> None:
@@ -53,7 +53,7 @@ class SuggestionCache:
         return hit if hit and not hit.is_consumed else None
 
     def lookup(self, snapshot: CursorSnapshot, *, complete_only: bool) -> CacheHit | None:
-        """The latest suggestion that the user is typing along, or failing that one that has been used up."""
+        """The latest suggestion that the user is typing along, or else one that has been typed in full."""
         if self._last_lookup is None or self._last_lookup[:2] != (snapshot, complete_only):
             self._last_lookup = snapshot, complete_only, self._search(snapshot, complete_only)
         return self._last_lookup[2]

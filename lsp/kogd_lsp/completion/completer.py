@@ -1,4 +1,4 @@
-"""Follows the user from file to file, and decides what is worth doing before anyone asks."""
+"""Routes an editor's events to each file's `Suggester`, and schedules prefetches and idle warm-ups."""
 
 import asyncio
 import bisect
@@ -12,13 +12,13 @@ from kogd_lsp.completion.suggester import EditorSession, Suggester
 from kogd_lsp.documents.document import Position
 
 IDLE_S = 0.75
-SLOW_IDLE_S = 3.0  # a warm-up keeps a slow daemon busy for long, so it waits for a real break
-MAX_UNASKED_EDITS = 32  # after so many edits with no request, a program is writing or suggestions are switched off
+SLOW_IDLE_S = 3.0  # a warm-up occupies a slow daemon for longer, so it waits for a longer pause
+MAX_UNASKED_EDITS = 32  # after this many edits with no request, a tool is editing or suggestions are off
 
 
 class Completer:
-    """`follow_settings` is called before work that no edit has just caused. It may close files, and returns what is
-    wrong with faulty settings, under which nothing is sent."""
+    """`follow_settings` reloads the settings before any work that an edit did not trigger. It may close files. If the
+    settings are invalid it returns the error, and nothing is sent."""
 
     def __init__(self, session: EditorSession, follow_settings: Callable[[], str | None] = lambda: None) -> None:
         self._session, self._follow_settings = session, follow_settings
@@ -66,7 +66,7 @@ class Completer:
         return hits
 
     def accepted(self) -> None:
-        """Fetches what follows the suggestion that is now in the document."""
+        """Prefetches the suggestion that follows the one that the user has just accepted."""
         if self._follow_settings() or self._shown_hits is None:
             return
         suggester, hits = self._shown_hits
@@ -112,6 +112,6 @@ class Completer:
 
 
 def _warm_up_position(source: SourceFile, characters: int) -> Position:
-    """A file that was just opened has no known cursor, but a prompt for any place near its top begins with its top."""
+    """A newly opened file has no known cursor. Any prompt near its top starts with its first lines, so use those."""
     ends = list(itertools.accumulate(map(len, source.document.lines[:characters])))
     return Position(bisect.bisect(ends, characters), 0)

@@ -1,4 +1,4 @@
-"""A cursor in a text as it once was, and what has been typed there since."""
+"""Snapshots of a document at a cursor, and what has been typed between two of them."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Self
 from weakref import WeakKeyDictionary
 
+from kogd_lsp.completion.stopping.overlap import contains_in_order
 from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.documents.document import Document, Position, plain
 
-# What editors put after the cursor unasked: closers, and the line that Enter opens between two brackets.
+# What editors insert after the cursor by themselves: closing brackets and quotes, and the line that Enter opens.
 _AUTO_CLOSED = re.compile(r"""[)\]}>"'`\s]*""")
 _PAIR = re.compile(r"""(?:\(\)|\[\]|\{\}|<>|""|''|``)|["']{4}""")
 _OPENED_LINE = re.compile(r"(\n[ \t]*)\n[ \t]*")
@@ -19,7 +20,7 @@ _MAX_TYPED_LINES = 600  # more than any suggestion has
 
 @dataclass(frozen=True, eq=False)
 class CursorSnapshot:
-    """Copying or comparing the lists walks the whole file, so the places in one line share them, and the verdicts."""
+    """Copying or comparing the lists walks the whole file, so snapshots in one line share lists and comparisons."""
 
     above: list[str]
     before: str
@@ -31,7 +32,7 @@ class CursorSnapshot:
 
     @classmethod
     def at(cls, document: Document, cursor: Position, earlier: "CursorSnapshot | None" = None) -> Self:
-        """No line but its own may have changed since `earlier`."""
+        """If `earlier` is given, only the line of its cursor may have changed since it was taken."""
         lines, line = document.lines, document.lines[cursor.line]
         before, after = line[: cursor.column], line[cursor.column :]
         if earlier is not None and earlier.cursor.line == cursor.line:
@@ -44,7 +45,7 @@ class CursorSnapshot:
 
     @cached_property
     def head(self) -> str:
-        """`before` as a model reads it."""
+        """`before`, normalized for the model."""
         return plain(self.before)
 
     @cached_property
@@ -52,9 +53,9 @@ class CursorSnapshot:
         return plain(self.after)
 
     def grown_from(self, earlier: "CursorSnapshot") -> tuple[str, str] | None:
-        """What stands where the earlier cursor's line stood, before and after this cursor.
+        """The text that has replaced the earlier cursor's line, split at this cursor.
 
-        It means that only if `has_same_other_lines` agrees, which costs more and is therefore asked apart.
+        The result is valid only if `has_same_other_lines` is true. That check costs more, so callers make it last.
         """
         new_above, new_below = len(self.above) - len(earlier.above), len(self.below) - len(earlier.below)
         if not (0 <= new_above <= _MAX_TYPED_LINES and 0 <= new_below <= _MAX_TYPED_LINES):
@@ -75,7 +76,7 @@ class CursorSnapshot:
         return self._comparisons[earlier]
 
     def typed_since(self, earlier: "CursorSnapshot") -> str | None:
-        """The text that was typed at the earlier cursor, if nothing else has changed but for brackets' closers."""
+        """The text typed at the earlier cursor, or None if anything but auto-inserted closers changed elsewhere."""
         if (grown := self.grown_from(earlier)) is None:
             return None
         (typed, rest), before = grown, earlier.head
@@ -84,8 +85,7 @@ class CursorSnapshot:
         return None
 
     def remainder(self, earlier: "CursorSnapshot", suggestion: Suggestion) -> Suggestion | None:
-        """What is left to accept of a suggestion that was made earlier: no text if all of it is in the document by
-        now, and None if the user has gone another way."""
+        """The untyped part of an earlier suggestion: empty if all of it has been typed, None if the user diverged."""
         if (grown := self.grown_from(earlier)) is None:
             return None
         (typed, rest), before, after = grown, earlier.head, earlier.rest
@@ -99,40 +99,36 @@ class CursorSnapshot:
         if (typed, rest) == (before, after):
             return suggestion
         wanted = accepted[len(typed) - len(before) :]
-        # The fewest characters after the cursor give way, so that a closer that is there already stays.
+        # Replace as few characters after the cursor as possible, so that an existing closer stays.
         closers = _AUTO_CLOSED.match(rest[:_MAX_CLOSERS].partition("\n")[0])
         most = max(closers.end() if closers else 0, min(suggestion.replaces, len(rest.partition("\n")[0])))
         for replaces in range(most + 1):
             if len(rest) - replaces <= len(wanted) and wanted.endswith(rest[replaces:]):
                 text = wanted[: len(wanted) - len(rest[replaces:])]
-                if _holds_in_order(text, rest[:replaces]):
+                if contains_in_order(
+                    text, rest[:replaces]
+                ):  # VS Code shows only a suggestion that adds to what it replaces
                     return Suggestion(text, replaces) if text.strip() else Suggestion("")
         return None
 
 
 def differs_by_closers(rest: str, earlier_rest: str) -> bool:
-    """Whether only closers have come or gone at the start of the text after the cursor."""
+    """Whether the two texts after the cursor differ only by closers at their start."""
     shorter, longer = sorted((rest, earlier_rest), key=len)
     return longer.endswith(shorter) and bool(_AUTO_CLOSED.fullmatch(longer, 0, len(longer) - len(shorter)))
 
 
 def end_of(start: Position, text: str) -> Position:
-    """Where text with LF line ends stops, once inserted."""
+    """The position after `text`, which has LF line ends, once it is inserted at `start`."""
     if (newlines := text.count("\n")) == 0:
         return Position(start.line, start.column + len(text))
     return Position(start.line + newlines, len(text) - text.rindex("\n") - 1)
 
 
 def cursor_after(start: Position, inserted: str) -> Position:
-    """Where an edit has most likely left the cursor, which editors tell only with their request."""
+    """Guesses the cursor after an edit, since editors report it only with their next request."""
     inserted = inserted.replace("\r\n", "\n").replace("\r", "\n")
     if _PAIR.fullmatch(inserted):
         return end_of(start, inserted[0])
     opened = _OPENED_LINE.fullmatch(inserted)
     return end_of(start, opened[1] if opened else inserted)
-
-
-def _holds_in_order(text: str, characters: str) -> bool:
-    """VS Code shows a suggestion only if it adds to the text that it replaces."""
-    remaining = iter(text)
-    return all(character in remaining for character in characters)

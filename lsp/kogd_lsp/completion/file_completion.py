@@ -19,11 +19,11 @@ from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 
 MAX_FILE_BYTES = 32 * 2**20
-INDEX_WAIT_S = 1.0  # then the files that have been read so far must do
+INDEX_WAIT_S = 1.0  # after this, the files indexed so far are used
 
 
 class InputError(Exception):
-    """The file or position cannot be used. The message is one line that names the cause and the cure."""
+    """The file or position cannot be used. The message is one line that gives the cause and the fix."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One request to the daemon, read through the stop rule."""
+"""One completion request in flight: streams the daemon's reply through the stop rule."""
 
 import asyncio
 import statistics
@@ -21,11 +21,11 @@ from kogd_lsp.privacy.masking.placeholders import RestoredStream
 
 SOFT_DEADLINE_S = 0.9
 _SLOW_CHARACTERS_PER_S = 200  # a short function then takes more than a second
-_MIN_SAMPLE_CHARACTERS = 8  # a shorter text says little about the speed
+_MIN_SAMPLE_CHARACTERS = 8  # shorter texts are too noisy to time
 
 
 class DecodeSpeed:
-    """How fast the daemon writes. It is timed from the first text on, so that a slow link does not count."""
+    """Tracks whether the daemon decodes slowly. Timing starts at the first chunk, to leave out network latency."""
 
     def __init__(self) -> None:
         self._seconds_per_character: deque[float] = deque(maxlen=3)
@@ -38,9 +38,9 @@ class DecodeSpeed:
 
 
 class SuggestionGeneration:
-    """Starts at once. When it has `ended`, it has a `suggestion` or an `error`, or else it was cancelled.
+    """Sends its request at once. When `ended` is set, it has a `suggestion` or an `error`, or was cancelled.
 
-    Unless it `waits_for_end`, it settles for the whole statements that are ready after `SOFT_DEADLINE_S`.
+    Unless it `waits_for_end`, it ends after `SOFT_DEADLINE_S` with the complete statements received so far.
     """
 
     def __init__(
@@ -52,28 +52,29 @@ class SuggestionGeneration:
         *,
         waits_for_end: bool,
         on_end: Callable[["SuggestionGeneration"], None] = lambda generation: None,
+        on_finished: Callable[[Finished], None] = lambda finished: None,
     ) -> None:
         self.record, self.waits_for_end = record, waits_for_end
         self.ended = asyncio.Event()
         self.suggestion: Suggestion | None = None
         self.error: DaemonError | None = None
         self.hit_deadline = False
-        self.was_speculative = False  # as it was sent, so that the daemon may have shed it
+        self.was_speculative = False  # its priority when sent; the daemon may drop speculative work
         self.written_characters, self.writing_s = 0, 0.0  # after the first chunk
-        self._client, self._on_end = client, on_end
+        self._client, self._on_end, self._on_finished = client, on_end, on_finished
         self._request = record.request = prompt.request
         self._request_id: int | None = None
         self._rule = StopRule(language, prompt.context.prefix, prompt.context.typed, prompt.context.suffix)
         self._placeholders = prompt.placeholders
         self._stream = RestoredStream(prompt.placeholders, prompt.context.typed)
-        self.text = ""  # what the model has said, with the masked values that it copied put back
+        self.text = ""  # the model's text so far, with masked values restored
         self._is_overdue = False
         self._timer = asyncio.get_running_loop().call_later(SOFT_DEADLINE_S, self._on_deadline)
-        self.task = asyncio.create_task(self._run())  # it outlasts `ended` by the round trip that brings the counts
+        self.task = asyncio.create_task(self._run())  # runs on after `ended` until the token counts arrive
         record.stamp("context_ms")
 
     def promote(self) -> None:
-        """Someone now waits for it."""
+        """Raises a speculative request to interactive priority, because the editor is now waiting for it."""
         if self._request.priority == "speculative":
             self._request = msgspec.structs.replace(self._request, priority="interactive")
             if self._request_id is not None:
@@ -98,7 +99,7 @@ class SuggestionGeneration:
                         self._take(reply.text)
         except DaemonError as error:
             self._fail(error)
-        except Exception as error:  # a fault in a rule must not leave the editor waiting
+        except Exception as error:  # a bug in a filter must not leave the editor waiting
             self._fail(DaemonError(f"unexpected {type(error).__name__} while reading a suggestion; please report it"))
 
     def _note_id(self, request_id: int) -> None:
@@ -124,6 +125,7 @@ class SuggestionGeneration:
 
     def _finish(self, finished: Finished) -> None:
         self.record.finished = finished
+        self._on_finished(finished)
         if self.ended.is_set():
             return
         if finished.reason == "cancelled":
@@ -136,7 +138,7 @@ class SuggestionGeneration:
     def _on_deadline(self) -> None:
         self._is_overdue = True
         if self._take_partial():
-            self.task.cancel()  # the next chunk, which would do this, may be long in coming
+            self.task.cancel()  # do not wait for the next chunk, which may be slow to come
 
     def _take_partial(self) -> bool:
         if self.waits_for_end or not (ready := self._rule.ready()).text:

@@ -1,4 +1,4 @@
-"""One greedy suggestion, built and judged as for an editor's manual trigger, for callers that have no editor."""
+"""Gets one greedy suggestion, as an editor's manual trigger would, for callers that have no editor."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Completion:
 async def complete(
     source: SourceFile, cursor: Position, client: DaemonClient, anchor: Anchor | None = None
 ) -> Completion:
-    """Raises `DaemonError`. To keep a prompt's start from one call to the next, as in typing, pass the same anchor."""
+    """Raises `DaemonError`. Pass the same anchor to successive calls to keep the prompt's prefix, as typing does."""
     if reason := source.refusal():
         return Completion(Suggestion("", rule=reason), {})
     welcome = await client.hello()

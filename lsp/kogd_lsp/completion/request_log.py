@@ -17,14 +17,14 @@ class RequestRecord:
     cursor: Position
     cause: str
     outcome: str = "still running"
-    request: Complete | None = None  # as it was sent; None if nothing was asked
+    request: Complete | None = None  # as sent to the daemon; None if the request was skipped
     model_text: str = ""
     chunks: int = 0
     suggestion: Suggestion | None = None
     finished: Finished | None = None
     daemon_ended_it: bool = False
     timings: dict[str, float] = field(default_factory=dict)  # milliseconds since the start
-    answers: int = 0  # requests of the editor that it has answered
+    answers: int = 0  # how many of the editor's requests it has served
     was_accepted: bool = False
     repeats: int = 1
     started_at_s: float = field(default_factory=time.perf_counter)
@@ -51,7 +51,7 @@ class RequestLog:
         return record
 
     def add_skipped(self, path: str, cursor: Position, cause: str, reason: str) -> None:
-        """A run of keys that get nothing for one reason is one entry, so that it pushes no others out."""
+        """Consecutive skips for one reason share a record, so that they do not push the others out of the log."""
         record = RequestRecord(path, cursor, cause, reason)
         last = self.records[-1] if self.records else None
         if last and last.request is None and (last.path, last.outcome) == (path, reason):

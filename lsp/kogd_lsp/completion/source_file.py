@@ -1,4 +1,4 @@
-"""A file that is being edited, and the workspace that it belongs to."""
+"""A file that is open for editing: its document, language, context window and workspace."""
 
 from pathlib import Path
 
@@ -35,17 +35,17 @@ class SourceFile:
         self.language_identifier = language_identifier
         self._key = Path(f"{location}#{part}") if part else location
         self._is_shared = False
-        self._snapshot: CursorSnapshot | None = None  # the latest, while no line but its own has changed
+        self._snapshot: CursorSnapshot | None = None  # reused while only its own line changes
         self._is_snapshot_current = False
 
     def refusal(self) -> str | None:
-        """Why none of its text may be sent."""
+        """The reason why none of its text may be sent, or None if it may."""
         if len(self.document.lines) > MAX_LINES or self.document.characters > MAX_CHARACTERS:
             return f"the file has over {MAX_LINES:,} lines or {MAX_CHARACTERS // 2**20} MiB"
         return self.workspace.refusal(self.location, self.language_identifier)
 
     def open(self) -> None:
-        """From now on its text, saved or not, serves as context for other files."""
+        """Adds its text, saved or not, to the context that other files can use."""
         self._is_shared = self.refusal() is None
         if self._is_shared:
             self.workspace.opened(self._key, self.document, self.language)

@@ -1,4 +1,4 @@
-"""Suggestions for one file, such that the user never waits twice for the same text."""
+"""Serves one file's suggestions: from the cache, from a request already in flight, or from a new request."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
-from kogd_comm.wire.messages import Welcome
-from kogd_lsp.completion.anchor import Anchor, RequestSkippedError
+from kogd_comm.wire.messages import Finished, Welcome
+from kogd_lsp.completion.anchor import Anchor, Prompt, RequestSkippedError
 from kogd_lsp.completion.cache import CacheEntry, CacheHit, SuggestionCache
 from kogd_lsp.completion.cursor import CursorSnapshot
 from kogd_lsp.completion.generation import DecodeSpeed, SuggestionGeneration
@@ -20,9 +20,9 @@ from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.connection import DaemonConnection
 
 MAX_ALTERNATIVES = 3
-LINGER_S = 0.1  # VS Code cancels a request just before it tells of the key, which may match the text under way
-SAMPLES_WAIT_S = 3.0  # how long a manual trigger's first suggestion is held back for the others
-_SAMPLE_TEMPERATURES = (0.7, 0.9, 1.0, 1.2)  # more than are needed, since samples often come out alike
+LINGER_S = 0.1  # VS Code cancels just before it reports a keystroke, which may match the request in flight
+SAMPLES_WAIT_S = 3.0  # how long a manual trigger waits for its sampled alternatives
+_SAMPLE_TEMPERATURES = (0.7, 0.9, 1.0, 1.2)  # more than are shown, since samples are often equal
 _SAMPLE_TOP_P = 0.95
 
 _Link = tuple[DaemonClient, Welcome]
@@ -30,7 +30,7 @@ _Link = tuple[DaemonClient, Welcome]
 
 @dataclass
 class EditorSession:
-    """What the files of one editor have in common."""
+    """The state that all files of one editor share."""
 
     connection: DaemonConnection
     request_log: RequestLog = field(default_factory=RequestLog)
@@ -38,6 +38,10 @@ class EditorSession:
     seeds: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
     warms_up: bool = True
     has_deadlines: bool = True
+    uses_upstream: bool = False  # the daemon said that an upstream served its latest request
+
+    def note_finished(self, finished: Finished) -> None:
+        self.uses_upstream = finished.upstream
 
 
 class Suggester:
@@ -49,7 +53,7 @@ class Suggester:
         self._running: tuple[CursorSnapshot, SuggestionGeneration] | None = None
         self._warming: SuggestionGeneration | None = None
         self._last_sent: RequestRecord | None = None
-        self._latency_ms: float | None = None  # of a suggestion that the status has not told of
+        self._latency_ms: float | None = None  # of the last suggestion, until the status reports it
         self._waiter: asyncio.Task[Any] | None = None
         self._linger: asyncio.TimerHandle | None = None
 
@@ -58,7 +62,7 @@ class Suggester:
         return self._running is not None or self._waiter is not None
 
     def moved(self, snapshot: CursorSnapshot | None, *, may_speculate: bool, accepted: bool = False) -> None:
-        """The text has changed, and the cursor is probably at `snapshot`. Work for it starts ahead of the request."""
+        """Called after an edit, with the likely cursor. Starts a speculative request before the editor asks."""
         if not accepted:
             self._supersede()
         elif self._waiter:
@@ -73,17 +77,17 @@ class Suggester:
         follows_suggestion = accepted or hit is not None
         if (link := self._session.connection.now()) and (follows_suggestion or not self._session.speed.is_slow):
             cause = "prefetch after a suggestion" if follows_suggestion else "typing"
-            with contextlib.suppress(RequestSkippedError):  # the request, if one comes, is told why
+            with contextlib.suppress(RequestSkippedError):  # `suggest` logs the reason if the editor asks
                 self._check_allowed()
                 self._running = snapshot, self._start(snapshot, link, cause, priority="speculative")
 
     async def suggest(self, snapshot: CursorSnapshot, *, manual: bool) -> list[CacheHit]:
-        """The first is the greedy one. An edit or a newer request cancels the calling task."""
+        """The greedy suggestion comes first. An edit or a newer request cancels the calling task."""
         self._supersede()
         self._waiter = task = asyncio.current_task()
         cause = "manual trigger" if manual else "typing"
         try:
-            if manual or not (self._running and self._running[0] is snapshot):  # else it was checked a moment ago
+            if manual or not (self._running and self._running[0] is snapshot):  # else `moved` checked it
                 self._check_allowed()
             hits = await (self._alternatives(snapshot) if manual else self._only(snapshot))
         except RequestSkippedError as reason:
@@ -105,8 +109,8 @@ class Suggester:
         return hits
 
     def warm_up(self, snapshot: CursorSnapshot, link: _Link) -> None:
-        """Moves the anchor to the cursor, and has the daemon read the new prompt while nobody waits."""
-        if self._uses_upstream():
+        """Moves the anchor to the cursor, and has the daemon prefill the new prompt while the user is idle."""
+        if self._session.uses_upstream:
             return
         with contextlib.suppress(RequestSkippedError):
             self._check_allowed()
@@ -116,11 +120,10 @@ class Suggester:
             if last and (new.files, new.prefix, new.suffix) == (last.files, last.prefix, last.suffix):
                 return
             prompt = replace(prompt, request=msgspec.structs.replace(new, priority="speculative", max_tokens=0))
-            self._last_sent = self._session.request_log.add(record)
-            self._warming = SuggestionGeneration(link[0], self.source.language, prompt, record, waits_for_end=True)
+            self._warming = self._send(link, prompt, record, waits_for_end=True)
 
     def lose_focus(self) -> None:
-        """The user has turned to another file, which may change what is best here."""
+        """The user is editing another file, which may change this file's context and so its best suggestion."""
         self._anchor.reset()
         self._cache.clear()
         if self._waiter is None:
@@ -152,7 +155,7 @@ class Suggester:
         return self._cache.lookup_unconsumed(snapshot, complete_only=manual)
 
     async def _alternatives(self, snapshot: CursorSnapshot) -> list[CacheHit]:
-        """All are asked for at once, so that they cost one round trip, and a daemon can decode them together."""
+        """Requests all alternatives at once, so that they cost one round trip and the daemon can batch them."""
         link = await self._link(snapshot, manual=True)
         if not self._cache.lookup_unconsumed(snapshot, complete_only=True) and not self._matching_generation(snapshot):
             self._begin(snapshot, link, manual=True)
@@ -177,7 +180,7 @@ class Suggester:
         finally:
             for sample in samples:
                 sample.cancel("no longer needed")
-        for hit in reversed(hits.values()):  # so that the first is found first
+        for hit in reversed(hits.values()):  # the cache returns its newest entry first
             self._cache.add(hit.entry)
         return list(hits.values())
 
@@ -205,14 +208,17 @@ class Suggester:
         self, snapshot: CursorSnapshot, link: _Link, cause: str, *, manual: bool = False, **fields: Any
     ) -> SuggestionGeneration:
         record = RequestRecord(self.source.path, snapshot.cursor, cause)
-        if self._uses_upstream():  # the prompt ends at the cursor there, so freezing would only make it stale
+        if self._session.uses_upstream:  # an upstream's prefix ends at the cursor, so freezing gains nothing
             self._anchor.reset()
         prompt = self._anchor.prompt(snapshot, link[1], manual=manual)
         prompt = replace(prompt, request=msgspec.structs.replace(prompt.request, **fields))
+        return self._send(link, prompt, record, waits_for_end=self._waits_for_end(manual))
+
+    def _send(self, link: _Link, prompt: Prompt, record: RequestRecord, *, waits_for_end: bool) -> SuggestionGeneration:
         self._last_sent = self._session.request_log.add(record)
-        waits_for_end = self._waits_for_end(manual)
+        language, on_finished = self.source.language, self._session.note_finished
         return SuggestionGeneration(
-            link[0], self.source.language, prompt, record, waits_for_end=waits_for_end, on_end=self._ended
+            link[0], language, prompt, record, waits_for_end=waits_for_end, on_end=self._ended, on_finished=on_finished
         )
 
     def _waits_for_end(self, manual: bool) -> bool:
@@ -230,23 +236,19 @@ class Suggester:
             self._running = None
 
     def _matching_generation(self, snapshot: CursorSnapshot) -> SuggestionGeneration | None:
-        """The running generation, if it has said all that was typed since it began. To wait for text that might
-        match would cost a second round trip whenever it does not."""
+        """The request in flight, if its text so far starts with all that was typed since it was sent. Waiting for text
+        that only might match would cost a second round trip whenever it does not."""
         if self._running is None:
             return None
         typed, generation = snapshot.typed_since(self._running[0]), self._running[1]
         return generation if typed is not None and generation.text.startswith(typed) else None
-
-    def _uses_upstream(self) -> bool:
-        ended = (record.finished for record in reversed(self._session.request_log.records))
-        return next((finished.upstream for finished in ended if finished), False)
 
     def _check_allowed(self) -> None:
         if reason := self.source.refusal():
             raise RequestSkippedError(reason)
 
     def _supersede(self) -> None:
-        """Neovim does not cancel a request when the user types on, so we do."""
+        """Cancels the editor's pending request. Neovim does not do so itself when the user keeps typing."""
         if self._waiter:
             self._waiter.cancel()
         if self._linger:
@@ -262,5 +264,5 @@ class Suggester:
 
 
 def _deduplication_key(suggestion: Suggestion) -> str:
-    """Suggestions that differ only in blanks are the same choice."""
+    """Suggestions that differ only in whitespace count as one."""
     return "".join(suggestion.text.split())

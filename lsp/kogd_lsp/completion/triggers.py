@@ -1,4 +1,4 @@
-"""Places where typing is not worth a request."""
+"""Cursor positions at which typing does not trigger a request."""
 
 import re
 
@@ -9,7 +9,7 @@ _INSIDE_WORD = re.compile(r"(?:(?=\w)[\x00-\u0dff]){2}")
 
 
 def skip_reason(language: Language, prefix: tuple[str, ...], typed: str, suffix: str, manual: bool) -> str | None:
-    """Why the model is not asked here, in words for `kogd why`. Someone who asks by hand is never refused."""
+    """Why no request is sent here, as `kogd why` shows it, or None. A manual trigger is never skipped."""
     if manual:
         return None
     line, rest = typed.rpartition("\n")[2], suffix.partition("\n")[0]

@@ -1,1 +1,1 @@
-"""What the model is shown: `window` picks the lines round the cursor, and `outline` sums up an `excerpt` above them."""
+"""Chooses what the model sees: a `window` of the file, an `outline` of the rest, and the `workspace`'s definitions."""

@@ -15,19 +15,20 @@ from kogd_lsp.languages.queries import is_a
 
 _ENTRY_BYTES = 1000
 _LEAST_DEADLINE_S, _MOST_S_PER_BYTE = 0.002, 1.5e-6  # code takes about a tenth of that
-_MOST_NODES = 1500  # that are looked at in search of functions
+_MOST_NODES = 1500  # the limit of the search for functions
 _MOST_LONE_HEADERS, _LONE_HEADER_CHARACTERS = 20, 160
 
 OutlineEntry = dict[int, str]  # text by the number of the line where it starts; shown whole or not at all
 
 
 class Excerpt:
-    """Some lines of the file, parsed as if they stood together. Past the deadline, nothing is found in them."""
+    """Some lines of a file, parsed as one text. If parsing misses the deadline, the excerpt yields nothing."""
 
     def __init__(self, language: Language, lines: list[str], numbers: list[int], deadline_s: float) -> None:
         self._language, self._lines, self._numbers = language, lines, numbers
         self._source = (plain("".join([lines[number] for number in numbers])) + _closers(language)).encode()
-        # Text that is slow for its length is given up early: at its end, the parser could take far longer unchecked.
+        # Give up early on text that parses slowly for its length: at the end of the input, the parser ignores the
+        # deadline.
         deadline_s = min(deadline_s, _LEAST_DEADLINE_S + len(self._source) * _MOST_S_PER_BYTE)
         tree = parsing.parse(language, self._source, deadline_s) if numbers else None
         self._root = tree.root_node if tree else None
@@ -73,7 +74,7 @@ class Excerpt:
                 waiting += [(child, frame) for child in node.named_children]
 
     def _lone_signatures(self, end: int) -> Iterator[OutlineEntry]:
-        """A half-typed line can cost the tree the functions round it, so outermost headers are also parsed alone."""
+        """Parses top-level headers on their own, since a half-typed line can hide nearby functions from the tree."""
         numbers = self._numbers[: bisect_left(self._numbers, end)] if self._root and self._root.has_error else []
         lines = ((number, self._lines[number].rstrip()) for number in reversed(numbers))
         headers = ((number, line) for number, line in lines if line[:1].isalpha() and line.endswith(("{", ":")))
@@ -93,7 +94,7 @@ class Excerpt:
         return f"{header.decode()} {self._language.elided_body}{tail.decode()}\n"
 
     def _frame(self, container: Node, end: int) -> OutlineEntry:
-        """Its header, and its closing line if that is above `end`."""
+        """A container's header, and its closing line if that is above `end`."""
         body, last_of_header = container.child_by_field_name("body"), header_end(container)
         if body is None or last_of_header is None:
             return {}

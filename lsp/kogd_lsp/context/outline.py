@@ -1,4 +1,4 @@
-"""Sums up the part of a file above the window: imports, the scopes still open, and signatures without bodies."""
+"""Outlines the part of a file above the window: its imports, the scopes still open, and signatures without bodies."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,7 +44,7 @@ def summarize(language: Language, lines: list[str], earliest: int, cursor: int, 
     near_bytes = min(max(_NEAR_PER_ROOM * room_bytes, LEAST_NEAR_BYTES), MOST_NEAR_BYTES)
     first = earliest - lines_that_fit(reversed(lines[max(earliest - NEAR_LINES, 0) : earliest]), near_bytes)
     if first:
-        # With no tree yet, a paragraph that starts as code does is the best sign of not being inside a string.
+        # There is no tree yet, so start at a paragraph that looks like code, which is unlikely to be inside a string.
         paragraphs = [n for n in range(first, (first + earliest) // 2) if lines[n - 1].isspace()]
         code = [n for n in paragraphs if _STARTS_AS_CODE.match(lines[n].strip()[:200])]
         first = _best_cut(lines, code or paragraphs or [first], lambda number: number)
@@ -81,7 +81,7 @@ def _imports(language: Language, head: tuple[str, ...]) -> tuple[OutlineEntry, .
 
 
 def _best_cut(lines: list[str], candidates: Sequence[int], text_start: Callable[[int], int]) -> int:
-    """The shallowest line that starts a statement, best after a blank line, and else the first."""
+    """The least indented line that starts a statement. Ties go to one after a blank line, then to the first."""
     ranked = sorted(
         (indent_width(lines[number]), not lines[number - 1].isspace(), number)
         for number in candidates
@@ -96,7 +96,7 @@ def _best_cut(lines: list[str], candidates: Sequence[int], text_start: Callable[
 def _open_scopes(
     lines: list[str], start: int, above: Iterable[int], text_start: Callable[[int], int]
 ) -> Iterator[OutlineEntry]:
-    """The headers of the blocks round a line, innermost first.
+    """The headers of the blocks around a line, innermost first.
 
     They are found by indentation, because the block that the user is writing in is the one that is not yet closed.
     """

@@ -12,7 +12,7 @@ MAX_LINE_CHARACTERS = 4096  # of the cursor's line, on each side of the cursor
 _CREDENTIAL_CHARACTERS = 400
 _NAME_CHARACTERS = 80
 
-# Shares of the budget. A new window starts well short of the rest, so that it can grow for long before it moves.
+# Shares of the budget. A new window starts well below its limit, so that it can grow for a long time before it moves.
 _SUFFIX_SHARE = 1 / 4
 _OUTLINE_SHARE = 1 / 5
 _TYPED_SHARE = 1 / 4
@@ -20,7 +20,7 @@ _NEW_WINDOW_SHARE = 2 / 3
 _SHRUNK_WINDOW_SHARE = 1 / 4
 # The daemon reads the suffix again whenever the anchor moves, so a large budget goes to the text above the cursor.
 _MOST_SUFFIX_BYTES = 4 * 1024
-_MOST_WHOLE_SUFFIX_BYTES = 16 * 1024  # of a file that fits
+_MOST_WHOLE_SUFFIX_BYTES = 16 * 1024  # the limit when the whole file fits the budget
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Context:
 
 
 class ContextWindow:
-    """Remembers where one document was last cut. Moving the cut costs the daemon a full prefill."""
+    """Keeps a document's window starting at the same line for as long as possible: a move costs a full prefill."""
 
     def __init__(self, language: Language) -> None:
         self._language = language
@@ -80,7 +80,7 @@ def _parts(lines: list[str]) -> tuple[str, ...]:
 
 
 def _parts_within(lines: list[str], room_bytes: int) -> tuple[str, ...] | None:
-    # Too long even without its CRs, so spare the joining.
+    # Skip joining the lines if they are too long even without their CRs.
     if len(lines) > room_bytes or sum(map(len, lines)) - len(lines) > room_bytes:
         return None
     parts = _parts(lines)
@@ -88,7 +88,7 @@ def _parts_within(lines: list[str], room_bytes: int) -> tuple[str, ...] | None:
 
 
 def _text_before(line: str, column: int, room_bytes: int) -> tuple[str, bool]:
-    """The line up to the cursor, and whether that is all of it. A cut moves in steps, not with each key."""
+    """The line up to the cursor, and whether it is uncut. The cut moves in steps, not with each keystroke."""
     step = max(min(room_bytes // 8, MAX_LINE_CHARACTERS // 2), 1)
     start = max(-(-(column - MAX_LINE_CHARACTERS) // step) * step, 0)
     while size_bytes(line[start:column]) > room_bytes:
@@ -97,10 +97,10 @@ def _text_before(line: str, column: int, room_bytes: int) -> tuple[str, bool]:
 
 
 def _credential_at(line: str, cut: int) -> tuple[int, int]:
-    """The ends of the credential that a cut would split, and so leave unrecognised; or the cut itself, twice."""
+    """The span of any credential that a cut here would split and so leave unmasked. Otherwise `(cut, cut)`."""
     first = max(cut - _CREDENTIAL_CHARACTERS, 0)
     spans = credentials(line[first : cut + _CREDENTIAL_CHARACTERS]) if 0 < cut < len(line) else []
-    # One that starts just after the cut may have lost the name that it is known by.
+    # A credential just after the cut may have lost the name that identifies it.
     split = [(first + start, first + end) for start, end in spans if start - _NAME_CHARACTERS < cut - first < end]
     return min([cut, *(start for start, _ in split)]), max([cut, *(end for _, end in split)])
 

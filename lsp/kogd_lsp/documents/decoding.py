@@ -1,4 +1,4 @@
-"""From a file's bytes to its text: the one reader for completion, context, refactors and settings."""
+"""Decodes a file's bytes to text, for completion, context, refactoring and settings alike."""
 
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ def decode_text(data: bytes) -> str | None:
 
 
 def _sample(data: bytes) -> bytes:
-    """What chardet is shown: a coding line, and the words that are not ASCII.
+    """The bytes to give chardet: any coding line, and the words that are not ASCII.
 
     Its statistics are made for prose. Given a whole source file, it takes the English of the code for the file's
     language, and reads a Chinese or Russian comment as Latin-1. It also takes terminal escapes for signs of a binary.

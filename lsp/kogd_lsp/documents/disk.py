@@ -1,6 +1,7 @@
-"""Reading files that may be anything: missing, huge, a pipe, or changed a moment ago.
+"""Reads files defensively: a path may be missing, huge, a pipe, or changed a moment ago.
 
-Paths in this package are strings with forward slashes, since `pathlib` would cost more than the disk does.
+Here, in the exclusions and in the workspace index, paths are strings with forward slashes, since `pathlib` would cost
+more than the disk access does.
 """
 # ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH116, PTH123, PTH208
 
@@ -27,7 +28,7 @@ class TooLargeError(OSError):
 def read_bytes(path: os.PathLike[str] | str, limit_bytes: int) -> bytes:
     """Raises `OSError`, also for what is not a regular file within the limit."""
     status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait forever
         raise NotRegularError(0, "it is not a regular file")
     if status.st_size <= limit_bytes:
         with open(path, "rb") as file:
@@ -37,7 +38,7 @@ def read_bytes(path: os.PathLike[str] | str, limit_bytes: int) -> bytes:
 
 
 def stamp(path: str) -> Stamp:
-    """Changes when the file or folder does. None if it is gone, or so new that another change might not show."""
+    """A value that changes with the file or folder. None if it is missing, or too recent for its time to be trusted."""
     try:
         status = os.stat(path)
     except OSError:

@@ -40,7 +40,7 @@ class Document:
         return line[len(line.rstrip("\r\n")) :] or "\n"
 
     def position(self, line: int, units: int, encoding: str) -> Position:
-        """Reads an editor's position. One past the end of its line or of the file means that end."""
+        """Converts an LSP position, whose column counts code units. Positions past an end are clamped to it."""
         if line >= len(self.lines):
             return self.end
         head = self.line(line)[:units]
@@ -72,7 +72,7 @@ class Document:
 
 
 def plain(text: str) -> str:
-    """The text as models and parsers take it: LF line ends, no byte-order mark, and valid as UTF-8."""
+    """Normalizes text for models and parsers: LF line ends, no byte-order mark, and no lone surrogates."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text.removeprefix("\ufeff"))

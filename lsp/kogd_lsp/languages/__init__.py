@@ -22,7 +22,7 @@ LANGUAGES: tuple[Language, ...] = tuple(
 
 
 def language_for(path: str, identifier: str = "") -> Language:
-    """The editor's word comes first: an unsaved buffer has no extension, and a user may have overridden it."""
+    """The editor's language identifier wins: an unsaved buffer has no extension, and a user may have overridden it."""
     extension = PurePosixPath(path).suffix.lower()
     named = (language for language in (*LANGUAGES, PROSE) if identifier in language.identifiers)
     by_extension = (language for language in (*LANGUAGES, PROSE) if extension in language.extensions)

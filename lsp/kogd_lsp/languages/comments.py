@@ -13,7 +13,7 @@ from kogd_lsp.languages.queries import captures_at
 
 
 def enclosing_text(language: Language, node: Node | None) -> Node | None:
-    """The string or comment that a node is, or whose text it is a part of."""
+    """The string or comment that a node is, or is part of the text of."""
     while node is not None and "content" in (captures := captures_at(language, node)):
         node = node.parent
     return node if node is not None and ("string" in captures or "comment" in captures) else None

@@ -88,7 +88,7 @@ def declaration_in(language: Language, statement: Node) -> Declaration:
 
 
 def declaration_of(language: Language, node: Node) -> Declaration | None:
-    """For a function, type or table at any depth. None if nothing gives it a name, as with a callback."""
+    """Describes a function, type or table at any depth. None if it has no name, as with a callback."""
     kind, captures = kind_of(language, node), captures_at(language, node)
     if "specifier" in captures and node.child_by_field_name("body") is None:
         return None

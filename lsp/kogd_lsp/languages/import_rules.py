@@ -1,4 +1,4 @@
-"""How a language says where its imports lead. `workspace.resolution` then finds the files."""
+"""Describes how a language's imports map to paths. `context.workspace.resolution` then finds the files."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -37,18 +37,18 @@ class ImportRules:
     first_line: re.Pattern[str] = NEVER  # a cheap test that the first line of every import passes
     statement: re.Pattern[str] = NEVER  # may run on over the lines below
     read: Callable[[re.Match[str]], Iterable[Import]] = lambda _: ()  # is given a match of `statement`
-    passes_on: re.Pattern[str] = NEVER  # is found in the path of a file whose own imports are followed too
-    redundant: re.Pattern[str] = NEVER  # what an imported path means the same without
-    works_unnamed: re.Pattern[str] = NEVER  # is found in `origin::name` if code may need that import and not name it
+    passes_on: re.Pattern[str] = NEVER  # matches the path of a file that re-exports, so its imports are followed too
+    redundant: re.Pattern[str] = NEVER  # the parts of an imported path that make no difference
+    works_unnamed: re.Pattern[str] = NEVER  # matches `origin::name` of an import that code needs without naming it
 
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root
-    has_own_folder: bool = False  # the folder that is named after the importing file is one
-    package_marker: str = ""  # a folder that holds this file is none
+    has_own_folder: bool = False  # a folder named after the importing file is a root too
+    package_marker: str = ""  # a folder that holds this file is not a root
 
     # For imports of a whole folder.
     package_file: re.Pattern[str] = NEVER  # matches the whole name of each of its files
     is_named_after_use: bool = False  # a file counts only if the importing file has its name as a word
-    sibling_roots: tuple[tuple[str, str], ...] = ()  # a package under the first goes on under the second
+    sibling_roots: tuple[tuple[str, str], ...] = ()  # pairs of roots that share their packages
     manifest: str = ""  # the file at the top of a module
     module_name: re.Pattern[str] = NEVER  # its first group is the module's name in that file

@@ -36,7 +36,7 @@ class ImportedName(NamedTuple):
 
 
 def imported_names(language: Language, source: bytes, statement: Node) -> Iterator[ImportedName]:
-    """None for an import of everything, such as an `#include`."""
+    """The names that a statement binds. A wildcard import or an `#include` yields none."""
     found = captures_in(language, statement, "bound", "bound.path", "module", "prefix")
     paths = set(found["bound.path"])
     prefixes = {each.parent: each for each in found["prefix"]}

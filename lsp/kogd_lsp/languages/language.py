@@ -39,12 +39,12 @@ class Language:
     # For tree-sitter.
     folder: str = ""  # the one that holds its queries, if that is not named after the language
     grammar: str = ""  # as `module:function`
-    misparsed: re.Pattern[bytes] | None = None  # in another file, what a match has after its first group is blanked out
+    misparsed: re.Pattern[bytes] | None = None  # for summaries: all of a match after group 1 is blanked out
 
     # For the context.
     elided_body: str = "{ ... }"
     import_rules: ImportRules = field(default_factory=ImportRules)
-    defined_name: re.Pattern[str] = _DEFINED_NAME  # its last group is a top-level name; the edited file is not parsed
+    defined_name: re.Pattern[str] = _DEFINED_NAME  # finds top-level names without parsing, as its last group
 
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.
@@ -52,14 +52,14 @@ class Language:
     # For the scanner.
     line_comment: str = ""
     quotes: tuple[Quote, ...] = ()
-    opaque: str = ""  # a token that may hold brackets and quotes
+    opaque: str = ""  # a pattern for tokens whose brackets and quotes do not count
     brackets: dict[str, str] = field(default_factory=BRACKETS.copy)
     multiline_brackets: bool = True
     opens_block: re.Pattern[str] = NEVER  # a line after which deeper lines are a block
 
     # For the stop rule. The first three are searched in a statement's code, the others matched at a line's start.
-    finished: re.Pattern[str] = ALWAYS  # it may end here
-    final: re.Pattern[str] = NEVER  # it must end here, so there is no need to wait for the next line,
+    finished: re.Pattern[str] = ALWAYS  # the statement may end here
+    final: re.Pattern[str] = NEVER  # the statement ends here, whatever the next line holds,
     branching: re.Pattern[str] = re.compile(r"^(?:if|else|try|do)\b")  # unless it can take another branch
     continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
     outdented: re.Pattern[str] = re.compile(r"(?:case|default)\b")  # may stand left of its block

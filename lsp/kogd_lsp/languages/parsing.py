@@ -1,4 +1,4 @@
-"""The tree-sitter grammars, behind limits that keep odd text from stalling or crashing the process."""
+"""Parses with tree-sitter, within limits that keep pathological text from stalling or crashing the process."""
 
 import re
 import time
@@ -48,7 +48,7 @@ def parse(
 def block_kind(language: Language, header: str, closer: str) -> BlockKind:
     """What a header such as `class Stack {` opens.
 
-    It is parsed alone and closed at once, since the unfinished file round it often has no usable tree.
+    It is parsed alone and closed at once, since the unfinished file around it often has no usable tree.
     """
     source = f"{header} {closer or language.elided_body}".encode()
     tree = parse(language, source + b";" * (closer == "}"))
@@ -63,7 +63,7 @@ def block_kind(language: Language, header: str, closer: str) -> BlockKind:
 
 
 def children(parent: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
-    """The named ones, one at a time, since making the list of a long file's would hold up the other threads."""
+    """Yields the named children one at a time, since building a long file's list would block other threads."""
     cursor = parent.walk()
     more = cursor.goto_first_child()
     while more:

@@ -34,9 +34,9 @@ def query(language: Language, *names: str) -> tree_sitter.Query:
 
 
 def captures_at(language: Language, node: tree_sitter.Node) -> Captures:
-    """Of the patterns for definitions, imports and comments that start at this very node.
+    """The captures of the definition, import and comment patterns that start exactly at this node.
 
-    Asking about one node at a time lets a reader skip the bodies of functions, and let other threads run in between.
+    Querying one node at a time lets a caller skip function bodies, and lets other threads run in between.
     """
     cursor = tree_sitter.QueryCursor(query(language, *_STRUCTURE))
     cursor.set_max_start_depth(0)
@@ -72,7 +72,7 @@ def _errors(language: Language) -> tree_sitter.Query:
 
 @cache
 def _only(language: Language, names: tuple[str, ...]) -> tree_sitter.Query:
-    """Making a `Node` for every other capture would take longer than the search. Predicates need those named `_...`."""
+    """The query with only these captures and the `_helpers` of predicates, since making nodes for the rest is slow."""
     whole = query(language, *_STRUCTURE)
     part = whole.copy()
     for name in map(whole.capture_name, range(whole.capture_count)):

@@ -18,7 +18,7 @@ _MISMATCH_REACH = 4  # how many unclosed brackets one closer may close on its wa
 
 
 class Frame(NamedTuple):
-    """Something that is open."""
+    """An open bracket, quote or indented block."""
 
     closer: str  # empty for a block that ends by indentation
     indent: int  # of the statement that opened it
@@ -46,6 +46,8 @@ class State(NamedTuple):
 
 
 class Closing(NamedTuple):
+    """Where a frame was closed in a line."""
+
     start: int
     end: int
     depth: int  # frames left open after it
@@ -170,7 +172,7 @@ class Scanner:
         return State(frames, indent, code)
 
     def recover(self, state: State, line: str) -> State:
-        """Forgets brackets that a half-typed statement left open, once a new one starts no deeper than it."""
+        """Drops brackets left open by a half-typed statement, once a new statement starts at its indent or less."""
         frames = state.frames
         if not frames or not frames[-1].closer or not line.lstrip()[:1].isalpha():
             return state

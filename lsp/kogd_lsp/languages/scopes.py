@@ -6,7 +6,7 @@ All that differs between languages is in their `locals.scm`, which uses these ca
     @scope.function    a function
     @scope.class       a class whose members its methods can name directly, as in Java
     @scope.members     a class or table whose members are reached only through an object, as in Python
-    @outside           code that is evaluated in the scope round its own, such as a Python default value
+    @outside           code that is evaluated in the scope around its own, such as a Python default value
     @binding           a name or a pattern, bound in the innermost scope
     @binding.outer     the name of a function or class, bound outside the scope that its parent opens
     @binding.hoisted   bound in the innermost function, as by JavaScript's `var`
@@ -97,13 +97,13 @@ class ScopeTree:
             scope = scope.parent
         return scope
 
-    def scope_round(self, node: Node) -> Scope:
-        """The scope in which a statement stands, even if the statement opens one."""
+    def enclosing_scope(self, node: Node) -> Scope:
+        """The scope that contains a statement, not the one that the statement itself opens."""
         scope = self.scope_of(node)
         return scope.parent if scope.parent is not None and scope.node == node else scope
 
     def lookup(self, name: str, scope: Scope, offset: int) -> NameBinding | None:
-        """What a plain name means at an offset in a scope. None if this text does not bind it there."""
+        """The binding of an unqualified name at an offset in a scope. None if this text does not bind it there."""
         current: Scope | None = scope
         is_direct = True
         while current is not None:
@@ -118,7 +118,7 @@ class ScopeTree:
         return None
 
     def resolve(self, reference: NameReference) -> NameBinding | None:
-        """None for a member too, since what that means depends on a type."""
+        """The binding of a reference. Always None for a member, since that would need type inference."""
         if reference.owner is not None:
             return None
         scope = self.scope_of(reference.node)
@@ -135,7 +135,7 @@ class ScopeTree:
         ]
 
     def declared(self, start: int, end: int) -> list[NameBinding]:
-        """What the statements in a span bind for the code round them."""
+        """What the statements in a span bind for the code around them."""
         return [each for each in self.bindings(start, end) if not self._is_local(each, start, end)]
 
     def _is_local(self, binding: NameBinding, start: int, end: int) -> bool:

@@ -1,4 +1,4 @@
-"""Works through the chosen definitions, file by file, and gathers what should change."""
+"""Runs `kogd refactor` over the target definitions, file by file, and collects the changes into a proposal."""
 
 import itertools
 import os
@@ -13,13 +13,13 @@ from kogd_lsp.languages import Language
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.previews import Proposal
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.model_client import rewrite_definition
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
 from kogd_lsp.refactor.rewrite.references import BreakingChange, SearchedFile, saved_texts, stale_uses
 from kogd_lsp.refactor.source import Definition
-from kogd_lsp.refactor.targets.files import SavedFile, shown
-from kogd_lsp.refactor.targets.selection import TargetFile, TargetSelection
+from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 
 MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
 
@@ -27,10 +27,10 @@ Verdict = Literal["yes", "no", "quit"]
 
 
 class Reviewer(Protocol):
-    asks: bool  # whether each change needs their yes
+    asks: bool  # whether each change needs the user's approval
 
     def begin(self, label: str) -> None:
-        """A definition goes to the model."""
+        """Called when a definition is sent to the model."""
 
     def decide(self, label: str, change: FileChange) -> Verdict: ...
 
@@ -66,7 +66,7 @@ class BatchRefactor:
         )
 
     async def _rewrite_file(self, chosen: TargetFile, reads_others: bool) -> bool:
-        """False if the person has had enough."""
+        """Returns False if the user has chosen to quit."""
         file = chosen.file
         draft = Draft(chosen.language, file.text)
         definitions = chosen.definitions(draft.source)
@@ -108,7 +108,7 @@ class BatchRefactor:
 
 
 async def _related(chosen: TargetFile, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:
-    """Chosen once for the file, so that its requests begin alike."""
+    """The context from other files. It is chosen once for each file, so that its requests share a prefix."""
     workspace, path = chosen.workspace, chosen.file.path
     workspace.opened(path, draft.document, chosen.language)
     await workspace.settled()

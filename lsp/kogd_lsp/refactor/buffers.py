@@ -123,7 +123,7 @@ async def _rewrite_definitions(
 async def _rewrite_lines(
     client: DaemonClient, draft: Draft, buffer: Buffer, first: int, last: int, instruction: str
 ) -> Outcome:
-    """A selection stands for its whole lines. Only those change, and imports may be added."""
+    """Rewrites a selection, extended to whole lines. Only those lines change, although imports may be added."""
     source = draft.source
     first, last = source.line_start(first) + len(source.indent_at(first)), source.line_end(last)
     original = Block.cut(source, first, last)

@@ -1,4 +1,4 @@
-"""Changes to a plain text, and how they carry over to that text with its own line ends."""
+"""Edits to a normalized text, and their conversion to line edits that keep the document's own line ends."""
 
 import difflib
 from collections.abc import Iterable

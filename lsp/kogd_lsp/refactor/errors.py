@@ -2,4 +2,4 @@
 
 
 class RefusalError(Exception):
-    """One line that names the cause and the cure."""
+    """One line that names the cause and the fix."""

@@ -1,4 +1,4 @@
-"""Takes names and code apart, in the same way for every language."""
+"""Splits qualified names and code into their parts, in the same way forevery language."""
 
 import re
 
@@ -7,7 +7,7 @@ _TYPE_ARGUMENTS = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
 
 def name_parts(name: str) -> tuple[str, ...]:
-    """`Stack<T>::push`, `M:push` and `Stack.prototype.push` all come apart in the same way."""
+    """Splits a qualified name such as `Stack<T>::push`, `M:push` or `Stack.prototype.push` into its names."""
     qualifier, *operator = re.split(r"\b(operator\b.*)", name, maxsplit=1, flags=re.DOTALL)
     while (shorter := _TYPE_ARGUMENTS.sub("", qualifier)) != qualifier:
         qualifier = shorter

@@ -1,4 +1,4 @@
-"""Moves code between its place in a file and the left margin, where models read and write it."""
+"""Dedents code for the model, and reindents its answer to fit the file."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ _OPENS_BLOCK = re.compile(r"[:{]\s*(?:(?:#|//).*)?$")
 
 @dataclass(frozen=True)
 class Block:
-    lines: list[str]  # as they stand in their text
+    lines: list[str]  # with their original indentation
     indent: str
     literal: frozenset[int] = frozenset()  # rows that begin inside a string, where every blank is data
 
@@ -37,25 +37,25 @@ class Block:
 
     @cached_property
     def step(self) -> str:
-        """One level of indentation. Empty if there is none to see."""
+        """One level of indentation. Empty if the block has no indented line."""
         margins = list(self._margins())
         # A line that continues a statement may be indented by any amount, unlike the first of a block.
         first = next((margin for above, margin in margins if _OPENS_BLOCK.search(above)), None)
         return first or min((margin for _, margin in margins), key=len, default="")
 
     def fitted(self, indent: str, step: str = "", original: "Block | None" = None) -> str:
-        """The text for a place at this indent, from its first character."""
+        """The text reindented to `indent`, without the indentation of its first line."""
         return "\n".join(self.fitted_lines(indent, step, original)).lstrip(" \t")
 
     def fitted_lines(self, indent: str, step: str, original: "Block | None") -> list[str]:
-        """A line that `original` has stays as it was, to the byte."""
+        """The lines reindented. Any line that is unchanged from `original` keeps its exact bytes."""
         own_step = self.step
         flat = [
             _restep(line, own_step, step) if step and own_step and row not in self.literal else line
             for row, line in enumerate(self.flat)
         ]
         lines = self._indented(flat, indent)
-        # Most code comes back from the margin as it was, and comparing lines is slow.
+        # Diffing lines is slow, so skip it when dedenting and reindenting would lose nothing.
         if original is not None and (flat != self.flat or original.lines != original._indented(original.flat, indent)):
             for old, new, size in difflib.SequenceMatcher(None, original.flat, flat, False).get_matching_blocks():
                 for offset in range(size):
@@ -67,7 +67,7 @@ class Block:
         return [indent + line if line and row not in self.literal else line for row, line in enumerate(flat)]
 
     def _margins(self) -> Iterator[tuple[str, str]]:
-        """The blanks before each indented line of code, after the line above it."""
+        """For each indented line of code, the line of code above it and its own indentation."""
         above = ""
         for row, line in enumerate(self.flat):
             code = line.lstrip(" \t")

@@ -1,4 +1,4 @@
-"""A parsed text and the definitions in it. Offsets count bytes of UTF-8, with LF line ends."""
+"""A parsed text and the definitions in it. Offsets are in bytes of UTF-8, and line ends are LF."""
 
 import re
 from bisect import bisect_left
@@ -64,7 +64,7 @@ class Definition:
 
     @property
     def lineage(self) -> list["Definition"]:
-        """Itself, then what holds it."""
+        """This definition, then the ones that enclose it, innermost first."""
         return [self, *(self.parent.lineage if self.parent else ())]
 
     def holds(self, other: "Definition") -> bool:
@@ -87,7 +87,7 @@ class Source:
         return is_a(self.language, node, *kinds)
 
     def all_of(self, kind: str) -> list[Node]:
-        """Of the kinds in `_KINDS`, which one pass finds together."""
+        """Every node of one of the kinds in `_KINDS`, all of which are found in a single pass."""
         return self._found[kind]
 
     @cached_property
@@ -112,7 +112,7 @@ class Source:
 
     @cached_property
     def unbound_names(self) -> frozenset[str]:
-        """Those that the text uses and does not bind: built in, or from a header, a package or a wildcard import."""
+        """Names that the text uses but does not bind: builtins, or those from a header, package or wildcard import."""
         plain = (each for each in self.scopes.references(0, len(self.text)) if each.owner is None)
         return frozenset(each.name for each in plain if self.scopes.resolve(each) is None)
 
@@ -142,7 +142,7 @@ class Source:
 
     @cached_property
     def long_strings(self) -> list[Node]:
-        """Those of several lines, in which every blank is data. A docstring is indented as code is."""
+        """Multi-line strings, whose whitespace is data. Docstrings are left out, since they are indented like code."""
         return [
             string
             for string in self.all_of("string")
@@ -186,11 +186,11 @@ class Source:
         return not self.text[self.line_start(offset) : offset].strip()
 
     def end_of(self, node: Node) -> int:
-        """Some nodes take in the line end that follows them."""
+        """A node's end without trailing whitespace, since some nodes include the line end after them."""
         return node.start_byte + len(self.text[node.start_byte : node.end_byte].rstrip())
 
     def error_count(self, node: Node | None = None) -> int:
-        """How many places do not parse."""
+        """The number of syntax errors in a node, or in the whole text."""
         node = node or self.root
         return max(count_errors(self.language, node), 1) if node.has_error else 0
 
@@ -230,7 +230,7 @@ class Source:
         return next((each for each in reversed(near) if each.start <= offset <= each.end), near[-1] if near else None)
 
     def units(self) -> list[Definition]:
-        """What a whole file is rewritten by: its outermost functions, and the classes that have no methods."""
+        """The definitions to rewrite for a whole file: its outermost functions, and the classes without methods."""
         with_members = {holder for each in self.definitions if each.kind == "function" for holder in each.lineage[1:]}
         return outermost(
             [
@@ -241,7 +241,7 @@ class Source:
         )
 
     def span(self, statement: Node) -> tuple[int, int]:
-        """A statement with the comments and decorators that lead into it."""
+        """The range of a statement together with its leading comments and decorators."""
         start, end = statement.start_byte, self.end_of(statement)
         is_indented = self.language.has_indented_blocks
         end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
@@ -254,7 +254,7 @@ class Source:
         return start, end
 
     def _lead_before(self, offset: int) -> Node | None:
-        """The decorator, or the comment on lines of its own, that leads into an offset."""
+        """The decorator, or the comment on lines of its own, that directly precedes an offset."""
         node = self._trivia_before(offset)
         if node is not None and self.is_a(node, "comment") and self.starts_line(node.start_byte):
             is_adjacent = self.text.count(b"\n", self.end_of(node), offset) < 2
@@ -297,7 +297,7 @@ def contains(node: Node, offset: int) -> bool:
 
 
 def outermost(definitions: list[Definition]) -> list[Definition]:
-    """In the order of the text, without those that another one holds."""
+    """The definitions that are not nested in another of them, in text order."""
     kept: list[Definition] = []
     for each in sorted(definitions, key=lambda each: (each.start, -each.end)):
         if not kept or each.start >= kept[-1].end:

@@ -1,4 +1,4 @@
-"""The messages that the server takes and sends. docs/reference/lsp.md describes them for authors of clients."""
+"""The language server's LSP handlers. The docs describe these messages for the authors of editor clients."""
 
 import asyncio
 import contextlib
@@ -111,7 +111,7 @@ class _Server:
             self._completer.closed(source)
 
     def _follow_settings(self) -> str | None:
-        """Puts new exclusions, or a new daemon, in force. Returns what is wrong with settings that may hide either."""
+        """Applies changed exclusions or a changed daemon address. Returns the error if the settings are invalid."""
         if time.monotonic() < self._settings_until_s:
             return None
         try:

@@ -1,4 +1,4 @@
-"""The files that the editor has open, and positions in them as the editor counts."""
+"""The documents that the editor has open, and the conversion of LSP positions in them."""
 
 import asyncio
 import re
@@ -38,7 +38,7 @@ class Documents:
         await self._changed.wait()
 
     def items(self) -> list[types.TextDocumentItem]:
-        """What would open them all again."""
+        """The `didOpen` items that would reopen every document."""
         return [
             types.TextDocumentItem(uri, source.language_identifier, source.version, source.document.text)
             for uri, source in self._sources.items()

@@ -112,7 +112,7 @@ def _refusals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _reading(fields: str) -> Iterator[None]:
-    """pygls checks nothing in a request that is not LSP's own."""
+    """Reports malformed parameters, since pygls does not validate those of a custom request."""
     try:
         yield
     except (AttributeError, TypeError, ValueError):
@@ -141,7 +141,7 @@ def _stale_uses(source: SourceFile, text: str, outcome: Outcome) -> list[str]:
 
 
 def _joined(edits: list[LineEdit]) -> list[LineEdit]:
-    """Editors differ on edits that touch."""
+    """Merges adjacent edits, which editors would otherwise apply in different ways."""
     joined: list[LineEdit] = []
     for edit in edits:
         if joined and joined[-1].stop == edit.first:

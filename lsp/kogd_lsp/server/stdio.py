@@ -37,7 +37,7 @@ class StdioServer(LanguageServer):
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """pygls would open a pop-up each time, with a message that may quote the user's text."""
-        if source is not FeatureRequestError:  # which has had its answer
+        if source is not FeatureRequestError:  # that one already got an error response
             self._on_fault("the language server could not handle a message; restart it, and report it if that recurs")
 
 
@@ -64,8 +64,8 @@ class _RejectedRequest:
 
 
 class _QuickProtocol(LanguageServerProtocol):
-    """pygls tells a message's kind through run-time protocols, which takes longer than to answer from memory. It also
-    leaves some requests unanswered, for which an editor would wait for ever."""
+    """Replaces pygls's dispatch, whose run-time protocol checks take longer than a cache hit. That dispatch also leaves
+    some requests unanswered, for which an editor would wait forever."""
 
     def structure_message(self, data: dict[str, Any]) -> Any:
         if "jsonrpc" not in data:

@@ -1,1 +1,1 @@
-"""`kogd why`: `report` puts the journal into words, and `link` carries them from a language server to a terminal."""
+"""`kogd why`: `report` formats the request log, and `link` carries the report from a language server to a terminal."""

@@ -1,7 +1,7 @@
-"""Lets the user's own terminal ask a running language server for its report, which holds source text.
+"""Lets the user's own terminal ask a running language server for its report, which contains source text.
 
-Each server listens on the loopback interface, which every platform has, and leaves a card in a folder that only the
-user can read. The card holds the port and a random password. It counts for as long as the server holds its lock.
+Each server listens on the loopback interface, which every platform has. It writes its port and a random password to an
+endpoint file that only the user can read. The file is valid for as long as the server holds its lock.
 """
 
 import asyncio
@@ -89,7 +89,7 @@ async def _ask(path: Path, count: int, full: bool) -> WhyReply | None:
 
 
 def _live_endpoints(folder: Path) -> list[Path]:
-    """Removes those of servers that were killed, whose ports may be other programs' by now."""
+    """Also deletes the files of servers that were killed, whose ports may belong to other programs by now."""
     live = []
     for path in sorted(folder.glob(f"{_host()}-*.json")):
         try:
@@ -113,5 +113,5 @@ def _remove(endpoint: Path) -> None:
 
 
 def _host() -> str:
-    """A home folder may be shared by several machines."""
+    """A hash of the host's name, since several machines may share a home folder."""
     return hashlib.sha256(os.fsencode(socket.gethostname())).hexdigest()[:8]

@@ -1,4 +1,4 @@
-"""The journal in words. Text from files and models is shown, never obeyed: its control characters are escaped."""
+"""Formats the request log. Control characters in text from files and models are escaped."""
 
 import time
 from collections.abc import Iterator
@@ -130,5 +130,5 @@ def _row(name: str, *lines: str) -> Iterator[str]:
 
 
 def _one_line(text: str) -> str:
-    """A file's name may hold a line end, and must not pass for a line of the report."""
+    """Escapes line ends, so that a file's name cannot fake a line of the report."""
     return text.replace("\n", "\\n")

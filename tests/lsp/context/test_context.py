@@ -1,3 +1,4 @@
+import sys
 import argparse
 import ast
 import random
@@ -76,12 +77,10 @@ FILES = {
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch, request):
+def patience(monkeypatch):
     """What is found must not depend on the speed of the machine."""
-    parse, factor = parsing.parse, 1 if "odd_text" in request.node.name else 10
-    monkeypatch.setattr(
-        parsing, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * factor)
-    )
+    parse = parsing.parse
+    monkeypatch.setattr(parsing, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * 10))
 
 
 class SourceFile:
@@ -283,12 +282,20 @@ def test_the_signatures_of_a_real_module_are_those_that_its_parser_finds():
 
 
 @pytest.mark.parametrize("extension", [*FILES, "txt"])
-def test_odd_text_costs_no_more_in_a_huge_file_than_in_a_long_one(extension):
-    def cost_s(unit, characters):
+def test_odd_text_costs_no_more_in_a_huge_file_than_in_a_long_one(extension, monkeypatch):
+    """Work is counted as bytes given to the parser and as calls made, of which scanning a line takes at least one."""
+    monkeypatch.setattr(outline, "SCOPE_LINES", 1000)  # so that both files are longer than the search for scopes
+
+    def work(unit, characters):
         source = SourceFile(f"a.{extension}", unit * (characters // len(unit)) + "\n  a")
-        started_s = time.thread_time()
-        context_of(source, len(source.document.lines) - 1, budget_bytes=20_000)
-        return time.thread_time() - started_s
+        parsed, calls = [], []
+        monkeypatch.setattr(parsing, "parse", lambda language, text, deadline_s: parsed.append(text))
+        sys.setprofile(lambda frame, event, argument: calls.append(event))
+        try:
+            source.window.context(source.document, source.document.end, 20_000)
+        finally:
+            sys.setprofile(None)
+        return sum(map(len, parsed)), len(calls)
 
     for unit in [
         "a=[1,2];",
@@ -301,7 +308,9 @@ def test_odd_text_costs_no_more_in_a_huge_file_than_in_a_long_one(extension):
         "/*\n",
         "a " * 900 + "\n",
     ]:
-        assert cost_s(unit, 200_000) < 3 * cost_s(unit, 50_000) + 0.05, unit
+        long_bytes, long_calls = work(unit, 50_000)
+        huge_bytes, huge_calls = work(unit, 200_000)
+        assert huge_bytes <= 1.1 * long_bytes and huge_calls <= 1.1 * long_calls, unit, 50_000) + 0.05, unit
 
 
 def test_a_cut_in_a_long_line_never_leaves_a_piece_of_a_credential():

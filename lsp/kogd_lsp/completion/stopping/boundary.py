@@ -1,4 +1,4 @@
-"""Reads the model's text a line at a time, and says as early as it can where the suggestion ends."""
+"""Scans the model's text line by line, and decides as early as possible where the suggestion ends."""
 
 import re
 
@@ -16,22 +16,22 @@ _FIRST_TOKEN = re.compile(r"\w+\W|[^\w<]|<.", re.DOTALL)  # enough of a line to 
 
 
 class BoundaryDetector:
-    """Whatever is decided from the start of a line would also be decided from the whole line."""
+    """A decision made from the start of a line always equals the one that the whole line would give."""
 
     def __init__(self, cursor: CursorSurroundings, opening: str, *, is_fenced: bool) -> None:
-        """`opening` is the text so far, up to at least its first visible character. `feed("")` judges it."""
+        """`opening` is the text so far, which includes a visible character. Call `feed("")` to process it."""
         self._cursor, self._language, self._scanner = cursor, cursor.language, cursor.onward_scanner
         self._is_fenced = is_fenced
         typed, above = cursor.typed, cursor.above
         self._reindenter = Reindenter(cursor, opening)
         self._pending = typed + self._reindenter.opening  # the line that is arriving
-        self._line_goes_on = False  # its start has been judged, and does not end the suggestion
+        self._line_goes_on = False  # the pending line's start was checked, and does not end the suggestion
         self._text = ""  # the lines before it; the offsets below count in this text
         self._content_end = 0  # after the last line that belongs to the suggestion
-        self._code_end = 0  # the same, but for comments that lead up to a statement still to come
+        self._code_end = 0  # the same, without comments that lead up to a later statement
         self._whole_ends = [0]  # after each statement that is known to be whole
         self._first_closer: int | None = None  # where the model first closed what the rest of the line closes
-        self._echo_after: int | None = None  # the content's end before a line that may begin a copy of the text below
+        self._echo_after: int | None = None  # the end before a line that may start a copy of the text below
         self._after_blank = False
         self._loops = LoopDetector()
 
@@ -60,12 +60,12 @@ class BoundaryDetector:
         return self._watch(self._reindented(self._pending))
 
     def finish(self, reason: StopReason) -> Suggestion:
-        """The text has come to its own end."""
+        """Called when the model has ended its text."""
         line = self._reindented(self._pending)
         return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), reason)
 
     def interrupt(self, reason: StopReason) -> Suggestion:
-        """The whole statements so far. Changes nothing."""
+        """The complete statements so far. This changes no state."""
         if (end := self._loops.first_copy_end(cut_off=True)) is not None:
             return self._suggest_up_to(end, StopReason.LOOP)
         return self._suggest(self._whole_ends[-1], reason)
@@ -83,7 +83,7 @@ class BoundaryDetector:
         return self._suggest(self._whole_ends[-1], StopReason.LOOP) if self._loops.loops_inline(written) else None
 
     def _fills_line(self) -> bool:
-        """A model that sees the text below may rightly stop after one line of a longer statement."""
+        """Whether the text completes just the cursor's line, as is right when the rest of the statement is below."""
         if "\n" in self._text[: self._content_end]:
             return False
         if not self._has_open_brackets():
@@ -174,7 +174,7 @@ class BoundaryDetector:
         return None
 
     def _retypes_below(self, line: str) -> bool:
-        """After a line such as `@Test` or `try:`, only the next one tells a copy from a new statement."""
+        """Whether the model is copying the text below. After a line such as `try:`, only the next line can tell."""
         next_line = self._scope.next_line
         if self._echo_after is not None:
             if f"\n{next_line}{line}\n" in f"{self._cursor.after}\n":
@@ -191,11 +191,11 @@ class BoundaryDetector:
         return self._suggest(self._code_end, StopReason.STATEMENT) if self._code_end and not self._runs_on else None
 
     def _is_stray_fence(self, line: str) -> bool:
-        """Without a grammar, an indented one may be part of some text, as in a YAML value."""
+        """Whether a fence ends the code. Without a grammar, an indented one may be content, as in a YAML value."""
         return not self._language.prose and bool(self._language.grammar or self._is_fenced or line.startswith(FENCE))
 
     def _close(self, closing: Closing, offset: int) -> Suggestion | None:
-        """The model has closed something that was open at the cursor."""
+        """Handles a bracket, quote or block that was open at the cursor, and that the model has just closed."""
         scope, at = self._scope, offset + closing.start
         left_open = closing.depth_before > self._inherited
         if closing.depth <= scope.closed_below:
@@ -204,7 +204,7 @@ class BoundaryDetector:
             self._first_closer = at
             if not scope.rest_is_closers:
                 return self._suggest(at, StopReason.CLOSER)
-        if closing.depth <= scope.depth_after_line:  # the brackets round the cursor have ended
+        if closing.depth <= scope.depth_after_line:  # the brackets around the cursor have ended
             self._scanner = self._cursor.scanner
         self._inherited = closing.depth
         self._leave_to(closing.depth)
@@ -237,7 +237,7 @@ class BoundaryDetector:
         return any(frame.closer for frame in self._state.frames[self._inherited :])
 
     def _in_list(self) -> bool:
-        """Whether the lines offered are items or prose between brackets or quotes, not statements."""
+        """Whether the suggested lines are items or text inside brackets or quotes, rather than statements."""
         return self._depth > 0 and not self._scope.frames[self._depth - 1].is_block
 
     def _is_finished(self) -> bool:
@@ -248,7 +248,7 @@ class BoundaryDetector:
         return self._is_finished() and bool(language.final.search(code)) and not language.branching.search(code)
 
     def _lacks_body(self) -> bool:
-        """Whether an indented block, which cannot be empty, has been given only comments."""
+        """Whether the model wrote only comments in an indented block, which needs a statement."""
         return self._runs_on and not self._code_end and self._state.opens_block and not self._state.frames[-1].closer
 
     def _suggest_all(self, reason: StopReason) -> Suggestion:

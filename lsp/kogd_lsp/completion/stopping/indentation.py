@@ -8,7 +8,7 @@ _TAB_COLUMNS = indent_width("\t")
 
 
 class Reindenter:
-    """Learns from the model's first indented line below the cursor how it indents, and treats the others alike."""
+    """Infers the model's indentation style from its first indented line, and converts every line to the file's."""
 
     def __init__(self, cursor: CursorSurroundings, output: str) -> None:
         self.opening = _without_extra_indent(cursor, output)
@@ -18,7 +18,7 @@ class Reindenter:
         self._has_learnt = False
 
     def reindented(self, line: str, state: State) -> str:
-        """The line, indented as the file is. `state` is that before it."""
+        """The line in the file's indentation style. `state` is the scanner's state before it."""
         if not self._has_learnt and line[:1].isspace() and line.strip():
             self._has_learnt = True
             self._learn(line, state)
@@ -27,7 +27,7 @@ class Reindenter:
 
     def _learn(self, line: str, state: State) -> None:
         due, width = self._due_indent(line, state), indent_width(line)
-        # Half the due width may also be a dedent by whole levels, unless a block has just been opened.
+        # Half the expected width could also be a dedent by whole levels, unless a block has just been opened.
         if due == 2 * width and line.startswith(" ") and (state.opens_block or width % _TAB_COLUMNS):
             self._spaces_per_tab = _TAB_COLUMNS // 2
         self._extra = self._converted(self._extra)
@@ -35,7 +35,7 @@ class Reindenter:
             self._extra = ""
 
     def _due_indent(self, line: str, state: State) -> int | None:
-        """None for a continuation line, which may stand anywhere."""
+        """The expected indent of a line. None for a continuation line, which may have any."""
         cursor, language = self._cursor, self._cursor.language
         if state.opens_block:
             step = _TAB_COLUMNS if cursor.indent_character == "\t" else self._step()
@@ -48,7 +48,7 @@ class Reindenter:
         return step if step > 0 else _TAB_COLUMNS
 
     def _converted(self, line: str) -> str:
-        """With the file's own character."""
+        """The line with its indentation in tabs or spaces, whichever the file uses."""
         cursor, code = self._cursor, line.lstrip(" \t")
         blanks = line[: len(line) - len(code)]
         if blanks.startswith(" ") and cursor.indent_character == "\t":
@@ -67,7 +67,7 @@ def _without_extra_indent(cursor: CursorSurroundings, output: str) -> str:
         return output
     deeper = indent_width(typed) - above.indent
     if above.opens_block:
-        # Where the file does not show its step, a doubled indent or one stray space still gives the model away.
+        # If the file's indent step is unknown, a doubled indent or one stray space still shows the mistake.
         is_stray = extra == typed or (extra == " " and deeper % 2 == 0)
         is_indented = deeper > 0 and (deeper >= cursor.indent_step if cursor.indent_step else is_stray)
     else:

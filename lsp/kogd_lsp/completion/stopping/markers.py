@@ -1,11 +1,11 @@
-"""Ends the text at a control marker that came spelled out, as from an upstream server that does not stop on it."""
+"""Ends the text at a special token that arrives as plain text, as from an upstream that does not stop on it."""
 
 import re
 
 from kogd_lsp.completion.stopping.surroundings import CursorSurroundings
 from kogd_lsp.languages.scanner import State
 
-# By shape, so that a new model's markers need no entry.
+# Matches the general form, so that a new model's tokens need no entry here.
 _MARKER = re.compile(r"<[|｜][\w▁]{3,40}[|｜]>|<(?:fim[_-][a-z]{3,6}|file_sep|end_of_turn|EOT|/s)>")
 _MAY_BECOME_MARKER = re.compile(r"<[|｜\w▁/-]{0,42}\Z")
 
@@ -38,11 +38,11 @@ class MarkerFilter:
         return text[:end]
 
     def _strikes_out(self, before: str) -> bool:
-        """One family's end marker is also a tag of HTML."""
+        """Whether `</s>`, which some models end with, closes an HTML `<s>` element here."""
         return any(re.search(r"<s[\s>]", line) for line in (before, *self._cursor.lines_above))
 
     def _is_quoted(self, before: str, after: str) -> bool:
-        """Code that is about markers has them in strings, and the model goes on to close the string."""
+        """Whether the marker is inside a string that the model also closes, as in code that handles such tokens."""
         if before.endswith(("'", "`")) and after.startswith(before[-1]):
             return True
         state = self._scanner.scan(State(), before).state

@@ -26,16 +26,15 @@ def reconciled(
     *,
     in_block: bool,
 ) -> Suggestion:
-    """`closer` is where the text first closes what the rest of the line closes. `in_block` says that the text is
-    made of the statements or items of such a bracket.
-    """
+    """`closer` is the offset at which the text first closes a bracket that the rest of the cursor's line also closes.
+    `in_block` says that the text consists of that bracket's statements or items."""
     rest, text = cursor.rest, written.rstrip()
     if (unfollowed := _unfollowed_closer(cursor, text[:closer])) is not None:
         closer = unfollowed
     if closer is not None:
         tail, closers = text[closer:], "".join(rest.split())
         may_replace = scope.rest_is_closers or _ONLY_CLOSERS.fullmatch(rest)
-        if tail != rest.lstrip() and may_replace and _contains_in_order(tail, closers):
+        if tail != rest.lstrip() and may_replace and contains_in_order(tail, closers):
             return ended(text, reason, replaces=len(rest))
         text = written[:closer]
     offered = _without_overlap(text, scope.rest_inside.strip())
@@ -53,9 +52,8 @@ def reconciled(
 
 
 def _unfollowed_closer(cursor: CursorSurroundings, text: str) -> int | None:
-    """Where the text writes the closer that follows the cursor, if the scanner does not follow its kind: a type's
-    `>`, a bracket inside a string or comment, or a single quote in a language without rules.
-    """
+    """The offset at which the text repeats the closer after the cursor, for closers that the scanner ignores: a type's
+    `>`, a bracket inside a string or comment, or a single quote in a language with no grammar."""
     mark, typed = cursor.rest[:1], cursor.typed
     if mark in ("'", "`") and not cursor.language.grammar and typed.count(mark) % 2:
         quote = re.search(rf"(?<![\\\s]){mark}(?!\w)", text)
@@ -71,7 +69,7 @@ def _unfollowed_closer(cursor: CursorSurroundings, text: str) -> int | None:
 
 
 def _without_overlap(text: str, following: str) -> str:
-    """Takes off the end of the text what stands after the cursor: all of it, or its first words or tags."""
+    """Removes from the end of the text what already follows the cursor: all of it, or its first words or tags."""
     written = text.rstrip()
     ends = [match.end() for match in _TOKEN.finditer(following[: len(written)])]
     for overlap in (following[:end] for end in reversed(ends)):
@@ -86,7 +84,7 @@ def _without_overlap(text: str, following: str) -> str:
 
 
 def _needs(text: str, overlap: str) -> bool:
-    """Whether the overlap closes the text's own element, type, or bracket in a string, which no scanner follows."""
+    """Whether the overlap closes an element, type argument or bracket that the text itself opened."""
     if tag := re.match(r"</([\w.:-]+)", overlap):
         return len(re.findall(rf"<{re.escape(tag[1])}[\s>]", text)) > text.count(f"</{tag[1]}>")
     pair = _PAIRS.get(overlap[0])
@@ -104,6 +102,6 @@ def _is_below(cursor: CursorSurroundings, text: str) -> bool:
     return starts_line or is_redundant_twice(lines[0])  # someone who began the line may want it twice
 
 
-def _contains_in_order(text: str, characters: str) -> bool:
+def contains_in_order(text: str, characters: str) -> bool:
     remaining = iter(text)
     return all(character in remaining for character in characters)

@@ -1,4 +1,4 @@
-"""Takes off what a model writes before it gets to the cursor: a Markdown fence, or an echo of the text above."""
+"""Strips what a model writes before the completion itself: a Markdown fence, or an echo of the text above."""
 
 import re
 from collections.abc import Iterator
@@ -18,15 +18,15 @@ _BARE_OPENER = re.compile(r"[\w.:!]+[(\[{]")
 
 
 class _TooEarlyError(Exception):
-    """The text so far may yet turn out either way."""
+    """More text is needed to decide."""
 
 
 class PreambleFilter:
-    """Holds the text until its start is settled, and from then on passes it through."""
+    """Buffers the text until any preamble is recognized and removed, then passes the rest through."""
 
     def __init__(self, cursor: CursorSurroundings) -> None:
         self.is_fenced = False
-        self.only_echoed = False  # nothing new is coming
+        self.only_echoed = False  # the model only repeated the text above
         self._cursor = cursor
         self._held: str | None = ""
         self._is_last = False
@@ -101,7 +101,7 @@ class PreambleFilter:
 
     @cached_property
     def _echoes_to_cursor(self) -> list[str]:
-        """The typed part of the line, alone and with lines above it. Items of a list may rightly come again."""
+        """The texts that count as an echo: the typed line, alone or with lines above it. A list item may repeat."""
         line = self._cursor.typed.lstrip()
         is_item = line.rstrip().endswith(",") and not self._cursor.scanner.scan(State(), line).state.frames
         is_distinctive = len(line) >= _SHORTEST_ECHO and any(map(str.isalpha, line)) and len(set(line)) > 1
@@ -140,7 +140,7 @@ class PreambleFilter:
         return is_redundant_twice(line) or self._cursor.scanner.comment.match(line.lstrip()) is not None
 
     def _after_copy(self, text: str, copy: str, indent: int) -> str | None:
-        """What follows at this indent if the text starts with the copy. A deeper line makes it a new statement."""
+        """If the text starts with `copy`, what follows at this indent. None if not, or if a deeper line follows."""
         if not self._starts(text, copy) or self._first_line(text[len(copy) :]).strip():
             return None
         rest = text[len(copy) :]
@@ -149,7 +149,7 @@ class PreambleFilter:
 
 
 def _last_lines(lines: list[str], indent: int) -> Iterator[list[str]]:
-    """Ever longer runs of the last lines. One that starts deeper than the cursor is not being repeated there."""
+    """Ever longer runs of the last lines, skipping those that start deeper than the cursor."""
     for start in reversed(range(max(len(lines) - _ECHO_LINES, 0), len(lines))):
         if indent_width(lines[start]) <= indent and (is_redundant_twice(lines[start]) or not is_data_row(lines[start])):
             yield lines[start:]

@@ -1,12 +1,12 @@
-"""Tells a model that loops from code that rightly says the same thing several times."""
+"""Detects a model that is stuck in a loop, as distinct from code that legitimately repeats itself."""
 
 import re
 
 _LONGEST_UNIT_LINES = 32
 _FEWEST_COPIES = 3
 _LOOP_LINES = 9  # eight equal steps are still an unrolled loop
-_LOOP_ROWS = 33  # and tables have longer runs
-_INLINE_CHARACTERS = 192  # longer than a ruler
+_LOOP_ROWS = 33  # tables of data have longer runs
+_INLINE_CHARACTERS = 192  # longer than a separator line of dashes
 _INLINE_UNIT_CHARACTERS = 64
 
 _DECLARES = re.compile(
@@ -20,22 +20,22 @@ _COMMON_OPENING = re.compile(r"@.*|#\[.*|/\*+|template\b.*>|\w* ?[:{]")
 
 
 def is_data_row(line: str) -> bool:
-    """Data, where equal lines are usual."""
+    """Whether the line looks like a row of data, where equal lines are common."""
     return line.rstrip().endswith(",") or not any(map(str.isalpha, line))
 
 
 def is_nameless(line: str) -> bool:
-    """Only numbers and constants, as in a matrix. An argument or a member is seldom wanted twice in a row."""
+    """Whether the line holds only numbers and constants, as in a matrix. Such lines may well repeat."""
     return _NAME.search(line) is None
 
 
 def opens_many_statements(line: str) -> bool:
-    """A decorator, an attribute or a bare keyword, which neighbouring statements often share."""
+    """Whether the line is a decorator, an attribute or a bare keyword, which neighbouring statements often share."""
     return _COMMON_OPENING.fullmatch(line.strip()) is not None
 
 
 def is_redundant_twice(line: str) -> bool:
-    """A second call or `n += 1` does something. A second import, declaration, key or `n = 0` does not."""
+    """Whether repeating the line has no effect. True of an import or `n = 0`, but not of a call or `n += 1`."""
     line = line.strip()
     if is_data_row(line):
         return _KEYED_ENTRY.match(line) is not None
@@ -49,7 +49,7 @@ def loop_copies(unit: list[str]) -> int:
 
 
 class LoopDetector:
-    """Is given each line, and knows for each period how long the lines have been repeating."""
+    """Takes one line at a time, and tracks for each period how long the lines have been repeating."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -66,14 +66,14 @@ class LoopDetector:
             self._ends.append(end)
 
     def first_copy_end(self, *, cut_off: bool = False) -> int | None:
-        """None if there is no loop. Text that was still repeating at the token limit needs fewer copies to be one."""
+        """The offset after a loop's first copy, or None. Text `cut_off` by a limit needs fewer copies to count."""
         for period, run in self._runs.items():
             if run // period + 1 >= (_FEWEST_COPIES if cut_off else loop_copies(self._lines[-period:])):
                 return self._ends[-run - 1]
         return None
 
     def loops_inline(self, written: str) -> bool:
-        """Looks at fixed lengths of the arriving line, so that the answer does not depend on its chunks."""
+        """Detects a loop within one line. It checks at fixed lengths, so that chunking does not affect the result."""
         while (end := self._inline_checked + _INLINE_CHARACTERS) <= len(written):
             window = written[self._inline_checked : end]
             if window.find(window[:-_INLINE_UNIT_CHARACTERS], 1) > 0:

@@ -1,4 +1,4 @@
-"""From the model's text, as it streams in, to the suggestion: markers, then the opening, then the boundary."""
+"""Turns the model's streamed text into a suggestion, through three filters: `markers`, `preamble` and `boundary`."""
 
 from kogd_lsp.completion.stopping.boundary import BoundaryDetector
 from kogd_lsp.completion.stopping.markers import MarkerFilter
@@ -34,7 +34,7 @@ class StopRule:
         )
 
     def ready(self) -> Suggestion:
-        """The whole statements so far. The rule can be fed further."""
+        """The complete statements so far. Feeding may continue afterwards."""
         return self._boundary.interrupt(StopReason.TIME) if self._boundary else ended("", StopReason.TIME)
 
     def _read(self, text: str) -> Suggestion | None:
@@ -48,7 +48,7 @@ class StopRule:
         return self._boundary.feed(text)
 
     def _end(self, text: str, reason: StopReason) -> Suggestion:
-        # What a limit leaves held, as a possible echo, is never released.
+        # If a limit cut the text, whatever is still buffered as a possible echo is dropped.
         if suggestion := self._read(self._preamble.push(text, is_last=reason is not StopReason.LIMIT)):
             return suggestion
         if self._boundary is None:

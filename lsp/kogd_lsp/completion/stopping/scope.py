@@ -1,4 +1,4 @@
-"""How far a suggestion may reach, judged from the text round the cursor."""
+"""Decides from the text around the cursor how far a suggestion may reach: a line, statement, block or function."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class SuggestionScope:
 
     reach: Reach
     frames: tuple[Frame, ...]  # open at the cursor
-    statement_depth: int  # where the statements that are offered live
+    statement_depth: int  # the depth of the suggested statements
     outer_depth: int  # the suggestion stays at this depth or deeper
     depth_after_line: int  # frames from this index on are closed by the rest of the cursor's line
     closed_below: int  # index of the innermost frame that a later line closes, or -1
@@ -105,7 +105,7 @@ def _code_lines(scanner: Scanner, below: str, *, skip_comments: bool) -> Iterato
 
 
 def _first_aligned_line(scanner: Scanner, lines: Iterator[str]) -> str:
-    """Passes over labels and directives, whose indentation does not tell which block they are in."""
+    """Skips labels and directives, whose indentation does not show which block they are in."""
     is_continued = False
     for line in lines:
         if not is_continued and not scanner.language.outdented.match(line.lstrip()):
@@ -144,7 +144,7 @@ def closed_below(
 
 
 def _finds_closer(scanner: Scanner, frames: tuple[Frame, ...], index: int, below: str, *, if_far: bool) -> bool:
-    """Reads on for the end of `frames[index]`. Deeper lines prove nothing: they may be the body of `if (a`."""
+    """Looks ahead for the closer of `frames[index]`. Indentation is no proof: it may be the body of `if (a`."""
     frame, state, still_open = frames[index], State(frames), len(frames)
     lines = below.split("\n", _LOOK_AHEAD_LINES)
     for line in lines[:_LOOK_AHEAD_LINES]:
@@ -167,7 +167,7 @@ def _finds_closer(scanner: Scanner, frames: tuple[Frame, ...], index: int, below
 
 def _is_outside(frame: Frame, line: str) -> bool:
     """Whether its indentation shows that the line is not part of the bracket or quote."""
-    if frame.quote:  # text may stand anywhere, so only a header tells
+    if frame.quote:  # a string's lines can have any indent, so only a block header counts
         return line.endswith(":") and indent_width(line) < frame.indent
     return bool(line.strip()) and indent_width(line) + starts_with_closer(frame, line) <= frame.indent
 
@@ -190,7 +190,7 @@ def _reach_of(scanner: Scanner, frame: Frame) -> Reach:
 
 
 def _unfinished_function(scanner: Scanner, frames: tuple[Frame, ...], next_line: str) -> int:
-    """The depth of the function round these indented blocks if nothing more of it follows, otherwise 0."""
+    """The depth of the function around these indented blocks if nothing more of it follows, otherwise 0."""
     for depth in range(len(frames), 0, -1):
         frame = frames[depth - 1]
         if frame.closer or not _ends_at(frame, next_line, is_closed=False):

@@ -1,11 +1,11 @@
-"""What is offered, and the words for why it ends where it does."""
+"""A suggestion, and the reasons for which one can end."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 
 class StopReason(StrEnum):
-    """The rules, in words for `kogd why`."""
+    """The values are the explanations that `kogd why` shows."""
 
     EMPTY = "the model wrote nothing but blanks"
     MODEL = "the model stopped"

@@ -1,4 +1,4 @@
-"""The text round the cursor. Each fact is worked out when first needed, so that none of this delays the request."""
+"""The text around the cursor, as the filters see it. Properties are lazy, so that they do not delay the request."""
 
 import re
 from collections import Counter
@@ -25,20 +25,20 @@ class CursorSurroundings:
 
     @cached_property
     def above(self) -> State:
-        """The state before the cursor's line."""
+        """The scanner's state before the cursor's line."""
         state = reduce(lambda state, part: state_after(self.scanner, state, part), self._prefix, State())
         return self.scanner.recover(state, self.typed)
 
     @cached_property
     def onward_scanner(self) -> Scanner:
-        """For the model's text. Without a grammar a bracket ends with its line, unless the cursor is right in one."""
+        """Scans the model's text. Without a grammar, brackets end with their line unless the cursor is inside one."""
         in_bracket = self.typed.rstrip().endswith(("(", "[", "{")) or self.rest.lstrip().startswith((")", "]", "}"))
         is_code = in_bracket and not self.language.prose
         return _spanning_scanner(self.language) if is_code and not self.language.multiline_brackets else self.scanner
 
     @cached_property
     def lines_above(self) -> list[str]:
-        """The nearest ones."""
+        """Up to `_NEAR_LINES` lines before the cursor's."""
         return "".join(self._prefix[-3:])[-_NEAR_CHARACTERS:].rsplit("\n", _NEAR_LINES + 1)[-_NEAR_LINES - 1 : -1]
 
     @cached_property

@@ -1,7 +1,8 @@
-"""The files round the edited one: which may be used at all, and what they define that the cursor's code needs.
+"""Context from the project's other files.
 
-`access` and `listing` say which files count. `index` reads them on a thread, through `imports`, `summary` and
-`related`. `selection` then picks for one cursor, quickly.
+`listing` finds the files. On a background thread, `index` follows an edited file's imports (`resolution`), summarizes
+the files that they lead to (`summary`), and keys their definitions by name (`related`). On the keystroke path,
+`selection` picks the definitions for one cursor.
 """
 
 from kogd_lsp.context.workspace.workspace import Workspace

@@ -1,4 +1,4 @@
-"""The background thread. It lists every file, but parses only those that an edited file is related to."""
+"""The workspace index, kept by a background thread. It lists every file, but parses only those related to open ones."""
 
 import logging
 import threading
@@ -18,10 +18,10 @@ from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language, language_for
 from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
 
-MAX_ACTIVE_FILES = 6  # whose related definitions are kept ready
+MAX_ACTIVE_FILES = 6  # the most recently used files, whose related definitions stay in memory
 MAX_RECENT_FILES = 32
 MAX_CACHED_WEIGHT = 60_000  # about one for each definition
-_SLICE_S = 0.0003  # the longest that a keystroke should wait, each time it needs the interpreter
+_SLICE_S = 0.0003  # the longest that the thread holds the GIL
 _BREAK_S = 0.00005
 _REST_S = 0.25  # between passes
 _REST_PER_WORK = 10  # so that typing costs the index at most about a tenth of a core
@@ -47,13 +47,13 @@ class WorkspaceIndex:
         self._lock = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="kogd index", daemon=True)
         self._is_closed = False
-        # Under the lock. The ordered ones end with the latest.
+        # Guarded by the lock. The dictionaries are ordered with the most recent last.
         self._open: dict[str, OpenFile] = {}
         self._recent: dict[str, None] = {}
         self._due: set[str] = set()
         self._is_urgent = True
         self._waiters: list[Future[None]] = []
-        # The thread's own.
+        # Used only by the thread.
         self._listing = FileListing()
         self._listing_due_s = self._slice_end_s = 0.0
         self._summaries: dict[str, tuple[object, Summary]] = {}
@@ -185,7 +185,7 @@ class WorkspaceIndex:
         return summary
 
     def _pause(self) -> None:
-        """Hands the interpreter over. Left to Python, a keystroke would wait 5 ms after each of its system calls."""
+        """Releases the GIL. Otherwise a keystroke would wait Python's 5 ms switch interval after each system call."""
         if time.perf_counter() > self._slice_end_s:
             time.sleep(_BREAK_S)
             self._slice_end_s = time.perf_counter() + _SLICE_S

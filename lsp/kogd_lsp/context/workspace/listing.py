@@ -1,4 +1,4 @@
-"""Which files belong to the project: source files that git does not ignore and that no tool has put there."""
+"""Lists the project's source files, leaving out those that are ignored by git, excluded or generated."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _GENERATED_NAME = re.compile(
 
 @dataclass(frozen=True)
 class _Rules:
-    """All that applies inside one folder."""
+    """The ignore patterns and repository settings that apply inside one folder."""
 
     ignores: tuple[tuple[str, GitignorePatterns], ...]  # with the folder of each, nearest first
     settings: SettingsChain
@@ -53,7 +53,8 @@ class _Folder:
 
 
 class Project:
-    """The rules under one root as they are now. It reads each folder's rules once, so make a new one to see changes."""
+    """Decides which files under a root belong to the project. It caches each folder's rules, so make a new one to see
+    changes."""
 
     def __init__(self, root: str, access: AccessPolicy) -> None:
         self.root, self._access = root, access
@@ -95,7 +96,7 @@ class Project:
             with os.scandir(folder + "/") as entries:
                 for entry in entries:
                     pause()
-                    # Links are not followed: what they lead to is either listed in its own place, or not ours.
+                    # Symbolic links are skipped: their target is either listed anyway, or outside the project.
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.name)
                     elif entry.is_file(follow_symlinks=False) and self._admits_file(f"{folder}/{entry.name}", rules):
@@ -137,7 +138,7 @@ def _rules_above(root: str) -> _Rules:
 
 
 class FileListing:
-    """The project's files by name, for imports whose place depends on a build's settings."""
+    """The project's files by name, to resolve imports whose search path is set by the build system."""
 
     def __init__(self) -> None:
         self._folders: dict[str, _Folder] = {}

@@ -1,4 +1,4 @@
-"""Gathers, for one edited file, the definitions that it could use, by name."""
+"""Collects the definitions in other files that an edited file could use, and keys them by name."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,15 +34,15 @@ class RelatedFile:
     renamed: tuple[tuple[str, str], ...] = ()
 
 
-# Objects that the garbage collector need not visit: a full collection stops the server's thread too.
+# Untracked by the garbage collector, since a full collection would pause the server's thread too.
 class IndexEntry(msgspec.Struct, frozen=True, gc=False):
-    file: int  # its place in `RelatedFiles.files`
+    file: int  # an index into `RelatedFiles.files`
     definition: SummaryEntry
 
 
 @dataclass
 class RelatedFiles:
-    """Not changed once it is built, so that the server's thread can read it."""
+    """Immutable once built, so that the server's thread can read it with no lock."""
 
     language: Language
     files: list[RelatedFile]  # the likeliest source of a name first
@@ -91,7 +91,7 @@ class RelatedFinder:
     def _imported(
         self, edited: _Edited, path: str, imports: Sequence[Import], words: set[str]
     ) -> Iterator[RelatedFile]:
-        """Breadth first, and on through the files that only pass names on, such as `__init__.py`."""
+        """Follows imports breadth first, continuing through files that re-export names, such as `__init__.py`."""
         rules = edited.language.import_rules
         found: dict[str, tuple[Summary | None, list[Import]]] = {}
         level = [(path, wanted, wanted) for wanted in imports]
@@ -115,7 +115,7 @@ class RelatedFinder:
                 yield RelatedFile(self._shown(target), True, summary, names, renamed)
 
     def _usable(self, path: str, edited: _Edited) -> Summary | None:
-        """A copy of the edited file would have the model repeat the very text that is being changed."""
+        """The file's summary, or None if it is unsuitable. A copy of the edited file would make the model repeat it."""
         self._pause()
         if language_for(path).import_rules is not edited.language.import_rules or disk.real(path) == edited.real_path:
             return None
@@ -174,6 +174,6 @@ def _top_names(definition: SummaryEntry) -> tuple[str, ...]:
 
 
 def _may_give(inner: Import, first: Import, through: str) -> bool:
-    """Whether an import inside a package's front file could be the source of what the edited file asked for."""
+    """Whether an import in a re-exporting file could provide a name that the edited file imports."""
     takes_package = first.takes_all or disk.parent(through).rpartition("/")[2] in first.names
     return inner.takes_all or takes_package or not set(inner.names).isdisjoint(first.names)

@@ -1,4 +1,4 @@
-"""From an import to the project's files."""
+"""Resolves an import to files of the project."""
 
 import posixpath
 from collections.abc import Callable, Container, Iterator
@@ -17,7 +17,7 @@ class ImportResolver:
         self._project, self._listing, self._pause = project, listing, pause
 
     def files(self, rules: ImportRules, importer: str, wanted: Import, words: Container[str]) -> list[str]:
-        """`words` are those of the importing file: a Java class is in the file that bears its name."""
+        """`words` are the words in the importing file, for languages whose files are named after their class."""
         if wanted.where == "module":
             return _package_files(rules, _module_folder(rules, importer, wanted.paths[0]), words)
         if wanted.where == "package":

@@ -1,4 +1,4 @@
-"""Picks the definitions for one cursor. They open the prompt, so any change costs the daemon a full prefill."""
+"""Selects the definitions to show for one cursor. They start the prompt, so any change costs a full prefill."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.workspace.related import IndexEntry, RelatedFiles
 from kogd_lsp.documents.document import Document, Position, size_bytes
 
-# While the user types on, a newly used name may change the choice once for this many characters.
+# While the user types, newly used names may change the selection once per this many characters.
 CHARACTERS_PER_CHANGE = 300
 _SAVED_CHANGES = 2
 _JUMP_LINES = 30
@@ -22,7 +22,7 @@ _QUALIFIER = re.compile(r"(\w+)(?:\.|::?)\w*\Z")
 
 
 class ContextSelector:
-    """Remembers the last choice for one document, and keeps it for as long as it will do."""
+    """Keeps one document's last selection for as long as it remains adequate."""
 
     def __init__(self) -> None:
         self._related: RelatedFiles | None = None
@@ -80,7 +80,7 @@ class ContextSelector:
 
 
 class _SnippetSet:
-    """The chosen pieces of each file, within a budget."""
+    """The selected snippets of each file, within a budget."""
 
     def __init__(self, related: RelatedFiles, budget_bytes: int) -> None:
         self._related, self._room_bytes = related, budget_bytes
@@ -95,7 +95,7 @@ class _SnippetSet:
         if name.endswith("."):
             self._add_members(entries)
             return True
-        if name.startswith(".") and len(entries) > 2 * _MOST_MEANINGS:  # such as `.get`; no telling which is meant
+        if name.startswith(".") and len(entries) > 2 * _MOST_MEANINGS:  # too ambiguous, as `.get` is
             return True
         is_imported = self._related.files[entries[0].file].is_imported
         meant = [
@@ -141,7 +141,7 @@ def _imported_names(related: RelatedFiles) -> Iterator[str]:
 
 
 def _names_near(document: Document, cursor: Position, above: int, below: int) -> Iterator[str]:
-    """The keys of `RelatedFiles.by_name` that the lines round the cursor ask for, nearest first."""
+    """The keys of `RelatedFiles.by_name` that the lines around the cursor ask for, nearest first."""
     lines = document.lines
     typed = lines[cursor.line][max(cursor.column - _LINE_CHARACTERS, 0) : cursor.column]
     if qualifier := _QUALIFIER.search(typed[-60:]):

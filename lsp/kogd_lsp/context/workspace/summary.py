@@ -1,4 +1,4 @@
-"""What one file defines, as another file's author needs to see it: signatures, types and constants, with no bodies."""
+"""Summarizes a file for use as context in other files: its signatures, types and constants, with no bodies."""
 
 import re
 from array import array
@@ -29,7 +29,7 @@ _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not
 _CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
 _COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
 
-Piece = tuple[int, str]  # whole lines, and where in the file they stand
+Piece = tuple[int, str]  # an offset in the file, and whole lines from there
 
 
 class SummaryEntry(msgspec.Struct, frozen=True, gc=False):
@@ -50,7 +50,7 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
     is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
     if len(text.encode()) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
         return Summary()
-    # The file is masked whole, since a summary leaves out much of what a credential is known by.
+    # Mask the whole file first, since the summary omits much of the text that identifies a credential.
     source = redact_source_file(text, pause).encode()
     parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
     tree = parsing.parse(language, parsed, _DEADLINE_S, pause)
@@ -64,7 +64,7 @@ def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summa
 
 
 def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
-    """Hashes of the lines that two files would not share by chance, to tell a copy by."""
+    """Hashes of the file's distinctive lines, for recognizing a copy of it."""
     hashes: set[int] = set()
     for start in range(0, len(lines), 128):
         pause()
@@ -142,7 +142,7 @@ class _SummaryReader:
         yield SummaryEntry(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
 
     def _signature(self, found: Declaration) -> str | None:
-        """Of a function, or of a name that is given one."""
+        """The signature of a function, or of a variable that is assigned one. None for anything else."""
         outer = found.statement
         function = function_of(self._language, found.node)
         body = function and function.child_by_field_name("body")
@@ -156,7 +156,7 @@ class _SummaryReader:
         return header and header + (self._docstring(body) or f" {self._language.elided_body}") + tail
 
     def _abridged(self, outer: Node, limit_bytes: int) -> str | None:
-        """Whole lines only."""
+        """The statement's text, shortened by whole lines if it is over the limit."""
         if outer.end_byte - outer.start_byte <= limit_bytes:
             return self._text(outer.start_byte, outer.end_byte).rstrip()
         head = self._text(outer.start_byte, outer.start_byte + limit_bytes).rpartition("\n")[0]
@@ -165,7 +165,7 @@ class _SummaryReader:
         return f"{head}\n{self._indent(outer)}    ...\n{self._indent(outer)}{closer[0]}".rstrip() if head else None
 
     def _docstring(self, body: Node) -> str:
-        """Its first line, to stand for the body."""
+        """The first line of a body's docstring, shown in place of the body."""
         statement = docstring_of(self._language, body)
         start = statement.start_byte if statement else 0
         line = statement and re.match(

@@ -15,7 +15,7 @@ from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settin
 
 
 class Workspace:
-    """With no root, exclusions hold as ever, but no other file serves as context."""
+    """Without a root, exclusions still apply, but no other file serves as context."""
 
     def __init__(self, root: Path | None, preferences: Preferences) -> None:
         self._root = None if root is None else disk.absolute(root).rstrip("/")
@@ -33,7 +33,7 @@ class Workspace:
         return self._access.problem or next((settings.problem for _, settings in above if settings.problem), None)
 
     def refusal(self, path: Path, language_identifier: str = "") -> str | None:
-        """Why this file gets no suggestions and never serves as context."""
+        """Why this file gets no suggestions and never serves as context, or None if it may be used."""
         return self._access.refusal(disk.absolute(path), language_identifier)
 
     def shown_path(self, path: Path) -> str:
@@ -42,7 +42,7 @@ class Workspace:
         return plain(inside or path.name)
 
     def files(self, folder: Path) -> Iterator[Path]:
-        """The source files under a folder, in order, but for those that are ignored, excluded, generated or links."""
+        """The source files under a folder, in order, except ignored, excluded and generated ones, and links."""
         top = disk.absolute(folder).rstrip("/")
         # The folder was asked for by name, so it is read even if git ignores it.
         for place, listed in Project(top, self._access).walk(top, {}):
@@ -58,7 +58,7 @@ class Workspace:
             self._index.close()
 
     async def settled(self) -> None:
-        """Returns once the index holds all that has happened so far, in the editor and on the disk."""
+        """Returns once the index reflects every change so far, in the editor and on the disk."""
         if self._index:
             await asyncio.wrap_future(self._index.settled())
 

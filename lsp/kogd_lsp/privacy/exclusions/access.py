@@ -1,4 +1,4 @@
-"""Which files kogd may touch at all. Any thread may ask, and a change on the disk holds at once."""
+"""Decides which files kogd may read or send. It is thread-safe, and changes on the disk take effect at once."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +25,7 @@ def repository_top(folder: str) -> str | None:
 
 
 def is_too_wide(folder: str) -> bool:
-    """Whether it is a home folder or holds one. Those are not projects, even with their settings kept in git."""
+    """Whether the folder is or contains the home folder, which is never a project, even if it is kept in git."""
     return disk.relative(disk.real(disk.from_home("~")) + "/", disk.real(folder)) is not None
 
 
@@ -55,10 +55,11 @@ class AccessPolicy:
         self._roots = {folded(each) for each in roots}
         self._tops = tuple(dict.fromkeys(top for each in roots for top in _pattern_tops(each)))
         self._folded_tops = {folded(top) for top in self._tops}
-        self._identifiers: dict[str, str] = {}  # the editor's word for a file still counts when another imports it
+        # By path: the editor's language identifier still applies when it is imported.
+        self._identifiers: dict[str, str] = {}
 
     def refusal(self, path: str, language_identifier: str = "") -> str | None:
-        """A link is judged by its own name and by what it leads to."""
+        """Why a file may not be used, or None. A symbolic link is checked under its own path and its target's."""
         if language_identifier:
             self._identifiers[path] = language_identifier
         language_identifier = self._identifiers.get(path, "")
@@ -68,7 +69,7 @@ class AccessPolicy:
         return self.named_refusal(target, settings_above(target)) if target != path else None
 
     def named_refusal(self, path: str, above: SettingsChain, language_identifier: str = "") -> str | None:
-        """Judges by the name alone. A folder's path ends in a slash."""
+        """Like `refusal`, but without following links. A folder's path ends in a slash."""
         name = repr(path.rpartition("/")[2])
         if kind := secret_kind(path, language_identifier):
             return f"{name} is {kind}, and kogd never reads those"
@@ -99,7 +100,7 @@ class AccessPolicy:
 
 
 def _pattern_tops(root: str) -> list[str]:
-    """Where the user's patterns start from. With no repository to mark a project's top, any folder above may be it."""
+    """The folders that the user's patterns are relative to. Outside a repository, that is every folder above."""
     folders = list(disk.ancestors(root + "/"))
     repositories = [folder for folder in folders if disk.exists(f"{folder}/.git") and not is_too_wide(folder)]
     if repositories:

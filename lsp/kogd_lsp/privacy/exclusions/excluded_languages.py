@@ -1,4 +1,4 @@
-"""The names of an `exclude_languages` setting: a language's name, an editor's word for it, or a file extension."""
+"""Matches files against `exclude_languages`, which takes language names, editors' identifiers and extensions."""
 
 import difflib
 import fnmatch
@@ -20,7 +20,7 @@ class ExcludedLanguages:
         self._languages = [(each, *_understood(each)) for each in written if each.strip()]
 
     def match(self, path: str, identifier: str) -> str | None:
-        """The name that excludes a file, in quotes. The editor's word for its language and its extension both count."""
+        """The entry that excludes a file, in quotes, or None. Its language identifier and its extension both count."""
         if not self._languages:
             return None
         file_name = path.rpartition("/")[2].lower()
@@ -39,7 +39,7 @@ def excluded_languages(written: tuple[str, ...]) -> ExcludedLanguages:
 
 
 def _understood(written: str) -> tuple[set[str], re.Pattern[str]]:
-    """The names that a language goes by, and a pattern for the names of its files."""
+    """Parses one entry into the language's aliases and a pattern for its file names."""
     text = written.strip().lower()
     known = _known_languages()
     joined = "".join(text.split())  # editors show `Shell Script` and `Plain Text`
@@ -47,8 +47,8 @@ def _understood(written: str) -> tuple[set[str], re.Pattern[str]]:
         text = joined
     parts = _NAME.fullmatch(text)
     if parts is None and text not in known:
-        cure = 'write one name or extension in each string, as in ["sql", ".csv"], and put paths under exclude'
-        raise ExclusionError(f"has a faulty language {written[:60]!r}; {cure}")
+        fix = 'write one name or extension in each string, as in ["sql", ".csv"], and put paths under exclude'
+        raise ExclusionError(f"has a faulty language {written[:60]!r}; {fix}")
     name, is_extension = (parts[2], bool(parts[1])) if parts else (text, False)
     aliases, files = ((), ()) if is_extension else known.get(name, ((), ()))
     # Editors know languages that no list does, so an unknown name is a fault only if it is nearly a common one.
@@ -57,14 +57,14 @@ def _understood(written: str) -> tuple[set[str], re.Pattern[str]]:
         [] if is_known or len(name) < 5 else difflib.get_close_matches(name, COMMON_NAMES, 1, _MISSPELLING_SIMILARITY)
     )
     if near:
-        cure = f"write {near[0]}, or .{name} if it is an extension"
-        raise ExclusionError(f"has an unknown language {written[:60]!r}; {cure}")
+        fix = f"write {near[0]}, or .{name} if it is an extension"
+        raise ExclusionError(f"has an unknown language {written[:60]!r}; {fix}")
     return {name, *aliases}, re.compile("|".join(fnmatch.translate(each.lower()) for each in (f"*.{name}", *files)))
 
 
 @cache
 def _known_languages() -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
-    """For each name of a language, its aliases and its files' patterns. Outside an editor nothing else tells them."""
+    """Pygments' aliases and file patterns for each language name. They are needed where no editor names one."""
     from pygments.lexers import get_all_lexers  # here, since most users exclude no language
 
     return {

@@ -1,6 +1,6 @@
-"""The patterns of an `exclude` setting: those of .gitignore, and the spellings that people bring from shells.
+"""Matches paths against `exclude`, which takes .gitignore patterns and common shell spellings.
 
-A pattern that is misread excludes nothing, and nobody notices. So one that cannot be understood raises an error.
+A misread pattern would silently exclude nothing, so one that cannot be understood raises an error.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ import bracex
 from kogd_lsp.documents import disk
 from kogd_lsp.privacy.exclusions.gitignore import MAX_WILDCARDS, GitignorePatterns
 
-MAX_ALTERNATIVES = 100  # that the braces of one pattern may stand for
-_MAX_ENTRIES = 200  # of an excluded folder are searched for links
+MAX_ALTERNATIVES = 100  # the limit of one pattern's brace expansion
+_MAX_ENTRIES = 200  # how many entries of an excluded folder are checked for links
 
 _FAULTS = (
     (re.compile(r"^\^|\||\.\*\\\.|\w\$$|[@+!?]\(.*\)$"), "write it as in .gitignore, not as a regular expression"),
@@ -40,11 +40,11 @@ _SPECIAL = re.compile(r"[*?\[\]\\]")
 
 
 class ExclusionError(ValueError):
-    """A rule cannot be understood. The message gives the cause and the cure, and follows the setting's name."""
+    """A rule cannot be understood. The message gives the cause and the fix, and follows the setting's name."""
 
 
 class Exclusions:
-    """Raises `ExclusionError`. Only the user's own patterns may name places such as `~/clients`."""
+    """Raises `ExclusionError`. Only the user's own patterns may be absolute, as `~/clients` is."""
 
     def __init__(self, lines: tuple[str, ...], *, allows_absolute: bool) -> None:
         self._relative: list[tuple[str, str]] = []  # "!" or "", and the pattern
@@ -52,17 +52,17 @@ class Exclusions:
         for line in lines:
             try:
                 self._add(line.strip(), allows_absolute)
-            except ExclusionError as cure:
-                raise ExclusionError(f"has a faulty pattern {line[:60]!r}; {cure}") from None
+            except ExclusionError as fix:
+                raise ExclusionError(f"has a faulty pattern {line[:60]!r}; {fix}") from None
         self._patterns = _compiled(tuple(sign + pattern for sign, pattern in self._relative))
         self.is_empty = not self._relative and not self._places
 
     def names(self, relative_path: str) -> bool:
-        """The path is `folded`, and a folder's ends in a slash."""
+        """Whether a pattern matches the path, which must be `folded`. A folder's path ends in a slash."""
         return self._patterns.excludes(relative_path)
 
     def matches_absolute(self, path: str, tops: tuple[str, ...]) -> bool:
-        """Whether a pattern leads to this absolute, `folded` path: by itself, or from one of `tops` through a link."""
+        """Whether a pattern matches this absolute, `folded` path, directly or through a link under one of `tops`."""
         return not self.is_empty and _places(self, tops, int(time.monotonic())).excludes(path.lstrip("/"))
 
     def place_patterns(self, tops: tuple[str, ...]) -> Iterator[str]:
@@ -102,23 +102,23 @@ class Exclusions:
 
 @lru_cache(maxsize=64)
 def exclusions(lines: tuple[str, ...]) -> Exclusions:
-    """Those of a repository's settings."""
+    """The compiled patterns of a repository's settings."""
     return Exclusions(lines, allows_absolute=False)
 
 
 def folded(name: str) -> str:
-    """Many file systems take `Secret` and `secret` for one name, and macOS may list `é` as two characters."""
+    """Normalizes case and Unicode form, since many file systems treat such variants as one name."""
     decoded = name.encode(errors="surrogateescape").decode(errors="surrogateescape")  # if the locale could not
     return unicodedata.normalize("NFC", decoded.lower())
 
 
 def _on_disk(path: str) -> str:
-    """As the system spells a path that was written in UTF-8, which an ASCII locale does not know."""
+    """Converts a path written in UTF-8 to the form that Python's file functions need in an ASCII locale."""
     return os.fsdecode(path.encode(errors="surrogateescape")) if sys.getfilesystemencoding() == "ascii" else path
 
 
 def _listed(pattern: str) -> list[str]:
-    """`private, drafts # mine` may be one folder's name, but is more likely two and a comment. Both readings hold."""
+    """Splits `private, drafts # mine` into its likely parts. It could be one name too, so both readings apply."""
     parts = [part.strip() for part in re.split(r"(?<!\\)[,;]", pattern.partition(" #")[0])]
     return [part for part in parts if part and part != pattern]
 
@@ -135,11 +135,11 @@ def _alternatives(line: str) -> list[str]:
 
 
 def _normalized(written: str) -> str:
-    """As .gitignore would have it, which knows neither `./` nor a doubled slash."""
+    """Rewrites a pattern into .gitignore syntax, which has neither `./` nor doubled slashes."""
     path = re.sub(r"(?<=/)\*\*(?=[^*/])", "**/*", posixpath.normpath(written))  # `src/**.sql` means at any depth
-    for fault, cure in _FAULTS:
+    for fault, fix in _FAULTS:
         if fault.search(written) or fault.search(path):
-            raise ExclusionError(cure)
+            raise ExclusionError(fix)
     if path.strip("/") in ("", "."):
         return "/**"
     is_anchored = "/" in written.rstrip("/") and "/" not in path and not _HOME_OR_VARIABLE.match(path)
@@ -158,14 +158,14 @@ def _expanded(start: str) -> str:
 
 
 def _split(pattern: str) -> tuple[str, str]:
-    """The path that a pattern begins with, and the rest of it."""
+    """Splits a pattern into its leading path without wildcards, and the rest."""
     fixed = _FIXED_START.match(pattern)
     assert fixed
     return fixed[0].rstrip("/"), pattern[fixed.end() :]
 
 
 def _through_links(place: str, rest: str) -> Iterator[str]:
-    """The pattern again, for where the place really is, and for each link that it matches directly in the place."""
+    """Variants of a pattern for the real path of `place`, and for each matching link directly inside it."""
     try:
         target = disk.real(place)
     except UnicodeEncodeError:  # no file can have that name in this locale
@@ -185,7 +185,7 @@ def _below(place: str, rest: str) -> str:
 
 @lru_cache(maxsize=64)
 def _places(rules: Exclusions, tops: tuple[str, ...], second: int) -> GitignorePatterns:
-    """Links are followed anew each `second`, since to do so for each file would slow a workspace's listing down."""
+    """`second` is only a cache key: links are resolved once a second, since doing so for each file would be slow."""
     return _compiled(tuple(rules.place_patterns(tops)))
 
 

@@ -29,11 +29,11 @@ class GitignorePatterns:
         self._takes_back = not all(each.include for each in compiled)
 
     def verdict(self, path: str) -> bool | None:
-        """True if the relative path is named, False if it is taken back with `!`. A folder's path ends in a slash."""
+        """True if the relative path is matched, False if `!` re-includes it. A folder's path ends in a slash."""
         return self._spec.check_file(path).include
 
     def excludes(self, path: str) -> bool:
-        """Also judges the folders above it. As in git, `!` takes nothing back from a folder that is itself excluded."""
+        """Also checks the path's folders. As in git, `!` cannot re-include anything inside an excluded folder."""
         folders = ancestors(path) if self._takes_back else ()
         return bool(self.verdict(path)) or any(self._names_folder(folder + "/") for folder in folders)
 

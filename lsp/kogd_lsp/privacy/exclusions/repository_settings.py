@@ -15,7 +15,7 @@ FILE_NAME = ".kogd.toml"
 VERSION = 1
 _MAX_BYTES = 64 * 1024
 _NAMES = ("version", "exclude", "exclude_languages", "other_files")
-# Leaving these out cannot send more than the author meant to. Leaving out a misspelt `exclude` would.
+# Settings that only the user may set. Ignoring them is safe, whereas ignoring a misspelt `exclude` could leak files.
 _USERS_OWN = re.compile(r"(?:connect|listen|address|http|upstream|(?:refactor_)?model|server|command|check)(?:_\w+)?")
 
 
@@ -30,7 +30,7 @@ class RepositorySettings:
 
 
 class _Fault(Exception):
-    """Holds the cause and the cure, to follow the file's name."""
+    """The message gives the cause and the fix, and follows the file's name."""
 
 
 def read_settings(folder: str) -> RepositorySettings | None:
@@ -55,8 +55,8 @@ def _settings(path: str, data: bytes) -> RepositorySettings:
         ignored = [name for name in table if _USERS_OWN.fullmatch(name)]
         for name in sorted(table.keys() - {*_NAMES, *ignored}):
             near = difflib.get_close_matches(name.lower(), _NAMES, n=1)
-            cure = f"write {near[0]}" if near else f"it takes {', '.join(_NAMES)}, under no [table]"
-            raise _Fault(f"has an unknown setting {name[:40]!r}; {cure}")
+            fix = f"write {near[0]}" if near else f"it takes {', '.join(_NAMES)}, under no [table]"
+            raise _Fault(f"has an unknown setting {name[:40]!r}; {fix}")
         if not isinstance(other_files := table.get("other_files", True), bool):
             raise _Fault("gives other_files a wrong value; write true or false, without quotes")
         exclude, languages = _strings(table, "exclude"), _strings(table, "exclude_languages")

@@ -44,7 +44,7 @@ _FOLDER = re.compile(
 
 @lru_cache(maxsize=256)
 def _originals(name: str) -> tuple[str, ...]:
-    """The name, and those that it may be a copy of, or a copy of a copy."""
+    """The name, and every name that it may be a backup or a copy of."""
     names = [name]
     for each in islice(names, _MAX_ORIGINALS):  # the list grows meanwhile
         names += {mark.sub("", each, count=1) for mark in _COPY_MARKS}.difference(names)

@@ -1,4 +1,4 @@
-"""Values without quotes that follow a telling name: in configuration files, commands, addresses and headers."""
+"""Values without quotes that follow a sensitive name: in configuration files, commands, addresses and headers."""
 
 import re
 

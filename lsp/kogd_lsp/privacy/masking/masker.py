@@ -1,4 +1,4 @@
-"""Puts placeholders in the place of credentials. A placeholder tells neither a credential's text nor its length."""
+"""Replaces credentials with placeholders, which reveal neither their text nor their length."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -16,9 +16,9 @@ from kogd_lsp.privacy.masking.tokens import REACH_CHARACTERS, REACH_LINES
 
 _LOOK_BACK_CHARACTERS = 300
 _CHARACTERS_BETWEEN_PAUSES = 16_000
-_NEAR_LINES = 2  # of the suffix are searched with the cursor's line
+_NEAR_LINES = 2  # lines of the suffix that are searched together with the cursor's
 _MAX_COPIED_VALUES = 32
-_BEGUN_CHARACTERS = 4  # fewer may as well begin something else
+_BEGUN_CHARACTERS = 4  # a shorter prefix of a credential could be the start of anything
 _DISTINCTIVE = re.compile(r"(?![A-Z]?[a-z_.-]*\Z).{8,100}")  # unlike a word or a name
 _CONFIGURATION = re.compile(
     r"(?:\.(?:ya?ml|ini|cfg|cnf|conf|config|properties|service|sh|bash|zsh|fish|bat|cmd|txt|csv|tsv|md|rst|http|mk)"
@@ -50,12 +50,12 @@ class Masker:
 
 
 def redact(text: str, path: str = "") -> str:
-    """Masks for good, with one placeholder for all, so that the same text always gives the same prompt."""
+    """Masks irreversibly, with one placeholder for all values, so that equal texts give equal prompts."""
     return _redacted(text, credentials(text, _is_configuration(path)))
 
 
 def redact_source_file(text: str, pause: Callable[[], None]) -> str:
-    """As `redact`, for work in the background: it searches overlapping stretches, and pauses between them."""
+    """Like `redact`, for the background thread: it searches overlapping chunks, and pauses between them."""
     spans: list[Span] = []
     for start in range(0, len(text), _CHARACTERS_BETWEEN_PAUSES):
         pause()
@@ -73,9 +73,9 @@ def _redacted(text: str, spans: list[Span]) -> str:
 def mask_window(
     prefix: tuple[str, ...], typed: str, suffix: str, path: str = "", beside: Iterable[str] = ()
 ) -> MaskedWindow:
-    """Masks a request's parts as the one text that they are. Only the lines at the cursor are searched anew.
+    """Masks a request's parts as one text. Only the lines at the cursor are searched again on each keystroke.
 
-    `beside` has the request's other texts, which are masked for good. Their placeholder is then not used here.
+    `beside` holds the request's other texts, which are already redacted. Their placeholder is not reused here.
     """
     is_configuration = _is_configuration(path)
     ended, line_end, head = typed.rpartition("\n")
@@ -91,7 +91,7 @@ def mask_window(
     in_credential = any(start < cursor <= end for start, end in spans)
     spans += _lookalikes(around)
     at_cursor = _cut(head, _within(spans, len(lead), cursor)), _cut(near, _within(spans, cursor, len(text)))
-    # What is out of the reach of the cursor's line is a part of its own, so that it stays in the cache.
+    # Text too far below to be affected by the cursor's line is a separate part, so that its result stays cached.
     below = _split_after_lines(rest, REACH_LINES)
     parts_below, _ = _cut_parts(_context_above(text, is_configuration), below, "", is_configuration)
 
@@ -129,7 +129,7 @@ def _is_configuration(path: str) -> bool:
 
 @lru_cache(maxsize=512)
 def _cut_part(above: str, part: str, below: str, is_configuration: bool) -> Pieces:
-    """What is `below` may change with each key, so only the lines that it bears on are searched with it."""
+    """Splits a part at its credentials. `below` changes often, so it is searched only with the last few lines."""
     text = above + part
     spans = [*_remembered_spans(text, is_configuration)]
     if below:
@@ -140,7 +140,7 @@ def _cut_part(above: str, part: str, below: str, is_configuration: bool) -> Piec
 
 @lru_cache(maxsize=16)
 def _cut_parts(lead: str, parts: tuple[str, ...], below: str, is_configuration: bool) -> tuple[tuple[Pieces, ...], str]:
-    """Also gives the `lead` of what follows the parts: as much of their end as bears on it."""
+    """Splits each part at its credentials. Also returns their end, as the `lead` for the text that follows."""
     cut = []
     for index, part in enumerate(parts, 1):
         following = "".join(parts[index : index + LINES_ABOVE]) + below
@@ -157,7 +157,7 @@ def _split_after_lines(text: str, count: int) -> tuple[str, str]:
 
 @lru_cache(maxsize=512)
 def _context_above(text: str, is_configuration: bool) -> str:
-    """The last line, or more if an annotation or a name's value may go on. Less keeps more parts in the cache."""
+    """The end of a text that can affect masking below it. The shorter it is, the more parts stay cached."""
     text = _last_lines(text, REACH_LINES)
     if "PRIVATE KEY" in text:
         return text
@@ -169,7 +169,7 @@ def _context_above(text: str, is_configuration: bool) -> str:
 
 @lru_cache(maxsize=64)
 def _context_below(text: str) -> str:
-    """The first lines, if they may name a value above them or end a private key."""
+    """The start of a text, if it can affect masking above it by naming a value or ending a private key."""
     lines = "\n".join(text[:REACH_CHARACTERS].split("\n", LINES_ABOVE)[:LINES_ABOVE]) + "\n"
     is_needed = "PRIVATE KEY" in lines or any(name.certainty > Certainty.VAGUE for name in sensitive_names(lines))
     return lines if is_needed else ""
@@ -202,12 +202,12 @@ def _cut(text: str, spans: Iterable[Span]) -> Pieces:
 
 
 def _copied(values: Iterable[str]) -> tuple[str, ...]:
-    """The values that are masked wherever else they stand. A restored value may well land under no telling name."""
+    """The values that are masked wherever else they appear, since a copy may have no sensitive name near it."""
     return tuple(islice(filter(_DISTINCTIVE.fullmatch, dict.fromkeys(values)), _MAX_COPIED_VALUES))
 
 
 def _is_in_copy(head: str, rest: str, value: str) -> bool:
-    """Whether the cursor, between `head` and `rest`, is in a copy of the value or at the end of one that is begun."""
+    """Whether the cursor, between `head` and `rest`, is inside a copy of the value or after a partly typed one."""
     start = head.find(value[0], max(len(head) - len(value), 0))
     while start >= 0:
         begun = head[start:]

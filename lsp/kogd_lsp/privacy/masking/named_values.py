@@ -1,4 +1,4 @@
-"""Credentials that are known by a telling name in their statement, call or element, as in `password = "..."`."""
+"""Finds credentials by a sensitive name in their statement, call or element, as in `password = "..."`."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from kogd_lsp.privacy.masking.shapes import Span, looks_random
 from kogd_lsp.privacy.masking.statements import NamedStatement
 from kogd_lsp.privacy.masking.tokens import REACH_CHARACTERS, CodeToken, content_lines
 
-# Each statement is read from its name on. So that a text that is dense with names costs no more than its length, they
-# share an allowance of tokens, which grows by one with each character.
+# Each statement is read from its name on. To keep the cost linear in a text full of names, all statements share a
+# budget of tokens, which grows by one with each character.
 _MOST_TOKENS = 200
 _LEAST_TOKENS = 8
 _MOST_SAVED_TOKENS = 2000
@@ -31,7 +31,7 @@ _NO_PART_OF_VALUE = re.compile(
 )
 _SHORT_LITERAL = re.compile(r"""(["'`])([^\s"'`]{8,100}+)(?=\\?\1)""")
 _WORD = re.compile(r"""[^\s"'`<>=:,;|*(){}\[\]]{8,100}+""")
-_REST_OF_LITERAL = re.compile(r"""[^\r\n"'`]++""")  # that is longer than the reach of its name
+_REST_OF_LITERAL = re.compile(r"""[^\r\n"'`]++""")  # for one that runs past the search range
 _NEXT_LINE = re.compile(rf"\n[ \t]*+(\.|(?i:values)\b)?[^\n]{{0,{LINE_REACH}}}")
 _CARRIED_ON = re.compile(r"(?<=\S)\\\r?\n[ \t]*+(\S++)")
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//|/?\*|--|<!--)\s")
@@ -72,7 +72,7 @@ def named_credentials(text: str, *, is_configuration: bool) -> Iterator[Span]:
 
 
 def _bare_pieces(text: str, bare: re.Match[str]) -> list[Span]:
-    """Only the default of `${NAME:default}`; and also the next line of a setting that a backslash carries on."""
+    """The spans of an unquoted value: only the default in `${NAME:default}`, and any continuation line."""
     if default := _DEFAULT_IN_TEMPLATE.fullmatch(text, *bare.span(1)):
         return [default.span(1)]
     rest = _CARRIED_ON.match(text, bare.end(1) - 1)
@@ -111,7 +111,7 @@ def _literals(text: str, name: SensitiveName, statement: NamedStatement) -> Iter
 
 
 def _fixed_pieces(text: str, name: SensitiveName, literal: CodeToken) -> list[Span]:
-    """What a literal adds to the value: not the variables that are filled in, nor a separator or another name."""
+    """The parts of a literal that belong to the value, without interpolations, separators and other names."""
     start, end = literal.content
     value = text[start:end]
     if default := _DEFAULT_IN_TEMPLATE.fullmatch(text, start, end):
@@ -133,7 +133,7 @@ def _elsewhere_in_line(text: str, name: SensitiveName, line: Span, is_configurat
     """What looks like a credential anywhere in the name's line, as in `check("...", password)` or in a comment."""
     before = text[name.line_start : name.start]
     is_in_comment = _COMMENT.search(before)
-    # A comment speaks of the line below it, and a chain of methods or an SQL insert goes on there.
+    # A comment describes the line below it, and a method chain or an SQL insert continues there.
     below = _NEXT_LINE.match(text, line[1])
     end = below.end() if below and (below[1] or _COMMENT.match(before.lstrip())) else line[1]
     for literal in _SHORT_LITERAL.finditer(text, line[0], end):

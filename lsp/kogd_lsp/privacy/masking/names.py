@@ -1,4 +1,4 @@
-"""Telling names, such as `db_password`, and which values are credentials under them."""
+"""Finds sensitive names, such as `db_password`, and decides which of their values are credentials."""
 
 import re
 from enum import IntEnum
@@ -58,7 +58,7 @@ class SensitiveName(NamedTuple):
         return False
 
     def stands_beside_credential(self, value: str) -> bool:
-        """Whether a value of the same statement, which may be anything else, is a credential."""
+        """Whether a value elsewhere in this name's statement looks enough like a credential to be masked."""
         return self.certainty > Certainty.VAGUE and looks_like_password(value) and not self._is_label(value)
 
     def _is_label(self, value: str) -> bool:
@@ -70,7 +70,7 @@ class SensitiveName(NamedTuple):
 
 
 def sensitive_names(text: str) -> list[SensitiveName]:
-    """In the order of the text. Plain searches for a few words are many times faster than a pattern for every name."""
+    """In text order. Substring searches for a few hints are many times faster than one pattern for all names."""
     lowered = text.encode("ascii", "replace").lower()  # one byte for each character
     spans: set[Span] = set()
     for hint in _HINTS:

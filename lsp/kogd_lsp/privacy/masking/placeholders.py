@@ -12,7 +12,7 @@ _OPENING_QUOTE = re.compile(r"""(?:\b[bfru]{1,2}|[@$])?["'`]\Z""", re.IGNORECASE
 _QUOTE_CHARACTERS = 4  # enough for a quote with its prefix
 _DEPENDS_ON_QUOTES = re.compile(r"""["'`\\${}]""")
 
-Pieces = tuple[str, ...]  # plain text and credentials by turns, with plain text first and last
+Pieces = tuple[str, ...]  # alternately plain text and a credential, starting and ending with plain text
 
 
 class Placeholders:
@@ -40,7 +40,7 @@ class Placeholders:
         return "".join(texts)
 
     def restore(self, text: str, before: str = "") -> str:
-        """An unknown placeholder stays. One whose value would mean something else in new quotes becomes unknown."""
+        """Leaves unknown placeholders as they are. A value that its new quotes would alter is not restored either."""
 
         def value_of(match: re.Match[str]) -> str:
             value, quotes = self._values.get(match[0], (match[0], set()))
@@ -58,12 +58,12 @@ class Placeholders:
         return re.sub(rf"(?<![^\W_])(?:{values})", lambda value: self._placeholders[value[0]], text)
 
     def is_left_in(self, text: str) -> bool:
-        """Whether restored text still holds a placeholder, which would overwrite or pass for a real value."""
+        """Whether restored text still holds a placeholder, which must not reach the user's file."""
         return any(each not in self._placeholders for each in PLACEHOLDER.findall(text))
 
 
 class RestoredStream:
-    """Puts values back into the model's text as it streams in. The result does not depend on how it is cut up."""
+    """Restores values in the model's text as it streams in. The result does not depend on the chunking."""
 
     def __init__(self, placeholders: Placeholders, before: str) -> None:
         self._placeholders, self._before, self._held = placeholders, before, ""

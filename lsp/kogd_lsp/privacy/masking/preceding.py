@@ -1,4 +1,4 @@
-"""Values that stand before their telling name: in its annotations, in a comparison, or higher up in its statement."""
+"""Values that stand before their sensitive name: in its annotations, in a comparison, or higher up in its statement."""
 
 import re
 from collections.abc import Iterator
@@ -18,14 +18,14 @@ _PAIRS = (
     re.compile(rf"{_QUOTED}\s*+(?:[=!]==?|\.(?i:equals)\w*+\(|AS\b|as\b){_HOLDER}"),
     re.compile(rf"{PAIRING_CALL}\(\s*+{_QUOTED},{_HOLDER}"),
 )
-# A line that its statement goes on from. One that holds an entry with a name of its own is not among them.
+# Lines that continue a statement onto the next. A line with a key of its own does not count.
 _CONTINUED_LINES = re.compile(
     r"""^(?:(?:[^\n]*[\\|]|[ \t]*+(?:[\w.]++\()?(["'])[^\n"']*+\1,)\r?\n)++\Z""", re.MULTILINE
 )
 
 
 def preceding_literals(text: str, name: SensitiveName) -> Iterator[CodeToken]:
-    """Those that are the name's value, as in `@DefaultValue("...") String password` and `"...".equals(password)`."""
+    """Literals before the name that are its value, as in `@DefaultValue("...")` and `"...".equals(password)`."""
     start = _start_of_lines_above(text, name)
     matches = [pair.search(text, max(start, name.start - 150), name.start) for pair in _PAIRS]
     if annotations := _ANNOTATIONS.search(text, start, name.start):

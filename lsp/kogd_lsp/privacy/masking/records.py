@@ -40,7 +40,7 @@ def heads_record(text: str, name: SensitiveName, *, is_configuration: bool) -> b
 
 
 def _naming_key(text: str, name: SensitiveName) -> re.Match[str] | None:
-    """A key such as `name`, if the telling name is its value."""
+    """A key such as `name`, if the sensitive name is its value."""
     before = text[max(name.start - 80, 0) : name.start]
     return _NAMED_BY_KEY.search(before) if before.rstrip("\"'\\ ").endswith(("=", ":", ">", "/")) else None
 

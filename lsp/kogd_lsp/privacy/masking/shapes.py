@@ -1,6 +1,6 @@
-"""Credentials that are known by their own shape, whatever name they are given.
+"""Finds credentials by their format alone, whatever name they are given.
 
-Every pattern here starts at a literal or at the start of a run, and never backs up far, so a search is linear.
+Every pattern starts at a literal or at the start of a run, and backtracks little, so a search takes linear time.
 """
 
 import re
@@ -44,7 +44,7 @@ _PASSWORD_LIKE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s/\\.<>{}()\[\]$%][^\s
 _WORD_AND_NUMBER = re.compile(r"[A-Za-z]{4,}[0-9]{3,}|.*\w[!@#$%^&*].*")
 TEMPLATE = re.compile(r"\$\{.*|\$\(.*|\$[A-Za-z_]+|\$\d|#?\{.*\}|<[\w -]+>|%(?:\(\w+\))?[sv]|%\w+%|\*+|\.\.\.")
 
-# A key's lines are known one by one, because a window may show neither its first line nor its last.
+# Each line of a key is recognized by itself, because a window may show neither its first line nor its last.
 _RUN = re.compile(rb"x{32,}")
 _RUN_CHARACTERS = bytes(
     ord("x" if chr(n).isascii() and (chr(n).isalnum() or chr(n) in "+/_.-") else " ") for n in range(256)
@@ -82,7 +82,7 @@ def shaped_credentials(text: str) -> Iterator[Span]:
 
 
 def begun_credentials(text: str) -> Iterator[Span]:
-    """A credential at the very end of the text, which is too short as yet to be known by its shape."""
+    """A partly typed credential at the end of the text, still too short for `shaped_credentials` to find."""
     start = max(len(text) - 600, 0)
     for match in _TOKEN.finditer(text, start):
         if match.end() == len(text) and (match[1] or _is_mixed(match[2])):
@@ -127,7 +127,7 @@ def _is_mixed(text: str) -> bool:
 
 
 def _is_code(text: str) -> bool:
-    """Unlike a word, and unlike a name such as `accessToken`."""
+    """Whether it looks like a token, rather than a word or a name such as `accessToken`."""
     return any(map(str.isdigit, text)) or (_is_mixed(text) and not _is_words(text))
 
 
@@ -169,7 +169,7 @@ def _base64_runs(text: str, within: Span) -> Iterator[Span]:
 
 
 def _marked_keys(text: str) -> Iterator[Span]:
-    """The lines after a private key's first mark, and the line before its last."""
+    """The lines after a private key's BEGIN marker, and the line before its END marker."""
     position = 0
     for mark in _KEY_MARK.finditer(text):
         if mark[1] == "END":

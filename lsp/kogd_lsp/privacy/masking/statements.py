@@ -1,4 +1,4 @@
-"""Follows the statement or call of a telling name, to find the literals that make up the name's value.
+"""Follows the statement or call of a sensitive name, to find the literals that make up the name's value.
 
 In `password = Secret(os.getenv("DB", "a" + "b"), name="c")` those are "a" and "b". "DB" says where to look, and "c"
 belongs to another name.
@@ -98,11 +98,11 @@ class NamedStatement:
 
     @property
     def is_open(self) -> bool:
-        """Whether it was read to the end of the text, so that more text might carry it on."""
+        """Whether the statement runs to the end of the text, so that following text might continue it."""
         return self._ahead is NO_TOKEN and max(self._token.end, self._last.end) == len(self._text)
 
     def _end_of_string(self, start: int) -> int:
-        """A name in a longer string has its value in that string, as in `input("Password: ")` it has none."""
+        """Where to stop reading. A name inside a string can only have its value in that same string."""
         before = self._outside.rstrip("\"'`\\") if self._is_quoted else self._before
         *_, last = None, *_STRING.finditer(before)
         if last is None or last[2]:
@@ -120,7 +120,7 @@ class NamedStatement:
         return self._token
 
     def _read_head(self) -> None:
-        """From the name to whatever gives it a value, past its type, its parameters and the brackets round it."""
+        """Reads from the name to whatever assigns its value, past its type, parameters and enclosing brackets."""
         words, is_called = 0, False
         targets = _MORE_TARGETS.match(self._text, self._name.end)
         is_listed = targets and (self._before.endswith((", ", ",")) or targets[0][0] == ",")
@@ -212,7 +212,7 @@ class NamedStatement:
         return _BracketLevel(is_value, is_value, ")")
 
     def _read_later_arguments(self) -> None:
-        """After `getenv("DB_PASSWORD",` comes the default, but after `["password",` only the next name of a list."""
+        """Reads on after a comma: `getenv("DB_PASSWORD",` is followed by a default, but `["password",` is not."""
         name = self._name
         call = _CALL_BEFORE.match(self._text[max(name.start - 100, 0) : name.start][::-1])
         is_value = bool(call and (self._is_constant or _STORE.search(call[1][::-1]) or "-" in name.text))
@@ -226,7 +226,7 @@ class NamedStatement:
         self._read_value(_BracketLevel(is_value, True, ")"), is_record=True)
 
     def _read_value(self, outermost: _BracketLevel, *, is_record: bool = False) -> None:
-        """To the end of the expression or, if `outermost` has a closer, to that."""
+        """Reads to the end of the expression or, if `outermost` has a closer, to that closer."""
         levels, may_be_type = [outermost], self._token.text == ":"
         while (token := self._advance()).kind:
             level, is_outermost = levels[-1], len(levels) == 1
@@ -293,7 +293,7 @@ class NamedStatement:
         return not (is_key or is_compared or is_quotation or (is_docstring and self._operator.text != "="))
 
     def _is_number(self, level: _BracketLevel) -> bool:
-        """A PIN, or a byte of a key."""
+        """Whether the current word is a PIN, or a byte of a key."""
         text = self._token.text
         if text.startswith("0x"):
             return level.closer in ("}", "]") and bool(_NUMBER.fullmatch(text))
@@ -313,7 +313,7 @@ class NamedStatement:
         return _BracketLevel(is_value, is_value, "}")
 
     def _goes_on_below(self, is_statement: bool) -> bool:
-        """Brackets are often left open while one types, so indentation has a say too."""
+        """Whether the statement continues. Brackets are often left open during typing, so indentation counts too."""
         newline, last, ahead = self._token.text, self._last, self._ahead
         if newline.startswith("\\"):
             return True

@@ -1,6 +1,6 @@
-"""Cuts a stretch of code in any language into literals, words, brackets and operators.
+"""Tokenizes code in any language into literals, words, brackets and operators.
 
-A parser will not do: the text may be in any language or format, unfinished, or a window that begins anywhere.
+A parser cannot be used: the text may be in any language or format, unfinished, or a window that begins anywhere.
 """
 
 import re
@@ -46,7 +46,7 @@ NO_TOKEN = CodeToken("", "", 0, 0)
 
 
 def tokens(text: str, start: int, end: int) -> Iterator[CodeToken]:
-    """Without comments. They end at `end`, or at the reach of a name, but for a literal that began before."""
+    """Yields tokens, except comments, up to `end` or for at most `REACH_CHARACTERS` and `REACH_LINES`."""
     limit = min(start + REACH_CHARACTERS, end)
     lines, position = 0, start
     while lines <= REACH_LINES and (match := _TOKEN.match(text, position, limit)):

@@ -10,13 +10,13 @@ from pathlib import Path
 import filelock
 
 from kogd_lsp.refactor.apply.diffs import FileChange
-from kogd_lsp.refactor.targets.files import flush_to_disk
+from kogd_lsp.refactor.files import flush_to_disk
 
 _LOCK = "lock"  # held by the run that made the copies, for as long as it lives
 
 
 class Backup:
-    """Each copy lies under its file's full path, so that a person can find it with no help from kogd."""
+    """Each copy lies under its file's full path, so that a user can find it with no help from kogd."""
 
     def __init__(self, home: Path, changes: list[FileChange]) -> None:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Runs the person's `--check` command."""
+"""Runs the user's `--check` command."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _GRACE_S = 2.0
 
 
 def run_check(command: str, interrupts: Interrupts) -> int:
-    """Its exit status. Its output goes to stderr, since stdout is for the diff."""
+    """Returns the command's exit status. Its output goes to stderr, since stdout is for the diff."""
     sys.stderr.flush()
     with interrupts.held():
         process = subprocess.Popen(
@@ -29,7 +29,7 @@ def run_check(command: str, interrupts: Interrupts) -> int:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """With all that it started, which could otherwise write to the files after they are restored."""
+    """Kills the process and its descendants, which could otherwise write to the files after they are restored."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
     else:

@@ -1,4 +1,4 @@
-"""Unified diffs: of bytes for `git apply`, and of harmless text for a terminal."""
+"""Unified diffs: exact bytes for `git apply`, or escaped text for a terminal."""
 
 import difflib
 import os

@@ -9,7 +9,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 
 class Interrupts:
-    """Raises `KeyboardInterrupt`, at once or when allowed to."""
+    """Turns those signals into `KeyboardInterrupt`: at once, or at `raise_if_any` while they are `held`."""
 
     def __init__(self) -> None:
         self.signal_number = 0

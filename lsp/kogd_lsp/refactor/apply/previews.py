@@ -11,7 +11,7 @@ import msgspec
 from kogd_comm.files import write_atomically
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.targets.selection import Target
+from kogd_lsp.refactor.targets import Target
 
 VERSION = 1
 LIFETIME_S = 24 * 3600
@@ -27,9 +27,9 @@ class Proposal(msgspec.Struct):
 
 
 class Preview:
-    """The place of the last preview of these targets with this instruction.
+    """The stored preview for these targets and this instruction.
 
-    One that is too old or crowded out leaves an empty file for a while, so that `--write` can tell that it is gone.
+    An expired or evicted preview leaves an empty file for a while, so that `--write` can report that it is gone.
     """
 
     def __init__(self, folder: Path, targets: list[Target], instruction: str) -> None:
@@ -38,7 +38,7 @@ class Preview:
         self._path = folder / hashlib.sha256(ascii(key).encode()).hexdigest()
 
     def save(self, proposal: Proposal) -> None:
-        """Raises `OSError`, and then no earlier preview passes for this one."""
+        """Raises `OSError`. Even then, no earlier preview remains that could be mistaken for this one."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path.unlink(missing_ok=True)
         self._path.touch(mode=0o600)

@@ -14,7 +14,7 @@ from kogd_lsp.refactor.apply.check_command import run_check
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.interrupts import Interrupts
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.targets.files import flush_to_disk, require_writable, shown
+from kogd_lsp.refactor.files import flush_to_disk, require_writable, shown
 
 _CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
 
@@ -59,7 +59,7 @@ def is_untouched(change: FileChange) -> bool:
 
 
 def wait_for_next_second(changes: list[FileChange]) -> None:
-    """Caches such as Python's bytecode know a file by its size and second, so a check could run the wrong version."""
+    """Caches such as Python's bytecode know a file by its size and its second, so a check could use stale code."""
     for change in changes:
         with contextlib.suppress(OSError):
             wait_s = int(change.path.stat().st_mtime) + 1 + _CLOCK_LAG_S - time.time()
@@ -90,7 +90,7 @@ def _require_untouched(change: FileChange) -> None:
 
 
 def _replace_all(changes: list[FileChange], written: list[FileChange], interrupts: Interrupts) -> None:
-    """Every new file is on the disk before the first takes its place, so a full disk changes none."""
+    """Stages every new file on the disk before the first rename, so that a full disk changes nothing."""
     with contextlib.ExitStack() as stack:
         staged = []
         for change in changes:
@@ -106,7 +106,7 @@ def _replace_all(changes: list[FileChange], written: list[FileChange], interrupt
 
 
 def _restore(change: FileChange) -> bool:
-    """Leaves a file alone if anything else has changed it since, for that work is saved nowhere."""
+    """Leaves a file alone if something else has changed it since, because that change has no backup."""
     if holds(change.path, change.after):
         with contextlib.suppress(OSError), contextlib.closing(_Staged(change.path, change.before)) as file:
             flush_to_disk([file.copy] if file.copy else [])
@@ -116,7 +116,7 @@ def _restore(change: FileChange) -> bool:
 
 
 class _Staged:
-    """A file's next contents, beside it, with its owner, mode and attributes."""
+    """A file's new contents, in a temporary file beside it that has the same owner, mode and attributes."""
 
     def __init__(self, path: Path, data: bytes) -> None:
         self._path, self._data = path, data
@@ -144,7 +144,7 @@ class _Staged:
         self.copy = None
 
     def _stage(self) -> None:
-        """A rename would part a file from its hard links, or from an owner that we cannot give: those get no copy."""
+        """Makes no copy if a rename would break hard links or lose the owner. Such a file is overwritten in place."""
         details = self._path.stat()
         if details.st_nlink > 1:
             return

@@ -11,7 +11,7 @@ from kogd_lsp.privacy.exclusions.access import find_root, is_too_wide
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.transaction import holds
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.targets.files import shown
+from kogd_lsp.refactor.files import shown
 
 VERSION = 1
 MAX_RECORDS = 20

@@ -1,6 +1,7 @@
-"""Decides which of the functions and constants that come with a rewrite belong in the file.
+"""Decides which of the extra functions and constants in an answer should be added to the file.
 
-Those that the new code refers to do, and so do its new overloads and accessors. Examples and stand-ins do not.
+Helpers that the new code refers to are added, and so are its new overloads and accessors. Examples, and stand-ins for
+things that already exist, are not.
 """
 
 import re
@@ -27,7 +28,7 @@ Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by 
 
 class Addition(NamedTuple):
     piece: Piece
-    anchor: Definition  # of the file, beside which it goes
+    anchor: Definition  # the file's definition next to which it is inserted
     role: Literal["free", "member", "overload"]
     key: tuple[str, ...]  # its full name, and what tells it from its overloads
     code: tuple[str, ...]
@@ -39,7 +40,7 @@ class AdditionFinder:
     def __init__(
         self, source: Source, old: Definition, answer: Source, new: Definition, instruction: str, earlier: Added
     ) -> None:
-        """`earlier` is what the file has gained from other rewrites."""
+        """`earlier` holds the helpers that other rewrites have added to the file."""
         self._source, self._old, self._answer, self._new = source, old, answer, new
         self._instruction, self._earlier = instruction, earlier
         self._owners = (*identifiers.SELF, *(old.parent.declared if old.parent else ()))
@@ -81,7 +82,7 @@ class AdditionFinder:
         return [each for each in offered if each.definition in definitions or each in signatures]
 
     def _needed(self, offered: list[Piece], new_overloads: list[Piece]) -> tuple[list[Piece], list[Piece]]:
-        """What the new code refers to, directly or through a helper, and the part of that which the file lacks."""
+        """The pieces that the new code uses, directly or through helpers, and those of them that the file lacks."""
         answer, new = self._answer, self._new
         # An old version of the definition has its name, and is not needed. A changed overload may be.
         signature = overloads.signature(answer, new)
@@ -121,12 +122,12 @@ class AdditionFinder:
         return used, taken
 
     def _names(self, piece: Piece) -> list[str]:
-        """Several for `low, high = ...`."""
+        """The names that a piece binds. There are several for `low, high = ...`."""
         declared = [each.name for each in self._answer.scopes.declared(piece.start, piece.end)]
         return list(dict.fromkeys(declared or piece.name[-1:]))
 
     def _means(self, reference: NameReference, piece: Piece) -> bool:
-        """Whether a reference of the right name is to this piece."""
+        """Whether a reference with the right name resolves to this piece."""
         scopes = self._answer.scopes
         if owner := piece.name[:-1]:  # `M.size = ...`, `Stack::push`, or a method in Go
             is_sibling = owner == self._new.declared[:-1]
@@ -135,7 +136,7 @@ class AdditionFinder:
             if reference.owner is None:
                 return is_sibling
             return not is_sibling or self._may_be_of(owner[-1], reference, identifiers.tokens(reference.owner)[0])
-        home, holder = scopes.scope_round(piece.node), self._old.parent
+        home, holder = scopes.enclosing_scope(piece.node), self._old.parent
         if reference.owner is not None:
             if holder is None or holder.kind == "function":
                 return False
@@ -147,7 +148,7 @@ class AdditionFinder:
         return (binding.scope if binding else scopes.root) is home
 
     def _may_be_of(self, type_name: str, member: NameReference, variable: str) -> bool:
-        """Types are not inferred: the variable or its declaration must name the type, or the user the member."""
+        """Guesses a variable's type: it or its declaration must name the type, or the instruction the member."""
         scopes = self._answer.scopes
         binding = scopes.lookup(variable, scopes.scope_of(member.node), member.node.start_byte)
         declaration = self._answer.of(binding.node.parent) if binding and binding.node.parent else ""
@@ -160,7 +161,7 @@ class AdditionFinder:
         )
 
     def _is_new(self, piece: Piece) -> bool:
-        """False if the file provides it. Raises `RefusalError` if the file means something else by its name."""
+        """False if the file already has it. Raises `RefusalError` if the file uses its name for something else."""
         if self._is_repeated(piece):
             return False
         is_stub = bool(piece.definition and is_empty(self._answer, piece.definition))
@@ -174,7 +175,7 @@ class AdditionFinder:
             return not is_stub  # an overload
         if not (bound := [name for name in self._names(piece) if self._is_taken(name, piece)]):
             return True
-        # Models make up a stand-in for what the old code used, and they were not shown.
+        # Models invent stand-ins for things that the old code used but that they were not shown.
         old_names = {each.name for each in self._source.scopes.free_references(self._old.start, self._old.end)}
         is_stand_in = all(name in old_names and not instructions.names(self._instruction, name) for name in bound)
         if not (is_stub or is_stand_in) or len(bound) < len(self._names(piece)):
@@ -190,7 +191,7 @@ class AdditionFinder:
             inside = (each for each in scopes.references(old.start, old.end) if each.owner is not None)
             outside = (each for each in scopes.references(0, len(source.text)) if each.owner == owner[-1])
             return any(each.name == name for each in (*inside, *outside))
-        home = scopes.scope_round(old.statement)
+        home = scopes.enclosing_scope(old.statement)
         if self._is_member(piece):
             inherited = (each for each in scopes.references(*home.node.byte_range) if each.owner in self._owners)
             if name in home.names or any(each.name == name for each in inherited):
@@ -212,7 +213,7 @@ class AdditionFinder:
                 raise RefusalError(f"the answer defines {piece.name[-1]} twice")
 
     def _calls_target(self, piece: Piece) -> bool:
-        """A class may be named by its helpers, as a type. Only a constant that names it is taken for an example."""
+        """Whether a piece uses the target, as an example would. A class's helpers may name it as a type."""
         old, new = self._old, self._new
         if new.kind == "class" and piece.definition:
             return False
@@ -220,7 +221,7 @@ class AdditionFinder:
         owners = {each.owner for each in references if each.name == new.name}
         if not owners:
             return False
-        home = self._source.scopes.scope_round(old.statement)
+        home = self._source.scopes.enclosing_scope(old.statement)
         if len(old.declared) == 1 and not home.holds_members:
             return None in owners
         if None in owners and home.kind != "scope.members":
@@ -229,7 +230,7 @@ class AdditionFinder:
         return bool(owners & {*self._owners}) or (names_class and owners != {None})
 
     def _refuse_loose_code(self, statements: list[Node], unused: list[Piece], taken: list[Piece]) -> None:
-        """Models like to show their code in use. Any other loose statement may be one that the code depends on."""
+        """Refuses a top-level statement that is not clearly a usage example, since the code may depend on it."""
         source, answer = self._source, self._answer
         additions = {name for each in taken for name in self._names(each)}
         # `TABLE.size = 5` after a new `TABLE` is part of making it.
@@ -252,7 +253,7 @@ class AdditionFinder:
             raise RefusalError(f"the answer has code outside the definition ({loose[0].splitlines()[0][:60]})")
 
     def _refuse_unset_fields(self, unused: list[Piece]) -> None:
-        """The answer may set a new field in a constructor, which is not the target and so is not taken."""
+        """Refuses code that reads a field which only the answer's constructor sets, since that is not applied."""
         answer, new = self._answer, self._new
         read = {each.name for each in answer.scopes.references(new.start, new.end) if each.owner in identifiers.SELF}
         read -= {*self._source.words, *map(answer.of, answer.captured("field.assigned", new.start, new.end))}
@@ -279,7 +280,7 @@ class AdditionFinder:
         return [each for each in _neighbours(self._source, self._old) if isinstance(each, Piece) and each.name == name]
 
     def _conflicts(self, piece: Piece) -> list[tuple[str, ...]]:
-        """The code of what has this name already, but for overloads."""
+        """The code of the existing definitions with this piece's name, except overloads."""
         source, definition = self._source, piece.definition
         same = [
             _shape(source.of(each.node))
@@ -300,7 +301,7 @@ class AdditionFinder:
             each.name == piece.name[-1] and each.owner in self._owners for each in references
         ):
             return True
-        return answer.scopes.scope_round(piece.node).holds_members
+        return answer.scopes.enclosing_scope(piece.node).holds_members
 
 
 def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Piece]:
@@ -315,17 +316,17 @@ def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
 
 
 def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
-    """The statements of the file that stand beside the definition, or beside what holds it."""
+    """The file's statements that are siblings of the definition, or of a definition that encloses it."""
     holders = dict.fromkeys([source.root, *(each.statement.parent for each in old.lineage)])
     return [each for holder in holders if holder is not None for each in answer_parser.pieces(source, holder)]
 
 
 def _shape(code: str) -> tuple[str, ...]:
-    """For comparing what the model repeats with the file, of which it saw no credentials."""
+    """Tokens for comparing the answer with the file. Credentials are redacted, since the model never saw them."""
     return identifiers.tokens(redact(code))
 
 
 def _outermost(source: Source, old: Definition) -> Definition:
-    """The definition above which a free helper goes. C wants it there, and so does Python's code that runs at once."""
+    """The definition above which a free helper goes. Many languages need it defined before its use."""
     holders = [each for each in old.lineage if not source.is_a(each.node, "namespace")]
     return holders[-1]

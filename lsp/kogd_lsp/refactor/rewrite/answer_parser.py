@@ -1,4 +1,4 @@
-"""Takes an answer's code apart: the rewritten definition, its imports, and whatever else came with it."""
+"""Parses an answer's code, and finds the rewritten definition and the other statements in it."""
 
 import itertools
 import re
@@ -16,7 +16,7 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import overloads
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
-HOLDER = "KogdHolder"  # a class put round a method, which in most grammars does not parse alone
+HOLDER = "KogdHolder"  # a class put around a method, which in most grammars does not parse alone
 _MAX_SPLITS = 12
 
 
@@ -48,7 +48,7 @@ def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
 
 
 def _shows_members(answer: Source, original: Definition) -> bool:
-    """Outside a class, `push(item) {}` can pass for a call and a block. Inside one, an `#include` would be missed."""
+    """Whether this framing parsed as intended: outside a class, `push(item) {}` reads as a call and a block."""
     frames = [each.body for each in answer.definitions if each.name == HOLDER]
     if any(answer.has_capture(each, "include") and each.parent in frames for each in answer.all_of("import")):
         return False
@@ -132,7 +132,7 @@ def _is_another(offered: Definition, source: Source, original: Definition) -> bo
 
 
 def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
-    """The statements directly inside a node, but for imports. One that binds no name comes as it is."""
+    """A node's direct statements except imports: a `Piece` for each that binds a name, and otherwise the node."""
     defined = {each.statement: each for each in reversed(source.definitions)}
     imports = set(source.all_of("import"))
     for child in holder.named_children:

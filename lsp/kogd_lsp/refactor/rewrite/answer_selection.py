@@ -13,11 +13,11 @@ from kogd_lsp.refactor.source import Definition, Source
 class SelectedCode:
     code: str = ""
     holds_rewrite: bool = False
-    may_go_on: bool = True  # what the code needs may still be to come
+    may_go_on: bool = True  # the rest of the answer may still bring something that the code needs
 
 
 def select_lines(answer: ModelAnswer, original: str) -> SelectedCode:
-    """For a selection, which need not parse."""
+    """Selects the code for a rewrite of some lines, which need not parse."""
     if changed := _changed_blocks(answer, original):
         return SelectedCode(changed[0], holds_rewrite=True, may_go_on=False)
     return SelectedCode(answer.blocks[0] if answer.blocks else answer.bare[0])
@@ -67,7 +67,7 @@ class BlockSelector:
         return SelectedCode(code, holds_rewrite=True, may_go_on=bool(missing and self._missing_names(code)))
 
     def _missing_names(self, code: str) -> set[str]:
-        """Those that the code refers to, and that nothing in sight binds."""
+        """Names that the code refers to, and that neither it nor the file binds."""
         new = {each for each in tokens(code) if each.isidentifier()} - self.source.words - self.source.rules.builtins
         if not new or (parsed := self._parse(code)) is None:
             return set()
@@ -97,5 +97,5 @@ class BlockSelector:
 
 
 def _changed_blocks(answer: ModelAnswer, original: str) -> list[str]:
-    """Among prose, the code as it was may be a quotation, with the new code still to come."""
+    """Leaves out a copy of the original code in an answer with prose, where it is probably a quotation."""
     return [each for each in answer.blocks if each != original or not answer.has_prose]

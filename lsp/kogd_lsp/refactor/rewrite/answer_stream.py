@@ -51,14 +51,14 @@ class ModelAnswer:
 
     @property
     def bare(self) -> list[str]:
-        """What the code may be if it has no fence round it, the longest first."""
+        """Candidates for the code in an answer with no fence, the longest first."""
         text = _FIRST_SENTENCES.sub("", self.text)
         cuts = [match.start() for match in _PROSE_PARAGRAPH.finditer(text)][:_MAX_CUTS]
         return [_LAST_SENTENCES.sub("", text), *(text[:cut] for cut in reversed(cuts))]
 
 
 def _with_line_above(text: str) -> Iterator[tuple[str, str]]:
-    """Each line, after the last one before it that is not blank."""
+    """Pairs each line with the last non-blank line before it."""
     above = ""
     for line in text.split("\n"):
         yield above, line

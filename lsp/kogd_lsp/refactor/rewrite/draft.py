@@ -42,12 +42,12 @@ class Draft:
         return edited(self.document, self.line_edits(changes))
 
     def require_parsable(self, definition: Definition) -> None:
-        """C's macros make sound code look faulty. Elsewhere a fault may hide where the definition ends."""
+        """A syntax error may hide where the definition ends, unless the grammar is known to report false ones."""
         if definition.statement.has_error and not self.source.rules.has_false_errors:
             raise RefusalError("it does not parse as it stands; mend it first")
 
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
-        """What the code of an answer does to the file. Raises `RefusalError`."""
+        """Validates the code of an answer, and returns the change that applies it. Raises `RefusalError`."""
         source, original = self.source, Block.cut(self.source, old.start, old.end)
         answer = answer_parser.parse_rewrite(source, old, code)
         new = answer_parser.find_rewritten(answer, source, old, instruction)
@@ -107,12 +107,12 @@ class Draft:
         claim = (*old.path[: -len(old.declared)], *new.declared)
         if claim in self._added():
             raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
-        if len(new.declared) == 1 and new.name in self.source.scopes.scope_round(old.statement).names:
+        if len(new.declared) == 1 and new.name in self.source.scopes.enclosing_scope(old.statement).names:
             raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
         return {claim: ()}
 
     def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[NewImport]:
-        """For the part of the answer that is taken, which goes to this offset."""
+        """The new imports needed by the `taken` spans of the answer, which are inserted at `offset`."""
         added = [each for change in self.changes for each in change.imports]
         imports = new_imports(self.source, offset, answer, taken, added, instruction)
         for name in (binding.name for each in imports for binding in each.binds):
@@ -133,7 +133,7 @@ class Draft:
         return change
 
     def _step(self) -> str:
-        """For a definition on one line, which shows no indentation of its own."""
+        """The file's indentation step, for a one-line definition that shows none of its own."""
         blocks = (Block.cut(self.source, each.start, each.end) for each in self.source.definitions)
         return next(filter(None, (block.step for block in blocks)), "")
 
@@ -144,7 +144,7 @@ def _edits(changes: list[Change]) -> list[Edit]:
 
 
 def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[BreakingChange]:
-    """What code elsewhere may still rely on."""
+    """The renames, removals and signature changes that may break code elsewhere."""
     breaks = []
     for before, member in overloads.paired(source, old, answer, new).items():
         if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):

@@ -1,7 +1,7 @@
-"""Finds a comment that stands in for code that went, whatever its words.
+"""Detects an elision: a comment that stands in for code that the model left out, however it is worded.
 
-The old and the new code are compared line by line. Where lines went and a new comment came, the comment is an elision
-unless the new code accounts for what those lines did.
+The old and the new code are diffed by lines. A new comment where lines were removed is an elision, unless the new code
+accounts for what those lines did.
 """
 
 import re
@@ -163,7 +163,7 @@ class _Comparison:
         return sum(map(self._has_lost_effect, unasked)) > (0 if is_addition or ends_block else replaced)
 
     def _named_effects(self, text: Source, line: _CodeLine) -> set[str]:
-        """The words of the instruction for what a line calls or sets, as against what it only passes on."""
+        """The names that a line calls or assigns to, and that the instruction also mentions."""
         words = (word for each in text.captured("effect", line.start, line.end) for word in _target(text, each))
         return {each for each in words if instructions.names(self._instruction, each)}
 

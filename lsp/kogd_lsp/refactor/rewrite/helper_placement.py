@@ -1,4 +1,4 @@
-"""Where the functions and constants that a rewrite brings along go in the file."""
+"""Decides where in the file the helper functions and constants of a rewrite are inserted."""
 
 import re
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Sour
 
 
 def _end_of_needs(source: Source, answer: Source, constant: Piece) -> int:
-    """Python works a constant out at once, so it must follow the definitions of the names in it."""
+    """The end of the last definition that a constant depends on, for a language that evaluates it at once."""
     names = {each.name for each in answer.scopes.free_references(constant.start, constant.end) if each.owner is None}
     bindings = (each for name in names for each in source.scopes.root.names.get(name, ()))
     statements = filter(None, (source.root.child_with_descendant(each.node) for each in bindings))
@@ -64,7 +64,7 @@ def _end_of_needs(source: Source, answer: Source, constant: Piece) -> int:
 
 
 def _start_of_overloads(source: Source, definition: Definition) -> int:
-    """In TypeScript and Python nothing may stand between a function and its overloads."""
+    """The start of the overload signatures above a function, since nothing may be inserted between them."""
     overload = re.compile(rf"(?:@.*\n)*[\w ]*\b(?:function|def) {re.escape(definition.name)}\b")
     start, above = definition.start, definition.statement.prev_named_sibling
     while above is not None and (above.is_extra or overload.match(source.of(above))):

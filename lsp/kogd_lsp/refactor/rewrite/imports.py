@@ -1,4 +1,4 @@
-"""Which of an answer's imports are new, and where in the file they belong."""
+"""Decides which of an answer's imports are new, and where in the file they belong."""
 
 import itertools
 import re
@@ -28,14 +28,15 @@ class NewImport:
     offset: int
     order: ImportOrder
     line: str
-    frame: str  # what goes round the lines that are added at this offset
+    frame: str  # what goes around the lines that are added at this offset
     binds: tuple[ImportedName, ...] = ()
 
 
 def new_imports(
     source: Source, offset: int, answer: Source, taken: list[Span], added: list[NewImport], instruction: str
 ) -> list[NewImport]:
-    """For the spans `taken` from the answer, at this offset. `added` are those that earlier rewrites have brought."""
+    """The imports to add for the `taken` spans of the answer, which are inserted at `offset`. `added` holds those that
+    earlier rewrites have added."""
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
     if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
         return []
@@ -78,7 +79,7 @@ def new_imports(
 def _used(
     source: Source, answer: Source, taken: list[Span], imports: list[Node], instruction: str
 ) -> list[ImportedName]:
-    """Those that the new code refers to, that the user asks for, or that may work without being named."""
+    """The imported names that the new code uses, that the instruction mentions, or that may be needed implicitly."""
     scopes, end = answer.scopes, len(answer.text)
 
     def names(found: Iterable[NameBinding | NameReference]) -> set[str]:
@@ -107,7 +108,7 @@ def _first_name(binding: ImportedName) -> str:
 
 
 def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
-    """The file may bind the name by other means than an import in force, or have it from somewhere unseen."""
+    """Refuses an import that would shadow a definition, a builtin, or a name from a wildcard import."""
     name, scopes, imports = _first_name(new), source.scopes, source.all_of("import")
     package = new.origin[-1].partition(".")[0]  # `import os.path` agrees with `import os`
     agreeing = [
@@ -153,7 +154,7 @@ def import_edits(imports: Iterable[NewImport]) -> Iterator[Edit]:
 
 
 def _scopes(source: Source, offset: int) -> list[Node]:
-    """The nodes whose imports reach this offset, innermost first. A Rust module inherits none."""
+    """The nodes whose imports apply at this offset, innermost first."""
     node = source.root.descendant_for_byte_range(offset, offset) or source.root
     scopes = []
     for each in ancestors(node):
@@ -238,7 +239,7 @@ def _placed_in_list(
 
 
 def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str]:
-    """In a file with no imports: below its licence, docstring, package line and include guard."""
+    """The offset, indent and frame for a file's first import: below any licence, docstring, package or guard."""
     guards = [each for each in scopes if source.has_capture(each, "conditional") and each.parent == source.root]
     scope = guards[0] if guards else scopes[-1]
     children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]

@@ -1,8 +1,8 @@
-"""What an instruction allows an answer to take away. Where its words say nothing, nothing may go."""
+"""Reads from an instruction's wording what an answer may remove. By default, nothing may be removed."""
 
 import re
 
-# No structure shows whether a loss was asked for. A verb that is missing here costs a refusal, and never any code.
+# Only the wording shows whether a removal was asked for. A verb missing here causes a refusal, never lost code.
 _DELETION = re.compile(
     r"(?i)\b(?:remov|drop|delet|inlin|merg|combin|get rid"
     r"|entfern|lösch|supprim|enl[eè]v|elimin|borra|quita|rimuov|verwijder|usuń|удал|убер|убра|видал)"
@@ -34,17 +34,17 @@ def deletes(instruction: str) -> bool:
 
 
 def deletes_members(instruction: str) -> bool:
-    """As "remove what is unused" does, and "remove the comments" does not."""
+    """True of "remove what is unused", but not of "remove the comments"."""
     return deletes(instruction) and _ANY_MEMBER.search(instruction) is not None
 
 
 def displaces(instruction: str) -> bool:
-    """Whether what it names is to go, or to become something else."""
+    """Whether the instruction asks to remove, rename, move or convert what it names."""
     return bool(REMOVAL.search(instruction) or _DISPLACEMENT.search(instruction))
 
 
 def exchanges(instruction: str) -> bool:
-    """Whether it asks for old code to give way."""
+    """Whether the instruction asks for old code to be replaced."""
     return displaces(instruction) or _EXCHANGE.search(instruction) is not None
 
 

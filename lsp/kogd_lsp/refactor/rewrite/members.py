@@ -24,7 +24,7 @@ class _Field(NamedTuple):
 
 
 def lost_members(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> list[str]:
-    """What a class, or the object that a constructor makes, has in the answer under no name."""
+    """The members of a class, or fields set by a constructor, that the answer has neither kept nor renamed."""
     if source.is_constructor(old):  # a helper may now set the fields
         return lost_fields(source, (old.start, old.end), answer, (0, len(answer.text)), instruction)
     if old.kind != "class":
@@ -106,7 +106,7 @@ def _other_members(source: Source, span: Span) -> set[str]:
 
 
 def _is_of_a_type(source: Source, scope: Scope, span: Span) -> bool:
-    """Not of an object that a function builds or a field holds."""
+    """Whether the scope holds a type's members, rather than those of an object literal or a local class."""
     if not scope.holds_members or source.is_a(scope.node, "table"):
         return False
     while scope.parent is not None and scope.node.start_byte >= span[0]:
@@ -117,13 +117,13 @@ def _is_of_a_type(source: Source, scope: Scope, span: Span) -> bool:
 
 
 def _declaration(source: Source, field: _Field) -> list[str]:
-    """Its line, but for its name."""
+    """The tokens of a field's line, without its name."""
     line = source.between(source.line_start(field.node.start_byte), source.line_end(field.node.start_byte))
     return [each for each in identifiers.tokens(line) if each != field.name]
 
 
 def refuse_unasked(lost: list[str], source: Source, old: Span, instruction: str, holder: str = "") -> None:
-    """An instruction that names some of the members of `holder` allows only those to go."""
+    """An instruction that names some of the members of `holder` allows only those to be removed."""
     if not lost:
         return
     methods = {each.name for each in source.definitions_in(old)}

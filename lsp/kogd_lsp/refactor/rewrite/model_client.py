@@ -23,7 +23,7 @@ _BYTES_PER_TOKEN = 3
 _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
 _FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
-_MODELS_OWN_ENDS = ("stop", "length")  # any other end is a failure, however whole the text looks
+_MODELS_OWN_ENDS = ("stop", "length")  # any other reason is a failure, even if the text looks complete
 _MADE_UP = "the answer makes up or alters a masked credential"
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
 
@@ -64,7 +64,7 @@ async def rewrite_definition(
 
 
 async def ask(client: DaemonClient, task: RewriteTask) -> str:
-    """The code of the answer, with its credentials back in place."""
+    """Sends the request, and returns the code of the answer with its credentials restored."""
     request = _request(task, (await client.hello(purpose="refactor")).context_bytes)
     text, reason, selected = "", "", SelectedCode()
     try:

@@ -9,7 +9,7 @@ from kogd_lsp.refactor.source import Definition, Source
 
 
 def signature(source: Source, definition: Definition) -> tuple[str, ...]:
-    """What lets it stand beside another of its name. Empty where the language has no such thing."""
+    """The parts of a header that distinguish definitions of one name. Empty if the language has none."""
     end = definition.body.start_byte if definition.body else definition.end
     return tuple("".join(source.of(each).split()) for each in source.captured("signature", definition.start, end))
 
@@ -24,7 +24,7 @@ def _shape(source: Source, definition: Definition) -> tuple[tuple[str, ...], int
 
 
 def _place(source: Source, definition: Definition) -> tuple[tuple[str, ...], ...]:
-    """The first lines of the branches that hold it."""
+    """The first lines of the branches that enclose the definition."""
     node = definition.node
     branches = (each for each in source.captured("branch", 0, node.start_byte + 1) if node.end_byte <= each.end_byte)
     return tuple(identifiers.tokens(source.of(each).partition("\n")[0].partition("{")[0]) for each in branches)
@@ -41,7 +41,7 @@ def _family(source: Source, old: Definition) -> list[Definition]:
 
 
 def successor(source: Source, old: Definition, answer: Source, offered: list[Definition]) -> Definition | None:
-    """Which of an answer's definitions of this name takes the place of `old`. None if all stand for others."""
+    """Which of the `offered` definitions replaces `old`. None if they all correspond to its other overloads."""
     family = _family(source, old)
     others = [each for each in family if each is not old]
     if len(offered) == 1 and not others:
@@ -60,9 +60,9 @@ def successor(source: Source, old: Definition, answer: Source, offered: list[Def
         or [each for each in offered if _arity(answer, each) == shape[1]]
         or offered
     )
-    # Beside a new version, the code as it was is a quotation.
+    # If the answer has a changed version too, an unchanged copy is only a quotation.
     changed = {code: each for each in offered if (code := _code(answer, each)) != _code(source, old)}
-    # But if the file has it in two branches, the one may be a quotation of this branch and the other of that.
+    # But if the file defines it in two branches, each copy could belong to either branch.
     has_twin = any(_shape(source, each) == shape for each in others)
     if len(changed) > 1 or (has_twin and changed and len(offered) > 1):
         raise RefusalError(f"the answer defines {old.name} {len(offered)} times, and none clearly replaces it")
@@ -81,7 +81,7 @@ def new_overloads(source: Source, old: Definition, answer: Source, new: Definiti
 
 
 def refuse_wrong_overload(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
-    """An answer may hold only the setter or the overload that was to be added, which must not replace the original."""
+    """Refuses an answer that holds only a new setter or overload, which must not replace the original."""
     before, after = signature(source, old), signature(answer, new)
     if new.name != old.name or before == after:
         return
@@ -94,7 +94,7 @@ def refuse_wrong_overload(source: Source, old: Definition, answer: Source, new: 
 
 
 def paired(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Definition, Definition | None]:
-    """A definition and those inside it, each with the one that stands for it in the answer."""
+    """Maps a definition, and each one nested in it, to its counterpart in the answer or to None."""
     pairs: dict[Definition, Definition | None] = {old: new, **dict.fromkeys(inside(source, old))}
     free = inside(answer, new)
     likenesses: tuple[Callable[[Source, Definition], Hashable], ...] = (

@@ -1,4 +1,4 @@
-"""What the model is told. What requests share comes first, so that the daemon's prefix cache holds it."""
+"""Builds the chat prompt for a rewrite. The parts that requests share come first, for the daemon's prefix cache."""
 
 import re
 from collections.abc import Iterator, Sequence

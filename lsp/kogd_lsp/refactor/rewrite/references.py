@@ -13,8 +13,8 @@ from kogd_lsp.languages import Language, language_for
 from kogd_lsp.languages.import_rules import ImportRules
 from kogd_lsp.languages.queries import captures_in
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import SavedFile
 from kogd_lsp.refactor.source import Source
-from kogd_lsp.refactor.targets.files import SavedFile
 
 MAX_SEARCHED_FILES = 20_000
 _SHOWN_USES = 30
@@ -45,7 +45,7 @@ def saved_texts(
 
 
 def stale_uses(breaks: Iterable[tuple[Language, BreakingChange]], texts: Iterable[SearchedFile]) -> list[str]:
-    """A note for each break that has uses left. They are found by name, so one may belong to a namesake."""
+    """A note for each change that leaves uses behind. They are found by name only, so some may be unrelated."""
     wanted = list(dict.fromkeys((language.import_rules, each) for language, each in breaks))
     if not wanted:
         return []

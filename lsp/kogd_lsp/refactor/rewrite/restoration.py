@@ -1,4 +1,4 @@
-"""Puts back what an answer lost unasked: decorators, comments, directives, macros, `export`, and blanks in strings."""
+"""Restores what an answer dropped unasked: decorators, comments, directives, macros, `export`, spaces in strings."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _ABOUT_VISIBILITY = re.compile(r"(?i)export|\bpub|privat|local|global|visib")
 def restorations(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
-    """Edits to the answer, each with a name for what it puts back."""
+    """Edits to the answer, each with a description of what it restores."""
     if not ABOUT_INDENTATION.search(instruction) and not _ABOUT_BLANKS.search(instruction):
         yield from _strings(source, old, answer, new)
     removes = REMOVAL.search(instruction) is not None
@@ -49,7 +49,7 @@ def restorations(
 
 
 def removed_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> list[str]:
-    """Those that an instruction seems to have asked away, and a person could miss in a long diff."""
+    """Decorators whose removal the instruction seems to allow. They are reported, as they are easy to miss."""
     return [
         f"the decorator {_decorator_name(source, decorator)}"
         for before, member in paired(source, old, answer, new).items()
@@ -69,7 +69,7 @@ def _visibility(source: Source, old: Definition, answer: Source, new: Definition
 def _declarators(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
-    """What C declares along with a type, as in `static struct point {...} origin, *last;`."""
+    """Restores variables that are declared along with a type, as in `static struct point {...} origin, *last;`."""
     if old.statement.child_by_field_name("type") != old.node or new.statement != new.node or new.kind != "class":
         return
     declarators = old.statement.children_by_field_name("declarator")
@@ -82,7 +82,7 @@ def _declarators(
 def _macros(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
-    """The grammar takes a macro in front of a function for its type, and the real type for a fault."""
+    """Restores macros before a function, which the grammar misreads as its type."""
     start, name_start = old.statement.start_byte, old.name_start
     macros = source.captured("macro", start, name_start)
     kept = tokens(answer.between(new.start, new.name_start))
@@ -106,7 +106,7 @@ def _macros(
 def _directives(
     source: Source, old: Definition, answer: Source, new: Definition, instruction: str
 ) -> Iterator[tuple[Edit, str]]:
-    """Directives and licence lines are no documentation, so they stay when that is rewritten or removed."""
+    """Restores directives and licence lines, which stay even when the documentation is rewritten or removed."""
     comments = _comments_above(answer, new)
     place = _next_code(answer, comments[-1].end_byte) if comments else new.start
     for comment in _comments_above(source, old):
@@ -130,7 +130,7 @@ def _is_pinned(source: Source, comment: Node) -> bool:
 
 
 def _strings(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
-    """Models shift the lines of a string along with the code round it, which changes its value."""
+    """Models shift the lines of a string along with the code around it, which changes its value."""
     originals = [source.of(each) for each in source.long_strings if old.start <= each.start_byte < old.end]
     by_shape = {_unindented(each): each for each in originals}
     done = new.start
@@ -152,7 +152,7 @@ def _documentation(
     comments = [each for each in _comments_above(source, old) if not _is_pinned(source, each)]
     new_comments = [each for each in _comments_above(answer, new) if not _is_pinned(answer, each)]
     if (written := [*new_comments, *filter(None, [new_docstring])]) and _DOCUMENTATION.search(instruction):
-        # It may have been moved from the one form to the other. To add one is no reason to drop another.
+        # The text may have moved between a comment and a docstring. But adding one is no reason to drop the other.
         if comments and instructions.only_adds(instruction) and not _survives(source, comments, answer, written):
             text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
             yield Edit.insertion(new.start, text), "the comment above it"
@@ -176,7 +176,7 @@ def _documentation(
 
 
 def _survives(source: Source, old: list[Node], answer: Source, new: list[Node]) -> bool:
-    """A text that keeps half of its words has been brought up to date, not replaced or cut short."""
+    """A text that keeps at least half of its words counts as updated, rather than replaced or cut short."""
     before = {word for each in old for word in re.findall(r"\w+", source.of(each))}
     after = {word for each in new for word in re.findall(r"\w+", answer.of(each))}
     return bool(new) and 2 * len(before & after) >= len(before)
@@ -218,7 +218,7 @@ def _may_go(name: str, gained: list[str], instruction: str) -> bool:
 
 
 def _paired_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Node, Node | None]:
-    """Each with its like in the answer. One name may stand there several times, as for routes or options."""
+    """Maps each decorator to its counterpart in the answer. A name may occur several times, as with routes."""
     pairs: dict[Node, Node | None] = dict.fromkeys(_decorators_of(source, old))
     free = _decorators_of(answer, new)
     for likeness in (lambda text, node: tokens(text.of(node)), _decorator_name):
@@ -248,5 +248,5 @@ def _comments_above(source: Source, definition: Definition) -> list[Node]:
 
 
 def _line(source: Source, node: Node, indent: str) -> str:
-    """The node on lines of its own, to go in front of something that stands at this indent."""
+    """The node's text on lines of its own, ready to insert before code at this indent."""
     return f"{Block.cut(source, node.start_byte, source.end_of(node)).fitted(indent)}\n{indent}"

@@ -1,4 +1,4 @@
-"""Validates the rewrite of some selected lines. They need not parse alone, so they are judged inside their file."""
+"""Validates the rewrite of some selected lines. They need not parse alone, so they are checked inside their file."""
 
 from collections import Counter
 
@@ -25,7 +25,7 @@ def validate(source: Source, edit: Edit, instruction: str) -> list[str]:
 
 
 def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> list[str]:
-    """Those that other code could name. One may have been renamed for each that is new."""
+    """The non-local definitions that are gone. Each new definition may be one of them under a new name."""
     before, after = (
         [each for each in text.definitions_in(span) if all(holder.kind != "function" for holder in each.lineage[1:])]
         for text, span in ((source, old), (result, new))
@@ -39,7 +39,7 @@ def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> l
 
 
 def _refuse_examples(source: Source, old: Span, result: Source, new: Span, instruction: str) -> None:
-    """New code that calls what is selected, or the function round it, is an example of its use."""
+    """Refuses new calls of the selected code or its enclosing function, which are probably usage examples."""
     if instructions.asks_for_call(instruction):
         return
     targets = [each for each in source.definitions if each.start < old[1] and old[0] < each.end]
@@ -55,7 +55,7 @@ def _refuse_examples(source: Source, old: Span, result: Source, new: Span, instr
 
 
 def _uses(source: Source, span: Span, names: set[str], selected: set[tuple[str, ...]]) -> Counter[str]:
-    """Outside the `selected` definitions, which may well come to call each other."""
+    """Counts uses of the names outside the `selected` definitions, which may legitimately call each other."""
     inner = [each for each in source.definitions_in(span) if each.path in selected]
     defined = {each.name_node for each in source.definitions}
     functions = [each for each in source.definitions if each.kind == "function"]
@@ -64,7 +64,7 @@ def _uses(source: Source, span: Span, names: set[str], selected: set[tuple[str, 
         offset = reference.node.start_byte
         if reference.name not in names or any(each.start <= offset < each.end for each in inner):
             return False
-        if reference.owner is not None:  # in a function, it is more likely a namesake of another type
+        if reference.owner is not None:  # in a function, it is more likely a member of the same name of another type
             return not any(each.start <= offset < each.end for each in functions)
         binding = source.scopes.resolve(reference)
         return binding is not None and (binding.node in defined or binding.scope is source.scopes.root)

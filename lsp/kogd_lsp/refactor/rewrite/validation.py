@@ -1,4 +1,4 @@
-"""Tells an answer that leaves code out from one that is whole."""
+"""Refuses answers that leave code out: placeholder comments, stub bodies and bare ellipses."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(
     | \bfor\ brevity\b | \b(?:implement|fill\ in|keep)\ the\ rest\W*$
     """
 )
-# After a statement, these speak of that statement.
+# These count only on a line of their own. After a statement, they describe that statement.
 _LONE_PLACEHOLDER = re.compile(
     r"""(?ix) ^\W*(?:everything\ else\ )?(?:(?:is|remains|stays)\ )?
       (?:unchanged|omitted|snip|etc|and\ so\ on|no\ changes?(?:\ \w+)?
@@ -42,7 +42,7 @@ _TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
 
 
 def relevant_comments(source: Source, answer: Source, new: Definition) -> list[Node]:
-    """A comment such as "other methods" may stand for the code round the definition, which stays anyway."""
+    """The comments that could hide missing code. One such as "other methods" outside the definition cannot."""
     functions = [each for each in answer.definitions if each.kind == "function"]
 
     def matters(comment: Node) -> bool:
@@ -75,7 +75,7 @@ def refuse_placeholder_lines(code: str, original: str) -> None:
 
 
 def _refuse_comments(comments: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
-    """What the original says itself is no placeholder."""
+    """A comment that the original also has is not a placeholder."""
     said = " ".join(original.split())
     for comment in comments:
         text = " ".join(comment.split())
@@ -96,7 +96,7 @@ def is_empty(source: Source, function: Definition) -> bool:
 
 
 def is_stub(source: Source, function: Definition) -> bool:
-    """Its body is empty, or has a note that work remains."""
+    """Whether the function's body is empty, or has a TODO comment."""
     comments = starting_in(source.all_of("comment"), function.statement.start_byte, function.end)
     return is_empty(source, function) or any(_TODO.search(source.of(each)) for each in comments)
 

@@ -1,4 +1,4 @@
-"""A source file as it is saved, and the way back from its text to its bytes."""
+"""A source file as it is on the disk, and how its edited text is encoded back to bytes."""
 
 import contextlib
 import os
@@ -57,11 +57,11 @@ class SavedFile:
         raise RefusalError("the answer brings new non-ASCII text into a legacy encoding; save the file as UTF-8")
 
     def _has_no_new_words(self, text: str) -> bool:
-        """Then the bytes are right whichever code page the file is really in."""
+        """With no new non-ASCII words, the bytes are right even if the code page was guessed wrongly."""
         return text.isascii() or set(_FOREIGN_WORD.findall(text)) <= set(_FOREIGN_WORD.findall(self.text))
 
     def _is_read_back(self, data: bytes, text: str) -> bool:
-        """New letters are certain only in Unicode, or where a Python file's coding line gives the same ones."""
+        """Whether new non-ASCII text is sure to read back: in Unicode, or in an encoding that the file declares."""
         decode = language_for(self.path.name).refactor_rules.decode
         if self.mark or decode is None:
             return self.codec.startswith("utf")
@@ -71,19 +71,19 @@ class SavedFile:
 
 
 def require_writable(path: Path) -> None:
-    """The mode counts even for root, and even though a rename would get round it."""
+    """Respects a read-only mode even for root, and even though a rename would bypass it."""
     if not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
         raise RefusalError("it is read-only; make it writable, or leave it out")
 
 
 def shown(path: Path) -> str:
-    """As the person would type it."""
+    """The path as the user would type it."""
     folder = Path.cwd()
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:
-    """Side by side, since each flush waits milliseconds for the disk, and there may be thousands."""
+    """Flushes in parallel, since each flush waits milliseconds for the disk, and there may be thousands."""
 
     def flush(path: Path) -> None:
         with path.open("r+b") as file:

@@ -1,4 +1,4 @@
-"""From what a person types (a folder, FILE, FILE::NAME or FILE:LINE) to files and their definitions."""
+"""Resolves the command's targets (a folder, FILE, FILE::NAME or FILE:LINE) to files and their definitions."""
 
 import difflib
 import os
@@ -12,10 +12,10 @@ from kogd_lsp.languages import LANGUAGES, Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.identifiers import name_parts
 from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.source import Definition, Source, outermost
-from kogd_lsp.refactor.targets.files import SavedFile, shown
 
 _SHOWN_CANDIDATES = 20
 
@@ -42,7 +42,7 @@ class Target:
 
 @dataclass
 class TargetFile:
-    """Holds no syntax tree, so that a large folder takes little memory."""
+    """A file and the spans of its targets. It keeps no syntax tree, so that a large folder needs little memory."""
 
     file: SavedFile
     language: Language
@@ -50,7 +50,7 @@ class TargetFile:
     spans: set[tuple[int, int]] = field(default_factory=set)
 
     def definitions(self, source: Source) -> list[Definition]:
-        """Where targets overlap, the outer one stands for both."""
+        """Where targets overlap, only the outer one is returned."""
         return outermost([each for each in source.definitions if (each.start, each.end) in self.spans])
 
 
@@ -66,7 +66,7 @@ class TargetSelection:
 
 
 def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
-    """A file that was named must be usable. One that a folder holds is listed and passed over."""
+    """Raises `RefusalError` for a named file that cannot be used. Such a file in a folder is reported and skipped."""
     workspaces: dict[Path, Workspace] = {}
     files: dict[tuple[int, int], TargetFile] = {}
     refusals = []

@@ -1,1 +1,0 @@
-"""Turns the command's arguments into the files and definitions to rewrite."""
