@@ -1,9 +1,8 @@
-import sys
 import argparse
 import ast
 import random
 import re
-import time
+import sys
 from pathlib import Path
 
 import pytest
@@ -80,7 +79,9 @@ FILES = {
 def patience(monkeypatch):
     """What is found must not depend on the speed of the machine."""
     parse = parsing.parse
-    monkeypatch.setattr(parsing, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * 10))
+    monkeypatch.setattr(
+        parsing, "parse", lambda language, source, deadline_s=1: parse(language, source, deadline_s * 10)
+    )
 
 
 class SourceFile:
@@ -310,7 +311,7 @@ def test_odd_text_costs_no_more_in_a_huge_file_than_in_a_long_one(extension, mon
     ]:
         long_bytes, long_calls = work(unit, 50_000)
         huge_bytes, huge_calls = work(unit, 200_000)
-        assert huge_bytes <= 1.1 * long_bytes and huge_calls <= 1.1 * long_calls, unit, 50_000) + 0.05, unit
+        assert huge_bytes <= 1.1 * long_bytes and huge_calls <= 1.1 * long_calls, unit
 
 
 def test_a_cut_in_a_long_line_never_leaves_a_piece_of_a_credential():
