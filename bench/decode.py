@@ -29,8 +29,7 @@ from kogd_engine.backends.selection import BackendRequest, start_backend
 from kogd_engine.core import no_progress
 from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.native_core import NativeCore
-from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.native_core import NativeCore, scheduler_for
 
 SAMPLING: dict[str, Any] = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}  # as Qwen recommends; needs both cuts
 CHECKED_PASSES = 32
@@ -157,7 +156,7 @@ def measure(core: NativeCore, context_tokens: int, arguments: argparse.Namespace
 
         def rate_with(backend: Backend) -> float:
             other = copy.copy(core)
-            other.scheduler = Scheduler(model, backend, core.cache)
+            other.scheduler = scheduler_for(model, backend, core.cache)
             return rate(Engine(other))
 
         if not arguments.no_peers:

@@ -15,8 +15,7 @@ from bench.harness.random_model import random_core
 from bench.harness.replay.mailbox import write_atomically
 from kogd_engine.backends.contract import Pass, Passes, Row, never
 from kogd_engine.core import CoreRequest, EngineCore, RequestState, StepOutput
-from kogd_engine.native_core import NativeCore
-from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.native_core import NativeCore, scheduler_for
 from kogd_kernels.layout import MAX_ROWS
 
 _PLAIN_TOKEN = 1000
@@ -88,7 +87,7 @@ class _RecordingCore(CoreWrapper):
 def load(model: str, *, progress: object, stall_timeout_s: float, **options: Any) -> EngineCore:
     core = random_core(Path(model), **options)
     core.model.kv.zero_()  # or its first use would look like a leak
-    core.scheduler = Scheduler(
+    core.scheduler = scheduler_for(
         core.model, _PacedBackend(*json.loads(os.environ["BENCH_SECONDS_PER_TOKEN"])), core.cache
     )
     core.info = dataclasses.replace(core.info, max_rows=core.scheduler.max_rows)

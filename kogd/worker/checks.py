@@ -75,9 +75,9 @@ class Doctor:
 
     @functools.cached_property
     def _loaded(self) -> tuple[NativeCore, Loaded]:
-        order = self._held.enter_context(unwatched_followers(self._settings))
+        command = self._held.enter_context(unwatched_followers(self._settings))
         with contextlib.closing(ProgressBar()) as bar:
-            core, loaded = load_engine(order, bar.show)
+            core, loaded = load_engine(command, bar.show)
         assert isinstance(core, NativeCore)  # these checks compare it with plain PyTorch
         return core, loaded
 

@@ -1,4 +1,4 @@
-"""A tensor-parallel worker above rank 0. It takes one order from the daemon, and from then on follows rank 0."""
+"""A tensor-parallel worker above rank 0. It takes one command from the daemon, and from then on follows rank 0."""
 
 import contextlib
 import gc

@@ -13,8 +13,8 @@ class DaemonLink:
         self._socket.set_inheritable(False)  # a compiler that outlived us must not keep the link open
         self._socket.setblocking(True)
         self._send_lock = threading.Lock()  # downloads report progress from threads of their own
-        self._orders = selectors.DefaultSelector()  # not `select`: a busy daemon hands us a descriptor over 1,023
-        self._orders.register(self._socket, selectors.EVENT_READ)
+        self._commands = selectors.DefaultSelector()  # not `select`: a busy daemon hands us a descriptor over 1,023
+        self._commands.register(self._socket, selectors.EVENT_READ)
 
     def send(self, event: Event) -> None:
         frame = framed(event)
@@ -25,11 +25,11 @@ class DaemonLink:
         (length,) = LENGTH.unpack(self._read(LENGTH.size))
         return commands.decode(self._read(length))
 
-    def has_order(self) -> bool:
-        return bool(self._orders.select(0))
+    def has_command(self) -> bool:
+        return bool(self._commands.select(0))
 
     def _read(self, length: int) -> bytes:
-        # Unbuffered, so that `has_order` sees everything that is still unread.
+        # Unbuffered, so that `has_command` sees everything that is still unread.
         received = b""
         while len(received) < length:
             if not (more := self._socket.recv(length - len(received))):

@@ -37,18 +37,18 @@ _PROGRESS_INTERVAL_S = 0.1
 _LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 
-def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
-    device = take_device(order)
-    if order.model != "auto":
-        return _load(order.model, "named in the settings", device, order, report)
-    if order.purpose == "refactor":
-        return _load_largest_instruct(device, order, report)
+def load_engine(command: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
+    device = take_device(command)
+    if command.model != "auto":
+        return _load(command.model, "named in the settings", device, command, report)
+    if command.purpose == "refactor":
+        return _load_largest_instruct(device, command, report)
 
     causes: list[str] = []
     for model in (*(_CPU_MODELS if device == "cpu" else _GPU_MODELS), _LAST_RESORT):
         reason = "; ".join([f"the first choice for {device} that fits and can be had", *causes])
         try:
-            core, loaded = _load(model, reason, device, order, report)
+            core, loaded = _load(model, reason, device, command, report)
             break
         except (ModelUnavailableError, ModelTooLargeError) as error:
             if model == _LAST_RESORT:
@@ -60,15 +60,15 @@ def load_engine(order: Load, report: Callable[[Progress], None]) -> tuple[Engine
     return core, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
 
 
-def _load_largest_instruct(device: str, order: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
-    roomy = msgspec.structs.replace(order, kv_memory_bytes=_REFACTOR_KV_BYTES)
+def _load_largest_instruct(device: str, command: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
+    roomy = msgspec.structs.replace(command, kv_memory_bytes=_REFACTOR_KV_BYTES)
     limit = f"{_MAX_AUTO_DOWNLOAD_BYTES / 1e9:g} GB"
     reason = f"the largest Qwen2.5-Coder Instruct that fits, and is in the cache or a download of at most {limit}"
     for model in _CPU_REFACTOR_MODELS if device == "cpu" else _GPU_REFACTOR_MODELS:
         with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
             return _load(model, reason, device, roomy, report)
     reason = "no Qwen2.5-Coder Instruct both fits and can be had"
-    core, loaded = _load(_LAST_RESORT, reason, device, order, report)
+    core, loaded = _load(_LAST_RESORT, reason, device, command, report)
     return core, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
 
 
@@ -77,22 +77,22 @@ def advice_for(info: CoreInfo) -> str | None:
     return stronger_model(info.parameter_count, info.gpu_memory_bytes) if info.gpu_memory_bytes else None
 
 
-def team_kv_bytes(model: str, device: str, order: Load) -> int | None:
+def team_kv_bytes(model: str, device: str, command: Load) -> int | None:
     """A KV cache for all of a team's users, on each rank, or None if the engine's default is at least as large."""
-    tokens = -(-order.users // order.replicas) * _TOKENS_PER_USER
-    sharers = 1 if device.startswith("cuda") else order.process_count
-    checkpoint = Checkpoint.open(model, order.quantize)
-    return checkpoint.roomier_kv_bytes(tokens, device, order.dtype, ranks=order.ranks, sharers=sharers)
+    tokens = -(-command.users // command.replicas) * _TOKENS_PER_USER
+    sharers = 1 if device.startswith("cuda") else command.process_count
+    checkpoint = Checkpoint.open(model, command.quantize)
+    return checkpoint.roomier_kv_bytes(tokens, device, command.dtype, ranks=command.ranks, sharers=sharers)
 
 
 def _load(
-    model: str, reason: str, device: str, order: Load, report: Callable[[Progress], None]
+    model: str, reason: str, device: str, command: Load, report: Callable[[Progress], None]
 ) -> tuple[EngineCore, Loaded]:
     reported_stage, reported_at = "", 0.0
 
     def progress(stage: str, done: int, total: int) -> None:
         nonlocal reported_stage, reported_at
-        if order.model == "auto" and stage == "download" and total > _MAX_AUTO_DOWNLOAD_BYTES:
+        if command.model == "auto" and stage == "download" and total > _MAX_AUTO_DOWNLOAD_BYTES:
             raise ModelUnavailableError(f"{model} is a download of {total / 1e9:.1f} GB. Name it, to allow that.")
         now = time.monotonic()
         if stage != reported_stage or done == total or now - reported_at > _PROGRESS_INTERVAL_S:
@@ -101,17 +101,17 @@ def _load(
 
     hook = os.environ.get(_LOADER_VARIABLE)
     load: Callable[..., EngineCore] = pkgutil.resolve_name(hook) if hook else NativeCore.load
-    if order.ranks > 1:
-        load = functools.partial(load_over_ranks, order)
-    is_for_team = order.kv_memory_bytes is None and order.purpose == "complete" and order.users > 1
+    if command.ranks > 1:
+        load = functools.partial(load_over_ranks, command)
+    is_for_team = command.kv_memory_bytes is None and command.purpose == "complete" and command.users > 1
     core = load(
         model,
         device=device,
-        dtype=order.dtype,
-        backend=order.backend,
-        quantize=order.quantize,
-        kv_memory_bytes=team_kv_bytes(model, device, order) if is_for_team else order.kv_memory_bytes,
-        stall_timeout_s=order.stall_timeout_s,
+        dtype=command.dtype,
+        backend=command.backend,
+        quantize=command.quantize,
+        kv_memory_bytes=team_kv_bytes(model, device, command) if is_for_team else command.kv_memory_bytes,
+        stall_timeout_s=command.stall_timeout_s,
         progress=progress,
     )
     info = core.info

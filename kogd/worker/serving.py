@@ -1,4 +1,4 @@
-"""The worker's loop: it loads an `EngineCore` once, and then takes the daemon's orders between the core's steps."""
+"""The worker's loop: it loads an `EngineCore` once, and then takes the daemon's commands between the core's steps."""
 
 import gc
 import logging
@@ -43,8 +43,8 @@ def serve(link: DaemonLink, load: Load) -> None:
     requests = _RequestTable(core, vocabulary, link)
     try:
         while True:
-            while core.is_idle or link.has_order():
-                requests.obey(link.receive())
+            while core.is_idle or link.has_command():
+                requests.handle(link.receive())
             requests.step()
     except DeviceFaultError as error:
         link.send(_refusal(error, fatal=True))
@@ -62,16 +62,16 @@ class _RequestTable:
         self._sorted_ids = np.frombuffer(vocabulary.sorted_ids, dtype=np.int32)
         self._states: dict[int, RequestState] = {}
 
-    def obey(self, order: Command) -> None:
-        if isinstance(order, Generate):
+    def handle(self, command: Command) -> None:
+        if isinstance(command, Generate):
             try:
-                self._states[order.number] = self._core.add_request(self._request(order))
+                self._states[command.number] = self._core.add_request(self._request(command))
             except EngineError as error:
-                self._refuse([order.number], error)
-        elif isinstance(order, Interrupt) and order.number in self._states:
-            self._core.abort(self._states[order.number])
-        elif isinstance(order, SetUrgency) and order.number in self._states:
-            self._states[order.number].is_urgent = order.is_urgent
+                self._refuse([command.number], error)
+        elif isinstance(command, Interrupt) and command.number in self._states:
+            self._core.abort(self._states[command.number])
+        elif isinstance(command, SetUrgency) and command.number in self._states:
+            self._states[command.number].is_urgent = command.is_urgent
 
     def step(self) -> None:
         try:
@@ -94,21 +94,21 @@ class _RequestTable:
                 Stepped(outputs=outputs, rows=step.rows, drafts=step.drafts, accepted_drafts=step.accepted_drafts)
             )
 
-    def _request(self, order: Generate) -> CoreRequest:
+    def _request(self, command: Generate) -> CoreRequest:
         return CoreRequest(
-            np.frombuffer(order.ids, dtype=np.int32),
-            max_tokens=order.max_tokens,
-            temperature=order.temperature,
-            top_k=order.top_k,
-            top_p=order.top_p,
-            seed=order.seed,
-            stop_ids=order.stop_ids,
-            healing=healing_states(order.healing, self._sorted_ids),
+            np.frombuffer(command.ids, dtype=np.int32),
+            max_tokens=command.max_tokens,
+            temperature=command.temperature,
+            top_k=command.top_k,
+            top_p=command.top_p,
+            seed=command.seed,
+            stop_ids=command.stop_ids,
+            healing=healing_states(command.healing, self._sorted_ids),
             id_limit=self._id_limit,
-            user=order.user,
-            draft=order.draft,
-            is_urgent=order.is_urgent,
-            resume_points=order.resume_points,
+            user=command.user,
+            draft=command.draft,
+            is_urgent=command.is_urgent,
+            resume_points=command.resume_points,
         )
 
     def _refuse(self, numbers: list[int], error: EngineError) -> None:

@@ -72,7 +72,7 @@ def serve(link, load):
     rows = Rows(load, load.model)
     link.send(rows.loaded)
     while True:
-        while not rows.runs or link.has_order():
+        while not rows.runs or link.has_command():
             rows.handle(link.receive())
         time.sleep(_PASS_S)
         link.send(rows.step())

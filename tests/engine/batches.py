@@ -16,8 +16,7 @@ from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import DeltaNetConfig, MoeConfig
 from kogd_engine.models.model import allocate_states
-from kogd_engine.native_core import NativeCore
-from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.native_core import NativeCore, scheduler_for
 
 VOCABULARY_SIZE = 211
 PASS_S, FED_TOKEN_S = 0.001, 0.00005
@@ -69,7 +68,7 @@ def tiny_engine(config=DENSE, pages=40, *, slots=None, passes_ahead=0):
         memory.fill_(torch.nan)
     core = NativeCore(Path(), model, BackendRequest("torch"), no_progress)
     backend = SimulatedTime(core.scheduler.backend, passes_ahead)
-    core.scheduler = Scheduler(model, backend, core.cache, clock=lambda: backend.now)
+    core.scheduler = scheduler_for(model, backend, core.cache, clock=lambda: backend.now)
     return Engine(core)
 
 

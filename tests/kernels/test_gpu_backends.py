@@ -22,8 +22,7 @@ from kogd_engine.core import CoreRequest, no_progress
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
 from kogd_engine.models.config import MoeConfig, formats_for
-from kogd_engine.native_core import NativeCore
-from kogd_engine.scheduler.scheduler import Scheduler
+from kogd_engine.native_core import NativeCore, scheduler_for
 from tests.kernels.machines import (
     CONFIGS,
     ROOT,
@@ -73,7 +72,7 @@ class Recording:
         self.engine, self.model, self.inner = engine, engine._core.model, engine._core.scheduler.backend
         self.chunk_tokens, self.max_rows = self.inner.chunk_tokens, self.inner.max_rows
         self.lines, self.routes = {}, {}
-        engine._core.scheduler = Scheduler(self.model, self, engine._core.cache)
+        engine._core.scheduler = scheduler_for(self.model, self, engine._core.cache)
 
     def advance(self, rows, max_tokens, should_end=never):
         shape = (max_tokens, self.engine.vocabulary_size)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
-import torch
+from typing import Any, NamedTuple, Protocol
 
 from kogd_engine.core import TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
-from kogd_engine.decoding.sampling import Sampler
+from kogd_engine.decoding.sampler import BaseSampler
 
 
 @dataclass(frozen=True)
@@ -18,8 +16,8 @@ class Row:
     ids: TokenIds  # the tokens that are not yet in the KV cache: from one up to the back end's `chunk_tokens`
     position: int  # of `ids[0]`
     pages: Sequence[int]  # the page table, which covers every position that may be written
-    sampler: Sampler
-    logits: torch.Tensor | None = None  # for checks: float32 `[max_tokens, vocabulary]`, filled for each new token
+    sampler: BaseSampler[Any]
+    logits: Any = None  # for checks: a float32 tensor `[max_tokens, vocabulary]`, filled for each new token
     proposer: NgramProposer | None = None  # its history ends with `ids`
     state: int = 0  # the slot of its recurrent state, if the model has one
 

@@ -1,114 +1,29 @@
-"""Sampling and token healing. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
+"""Sampling in PyTorch. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import TypeVar
 
-import numpy as np
 import torch
 
 from kogd_engine.core import HealingState
-from kogd_engine.errors import EngineError
-from kogd_engine.validation import checked_count, checked_ids
-from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
+from kogd_engine.decoding.sampler import BaseSampler, SamplingParams, healing_entries, noise_bits
+from kogd_kernels.layout import HEALING_FORBIDDEN
 
-_Words = TypeVar("_Words", int, torch.Tensor)
-
-MAX_HEALING_STATES = 64
-_WORD_MASK = 0xFFFFFFFF
-_MIN_TEMPERATURE = 1e-4  # below it, the noise would vanish in float32, or the scores would overflow
-_MAX_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
-_MIN_TOP_P = 1e-7  # the likeliest token alone has more probability, and float32 could round less to zero
+__all__ = ["Sampler", "SamplingParams", "gumbel_noise", "healing_table"]
 
 
-@dataclass(frozen=True)
-class SamplingParams:
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MAX_TEMPERATURE:
-            raise EngineError(f"The temperature must be from 0 to {_MAX_TEMPERATURE:,}, not {self.temperature!r}.")
-        checked_count(self.top_k, 0, "top_k")
-        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
-            raise EngineError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
-        if not isinstance(self.seed, Integral):
-            raise EngineError(f"The seed must be a whole number, not {self.seed!r}.")
-
-    @property
-    def greedy(self) -> bool:
-        return self.temperature < _MIN_TEMPERATURE or self.top_k == 1 or self.top_p < _MIN_TOP_P
-
-    @property
-    def seed_word(self) -> int:
-        high, low = divmod(int(self.seed), 2**32)
-        return _scramble(_scramble(high & _WORD_MASK) ^ low)
-
-
-@dataclass
-class Sampler:
-    """Samples one sequence's tokens, and tracks its progress through token healing and forced ids."""
-
-    params: SamplingParams
-    id_limit: int
-    stop_ids: frozenset[int] = frozenset()
-    healing: torch.Tensor | None = None
-    healing_state: int = HEALING_FREE
-    forced_ids: Sequence[int] = ()  # replace the sampled ids; for replays and checks
-
-    def __post_init__(self) -> None:
-        if len(self.stop_ids) > MAX_STOP_IDS:
-            raise EngineError(f"There are {len(self.stop_ids)} stop ids, and the limit is {MAX_STOP_IDS}.")
-
-    @property
-    def is_healing(self) -> bool:
-        return self.healing is not None and self.healing_state != HEALING_FREE
-
-    def choose(self, logits: torch.Tensor, position: int, drafts_before: int = 0) -> int:
-        """Samples the token after `position`. While healing, no draft tokens may precede it."""
+class Sampler(BaseSampler[torch.Tensor]):
+    def sample(self, logits: torch.Tensor, position: int) -> int:
         logits = logits[: self.id_limit]
         if self.healing is not None and self.is_healing:
             entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
             logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
-        token = int(logits.argmax() if self.params.greedy else _sample(logits, self.params, position))
-        return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
-
-    def verify(self, logits: torch.Tensor, position: int, drafts: Sequence[int]) -> list[int]:
-        """Returns the accepted draft tokens and one more token, or fewer if one is a stop id.
-
-        `logits` has a row for the token at `position`, and one for each draft token. Each row is sampled exactly as it
-        would be in a pass of its own, so speculative decoding does not change the output.
-        """
-        tokens = []
-        for index, draft in enumerate([*drafts, None]):
-            tokens.append(self.choose(logits[index], position + index, index))
-            if tokens[-1] != draft or draft in self.stop_ids:
-                break
-        return tokens
-
-    def accept(self, token: int) -> None:
-        self.forced_ids = self.forced_ids[1:]
-        if self.healing is not None and self.is_healing:
-            # A forbidden id can only have been forced, and it ends healing too.
-            self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
+        return int(logits.argmax() if self.params.greedy else _sample(logits, self.params, position))
 
 
 def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> torch.Tensor:
-    """Token healing's state machine, as the table that `kogd_kernels.layout` describes. It stays on the CPU."""
-    if len(states) > MAX_HEALING_STATES:
-        raise EngineError(f"Healing has {len(states)} states, and the limit is {MAX_HEALING_STATES}. Cut back less.")
-    table = np.full((len(states), vocabulary_size), HEALING_FORBIDDEN, dtype=np.uint8)
-    for entries, state in zip(table, states, strict=True):
-        if not len(state.finishing_ids) and not state.steps:
-            raise EngineError("A healing state allows no token. Leave out the steps that lead to it.")
-        entries[checked_ids(state.finishing_ids, id_limit, "Healing ids")] = HEALING_FREE
-        next_states = checked_ids(list(state.steps.values()), len(states), "Healing's next states")
-        entries[checked_ids(list(state.steps), id_limit, "Healing ids")] = next_states
-    return torch.from_numpy(table)
+    """The table of `healing_entries`, as a tensor that stays on the CPU."""
+    return torch.from_numpy(healing_entries(states, vocabulary_size, id_limit))
 
 
 def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torch.Tensor:
@@ -123,15 +38,5 @@ def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torc
 
 
 def gumbel_noise(seed_word: int, position: int, count: int, device: torch.device) -> torch.Tensor:
-    """A function of seed, position and id alone, so a sequence that pauses and resumes draws the same tokens."""
-    key = _scramble(seed_word ^ _scramble(position))
-    bits = _scramble(_scramble(torch.arange(count, device=device)) ^ key)
-    uniform = ((bits >> 9).float() + 0.5) / 2**23
+    uniform = (noise_bits(torch.arange(count, device=device), seed_word, position).float() + 0.5) / 2**23
     return -(-uniform.log()).log()
-
-
-def _scramble(words: _Words) -> _Words:
-    """A bijective 32-bit integer hash. The multiplier is small enough for products to fit a signed 64-bit tensor."""
-    for _ in range(2):
-        words = ((words >> 16) ^ words) * 0x45D9F3B & _WORD_MASK
-    return (words >> 16) ^ words

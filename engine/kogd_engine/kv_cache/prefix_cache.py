@@ -79,6 +79,21 @@ class Lease:
     landmark: Snapshot | None = None  # the last landmark snapshot on its path, kept first when slots are scarce
 
 
+class SequenceCache(Protocol):
+    """What the scheduler needs of a cache. `PrefixCache` describes each method."""
+
+    is_recurrent: bool
+
+    @property
+    def has_free_slot(self) -> bool: ...
+
+    def resume(self, user: str, ids: TokenIds, tokens: int = 0) -> Lease: ...
+    def reserve(self, lease: Lease, tokens: int) -> int: ...
+    def publish(self, lease: Lease, written: TokenIds, tokens: int) -> None: ...
+    def keep_state(self, lease: Lease, written: TokenIds, *, is_landmark: bool = False) -> None: ...
+    def commit(self, lease: Lease, written: TokenIds, *, is_state_valid: bool = True) -> None: ...
+
+
 class PrefixCache:
     """Its methods may copy pages and states, or swap a lease's pages, so no back end may be advancing meanwhile."""
 

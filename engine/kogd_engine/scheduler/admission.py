@@ -1,6 +1,6 @@
 """Admission and preemption: which sequences hold a place in the batch and KV pages, and which wait for them."""
 
-from kogd_engine.kv_cache.prefix_cache import NoRoomError, PrefixCache, common_prefix_length
+from kogd_engine.kv_cache.prefix_cache import NoRoomError, SequenceCache, common_prefix_length
 from kogd_engine.scheduler.sequence import Sequence
 
 # A sequence that has been preempted or overtaken this often is not preempted or overtaken again, so none starves.
@@ -12,7 +12,7 @@ TOKENS_PER_ADVANCE = 256
 class Admission:
     """Its methods change the prefix cache, so they must not be called while a back end is advancing."""
 
-    def __init__(self, cache: PrefixCache, max_rows: int) -> None:
+    def __init__(self, cache: SequenceCache, max_rows: int) -> None:
         self._cache, self._max_rows = cache, max_rows
         self.seqs: list[Sequence] = []  # oldest first
         self.awaits_prefill = False  # whether a sequence is waiting for another to prefill the prefix that they share

@@ -7,11 +7,8 @@ from collections.abc import Callable
 
 from kogd_engine.backends.contract import Backend, Pass, Passes
 from kogd_engine.core import RequestState, StepOutput
-from kogd_engine.decoding.proposer import pass_costs
-from kogd_engine.devices import working_on
 from kogd_engine.errors import EngineError, MemoryTakenError
-from kogd_engine.kv_cache.prefix_cache import PrefixCache
-from kogd_engine.models.model import LoadedModel
+from kogd_engine.kv_cache.prefix_cache import SequenceCache
 from kogd_engine.scheduler.admission import Admission
 from kogd_engine.scheduler.pacing import SHORT_PREFILL_TOKENS, Pacing
 from kogd_engine.scheduler.sequence import Sequence
@@ -21,12 +18,17 @@ class Scheduler:
     """One `Backend.advance` spans many steps. It is ended only when the batch changes, or a prefill chunk is due."""
 
     def __init__(
-        self, model: LoadedModel, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
+        self,
+        backend: Backend,
+        cache: SequenceCache,
+        pass_costs: tuple[float, ...],
+        on_device: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.backend, self.max_rows = backend, backend.max_rows
-        self._cache, self._device, self._clock = cache, model.device, clock
+        """All work on the device is done inside `on_device`, which turns its failures into the engine's errors."""
+        self.backend, self.max_rows, self.pass_costs = backend, backend.max_rows, pass_costs
+        self._cache, self._on_device, self._clock = cache, on_device, clock
         self._admission = Admission(cache, backend.max_rows)
-        self.pass_costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
         self._pacing = Pacing(backend.chunk_tokens, pair_cost=self.pass_costs[1])
         self._passes: Passes | None = None
         self._running: list[Sequence] = []  # in the advance that is under way
@@ -50,13 +52,13 @@ class Scheduler:
     def admit(self) -> None:
         """Looks the prompts up in the prefix cache, as the next step would. Call it only between advances."""
         assert self._passes is None
-        with working_on(self._device):
+        with self._on_device():
             self._admission.admit()
 
     def step(self) -> StepOutput:
         """Running out of memory ends the running sequences with an `error`. Any exception drops all sequences."""
         try:
-            with working_on(self._device):
+            with self._on_device():
                 return self._next_pass() or self._retire() or self._begin()
         except BaseException as error:
             if isinstance(error, MemoryTakenError) and self._running:
@@ -145,7 +147,7 @@ class Scheduler:
         """Drops sequences after an error, and returns those that had not ended. Their valid pages stay cached."""
         passes, self._passes, self._running = self._passes, None, []
         if passes is not None:
-            with contextlib.suppress(EngineError), working_on(self._device):  # The first error is the one to report.
+            with contextlib.suppress(EngineError), self._on_device():  # The first error is the one to report.
                 passes.close()
         unfinished = [seq for seq in seqs if not seq.has_ended]
         for seq in unfinished:

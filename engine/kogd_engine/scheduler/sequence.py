@@ -1,14 +1,15 @@
 """One request inside the scheduler: its token ids, and how many of them are in the KV cache."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from kogd_engine.backends.contract import Row
 from kogd_engine.core import CoreRequest, FinishReason, RequestState, TokenIds
 from kogd_engine.decoding.proposer import NgramProposer
-from kogd_engine.decoding.sampling import Sampler
-from kogd_engine.kv_cache.prefix_cache import Lease, PrefixCache
+from kogd_engine.decoding.sampler import BaseSampler
+from kogd_engine.kv_cache.prefix_cache import Lease, SequenceCache
 from kogd_kernels.layout import PAGE_TOKENS
 
 # A snapshot in mid-prompt splits a prefill chunk, which costs about as much as computing this many tokens.
@@ -16,7 +17,7 @@ _SPLIT_COST_TOKENS = 128
 
 
 class Sequence(RequestState):
-    def __init__(self, request: CoreRequest, sampler: Sampler, proposer: NgramProposer | None) -> None:
+    def __init__(self, request: CoreRequest, sampler: BaseSampler[Any], proposer: NgramProposer | None) -> None:
         """The request must have been validated."""
         super().__init__(request.is_urgent)
         self.user, self.sampler, self.proposer = request.user, sampler, proposer
@@ -50,7 +51,7 @@ class Sequence(RequestState):
         """Whether the rest of its prompt is short enough to be prefilled together with a decode pass."""
         return self.uncomputed_tokens <= max_uncomputed_tokens and self.tokens_left > 0 and not self._snapshot_points
 
-    def acquire(self, cache: PrefixCache) -> None:
+    def acquire(self, cache: SequenceCache) -> None:
         """Leases pages for the whole prompt, so that once admitted it can always reach its first token."""
         self.lease = cache.resume(self.user, self.reusable_ids, self.total_tokens)
         self.computed_tokens = self.lease.cached_tokens
@@ -59,13 +60,13 @@ class Sequence(RequestState):
         if cache.is_recurrent:
             self._plan_snapshots(self.lease.matched_tokens)
 
-    def release(self, cache: PrefixCache, *, is_state_valid: bool = True) -> None:
+    def release(self, cache: SequenceCache, *, is_state_valid: bool = True) -> None:
         """Returns its pages to the prefix cache. They stay cached, so a preempted sequence can resume from them."""
         if (lease := self.lease) is not None:
             self.lease = None
             cache.commit(lease, self.computed_ids, is_state_valid=is_state_valid)
 
-    def reserve(self, cache: PrefixCache, max_tokens: int) -> int:
+    def reserve(self, cache: SequenceCache, max_tokens: int) -> int:
         """Reserves pages for up to `max_tokens` more tokens, and returns how many it has room for."""
         assert self.lease is not None
         wanted = min(max_tokens, self.tokens_left)
@@ -81,7 +82,7 @@ class Sequence(RequestState):
         prefill_end = self.total_tokens - bool(self.tokens_left)
         return min(self.computed_tokens + chunk_tokens, prefill_end, *self._snapshot_points)
 
-    def note_chunk(self, cache: PrefixCache, end: int) -> None:
+    def note_chunk(self, cache: SequenceCache, end: int) -> None:
         assert self.lease is not None
         self.computed_tokens = end
         if end in self._snapshot_points or cache.has_free_slot:

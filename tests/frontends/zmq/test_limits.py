@@ -164,9 +164,9 @@ def test_a_worker_takes_orders_through_a_high_descriptor():
     with ours, theirs:
         link = DaemonLink(fcntl.fcntl(theirs, fcntl.F_DUPFD, 1024))
         with link._socket:
-            assert not link.has_order()
+            assert not link.has_command()
             ours.sendall(framed(Interrupt(number=3)))
-            assert link.has_order() and link.receive() == Interrupt(number=3)
+            assert link.has_command() and link.receive() == Interrupt(number=3)
 
 
 @with_box

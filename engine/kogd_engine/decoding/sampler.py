@@ -1,0 +1,127 @@
+"""What sampling and token healing have in common on every core, whichever library holds the logits."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+import numpy.typing as npt
+
+from kogd_engine.core import HealingState
+from kogd_engine.errors import EngineError
+from kogd_engine.validation import checked_count, checked_ids
+from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
+
+Array = TypeVar("Array")  # a PyTorch tensor or a NumPy array
+
+MAX_HEALING_STATES = 64
+_WORD_MASK = 0xFFFFFFFF
+_MIN_TEMPERATURE = 1e-4  # below it, the noise would vanish in float32, or the scores would overflow
+_MAX_TEMPERATURE = 10**6  # already uniform; past float32's range, forbidden ids would score NaN
+_MIN_TOP_P = 1e-7  # the likeliest token alone has more probability, and float32 could round less to zero
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MAX_TEMPERATURE:
+            raise EngineError(f"The temperature must be from 0 to {_MAX_TEMPERATURE:,}, not {self.temperature!r}.")
+        checked_count(self.top_k, 0, "top_k")
+        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
+            raise EngineError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
+        if not isinstance(self.seed, Integral):
+            raise EngineError(f"The seed must be a whole number, not {self.seed!r}.")
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature < _MIN_TEMPERATURE or self.top_k == 1 or self.top_p < _MIN_TOP_P
+
+    @property
+    def seed_word(self) -> int:
+        high, low = divmod(int(self.seed), 2**32)
+        return int(_scramble(_scramble(high & _WORD_MASK) ^ low))
+
+
+@dataclass
+class BaseSampler(abc.ABC, Generic[Array]):
+    """Samples one sequence's tokens, and tracks its progress through token healing and forced ids."""
+
+    params: SamplingParams
+    id_limit: int
+    stop_ids: frozenset[int] = frozenset()
+    healing: Array | None = None
+    healing_state: int = HEALING_FREE
+    forced_ids: Sequence[int] = ()  # replace the sampled ids; for replays and checks
+
+    def __post_init__(self) -> None:
+        if len(self.stop_ids) > MAX_STOP_IDS:
+            raise EngineError(f"There are {len(self.stop_ids)} stop ids, and the limit is {MAX_STOP_IDS}.")
+
+    @property
+    def is_healing(self) -> bool:
+        return self.healing is not None and self.healing_state != HEALING_FREE
+
+    @abc.abstractmethod
+    def sample(self, logits: Array, position: int) -> int:
+        """The token after `position`, among the ids that healing and `id_limit` allow."""
+
+    def choose(self, logits: Array, position: int, drafts_before: int = 0) -> int:
+        """As `sample`, unless an id is forced. While healing, no draft tokens may precede it."""
+        token = self.sample(logits, position)
+        return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
+
+    def verify(self, logits: Array, position: int, drafts: Sequence[int]) -> list[int]:
+        """Returns the accepted draft tokens and one more token, or fewer if one is a stop id.
+
+        `logits` has a row for the token at `position`, and one for each draft token. Each row is sampled exactly as it
+        would be in a pass of its own, so speculative decoding does not change the output.
+        """
+        tokens = []
+        for index, draft in enumerate([*drafts, None]):
+            tokens.append(self.choose(cast(Any, logits)[index], position + index, index))
+            if tokens[-1] != draft or draft in self.stop_ids:
+                break
+        return tokens
+
+    def accept(self, token: int) -> None:
+        self.forced_ids = self.forced_ids[1:]
+        if self.is_healing:
+            # A forbidden id can only have been forced, and it ends healing too.
+            self.healing_state = min(int(cast(Any, self.healing)[self.healing_state, token]), HEALING_FREE)
+
+
+def healing_entries(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> npt.NDArray[np.uint8]:
+    """Token healing's state machine, as the table that `kogd_kernels.layout` describes."""
+    if len(states) > MAX_HEALING_STATES:
+        raise EngineError(f"Healing has {len(states)} states, and the limit is {MAX_HEALING_STATES}. Cut back less.")
+    table = np.full((len(states), vocabulary_size), HEALING_FORBIDDEN, dtype=np.uint8)
+    for entries, state in zip(table, states, strict=True):
+        if not len(state.finishing_ids) and not state.steps:
+            raise EngineError("A healing state allows no token. Leave out the steps that lead to it.")
+        entries[checked_ids(state.finishing_ids, id_limit, "Healing ids")] = HEALING_FREE
+        next_states = checked_ids(list(state.steps.values()), len(states), "Healing's next states")
+        entries[checked_ids(list(state.steps), id_limit, "Healing ids")] = next_states
+    return table
+
+
+def noise_bits(ids: Array, seed_word: int, position: int) -> Array:
+    """23 random bits for each of the 64-bit `ids`.
+
+    They depend on seed, position and id alone, so a sequence that pauses and resumes draws the same tokens.
+    """
+    key = _scramble(seed_word ^ _scramble(position))
+    return cast(Array, _scramble(_scramble(ids) ^ key) >> 9)
+
+
+def _scramble(words: Any) -> Any:
+    """A bijective 32-bit integer hash. The multiplier is small enough for products to fit a signed 64-bit tensor."""
+    for _ in range(2):
+        words = ((words >> 16) ^ words) * 0x45D9F3B & _WORD_MASK
+    return (words >> 16) ^ words
