@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import AttentionWeights, LayerWeights, Linear
+from kogd_kernels.formats.contract import storage
 
 _READ_BYTES = 4 << 30
 
@@ -88,7 +89,7 @@ def compiled_tokens_per_s(model: LoadedModel, context_tokens: int, tokens: int) 
     token, position = (torch.zeros(1, dtype=torch.int64, device=model.device) for _ in range(2))
 
     def step() -> None:
-        stream = weights.embedding[token]
+        stream = storage(weights.embedding)[token]
         for layer, attention, (keys, values) in zip(weights.layers, weights.mixers, caches, strict=True):
             assert isinstance(attention, AttentionWeights)
             stream = compiled(stream, layer, attention, keys, values, position)

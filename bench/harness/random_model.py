@@ -102,7 +102,8 @@ def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
         )
         _fill(pool, deviation * CELL_COLUMNS**0.5, generator)
         words = storage(pool).flatten(0, 1).view(torch.int64)
-        for layer in matrix.cells.view(torch.int64):
+        stack = matrix.cells.view(torch.int64)
+        for layer in stack if stack.dim() > 3 else [stack]:
             layer.copy_(words[torch.randint(len(words), layer.shape[:-1], generator=generator, device=device)])
 
 

@@ -13,7 +13,9 @@ from kogd_comm.wire.messages import Purpose
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ModelFlag = Annotated[str | None, typer.Option(metavar="M", help="A Hugging Face id, a folder, or auto.")]
-QuantizeFlag = Annotated[str | None, typer.Option(metavar="Q", help="fp8, to halve the weights as they load; or none.")]
+QuantizeFlag = Annotated[
+    str | None, typer.Option(metavar="Q", help="Convert the weights to int8, int4 or fp8; or none.")
+]
 DtypeFlag = Annotated[str | None, typer.Option(metavar="T", help="auto, float32, bfloat16 or float16.")]
 BackendFlag = Annotated[str | None, typer.Option(metavar="B", help="auto, mono, graph or torch.")]
 DeviceFlag = Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, mps, cuda, or cuda:N[,N...].")]

@@ -30,7 +30,7 @@ def one_of(*names: str) -> Callable[[str], str]:
 
 
 def quantization(text: str) -> str | None:
-    name = one_of("fp8", "none")(text)
+    name = one_of("int8", "int4", "fp8", "none")(text)
     return None if name == "none" else name
 
 

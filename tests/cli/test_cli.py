@@ -21,7 +21,7 @@ def test_version_and_config(kogd):
         (["status"], "no daemon"),
         (["serve", "--turbo"], "--turbo"),
         (["serve", "--kv-memory", "lots"], "--kv-memory"),
-        (["serve", "--quantize", "int4"], "use fp8 or none"),
+        (["serve", "--quantize", "int3"], "use int8, int4, fp8 or none"),
         (["doctor", "--backend", "fast"], "--backend"),
         (["complete"], "FILE:LINE:COLUMN"),
         (["complete", "{folder}/text.py"], "FILE:LINE:COLUMN"),

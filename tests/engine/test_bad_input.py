@@ -143,7 +143,7 @@ def test_a_name_that_is_neither_a_folder_nor_an_id(folder):
         ({"device": "cuda:99"}, "no device 'cuda:99'"),
         ({"device": "cuda:x"}, "no device 'cuda:x'"),
         ({"dtype": "int8"}, "dtype 'int8' is unknown"),
-        ({"quantize": "int4"}, "quantisation 'int4' is unknown"),
+        ({"quantize": "int3"}, "quantisation 'int3' is unknown"),
         ({"quantize": "fp8"}, "Leave out --quantize fp8"),
         ({"backend": "fast"}, "back end 'fast' is unknown"),
         ({"kv_memory_bytes": 0}, "Raise --kv-memory"),

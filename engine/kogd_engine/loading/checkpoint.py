@@ -1,6 +1,5 @@
 """Reads a checkpoint through its `CheckpointReader`: the config, a check of the tensors, and then the weights."""
 
-import dataclasses
 import re
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def read_config(folder: Path, quantize: str | None = None) -> ModelConfig:
     except (ValueError, msgspec.DecodeError) as error:
         raise EngineError(f"Cannot use {path}: {error}. Choose another model, or mend that file.") from error
     name = quantize if stored is SIXTEEN_BIT else stored.name
-    config = dataclasses.replace(config, formats=formats_for(name))
+    config = config.with_formats(formats_for(name))
     if name and not config.fits_formats:
         cure = f"Leave out --quantize {name}" if stored is SIXTEEN_BIT else "Choose an unquantised checkpoint"
         need = f"{name.upper()} needs projections whose rows are multiples of {CELL_OUTPUTS}"

@@ -1,6 +1,5 @@
 """The memory budget: how large the KV cache may be, and what to advise when a model does not fit."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import psutil
@@ -93,7 +92,7 @@ def _modest_kv_bytes(config: ModelConfig, dtype: torch.dtype, free_bytes: int, t
 def _quantised(config: ModelConfig) -> Iterator[tuple[str, ModelConfig]]:
     """The ways in which an unquantised model could be quantised on this many ranks, in the registry's order."""
     for name in () if config.quantisation else QUANTISATIONS:
-        whole = dataclasses.replace(config.whole, formats=formats_for(name))
+        whole = config.whole.with_formats(formats_for(name))
         if whole.fits_formats and config.ranks in working_rank_counts(whole):
             yield name, shard_config(whole, config.rank, config.ranks)
 

@@ -1,26 +1,31 @@
 """A model's sizes, and the options in which the families differ."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 import msgspec
 
 from kogd_engine.models.rope import Rope
-from kogd_kernels.formats import FORMATS
+from kogd_kernels.formats import CONVERSION_FORMATS
 from kogd_kernels.formats.contract import CELL_OUTPUTS
+from kogd_kernels.formats.integer import INT8, INTEGER_FORMATS
 from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 from kogd_kernels.mono.sizes import MatrixFormats
 
 Size = Annotated[int, msgspec.Meta(gt=0)]
 Epsilon = Annotated[float, msgspec.Meta(ge=0)]
 
-QUANTISATIONS = {each.name: each for each in FORMATS if each is not SIXTEEN_BIT}  # what `quantize` accepts
+QUANTISATIONS = {each.name: each for each in CONVERSION_FORMATS}  # what `quantize` accepts
 
 
 def formats_for(quantisation: str | None) -> MatrixFormats:
-    """Quantises the layers' projections, but not the head. Embeddings, norms and MoE routers are never quantised."""
+    """The layers' projections in this format. Beside integers, the head and the embedding are int8.
+
+    FP8 checkpoints leave those two in 16 bits, and so does FP8 here. Norms and MoE routers are never quantised.
+    """
     chosen = QUANTISATIONS[quantisation] if quantisation else SIXTEEN_BIT
-    return MatrixFormats(**dict.fromkeys(vars(MatrixFormats()), chosen) | {"head": SIXTEEN_BIT})
+    ends = INT8 if chosen in INTEGER_FORMATS else SIXTEEN_BIT
+    return MatrixFormats(**dict.fromkeys(vars(MatrixFormats()), chosen) | {"head": ends, "embedding": ends})
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,8 @@ class ModelConfig:
     @property
     def head_rows(self) -> int:
         """The size of a rank's shard of the LM head, which starts at `rank * head_rows`. Padding rows are zero."""
-        return -(-self.vocabulary_size // self.ranks)
+        unit = self.formats.head.row_unit
+        return -(-self.vocabulary_size // (self.ranks * unit)) * unit
 
     @property
     def attention_layers(self) -> int:
@@ -168,12 +174,20 @@ class ModelConfig:
 
     @property
     def quantisation(self) -> str | None:
-        return next((used.name for used in vars(self.formats).values() if used != SIXTEEN_BIT), None)
+        """The name of the format that holds most of the weights, or else of any that is quantised."""
+        used = (self.formats.gate_up, *vars(self.formats).values())
+        return next((each.name for each in used if each != SIXTEEN_BIT), None)
+
+    def with_formats(self, formats: MatrixFormats) -> "ModelConfig":
+        """A vocabulary that does not fill whole cells, in each Laneformer lane, leaves its two matrices unquantised."""
+        if self.vocabulary_size % (CELL_OUTPUTS * self.lane_count):
+            formats = replace(formats, head=SIXTEEN_BIT, embedding=SIXTEEN_BIT)
+        return replace(self, formats=formats)
 
     @property
     def head_is_embedding(self) -> bool:
-        """A tied head shares the embedding's memory, unless it is quantised."""
-        return self.tied_head and self.formats.head == SIXTEEN_BIT
+        """A tied head shares the embedding's memory, unless their formats differ."""
+        return self.tied_head and self.formats.head == self.formats.embedding
 
     @property
     def fits_formats(self) -> bool:
@@ -188,6 +202,6 @@ class ModelConfig:
                 self.head_size // 2,
                 (self.head_size - self.rotary_dim) // 2,
             ]
-        if self.formats.head != SIXTEEN_BIT:
-            heights += [self.vocabulary_size, self.head_rows]
+        if {self.formats.head, self.formats.embedding} != {SIXTEEN_BIT}:
+            heights.append(self.vocabulary_size)
         return not self.quantisation or not any(height % CELL_OUTPUTS for height in heights)

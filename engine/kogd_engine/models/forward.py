@@ -10,6 +10,7 @@ from kogd_comm.collectives import PendingSum
 from kogd_engine.models.config import LaneConfig
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import AttentionWeights, DeltaNetWeights, LayerWeights, Linear, split_by_lane
+from kogd_kernels.formats.contract import Matrix
 
 
 class Operations(Protocol):
@@ -18,7 +19,7 @@ class Operations(Protocol):
     The residual stream is float32 `[tokens, hidden]`. In Laneformer it and the matrices have a leading lane dimension.
     """
 
-    def embed(self, embedding: torch.Tensor) -> torch.Tensor: ...
+    def embed(self, embedding: Matrix) -> torch.Tensor: ...
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor: ...
 

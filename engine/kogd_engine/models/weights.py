@@ -12,7 +12,7 @@ from typing import Self
 import torch
 
 from kogd_engine.models.config import ModelConfig
-from kogd_kernels.formats.contract import Matrix, WeightFormat, storage
+from kogd_kernels.formats.contract import Matrix, WeightFormat, rows_of, storage
 from kogd_kernels.mono.sizes import MatrixFormats
 
 
@@ -59,7 +59,7 @@ class LayerWeights(_Stackable):
 
 @dataclass(frozen=True)
 class Weights:
-    embedding: torch.Tensor
+    embedding: Matrix
     stacked: LayerWeights  # each tensor has a leading dimension for the layers
     attention: AttentionWeights  # stacked over the layers that attend
     delta: DeltaNetWeights | None  # stacked over the other layers
@@ -70,7 +70,8 @@ class Weights:
 
     def named(self) -> Iterator[tuple[str, torch.Tensor | None]]:
         """Every stacked tensor, with None for those that this model lacks. DeltaNet's appear only if it has any."""
-        yield from (("embedding", self.embedding), ("final_norm", self.final_norm), ("head", storage(self.head)))
+        yield from (("embedding", storage(self.embedding)), ("head", storage(self.head)))
+        yield "final_norm", self.final_norm
         delta = {f"delta_{name}": part for name, part in vars(self.delta).items()} if self.delta else {}
         for name, part in (vars(self.stacked) | vars(self.attention) | delta).items():
             if isinstance(part, Linear):
@@ -124,12 +125,12 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
         (delta if delta and not config.attends(layer) else attention)[config.mixer_index(layer)]
         for layer in range(layers)
     ]
-    head: Matrix
     if config.head_is_embedding:
-        padded = empty(config.ranks * config.head_rows, hidden_size)
-        embedding, head = padded[: config.vocabulary_size], padded.chunk(config.ranks)[config.rank]
+        padded = linear(formats.head, (), config.ranks * config.head_rows, hidden_size).weight
+        embedding = rows_of(padded, slice(config.vocabulary_size))
+        head = rows_of(padded, slice(config.rank * config.head_rows, (config.rank + 1) * config.head_rows))
     else:
-        embedding = empty(config.vocabulary_size, hidden_size)
+        embedding = linear(formats.embedding, (), config.vocabulary_size, hidden_size).weight
         head = linear(formats.head, (), config.head_rows, hidden_size).weight
     views = [stacked[layer] for layer in range(layers)]
     weights = Weights(embedding, stacked, attention, delta, views, mixers, empty(hidden_size), head)
@@ -145,7 +146,7 @@ def parameter_count(config: ModelConfig) -> int:
     return allocate_weights(unquantised, torch.device("meta"), torch.float32).size_bytes // torch.float32.itemsize
 
 
-def split_by_lane(head: Matrix, config: ModelConfig) -> torch.Tensor:
-    """Laneformer's vocabulary-parallel head as `[lanes, rows, hidden]`. It cannot be quantised."""
-    assert isinstance(head, torch.Tensor)
-    return head.view(config.lane_count, -1, config.hidden_size)
+def split_by_lane(head: Matrix, config: ModelConfig) -> Matrix:
+    """Laneformer's vocabulary-parallel head as `[lanes, rows, hidden]`."""
+    stack = storage(head).view(config.lane_count, -1, *storage(head).shape[1:])
+    return stack if isinstance(head, torch.Tensor) else replace(head, cells=stack)

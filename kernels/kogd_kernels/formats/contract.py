@@ -66,6 +66,14 @@ def storage(matrix: Matrix) -> torch.Tensor:
     return matrix if isinstance(matrix, torch.Tensor) else matrix.cells
 
 
+def gather_rows(matrix: Matrix, rows: torch.Tensor) -> torch.Tensor:
+    """These rows in float32, as for an embedding. Only the cells that hold them are dequantised."""
+    if isinstance(matrix, torch.Tensor):
+        return matrix.index_select(0, rows).float()
+    tiles = replace(matrix, cells=matrix.cells.index_select(0, rows // CELL_OUTPUTS)).to(torch.float32)
+    return tiles[torch.arange(len(rows), device=rows.device) * CELL_OUTPUTS + rows % CELL_OUTPUTS]
+
+
 def rows_of(matrix: Matrix, rows: slice) -> Matrix:
     """A view of a shard of rows. If quantised, it is a run of whole cells, or the even or the odd rows of one."""
     if isinstance(matrix, torch.Tensor):

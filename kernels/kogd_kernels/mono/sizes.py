@@ -29,6 +29,7 @@ class MatrixFormats:
     delta_projection: WeightFormat = SIXTEEN_BIT
     delta_output: WeightFormat = SIXTEEN_BIT
     head: WeightFormat = SIXTEEN_BIT
+    embedding: WeightFormat = SIXTEEN_BIT
 
 
 @dataclass(frozen=True)

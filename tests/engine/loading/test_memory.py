@@ -72,7 +72,8 @@ def test_the_size_of_the_kv_cache(set_memory, name, free_gb, asked_bytes, kv_gb)
     [
         ("Qwen2.5-Coder-7B", 16, {}, 31.0, "Use --dtype bfloat16, with which its weights take 15.2 GB"),
         ("Qwen2.5-Coder-7B", 12, {}, 31.0, "Use --dtype bfloat16 --quantize fp8, with which its weights take 8.9 GB"),
-        ("Qwen2.5-Coder-7B", 8, {}, 31.0, "Choose a smaller model"),
+        ("Qwen2.5-Coder-7B", 8, {}, 31.0, "Use --dtype bfloat16 --quantize int4, with which its weights take 5.2 GB"),
+        ("Qwen2.5-Coder-7B", 5, {}, 31.0, "Choose a smaller model"),
         (
             "Qwen2.5-Coder-7B",
             16,
@@ -103,7 +104,7 @@ def test_a_model_too_large_for_the_machine(set_memory, name, total_gb, options, 
         ),
         (f"{NEXT}-FP8", 1, 48, r"84.8 GB of memory,.*--tp 2 it needs 43.3 GB on each\.$"),
         (NEXT, 2, 24, "81.5 GB of memory on each GPU,.*--tp 8 it needs 21.7 GB"),
-        (NEXT, 8, 8, r"21.7 GB of memory on each GPU, and cuda has 8.0 GB. Choose a smaller model\.$"),
+        (NEXT, 8, 6, r"21.7 GB of memory on each GPU, and cuda has 6.0 GB. Choose a smaller model\.$"),
     ],
 )
 def test_a_card_that_is_too_small(monkeypatch, name, ranks, total_gb, pattern):
@@ -113,9 +114,7 @@ def test_a_card_that_is_too_small(monkeypatch, name, ranks, total_gb, pattern):
     assert re.match(f"The model needs {pattern}", message)
 
 
-@pytest.mark.parametrize(
-    ("name", "cure"), [(NEXT, "Choose a smaller model"), (f"{NEXT}-FP8", "--tp 2 it needs 43.3 GB")]
-)
+@pytest.mark.parametrize(("name", "cure"), [(NEXT, "Use --quantize int4"), (f"{NEXT}-FP8", "--tp 2 it needs 43.3 GB")])
 def test_an_empty_80_gb_card_is_too_small_for_next_and_not_busy(monkeypatch, name, cure):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (84.47e9, 85.03e9))  # less the process's own context
     config = read_config(CONFIGS / name)

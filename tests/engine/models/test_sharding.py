@@ -75,7 +75,7 @@ def groups_of(ranks):
 def values_of(model):
     """Without the padding of FP8 cells, which is never written."""
     return {
-        name: tensor[..., :520] if tensor.dtype == torch.uint8 else tensor
+        name: tensor[..., :520] if tensor.dtype == torch.uint8 and tensor.shape[-1] == 528 else tensor
         for name, tensor in model.weights.named()
         if tensor is not None
     }
@@ -103,6 +103,7 @@ def test_ranks_give_one_ranks_logits_in_every_weight_format(tmp_path, family):
     assert assert_ranks_agree(tmp_path, 2) == "sw" * 4  # one sum for each sub-block
     assert_ranks_agree(tmp_path, 4)
     assert_ranks_agree(tmp_path, 4, "fp8")
+    assert_ranks_agree(tmp_path, 4, "int4")
     codes, scales, _ = in_blocks(read_tensors(tmp_path), torch.float32)
     write_tensors(tmp_path, codes | scales)
     edit_config(tmp_path, quantization_config=BLOCK_FP8)
@@ -118,7 +119,7 @@ DELAYED = "ssss" + "swsw" + "wwww"
     [
         (8, {}, None, DELAYED + "sw"),
         (2, {"lm_head_type": "vocab_parallel"}, "fp8", DELAYED),
-        (4, {"lm_head_type": "vocab_parallel", "tie_word_embeddings": True}, None, DELAYED),
+        (4, {"lm_head_type": "vocab_parallel", "tie_word_embeddings": True}, "int8", DELAYED),
         (2, {"pre_norm_lane_agg": True}, None, DELAYED + "sw"),
         (4, {"use_early_comm": True}, None, "sw" * 4 + "ssww" + "sw"),
         (2, {"use_attention_comm": False}, None, "ss" + "sw" + "ww" + "sw"),

@@ -13,6 +13,7 @@ from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights, read_
 from kogd_engine.models.config import QUANTISATIONS
 from kogd_engine.models.model import allocate_model
 from kogd_kernels.formats import format_of
+from kogd_kernels.formats.contract import gather_rows, storage
 from kogd_kernels.mono.sizes import MatrixFormats
 from tests.engine.checkpoints import load_oracle, random_ids, save_checkpoint
 from tests.engine.loading.test_fp8_models import SIZES
@@ -43,6 +44,18 @@ def test_only_the_head_and_the_down_projections_are_quantised(tmp_path, name, is
         module.weight = torch.nn.Parameter(rounded, requires_grad=False)  # this unties it from the embedding
     logits = plain_logits(model, np.array(ids, dtype=np.int32))
     torch.testing.assert_close(logits, oracle(torch.tensor([ids])).logits[0], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("vocabulary", "ends"), [(216, "int8"), (211, "sixteen_bit")])
+def test_a_tied_head_is_held_once_in_8_bits_if_it_fills_whole_cells(tmp_path, vocabulary, ends):
+    folder = save_checkpoint(tmp_path, "llama", **SIZES | {"vocab_size": vocabulary, "tie_word_embeddings": True})
+    model = allocate_model(read_config(folder, "int4"), 1, torch.device("cpu"), torch.float32)
+    weights = model.weights
+    fill_weights(folder, model.config, weights, no_progress)
+    assert (format_of(weights.head).name, model.config.quantisation) == (ends, "int4")
+    assert storage(weights.head).data_ptr() == storage(weights.embedding).data_ptr()
+    stored, ids = load_oracle(folder).lm_head.weight, torch.tensor(random_ids(20))
+    assert (gather_rows(weights.embedding, ids) - stored[ids]).norm() < 0.01 * stored[ids].norm()
 
 
 @pytest.mark.parametrize("name", QUANTISATIONS)

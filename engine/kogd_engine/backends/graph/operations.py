@@ -8,7 +8,7 @@ from torch.nn import functional
 from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
-from kogd_kernels.formats.contract import QuantisedMatrix
+from kogd_kernels.formats.contract import Matrix, QuantisedMatrix, gather_rows
 from kogd_kernels.triton_kernels import attention, elementwise, routing
 from kogd_kernels.triton_kernels.batch import TokenBatch
 from kogd_kernels.triton_kernels.deltanet import DeltaNetLayer
@@ -28,8 +28,8 @@ class GraphOperations(Operations):
         self._addends: torch.Tensor | None = None  # the next norm adds these to the residual stream, saving a kernel
         self.is_at_head = False
 
-    def embed(self, embedding: torch.Tensor) -> torch.Tensor:
-        return embedding.index_select(0, self._batch.ids).float()
+    def embed(self, embedding: Matrix) -> torch.Tensor:
+        return gather_rows(embedding, self._batch.ids)
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         addends, self._addends = self._addends, None

@@ -11,6 +11,7 @@ from kogd_engine.backends.torch.matmul import product
 from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
+from kogd_kernels.formats.contract import Matrix, gather_rows
 from kogd_kernels.layout import PAGE_TOKENS
 
 _SCORES_AT_ONCE = 2**25  # attention scores for each head; this bounds the memory of a long context
@@ -48,8 +49,8 @@ class TorchOperations(Operations):
             while sequence.commits:
                 sequence.commits.pop()(count)
 
-    def embed(self, embedding: torch.Tensor) -> torch.Tensor:
-        return embedding[self._ids].float()
+    def embed(self, embedding: Matrix) -> torch.Tensor:
+        return gather_rows(embedding, self._ids)
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         # Written with few calls: on a CPU each one is slow, because the matmul before it has flushed the caches.
