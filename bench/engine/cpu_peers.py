@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from kogd_engine import Engine, EngineError
 from kogd_engine.backends.torch.matmul import product
-from kogd_engine.loading.checkpoint import open_checkpoint
+from kogd_engine.loading.files import weight_files
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import AttentionWeights
 from kogd_engine.native_core import NativeCore
@@ -74,7 +74,7 @@ def transformers_tokens_per_s(folder: Path, dtype: torch.dtype, prompt: list[int
     import transformers  # takes seconds, which a run on a GPU need not pay
 
     loader: Any = transformers.AutoModelForCausalLM
-    if open_checkpoint(folder).weight_files()[0].exists():
+    if weight_files(folder)[0].exists():
         peer = loader.from_pretrained(folder, dtype=dtype)
     else:
         peer = loader.from_config(transformers.AutoConfig.from_pretrained(folder), dtype=dtype).eval()

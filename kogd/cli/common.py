@@ -12,7 +12,7 @@ from kogd_comm.wire.client import DaemonClient, DaemonLostError
 from kogd_comm.wire.messages import Purpose
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-ModelFlag = Annotated[str | None, typer.Option(metavar="M", help="A Hugging Face id, a folder, or auto.")]
+ModelFlag = Annotated[str | None, typer.Option(metavar="M", help="A folder, a GGUF file, OWNER/REPO, or auto.")]
 QuantizeFlag = Annotated[
     str | None, typer.Option(metavar="Q", help="Convert the weights to int8, int4 or fp8; or none.")
 ]

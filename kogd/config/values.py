@@ -136,11 +136,15 @@ def address(text: str) -> str:
 
 
 def absolute_model(text: str, folder: Path) -> str:
-    """A daemon runs elsewhere than its client, so a folder is pinned down here. A hub id stays as it is."""
+    """A daemon runs elsewhere than its client, so a path is pinned down here. A hub id stays as it is."""
     if not text or text in SPECIAL_MODELS:
         return text
     path = folder / _expand_user(text)
-    return str(path.resolve()) if text.startswith((".", "~")) or path.exists() else text
+    if path.is_file():  # a link keeps its name, which tells a GGUF model's family and leads to its other parts
+        return str(path.parent.resolve() / path.name)
+    without_type = path.parent / path.name.partition(":")[0]  # as in `models:Q4_K_M`
+    is_path = text.startswith((".", "~")) or path.exists() or (":" in path.name and without_type.is_dir())
+    return str(path.resolve()) if is_path else text
 
 
 def absolute_address(text: str, folder: Path) -> str:

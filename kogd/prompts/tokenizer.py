@@ -74,7 +74,8 @@ class Tokenizer:
     def load(cls, folder: Path) -> "Tokenizer":
         path = folder / "tokenizer.json"
         if not path.is_file():
-            raise KogdError(f"{folder} has no tokenizer.json; copy it there from the model's publisher")
+            reason = read_json(folder / "tokenizer_config.json").get("unavailable_because")  # left by the GGUF reader
+            raise KogdError(reason or f"{folder} has no tokenizer.json; copy it there from the model's publisher")
         names = (path.name, "tokenizer_config.json", "generation_config.json", "config.json")
         definition, *settings = (read_json(folder / name) for name in names)
         try:

@@ -116,17 +116,16 @@ def test_a_folder_of_gguf_files(folder):
     (folder / "model-Q8_0.gguf").touch()
     Engine.load(folder)  # a conversion beside the original does no harm
     write_tensors(folder)
-    assert f"{folder} holds GGUF files" in early_refusal(folder)
+    assert "model-Q8_0.gguf is cut off or damaged" in early_refusal(folder)
     (folder / "config.json").unlink()
-    assert f"{folder} holds GGUF files" in early_refusal(folder)
+    assert "model-Q8_0.gguf is cut off or damaged" in early_refusal(folder)
 
 
 def test_a_file_is_not_looked_for_on_the_hub(folder, monkeypatch):
     monkeypatch.chdir(folder)
     with mock.patch("huggingface_hub.snapshot_download") as download:
         for name in ("model.gguf", "MODEL.GGUF", folder / "model.gguf"):
-            (folder / name).touch()
-            assert f"{name} is a GGUF file" in early_refusal(name)
+            assert f"There is no file {name}" in early_refusal(name, kind=ModelUnavailableError)
         assert "neither a folder nor" in early_refusal("config.json", kind=ModelUnavailableError)
     download.assert_not_called()
 

@@ -7,9 +7,9 @@ import torch
 
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.gpu_support import require_kernels
-from kogd_engine.loading.checkpoint import open_checkpoint, read_config
-from kogd_engine.loading.hub import fetch_description
+from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.loading.memory import roomier_kv_bytes
+from kogd_engine.loading.sources import fetch_description, needs_download
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.sharding import shard_config
 
@@ -20,15 +20,15 @@ class Checkpoint:
 
     folder: Path
     config: ModelConfig
-    is_from_hub: bool
+    model: str
 
     @classmethod
     def open(cls, model: str, quantize: str | None) -> "Checkpoint":
         folder = fetch_description(model)
-        return cls(folder, read_config(folder, quantize), is_from_hub=folder != Path(model).expanduser())
+        return cls(folder, read_config(folder, quantize), model)
 
     def needs_download(self) -> bool:
-        return self.is_from_hub and not all(path.exists() for path in open_checkpoint(self.folder).weight_files())
+        return needs_download(self.model, self.folder)
 
     def roomier_kv_bytes(self, tokens: int, device: str, dtype: str, *, ranks: int, sharers: int) -> int | None:
         config, torch_device = shard_config(self.config, 0, ranks), resolve_device(device)

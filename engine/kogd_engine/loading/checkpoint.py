@@ -8,6 +8,7 @@ import torch
 
 from kogd_engine.core import Progress
 from kogd_engine.errors import EngineError
+from kogd_engine.loading.gguf.description import GgufModel
 from kogd_engine.loading.reader import CheckpointReader
 from kogd_engine.loading.safetensors_reader import SafetensorsReader
 from kogd_engine.models.config import QUANTISATIONS, ModelConfig, formats_for
@@ -30,8 +31,7 @@ def open_checkpoint(folder: Path) -> CheckpointReader:
 def read_config(folder: Path, quantize: str | None = None) -> ModelConfig:
     if quantize not in (None, *QUANTISATIONS):
         raise EngineError(f"The quantisation {quantize!r} is unknown. Choose {', '.join(QUANTISATIONS)}, or none.")
-    # GGUF conversions often keep the original's config, or a stub of it.
-    if any(folder.glob("*.gguf")) and not any(folder.glob("*.safetensors")):
+    if GgufModel.of(folder):
         raise EngineError(f"{folder} holds GGUF files, which are not supported. Name a safetensors checkpoint.")
     path = (reader := open_checkpoint(folder)).config_path
     try:

@@ -1,59 +1,138 @@
-"""Turns a model's name into a local folder, and downloads only what is not there yet."""
+"""Models on the Hugging Face hub. It downloads only what is not there yet, and needs no torch."""
 
 import contextlib
+import functools
+import glob
 import http.client
 import io
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 import huggingface_hub
-from huggingface_hub import errors
+import msgspec
+from huggingface_hub import constants, errors
+from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from kogd_engine.core import Progress
 from kogd_engine.errors import EngineError, ModelUnavailableError, first_line
-from kogd_engine.loading.checkpoint import open_checkpoint
+from kogd_engine.loading.files import is_whole, weight_files
+from kogd_engine.loading.gguf.description import Chunks, GgufModel, GgufPart, cache_entry, describe
+from kogd_engine.loading.gguf.file_names import choose_files, is_gguf_name
 
 _DESCRIPTION_FILES = [
     *("config.json", "generation_config.json", "model.safetensors.index.json"),
     *("tokenizer*.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
 ]
+_NAME = re.compile(r"([^:@]+)(?::([^:@]+))?(?:@([^:@]+))?(?(2)|(?::([^:@]+))?)")  # the type may follow the revision
 
 
-def fetch_description(model: str | Path) -> Path:
-    """The model's folder, with all but the weights: a model that cannot run is refused before the long download."""
-    with _hub_errors(model):
-        if (folder := Path(model).expanduser()).is_dir():
+@dataclass(frozen=True)
+class HubModel:
+    name: str  # as the user gave it
+    repository: str
+    gguf_choice: str | None  # a type such as Q4_K_M, or a file's name
+    revision: str
+
+    @classmethod
+    def parse(cls, model: str | Path) -> "HubModel":
+        with _hub_errors(model):
+            if isinstance(model, Path) or not (match := _NAME.fullmatch(model)):
+                raise errors.HFValidationError
+            validate_repo_id(match[1])
+        return cls(model, match[1], match[2] or match[4], match[3] or "main")
+
+    def cached_folder(self) -> Path | None:
+        """The model's folder, if its weights have been downloaded."""
+        reference = self._cache / "refs" / self.revision
+        with _hub_errors(self.name):
+            snapshot = self._cache / "snapshots" / (reference.read_text() if reference.is_file() else self.revision)
+            if not self.gguf_choice and (snapshot / "tokenizer.json").exists() and is_whole(snapshot):
+                return snapshot
+            try:
+                names = choose_files(self._known_gguf_names(snapshot), self.gguf_choice, self.repository)
+            except EngineError:
+                return None
+            return self._describe(snapshot, names, {}) if all((snapshot / name).exists() for name in names) else None
+
+    def fetch_description(self) -> Path:
+        if folder := self.cached_folder():
             return folder
-        # A relative path to a file often has the form of an id, and would be looked for on the hub.
-        if folder.suffix.lower() == ".gguf":
-            raise EngineError(f"{model} is a GGUF file, which is not supported. Name a safetensors checkpoint.")
-        if folder.is_file():
-            raise errors.HFValidationError
-        cached = huggingface_hub.try_to_load_from_cache(_hub_id(model), "tokenizer.json")
-        if isinstance(cached, str) and _is_whole(Path(cached).parent):
-            return Path(cached).parent
-        folder = Path(huggingface_hub.snapshot_download(str(model), allow_patterns=_DESCRIPTION_FILES, **_reporting()))
-    if not (folder / "config.json").exists():
-        raise EngineError(f"{model} has no config.json. Name a model in transformers' format, not GGUF or an adapter.")
-    return folder
+        with _hub_errors(self.name):
+            snapshot = self._download(self.revision, [] if self.gguf_choice else _DESCRIPTION_FILES)
+            if not self.gguf_choice and is_whole(snapshot):
+                return snapshot
+            tree = huggingface_hub.list_repo_tree(self.repository, recursive=True, revision=snapshot.name)
+            sizes = {file.path: file.size for file in tree if isinstance(file, huggingface_hub.RepoFile)}
+            gguf_names = list(filter(is_gguf_name, sizes))
+            if self.gguf_choice or (gguf_names and not any(name.endswith(".safetensors") for name in sizes)):
+                folder = self._describe(snapshot, choose_files(gguf_names, self.gguf_choice, self.repository), sizes)
+                cache_entry(str(snapshot)).write_bytes(msgspec.json.encode(gguf_names))
+                return folder
+        if not (snapshot / "config.json").exists():
+            raise EngineError(f"{self.name} has no config.json and no GGUF file. Name a whole model, not an adapter.")
+        return snapshot
 
+    def fetch_weights(self, folder: Path, progress: Progress) -> None:
+        if (model := GgufModel.of(folder)) and model.tokenizer_problem and not (folder / "tokenizer.json").exists():
+            raise EngineError(model.tokenizer_problem)
+        # A snapshot's folder is named after its commit, and the weights must be that commit's.
+        missing = [path.relative_to(self._cache / "snapshots") for path in weight_files(folder) if not path.exists()]
+        if not missing:
+            return
+        commit, patterns = missing[0].parts[0], [glob.escape("/".join(path.parts[1:])) for path in missing]
+        with _hub_errors(self.name):
+            listing = huggingface_hub.snapshot_download(
+                self.repository, revision=commit, allow_patterns=patterns, dry_run=True, **_reporting()
+            )
+            total_bytes = sum(file.file_size for file in listing)
+            progress("download", 0, total_bytes)
+            _delete_abandoned_downloads(self._cache)
+            self._download(commit, patterns, lambda done: progress("download", done, total_bytes))
 
-def fetch_weights(model: str | Path, folder: Path, progress: Progress) -> None:
-    """Reports the size before the first byte is fetched, so that `progress` can refuse it with an `EngineError`."""
-    if Path(model).expanduser().is_dir() or _is_whole(folder):
-        return
-    names = [path.name for path in open_checkpoint(folder).weight_files() if not path.exists()]
-    # A snapshot's folder is named after its commit, and the weights must be that commit's.
-    files: dict[str, Any] = {"repo_id": str(model), "revision": folder.name, "allow_patterns": names}
-    with _hub_errors(model):
-        listing = huggingface_hub.snapshot_download(**files, dry_run=True, **_reporting())
-        total_bytes = sum(file.file_size for file in listing)
-        progress("download", 0, total_bytes)
-        _delete_abandoned_downloads(folder.parents[1])
-        huggingface_hub.snapshot_download(**files, **_reporting(lambda done: progress("download", done, total_bytes)))
+    @property
+    def _cache(self) -> Path:
+        name = repo_folder_name(repo_id=self.repository, repo_type="model")
+        return Path(constants.HF_HUB_CACHE).expanduser().resolve() / name
+
+    def _download(self, revision: str, patterns: list[str], on_bytes: Callable[[int], None] | None = None) -> Path:
+        # The hub's library warns when its patterns match nothing, and every repository has this small file.
+        wanted = patterns if on_bytes else [*patterns, ".gitattributes"]
+        options = {"revision": revision, "allow_patterns": wanted, **_reporting(on_bytes)}
+        return Path(huggingface_hub.snapshot_download(self.repository, **options))
+
+    def _known_gguf_names(self, snapshot: Path) -> list[str]:
+        """As the hub last listed them, so that a name means the same whatever else has been downloaded."""
+        try:
+            return msgspec.json.decode(cache_entry(str(snapshot)).read_bytes(), type=list[str])
+        except (OSError, msgspec.DecodeError):  # Another program made the download.
+            is_clear = self.gguf_choice or constants.HF_HUB_OFFLINE
+            return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")] if is_clear else []
+
+    def _describe(self, snapshot: Path, names: list[str], sizes: dict[str, int]) -> Path:
+        parts = [
+            GgufPart.on_disk(path, may_change=False)
+            if (path := snapshot / name).exists()
+            else GgufPart(path, sizes[name], functools.partial(self._stream, snapshot.name, name))
+            for name in names
+        ]
+        return describe(parts, self.repository.rpartition("/")[2])
+
+    def _stream(self, commit: str, name: str, offset: int) -> Chunks:
+        url = huggingface_hub.hf_hub_url(self.repository, name, revision=commit)
+        headers = build_hf_headers() | {"Range": f"bytes={offset}-", "Accept-Encoding": "identity"}
+        options: dict[str, Any] = {"follow_redirects": True, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
+        with huggingface_hub.get_session().stream("GET", url, headers=headers, **options) as response:
+            hf_raise_for_status(response)
+            unwanted_bytes = 0 if response.status_code == http.HTTPStatus.PARTIAL_CONTENT else offset
+            for chunk in response.iter_bytes():
+                yield chunk[unwanted_bytes:]
+                unwanted_bytes = max(unwanted_bytes - len(chunk), 0)
 
 
 def _delete_abandoned_downloads(repository: Path) -> None:
@@ -62,17 +141,6 @@ def _delete_abandoned_downloads(repository: Path) -> None:
         lock = repository.parent / ".locks" / repository.name / f"{partial.name.partition('.')[0]}.lock"
         with contextlib.suppress(OSError), filelock.FileLock(lock, blocking=False):  # held during a live download
             partial.unlink()
-
-
-def _hub_id(model: str | Path) -> str:
-    if isinstance(model, Path):
-        raise errors.HFValidationError
-    huggingface_hub.utils.validate_repo_id(model)  # type: ignore[attr-defined]
-    return model
-
-
-def _is_whole(folder: Path) -> bool:
-    return all(path.exists() for path in (folder / "config.json", *open_checkpoint(folder).weight_files()))
 
 
 def _reporting(on_bytes: Callable[[int], None] | None = None) -> dict[str, Any]:
@@ -95,7 +163,7 @@ def _reporting(on_bytes: Callable[[int], None] | None = None) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _hub_errors(model: str | Path) -> Iterator[None]:
+def _hub_errors(model: object) -> Iterator[None]:
     try:
         yield
     except EngineError:
@@ -104,6 +172,8 @@ def _hub_errors(model: str | Path) -> Iterator[None]:
         raise ModelUnavailableError(f"{model} is neither a folder nor a Hugging Face id. Check the name.") from error
     except errors.GatedRepoError as error:
         raise ModelUnavailableError(f"{model} is gated. Accept its terms on Hugging Face and set HF_TOKEN.") from error
+    except errors.RevisionNotFoundError as error:
+        raise ModelUnavailableError(f"{model} names no branch, tag or commit. Check the part after the @.") from error
     except errors.RepositoryNotFoundError as error:
         raise ModelUnavailableError(
             f"{model} is not a folder, and Hugging Face has no such model. Check the name, or set HF_TOKEN."

@@ -17,8 +17,8 @@ from kogd_engine.core import Progress
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.errors import EngineError
 from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights, read_config
-from kogd_engine.loading.hub import fetch_description, fetch_weights
 from kogd_engine.loading.memory import plan_pages
+from kogd_engine.loading.sources import fetch_description, fetch_weights
 from kogd_engine.models.config import ModelConfig
 from kogd_engine.models.model import LoadedModel, allocate_model
 from kogd_engine.models.sharding import shard_config

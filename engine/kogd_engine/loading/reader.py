@@ -26,8 +26,6 @@ class CheckpointReader(Protocol):
     def stored_format(self) -> WeightFormat:
         """The format of the layers' projections. Raises a `ValueError` that names an unsupported one."""
 
-    def weight_files(self) -> list[Path]: ...
-
     def read_headers(self) -> dict[str, StoredTensor]: ...
 
     def scale_shapes(self, name: str, shape: list[int]) -> dict[str, list[int]]:

@@ -11,6 +11,7 @@ import safetensors
 import torch
 
 from kogd_engine.errors import EngineError, first_line
+from kogd_engine.loading.files import weight_files
 from kogd_engine.loading.reader import StoredTensor
 from kogd_engine.models.family import TensorMapping, TensorSlice
 from kogd_kernels.formats.contract import CELL_COLUMNS, CELL_OUTPUTS, WeightFormat
@@ -18,10 +19,6 @@ from kogd_kernels.formats.fp8 import FP8, Fp8Matrix, scales_by_row
 from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 
 _SCALES_SUFFIX = "_scale_inv"  # despite the name, the codes are multiplied by them
-
-
-class _ShardIndex(msgspec.Struct):
-    weight_map: dict[str, str]
 
 
 class _QuantizationKeys(msgspec.Struct):
@@ -46,19 +43,9 @@ class SafetensorsReader:
     def stored_format(self) -> WeightFormat:
         return FP8 if self._fp8_block else SIXTEEN_BIT
 
-    def weight_files(self) -> list[Path]:
-        single, index = self._folder / "model.safetensors", self._folder / "model.safetensors.index.json"
-        if single.exists() or not index.exists():  # Merging shards often leaves their index behind.
-            return [single]
-        try:
-            names = msgspec.json.decode(index.read_text(encoding="utf-8-sig"), type=_ShardIndex).weight_map.values()
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise EngineError(f"Cannot read {index}: {error}. Download the model again.") from error
-        return [self._folder / name for name in sorted(set(names))]
-
     def read_headers(self) -> dict[str, StoredTensor]:
         stored = {}
-        for path in self.weight_files():
+        for path in weight_files(self._folder):
             with _open(path) as file:
                 for name in sorted(file.keys()):
                     dtype, shape = (part := file.get_slice(name)).get_dtype(), part.get_shape()
@@ -79,11 +66,11 @@ class SafetensorsReader:
 
     def copy_tensors(self, mappings: Mapping[str, TensorMapping]) -> Iterator[str]:
         scales: dict[str, torch.Tensor] = {}  # They are small, and not always in the same file as their codes.
-        for path in self.weight_files():
+        for path in weight_files(self._folder):
             with _open(path) as file:
                 names = {name + _SCALES_SUFFIX for name in mappings} & set(file.keys())
                 scales |= {name.removesuffix(_SCALES_SUFFIX): file.get_tensor(name).clone() for name in names}
-        for path in self.weight_files():
+        for path in weight_files(self._folder):
             with _open(path) as file:
                 for name in sorted(mappings.keys() & file.keys()):
                     for part in mappings[name].slices:

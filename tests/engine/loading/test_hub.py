@@ -94,7 +94,7 @@ def test_refusals(hub, load, folder, tmp_path):
         "team/down": ("ModelUnavailableError", "team/down (the hub answered 500 Internal Server Error). Check"),
         "team/barred": ("ModelUnavailableError", "(the hub answered 403 Forbidden). Check the name, and that HF_TOKEN"),
         "team/mamba": ("EngineError", "architecture 'mamba' is not supported"),
-        "team/gguf": ("EngineError", "team/gguf has no config.json"),
+        "team/gguf": ("EngineError", "model.gguf is cut off or damaged"),
     }
     outcomes = load(hub.url, *expected, HF_HUB_VERBOSITY="error")
     for outcome, (error, words) in zip(outcomes, expected.values(), strict=True):

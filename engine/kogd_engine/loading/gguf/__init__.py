@@ -1,0 +1,1 @@
+"""GGUF, llama.cpp's container. Only `reader` and `blocks` need torch."""
