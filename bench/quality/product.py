@@ -9,7 +9,7 @@ from bench.quality.holes import Hole
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Complete
 from kogd_lsp.completion.anchor import Anchor, RequestSkippedError
-from kogd_lsp.completion.one_shot import complete
+from kogd_lsp.completion.file_completion import complete
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Position

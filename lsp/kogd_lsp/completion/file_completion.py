@@ -1,4 +1,4 @@
-"""Completes at a position in a file on disk, for `kogd complete`. It does not import pygls, which is slow to load."""
+"""Completion without an editor, for `kogd complete`. It does not import pygls, which is slow to load."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kogd_comm.wire.client import DaemonClient
-from kogd_lsp.completion.one_shot import Completion, complete
+from kogd_lsp.completion.anchor import Anchor, RequestSkippedError
+from kogd_lsp.completion.generation import SuggestionGeneration
+from kogd_lsp.completion.request_log import RequestRecord
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.completion.stopping.suggestion import Suggestion
 from kogd_lsp.context.workspace import Workspace
@@ -30,6 +32,12 @@ class InputError(Exception):
 class FilePosition:
     source: SourceFile
     cursor: Position
+
+
+@dataclass(frozen=True)
+class Completion:
+    suggestion: Suggestion  # its `rule` says what ended it, or why nothing was asked
+    timings: dict[str, float]  # milliseconds since the start, and counts
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,29 @@ async def complete_position(
     end = Position(cursor.line, cursor.column + suggestion.replaces)
     accepted.replace(cursor, end, suggestion.text.replace("\n", accepted.line_end(cursor.line)))
     return FileCompletion(suggestion.text, accepted.text, completion.timings, suggestion.rule)
+
+
+async def complete(
+    source: SourceFile, cursor: Position, client: DaemonClient, anchor: Anchor | None = None
+) -> Completion:
+    """One greedy suggestion, as for a manual trigger. Raises `DaemonError`.
+
+    Pass the same anchor to successive calls to keep the prompt's prefix, as typing does.
+    """
+    if reason := source.refusal():
+        return Completion(Suggestion("", rule=reason), {})
+    welcome = await client.hello()
+    record = RequestRecord(source.path, cursor, "manual trigger")
+    try:
+        prompt = (anchor or Anchor(source)).prompt(source.snapshot(cursor), welcome, manual=True)
+    except RequestSkippedError as reason:
+        return Completion(Suggestion("", rule=str(reason)), {})
+    generation = SuggestionGeneration(client, source.language, prompt, record, waits_for_end=True)
+    await generation.task
+    if generation.suggestion is None:
+        assert generation.error is not None
+        raise generation.error
+    return Completion(generation.suggestion, record.figures(with_counts=True))
 
 
 def _read_text(path: Path) -> str:

@@ -11,6 +11,7 @@
 @macro           a name that is spelt like a macro
 @directive       a comment that a compiler or a tool obeys; `@directive.file` if it applies to the whole file
 @block           a body made of statements; `@statements` is a list of them directly inside it
+@empty           a function whose empty body has no node
 @ellipsis        `...` as an expression
 @decorated       a definition together with its decorators
 @typedef         a statement that may declare several names for one type
@@ -40,6 +41,18 @@ class RefactorRules:
     class_frame: str = "class {name} {{\n{members}\n}};"  # wraps a method that does not parse alone
     # Matches the node types that bind a name. The default covers the naming customs of most grammars.
     declaration_types: re.Pattern[str] = re.compile(r"assignment|declaration$|_item$|^type_|_definition$|_signature$")
+    # Keywords, matched at the start of a statement. The defaults serve many languages at once.
+    visibility: re.Pattern[str] = re.compile(r"(?:export(?: default)?|pub(?:\([^)]*\))?|local) ")
+    file_header: re.Pattern[str] = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
+    stub_statement: re.Pattern[str] = re.compile(
+        r"""(?isx) (?: pass | \.\.\. | (?:todo|unimplemented)!.* | raise\ NotImplemented.*
+        | (?:throw|panic|error|assert)\b.*
+          (?:todo|not\ ?(?:yet\ )?implemented|unimplemented|unsupportedoperation).* );?"""
+    )
+    # A loose statement in an answer that is only an example or boilerplate, and can be left out.
+    droppable_statement: re.Pattern[str] = re.compile(
+        r"""if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;|\.\.\.$|pass$|["']{3}"""
+    )
     # Names.
     builtins: frozenset[str] = frozenset()
     constructors: tuple[str, ...] = ()  # their names, where those differ from the name of the class

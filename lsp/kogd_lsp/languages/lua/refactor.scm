@@ -10,3 +10,4 @@
 
 (block) @block
 (hash_bang_line) @shebang
+[(function_declaration !body) (function_definition !body)] @empty

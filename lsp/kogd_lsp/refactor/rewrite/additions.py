@@ -19,9 +19,6 @@ from kogd_lsp.refactor.rewrite.validation import is_empty
 from kogd_lsp.refactor.source import Definition, Source, contains
 
 _USE = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
-_NEEDLESS = re.compile(
-    r"""if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;|\.\.\.$|pass$|["']{3}"""
-)
 
 Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by its full name
 
@@ -247,7 +244,7 @@ class AdditionFinder:
         )
         for text in map(answer.of, statements):
             is_example = _USE.match(text) and examples.intersection(identifiers.tokens(text))
-            if not is_example and not _NEEDLESS.match(text) and _shape(text) not in repeated:
+            if not is_example and not source.rules.droppable_statement.match(text) and _shape(text) not in repeated:
                 loose.append(text)
         if loose:
             raise RefusalError(f"the answer has code outside the definition ({loose[0].splitlines()[0][:60]})")

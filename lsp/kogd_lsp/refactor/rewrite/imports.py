@@ -19,7 +19,6 @@ from kogd_lsp.refactor.rewrite import instructions
 from kogd_lsp.refactor.source import Source, Span, contains
 
 _Key = tuple[str, ...]
-_HEADER = re.compile(r"""#!|#\s*pragma\b|#\s*define \w+\s*$|package\b|[a-zA-Z]{0,2}["']""")
 
 
 @dataclass(frozen=True)
@@ -247,9 +246,8 @@ def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str
     children = [
         each for each in children if not source.captured("directive.file", each.start_byte, each.start_byte + 1)
     ]
-    code = next(
-        (each for each in children if not source.is_a(each, "comment") and not _HEADER.match(source.of(each))), None
-    )
+    statements = (each for each in children if not source.is_a(each, "comment"))
+    code = next((each for each in statements if not source.rules.file_header.match(source.of(each))), None)
     start = min(source.span(code)[0], offset) if code else offset
     if not source.starts_line(start):  # as after the last line of a comment
         return start, "", "\n%s"

@@ -23,7 +23,6 @@ _SHARED_LETTERS = 5  # as `cache` has with `lru_cache`
 _DOCUMENTATION = re.compile(r"(?i)doc|comment")
 _LEGAL = re.compile(r"(?i)licen[sc]e|copyright")
 _DECORATION = re.compile(r"(?i)decorator|annotation|attribute")
-_VISIBILITY = re.compile(r"(?:export(?: default)?|pub(?:\([^)]*\))?|local) ")
 _ABOUT_VISIBILITY = re.compile(r"(?i)export|\bpub|privat|local|global|visib")
 
 
@@ -60,7 +59,8 @@ def removed_decorators(source: Source, old: Definition, answer: Source, new: Def
 
 
 def _visibility(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
-    before, after = _VISIBILITY.match(source.of(old.statement)), _VISIBILITY.match(answer.of(new.statement))
+    visibility = source.rules.visibility
+    before, after = visibility.match(source.of(old.statement)), visibility.match(answer.of(new.statement))
     if before and not (after and after[0] == before[0]):
         start = new.statement.start_byte
         yield Edit(start, start + len(after[0].encode() if after else b""), before[0]), f"`{before[0].strip()}`"

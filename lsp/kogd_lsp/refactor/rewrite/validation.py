@@ -34,10 +34,6 @@ _ABOUT_OTHER_CODE = re.compile(r"(?i)\b(?:methods|functions|members|fields|impor
 _EMPTYING = re.compile(
     r"(?i)stub|no-?op|abstract|do(?:es)? nothing|(?:empty|remove|delete) (?:the |its )?body|not ?implemented"
 )
-_STUB_STATEMENT = re.compile(
-    r"""(?isx) (?: pass | \.\.\. | (?:todo|unimplemented)!.* | raise\ NotImplemented.*
-    | (?:throw|panic|error|assert)\b.*(?:todo|not\ ?(?:yet\ )?implemented|unimplemented|unsupportedoperation).* );?"""
-)
 _TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
 
 
@@ -92,7 +88,9 @@ def refuse_empty_bodies(source: Source, old: Definition, answer: Source, new: De
 
 
 def is_empty(source: Source, function: Definition) -> bool:
-    return function.kind == "function" and all(map(_STUB_STATEMENT.fullmatch, _statements(source, function)))
+    return function.kind == "function" and all(
+        map(source.rules.stub_statement.fullmatch, _statements(source, function))
+    )
 
 
 def is_stub(source: Source, function: Definition) -> bool:
@@ -103,8 +101,8 @@ def is_stub(source: Source, function: Definition) -> bool:
 
 def _statements(source: Source, function: Definition) -> list[str]:
     body = function.body
-    if body is None:  # Lua has no node for an empty body; `= default` and abstract methods have none to fill
-        return [] if source.of(function.node).endswith("end") else [source.of(function.node)]
+    if body is None:  # unless it is only empty, there is no body to fill, as in an abstract method
+        return [] if source.has_capture(function.node, "empty") else [source.of(function.node)]
     if not source.has_capture(body, "block"):
         return [source.of(body)]
     docstring = source.docstring_of(body)
