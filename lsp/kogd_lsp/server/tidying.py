@@ -10,7 +10,11 @@ _BLANKS = " \t\r\n"
 
 
 def is_only_tidied(old: Document, new: Document) -> bool:
-    return _content(old) == _content(new)
+    """Blanks that were added are the user's own typing: a save adds nothing but one final newline."""
+    if _content(old) != _content(new):
+        return False
+    was, now = plain(old.text).split("\n"), plain(new.text).split("\n")
+    return all(map(str.startswith, [*was, ""], now)) and len(now) <= len(was) + bool(was[-1])
 
 
 def carried_over(edits: list[LineEdit], old: Document, new: Document) -> list[LineEdit]:

@@ -32,3 +32,11 @@ def test_edits_carry_over_to_the_tidied_text(asked, edits, saved, expected):
 @pytest.mark.parametrize("changed", ["a\n\n  b\n", "\na\n  b\n", "a\n    b\n", "a\n  b\nc", "a\n", ""])
 def test_any_other_change_is_more_than_tidying(changed):
     assert not is_only_tidied(Document("a\n  b\n"), Document(changed))
+
+
+@pytest.mark.parametrize(
+    ("asked", "typed"),
+    [("a\nb\n", "a  \nb\n"), ("a \n", "a\t\n"), ("a\n", "a\n\n"), ("a", "a\n    "), ("a", "a\n\n"), ("a", "a ")],
+)
+def test_blanks_that_the_user_typed_are_more_than_tidying(asked, typed):
+    assert not is_only_tidied(Document(asked), Document(typed))
