@@ -124,6 +124,19 @@ def test_an_unnamed_buffer(editor):
     check_a_dot_suggests(editor)
 
 
+def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon):
+    """It stands before every test that needs the refactor model, so that the model is loaded only once."""
+    editor.insert("offline.py", "‸\n")
+    daemon.stop()
+    for key in "x = ":
+        editor.press(key)
+    editor.wait_until(editor.status, "kogd offline")
+    daemon.serve()
+    editor.wait_until(editor.state, "ready")
+    check_typing_suggests(editor, "online.py")
+    assert editor.told() == []
+
+
 def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
     before = "LIMIT = 3\n\n\ndef add(a, b):\n    return a + b\n\n\nprint(add(LIMIT, 1))\n"
     editor.open("rewritten.py", before.replace("return", "‸return"), line_end="\r\n")
@@ -148,18 +161,6 @@ def test_a_fill_by_a_real_model_is_one_undo_step(editor):
     editor.wait_for_message("double already has a body")
     editor.press("u")
     assert editor.text() == before
-
-
-def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon):
-    editor.insert("offline.py", "‸\n")
-    daemon.stop()
-    for key in "x = ":
-        editor.press(key)
-    editor.wait_until(editor.status, "kogd offline")
-    daemon.serve()
-    editor.wait_until(editor.state, "ready")
-    check_typing_suggests(editor, "online.py")
-    assert editor.told() == []
 
 
 def test_restart_replaces_the_server_and_checkhealth_finds_all_well(editor):

@@ -90,7 +90,7 @@ def user_settings(editor, settings):
     earlier = json.loads(path.read_text())
     write_json(path, earlier | settings)
     try:
-        yield
+        yield path
     finally:
         write_json(path, earlier)
 
@@ -202,6 +202,7 @@ def test_toggles_for_a_language_and_for_all(editor):
     expect(editor.status).to_have_text("kogd off")
     editor.command("kogd: Toggle Suggestions Everywhere")
     expect(editor.status).to_have_text(READY)
+    editor.wait_for_notifications("kogd: suggestions are on, except for python")
 
     editor.command("View: Close Editor")
     editor.wait_for_focus("toggled.py")
@@ -210,23 +211,39 @@ def test_toggles_for_a_language_and_for_all(editor):
     check_typing_suggests(editor)  # so the server has the text that was typed while it was off
 
 
-def test_off_everywhere_overrules_every_language_that_was_switched_on(editor):
-    own = {"kogd.enabled": False, "[lua][go]": {"kogd.enabled": True}, "[markdown]": {"kogd.enabled": False}}
-    editor.open("allowed.py", "‸")
-    with user_settings(editor, own):
+def test_off_everywhere_overrules_every_language_and_on_brings_back_the_users_own_choice(editor):
+    own = {"kogd.enabled": False, "[lua][go]": {"kogd.enabled": True}}
+    editor.open("private.rb", "‸")
+    with user_settings(editor, own) as path:
+        written = path.read_text()
         expect(editor.status).to_have_text("kogd off")
-        editor.command("kogd: Toggle Suggestions for This Language")
+        editor.open("allowed.lua", "‸")
         expect(editor.status).to_have_text(READY)
         editor.status.click()
         editor.pick("Turn suggestions off everywhere")
         expect(editor.status).to_have_text("kogd off")
-        editor.open("allowed.lua", "‸")
-        expect(editor.status).to_have_text("kogd off")
-        editor.open("allowed.go", "‸")
-        expect(editor.status).to_have_text("kogd off")
         editor.command("kogd: Toggle Suggestions Everywhere")
-        (message,) = editor.wait_until(editor.notifications, bool)
-        assert "on, except for" in message and "markdown" in message and "python" not in message
+        editor.wait_for_notifications("kogd: suggestions are on only for go, lua, as the setting kogd.enabled says")
+        expect(editor.status).to_have_text(READY)
+        editor.page.locator(".tab", has_text="private.rb").click()
+        expect(editor.status).to_have_text("kogd off")
+        assert path.read_text() == written
+    expect(editor.status).to_have_text(READY)
+
+
+def test_one_language_comes_on_alone_after_off_everywhere(editor):
+    editor.open("other.rb", "‸")
+    editor.open("alone.py", "‸")
+    for toggle, label in [("Everywhere", "kogd off"), ("for This Language", READY)]:
+        editor.command(f"kogd: Toggle Suggestions {toggle}")
+        expect(editor.status).to_have_text(label)
+    editor.page.locator(".tab", has_text="other.rb").click()
+    expect(editor.status).to_have_text("kogd off")
+    editor.page.locator(".tab", has_text="alone.py").click()
+    expect(editor.status).to_have_text(READY)
+    for toggle, label in [("for This Language", "kogd off"), ("Everywhere", READY)]:
+        editor.command(f"kogd: Toggle Suggestions {toggle}")
+        expect(editor.status).to_have_text(label)
 
 
 def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
@@ -332,6 +349,26 @@ class TestWithAScriptedDaemon:
         editor.page.wait_for_timeout(1000)  # past the time at which the pop-up would open
         editor.press("Tab")
         editor.wait_until(editor.text, "cold = 1\nprint(cold, co  )\n")
+
+    def test_escape_ends_a_suggestion_that_is_not_yet_asked_for(self, editor, daemon):
+        daemon.says = "ld + 2"
+        open_ready(editor, "early.py", "bold = 1\nprint(bold, b‸)\n")
+        editor.wake()
+        editor.wait_until(daemon.warm_ups.empty, False)  # so the extension has heard of this editor
+        editor.type_then_escape("o")
+        editor.page.wait_for_timeout(1000)  # past the time at which the pop-up would open
+        editor.press("Tab")
+        editor.wait_until(editor.text, "bold = 1\nprint(bold, bo  )\n")
+
+    def test_escape_keeps_its_usual_jobs_at_the_first_press(self, editor):
+        open_ready(editor, "usual.json", '{"a": ‸}\n')
+        jobs = [("Go to Next Problem (Error", ".marker-widget"), ("Set Selection Anchor", ".selection-anchor")]
+        for title, selector in jobs:
+            editor.page.locator(".squiggly-error").wait_for(state="attached")
+            editor.command(title)
+            editor.page.locator(selector).wait_for(state="attached")
+            editor.press("Escape")
+            expect(editor.page.locator(selector)).to_have_count(0)
 
     def test_a_fill_outlasts_a_save_that_tidies_and_waits_for_its_tab(self, editor, daemon):
         tidying = {"files.insertFinalNewline": True, "files.trimTrailingWhitespace": True, "editor.lineNumbers": "off"}

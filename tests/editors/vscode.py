@@ -50,6 +50,10 @@ READ_NOTIFICATIONS = """() => {
     return rows && {messages: [...rows].map(row => row.textContent)};
 }"""
 
+ESCAPE_AFTER_KEY = """() => addEventListener('keyup', ({target}) => target.dispatchEvent(
+    new KeyboardEvent('keydown', {key: 'Escape', code: 'Escape', keyCode: 27, bubbles: true, cancelable: true})
+), {once: true, capture: true})"""
+
 # The page draws a suggestion's first line inside the real line, and the others in a block of their own.
 READ_EDITOR = """editor => {
     const ghosts = '.ghost-text-decoration, .ghost-text-decoration-preview';
@@ -165,6 +169,11 @@ class VSCode:
 
     def type(self, text):
         self.page.keyboard.type(text)
+
+    def type_then_escape(self, text):
+        """Escape goes down as the key comes up, which is sooner than a second call could send it."""
+        self.page.evaluate(ESCAPE_AFTER_KEY)
+        self.type(text)
 
     def pick(self, label, search=None):
         """Chooses an entry of the open picker."""

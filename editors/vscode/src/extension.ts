@@ -47,7 +47,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.workspace.onDidChangeConfiguration(async (event) => {
       if (event.affectsConfiguration("kogd.path") || event.affectsConfiguration("kogd.address")) {
         await server.restart();
-      } else if (event.affectsConfiguration("kogd.enabled")) {
+      } else if (event.affectsConfiguration("kogd")) {
         status.show();
         await server.updateDocuments();
       }

@@ -6,14 +6,18 @@
 
 import * as vscode from "vscode";
 import { SELECTOR } from "./documents";
+import { EscapeKey, getsSuggestions } from "./escape";
 
 const SETTLE_MS = 30; // a cursor move cancels a request too, and we hear of the cancellation first
+const ASKING_MS = 500; // VS Code asks some 50 ms after an edit, later when it is busy, and after some edits never
 const CROSSING_MS = 1_000; // so long after an answer, the pop-up may still have opened before the window got it
 
 type Answer = vscode.InlineCompletionItem[] | vscode.InlineCompletionList | null | undefined;
 
 export class PendingSuggestions implements vscode.Disposable {
+  private readonly escape = new EscapeKey();
   private running: vscode.CancellationTokenSource | undefined;
+  private expecting: NodeJS.Timeout | undefined;
   private answered: { place: string; atMs: number } | undefined;
   private popupAt = "";
   private askedAgainAt = "";
@@ -28,6 +32,15 @@ export class PendingSuggestions implements vscode.Disposable {
       return undefined;
     },
   });
+
+  private readonly editWatch = vscode.workspace.onDidChangeTextDocument(({ document, contentChanges }) => {
+    const isActive = document === vscode.window.activeTextEditor?.document;
+    if (isActive && contentChanges.length > 0 && getsSuggestions(document)) {
+      this.setExpecting(true);
+    }
+  });
+
+  private readonly editorWatch = vscode.window.onDidChangeActiveTextEditor(() => this.setExpecting(false));
 
   async request(
     document: vscode.TextDocument,
@@ -47,7 +60,8 @@ export class PendingSuggestions implements vscode.Disposable {
     );
     try {
       const sent = send(source.token);
-      this.setRunning(source);
+      this.running = source;
+      this.setExpecting(false);
       const answer = await sent;
       if (place === this.dismissedAt) {
         await this.dismissal;
@@ -62,33 +76,48 @@ export class PendingSuggestions implements vscode.Disposable {
       return answer;
     } finally {
       if (this.running === source) {
-        this.setRunning(undefined);
+        this.running = undefined;
+        this.escape.setPending(this.isPending());
       }
     }
   }
 
   /** Nothing more shows at the cursor until the next edit or manual trigger. */
   async dismiss(): Promise<void> {
-    const running = this.running;
+    const [running, wasPending] = [this.running, this.isPending()];
+    if (!wasPending) {
+      this.escape.release();
+    }
     this.dismissedAt = cursorPlace();
-    this.setRunning(undefined);
+    this.running = undefined;
+    this.setExpecting(false);
     // Our binding has taken Escape from these three. A pop-up that waits at the end of a word would open as soon as the
     // request ends, and only a cursor move that is not a key's calls that off.
     const closings = ["editor.action.inlineSuggest.hide", "hideSuggestWidget", "closeParameterHints"];
     const moves = ["cursorLeft", "cursorRight"].map((command) => ({ command, args: { source: "api" } }));
-    const commands = [...closings, ...(isCursorAfterWord() ? moves : [])];
+    const commands = [...closings, ...(wasPending && isCursorAfterWord() ? moves : [])];
     this.dismissal = vscode.commands.executeCommand("runCommands", { commands });
     await this.dismissal;
     running?.cancel();
   }
 
   dispose(): void {
+    clearTimeout(this.expecting);
+    this.escape.dispose();
+    this.editWatch.dispose();
+    this.editorWatch.dispose();
     this.popupWatch.dispose();
   }
 
-  private setRunning(source: vscode.CancellationTokenSource | undefined): void {
-    this.running = source;
-    void vscode.commands.executeCommand("setContext", "kogd.suggestionPending", source !== undefined);
+  /** A suggestion is on its way from the moment that VS Code has cause to ask, and not only once it has asked. */
+  private setExpecting(isExpecting: boolean): void {
+    clearTimeout(this.expecting);
+    this.expecting = isExpecting ? setTimeout(() => this.setExpecting(false), ASKING_MS) : undefined;
+    this.escape.setPending(this.isPending());
+  }
+
+  private isPending(): boolean {
+    return this.running !== undefined || this.expecting !== undefined;
   }
 
   private askAgainIfLost(): void {
@@ -96,6 +125,7 @@ export class PendingSuggestions implements vscode.Disposable {
     const isAnswered = this.answered?.place === place && performance.now() - this.answered.atMs < CROSSING_MS;
     if (isAnswered && this.popupAt === place && this.askedAgainAt !== place) {
       this.askedAgainAt = place;
+      this.setExpecting(true);
       void vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", { explicit: false });
     }
   }

@@ -33,7 +33,8 @@ export class WhyDocument implements vscode.TextDocumentContentProvider {
 /** Settings that keep a request from being made, of which the server therefore knows nothing. */
 function editorReasons(): string[] {
   const document = vscode.window.activeTextEditor?.document;
-  return ["kogd.enabled", "editor.inlineSuggest.enabled"]
-    .filter((name) => vscode.workspace.getConfiguration(undefined, document).get(name) === false)
-    .map((name) => `The setting ${name} is off here, so typing asks for no suggestions.`);
+  const blocking = { "kogd.paused": true, "kogd.enabled": false, "editor.inlineSuggest.enabled": false };
+  return Object.entries(blocking)
+    .filter(([name, value]) => vscode.workspace.getConfiguration(undefined, document).get(name) === value)
+    .map(([name, value]) => `The setting ${name} is ${value ? "on" : "off"} here, so typing asks for no suggestions.`);
 }
