@@ -360,9 +360,10 @@ class TestWithAScriptedDaemon:
         editor.press("Tab")
         editor.wait_until(editor.text, "bold = 1\nprint(bold, bo  )\n")
 
-    def test_escape_keeps_its_usual_jobs_at_the_first_press(self, editor):
+    def test_escape_keeps_its_usual_jobs_at_the_first_press(self, editor, daemon):
         open_ready(editor, "usual.json", '{"a": ‸}\n')
-        jobs = [("Go to Next Problem (Error", ".marker-widget"), ("Set Selection Anchor", ".selection-anchor")]
+        daemon.reason = None  # going to a problem asks for a suggestion, which then stays on its way
+        jobs = [("Set Selection Anchor", ".selection-anchor"), ("Go to Next Problem (Error", ".marker-widget")]
         for title, selector in jobs:
             editor.page.locator(".squiggly-error").wait_for(state="attached")
             editor.command(title)

@@ -91,9 +91,14 @@ export class PendingSuggestions implements vscode.Disposable {
     this.dismissedAt = cursorPlace();
     this.running = undefined;
     this.setExpecting(false);
-    // Our binding has taken Escape from these three. A pop-up that waits at the end of a word would open as soon as the
+    // Our binding has taken Escape from these four. A pop-up that waits at the end of a word would open as soon as the
     // request ends, and only a cursor move that is not a key's calls that off.
-    const closings = ["editor.action.inlineSuggest.hide", "hideSuggestWidget", "closeParameterHints"];
+    const closings = [
+      "editor.action.inlineSuggest.hide",
+      "hideSuggestWidget",
+      "closeParameterHints",
+      "closeMarkersNavigation",
+    ];
     const moves = ["cursorLeft", "cursorRight"].map((command) => ({ command, args: { source: "api" } }));
     const commands = [...closings, ...(wasPending && isCursorAfterWord() ? moves : [])];
     this.dismissal = vscode.commands.executeCommand("runCommands", { commands });
