@@ -5,7 +5,7 @@
 
 import * as vscode from "vscode";
 import { isServed } from "./documents";
-import { isEnabled } from "./toggles";
+import { isEnabled, onDidSwitch } from "./toggles";
 
 const RELEASE_MS = 1_000;
 
@@ -16,7 +16,7 @@ export class EscapeKey implements vscode.Disposable {
   private readonly watches = vscode.Disposable.from(
     vscode.window.onDidChangeActiveTextEditor(() => this.reclaim()),
     vscode.window.onDidChangeTextEditorSelection(() => this.released && this.reclaim()),
-    vscode.workspace.onDidChangeConfiguration(() => this.update()),
+    onDidSwitch(() => this.update()),
     vscode.workspace.onDidOpenTextDocument(() => this.update()), // as when a document's language is changed
     vscode.extensions.onDidChange(() => {
       this.isWantedByOthers = isBoundByAnotherExtension();

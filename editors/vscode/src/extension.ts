@@ -6,12 +6,13 @@ import { PendingSuggestions } from "./pending";
 import { READ_ONLY, Rewrites } from "./rewrites";
 import { Server } from "./server";
 import { StatusItem } from "./status";
-import { toggleEverywhere, toggleLanguage } from "./toggles";
+import { onDidSwitch, toggleEverywhere, toggleLanguage, watchSwitches } from "./toggles";
 import { WHY_SCHEME, WhyDocument } from "./why";
 
 let closeServer: (() => Promise<void>) | undefined;
 
 export async function activate(context: vscode.ExtensionContext): Promise<void> {
+  context.subscriptions.push(watchSwitches(context.globalState));
   const log = vscode.window.createOutputChannel("kogd", { log: true });
   const status = new StatusItem();
   const pending = new PendingSuggestions();
@@ -47,10 +48,11 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     vscode.workspace.onDidChangeConfiguration(async (event) => {
       if (event.affectsConfiguration("kogd.path") || event.affectsConfiguration("kogd.address")) {
         await server.restart();
-      } else if (event.affectsConfiguration("kogd")) {
-        status.show();
-        await server.updateDocuments();
       }
+    }),
+    onDidSwitch(async () => {
+      status.show();
+      await server.updateDocuments();
     }),
   );
   await server.restart();

@@ -1,12 +1,32 @@
-// Switching suggestions on and off. `kogd.enabled` says where they are on, and `kogd.paused` overrules it everywhere.
+// Switching suggestions on and off. `kogd.enabled` says where they are on, and a pause overrules it everywhere.
+// The pause is kept in the extension's own storage, so that it changes no settings file.
 
 import * as vscode from "vscode";
 import { inform } from "./messages";
 
 const { Global, Workspace, WorkspaceFolder } = vscode.ConfigurationTarget;
 
-function isPaused(): boolean {
-  return settingsIn({}).get("paused", false);
+const switched = new vscode.EventEmitter<void>();
+let storage: vscode.Memento | undefined;
+
+/** Fires when `isEnabled` may give another answer. */
+export const onDidSwitch = switched.event;
+
+export function watchSwitches(globalState: vscode.Memento): vscode.Disposable {
+  storage = globalState;
+  return vscode.Disposable.from(
+    vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration("kogd.enabled") && switched.fire()),
+    vscode.window.onDidChangeWindowState(() => switched.fire()), // another window's pause comes with no event
+  );
+}
+
+export function isPaused(): boolean {
+  return storage?.get("paused") === true;
+}
+
+async function setPaused(wanted: boolean): Promise<void> {
+  await storage?.update("paused", wanted);
+  switched.fire();
 }
 
 /** For a document, or in general. */
@@ -21,13 +41,13 @@ export function isEnabledAnywhere(): boolean {
 /** Off changes no `kogd.enabled`, so that on brings back the user's choice of languages and folders, and no others. */
 export async function toggleEverywhere(): Promise<void> {
   if (isEnabledAnywhere()) {
-    await settingsIn({}).update("paused", true, Global);
+    await setPaused(true);
     return;
   }
   if (!scopes().some(isEnabledIn)) {
     await setGeneralValue(true);
   }
-  await resume();
+  await setPaused(false);
   const isGenerallyOn = isEnabledIn({});
   const exceptions = languagesWithValues()
     .filter((languageId) => isEnabledIn({ languageId }) !== isGenerallyOn)
@@ -45,13 +65,7 @@ export async function toggleLanguage(document: vscode.TextDocument): Promise<voi
     await setGeneralValue(false); // so that the other languages do not come on with this one
   }
   await setLanguageValue(document, wanted);
-  await resume();
-}
-
-async function resume(): Promise<void> {
-  if (isPaused()) {
-    await settingsIn({}).update("paused", undefined, Global);
-  }
+  await setPaused(false);
 }
 
 async function setGeneralValue(wanted: boolean): Promise<void> {

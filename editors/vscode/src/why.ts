@@ -3,6 +3,7 @@
 import * as vscode from "vscode";
 import { WHY } from "./protocol";
 import type { Server } from "./server";
+import { isPaused } from "./toggles";
 
 export const WHY_SCHEME = "kogd";
 const REPORT_NAME = "kogd why"; // package.json gives this name a language, whose lines wrap by default
@@ -32,9 +33,11 @@ export class WhyDocument implements vscode.TextDocumentContentProvider {
 
 /** Settings that keep a request from being made, of which the server therefore knows nothing. */
 function editorReasons(): string[] {
+  if (isPaused()) {
+    return ["Suggestions are switched off everywhere, so typing asks for none."];
+  }
   const document = vscode.window.activeTextEditor?.document;
-  const blocking = { "kogd.paused": true, "kogd.enabled": false, "editor.inlineSuggest.enabled": false };
-  return Object.entries(blocking)
-    .filter(([name, value]) => vscode.workspace.getConfiguration(undefined, document).get(name) === value)
-    .map(([name, value]) => `The setting ${name} is ${value ? "on" : "off"} here, so typing asks for no suggestions.`);
+  return ["kogd.enabled", "editor.inlineSuggest.enabled"]
+    .filter((name) => vscode.workspace.getConfiguration(undefined, document).get(name) === false)
+    .map((name) => `The setting ${name} is off here, so typing asks for no suggestions.`);
 }
