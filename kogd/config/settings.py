@@ -27,7 +27,7 @@ _URL_CREDENTIALS = re.compile(r"//[^/]*@")
 
 
 @dataclass(frozen=True)
-class _Definition:
+class _SettingDefinition:
     name: str  # in config.toml; also gives the flag's and the KOGD_* variable's
     default: str  # as a person would write it
     parse: Callable[[str], Any]
@@ -41,7 +41,7 @@ class _Definition:
 
 def _setting(name: str, default: str, parse: Callable[[str], Any], **options: Any) -> Any:
     """Declares a setting, and the dataclass field that holds its value."""
-    definition = _Definition(name, default, parse, **options)
+    definition = _SettingDefinition(name, default, parse, **options)
     return field(default=definition.value_of(default), repr=not definition.is_secret, metadata={"setting": definition})
 
 
@@ -112,14 +112,14 @@ class Settings:
         return paths.slot_socket(chosen or paths.default_socket(), self.slot)
 
 
-def _definitions(group: Any) -> Iterator[_Definition]:
+def _definitions(group: Any) -> Iterator[_SettingDefinition]:
     for each in fields(group):
         if "setting" in each.metadata:
             yield each.metadata["setting"]
         elif group is Preferences:  # the language server declares these, as switches and lists of names
             is_switch = isinstance(each.default, bool)
             default = str(each.default).lower() if is_switch else ""
-            yield _Definition(each.name, default, values.switch if is_switch else values.names)
+            yield _SettingDefinition(each.name, default, values.switch if is_switch else values.names)
         elif inner := {"upstream": UpstreamSettings, "preferences": Preferences}.get(each.name):
             yield from _definitions(inner)
 

@@ -35,7 +35,7 @@ class _PastCall(msgspec.Struct):
     id: str | None = None
 
 
-class _Message(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Part] | None = None
     name: str | None = None
@@ -44,7 +44,7 @@ class _Message(msgspec.Struct):
 
 
 class ChatFields(OpenAiFields, kw_only=True):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+    messages: Annotated[list[_ChatMessage], Meta(min_length=1)]
     tools: Annotated[list[Json], Meta(max_length=MAX_TOOLS)] = msgspec.field(default_factory=list)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
@@ -134,7 +134,7 @@ def _name_and_schema(tool: Json, path: str) -> tuple[str, Json]:
     return name, schema
 
 
-def _turn(message: _Message, path: str) -> Json:
+def _turn(message: _ChatMessage, path: str) -> Json:
     """Converts a message to the form that chat templates expect."""
     content = message.content or ""
     if isinstance(content, list):

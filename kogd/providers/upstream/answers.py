@@ -18,7 +18,7 @@ class _Function(msgspec.Struct):
     arguments: str | None = None
 
 
-class _ToolCall(msgspec.Struct):
+class _ToolCallDelta(msgspec.Struct):
     index: int = 0
     function: _Function | None = None
 
@@ -27,7 +27,7 @@ class _Delta(msgspec.Struct):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[_ToolCall] | None = None
+    tool_calls: list[_ToolCallDelta] | None = None
 
 
 class StreamChoice(msgspec.Struct):
