@@ -74,8 +74,11 @@ BLOCK_COMMENT = Quote(r"/\*", "*/", multiline=True, escapes=False, comment=True)
 DOUBLE_QUOTE = Quote('"', '"')
 SINGLE_QUOTE = Quote("'", "'")
 TRIPLE_QUOTE = Quote('"""', '"""', multiline=True)
-TERMINATED = re.compile(r"[;},]$|^#(?!\[).*[^\\]$")
-CLOSED = re.compile(r"[;}]$")
+
+# What the languages that took their statements and comments from C have in common.
+C_LIKE = Language(
+    name="", line_comment="//", finished=re.compile(r"[;},]$|^#(?!\[).*[^\\]$"), final=re.compile(r"[;}]$")
+)
 
 PLAIN = Language(
     name="text",

@@ -7,12 +7,14 @@ All that differs between languages is in their `locals.scm`, which uses these ca
     @scope.class       a class whose members its methods can name directly, as in Java
     @scope.members     a class or table whose members are reached only through an object, as in Python
     @outside           code that is evaluated in the scope around its own, such as a Python default value
+    @definition        a node whose `name` field, if it has one, is bound in the scope around that node
     @binding           a name or a pattern, bound in the innermost scope
-    @binding.outer     the name of a function or class, bound outside the scope that its parent opens
+    @binding.outer     a name or a pattern, bound outside any scope that its parent opens
     @binding.hoisted   bound in the innermost function, as by JavaScript's `var`
     @binding.path      a quoted path whose last segment is bound, as by Go's `import`
     @declaration       in the same match: the binding is visible only after this node
-    @part              a child of a pattern that binds whenever the pattern does
+    @pattern           a pattern whose children all bind whenever it does
+    @part              a child that does so, in any other pattern
     @constant          a part that is compared, and not bound
     @global, @nonlocal a name that assignments in this scope do not make local
     @reference         a use of a name, unless another capture claims the node
@@ -151,12 +153,13 @@ class ScopeTree:
         self._starts = [each.node.start_byte for each in self._scopes]
 
     def _bind(self, matches: list[dict[str, list[Node]]], captured: dict[str, set[Node]]) -> list[NameBinding]:
-        parts = captured["part"] - captured["constant"]
+        parts = captured["part"].union(*(each.named_children for each in captured["pattern"])) - captured["constant"]
+        defined = filter(None, (each.child_by_field_name("name") for each in captured["definition"]))
         globals_, nonlocals = (
             {(self.scope_of(node), self._of(node)) for node in captured[kind]} for kind in ("global", "nonlocal")
         )
         found: dict[Node, NameBinding] = {}
-        for match in matches:
+        for match in (*({"binding.outer": [name]} for name in defined), *matches):
             if (kind := next((each for each in match if each.startswith("binding")), None)) is None:
                 continue
             pending = list(match[kind])

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import Import, ImportRules
-from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, DOUBLE_QUOTE, TERMINATED, Language, Quote
+from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
 
 _CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
@@ -27,7 +28,8 @@ _IMPORT_RULES = ImportRules(
     passes_on=re.compile(r"\.(?:h|hh|hpp|hxx|cuh)$"),
 )
 
-C = Language(
+C = replace(
+    C_LIKE,
     name="c",
     identifiers=("c",),
     extensions=(".c",),
@@ -39,9 +41,6 @@ C = Language(
         has_false_errors=True,
         declaration_types=re.compile(r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|_definition$"),
     ),
-    line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, _CHARACTER),
-    finished=TERMINATED,
-    final=CLOSED,
     outdented=re.compile(r"#|case\b|\w+\s*:(?!:)"),
 )

@@ -1,6 +1,6 @@
 ; Scopes, bindings and references. scopes.py explains the captures.
 
-[(function_definition) (preproc_function_def)] @scope.function
+[(function_definition) (preproc_function_def)] @scope.function @definition
 [(compound_statement) (for_statement)] @scope
 (field_declaration_list) @scope.members
 ; The parameters of a prototype or of a pointer to a function are seen nowhere else.
@@ -16,16 +16,15 @@
 (struct_specifier name: (_) @binding body: (_))
 (union_specifier name: (_) @binding body: (_))
 (enum_specifier name: (_) @binding body: (_))
-(enumerator name: (_) @binding)
+(enumerator) @definition
 (preproc_def name: (_) @binding.hoisted)
-(preproc_function_def name: (_) @binding.outer)
 (preproc_params (identifier) @binding)
 
 (init_declarator declarator: (_) @part)
 (pointer_declarator declarator: (_) @part)
 (array_declarator declarator: (_) @part)
 (function_declarator declarator: (_) @part)
-(parenthesized_declarator (_) @part)
+(parenthesized_declarator) @pattern
 
 [(identifier) (type_identifier)] @reference
 (preproc_arg) @reference.text

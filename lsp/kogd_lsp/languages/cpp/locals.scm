@@ -9,17 +9,14 @@
 (enum_specifier ["class" "struct"] body: (_) @scope.members)
 
 (class_specifier name: (_) @binding body: (_))
-(namespace_definition name: (_) @binding)
-(alias_declaration name: (_) @binding)
+[(namespace_definition) (alias_declaration)] @definition
 (using_declaration (qualified_identifier name: (identifier) @binding))
 (optional_parameter_declaration declarator: (_) @binding)
 (variadic_parameter_declaration declarator: (_) @binding)
 (for_range_loop declarator: (_) @binding right: (_) @declaration)
 (lambda_capture_initializer left: (_) @binding)
 
-(reference_declarator (_) @part)
-(variadic_declarator (_) @part)
-(structured_binding_declarator (_) @part)
+[(reference_declarator) (variadic_declarator) (structured_binding_declarator)] @pattern
 
 (namespace_identifier) @reference
 (field_initializer (field_identifier) @reference)

@@ -5,10 +5,7 @@
  (expression_case) (type_case) (default_case) (communication_case) (type_spec)] @scope
 [(field_declaration_list) (interface_type)] @scope.members
 
-(function_declaration name: (_) @binding.outer)
-(type_spec name: (_) @binding.outer)
-(type_alias name: (_) @binding)
-(method_elem name: (_) @binding.outer)
+[(function_declaration) (type_spec) (type_alias) (method_elem)] @definition
 (field_declaration (field_identifier) @binding)
 (parameter_declaration (identifier) @binding)
 (variadic_parameter_declaration (identifier) @binding)

@@ -2,17 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
-from kogd_lsp.languages.language import (
-    BLOCK_COMMENT,
-    CLOSED,
-    DOUBLE_QUOTE,
-    SINGLE_QUOTE,
-    TERMINATED,
-    TRIPLE_QUOTE,
-    Language,
-)
+from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE
 from kogd_lsp.languages.refactor_rules import RefactorRules
 
 
@@ -36,15 +29,13 @@ _IMPORT_RULES = ImportRules(
     sibling_roots=(("/src/test/", "/src/main/"),),
 )
 
-JAVA = Language(
+JAVA = replace(
+    C_LIKE,
     name="java",
     identifiers=("java",),
     extensions=(".java",),
     grammar="tree_sitter_java:language",
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(has_free_functions=False),
-    line_comment="//",
     quotes=(BLOCK_COMMENT, TRIPLE_QUOTE, DOUBLE_QUOTE, SINGLE_QUOTE),
-    finished=TERMINATED,
-    final=CLOSED,
 )

@@ -5,25 +5,17 @@
  (switch_block) (class_declaration) (interface_declaration)] @scope
 [(class_body) (interface_body) (enum_body) (record_declaration)] @scope.class
 
-(method_declaration name: (_) @binding.outer)
+[(method_declaration) (class_declaration) (interface_declaration) (record_declaration) (enum_declaration)
+ (enum_constant) (formal_parameter) (catch_formal_parameter) (resource) (instanceof_expression)] @definition
 (constructor_declaration name: (_) @ignore)
-(class_declaration name: (_) @binding.outer)
-(interface_declaration name: (_) @binding.outer)
-(record_declaration name: (_) @binding.outer)
-(enum_declaration name: (_) @binding)
-(enum_constant name: (_) @binding)
 (type_parameter (type_identifier) @binding)
 (field_declaration (variable_declarator name: (_) @binding))
 (constant_declaration (variable_declarator name: (_) @binding))
 (local_variable_declaration (variable_declarator name: (_) @binding @declaration))
 (spread_parameter (variable_declarator name: (_) @binding))
-(formal_parameter name: (_) @binding)
-(catch_formal_parameter name: (_) @binding)
-(resource name: (_) @binding)
 (enhanced_for_statement name: (_) @binding value: (_) @declaration)
 (lambda_expression parameters: (identifier) @binding)
 (inferred_parameters (identifier) @binding)
-(instanceof_expression name: (_) @binding)
 (type_pattern (identifier) @binding)
 (record_pattern_component (identifier) @binding)
 (import_declaration (scoped_identifier name: (_) @binding) .)

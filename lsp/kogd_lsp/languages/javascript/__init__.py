@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
-from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, DOUBLE_QUOTE, Language, Quote
+from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
 
 _IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
@@ -60,5 +60,5 @@ JAVASCRIPT = Language(
     opaque=r"(?:^|(?<=[(,=:\[!&|?;])|(?<==>)|(?<=\breturn))\s{0,80}"
     r"/(?![/*>])(?:\\.|\[(?:\\.|[^\]\\]){0,200}+\]|[^/\\\[]){1,400}+/",
     finished=re.compile(r"^(?!@[\w.]+(?:\(\))?$).*(?:[^-+*/=&|?:.]|\+\+|--)$"),
-    final=CLOSED,
+    final=C_LIKE.final,
 )

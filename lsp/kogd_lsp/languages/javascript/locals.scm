@@ -5,15 +5,12 @@
 [(statement_block) (for_statement) (for_in_statement) (catch_clause) (switch_body) (class)] @scope
 [(class_body) (object)] @scope.members
 
-(function_declaration name: (_) @binding.outer)
-(generator_function_declaration name: (_) @binding.outer)
+[(function_declaration) (generator_function_declaration) (class_declaration) (method_definition)] @definition
 (function_expression name: (_) @binding)
 (generator_function name: (_) @binding)
-(class_declaration name: (_) @binding.outer)
 (class name: (_) @binding)
 (class_body (_ name: (_) @binding.outer))
 (class_body (_ property: (_) @binding))
-(object (method_definition name: (_) @binding.outer))
 (pair key: (property_identifier) @binding)
 (formal_parameters (_) @binding)
 (arrow_function parameter: (_) @binding)
@@ -26,9 +23,7 @@
 (import_specifier name: (_) @binding !alias)
 (import_specifier name: (_) @ignore alias: (_) @binding)
 
-(object_pattern (_) @part)
-(array_pattern (_) @part)
-(rest_pattern (_) @part)
+[(object_pattern) (array_pattern) (rest_pattern)] @pattern
 (pair_pattern value: (_) @part)
 (assignment_pattern left: (_) @part)
 (object_assignment_pattern left: (_) @part)

@@ -1,8 +1,8 @@
 ; Scopes, bindings and references. scopes.py explains the captures.
 
-[(function_definition) (lambda)] @scope.function
+[(function_definition) (lambda)] @scope.function @definition
 [(list_comprehension) (set_comprehension) (dictionary_comprehension) (generator_expression)] @scope
-(class_definition) @scope.members
+(class_definition) @scope.members @definition
 (class_definition superclasses: (_) @outside)
 (default_parameter value: (_) @outside)
 (typed_default_parameter value: (_) @outside)
@@ -10,8 +10,6 @@
 (typed_parameter type: (_) @outside)
 (function_definition return_type: (_) @outside)
 
-(function_definition name: (_) @binding.outer)
-(class_definition name: (_) @binding.outer)
 (parameters (_) @binding)
 (lambda_parameters (_) @binding)
 (assignment left: (_) @binding)
@@ -34,12 +32,8 @@
 (default_parameter name: (_) @part)
 (typed_default_parameter name: (_) @part)
 (typed_parameter . (_) @part)
-(pattern_list (_) @part)
-(tuple_pattern (_) @part)
-(list_pattern (_) @part)
-(list_splat_pattern (_) @part)
-(dictionary_splat_pattern (_) @part)
-(as_pattern_target (tuple (_) @part))
+[(pattern_list) (tuple_pattern) (list_pattern) (list_splat_pattern) (dictionary_splat_pattern)] @pattern
+(as_pattern_target (tuple) @pattern)
 
 (identifier) @reference
 (type (string (string_content) @reference.text))

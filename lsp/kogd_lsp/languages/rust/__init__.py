@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
-from kogd_lsp.languages.language import BLOCK_COMMENT, CLOSED, TERMINATED, Language, Quote
+from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -37,13 +37,13 @@ _IMPORT_RULES = ImportRules(
     has_own_folder=True,
 )
 
-RUST = Language(
+RUST = replace(
+    C_LIKE,
     name="rust",
     identifiers=("rust",),
     extensions=(".rs",),
     grammar="tree_sitter_rust:language",
     import_rules=_IMPORT_RULES,
-    line_comment="//",
     quotes=(
         replace(BLOCK_COMMENT, nests=True),
         Quote(r'\b[bc]?r(?P<tag>#*)"', '"{tag}', multiline=True, escapes=False),
@@ -51,6 +51,4 @@ RUST = Language(
         Quote(r"'(?=\\|.?'|$)", "'"),  # not a lifetime
     ),
     placeholder=re.compile(r"(?:todo|unimplemented)!\(\)"),
-    finished=TERMINATED,
-    final=CLOSED,
 )

@@ -1,28 +1,15 @@
 ; Scopes, bindings and references. scopes.py explains the captures.
 
-[(function_item) (function_signature_item) (closure_expression)] @scope.function
+[(function_item) (function_signature_item) (closure_expression)] @scope.function @definition
 [(block) (for_expression) (if_expression) (while_expression) (match_arm)
- (struct_item) (enum_item) (impl_item) (trait_item) (type_item)] @scope
+ (struct_item) (enum_item) (impl_item) (trait_item) (type_item)] @scope @definition
 (mod_item body: (_) @scope)
 (impl_item body: (_) @scope.members)
 (trait_item body: (_) @scope.members)
 [(field_declaration_list) (enum_variant_list)] @scope.members
 
-(function_item name: (_) @binding.outer)
-(function_signature_item name: (_) @binding.outer)
-(struct_item name: (_) @binding.outer)
-(enum_item name: (_) @binding.outer)
-(trait_item name: (_) @binding.outer)
-(type_item name: (_) @binding.outer)
-(union_item name: (_) @binding)
-(mod_item name: (_) @binding)
-(const_item name: (_) @binding)
-(static_item name: (_) @binding)
-(macro_definition name: (_) @binding)
-(associated_type name: (_) @binding)
-(field_declaration name: (_) @binding)
-(enum_variant name: (_) @binding)
-(type_parameter name: (_) @binding)
+[(union_item) (mod_item) (const_item) (static_item) (macro_definition) (associated_type) (field_declaration)
+ (enum_variant) (type_parameter)] @definition
 (parameter pattern: (_) @binding)
 (closure_parameters (_) @binding)
 (let_declaration pattern: (_) @binding) @declaration
@@ -35,17 +22,12 @@
 (use_as_clause alias: (_) @binding)
 (extern_crate_declaration (identifier) @binding .)
 
+[(tuple_pattern) (slice_pattern) (or_pattern) (ref_pattern) (mut_pattern) (reference_pattern)
+ (captured_pattern)] @pattern
 (match_pattern . (_) @part)
-(tuple_pattern (_) @part)
 (tuple_struct_pattern "(" (_) @part)
 (struct_pattern (field_pattern) @part)
 (field_pattern [(shorthand_field_identifier) @part pattern: (_) @part])
-(slice_pattern (_) @part)
-(or_pattern (_) @part)
-(ref_pattern (_) @part)
-(mut_pattern (_) @part)
-(reference_pattern (_) @part)
-(captured_pattern (_) @part)
 ((identifier) @constant (#match? @constant "^[A-Z]"))
 
 [(identifier) (type_identifier)] @reference

@@ -4,21 +4,13 @@
 
 [(function_signature) (method_signature) (abstract_method_signature) (function_type) (call_signature)
  (construct_signature) (index_signature)] @scope.function
-[(class_declaration) (abstract_class_declaration) (interface_declaration) (type_alias_declaration)] @scope
+[(class_declaration) (abstract_class_declaration) (interface_declaration) (type_alias_declaration)] @scope @definition
 [(interface_body) (object_type) (enum_body)] @scope.members
 
-(function_signature name: (_) @binding.outer)
-(abstract_class_declaration name: (_) @binding.outer)
-(interface_declaration name: (_) @binding.outer)
-(type_alias_declaration name: (_) @binding.outer)
-(enum_declaration name: (_) @binding)
-(internal_module name: (_) @binding)
-(type_parameter name: (_) @binding)
+[(function_signature) (method_signature) (property_signature) (enum_declaration) (enum_assignment)
+ (internal_module) (type_parameter)] @definition
 (index_signature name: (_) @binding)
-(property_signature name: (_) @binding)
-(method_signature name: (_) @binding.outer)
 (enum_body name: (_) @binding)
-(enum_assignment name: (_) @binding)
 (import_require_clause (identifier) @binding)
 
 (required_parameter pattern: (_) @part)
