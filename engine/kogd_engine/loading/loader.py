@@ -17,6 +17,7 @@ from kogd_engine.core import Progress
 from kogd_engine.devices import resolve_device, resolve_dtype, working_on
 from kogd_engine.errors import EngineError
 from kogd_engine.loading.checkpoint import check_checkpoint, fill_weights, read_config
+from kogd_engine.loading.files import is_whole
 from kogd_engine.loading.memory import plan_pages
 from kogd_engine.loading.sources import fetch_description, fetch_weights
 from kogd_engine.models.config import ModelConfig
@@ -52,7 +53,14 @@ class _Plan:
 def load_model(request: LoadRequest, device: str, group: Group, progress: Progress) -> tuple[Path, LoadedModel]:
     """Refuses an unusable model as early as it can: before the download, or else before allocating memory."""
     hosts = group.collect(socket.gethostname())
-    plan = _on_every_rank(group, lambda: _plan(request, device, group, hosts.count(hosts[group.rank])))
+    make_plan = functools.partial(_plan, request, device, group, hosts.count(hosts[group.rank]))
+    plan = _on_every_rank(group, make_plan)
+    if any(group.collect(not is_whole(plan.folder))):
+        fetch = functools.partial(fetch_weights, request.model, plan.folder, progress)
+        # One rank downloads for each host. On rank 0's host it must be rank 0, since only its progress is reported.
+        _on_every_rank(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
+        _on_every_rank(group, fetch)  # for a rank with a cache of its own
+        plan = _on_every_rank(group, functools.partial(make_plan, plan.folder))  # Only the weights tell their formats.
     own_fingerprint = hashlib.sha256(repr((plan.config.whole, plan.device.type, plan.dtype)).encode()).digest()
     pages, fingerprints = zip(*group.collect((plan.pages, own_fingerprint)), strict=True)
     for rank, fingerprint in enumerate(fingerprints):
@@ -61,10 +69,8 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
                 f"Rank {rank} differs from rank 0 in the model's config.json, the kind of device or the dtype. "
                 "Give every host the same model and device, and set --dtype."
             )
-    fetch = functools.partial(fetch_weights, request.model, plan.folder, progress)
 
     def fill() -> LoadedModel:
-        fetch()
         check_checkpoint(plan.folder, plan.config)
         # Tensors made in a caller's inference mode could not be written to outside it.
         with working_on(plan.device), torch.inference_mode(False):
@@ -72,14 +78,12 @@ def load_model(request: LoadRequest, device: str, group: Group, progress: Progre
             fill_weights(plan.folder, plan.config, model.weights, progress)
         return model
 
-    # One rank downloads for each host. On rank 0's host it must be rank 0, since only its progress is reported.
-    _on_every_rank(group, fetch if hosts.index(hosts[group.rank]) == group.rank else lambda: None)
     return plan.folder, _on_every_rank(group, fill)
 
 
-def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int) -> _Plan:
+def _plan(request: LoadRequest, device_name: str, group: Group, local_ranks: int, folder: Path | None = None) -> _Plan:
     device = resolve_device(device_name)
-    folder = fetch_description(request.model)
+    folder = folder or fetch_description(request.model)
     config = shard_config(read_config(folder, request.quantize), group.rank, group.size)
     with working_on(device):
         dtype = resolve_dtype(request.dtype, device, config)

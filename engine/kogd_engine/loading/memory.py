@@ -6,7 +6,8 @@ import psutil
 import torch
 
 from kogd_engine.errors import EngineError, MemoryTakenError, ModelTooLargeError
-from kogd_engine.models.config import QUANTISATIONS, ModelConfig, formats_for
+from kogd_engine.loading.matrix_formats import narrowed
+from kogd_engine.models.config import QUANTISATIONS, ModelConfig
 from kogd_engine.models.model import cache_bytes, table_bytes
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_engine.models.weights import allocate_weights
@@ -90,10 +91,14 @@ def _modest_kv_bytes(config: ModelConfig, dtype: torch.dtype, free_bytes: int, t
 
 
 def _quantised(config: ModelConfig) -> Iterator[tuple[str, ModelConfig]]:
-    """The ways in which an unquantised model could be quantised on this many ranks, in the registry's order."""
-    for name in () if config.quantisation else QUANTISATIONS:
-        whole = config.whole.with_formats(formats_for(name))
-        if whole.fits_formats and config.ranks in working_rank_counts(whole):
+    """The ways in which the layers could be made narrower on this many ranks, in the registry's order."""
+    for name in QUANTISATIONS:
+        whole = narrowed(config.whole, name)
+        if (
+            whole.quantisation != config.quantisation
+            and whole.fits_formats
+            and config.ranks in working_rank_counts(whole)
+        ):
             yield name, shard_config(whole, config.rank, config.ranks)
 
 

@@ -1,8 +1,9 @@
-"""The `CheckpointReader` for a folder in transformers' layout, with unquantised or block-scaled FP8 weights."""
+"""The `CheckpointReader` for a folder in transformers' layout, whether its weights are quantised or not."""
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,96 +12,142 @@ import safetensors
 import torch
 
 from kogd_engine.errors import EngineError, first_line
-from kogd_engine.loading.files import weight_files
-from kogd_engine.loading.reader import StoredTensor
-from kogd_engine.models.family import TensorMapping, TensorSlice
-from kogd_kernels.formats.contract import CELL_COLUMNS, CELL_OUTPUTS, WeightFormat
-from kogd_kernels.formats.fp8 import FP8, Fp8Matrix, scales_by_row
+from kogd_engine.loading.files import is_whole, weight_files
+from kogd_engine.loading.packings import Packing
+from kogd_engine.loading.quantization_config import DESC_ACT_CURE, packings_of
+from kogd_engine.loading.reader import Encoding, ExpectedTensor, Shape, StoredTensor
+from kogd_engine.loading.stored_rows import copy_rows
+from kogd_engine.models.family import TensorMapping
 from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 
-_SCALES_SUFFIX = "_scale_inv"  # despite the name, the codes are multiplied by them
-
-
-class _QuantizationKeys(msgspec.Struct):
-    quant_method: str = "quantised"
-    fmt: str | None = None
-    weight_block_size: tuple[int, int] | None = None
-
-
-class _StorageKeys(msgspec.Struct):
-    quantization_config: _QuantizationKeys | None = None
+_MTP_PREFIX = "mtp."  # a checkpoint's multi-token prediction layer, which does not change the logits
+# Ignoring a layer or a scale would give wrong text and no error.
+_NEVER_UNUSED = re.compile(
+    r"model\.layers\..*\.weight|(model|lm_head)\.(.*\.)?(weight_(scale(_inv)?|packed|g_idx)|qweight|qzeros|scales)"
+)
+# GPTQ's quantisers give every projection a bias, and older compressed-tensors give symmetric weights a zero point.
+_UNUSED_IF_ZERO = re.compile(r"(model|lm_head)\.(.*\.)?(bias|weight_zero_point)")
+_REDUNDANT_SUFFIXES = (".g_idx", ".weight_shape")
 
 
 class SafetensorsReader:
-    supported_forms = "unquantised or in block FP8"
+    config_name = "config.json"
+    mismatch_cure = "Use the config and the weights of one model."
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self.config_path = folder, folder / "config.json"
+        self._folder, self.config_path = folder, folder / self.config_name
 
     def read_config(self) -> dict[str, Any]:
         return msgspec.json.decode(self.config_path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
 
-    def stored_format(self) -> WeightFormat:
-        return FP8 if self._fp8_block else SIXTEEN_BIT
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self._packings)
+
+    def encodings(self, name: str, shape: Shape) -> set[Encoding]:
+        if not self._has_weights:
+            return {each.encoding for each in self._packings} if ".layers." in name else {SIXTEEN_BIT}
+        return {packing.encoding if (packing := self._packing(name, shape)) else SIXTEEN_BIT}
 
     def read_headers(self) -> dict[str, StoredTensor]:
+        # Older quantisers describe their format in a file of their own, not in config.json.
+        if not self._packings and (packed := next((name for name in self._headers if name.endswith(".qweight")), None)):
+            raise EngineError(
+                f"{self._headers[packed].path} holds GPTQ or AWQ weights, such as {packed}, but config.json has no "
+                "quantization_config. Copy the quantiser's settings there, with quant_method gptq or awq."
+            )
+        return {
+            name: tensor
+            for name, tensor in self._headers.items()
+            if not name.startswith(_MTP_PREFIX) and not name.endswith(_REDUNDANT_SUFFIXES)
+        }
+
+    def expected_tensors(self, name: str, shape: Shape) -> dict[str, ExpectedTensor]:
+        packing = self._packing(name, shape)
+        return _parts(packing, name, shape) if packing else {name: ExpectedTensor(list(shape))}
+
+    def may_ignore(self, stored_name: str) -> bool:
+        if self._packings and _UNUSED_IF_ZERO.fullmatch(stored_name):
+            with self._files() as file_of:
+                return not file_of(stored_name).get_tensor(stored_name).float().any()
+        return not (_NEVER_UNUSED.fullmatch(stored_name) or _UNUSED_IF_ZERO.fullmatch(stored_name))
+
+    def check_values(self) -> None:
+        checkers = {word: packing for packing in self._packings for word in packing.checked_names}
+        with self._files() as file_of:
+            for name, stored in self._headers.items():
+                packing = checkers.get(word := name.rpartition(".")[2])
+                if packing and (problem := packing.problem_in(word, file_of(name).get_tensor(name))):
+                    cure = DESC_ACT_CURE if word == "g_idx" else "check sym and checkpoint_format in config.json"
+                    raise EngineError(f"{name} in {stored.path} {problem}; {cure}.")
+
+    def copy_tensors(self, mappings: Mapping[str, TensorMapping]) -> Iterator[str]:
+        by_file: dict[Path, list[str]] = {}
+        for name in sorted(mappings):
+            codes_name = next(iter(self.expected_tensors(name, mappings[name].shape)))
+            by_file.setdefault(self._headers[codes_name].path, []).append(name)
+        for path in sorted(by_file):  # Each file is unmapped before the next, to keep the resident size small.
+            with self._files() as file_of:
+                for name in by_file[path]:
+                    self._copy(name, mappings[name], file_of)
+                    yield name
+
+    def _copy(self, name: str, mapping: TensorMapping, file_of: Callable[[str], Any]) -> None:
+        """The files are memory-mapped, so only what the slices select is read."""
+        if (packing := self._packing(name, mapping.shape)) is None:
+            for part in mapping.slices:
+                part.copy_floats(part.select(file_of(name).get_slice(name)))
+            return
+        names = _parts(packing, name, mapping.shape)
+        tensors: dict[str, torch.Tensor] = {each.rpartition(".")[2]: file_of(each).get_tensor(each) for each in names}
+        for part in mapping.slices:
+            copy_rows(part, mapping.shape, lambda rows, device: [packing.read(tensors, mapping.shape[1], rows, device)])
+
+    def _packing(self, name: str, shape: Shape) -> Packing | None:
+        """Each tensor's own dtype and shape decide, since the config's lists of modules cannot be trusted."""
+        if len(shape) != 2 or not name.endswith(".weight"):
+            return None
+        candidates = [
+            packing
+            for packing in self._packings
+            if (codes := self._headers.get(name.removesuffix("weight") + packing.codes_name))
+            and (packing.codes_name != "weight" or codes.dtype == packing.codes_dtype)
+        ]
+        if len(candidates) > 1:  # Of two that differ only in their zero points, the one that has them is tried first.
+            candidates.sort(key=lambda packing: self._misfits(_parts(packing, name, shape)))
+        return next(iter(candidates), None)
+
+    def _misfits(self, parts: dict[str, ExpectedTensor]) -> tuple[int, int]:
+        fits = [name in self._headers and part.matches(self._headers[name]) for name, part in parts.items()]
+        return fits.count(False), -len(fits)
+
+    @functools.cached_property
+    def _packings(self) -> list[Packing]:
+        return packings_of(self.read_config())
+
+    @functools.cached_property
+    def _has_weights(self) -> bool:
+        return is_whole(self._folder)
+
+    @functools.cached_property
+    def _headers(self) -> dict[str, StoredTensor]:
         stored = {}
         for path in weight_files(self._folder):
             with _open(path) as file:
                 for name in sorted(file.keys()):
-                    dtype, shape = (part := file.get_slice(name)).get_dtype(), part.get_shape()
-                    # Each tensor's own dtype decides: the config's list of unconverted modules cannot be trusted.
-                    is_fp8 = dtype == "F8_E4M3" and self._fp8_block and len(shape) == len(self._fp8_block)
-                    known = SIXTEEN_BIT if dtype in ("F32", "F16", "BF16") else FP8 if is_fp8 else None
-                    stored[name] = StoredTensor(path, dtype, shape, known)
-        # Older quantisers describe their format in a file of their own, not in config.json.
-        if packed := next((name for name in stored if name.endswith(".qweight")), None):
-            raise EngineError(
-                f"{stored[packed].path} holds GPTQ or AWQ weights, such as {packed}, which are not supported. "
-                "Name an unquantised or a block FP8 checkpoint."
-            )
+                    stored[name] = StoredTensor(path, (part := file.get_slice(name)).get_dtype(), part.get_shape())
         return stored
 
-    def scale_shapes(self, name: str, shape: list[int]) -> dict[str, list[int]]:
-        return {name + _SCALES_SUFFIX: [-(-size // side) for size, side in zip(shape, self._fp8_block, strict=False)]}
+    @contextlib.contextmanager
+    def _files(self) -> Iterator[Callable[[str], Any]]:
+        """Gives the open file that holds a tensor. Scales are not always in the same file as their codes."""
+        with contextlib.ExitStack() as stack:
+            opened = functools.cache(lambda path: stack.enter_context(_open(path)))
+            yield lambda name: opened(self._headers[name].path)
 
-    def copy_tensors(self, mappings: Mapping[str, TensorMapping]) -> Iterator[str]:
-        scales: dict[str, torch.Tensor] = {}  # They are small, and not always in the same file as their codes.
-        for path in weight_files(self._folder):
-            with _open(path) as file:
-                names = {name + _SCALES_SUFFIX for name in mappings} & set(file.keys())
-                scales |= {name.removesuffix(_SCALES_SUFFIX): file.get_tensor(name).clone() for name in names}
-        for path in weight_files(self._folder):
-            with _open(path) as file:
-                for name in sorted(mappings.keys() & file.keys()):
-                    for part in mappings[name].slices:
-                        self._copy(part, file.get_slice(name), mappings[name].shape, scales.get(name))
-                    yield name
 
-    def _copy(self, part: TensorSlice, stored: Any, shape: tuple[int, ...], scales: torch.Tensor | None) -> None:
-        values = part.select(stored)  # The file is memory-mapped, so only this slice is read.
-        if values.dtype != torch.float8_e4m3fn:
-            part.copy_floats(values)
-            return
-        assert isinstance(part.target, Fp8Matrix) and self._fp8_block and scales is not None
-        rows, columns = range(shape[0])[part.rows], range(shape[1])[part.columns or slice(None)]
-        row_scales = scales_by_row(scales, self._fp8_block, rows, columns)
-        part.target.copy_codes_(part.reorder(values.view(torch.uint8)), part.reorder(row_scales))
-
-    @functools.cached_property
-    def _fp8_block(self) -> tuple[int, int] | tuple[()]:
-        """The rows and columns that share one scale. Empty if the checkpoint is not quantised."""
-        if (keys := msgspec.convert(self.read_config(), _StorageKeys).quantization_config) is None:
-            return ()
-        if keys.quant_method != "fp8":
-            raise ValueError(f"{keys.quant_method} weights are not supported (only 16- or 32-bit ones, and block FP8)")
-        if keys.fmt not in (None, "e4m3"):
-            raise ValueError(f"FP8 weights in the format {keys.fmt} are not supported (only e4m3)")
-        if (block := keys.weight_block_size) is None:
-            raise ValueError("FP8 weights without a weight_block_size are not supported (only block scales)")
-        if min(block) < 1 or block[0] % CELL_OUTPUTS or block[1] % CELL_COLUMNS:
-            raise ValueError(f"weight_block_size {list(block)} is not a multiple of [{CELL_OUTPUTS}, {CELL_COLUMNS}]")
-        return block
+def _parts(packing: Packing, name: str, shape: Shape) -> dict[str, ExpectedTensor]:
+    return {name.removesuffix("weight") + word: part for word, part in packing.expected(*shape).items()}
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ class Rope(msgspec.Struct, frozen=True):
     attention_factor: _Positive | None = None
     mscale: float = 0.0
     mscale_all_dim: float = 0.0
+    frequency_divisors: tuple[_Positive, ...] = ()  # only from GGUF, which stores Llama 3's scaling this way
 
     @classmethod
     def from_config(cls, keys: dict[str, Any], context_tokens: int) -> Self:
@@ -56,6 +57,8 @@ class Rope(msgspec.Struct, frozen=True):
 
     def _waves(self, positions: int, rotary_dim: int) -> torch.Tensor:
         frequencies = 1.0 / self.rope_theta ** (torch.arange(0, rotary_dim, 2, dtype=torch.float32) / rotary_dim)
+        if self.frequency_divisors:
+            frequencies = frequencies / torch.tensor(self.frequency_divisors)
         if self.rope_type == "linear":
             frequencies = frequencies / self.factor
         elif self.rope_type == "llama3":

@@ -174,7 +174,7 @@ def checkpoint(tmp_path_factory):
         (WEIGHT, [160, 200], torch.float8_e5m2, "is F8_E5M2"),
         # Codes that were widened without their scales look like this.
         (WEIGHT, [160, 200], torch.bfloat16, "holds {name}_scale_inv"),
-        ("lm_head.weight", [211, 200], torch.float8_e4m3fn, "calls for 16- or 32-bit floats"),
+        ("lm_head.weight", [211, 200], torch.float8_e4m3fn, "such as {name}_scale_inv"),
     ],
     ids=str,
 )

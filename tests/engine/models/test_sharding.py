@@ -149,6 +149,9 @@ def test_a_rank_reads_only_its_share(tmp_path, monkeypatch):
             self._name = name
             return self
 
+        def __getattr__(self, name):  # the header's facts
+            return getattr(self._file.get_slice(self._name), name)
+
         def __getitem__(self, index):
             part = self._file.get_slice(self._name)[index]
             taken[self._name] = taken.get(self._name, 0) + part.numel()
