@@ -21,6 +21,7 @@ from kogd_engine.models.weights import DeltaNetWeights, Linear
 from kogd_engine.native_core import NativeCore
 from kogd_kernels.formats import format_of
 from kogd_kernels.formats.contract import CELL_COLUMNS, Matrix, columns_of, rows_of, storage
+from kogd_kernels.formats.integer import GROUP_COLUMNS, Coding, Header, IntegerMatrix
 
 # Plain random weights attend almost evenly, which would hide a wrong page. Much sharper queries and keys than this
 # amplify 16-bit rounding from layer to layer, in plain PyTorch too.
@@ -94,7 +95,11 @@ def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
     if isinstance(matrix, torch.Tensor):
         matrix.normal_(0, deviation, generator=generator)
     elif matrix.shape.numel() <= _QUANTISED_AT_ONCE or matrix.columns % CELL_COLUMNS:
-        matrix.copy_(torch.empty(matrix.shape, device=device).normal_(0, deviation, generator=generator))
+        if isinstance(matrix, IntegerMatrix) and matrix.HEADER is Header.FLEXIBLE:
+            for parity, has_offsets in enumerate((False, True)):
+                _fill_codes(rows_of(matrix, slice(parity, None, 2)), has_offsets, deviation, generator)
+        else:
+            matrix.copy_(torch.empty(matrix.shape, device=device).normal_(0, deviation, generator=generator))
     else:
         # Quantising 80 GB would take minutes. Cells drawn from a pool cost one copy, and no two matrices are alike.
         pool = format_of(matrix).empty(
@@ -105,6 +110,17 @@ def _fill(matrix: Matrix, scale: float, generator: torch.Generator) -> None:
         stack = matrix.cells.view(torch.int64)
         for layer in stack if stack.dim() > 3 else [stack]:
             layer.copy_(words[torch.randint(len(words), layer.shape[:-1], generator=generator, device=device)])
+
+
+def _fill_codes(matrix: Matrix, has_offsets: bool, deviation: float, generator: torch.Generator) -> None:
+    """As from a checkpoint: with offsets like Q4_K, or with a scale for each half of a group like Q6_K."""
+    assert isinstance(matrix, IntegerMatrix)
+    coding, levels = Coding(matrix.BITS, GROUP_COLUMNS // (2 - has_offsets), has_offsets), 2**matrix.BITS
+    codes = torch.randint(levels, matrix.shape, generator=generator, device=generator.device, dtype=torch.uint8)
+    scales = torch.empty((*matrix.shape[:-1], -(-matrix.columns // coding.group)), device=generator.device)
+    scales.uniform_(0.6, 1.35, generator=generator).mul_(deviation * 12**0.5 / levels)
+    offsets = -scales * levels * torch.empty_like(scales).uniform_(0.45, 0.55, generator=generator)
+    matrix.copy_codes_(coding, codes, scales, offsets if has_offsets else None)
 
 
 def random_core(

@@ -20,11 +20,14 @@ from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import DeltaNetConfig, LaneConfig, MoeConfig
 from kogd_engine.models.sharding import shard_config
+from kogd_kernels.formats.integer import INT4, INT6, INT8, INT8_AFFINE
 from kogd_kernels.mono.interface import Specialisation
+from kogd_kernels.mono.sizes import MatrixFormats
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = sorted(path.parent for path in (ROOT / "bench" / "configs").glob("*/config.json"))
 MACHINES = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
+INTEGER_MIXTURE = MatrixFormats(qkv=INT6, output=INT8_AFFINE, gate_up=INT4, down=INT8, head=INT8, embedding=INT6)
 
 
 def require(what, is_present):

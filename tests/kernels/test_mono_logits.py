@@ -13,6 +13,7 @@ from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_kernels.formats.fp8 import FP8
 from kogd_kernels.mono.sizes import MatrixFormats
 from tests.kernels.machines import (
+    INTEGER_MIXTURE,
     MACHINES,
     check_drafts,
     mono,
@@ -77,6 +78,24 @@ def test_rows_too_wide_for_one_stage(machine):
 def test_fp8(machine, config, dtype, rows):
     model, backend, _ = mono(machine, config, dtype, rows=rows)
     assert check_random(model, backend, [70, 3][:rows], passes=2).passed
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "emulated_blocks"),
+    [
+        (small_config(hidden_size=576, layers=1, vocabulary_size=328, formats=INTEGER_MIXTURE), torch.bfloat16, 5),
+        (
+            small_config(hidden_size=64, mlp_size=4672, layers=1, vocabulary_size=48, formats=formats_for("int4")),
+            torch.float16,
+            4,
+        ),
+    ],
+    ids=["mixed", "int4, wide"],
+)
+def test_integer_formats(machine, config, dtype, emulated_blocks):
+    model, backend, _ = mono(machine, config, dtype, rows=2, emulated_blocks=emulated_blocks)
+    for prompt_tokens in ([70], [70, 3]):
+        assert check_random(model, backend, prompt_tokens, passes=1).logit_error < 0.015
 
 
 def test_each_matrix_has_its_own_weight_format(machine):

@@ -26,13 +26,14 @@ from bench.harness.random_checks import check_random, decoded_logits, random_tex
 from bench.harness.random_model import random_model, shard_model
 from kogd_comm.collectives import Group
 from kogd_engine.backends.graph import backend as graph_backend
+from kogd_engine.backends.graph import operations
 from kogd_engine.core import no_progress
 from kogd_engine.diagnostics import kernel_check
 from kogd_engine.models.config import DeltaNetConfig, MoeConfig, formats_for
 from kogd_engine.models.model import allocate_model
-from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, gemm, gemv
+from kogd_kernels.triton_kernels import attention, deltanet_decode, deltanet_prefill, dequantise, gemm, gemv
 from kogd_kernels.triton_kernels.formats import GpuTraits
-from tests.kernels.machines import named_config, small_config, small_experts, small_lanes
+from tests.kernels.machines import INTEGER_MIXTURE, named_config, small_config, small_experts, small_lanes
 
 
 class Uncaptured(graph_backend.GraphBackend):
@@ -58,7 +59,8 @@ def prepare_interpreter():
     interpreter.InterpretedFunction.run = run_alone
     # It takes milliseconds for each program, so there are fewer; and tiny products are split as large ones are.
     graph_backend.PREFILL_TOKEN_COUNTS, attention._SPLIT_CHOICES, attention._WANTED_PROGRAMS = (16, 72), (1, 4), 4
-    gemv._BLOCK_OUTPUTS, gemm._MIN_SPLIT_CELLS = 64, 1
+    gemv._BLOCK_OUTPUTS, gemm._MIN_SPLIT_CELLS, dequantise._BLOCK_ROWS = 64, 1, 64
+    operations._MIN_DEQUANTISED_TOKENS = 72
     torch.use_deterministic_algorithms(True)  # This fills what `empty` gives with NaN, or the largest integer.
 
 
@@ -91,6 +93,7 @@ def interpret_all():
     sizes = {"hidden_size": 24, "head_size": 16, "mlp_size": 20, "vocabulary_size": 60, "query_heads": 2, "kv_heads": 1}
     wide = small_config(**sizes | {"hidden_size": 72, "head_size": 24, "query_heads": 3, "output_bias": True})
     fp8 = small_config(**sizes | {"mlp_size": 68}, layers=1, head_norm=True, formats=formats_for("fp8"), mlp_bias=True)
+    integers = dataclasses.replace(fp8, hidden_size=72, vocabulary_size=56, formats=INTEGER_MIXTURE)
     experts = small_experts(MoeConfig(3, 2, False), **sizes, layers=1, formats=formats_for("fp8"))
     lanes = small_lanes(
         **sizes | {"kv_heads": 2, "mlp_size": 8}, layers=2, delay=1, window_tokens=3, formats=formats_for("fp8")
@@ -103,6 +106,8 @@ def interpret_all():
         "dense rows and drafts": interpret(dataclasses.replace(wide, layers=1), [20, 64], 5, draft=True),
         "fp8": interpret(fp8, [6], 1),
         "rows with fp8": interpret(fp8, [1, 1], 1),
+        "integers": interpret(integers, [20], 1),
+        "rows with integers": interpret(integers, [3, 1], 1),
         "experts": interpret(experts, [19], 1),
         "lanes": interpret(lanes, [70], 1),
         "rows of lanes": interpret(lanes, [5, 1], 1),
@@ -154,6 +159,7 @@ def launches_on(card):
     sizes = {"hidden_size": 512, "mlp_size": 512}
     for config, counts in [
         (named_config("Qwen2.5-Coder-1.5B", **sizes, layers=1), (1, 1024)),
+        (named_config("Qwen2.5-Coder-1.5B", **sizes, layers=1, formats=INTEGER_MIXTURE), (256, 1024)),
         (
             named_config("Qwen3-Coder-Next-FP8", **sizes, layers=2, delta=DeltaNetConfig(2, 2, 4, 128, 128, 2)),
             (1, 8, 2048),

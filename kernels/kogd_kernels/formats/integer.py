@@ -39,6 +39,7 @@ from kogd_kernels.formats.contract import CELL_COLUMNS, CELL_OUTPUTS, QuantisedM
 from kogd_kernels.formats.scale_search import fit_affine, fit_symmetric
 
 GROUP_COLUMNS = 32
+PLANE_BYTES = CELL_OUTPUTS * GROUP_COLUMNS  # of a cell's first plane
 _HALF_GROUP = GROUP_COLUMNS // 2
 # How many weights are converted at a time. This bounds the temporary memory, and on a CPU keeps it in the cache.
 _CPU_CHUNK, _GPU_CHUNK = 2**19, 2**24

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from kogd_kernels import layout, proposer
-from kogd_kernels.formats import FORMATS, contract
+from kogd_kernels.formats import FORMATS, contract, integer
 from kogd_kernels.mono import sizes
 from kogd_kernels.mono.arch import SM_90, GpuArchitecture
 
@@ -37,6 +37,12 @@ class Tuning:
     in_flight_bytes: int  # of each block, from memory to its ring
     starved_in_flight_bytes: int  # the same, while its consumers wait for memory
     stage_bytes: int = 37 * 1024  # the most that one stage holds
+    integer_stage_bytes: int = 41 * 1024
+    one_cells: int = 16
+    one_segments: int = 8
+    multi_cells: int = 12
+    multi_segments: int = 4
+    early_cells: int = 8
     prefetch_bytes: int = 256 * 1024  # how far beyond a full ring each block prefetches into L2
     prefetch_bytes_per_cycle: int = 16
     route_prefetch_bytes: int = 128 * 1024  # of the next layer, while an MoE router decides
@@ -98,8 +104,8 @@ _REQUEST_FIELDS = (
 )
 _MATRICES = ("qkv", "output", "gate_up", "down")
 _TENSOR_FIELDS = (
-    *(("const Element*", name) for name in ("embedding", "attention_norm", "head_norms", "mlp_norm", "final_norm")),
-    *(("const void*", name) for name in (*_MATRICES, "router", "head")),
+    *(("const Element*", name) for name in ("attention_norm", "head_norms", "mlp_norm", "final_norm")),
+    *(("const void*", name) for name in (*_MATRICES, "router", "head", "embedding")),
     *(("const Element*", f"{name}_bias") for name in _MATRICES),
     *(("const void*", f"delta_{name}") for name in ("projection", "output")),
     *(("const Element*", f"delta_{name}") for name in ("rates", "convolution", "norm")),
@@ -147,7 +153,8 @@ def generated_header(specialisation: Specialisation) -> str:
     constants |= vars(model) | {name: getattr(model, name) for name in ("slices", "residual_row_unit")}
     constants["head_row_unit"] = model.formats.head.row_unit
     constants |= {f"{each.name}_{name}": getattr(each, name) for each in FORMATS for name in ("cell_bytes", "row_unit")}
-    for namespace in (vars(layout), vars(proposer), vars(contract), vars(sizes), globals()):
+    constants |= {f"header_{kind.name}": kind.value for kind in integer.Header}
+    for namespace in (vars(layout), vars(proposer), vars(contract), vars(integer), vars(sizes), globals()):
         constants |= {name: value for name, value in namespace.items() if name.isupper() and name[0] != "_"}
     formats = (f"using {key.title()}Format = struct {used.name.title()};" for key, used in vars(model.formats).items())
 

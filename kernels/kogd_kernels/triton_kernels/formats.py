@@ -11,10 +11,12 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from kogd_kernels.formats import contract, format_of, fp8
+from kogd_kernels.formats import contract, format_of, fp8, integer
 
 _CELL_OUTPUTS, _CELL_COLUMNS = tl.constexpr(contract.CELL_OUTPUTS), tl.constexpr(contract.CELL_COLUMNS)
 _FP8_CODE_BYTES, _FP8_CELL_BYTES = tl.constexpr(fp8.CELL_CODE_BYTES), tl.constexpr(fp8.FP8.cell_bytes)
+_GROUP_COLUMNS, _PLANE_BYTES = tl.constexpr(integer.GROUP_COLUMNS), tl.constexpr(integer.PLANE_BYTES)
+_SCALE, _FLEXIBLE = tl.constexpr(integer.Header.SCALE.value), tl.constexpr(integer.Header.FLEXIBLE.value)
 
 
 class GpuTraits(NamedTuple):
@@ -32,13 +34,16 @@ class GpuTraits(NamedTuple):
         return cls(10 * major + minor)
 
 
-def device_function(verb: str, matrix: contract.Matrix) -> object:
-    return globals()[f"{verb}_{format_of(matrix).name}"]
+def device_function(verb: str, matrix: contract.Matrix, gpu: GpuTraits) -> tuple[object, int]:
+    """The function and its last argument. The integer formats share theirs, and 41 means 4 bits with header 1."""
+    if isinstance(matrix, integer.IntegerMatrix):
+        return globals()[f"{verb}_integer"], 10 * matrix.BITS + matrix.HEADER
+    return globals()[f"{verb}_{format_of(matrix).name}"], gpu.capability
 
 
 @triton.jit
 def load_sixteen_bit(
-    weight: tensor, rows: tensor, start: constexpr, cells: tensor, COLUMNS: constexpr, SM: constexpr
+    weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS: constexpr, SM: constexpr
 ) -> tensor:
     columns = start + cells * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS)
     pointers = weight + rows.to(tl.int64) * COLUMNS + columns
@@ -71,9 +76,7 @@ def _fp8_cells(weight: tensor, rows: tensor, cells: tensor, COLUMNS: constexpr, 
 
 
 @triton.jit
-def load_fp8(
-    weight: tensor, rows: tensor, start: constexpr, cells: tensor, COLUMNS: constexpr, SM: constexpr
-) -> tensor:
+def load_fp8(weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS: constexpr, SM: constexpr) -> tensor:
     read_cells = tl.minimum(start // _CELL_COLUMNS + cells, (COLUMNS - 1) // _CELL_COLUMNS)
     codes, scales = _fp8_cells(weight, rows, read_cells, COLUMNS, SM)
     return codes.to(tl.float32) * scales
@@ -87,3 +90,64 @@ def dot_fp8(
     # Scaling the products keeps the weights exact. It also makes each product finish before its operand's registers
     # are refilled: left asynchronous, Triton 3.6's Hopper code now and then read the next cell's.
     return sums + tl.dot(codes.to(values.dtype), values) * scales
+
+
+@triton.jit
+def _integer_weights(
+    weight: tensor, rows: tensor, cells: tensor, COLUMNS: constexpr, BITS: constexpr, HEADER: constexpr
+) -> tensor:
+    """float32 `[..., 64]`, from the cells that formats/integer.py describes. The indices broadcast to `[..., 1]`."""
+    row_cells: tl.constexpr = (COLUMNS + _CELL_COLUMNS - 1) // _CELL_COLUMNS
+    code_bytes: tl.constexpr = _CELL_OUTPUTS * _CELL_COLUMNS * BITS // 8
+    header_words: tl.constexpr = 1 if HEADER == _SCALE else 2
+    cell = weight + (rows // _CELL_OUTPUTS * row_cells + cells) * (code_bytes + 4 * _CELL_OUTPUTS * header_words)
+    row, columns = rows % _CELL_OUTPUTS, tl.arange(0, _CELL_COLUMNS)
+    group = columns // _GROUP_COLUMNS
+    if BITS == 8:
+        codes = tl.load(cell + row * _GROUP_COLUMNS + (group * _PLANE_BYTES + columns % _GROUP_COLUMNS)).to(tl.int32)
+    else:
+        codes = tl.load(cell + row * _GROUP_COLUMNS + columns % _GROUP_COLUMNS).to(tl.int32) >> 4 * group & 15
+    if BITS == 6:
+        codes |= (tl.load(cell + _PLANE_BYTES + row * 16 + columns % 16).to(tl.int32) >> columns // 16 * 2 & 3) << 4
+    # Converting an integer is slow. In the float 2 ** 23, the last bit counts one.
+    centred = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (2**23 + 2 ** (BITS - 1))
+    headers = (cell + code_bytes).to(tl.pointer_type(tl.uint32)) + row * header_words
+    first = tl.load(headers)
+    if HEADER == _SCALE:
+        weights = centred * tl.where(group == 0, _low_half(first), _low_half(first >> 16))
+    else:
+        second = tl.load(headers + 1)
+        if HEADER == _FLEXIBLE:
+            is_second_half = columns // 16 % 2 == 1
+            first, second = _scale_and_offset(first, is_second_half), _scale_and_offset(second, is_second_half)
+        scales = tl.where(group == 0, _low_half(first), _low_half(second))
+        weights = centred * scales + tl.where(group == 0, _low_half(first >> 16), _low_half(second >> 16))
+    return weights
+
+
+@triton.jit
+def _low_half(words: tensor) -> tensor:
+    return words.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
+
+
+@triton.jit
+def _scale_and_offset(header: tensor, is_second_half: tensor) -> tensor:
+    """Turns a flexible header into a scale and an offset."""
+    return tl.where(header & 0x10000 != 0, header ^ 0x10000, tl.where(is_second_half, header >> 16, header & 0xFFFF))
+
+
+@triton.jit
+def load_integer(
+    weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS: constexpr, VARIANT: constexpr
+) -> tensor:
+    read_cells = tl.minimum(start // _CELL_COLUMNS + cells, (COLUMNS - 1) // _CELL_COLUMNS)
+    return _integer_weights(weight, rows, read_cells, COLUMNS, VARIANT // 10, VARIANT % 10)
+
+
+@triton.jit
+def dot_integer(
+    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, VARIANT: constexpr
+) -> tensor:
+    weights = _integer_weights(weight, rows, cell, COLUMNS, VARIANT // 10, VARIANT % 10)
+    # Subtracting keeps the product from being made asynchronous; see `dot_fp8`.
+    return sums - tl.dot((-weights).to(values.dtype), values)

@@ -33,7 +33,7 @@ def _gemm(
     SPLITS: tl.constexpr,
     GATED: tl.constexpr,
     DOT: tl.constexpr,
-    SM: tl.constexpr,
+    VARIANT: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
 ) -> None:
@@ -63,7 +63,7 @@ def _gemm(
         columns = cell * 64 + tl.arange(0, 64)
         inside = (columns < COLUMNS) | (COLUMNS % 64 == 0)
         values = tl.load(input_rows + columns[:, None], inside[:, None] & exists[None, :], 0.0)
-        sums = DOT(weight, read_features, cell, values, sums, COLUMNS, SM)
+        sums = DOT(weight, read_features, cell, values, sums, COLUMNS, VARIANT)
 
     if bias is not None:
         sums += tl.where(split == 0, tl.load(bias + read_features).to(tl.float32), 0.0)
@@ -128,7 +128,7 @@ def gemm(
     _gemm[(output_blocks, row_blocks, splits)](
         *(inputs, stored, bias, *listing, row_weights, outputs, tokens),
         *(matrices, stored.stride(0) if stack else 0, rows_per_input, features, columns, splits, gated),
-        *(device_function("dot", weight), gpu.capability, block_rows, block_outputs),
+        *(*device_function("dot", weight, gpu), block_rows, block_outputs),
         num_warps=warps,
         num_stages=gpu.pipeline_stages,
     )

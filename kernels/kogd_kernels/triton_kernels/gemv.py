@@ -28,7 +28,7 @@ def _gemv(
     GATED: tl.constexpr,
     ACCUMULATE: tl.constexpr,
     LOAD: tl.constexpr,
-    SM: tl.constexpr,
+    VARIANT: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
     BLOCK_COLUMNS: tl.constexpr,
 ) -> None:
@@ -45,7 +45,7 @@ def _gemv(
     for start in tl.static_range(0, COLUMNS, BLOCK_COLUMNS):
         columns = start + cells * 64 + tl.arange(0, 64)
         inside = columns < COLUMNS
-        weights = LOAD(weight, read_rows[:, None, None], start, cells, COLUMNS, SM)
+        weights = LOAD(weight, read_rows[:, None, None], start, cells, COLUMNS, VARIANT)
         values = tl.load(inputs + columns, inside, 0.0).to(tl.float32)
         if gain is not None:
             squares += values * values
@@ -95,7 +95,7 @@ def gemv(
     _gemv[(triton.cdiv(rows, _BLOCK_OUTPUTS), stack[0] if stack else 1)](
         *(inputs, gain, stored, bias, chosen, row_weights, outputs, epsilon),
         *(columns if inputs.dim() == 3 else 0, stored.stride(0) if stack else 0, rows, columns),
-        *(gated, add_to is not None, device_function("load", weight), gpu.capability),
+        *(gated, add_to is not None, *device_function("load", weight, gpu)),
         *(_BLOCK_OUTPUTS, _BLOCK_COLUMNS),
         num_warps=_WARPS,
     )

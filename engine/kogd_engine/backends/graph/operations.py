@@ -8,15 +8,20 @@ from torch.nn import functional
 from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
-from kogd_kernels.formats.contract import Matrix, QuantisedMatrix, gather_rows
+from kogd_kernels.formats.contract import Matrix, QuantisedMatrix
 from kogd_kernels.triton_kernels import attention, elementwise, routing
 from kogd_kernels.triton_kernels.batch import TokenBatch
 from kogd_kernels.triton_kernels.deltanet import DeltaNetLayer
 from kogd_kernels.triton_kernels.deltanet_decode import DeltaNetDecoder
 from kogd_kernels.triton_kernels.deltanet_prefill import recur_in_chunks
+from kogd_kernels.triton_kernels.dequantise import dequantise
 from kogd_kernels.triton_kernels.formats import GpuTraits
 from kogd_kernels.triton_kernels.gemm import block_rows_for, gemm
 from kogd_kernels.triton_kernels.gemv import gemv
+
+# With this many tokens, it is quicker to dequantise a matrix into working memory for cuBLAS than to fuse the two.
+_MIN_DEQUANTISED_TOKENS = 512
+_MAX_DEQUANTISED_WEIGHTS = 150 * 10**6  # so that the copy fits the working memory that loading sets aside
 
 
 class GraphOperations(Operations):
@@ -29,7 +34,7 @@ class GraphOperations(Operations):
         self.is_at_head = False
 
     def embed(self, embedding: Matrix) -> torch.Tensor:
-        return gather_rows(embedding, self._batch.ids)
+        return dequantise(self._gpu, embedding, torch.float32, self._batch.ids)
 
     def norm(self, stream: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         addends, self._addends = self._addends, None
@@ -72,14 +77,14 @@ class ManyTokenOperations(GraphOperations):
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
         if self.is_at_head:  # cuBLAS would round the logits to 16 bits, and the best of them would often tie.
             return gemm(self._gpu, inputs, linear.weight, dtype=torch.float32)
-        if isinstance(linear.weight, QuantisedMatrix):
-            return gemm(self._gpu, inputs, linear.weight, linear.bias)
-        if linear.bias is None:
-            return inputs @ linear.weight.mT
-        return functional.linear(inputs, linear.weight, linear.bias)
+        if self._is_fused(weight := linear.weight):
+            return gemm(self._gpu, inputs, weight, linear.bias)
+        if isinstance(weight, QuantisedMatrix):
+            weight = dequantise(self._gpu, weight, inputs.dtype)
+        return inputs @ weight.mT if linear.bias is None else functional.linear(inputs, weight, linear.bias)
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
-        if isinstance(gate_up.weight, QuantisedMatrix):
+        if self._is_fused(gate_up.weight):
             return gemm(self._gpu, self.norm(stream, gain), gate_up.weight, gate_up.bias, gated=True)
         return elementwise.gate(self.project(stream, gain, gate_up))
 
@@ -107,9 +112,16 @@ class ManyTokenOperations(GraphOperations):
         return stream
 
     def reduce(self, stream: torch.Tensor, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        if isinstance(linear.weight, QuantisedMatrix):
+        if self._is_fused(linear.weight):
             return self.add(stream, gemm(self._gpu, inputs, linear.weight, linear.bias, split_k=True))
         return self.add(stream, self.multiply(inputs, linear))
+
+    def _is_fused(self, weight: Matrix) -> bool:
+        """Whether a Triton GEMM dequantises this matrix as it multiplies."""
+        is_worth_a_copy = self._batch.tokens >= _MIN_DEQUANTISED_TOKENS
+        return isinstance(weight, QuantisedMatrix) and not (
+            is_worth_a_copy and weight.shape.numel() <= _MAX_DEQUANTISED_WEIGHTS
+        )
 
 
 class OneTokenOperations(GraphOperations):

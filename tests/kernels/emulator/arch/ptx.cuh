@@ -98,6 +98,19 @@ inline u32 multiply_bf16_pairs(u32 first, u32 second) {
   return pack_pair<false>(product(0), product(16));
 }
 
+inline u32 fma_half_pairs(u32 first, u32 second, u32 addend) {
+  auto result = [&](int shift) {
+    return fmaf(to_float<true>(first >> shift), to_float<true>(second >> shift), to_float<true>(addend >> shift));
+  };
+  return pack_pair<true>(result(0), result(16));
+}
+
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 word = 0;
+  for (int byte = 0; byte < 4; byte++) word |= ((u64(high) << 32 | low) >> 8 * (selector >> 4 * byte & 7) & 0xff) << 8 * byte;
+  return word;
+}
+
 inline uint2 fp8_to_half(u32 codes) {
   auto value = [&](int index) {
     u32 code = codes >> 8 * index & 0xff, exponent = code >> 3 & 15, fraction = code & 7;

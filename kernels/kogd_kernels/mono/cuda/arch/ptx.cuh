@@ -85,8 +85,8 @@ DEVICE float fast_rsqrt(float value) {
 }
 
 // Converts the element in the low half of `bits`.
-DEVICE float to_float(u32 bits) {
-  if constexpr (!IS_FLOAT16) return float_of(bits << 16);
+template <bool IS_HALF = IS_FLOAT16> DEVICE float to_float(u32 bits) {
+  if constexpr (!IS_HALF) return float_of(bits << 16);
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(Element(bits)));
   return value;
@@ -106,6 +106,15 @@ DEVICE u32 multiply_bf16_pairs(u32 first, u32 second) {
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(first), "r"(second));
   return pair;
 }
+
+DEVICE u32 fma_half_pairs(u32 first, u32 second, u32 addend) {
+  u32 pair;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(addend));
+  return pair;
+}
+
+// Each of the selector's four low nibbles picks one of the eight bytes.
+DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
 // Four e4m3 numbers as two pairs of fp16.
 DEVICE uint2 fp8_to_half(u32 codes) {

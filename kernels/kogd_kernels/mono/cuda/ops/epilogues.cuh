@@ -72,15 +72,15 @@ template <class Shape, class Visit> DEVICE void for_residuals(const Consumer<Sha
 }
 
 template <class Shape>
-DEVICE void embed(Consumer<Shape>& consumer, const Element* embedding, AddResidual<Shape> epilogue) {
+DEVICE void embed(Consumer<Shape>& consumer, const void* embedding, AddResidual<Shape> epilogue) {
   consumer.enter(PHASE_EMBED);
   for_residuals(consumer, [&](Product product) {
     if (product.exists && product.row < consumer.row_count())
-      product.value = to_float(
-          load_element(embedding + u64(consumer.plan().rows[product.row].token) * HIDDEN_SIZE + product.index));
+      product.value = EmbeddingFormat::element((const char*)embedding, HIDDEN_SIZE,
+                                               consumer.plan().rows[product.row].token, product.index);
     consumer.residual(product.group) = 0;
     epilogue.finish(consumer, product);
   });
 }
 
-template <class Shape> DEVICE void embed(Producer<Shape>&, const Element*, AddResidual<Shape>) {}
+template <class Shape> DEVICE void embed(Producer<Shape>&, const void*, AddResidual<Shape>) {}

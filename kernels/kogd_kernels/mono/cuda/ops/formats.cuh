@@ -7,9 +7,11 @@
 //                         are ready-made A fragments
 //   lane_column, arrange  the same for an input in natural order: where a lane's two runs of eight columns start in a
 //                         segment, and how they become A fragments
+//   element               one weight, from global memory, for the embedding
+//   IS_INTEGER            whether it is one of integer_formats.cuh, which integer_products.cuh multiplies; if not:
 //   load, accumulate      read a Segment of weights from shared memory, and multiply it into the Sums
 #pragma once
-#include "runtime/common.cuh"
+#include "ops/integer_formats.cuh"
 
 constexpr int TILE_OUTPUTS = 8;
 
@@ -20,7 +22,7 @@ constexpr int TILE_OUTPUTS = 8;
 // half of the accumulator or the other.
 struct SixteenBit {
   static constexpr int ROW_UNIT = SIXTEEN_BIT_ROW_UNIT;
-  static constexpr bool IS_HALF = IS_FLOAT16;
+  static constexpr bool IS_HALF = IS_FLOAT16, IS_INTEGER = false;
   static DEVICE constexpr u32 bytes(u32 height, u32 width) { return height * width * sizeof(Element); }
 
   static DEVICE constexpr int input_word(u32 column) {
@@ -31,6 +33,10 @@ struct SixteenBit {
   static DEVICE constexpr int lane_column(int lane, int run) { return lane * 8 + run * 32; }
   static DEVICE void arrange(uint4 (&input)[2], uint4 first, uint4 second) {
     input[0] = {first.x, second.x, first.y, second.y}, input[1] = {first.z, second.z, first.w, second.w};
+  }
+
+  static DEVICE float element(const char* matrix, int width, int row, int column) {
+    return to_float(load_element((const Element*)matrix + u64(row) * width + column));
   }
 
   struct Segment {
@@ -70,7 +76,7 @@ struct SixteenBit {
 // in rows 8 to 15, so each takes an MMA of its own, and half of each result is used.
 struct Fp8 {
   static constexpr int ROW_UNIT = FP8_ROW_UNIT;
-  static constexpr bool IS_HALF = true;
+  static constexpr bool IS_HALF = true, IS_INTEGER = false;
   static_assert(CELL_OUTPUTS == TILE_OUTPUTS && CELL_COLUMNS == SEGMENT_COLUMNS);
   static DEVICE constexpr u32 bytes(u32 height, u32 width) {
     return height / CELL_OUTPUTS * (width / CELL_COLUMNS) * FP8_CELL_BYTES;
@@ -78,6 +84,12 @@ struct Fp8 {
   static DEVICE constexpr int input_word(u32 column) { return column / 2; }
   static DEVICE constexpr int lane_column(int lane, int run) { return lane * 16 + run * 8; }
   static DEVICE void arrange(uint4 (&input)[2], uint4 first, uint4 second) { input[0] = first, input[1] = second; }
+
+  static DEVICE float element(const char* matrix, int width, u32 row, u32 column) {
+    const char* cell = matrix + u64(row / CELL_OUTPUTS) * bytes(CELL_OUTPUTS, width) + bytes(CELL_OUTPUTS, column);
+    u32 code = (unsigned char)cell[row % CELL_OUTPUTS * CELL_COLUMNS + column % CELL_COLUMNS];
+    return to_float<true>(fp8_to_half(code).x) * ((const float*)(cell + CELL_OUTPUTS * CELL_COLUMNS))[row % 2];
+  }
 
   struct Segment {
     uint4 codes;

@@ -1,7 +1,7 @@
 // Multiplies a few rows of activations by a weight matrix. Blocks split its outputs, and a block's warps its columns.
 #pragma once
 #include "ops/epilogues.cuh"
-#include "ops/multi_row_inputs.cuh"
+#include "ops/integer_products.cuh"
 #include "ops/single_row_inputs.cuh"
 #include "ops/tiling.cuh"
 
@@ -24,13 +24,13 @@ DEVICE void multiply(Producer<Shape>& producer, Matrix matrix, Input, Epilogue) 
 
 // One warp's matmul of a group's outputs with a span's columns. The next stage's weights are always in registers: the
 // first are read while the input is still in flight, and later ones while the tensor cores work.
-template <int STARVED_PHASE, class Shape, class Tiler, class Format> struct SpanProduct {
-  static constexpr int TILES = Tiler::TILES, SEGMENTS = Tiler::WARP_SEGMENTS;
+template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
+  using Format = typename Tiler::Format;
+  static constexpr int SEGMENTS = Tiler::WARP_SEGMENTS;
 
   Consumer<Shape>& consumer;
   Stage<Tiler> stage;
-  typename Format::Segment weights[SEGMENTS][TILES];
-  typename Format::Sums sums[TILES];
+  decltype(products_for<Shape, Tiler>()) products;
 
   DEVICE SpanProduct(Consumer<Shape>& consumer, Range group, Range span)
       : consumer(consumer), stage(Stage<Tiler>::first(group, span)) {
@@ -44,13 +44,14 @@ template <int STARVED_PHASE, class Shape, class Tiler, class Format> struct Span
   DEVICE void run(Operands<SEGMENTS>& operands, float unit) {
 #pragma unroll
     for (int segment = 0; segment < SEGMENTS; segment++) load_held(operands, segment, stage);
+    products.start(operands);
 #pragma unroll 1
     while (!stage.is_last()) {
       Stage<Tiler> next = stage.next();
       const char* copied = acquire(next);
 #pragma unroll
       for (int segment = 0; segment < SEGMENTS; segment++) {
-        accumulate(operands, segment);
+        products.accumulate(operands, segment, consumer.lane);
         load_weights(segment, next, copied);
         if constexpr (!Tiler::HAS_WHOLE_ROWS) load_held(operands, segment, next);
       }
@@ -59,53 +60,44 @@ template <int STARVED_PHASE, class Shape, class Tiler, class Format> struct Span
       stage = next;
     }
 #pragma unroll
-    for (int segment = 0; segment < SEGMENTS; segment++) accumulate(operands, segment);
+    for (int segment = 0; segment < SEGMENTS; segment++) products.accumulate(operands, segment, consumer.lane);
     store_sums(unit);
   }
 
  private:
-  DEVICE int tile_row() const { return u32(consumer.lane) / 4; }
-
   DEVICE const char* acquire(const Stage<Tiler>& wanted) {
     return consumer.acquire(Format::bytes(wanted.height(), wanted.width()), STARVED_PHASE);
   }
 
   // Past the stage's last segment, that segment is read again, and multiplied by zero.
-  DEVICE void load_weights(int segment, const Stage<Tiler>& from, const char* copied) {
-    bool is_surely_inside = Tiler::HAS_WHOLE_ROWS && (segment + 1) * SWEEP_COLUMNS <= Tiler::COLUMNS;
-    u32 width = from.width(), column = segment_column(consumer, segment);
-    if (!is_surely_inside) column = min_of<int>(column, width - SEGMENT_COLUMNS);
-    if constexpr (Tiler::PANEL_COLUMNS > 0) {
-      width = Tiler::PANEL_COLUMNS;
-      copied += column / width * Format::bytes(from.height(), width), column %= width;
-    }
-#pragma unroll
-    for (int tile = 0; tile < TILES; tile++)
-      weights[segment][tile] = Format::load(copied, from.height(), width, tile, column, consumer.lane);
+  DEVICE void load_weights(int last_segment, const Stage<Tiler>& from, const char* copied) {
+    bool is_surely_inside = (last_segment + 1) * SWEEP_COLUMNS <= Tiler::NARROWEST_STAGE;
+    auto locate = [&](int segment) INLINED {
+      u32 width = from.width(), column = segment_column(consumer, segment);
+      // In this form the compiler sees that the segments' addresses differ by constants.
+      if (Format::IS_INTEGER && is_surely_inside)
+        return SegmentPlace{copied + segment * int(Format::bytes(TILE_OUTPUTS, SWEEP_COLUMNS)), from.height(), width,
+                            u32(segment_column(consumer, 0))};
+      if (!is_surely_inside) column = min_of<int>(column, width - SEGMENT_COLUMNS);
+      if constexpr (Tiler::PANEL_COLUMNS > 0) {
+        width = Tiler::PANEL_COLUMNS;
+        return SegmentPlace{copied + column / width * Format::bytes(from.height(), width), from.height(), width,
+                            column % width};
+      }
+      return SegmentPlace{copied, from.height(), width, column};
+    };
+    products.load_weights(last_segment, locate, consumer.lane);
   }
 
   DEVICE void load_held(Operands<SEGMENTS>& operands, int segment, const Stage<Tiler>& from) {
     int column = from.first_column - from.span.begin + segment_column(consumer, segment) + (consumer.lane & 3) * 16;
-    auto held = (const uint4*)&consumer.scratch.inputs[column];
-    if (Shape::ONE_ROW && tile_row() == 0) operands[segment][0] = held[0], operands[segment][1] = held[1];
-  }
-
-  DEVICE void accumulate(const Operands<SEGMENTS>& operands, int segment) {
-#pragma unroll
-    for (int tile = 0; tile < TILES; tile++) Format::accumulate(sums[tile], operands[segment], weights[segment][tile]);
+    if constexpr (Shape::ONE_ROW)
+      products.load_input(operands, segment, (const uint4*)&consumer.scratch.inputs[column], consumer.lane);
   }
 
   DEVICE void store_sums(float unit) {
-    int first = tile_row() * Shape::SUMS_ROW_SIZE + stage.first_output - stage.group.begin + (consumer.lane & 3) * 2;
-    float* partial_sums = consumer.scratch.partial_sums[consumer.counters.sums_side][consumer.warp];
-#pragma unroll
-    for (int tile = 0; tile < TILES; tile++) {
-      float2 total = sums[tile].total();
-      total = {total.x * unit, total.y * unit}, sums[tile] = {};
-      if (tile_row() >= Shape::ROWS) continue;
-      auto& pair = (float2&)partial_sums[first + tile * TILE_OUTPUTS];
-      pair = stage.span.begin ? float2{pair.x + total.x, pair.y + total.y} : total;
-    }
+    products.store(consumer.scratch.partial_sums[consumer.counters.sums_side][consumer.warp],
+                   stage.first_output - stage.group.begin, unit, stage.span.begin != 0, consumer.lane);
   }
 };
 
@@ -148,7 +140,7 @@ DEVICE void multiply(Consumer<Shape>& consumer, Matrix matrix, Input input, Epil
       // already there, and normalising several rows needs the registers that the weights would take.
       constexpr bool IS_INPUT_FIRST = Matrix::IS_GATHERED || (!Shape::ONE_ROW && Input::IS_NORMED);
       if constexpr (IS_INPUT_FIRST) receive_span();
-      SpanProduct<PHASE + 2, Shape, Tiler, typename Matrix::Format> product(consumer, group, span);
+      SpanProduct<PHASE + 2, Shape, Tiler> product(consumer, group, span);
       if constexpr (!IS_INPUT_FIRST) receive_span();
       product.run(operands, scale.unit);
     });

@@ -40,22 +40,27 @@ template <class WeightFormat, int OUTPUT_COUNT, int COLUMN_COUNT, bool BIASED = 
   }
 };
 
-template <class Shape, class Matrix, class Epilogue> struct Tiling {
+struct StageSize {
+  int tiles, columns;
+};
+
+// Chooses the size of a stage, for a block that has up to NEEDED_OUTPUTS of a matrix's outputs.
+template <class Shape, class Matrix, int NEEDED_OUTPUTS> struct StageSizer {
   using Format = typename Matrix::Format;
   static constexpr int COLUMNS = Matrix::COLUMNS, PANEL_COLUMNS = Matrix::PANEL_COLUMNS;
   static constexpr int SWEEPS = ceil_div(COLUMNS, SWEEP_COLUMNS);
-  static constexpr int MIN_UNIT = max_of(Epilogue::UNIT, Format::ROW_UNIT);
-  static constexpr int NEEDED_OUTPUTS = Shape::Slice::largest_share(Matrix::OUTPUTS, MIN_UNIT);
+  // Integer codes take few registers and few bytes, so their stages hold more cells.
+  static constexpr int MAX_BYTES = Format::IS_INTEGER ? min_of(INTEGER_STAGE_BYTES, Shape::RING_BYTES / 3) : STAGE_BYTES;
+  static constexpr int MAX_CELLS = Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_CELLS : MULTI_CELLS) : 8;
+  static constexpr int MAX_SEGMENTS = Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_SEGMENTS : MULTI_SEGMENTS) : MAX_WARP_SEGMENTS;
 
   static DEVICE constexpr bool fits(int tiles, int columns) {
     int segments = ceil_div(columns, SWEEP_COLUMNS), height = min_of(tiles * TILE_OUTPUTS, NEEDED_OUTPUTS);
-    return Format::bytes(height, columns) <= STAGE_BYTES && segments <= MAX_WARP_SEGMENTS && tiles * segments <= 8;
+    return Format::bytes(height, columns) <= MAX_BYTES && segments <= MAX_SEGMENTS && tiles * segments <= MAX_CELLS;
   }
 
-  static constexpr bool HAS_WHOLE_ROWS = !PANEL_COLUMNS && fits(1, COLUMNS);
-
-  static DEVICE constexpr int stage_columns() {
-    if (HAS_WHOLE_ROWS) return COLUMNS;
+  static DEVICE constexpr int widest_columns() {
+    if (!PANEL_COLUMNS && fits(1, COLUMNS)) return COLUMNS;
     if (PANEL_COLUMNS) {
       int segments = 1;
       while (segments * SWEEP_COLUMNS % max_of(PANEL_COLUMNS, 1)) segments++;
@@ -65,14 +70,43 @@ template <class Shape, class Matrix, class Epilogue> struct Tiling {
     return (ceil_div(SWEEPS, 3) * 3 < ceil_div(SWEEPS, 4) * 4 || !fits(1, 4 * SWEEP_COLUMNS) ? 3 : 4) * SWEEP_COLUMNS;
   }
 
-  static DEVICE constexpr int stage_tiles() {
+  // For formats that are bound by memory.
+  static DEVICE constexpr StageSize widest() {
     int tiles = 1;
-    while (tiles < 4 && tiles * TILE_OUTPUTS < NEEDED_OUTPUTS && fits(2 * tiles, stage_columns())) tiles *= 2;
-    return tiles;
+    while (tiles < 4 && tiles * TILE_OUTPUTS < NEEDED_OUTPUTS && fits(2 * tiles, widest_columns())) tiles *= 2;
+    return {tiles, widest_columns()};
   }
 
-  static constexpr int STAGE_COLUMNS = stage_columns(), WARP_SEGMENTS = ceil_div(STAGE_COLUMNS, SWEEP_COLUMNS);
-  static constexpr int TILES = stage_tiles(), STAGE_OUTPUTS = TILES * TILE_OUTPUTS;
+  // For formats that are bound by instructions. The costs are rough, in units of one cell's product.
+  static DEVICE constexpr StageSize cheapest() {
+    constexpr int STAGE_COST = 5, POLL_COST = 24;
+    StageSize best = {};
+    for (int tiles = 1, least = 1 << 30; tiles <= 4; tiles *= 2)
+      for (int segments = 1; segments <= SWEEPS + 3; segments++) {
+        int columns = PANEL_COLUMNS ? segments * SWEEP_COLUMNS : min_of(segments * SWEEP_COLUMNS, COLUMNS);
+        if (!fits(tiles, columns) || columns % max_of(PANEL_COLUMNS, 1)) continue;
+        int across = ceil_div(SWEEPS, segments), down = ceil_div(NEEDED_OUTPUTS, tiles * TILE_OUTPUTS);
+        int cells = max_of(tiles, Shape::ONE_ROW ? 1 : 2) * segments, reloads = across > 1 ? segments : 0;
+        int polls = Shape::ONE_ROW || across == 1 ? 0 : across * ceil_div(NEEDED_OUTPUTS, Shape::GROUP_OUTPUTS);
+        int cost = across * down * (STAGE_COST + cells + reloads) + polls * POLL_COST;
+        if (cost < least) least = cost, best = {tiles, columns};
+      }
+    return best;
+  }
+};
+
+template <class Shape, class Matrix, class Epilogue> struct Tiling {
+  using Format = typename Matrix::Format;
+  static constexpr int COLUMNS = Matrix::COLUMNS, PANEL_COLUMNS = Matrix::PANEL_COLUMNS;
+  static constexpr int MIN_UNIT = max_of(Epilogue::UNIT, Format::ROW_UNIT);
+  using Sizer = StageSizer<Shape, Matrix, Shape::Slice::largest_share(Matrix::OUTPUTS, MIN_UNIT)>;
+  static constexpr StageSize SIZE = Format::IS_INTEGER ? Sizer::cheapest() : Sizer::widest();
+
+  static constexpr int STAGE_COLUMNS = SIZE.columns, WARP_SEGMENTS = ceil_div(STAGE_COLUMNS, SWEEP_COLUMNS);
+  static constexpr bool HAS_WHOLE_ROWS = !PANEL_COLUMNS && STAGE_COLUMNS == COLUMNS;
+  static constexpr int NARROWEST_STAGE =
+      HAS_WHOLE_ROWS ? COLUMNS : PANEL_COLUMNS || !Format::IS_INTEGER ? 0 : (COLUMNS - 1) % STAGE_COLUMNS + 1;
+  static constexpr int TILES = SIZE.tiles, STAGE_OUTPUTS = TILES * TILE_OUTPUTS;
   static constexpr int UNIT = Matrix::IS_GATHERED ? STAGE_OUTPUTS : MIN_UNIT;
   static constexpr int LARGEST_SHARE = Shape::Slice::largest_share(Matrix::OUTPUTS, UNIT);
 
@@ -81,7 +115,8 @@ template <class Shape, class Matrix, class Epilogue> struct Tiling {
   static constexpr int HELD_COLUMNS = PADDED_COLUMNS * min_of(ceil_div(COLUMNS, PADDED_COLUMNS), SPAN_STAGES);
   static constexpr int SPAN_COLUMNS = min_of(COLUMNS, HELD_COLUMNS);
   static constexpr bool IS_IN_MEMORY_ORDER = SPAN_COLUMNS == COLUMNS;
-  static_assert(fits(TILES, STAGE_COLUMNS) && Shape::GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
+  static_assert(Sizer::fits(TILES, STAGE_COLUMNS));
+  static_assert(Shape::GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
 
   static DEVICE Range share(typename Shape::Slice slice, Matrix matrix) { return slice.share(matrix.outputs(), UNIT); }
   static DEVICE bool is_empty(Range share) {
