@@ -13,7 +13,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lint-vscode format setup compilers torch
 
-demo: $(VENV)/.engine
+# The demo needs PyTorch only for an NVIDIA GPU.
+demo: $(VENV)/$(if $(shell nvidia-smi -L >/dev/null 2>&1 && echo found),.engine,.laptop)
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.development
@@ -60,7 +61,12 @@ $(VENV)/.engine: $(VENV)/.torch pyproject.toml
 	@$(INSTALL) --editable '.[engine]'
 	@touch $@
 
-$(VENV)/.development: $(VENV)/.engine requirements/development.txt
+$(VENV)/.laptop: pyproject.toml requirements/constraints.txt | $(BIN)/pip
+	@echo "Installing kogd and llama.cpp into $(VENV)"
+	@$(INSTALL) --editable '.[laptop]'
+	@touch $@
+
+$(VENV)/.development: $(VENV)/.engine $(VENV)/.laptop requirements/development.txt
 	@echo "Installing the development tools"
 	@$(INSTALL) --requirement requirements/development.txt
 	@touch $@

@@ -13,7 +13,13 @@ from kogd_comm.wire.messages import Progress, Report, WorkerReport
 if TYPE_CHECKING:
     import rich.progress
 
-_VERBS = {"start": "starting the engine for", "download": "downloading", "load": "loading", "compile": "compiling for"}
+_VERBS = {
+    "start": "starting the engine for",
+    "download": "downloading",
+    "convert": "converting",
+    "load": "loading",
+    "compile": "compiling for",
+}
 _PLAIN_BAR_STEPS = 4
 _PLAIN_BAR_COLUMNS = 20
 _SPINNER_DELAY_S = 0.3  # a quicker answer needs no sign of work, and is spared the import of rich

@@ -7,7 +7,7 @@ from pathlib import Path
 from kogd_comm.wire.messages import FailureCode
 
 # Without --force, pipx says that all is installed and adds nothing.
-INSTALL_ENGINE = 'reinstall kogd with its engine, as by `pipx install --force ".[engine]"` in its clone'
+INSTALL_ENGINE = 'reinstall kogd with an engine, as by `pipx install --force ".[laptop]"` (or ".[engine]") in its clone'
 
 
 class KogdError(Exception):

@@ -31,7 +31,8 @@ _START_TIMEOUT_S = 60.0
 _STATUS_TIMEOUT_S = 30.0
 _REPLACEMENT_MEMORY_S = 10 * 60.0
 _LOCK_POLL_S = 0.02
-_ENGINE_MODULES = ("numpy", "tokenizers", "torch")
+_ENGINE_MODULES = ("numpy", "tokenizers")
+_CORE_MODULES = ("torch", "xllamacpp")  # either will do
 
 
 async def connect() -> DaemonClient:
@@ -142,7 +143,7 @@ async def retire_automatic(settings: Settings) -> None:
 
 
 def has_engine() -> bool:
-    return all(importlib.util.find_spec(module) for module in _ENGINE_MODULES)
+    return all(map(importlib.util.find_spec, _ENGINE_MODULES)) and any(map(importlib.util.find_spec, _CORE_MODULES))
 
 
 def require_startable(settings: Settings) -> None:

@@ -13,7 +13,7 @@ from kogd_engine.errors import EngineError
 Ids = Sequence[int] | npt.NDArray[np.integer[Any]]  # as callers pass them
 TokenIds = npt.NDArray[np.int32]  # once they have been validated
 FinishReason = Literal["stop", "length", "cancelled"]
-Progress = Callable[[str, int, int], None]  # (stage, done, total): "download" and "load" count bytes, "compile" steps
+Progress = Callable[[str, int, int], None]  # (stage, done, total): "compile" counts steps, and the others bytes
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -86,6 +86,7 @@ class CoreInfo:
     parameter_count: int
     gpu_memory_bytes: int | None  # None unless it runs on a CUDA GPU
     unrecognised_keys: tuple[str, ...]  # of the checkpoint's config
+    prefill_tokens_per_s: float | None = None  # if it was measured as the model loaded
 
 
 class EngineCore(Protocol):

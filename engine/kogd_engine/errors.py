@@ -16,6 +16,16 @@ class ModelTooLargeError(EngineError):
     """The model would not fit even if the device were empty."""
 
 
+class UnconvertibleModelError(EngineError):
+    """The llama back end cannot convert this checkpoint to GGUF. kogd's own back ends may still run it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"The llama back end converts only plain Llama, Qwen2 and Qwen3 checkpoints, but {cause}. "
+            'Name a GGUF release of the model, or install kogd with ".[engine]" and use `--backend torch`.'
+        )
+
+
 class MemoryTakenError(EngineError):
     """The model would fit, but other work holds the memory. Worth trying again later."""
 

@@ -24,3 +24,7 @@ def checked_ids(ids: Ids, limit: int, what: str) -> TokenIds:
     if array.size and not 0 <= array.min() <= array.max() < limit:
         raise EngineError(f"{what} must lie between 0 and {limit - 1}. Use this model's own tokenizer.")
     return array.astype(np.int32)
+
+
+def size_text(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 10**9 else f"{-(-size_bytes // 10**6)} MB"

@@ -17,7 +17,7 @@ QuantizeFlag = Annotated[
     str | None, typer.Option(metavar="Q", help="Convert the weights to int8, int4 or fp8; or none.")
 ]
 DtypeFlag = Annotated[str | None, typer.Option(metavar="T", help="auto, float32, bfloat16 or float16.")]
-BackendFlag = Annotated[str | None, typer.Option(metavar="B", help="auto, mono, graph or torch.")]
+BackendFlag = Annotated[str | None, typer.Option(metavar="B", help="auto, mono, graph, torch or llama.")]
 DeviceFlag = Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, mps, cuda, or cuda:N[,N...].")]
 TpFlag = Annotated[str | None, typer.Option(metavar="N", help="Spread the model over N GPUs.")]
 

@@ -92,9 +92,8 @@ def _uses_a_team(settings: Settings) -> bool:
 
 def _is_small_and_here(settings: Settings) -> bool:
     folder = Path(settings.model)
-    return folder.is_absolute() and (
-        sum(file.stat().st_size for file in folder.glob("*.safetensors") if file.exists()) < _SMALL_MODEL_BYTES
-    )
+    files = [folder, *folder.glob("*.safetensors"), *folder.glob("*.gguf")] if folder.is_absolute() else []
+    return bool(files) and sum(file.stat().st_size for file in files if file.exists()) < _SMALL_MODEL_BYTES
 
 
 def _check_engine(*arguments: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Where the settings, the keys, the log and the socket live."""
+"""Where the settings, the keys, the log, the cache and the socket live."""
 
 import hashlib
 import os
@@ -38,6 +38,11 @@ def membership_file() -> Path:
 def log_file(slot: int = 1) -> Path:
     name = "daemon.log" if slot == 1 else f"daemon-{slot}.log"
     return (home_folder() or platformdirs.user_state_path("kogd", appauthor=False)) / name
+
+
+def cache_folder() -> Path:
+    """For what can be made again, such as converted models."""
+    return home / "cache" if (home := home_folder()) else platformdirs.user_cache_path("kogd", appauthor=False)
 
 
 def default_socket() -> Path:

@@ -72,9 +72,10 @@ class Settings:
     device: str = _setting("device", "auto", values.device)
     dtype: str = _setting("dtype", "auto", values.one_of("auto", "float32", "bfloat16", "float16"))
     quantize: str | None = _setting("quantize", "none", values.quantization)
-    backend: str = _setting("backend", "auto", values.one_of("auto", "mono", "graph", "torch"))
+    backend: str = _setting("backend", "auto", values.one_of("auto", "mono", "graph", "torch", "llama"))
     infill: str = _setting("infill", "raw", values.one_of("raw", "chat"))  # whether a FIM prompt goes in a chat turn
     drafting: bool = _setting("drafting", "true", values.switch)  # speculative decoding
+    context_tokens: int | None = _setting("context_tokens", "auto", values.auto_or(values.count(128, 2**20)))
     kv_memory_bytes: int | None = _setting("kv_memory", "auto", values.size_bytes)
     stall_timeout_s: float = _setting("stall_timeout", "10s", values.duration_s)
     hang_timeout_s: float = _setting("hang_timeout", "2m", values.duration_s)

@@ -58,6 +58,16 @@ def count(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def auto_or(parse: Callable[[str], int]) -> Callable[[str], int | None]:
+    def parse_or_none(text: str) -> int | None:
+        try:
+            return None if text.lower() == "auto" else parse(text)
+        except ValueError as cure:
+            raise ValueError(f"{cure}, or auto") from None
+
+    return parse_or_none
+
+
 def names(text: str) -> tuple[str, ...]:
     """Separated by commas, but for those between braces, as in `*.{sql,csv}`."""
     items, depth = [""], 0

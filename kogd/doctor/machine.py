@@ -26,7 +26,7 @@ def check_install() -> Finding:
         return Finding("FAIL", f"the language server cannot start ({one_line(error)}); reinstall kogd")
     if not zmq.has("curve"):
         return Finding("FAIL", "this build of pyzmq cannot encrypt; reinstall pyzmq from its wheel")
-    engine = "with the engine" if launcher.has_engine() else "without the engine, as suits a laptop"
+    engine = "with the engine" if launcher.has_engine() else "without the engine, as suits a team's client"
     facts = f"kogd {__version__} {engine}; Python {platform.python_version()} on {platform.system()}"
     if shutil.which("kogd") is None:
         return Finding("note", f"{facts}; `kogd` is not on PATH, so give your editor its full path")

@@ -19,7 +19,7 @@ def _run(link: DaemonLink) -> None:
         link.send(Refused(error="kogd was upgraded under its daemon; run `kogd stop` and start it again", fatal=True))
         return
     try:
-        if load.rank:  # these import torch, which takes seconds and can fail
+        if load.rank:  # these import large libraries, which can fail
             from kogd.worker.following import serve
         else:
             from kogd.worker.serving import serve

@@ -1,23 +1,17 @@
-"""The doctor's checks of a model. Each prints one line as it ends, so that a crash in a later one loses nothing."""
+"""The doctor's checks of a model on kogd's own core. This module imports torch."""
 
 import argparse
-import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable
 from pathlib import Path
 
-from kogd.config.settings import Settings
-from kogd.display import ProgressBar
 from kogd.doctor.findings import Finding, print_finding
-from kogd.errors import KogdError, one_line
-from kogd.prompts.builder import PromptBuilder, load_prompts
-from kogd.providers.local.ranks import unwatched_followers
+from kogd.prompts.builder import load_prompts
 from kogd.worker import text_checks
-from kogd.worker.loading import advice_for, load_engine
-from kogd_comm.wire.worker_messages import Loaded
-from kogd_engine import Engine, EngineError, MemoryTakenError
+from kogd.worker.examination import Examination
+from kogd.worker.loading import advice_for
+from kogd_engine import Engine
 from kogd_engine.diagnostics.inspection import Checkpoint
 from kogd_engine.diagnostics.kernel_check import ROUTING_TOLERANCE, TOLERANCE, Verdict, check_backend
 from kogd_engine.loading.checkpoint import check_checkpoint
@@ -33,15 +27,7 @@ _MAX_NAMES = 8
 _LLAMA_2_VOCABULARY_SIZE = 32000
 
 
-class Doctor:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.failed: list[str] = []
-        self._held = contextlib.ExitStack()
-
-    def close(self) -> None:
-        self._held.close()
-
+class Doctor(Examination):
     def examine(self) -> None:
         groups = [
             {"config": self._config},
@@ -50,47 +36,20 @@ class Doctor:
             # The back end is last, because its check overwrites the KV cache.
             {"prompts": self._prompt_format, "continuation": self._continuation, "back end": self._backend},
         ]
-        for group in groups:
-            blocker = self.failed[0] if self.failed else None  # each group needs all that came before it
-            for name, check in group.items():
-                if blocker:
-                    print_finding(name, Finding("skip", f"needs the {blocker} check to pass"))
-                else:
-                    self.run(name, check)
-        if not blocker and (advice := advice_for(self._loaded[0].info)):
+        if self.run_groups(groups) and (advice := advice_for(self._loaded[0].info)):
             print_finding("stronger", Finding("note", advice))
 
-    def run(self, name: str, check: Callable[[], Finding]) -> None:
-        try:
-            finding = check()
-        except MemoryTakenError as error:
-            finding = Finding("FAIL", f"{error} If kogd's own daemon holds it, run `kogd stop` first.")
-        except (EngineError, KogdError) as error:
-            finding = Finding("FAIL", str(error))
-        except Exception as error:
-            finding = Finding("FAIL", f"unexpected {one_line(error)}; please report it")
-        print_finding(name, finding)
-        if finding.outcome == "FAIL":
-            self.failed.append(name)
-
-    @functools.cached_property
-    def _loaded(self) -> tuple[NativeCore, Loaded]:
-        command = self._held.enter_context(unwatched_followers(self._settings))
-        with contextlib.closing(ProgressBar()) as bar:
-            core, loaded = load_engine(command, bar.show)
+    @property
+    def _core(self) -> NativeCore:
+        core = self._loaded[0]
         assert isinstance(core, NativeCore)  # these checks compare it with plain PyTorch
-        return core, loaded
+        return core
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
         # Only loading tells which model `auto` chooses.
         model = self._loaded[1].model if self._settings.model == "auto" else self._settings.model
         return Checkpoint.open(model, self._settings.quantize)
-
-    @functools.cached_property
-    def _prompts(self) -> PromptBuilder:
-        engine = self._loaded[0].info
-        return load_prompts(engine.folder, engine.vocabulary_size, engine.context_tokens, self._settings.infill)
 
     def _config(self) -> Finding:
         config = self._checkpoint.config
@@ -122,31 +81,14 @@ class Doctor:
             return Finding("note", f"none is missing or misshapen, but kogd has no use for {len(names)}: {listed}")
         return Finding("ok", "none is missing, misshapen or unexpected")
 
-    def _load(self) -> Finding:
-        engine, loaded = self._loaded[0].info, self._loaded[1]
-        weights = f" with {engine.quantization} weights" if engine.quantization else ""
-        place = engine.device if self._settings.tp == 1 else f"{engine.device} (rank 0 of {self._settings.tp})"
-        return Finding(
-            "ok",
-            f"{loaded.model} on {place}, {engine.dtype}{weights}, {engine.context_tokens:,} tokens of context; "
-            f"back end {engine.backend} ({engine.backend_reason})",
-        )
-
-    def _prompt_format(self) -> Finding:
-        form = self._prompts.format
-        if not form.infills:
-            return Finding("ok", f"{form.title}, with the definitions below moved up")
-        return Finding("ok", f"{form.title}, with other files" if form.repository else form.title)
-
     def _continuation(self) -> Finding:
-        engine = Engine(self._loaded[0])
         if self._is_released_laneformer():
             known = text_checks.LANEFORMER_PROMPT, text_checks.LANEFORMER_ANSWER
-            return text_checks.check_published(engine, self._prompts.tokenizer, *known)
-        return text_checks.check_code(engine, self._prompts)
+            return text_checks.check_published(Engine(self._core), self._prompts.tokenizer, *known)
+        return text_checks.check_code(self._core, self._prompts)
 
     def _backend(self) -> Finding:
-        core, engine = self._loaded[0], self._loaded[0].info
+        core, engine = self._core, self._core.info
         tokens = min(_GPU_CHECK_TOKENS if engine.gpu_memory_bytes else _CPU_CHECK_TOKENS, engine.context_tokens)
         code = Path(inspect.getfile(argparse)).read_text(encoding="utf-8")  # real code that every machine has
         ids = text_checks.document_ids(self._prompts.tokenizer, code[code.find("\nclass ") + 1 :])[:tokens]

@@ -3,25 +3,50 @@
 import contextlib
 import json
 import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from kogd.config.settings import load_settings
+import msgspec
+
+from kogd.config.settings import Settings, load_command, load_settings
 from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import INSTALL_ENGINE, one_line
 from kogd.processes import exit_with_parent
+from kogd_engine import EngineError
+
+if TYPE_CHECKING:
+    from kogd.worker.examination import Examination
 
 
 def _main() -> None:
+    settings, is_model_wanted = load_settings(json.loads(sys.argv[1])), bool(sys.argv[2:])
     try:
-        from kogd.worker.checks import Doctor  # imports torch, which can fail
-        from kogd.worker.gpu_check import check_gpu
+        doctor, check_gpu = _doctor_for(settings, is_model_wanted)
+    except EngineError as error:
+        print_finding("engine", Finding("FAIL", str(error)))
+        return
     except Exception as error:
         print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {INSTALL_ENGINE}"))
         return
-    doctor = Doctor(settings := load_settings(json.loads(sys.argv[1])))
-    doctor.run("gpu", lambda: check_gpu(settings))
-    if sys.argv[2:]:
+    doctor.run("gpu", check_gpu)
+    if is_model_wanted:
         with contextlib.closing(doctor):
             doctor.examine()
+
+
+def _doctor_for(settings: Settings, is_model_wanted: bool) -> tuple["Examination", Callable[[], Finding]]:
+    """For the core that the daemon would choose. Importing either can fail."""
+    from kogd.worker.core_choice import uses_llama
+
+    command = load_command(settings)
+    if uses_llama(command if is_model_wanted else msgspec.structs.replace(command, model="auto")):  # fetch nothing
+        from kogd.worker.llama_checks import LlamaDoctor
+
+        return (doctor := LlamaDoctor(settings)), doctor.check_gpu
+    from kogd.worker.checks import Doctor
+    from kogd.worker.gpu_check import check_gpu
+
+    return Doctor(settings), lambda: check_gpu(settings)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,18 @@
 """Choosing a model and loading it."""
 
 import contextlib
-import functools
-import os
-import pkgutil
 import time
 from collections.abc import Callable
 
 import msgspec
 
-from kogd.worker.ranks import load_over_ranks, take_device
+from kogd.worker.core_choice import uses_llama
+from kogd.worker.core_loader import CoreLoader
 from kogd.worker.stronger_models import stronger_model
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
 from kogd_engine import MemoryTakenError, ModelTooLargeError, ModelUnavailableError
 from kogd_engine.core import CoreInfo, EngineCore
-from kogd_engine.diagnostics.inspection import Checkpoint
-from kogd_engine.native_core import NativeCore
 
 # `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
 _LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -28,27 +24,22 @@ _GPU_REFACTOR_MODELS = (
     *(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("32B", "14B", "7B")),
     *_CPU_REFACTOR_MODELS,
 )
-_REFACTOR_KV_BYTES = 2 * 10**9  # a model fits only if it leaves room for a long definition and its rewrite
 _MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in the cache already
-_TOKENS_PER_USER = 16_384  # of a team's KV cache: a few files' prompts
 _PROGRESS_INTERVAL_S = 0.1
-
-# Private, for the benchmarks: `module:function`, called in place of `NativeCore.load` on a lone rank.
-_LOADER_VARIABLE = "_KOGD_ENGINE_LOADER"
 
 
 def load_engine(command: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
-    device = take_device(command)
+    loader = _core_loader(command)
     if command.model != "auto":
-        return _load(command.model, "named in the settings", device, command, report)
+        return _load(command.model, "named in the settings", loader, command, report)
     if command.purpose == "refactor":
-        return _load_largest_instruct(device, command, report)
+        return _load_largest_instruct(loader, command, report)
 
     causes: list[str] = []
-    for model in (*(_CPU_MODELS if device == "cpu" else _GPU_MODELS), _LAST_RESORT):
-        reason = "; ".join([f"the first choice for {device} that fits and can be had", *causes])
+    for model in (*(_GPU_MODELS if loader.is_fast else _CPU_MODELS), _LAST_RESORT):
+        reason = "; ".join([f"the first choice for {loader.device} that fits and can be had", *causes])
         try:
-            core, loaded = _load(model, reason, device, command, report)
+            core, loaded = _load(model, reason, loader, command, report)
             break
         except (ModelUnavailableError, ModelTooLargeError) as error:
             if model == _LAST_RESORT:
@@ -60,16 +51,29 @@ def load_engine(command: Load, report: Callable[[Progress], None]) -> tuple[Engi
     return core, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
 
 
-def _load_largest_instruct(device: str, command: Load, report: Callable[[Progress], None]) -> tuple[EngineCore, Loaded]:
-    roomy = msgspec.structs.replace(command, kv_memory_bytes=_REFACTOR_KV_BYTES)
+def _load_largest_instruct(
+    loader: CoreLoader, command: Load, report: Callable[[Progress], None]
+) -> tuple[EngineCore, Loaded]:
+    roomy = msgspec.structs.replace(command, kv_memory_bytes=loader.refactor_kv_bytes)
     limit = f"{_MAX_AUTO_DOWNLOAD_BYTES / 1e9:g} GB"
     reason = f"the largest Qwen2.5-Coder Instruct that fits, and is in the cache or a download of at most {limit}"
-    for model in _CPU_REFACTOR_MODELS if device == "cpu" else _GPU_REFACTOR_MODELS:
+    for model in _GPU_REFACTOR_MODELS if loader.is_gpu else _CPU_REFACTOR_MODELS:
         with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
-            return _load(model, reason, device, roomy, report)
+            return _load(model, reason, loader, roomy, report)
     reason = "no Qwen2.5-Coder Instruct both fits and can be had"
-    core, loaded = _load(_LAST_RESORT, reason, device, command, report)
+    core, loaded = _load(_LAST_RESORT, reason, loader, command, report)
     return core, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
+
+
+def _core_loader(command: Load) -> CoreLoader:
+    """Each core's libraries may be missing, so only the chosen one is imported."""
+    if uses_llama(command):
+        from kogd.worker.llama_loader import LlamaLoader
+
+        return LlamaLoader(command)
+    from kogd.worker.native_loader import NativeLoader
+
+    return NativeLoader(command)
 
 
 def advice_for(info: CoreInfo) -> str | None:
@@ -77,16 +81,8 @@ def advice_for(info: CoreInfo) -> str | None:
     return stronger_model(info.parameter_count, info.gpu_memory_bytes) if info.gpu_memory_bytes else None
 
 
-def team_kv_bytes(model: str, device: str, command: Load) -> int | None:
-    """A KV cache for all of a team's users, on each rank, or None if the engine's default is at least as large."""
-    tokens = -(-command.users // command.replicas) * _TOKENS_PER_USER
-    sharers = 1 if device.startswith("cuda") else command.process_count
-    checkpoint = Checkpoint.open(model, command.quantize)
-    return checkpoint.roomier_kv_bytes(tokens, device, command.dtype, ranks=command.ranks, sharers=sharers)
-
-
 def _load(
-    model: str, reason: str, device: str, command: Load, report: Callable[[Progress], None]
+    model: str, reason: str, loader: CoreLoader, command: Load, report: Callable[[Progress], None]
 ) -> tuple[EngineCore, Loaded]:
     reported_stage, reported_at = "", 0.0
 
@@ -99,21 +95,7 @@ def _load(
             reported_stage, reported_at = stage, now
             report(Progress(model=model, stage=stage, done=int(done), total=int(total)))
 
-    hook = os.environ.get(_LOADER_VARIABLE)
-    load: Callable[..., EngineCore] = pkgutil.resolve_name(hook) if hook else NativeCore.load
-    if command.ranks > 1:
-        load = functools.partial(load_over_ranks, command)
-    is_for_team = command.kv_memory_bytes is None and command.purpose == "complete" and command.users > 1
-    core = load(
-        model,
-        device=device,
-        dtype=command.dtype,
-        backend=command.backend,
-        quantize=command.quantize,
-        kv_memory_bytes=team_kv_bytes(model, device, command) if is_for_team else command.kv_memory_bytes,
-        stall_timeout_s=command.stall_timeout_s,
-        progress=progress,
-    )
+    core = loader.load(model, command, progress)
     info = core.info
     facts = {name: getattr(info, name) for name in Loaded.__struct_fields__ if hasattr(info, name)}  # named alike
     facts |= {"folder": str(info.folder), "quantize": info.quantization}

@@ -1,6 +1,7 @@
 """The doctor's checks that involve text: the tokenizer, and continuations whose right answer is known."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tokenizers
 
@@ -9,7 +10,10 @@ from kogd.prompts.builder import PromptBuilder
 from kogd.prompts.tokenizer import Tokenizer
 from kogd.worker.serving import healing_states
 from kogd_comm.wire.messages import Complete
-from kogd_engine import Engine
+from kogd_engine.core import CoreRequest, EngineCore
+
+if TYPE_CHECKING:  # it imports torch
+    from kogd_engine import Engine
 
 _SAMPLE = 'def greet(name):\n    if name:\n\t\treturn f"héllo {name} 漢字 😀"  # 1234\n\n\nprint(greet("x"))\n'
 
@@ -51,7 +55,7 @@ def check_tokenizer(folder: Path, prompts: PromptBuilder) -> Finding:
     return Finding("ok", f"{facts}; stops at {' '.join(names[token] for token in prompts.stop_ids)}")
 
 
-def check_published(engine: Engine, tokenizer: Tokenizer, prompt: str, answer: str) -> Finding:
+def check_published(engine: "Engine", tokenizer: Tokenizer, prompt: str, answer: str) -> Finding:
     """For a model whose own greedy continuation of `prompt` is known."""
     ids = document_ids(tokenizer, prompt)
     expected = document_ids(tokenizer, prompt + answer)[len(ids) :]
@@ -64,22 +68,27 @@ def check_published(engine: Engine, tokenizer: Tokenizer, prompt: str, answer: s
     return Finding("FAIL", f"{facts}; unless these weights are a fine-tune, report it with your config.json")
 
 
-def check_code(engine: Engine, prompts: PromptBuilder) -> Finding:
+def check_code(core: EngineCore, prompts: PromptBuilder) -> Finding:
     """Works for any model that has seen code. It takes the same path as a real request, token healing included."""
     request = Complete(path="parcel.py", prefix=(_CODE,), typed=_CODE_TYPED, suffix="\n", max_tokens=64)
     needed_tokens = len(prompts.tokenizer.encode([_CODE, _CODE_TYPED, _CODE_ANSWER]))
-    if 2 * needed_tokens > engine.context_tokens:
-        return Finding("note", f"cannot judge: {engine.context_tokens} tokens of context are too few for the sample")
+    if 2 * needed_tokens > core.info.context_tokens:
+        return Finding("note", f"cannot judge: {core.info.context_tokens} tokens of context are too few for the sample")
     prompt = prompts.build(request)
     healing = healing_states(prompt.healing.table, prompts.tokenizer.vocabulary.sorted_ids)
     output, said = prompts.output(request, prompt), ""
-    with engine.generate(
-        prompt.ids, needed_tokens, stop_ids=prompts.stop_ids, healing=healing, id_limit=prompts.tokenizer.size
-    ) as generation:
-        for token in generation:
-            said += output.push(token)
+    state = core.add_request(
+        CoreRequest(
+            prompt.ids, needed_tokens, stop_ids=prompts.stop_ids, healing=healing, id_limit=prompts.tokenizer.size
+        )
+    )
+    while not core.is_idle:
+        for token in core.step().tokens.get(state, ()):
+            said += "" if state.is_aborted else output.push(token)
             if output.stop_reason or len(said) >= len(_CODE_ANSWER):
-                break
+                core.abort(state)
+    if state.error is not None:
+        raise state.error
     if said.startswith(_CODE_ANSWER):
         return Finding("ok", "it finishes a call with the right arguments; a slight fault could still pass this")
     return Finding(
@@ -93,7 +102,7 @@ def document_ids(tokenizer: Tokenizer, text: str) -> list[int]:
     return [*tokenizer.begin_ids, *tokenizer.encode([text], opens_document=True).tolist()]
 
 
-def _largest_shortfall(engine: Engine, prompt: list[int], expected: list[int]) -> float:
+def _largest_shortfall(engine: "Engine", prompt: list[int], expected: list[int]) -> float:
     """How far the logit of an expected token lies below the best one, at worst."""
     logits = engine.logits([*prompt, *expected[:-1]])[len(prompt) - 1 :]
     return max(float(line.max() - line[token]) for line, token in zip(logits, expected, strict=True))

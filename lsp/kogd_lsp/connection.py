@@ -17,7 +17,13 @@ WATCH_INTERVAL_S = 1.0
 QUIET_S = 60.0  # the least time between two pop-ups for one kind of error
 # A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 10.0
-_ACTIVITIES = {"start": "starting", "download": "downloading", "load": "loading", "compile": "compiling for"}
+_ACTIVITIES = {
+    "start": "starting",
+    "download": "downloading",
+    "convert": "converting",
+    "load": "loading",
+    "compile": "compiling for",
+}
 
 
 @dataclass(frozen=True)

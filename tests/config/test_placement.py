@@ -10,7 +10,7 @@ import torch
 from kogd.config.placement import RankPlacement
 from kogd.config.settings import load_command, load_settings
 from kogd.errors import KogdError
-from kogd.worker import loading, ranks
+from kogd.worker import native_loader, ranks
 from kogd_engine import EngineError
 from kogd_engine.loading import memory
 from kogd_engine.loading.checkpoint import read_config
@@ -70,7 +70,7 @@ def cache_of(name, users, free_bytes, **flags):
         mock.patch("kogd_engine.diagnostics.inspection.resolve_device", return_value=META),
         mock.patch.object(memory, "_memory_bytes", return_value=(free_bytes, free_bytes)),
     ):
-        size_bytes = loading.team_kv_bytes(str(folder), "cuda", order)
+        size_bytes = native_loader.team_kv_bytes(str(folder), "cuda", order)
         pages = memory.plan_pages(config, META, torch.bfloat16, size_bytes)
     left_bytes = free_bytes - allocate_weights(config, META, torch.bfloat16).size_bytes
     return pages * PAGE_TOKENS, allocate_kv(config, pages, META, torch.bfloat16).nbytes / left_bytes

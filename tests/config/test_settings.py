@@ -74,7 +74,7 @@ def test_utf_8_is_never_taken_for_a_code_page(home, comment, model):
         (b"stall_timeout = 0", "above zero"),
         (b'idle_unload = "-5m"', "or never"),
         (b'device = "cuda:2;3"', "cuda:2,3"),
-        (b'backend = "fast"', "mono, graph or torch"),
+        (b'backend = "fast"', "mono, graph, torch or llama"),
         (b'connect = "somewhere"', "ipc://PATH"),
         (b'listen = "ipc:///' + b"x" * 200 + b'"', "at most 103"),
         (b"model = " + b"[" * 5000, "not valid TOML"),

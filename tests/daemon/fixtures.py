@@ -96,6 +96,12 @@ def warm(tmp_path_factory, tiny_model):
     runner.close()
 
 
+@pytest.fixture(scope="module", params=["torch", "llama"])
+def backend(request):
+    """One back end of each `EngineCore`. A daemon must behave alike on both."""
+    return request.param
+
+
 @pytest.fixture
 def play(tiny_model, tmp_path):
     from tests.daemon import staged

@@ -30,6 +30,7 @@ class Kogd:
         self.home = home
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
         self.environment |= {"KOGD_HOME": str(home), "XDG_CONFIG_DIRS": str(home / "system"), "KOGD_DEVICE": "cpu"}
+        self.environment |= {"KOGD_BACKEND": "torch"}  # `auto` would take llama.cpp; a test that means it says so
         self.environment |= {"OMP_NUM_THREADS": "1"}  # tiny models gain nothing from threads that spin
         self.environment |= {name: str(value) for name, value in variables.items()}
         self._started = []

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from kogd_engine import DeviceFaultError, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+from kogd_engine.llama.core import LlamaCore
 from kogd_engine.native_core import NativeCore
 
 FAULTY_SEED = 13
@@ -17,7 +18,7 @@ HUNGRY_SEED = 16
 def on_a_shared_faulty_card(model, **options):
     if (Path(os.environ["KOGD_HOME"]) / "memory-is-taken").exists():
         raise MemoryTakenError("Other work holds the memory. Wait for it.")
-    core = NativeCore.load(model, **options)
+    core = (LlamaCore if os.environ["KOGD_BACKEND"] == "llama" else NativeCore).load(model, **options)
     add_request, advance = core.add_request, core.scheduler.backend.advance
 
     def add_or_stall(request):

@@ -24,8 +24,8 @@ from tests.daemon.team import ENDLESS, Stream, Team, until
 
 
 @pytest.fixture(scope="module")
-def shared_team(tmp_path_factory, tiny_model):
-    runner = Team(tmp_path_factory.mktemp("team"), "--model", tiny_model)
+def shared_team(tmp_path_factory, tiny_model, backend):
+    runner = Team(tmp_path_factory.mktemp("team"), "--model", tiny_model, "--backend", backend)
     runner.wait_for_workers()
     yield runner
     runner.close()

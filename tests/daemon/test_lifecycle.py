@@ -107,8 +107,9 @@ def test_an_idle_model_is_unloaded_and_hello_loads_it_again(kogd, tiny_model):
     assert has_ended(report.worker_pid) and kogd.report() is None
 
 
-def test_a_daemon_outlives_taken_memory_a_hung_worker_and_a_fault(kogd, tiny_model, place, real_source):
+def test_a_daemon_outlives_taken_memory_a_hung_worker_and_a_fault(kogd, tiny_model, place, real_source, backend):
     """One daemon, since each worker costs seconds."""
+    kogd.environment["KOGD_BACKEND"] = backend
     hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:on_a_shared_faulty_card"}
     (kogd.home / "memory-is-taken").touch()
     kogd.start("serve", "--model", tiny_model, KOGD_HANG_TIMEOUT="2s", KOGD_STALL_TIMEOUT="1s", **hook)
@@ -122,7 +123,8 @@ def test_a_daemon_outlives_taken_memory_a_hung_worker_and_a_fault(kogd, tiny_mod
     with pytest.raises(DaemonError, match="Other work holds the memory") as refusal:
         kogd.complete(seed=HUNGRY_SEED)
     assert refusal.value.code == "unavailable"
-    _, slow = kogd.complete(seed=SLOW_SEED, prefix=(real_source[:3500],))
+    characters = {"torch": 3500, "llama": 1600}[backend]  # enough for more than eight prefill chunks
+    _, slow = kogd.complete(seed=SLOW_SEED, prefix=(real_source[:characters],))
     assert slow.first_token_ms > 2000 and kogd.report().worker_pid == first.worker_pid
 
     with pytest.raises(DaemonError, match="hung for 2 s"):

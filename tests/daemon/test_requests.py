@@ -5,6 +5,7 @@ import random
 import signal
 import stat
 from pathlib import Path
+from socket import AF_UNIX
 
 import msgspec
 import psutil
@@ -15,8 +16,20 @@ from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.codec import MAX_MESSAGE_BYTES, decode_reply, encode
 from kogd_comm.wire.messages import Cancel, Chunk, Failed, Finished, Hello, Report, Status
 from kogd_kernels.layout import MAX_ROWS
-from tests.daemon.harness import PATIENCE_S, collect, error_line, eventually, request
+from tests.daemon.harness import PATIENCE_S, Kogd, collect, error_line, eventually, request
 from tests.daemon.team import ENDLESS, Stream, until
+
+
+@pytest.fixture(scope="module")
+def warm(request, backend, tmp_path_factory, tiny_model):
+    if backend == "torch":
+        yield request.getfixturevalue("warm")  # the session's
+        return
+    runner = Kogd(tmp_path_factory.mktemp(backend), KOGD_BACKEND=backend)
+    runner.start("serve", "--model", tiny_model)
+    runner.wait_for("ready")
+    yield runner
+    runner.close()
 
 
 @pytest.fixture(autouse=True)
@@ -50,20 +63,26 @@ def test_a_keystroke_reuses_the_prompt(warm, real_source):
     assert again.output_tokens == 8
 
 
-def test_status(warm, tiny_model):
+def test_status(warm, backend, tiny_model):
     status = warm.json("status")
-    assert (status["ready"], status["model"], status["backend"]) == (True, str(tiny_model), "torch")
+    assert (status["ready"], status["model"], status["backend"]) == (True, str(tiny_model), backend)
     assert psutil.Process(status["worker_pid"]).ppid() == status["pid"]
     shown = warm.run("status").stdout
-    assert f"pid {status['pid']}" in shown and "\nweights" not in shown
+    assert f"pid {status['pid']}" in shown and ("Q8_0" in shown if backend == "llama" else "\nweights" not in shown)
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads memory maps")
-def test_only_the_worker_holds_torch(warm):
+def test_only_the_worker_holds_torch(warm, backend):
     def holds_torch(pid):
         return any("libtorch" in region.path for region in psutil.Process(pid).memory_maps())
 
-    assert holds_torch(warm.report().worker_pid) and not holds_torch(warm.report().pid)
+    assert holds_torch(warm.report().worker_pid) == (backend == "torch") and not holds_torch(warm.report().pid)
+
+
+def test_the_worker_has_no_socket_but_its_link_to_the_daemon(warm):
+    assert warm.complete()[0]
+    sockets = psutil.Process(warm.report().worker_pid).net_connections("all")
+    assert [(each.family, each.laddr) for each in sockets] == [(AF_UNIX, "")]
 
 
 def test_the_socket_is_private(warm):

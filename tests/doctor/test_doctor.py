@@ -211,7 +211,7 @@ def test_the_code_sample_tells_a_broken_model_from_a_sound_one(pocket_fim, fault
     else:
         down[[0, 1]] = down[[1, 0]]
     prompts = load_prompts(pocket_fim, engine.vocabulary_size, engine.context_tokens, "raw")
-    assert text_checks.check_code(engine, prompts).outcome == "FAIL"
+    assert text_checks.check_code(engine._core, prompts).outcome == "FAIL"
 
 
 @pytest.mark.parametrize(

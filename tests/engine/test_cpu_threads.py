@@ -12,7 +12,7 @@ import pytest
 @pytest.mark.parametrize(
     ("statement", "variables", "expected"),
     [
-        ("import kogd.worker.serving", {}, "1000"),
+        ("import kogd.worker.native_loader", {}, "1000"),
         ("from kogd_engine import Engine", {"OMP_WAIT_POLICY": "passive"}, "0"),
     ],
 )

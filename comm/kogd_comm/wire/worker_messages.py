@@ -55,6 +55,7 @@ class Loaded(WorkerMessage, frozen=True, kw_only=True):
     vocabulary_size: int
     max_rows: int = 1  # how many requests it runs at once
     is_recurrent: bool = False  # most of its layers keep a state of a fixed size, so a long context costs little
+    prefill_tokens_per_s: float | None = None  # if the core measured it
 
 
 class UseVocabulary(WorkerMessage, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from kogd_engine.models.config import QUANTISATIONS, ModelConfig
 from kogd_engine.models.model import cache_bytes, table_bytes
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_engine.models.weights import allocate_weights
-from kogd_engine.validation import checked_count
+from kogd_engine.validation import checked_count, size_text
 from kogd_kernels.layout import pages_for
 
 _DEFAULT_KV_BYTES = 2 * 10**9
@@ -32,26 +32,26 @@ def plan_pages(
     """
     page_bytes, least_kv_bytes = cache_bytes(config, dtype)[1], _least_kv_bytes(config, dtype)
     if kv_memory_bytes is not None and checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_kv_bytes:
-        raise EngineError(f"The KV cache needs at least {_size(least_kv_bytes)} for this model. Raise --kv-memory.")
+        raise EngineError(f"The KV cache needs at least {size_text(least_kv_bytes)} for this model. Raise --kv-memory.")
     kv_bytes = kv_memory_bytes or 2 * least_kv_bytes  # by default, the cache gets half of what is left
     if kv_memory_bytes:  # By default, these tables fit in the half that the cache leaves.
         kv_bytes += table_bytes(config, kv_memory_bytes // page_bytes)
     needed_bytes = sharers * (_fixed_bytes(config, dtype) + kv_bytes)
     free_bytes, total_bytes = _memory_bytes(device)
     each = " on each GPU" if config.ranks > 1 and sharers == 1 and device.type == "cuda" else ""
-    need = f"The model needs {_size(needed_bytes)} of memory{each}"
+    need = f"The model needs {size_text(needed_bytes)} of memory{each}"
     if needed_bytes > total_bytes:
         flags = _way_to_fit(config, dtype, total_bytes // sharers, kv_bytes)
         cure = flags or "choose a smaller model"
         is_for_gpus = device.type == "cuda" or not flags
         spreading = _way_to_spread(config, dtype, total_bytes) if is_for_gpus and flags != _LOWER_KV_MEMORY else ""
         raise ModelTooLargeError(
-            f"{need}, and {device} has {_size(total_bytes)}. {cure[0].upper()}{cure[1:]}.{spreading}"
+            f"{need}, and {device} has {size_text(total_bytes)}. {cure[0].upper()}{cure[1:]}.{spreading}"
         )
     if needed_bytes > free_bytes:
         flags = _way_to_fit(config, dtype, free_bytes // sharers, kv_bytes)
         raise MemoryTakenError(
-            f"{need}, and other work leaves {_size(free_bytes)} free on {device}. "
+            f"{need}, and other work leaves {size_text(free_bytes)} free on {device}. "
             f"End that work, or {flags or 'choose another device or a smaller model'}."
         )
     return (kv_memory_bytes or _modest_kv_bytes(config, dtype, free_bytes // sharers)) // page_bytes
@@ -111,7 +111,7 @@ def _way_to_fit(config: ModelConfig, dtype: torch.dtype, memory_bytes: int, kv_b
     quantised = [([*narrow, f"--quantize {name}"], smaller) for name, smaller in _quantised(config)]
     for flags, smaller in [(narrow, config), *quantised]:
         if (room_bytes := memory_bytes - _fixed_bytes(smaller, torch.bfloat16)) >= least_kv_bytes:
-            weights_size = _size(_weights_bytes(smaller, torch.bfloat16))
+            weights_size = size_text(_weights_bytes(smaller, torch.bfloat16))
             cure = f"use {' '.join(flags)}, with which its weights take {weights_size}"
             return cure if kv_bytes <= room_bytes else f"{cure}, and {_LOWER_KV_MEMORY}"
     return None
@@ -125,9 +125,9 @@ def _way_to_spread(config: ModelConfig, dtype: torch.dtype, memory_bytes: int) -
     dtype = torch.bfloat16 if dtype.itemsize > 2 else dtype  # as on GPUs
     shards = [shard_config(config.whole, 0, ranks) for ranks in counts]
     shard = next((shard for shard in shards if _least_bytes(shard, dtype) <= memory_bytes), shards[-1])
-    sentence = f" Or use more GPUs: with --tp {shard.ranks} it needs {_size(_least_bytes(shard, dtype))} on each"
+    sentence = f" Or use more GPUs: with --tp {shard.ranks} it needs {size_text(_least_bytes(shard, dtype))} on each"
     for name, smaller in _quantised(shard):
-        size = _size(_least_bytes(smaller, dtype))
+        size = size_text(_least_bytes(smaller, dtype))
         sentence += f", or {size} from an {name.upper()} checkpoint or with --quantize {name}"
     return f"{sentence}."
 
@@ -140,7 +140,3 @@ def _memory_bytes(device: torch.device) -> tuple[int, int]:
         return free_bytes, max(free_bytes, total_bytes - _CUDA_CONTEXT_BYTES)
     memory = psutil.virtual_memory()
     return memory.available, torch.mps.recommended_max_memory() if device.type == "mps" else memory.total
-
-
-def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 10**9 else f"{-(-size_bytes // 10**6)} MB"

@@ -13,10 +13,6 @@ from kogd.providers.local.supervisor import LocalModel
 from kogd_comm.wire.messages import Failed, Finished, Hello, Purpose, Reply, Unloaded, Welcome
 
 MAX_WAITING = 256  # for each user
-# What a client should send: a CPU takes seconds to read what a GPU reads in milliseconds.
-_CPU_CONTEXT_BYTES = 4 * 1024
-_GPU_CONTEXT_BYTES = 16 * 1024
-_RECURRENT_GPU_CONTEXT_BYTES = 96 * 1024  # about 24,000 tokens, which cost such a model little once they are read
 _USUAL_OUTPUT_TOKENS = 512
 _UPSTREAM = "upstream"  # no model has this name
 _CANCELLED = Finished(
@@ -127,11 +123,8 @@ def _welcome(model: LocalModel, purpose: Purpose) -> Welcome:
             raise RequestError(problem)
         context_bytes = facts.context_tokens * CODE_BYTES_PER_TOKEN
     else:
-        gpu_bytes = _RECURRENT_GPU_CONTEXT_BYTES if facts.is_recurrent else _GPU_CONTEXT_BYTES
-        context_bytes = min(
-            gpu_bytes if facts.device.startswith("cuda") else _CPU_CONTEXT_BYTES,
-            model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * CODE_BYTES_PER_TOKEN,
-        )
+        most_bytes = model.prompts.prompt_tokens(_USUAL_OUTPUT_TOKENS) * CODE_BYTES_PER_TOKEN
+        context_bytes = min(model.context_bytes, most_bytes)
     return Welcome(
         model=facts.model,
         context_bytes=context_bytes,

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from kogd.config.settings import Settings, address_of, load_command
 from kogd.errors import KogdError, log_failure, one_line
 from kogd.keys import KeyStore
 from kogd.prompts.instruct import follows_instructions
+from kogd.providers.local.context_budget import context_bytes
 from kogd.providers.local.ranks import RankRefusedError, local_followers
 from kogd.providers.local.worker_process import WorkerEndedError, WorkerHungError, WorkerProcess, worker_process
 from kogd_comm.wire.messages import ModelState, Progress, Purpose
@@ -27,6 +29,11 @@ _LONGEST_PAUSE_S = 60.0
 _STEADY_LIFE_S = 300.0  # a worker that served this long did not die of the same cause as those before it
 _LOAD_TIMEOUT_FACTOR = 5  # importing torch and compiling kernels report no progress for long
 _MIN_LOAD_TIMEOUT_S = 60.0
+_DAMAGED_MODEL = "its files may be damaged, so download it again or choose another model"
+_CRASH_CURES: dict[int, str] = {
+    signal.SIGILL: "this CPU lacks instructions that the back end uses, so choose another --backend",
+    **dict.fromkeys((signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV), _DAMAGED_MODEL),
+}
 _log = logging.getLogger("kogd")
 
 
@@ -36,6 +43,7 @@ class LocalModel:
     prompts: "PromptBuilder"
     follows_instructions: bool
     watchdog_s: float  # how long a worker that has work may stay silent
+    context_bytes: int  # how much context a client should send for a completion
 
 
 Serve = Callable[["Supervisor", WorkerProcess, LocalModel], Awaitable[NoReturn]]
@@ -187,9 +195,8 @@ class Supervisor:
         except RankRefusedError:
             raise
         except WorkerEndedError as error:
-            raise KogdError(
-                f"{error} while loading {command.model}; free some memory, or use a smaller model"
-            ) from None
+            cure = _CRASH_CURES.get(-(worker.process.returncode or 0), "free some memory, or use a smaller model")
+            raise KogdError(f"{error} while loading {command.model}; {cure}") from None
         if isinstance(event, Refused):
             raise WorkerEndedError(event.error, memory_taken=event.memory_taken)
         assert isinstance(event, Loaded)
@@ -202,7 +209,8 @@ class Supervisor:
         sorted_ids = tokenizer.vocabulary.sorted_ids
         worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
         gc.collect()  # now, rather than in the middle of the first suggestion
-        return LocalModel(event, prompts, follows_instructions(event.model) and not prompts.chat_problem, watchdog_s)
+        is_instruct = follows_instructions(event.model) and not prompts.chat_problem
+        return LocalModel(event, prompts, is_instruct, watchdog_s, context_bytes(event, self._settings.context_tokens))
 
     def _start_loading(self) -> None:
         self._enter("loading", progress=Progress(model=self._command.model, stage="start"))

@@ -25,10 +25,10 @@ FUNCTIONS = [
 
 
 @pytest.fixture(scope="module")
-def kogd():
+def kogd(backend):
     with tempfile.TemporaryDirectory() as home:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KOGD_")}
-        environment |= {"KOGD_HOME": home, "KOGD_MODEL": MODEL, "KOGD_DEVICE": "cpu"}
+        environment |= {"KOGD_HOME": home, "KOGD_MODEL": MODEL, "KOGD_DEVICE": "cpu", "KOGD_BACKEND": backend}
 
         def run(*arguments):
             command = [sys.executable, "-m", "kogd", *arguments]

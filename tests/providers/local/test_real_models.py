@@ -42,8 +42,8 @@ def check_real_functions(kogd, folder):
 
 
 @pytest.fixture(scope="module")
-def pocket(tmp_path_factory, pocket_fim):
-    kogd = Kogd(tmp_path_factory.mktemp("pocket"), KOGD_MODEL=pocket_fim)
+def pocket(tmp_path_factory, pocket_fim, backend):
+    kogd = Kogd(tmp_path_factory.mktemp("pocket"), KOGD_MODEL=pocket_fim, KOGD_BACKEND=backend)
     kogd.start("serve")
     kogd.wait_for("ready")
     yield kogd
@@ -79,10 +79,10 @@ def test_a_long_file_full_of_markers_is_trimmed_not_refused(pocket):
     assert text.startswith("er = '") and 1500 < finished.prompt_tokens < 2048
 
 
-def test_smollm2_continues_a_documented_function_and_calls_a_helper_from_below(kogd, tmp_path):
+def test_smollm2_continues_a_documented_function_and_calls_a_helper_from_below(kogd, tmp_path, backend):
     path = tmp_path / "sums.py"
     path.write_text('def add(a, b):\n    """Return the sum of a and b."""\n    \n')
-    kogd.environment["KOGD_MODEL"] = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    kogd.environment |= {"KOGD_MODEL": "HuggingFaceTB/SmolLM2-135M-Instruct", "KOGD_BACKEND": backend}
     answer = kogd.json("complete", f"{path}:3:5")
     assert ast.unparse(find_function(answer["document"], "add").body[1:]) == "return a + b"
 

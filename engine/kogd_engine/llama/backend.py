@@ -1,0 +1,40 @@
+"""The scheduler's `Backend` on llama.cpp: prefill chunks, and decode passes that verify draft tokens."""
+
+from collections.abc import Callable, Sequence
+
+from kogd_engine.backends.contract import Pass, Passes, Row, Segment, never
+from kogd_engine.backends.row_progress import RowProgress
+from kogd_engine.errors import DeviceFaultError
+from kogd_engine.llama.model import LlamaContext
+
+
+class LlamaBackend:
+    def __init__(self, context: LlamaContext, chunk_tokens: int) -> None:
+        self._context = context
+        self.chunk_tokens, self.max_rows = chunk_tokens, context.sequences
+
+    def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
+        if not max_tokens:
+            self._context.decode([Segment(row.ids, row.position, (), row.state, len(row.ids)) for row in rows])
+            return
+        progresses = [RowProgress(row, max_tokens) for row in rows]
+        while True:
+            yield self._run_pass(progresses)
+            if any(progress.has_ended for progress in progresses) or should_end():
+                return
+
+    def _run_pass(self, progresses: list[RowProgress]) -> Pass:
+        # A recurrent state could not be rewound past a rejected draft token.
+        spare_rows, segments = 0 if self._context.model.is_recurrent else self.max_rows - len(progresses), []
+        for progress in progresses:
+            segments.append(progress.next_segment(spare_rows, is_batched=len(progresses) > 1))
+            spare_rows -= len(progress.drafts)
+        logits, first_row, tokens = self._context.decode(segments), 0, []
+        for progress, segment in zip(progresses, segments, strict=True):
+            own_logits = logits[first_row : (first_row := first_row + 1 + len(progress.drafts))]
+            tokens.append(new := progress.verify(own_logits))
+            kept_tokens = segment.position + segment.prompt_tokens + len(new)
+            if len(new) < len(own_logits) and not self._context.truncate(segment.state, kept_tokens):
+                raise DeviceFaultError("llama.cpp cannot take back this model's draft tokens. Set drafting to false.")
+            progress.accept(new, own_logits)
+        return Pass(tokens, len(logits))

@@ -1,0 +1,99 @@
+"""Fits the work to the machine: how fast it prefills, and how much KV cache its memory allows."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from kogd_engine.backends.contract import Segment
+from kogd_engine.errors import EngineError, MemoryTakenError, ModelTooLargeError
+from kogd_engine.llama.devices import LlamaDevice
+from kogd_engine.llama.model import LlamaContext, LlamaModel
+from kogd_engine.validation import checked_count, size_text
+from kogd_kernels.layout import MAX_ROWS
+
+_CELL_STEP = 256  # llama.cpp rounds its pool up to this
+_MIN_SHARED_CELLS = 8192  # so that a model with a short context can still serve several requests at once
+_WORKING_BYTES = 300 * 10**6  # activations, logits and the worker itself
+_DEFAULT_KV_BYTES = 10**9
+_POOL_SHARE = 0.9  # of the KV memory, at most. The rest holds swapped-out sequences
+_TIMED_TOKENS = (24, 192)  # the longer prefill is timed only if the shorter is too quick to judge by
+_LONG_ENOUGH_S = 0.02
+_CLOCK_RESOLUTION_S = 1e-5
+_MIN_FULL_PASS_COST = 1.3
+_FIRST_TILE_SHARE = 0.7  # of what a full pass costs beyond one row; measured with Q8_0 on an AMD EPYC
+
+
+@dataclass(frozen=True)
+class Measurements:
+    token_bytes: int  # of KV cache
+    prefill_tokens_per_s: float
+    pass_costs: tuple[float, ...]  # the time of a pass with 1 to 8 rows, as a multiple of a one-row pass
+
+
+@dataclass(frozen=True)
+class CachePlan:
+    context_tokens: int
+    cells: int
+    swap_bytes: int
+
+
+def require_room(weights_bytes: int, kv_memory_bytes: int | None, device: LlamaDevice, sharers: int) -> None:
+    """Refuses a model that cannot fit, before it is downloaded. llama.cpp would page its weights in for every token."""
+    needed_bytes = sharers * (weights_bytes + _WORKING_BYTES + (kv_memory_bytes or 0))
+    free_bytes, total_bytes = device.memory_bytes()
+    need = f"The model needs {size_text(needed_bytes)} of memory"
+    cure = "lower --kv-memory, or " * bool(kv_memory_bytes) + "choose a smaller model or a narrower GGUF type"
+    if needed_bytes > total_bytes:
+        raise ModelTooLargeError(
+            f"{need}, and {device.name} has {size_text(total_bytes)}. {cure[0].upper()}{cure[1:]}."
+        )
+    if needed_bytes > free_bytes:
+        raise MemoryTakenError(
+            f"{need}, and other work leaves {size_text(free_bytes)} free on {device.name}. End that work, or {cure}."
+        )
+
+
+def measure(model: LlamaModel, threads: int) -> Measurements:
+    """Runs the model, since machines and architectures differ too much for these to be worked out from metadata."""
+    context = LlamaContext(model, cells=_CELL_STEP, sequences=1, chunk_tokens=_CELL_STEP, threads=threads)
+    # On a CPU this thread takes its share of every product, and its own time does not grow with the machine's load.
+    clock = time.perf_counter if model.device.is_gpu else time.thread_time
+
+    def time_s(tokens: int, rows: int) -> float:
+        ids = np.arange(tokens, dtype=np.int32) % model.vocabulary_size
+        for _ in range(1 + model.device.is_gpu):  # A GPU builds its kernels when it first meets a size.
+            context.truncate(0, 0)
+            started_at = clock()
+            context.decode([Segment(ids, 0, (), prompt_tokens=tokens - rows)])
+        return max(clock() - started_at, _CLOCK_RESOLUTION_S)
+
+    time_s(1, 1)  # This brings the weights into memory.
+    one_row_s, first_bytes = time_s(1, 1), context.state_bytes(0)
+    full_pass_cost = time_s(MAX_ROWS, MAX_ROWS) / one_row_s
+    token_bytes = (context.state_bytes(0) - first_bytes) // (MAX_ROWS - 1)
+    for tokens in _TIMED_TOKENS:
+        if (elapsed_s := time_s(tokens, 1)) >= _LONG_ENOUGH_S:
+            break
+    return Measurements(max(token_bytes, 1), tokens / elapsed_s, _pass_costs(full_pass_cost))
+
+
+def _pass_costs(full_pass_cost: float) -> tuple[float, ...]:
+    """llama.cpp multiplies rows in tiles of four, and a tile that is partly filled takes no less time."""
+    extra = min(max(full_pass_cost, _MIN_FULL_PASS_COST), MAX_ROWS) - 1
+    return (1.0, *(round(1 + extra * (_FIRST_TILE_SHARE if rows <= 4 else 1), 1) for rows in range(2, MAX_ROWS + 1)))
+
+
+def plan_cache(
+    model: LlamaModel, measured: Measurements, kv_memory_bytes: int | None, wanted_tokens: int, free_bytes: int
+) -> CachePlan:
+    """By default 1 GB, a quarter of the weights or `wanted_tokens`, but at most half of what the model leaves free."""
+    least_bytes = int(_CELL_STEP * measured.token_bytes / _POOL_SHARE) + 1
+    if kv_memory_bytes is None:
+        wanted_bytes = max(_DEFAULT_KV_BYTES, model.size_bytes // 4, wanted_tokens * measured.token_bytes)
+        kv_memory_bytes = max(least_bytes, min(wanted_bytes, (free_bytes - model.size_bytes - _WORKING_BYTES) // 2))
+    elif checked_count(kv_memory_bytes, 0, "kv_memory_bytes") < least_bytes:
+        raise EngineError(f"The KV cache needs at least {size_text(least_bytes)} for this model. Raise --kv-memory.")
+    affordable_cells = int(kv_memory_bytes * _POOL_SHARE) // measured.token_bytes // _CELL_STEP * _CELL_STEP
+    cells = min(affordable_cells, max(model.trained_context_tokens, _MIN_SHARED_CELLS))
+    return CachePlan(min(cells, model.trained_context_tokens), cells, kv_memory_bytes - cells * measured.token_bytes)
