@@ -1,5 +1,6 @@
 """A loopback server that answers as the Hugging Face hub does, from folders."""
 
+import contextlib
 import hashlib
 import json
 import time
@@ -24,6 +25,8 @@ class _Handler(BaseHTTPRequestHandler):
         folder = self.server.models.get(f"{owner}/{name}", (404, "RepoNotFound"))
         if isinstance(folder, tuple):
             self._answer(b"{}", *folder)
+        elif rest[1:] and rest[1] not in ("main", "v1", COMMIT):
+            self._answer(b"{}", 404, "RevisionNotFound")
         elif rest[:1] == ["tree"]:
             self._answer(json.dumps([_describe(folder, name) for name in files_in(folder)]).encode())
         elif rest[:1] != ["resolve"]:
@@ -45,7 +48,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             time.sleep(0.15 * is_slow)  # A progress bar shows nothing of a download shorter than its interval.
-            self.wfile.write(body)
+            with contextlib.suppress(ConnectionError):  # a client that wants only a GGUF file's header hangs up
+                self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass

@@ -30,6 +30,7 @@ _DESCRIPTION_FILES = [
     *("tokenizer*.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
 ]
 _NAME = re.compile(r"([^:@]+)(?::([^:@]+))?(?:@([^:@]+))?(?(2)|(?::([^:@]+))?)")  # the type may follow the revision
+_LEAVES_CACHE = re.compile(r"@/|@.*\.\.")  # a revision becomes a path in the cache, and git allows neither of these
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,15 @@ class HubModel:
     @classmethod
     def parse(cls, model: str | Path) -> "HubModel":
         with _hub_errors(model):
-            if isinstance(model, Path) or not (match := _NAME.fullmatch(model)):
+            if isinstance(model, Path) or not (match := _NAME.fullmatch(model)) or _LEAVES_CACHE.search(model):
                 raise errors.HFValidationError
             validate_repo_id(match[1])
         return cls(model, match[1], match[2] or match[4], match[3] or "main")
 
     def cached_folder(self) -> Path | None:
         """The model's folder, if its weights have been downloaded."""
-        reference = self._cache / "refs" / self.revision
         with _hub_errors(self.name):
-            snapshot = self._cache / "snapshots" / (reference.read_text() if reference.is_file() else self.revision)
+            snapshot = self._cached_snapshot()
             if not self.gguf_choice and (snapshot / "tokenizer.json").exists() and is_whole(snapshot):
                 return snapshot
             try:
@@ -63,20 +63,25 @@ class HubModel:
     def fetch_description(self) -> Path:
         if folder := self.cached_folder():
             return folder
-        with _hub_errors(self.name):
-            snapshot = self._download(self.revision, [] if self.gguf_choice else _DESCRIPTION_FILES)
-            if not self.gguf_choice and is_whole(snapshot):
+        try:
+            commit, sizes = self._listing()
+        except ModelUnavailableError:
+            if not self.gguf_choice and is_whole(snapshot := self._cached_snapshot()):  # it has no tokenizer.json
                 return snapshot
-            tree = huggingface_hub.list_repo_tree(self.repository, recursive=True, revision=snapshot.name)
-            sizes = {file.path: file.size for file in tree if isinstance(file, huggingface_hub.RepoFile)}
+            raise
+        with _hub_errors(self.name):
             gguf_names = list(filter(is_gguf_name, sizes))
             if self.gguf_choice or (gguf_names and not any(name.endswith(".safetensors") for name in sizes)):
+                snapshot = self._cache / "snapshots" / commit
                 folder = self._describe(snapshot, choose_files(gguf_names, self.gguf_choice, self.repository), sizes)
                 cache_entry(str(snapshot)).write_bytes(msgspec.json.encode(gguf_names))
+                if commit != self.revision:  # The hub's library records this only when it downloads by the revision.
+                    self._reference.parent.mkdir(parents=True, exist_ok=True)
+                    self._reference.write_text(commit)
                 return folder
-        if not (snapshot / "config.json").exists():
-            raise EngineError(f"{self.name} has no config.json and no GGUF file. Name a whole model, not an adapter.")
-        return snapshot
+            if "config.json" not in sizes:
+                raise EngineError(f"{self.name} has no config.json and no GGUF file. Name a model, not an adapter.")
+            return self._download(self.revision, _DESCRIPTION_FILES)
 
     def fetch_weights(self, folder: Path, progress: Progress) -> None:
         if (model := GgufModel.of(folder)) and model.tokenizer_problem and not (folder / "tokenizer.json").exists():
@@ -100,10 +105,26 @@ class HubModel:
         name = repo_folder_name(repo_id=self.repository, repo_type="model")
         return Path(constants.HF_HUB_CACHE).expanduser().resolve() / name
 
+    @property
+    def _reference(self) -> Path:
+        return self._cache / "refs" / self.revision
+
+    def _cached_snapshot(self) -> Path:
+        return self._cache / "snapshots" / (self._reference.read_text() if self._reference.is_file() else self.revision)
+
+    def _listing(self) -> tuple[str, dict[str, int]]:
+        """The revision's commit, and the size of each of its files."""
+        with _hub_errors(self.name):
+            timeout_s = constants.HF_HUB_ETAG_TIMEOUT
+            commit = huggingface_hub.model_info(self.repository, revision=self.revision, timeout=timeout_s).sha or ""
+            if not constants.REGEX_COMMIT_OID.fullmatch(commit):  # it becomes a folder's name
+                raise ValueError(f"the hub gave {commit!r} as its commit")
+            tree = huggingface_hub.list_repo_tree(self.repository, recursive=True, revision=commit)
+            files = (file for file in tree if isinstance(file, huggingface_hub.RepoFile))
+            return commit, {file.path: file.size for file in files}
+
     def _download(self, revision: str, patterns: list[str], on_bytes: Callable[[int], None] | None = None) -> Path:
-        # The hub's library warns when its patterns match nothing, and every repository has this small file.
-        wanted = patterns if on_bytes else [*patterns, ".gitattributes"]
-        options = {"revision": revision, "allow_patterns": wanted, **_reporting(on_bytes)}
+        options = {"revision": revision, "allow_patterns": patterns, **_reporting(on_bytes)}
         return Path(huggingface_hub.snapshot_download(self.repository, **options))
 
     def _known_gguf_names(self, snapshot: Path) -> list[str]:

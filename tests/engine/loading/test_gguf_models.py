@@ -120,6 +120,21 @@ def test_types_mixed_tensor_by_tensor(original, assert_matches, tmp_path, family
     assert_matches(family, write_gguf(original(family), tmp_path / "m.gguf", types=lambda _: next(turns)), tolerance)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_llama_cpp_computes_the_same_logits_from_the_same_file(pocket_fim, tmp_path, require_program, family):
+    """This checks the conventions that the tests' own converter and the reader could otherwise both get wrong."""
+    save_checkpoint(tmp_path, family, **SIZES | FAMILIES[family] | {"vocab_size": 8192})
+    shutil.copy(pocket_fim / "tokenizer.json", tmp_path)
+    path, text = write_gguf(tmp_path, tmp_path / "m.gguf", pre="qwen2"), "def add(a, b):\n    return a + b if a > b"
+    command = [require_program("llama-debug"), "-m", path, "-p", text, "--save-logits", "--logits-output-dir", tmp_path]
+    subprocess.run([*command, "-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32"], check=True, capture_output=True)
+    ids, logits = (
+        np.fromfile(tmp_path / "llamacpp-m-tokens.bin", np.int32),
+        np.fromfile(tmp_path / "llamacpp-m.bin", "f4"),
+    )
+    torch.testing.assert_close(Engine.load(path).logits(ids)[-1], torch.tensor(logits), rtol=0, atol=1e-3)
+
+
 def test_fused_projections(original, assert_matches, tmp_path):
     path = write_gguf(original("qwen3_next"), tmp_path / "m.gguf", types=lambda _: "Q4_0", fused=True)
     assert assert_matches("qwen3_next", path, 1e-3, fused=True).delta_projection.name == "int4"

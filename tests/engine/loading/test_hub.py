@@ -17,7 +17,8 @@ import torch
 
 from kogd_engine import Engine, ModelUnavailableError
 from tests.engine.checkpoints import edit_config, load_oracle
-from tests.engine.mock_hub import MockHub, files_in
+from tests.engine.gguf_files import write_gguf
+from tests.engine.mock_hub import COMMIT, MockHub, files_in
 
 UNUSED_FILE = "pytorch_model.bin"
 
@@ -137,3 +138,44 @@ def test_a_real_model_matches_transformers_and_then_starts_offline(hub, load):
     expected = load_oracle(folder).generate(torch.tensor([[1, 2, 3]]), max_new_tokens=4, eos_token_id=[0])
     (outcome,) = load(hub.url, name, HF_HUB_CACHE=huggingface_hub.constants.HF_HUB_CACHE)
     assert (outcome["tokens"], hub.requests) == (expected[0, 3:].tolist(), [])
+
+
+@pytest.fixture
+def release(hub, tmp_path, pocket_fim):
+    """A repository of GGUF files, with the config.json that some keep."""
+    (folder := tmp_path / "release").mkdir()
+    shutil.copy(pocket_fim / "config.json", folder)
+    for kind in ("Q4_0", "Q8_0", "MXFP4"):
+        write_gguf(pocket_fim, folder / f"coder-{kind.lower()}.gguf", pre="qwen2", types=lambda name, kind=kind: kind)
+    hub.models["team/coder-GGUF"] = folder
+    return folder
+
+
+def test_a_gguf_type_fetches_only_its_file_and_later_starts_ask_nothing(hub, load, release, tmp_path):
+    names = [f"team/coder-GGUF{choice}" for choice in (":Q8_0", "", ":Q5_K_M", ":MXFP4")]
+    chosen, unchosen, absent, unread = load(hub.url, *names)
+    assert chosen["tokens"] == list(Engine.load(release / "coder-q8_0.gguf").generate([1, 2, 3], 4))
+    assert chosen["progress"][0] == ["download", 0, (release / "coder-q8_0.gguf").stat().st_size]
+    assert "has 3 GGUF models. Choose one of MXFP4, Q4_0, Q8_0, as in team/coder-GGUF:" in unchosen["message"]
+    assert "has no Q5_K_M file" in absent["message"] and "holds MXFP4 tensors" in unread["message"]
+    assert [path.name for path in (tmp_path / "hub").rglob("*.gguf")] == ["coder-q8_0.gguf"]
+
+    hub.requests.clear()
+    shutil.rmtree(tmp_path / "cache")  # so the file looks like another program's download
+    assert (load(hub.url, names[0])[0]["tokens"], hub.requests) == (chosen["tokens"], [])
+
+
+def test_a_lone_split_model_needs_no_type_and_a_revision_pins_any_model(hub, load, release, require_program, greedy):
+    (release / "Q4_0").mkdir()
+    command = [require_program("llama-gguf-split"), "--split-max-tensors", "30", release / "coder-q4_0.gguf"]
+    subprocess.run([*command, release / "Q4_0/coder-Q4_0"], check=True, capture_output=True)
+    expected = list(Engine.load(release / "coder-q4_0.gguf").generate([1, 2, 3], 4))
+    for path in release.glob("*.gguf"):
+        path.unlink()
+    names = ["team/coder-GGUF", "team/coder-GGUF:Q4_0@v1", f"team/coder-GGUF@{COMMIT}:Q4_0", "team/coder@v1"]
+    *loaded, unknown = load(hub.url, *names, "team/coder@v2")
+    assert [each["tokens"] for each in loaded] == [*[expected] * 3, greedy([1, 2, 3], 4)]
+    assert "team/coder@v2 names no branch, tag or commit" in unknown["message"]
+    assert "/api/models/team/coder/revision/v1" in hub.requests
+    hub.requests.clear()
+    assert all(each["tokens"] for each in load(hub.url, *names)) and not hub.requests

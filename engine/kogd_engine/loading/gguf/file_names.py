@@ -42,7 +42,7 @@ def choose_files(names: Iterable[str], choice: str | None, place: str) -> list[s
         offered = sorted(chosen or models)
         tags = [_tag(stem).upper() for stem in offered]
         options = tags if all(tags) and len(set(tags)) == len(tags) else [f"{stem}.gguf" for stem in offered]
-        example = "Q4_K_M" if "Q4_K_M" in options else options[0]
+        example = next((usual for usual in ("Q4_K_M", "Q8_0") if usual in options), options[0])
         listed = ", ".join(options[:_MAX_LISTED]) + (", ..." if len(options) > _MAX_LISTED else "")
         cause = f"has {len(chosen)} GGUF models" if chosen else f"has no {choice} file"
         raise EngineError(f"{place} {cause}. Choose one of {listed}, as in {place}:{example}.")
