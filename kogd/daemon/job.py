@@ -49,6 +49,11 @@ class Job:
             self.priority = "interactive"
             self.provider.reprioritize(self)
 
+    def demote(self) -> None:
+        if self.priority == "interactive" and self.provider is not None:
+            self.priority = "long"
+            self.provider.reprioritize(self)
+
     def mark_started(self) -> None:
         self._last_token_at_s = None
         if self._started_at_s is None:

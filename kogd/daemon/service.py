@@ -26,6 +26,9 @@ class RequestHandle(Protocol):
     def cancel(self) -> None:
         """Ends the request as `cancelled`, unless it has ended."""
 
+    def demote(self) -> None:
+        """Makes an interactive request a long one, which gives way to interactive work."""
+
 
 class Service(Protocol):
     def submit(

@@ -9,14 +9,14 @@ import numpy as np
 
 from kogd.errors import KogdError, RequestError
 from kogd.prompts.budget import MAX_FILES, MAX_NAME_CHARACTERS, OUTPUT_SHARE, SUFFIX_SHARE
-from kogd.prompts.chat_messages import OUTPUT_MARKERS
+from kogd.prompts.chat_messages import OUTPUT_MARKERS, TOOL_CALL_OPENING
 from kogd.prompts.chat_template import NO_TEMPLATE, ChatTemplate
 from kogd.prompts.checkpoint_files import model_name, read_json
 from kogd.prompts.fences import FenceStripper
 from kogd.prompts.formats import format_of_tokenizer
 from kogd.prompts.hoisting import hoist_definitions
 from kogd.prompts.output import OutputText
-from kogd.prompts.requests import Continue, TextRequest
+from kogd.prompts.requests import Continue, HttpChat, TextRequest
 from kogd.prompts.resume_points import ends_of, thinned, within
 from kogd.prompts.token_healing import Healing, heal
 from kogd.prompts.tokenizer import Tokenizer
@@ -98,7 +98,8 @@ class PromptBuilder:
     def output(self, request: TextRequest, prompt: TokenizedPrompt) -> OutputText:
         """The incremental detokenizer for the ids that follow `prompt`."""
         if not isinstance(request, Complete):
-            return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=self._output_markers)
+            opening = TOOL_CALL_OPENING if isinstance(request, HttpChat) and request.must_call_tool else ""
+            return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=self._output_markers, opening=opening)
         may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
         fences = FenceStripper(request.typed.rpartition("\n")[2]) if may_be_fenced else None
         return OutputText(

@@ -9,6 +9,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000
 # Control tokens that are a part of a model's answer. Any other control token ends the answer.
 OUTPUT_MARKERS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
+TOOL_CALL_OPENING = "<tool_call>\n"  # how a call begins in both of Qwen's syntaxes
 
 
 def count_characters(value: object) -> int:

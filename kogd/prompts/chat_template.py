@@ -13,8 +13,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kogd.errors import KogdError, RequestError, one_line
 from kogd.prompts.chat_escaping import MarkerEscaper, unescape
-from kogd.prompts.chat_messages import OUTPUT_MARKERS, map_strings
+from kogd.prompts.chat_messages import OUTPUT_MARKERS, TOOL_CALL_OPENING, map_strings
 from kogd.prompts.checkpoint_files import read_chat_templates, read_json
+from kogd.prompts.requests import HttpChat
 from kogd_comm.wire.messages import Chat
 
 NO_TEMPLATE = "this model has no chat template; use an Instruct model for chats and refactors"
@@ -36,6 +37,7 @@ class ChatTemplate:
             self._plain, self._with_tools = environment.from_string(plain), environment.from_string(with_tools)
         except (jinja2.TemplateError, TypeError, RecursionError, SyntaxError) as error:
             raise KogdError(f"this model's chat template is faulty ({one_line(error)}); download it again") from None
+        self._has_call_tags = TOOL_CALL_OPENING.strip() in sources.get("tool_use", sources["default"])
         self._named_tokens = {
             name: token.get("content") if isinstance(token, dict) else token
             for name, token in tokenizer_config.items()
@@ -54,19 +56,31 @@ class ChatTemplate:
             raise RequestError("the chat has no turns; send at least one message")
         if request.tools and not self._takes_tools:
             raise RequestError("this model's chat template has no place for `tools`; leave them out")
+        must_call_tool = isinstance(request, HttpChat) and request.must_call_tool
+        if must_call_tool and not self._has_call_tags:
+            raise RequestError('this model has no <tool_call> tag that would force a call; set `tool_choice` to "auto"')
+        variables = {
+            "messages": [self._escaped(turn) for turn in request.turns],
+            "tools": map_strings(request.tools, self._escaper.escape) or None,
+            "documents": None,
+            "add_generation_prompt": True,
+            **self._named_tokens,
+        }
+        clients_own = request.template_variables if isinstance(request, HttpChat) else {}
+        if taken := clients_own.keys() & {*variables, *self._plain.globals}:
+            raise RequestError(f"`chat_template_kwargs` cannot set `{min(taken)}`, which kogd sets; leave that out")
+        variables |= map_strings(clients_own, self._escaper.escape)
         try:
-            return (self._with_tools if request.tools else self._plain).render(
-                messages=[self._escaped(turn) for turn in request.turns],
-                tools=map_strings(request.tools, self._escaper.escape) or None,
-                documents=None,
-                add_generation_prompt=True,
-                **self._named_tokens,
-            )
+            text = (self._with_tools if request.tools else self._plain).render(variables)
         except Exception as error:  # a template is a program, and can fail in any way
             why = " ".join(unescape(f"{type(error).__name__}: {error}").split())[:_MAX_QUOTE_CHARACTERS]
             raise RequestError(
                 f"the model's chat template refused this chat ({why}); check its roles and contents"
             ) from None
+        if not must_call_tool:
+            return text
+        is_thinking = text.rstrip().endswith("<think>")  # some templates open the model's thinking for it
+        return text + "\n</think>\n\n" * is_thinking + TOOL_CALL_OPENING
 
     def _escaped(self, turn: dict[str, Any]) -> Any:
         escaped = map_strings(turn, self._escaper.escape)

@@ -1,5 +1,9 @@
 """The requests that can become a prompt."""
 
+from typing import Any
+
+import msgspec
+
 from kogd_comm.wire.messages import Chat, Complete, Purpose, Work
 
 
@@ -8,6 +12,15 @@ class Continue(Work, frozen=True, kw_only=True):
 
     prompt: str | tuple[int, ...]
     purpose: Purpose = "complete"
+    left_to_model: tuple[str, ...] = ()  # the sampling fields for which the model's own defaults come first
+
+
+class HttpChat(Chat, frozen=True, kw_only=True):
+    """A chat, with the options that only the HTTP API has."""
+
+    template_variables: dict[str, Any] = msgspec.field(default_factory=dict)
+    must_call_tool: bool = False
+    left_to_model: tuple[str, ...] = ()  # as in `Continue`
 
 
 TextRequest = Complete | Chat | Continue
@@ -15,3 +28,12 @@ TextRequest = Complete | Chat | Continue
 
 def purpose_of(request: TextRequest) -> Purpose:
     return "complete" if isinstance(request, Complete) else request.purpose
+
+
+def fields_left_to_model(request: TextRequest) -> tuple[str, ...]:
+    return request.left_to_model if isinstance(request, Continue | HttpChat) else ()
+
+
+def chat_contents(request: Chat) -> tuple[object, ...]:
+    """Everything that the chat template is given."""
+    return request.turns, request.tools, request.template_variables if isinstance(request, HttpChat) else {}

@@ -11,6 +11,7 @@ from kogd.prompts.budget import HOPELESS_CHARACTERS_PER_TOKEN
 from kogd.prompts.chat_escaping import unescape
 from kogd.prompts.chat_messages import count_characters
 from kogd.prompts.chat_template import ChatTemplate
+from kogd.prompts.requests import chat_contents
 from kogd.prompts.tokenizer import Tokenizer
 from kogd.prompts.vocabulary import Ids
 from kogd_comm.wire.messages import Chat
@@ -26,7 +27,7 @@ class WholePrompts:
         self._known_ids = {*tokenizer.vocabulary.spellings, *control_ids.values()}
 
     def of_chat(self, template: ChatTemplate, request: Chat, user: str) -> Ids:
-        self._check_characters(count_characters((request.turns, request.tools)))
+        self._check_characters(count_characters(chat_contents(request)))
         return self._gather(self._pieces(template.render(request), user, unescape))
 
     def of_text(self, text: str, user: str) -> Ids:

@@ -9,8 +9,10 @@ import tokenizers
 
 from kogd.errors import RequestError
 from kogd.prompts.builder import load_prompts
+from kogd.prompts.chat_escaping import unescape
+from kogd.prompts.chat_template import ChatTemplate
 from kogd.prompts.instruct import follows_instructions
-from kogd.prompts.requests import Continue
+from kogd.prompts.requests import Continue, HttpChat
 from kogd_comm.wire.messages import Chat, Complete, ContextFile
 from tests.daemon.small_models import write_sentencepiece
 
@@ -235,3 +237,24 @@ def test_a_folder_shows_it_by_where_the_model_stops(tmp_path, smollm2_tokenizer_
     assert not follows_instructions(folder)
     (folder / "tokenizer_config.json").write_text("{")
     assert not follows_instructions(folder)
+
+
+def test_a_required_call_is_begun_for_the_model(builder):
+    question = {"turns": TURNS[:1], "tools": TOOLS}
+    request = HttpChat(**question, must_call_tool=True)
+    assert markers_in(builder, request) == [*markers_in(builder, Chat(**question)), "<tool_call>"]
+    output = builder.output(request, builder.build(request))
+    assert "".join(map(output.push, builder.tokenizer.encode(['{"name"']).tolist())) == '<tool_call>\n{"name"'
+    thinker = ChatTemplate({"default": "{{ tools | length }} <tool_call> <think>\n\n"}, {}, ())
+    assert thinker.render(request).endswith("<think>\n\n</think>\n\n<tool_call>\n")
+    with pytest.raises(RequestError, match="`tool_choice`"):
+        ChatTemplate({"default": "{{ tools }}"}, {}, ()).render(request)
+
+
+def test_a_client_may_set_the_templates_own_variables_but_not_ours():
+    template = ChatTemplate({"default": "{{ enable_thinking }} {{ note }}"}, {"eos_token": "<end>"}, ["<end>"])
+    text = template.render(HttpChat(turns=TURNS, template_variables={"enable_thinking": False, "note": "<end>"}))
+    assert "<end>" not in text and unescape(text) == "False <end>"
+    for name in ("messages", "eos_token", "raise_exception"):
+        with pytest.raises(RequestError, match=f"cannot set `{name}`"):
+            template.render(HttpChat(turns=TURNS, template_variables={name: 1}))

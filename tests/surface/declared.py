@@ -16,7 +16,7 @@ from msgspec import inspect as types
 import kogd_engine
 from kogd import cli
 from kogd.config import settings
-from kogd.frontends.http import chat, completions, infill
+from kogd.frontends.http import chat, completions, llama_cpp
 from kogd.frontends.http.app import App
 from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.limits import Limits
@@ -85,7 +85,8 @@ def request_fields():
     for route, fields in {
         "/v1/completions": completions.CompletionFields,
         "/v1/chat/completions": chat.ChatFields,
-        "/infill": infill.InfillFields,
+        "/infill": llama_cpp.InfillFields,
+        "/completion": llama_cpp.RawPromptFields,
     }.items():
         yield from _fields(f"{route} ", types.type_info(fields))
 

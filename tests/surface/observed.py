@@ -19,6 +19,7 @@ BODIES = (
     ("/v1/chat/completions", CHAT),
     ("/v1/chat/completions", CHAT | {"tools": [{"type": "function", "function": {"name": "look"}}]}),
     ("/infill", {"input_prefix": OPENING, "input_suffix": ""}),
+    ("/completion", {"prompt": OPENING}),
 )
 
 

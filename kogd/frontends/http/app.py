@@ -22,8 +22,8 @@ from kogd.frontends.http.chat import ChatHandler
 from kogd.frontends.http.completions import CompletionHandler
 from kogd.frontends.http.errors import ApiError, json_response
 from kogd.frontends.http.generation import HttpGeneration
-from kogd.frontends.http.infill import InfillHandler
 from kogd.frontends.http.limits import MAX_HEADER_BYTES, Limits
+from kogd.frontends.http.llama_cpp import InfillHandler, RawPromptHandler
 from kogd.frontends.http.models import choose_model, model_card, model_cards
 from kogd.frontends.http.quota import UserQuota
 from kogd.frontends.http.replies import GenerationResponse, RouteHandler
@@ -39,7 +39,12 @@ _PAGE_HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
-_HANDLERS = {"/v1/completions": CompletionHandler, "/v1/chat/completions": ChatHandler, "/infill": InfillHandler}
+_HANDLERS = {
+    "/v1/completions": CompletionHandler,
+    "/v1/chat/completions": ChatHandler,
+    "/infill": InfillHandler,
+    "/completion": RawPromptHandler,
+}
 
 
 class App:

@@ -18,7 +18,8 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _MOST_COMPLAINT_CHARACTERS = 160
 
-# Unsupported fields of OpenAI, vLLM and llama.cpp. Each is accepted only with a value that has no effect (False is 0).
+# Unsupported fields of OpenAI, vLLM and llama.cpp. A route that does not declare one accepts it only with a value that
+# has no effect (False is 0).
 _NEUTRAL_AT_ZERO = (
     "frequency_penalty", "presence_penalty", "min_p", "top_a", "min_tokens", "top_logprobs", "n_probs", "min_keep",
     "mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "echo", "ignore_eos", "use_beam_search",
@@ -82,7 +83,7 @@ def parse_fields(body: bytes, kind: type[_Fields]) -> _Fields:
         raise ApiError(400, "the body is not a JSON object; put the fields between { and }")
     fields = {name: value for name, value in content.items() if value is not None}
     for name, value in fields.items():
-        if name in NEUTRAL_VALUES and value not in NEUTRAL_VALUES[name]:
+        if name in NEUTRAL_VALUES and name not in kind.__struct_fields__ and value not in NEUTRAL_VALUES[name]:
             raise unsupported(name)
     try:
         return msgspec.convert(fields, kind, strict=False)  # lax as vLLM is: 16.0 and "16" are whole numbers

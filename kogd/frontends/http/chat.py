@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from kogd.daemon.service import Service
 from kogd.frontends.http.bodies import decode_json, parse_fields
-from kogd.frontends.http.errors import invalid, unsupported
+from kogd.frontends.http.errors import ApiError, invalid, unsupported
 from kogd.frontends.http.generation import TextDelta
 from kogd.frontends.http.limits import MAX_TOOLS
 from kogd.frontends.http.models import choose_model
@@ -17,7 +17,8 @@ from kogd.frontends.http.openai_shapes import OpenAiFields, OpenAiHandler, Token
 from kogd.frontends.http.replies import Json
 from kogd.frontends.http.sampling import OPEN_ENDED_TOKENS
 from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
-from kogd_comm.wire.messages import Chat
+from kogd.frontends.http.tools import OfferedTools
+from kogd.prompts.requests import HttpChat
 
 
 class _Part(msgspec.Struct):
@@ -48,6 +49,7 @@ class ChatFields(OpenAiFields, kw_only=True):
     tools: Annotated[list[Json], Meta(max_length=MAX_TOOLS)] = msgspec.field(default_factory=list)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
+    chat_template_kwargs: Json = msgspec.field(default_factory=dict)
     max_tokens: TokenCount = OPEN_ENDED_TOKENS
     max_completion_tokens: TokenCount | None = None
     logprobs: bool = False
@@ -63,17 +65,16 @@ class ChatHandler(OpenAiHandler):
         fields = parse_fields(body, ChatFields)
         if fields.logprobs or fields.add_special_tokens:
             raise unsupported("logprobs" if fields.logprobs else "add_special_tokens")
-        if fields.tool_choice not in ("auto", "none"):
-            raise unsupported("tool_choice", 'use "auto" or "none"')
-        tools = fields.tools if fields.tool_choice == "auto" else []
-        schemas = dict(_name_and_schema(tool, f"tools[{index}]") for index, tool in enumerate(tools))
-        request = Chat(
+        self._tools = tools = OfferedTools(fields.tools, fields.tool_choice)
+        request = HttpChat(
             turns=tuple(_turn(message, f"messages[{index}]") for index, message in enumerate(fields.messages)),
-            tools=tuple(tools),
+            tools=tuple(tools.definitions),
+            must_call_tool=tools.is_call_required,
+            template_variables=fields.chat_template_kwargs,
             purpose=choose_model(service.models(), fields.model, "refactor").purpose,
         )
         super().__init__(service, fields, [request], fields.max_completion_tokens or fields.max_tokens)
-        self._readers = [ToolCallReader(schemas) for _ in self.choices]
+        self._readers = [ToolCallReader(tools.schemas, tools.allow) for _ in self.choices]
         self._call_counts = [0] * len(self.choices)
         self._allows_many_calls = fields.parallel_tool_calls
         self._begun: set[int] = set()
@@ -117,21 +118,13 @@ class ChatHandler(OpenAiHandler):
 
     def _last_choice(self, index: int, **content: object) -> Json:
         choice = self.choice(index, True, **content)
-        has_called = self._call_counts[index] and choice["finish_reason"] == "stop"
-        return choice | {"finish_reason": "tool_calls"} if has_called else choice
-
-
-def _name_and_schema(tool: Json, path: str) -> tuple[str, Json]:
-    function = tool.get("function")
-    if tool.get("type", "function") != "function":
-        raise unsupported(f"{path}.type", 'use "function"')
-    if not isinstance(function, dict) or not isinstance(name := function.get("name"), str) or not name:
-        raise invalid(f"{path}.function", "has no name; add one")
-    if function.get("strict"):
-        raise unsupported(f"{path}.function.strict")
-    if not isinstance(schema := function.get("parameters") or {}, dict):
-        raise invalid(f"{path}.function.parameters", "is not an object; send a JSON schema")
-    return name, schema
+        if choice["finish_reason"] != "stop":
+            return choice
+        if self._call_counts[index]:
+            return choice | {"finish_reason": "tool_calls"}
+        if self._tools.is_call_required:
+            raise ApiError(502, "`tool_choice` requires a call, and the model wrote no valid one; ask again")
+        return choice
 
 
 def _turn(message: _ChatMessage, path: str) -> Json:

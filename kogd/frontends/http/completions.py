@@ -10,17 +10,19 @@ from kogd.frontends.http.generation import TextDelta
 from kogd.frontends.http.models import choose_model
 from kogd.frontends.http.openai_shapes import OpenAiFields, OpenAiHandler, TokenCount
 from kogd.frontends.http.replies import Json
-from kogd.frontends.http.sampling import infill_request
+from kogd.frontends.http.sampling import infill_request, is_fim
 from kogd.prompts.requests import Continue, TextRequest
 from kogd_comm.wire.messages import Purpose
 
 _Prompt = str | tuple[int, ...]
+_USUAL_TOKENS = 16  # OpenAI's default for `max_tokens`
+_SUGGESTION_TOKENS = 512  # the default for FIM, which leaves room for a whole function
 
 
 class CompletionFields(OpenAiFields, kw_only=True):
     prompt: str | list[Any]
     suffix: str | None = None
-    max_tokens: TokenCount = 16
+    max_tokens: TokenCount | None = None
     logprobs: Any = False
     add_special_tokens: bool = True
 
@@ -35,9 +37,9 @@ class CompletionHandler(OpenAiHandler):
             raise unsupported("logprobs")
         if not fields.add_special_tokens and isinstance(fields.prompt, str):
             raise unsupported("add_special_tokens", "leave it out, or send token ids")
-        purpose = choose_model(service.models(), fields.model, "complete").purpose
-        requests = [_request(prompt, fields.suffix, purpose) for prompt in _prompts(fields.prompt)]
-        super().__init__(service, fields, requests, fields.max_tokens)
+        requests = prompt_requests(service, fields.model, fields.prompt, fields.suffix)
+        default_tokens = _SUGGESTION_TOKENS if all(map(is_fim, requests)) else _USUAL_TOKENS
+        super().__init__(service, fields, requests, fields.max_tokens or default_tokens)
         self._needs_infill = bool(fields.suffix)
 
     def model_name(self) -> str:
@@ -52,6 +54,12 @@ class CompletionHandler(OpenAiHandler):
     def events(self, model: str, piece: TextDelta) -> Iterable[Json]:
         if piece.text or piece.is_last:
             yield self.event(model, self.choice(piece.index, piece.is_last, text=piece.text))
+
+
+def prompt_requests(service: Service, model: str, prompt: str | list[Any], suffix: str | None) -> list[TextRequest]:
+    """One request for each prompt that the field `prompt` holds."""
+    purpose = choose_model(service.models(), model, "complete").purpose
+    return [_request(each, suffix, purpose) for each in _prompts(prompt)]
 
 
 def _prompts(prompt: str | list[Any]) -> list[_Prompt]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kogd.daemon.service import RequestHandle, Service
 from kogd.frontends.http.errors import ApiError
 from kogd.frontends.http.infill_limits import LineLimits
+from kogd.frontends.http.limits import MAX_INTERACTIVE_TOKENS
 from kogd.prompts.requests import TextRequest
 from kogd.prompts.stops import StopStrings
 from kogd_comm.wire.messages import Chunk, Failed, Finished
@@ -58,6 +59,7 @@ class HttpGeneration:
         self._most_unread_bytes = most_unread_bytes
         self._handles: list[RequestHandle] = []
         self._sources: set[str | None] = set()  # of the text so far: the upstream's model, or None for our own
+        self._chunk_counts = [0] * len(choices)  # the daemon sends each token as a chunk of its own
         self._unread: list[TextDelta] = []
         self._unread_bytes = 0
         self._error: ApiError | None = None
@@ -107,6 +109,9 @@ class HttpGeneration:
             return False
         if isinstance(reply, Chunk):
             self._keep(TextDelta(index, choice.push(reply.text)))
+            self._chunk_counts[index] += 1
+            if self._chunk_counts[index] == MAX_INTERACTIVE_TOKENS and index < len(self._handles):
+                self._handles[index].demote()
         elif isinstance(reply, Failed):
             self._fail(ApiError.from_failure(reply))
         elif reply.reason == "cancelled" and not choice.is_cut:

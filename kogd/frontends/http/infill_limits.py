@@ -1,4 +1,4 @@
-"""Ends an /infill reply at a less indented line or a time limit, however the text is split into chunks."""
+"""Ends a reply on llama.cpp's routes at a less indented line or a time limit, however the text is split into chunks."""
 
 import time
 

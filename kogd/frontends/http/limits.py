@@ -11,6 +11,8 @@ MAX_CHOICES = 16
 MAX_STOPS = 64
 MAX_STOP_CHARACTERS = 256
 MAX_TOOLS = 512
+MAX_INTERACTIVE_TOKENS = 1024  # an answer that is longer gives way to interactive work
+MAX_SCHEMA_CHECK_S = 0.25  # of processor time, to check one tool call against its strict schema
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from kogd.daemon.service import ServedModel, Service
-from kogd.frontends.http.errors import invalid, unsupported
+from kogd.daemon.service import Service
 from kogd.frontends.http.generation import ChoiceState
-from kogd.frontends.http.limits import MAX_CHOICES
-from kogd.frontends.http.models import choose_model
 from kogd.frontends.http.replies import Json, RouteHandler
-from kogd.frontends.http.sampling import Sampling, timings
-from kogd.prompts.requests import TextRequest, purpose_of
+from kogd.frontends.http.sampling import ChoiceCount, Sampling, timings
+from kogd.prompts.requests import TextRequest
 
 TokenCount = Annotated[int, Meta(ge=1)]
 
@@ -25,9 +22,9 @@ class _StreamOptions(msgspec.Struct):
 
 
 class OpenAiFields(Sampling, kw_only=True):
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
+    n: ChoiceCount = 1
     stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
-    n_predict: int = -1
+    n_predict: int = -1  # llama.cpp's name for `max_tokens`, which also takes 0
 
 
 class OpenAiHandler(RouteHandler):
@@ -37,27 +34,12 @@ class OpenAiHandler(RouteHandler):
     event_kind: str
 
     def __init__(self, service: Service, fields: OpenAiFields, requests: Sequence[TextRequest], max_tokens: int):
-        if fields.n_predict != -1:
-            raise unsupported("n_predict", "use `max_tokens`")
-        if len(requests) * fields.n > MAX_CHOICES:
-            raise invalid("prompt", f"and `n` ask for over {MAX_CHOICES} choices; send several requests")
-        choices = [
-            ChoiceState(fields.applied_to(request, max_tokens, variant), fields.stops)
-            for request in requests
-            for variant in range(fields.n)
-        ]
-        super().__init__(choices, fields.stream)
-        self._service = service
+        variants = fields.variants_of(requests, fields.n, max_tokens if fields.n_predict < 0 else fields.n_predict)
+        super().__init__(service, [ChoiceState(request, fields.stops) for request in variants], fields.stream)
         self._variants = fields.n
         self._streams_usage = bool(fields.stream_options.include_usage)
         self._id = f"{self.id_prefix}-{secrets.token_hex(12)}"
         self._created = int(time.time())
-
-    def served_model(self) -> ServedModel:
-        return choose_model(self._service.models(), "", purpose_of(self.choices[0].request))
-
-    def model_name(self) -> str:
-        return self.served_model().name
 
     def closing_events(self, model: str) -> Iterable[Json]:
         return [self._envelope(self.event_kind, model, []) | self._totals()] if self._streams_usage else []

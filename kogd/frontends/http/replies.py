@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 from starlette.types import Receive, Scope, Send
 
+from kogd.daemon.service import ServedModel, Service
 from kogd.frontends.http.errors import ApiError, json_response
 from kogd.frontends.http.generation import ChoiceState, HttpGeneration, TextDelta
+from kogd.frontends.http.models import choose_model
+from kogd.prompts.requests import purpose_of
 
 Json = dict[str, Any]
 _RECHECK_S = 0.25
@@ -26,16 +29,20 @@ class RouteHandler(abc.ABC):
 
     stream_ending = b""
 
-    def __init__(self, choices: Sequence[ChoiceState], is_streamed: bool) -> None:
+    def __init__(self, service: Service, choices: Sequence[ChoiceState], is_streamed: bool) -> None:
+        self._service = service
         self.choices = choices
         self.is_streamed = is_streamed
 
-    @abc.abstractmethod
+    def served_model(self) -> ServedModel:
+        return choose_model(self._service.models(), "", purpose_of(self.choices[0].request))
+
     def model_name(self) -> str:
         """Raises `ApiError` if that model cannot do what is asked, which may be known only once it has loaded."""
+        return self.served_model().name
 
     @abc.abstractmethod
-    def whole(self, model: str, texts: list[str]) -> Json: ...
+    def whole(self, model: str, texts: list[str]) -> Json | list[Json]: ...
 
     @abc.abstractmethod
     def events(self, model: str, piece: TextDelta) -> Iterable[Json]: ...
@@ -77,20 +84,24 @@ class GenerationResponse:
 
     async def _stream(self, model: str, pieces: list[TextDelta], send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        body = bytearray()
         try:
             while True:
-                body = _encode(event for piece in pieces for event in self._handler.events(model, piece))
+                for piece in pieces:  # one by one, so that the events before an error are still sent
+                    for event in self._handler.events(model, piece):
+                        body += _encode([event])
                 if self._generation.is_read:
                     body += _encode(self._handler.closing_events(model))
                     break
                 if body:
-                    await send({"type": "http.response.body", "body": body, "more_body": True})
+                    await send({"type": "http.response.body", "body": bytes(body), "more_body": True})
+                    body.clear()
                 pieces = await self._generation.read()
                 self._check_access()
         except ApiError as error:
             self._generation.cancel()
-            body = _encode([error.body()])
-        await send({"type": "http.response.body", "body": body + self._handler.stream_ending})
+            body += _encode([error.body()])
+        await send({"type": "http.response.body", "body": bytes(body) + self._handler.stream_ending})
 
     async def _watch_client(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":

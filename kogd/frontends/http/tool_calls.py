@@ -1,15 +1,16 @@
-"""Finds tool calls in a Qwen model's text, in either of its syntaxes.
+"""Finds tool calls in a Qwen model's text, in either of its syntaxes, or as JSON without any tags.
 
 Hermes:       <tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>
 Qwen3-Coder:  <tool_call><function=f><parameter=x>1</parameter></function></tool_call>
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kogd.frontends.http.bodies import decode_json
+from kogd.frontends.http.untagged_calls import UntaggedCallFinder
 from kogd.prompts.stops import first_match, unfinished_match
 
 _OPEN, _CLOSE, _CLOSE_FUNCTION = "<tool_call>", "</tool_call>", "</function>"
@@ -17,6 +18,9 @@ _MOST_QUOTED_CLOSERS = 16  # closing tags within one call's arguments; with more
 _AFTER_CALL = re.compile(r"\A(?:\s|</tool_call>)+")
 _FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"(?:^|(?<=\n)|(?<=</parameter>))[ \t]*<parameter=([^<>\n]+)>")
+_PARAMETER_END = re.compile(r"</parameter>\s*\Z")
+_BETWEEN_CALLS = re.compile(r"\n</function>(?:\s*</tool_call>)?(?=\s*(?:<tool_call>|<function=))")
+_UNTAGGED_KEYS = ({"name", "arguments"}, {"name", "parameters"})  # with others, it is data or a tool's definition
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # as Qwen3-Coder's template shows past calls
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -37,8 +41,9 @@ class ToolCall:
 class ToolCallReader:
     """Passes text on as it comes, and each call once it is whole. What only looks like a call stays text."""
 
-    def __init__(self, schemas: Mapping[str, dict[str, Any]]) -> None:
-        self._schemas = schemas
+    def __init__(self, schemas: Mapping[str, dict[str, Any]], is_allowed: Callable[[ToolCall], bool]) -> None:
+        self._schemas, self._is_allowed = schemas, is_allowed
+        self._untagged = UntaggedCallFinder(self._is_untagged_call)
         # Qwen3-Coder often leaves out the outer opening tag.
         self._openers = [_OPEN, *(f"<function={name}>" for name in schemas)]
         self._text = ""
@@ -51,23 +56,25 @@ class ToolCallReader:
     def push(self, text: str) -> list[str | ToolCall]:
         if not self._schemas:
             return [text] if text else []
+        return self._read(self._untagged.push(text))
+
+    def finish(self, is_whole: bool) -> list[str | ToolCall]:
+        """`is_whole` says that the model ended by itself, so that a last call may lack a closing tag."""
+        parts = self._read(self._untagged.finish(is_whole))
+        while (closer := self._closer) is not None:
+            ends = (len(self._text), self._text.rfind(closer) + len(closer)) if is_whole else ()
+            if not any(self._take_call(end, parts, is_surely_over=True) for end in ends):
+                self._give_up_call(parts)
+            parts += self._read("")
+        rest = self._text if self._follows_call else self._blanks + self._text
+        return [*parts, rest] if rest else parts
+
+    def _read(self, text: str) -> list[str | ToolCall]:
         self._text += text
         parts: list[str | ToolCall] = []
         while self._read_text(parts) if self._closer is None else self._read_call(self._closer, parts):
             pass
         return parts
-
-    def finish(self, is_whole: bool) -> list[str | ToolCall]:
-        """`is_whole` says that the model ended by itself, so that a last call may lack only its closing tag."""
-        parts: list[str | ToolCall] = []
-        while self._closer is not None:
-            if is_whole and (call := self._parse(self._text)):
-                self._take_call(call, len(self._text), parts)
-            else:
-                self._give_up_call(parts)
-            parts += self.push("")
-        rest = self._text if self._follows_call else self._blanks + self._text
-        return [*parts, rest] if rest else parts
 
     def _read_text(self, parts: list[str | ToolCall]) -> bool:
         if self._follows_call:
@@ -88,9 +95,9 @@ class ToolCallReader:
             return False
         self._searched = start + len(closer)
         self._tries += 1
-        if call := self._parse(self._text[: self._searched]):
-            self._take_call(call, self._searched, parts)
-        elif self._tries > _MOST_QUOTED_CLOSERS:
+        border = _BETWEEN_CALLS.search(self._text, 0, self._searched)
+        is_taken = border is not None and self._take_call(border.end(), parts, is_surely_over=True)
+        if not (is_taken or self._take_call(self._searched, parts)) and self._tries > _MOST_QUOTED_CLOSERS:
             self._give_up_call(parts)
         return True
 
@@ -101,18 +108,33 @@ class ToolCallReader:
             self._blanks, self._follows_call = "", False
         self._blanks += text[len(words) :]
 
-    def _take_call(self, call: ToolCall, end: int, parts: list[str | ToolCall]) -> None:
-        parts.append(call)
-        self._text, self._closer, self._follows_call = self._text[end:], None, True
+    def _take_call(self, end: int, parts: list[str | ToolCall], *, is_surely_over: bool = False) -> bool:
+        """Takes the text up to `end` if it is a call. One that is not allowed is passed on as text."""
+        if (call := self._parse(self._text[:end], is_surely_over)) is None:
+            return False
+        self._closer = None
+        if self._is_allowed(call):
+            parts.append(call)
+            self._text, self._follows_call = self._text[end:], True
+        else:
+            self._take_text(end, parts)
+        return True
 
     def _give_up_call(self, parts: list[str | ToolCall]) -> None:
         self._closer = None
         self._take_text(self._text.index(">") + 1, parts)
 
-    def _parse(self, block: str) -> ToolCall | None:
+    def _is_untagged_call(self, text: str) -> bool:
+        if text[0] + text[-1] != "{}" or (call := self._parse(text, is_surely_over=True)) is None:
+            return False
+        return (
+            set(decode_json(text.encode())) in _UNTAGGED_KEYS and call.name in self._schemas and self._is_allowed(call)
+        )
+
+    def _parse(self, block: str, is_surely_over: bool) -> ToolCall | None:
         body = block.removeprefix(_OPEN).removesuffix(_CLOSE).strip()
         if match := _FUNCTION.fullmatch(body):
-            return self._parse_tags(match[1].strip(), match[2].strip())
+            return self._parse_tags(match[1].strip(), match[2].lstrip(), is_surely_over)
         try:
             call = decode_json(body.encode())
             if not isinstance(call, dict) or not isinstance(call.get("name"), str):
@@ -124,15 +146,16 @@ class ToolCallReader:
             return None
         return ToolCall(call["name"], arguments) if isinstance(arguments, dict) else None
 
-    def _parse_tags(self, name: str, body: str) -> ToolCall | None:
+    def _parse_tags(self, name: str, body: str, is_surely_over: bool) -> ToolCall | None:
+        """Qwen3-Coder may leave out the last </parameter>. But until the call is over, a value may just quote tags."""
         before, *pieces = _PARAMETER.split(body)
-        if before or (body and not body.endswith("</parameter>")):  # the closing tag was inside a value
+        if before or (body and not is_surely_over and not body.rstrip().endswith("</parameter>")):
             return None
         schema = self._schemas.get(name, {})
         properties = schema.get("properties")
         arguments = {}
         for key, piece in zip(pieces[::2], pieces[1::2], strict=True):
-            value = piece.rstrip().removesuffix("</parameter>").removeprefix("\n").removesuffix("\n")
+            value = _PARAMETER_END.sub("", piece).removeprefix("\n").removesuffix("\n")
             declared = properties.get(key.strip()) if isinstance(properties, dict) else None
             arguments[key.strip()] = _typed(value, _type_names(declared, schema))
         return ToolCall(name, arguments)

@@ -4,10 +4,12 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
+from kogd.prompts.sampling_defaults import read_sampling_defaults, with_sampling_defaults
 from kogd.providers.local.decoding import Decoding
 from kogd.providers.local.supervisor import LocalModel
 from kogd.providers.local.worker_process import WorkerEndedError, WorkerProcess
@@ -41,6 +43,7 @@ class Replica:
     ) -> None:
         self.model, self._worker, self._metrics, self._charge, self._drafts = model, worker, metrics, charge, drafts
         self._requests: dict[int, _WorkerRequest] = {}  # by number, the oldest first
+        self._sampling_defaults = read_sampling_defaults(Path(model.facts.folder))
         self._numbers = itertools.count(1)
         self._heard_at_s = 0.0
 
@@ -71,7 +74,7 @@ class Replica:
 
     def start(self, job: Job, *, is_urgent: bool) -> None:
         """Raises `RequestError` for a prompt that cannot be built."""
-        request, name = job.request, self.model.facts.model
+        request, name = with_sampling_defaults(job.request, self._sampling_defaults), self.model.facts.model
         job.mark_started()
         if job.decoding is None or (job.decoding.model != name and not job.decoding.ids):
             started_at_s = time.perf_counter()

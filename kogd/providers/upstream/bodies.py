@@ -16,7 +16,7 @@ from kogd.prompts.budget import (
 )
 from kogd.prompts.chat_messages import count_characters, map_strings
 from kogd.prompts.formats import PromptFormat
-from kogd.prompts.requests import Continue, TextRequest
+from kogd.prompts.requests import Continue, HttpChat, TextRequest, chat_contents, fields_left_to_model
 from kogd.providers.upstream.escaping import escape_answer, escape_markers
 from kogd_comm.wire.messages import Chat, Complete, Purpose
 
@@ -103,10 +103,14 @@ def _continuation_body(model: RemoteModel, request: Continue) -> Body:
 
 
 def _chat_body(model: RemoteModel, request: Chat) -> Body:
-    _check_length(model, count_characters((request.turns, request.tools)))
+    _check_length(model, count_characters(chat_contents(request)))
     body = _sampling(model, request) | {"messages": [_message(turn) for turn in request.turns]}
     if request.tools:
         body["tools"] = map_strings(request.tools, escape_markers)
+    if isinstance(request, HttpChat) and request.must_call_tool:
+        body["tool_choice"] = "required"
+    if isinstance(request, HttpChat) and request.template_variables:
+        body["chat_template_kwargs"] = map_strings(request.template_variables, escape_markers)
     if request.max_tokens < (model.context_tokens or _ENDLESS_TOKENS):  # else the server's default: all that is left
         body["max_tokens"] = request.max_tokens
     return body
@@ -125,7 +129,7 @@ def _sampling(model: RemoteModel, request: TextRequest) -> Body:
         body |= {"top_p": request.top_p, "seed": request.seed % seeds}
         if request.top_k:
             body["top_k"] = request.top_k
-    return body
+    return {name: value for name, value in body.items() if name not in fields_left_to_model(request)}
 
 
 def _output_tokens(model: RemoteModel, request: TextRequest, prompt_characters: int) -> int:

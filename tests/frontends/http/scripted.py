@@ -24,7 +24,7 @@ HANG = object()  # in a script: stay open until cancelled, or until the test pla
 
 
 class Job:
-    upstream_model = None
+    upstream_model = demoted_at = None
 
     def __init__(self, user, request, deliver):
         self.user, self.request, self._deliver = user, request, deliver
@@ -50,6 +50,9 @@ class Job:
 
     def cancel(self):
         self._finish("cancelled")
+
+    def demote(self):
+        self.demoted_at = self.sent
 
     def _finish(self, reason):
         if not self.end:

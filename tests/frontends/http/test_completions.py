@@ -10,6 +10,7 @@ import pytest
 from kogd.frontends.http.bodies import NEUTRAL_VALUES
 from kogd.frontends.http.infill_limits import LineLimits
 from kogd.prompts.requests import Continue
+from kogd.prompts.sampling_defaults import MODEL_SAMPLING_FIELDS
 from kogd.prompts.stops import StopStrings
 from kogd_comm.wire.messages import Complete, ContextFile, Failed
 from tests.daemon.harness import ROOT, eventually
@@ -22,7 +23,9 @@ VALID = {
     COMPLETIONS: {"prompt": "x"},
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "x"}]},
     "/infill": {"input_prefix": "x", "input_suffix": ""},
+    "/completion": {"prompt": "x"},
 }
+HONOURED = {"/v1/chat/completions": {"chat_template_kwargs"}, "/infill": {"n_cmpl"}, "/completion": {"n_cmpl"}}
 
 
 def test_a_raw_prompt_continues_with_vllms_defaults(server, api):
@@ -33,14 +36,16 @@ def test_a_raw_prompt_continues_with_vllms_defaults(server, api):
     assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (30, 2, 32)
     assert usage.prompt_tokens_details.cached_tokens == 10
     request = server.service.jobs[0].request
-    assert request == Continue(prompt="<|fim_prefix|>x", max_tokens=16, temperature=1.0, seed=request.seed)
+    assert request == Continue(
+        prompt="<|fim_prefix|>x", max_tokens=16, temperature=1.0, seed=request.seed, left_to_model=MODEL_SAMPLING_FIELDS
+    )
 
 
 @pytest.mark.parametrize(("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_a_suffix_asks_for_the_text_at_a_cursor(server, api, mark, line_end):
     before, after = f"{mark}import os{line_end}\tprint(é", f"){line_end}"
     api.completions.create(model="", prompt=before, suffix=after, seed=7, top_p=0.5, extra_body={"top_k": -1})
-    sampling = {"max_tokens": 16, "temperature": 1.0, "top_p": 0.5, "seed": 7}
+    sampling = {"max_tokens": 512, "temperature": 0.0, "top_p": 0.5, "seed": 7}
     expected = Complete(path="", prefix=("import os\n",), typed="\tprint(é", suffix=")\n", **sampling)
     assert server.service.jobs[0].request == expected
 
@@ -143,7 +148,7 @@ def test_a_refactoring_model_that_is_not_chosen_yet_is_not_offered(server, api):
 
 @pytest.mark.parametrize("path", VALID)
 def test_what_we_lack_is_refused_by_name_unless_it_is_neutral(server, path):
-    for name in [*NEUTRAL_VALUES, "logprobs"]:
+    for name in {*NEUTRAL_VALUES, "logprobs"} - HONOURED.get(path, set()):
         error = refusal(server.post(path, **VALID[path], **{name: True if name == "logprobs" else 7}), 400)
         assert (error["param"], error["code"]) == (name, "unsupported_parameter") and name in error["message"]
     assert not server.service.jobs
@@ -171,7 +176,6 @@ def test_the_manual_lists_every_field_that_we_lack():
         ({"stop": ["a", 1]}, "stop[1]"),
         ({"stop": "a" * 257}, "stop"),
         ({"logprobs": 0}, "logprobs"),
-        ({"n_predict": 5}, "n_predict"),
     ],
 )
 def test_a_wrong_value_is_named(server, fields, param):

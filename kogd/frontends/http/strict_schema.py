@@ -1,0 +1,61 @@
+"""Checks a tool call's arguments against a client's JSON schema, in bounded time and without fetching anything."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jsonschema
+import re2
+import referencing
+
+from kogd.errors import one_line
+from kogd.frontends.http.errors import invalid, unsupported
+from kogd.frontends.http.limits import MAX_SCHEMA_CHECK_S
+
+_MAX_QUOTE_CHARACTERS = 160
+_PATTERN_OPTIONS = re2.Options()
+_PATTERN_OPTIONS.log_errors = False  # logs hold none of users' text
+
+
+class StrictSchema:
+    def __init__(self, schema: dict[str, Any], path: str) -> None:
+        """`path` is the schema's place in the request, for error messages."""
+        self._path = path
+        self._schema = self._prepared(schema)
+
+    def matches(self, arguments: dict[str, Any]) -> bool:
+        """Raises `ApiError` if the schema itself is at fault."""
+        deadline_s = time.thread_time() + MAX_SCHEMA_CHECK_S
+
+        def with_deadline(keyword: Callable[..., Any]) -> Callable[..., Any]:
+            def check(*inputs: Any) -> Any:
+                if time.thread_time() > deadline_s:  # references can make a small schema take exponential time
+                    raise TimeoutError(f"it took over {MAX_SCHEMA_CHECK_S:g} s")
+                return keyword(*inputs)
+
+            return check
+
+        draft = jsonschema.Draft202012Validator
+        keywords = {name: with_deadline(each) for name, each in {**draft.VALIDATORS, "pattern": _pattern}.items()}
+        validator = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+        try:  # the empty registry keeps references within the schema
+            return bool(validator(self._schema, registry=referencing.Registry()).is_valid(arguments))
+        except Exception as error:  # a malformed schema can fail in any way
+            why = one_line(error, _MAX_QUOTE_CHARACTERS)
+            raise invalid(self._path, f"cannot be checked ({why}); correct it, or leave out `strict`") from None
+
+    def _prepared(self, value: Any) -> Any:
+        """A copy without `$schema`, which would hand the check to a validator that lacks our limits."""
+        if isinstance(value, list):
+            return [self._prepared(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "patternProperties" in value:  # the library matches these by backtracking
+            raise unsupported(self._path, "leave out `patternProperties` or `strict`")
+        return {key: self._prepared(item) for key, item in value.items() if key != "$schema" or type(item) is not str}
+
+
+def _pattern(validator: object, pattern: str, value: object, schema: object) -> Iterator[jsonschema.ValidationError]:
+    """With RE2, which takes linear time for any pattern."""
+    if isinstance(value, str) and not re2.search(pattern, value, _PATTERN_OPTIONS):
+        yield jsonschema.ValidationError("the text does not match its pattern")
