@@ -75,7 +75,7 @@ class BatchRefactor:
         name = shown(file.path)
         verdict: Verdict = "yes"
         for definition in definitions:
-            label = f"{name}:{draft.source.line_of(definition)} {definition.full_name}"
+            label = f"{name}:{definition.line} {definition.full_name}"
             self._reviewer.begin(label)
             try:
                 change = await rewrite_definition(self._client, draft, prompt_context, definition, self._instruction)

@@ -45,7 +45,7 @@ def plan_fill(buffer: Buffer, cursor: Position) -> Work:
     definition = source.definition_at(offset) or source.definition_at(len(source.text[:offset].rstrip()))
     if definition is None or definition.kind != "function":
         raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
-    if not validation.is_stub(source, definition):
+    if not validation.is_stub(definition):
         raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
     return lambda client: _rewrite_definitions(client, draft, buffer, [definition], prompt.FILL_INSTRUCTION, fills=True)
 

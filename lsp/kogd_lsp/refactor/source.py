@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -33,6 +34,7 @@ Kind = Literal["function", "class", "namespace"]
 
 @dataclass(frozen=True, eq=False)
 class Definition:
+    source: "Source" = field(repr=False)
     kind: Kind
     declared: tuple[str, ...]  # its name as written here, such as ("Stack", "push") for `void Stack::push()`
     parent: "Definition | None" = field(repr=False)
@@ -66,6 +68,18 @@ class Definition:
     def lineage(self) -> list["Definition"]:
         """This definition, then the ones that enclose it, innermost first."""
         return [self, *(self.parent.lineage if self.parent else ())]
+
+    @property
+    def line(self) -> int:
+        return self.source.line_number(self.name_start)
+
+    @property
+    def is_constructor(self) -> bool:
+        return self.parent is not None and self.name in self.source.rules.constructors
+
+    @property
+    def is_local(self) -> bool:
+        return any(holder.kind == "function" for holder in self.lineage[1:])
 
     def holds(self, other: "Definition") -> bool:
         return self.start <= other.start and other.end <= self.end
@@ -169,9 +183,6 @@ class Source:
     def line_number(self, offset: int) -> int:
         return self.text.count(b"\n", 0, offset) + 1
 
-    def line_of(self, definition: Definition) -> int:
-        return self.line_number(definition.name_start)
-
     def line_start(self, offset: int) -> int:
         return self.text.rfind(b"\n", 0, offset) + 1
 
@@ -197,9 +208,6 @@ class Source:
     @cached_property
     def compiler_error(self) -> str | None:
         return self.rules.compiler_error(self.text.decode()) if self.rules.compiler_error else None
-
-    def is_constructor(self, definition: Definition) -> bool:
-        return definition.parent is not None and definition.name in self.rules.constructors
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -233,11 +241,9 @@ class Source:
         """The definitions to rewrite for a whole file: its outermost functions, and the classes without methods."""
         with_members = {holder for each in self.definitions if each.kind == "function" for holder in each.lineage[1:]}
         return outermost(
-            [
-                each
-                for each in self.definitions
-                if each.kind == "function" or (each.kind == "class" and each not in with_members)
-            ]
+            each
+            for each in self.definitions
+            if each.kind == "function" or (each.kind == "class" and each not in with_members)
         )
 
     def span(self, statement: Node) -> tuple[int, int]:
@@ -283,7 +289,7 @@ class Source:
         declared = (*owner, *(identifiers.name_parts(self.of(found.name)) if found.name else ("default",)))
         is_namespace = found.kind in ("namespace", "table")
         kind: Kind = "function" if found.kind == "function" else "namespace" if is_namespace else "class"
-        return Definition(kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
+        return Definition(self, kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
 
 
 def starting_in(nodes: list[Node], start: int, end: int) -> list[Node]:
@@ -296,7 +302,7 @@ def contains(node: Node, offset: int) -> bool:
     return node.start_byte <= offset < node.end_byte
 
 
-def outermost(definitions: list[Definition]) -> list[Definition]:
+def outermost(definitions: Iterable[Definition]) -> list[Definition]:
     """The definitions that are not nested in another of them, in text order."""
     kept: list[Definition] = []
     for each in sorted(definitions, key=lambda each: (each.start, -each.end)):

@@ -107,13 +107,10 @@ def _choose(files: dict[tuple[int, int], TargetFile], workspace: Workspace, path
     details = real.stat()  # links of either kind may name one file twice
     chosen = files.get((details.st_dev, details.st_ino)) or TargetFile(file, language, workspace)
     source = Draft(chosen.language, chosen.file.text).source
-    found = (
-        [_named(source, target.name)]
-        if target.name
-        else source.units()
-        if target.line is None
-        else [_on_line(source, target.line)]
-    )
+    if target.name or target.line is not None:
+        found = [_named(source, target.name) if target.line is None else _on_line(source, target.line)]
+    else:
+        found = source.units()
     chosen.spans = {(each.start, each.end) for each in outermost([*chosen.definitions(source), *found])}
     files[details.st_dev, details.st_ino] = chosen
 
@@ -127,9 +124,9 @@ def _named(source: Source, name: str) -> Definition:
     if len(found) == 1:
         return found[0]
     if found:
-        raise RefusalError(f"{name} is ambiguous; give the full name or FILE:LINE of one of {_listed(source, found)}")
+        raise RefusalError(f"{name} is ambiguous; give the full name or FILE:LINE of one of {_listed(found)}")
     known.sort(key=lambda each: -difflib.SequenceMatcher(None, parts[-1].lower(), each.name.lower()).ratio())
-    raise RefusalError(f"there is no definition of {name}; {_candidates(source, known)}")
+    raise RefusalError(f"there is no definition of {name}; {_candidates(known)}")
 
 
 def _on_line(source: Source, line: int) -> Definition:
@@ -139,15 +136,15 @@ def _on_line(source: Source, line: int) -> Definition:
     start = sum(len(each) + 1 for each in lines[: line - 1])
     if (found := source.definition_at(start + len(source.indent_at(start)))) is None:
         near = sorted(source.units(), key=lambda each: abs(each.start - start))
-        raise RefusalError(f"line {line} is in no function or class; {_candidates(source, near)}")
+        raise RefusalError(f"line {line} is in no function or class; {_candidates(near)}")
     return found
 
 
-def _candidates(source: Source, definitions: list[Definition]) -> str:
-    return f"choose from {_listed(source, definitions)}" if definitions else "the file has none"
+def _candidates(definitions: list[Definition]) -> str:
+    return f"choose from {_listed(definitions)}" if definitions else "the file has none"
 
 
-def _listed(source: Source, definitions: list[Definition]) -> str:
-    named = (f"{each.full_name} (line {source.line_of(each)})" for each in definitions[:_SHOWN_CANDIDATES])
+def _listed(definitions: list[Definition]) -> str:
+    named = (f"{each.full_name} (line {each.line})" for each in definitions[:_SHOWN_CANDIDATES])
     rest = len(definitions) - _SHOWN_CANDIDATES
     return ", ".join(named) + (f" and {rest} more" if rest > 0 else "")

@@ -34,18 +34,16 @@ class Addition(NamedTuple):
 class AdditionFinder:
     """Raises `RefusalError` if the answer needs something that cannot safely be added."""
 
-    def __init__(
-        self, source: Source, old: Definition, answer: Source, new: Definition, instruction: str, earlier: Added
-    ) -> None:
+    def __init__(self, old: Definition, new: Definition, instruction: str, earlier: Added) -> None:
         """`earlier` holds the helpers that other rewrites have added to the file."""
-        self._source, self._old, self._answer, self._new = source, old, answer, new
+        self._source, self._old, self._answer, self._new = old.source, old, new.source, new
         self._instruction, self._earlier = instruction, earlier
         self._owners = (*identifiers.SELF, *(old.parent.declared if old.parent else ()))
         self._stand_ins: list[str] = []
         self.notes: list[str] = []
 
     def find(self) -> list[Addition]:
-        if not (besides := _besides(self._answer, self._new)):
+        if not (besides := _besides(self._new)):
             return []
         offered = [each for each in besides if isinstance(each, Piece)]
         new_overloads = self._new_overloads(offered)
@@ -67,11 +65,11 @@ class AdditionFinder:
         code = _shape(self._answer.of(piece.node))
         if is_overload or self._is_member(piece):
             return Addition(piece, self._old, "overload" if is_overload else "member", self._key(piece), code)
-        return Addition(piece, _outermost(self._source, self._old), "free", self._key(piece), code)
+        return Addition(piece, _outermost(self._old), "free", self._key(piece), code)
 
     def _new_overloads(self, offered: list[Piece]) -> list[Piece]:
         source, answer, new = self._source, self._answer, self._new
-        definitions = overloads.new_overloads(source, self._old, answer, new)
+        definitions = overloads.new_overloads(self._old, new)
         # Unless it repeats all the bodiless signatures that the file has, one that differs may be a changed copy.
         before = _signatures(source, self._same_named(new.declared))
         after = _signatures(answer, [each for each in offered if each.name == new.declared])
@@ -82,7 +80,7 @@ class AdditionFinder:
         """The pieces that the new code uses, directly or through helpers, and those of them that the file lacks."""
         answer, new = self._answer, self._new
         # An old version of the definition has its name, and is not needed. A changed overload may be.
-        signature = overloads.signature(answer, new)
+        signature = overloads.signature(new)
         candidates = {
             each: self._names(each)
             for each in offered
@@ -90,7 +88,7 @@ class AdditionFinder:
             or (
                 each.definition
                 and each.definition.kind == "function"
-                and overloads.signature(answer, each.definition) != signature
+                and overloads.signature(each.definition) != signature
             )
         }
         used: list[Piece] = []
@@ -161,7 +159,7 @@ class AdditionFinder:
         """False if the file already has it. Raises `RefusalError` if the file uses its name for something else."""
         if self._is_repeated(piece):
             return False
-        is_stub = bool(piece.definition and is_empty(self._answer, piece.definition))
+        is_stub = bool(piece.definition and is_empty(piece.definition))
         if self._conflicts(piece):
             if not is_stub:
                 raise RefusalError(
@@ -237,11 +235,8 @@ class AdditionFinder:
             if re.split(r"\W", each.name[0])[0] in additions and each.name[-1] not in additions
         ]
         examples = {*self._old.path, self._new.name, *(name for each in unused for name in self._names(each))}
-        repeated = (
-            {_shape(source.of(each)) for each in _neighbours(source, self._old) if isinstance(each, Node)}
-            if statements
-            else ()
-        )
+        neighbours = _neighbours(self._old) if statements else ()
+        repeated = {_shape(source.of(each)) for each in neighbours if isinstance(each, Node)}
         for text in map(answer.of, statements):
             is_example = _USE.match(text) and examples.intersection(identifiers.tokens(text))
             if not is_example and not source.rules.droppable_statement.match(text) and _shape(text) not in repeated:
@@ -261,9 +256,9 @@ class AdditionFinder:
     def _key(self, piece: Piece) -> tuple[str, ...]:
         """Its full name, and what tells it from its overloads."""
         is_overload = piece.name == self._new.declared
-        anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._source, self._old)
+        anchor = self._old if is_overload or self._is_member(piece) else _outermost(self._old)
         if piece.definition:
-            signature = overloads.signature(self._answer, piece.definition)
+            signature = overloads.signature(piece.definition)
         else:
             signature = identifiers.tokens(self._answer.of(piece.node)) if is_overload else ()
         return (*(anchor.parent.path if anchor.parent else ()), *piece.name, *signature)
@@ -274,7 +269,7 @@ class AdditionFinder:
         return code in conflicts or is_prototype
 
     def _same_named(self, name: tuple[str, ...]) -> list[Piece]:
-        return [each for each in _neighbours(self._source, self._old) if isinstance(each, Piece) and each.name == name]
+        return [each for each in _neighbours(self._old) if isinstance(each, Piece) and each.name == name]
 
     def _conflicts(self, piece: Piece) -> list[tuple[str, ...]]:
         """The code of the existing definitions with this piece's name, except overloads."""
@@ -283,7 +278,7 @@ class AdditionFinder:
             _shape(source.of(each.node))
             for each in self._same_named(piece.name)
             if not (definition and each.definition and definition.kind == each.definition.kind == "function")
-            or overloads.signature(source, each.definition) == overloads.signature(self._answer, definition)
+            or overloads.signature(each.definition) == overloads.signature(definition)
         ]
         return [*same, self._earlier[key]] if (key := self._key(piece)) in self._earlier else same
 
@@ -306,16 +301,15 @@ def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Pi
     return {_shape(source.of(each.node)): each for each in bodiless}
 
 
-def _besides(answer: Source, new: Definition) -> list[Piece | Node]:
-    holders = [each.statement.parent for each in reversed(new.lineage) if each.statement.parent is not None]
-    found = (each for holder in dict.fromkeys([answer.root, *holders]) for each in answer_parser.pieces(answer, holder))
+def _besides(new: Definition) -> list[Piece | Node]:
+    found = _neighbours(new)
     return [each for each in found if not contains(each.node if isinstance(each, Piece) else each, new.node.start_byte)]
 
 
-def _neighbours(source: Source, old: Definition) -> list[Piece | Node]:
-    """The file's statements that are siblings of the definition, or of a definition that encloses it."""
-    holders = dict.fromkeys([source.root, *(each.statement.parent for each in old.lineage)])
-    return [each for holder in holders if holder is not None for each in answer_parser.pieces(source, holder)]
+def _neighbours(definition: Definition) -> list[Piece | Node]:
+    """The statements that are siblings of the definition, or of a definition that encloses it, from the outside in."""
+    holders = dict.fromkeys([definition.source.root, *(each.statement.parent for each in reversed(definition.lineage))])
+    return [each for holder in filter(None, holders) for each in answer_parser.pieces(definition.source, holder)]
 
 
 def _shape(code: str) -> tuple[str, ...]:
@@ -323,7 +317,6 @@ def _shape(code: str) -> tuple[str, ...]:
     return identifiers.tokens(redact(code))
 
 
-def _outermost(source: Source, old: Definition) -> Definition:
+def _outermost(old: Definition) -> Definition:
     """The definition above which a free helper goes. Many languages need it defined before its use."""
-    holders = [each for each in old.lineage if not source.is_a(each.node, "namespace")]
-    return holders[-1]
+    return next(each for each in reversed(old.lineage) if not old.source.is_a(each.node, "namespace"))

@@ -32,9 +32,9 @@ class Piece:
 
 
 @lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
-def parse_rewrite(source: Source, original: Definition, code: str) -> Source:
+def parse_rewrite(original: Definition, code: str) -> Source:
     """Raises `RefusalError` if it does not parse, alone or as members of a class."""
-    language, tolerated_errors = source.language, source.error_count(original.statement)
+    language, tolerated_errors = original.source.language, original.source.error_count(original.statement)
     first = None
     for text in _framings(language, code, original):
         answer = Source(language, f"{text}\n".encode())
@@ -56,6 +56,7 @@ def _shows_members(answer: Source, original: Definition) -> bool:
 
 
 def _framings(language: Language, code: str, original: Definition) -> Iterator[str]:
+    yield code
     holder = original.statement.parent
     is_member = original.parent is not None and original.parent.kind == "class"
     if is_a(language, holder, "table"):
@@ -63,9 +64,7 @@ def _framings(language: Language, code: str, original: Definition) -> Iterator[s
     elif is_member or language.has_indented_blocks:  # any indented answer needs a frame to parse
         frame = language.refactor_rules.class_frame.format(name=HOLDER, members="%s")
     else:
-        yield code
         return
-    yield code
     yield frame % code
     # Imports, free helpers and examples may stand above the members, below them, or both.
     gaps = list(re.finditer(r"\n\n+|(?<=[;}])\n(?=\w)|\n(?= )(?<=\w\n)", code))
@@ -83,21 +82,21 @@ def new_name(instruction: str) -> str | None:
     return match[1] if match else None
 
 
-def find_rewritten(answer: Source, source: Source, original: Definition, instruction: str) -> Definition:
+def find_rewritten(answer: Source, original: Definition, instruction: str) -> Definition:
     """The definition in the answer that takes the original's place, under its own name or a new one."""
-    offered = [each for each in answer.definitions if not _is_another(each, source, original)]
+    offered = [each for each in answer.definitions if not _is_another(each, original)]
     same = outermost([each for each in offered if (each.name, each.kind) == (original.name, original.kind)])
     nearest = (
         [each for each in same if _path(each) == original.path]
         or [each for each in same if _path(each) == original.path[-len(_path(each)) :]]
         or same
     )
-    if nearest and (successor := overloads.successor(source, original, answer, nearest)):
+    if nearest and (successor := overloads.successor(original, nearest)):
         return successor
     offered = [each for each in offered if each not in same]
     holders = {HOLDER, *original.path[:-1]}
     offered = outermost([each for each in offered if each.kind != "namespace" and each.name not in holders])
-    known = {each.name for each in source.definitions if each.parent is original.parent}
+    known = {each.name for each in original.source.definitions if each.parent is original.parent}
     new = [each for each in offered if each.name not in known or each.name == original.name]
     if not new:
         taken = f", only {offered[0].name}, which the file already has" if offered else ""
@@ -105,7 +104,7 @@ def find_rewritten(answer: Source, source: Source, original: Definition, instruc
     if named := [each for each in new if each.name == new_name(instruction)]:
         return named[-1]
     # A caller that the file has, or an example, uses the new name and is not the definition.
-    elsewhere = {"main", *(each.name for each in source.definitions)}
+    elsewhere = {"main", *(each.name for each in original.source.definitions)}
     new = [each for each in new if each.name not in elsewhere] or new
     used = {
         reference.name
@@ -123,12 +122,12 @@ def _path(definition: Definition) -> tuple[str, ...]:
     return tuple(part for part in definition.path if part != HOLDER)
 
 
-def _is_another(offered: Definition, source: Source, original: Definition) -> bool:
+def _is_another(offered: Definition, original: Definition) -> bool:
     """Whether it repeats the method of the same name in another class."""
     path = _path(offered)
     if offered.name != original.name or path == original.path[-len(path) :]:
         return False
-    return any(each.path[-len(path) :] == path for each in source.definitions)
+    return any(each.path[-len(path) :] == path for each in original.source.definitions)
 
 
 def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:

@@ -25,7 +25,6 @@ def select_lines(answer: ModelAnswer, original: str) -> SelectedCode:
 
 @dataclass(frozen=True)
 class BlockSelector:
-    source: Source
     old: Definition
     instruction: str
 
@@ -68,7 +67,8 @@ class BlockSelector:
 
     def _missing_names(self, code: str) -> set[str]:
         """Names that the code refers to, and that neither it nor the file binds."""
-        new = {each for each in tokens(code) if each.isidentifier()} - self.source.words - self.source.rules.builtins
+        source = self.old.source
+        new = {each for each in tokens(code) if each.isidentifier()} - source.words - source.rules.builtins
         if not new or (parsed := self._parse(code)) is None:
             return set()
         end = len(parsed.text)
@@ -91,7 +91,7 @@ class BlockSelector:
 
     def _parse(self, code: str) -> Source | None:
         try:
-            return answer_parser.parse_rewrite(self.source, self.old, code)
+            return answer_parser.parse_rewrite(self.old, code)
         except RefusalError:
             return None
 

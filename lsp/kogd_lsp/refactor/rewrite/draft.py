@@ -49,40 +49,40 @@ class Draft:
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
         """Validates the code of an answer, and returns the change that applies it. Raises `RefusalError`."""
         source, original = self.source, Block.cut(self.source, old.start, old.end)
-        answer = answer_parser.parse_rewrite(source, old, code)
-        new = answer_parser.find_rewritten(answer, source, old, instruction)
-        validation.refuse_placeholders(answer, original.text, validation.relevant_comments(source, answer, new))
-        validation.refuse_empty_bodies(source, old, answer, new, instruction)
+        answer = answer_parser.parse_rewrite(old, code)
+        new = answer_parser.find_rewritten(answer, old, instruction)
+        validation.refuse_placeholders(answer, original.text, validation.relevant_comments(source, new))
+        validation.refuse_empty_bodies(old, new, instruction)
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
-        if fills and (validation.is_empty(answer, new) or is_same or new.declared != old.declared):
+        if fills and (validation.is_empty(new) or is_same or new.declared != old.declared):
             raise RefusalError("the answer does not fill in its body")
         notes = []
-        if restored := list(restorations(source, old, answer, new, instruction)):
+        if restored := list(restorations(old, new, instruction)):
             answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
-            new = answer_parser.find_rewritten(answer, source, old, instruction)
+            new = answer_parser.find_rewritten(answer, old, instruction)
             kept = ", ".join(dict.fromkeys(name for _, name in restored))
             notes.append(f"kept {kept}, which the answer dropped or changed")
-        overloads.refuse_wrong_overload(source, old, answer, new, instruction)
-        members.refuse_other_declarators(source, old, answer, new, instruction)
-        lost = members.lost_members(source, old, answer, new, instruction)
+        overloads.refuse_wrong_overload(old, new, instruction)
+        members.refuse_other_declarators(old, new, instruction)
+        lost = members.lost_members(old, new, instruction)
         members.refuse_unasked(lost, source, (old.start, old.end), instruction, old.name)
-        if removed := [*lost, *removed_decorators(source, old, answer, new)]:
+        if removed := [*lost, *removed_decorators(old, new)]:
             notes.append(f"no longer has {', '.join(removed)}")
 
-        finder = AdditionFinder(source, old, answer, new, instruction, self._added())
+        finder = AdditionFinder(old, new, instruction, self._added())
         additions = finder.find()
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
-        edits = list(place_helpers(source, answer, new, additions, step))
-        if not validation.is_empty(source, old):
+        edits = list(place_helpers(new, additions, step))
+        if not validation.is_empty(old):
             old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
-            comments, moved = validation.relevant_comments(source, answer, new), "\n".join(each.text for each in edits)
+            comments, moved = validation.relevant_comments(source, new), "\n".join(each.text for each in edits)
             refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
         text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
         edits.append(Edit(old.start, old.end, text))
         taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
         imports = self.imports_of(answer, old.start, taken, instruction)
         added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
-        change = Change(edits, imports, added, notes + finder.notes, _breaks(source, old, answer, new))
+        change = Change(edits, imports, added, notes + finder.notes, _breaks(old, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
         if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
             placed = f"{original.indent}{text}\n".encode()
@@ -143,32 +143,33 @@ def _edits(changes: list[Change]) -> list[Edit]:
     return [*imports, *(edit for change in changes for edit in change.edits)]
 
 
-def _breaks(source: Source, old: Definition, answer: Source, new: Definition) -> list[BreakingChange]:
+def _breaks(old: Definition, new: Definition) -> list[BreakingChange]:
     """The renames, removals and signature changes that may break code elsewhere."""
     breaks = []
-    for before, member in overloads.paired(source, old, answer, new).items():
+    for before, member in overloads.paired(old, new).items():
         if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
             continue  # nothing outside can name it
-        called = before.parent.name if before.parent and source.is_constructor(before) else before.name
+        called = before.parent.name if before.parent and before.is_constructor else before.name
         if member is None:
             breaks.append(BreakingChange(called, f"{before.name} is gone"))
         elif member.name != before.name:
             breaks.append(BreakingChange(called, f"{before.name} is now {member.name}"))
-        elif _signature(source, before) != _signature(answer, member):
+        elif _signature(before) != _signature(member):
             breaks.append(BreakingChange(called, f"the signature of {before.name} changed", keeps_name=True))
     return breaks
 
 
-def _signature(source: Source, definition: Definition) -> tuple[object, ...]:
+def _signature(definition: Definition) -> tuple[object, ...]:
     node = definition.node
-    fields = () if source.rules.untyped_parameter else ("return_type", "result", "type")
-    results = ["".join(source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
-    is_async = re.search(r"\basync\b", source.between(node.start_byte, (definition.body or node).start_byte))
-    return (_parameters(source, definition), results, bool(is_async)) if definition.kind == "function" else ()
+    fields = () if definition.source.rules.untyped_parameter else ("return_type", "result", "type")
+    results = ["".join(definition.source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
+    is_async = re.search(r"\basync\b", definition.source.between(node.start_byte, (definition.body or node).start_byte))
+    return (_parameters(definition), results, bool(is_async)) if definition.kind == "function" else ()
 
 
-def _parameters(source: Source, definition: Definition) -> tuple[str, ...]:
+def _parameters(definition: Definition) -> tuple[str, ...]:
     """The part of the parameter list that a caller must match."""
+    source = definition.source
     if (listed := parameters_of(source.language, definition.node)) is None:
         return ()
     if untyped := source.rules.untyped_parameter:

@@ -10,25 +10,22 @@ from kogd_lsp.refactor.rewrite.answer_parser import Piece
 from kogd_lsp.refactor.source import Definition, Source
 
 
-def place_helpers(
-    source: Source, answer: Source, new: Definition, additions: list[Addition], step: str
-) -> Iterator[Edit]:
-    needs_end = 0
+def place_helpers(new: Definition, additions: list[Addition], step: str) -> Iterator[Edit]:
+    answer, needs_end = new.source, 0
     for piece, anchor, role, *_ in additions:
-        is_evaluated = source.rules.evaluates_constants and not piece.definition and role == "free"
-        needs_end = max(needs_end, _end_of_needs(source, answer, piece)) if is_evaluated else needs_end
+        is_evaluated = answer.rules.evaluates_constants and not piece.definition and role == "free"
+        needs_end = max(needs_end, _end_of_needs(anchor.source, answer, piece)) if is_evaluated else needs_end
         if is_evaluated and needs_end > anchor.start:
             yield Edit.insertion(needs_end, f"\n{answer.between(piece.start, piece.end)}")
         elif role == "overload":
-            yield _overload_insertion(source, anchor, answer, new, piece, step)
+            yield _overload_insertion(anchor, new, piece, step)
         else:
-            yield _insertion(source, anchor, role == "member", answer, piece, step)
+            yield _insertion(anchor, role == "member", answer, piece, step)
 
 
-def _overload_insertion(
-    source: Source, old: Definition, answer: Source, new: Definition, piece: Piece, step: str
-) -> Edit:
+def _overload_insertion(old: Definition, new: Definition, piece: Piece, step: str) -> Edit:
     """Next to the rewritten definition, on the side and with the gap that the answer has."""
+    source, answer = old.source, new.source
     indent = source.indent_at(old.start)
     text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
     is_above = piece.start < new.start
@@ -40,7 +37,8 @@ def _overload_insertion(
     return Edit.insertion(old.end, f"{gap}{indent}{text}")
 
 
-def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Source, piece: Piece, step: str) -> Edit:
+def _insertion(anchor: Definition, is_member: bool, answer: Source, piece: Piece, step: str) -> Edit:
+    source = anchor.source
     indent = source.indent_at(anchor.start)
     text = Block.cut(answer, piece.start, piece.end).fitted(indent, step)
     gap = "\n\n" if indent else "\n" * (1 + source.rules.top_level_blank_lines)
@@ -49,7 +47,7 @@ def _insertion(source: Source, anchor: Definition, is_member: bool, answer: Sour
         text += ","
     elif is_member and piece.definition and source.text[anchor.end : source.line_end(anchor.end)].strip() == b"":
         return Edit.insertion(anchor.end, f"{gap}{indent}{text}")
-    start = _start_of_overloads(source, anchor)
+    start = _start_of_overloads(anchor)
     if source.starts_line(start):
         return Edit.insertion(source.line_start(start), f"{indent}{text}{gap}")
     return Edit.insertion(start, f"{text}{gap}{indent}")
@@ -63,11 +61,11 @@ def _end_of_needs(source: Source, answer: Source, constant: Piece) -> int:
     return max((source.span(each)[1] for each in statements), default=0)
 
 
-def _start_of_overloads(source: Source, definition: Definition) -> int:
+def _start_of_overloads(definition: Definition) -> int:
     """The start of the overload signatures above a function, since nothing may be inserted between them."""
     overload = re.compile(rf"(?:@.*\n)*[\w ]*\b(?:function|def) {re.escape(definition.name)}\b")
     start, above = definition.start, definition.statement.prev_named_sibling
-    while above is not None and (above.is_extra or overload.match(source.of(above))):
-        start = start if above.is_extra else source.span(above)[0]
+    while above is not None and (above.is_extra or overload.match(definition.source.of(above))):
+        start = start if above.is_extra else definition.source.span(above)[0]
         above = above.prev_named_sibling
     return start

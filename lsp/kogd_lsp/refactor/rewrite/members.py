@@ -12,7 +12,7 @@ from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import instructions, overloads
 from kogd_lsp.refactor.rewrite.instructions import plain_name
-from kogd_lsp.refactor.source import Definition, Source, Span
+from kogd_lsp.refactor.source import Definition, Source, Span, contains
 
 _SIMILAR = 0.6
 
@@ -23,32 +23,28 @@ class _Field(NamedTuple):
     is_declared: bool  # and not only assigned
 
 
-def lost_members(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> list[str]:
+def lost_members(old: Definition, new: Definition, instruction: str) -> list[str]:
     """The members of a class, or fields set by a constructor, that the answer has neither kept nor renamed."""
-    if source.is_constructor(old):  # a helper may now set the fields
+    source, answer = old.source, new.source
+    if old.is_constructor:  # a helper may now set the fields
         return lost_fields(source, (old.start, old.end), answer, (0, len(answer.text)), instruction)
     if old.kind != "class":
         return []
-    pairs = overloads.paired(source, old, answer, new)
-    gained = [each for each in overloads.inside(answer, new) if each not in pairs.values()]
+    pairs = overloads.paired(old, new)
+    gained = [each for each in overloads.inside(new) if each not in pairs.values()]
     lost = []
     for member in (each for each, counterpart in pairs.items() if counterpart is None and each.parent is old):
-        if counterpart := next(
-            (each for each in gained if _is_renamed(source, member, answer, each, instruction)), None
-        ):
+        if counterpart := next((each for each in gained if _is_renamed(member, each, instruction)), None):
             gained.remove(counterpart)
         else:
             lost.append(member.name)
     return lost + lost_fields(source, (old.start, old.end), answer, (new.start, new.end), instruction)
 
 
-def _is_renamed(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> bool:
+def _is_renamed(old: Definition, new: Definition, instruction: str) -> bool:
     if old.name != new.name and plain_name(old.name) == plain_name(new.name):
         return True
-    before, after = (
-        identifiers.tokens(source.of(old.body or old.node)),
-        identifiers.tokens(answer.of(new.body or new.node)),
-    )
+    before, after = (identifiers.tokens(each.source.of(each.body or each.node)) for each in (old, new))
     return not instructions.only_adds(instruction) and SequenceMatcher(None, before, after).ratio() >= _SIMILAR
 
 
@@ -146,23 +142,19 @@ def _refuse(lost: list[str]) -> None:
         )
 
 
-def refuse_other_declarators(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> None:
+def refuse_other_declarators(old: Definition, new: Definition, instruction: str) -> None:
     """A statement may declare more than the definition, as `const f = () => 1, limit = 5` does."""
-    before, after = _declared_beside(source, old), _declared_beside(answer, new)
+    before, after = _declared_beside(old), _declared_beside(new)
     changed = sorted(each for each in before ^ after if not instructions.names(instruction, each))
     _refuse([each for each in changed if each in before])
-    if changed and not answer.has_capture(new.statement, "typedef"):
+    if changed and not new.source.has_capture(new.statement, "typedef"):
         raise RefusalError(f"the answer also declares {changed[0]}, which may be only an example")
 
 
-def _declared_beside(source: Source, definition: Definition) -> set[str]:
-    statement, node = definition.statement, definition.node
+def _declared_beside(definition: Definition) -> set[str]:
+    source, statement, node = definition.source, definition.statement, definition.node
     rest = source.between(statement.start_byte, node.start_byte) + source.between(node.end_byte, statement.end_byte)
     if re.fullmatch(r"(?:export )?(?:default )?;?", rest):  # the usual case, which needs no scopes
         return set()
-    beside = source.scopes.declared(statement.start_byte, statement.end_byte)
-    return {each.name for each in beside if not node.start_byte <= each.node.start_byte < node.end_byte} - {
-        definition.name
-    }
+    beside = source.scopes.declared(*statement.byte_range)
+    return {each.name for each in beside if not contains(node, each.node.start_byte)} - {definition.name}

@@ -56,7 +56,7 @@ async def rewrite_definition(
     """Raises `RefusalError` or `DaemonError`. The change is not yet part of the draft."""
     draft.require_parsable(definition)
     code = prompt_context.masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
-    selector = BlockSelector(draft.source, definition, instruction)
+    selector = BlockSelector(definition, instruction)
     task = RewriteTask(prompt_context, prompt.label_of(definition), code, instruction, selector)
     change = draft.rewrite(definition, await ask(client, task), instruction, fills)
     require_credentials(task, "\n".join(edit.text for edit in change.edits))

@@ -56,9 +56,7 @@ class PromptContext:
     def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "PromptContext":
         """The file's imports, short constants and signatures, which are the same for all of its definitions."""
         masker = Masker()
-        masker.mask(
-            source.text.decode(), path
-        )  # so that it knows a copy of a value that is named elsewhere in the file
+        masker.mask(source.text.decode(), path)  # so that it knows copies of a value that is named elsewhere
         return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
 
     def text(self, room_bytes: int) -> str:
@@ -82,7 +80,7 @@ def _entries(source: Source) -> Iterator[str]:
             and len(source.of(piece.node)) <= _CONSTANT_CHARACTERS
         ):
             yield source.of(piece.node).strip()
-    visible = [each for each in source.definitions if all(holder.kind != "function" for holder in each.lineage[1:])]
+    visible = [each for each in source.definitions if not each.is_local]
     if len(visible) > 1:
         for each in visible:
             start = source.line_start(each.name_start)

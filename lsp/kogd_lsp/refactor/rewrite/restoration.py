@@ -25,64 +25,60 @@ _LEGAL = re.compile(r"(?i)licen[sc]e|copyright")
 _DECORATION = re.compile(r"(?i)decorator|annotation|attribute")
 _ABOUT_VISIBILITY = re.compile(r"(?i)export|\bpub|privat|local|global|visib")
 
+Restoration = tuple[Edit, str]  # an edit to the answer, and a description of what it restores
 
-def restorations(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
-    """Edits to the answer, each with a description of what it restores."""
+
+def restorations(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     if not ABOUT_INDENTATION.search(instruction) and not _ABOUT_BLANKS.search(instruction):
-        yield from _strings(source, old, answer, new)
+        yield from _strings(old, new)
     removes = REMOVAL.search(instruction) is not None
-    for before, member in paired(source, old, answer, new).items():
+    for before, member in paired(old, new).items():
         if member is None:
             continue
         if not (removes and _DOCUMENTATION.search(instruction)):
-            yield from _documentation(source, before, answer, member, instruction)
-        yield from _directives(source, before, answer, member, instruction)
-        yield from _macros(source, before, answer, member, instruction)
+            yield from _documentation(before, member, instruction)
+        yield from _directives(before, member, instruction)
+        yield from _macros(before, member, instruction)
         if not (removes and _DECORATION.search(instruction)):
-            yield from _decorators(source, before, answer, member, instruction)
+            yield from _decorators(before, member, instruction)
         if not _ABOUT_VISIBILITY.search(instruction):
-            yield from _visibility(source, before, answer, member)
-        yield from _declarators(source, before, answer, member, instruction)
+            yield from _visibility(before, member)
+        yield from _declarators(before, member, instruction)
 
 
-def removed_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> list[str]:
+def removed_decorators(old: Definition, new: Definition) -> list[str]:
     """Decorators whose removal the instruction seems to allow. They are reported, as they are easy to miss."""
     return [
-        f"the decorator {_decorator_name(source, decorator)}"
-        for before, member in paired(source, old, answer, new).items()
+        f"the decorator {_decorator_name(old.source, decorator)}"
+        for before, member in paired(old, new).items()
         if member
-        for decorator, counterpart in _paired_decorators(source, before, answer, member).items()
+        for decorator, counterpart in _paired_decorators(before, member).items()
         if not counterpart
     ]
 
 
-def _visibility(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
-    visibility = source.rules.visibility
-    before, after = visibility.match(source.of(old.statement)), visibility.match(answer.of(new.statement))
+def _visibility(old: Definition, new: Definition) -> Iterator[Restoration]:
+    visibility = old.source.rules.visibility
+    before, after = visibility.match(old.source.of(old.statement)), visibility.match(new.source.of(new.statement))
     if before and not (after and after[0] == before[0]):
         start = new.statement.start_byte
         yield Edit(start, start + len(after[0].encode() if after else b""), before[0]), f"`{before[0].strip()}`"
 
 
-def _declarators(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
+def _declarators(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     """Restores variables that are declared along with a type, as in `static struct point {...} origin, *last;`."""
     if old.statement.child_by_field_name("type") != old.node or new.statement != new.node or new.kind != "class":
         return
-    declarators = old.statement.children_by_field_name("declarator")
+    source, declarators = old.source, old.statement.children_by_field_name("declarator")
     if declarators and not instructions.exchanges(instruction):
         name = f"`{source.between(declarators[0].start_byte, declarators[-1].end_byte)}`"
         yield Edit.insertion(new.node.start_byte, source.between(old.statement.start_byte, old.node.start_byte)), name
         yield Edit.insertion(new.node.end_byte, source.between(old.node.end_byte, declarators[-1].end_byte)), name
 
 
-def _macros(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
+def _macros(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     """Restores macros before a function, which the grammar misreads as its type."""
+    source, answer = old.source, new.source
     start, name_start = old.statement.start_byte, old.name_start
     macros = source.captured("macro", start, name_start)
     kept = tokens(answer.between(new.start, new.name_start))
@@ -103,13 +99,12 @@ def _macros(
             yield Edit.insertion(new.node.start_byte, f"{name} "), name
 
 
-def _directives(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
+def _directives(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     """Restores directives and licence lines, which stay even when the documentation is rewritten or removed."""
-    comments = _comments_above(answer, new)
+    source, answer = old.source, new.source
+    comments = _comments_above(new)
     place = _next_code(answer, comments[-1].end_byte) if comments else new.start
-    for comment in _comments_above(source, old):
+    for comment in _comments_above(old):
         if not _is_pinned(source, comment) or any(
             _survives(source, [comment], answer, [each]) for each in comments if _is_pinned(answer, each)
         ):
@@ -118,10 +113,7 @@ def _directives(
         if not (
             REMOVAL.search(instruction) and any(instructions.names(instruction, each) for each in (*words, "directive"))
         ):
-            yield (
-                Edit.insertion(place, _line(source, comment, answer.indent_at(place))),
-                f"`{source.of(comment).strip()[:40]}`",
-            )
+            yield _copied(source, [comment], answer, place), f"`{source.of(comment).strip()[:40]}`"
 
 
 def _is_pinned(source: Source, comment: Node) -> bool:
@@ -129,8 +121,9 @@ def _is_pinned(source: Source, comment: Node) -> bool:
     return bool(source.captured("directive", *comment.byte_range) or ("\n" not in text and _LEGAL.search(text)))
 
 
-def _strings(source: Source, old: Definition, answer: Source, new: Definition) -> Iterator[tuple[Edit, str]]:
+def _strings(old: Definition, new: Definition) -> Iterator[Restoration]:
     """Models shift the lines of a string along with the code around it, which changes its value."""
+    source, answer = old.source, new.source
     originals = [source.of(each) for each in source.long_strings if old.start <= each.start_byte < old.end]
     by_shape = {_unindented(each): each for each in originals}
     done = new.start
@@ -145,27 +138,22 @@ def _unindented(text: str) -> str:
     return re.sub(r"\n[ \t]+", "\n", text)
 
 
-def _documentation(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
+def _documentation(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
+    source, answer = old.source, new.source
     docstring, new_docstring = source.docstring_of(old.body), answer.docstring_of(new.body)
-    comments = [each for each in _comments_above(source, old) if not _is_pinned(source, each)]
-    new_comments = [each for each in _comments_above(answer, new) if not _is_pinned(answer, each)]
+    comments = [each for each in _comments_above(old) if not _is_pinned(source, each)]
+    new_comments = [each for each in _comments_above(new) if not _is_pinned(answer, each)]
     if (written := [*new_comments, *filter(None, [new_docstring])]) and _DOCUMENTATION.search(instruction):
         # The text may have moved between a comment and a docstring. But adding one is no reason to drop the other.
         if comments and instructions.only_adds(instruction) and not _survives(source, comments, answer, written):
-            text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
-            yield Edit.insertion(new.start, text), "the comment above it"
+            yield _copied(source, comments, answer, new.start), "the comment above it"
         return
     if comments and not _survives(source, comments, answer, new_comments):
-        text = "".join(_line(source, each, answer.indent_at(new.start)) for each in comments)
-        yield Edit.insertion(new.start, text), "the comment above it"
+        yield _copied(source, comments, answer, new.start), "the comment above it"
         for each in new_comments:
             yield Edit(each.start_byte, _next_code(answer, each.end_byte), ""), "the comment above it"
     if docstring and new_docstring and not _survives(source, [docstring], answer, [new_docstring]):
-        text = Block.cut(source, docstring.start_byte, docstring.end_byte).fitted(
-            answer.indent_at(new_docstring.start_byte)
-        )
+        text = Block.cut(source, *docstring.byte_range).fitted(answer.indent_at(new_docstring.start_byte))
         yield Edit(new_docstring.start_byte, new_docstring.end_byte, text), "the docstring"
     if docstring and not new_docstring and new.body is not None:
         if not answer.starts_line(new.body.start_byte) or (header := header_end(new.node)) is None:
@@ -182,13 +170,10 @@ def _survives(source: Source, old: list[Node], answer: Source, new: list[Node]) 
     return bool(new) and 2 * len(before & after) >= len(before)
 
 
-def _decorators(
-    source: Source, old: Definition, answer: Source, new: Definition, instruction: str
-) -> Iterator[tuple[Edit, str]]:
-    pairs = _paired_decorators(source, old, answer, new)
-    if all(pairs.values()):
-        return
-    after = _decorators_of(answer, new)
+def _decorators(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
+    source, answer = old.source, new.source
+    pairs = _paired_decorators(old, new)
+    after = _decorators_of(new)
     gained = [_decorator_name(answer, each) for each in after if each not in pairs.values()]
     counterparts = list(pairs.values())
     for rank, (decorator, counterpart) in enumerate(pairs.items()):
@@ -202,7 +187,7 @@ def _decorators(
             place = _next_code(answer, earlier.end_byte)
         else:
             place = min(each.start_byte for each in (*after, new.statement))
-        yield Edit.insertion(place, _line(source, decorator, answer.indent_at(place))), f"the decorator {name}"
+        yield _copied(source, [decorator], answer, place), f"the decorator {name}"
 
 
 def _may_go(name: str, gained: list[str], instruction: str) -> bool:
@@ -217,14 +202,14 @@ def _may_go(name: str, gained: list[str], instruction: str) -> bool:
     return bool(is_named and _SWAP.search(instruction))
 
 
-def _paired_decorators(source: Source, old: Definition, answer: Source, new: Definition) -> dict[Node, Node | None]:
+def _paired_decorators(old: Definition, new: Definition) -> dict[Node, Node | None]:
     """Maps each decorator to its counterpart in the answer. A name may occur several times, as with routes."""
-    pairs: dict[Node, Node | None] = dict.fromkeys(_decorators_of(source, old))
-    free = _decorators_of(answer, new)
+    pairs: dict[Node, Node | None] = dict.fromkeys(_decorators_of(old))
+    free = _decorators_of(new)
     for likeness in (lambda text, node: tokens(text.of(node)), _decorator_name):
         for decorator in [each for each, counterpart in pairs.items() if not counterpart]:
-            wanted = likeness(source, decorator)
-            if counterpart := next((each for each in free if likeness(answer, each) == wanted), None):
+            wanted = likeness(old.source, decorator)
+            if counterpart := next((each for each in free if likeness(new.source, each) == wanted), None):
                 pairs[decorator] = counterpart
                 free.remove(counterpart)
     return pairs
@@ -239,14 +224,16 @@ def _decorator_name(source: Source, decorator: Node) -> str:
     return re.split(r"[.:]", match[0])[-1] if match else ""
 
 
-def _decorators_of(source: Source, definition: Definition) -> list[Node]:
-    return starting_in(source.all_of("decorator"), definition.start, definition.name_start)
+def _decorators_of(definition: Definition) -> list[Node]:
+    return starting_in(definition.source.all_of("decorator"), definition.start, definition.name_start)
 
 
-def _comments_above(source: Source, definition: Definition) -> list[Node]:
-    return starting_in(source.all_of("comment"), definition.start, definition.statement.start_byte)
+def _comments_above(definition: Definition) -> list[Node]:
+    return starting_in(definition.source.all_of("comment"), definition.start, definition.statement.start_byte)
 
 
-def _line(source: Source, node: Node, indent: str) -> str:
-    """The node's text on lines of its own, ready to insert before code at this indent."""
-    return f"{Block.cut(source, node.start_byte, source.end_of(node)).fitted(indent)}\n{indent}"
+def _copied(source: Source, nodes: list[Node], answer: Source, place: int) -> Edit:
+    """Inserts the nodes' texts before the answer's code at `place`, on lines of their own."""
+    indent = answer.indent_at(place)
+    texts = (Block.cut(source, node.start_byte, source.end_of(node)).fitted(indent) for node in nodes)
+    return Edit.insertion(place, "".join(f"{text}\n{indent}" for text in texts))

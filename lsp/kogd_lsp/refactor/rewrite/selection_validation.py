@@ -27,12 +27,12 @@ def validate(source: Source, edit: Edit, instruction: str) -> list[str]:
 def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> list[str]:
     """The non-local definitions that are gone. Each new definition may be one of them under a new name."""
     before, after = (
-        [each for each in text.definitions_in(span) if all(holder.kind != "function" for holder in each.lineage[1:])]
+        [each for each in text.definitions_in(span) if not each.is_local]
         for text, span in ((source, old), (result, new))
     )
-    emptied = {each.path for each in after if validation.is_empty(result, each)}
+    emptied = {each.path for each in after if validation.is_empty(each)}
     for each in before:
-        if each.path in emptied and not validation.is_empty(source, each):
+        if each.path in emptied and not validation.is_empty(each):
             raise RefusalError(f"the answer has a placeholder for the body of {each.name}")
     lost = Counter(each.name for each in before) - Counter(each.name for each in after)
     return list(lost) if len(after) < len(before) else []

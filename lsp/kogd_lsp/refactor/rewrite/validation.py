@@ -37,8 +37,9 @@ _EMPTYING = re.compile(
 _TODO = re.compile(r"\b(?:TODO|FIXME)\b", re.IGNORECASE)
 
 
-def relevant_comments(source: Source, answer: Source, new: Definition) -> list[Node]:
+def relevant_comments(source: Source, new: Definition) -> list[Node]:
     """The comments that could hide missing code. One such as "other methods" outside the definition cannot."""
+    answer = new.source
     functions = [each for each in answer.definitions if each.kind == "function"]
 
     def matters(comment: Node) -> bool:
@@ -79,27 +80,27 @@ def _refuse_comments(comments: Iterable[str], pattern: re.Pattern[str], original
             raise RefusalError(f"the answer holds a placeholder ({text[:60]})")
 
 
-def refuse_empty_bodies(source: Source, old: Definition, answer: Source, new: Definition, instruction: str) -> None:
-    for before, member in overloads.paired(source, old, answer, new).items():
-        if member and is_empty(answer, member) and not is_empty(source, before) and not _EMPTYING.search(instruction):
+def refuse_empty_bodies(old: Definition, new: Definition, instruction: str) -> None:
+    for before, member in overloads.paired(old, new).items():
+        if member and is_empty(member) and not is_empty(before) and not _EMPTYING.search(instruction):
             raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
-    if _bare_ellipses(answer, new) > _bare_ellipses(source, old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
+    if _bare_ellipses(new) > _bare_ellipses(old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
         raise RefusalError("the answer holds a placeholder (...)")
 
 
-def is_empty(source: Source, function: Definition) -> bool:
-    return function.kind == "function" and all(
-        map(source.rules.stub_statement.fullmatch, _statements(source, function))
-    )
+def is_empty(function: Definition) -> bool:
+    stub = function.source.rules.stub_statement
+    return function.kind == "function" and all(map(stub.fullmatch, _statements(function)))
 
 
-def is_stub(source: Source, function: Definition) -> bool:
+def is_stub(function: Definition) -> bool:
     """Whether the function's body is empty, or has a TODO comment."""
-    comments = starting_in(source.all_of("comment"), function.statement.start_byte, function.end)
-    return is_empty(source, function) or any(_TODO.search(source.of(each)) for each in comments)
+    comments = starting_in(function.source.all_of("comment"), function.statement.start_byte, function.end)
+    return is_empty(function) or any(_TODO.search(function.source.of(each)) for each in comments)
 
 
-def _statements(source: Source, function: Definition) -> list[str]:
+def _statements(function: Definition) -> list[str]:
+    source = function.source
     body = function.body
     if body is None:  # unless it is only empty, there is no body to fill, as in an abstract method
         return [] if source.has_capture(function.node, "empty") else [source.of(function.node)]
@@ -111,7 +112,7 @@ def _statements(source: Source, function: Definition) -> list[str]:
     return [source.of(each) for each in statements if not source.is_a(each, "comment") and each != docstring]
 
 
-def _bare_ellipses(source: Source, definition: Definition) -> int:
+def _bare_ellipses(definition: Definition) -> int:
     lines = re.compile(rb"^[ \t]*(\.\.\.)[ \t]*(?:#.*)?$", re.MULTILINE)
-    found = lines.finditer(source.text, definition.start, definition.end)
-    return sum(len(source.captured("ellipsis", *match.span(1))) for match in found)
+    found = lines.finditer(definition.source.text, definition.start, definition.end)
+    return sum(len(definition.source.captured("ellipsis", *match.span(1))) for match in found)
