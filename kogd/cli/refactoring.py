@@ -127,7 +127,7 @@ class Refactoring(_WritingCommand):
                 require_writable(chosen.file.path)
             except RefusalError as error:
                 selection.files.remove(chosen)
-                selection.refusals.append(f"{shown(chosen.file.path)}: {error}")
+                selection.refusals.append(str(error))
         return selection
 
     def _run_first_check(self) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain, takewhile
 
 from kogd_lsp.context.excerpt import Excerpt, OutlineEntry
-from kogd_lsp.documents.document import indent_width, plain, size_bytes
+from kogd_lsp.documents.document import indent_width, indentation_of, plain, size_bytes
 from kogd_lsp.languages import Language
 
 # Only the head of the file and a stretch above the window are parsed, so a jump costs much the same in any file.
@@ -100,7 +100,7 @@ def _open_scopes(
 
     They are found by indentation, because the block that the user is writing in is the one that is not yet closed.
     """
-    margin = _margin(lines[start]) if lines[start].strip() else ""
+    margin = indentation_of(lines[start]) if lines[start].strip() else ""
     header_end, count = None, 0
     for number in above if margin else ():
         line = lines[number]
@@ -116,13 +116,9 @@ def _open_scopes(
         numbers = range(number, header_end + 1) if header_end - number < _HEADER_LINES else (number, header_end)
         if sum(len(lines[each]) for each in numbers) <= HEAD_BYTES // _MOST_SCOPES:
             yield {each: plain(lines[each]) for each in numbers}
-        margin, header_end, count = _margin(line), None, count + 1
+        margin, header_end, count = indentation_of(line), None, count + 1
         if not margin or count == _MOST_SCOPES:
             return
-
-
-def _margin(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
 
 
 def _choose(chosen: OutlineEntry, entries: Iterable[OutlineEntry], room_bytes: int) -> int:

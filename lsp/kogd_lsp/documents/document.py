@@ -82,6 +82,10 @@ def size_bytes(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
 
 
+def indentation_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
 def indent_width(line: str) -> int:
     """A tab counts as four columns, which is how models write it when they answer in spaces."""
     return len(line[: len(line) - len(line.lstrip(" \t"))].expandtabs(4))

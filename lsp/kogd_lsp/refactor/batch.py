@@ -1,6 +1,5 @@
 """Runs `kogd refactor` over the target definitions, file by file, and collects the changes into a proposal."""
 
-import itertools
 import os
 from pathlib import Path
 from typing import Literal, Protocol
@@ -9,7 +8,6 @@ from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.documents.document import Position
-from kogd_lsp.languages import Language
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.previews import Proposal
 from kogd_lsp.refactor.errors import RefusalError
@@ -17,7 +15,7 @@ from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.model_client import rewrite_definition
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
-from kogd_lsp.refactor.rewrite.references import BreakingChange, SearchedFile, saved_texts, stale_uses
+from kogd_lsp.refactor.rewrite.references import Breaks, SearchedFile, stale_uses
 from kogd_lsp.refactor.source import Definition
 from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 
@@ -39,7 +37,7 @@ class BatchRefactor:
     def __init__(self, client: DaemonClient, instruction: str, reviewer: Reviewer) -> None:
         self._client, self._instruction, self._reviewer = client, instruction, reviewer
         self._proposal = Proposal()
-        self._breaks: list[tuple[Language, BreakingChange]] = []
+        self._breaks: Breaks = []
         self._rewritten: dict[Path, SearchedFile] = {}
 
     async def run(self, selection: TargetSelection) -> Proposal:
@@ -58,9 +56,8 @@ class BatchRefactor:
             for workspace in selection.workspaces.values():
                 workspace.close()
         paths = (path for root, workspace in selection.workspaces.items() for path in workspace.files(root))
-        languages = [language for language, _ in self._breaks]
-        others = saved_texts((path for path in paths if path not in self._rewritten), languages, shown)
-        proposal.notes += stale_uses(self._breaks, itertools.chain(self._rewritten.values(), others))
+        others = (path for path in paths if path not in self._rewritten)
+        proposal.notes += stale_uses(self._breaks, self._rewritten.values(), others, shown)
         return Proposal(
             proposal.changes, [*map(escape_controls, proposal.refusals)], [*map(escape_controls, proposal.notes)]
         )
@@ -86,7 +83,9 @@ class BatchRefactor:
             if verdict == "quit":
                 break
             if verdict == "yes":
-                self._accept(draft, change, label)
+                draft.changes.append(change)
+                self._proposal.notes += (f"{label}: {note}" for note in change.notes)
+                self._breaks += ((chosen.language, each) for each in change.breaks)
         if (text := draft.text(draft.changes)) != file.text:
             self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
             self._rewritten[file.path] = SearchedFile(name, chosen.language, text, file.text)
@@ -100,11 +99,6 @@ class BatchRefactor:
         if before == after or not self._reviewer.asks:
             return "yes"
         return self._reviewer.decide(label, FileChange(os.fsencode(file.path), before, after))
-
-    def _accept(self, draft: Draft, change: Change, label: str) -> None:
-        draft.changes.append(change)
-        self._proposal.notes += (f"{label}: {note}" for note in change.notes)
-        self._breaks += ((draft.source.language, each) for each in change.breaks)
 
 
 async def _related(chosen: TargetFile, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.documents.document import Document, Position, plain, size_bytes
+from kogd_lsp.documents.document import Document, Position, indentation_of, plain, size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.refactor.edits import Edit, LineEdit, line_edits
 from kogd_lsp.refactor.errors import RefusalError
@@ -26,6 +27,18 @@ class Buffer:
     text: str
     related: tuple[ContextFile, ...] = ()  # definitions from other files
 
+    @cached_property
+    def draft(self) -> Draft:
+        if not self.language.grammar:
+            raise RefusalError(
+                "kogd does not parse this language, so it finds no definition; select the code to rewrite"
+            )
+        return Draft(self.language, self.text)
+
+    def offset(self, position: Position) -> int:
+        lines = Document(self.text).lines
+        return size_bytes(plain("".join(lines[: position.line]) + lines[position.line][: position.column]))
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -38,72 +51,45 @@ Work = Callable[[DaemonClient], Awaitable[Outcome]]  # planned first, so that a 
 
 
 def plan_fill(buffer: Buffer, cursor: Position) -> Work:
-    draft = _draft(buffer)
-    source = draft.source
-    offset = _offset(draft.document, cursor)
+    source, offset = buffer.draft.source, buffer.offset(cursor)
     # The cursor may be on the blank line that a body is to fill.
     definition = source.definition_at(offset) or source.definition_at(len(source.text[:offset].rstrip()))
     if definition is None or definition.kind != "function":
         raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
     if not validation.is_stub(definition):
         raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
-    return lambda client: _rewrite_definitions(client, draft, buffer, [definition], prompt.FILL_INSTRUCTION, fills=True)
+    return lambda client: _rewrite_definitions(client, buffer, [definition], prompt.FILL_INSTRUCTION, fills=True)
 
 
 def plan_rewrite(buffer: Buffer, start: Position, end: Position, instruction: str) -> Work:
-    document = Document(buffer.text)
-    first, last = sorted(_offset(document, each) for each in (start, end))
+    first, last = sorted(map(buffer.offset, (start, end)))
     selected = plain(buffer.text).encode()[first:last]
     if not selected.strip():
-        draft = _draft(buffer)
-        if (definition := draft.source.definition_at(first)) is None:
+        if (definition := buffer.draft.source.definition_at(first)) is None:
             raise RefusalError("there is no function or class here; put the cursor in one, or select some code")
-        return lambda client: _rewrite_definitions(client, draft, buffer, [definition], instruction)
+        return lambda client: _rewrite_definitions(client, buffer, [definition], instruction)
     first, last = first + len(selected) - len(selected.lstrip()), first + len(selected.rstrip())
     if not buffer.language.grammar:
-        return lambda client: _rewrite_unparsed(client, document, buffer, first, last, instruction)
-    draft = _draft(buffer)
-    if definitions := _selected_definitions(draft.source, first, last):
-        return lambda client: _rewrite_definitions(client, draft, buffer, definitions, instruction)
-    return lambda client: _rewrite_lines(client, draft, buffer, first, last, instruction)
-
-
-def _draft(buffer: Buffer) -> Draft:
-    if not buffer.language.grammar:
-        raise RefusalError("kogd does not parse this language, so it finds no definition; select the code to rewrite")
-    return Draft(buffer.language, buffer.text)
-
-
-def _offset(document: Document, position: Position) -> int:
-    return size_bytes(
-        plain("".join(document.lines[: position.line]) + document.lines[position.line][: position.column])
-    )
+        return lambda client: _rewrite_unparsed(client, buffer, first, last, instruction)
+    if definitions := _selected_definitions(buffer.draft.source, first, last):
+        return lambda client: _rewrite_definitions(client, buffer, definitions, instruction)
+    return lambda client: _rewrite_lines(client, buffer, first, last, instruction)
 
 
 def _selected_definitions(source: Source, first: int, last: int) -> list[Definition]:
     """Empty unless the selection is whole definitions and nothing else."""
-    definitions = outermost(
-        [
-            each
-            for each in source.definitions
-            if each.kind != "namespace"
-            and source.line_start(first) <= each.name_start
-            and source.end_of(each.node) <= source.line_end(last)
-        ]
-    )
+    start, end = source.line_start(first), source.line_end(last)
+    inside = (each for each in source.definitions if start <= each.name_start and source.end_of(each.node) <= end)
+    definitions = outermost(each for each in inside if each.kind != "namespace")
     edges = [first, *(edge for each in definitions for edge in (each.start, each.end)), last]
     between = b"".join(source.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return [] if between.strip(b" \t\n;,") else definitions
 
 
 async def _rewrite_definitions(
-    client: DaemonClient,
-    draft: Draft,
-    buffer: Buffer,
-    definitions: list[Definition],
-    instruction: str,
-    fills: bool = False,
+    client: DaemonClient, buffer: Buffer, definitions: list[Definition], instruction: str, fills: bool = False
 ) -> Outcome:
+    draft = buffer.draft
     prompt_context = PromptContext.of(buffer.path, draft.source, buffer.related)
     refusals, notes = [], []
     for definition in definitions:
@@ -120,14 +106,11 @@ async def _rewrite_definitions(
     return Outcome(draft.line_edits(draft.changes), [*refusals, *notes], breaks)
 
 
-async def _rewrite_lines(
-    client: DaemonClient, draft: Draft, buffer: Buffer, first: int, last: int, instruction: str
-) -> Outcome:
+async def _rewrite_lines(client: DaemonClient, buffer: Buffer, first: int, last: int, instruction: str) -> Outcome:
     """Rewrites a selection, extended to whole lines. Only those lines change, although imports may be added."""
-    source = draft.source
+    draft, source = buffer.draft, buffer.draft.source
     first, last = source.line_start(first) + len(source.indent_at(first)), source.line_end(last)
-    original = Block.cut(source, first, last)
-    original = Block(original.lines, _common_indent(original), original.literal)
+    original = _with_common_indent(Block.cut(source, first, last))
     holder = next((each for each in reversed(source.definitions) if each.start <= first and last <= each.end), None)
     prompt_context = PromptContext.of(buffer.path, source, buffer.related)
     if holder:
@@ -139,7 +122,8 @@ async def _rewrite_lines(
     validation.refuse_placeholders(answer, original.text, answer.all_of("comment"))
     if holder and first > holder.node.start_byte and any(each.name == holder.name for each in answer.definitions):
         change = draft.rewrite(holder, code, instruction)  # it answered with all of the definition
-        if not _stays_within(source, holder, change.edits[-1].text, first, last):
+        above, below = source.between(holder.start, source.line_start(first)), source.between(last, holder.end)
+        if not (change.edits[-1].text.startswith(above) and change.edits[-1].text.endswith(below)):
             raise RefusalError("the answer changes more than the selection; select the whole definition instead")
     else:
         change = _line_change(draft, answer, original, first, last, instruction)
@@ -157,7 +141,7 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
                 start = statement.end_byte
     start = len(answer.text) - len(answer.text[start:].lstrip())
     block = Block.cut(answer, start, max(start, len(answer.text.rstrip())))
-    text = _fitted(Block(block.lines, _common_indent(block), block.literal), original)
+    text = _fitted(_with_common_indent(block), original)
     if any(line.strip() == "..." for line in block.flat) and "..." not in original.text:
         raise RefusalError("the answer holds a placeholder (...)")
     edit = Edit(source.line_start(first), last, text)
@@ -166,16 +150,8 @@ def _line_change(draft: Draft, answer: Source, original: Block, first: int, last
     return change
 
 
-def _stays_within(source: Source, holder: Definition, text: str, first: int, last: int) -> bool:
-    return text.startswith(source.between(holder.start, source.line_start(first))) and text.endswith(
-        source.between(last, holder.end)
-    )
-
-
-async def _rewrite_unparsed(
-    client: DaemonClient, document: Document, buffer: Buffer, first: int, last: int, instruction: str
-) -> Outcome:
-    text = plain(document.text).encode()
+async def _rewrite_unparsed(client: DaemonClient, buffer: Buffer, first: int, last: int, instruction: str) -> Outcome:
+    document, text = Document(buffer.text), plain(buffer.text).encode()
     first, last = text.rfind(b"\n", 0, first) + 1, (text + b"\n").find(b"\n", last)
     original = _unparsed_block(text[first:last].decode())
     task = _rewrite_task(PromptContext(buffer.path, buffer.language), text, first, original, instruction)
@@ -197,13 +173,12 @@ def _rewrite_task(
 
 
 def _unparsed_block(text: str) -> Block:
-    lines = text.split("\n")
-    return Block(lines, _common_indent(Block(lines, "")))
+    return _with_common_indent(Block(text.split("\n"), ""))
 
 
-def _common_indent(block: Block) -> str:
+def _with_common_indent(block: Block) -> Block:
     lines = (line for row, line in enumerate(block.lines) if line.strip() and row not in block.literal)
-    return min((line[: -len(line.lstrip(" \t"))] for line in lines), key=len, default="")
+    return replace(block, indent=min(map(indentation_of, lines), key=len, default=""))
 
 
 def _fitted(block: Block, original: Block) -> str:

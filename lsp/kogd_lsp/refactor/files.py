@@ -73,7 +73,7 @@ class SavedFile:
 def require_writable(path: Path) -> None:
     """Respects a read-only mode even for root, and even though a rename would bypass it."""
     if not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
-        raise RefusalError("it is read-only; make it writable, or leave it out")
+        raise RefusalError(f"{shown(path)}: it is read-only; make it writable, or leave it out")
 
 
 def shown(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,7 +21,7 @@ from kogd_lsp.refactor.edits import LineEdit, edited
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES
-from kogd_lsp.refactor.rewrite.references import SearchedFile, saved_texts, stale_uses
+from kogd_lsp.refactor.rewrite.references import SearchedFile, stale_uses
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.tidying import carried_over, is_only_tidied
@@ -136,8 +135,7 @@ def _stale_uses(source: SourceFile, text: str, outcome: Outcome) -> list[str]:
     own = SearchedFile(source.path, source.language, edited(Document(text), outcome.edits), text)
     workspace, location = source.workspace, source.location
     paths = (path for path in workspace.files(find_root(location)) if path != location) if location.exists() else ()
-    others = saved_texts(paths, [source.language], workspace.shown_path)
-    return stale_uses(((source.language, each) for each in outcome.breaks), itertools.chain([own], others))
+    return stale_uses([(source.language, each) for each in outcome.breaks], [own], paths, workspace.shown_path)
 
 
 def _joined(edits: list[LineEdit]) -> list[LineEdit]:
@@ -153,7 +151,7 @@ def _joined(edits: list[LineEdit]) -> list[LineEdit]:
 
 def _text_edit(documents: Documents, source: SourceFile, edit: LineEdit) -> types.TextEdit:
     lines = source.document.lines
-    end = Position(edit.stop, 0) if edit.stop < len(lines) else Position(len(lines) - 1, len(lines[-1]))
+    end = Position(edit.stop, 0) if edit.stop < len(lines) else source.document.end
     start = Position(edit.first, int(edit.first == 0 and lines[0].startswith("\ufeff")))
     span = types.Range(start=documents.lsp_position(source, start), end=documents.lsp_position(source, max(start, end)))
     return types.TextEdit(range=span, new_text=edit.text)

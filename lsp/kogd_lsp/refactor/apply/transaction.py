@@ -83,10 +83,7 @@ def holds(path: Path, data: bytes) -> bool:
 def _require_untouched(change: FileChange) -> None:
     if not is_untouched(change):
         raise RefusalError(f"{shown(change.path)} changed meanwhile, so run this again")
-    try:
-        require_writable(change.path)
-    except RefusalError as error:
-        raise RefusalError(f"{shown(change.path)}: {error}") from None
+    require_writable(change.path)
 
 
 def _replace_all(changes: list[FileChange], written: list[FileChange], interrupts: Interrupts) -> None:

@@ -26,6 +26,9 @@ class BreakingChange(NamedTuple):
     keeps_name: bool = False  # then a use on a line that was rewritten counts as updated
 
 
+Breaks = list[tuple[Language, BreakingChange]]
+
+
 class SearchedFile(NamedTuple):
     path: str
     language: Language
@@ -33,32 +36,31 @@ class SearchedFile(NamedTuple):
     before: str | None = None  # if it was rewritten
 
 
-def saved_texts(
-    paths: Iterable[Path], languages: list[Language], name: Callable[[Path], str]
+def _saved_texts(
+    paths: Iterable[Path], families: set[ImportRules], name: Callable[[Path], str]
 ) -> Iterator[SearchedFile]:
-    """The files in which these languages' names can be used."""
-    families = {language.import_rules for language in languages}
     for path in itertools.islice(paths, MAX_SEARCHED_FILES):
         if (language := language_for(path.name)).import_rules in families:
             with contextlib.suppress(RefusalError):
                 yield SearchedFile(name(path), language, SavedFile.read(path).text)
 
 
-def stale_uses(breaks: Iterable[tuple[Language, BreakingChange]], texts: Iterable[SearchedFile]) -> list[str]:
+def stale_uses(
+    breaks: Breaks, rewritten: Iterable[SearchedFile], others: Iterable[Path], name: Callable[[Path], str]
+) -> list[str]:
     """A note for each change that leaves uses behind. They are found by name only, so some may be unrelated."""
-    wanted = list(dict.fromkeys((language.import_rules, each) for language, each in breaks))
-    if not wanted:
+    if not (wanted := dict.fromkeys((language.import_rules, each) for language, each in breaks)):
         return []
     names: dict[ImportRules, set[str]] = defaultdict(set)
     for group, each in wanted:
         names[group].add(each.name)
     places: dict[tuple[ImportRules, str], dict[str, bool]] = defaultdict(dict)
-    for text in texts:
+    for text in itertools.chain(rewritten, _saved_texts(others, set(names), name)):
         group = text.language.import_rules
         if present := names[group].intersection(re.findall(r"[#$\w]+", text.text)):
             with contextlib.suppress(RefusalError):  # too large to parse, and so hardly written by hand
-                for name, line, is_rewritten in _uses(text, present):
-                    places[group, name][f"{text.path}:{line}"] = is_rewritten
+                for used, line, is_rewritten in _uses(text, present):
+                    places[group, used][f"{text.path}:{line}"] = is_rewritten
     notes = []
     for group, each in wanted:
         uses = places[group, each.name].items()
