@@ -43,13 +43,15 @@ class AdditionFinder:
         self.notes: list[str] = []
 
     def find(self) -> list[Addition]:
-        if not (besides := _besides(self._new)):
+        if not (
+            besides := [each for each in _neighbours(self._new) if not contains(each.node, self._new.node.start_byte)]
+        ):
             return []
-        offered = [each for each in besides if isinstance(each, Piece)]
+        offered = [each for each in besides if each.name]
         new_overloads = self._new_overloads(offered)
         used, taken = self._needed([each for each in offered if each not in new_overloads], new_overloads)
         unused = [each for each in offered if each not in used and each not in new_overloads]
-        self._refuse_loose_code([each for each in besides if isinstance(each, Node)], unused, taken)
+        self._refuse_loose_code([each.node for each in besides if not each.name], unused, taken)
         self._refuse_unset_fields(unused)
         if left_out := [name for each in unused if not self._is_repeated(each) for name in self._names(each)]:
             self.notes.append(f"left out {', '.join(left_out)}, which the rewritten code does not use")
@@ -81,16 +83,12 @@ class AdditionFinder:
         answer, new = self._answer, self._new
         # An old version of the definition has its name, and is not needed. A changed overload may be.
         signature = overloads.signature(new)
-        candidates = {
-            each: self._names(each)
-            for each in offered
-            if each.name != new.declared
-            or (
-                each.definition
-                and each.definition.kind == "function"
-                and overloads.signature(each.definition) != signature
-            )
-        }
+
+        def is_old_version(piece: Piece) -> bool:
+            function = piece.definition if piece.definition and piece.definition.kind == "function" else None
+            return piece.name == new.declared and (function is None or overloads.signature(function) == signature)
+
+        candidates = {each: self._names(each) for each in offered if not is_old_version(each)}
         used: list[Piece] = []
         taken: list[Piece] = []
         users = [(new.node.start_byte if answer.has_capture(new.statement, "decorated") else new.start, new.end)]
@@ -236,7 +234,7 @@ class AdditionFinder:
         ]
         examples = {*self._old.path, self._new.name, *(name for each in unused for name in self._names(each))}
         neighbours = _neighbours(self._old) if statements else ()
-        repeated = {_shape(source.of(each)) for each in neighbours if isinstance(each, Node)}
+        repeated = {_shape(source.of(each.node)) for each in neighbours if not each.name}
         for text in map(answer.of, statements):
             is_example = _USE.match(text) and examples.intersection(identifiers.tokens(text))
             if not is_example and not source.rules.droppable_statement.match(text) and _shape(text) not in repeated:
@@ -269,7 +267,7 @@ class AdditionFinder:
         return code in conflicts or is_prototype
 
     def _same_named(self, name: tuple[str, ...]) -> list[Piece]:
-        return [each for each in _neighbours(self._old) if isinstance(each, Piece) and each.name == name]
+        return [each for each in _neighbours(self._old) if each.name == name]
 
     def _conflicts(self, piece: Piece) -> list[tuple[str, ...]]:
         """The code of the existing definitions with this piece's name, except overloads."""
@@ -301,12 +299,7 @@ def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Pi
     return {_shape(source.of(each.node)): each for each in bodiless}
 
 
-def _besides(new: Definition) -> list[Piece | Node]:
-    found = _neighbours(new)
-    return [each for each in found if not contains(each.node if isinstance(each, Piece) else each, new.node.start_byte)]
-
-
-def _neighbours(definition: Definition) -> list[Piece | Node]:
+def _neighbours(definition: Definition) -> list[Piece]:
     """The statements that are siblings of the definition, or of a definition that encloses it, from the outside in."""
     holders = dict.fromkeys([definition.source.root, *(each.statement.parent for each in reversed(definition.lineage))])
     return [each for holder in filter(None, holders) for each in answer_parser.pieces(definition.source, holder)]

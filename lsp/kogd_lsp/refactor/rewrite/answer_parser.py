@@ -22,7 +22,7 @@ _MAX_SPLITS = 12
 
 @dataclass(frozen=True)
 class Piece:
-    """A statement that binds a name."""
+    """A statement. Its `name` is empty if it binds none."""
 
     name: tuple[str, ...]
     start: int
@@ -130,8 +130,8 @@ def _is_another(offered: Definition, original: Definition) -> bool:
     return any(each.path[-len(path) :] == path for each in original.source.definitions)
 
 
-def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
-    """A node's direct statements except imports: a `Piece` for each that binds a name, and otherwise the node."""
+def pieces(source: Source, holder: Node) -> Iterator[Piece]:
+    """A node's direct statements except imports."""
     defined = {each.statement: each for each in reversed(source.definitions)}
     imports = set(source.all_of("import"))
     for child in holder.named_children:
@@ -142,7 +142,7 @@ def pieces(source: Source, holder: Node) -> Iterator[Piece | Node]:
         elif (name := _bound_name(source.language, child)) is not None:
             yield Piece(identifiers.name_parts(source.of(name)), *source.span(child), child, None)
         else:
-            yield child
+            yield Piece((), *child.byte_range, child, None)
 
 
 def _bound_name(language: Language, statement: Node) -> Node | None:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tree_sitter import Node
@@ -46,13 +46,13 @@ def new_imports(
     known.update(key for each in added for key in each.keys)
     bound = [binding for each in existing for binding in imported_names(source.language, source.text, each)]
     bound += [binding for each in added for binding in each.binds]
-    used = _used(source, answer, taken, offered, instruction)
+    is_used = _use_test(source, answer, taken, offered, instruction)
     above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
     above = [each for each in above if not source.is_a(each, "package")]
     found = []
     for statement in offered:
         brought = list(imported_names(answer.language, answer.text, statement))
-        wanted = [each for each in brought if each in used and not _is_bound(each, bound)]
+        wanted = [each for each in brought if is_used(each) and not _is_bound(each, bound)]
         for each in wanted:
             _refuse_rebinding(source, offset, each)
         bound += wanted
@@ -60,25 +60,22 @@ def new_imports(
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
         items = {key: item for key, item in items.items() if _within(item, wanted) or not _within(item, spare)}
         known.update(items)
+        placed = []
         if source.rules.item_order:
-            placed = [
-                _placed_in_list(source, above, scopes, offset, key, answer.of(item)) for key, item in items.items()
-            ]
+            placed = [_placed_in_list(source, above, offset, key, answer.of(item)) for key, item in items.items()]
         elif items or wanted:
             text = _with_only(answer, statement, list(items.values()))
             if (default := source.rules.default_import.search(text)) and any(each.name == default[1] for each in spare):
                 text = text[: default.start()] + text[default.end() :]
-            placed = [_placed(source, above, scopes, offset, frozenset(items), text)]
-        else:
-            placed = []
+            placed = [_placed(source, above, offset, frozenset(items), text)]
         found += [replace(each, binds=tuple(wanted)) for each in placed]
     return found
 
 
-def _used(
+def _use_test(
     source: Source, answer: Source, taken: list[Span], imports: list[Node], instruction: str
-) -> list[ImportedName]:
-    """The imported names that the new code uses, that the instruction mentions, or that may be needed implicitly."""
+) -> Callable[[ImportedName], bool]:
+    """Tells whether the new code uses an imported name, the instruction mentions it, or it may be needed implicitly."""
     scopes, end = answer.scopes, len(answer.text)
 
     def names(found: Iterable[NameBinding | NameReference]) -> set[str]:
@@ -86,20 +83,15 @@ def _used(
 
     referred = names(each for span in taken for each in scopes.free_references(*span) if each.owner is None)
     mentioned = names([*scopes.bindings(0, end), *(each for each in scopes.references(0, end) if each.owner is None)])
-    return [
-        each
-        for statement in imports
-        for each in imported_names(answer.language, answer.text, statement)
-        if (name := _first_name(each)) in referred
-        or (
-            name not in mentioned  # by an example, or by a local that hides it
-            and (
-                answer.language.import_rules.works_unnamed.search("::".join((*each.origin, name)))
-                or instructions.names(instruction, name)
-                or name in source.unbound_names
-            )
-        )
-    ]
+
+    def is_used(imported: ImportedName) -> bool:
+        name = _first_name(imported)
+        if name in referred or name in mentioned:  # only an example may mention it, or a local that hides it
+            return name in referred
+        works_unnamed = answer.language.import_rules.works_unnamed.search("::".join((*imported.origin, name)))
+        return bool(works_unnamed) or instructions.names(instruction, name) or name in source.unbound_names
+
+    return is_used
 
 
 def _first_name(binding: ImportedName) -> str:
@@ -113,10 +105,8 @@ def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
     agreeing = [
         statement
         for statement in imports
-        if any(
-            (_first_name(each), each.origin[-1].partition(".")[0]) == (name, package)
-            for each in imported_names(source.language, source.text, statement)
-        )
+        for each in imported_names(source.language, source.text, statement)
+        if (_first_name(each), each.origin[-1].partition(".")[0]) == (name, package)
     ]
     is_taken = False
     scope: Scope | None = scopes.scope_of(source.root.descendant_for_byte_range(offset, offset) or source.root)
@@ -189,13 +179,11 @@ def _with_only(answer: Source, statement: Node, items: list[Node]) -> str:
     return head + ", ".join(map(answer.of, items)) + answer.between(listed[-1].end_byte, answer.end_of(statement))
 
 
-def _placed(
-    source: Source, above: list[Node], scopes: list[Node], offset: int, keys: frozenset[_Key], text: str
-) -> NewImport:
+def _placed(source: Source, above: list[Node], offset: int, keys: frozenset[_Key], text: str) -> NewImport:
     order_of = source.rules.statement_order
     order = order_of(text) if order_of else (0, False, "")
     if not above:
-        place, indent, frame = _top(source, scopes, offset)
+        place, indent, frame = _top(source, offset)
         return NewImport(keys, place, order, f"{indent}{text}\n", frame)
     if order_of:
         # Only the first run: a later import may wait for code, such as a change to `sys.path`.
@@ -223,29 +211,28 @@ def _follows_code(statement: Node, imports: list[Node]) -> bool:
     return statement != imports[0] and before not in imports
 
 
-def _placed_in_list(
-    source: Source, above: list[Node], scopes: list[Node], offset: int, key: _Key, spec: str
-) -> NewImport:
+def _placed_in_list(source: Source, above: list[Node], offset: int, key: _Key, spec: str) -> NewImport:
     order_of = source.rules.item_order
     lists = (import_items(source.language, each) for each in above)
     group = next((each for each in lists if each and source.starts_line(each[0].start_byte)), None)
     if group is None or order_of is None:
-        return _placed(source, above, scopes, offset, frozenset([key]), f"import {spec}")
+        return _placed(source, above, offset, frozenset([key]), f"import {spec}")
     order = order_of(spec)
     earlier = [each for each in group if order_of(source.of(each)) <= order]
     place = _next_line(source, earlier[-1]) if earlier else source.line_start(group[0].start_byte)
     return NewImport(frozenset([key]), place, order, f"{source.indent_at(group[0].start_byte)}{spec}\n", "%s")
 
 
-def _top(source: Source, scopes: list[Node], offset: int) -> tuple[int, str, str]:
+def _top(source: Source, offset: int) -> tuple[int, str, str]:
     """The offset, indent and frame for a file's first import: below any licence, docstring, package or guard."""
+    scopes = _scopes(source, offset)
     guards = [each for each in scopes if source.has_capture(each, "conditional") and each.parent == source.root]
     scope = guards[0] if guards else scopes[-1]
-    children = [each for each in scope.named_children if each != scope.child_by_field_name("name")]
-    children = [each for each in children if each != scope.child_by_field_name("condition")]
-    children = [
+    head = [scope.child_by_field_name(each) for each in ("name", "condition")]
+    children = (each for each in scope.named_children if each not in head)
+    children = (
         each for each in children if not source.captured("directive.file", each.start_byte, each.start_byte + 1)
-    ]
+    )
     statements = (each for each in children if not source.is_a(each, "comment"))
     code = next((each for each in statements if not source.rules.file_header.match(source.of(each))), None)
     start = min(source.span(code)[0], offset) if code else offset

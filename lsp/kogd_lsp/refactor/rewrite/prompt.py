@@ -74,11 +74,7 @@ def _entries(source: Source) -> Iterator[str]:
         if not source.indent_at(statement.start_byte):
             yield source.of(statement).strip()
     for piece in answer_parser.pieces(source, source.root):
-        if (
-            isinstance(piece, answer_parser.Piece)
-            and not piece.definition
-            and len(source.of(piece.node)) <= _CONSTANT_CHARACTERS
-        ):
+        if piece.name and not piece.definition and len(source.of(piece.node)) <= _CONSTANT_CHARACTERS:
             yield source.of(piece.node).strip()
     visible = [each for each in source.definitions if not each.is_local]
     if len(visible) > 1:
