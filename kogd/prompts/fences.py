@@ -1,6 +1,10 @@
 """Takes the Markdown fence off a chat model's answer, as it streams."""
 
+import os
+import re
+
 _FENCE = "```"
+_CLOSING_FENCE = re.compile(r"(?<=\n)(?:```|`{1,2}\Z)")  # or what may become one
 
 
 class FenceStripper:
@@ -10,35 +14,18 @@ class FenceStripper:
         self.closed = False
         self._indent = typed_line  # a fenced answer repeats the indentation that is already typed
         self._may_open = not typed_line.strip()
-        self._repeated = ""
-        self._held = ""
-        self._at_line_start = False
+        self._held = " "  # its first character is not to be shown, and only tells whether the next one starts a line
 
     def push(self, text: str) -> str:
         self._held += text
-        if self._may_open and not self._pass_opening():
-            return ""
-        while self._repeated and self._held:
-            matches = self._held[0] == self._repeated[0]
-            self._held, self._repeated = (self._held[1:], self._repeated[1:]) if matches else (self._held, "")
-        shown = ""
-        while self._held and not self.closed:
-            if self._at_line_start and _FENCE.startswith(self._held[: len(_FENCE)]):
-                self.closed = self._held.startswith(_FENCE)
-                break
-            line, end, self._held = self._held.partition("\n")
-            shown += line + end
-            self._at_line_start = bool(end)
-        return shown
-
-    def _pass_opening(self) -> bool:
-        """Drops an opening fence's line. False while it is too early to tell."""
-        head = self._held.lstrip()
-        if head.startswith(_FENCE):
-            if "\n" not in head:
-                return False
-            self._held, self._repeated, self._at_line_start = head.partition("\n")[2], self._indent, True
-        elif _FENCE.startswith(head):
-            return False
+        if self._may_open and _FENCE.startswith(self._held.lstrip()[: len(_FENCE)]):
+            body = self._held.lstrip().partition("\n")[2]
+            if self._indent.startswith(body):  # too early to tell where the code begins
+                return ""
+            self._held = "\n" + body.removeprefix(os.path.commonprefix([body, self._indent]))  # noqa: RUF071, no paths
         self._may_open = False
-        return True
+        fence = _CLOSING_FENCE.search(self._held)
+        self.closed = fence is not None and fence[0] == _FENCE
+        end = fence.start() if fence else len(self._held)
+        shown, self._held = self._held[1:end], self._held[end - 1 :]
+        return shown
