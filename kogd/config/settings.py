@@ -217,28 +217,27 @@ def salvage_address() -> str:
 
 def load_command(settings: Settings, purpose: Purpose = "complete", replica: int = 0, rank: int = 0) -> Load:
     """The `Load` for one worker process. A second model, for refactors, takes one rank on the first GPU."""
-    completes = purpose == "complete"
-    place = (
-        (settings.torchrun or RankPlacement(rank, settings.tp, rank, settings.tp))
-        if completes
-        else RankPlacement(0, 1, 0, 1)
-    )
+    if purpose == "refactor":
+        settings = replace(
+            settings, model=settings.refactor_model, replicas=1, tp=1, torchrun=None, kv_memory_bytes=None
+        )
+    place = settings.torchrun or RankPlacement(rank, settings.tp, rank, settings.tp)
     process_index = replica * place.local_ranks + place.local_rank
     kind, _, numbers = settings.device.partition(":")
     return Load(
         kogd_version=__version__,
         purpose=purpose,
-        replicas=settings.replicas if completes else 1,
+        replicas=settings.replicas,
         rank=place.rank,
         ranks=place.ranks,
         process_index=process_index,
-        process_count=settings.replicas * place.local_ranks if completes else 1,
-        model=settings.model if completes else settings.refactor_model,
+        process_count=settings.replicas * place.local_ranks,
+        model=settings.model,
         device=f"{kind}:{numbers.split(',')[process_index]}" if numbers else kind,
         dtype=settings.dtype,
         quantize=settings.quantize,
         backend=settings.backend,
-        kv_memory_bytes=settings.kv_memory_bytes if completes else None,
+        kv_memory_bytes=settings.kv_memory_bytes,
         stall_timeout_s=settings.stall_timeout_s,
     )
 

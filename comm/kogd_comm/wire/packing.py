@@ -25,10 +25,6 @@ _CLIENT_MEMORY_BYTES = 2**20  # well under the daemon's, which a user's several 
 _MOST_PACKED_CHARACTERS = 2**18  # more would push everything else out
 
 
-class MissingPieceError(Exception):
-    """A hash names text that is not held."""
-
-
 class TextCache:
     """An LRU cache of texts by their hashes, which holds at most `capacity_bytes`."""
 
@@ -60,7 +56,7 @@ class Packer:
         self._sent = TextCache(_CLIENT_MEMORY_BYTES)
 
     def pack(self, request: Complete) -> Complete | Packed:
-        texts = [*request.prefix, request.typed, request.suffix, *(file.text for file in request.files)]
+        texts = texts_of(request)
         if sum(map(len, texts)) > _MOST_PACKED_CHARACTERS or len(texts) > MAX_PIECES // 4:
             return request
         return Packed(
@@ -102,7 +98,7 @@ def unpack(packed: Packed, memory: TextCache) -> Complete:
             elif (held := memory.recall(piece)) is not None:
                 text = held
             else:
-                raise MissingPieceError
+                raise WireError("a hash names text that is not held; send the text", packed.id, "missing")
             found.append(text)
             characters += len(text)
             if characters > MAX_MESSAGE_BYTES:
@@ -120,6 +116,10 @@ def unpack(packed: Packed, memory: TextCache) -> Complete:
         suffix=join(packed.suffix),
         typed=join(packed.typed),
     )
+
+
+def texts_of(request: Complete) -> list[str]:
+    return [*request.prefix, request.typed, request.suffix, *(file.text for file in request.files)]
 
 
 def hash_of(text: str) -> int:

@@ -22,8 +22,8 @@ from kogd.keys import KeyStore
 from kogd.processes import allow_open_files
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
 from kogd_comm.wire.link import TCP_SCHEME
-from kogd_comm.wire.messages import Cancel, Complete, Failed, Packed, Reply, Request
-from kogd_comm.wire.packing import MissingPieceError, TextCache, unpack
+from kogd_comm.wire.messages import Cancel, Failed, Packed, Reply, Request
+from kogd_comm.wire.packing import TextCache, texts_of, unpack
 
 MAX_USER_CONNECTIONS = 64
 MESSAGES_PER_S = 1000  # from one user over TCP
@@ -216,13 +216,6 @@ def _decode(frames: list[zmq.Frame], account: _Account) -> Request:
     request = decode_request(frames[0].bytes)
     if not isinstance(request, Packed):
         return request
-    try:
-        whole = unpack(request, account.texts)
-    except MissingPieceError:
-        raise WireError("a hash names text that is not held; send the text", request.id, "missing") from None
-    account.rate.spend(_characters(whole) / BYTES_PER_MESSAGE)
+    whole = unpack(request, account.texts)
+    account.rate.spend(sum(map(len, texts_of(whole))) / BYTES_PER_MESSAGE)
     return whole
-
-
-def _characters(request: Complete) -> int:
-    return sum(map(len, (*request.prefix, request.typed, request.suffix, *(file.text for file in request.files))))

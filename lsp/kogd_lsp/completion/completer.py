@@ -23,21 +23,18 @@ class Completer:
     def __init__(self, session: EditorSession, follow_settings: Callable[[], str | None] = lambda: None) -> None:
         self._session, self._follow_settings = session, follow_settings
         self._suggesters: dict[SourceFile, Suggester] = {}
-        self._unasked_edits: dict[SourceFile, int] = {}
         self._focus: Suggester | None = None
         self._shown_hits: tuple[Suggester, list[CacheHit]] | None = None
         self._idle: asyncio.TimerHandle | None = None
 
     def opened(self, source: SourceFile) -> None:
         self._suggesters[source] = suggester = Suggester(source, self._session)
-        self._unasked_edits[source] = 0
         self._session.connection.begin()
         if self._session.warms_up and (self._idle is None or self._focus is None):  # a file being typed in comes first
             self._when_idle(suggester, None)
 
     def closed(self, source: SourceFile) -> None:
         suggester = self._suggesters.pop(source)
-        del self._unasked_edits[source]
         suggester.close()
         if self._focus is suggester:
             self._focus = None
@@ -47,8 +44,8 @@ class Completer:
     def edited(self, source: SourceFile, cursor: Position | None) -> None:
         """`cursor` is None for an edit that does not look like typing."""
         suggester = self._suggesters[source]
-        self._unasked_edits[source] += 1
-        is_wanted = self._unasked_edits[source] <= MAX_UNASKED_EDITS
+        suggester.unasked_edits += 1
+        is_wanted = suggester.unasked_edits <= MAX_UNASKED_EDITS
         if cursor and is_wanted:
             self._focus_on(suggester, cursor)
             self._session.connection.begin()
@@ -58,7 +55,7 @@ class Completer:
 
     async def suggest(self, source: SourceFile, cursor: Position, *, manual: bool) -> list[CacheHit]:
         suggester = self._suggesters[source]
-        self._unasked_edits[source] = 0
+        suggester.unasked_edits = 0
         self._focus_on(suggester, cursor)
         hits = await suggester.suggest(source.snapshot(cursor), manual=manual)
         if hits:

@@ -47,6 +47,7 @@ class EditorSession:
 class Suggester:
     def __init__(self, source: SourceFile, session: EditorSession) -> None:
         self.source = source
+        self.unasked_edits = 0  # since the editor's last request
         self._session = session
         self._anchor = Anchor(source)
         self._cache = SuggestionCache()
@@ -185,17 +186,13 @@ class Suggester:
         return list(hits.values())
 
     async def _link(self, snapshot: CursorSnapshot, *, manual: bool) -> _Link:
-        connection, cause = self._session.connection, "manual trigger" if manual else "typing"
-        if link := connection.now():
-            return link
+        path, cause = self.source.path, "manual trigger" if manual else "typing"
         try:
-            return await connection.link(force=manual)
+            return await self._session.connection.link(force=manual)
         except DaemonError as error:
             raise RequestSkippedError(str(error)) from None
         except asyncio.CancelledError:
-            self._session.request_log.add_skipped(
-                self.source.path, snapshot.cursor, cause, "the daemon was not ready yet"
-            )
+            self._session.request_log.add_skipped(path, snapshot.cursor, cause, "the daemon was not ready yet")
             raise
 
     def _begin(self, snapshot: CursorSnapshot, link: _Link, *, manual: bool) -> SuggestionGeneration:
@@ -227,11 +224,10 @@ class Suggester:
     def _ended(self, generation: SuggestionGeneration) -> None:
         self._session.speed.note(generation.written_characters, generation.writing_s)
         if self._running and self._running[1] is generation:
-            if generation.suggestion is not None:
-                entry = CacheEntry(
-                    self._running[0], generation.suggestion, generation.record, not generation.hit_deadline
+            if (suggestion := generation.suggestion) is not None:
+                self._cache.add(
+                    CacheEntry(self._running[0], suggestion, generation.record, not generation.hit_deadline)
                 )
-                self._cache.add(entry)
                 self._latency_ms = generation.record.timings["total_ms"]
             self._running = None
 

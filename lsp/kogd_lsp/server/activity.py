@@ -12,32 +12,24 @@ class SlowRequests:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self._count = 0
+        self._slow: set[object] = set()
 
     @property
     def is_any_running(self) -> bool:
-        return self._count > 0
+        return bool(self._slow)
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
         """Goes around the handling of one request."""
-        is_slow = False
-
-        def turn_slow() -> None:
-            nonlocal is_slow
-            is_slow = True
-            self._add(1)
-
-        timer = asyncio.get_running_loop().call_later(SLOW_S, turn_slow)
+        request = object()
+        timer = asyncio.get_running_loop().call_later(SLOW_S, lambda: self._update(self._slow | {request}))
         try:
             yield
         finally:
             timer.cancel()
-            if is_slow:
-                self._add(-1)
+            self._update(self._slow - {request})
 
-    def _add(self, step: int) -> None:
-        was_any_running = self.is_any_running
-        self._count += step
+    def _update(self, slow: set[object]) -> None:
+        was_any_running, self._slow = self.is_any_running, slow
         if self.is_any_running != was_any_running:
             self._on_change()

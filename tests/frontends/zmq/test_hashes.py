@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from bench.harness.relay import Relay
 from kogd.frontends.zmq import router_socket as door
-from kogd_comm.wire.codec import decode_request, encode
+from kogd_comm.wire.codec import WireError, decode_request, encode
 from kogd_comm.wire.messages import Complete, ContextFile, Packed
-from kogd_comm.wire.packing import MissingPieceError, Packer, TextCache, hash_of, unpack
+from kogd_comm.wire.packing import Packer, TextCache, hash_of, unpack
 from tests.daemon.harness import collect, request
 from tests.frontends.zmq.harness import NEVER_ENDS, ask, until, with_box
 
@@ -121,7 +121,8 @@ def test_any_series_of_requests_arrives_whole_with_one_miss_at_most(series, is_f
         sent = request(files=(ContextFile("b", third),), prefix=(first, second), suffix=third + first, typed=second)
         try:
             arrived = unpack(decode_request(encode(packer.pack(sent))), memory)
-        except MissingPieceError:
+        except WireError as error:
+            assert error.code == "missing"
             assert is_forgetful
             packer.forget()
             arrived = unpack(packer.pack(sent), memory)

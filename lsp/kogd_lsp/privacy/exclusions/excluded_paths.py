@@ -40,7 +40,7 @@ _SPECIAL = re.compile(r"[*?\[\]\\]")
 
 
 class ExclusionError(ValueError):
-    """A rule cannot be understood. The message gives the cause and the fix, and follows the setting's name."""
+    """A rule cannot be understood. The message gives the cause and the fix, and follows the name of its source."""
 
 
 class Exclusions:

@@ -29,10 +29,6 @@ class RepositorySettings:
     is_faulty: bool = False  # what it excludes is unknown, so it excludes everything
 
 
-class _Fault(Exception):
-    """The message gives the cause and the fix, and follows the file's name."""
-
-
 def read_settings(folder: str) -> RepositorySettings | None:
     """Reads the file each time, so that a new exclusion holds from the next keystroke."""
     path = f"{folder}/{FILE_NAME}"
@@ -56,9 +52,9 @@ def _settings(path: str, data: bytes) -> RepositorySettings:
         for name in sorted(table.keys() - {*_NAMES, *ignored}):
             near = difflib.get_close_matches(name.lower(), _NAMES, n=1)
             fix = f"write {near[0]}" if near else f"it takes {', '.join(_NAMES)}, under no [table]"
-            raise _Fault(f"has an unknown setting {name[:40]!r}; {fix}")
+            raise ExclusionError(f"has an unknown setting {name[:40]!r}; {fix}")
         if not isinstance(other_files := table.get("other_files", True), bool):
-            raise _Fault("gives other_files a wrong value; write true or false, without quotes")
+            raise ExclusionError("gives other_files a wrong value; write true or false, without quotes")
         exclude, languages = _strings(table, "exclude"), _strings(table, "exclude_languages")
         exclusions(exclude)  # these two raise for a rule that cannot be understood
         excluded_languages(languages)
@@ -66,29 +62,29 @@ def _settings(path: str, data: bytes) -> RepositorySettings:
         if ignored:
             problem = f"{path} sets {ignored[0][:40]}, which only you may set, so it is ignored; remove it"
         return RepositorySettings(path, exclude, languages, other_files, problem)
-    except (_Fault, ExclusionError) as fault:
+    except ExclusionError as fault:
         return _faulty(path, str(fault))
 
 
 def _table(data: bytes) -> dict[str, object]:
     if (text := decode_text(data)) is None:
-        raise _Fault("is not text in UTF-8; save it as UTF-8")
+        raise ExclusionError("is not text in UTF-8; save it as UTF-8")
     try:
         written = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _Fault(f'is not valid TOML: {error}; write settings such as exclude = ["private/"]') from None
+        raise ExclusionError(f'is not valid TOML: {error}; write settings such as exclude = ["private/"]') from None
     if str(version := written.get("version", VERSION)) != str(VERSION):
-        raise _Fault(
+        raise ExclusionError(
             f"has version {str(version)[:20]!r}, and this kogd reads version {VERSION}; correct it or upgrade kogd"
         )
     table = {name.replace("-", "_"): value for name, value in written.items()}
     if len(table) < len(written):
-        raise _Fault("spells one setting in two ways; remove one")
+        raise ExclusionError("spells one setting in two ways; remove one")
     return table
 
 
 def _strings(table: dict[str, object], name: str) -> tuple[str, ...]:
     values = table.get(name, [])
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise _Fault(f'gives {name} a wrong value; write a list of strings, as in {name} = ["one", "two"]')
+        raise ExclusionError(f'gives {name} a wrong value; write a list of strings, as in {name} = ["one", "two"]')
     return tuple(value.strip() for value in values)
