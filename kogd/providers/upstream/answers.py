@@ -10,39 +10,40 @@ from kogd.prompts.stops import StopStrings
 from kogd.providers.upstream.escaping import MarkerUnescaper
 from kogd_comm.wire.messages import FinishReason
 
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+UsageCount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class _Function(msgspec.Struct):
+class FunctionDelta(msgspec.Struct):
     name: str | None = None
     arguments: str | None = None
 
 
-class _ToolCallDelta(msgspec.Struct):
+class CallDelta(msgspec.Struct):
     index: int = 0
-    function: _Function | None = None
+    function: FunctionDelta | None = None
+    is_whole: bool = False  # Ollama sends each call in one piece, and not all of its versions number them
 
 
-class _Delta(msgspec.Struct):
+class MessageDelta(msgspec.Struct):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[_ToolCallDelta] | None = None
+    tool_calls: list[CallDelta] | None = None
 
 
 class StreamChoice(msgspec.Struct):
     text: str | None = None
-    delta: _Delta | None = None
+    delta: MessageDelta | None = None
     finish_reason: str | None = None
 
 
 class _PromptDetails(msgspec.Struct):
-    cached_tokens: _Count | None = None
+    cached_tokens: UsageCount | None = None
 
 
 class Usage(msgspec.Struct):
-    prompt_tokens: _Count | None = None
-    completion_tokens: _Count | None = None
+    prompt_tokens: UsageCount | None = None
+    completion_tokens: UsageCount | None = None
     prompt_tokens_details: _PromptDetails | None = None
 
 
@@ -64,13 +65,14 @@ class AnswerDecoder:
         self._calls: dict[int, tuple[list[str], list[str]]] = {}
 
     def push(self, choice: StreamChoice) -> str:
-        delta = choice.delta or _Delta()
+        delta = choice.delta or MessageDelta()
         thought, text = delta.reasoning_content or delta.reasoning or "", choice.text or delta.content or ""
         self.characters += len(thought) + len(text)
         for call in delta.tool_calls or ():
-            function = call.function or _Function()
+            function = call.function or FunctionDelta()
+            index = len(self._calls) if call.is_whole else call.index
             for pieces, piece in zip(
-                self._calls.setdefault(call.index, ([], [])), (function.name, function.arguments), strict=True
+                self._calls.setdefault(index, ([], [])), (function.name, function.arguments), strict=True
             ):
                 pieces.append(piece or "")
                 self.characters += len(piece or "") + 1

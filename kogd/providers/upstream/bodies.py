@@ -29,8 +29,9 @@ _MAX_SENT_STOPS = 4  # the limit of OpenAI's API; we apply the others ourselves
 _PLAIN_SAMPLING = {
     "vllm": {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0},
     "llamacpp": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
+    "ollama": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
 }
-_LLAMA_CPP_SEEDS = 2**32 - 1  # it reads 32 bits, and all ones ask for a random seed
+_LLAMA_CPP_SEEDS = 2**32 - 1  # it reads 32 bits, in Ollama too, and all ones ask for a random seed
 
 Body = dict[str, Any]
 
@@ -41,7 +42,7 @@ class RemoteModel:
     format: PromptFormat
     suffix_apart: bool
     context_tokens: int | None
-    server: str  # the listing's `owned_by`, which tells the extra fields that are understood
+    server: str  # "ollama", or else the listing's `owned_by`; it tells which extra fields are understood
 
     @property
     def infills(self) -> bool:
@@ -104,7 +105,7 @@ def _continuation_body(model: RemoteModel, request: Continue) -> Body:
 
 def _chat_body(model: RemoteModel, request: Chat) -> Body:
     _check_length(model, count_characters(chat_contents(request)))
-    body = _sampling(model, request) | {"messages": [_message(turn) for turn in request.turns]}
+    body = _sampling(model, request) | {"messages": [_message(model, turn) for turn in request.turns]}
     if request.tools:
         body["tools"] = map_strings(request.tools, escape_markers)
     if isinstance(request, HttpChat) and request.must_call_tool:
@@ -125,7 +126,7 @@ def _sampling(model: RemoteModel, request: TextRequest) -> Body:
         **_PLAIN_SAMPLING.get(model.server, {}),
     }
     if request.temperature > 0:
-        seeds = _LLAMA_CPP_SEEDS if model.server == "llamacpp" else 2**63
+        seeds = _LLAMA_CPP_SEEDS if model.server in ("llamacpp", "ollama") else 2**63
         body |= {"top_p": request.top_p, "seed": request.seed % seeds}
         if request.top_k:
             body["top_k"] = request.top_k
@@ -174,17 +175,17 @@ def _name(text: str) -> str:
     return escape_markers(text[-MAX_NAME_CHARACTERS:])
 
 
-def _message(turn: dict[str, Any]) -> dict[str, Any]:
+def _message(model: RemoteModel, turn: dict[str, Any]) -> dict[str, Any]:
     message: dict[str, Any] = map_strings(turn, escape_markers)
     content = turn.get("content")
     if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
         content = "".join(str(part["text"]) for part in content)  # a marker could straddle two parts
     if isinstance(content, str):
         message["content"] = escape_answer(content) if turn.get("role") == "assistant" else escape_markers(content)
-    calls = message.get("tool_calls")
+    calls = None if model.server == "ollama" else message.get("tool_calls")
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function") if isinstance(call, dict) else None
-        # Templates take the arguments as an object, and the API as a string.
+        # Templates and Ollama take the arguments as an object, and OpenAI's API as a string.
         if isinstance(function, dict) and not isinstance(arguments := function.get("arguments", ""), str):
             function["arguments"] = json.dumps(arguments, ensure_ascii=False)
     return message

@@ -1,11 +1,11 @@
-"""Sends requests to an OpenAI-style server, and streams its answers back."""
+"""Sends requests to an OpenAI-style server or to Ollama, and streams its answers back."""
 
 import asyncio
 import contextlib
 import hmac
 import logging
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 import httpx
@@ -16,10 +16,11 @@ from kogd.config.settings import UpstreamSettings
 from kogd.errors import KogdError, RequestError
 from kogd.prompts.formats import format_of_name, format_of_setting
 from kogd.prompts.requests import TextRequest
+from kogd.providers.upstream import ollama
 from kogd.providers.upstream.answers import AnswerDecoder, Event, Usage
 from kogd.providers.upstream.bodies import Body, RemoteModel, bodies_to_try
 from kogd.providers.upstream.errors import UpstreamErrors
-from kogd.providers.upstream.events import MAX_EVENT_BYTES, OversizeEventError, read_start, server_events
+from kogd.providers.upstream.events import MAX_EVENT_BYTES, OversizeEventError, body_lines, read_start, server_events
 from kogd_comm.wire.messages import Chat, Chunk, Complete, Finished, FinishReason, Purpose, Welcome
 
 MAX_ANSWER_CHARACTERS = 2**21
@@ -38,6 +39,9 @@ class _Listing(msgspec.Struct):
     data: list[dict[str, Any]] | None
 
 
+_decode = msgspec.json.Decoder(Event).decode
+
+
 class Upstream:
     def __init__(self, settings: UpstreamSettings) -> None:
         self._settings = settings
@@ -45,6 +49,7 @@ class Upstream:
         self._errors = UpstreamErrors(settings)
         self.last_seen: RemoteModel | None = None
         self._remote: RemoteModel | None = None  # the same, but cleared by an error, so that it is asked for again
+        self._ollama_model: tuple[object, RemoteModel] | None = None  # with the listing that it was described for
         self._salt_key = secrets.token_bytes(32)
         headers = {"User-Agent": f"kogd/{__version__}", "Accept-Encoding": "identity"}
         if settings.key:
@@ -100,14 +105,15 @@ class Upstream:
         salt = {"cache_salt": hmac.digest(self._salt_key, user.encode(), "sha256").hex()} if is_salted else {}
         reason: FinishReason | None = None
         usage, pieces = Usage(), 0
+        split, decode = (body_lines, ollama.decode_event) if remote.server == "ollama" else (server_events, _decode)
         async with (
             contextlib.aclosing(await self._start(remote, request, salt)) as response,
-            contextlib.aclosing(server_events(response)) as events,
+            contextlib.aclosing(split(response)) as events,
         ):
             deadline = self._deadline()
             while answer.stop_reason is None:
                 try:
-                    event = await self._next_event(events, deadline, has_begun=bool(pieces))
+                    event = await self._next_event(events, decode, deadline, has_begun=bool(pieces))
                 except RequestError:
                     if reason is None:
                         raise
@@ -160,7 +166,9 @@ class Upstream:
             self._remote = None  # it may come back with another model
             raise self._errors.of_transport(error, in_answer=in_answer) from None
 
-    async def _next_event(self, events: AsyncGenerator[bytes], deadline: float, *, has_begun: bool) -> Event | None:
+    async def _next_event(
+        self, events: AsyncGenerator[bytes], decode: Callable[[bytes], Event], deadline: float, *, has_begun: bool
+    ) -> Event | None:
         """None at the stream's end."""
         try:
             async with self._until(deadline, in_answer=has_begun):
@@ -172,7 +180,7 @@ class Upstream:
                         await anext(events, None)
             if data is None or data == b"[DONE]":
                 return None
-            event = msgspec.json.decode(data or b"{}", type=Event)
+            event = decode(data or b"{}")
         except OversizeEventError:
             raise self._errors.not_openai(f"sent an event of over {MAX_EVENT_BYTES:,} bytes") from None
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -185,21 +193,28 @@ class Upstream:
         route = "/chat/completions" if isinstance(request, Chat) else "/completions"
         for body in bodies_to_try(remote, request):
             try:
-                return await self._post(route, body | salt)
+                if remote.server == "ollama":
+                    route, native_body = ollama.native_call(remote, body)
+                    return await self._post(self._from_root(route), native_body, ollama.STREAM_TYPE)
+                return await self._post(route, body | salt, "text/event-stream")
             except RequestError as error:
                 if error.code != "too_long":
                     raise
                 refusal = error
         raise refusal
 
-    async def _post(self, route: str, body: Body) -> httpx.Response:
+    def _from_root(self, route: str) -> str:
+        """Ollama's own routes lie beside /v1."""
+        return self._settings.url.rstrip("/").removesuffix("/v1") + route
+
+    async def _post(self, route: str, body: Body, stream_type: str) -> httpx.Response:
         """An open stream of events."""
-        headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        headers = {"Content-Type": "application/json", "Accept": stream_type}
         call = self._http.build_request("POST", route, content=msgspec.json.encode(body), headers=headers)
         async with self._until(self._deadline()):
             response = await self._send(call)
             kind = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-            if response.status_code == 200 and kind == "text/event-stream":
+            if response.status_code == 200 and kind == stream_type:
                 return response
             async with contextlib.aclosing(response):
                 if response.is_success:
@@ -224,7 +239,9 @@ class Upstream:
             name = listed[0]["id"]
         # A server with one model may answer to any name, so a name that it does not list is left for it to refuse.
         entry = next((entry for entry in listed if entry["id"] == name), listed[0] if len(listed) == 1 else {})
-        self._remote = self.last_seen = RemoteModel(
+        is_ollama = bool(listed) and all(map(ollama.is_listed_by_ollama, listed))
+        described = await self._describe_on_ollama(name, listed) if is_ollama else None
+        self._remote = self.last_seen = described or RemoteModel(
             name=name,
             format=self._format or format_of_name(name, entry.get("id", ""), str(entry.get("root"))),
             suffix_apart=self._settings.suffix_apart,
@@ -233,11 +250,30 @@ class Upstream:
         )
         return self._remote
 
+    async def _describe_on_ollama(self, name: str, listed: object) -> RemoteModel | None:
+        """None if the server does not answer as Ollama would, as behind a proxy that only passes /v1 on."""
+        if self._ollama_model is not None and self._ollama_model[0] == listed:  # which dates each model
+            return self._ollama_model[1]
+        needs_vocabulary = self._format is None and not format_of_name(name).infills
+        question = {"model": name, "verbose": needs_vocabulary}
+        call = self._http.build_request("POST", self._from_root("/api/show"), json=question)
+        response, content = await self._fetch(call, ollama.MAX_DETAILS_BYTES)
+        if response.is_server_error:
+            raise self._errors.of_refusal(response.status_code, content, "/api/show", name)
+        try:
+            details = msgspec.json.decode(content, type=ollama.OllamaDetails)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return None
+        self._ollama_model = listed, ollama.described_model(name, details, self._format)
+        return self._ollama_model[1]
+
+    async def _fetch(self, call: httpx.Request, limit_bytes: int) -> tuple[httpx.Response, bytes]:
+        async with self._until(self._deadline()), contextlib.aclosing(await self._send(call)) as response:
+            return response, await read_start(response, limit_bytes if response.is_success else _MAX_ERROR_BYTES)
+
     async def _list_models(self) -> list[dict[str, Any]]:
         """Once upstream_model is set, a server need not have a listing."""
-        call = self._http.build_request("GET", "/models")
-        async with self._until(self._deadline()), contextlib.aclosing(await self._send(call)) as response:
-            content = await read_start(response, _MAX_LISTING_BYTES if response.is_success else _MAX_ERROR_BYTES)
+        response, content = await self._fetch(self._http.build_request("GET", "/models"), _MAX_LISTING_BYTES)
         is_needed = self._settings.model is None
         if not response.is_success and (is_needed or response.status_code not in (400, 403, 404, 405, 501)):
             raise self._errors.of_refusal(response.status_code, content, "/models", None)
