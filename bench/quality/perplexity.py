@@ -1,4 +1,4 @@
-"""Perplexity on the code of Python's standard library, and how much quantising the model raises it."""
+"""Perplexity on the code of Python's standard library, and how much quantising the model changes it and its tokens."""
 
 import argparse
 import math
@@ -34,44 +34,56 @@ def library_passages(tokenizer: Tokenizer, predicted_tokens: int, passage_tokens
     return passages
 
 
-def token_losses(engine: Engine, passages: Sequence[list[int]]) -> torch.Tensor:
-    """The negative log-likelihood of every predicted id."""
-    return torch.cat(
-        [
-            functional.cross_entropy(engine.logits(ids[:-1]).cpu(), torch.tensor(ids[1:]), reduction="none")
-            for ids in passages
-        ]
-    )
+def predictions(engine: Engine, passages: Sequence[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """At every place: the negative log-likelihood of the true id, and the likeliest id."""
+    losses, best_ids = [], []
+    for ids in passages:
+        logits = engine.logits(ids[:-1]).cpu()
+        losses.append(functional.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none"))
+        best_ids.append(logits.argmax(dim=1))
+    return torch.cat(losses), torch.cat(best_ids)
 
 
-def measure(model: str, quantize: str | None, device: str, dtype: str, predicted_tokens: int) -> None:
+def measure(model: str, others: Sequence[str], device: str, dtype: str, predicted_tokens: int) -> None:
+    """Each of the `others` is a format to convert the model to, or another release of it, such as a GGUF file."""
     engine = Engine.load(model, device, dtype, backend="torch")
-    if quantize and engine.quantization:
-        raise EngineError(f"{model} is stored quantised, so there is nothing to compare. Leave out --quantize.")
     if not (tokenizer_path := engine.folder / "tokenizer.json").exists():
         raise EngineError(f"{model} has no tokenizer.json. Name a model that has one.")
     passage_tokens = min(_PASSAGE_TOKENS, engine.context_tokens)
     passages = library_passages(Tokenizer.from_file(str(tokenizer_path)), predicted_tokens, passage_tokens)
-    losses = token_losses(engine, passages)
+    losses, best_ids = predictions(engine, passages)
     print(f"{model}, {engine.dtype} on {engine.device}")
     print(f"{len(losses)} tokens from {len(passages)} modules of Python {platform.python_version()}'s library")
     print(f"as stored: perplexity {losses.mean().exp():.4f}", flush=True)
-    if quantize:
+    for other in others:
         del engine  # the device may not hold both
-        quantised = token_losses(Engine.load(model, device, dtype, backend="torch", quantize=quantize), passages)
-        print(f"{quantize}: perplexity {quantised.mean().exp():.4f} ({(quantised - losses).mean().expm1():+.2%})")
+        name, quantize = (model, other) if other in QUANTISATIONS else (other, None)
+        engine = Engine.load(name, device, dtype, backend="torch", quantize=quantize)
+        if quantize and engine.quantization != quantize:
+            raise EngineError(f"{model} is stored as {engine.quantization}, so {quantize} leaves nothing to compare.")
+        own_losses, own_ids = predictions(engine, passages)
+        rises = own_losses - losses
+        print(
+            f"{other}: perplexity {own_losses.mean().exp():.4f} ({rises.mean().expm1():+.2%}), "
+            f"standard error {rises.std() / len(rises) ** 0.5:.2%}; "
+            f"the likeliest token changes at {int((own_ids != best_ids).sum())} places",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="a folder or a Hugging Face id")
-    parser.add_argument("--quantize", choices=QUANTISATIONS, help="also measure the model converted to this format")
+    parser.add_argument("--quantize", choices=QUANTISATIONS, nargs="+", default=[], help="also convert it to these")
+    parser.add_argument(
+        "--against", metavar="M", nargs="+", default=[], help="other releases of it, such as GGUF files"
+    )
     parser.add_argument("--tokens", type=int, default=10_000, help="how many to predict, rounded up to whole passages")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()
     try:
-        measure(options.model, options.quantize, options.device, options.dtype, options.tokens)
+        measure(options.model, options.quantize + options.against, options.device, options.dtype, options.tokens)
     except EngineError as error:
         sys.exit(str(error))
 

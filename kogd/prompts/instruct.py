@@ -16,7 +16,7 @@ def follows_instructions(model: str | Path) -> bool:
     folder = Path(model)
     try:
         if not folder.is_dir():
-            return bool(_verdict_of_name(folder.name))
+            return bool(_verdict_of_name(Path(str(model).partition("@")[0]).name))  # without a revision
         if not read_chat_templates(folder):
             return False
         verdict = _verdict_of_name(model_name(folder))

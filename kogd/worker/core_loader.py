@@ -18,6 +18,7 @@ class CoreLoader(Protocol):
     device: str
     is_gpu: bool  # one that is much faster than a CPU
     is_fast: bool  # enough to complete with a model of 1.5B parameters
+    wants_8_bits: bool  # whether it runs them faster than 16
     refactor_kv_bytes: int | None  # `auto` takes a refactoring model only if this fits beside it
 
     def load(self, model: str, command: Load, progress: Progress) -> EngineCore: ...

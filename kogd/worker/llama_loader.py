@@ -15,6 +15,7 @@ _ROOMY_MEMORY_BYTES = 12 * 10**9  # on a machine of 8 GB, an editor and a browse
 
 
 class LlamaLoader:
+    wants_8_bits = True
     refactor_kv_bytes: int | None = None  # the default, since a laptop has no gigabytes to spare
 
     def __init__(self, command: Load) -> None:

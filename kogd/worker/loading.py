@@ -6,25 +6,16 @@ from collections.abc import Callable
 
 import msgspec
 
+from kogd.worker import auto_models
 from kogd.worker.core_choice import uses_llama
 from kogd.worker.core_loader import CoreLoader
 from kogd.worker.stronger_models import stronger_model
 from kogd_comm.wire.messages import Progress
 from kogd_comm.wire.worker_messages import Load, Loaded
-from kogd_engine import MemoryTakenError, ModelTooLargeError, ModelUnavailableError
+from kogd_engine import EngineError, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
 from kogd_engine.core import CoreInfo, EngineCore
+from kogd_engine.loading.sources import is_downloaded
 
-# `auto` takes only models that are licensed for commercial use: all of these are Apache-2.0. Qwen2.5-Coder-3B is not.
-_LAST_RESORT = "HuggingFaceTB/SmolLM2-360M-Instruct"
-_CPU_MODELS = ("Qwen/Qwen2.5-Coder-0.5B",)
-_GPU_MODELS = ("Qwen/Qwen2.5-Coder-1.5B", *_CPU_MODELS)
-# A larger one may fit a CPU's memory, but would take minutes over a function.
-_CPU_REFACTOR_MODELS = tuple(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("1.5B", "0.5B"))
-_GPU_REFACTOR_MODELS = (
-    *(f"Qwen/Qwen2.5-Coder-{size}-Instruct" for size in ("32B", "14B", "7B")),
-    *_CPU_REFACTOR_MODELS,
-)
-_MAX_AUTO_DOWNLOAD_BYTES = 8 * 10**9  # a larger model is taken only if it is in the cache already
 _PROGRESS_INTERVAL_S = 0.1
 
 
@@ -36,17 +27,17 @@ def load_engine(command: Load, report: Callable[[Progress], None]) -> tuple[Engi
         return _load_largest_instruct(loader, command, report)
 
     causes: list[str] = []
-    for model in (*(_GPU_MODELS if loader.is_fast else _CPU_MODELS), _LAST_RESORT):
+    for model in (*(auto_models.GPU_MODELS if loader.is_fast else auto_models.CPU_MODELS), auto_models.LAST_RESORT):
         reason = "; ".join([f"the first choice for {loader.device} that fits and can be had", *causes])
         try:
-            core, loaded = _load(model, reason, loader, command, report)
+            core, loaded = _load_best_form(model, reason, loader, command, report)
             break
         except (ModelUnavailableError, ModelTooLargeError) as error:
-            if model == _LAST_RESORT:
+            if model == auto_models.LAST_RESORT:
                 raise
             cause = "is too large" if isinstance(error, ModelTooLargeError) else "cannot be downloaded"
-            causes.append(f"{model} {cause}")
-    warning = f"using the weaker {model}, because {' and '.join(causes)}" if causes else ""
+            causes.append(f"{model.original} {cause}")
+    warning = f"using the weaker {model.original}, because {' and '.join(causes)}" if causes else ""
     reason = "; ".join(filter(None, [reason, advice_for(core.info)]))
     return core, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
 
@@ -55,14 +46,29 @@ def _load_largest_instruct(
     loader: CoreLoader, command: Load, report: Callable[[Progress], None]
 ) -> tuple[EngineCore, Loaded]:
     roomy = msgspec.structs.replace(command, kv_memory_bytes=loader.refactor_kv_bytes)
-    limit = f"{_MAX_AUTO_DOWNLOAD_BYTES / 1e9:g} GB"
+    limit = f"{auto_models.MAX_DOWNLOAD_BYTES / 1e9:g} GB"
     reason = f"the largest Qwen2.5-Coder Instruct that fits, and is in the cache or a download of at most {limit}"
-    for model in _GPU_REFACTOR_MODELS if loader.is_gpu else _CPU_REFACTOR_MODELS:
+    for model in auto_models.GPU_REFACTOR_MODELS if loader.is_gpu else auto_models.CPU_REFACTOR_MODELS:
         with contextlib.suppress(ModelUnavailableError, ModelTooLargeError, MemoryTakenError):
-            return _load(model, reason, loader, roomy, report)
+            return _load_best_form(model, reason, loader, roomy, report)
     reason = "no Qwen2.5-Coder Instruct both fits and can be had"
-    core, loaded = _load(_LAST_RESORT, reason, loader, command, report)
-    return core, msgspec.structs.replace(loaded, warning=f"using the weaker {_LAST_RESORT}, because {reason}")
+    core, loaded = _load_best_form(auto_models.LAST_RESORT, reason, loader, command, report)
+    warning = f"using the weaker {auto_models.LAST_RESORT.original}, because {reason}"
+    return core, msgspec.structs.replace(loaded, warning=warning)
+
+
+def _load_best_form(
+    model: auto_models.AutoModel, reason: str, loader: CoreLoader, command: Load, report: Callable[[Progress], None]
+) -> tuple[EngineCore, Loaded]:
+    """If no form loads, it raises the error that says the most: a lack of memory before a failed download."""
+    failures: list[EngineError] = []
+    for form in model.forms(command.quantize, is_downloaded, wants_8_bits=loader.wants_8_bits):
+        try:
+            return _load(form.name, reason, loader, msgspec.structs.replace(command, quantize=form.quantize), report)
+        except (ModelUnavailableError, ModelTooLargeError, MemoryTakenError) as error:
+            failures.append(type(error)(str(error)))  # its traceback could keep a failed load's memory
+    failures.append(ModelUnavailableError(f"{model.original} is too large a download. Name it, to allow that."))
+    raise min(failures, key=lambda failure: isinstance(failure, ModelUnavailableError))
 
 
 def _core_loader(command: Load) -> CoreLoader:
@@ -88,7 +94,7 @@ def _load(
 
     def progress(stage: str, done: int, total: int) -> None:
         nonlocal reported_stage, reported_at
-        if command.model == "auto" and stage == "download" and total > _MAX_AUTO_DOWNLOAD_BYTES:
+        if command.model == "auto" and stage == "download" and total > auto_models.MAX_DOWNLOAD_BYTES:
             raise ModelUnavailableError(f"{model} is a download of {total / 1e9:.1f} GB. Name it, to allow that.")
         now = time.monotonic()
         if stage != reported_stage or done == total or now - reported_at > _PROGRESS_INTERVAL_S:

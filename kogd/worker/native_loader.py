@@ -16,6 +16,8 @@ class NativeLoader:
     def __init__(self, command: Load) -> None:
         self.device = take_device(command)
         self.is_gpu = self.is_fast = self.device != "cpu"
+        # The torch back end dequantises a matrix for each product, which takes several times as long as the product.
+        self.wants_8_bits = self.device.startswith("cuda") and command.backend != "torch"
 
     def load(self, model: str, command: Load, progress: Progress) -> EngineCore:
         load = hooked(NativeCore.load)

@@ -49,8 +49,8 @@ def beside_a_large_model(model, *, device, **options):
 
 
 def without_qwen(model, *, device, **options):
-    if model == "Qwen/Qwen2.5-Coder-1.5B":
+    if "Qwen2.5-Coder-1.5B" in model:
         raise ModelTooLargeError("It is too large.")
-    if model == "Qwen/Qwen2.5-Coder-0.5B":
+    if "Qwen2.5-Coder-0.5B" in model:
         raise ModelUnavailableError("It cannot be had.")
     return NativeCore.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)

@@ -142,7 +142,7 @@ def test_auto_says_what_it_passed_over_and_the_worker_dies_with_the_daemon(kogd,
     hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:without_qwen", "STAND_IN_MODEL": tiny_model}
     said = kogd.run("complete", place, KOGD_DEVICE="cuda", **hook).stderr.splitlines()
     assert any(
-        "SmolLM2-360M-Instruct: " in line and "1.5B is too large" in line and "0.5B cannot" in line for line in said
+        "SmolLM2-360M-Instruct" in line and "1.5B is too large" in line and "0.5B cannot" in line for line in said
     )
 
     report = kogd.report()

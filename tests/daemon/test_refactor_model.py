@@ -24,7 +24,7 @@ def chat_model(tmp_path_factory, tiny_model):
 
 def test_beside_a_base_model_the_largest_that_fits_loads_on_first_use_and_unloads_when_idle(kogd, chat_model):
     hook = {"_KOGD_ENGINE_LOADER": "tests.daemon.loaders:beside_a_large_model", "STAND_IN_MODEL": chat_model}
-    kogd.start("serve", "--device", "cuda", "--idle-unload", "2s", **hook)
+    kogd.start("serve", "--device", "cuda", "--backend", "auto", "--idle-unload", "2s", **hook)
     assert [worker.state for worker in kogd.wait_for("ready").workers] == ["ready", "unloaded"]
 
     async def refactor_while_typing(client):
@@ -34,7 +34,7 @@ def test_beside_a_base_model_the_largest_that_fits_loads_on_first_use_and_unload
                 await asyncio.sleep(0.2)
 
         typing = asyncio.create_task(type_on())
-        assert (await client.hello(purpose="refactor")).model == "Qwen/Qwen2.5-Coder-7B-Instruct"
+        assert (await client.hello(purpose="refactor")).model == "Qwen/Qwen2.5-Coder-7B-Instruct-GGUF:Q4_K_M"
         assert (await collect(client, CHAT))[1].output_tokens == 4
         main, refactoring = (await client.status()).workers
         assert refactoring.requests == 1 and refactoring.pid != main.pid

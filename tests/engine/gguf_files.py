@@ -18,13 +18,13 @@ def write_gguf(folder, path, *, types=lambda name: "F32", pre="smollm", change=l
     """`types` gives each matrix's type by its GGUF name, and `change` may add or replace metadata."""
     config = transformers.AutoConfig.from_pretrained(folder)
     writer = gguf.GGUFWriter(path, _ARCHITECTURES.get(config.model_type, config.model_type))
-    _add_sizes(writer, config)
+    add_sizes(writer, config)
     if (folder / "tokenizer.json").exists():
         add_tokenizer(writer, folder, pre, config.vocab_size)
     else:
         writer.add_tokenizer_model("none")
     values = {name: _stored_values(config, name, tensor.float()) for name, tensor in read_tensors(folder).items()}
-    tensors = {name: tensor.numpy() for name, tensor in _rearranged(config, values, **layout).items()}
+    tensors = {name: tensor.numpy() for name, tensor in rearranged(config, values, **layout).items()}
     if config.rope_parameters["rope_type"] == "llama3":
         plain = config.rope_parameters["rope_theta"] ** -(torch.arange(0, config.head_dim, 2) / config.head_dim)
         scaled, _ = transformers.ROPE_INIT_FUNCTIONS["llama3"](config, "cpu")
@@ -57,7 +57,7 @@ def dequantised_tensors(folder, path, **layout):
     flat = torch.full([sum(sizes)], torch.nan)
     # Converting each weight's number tells where it went.
     numbers = zip(originals.items(), torch.arange(len(flat)).split(sizes), strict=True)
-    places = _rearranged(config, {name: part.view(tensor.shape) for (name, tensor), part in numbers}, **layout)
+    places = rearranged(config, {name: part.view(tensor.shape) for (name, tensor), part in numbers}, **layout)
     for stored in gguf.GGUFReader(path).tensors:
         if stored.name != "rope_freqs.weight":
             flat[places[stored.name].flatten()] = torch.tensor(
@@ -84,7 +84,7 @@ def add_tokenizer(writer, folder, pre, vocabulary_size):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def _add_sizes(writer, config):
+def add_sizes(writer, config):
     head_size, rope = (
         getattr(config, "head_dim", config.hidden_size // config.num_attention_heads),
         config.rope_parameters,
@@ -127,7 +127,7 @@ def _stored_values(config, name, tensor):
     return -tensor.exp() if name.endswith("A_log") else tensor
 
 
-def _rearranged(config, tensors, *, fused=False):
+def rearranged(config, tensors, *, fused=False):
     """`fused` gives the other layouts that llama.cpp reads: one DeltaNet projection, and gate beside up."""
     architecture = _ARCHITECTURES.get(config.model_type, config.model_type)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)

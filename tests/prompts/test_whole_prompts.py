@@ -223,7 +223,7 @@ def test_one_users_text_is_no_quicker_for_another(pocket_fim):
     ],
 )
 def test_a_name_shows_whether_a_model_follows_instructions(name, follows):
-    assert follows_instructions(name) is follows
+    assert follows_instructions(name) is follows_instructions(f"{name}:Q4_K_M@refs/pr/1") is follows
 
 
 def test_a_folder_shows_it_by_where_the_model_stops(tmp_path, smollm2_tokenizer_folder):

@@ -209,7 +209,8 @@ class Supervisor:
         sorted_ids = tokenizer.vocabulary.sorted_ids
         worker.send(UseVocabulary(sorted_ids=sorted_ids.tobytes(), id_limit=min(tokenizer.size, event.vocabulary_size)))
         gc.collect()  # now, rather than in the middle of the first suggestion
-        is_instruct = follows_instructions(event.model) and not prompts.chat_problem
+        named = event.folder if Path(event.model).is_absolute() else event.model  # a GGUF file has a folder too
+        is_instruct = follows_instructions(named) and not prompts.chat_problem
         return LocalModel(event, prompts, is_instruct, watchdog_s, context_bytes(event, self._settings.context_tokens))
 
     def _start_loading(self) -> None:

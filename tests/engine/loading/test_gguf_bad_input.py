@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
-from kogd_engine import Engine, EngineError
+from kogd_engine import Engine, EngineError, ModelUnavailableError
 from kogd_engine.loading.gguf.file_names import choose_files
 from kogd_engine.loading.gguf.header import parse_header
 from tests.engine.checkpoints import early_refusal, refusal, save_checkpoint
@@ -166,4 +166,4 @@ def test_choosing_among_a_release(choice, chosen):
     ],
 )
 def test_a_choice_that_is_not_clear(names, choice, words):
-    assert words in refusal(choose_files, names, choice, "team/coder")
+    assert words in refusal(choose_files, names, choice, "team/coder", kind=ModelUnavailableError)

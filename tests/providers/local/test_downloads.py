@@ -10,36 +10,79 @@ import pytest
 
 from kogd.config.settings import load_command, load_settings
 from kogd.worker import loading
+from kogd_engine import MemoryTakenError, ModelUnavailableError
 from kogd_engine.native_core import NativeCore
 from tests.daemon.harness import SCRIPTED, eventually, has_ended
 
-DOWNLOAD_GB = {"32B": 65.5, "14B": 29.5, "7B": 15.2, "3B": 6.2, "1.5B": 3.1, "0.5B": 1.0}
+BASE, INSTRUCT = "Qwen/Qwen2.5-Coder-{}", "Qwen/Qwen2.5-Coder-{}-Instruct"
+BASE_Q8 = "ggml-org/Qwen2.5-Coder-{}-Q8_0-GGUF:Q8_0"
+SEVEN_B_Q4 = "Qwen/Qwen2.5-Coder-7B-Instruct-GGUF:Q4_K_M"
+
+
+@pytest.fixture
+def choose(kogd, tiny_model, monkeypatch):
+    """Gives the model that was loaded, and its `quantize`. Whatever is downloaded is that model, and is announced."""
+    core = NativeCore.load(tiny_model)
+
+    def load_with(purpose, flags, cached=(), refusal=lambda model, quantize: None, download_gb=1):
+        loads, announced = [], []
+
+        def load(model, *, progress, quantize, **options):
+            if error := refusal(model, quantize):
+                raise error("No.")
+            if model not in cached:
+                progress("download", 0, download_gb * 10**9)
+            loads.append((model, quantize))
+            return core
+
+        monkeypatch.setattr(NativeCore, "load", load)
+        monkeypatch.setattr(loading, "is_downloaded", cached.__contains__)
+        monkeypatch.setattr(loading, "uses_llama", lambda command: False)
+        with mock.patch.dict(os.environ, kogd.environment, clear=True):
+            command = load_command(load_settings({"device": "cuda", "backend": "auto"} | flags), purpose)
+        model = loading.load_engine(command, announced.append)[1].model
+        assert [each.model for each in announced] == [model] * (model not in cached) and loads[0][0] == model
+        return loads[0]
+
+    return load_with
 
 
 @pytest.mark.parametrize(
-    ("setting", "cached", "expected", "downloads"),
+    ("purpose", "flags", "cached", "expected"),
     [
-        ("auto", None, "1.5B", ["1.5B"]),
-        ("auto", "14B", "14B", []),
-        ("auto", "3B", "1.5B", ["1.5B"]),  # its licence rules it out
-        ("Qwen/Qwen2.5-Coder-32B-Instruct", None, "32B", ["32B"]),
+        ("complete", {}, [], (BASE_Q8.format("1.5B"), None)),
+        ("complete", {}, [BASE.format("1.5B")], (BASE.format("1.5B"), "int8")),
+        ("complete", {}, [BASE.format("1.5B"), BASE_Q8.format("1.5B")], (BASE_Q8.format("1.5B"), None)),
+        ("complete", {"quantize": "fp8"}, [], (BASE.format("1.5B"), "fp8")),
+        ("complete", {"device": "cpu"}, [], (BASE.format("0.5B"), None)),  # PyTorch is slower there at 8 bits
+        ("complete", {"backend": "torch"}, [], (BASE.format("1.5B"), None)),
+        ("complete", {"device": "cpu", "quantize": "int8"}, [], (BASE_Q8.format("0.5B"), None)),
+        ("complete", {"model": BASE.format("7B")}, [], (BASE.format("7B"), None)),
+        ("refactor", {}, [], (SEVEN_B_Q4, None)),
+        ("refactor", {}, [INSTRUCT.format("14B")], (INSTRUCT.format("14B"), "int8")),
+        ("refactor", {}, [INSTRUCT.format("7B")], (INSTRUCT.format("7B"), "int8")),
+        ("refactor", {}, [INSTRUCT.format("3B")], (SEVEN_B_Q4, None)),  # its licence rules it out
     ],
 )
-def test_auto_downloads_at_most_8_gb(kogd, tiny_model, monkeypatch, setting, cached, expected, downloads):
-    core, fetched, announced = NativeCore.load(tiny_model), [], []
+def test_auto_serves_8_bits_and_prefers_what_is_in_the_cache(choose, purpose, flags, cached, expected):
+    assert choose(purpose, flags, cached) == expected
 
-    def load(model, *, progress, **options):
-        if (size := model.split("-")[2]) != cached:
-            progress("download", 0, int(DOWNLOAD_GB[size] * 1e9))
-            fetched.append(size)
-        return core
 
-    monkeypatch.setattr(NativeCore, "load", load)
-    with mock.patch.dict(os.environ, kogd.environment, clear=True):
-        order = load_command(load_settings({"device": "cuda", "refactor_model": setting}), "refactor")
-    assert loading.load_engine(order, announced.append)[1].model == f"Qwen/Qwen2.5-Coder-{expected}-Instruct"
-    assert fetched == downloads
-    assert [each.total for each in announced] == [int(DOWNLOAD_GB[size] * 1e9) for size in downloads]
+def test_auto_converts_the_original_if_no_gguf_release_can_be_had(choose):
+    chosen = choose("complete", {}, refusal=lambda model, _: "GGUF" in model and ModelUnavailableError)
+    assert chosen == (BASE.format("1.5B"), "int8")
+
+
+def test_a_cached_model_is_narrowed_rather_than_downloaded_again(choose):
+    cached = [INSTRUCT.format("7B")]
+    chosen = choose("refactor", {}, cached, refusal=lambda _, quantize: quantize == "int8" and MemoryTakenError)
+    assert chosen == (cached[0], "int4")
+
+
+def test_auto_downloads_at_most_8_gb_whatever_it_had_expected(choose):
+    small = INSTRUCT.format("0.5B")
+    assert choose("refactor", {}, [small], download_gb=9) == (small, "int8")
+    assert choose("refactor", {"refactor_model": INSTRUCT.format("32B")}, download_gb=66)[0] == INSTRUCT.format("32B")
 
 
 def downloading_worker(kogd):

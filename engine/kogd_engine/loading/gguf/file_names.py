@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from kogd_engine.errors import EngineError
+from kogd_engine.errors import EngineError, ModelUnavailableError
 
 _SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _TYPE_TAG = re.compile(r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*)$", re.IGNORECASE)
@@ -36,7 +36,9 @@ def choose_files(names: Iterable[str], choice: str | None, place: str) -> list[s
     for parts in sorted(map(parts_of, present), key=lambda parts: (not present.issuperset(parts), len(parts), parts)):
         models.setdefault(model_stem(parts[0]), parts)  # Qwen releases the same weights both whole and split.
     if not models:
-        raise EngineError(f"{place} has no GGUF model. Name one that has, or leave out the type after the colon.")
+        raise ModelUnavailableError(
+            f"{place} has no GGUF model. Name one that has, or leave out the type after the colon."
+        )
     chosen = [stem for stem in models if choice is None or model_stem(choice).lower() in _labels(stem)]
     if len(chosen) != 1:
         offered = sorted(chosen or models)
@@ -45,7 +47,7 @@ def choose_files(names: Iterable[str], choice: str | None, place: str) -> list[s
         example = next((usual for usual in ("Q4_K_M", "Q8_0") if usual in options), options[0])
         listed = ", ".join(options[:_MAX_LISTED]) + (", ..." if len(options) > _MAX_LISTED else "")
         cause = f"has {len(chosen)} GGUF models" if chosen else f"has no {choice} file"
-        raise EngineError(f"{place} {cause}. Choose one of {listed}, as in {place}:{example}.")
+        raise ModelUnavailableError(f"{place} {cause}. Choose one of {listed}, as in {place}:{example}.")
     if missing := [name for name in models[chosen[0]] if name not in present]:
         raise missing_part(missing[0], place)
     return models[chosen[0]]
