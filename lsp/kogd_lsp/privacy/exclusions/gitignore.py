@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Final
 
 from pathspec import GitIgnoreSpec
 
@@ -11,6 +12,7 @@ from kogd_lsp.documents.disk import ancestors, read_bytes
 MAX_WILDCARDS = 6  # each one multiplies the time that a match can take
 _MAX_IGNORE_BYTES = 256 * 1024
 _WILDCARD = re.compile(r"\*+")
+_BACKEND: Final = "simple"  # pathspec would choose RE2, which cannot match a name that is not UTF-8
 
 
 class GitignorePatterns:
@@ -21,10 +23,11 @@ class GitignorePatterns:
             try:
                 if len(_WILDCARD.findall(line)) > MAX_WILDCARDS and not line.startswith("#"):
                     raise ValueError
-                compiled += [each for each in GitIgnoreSpec.from_lines([line]).patterns if each.include is not None]
+                patterns = GitIgnoreSpec.from_lines([line], backend=_BACKEND).patterns
+                compiled += [each for each in patterns if each.include is not None]
             except (ValueError, re.error):
                 self.faulty.append(line)
-        self._spec = GitIgnoreSpec(compiled)
+        self._spec = GitIgnoreSpec(compiled, backend=_BACKEND)
         self.is_empty = not compiled
         self._takes_back = not all(each.include for each in compiled)
 
