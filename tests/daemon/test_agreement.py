@@ -84,7 +84,7 @@ def test_an_editor_keeps_its_daemon_and_never_reconnects_to_one_that_disagrees(k
             calls = len(usual.calls)
             with pytest.raises(NoDaemonError, match="has other settings"):
                 await collect(client, request())
-            client, _ = await editor.link(insists=True)
+            client, _ = await editor.link(force=True)
             assert (await collect(client, request()))[0] == "other" and len(usual.calls) == calls
 
     run(scenario())
