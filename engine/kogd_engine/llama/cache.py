@@ -28,10 +28,13 @@ class _CachedSequence:
     swapped: SavedState | None = None
     reserved_tokens: int = 0  # while it runs
 
+    @property
+    def stable_ids(self) -> TokenIds:
+        """The beginning that the next keystroke's prompt is likely to share."""
+        return self.ids[: self.prompt_tokens - 1 - min(_REPLACING_TOKENS, self.prompt_tokens // _REPLACING_SHARE)]
+
     def is_replaced_by(self, user: str, ids: TokenIds) -> bool:
-        slack = min(_REPLACING_TOKENS, self.prompt_tokens // _REPLACING_SHARE)
-        needed_tokens = min(len(self.ids), self.prompt_tokens - 1 - slack)
-        return user == self.user and common_prefix_length(self.ids, ids) >= needed_tokens
+        return user == self.user and common_prefix_length(self.ids, ids) >= len(self.stable_ids)
 
 
 class SwappingCache:
@@ -129,6 +132,11 @@ class SwappingCache:
     def _swap_out(self, sequence: _CachedSequence) -> None:
         """Keeps a copy. To make room, whoever holds the most loses their oldest, so nobody can flush the others."""
         user, ids = sequence.user, sequence.ids
+        if self._context.model.window_tokens and not self.is_recurrent:
+            # A copy holds only the last window of some layers, so it cannot be rewound later.
+            ids = sequence.stable_ids
+            if not (len(ids) and self._context.truncate(sequence.slot, len(ids))):
+                return
         is_known = any(each.user == user and np.array_equal(each.ids, ids) for each in self._swapped)
         if is_known or self._context.state_bytes(sequence.slot) > self._swap_bytes:
             return

@@ -18,8 +18,8 @@ BEFORE, AFTER = COMPLETION["input_prefix"] + COMPLETION["prompt"], COMPLETION["i
 
 
 class Daemon:
-    def __init__(self, home, model):
-        self.kogd = Kogd(home)
+    def __init__(self, home, model, backend="torch"):
+        self.kogd = Kogd(home, KOGD_BACKEND=backend)
         self.url = f"http://127.0.0.1:{free_port()}"
         self.token = self.kogd.run("keys", "token", "ann").stdout.strip()
         self.kogd.start("serve", "--model", model, "--refactor-model", CHAT_MODEL, "--http", self.url.split("//")[1])
@@ -41,8 +41,8 @@ class Daemon:
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory, pocket_fim):
-    with contextlib.closing(Daemon(tmp_path_factory.mktemp("http-daemon"), pocket_fim)) as daemon:
+def daemon(tmp_path_factory, pocket_fim, backend):
+    with contextlib.closing(Daemon(tmp_path_factory.mktemp("http-daemon"), pocket_fim, backend)) as daemon:
         eventually(daemon.is_healthy)
         yield daemon
 

@@ -1,0 +1,128 @@
+"""Scheduling, caching and sampling in front of llama.cpp."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from kogd_engine.core import CoreRequest, HealingState
+from kogd_engine.decoding.sampler import SamplingParams, healing_entries
+from kogd_engine.decoding.sampling import Sampler
+from kogd_engine.llama.core import LlamaCore
+from kogd_engine.llama.sampling import NumpySampler
+from tests.engine.llama.gguf_models import ARCHITECTURES, VOCABULARY_SIZE, fresh_logits, generate, write_gguf
+
+TOKEN_BYTES = 268  # of the small llama's KV cache
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return lambda architecture="llama", **options: LlamaCore.load(
+        write_gguf(tmp_path / "model.gguf", architecture), cache_folder=tmp_path, **options
+    )
+
+
+def text(seed, length):
+    return random.Random(seed).choices(range(VOCABULARY_SIZE), k=length)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("kv_memory_bytes", [None, 250_000])
+def test_whatever_is_cached_swapped_or_preempted_each_answer_is_the_models_own(load, architecture, kv_memory_bytes):
+    core, chooser = load(architecture, kv_memory_bytes=kv_memory_bytes), random.Random(0)
+    asked, answers, known, drafts = {}, {}, {user: [text(0, 150)] for user in "abc"}, 0
+    while len(asked) < 60 or not core.is_idle:
+        if len(asked) < 60 and chooser.random() < (0.15 if len(asked) < 40 else 0.03):
+            user = chooser.choice("abc")
+            earlier = chooser.choice(known[user])[:400]
+            ids = earlier[: chooser.choice([len(earlier), chooser.randrange(len(earlier))])]
+            ids = ids + text(len(asked), chooser.choice([1, 3, 70]))
+            options = {"draft": chooser.random() < 0.7, "is_urgent": chooser.random() < 0.5, "resume_points": [40]}
+            state = core.add_request(CoreRequest(ids, chooser.randrange(1, 30), user=user, **options))
+            asked[state], answers[state] = (user, ids), []
+        if asked and chooser.random() < 0.02:
+            core.abort(chooser.choice(list(asked)[-4:]))
+        step = core.step()
+        drafts += step.drafts - step.accepted_drafts
+        for state, tokens in step.tokens.items():
+            answers[state] += tokens
+        for state in step.ended:
+            known[asked[state][0]].append(asked[state][1] + answers[state])
+
+    for state, (_, ids) in asked.items():
+        if answer := answers[state]:
+            logits = fresh_logits(core, ids + answer[:-1], len(answer))
+            assert (logits.max(axis=1) - logits[range(len(answer)), answer]).max() < 0.02
+    assert sum(state.cached_tokens > 0 for state in asked) > 10
+    assert core.info.is_recurrent == (architecture == "mamba") == (drafts == 0)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_keystroke_feeds_only_itself_and_another_user_gets_nothing_of_it(load, architecture):
+    core, prompt = load(architecture), text(1, 200)
+    generate(core, prompt, user="ada")
+    assert generate(core, [*prompt, 1], user="bo")[1].cached_tokens == 0
+    least_tokens = 170 if architecture == "gemma3" else 199  # A sliding window is swapped out a little short.
+    assert generate(core, [*prompt, 1], user="ada")[1].cached_tokens >= least_tokens
+    assert generate(core, [*prompt, 1, 2], user="ada")[1].cached_tokens >= 200
+    running = core.add_request(CoreRequest(prompt, 200, user="ada"))
+    core.step()
+    assert not running.has_ended and generate(core, prompt, user="cy")[1].cached_tokens == 0
+
+
+def test_a_moved_cursor_keeps_the_common_prefix_and_finds_the_rest_when_it_returns(load):
+    core, above = load(), text(1, 100)
+    here, there, other_file = [*above, 0, *text(2, 100)], [*above, 1, *text(3, 100)], text(4, 200)
+    cached = [generate(core, ids)[1].cached_tokens for ids in (here, there, other_file, here, there, other_file)]
+    assert cached == [0, 100, 0, 200, 200, 199]
+
+
+def test_one_user_cannot_flush_anothers_cache_and_the_copies_stay_within_the_budget(load):
+    core = load(kv_memory_bytes=TOKEN_BYTES * 10_000)  # 8,192 cells, and room to swap out about 1,800 tokens
+    generate(core, text(0, 300), user="ada")
+    for seed in range(1, 12):
+        generate(core, text(seed, 300), user="bo")
+    assert generate(core, text(0, 300), user="ada")[1].cached_tokens == 299
+    assert generate(core, text(1, 300), user="bo")[1].cached_tokens < 5
+    assert generate(core, text(11, 300), user="bo")[1].cached_tokens == 299
+
+
+def test_speculative_decoding_takes_fewer_passes_over_text_that_repeats(load):
+    core, copied = load(), text(1, 120)
+    for draft, expected_passes in [(False, range(100, 101)), (True, range(13, 30))]:
+        tokens, _, passes = generate(core, copied + copied[:20], 100, forced_ids=copied[20:], draft=draft)
+        assert tokens == copied[20:] and passes in expected_passes
+
+
+def test_healing_stop_ids_and_seeds(load):
+    core, prompt = load(), text(1, 20)
+    healing = [HealingState([], {7: 1}), HealingState([8, 9])]
+    tokens, *_ = generate(core, prompt, healing=healing, id_limit=10, temperature=5.0)
+    assert tokens[0] == 7 and tokens[1] in (8, 9) and max(tokens) < 10
+    first, again, other = (generate(core, prompt, 12, temperature=2.0, seed=seed)[0] for seed in (1, 1, 2))
+    assert first == again != other
+    tokens, state, _ = generate(core, prompt, 12, temperature=2.0, seed=1, stop_ids=[first[5]])
+    assert (tokens, state.finish_reason) == (first[: first.index(first[5])], "stop")
+
+
+@pytest.mark.parametrize("options", [{}, {"top_k": 5}, {"top_p": 0.6}, {"top_k": 2**64 - 1, "top_p": 0.9}])
+@pytest.mark.parametrize("is_healing", [False, True])
+def test_the_sampler_chooses_as_pytorchs_does(options, is_healing):
+    table = healing_entries([HealingState(range(0, 90, 3))], 100, 90)
+    for seed in range(40):
+        logits = np.random.default_rng(seed).normal(size=100).astype(np.float32) * 2
+        params, state = SamplingParams(1.3, seed=seed, **options), {"healing_state": 0} if is_healing else {}
+        ours = NumpySampler(params, 90, healing=table, **state).choose(logits, seed * 7)
+        assert ours == Sampler(params, 90, healing=torch.tensor(table), **state).choose(torch.tensor(logits), seed * 7)
+
+
+def test_the_context_is_as_long_as_the_model_and_the_kv_memory_allow(load):
+    assert load().info.context_tokens == 512 and load(kv_memory_bytes=100_000).info.context_tokens == 256
+
+
+def test_replicas_share_the_cores(load, monkeypatch):
+    monkeypatch.setitem(os.environ, "OMP_NUM_THREADS", "4")
+    assert "on 2 CPU threads" in load(replicas=2).info.backend_reason
