@@ -3,7 +3,8 @@
 from kogd.doctor.findings import Finding
 from kogd.worker import text_checks
 from kogd.worker.examination import Examination
-from kogd_engine.llama.devices import find_device, thread_count
+from kogd_engine.llama.devices import find_device
+from kogd_engine.llama.threads import thread_count
 
 
 class LlamaDoctor(Examination):

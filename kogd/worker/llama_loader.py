@@ -7,7 +7,8 @@ from kogd_comm.wire.worker_messages import Load
 from kogd_engine import EngineError
 from kogd_engine.core import EngineCore, Progress
 from kogd_engine.llama.core import LlamaCore
-from kogd_engine.llama.devices import find_device, thread_count
+from kogd_engine.llama.devices import find_device
+from kogd_engine.llama.threads import thread_count
 
 # Three times the weights of the 0.5B need about three times the cores for the same wait.
 _FAST_CPU_THREADS = 8

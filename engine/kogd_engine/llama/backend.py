@@ -5,17 +5,18 @@ from collections.abc import Callable, Sequence
 from kogd_engine.backends.contract import Pass, Passes, Row, Segment, never
 from kogd_engine.backends.row_progress import RowProgress
 from kogd_engine.errors import DeviceFaultError
-from kogd_engine.llama.model import LlamaContext
+from kogd_engine.llama.model import LlamaContext, Logits
+from kogd_engine.llama.threads import IdleCores
 
 
 class LlamaBackend:
-    def __init__(self, context: LlamaContext, chunk_tokens: int) -> None:
-        self._context = context
+    def __init__(self, context: LlamaContext, chunk_tokens: int, idle_cores: IdleCores) -> None:
+        self._context, self._idle_cores = context, idle_cores
         self.chunk_tokens, self.max_rows = chunk_tokens, context.sequences
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
         if not max_tokens:
-            self._context.decode([Segment(row.ids, row.position, (), row.state, len(row.ids)) for row in rows])
+            self._decode([Segment(row.ids, row.position, (), row.state, len(row.ids)) for row in rows])
             return
         progresses = [RowProgress(row, max_tokens) for row in rows]
         while True:
@@ -23,13 +24,17 @@ class LlamaBackend:
             if any(progress.has_ended for progress in progresses) or should_end():
                 return
 
+    def _decode(self, segments: list[Segment]) -> Logits:
+        self._context.set_threads(self._idle_cores.thread_count())
+        return self._context.decode(segments)
+
     def _run_pass(self, progresses: list[RowProgress]) -> Pass:
         # A recurrent state could not be rewound past a rejected draft token.
         spare_rows, segments = 0 if self._context.model.is_recurrent else self.max_rows - len(progresses), []
         for progress in progresses:
             segments.append(progress.next_segment(spare_rows, is_batched=len(progresses) > 1))
             spare_rows -= len(progress.drafts)
-        logits, first_row, tokens = self._context.decode(segments), 0, []
+        logits, first_row, tokens = self._decode(segments), 0, []
         for progress, segment in zip(progresses, segments, strict=True):
             own_logits = logits[first_row : (first_row := first_row + 1 + len(progress.drafts))]
             tokens.append(new := progress.verify(own_logits))

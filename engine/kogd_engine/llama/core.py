@@ -11,11 +11,12 @@ from kogd_engine.llama.backend import LlamaBackend
 from kogd_engine.llama.cache import SwappingCache
 from kogd_engine.llama.conversion import converted_file
 from kogd_engine.llama.dense_config import DenseConfig
-from kogd_engine.llama.devices import find_device, thread_count
+from kogd_engine.llama.devices import find_device
 from kogd_engine.llama.library import VERSION
 from kogd_engine.llama.model import LlamaContext, LlamaModel
 from kogd_engine.llama.sampling import NumpySampler
 from kogd_engine.llama.sizing import measure, plan_cache, require_room
+from kogd_engine.llama.threads import IdleCores, thread_count
 from kogd_engine.loading.gguf.description import GgufModel
 from kogd_engine.loading.sources import fetch_description, fetch_weights
 from kogd_engine.scheduler.scheduled_core import ScheduledCore
@@ -63,6 +64,7 @@ class LlamaCore(ScheduledCore):
             require_room(int(config.parameter_count * _Q8_BYTES_PER_WEIGHT), kv_memory_bytes, place, sharers)
             fetch_weights(model, folder, progress)
             files, weight_type = [converted_file(folder, config, cache_folder, progress)], "Q8_0"
+        idle_cores = IdleCores(threads)
         loaded = LlamaModel(files, place, progress)
         measured = measure(loaded, threads)
         plan = plan_cache(loaded, measured, kv_memory_bytes, wanted_cache_tokens, free_bytes)
@@ -85,8 +87,8 @@ class LlamaCore(ScheduledCore):
             unrecognised_keys=(),
             prefill_tokens_per_s=measured.prefill_tokens_per_s,
         )
-        backend, cache = LlamaBackend(context, chunk_tokens), SwappingCache(context, plan.swap_bytes)
-        return cls(context, Scheduler(backend, cache, measured.pass_costs), info)
+        backend = LlamaBackend(context, chunk_tokens, idle_cores)
+        return cls(context, Scheduler(backend, SwappingCache(context, plan.swap_bytes), measured.pass_costs), info)
 
     def _healing_table(self, entries: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
         return entries

@@ -1,7 +1,6 @@
 """The devices that llama.cpp can use: the CPU, and the GPUs of whichever build of the wheel is installed."""
 
 import ctypes
-import os
 from dataclasses import dataclass
 
 import psutil
@@ -64,15 +63,3 @@ def find_device(setting: str, replica: int = 0) -> LlamaDevice:
             "Set the device to auto, or install a build for your GPU (see docs/guide/install.md)."
         )
     return suitable[int(number) if number else replica % len(suitable)]
-
-
-def core_count() -> int:
-    """Physical cores, as far as this process may use them. A second thread on a core does not speed up a product."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(min(allowed, psutil.cpu_count(logical=False) or allowed))
-
-
-def thread_count(sharers: int = 1) -> int:
-    """This process's part of the cores. OMP_NUM_THREADS overrides their number, as it does for PyTorch."""
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, (int(chosen) if chosen.isdecimal() else core_count()) // sharers)

@@ -100,6 +100,9 @@ class LlamaContext:
             return np.empty(shape, dtype=np.float32)
         return np.ctypeslib.as_array(self._api.llama_get_logits(self._handle), shape)
 
+    def set_threads(self, count: int) -> None:
+        self._api.llama_set_n_threads(self._handle, count, count)
+
     def truncate(self, sequence: int, tokens: int) -> bool:
         """Keeps the first `tokens` positions. False if the model's cache cannot be rewound that far."""
         if not self._api.llama_memory_seq_rm(self._memory, sequence, tokens or -1, -1):

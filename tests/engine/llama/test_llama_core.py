@@ -2,6 +2,7 @@
 
 import os
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from kogd_engine.core import CoreRequest, HealingState
 from kogd_engine.decoding.sampler import SamplingParams, healing_entries
 from kogd_engine.decoding.sampling import Sampler
+from kogd_engine.llama import threads
 from kogd_engine.llama.core import LlamaCore
 from kogd_engine.llama.sampling import NumpySampler
 from tests.engine.llama.gguf_models import ARCHITECTURES, VOCABULARY_SIZE, fresh_logits, generate, write_gguf
@@ -126,3 +128,17 @@ def test_the_context_is_as_long_as_the_model_and_the_kv_memory_allow(load):
 def test_replicas_share_the_cores(load, monkeypatch):
     monkeypatch.setitem(os.environ, "OMP_NUM_THREADS", "4")
     assert "on 2 CPU threads" in load(replicas=2).info.backend_reason
+
+
+def test_it_takes_only_the_cores_that_other_processes_leave_idle(monkeypatch):
+    spent = SimpleNamespace(wall=0.0, own=0.0, user=0.0, nice=0.0)
+    monkeypatch.setattr(threads, "_allowed_cpus", lambda: set(range(4)))
+    monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: spent.wall, process_time=lambda: spent.own))
+    each_cpu = lambda: SimpleNamespace(user=spent.user / 4, nice=spent.nice / 4)  # noqa: E731
+    monkeypatch.setattr(threads.psutil, "cpu_times", lambda percpu: [each_cpu()] * 8)  # four are not ours to use
+    idle_cores, counts = threads.IdleCores(4), []
+    for own, others, niced in [(3.8, 0.2, 0), (3, 1, 0), (0, 4, 0), (1, 1.8, 0), (1, 0, 3)]:
+        spent.wall, spent.own, spent.user = spent.wall + 1, spent.own + own, spent.user + own + others
+        spent.nice += niced
+        counts.append(idle_cores.thread_count())
+    assert counts == [4, 3, 1, 2, 4]

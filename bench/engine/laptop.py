@@ -1,0 +1,178 @@
+"""Times the llama back end against its peers on a CPU. The sides of each ratio take turns, since a CPU's speed drifts.
+
+  decode   after 1,024 tokens: against the torch back end in float32, and against a bare loop over llama.cpp
+  rewrite  a real rewrite, with and without speculative decoding
+  busy     a bare loop with one thread, against kogd and against all threads, beside a spinning process for each core
+  start    a daemon's time to ready once the model is converted, and the memory that it holds
+
+Run it without OMP_NUM_THREADS, which would limit the threads.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from bench.harness.daemon import private_environment, running, start_daemon, wait_until_ready
+from bench.harness.reporting import scratch_folder
+from kogd.prompts.builder import PromptBuilder, load_prompts
+from kogd_comm.wire.messages import Chat
+from kogd_engine.backends.contract import Segment
+from kogd_engine.core import CoreRequest, EngineCore, TokenIds
+from kogd_engine.llama.core import LlamaCore
+from kogd_engine.llama.model import LlamaContext
+from kogd_engine.llama.threads import core_count, thread_count
+from kogd_lsp.languages import LANGUAGES
+from kogd_lsp.refactor.rewrite.prompt import turns
+
+_CONTEXT_TOKENS, _TOKENS_PER_TURN = 1024, 16
+_INSTRUCTION = "Rename the variable total to amount."
+_REWRITTEN = '''def invoice_total(lines, tax_rate, discount=0):
+    """Return what the customer owes, with tax."""
+    total = 0
+    for line in lines:
+        if line.quantity <= 0:
+            raise ValueError(f"bad quantity in {line.name}")
+        total += line.quantity * line.unit_price
+    if discount:
+        total -= total * discount / 100
+    return round(total * (1 + tax_rate), 2)'''
+
+_Figures = dict[str, Any]
+
+
+def _generate(core: EngineCore, request: CoreRequest) -> tuple[list[int], float]:
+    """The tokens, and their rate from the first one on."""
+    state, times_s = core.add_request(request), []
+    tokens: list[int] = []
+    while not core.is_idle:
+        if new := core.step().tokens.get(state):
+            tokens += new
+            times_s.append((time.perf_counter(), len(tokens)))
+    return tokens, (times_s[-1][1] - times_s[0][1]) / (times_s[-1][0] - times_s[0][0])
+
+
+def _bare_loop(core: LlamaCore, ids: TokenIds, threads: int) -> Callable[[], float]:
+    """Greedy decoding with one sequence, and no scheduler, cache or sampler."""
+    context = LlamaContext(core.context.model, cells=2 * len(ids), sequences=1, chunk_tokens=512, threads=threads)
+    context.decode([Segment(ids[:-1], 0, (), prompt_tokens=len(ids) - 1)])
+
+    def tokens_per_s() -> float:
+        context.truncate(0, len(ids) - 1)
+        token, started_s = ids[-1:], time.perf_counter()
+        for position in range(len(ids) - 1, len(ids) - 1 + _TOKENS_PER_TURN):
+            token = context.decode([Segment(token, position, ())]).argmax(axis=1).astype(np.int32)
+        return _TOKENS_PER_TURN / (time.perf_counter() - started_s)
+
+    return tokens_per_s
+
+
+def _in_turns(sides: dict[str, Callable[[], float]], rounds: int) -> _Figures:
+    """Each side's median rate, and the median ratio of the first side's to each other's, after a warm-up round."""
+    _, *rates = [{name: side() for name, side in sides.items()} for _ in range(rounds + 1)]
+    first, *others = sides
+    figures = {f"{name}_tokens_per_s": statistics.median(each[name] for each in rates) for name in sides}
+    figures |= {
+        f"{first}_over_{name}": statistics.median(each[first] / each[name] for each in rates) for name in others
+    }
+    return {name: round(value, 2) for name, value in figures.items()}
+
+
+def _code_ids(prompts: PromptBuilder, count: int) -> TokenIds:
+    return prompts.tokenizer.encode([inspect.getsource(argparse.HelpFormatter)])[:count]
+
+
+def decode(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) -> _Figures:
+    from kogd_engine.native_core import NativeCore  # imports torch, which the other parts do without
+
+    ids, native = _code_ids(prompts, _CONTEXT_TOKENS), NativeCore.load(model, dtype="float32", backend="torch")
+    request = CoreRequest(ids, _TOKENS_PER_TURN + 1)
+    sides = {
+        "llama": lambda: _generate(core, request)[1],
+        "torch": lambda: _generate(native, request)[1],
+        "bare": _bare_loop(core, ids, thread_count()),
+    }
+    return _in_turns(sides, rounds)
+
+
+def rewrite(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) -> _Figures:
+    python = next(language for language in LANGUAGES if language.name == "python")
+    prompt = prompts.build(Chat(turns=turns(python, "", "Code to edit", _REWRITTEN, _INSTRUCTION)))
+    answers = []
+
+    def tokens_per_s(draft: bool) -> float:
+        tokens, rate = _generate(core, CoreRequest(prompt.ids, 200, stop_ids=prompt.stop_ids, draft=draft))
+        answers.append(tuple(tokens))
+        return rate
+
+    figures = _in_turns({"speculative": lambda: tokens_per_s(True), "plain": lambda: tokens_per_s(False)}, rounds)
+    lengths = sorted(map(len, set(answers)))
+    return figures | {"tokens_of_distinct_answers": lengths, "pass_costs": core.scheduler.pass_costs}
+
+
+@contextlib.contextmanager
+def _spinning(count: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(running(subprocess.Popen([sys.executable, "-c", "while True: pass"])))
+        yield
+
+
+def busy(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) -> _Figures:
+    ids = _code_ids(prompts, 128)
+    sides = {
+        "one_thread": _bare_loop(core, ids, 1),
+        "kogd": lambda: _generate(core, CoreRequest(ids, _TOKENS_PER_TURN + 1))[1],
+        "all_threads": _bare_loop(core, ids, thread_count()),
+    }
+    with _spinning(core_count()):
+        return _in_turns(sides, rounds)
+
+
+def start(home: Path, model: str, rounds: int) -> _Figures:
+    environment, times_s = private_environment(home), []
+    for _ in range(rounds):
+        started_s = time.perf_counter()
+        with running(daemon := start_daemon(environment, {"model": model, "device": "cpu"})):
+            welcome, report = asyncio.run(wait_until_ready(daemon, environment["KOGD_CONNECT"]))
+            times_s.append(time.perf_counter() - started_s)
+            held_bytes = sum(psutil.Process(pid).memory_info().rss for pid in (report.pid, report.worker_pid))
+    figures = {"backend": report.backend, "ready_s": round(statistics.median(times_s), 2)}
+    return figures | {"resident_mb": held_bytes // 10**6, "context_bytes": welcome.context_bytes}
+
+
+def main() -> None:
+    parts = {"decode": decode, "rewrite": rewrite, "busy": busy}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a safetensors checkpoint")
+    parser.add_argument("--only", choices=[*parts, "start"], nargs="+", default=[*parts, "start"])
+    parser.add_argument("--rounds", type=int, default=7, choices=range(1, 100), metavar="N")
+    arguments = parser.parse_args()
+
+    def report(part: str, figures: _Figures) -> None:
+        print(json.dumps({"part": part, **figures, "load_average": round(os.getloadavg()[0], 1)}), flush=True)
+
+    with scratch_folder() as home:
+        core = LlamaCore.load(arguments.model, cache_folder=home / "cache")
+        prompts = load_prompts(core.info.folder, core.info.vocabulary_size, core.info.context_tokens, "raw")
+        report("model", {"threads": thread_count(), "weights_mb": core.context.model.size_bytes // 10**6})
+        for name in filter(parts.get, arguments.only):
+            report(name, parts[name](core, prompts, arguments.model, arguments.rounds))
+        if "start" in arguments.only:
+            report("start", start(home, arguments.model, arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()
