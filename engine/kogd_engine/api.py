@@ -69,6 +69,10 @@ class Engine:
         user: str = "",
         cancelled: Callable[[], bool] | None = None,
         draft: bool = False,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
     ) -> "Generation":
         """Yields the ids that follow `ids`, greedily by default. It closes the previous generation.
 
@@ -77,7 +81,10 @@ class Engine:
         `draft` turns on speculative decoding, which is faster where the output repeats earlier text.
         """
         sampling = (temperature, top_k, top_p, seed)
-        seq = self._core.new_sequence(CoreRequest(ids, max_tokens, *sampling, stop_ids, healing, id_limit, user, draft))
+        penalties = (repetition_penalty, presence_penalty, frequency_penalty)
+        seq = self._core.new_sequence(
+            CoreRequest(ids, max_tokens, *sampling, stop_ids, healing, id_limit, user, draft, min_p, *penalties)
+        )
         if (latest := self._latest()) is not None:
             latest.close()
         generation = Generation(self._core.scheduler, seq, cancelled or never)

@@ -31,7 +31,7 @@ class HealingState:
 
 @dataclass(frozen=True)
 class CoreRequest:
-    """The fields up to `draft` are the arguments of `Engine.generate`."""
+    """The fields up to `frequency_penalty` are the arguments of `Engine.generate`."""
 
     ids: Ids
     max_tokens: int = 256
@@ -44,6 +44,11 @@ class CoreRequest:
     id_limit: int | None = None
     user: str = ""
     draft: bool = False
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    resumed_tokens: int = 0  # how many of the last `ids` are output from before a preemption, for the penalties
     is_urgent: bool = False  # urgent requests get most of the device's time, and may preempt the others
     resume_points: Iterable[int] = ()  # lengths of prefixes that later prompts are likely to share with this one
     forced_ids: Sequence[int] = ()  # replace the sampled ids, so that a benchmark can replay a known answer

@@ -1,6 +1,6 @@
 """Checks on what callers pass in, so that a wrong value or type gets one line instead of a traceback."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -12,6 +12,12 @@ def checked_count(value: int, least: int, what: str) -> int:
     if not isinstance(value, Integral) or value < least:
         raise EngineError(f"{what} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
+
+
+def checked_number(value: float, least: float, most: float, what: str) -> float:
+    if not isinstance(value, Real) or not least <= value <= most:
+        raise EngineError(f"{what} must be from {least:,} to {most:,}, not {value!r}.")
+    return float(value)
 
 
 def checked_ids(ids: Ids, limit: int, what: str) -> TokenIds:

@@ -10,7 +10,7 @@ from kogd.prompts.checkpoint_files import read_json
 from kogd.prompts.requests import TextRequest, fields_left_to_model
 from kogd_comm.wire.messages import Work
 
-MODEL_SAMPLING_FIELDS = ("temperature", "top_k", "top_p")  # those that vLLM takes from the file
+MODEL_SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")  # as vLLM reads them
 
 
 def read_sampling_defaults(folder: Path) -> dict[str, float]:

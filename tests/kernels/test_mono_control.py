@@ -10,6 +10,8 @@ import torch
 from bench.harness.random_checks import check_random
 from kogd_engine import DeviceFaultError, HealingState
 from kogd_engine.backends.contract import Row
+from kogd_engine.core import CoreRequest
+from kogd_engine.decoding.penalties import Penalties
 from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
 from kogd_kernels.mono.interface import PHASES
 from tests.kernels.machines import MACHINES, mono, small_config
@@ -118,6 +120,24 @@ def test_requests_that_share_passes_choose_and_end_each_by_its_own_rules(machine
     assert [step.rows for step in passes] == [3, 3, 3]
     for place, (row, choice) in enumerate(zip(rows, choices, strict=True)):
         assert [step.tokens[place][0] for step in passes] == chosen_on_host(choice, row.logits[:3])
+
+
+def test_min_p_and_penalties_are_sampled_on_the_host_from_the_kernels_logits(machine):
+    model, backend, _ = tiny(machine, rows=4, emulated_blocks=4)
+    size = model.config.vocabulary_size
+    penalties = Penalties.of(CoreRequest([7], repetition_penalty=100.0), np.arange(size * 9 // 10))
+    plain = Sampler(SamplingParams(3.0, seed=1), size)
+    for choice in (Sampler(SamplingParams(), size, penalties=penalties), Sampler(SamplingParams(3.0, min_p=1.0), size)):
+        rows = [first_row(model, dataclasses.replace(each), 4, [page]) for page, each in enumerate((choice, plain))]
+        passes = list(backend.advance(rows, 4))
+        for place, (row, each) in enumerate(zip(rows, (choice, plain), strict=True)):
+            tokens = [step.tokens[place][0] for step in passes]
+            assert tokens == chosen_on_host(each, row.logits)
+            _, in_one_launch = decode(model, backend, Sampler(SamplingParams(), size, forced_ids=tokens), 4)
+            torch.testing.assert_close(row.logits, in_one_launch, atol=0.05, rtol=0.05)
+        assert tokens_of(passes) != chosen_on_host(
+            Sampler(dataclasses.replace(choice.params, min_p=0), size), rows[0].logits
+        )
 
 
 @pytest.mark.gpu

@@ -17,6 +17,7 @@ PROMPTS = [
     },
     {"prefix": ("import os\n\n\ndef size(path):\n",), "typed": "    ", "suffix": "\n\nprint(size('.'))\n"},
     {"prefix": ("for index in range(10):\n",), "typed": "    pr", "temperature": 0.8, "seed": 3},
+    {"prefix": ("import os\n",), "typed": "import", "repetition_penalty": 1.5, "frequency_penalty": 0.5},
 ]
 
 

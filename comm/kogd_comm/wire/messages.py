@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 else:  # replies are decoded with these, because a later daemon may have more values
     AnyFinishReason = AnyModelState = AnyPurpose = str
 
+MinP = Annotated[float, msgspec.Meta(ge=0, le=1)]
+RepetitionPenalty = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
+OutputPenalty = Annotated[float, msgspec.Meta(ge=-2, le=2)]
 _FEW = msgspec.Meta(max_length=MAX_PARTS)
 Pieces = tuple[int | str, ...]  # of one text: a string stands for itself, and a number for the text with that hash
 
@@ -75,6 +78,10 @@ class Work(Message, frozen=True, kw_only=True):
     top_k: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = 0
     top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     seed: int = 0
+    min_p: MinP = 0.0
+    repetition_penalty: RepetitionPenalty = 1.0
+    presence_penalty: OutputPenalty = 0.0
+    frequency_penalty: OutputPenalty = 0.0
 
 
 class Complete(Work, frozen=True, kw_only=True):

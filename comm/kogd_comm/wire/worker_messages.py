@@ -86,6 +86,11 @@ class Generate(WorkerMessage, frozen=True, kw_only=True):
     draft: bool
     is_urgent: bool  # the others get only the time and the rows that it can spare
     resume_points: tuple[int, ...]  # where a later prompt is likely to diverge from this one
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    resumed_tokens: int = 0  # how many of the last `ids` are output from before a preemption
 
 
 class Interrupt(WorkerMessage, frozen=True, kw_only=True):

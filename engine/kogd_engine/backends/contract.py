@@ -1,7 +1,7 @@
 """What every back end provides: one method, `advance`, which prefills and decodes a batch of sequences."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from kogd_engine.core import TokenIds
@@ -20,6 +20,10 @@ class Row:
     logits: Any = None  # for checks: a float32 tensor `[max_tokens, vocabulary]`, filled for each new token
     proposer: NgramProposer | None = None  # its history ends with `ids`
     state: int = 0  # the slot of its recurrent state, if the model has one
+
+    def at_last_id(self) -> "Row":
+        """The row once all its other ids have been prefilled."""
+        return replace(self, ids=self.ids[-1:], position=self.position + len(self.ids) - 1)
 
     def accept(self, tokens: Sequence[int]) -> None:
         """A back end calls this once for each pass, with the row's new tokens."""

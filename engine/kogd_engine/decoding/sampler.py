@@ -1,6 +1,8 @@
 """What sampling and token healing have in common on every core, whichever library holds the logits."""
 
 import abc
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -10,8 +12,9 @@ import numpy as np
 import numpy.typing as npt
 
 from kogd_engine.core import HealingState
+from kogd_engine.decoding.penalties import Penalties
 from kogd_engine.errors import EngineError
-from kogd_engine.validation import checked_count, checked_ids
+from kogd_engine.validation import checked_count, checked_ids, checked_number
 from kogd_kernels.layout import HEALING_FORBIDDEN, HEALING_FREE, MAX_STOP_IDS
 
 Array = TypeVar("Array")  # a PyTorch tensor or a NumPy array
@@ -29,10 +32,11 @@ class SamplingParams:
     top_k: int = 0
     top_p: float = 1.0
     seed: int = 0
+    min_p: float = 0.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.temperature, Real) or not 0 <= self.temperature <= _MAX_TEMPERATURE:
-            raise EngineError(f"The temperature must be from 0 to {_MAX_TEMPERATURE:,}, not {self.temperature!r}.")
+        checked_number(self.temperature, 0, _MAX_TEMPERATURE, "The temperature")
+        checked_number(self.min_p, 0, 1, "min_p")
         checked_count(self.top_k, 0, "top_k")
         if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
             raise EngineError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
@@ -42,6 +46,11 @@ class SamplingParams:
     @property
     def greedy(self) -> bool:
         return self.temperature < _MIN_TEMPERATURE or self.top_k == 1 or self.top_p < _MIN_TOP_P
+
+    @property
+    def min_score(self) -> float:
+        """How far below the best token's, after the temperature, `min_p` lets a logit be."""
+        return math.log(self.min_p) if self.min_p else -math.inf
 
     @property
     def seed_word(self) -> int:
@@ -59,6 +68,7 @@ class BaseSampler(abc.ABC, Generic[Array]):
     healing: Array | None = None
     healing_state: int = HEALING_FREE
     forced_ids: Sequence[int] = ()  # replace the sampled ids; for replays and checks
+    penalties: Penalties | None = None
 
     def __post_init__(self) -> None:
         if len(self.stop_ids) > MAX_STOP_IDS:
@@ -72,10 +82,17 @@ class BaseSampler(abc.ABC, Generic[Array]):
     def sample(self, logits: Array, position: int) -> int:
         """The token after `position`, among the ids that healing and `id_limit` allow."""
 
-    def choose(self, logits: Array, position: int, drafts_before: int = 0) -> int:
-        """As `sample`, unless an id is forced. While healing, no draft tokens may precede it."""
-        token = self.sample(logits, position)
-        return self.forced_ids[drafts_before] if drafts_before < len(self.forced_ids) else token
+    @abc.abstractmethod
+    def array_like(self, logits: Array, values: npt.NDArray[Any]) -> Array:
+        """`values` in the library and on the device that hold `logits`."""
+
+    def choose(self, logits: Array, position: int, drafts_before: Sequence[int] = ()) -> int:
+        """As `sample` after the penalties, unless an id is forced. While healing, no draft tokens may precede it."""
+        if self.penalties is not None:
+            penalties = functools.reduce(Penalties.after, drafts_before, self.penalties)
+            logits = penalties.applied_to(logits, functools.partial(self.array_like, logits))
+        token, index = self.sample(logits, position), len(drafts_before)
+        return self.forced_ids[index] if index < len(self.forced_ids) else token
 
     def verify(self, logits: Array, position: int, drafts: Sequence[int]) -> list[int]:
         """Returns the accepted draft tokens and one more token, or fewer if one is a stop id.
@@ -85,13 +102,15 @@ class BaseSampler(abc.ABC, Generic[Array]):
         """
         tokens = []
         for index, draft in enumerate([*drafts, None]):
-            tokens.append(self.choose(cast(Any, logits)[index], position + index, index))
+            tokens.append(self.choose(cast(Any, logits)[index], position + index, drafts[:index]))
             if tokens[-1] != draft or draft in self.stop_ids:
                 break
         return tokens
 
     def accept(self, token: int) -> None:
         self.forced_ids = self.forced_ids[1:]
+        if self.penalties is not None:
+            self.penalties = self.penalties.after(token)
         if self.is_healing:
             # A forbidden id can only have been forced, and it ends healing too.
             self.healing_state = min(int(cast(Any, self.healing)[self.healing_state, token]), HEALING_FREE)

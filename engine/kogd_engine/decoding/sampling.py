@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy.typing as npt
 import torch
 
 from kogd_engine.core import HealingState
@@ -20,6 +22,9 @@ class Sampler(BaseSampler[torch.Tensor]):
             logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
         return int(logits.argmax() if self.params.greedy else _sample(logits, self.params, position))
 
+    def array_like(self, logits: torch.Tensor, values: npt.NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(values).to(logits.device)
+
 
 def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> torch.Tensor:
     """The table of `healing_entries`, as a tensor that stays on the CPU."""
@@ -27,13 +32,15 @@ def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit
 
 
 def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torch.Tensor:
-    """Top-k, then top-p among those, then a Gumbel-max draw. Ties with the last token kept are kept too."""
+    """Top-k, then top-p among those, then min-p, then a Gumbel-max draw. Ties with the last token kept are kept too."""
     scores = (logits - logits.max()) / params.temperature
     if params.top_k or params.top_p < 1:
         ranked = scores.topk(min(params.top_k or len(scores), len(scores))).values
         shares = ranked.softmax(dim=0)
         kept = shares.cumsum(dim=0) - shares < (params.top_p if params.top_p < 1 else math.inf)
         scores = scores.masked_fill(scores < ranked.masked_fill(~kept, math.inf).min(), -math.inf)
+    if params.min_p:
+        scores = scores.masked_fill(scores < params.min_score, -math.inf)
     return (scores + gumbel_noise(params.seed_word, position, len(scores), scores.device)).argmax()
 
 

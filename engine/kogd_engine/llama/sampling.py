@@ -17,11 +17,14 @@ class NumpySampler(BaseSampler[npt.NDArray[Any]]):
         if params.greedy:
             return int(logits.argmax())
         scores = (logits - logits.max()) / np.float32(params.temperature)
-        ids = np.flatnonzero(scores >= self._lowest_kept(scores))
+        ids = np.flatnonzero(scores >= max(self._lowest_kept(scores), params.min_score))
         if not len(ids):  # Damaged weights give logits that are not numbers.
             return int(logits.argmax())
         uniform = (noise_bits(ids, params.seed_word, position).astype(np.float32) + 0.5) / 2**23
         return int(ids[(scores[ids] - np.log(-np.log(uniform))).argmax()])
+
+    def array_like(self, logits: npt.NDArray[Any], values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return values
 
     def _lowest_kept(self, scores: npt.NDArray[np.float32]) -> float:
         """Top-k, then top-p among those. Ties with the last token kept are kept too."""

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from kogd_engine.core import CoreInfo, CoreRequest, Ids, RequestState, StepOutput, TokenIds
+from kogd_engine.decoding.penalties import Penalties
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.decoding.sampler import BaseSampler, SamplingParams, healing_entries
 from kogd_engine.errors import EngineError
@@ -49,10 +50,11 @@ class ScheduledCore(abc.ABC):
         id_limit = size if request.id_limit is None else min(checked_count(request.id_limit, 1, "id_limit"), size)
         stop_ids = list(request.stop_ids) if isinstance(request.stop_ids, Iterable) else request.stop_ids
         sampler = self._sampler_class(
-            SamplingParams(request.temperature, request.top_k, request.top_p, request.seed),
+            SamplingParams(request.temperature, request.top_k, request.top_p, request.seed, request.min_p),
             id_limit,
             frozenset(checked_ids(stop_ids, size, "Stop ids").tolist()),
             forced_ids=checked_ids(request.forced_ids, size, "Forced ids").tolist(),
+            penalties=Penalties.of(request, prompt),
         )
         if request.healing:
             sampler.healing = self._healing_table(healing_entries(request.healing, size, id_limit))

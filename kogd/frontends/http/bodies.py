@@ -21,14 +21,12 @@ _MOST_COMPLAINT_CHARACTERS = 160
 # Unsupported fields of OpenAI, vLLM and llama.cpp. A route that does not declare one accepts it only with a value that
 # has no effect (False is 0).
 _NEUTRAL_AT_ZERO = (
-    "frequency_penalty", "presence_penalty", "min_p", "top_a", "min_tokens", "top_logprobs", "n_probs", "min_keep",
-    "mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "echo", "ignore_eos", "use_beam_search",
-    "include_stop_str_in_output", "return_token_ids", "return_tokens", "return_tokens_as_token_ids",
-    "continue_final_message",
+    "top_a", "min_tokens", "top_logprobs", "n_probs", "min_keep", "mirostat", "dry_multiplier", "xtc_probability",
+    "dynatemp_range", "echo", "ignore_eos", "use_beam_search", "include_stop_str_in_output", "return_token_ids",
+    "return_tokens", "return_tokens_as_token_ids", "continue_final_message",
 )  # fmt: skip
 _NEUTRAL_AT_ONE = (
-    "repetition_penalty", "repeat_penalty", "length_penalty", "typical_p", "tfs_z", "best_of", "skip_special_tokens",
-    "add_generation_prompt", "n_cmpl",
+    "length_penalty", "typical_p", "tfs_z", "best_of", "skip_special_tokens", "add_generation_prompt", "n_cmpl",
 )  # fmt: skip
 _NEUTRAL_WHEN_EMPTY = (
     "logit_bias", "stop_token_ids", "allowed_token_ids", "bad_words", "logits_processors", "lora", "functions",

@@ -7,12 +7,20 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from kogd.frontends.http.errors import invalid
+from kogd.frontends.http.errors import invalid, unsupported
 from kogd.frontends.http.limits import MAX_CHOICES, MAX_INTERACTIVE_TOKENS, MAX_STOP_CHARACTERS, MAX_STOPS
 from kogd.prompts.formats import FORMATS
 from kogd.prompts.requests import Continue, TextRequest
 from kogd.prompts.sampling_defaults import MODEL_SAMPLING_FIELDS
-from kogd_comm.wire.messages import MAX_OUTPUT_TOKENS, Complete, ContextFile, Finished
+from kogd_comm.wire.messages import (
+    MAX_OUTPUT_TOKENS,
+    Complete,
+    ContextFile,
+    Finished,
+    MinP,
+    OutputPenalty,
+    RepetitionPenalty,
+)
 
 OPEN_ENDED_TOKENS = MAX_OUTPUT_TOKENS  # more than any context holds, so the context is what ends the text
 _USUAL_TEMPERATURE = 1.0  # OpenAI's, for a model that recommends none
@@ -32,6 +40,12 @@ class Sampling(msgspec.Struct, kw_only=True):
     top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = -1  # asks for a random one, as in vLLM and llama.cpp
+    min_p: MinP | None = None
+    repetition_penalty: RepetitionPenalty | None = None
+    repeat_penalty: RepetitionPenalty | None = None  # llama.cpp's name for it
+    repeat_last_n: int = -1  # llama.cpp's window for the penalties; we have only the whole context
+    presence_penalty: OutputPenalty = 0.0
+    frequency_penalty: OutputPenalty = 0.0
 
     @property
     def stops(self) -> list[str]:
@@ -59,7 +73,15 @@ class Sampling(msgspec.Struct, kw_only=True):
 
     def _named_values(self) -> dict[str, Any]:
         """The values that the client gave, in the ranges that the daemon takes."""
-        named = {name: value for name in MODEL_SAMPLING_FIELDS if (value := getattr(self, name)) is not None}
+        values = {
+            name: getattr(self, name) for name in (*MODEL_SAMPLING_FIELDS, "presence_penalty", "frequency_penalty")
+        }
+        values["repetition_penalty"] = repetition = self.repetition_penalty or self.repeat_penalty
+        if self.repeat_last_n != -1 and (
+            repetition not in (None, 1) or self.presence_penalty or self.frequency_penalty
+        ):
+            raise unsupported("repeat_last_n", "leave it out, and the penalties will have no window")
+        named = {name: value for name, value in values.items() if value is not None}
         for name in named.keys() & {"temperature", "top_k"}:  # a negative value turns either off
             named[name] = max(0, named[name])
         return named | ({"top_p": 1.0, "top_k": 1} if self.top_p == 0 else {})  # the likeliest token is always kept

@@ -26,10 +26,11 @@ _ENDLESS_TOKENS = 2**17  # a limit this high means "until the context is full"
 _SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
 _MAX_SENT_STOPS = 4  # the limit of OpenAI's API; we apply the others ourselves
 # What these servers would otherwise fill in: vLLM from the model's generation_config.json, even when greedy.
+_NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _PLAIN_SAMPLING = {
-    "vllm": {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0},
-    "llamacpp": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
-    "ollama": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
+    "vllm": {"top_k": -1, **_NEUTRAL},
+    "llamacpp": {"top_k": 0, **_NEUTRAL},
+    "ollama": {"top_k": 0, **_NEUTRAL},
 }
 _LLAMA_CPP_SEEDS = 2**32 - 1  # it reads 32 bits, in Ollama too, and all ones ask for a random seed
 
@@ -125,12 +126,19 @@ def _sampling(model: RemoteModel, request: TextRequest) -> Body:
         "temperature": request.temperature,
         **_PLAIN_SAMPLING.get(model.server, {}),
     }
+    body |= {name: value for name, neutral in _NEUTRAL.items() if (value := getattr(request, name)) != neutral}
+    is_llama_cpp = model.server in ("llamacpp", "ollama")
     if request.temperature > 0:
-        seeds = _LLAMA_CPP_SEEDS if model.server in ("llamacpp", "ollama") else 2**63
-        body |= {"top_p": request.top_p, "seed": request.seed % seeds}
+        body |= {"top_p": request.top_p, "seed": request.seed % (_LLAMA_CPP_SEEDS if is_llama_cpp else 2**63)}
         if request.top_k:
             body["top_k"] = request.top_k
-    return {name: value for name, value in body.items() if name not in fields_left_to_model(request)}
+    body = {name: value for name, value in body.items() if name not in fields_left_to_model(request)}
+    if is_llama_cpp and "repetition_penalty" in body:
+        body["repeat_penalty"] = body.pop("repetition_penalty")
+        # Its one window serves all three penalties, and the other two must not count a whole prompt.
+        if request.repetition_penalty != 1 and not (request.presence_penalty or request.frequency_penalty):
+            body["repeat_last_n"] = model.context_tokens or -1
+    return body
 
 
 def _output_tokens(model: RemoteModel, request: TextRequest, prompt_characters: int) -> int:

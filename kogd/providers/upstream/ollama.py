@@ -26,7 +26,10 @@ MAX_DETAILS_BYTES = 2**26  # with the vocabulary
 # For a model whose Modelfile names none. Ollama allocates it all at once, and reloads the model whenever it changes.
 _USUAL_CONTEXT_TOKENS = 16_384
 _OWN_CONTEXT = re.compile(r"^num_ctx\s+([1-9]\d{1,8})$", re.MULTILINE)
-_SAME_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "seed", "stop")
+_SAME_OPTIONS = (
+    "temperature", "top_k", "top_p", "min_p", "seed", "stop",
+    "repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty",
+)  # fmt: skip
 
 
 class OllamaDetails(msgspec.Struct):

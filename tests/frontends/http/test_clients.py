@@ -22,6 +22,7 @@ EXPECTED = {
     "agent-tool-required": {"must_call_tool": True},
     "continue-llamacpp-complete": {"priority": "interactive", "max_tokens": 4096, "temperature": 0.01},
     "continue-openai-complete": {"priority": "interactive", "max_tokens": 4096, "temperature": 0.01},
+    "llama-vim-instruct": {"min_p": 0.1, "temperature": 0.1},
     "llama-vim-instruct-warm": WARM_UP,
     "llama-vscode-agent": {"priority": "long"},
     "llama-vscode-complete-one": SUGGESTION,
@@ -29,6 +30,7 @@ EXPECTED = {
     "llama-vscode-warm": WARM_UP,
     "minuet-complete": SUGGESTION | {"max_tokens": 512},
     "no-thinking": {"template_variables": {"enable_thinking": False}},
+    "qwen-card-sampling": {"repetition_penalty": 1.05, "top_k": 20, "left_to_model": ("min_p",)},
     "zed-complete": SUGGESTION | {"max_tokens": 64, "left_to_model": ()},
 }
 
@@ -43,7 +45,7 @@ def request_of(server, name, **changes):
     return server.service.jobs[0].request
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", BODIES)
 def test_each_body_asks_for_what_its_client_means(server, name):
     server.service.script = ["a"] * 5
     response = send(server, name)
@@ -61,6 +63,13 @@ def test_llama_vscode_gets_a_list_of_the_likeliest_suggestion_and_sampled_ones(s
     events = events_of(send(server, "llama-vscode-complete", stream=True, n_cmpl=None, n=2))
     assert [event["index"] for event in events if event["stop"]] == [0, 1]
     assert refusal(send(server, "llama-vscode-complete", n_cmpl=17), 400)["param"] == "n_cmpl"
+
+
+def test_llama_cpps_name_for_the_repetition_penalty_is_taken_but_not_its_window(server):
+    assert request_of(server, "llama-vscode-complete-one", repeat_penalty=1.1).repetition_penalty == 1.1
+    assert request_of(server, "llama-vscode-complete-one", repeat_last_n=64).repetition_penalty == 1
+    for name, value in {"repeat_last_n": 64, "min_p": 2, "repetition_penalty": 0, "presence_penalty": 3}.items():
+        assert refusal(send(server, "qwen-card-sampling", **{name: value}), 400)["param"] == name
 
 
 def test_continues_llama_cpp_provider_gets_a_stream_of_content(server):

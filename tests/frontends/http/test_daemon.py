@@ -1,6 +1,7 @@
 """Real clients against the real daemon: pocket-fim completes, and SmolLM2-135M-Instruct chats."""
 
 import contextlib
+import re
 
 import httpx
 import openai
@@ -9,6 +10,7 @@ import tokenizers
 from playwright.sync_api import expect
 
 from tests.daemon.harness import PATIENCE_S, Kogd, eventually, free_port
+from tests.frontends.http.clients import BODIES, ROUTES
 from tests.frontends.http.llama_vim import COMPLETION, WARM_UP
 from tests.frontends.http.scripted import refusal
 
@@ -99,6 +101,27 @@ def test_llama_vim_warms_the_cache_and_completes(daemon):
     reply = daemon.client.post("/infill", json=COMPLETION | {"response_fields": fields}).json()
     assert list(reply) == fields and reply["content"].startswith("result")
     assert reply["timings/cache_n"] > 10  # the other file, from the warm-up
+
+
+@pytest.mark.parametrize("name", [name for name, body in BODIES.items() if "tools" not in body])  # SmolLM2 takes none
+def test_other_peoples_clients_are_served(daemon, name):
+    body = BODIES[name]
+    response = daemon.client.post(ROUTES[name], json=body | {"n_predict": min(body.get("n_predict", 4), 4), "seed": 1})
+    assert response.status_code == 200 and '"error"' not in response.text
+    assert bool(re.search(r'"(content|text)":"[^"]', response.text)) == ("warm" not in name)
+
+
+@pytest.mark.parametrize(
+    "change", [{"repetition_penalty": 2}, {"presence_penalty": -2}, {"frequency_penalty": -2}], ids=str
+)
+def test_each_penalty_reaches_the_model(daemon, change):
+    fields = {"prompt": "import os\nimport sys\n", "max_tokens": 24}
+    assert text_of(daemon.complete(**fields, extra_body=change)) != text_of(daemon.complete(**fields))
+
+
+def test_min_p_reaches_the_model(daemon):
+    narrowed = daemon.complete(prompt="def", temperature=5, extra_body={"min_p": 1})
+    assert text_of(narrowed) == text_of(daemon.complete(prompt="def"))
 
 
 def test_a_chat(daemon):

@@ -7,7 +7,9 @@ import subprocess
 import httpx
 import psutil
 
+from kogd.prompts.requests import Continue
 from tests.daemon.harness import eventually
+from tests.providers.upstream.asking import ask
 
 # Only the code below the cursor tells the name that this line must assign.
 ABOVE, BELOW = "def read(path):\n    with open(path) as f:\n       ", "\n    return contents\n"
@@ -74,3 +76,12 @@ def serving(command, folder, health_url, environment=None):
             for process in (server, *children):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def check_sampling_fields(url, **settings):
+    def text(**fields):
+        return ask(url, Continue(prompt="import os\nimport sys\n", max_tokens=12, **fields), **settings)[0]
+
+    greedy = text()
+    assert text(temperature=5, min_p=1) == greedy != text(temperature=5)
+    assert greedy not in (text(repetition_penalty=2), text(frequency_penalty=-2))

@@ -1,13 +1,12 @@
 """pocket-fim on a real llama.cpp server."""
 
-
 import pytest
 
 from kogd.errors import RequestError
 from kogd.prompts.requests import Continue
 from tests.daemon.harness import Kogd, free_port
 from tests.providers.upstream.asking import ask, chat, complete, welcome
-from tests.providers.upstream.real_servers import ABOVE, BELOW, serving, write_gguf
+from tests.providers.upstream.real_servers import ABOVE, BELOW, check_sampling_fields, serving, write_gguf
 
 KEY = "llama-key"
 SETTINGS = {"key": KEY, "format": "qwen", "timeout_s": 120}
@@ -38,6 +37,10 @@ def test_it_infills_and_counts(url):
 def test_any_seed_repeats_its_text(url):
     request = Continue(prompt="def", max_tokens=8, temperature=2.0, seed=2**32 - 1)
     assert ask(url, request, **SETTINGS)[0] == ask(url, request, **SETTINGS)[0]
+
+
+def test_min_p_and_penalties_take_effect(url):
+    check_sampling_fields(url, **SETTINGS)
 
 
 def test_marker_text_does_not_become_a_control_token(url):

@@ -12,7 +12,7 @@ from kogd.providers.upstream.answers import AnswerDecoder
 from kogd.providers.upstream.ollama import OllamaDetails, decode_event, described_model
 from tests.daemon.harness import Kogd, free_port
 from tests.providers.upstream.asking import ask, chat, complete, welcome
-from tests.providers.upstream.real_servers import ABOVE, BELOW, serving, write_gguf
+from tests.providers.upstream.real_servers import ABOVE, BELOW, check_sampling_fields, serving, write_gguf
 
 TEMPLATE = """{{ range .Tools }}{{ .Function.Name }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}{{ range .ToolCalls }}<tool_call>{{ .Function.Arguments }}</tool_call>{{ end }}<|im_end|>
@@ -65,6 +65,10 @@ def test_a_raw_prompt_is_only_its_own_tokens_and_a_seed_repeats(url):
     text, finished = ask(url, request, **SETTINGS)
     assert (finished.prompt_tokens, finished.output_tokens, finished.reason) == (1, 8, "length")
     assert text == ask(url, request, **SETTINGS)[0]
+
+
+def test_min_p_and_penalties_take_effect(url):
+    check_sampling_fields(url, **SETTINGS)
 
 
 def test_a_long_chat_is_read_whole_or_refused(url):

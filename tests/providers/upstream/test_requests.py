@@ -14,7 +14,8 @@ from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
 from kogd.errors import KogdError
 from kogd.prompts.formats import FORMATS
-from kogd.prompts.requests import Continue
+from kogd.prompts.requests import Continue, HttpChat
+from kogd.prompts.sampling_defaults import MODEL_SAMPLING_FIELDS
 from kogd.providers.upstream.client import Upstream
 from kogd.providers.upstream.escaping import MarkerUnescaper, escape_markers
 from kogd.providers.upstream.proxy import UpstreamProxy
@@ -23,6 +24,7 @@ from tests.providers.upstream.asking import ask, chat, collect, complete, using,
 from tests.providers.upstream.mock_server import STALL, Refusal
 
 OTHER_FILES = {"repository": "r", "files": (ContextFile("a.py", "A"),)}
+TURNED_OFF = {"min_p": 0, "presence_penalty": 0, "frequency_penalty": 0}
 QWEN = "<|fim_prefix|>P\nT<|fim_suffix|>S<|fim_middle|>"
 
 
@@ -185,8 +187,8 @@ def test_a_chat_keeps_its_limit_unless_the_context_has_less_left(mock):
 @pytest.mark.parametrize(
     ("server", "fields"),
     [
-        ("vllm", {"seed": 2**63 - 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}),
-        ("llamacpp", {"seed": 2**32 - 2, "top_k": 0, "min_p": 0, "repeat_penalty": 1}),
+        ("vllm", {"seed": 2**63 - 1, "top_k": -1, "repetition_penalty": 1, **TURNED_OFF}),
+        ("llamacpp", {"seed": 2**32 - 2, "top_k": 0, "repeat_penalty": 1, **TURNED_OFF}),
         ("openai", {"seed": 2**63 - 1}),
     ],
 )
@@ -283,3 +285,17 @@ def test_a_teams_users_learn_nothing_of_each_other_from_the_servers_cache(mock, 
     assert using(mock.url, cached_tokens) == [5, 5, 5, 5]
     *unsalted, ada, bo, ada_again, owner = [call.body.get("cache_salt") for call in mock.calls]
     assert ada == ada_again != bo and {*unsalted, owner} == {None}
+
+
+@pytest.mark.parametrize(
+    ("server", "penalty"),
+    [("vllm", {"repetition_penalty": 1.1}), ("llamacpp", {"repeat_penalty": 1.1, "repeat_last_n": 900})],
+)
+def test_an_http_chats_options_are_passed_on_and_its_open_fields_left_out(mock, server, penalty):
+    mock.models = [{"id": "m", "owned_by": server, "max_model_len": 900}]
+    request = HttpChat(turns=chat().turns, must_call_tool=True, template_variables={"a": 1}, repetition_penalty=1.1)
+    ask(mock.url, request)
+    ask(mock.url, HttpChat(turns=chat().turns, temperature=1.0, left_to_model=MODEL_SAMPLING_FIELDS))
+    named, left_open = (call.body for call in mock.calls)
+    assert named.items() >= (penalty | {"tool_choice": "required", "chat_template_kwargs": {"a": 1}}).items()
+    assert left_open.keys().isdisjoint({*MODEL_SAMPLING_FIELDS, *penalty, "tool_choice"})

@@ -1,6 +1,5 @@
 """The `graph` back end: CUDA graphs of the whole model, for a few token counts. `mono` prefills with them too."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -56,8 +55,7 @@ class GraphBackend:
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
         self.prefill(rows, max_tokens)
-        last = [dataclasses.replace(row, ids=row.ids[-1:], position=row.position + len(row.ids) - 1) for row in rows]
-        yield from advance_on_host(self, self.group, last, max_tokens, should_end)
+        yield from advance_on_host(self, self.group, [row.at_last_id() for row in rows], max_tokens, should_end)
 
     def prefill(self, rows: Sequence[Row], max_tokens: int) -> None:
         """Queues the rows' ids. If decoding follows, the last id is left for the first decode pass.

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from kogd_engine.backends.contract import Pass, Passes, Row, never
+from kogd_engine.backends.contract import Pass, Passes, Row, Segment, never
 from kogd_engine.backends.graph.backend import chunk_tokens_for
+from kogd_engine.backends.host_loop import advance_on_host
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.errors import DeviceFaultError
 from kogd_engine.models.model import LoadedModel
@@ -53,6 +54,10 @@ class MonoBackend:
         self.prefill([self._after_short_prefill(row, max_tokens) for row in rows], max_tokens)
         if not max_tokens:
             return
+        if not all(map(_can_sample_in_kernel, rows)):
+            stepper, last = _MonoStepper(self.model, self.decoder, len(rows)), [row.at_last_id() for row in rows]
+            yield from advance_on_host(stepper, self.model.group, last, max_tokens, should_end)
+            return
         with _naming_faults():
             self.decoder.start([describe(row) for row in rows], max_tokens)
             with contextlib.closing(self.decoder.passes(should_end)) as passes:
@@ -61,8 +66,8 @@ class MonoBackend:
                         row.accept(tokens)
                     yield Pass(all_tokens, row_count)
         for row in rows:
-            if row.logits is not None and self.model.group.size > 1:
-                self._gather(row.logits)
+            if row.logits is not None:
+                _gather(self.model, row.logits)
 
     def _after_short_prefill(self, row: Row, max_tokens: int) -> Row:
         """Prefills a keystroke's few tokens in one decode pass, which is quicker than the smallest CUDA graph."""
@@ -78,12 +83,42 @@ class MonoBackend:
                 pass
         return dataclasses.replace(row, ids=row.ids[count:], position=row.position + count)
 
-    def _gather(self, logits: torch.Tensor) -> None:
-        """Completes the logits, of which each rank has computed only its shard of the vocabulary."""
-        config = self.model.config
+
+class _MonoStepper:
+    """Launches the kernel for one pass at a time, and takes its logits in place of its tokens."""
+
+    def __init__(self, model: LoadedModel, decoder: MonoDecoder, rows: int) -> None:
+        self._model, self._decoder = model, decoder
+        self.max_rows = rows  # no spare row for draft tokens, since the kernel would accept them by its own sampling
+        self._logits = torch.empty(rows, model.config.vocabulary_size, dtype=torch.float32, device=model.device)
+
+    def step(self, segments: Sequence[Segment]) -> torch.Tensor:
+        requests = [
+            LaunchRequest(int(segment.ids[0]), segment.position, segment.pages, 1, logits=logits, state=segment.state)
+            for segment, logits in zip(segments, self._logits.chunk(len(segments)), strict=True)
+        ]
+        with _naming_faults():
+            self._decoder.start(requests, 1)
+            list(self._decoder.passes(never))
+        _gather(self._model, self._logits)
+        return self._logits
+
+    def commit(self, counts: Sequence[int]) -> None:
+        """The launch has already moved each recurrent state past its one token."""
+
+
+def _can_sample_in_kernel(row: Row) -> bool:
+    """The kernel has neither penalties nor min-p."""
+    return row.sampler.penalties is None and (row.sampler.params.greedy or not row.sampler.params.min_p)
+
+
+def _gather(model: LoadedModel, logits: torch.Tensor) -> None:
+    """Completes the logits, of which each rank has computed only its shard of the vocabulary."""
+    if model.group.size > 1:
+        config = model.config
         padded = torch.nn.functional.pad(logits, (0, config.ranks * config.head_rows - config.vocabulary_size))
         own = padded.chunk(config.ranks, dim=1)[config.rank].contiguous()
-        logits.copy_(self.model.group.gather(own)[:, : config.vocabulary_size])
+        logits.copy_(model.group.gather(own)[:, : config.vocabulary_size])
 
 
 @contextlib.contextmanager
