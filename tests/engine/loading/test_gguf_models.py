@@ -1,6 +1,5 @@
 """GGUF files give the logits of transformers, when that holds the weights as the gguf package dequantises them."""
 
-import functools
 import itertools
 import shutil
 import subprocess
@@ -18,38 +17,11 @@ from kogd_engine.loading.sources import fetch_description
 from kogd_engine.models.registry import tensor_mappings
 from kogd_engine.models.sharding import shard_config
 from kogd_engine.models.weights import allocate_weights
-from tests.engine.checkpoints import QWEN3_NEXT, load_oracle, random_ids, save_checkpoint, write_tensors
+from tests.engine.checkpoints import load_oracle, random_ids, save_checkpoint, write_tensors
 from tests.engine.gguf_files import dequantised_tensors, llama_quantize, write_gguf
+from tests.engine.loading.families import FAMILIES, SIZES
 
-# Rows of 256 weights take K types. The others make llama-quantize fall back to Q5_0, Q5_1 and Q8_0.
-SIZES = {"vocab_size": 216, "hidden_size": 256, "intermediate_size": 96, "num_attention_heads": 4}
-MOE = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 96, "norm_topk_prob": True}
-LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-STRETCH = {"rope_theta": 5000.0, "original_max_position_embeddings": 32}
-FAMILIES = {
-    "llama": {"intermediate_size": 256, "attention_bias": True, "rope_parameters": LLAMA_3 | STRETCH},
-    "qwen2": {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "yarn", "factor": 4.0} | STRETCH},
-    "qwen3": {"head_dim": 32, "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e6}},
-    "qwen3_moe": MOE,
-    "qwen3_next": {
-        **QWEN3_NEXT | MOE,
-        "num_hidden_layers": 2,
-        "full_attention_interval": 2,
-        "head_dim": 64,
-        "linear_num_value_heads": 4,
-        "shared_expert_intermediate_size": 64,
-        "linear_key_head_dim": 32,
-        "linear_value_head_dim": 32,
-    },
-}
 IDS = random_ids(24)
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return functools.cache(
-        lambda family: save_checkpoint(tmp_path_factory.mktemp(family), family, **SIZES | FAMILIES[family])
-    )
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """AWQ, GPTQ and compressed-tensors checkpoints give the logits of transformers holding their dequantised weights."""
 
-import functools
 import shutil
 
 import pytest
@@ -17,10 +16,8 @@ from tests.engine.checkpoints import (
     load_oracle,
     random_ids,
     read_tensors,
-    save_checkpoint,
     write_tensors,
 )
-from tests.engine.loading.test_gguf_models import FAMILIES, SIZES
 
 IDS = random_ids(24)
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm", "zero_point": True}
@@ -79,13 +76,6 @@ def as_compressed(weight, keys):
     compressor = BaseCompressor.get_value_from_registry(keys["format"])
     stored = compressor.compress(state | {"weight": weight}, scheme)
     return stored | {"input_scale": torch.ones(1)}, compressor.decompress(stored, scheme)["weight"]
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return functools.cache(
-        lambda family: save_checkpoint(tmp_path_factory.mktemp(family), family, **SIZES | FAMILIES[family])
-    )
 
 
 @pytest.fixture
