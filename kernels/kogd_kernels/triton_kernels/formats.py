@@ -1,7 +1,8 @@
 """Each weight format's device functions, which the GEMM and the GEMV take as arguments.
 
 `load_NAME` gives the float32 weights `[rows, cells, 64]` from column `start` on. `dot_NAME` adds the product of the
-rows' weights in one column of cells and `values` to `sums`. `rows` must exist, but the columns may run past the end.
+rows' weights in one column of cells and the inputs to `sums`; `inputs` points at each token's row, if it
+`exists`. `rows` must exist, but the columns may run past the end.
 """
 
 from typing import NamedTuple, Self
@@ -42,6 +43,13 @@ def device_function(verb: str, matrix: contract.Matrix, gpu: GpuTraits) -> tuple
 
 
 @triton.jit
+def _input_columns(inputs: tensor, exists: tensor, start: tensor, COUNT: constexpr, COLUMNS: constexpr) -> tensor:
+    """`[COUNT, tokens]`, with zeros outside the input."""
+    columns = start + tl.arange(0, COUNT)[:, None]
+    return tl.load(inputs + columns, ((columns < COLUMNS) | (COLUMNS % 64 == 0)) & exists, 0.0)
+
+
+@triton.jit
 def load_sixteen_bit(
     weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS: constexpr, SM: constexpr
 ) -> tensor:
@@ -52,8 +60,16 @@ def load_sixteen_bit(
 
 @triton.jit
 def dot_sixteen_bit(
-    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, SM: constexpr
+    weight: tensor,
+    rows: tensor,
+    cell: tensor,
+    inputs: tensor,
+    exists: tensor,
+    sums: tensor,
+    COLUMNS: constexpr,
+    SM: constexpr,
 ) -> tensor:
+    values = _input_columns(inputs, exists, cell * _CELL_COLUMNS, _CELL_COLUMNS, COLUMNS)
     columns = cell * _CELL_COLUMNS + tl.arange(0, _CELL_COLUMNS)
     inside = (columns < COLUMNS) | (COLUMNS % 64 == 0)
     return tl.dot(tl.load(weight + rows.to(tl.int64) * COLUMNS + columns[None, :], inside[None, :], 0.0), values, sums)
@@ -84,8 +100,16 @@ def load_fp8(weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS
 
 @triton.jit
 def dot_fp8(
-    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, SM: constexpr
+    weight: tensor,
+    rows: tensor,
+    cell: tensor,
+    inputs: tensor,
+    exists: tensor,
+    sums: tensor,
+    COLUMNS: constexpr,
+    SM: constexpr,
 ) -> tensor:
+    values = _input_columns(inputs, exists, cell * _CELL_COLUMNS, _CELL_COLUMNS, COLUMNS)
     codes, scales = _fp8_cells(weight, rows, cell, COLUMNS, SM)
     # Scaling the products keeps the weights exact. It also makes each product finish before its operand's registers
     # are refilled: left asynchronous, Triton 3.6's Hopper code now and then read the next cell's.
@@ -93,35 +117,34 @@ def dot_fp8(
 
 
 @triton.jit
-def _integer_weights(
-    weight: tensor, rows: tensor, cells: tensor, COLUMNS: constexpr, BITS: constexpr, HEADER: constexpr
+def _integer_group(
+    weight: tensor, rows: tensor, cells: tensor, group: tensor, COLUMNS: constexpr, VARIANT: constexpr
 ) -> tensor:
-    """float32 `[..., 64]`, from the cells that formats/integer.py describes. The indices broadcast to `[..., 1]`."""
+    """float32 `[..., 32]`: one of a cell's two groups (see formats/integer.py). The indices broadcast to `[..., 1]`."""
+    bits: tl.constexpr = VARIANT // 10
+    code_bytes: tl.constexpr = _CELL_OUTPUTS * _CELL_COLUMNS * bits // 8
+    header_words: tl.constexpr = 1 if VARIANT % 10 == _SCALE else 2
     row_cells: tl.constexpr = (COLUMNS + _CELL_COLUMNS - 1) // _CELL_COLUMNS
-    code_bytes: tl.constexpr = _CELL_OUTPUTS * _CELL_COLUMNS * BITS // 8
-    header_words: tl.constexpr = 1 if HEADER == _SCALE else 2
     cell = weight + (rows // _CELL_OUTPUTS * row_cells + cells) * (code_bytes + 4 * _CELL_OUTPUTS * header_words)
-    row, columns = rows % _CELL_OUTPUTS, tl.arange(0, _CELL_COLUMNS)
-    group = columns // _GROUP_COLUMNS
-    if BITS == 8:
-        codes = tl.load(cell + row * _GROUP_COLUMNS + (group * _PLANE_BYTES + columns % _GROUP_COLUMNS)).to(tl.int32)
+    row, columns = rows % _CELL_OUTPUTS, tl.arange(0, _GROUP_COLUMNS)
+    if bits == 8:
+        codes = tl.load(cell + group * _PLANE_BYTES + row * _GROUP_COLUMNS + columns).to(tl.int32)
     else:
-        codes = tl.load(cell + row * _GROUP_COLUMNS + columns % _GROUP_COLUMNS).to(tl.int32) >> 4 * group & 15
-    if BITS == 6:
-        codes |= (tl.load(cell + _PLANE_BYTES + row * 16 + columns % 16).to(tl.int32) >> columns // 16 * 2 & 3) << 4
+        codes = tl.load(cell + row * _GROUP_COLUMNS + columns).to(tl.int32) >> 4 * group & 15
+    if bits == 6:
+        tops = tl.load(cell + _PLANE_BYTES + row * 16 + columns % 16).to(tl.int32)
+        codes |= (tops >> 4 * group + columns // 16 * 2 & 3) << 4
     # Converting an integer is slow. In the float 2 ** 23, the last bit counts one.
-    centred = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (2**23 + 2 ** (BITS - 1))
+    centred = (codes | 0x4B000000).to(tl.float32, bitcast=True) - (2**23 + 2 ** (bits - 1))
     headers = (cell + code_bytes).to(tl.pointer_type(tl.uint32)) + row * header_words
-    first = tl.load(headers)
-    if HEADER == _SCALE:
-        weights = centred * tl.where(group == 0, _low_half(first), _low_half(first >> 16))
+    if header_words == 1:
+        weights = centred * _low_half(tl.load(headers) >> 16 * group)
     else:
-        second = tl.load(headers + 1)
-        if HEADER == _FLEXIBLE:
-            is_second_half = columns // 16 % 2 == 1
-            first, second = _scale_and_offset(first, is_second_half), _scale_and_offset(second, is_second_half)
-        scales = tl.where(group == 0, _low_half(first), _low_half(second))
-        weights = centred * scales + tl.where(group == 0, _low_half(first >> 16), _low_half(second >> 16))
+        header = tl.load(headers + group)
+        if VARIANT % 10 == _FLEXIBLE:
+            own_scale = tl.where(columns < 16, header & 0xFFFF, header >> 16)
+            header = tl.where(header & 0x10000 != 0, header ^ 0x10000, own_scale)
+        weights = centred * _low_half(header) + _low_half(header >> 16)
     return weights
 
 
@@ -131,23 +154,30 @@ def _low_half(words: tensor) -> tensor:
 
 
 @triton.jit
-def _scale_and_offset(header: tensor, is_second_half: tensor) -> tensor:
-    """Turns a flexible header into a scale and an offset."""
-    return tl.where(header & 0x10000 != 0, header ^ 0x10000, tl.where(is_second_half, header >> 16, header & 0xFFFF))
-
-
-@triton.jit
 def load_integer(
     weight: tensor, rows: tensor, start: tensor, cells: tensor, COLUMNS: constexpr, VARIANT: constexpr
 ) -> tensor:
     read_cells = tl.minimum(start // _CELL_COLUMNS + cells, (COLUMNS - 1) // _CELL_COLUMNS)
-    return _integer_weights(weight, rows, read_cells, COLUMNS, VARIANT // 10, VARIANT % 10)
+    groups = tl.arange(0, 2)[:, None]
+    weights = _integer_group(weight, rows[:, :, :, None], read_cells[:, :, :, None], groups, COLUMNS, VARIANT)
+    return weights.reshape(rows.shape[0], cells.shape[1], _CELL_COLUMNS)
 
 
 @triton.jit
 def dot_integer(
-    weight: tensor, rows: tensor, cell: tensor, values: tensor, sums: tensor, COLUMNS: constexpr, VARIANT: constexpr
+    weight: tensor,
+    rows: tensor,
+    cell: tensor,
+    inputs: tensor,
+    exists: tensor,
+    sums: tensor,
+    COLUMNS: constexpr,
+    VARIANT: constexpr,
 ) -> tensor:
-    weights = _integer_weights(weight, rows, cell, COLUMNS, VARIANT // 10, VARIANT % 10)
-    # Subtracting keeps the product from being made asynchronous; see `dot_fp8`.
-    return sums - tl.dot((-weights).to(values.dtype), values)
+    # Only with one group at a time does Triton dequantise in the registers from which the tensor cores read.
+    products = tl.zeros_like(sums)
+    for group in tl.static_range(2):
+        values = _input_columns(inputs, exists, cell * _CELL_COLUMNS + group * _GROUP_COLUMNS, _GROUP_COLUMNS, COLUMNS)
+        weights = -_integer_group(weight, rows, cell, group, COLUMNS, VARIANT)
+        products = tl.dot(weights.to(values.dtype), values, products)
+    return sums - products  # An addition would be folded into an asynchronous product; see `dot_fp8`.

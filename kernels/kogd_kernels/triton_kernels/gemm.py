@@ -59,11 +59,9 @@ def _gemm(
     sums = tl.zeros((BLOCK_OUTPUTS, BLOCK_ROWS), tl.float32)
     split_cells: tl.constexpr = (COLUMNS + 63) // 64 // SPLITS
     for step in range(split_cells):
-        cell = split * split_cells + step
-        columns = cell * 64 + tl.arange(0, 64)
-        inside = (columns < COLUMNS) | (COLUMNS % 64 == 0)
-        values = tl.load(input_rows + columns[:, None], inside[:, None] & exists[None, :], 0.0)
-        sums = DOT(weight, read_features, cell, values, sums, COLUMNS, VARIANT)
+        sums = DOT(
+            weight, read_features, split * split_cells + step, input_rows, exists[None, :], sums, COLUMNS, VARIANT
+        )
 
     if bias is not None:
         sums += tl.where(split == 0, tl.load(bias + read_features).to(tl.float32), 0.0)
