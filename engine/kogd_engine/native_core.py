@@ -37,10 +37,16 @@ class _LogitsTask:
 
 
 def scheduler_for(
-    model: LoadedModel, backend: Backend, cache: PrefixCache, clock: Callable[[], float] = time.monotonic
+    model: LoadedModel,
+    backend: Backend,
+    cache: PrefixCache,
+    clock: Callable[[], float] = time.monotonic,
+    *,
+    samples_in_kernel: bool = False,
 ) -> Scheduler:
     costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
-    return Scheduler(backend, cache, costs, functools.partial(working_on, model.device), clock)
+    on_device = functools.partial(working_on, model.device)
+    return Scheduler(backend, cache, costs, on_device, clock, samples_in_kernel=samples_in_kernel)
 
 
 class NativeCore(ScheduledCore):
@@ -53,7 +59,9 @@ class NativeCore(ScheduledCore):
         config, device, is_alone = model.config, model.device, model.group.size == 1
         self.model, self.leader = model, Leader(model, backend, request.stall_timeout_s)
         self.cache = PrefixCache(model if is_alone else self.leader)
-        self.scheduler = scheduler_for(model, backend if is_alone else self.leader, self.cache)
+        self.scheduler = scheduler_for(
+            model, backend if is_alone else self.leader, self.cache, samples_in_kernel=name == "mono"
+        )
         self._trained_context_tokens = config.context_tokens
         self.info = CoreInfo(
             folder=folder,

@@ -78,6 +78,11 @@ class BaseSampler(abc.ABC, Generic[Array]):
     def is_healing(self) -> bool:
         return self.healing is not None and self.healing_state != HEALING_FREE
 
+    @property
+    def needs_host(self) -> bool:
+        """Whether the monokernel cannot sample for it, having neither penalties nor min-p."""
+        return self.penalties is not None or (self.params.min_p > 0 and not self.params.greedy)
+
     @abc.abstractmethod
     def sample(self, logits: Array, position: int) -> int:
         """The token after `position`, among the ids that healing and `id_limit` allow."""

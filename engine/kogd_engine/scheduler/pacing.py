@@ -11,7 +11,8 @@ _RECENTLY_URGENT_S = 10.0
 _FIRST_GUESS_S = 0.02  # a prefill chunk's duration, until one has been timed
 # Where a second sequence slows a pass by more than this, the non-urgent ones skip most of the urgent ones' passes.
 _MAX_CHEAP_PAIR_COST = 1.25
-_URGENT_ONLY_PASSES, _SHARED_TOKENS = 96, 16
+_FAVOURED_PASSES, _SHARED_TOKENS = 96, 16
+_HOST_SAMPLED_TOKENS = 4  # in place of `_SHARED_TOKENS`, where the shared passes would also lose their draft tokens
 
 
 class Pacing:
@@ -20,10 +21,14 @@ class Pacing:
     Urgent decoding gets more after a non-urgent chunk, and the reverse. Chunks are timed, so this holds on any device.
     """
 
-    def __init__(self, chunk_tokens: int, pair_cost: float) -> None:
-        """`pair_cost` is the time of a pass with two rows, as a multiple of a pass with one."""
+    def __init__(self, chunk_tokens: int, pair_cost: float, *, samples_in_kernel: bool) -> None:
+        """`pair_cost` is the time of a pass with two rows, as a multiple of a pass with one.
+
+        With `samples_in_kernel`, a sequence that must be sampled on the host slows every pass that it is in.
+        """
         self._chunk_tokens, self._is_batching_cheap = chunk_tokens, pair_cost <= _MAX_CHEAP_PAIR_COST
-        self._urgent_only_passes, self._is_urgent_only = 0, False
+        self._samples_in_kernel = samples_in_kernel
+        self._favoured_passes, self._is_favouring = 0, False
         self._last_chunks = dict.fromkeys((False, True), (-math.inf, _FIRST_GUESS_S))  # by urgency: end and duration
         self._urgent_since = self._urgent_until = -math.inf
 
@@ -41,17 +46,22 @@ class Pacing:
             self._last_chunks[seq.is_urgent] = seq.prefilled_at, seq.prefilled_at - started_at
 
     def note_pass(self) -> None:
-        self._urgent_only_passes += self._is_urgent_only
+        self._favoured_passes += self._is_favouring
 
     def pick_rows(self, budgets: dict[Sequence, int]) -> tuple[list[Sequence], int]:
         """Returns the sequences for the next `advance`, and its `max_tokens`."""
-        urgent = [seq for seq in budgets if seq.is_urgent]
-        is_contested = not self._is_batching_cheap and 0 < len(urgent) < len(budgets)
-        self._is_urgent_only = is_contested and self._urgent_only_passes < _URGENT_ONLY_PASSES
-        if self._is_urgent_only:
-            return urgent, min(_URGENT_ONLY_PASSES - self._urgent_only_passes, *(budgets[seq] for seq in urgent))
-        self._urgent_only_passes, max_tokens = 0, min(budgets.values())
-        return list(budgets), min(max_tokens, _SHARED_TOKENS) if is_contested else max_tokens
+        favoured, shared_tokens = list(budgets), _SHARED_TOKENS
+        in_kernel = [seq for seq in budgets if self._samples_in_kernel and not seq.sampler.needs_host]
+        if len(in_kernel) < len(budgets) and any(seq.is_urgent for seq in in_kernel):
+            favoured, shared_tokens = in_kernel, _HOST_SAMPLED_TOKENS
+        if not self._is_batching_cheap:
+            favoured = [seq for seq in favoured if seq.is_urgent] or favoured
+        is_contested = len(favoured) < len(budgets)
+        self._is_favouring = is_contested and self._favoured_passes < _FAVOURED_PASSES
+        if self._is_favouring:
+            return favoured, min(_FAVOURED_PASSES - self._favoured_passes, *(budgets[seq] for seq in favoured))
+        self._favoured_passes, max_tokens = 0, min(budgets.values())
+        return list(budgets), min(max_tokens, shared_tokens) if is_contested else max_tokens
 
     def due_at(self, seq: Sequence, decoding: list[Sequence]) -> float:
         """The time from which the sequence's next prefill chunk takes priority over the sequences that are decoding."""

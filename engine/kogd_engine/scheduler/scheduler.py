@@ -24,12 +24,14 @@ class Scheduler:
         pass_costs: tuple[float, ...],
         on_device: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        samples_in_kernel: bool = False,
     ) -> None:
         """All work on the device is done inside `on_device`, which turns its failures into the engine's errors."""
         self.backend, self.max_rows, self.pass_costs = backend, backend.max_rows, pass_costs
         self._cache, self._on_device, self._clock = cache, on_device, clock
         self._admission = Admission(cache, backend.max_rows)
-        self._pacing = Pacing(backend.chunk_tokens, pair_cost=self.pass_costs[1])
+        self._pacing = Pacing(backend.chunk_tokens, pair_cost=pass_costs[1], samples_in_kernel=samples_in_kernel)
         self._passes: Passes | None = None
         self._running: list[Sequence] = []  # in the advance that is under way
         self._urgencies: list[bool] = []  # of all sequences, when that advance began

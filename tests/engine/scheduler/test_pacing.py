@@ -2,7 +2,9 @@
 
 import pytest
 
+from kogd_engine.decoding.proposer import GPU_PASS_COSTS
 from kogd_engine.scheduler.admission import MAX_PREEMPTIONS
+from kogd_engine.scheduler.scheduler import Scheduler
 from tests.engine.batches import FED_TOKEN_S, PASS_S, Driver, tiny_engine
 from tests.engine.checkpoints import random_ids
 
@@ -57,6 +59,20 @@ def test_where_rows_are_dear_the_patient_sit_out_most_passes_but_not_all():
     refactor.is_urgent, urgent = True, driver.start([3], 5, is_urgent=True)
     driver.step_until(lambda: urgent in driver.ended_at)
     assert len(driver.outputs[refactor]) == 16 + 5
+
+
+@pytest.mark.parametrize(("samples_in_kernel", "shared_tokens"), [(True, 4), (False, 110)])
+@pytest.mark.parametrize("options", [{"repetition_penalty": 1.1}, {"min_p": 0.1, "temperature": 1, "is_urgent": True}])
+def test_what_the_kernel_cannot_sample_sits_out_a_typists_passes(samples_in_kernel, shared_tokens, options):
+    core = (engine := tiny_engine())._core
+    core.scheduler = Scheduler(core.scheduler.backend, core.cache, GPU_PASS_COSTS, samples_in_kernel=samples_in_kernel)
+    driver = Driver(engine)
+    chat, refactor = driver.start([1], 200, **options), driver.start([2], 200)
+    typed = driver.start([3], 110, is_urgent=True)
+    driver.step_until(lambda: typed in driver.ended_at)
+    assert (len(driver.outputs[chat]), len(driver.outputs[refactor])) == (shared_tokens, 110)
+    driver.step(5)
+    assert len(driver.outputs[chat]) == shared_tokens + 5
 
 
 def test_the_urgent_take_the_pages_of_the_patient_but_only_so_often():

@@ -54,7 +54,7 @@ class MonoBackend:
         self.prefill([self._after_short_prefill(row, max_tokens) for row in rows], max_tokens)
         if not max_tokens:
             return
-        if not all(map(_can_sample_in_kernel, rows)):
+        if any(row.sampler.needs_host for row in rows):
             stepper, last = _MonoStepper(self.model, self.decoder, len(rows)), [row.at_last_id() for row in rows]
             yield from advance_on_host(stepper, self.model.group, last, max_tokens, should_end)
             return
@@ -105,11 +105,6 @@ class _MonoStepper:
 
     def commit(self, counts: Sequence[int]) -> None:
         """The launch has already moved each recurrent state past its one token."""
-
-
-def _can_sample_in_kernel(row: Row) -> bool:
-    """The kernel has neither penalties nor min-p."""
-    return row.sampler.penalties is None and (row.sampler.params.greedy or not row.sampler.params.min_p)
 
 
 def _gather(model: LoadedModel, logits: torch.Tensor) -> None:
