@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from bench.harness import BenchmarkError
 from bench.harness.daemon import private_environment, running, start_daemon, wait_until_ready
 from bench.harness.reporting import scratch_folder
 from kogd.prompts.builder import PromptBuilder, load_prompts
@@ -38,8 +39,9 @@ from kogd_lsp.languages import LANGUAGES
 from kogd_lsp.refactor.rewrite.prompt import turns
 
 _CONTEXT_TOKENS, _TOKENS_PER_TURN = 1024, 16
-_INSTRUCTION = "Rename the variable total to amount."
-_REWRITTEN = '''def invoice_total(lines, tax_rate, discount=0):
+_NEW_NAME = "amount_due"
+_INSTRUCTION = f"Rename the function to {_NEW_NAME}."
+_REWRITTEN = '''def calc(lines, tax_rate, discount=0):
     """Return what the customer owes, with tax."""
     total = 0
     for line in lines:
@@ -118,6 +120,8 @@ def rewrite(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) ->
         return rate
 
     figures = _in_turns({"speculative": lambda: tokens_per_s(True), "plain": lambda: tokens_per_s(False)}, rounds)
+    if _NEW_NAME.encode() not in b"".join(prompts.tokenizer.vocabulary.spellings[token] for token in answers[0]):
+        raise BenchmarkError(f"{model} did not make the change, so its answer is no rewrite")
     lengths = sorted(map(len, set(answers)))
     return figures | {"tokens_of_distinct_answers": lengths, "pass_costs": core.scheduler.pass_costs}
 
