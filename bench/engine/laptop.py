@@ -1,7 +1,7 @@
 """Times the llama back end against its peers on a CPU. The sides of each ratio take turns, since a CPU's speed drifts.
 
   decode   after 1,024 tokens: against the torch back end in float32, and against a bare loop over llama.cpp
-  rewrite  a real rewrite, with and without speculative decoding
+  rewrite  two real rewrites, with and without speculative decoding
   busy     a bare loop with one thread, against kogd and against all threads, beside a spinning process for each core
   start    a daemon's time to ready once the model is converted, and the memory that it holds
 
@@ -10,6 +10,7 @@ Run it without OMP_NUM_THREADS, which would limit the threads.
 
 import argparse
 import asyncio
+import colorsys
 import contextlib
 import inspect
 import json
@@ -39,10 +40,8 @@ from kogd_lsp.languages import LANGUAGES
 from kogd_lsp.refactor.rewrite.prompt import turns
 
 _CONTEXT_TOKENS, _TOKENS_PER_TURN = 1024, 16
-_NEW_NAME = "amount_due"
-_INSTRUCTION = f"Rename the function to {_NEW_NAME}."
-_REWRITTEN = '''def calc(lines, tax_rate, discount=0):
-    """Return what the customer owes, with tax."""
+_INSTRUCTION = "Add a docstring."  # SmolLM2 does this reliably, and ignores many others
+_SHORT_FUNCTION = """def calc(lines, tax_rate, discount=0):
     total = 0
     for line in lines:
         if line.quantity <= 0:
@@ -50,7 +49,7 @@ _REWRITTEN = '''def calc(lines, tax_rate, discount=0):
         total += line.quantity * line.unit_price
     if discount:
         total -= total * discount / 100
-    return round(total * (1 + tax_rate), 2)'''
+    return round(total * (1 + tax_rate), 2)"""
 
 _Figures = dict[str, Any]
 
@@ -110,20 +109,27 @@ def decode(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) -> 
 
 
 def rewrite(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) -> _Figures:
+    """The docstring is new text, so the gain grows with the length of the function that is copied."""
+    functions = {"short": _SHORT_FUNCTION, "long": inspect.getsource(colorsys.rgb_to_hsv).strip()}
+    figures = {name: _time_rewrite(core, prompts, code, rounds) for name, code in functions.items()}
+    return figures | {"pass_costs": core.scheduler.pass_costs}
+
+
+def _time_rewrite(core: LlamaCore, prompts: PromptBuilder, code: str, rounds: int) -> _Figures:
     python = next(language for language in LANGUAGES if language.name == "python")
-    prompt = prompts.build(Chat(turns=turns(python, "", "Code to edit", _REWRITTEN, _INSTRUCTION)))
+    prompt = prompts.build(Chat(turns=turns(python, "", "Code to edit", code, _INSTRUCTION)))
     answers = []
 
     def tokens_per_s(draft: bool) -> float:
-        tokens, rate = _generate(core, CoreRequest(prompt.ids, 200, stop_ids=prompt.stop_ids, draft=draft))
+        tokens, rate = _generate(core, CoreRequest(prompt.ids, 400, stop_ids=prompt.stop_ids, draft=draft))
         answers.append(tuple(tokens))
         return rate
 
     figures = _in_turns({"speculative": lambda: tokens_per_s(True), "plain": lambda: tokens_per_s(False)}, rounds)
-    if _NEW_NAME.encode() not in b"".join(prompts.tokenizer.vocabulary.spellings[token] for token in answers[0]):
-        raise BenchmarkError(f"{model} did not make the change, so its answer is no rewrite")
+    if b'"""' not in b"".join(prompts.tokenizer.vocabulary.spellings[token] for token in answers[0]):
+        raise BenchmarkError("the model wrote no docstring, so its answer is no rewrite")
     lengths = sorted(map(len, set(answers)))
-    return figures | {"tokens_of_distinct_answers": lengths, "pass_costs": core.scheduler.pass_costs}
+    return figures | {"tokens_of_distinct_answers": lengths}
 
 
 @contextlib.contextmanager
