@@ -138,6 +138,8 @@ class Upstream:
                 elif answer.characters > before:
                     deadline = self._deadline()
         if answer.stop_reason is None:
+            if reason is None and pieces and remote.server == "ollama":
+                reason = "length"  # it ends the body without a last event once the model repeats one token 30 times
             if reason is None:  # even after [DONE], which a proxy may add to a stream that broke behind it
                 raise self._errors.cut()
             if text := answer.finish(is_whole=reason == "stop"):

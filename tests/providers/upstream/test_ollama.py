@@ -71,6 +71,11 @@ def test_min_p_and_penalties_take_effect(url):
     check_sampling_fields(url, **SETTINGS)
 
 
+def test_an_answer_that_it_stops_for_repeating_itself_is_cut_short(url):
+    text, finished = ask(url, Continue(prompt='x = "' + "0" * 60, max_tokens=90), **SETTINGS)
+    assert (set(text), finished.reason) == ({"0"}, "length") and finished.output_tokens < 90
+
+
 def test_a_long_chat_is_read_whole_or_refused(url):
     def chat_of(digits):  # each is a token
         return chat(turns=({"role": "user", "content": "1" * digits}, *QUESTION), max_tokens=1)
