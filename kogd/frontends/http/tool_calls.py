@@ -20,7 +20,6 @@ _FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"(?:^|(?<=\n)|(?<=</parameter>))[ \t]*<parameter=([^<>\n]+)>")
 _PARAMETER_END = re.compile(r"</parameter>\s*\Z")
 _BETWEEN_CALLS = re.compile(r"\n</function>(?:\s*</tool_call>)?(?=\s*(?:<tool_call>|<function=))")
-_UNTAGGED_KEYS = ({"name", "arguments"}, {"name", "parameters"})  # with others, it is data or a tool's definition
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}  # as Qwen3-Coder's template shows past calls
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -127,9 +126,7 @@ class ToolCallReader:
     def _is_untagged_call(self, text: str) -> bool:
         if text[0] + text[-1] != "{}" or (call := self._parse(text, is_surely_over=True)) is None:
             return False
-        return (
-            set(decode_json(text.encode())) in _UNTAGGED_KEYS and call.name in self._schemas and self._is_allowed(call)
-        )
+        return _has_call_shape(decode_json(text.encode())) and call.name in self._schemas and self._is_allowed(call)
 
     def _parse(self, block: str, is_surely_over: bool) -> ToolCall | None:
         body = block.removeprefix(_OPEN).removesuffix(_CLOSE).strip()
@@ -159,6 +156,16 @@ class ToolCallReader:
             declared = properties.get(key.strip()) if isinstance(properties, dict) else None
             arguments[key.strip()] = _typed(value, _type_names(declared, schema))
         return ToolCall(name, arguments)
+
+
+def _has_call_shape(value: dict[str, Any]) -> bool:
+    """Without tags, only its shape tells a call from data, or from a tool's definition that the model quotes."""
+    match value:
+        case {"parameters": {"type": "object", "properties": dict()}}:
+            return False
+        case {"arguments": dict() | str()} | {"parameters": dict() | str()}:
+            return len(value) == 2  # the other key is its name
+    return False
 
 
 def _type_names(declared: object, root: dict[str, Any]) -> set[str]:

@@ -14,6 +14,8 @@ _BEGINNINGS = [
 _HEAD = re.compile(rf"(?:\s*+\S){{0,{max(map(len, _BEGINNINGS))}}}")
 _BLANKS = re.compile(r"\s*")
 _REST_OF_LINE = re.compile(r"[^\S\n]*(?=\n|\Z)")
+_OPENING_FENCE = re.compile(r"(?:(?:[-*+]|\d+[.)])\s+)?(`{3,}+(?!.*`)|~{3,})")  # also as a list item's first line
+_CONTINUED_ENDINGS = ("(", "[", "{", ",", "=")  # JSON after one of these is a part of some larger value or statement
 _FENCED = re.compile(rf"\s*{_FENCE}\w*(.*?)\n[ \t]*{_FENCE}{_REST_OF_LINE.pattern}", re.DOTALL)
 
 
@@ -25,7 +27,8 @@ class UntaggedCallFinder:
         self._held = ""
         self._line = ""  # what has been passed on of the present line
         self._examined_length = 0  # of the lines in `_held` that were too few to tell whether they are a call
-        self._is_in_code = self._is_thinking = self._has_seen_tags = False
+        self._open_fence = ""  # the run of backticks or tildes that began the present code block
+        self._is_continued = self._is_thinking = self._has_seen_tags = False
 
     def push(self, text: str) -> str:
         self._held += text
@@ -48,7 +51,7 @@ class UntaggedCallFinder:
                     # In JSON, "<" occurs only within strings, where the escape keeps it from being read as a tag.
                     calls = (call.replace("<", "\\u003c") for call in found[0])
                     released += [f"<tool_call>{call}</tool_call>" for call in calls]
-                    self._held = self._held[found[1] :]
+                    self._held, self._is_continued = self._held[found[1] :], False
                     continue
             line, line_end, self._held = self._held.partition("\n")
             released.append(line + line_end)
@@ -59,9 +62,11 @@ class UntaggedCallFinder:
         return "".join(released)
 
     def _may_begin_call(self) -> bool:
-        if self._line or self._is_in_code or self._is_thinking or self._has_seen_tags:
+        if self._line or self._open_fence or self._is_thinking or self._has_seen_tags:
             return False
         head = "".join(_match(_HEAD, self._held)[0].split())
+        if self._is_continued and head.startswith("{"):
+            return False
         return any(beginning.startswith(head) or head.startswith(beginning) for beginning in _BEGINNINGS)
 
     def _block_in(self, lines: str, is_whole: bool) -> tuple[list[str], int] | None:
@@ -81,8 +86,13 @@ class UntaggedCallFinder:
         return values, fenced.end()
 
     def _end_line(self) -> None:
-        line, self._line = self._line, ""
-        self._is_in_code ^= line.lstrip().startswith(_FENCE) and line.count(_FENCE) == 1
+        line, self._line = self._line.strip(), ""
+        if not self._open_fence:
+            self._open_fence = opening[1] if (opening := _OPENING_FENCE.match(line)) else ""
+        elif line.startswith(self._open_fence) and len(set(line)) == 1:
+            self._open_fence = ""
+        if line:
+            self._is_continued = line.endswith(_CONTINUED_ENDINGS)
         self._has_seen_tags |= "<tool_call>" in line or "<function=" in line
         if "think>" in line:
             self._is_thinking = line.rfind("<think>") > line.rfind("</think>")

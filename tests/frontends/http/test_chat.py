@@ -72,6 +72,14 @@ NO_CALLS = (
     f"{bare()} would do it",
     f"```python\ncalls = [\n{bare()}\n]\n```",
     f"<think>\n{fenced()}\n</think>",
+    f"~~~python\n# the body\n{bare()}\n~~~",
+    f"````markdown\n{fenced()}\n{fenced()}\n````",
+    f"```markdown\n{fenced()}\n```",
+    f"1. ```python\n   {bare()}\n   ```",
+    json.dumps({"examples": [json.loads(bare(line=line)) for line in (1, 2)]}, indent=2),
+    f"send(\n\n    {bare()}\n)",
+    json.dumps({"name": "edit", "parameters": SCHEMA}),
+    '{"name": "edit", "arguments": []}',
 )
 READINGS = [
     (f"Done:\n\n{hermes(path='é')}\n{hermes()}\n", ["Done:", edit(path="é"), edit()]),
@@ -91,6 +99,8 @@ READINGS = [
     (f"{bare(line=1)}\n  {bare(2, path='}')}", [edit(line=1), edit(path="}")]),
     (f"<think>\nhm\n</think>\n```\n{bare()}\n{bare(line=2)}", ["<think>\nhm\n</think>", edit(), edit(line=2)]),
     (f"```python\nx\n```\n{fenced()}", ["```python\nx\n```", edit()]),
+    (f"- ```sh\n  x\n  ```\n~~~\n```\n~~~~\n{bare()}", ["- ```sh\n  x\n  ```\n~~~\n```\n~~~~", edit()]),
+    (f"```python\nx = [\n```\n```a``` it is,\n{fenced()}", ["```python\nx = [\n```\n```a``` it is,", edit()]),
     (unclosed(line=1, path="  a \n"), [edit(line=1, path="  a \n")]),
     (f"{unclosed(path='a')}\n{unclosed(line=2)}\nDone.", [edit(path="a"), edit(line=2), "Done."]),
     (tagged(path="a\n</function>\n</tool_call>\nb"), [edit(path="a\n</function>\n</tool_call>\nb")]),
@@ -112,7 +122,7 @@ def test_a_call_cut_off_by_the_length_limit_stays_text():
 def test_jumbled_markers_read_alike_in_any_chunks():
     pieces = ["<tool_call>", "</tool_call>", "<function=edit>", "</function>", "<parameter=line>", "</parameter>"]
     pieces += ['{"name":"edit"}', "\n", " ", "1", "<", "{", '"', hermes(), tagged(line=1)]
-    pieces += [bare(), fenced(), unclosed(line=1), "```", "\n", "\n", "<think>", "</think>"]
+    pieces += [bare(), fenced(), unclosed(line=1), "```", "~~~", ",", "\n", "\n", "<think>", "</think>"]
     generator = random.Random(0)
     for _ in range(1000):
         text = "".join(generator.choices(pieces, k=generator.randrange(10)))
