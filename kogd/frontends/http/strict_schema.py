@@ -1,7 +1,8 @@
 """Checks a tool call's arguments against a client's JSON schema, in bounded time and without fetching anything."""
 
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jsonschema
@@ -15,6 +16,7 @@ from kogd.frontends.http.limits import MAX_SCHEMA_CHECK_S
 _MAX_QUOTE_CHARACTERS = 160
 _PATTERN_OPTIONS = re2.Options()
 _PATTERN_OPTIONS.log_errors = False  # logs hold none of users' text
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|.)")
 
 
 class StrictSchema:
@@ -36,7 +38,8 @@ class StrictSchema:
             return check
 
         draft = jsonschema.Draft202012Validator
-        keywords = {name: with_deadline(each) for name, each in {**draft.VALIDATORS, "pattern": _pattern}.items()}
+        linear = {"pattern": _pattern, "uniqueItems": _unique_items}  # the deadline cannot interrupt a keyword
+        keywords = {name: with_deadline(each) for name, each in {**draft.VALIDATORS, **linear}.items()}
         validator = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
         try:  # the empty registry keeps references within the schema
             return bool(validator(self._schema, registry=referencing.Registry()).is_valid(arguments))
@@ -56,6 +59,29 @@ class StrictSchema:
 
 
 def _pattern(validator: object, pattern: str, value: object, schema: object) -> Iterator[jsonschema.ValidationError]:
-    """With RE2, which takes linear time for any pattern."""
-    if isinstance(value, str) and not re2.search(pattern, value, _PATTERN_OPTIONS):
-        yield jsonschema.ValidationError("the text does not match its pattern")
+    """With RE2, which takes linear time for any pattern, but spells JavaScript's code point escapes otherwise."""
+    pattern = _ESCAPE.sub(lambda escape: rf"\x{{{escape[1]}}}" if escape[1] else escape[0], pattern)
+    try:
+        if isinstance(value, str) and not re2.search(pattern, value, _PATTERN_OPTIONS):
+            yield jsonschema.ValidationError("the text does not match its pattern")
+    except re2.error:
+        raise ValueError(
+            f"a pattern is malformed, looks around or back, or repeats over 1,000 times: {pattern}"
+        ) from None
+
+
+def _unique_items(
+    validator: object, is_wanted: bool, value: object, schema: object
+) -> Iterator[jsonschema.ValidationError]:
+    """The library compares every pair of objects, which takes seconds for a few thousand."""
+    if is_wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield jsonschema.ValidationError("an item is repeated")
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal where JSON Schema's values are: 1 equals 1.0, but not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value

@@ -178,7 +178,7 @@ def _type_names(declared: object, root: dict[str, Any]) -> set[str]:
             continue
         seen.add(id(schema))
         names |= {name for name in _listed(schema.get("type")) if isinstance(name, str)}
-        for value in _listed(schema.get("enum", [])):
+        for value in [schema["const"]] if "const" in schema else _listed(schema.get("enum", [])):
             names.add(next((name for name, kinds in _TYPES.items() if type(value) in kinds), "string"))
         for union in ("anyOf", "oneOf", "allOf"):
             unseen += _listed(schema.get(union))

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from kogd.frontends.http.strict_schema import StrictSchema
 from kogd.frontends.http.tool_calls import ToolCall, ToolCallReader
 from tests.frontends.http.scripted import HANG, events_of, refusal
 
@@ -20,6 +21,7 @@ SCHEMA = {
         "tags": {"type": ["array", "null"]},
         "place": {"$ref": "#/$defs/Place"},
         "level": {"enum": [1, 2]},
+        "version": {"const": 2},
     },
     "$defs": {"Place": {"type": "object", "allOf": [{"$ref": "#/$defs/Place"}]}},
 }
@@ -90,6 +92,7 @@ READINGS = [
     (tagged(path="    indented\n\nlines\n"), [edit(path="    indented\n\nlines\n")]),
     (hermes(path=QUOTED) + tagged(path=QUOTED), [edit(path=QUOTED), edit(path=QUOTED)]),
     (tagged(), [edit()]),
+    (tagged(version=2), [edit(version=2)]),
     ("Look: " + tagged(line=1).removeprefix("<tool_call>"), ["Look:", edit(line=1)]),
     (hermes(line=1).removesuffix("</tool_call>"), [edit(line=1)]),
     (tagged(line=1).removesuffix("</tool_call>"), [edit(line=1)]),
@@ -184,12 +187,25 @@ def test_a_call_that_breaks_a_strict_schema_stays_text(server, syntax):
         assert [call["function"]["arguments"] for call in message["tool_calls"]] == ['{"path":"a.py","line":2}']
 
 
+@pytest.mark.parametrize(
+    ("schema", "valid", "broken"),
+    [
+        ({"pattern": r"^[\u0061-\u00e9]\\u0061$"}, r"é\u0061", "éa"),
+        ({"uniqueItems": True}, [1, True, [], {}, {"a": [0]}, {"a": [False]}], [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}]),
+    ],
+)
+def test_the_keywords_that_kogd_checks_itself(schema, valid, broken):
+    strict_schema = StrictSchema({"properties": {"value": schema}}, "")
+    assert strict_schema.matches({"value": valid}) and not strict_schema.matches({"value": broken})
+
+
 def test_a_strict_schema_that_cannot_be_checked_is_named(server):
     doubling = {str(level): {"allOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(40)}
     doubling["0"]["$schema"], doubling["40"] = "http://json-schema.org/draft-07/schema#", True
-    server.service.script = [hermes(line=1)]
+    server.service.script = [hermes(path="a")]
     for schema, cause in (
         ({"type": "thing"}, "UnknownType"),
+        ({"properties": {"path": {"pattern": "^(?!x)"}}}, "looks around"),
         ({"$ref": f"{server.url}/health"}, "Unresolvable"),  # fetched, that would be a valid schema
         ({"$ref": "#/$defs/0", "$defs": doubling}, "took over"),
     ):
