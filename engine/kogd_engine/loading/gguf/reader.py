@@ -22,7 +22,7 @@ from kogd_kernels.formats.sixteen_bit import SIXTEEN_BIT
 _EXPERT_NAME = re.compile(r"model\.layers\.(\d+)\.mlp\.experts\.(\d+)\.(gate|up|down)_proj\.weight")
 
 
-class _Source(NamedTuple):
+class _RowSource(NamedTuple):
     """Where a tensor's rows are. The stored tensors count as one list of rows, and so do the experts within each."""
 
     shapes: dict[str, Shape]  # of the stored tensors
@@ -89,7 +89,7 @@ class GgufReader:
             yield name
 
     def _read(
-        self, source: _Source, row_shape: Shape, rows: torch.Tensor, device: torch.device
+        self, source: _RowSource, row_shape: Shape, rows: torch.Tensor, device: torch.device
     ) -> Iterator[StoredRows]:
         places = (rows if source.order is None else source.order[rows]) + source.first_row
         names = list(source.shapes)
@@ -111,7 +111,7 @@ class GgufReader:
         tensor = self._model.tensors[name]
         return np.asarray(np.memmap(self._model.files[tensor.part], np.uint8, "r", tensor.offset, tensor.size_bytes))
 
-    def _source(self, name: str, shape: Shape) -> _Source:
+    def _source(self, name: str, shape: Shape) -> _RowSource:
         if expert := _EXPERT_NAME.fullmatch(name):
             return self._expert_source(int(expert[1]), int(expert[2]), expert[3], shape)
         stored = self._names.get_name(name.replace(".dt_bias", ".dt_proj.bias"), try_suffixes=(".weight", ".bias"))
@@ -120,18 +120,18 @@ class GgufReader:
             return self._deltanet_source(stored.removesuffix("ssm_in.weight"), shape)
         if self._model.architecture == "llama" and re.search(r"\.[qk]_proj\.", name):
             # Within each head, the two rows that RoPE turns together are stored side by side.
-            return _Source(
+            return _RowSource(
                 {stored: shape}, order=torch.arange(shape[0]).view(-1, self._config["head_dim"] // 2, 2).mT.flatten()
             )
-        return _Source({stored: shape})
+        return _RowSource({stored: shape})
 
-    def _expert_source(self, layer: int, expert: int, kind: str, shape: Shape) -> _Source:
+    def _expert_source(self, layer: int, expert: int, kind: str, shape: Shape) -> _RowSource:
         (rows, columns), count = shape, self._config["num_experts"]
         if kind != "down" and (fused := f"blk.{layer}.ffn_gate_up_exps.weight") in self._model.tensors:
-            return _Source({fused: (count, 2 * rows, columns)}, (2 * expert + (kind == "up")) * rows)
-        return _Source({f"blk.{layer}.ffn_{kind}_exps.weight": (count, rows, columns)}, expert * rows)
+            return _RowSource({fused: (count, 2 * rows, columns)}, (2 * expert + (kind == "up")) * rows)
+        return _RowSource({f"blk.{layer}.ffn_{kind}_exps.weight": (count, rows, columns)}, expert * rows)
 
-    def _deltanet_source(self, block: str, shape: Shape) -> _Source:
+    def _deltanet_source(self, block: str, shape: Shape) -> _RowSource:
         """transformers groups these rows by key head. GGUF has all queries, keys and values, and apart, all gates."""
         key_heads, key_size = self._config["linear_num_key_heads"], self._config["linear_key_head_dim"]
         keys_size = key_heads * key_size
@@ -139,7 +139,7 @@ class GgufReader:
         parts = torch.arange(shape[0]).split_with_sizes([keys_size, keys_size, values_size, values_size])
         shapes: dict[str, Shape] = {f"{block}attn_qkv.weight": (shape[0] - values_size, shape[1])}
         shapes[f"{block}attn_gate.weight"] = (values_size, shape[1])
-        return _Source(shapes, order=torch.cat([part.view(key_heads, -1) for part in parts], dim=1).flatten())
+        return _RowSource(shapes, order=torch.cat([part.view(key_heads, -1) for part in parts], dim=1).flatten())
 
     @functools.cached_property
     def _config(self) -> dict[str, Any]:
