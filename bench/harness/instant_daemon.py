@@ -2,6 +2,7 @@
 
 import re
 import threading
+from typing import Literal
 
 import zmq
 
@@ -18,6 +19,7 @@ class InstantDaemon:
         self.requests = 0
         self.context_files = 0  # the most that a request has carried
         self._tokens: list[str] = []
+        self._reason: Literal["stop", "length"] = "length"
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.linger = 0
@@ -27,6 +29,10 @@ class InstantDaemon:
 
     def set_answer(self, text: str) -> None:
         self._tokens = _TOKEN.findall(text)[:_MAX_TOKENS]
+
+    def set_whole_answer(self, text: str, reason: Literal["stop", "length"]) -> None:
+        """Streams all of the text, a line in each chunk."""
+        self._tokens, self._reason = text.splitlines(keepends=True), reason
 
     def close(self) -> None:
         self._context.term()
@@ -52,6 +58,6 @@ class InstantDaemon:
         tokens = self._tokens[: request.max_tokens]
         counts = {"prompt_tokens": 0, "cached_tokens": 0, "output_tokens": len(tokens)}
         finished = Finished(
-            id=request.id, reason="length", first_token_ms=0, decode_ms=0, upstream=False, queue_ms=0, **counts
+            id=request.id, reason=self._reason, first_token_ms=0, decode_ms=0, upstream=False, queue_ms=0, **counts
         )
         return [*(Chunk(id=request.id, text=token) for token in tokens), finished]

@@ -42,10 +42,13 @@ class StdioLspClient:
         self.send(method="textDocument/didChange", params={"textDocument": document, "contentChanges": [change]})
 
     def suggestion(self, uri: str, cursor: tuple[int, int]) -> str:
+        items = self.items(uri, cursor)
+        return str(items[0]["insertText"]) if items else ""
+
+    def items(self, uri: str, cursor: tuple[int, int]) -> list[_Json]:
         context = {"triggerKind": _TRIGGERED_AUTOMATICALLY}
         params = {"textDocument": {"uri": uri}, "position": _position(cursor), "context": context}
-        items = self.request("textDocument/inlineCompletion", params)["items"]
-        return str(items[0]["insertText"]) if items else ""
+        return list(self.request("textDocument/inlineCompletion", params)["items"])
 
     def timings(self) -> dict[str, float]:
         """The server sends its timings after each suggestion, if `initialize` asked for them."""
