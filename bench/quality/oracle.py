@@ -34,7 +34,7 @@ def sampled_holes(folders: list[Path], half: str, count: int, seed: int) -> Iter
     paths = defaultdict(list)
     for path in sorted(path for folder in folders for path in folder.rglob("*") if path.is_file()):
         language = language_for(path.name)
-        is_in_half = HALVES[zlib.crc32(path.name.encode()) % 2] == half
+        is_in_half = half in ("all", HALVES[zlib.crc32(path.name.encode()) % 2])
         if language.grammar and is_in_half and path.stat().st_size <= MAX_FILE_BYTES and ".min." not in path.name:
             paths[language].append(path)
     for language, found in paths.items():
@@ -87,7 +87,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", metavar="FOLDER", type=Path, nargs="+")
-    parser.add_argument("--half", choices=HALVES, default="report")
+    parser.add_argument("--half", choices=(*HALVES, "all"), default="report")
     parser.add_argument("--holes", type=int, default=30, help="of each kind in each language (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -72,7 +72,7 @@ def _whole_lines(source: bytes, node: Node) -> Iterator[SyntaxHole]:
     if not node.is_named or node.parent is None or _NOT_STATEMENT.search(node.type):
         return
     start, end = _span(source, node, node)
-    if not _starts_line(source, start) or _STATEMENT_LIST.fullmatch(node.type) and "element" not in node.type:
+    if not _starts_line(source, start) or (_STATEMENT_LIST.fullmatch(node.type) and "element" not in node.type):
         return
     if source.startswith(b",\n", end) and node.next_sibling and node.next_sibling.type == ",":
         yield SyntaxHole("item", source, start, end + 1)
@@ -120,7 +120,13 @@ def _rests_of_line(source: bytes, node: Node) -> Iterator[SyntaxHole]:
         return
     yield SyntaxHole("line", source, start, end)
     closer, last = _CLOSERS.get(node.type), node.parent.children[-1] if node.parent else node
-    if closer and last != node and last.type == closer and last.end_byte <= end and source[start:end] != closer.encode():
+    if (
+        closer
+        and last != node
+        and last.type == closer
+        and last.end_byte <= end
+        and source[start:end] != closer.encode()
+    ):
         yield SyntaxHole("line", source, start, end, closer)
 
 
