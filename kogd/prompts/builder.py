@@ -140,7 +140,7 @@ class PromptBuilder:
                 body.append(texts[item])
         last = texts["typed" if self.format.infills else "prefix"]
         ids = np.concatenate([*body, self._answer, last] if self.format.infills else body)
-        healing = heal(last, self.tokenizer.vocabulary)
+        healing = heal(last, self.tokenizer)
 
         start = sum(map(len, body[:prefix_index]))
         trimmed = sum(map(len, pieces["prefix"])) - len(texts["prefix"])

@@ -1,12 +1,18 @@
 """Token healing: a prompt that may end in mid-token is cut back, and the output must begin with the cut bytes."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
+from kogd.prompts.tokenizer import Tokenizer
 from kogd.prompts.vocabulary import Ids, Vocabulary
 from kogd_comm.wire.worker_messages import HealingRow
 
-_LOOK_BACK_TOKENS = 8  # the table has at most one row more, well within the engine's 64
+_LOOK_BACK_TOKENS = 8
+_RESPLIT_TOKENS = 3  # how far back more letters may move a word's boundaries
+_RESPLIT_BYTES = 40  # each may add a row, and the engine takes 64 in all
+_PROBES = 6  # for each place where a word's next token may begin
+_LAST_LETTERS = re.compile(rb"[A-Za-z]{0,12}\Z")
 
 
 @dataclass(frozen=True)
@@ -16,15 +22,45 @@ class Healing:
     table: tuple[HealingRow, ...] = ()
 
 
-def heal(ids: Ids, vocabulary: Vocabulary) -> Healing:
+def heal(ids: Ids, tokenizer: Tokenizer) -> Healing:
     """Plans the healing of a prompt that ends in the text tokens `ids`."""
+    vocabulary = tokenizer.vocabulary
     spellings = [vocabulary.spellings[token] for token in ids[-_LOOK_BACK_TOKENS:].tolist()]
-    cut_tokens = _unsafe_tokens(spellings, vocabulary)
+    resplit_tokens, distances = _other_splits(spellings[-_RESPLIT_TOKENS:], tokenizer)
+    cut_tokens = max(_unsafe_tokens(spellings, vocabulary), resplit_tokens)
     if not cut_tokens:
         return Healing()
     cut = spellings[-cut_tokens:]
     cut_bytes = b"".join(cut)
-    return Healing(cut_tokens, cut_bytes, _table(_token_boundaries(cut), cut_bytes, vocabulary))
+    offsets = {*_token_boundaries(cut), *(len(cut_bytes) - distance for distance in distances)}
+    return Healing(cut_tokens, cut_bytes, _table(sorted(offsets), cut_bytes, vocabulary))
+
+
+def _other_splits(spellings: list[bytes], tokenizer: Tokenizer) -> tuple[int, set[int]]:
+    """How the tokenizer would split the last word if it went on: `(le` `as` becomes `(` `least`.
+
+    It is asked about the commonest ways to go on. Returns how many of the last tokens change in any of them, and the
+    new boundaries, as distances in bytes from the end.
+    """
+    text = b"".join(spellings)
+    letters = _LAST_LETTERS.search(text)
+    if letters is None or len(text) > _RESPLIT_BYTES or not text.isascii():
+        return 0, set()
+    own = list(itertools.accumulate(map(len, spellings), initial=0))
+    probes = {
+        text[:offset] + extension
+        for offset in range(letters.start(), len(text))
+        if offset not in own
+        for extension in tokenizer.vocabulary.commonest_extensions(text[offset:], _PROBES)
+    }
+    kept, distances = len(spellings), set()
+    for ends in tokenizer.token_ends([probe.decode() for probe in probes if probe.isascii()]):
+        inside = [0, *(end for end in ends if end < len(text))]
+        if inside != own[: len(inside)]:
+            shared = next(index for index, end in enumerate(inside) if end != own[index]) - 1
+            kept = min(kept, shared)
+            distances.update(len(text) - end for end in inside[shared:])
+    return len(spellings) - kept, distances
 
 
 def _unsafe_tokens(spellings: list[bytes], vocabulary: Vocabulary) -> int:

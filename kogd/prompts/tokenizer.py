@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer, changed so that no text can become a control token."""
 
 import copy
+import itertools
 import json
 import os
 import re
@@ -105,6 +106,12 @@ class Tokenizer:
         for piece in _cut_at_seams(opening, slices):
             for start in range(0, len(piece), _SEAMLESS_CHARACTERS):
                 yield self._encode_piece(piece[start : start + _SEAMLESS_CHARACTERS], user)
+
+    def token_ends(self, texts: Sequence[str]) -> list[list[int]]:
+        """For each short text, the byte offsets at which its tokens end. This leaves the cache alone."""
+        spellings = self.vocabulary.spellings
+        encodings = self._plain.encode_batch_fast(texts)
+        return [list(itertools.accumulate(len(spellings[token]) for token in each.ids)) for each in encodings]
 
     def _opening(self, text: str) -> str:
         return " " if self._always_adds_blank or (self._adds_missing_blank and not text.startswith(" ")) else ""

@@ -50,6 +50,13 @@ class Vocabulary:
         # No UTF-8 text holds the byte 0xFF, so this sorts after every longer token.
         return start, bisect.bisect_left(self._sorted_spellings, beginning + b"\xff", start)
 
+    def commonest_extensions(self, beginning: bytes, count: int) -> list[bytes]:
+        """The spellings that go on from `beginning` and have the lowest ids. BPE learns the commonest tokens first."""
+        start, end = self.starting_with(beginning)
+        ids = self.sorted_ids[bisect.bisect_right(self._sorted_spellings, beginning, start, end) : end]
+        lowest = np.partition(ids, count)[:count] if len(ids) > count else ids
+        return [self.spellings[token] for token in lowest.tolist()]
+
     def spelled(self, spelling: bytes) -> list[int]:
         """Usually one token or none."""
         start = bisect.bisect_left(self._sorted_spellings, spelling)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import unicodedata
 
 import pytest
@@ -96,7 +97,7 @@ def test_every_way_through_healing_pays_what_was_cut(tokenizer, real_source):
     chooser = random.Random(1)
     for text in excerpts(real_source, 400):
         ids = tokenizer.encode([text])
-        healing = heal(ids, vocabulary)
+        healing = heal(ids, tokenizer)
         assert same_text(spelled(tokenizer, ids[: len(ids) - healing.cut_tokens].tolist()) + healing.cut_bytes, text)
         assert bool(healing.table) == bool(healing.cut_bytes) and len(healing.table) <= 64
         ways = [(0, b"")] if healing.table else []
@@ -115,20 +116,30 @@ def test_every_way_through_healing_pays_what_was_cut(tokenizer, real_source):
     "marked", ["def f():\n    ‸return 1", "if a:\n        ‸pass", "x = self.‸name", "imp‸ort os", "f(‸)\n"]
 )
 def test_healing_allows_the_tokens_of_the_finished_code(request, model, marked):
-    tokenizer = Tokenizer.load(request.getfixturevalue(model))
-    ids = tokenizer.encode([marked.split("‸")[0]])
-    natural = tokenizer.encode([marked.replace("‸", "")]).tolist()
-    healing = heal(ids, tokenizer.vocabulary)
+    assert allows_natural_tokens(Tokenizer.load(request.getfixturevalue(model)), *marked.split("‸"))
+
+
+def test_healing_seldom_rules_out_the_tokenizers_choice_inside_a_word(pocket_fim, real_source):
+    tokenizer = Tokenizer.load(pocket_fim)
+    places = random.Random(0).sample(list(re.finditer(r"(?<=[a-zA-Z])(?=[a-zA-Z]+\W)", real_source[:200_000])), 1000)
+    lines = [(real_source[: place.start()].rpartition("\n")[2], real_source[place.start() :][:40]) for place in places]
+    assert sum(not allows_natural_tokens(tokenizer, *line) for line in lines) <= 5
+
+
+def allows_natural_tokens(tokenizer, before, after):
+    ids, natural = tokenizer.encode([before]), tokenizer.encode([before + after]).tolist()
+    healing = heal(ids, tokenizer)
     kept = len(ids) - healing.cut_tokens
-    assert ids[:kept].tolist() == natural[:kept]
+    if ids[:kept].tolist() != natural[:kept]:
+        return False
     if not healing.table:  # the text ends where a token does, whatever follows
-        return
+        return True
     row = healing.table[0]
     for token in natural[kept:]:
         if token not in row.steps:
             break
         row = healing.table[row.steps[token]]
-    assert token in tokenizer.vocabulary.sorted_ids[slice(*row.finishing)]
+    return token in tokenizer.vocabulary.sorted_ids[slice(*row.finishing)]
 
 
 def test_output_streams_whole_characters_from_the_cursor(tokenizer):

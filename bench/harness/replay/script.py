@@ -72,7 +72,7 @@ class ReplayScript:
 
     def answer(self, line: str, next_key: str) -> ScriptedAnswer:
         """It never begins with the user's next key, so a cache of suggestions could not serve the next request."""
-        healing = heal(self._tokenizer.encode([line]), self._tokenizer.vocabulary)
+        healing = heal(self._tokenizer.encode([line]), self._tokenizer)
         cut_text = healing.cut_bytes.decode()
         endings = (ending for ending in self._word_endings(cut_text) if ending[0] != next_key)
         ending = next(ending for ending in endings if self._allows(healing, cut_text + ending))
