@@ -110,7 +110,7 @@ def _open_scopes(
             continue
         if indent_width(line) >= indent_width(margin) or text_start(number) < number:
             continue
-        header_end = header_end or number
+        header_end = header_end or _header_end(lines, number, start)
         if head[0] in ")]}{>":  # the tail of a header that began further up
             continue
         numbers = range(number, header_end + 1) if header_end - number < _HEADER_LINES else (number, header_end)
@@ -119,6 +119,17 @@ def _open_scopes(
         margin, header_end, count = indentation_of(line), None, count + 1
         if not margin or count == _MOST_SCOPES:
             return
+
+
+def _header_end(lines: list[str], first: int, limit: int) -> int:
+    """A header's last line. One that is wrapped may go on in lines as deep as its body, or deeper."""
+    depth = 0
+    for number in range(first, min(first + _HEADER_LINES, limit)):
+        line = lines[number].rstrip()
+        depth += line.count("(") - line.count(")")
+        if depth <= 0:
+            return number if line.endswith(("{", ":")) else first
+    return first
 
 
 def _choose(chosen: OutlineEntry, entries: Iterable[OutlineEntry], room_bytes: int) -> int:
