@@ -21,7 +21,7 @@ def test_holes_of_each_kind_are_cut_with_and_without_closers():
 def test_only_an_exact_file_counts_as_restored(tmp_path):
     """kogd takes a second equal import for the model's echo, so those holes must be counted as missed."""
     (tmp_path / "code").mkdir()
-    (tmp_path / "code" / "a.js").write_text("function f(a) {\n  g(a);\n  h(a);\n}\n")
+    (tmp_path / "code" / "a.js").write_text("g(a);\nh(b);\n")
     (tmp_path / "code" / "a.py").write_text("import os\nimport os\n")
     result = measure(argparse.Namespace(folders=[tmp_path / "code"], half="all", holes=2, seed=0), tmp_path)
     assert result["javascript"]["restored"] == 1
