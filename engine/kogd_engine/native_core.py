@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import numpy.typing as npt
 import torch
 
 from kogd_comm.collectives import Group
@@ -91,6 +89,3 @@ class NativeCore(ScheduledCore):
 
     def logits(self, ids: Ids) -> torch.Tensor:
         return self.leader.run(_LogitsTask(self._checked_prompt(ids, self.info.context_tokens)))
-
-    def _healing_table(self, entries: npt.NDArray[np.uint8]) -> torch.Tensor:
-        return torch.from_numpy(entries)

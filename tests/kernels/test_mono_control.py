@@ -12,7 +12,8 @@ from kogd_engine import DeviceFaultError, HealingState
 from kogd_engine.backends.contract import Row
 from kogd_engine.core import CoreRequest
 from kogd_engine.decoding.penalties import Penalties
-from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
+from kogd_engine.decoding.sampler import healing_entries
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_kernels.mono.interface import PHASES
 from tests.kernels.machines import MACHINES, mono, small_config
 
@@ -78,7 +79,7 @@ def test_it_chooses_what_the_host_would_from_the_same_logits(machine, sampling):
 def test_healing_walks_its_states_and_then_lets_go(machine, sampling):
     model, backend, _ = tiny(machine)
     size = model.config.vocabulary_size
-    table = healing_table([HealingState([], {11: 2}), HealingState([30, 31]), HealingState([], {20: 1})], size, size)
+    table = healing_entries([HealingState([], {11: 2}), HealingState([30, 31]), HealingState([], {20: 1})], size, size)
     choice = Sampler(sampling, size, healing=table, healing_state=0)
     tokens, logits = decode(model, backend, choice, 5)
     assert tokens[:2] == [11, 20] and tokens[2] in (30, 31)
@@ -109,7 +110,7 @@ def test_closing_ends_the_launch_and_resuming_gives_the_same_tokens(machine):
 def test_requests_that_share_passes_choose_and_end_each_by_its_own_rules(machine):
     model, backend, _ = tiny(machine, rows=4, emulated_blocks=4)
     size = model.config.vocabulary_size
-    table = healing_table([HealingState([], {11: 1}), HealingState([30, 31])], size, size)
+    table = healing_entries([HealingState([], {11: 1}), HealingState([30, 31])], size, size)
     choices = [
         Sampler(SamplingParams(1.5, top_k=20, top_p=0.5, seed=1), size),
         Sampler(SamplingParams(), size, healing=table, healing_state=0),

@@ -65,7 +65,7 @@ class BaseSampler(abc.ABC, Generic[Array]):
     params: SamplingParams
     id_limit: int
     stop_ids: frozenset[int] = frozenset()
-    healing: Array | None = None
+    healing: npt.NDArray[np.uint8] | None = None  # see `healing_entries`
     healing_state: int = HEALING_FREE
     forced_ids: Sequence[int] = ()  # replace the sampled ids; for replays and checks
     penalties: Penalties | None = None
@@ -116,9 +116,9 @@ class BaseSampler(abc.ABC, Generic[Array]):
         self.forced_ids = self.forced_ids[1:]
         if self.penalties is not None:
             self.penalties = self.penalties.after(token)
-        if self.is_healing:
+        if self.healing is not None and self.is_healing:
             # A forbidden id can only have been forced, and it ends healing too.
-            self.healing_state = min(int(cast(Any, self.healing)[self.healing_state, token]), HEALING_FREE)
+            self.healing_state = min(int(self.healing[self.healing_state, token]), HEALING_FREE)
 
 
 def healing_entries(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> npt.NDArray[np.uint8]:

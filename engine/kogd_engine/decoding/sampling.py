@@ -1,34 +1,27 @@
 """Sampling in PyTorch. `sampling.cuh` does the same inside the monokernel, with the same random numbers."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy.typing as npt
 import torch
 
-from kogd_engine.core import HealingState
-from kogd_engine.decoding.sampler import BaseSampler, SamplingParams, healing_entries, noise_bits
+from kogd_engine.decoding.sampler import BaseSampler, SamplingParams, noise_bits
 from kogd_kernels.layout import HEALING_FORBIDDEN
 
-__all__ = ["Sampler", "SamplingParams", "gumbel_noise", "healing_table"]
+__all__ = ["Sampler", "SamplingParams", "gumbel_noise"]
 
 
 class Sampler(BaseSampler[torch.Tensor]):
     def sample(self, logits: torch.Tensor, position: int) -> int:
         logits = logits[: self.id_limit]
         if self.healing is not None and self.is_healing:
-            entries = self.healing[self.healing_state, : self.id_limit].to(logits.device)
+            entries = self.array_like(logits, self.healing[self.healing_state, : self.id_limit])
             logits = logits.masked_fill(entries == HEALING_FORBIDDEN, -math.inf)
         return int(logits.argmax() if self.params.greedy else _sample(logits, self.params, position))
 
     def array_like(self, logits: torch.Tensor, values: npt.NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(values).to(logits.device)
-
-
-def healing_table(states: Sequence[HealingState], vocabulary_size: int, id_limit: int) -> torch.Tensor:
-    """The table of `healing_entries`, as a tensor that stays on the CPU."""
-    return torch.from_numpy(healing_entries(states, vocabulary_size, id_limit))
 
 
 def _sample(logits: torch.Tensor, params: SamplingParams, position: int) -> torch.Tensor:

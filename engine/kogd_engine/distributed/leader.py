@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-import numpy.typing as npt
 import torch
 
 from kogd_comm.collectives import RankLateError
@@ -118,22 +117,18 @@ class _SentRow:
     """A row as plain data: without tensors, and without the parts that this advance does not need."""
 
     row: Row
-    healing: npt.NDArray[Any] | None
     logits_shape: tuple[int, ...] | None
 
     @classmethod
     def of(cls, row: Row, max_tokens: int) -> "_SentRow":
         table = row.sampler.healing if max_tokens and row.sampler.is_healing else None
-        sampler, proposer = dataclasses.replace(row.sampler, healing=None), row.proposer if max_tokens else None
+        sampler, proposer = dataclasses.replace(row.sampler, healing=table), row.proposer if max_tokens else None
         return cls(
             dataclasses.replace(row, sampler=sampler, logits=None, proposer=proposer),
-            None if table is None else table.cpu().numpy(),
             None if row.logits is None else tuple(row.logits.shape),
         )
 
     def restored(self, device: torch.device) -> Row:
-        if self.healing is not None:
-            self.row.sampler.healing = torch.from_numpy(self.healing)
         logits = None if self.logits_shape is None else torch.empty(self.logits_shape, device=device)
         return dataclasses.replace(self.row, logits=logits)
 

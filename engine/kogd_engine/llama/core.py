@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-import numpy.typing as npt
-
 from kogd_engine.core import CoreInfo, Progress, no_progress
 from kogd_engine.llama.backend import LlamaBackend
 from kogd_engine.llama.cache import SwappingCache
@@ -89,6 +86,3 @@ class LlamaCore(ScheduledCore):
         )
         backend = LlamaBackend(context, chunk_tokens, idle_cores)
         return cls(context, Scheduler(backend, SwappingCache(context, plan.swap_bytes), measured.pass_costs), info)
-
-    def _healing_table(self, entries: npt.NDArray[np.uint8]) -> npt.NDArray[np.uint8]:
-        return entries

@@ -1,12 +1,8 @@
 """The part of an `EngineCore` that does not depend on what runs the model: it validates requests and schedules them."""
 
-import abc
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
-import numpy.typing as npt
 
 from kogd_engine.core import CoreInfo, CoreRequest, Ids, RequestState, StepOutput, TokenIds
 from kogd_engine.decoding.penalties import Penalties
@@ -18,15 +14,11 @@ from kogd_engine.scheduler.sequence import Sequence
 from kogd_engine.validation import checked_count, checked_ids
 
 
-class ScheduledCore(abc.ABC):
+class ScheduledCore:
     info: CoreInfo
     scheduler: Scheduler
     _sampler_class: type[BaseSampler[Any]]
     _trained_context_tokens: int  # more than `info.context_tokens` where the KV cache is what limits that
-
-    @abc.abstractmethod
-    def _healing_table(self, entries: npt.NDArray[np.uint8]) -> Any:
-        """The entries as this core's sampler holds them."""
 
     @property
     def is_idle(self) -> bool:
@@ -57,8 +49,7 @@ class ScheduledCore(abc.ABC):
             penalties=Penalties.of(request, prompt),
         )
         if request.healing:
-            sampler.healing = self._healing_table(healing_entries(request.healing, size, id_limit))
-            sampler.healing_state = 0
+            sampler.healing, sampler.healing_state = healing_entries(request.healing, size, id_limit), 0
         if not isinstance(request.user, Hashable):
             raise EngineError(f"The user must be a name, not {request.user!r}.")
         points = [checked_count(point, 0, "A resume point") for point in request.resume_points]

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from kogd_engine import HealingState
-from kogd_engine.decoding.sampling import Sampler, SamplingParams, healing_table
+from kogd_engine.decoding.sampler import healing_entries
+from kogd_engine.decoding.sampling import Sampler, SamplingParams
 from kogd_engine.scheduler import admission
 from tests.engine.checkpoints import VOCABULARY_SIZE, random_ids
 
@@ -132,7 +133,7 @@ def test_healing_follows_its_states_and_then_frees_the_output(engine, oracle, mo
 @pytest.mark.parametrize("options", [{"temperature": 1.0, "top_k": 2}, {"temperature": 1e6, "top_k": 8}], ids=str)
 def test_healing_comes_before_top_k(options):
     allowed = [2, 4, 7]
-    table = healing_table([HealingState(allowed)], len(LOGITS), len(LOGITS))
+    table = healing_entries([HealingState(allowed)], len(LOGITS), len(LOGITS))
     choice = Sampler(SamplingParams(**options), len(LOGITS), healing=table, healing_state=0)
     draws = [allowed.index(choice.choose(torch.tensor(LOGITS), position)) for position in range(500)]
     assert_drawn_from(draws, defined_shares([LOGITS[token] for token in allowed], **options))

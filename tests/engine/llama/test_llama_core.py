@@ -118,7 +118,7 @@ def test_the_sampler_chooses_as_pytorchs_does(options, is_healing):
         logits = np.random.default_rng(seed).normal(size=100).astype(np.float32) * 2
         params, state = SamplingParams(1.3, seed=seed, **options), {"healing_state": 0} if is_healing else {}
         ours = NumpySampler(params, 90, healing=table, **state).choose(logits, seed * 7)
-        assert ours == Sampler(params, 90, healing=torch.tensor(table), **state).choose(torch.tensor(logits), seed * 7)
+        assert ours == Sampler(params, 90, healing=table, **state).choose(torch.tensor(logits), seed * 7)
 
 
 def test_the_context_is_as_long_as_the_model_and_the_kv_memory_allow(load):
