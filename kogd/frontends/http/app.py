@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from importlib import resources
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -63,7 +63,7 @@ class App:
             Route("/v1/models/{name:path}", self._model),
             Route("/metrics", self._metrics),
             Route("/health", self._health),
-            *(Route(path, _page(*file)) for path, file in _PAGE_FILES.items()),
+            *(Route(path, _page(*file), methods=["GET"]) for path, file in _PAGE_FILES.items()),
         ]
         self._router = Router(routes, redirect_slashes=False)
 
@@ -96,15 +96,13 @@ class App:
         self._access.check_origin(request)
         if scope["path"] != "/health":
             scope["user"] = self._access.user_of(request)
-            scope["held"].enter_context(self._quotas[request.user].request())
+            scope["reserve"] = scope["held"].enter_context(self._quotas[request.user].request())
 
     async def _generate(self, kind: Callable[[Service, bytes], RouteHandler], request: Request) -> GenerationResponse:
-        held: contextlib.ExitStack = request.scope["held"]
-        reserve = held.enter_context(self._quotas[request.user].body())
-        handler = kind(self._service, await read_body(request, self._limits.body_timeout_s, reserve))
+        handler = kind(self._service, await read_body(request, self._limits.body_timeout_s, request.scope["reserve"]))
         handler.model_name()  # raises if the model is already known not to support this request
         generation = HttpGeneration(handler.choices, self._limits.unread_bytes)
-        held.callback(generation.cancel)
+        request.scope["held"].callback(generation.cancel)
         generation.start(self._service, request.user)
         return GenerationResponse(handler, generation, lambda: self._access.user_of(request))
 
@@ -130,13 +128,9 @@ class App:
         return json_response({"status": status}, 200 if status == "ok" else 503)
 
 
-def _page(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+def _page(name: str, media_type: str) -> Response:
     content = resources.files("kogd.frontends.http").joinpath("playground", name).read_bytes()
-
-    async def serve(request: Request) -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
-
-    return serve
+    return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
 
 
 def _no_route(error: HTTPException) -> Response:

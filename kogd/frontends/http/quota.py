@@ -16,8 +16,17 @@ class UserQuota:
         self._open_bytes = 0
 
     @contextlib.contextmanager
-    def request(self) -> Iterator[None]:
-        limits = self._limits
+    def request(self) -> Iterator[Callable[[int], None]]:
+        """Admits a request. Gives the function that reserves room for more of its body, until the request ends."""
+        limits, reserved_bytes = self._limits, 0
+
+        def reserve(size_bytes: int) -> None:
+            nonlocal reserved_bytes
+            if self._open_bytes + size_bytes > limits.open_body_bytes:
+                raise _too_many(f"your open requests hold over {limits.open_body_bytes:,} bytes; wait for one to end")
+            self._open_bytes += size_bytes
+            reserved_bytes += size_bytes
+
         if self._rate.available() < 1:
             raise _too_many(f"you sent over {limits.requests_per_s:g} requests a second; slow down")
         self._rate.spend(1)
@@ -25,25 +34,9 @@ class UserQuota:
             raise _too_many(f"you have {limits.open_requests:,} requests open; wait for one to end")
         self._open_requests += 1
         try:
-            yield
-        finally:
-            self._open_requests -= 1
-
-    @contextlib.contextmanager
-    def body(self) -> Iterator[Callable[[int], None]]:
-        """Gives the function that reserves room for more of a body, until its request ends."""
-        reserved_bytes = 0
-
-        def reserve(size_bytes: int) -> None:
-            nonlocal reserved_bytes
-            if self._open_bytes + size_bytes > (most := self._limits.open_body_bytes):
-                raise _too_many(f"your open requests hold over {most:,} bytes; wait for one to end")
-            self._open_bytes += size_bytes
-            reserved_bytes += size_bytes
-
-        try:
             yield reserve
         finally:
+            self._open_requests -= 1
             self._open_bytes -= reserved_bytes
 
 
