@@ -1,11 +1,10 @@
 """The `laptop` install: real commands, in processes that cannot import torch."""
 
-import shutil
-
 import pytest
 
 from kogd_comm.wire.client import DaemonClient
 from tests.daemon.harness import error_line
+from tests.engine import gguf_files
 from tests.engine.llama.gguf_models import write_gguf
 
 _BARE = """import resource, sys
@@ -32,13 +31,13 @@ def test_the_doctor_checks_a_model(laptop, pocket_fim):
 
 
 def test_a_crash_inside_llama_cpp_costs_a_worker_and_the_daemon_goes_on(laptop, pocket_fim, place, tmp_path):
-    model = write_gguf(tmp_path / "model", block_count=100_000)  # llama.cpp asserts that there are fewer
+    model = write_gguf(tmp_path / "model.gguf", block_count=100_000)  # llama.cpp asserts that there are fewer
     laptop.environment |= {"KOGD_MODEL": str(model), "KOGD_CONTEXT_TOKENS": "300"}
     assert "may be damaged" in error_line(laptop.run("complete", place))
     pid = laptop.report().pid
 
-    model.unlink()
-    shutil.copytree(pocket_fim, model)
+    gguf_files.write_gguf(pocket_fim, model, types=lambda name: "Q5_0", pre="qwen2")  # with its tokenizer
     laptop.json("complete", place)
+    assert laptop.complete(prefix=("import os\n",), typed="imp")[0].startswith("ort ")
     assert (laptop.report().pid, laptop.report().backend) == (pid, "llama")
     assert laptop.talk(DaemonClient.hello).context_bytes == 900

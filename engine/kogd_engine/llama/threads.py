@@ -48,4 +48,5 @@ class IdleCores:
 
     def _others_cpu_s(self) -> float:
         allowed = (times for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if cpu in self._cpus)
-        return sum(getattr(times, state, 0.0) for times in allowed for state in _BUSY_STATES) - time.process_time()
+        busy_s: float = sum(getattr(times, state, 0.0) for times in allowed for state in _BUSY_STATES)
+        return busy_s - time.process_time()

@@ -59,7 +59,7 @@ def test_whatever_is_cached_swapped_or_preempted_each_answer_is_the_models_own(l
             logits = fresh_logits(core, ids + answer[:-1], len(answer))
             assert (logits.max(axis=1) - logits[range(len(answer)), answer]).max() < 0.02
     assert sum(state.cached_tokens > 0 for state in asked) > 10
-    assert core.info.is_recurrent == (architecture == "mamba") == (drafts == 0)
+    assert core.info.is_recurrent == (architecture in ("mamba", "lfm2")) == (drafts == 0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
