@@ -98,13 +98,19 @@ class PromptBuilder:
     def output(self, request: TextRequest, prompt: TokenizedPrompt) -> OutputText:
         """The incremental detokenizer for the ids that follow `prompt`."""
         if not isinstance(request, Complete):
-            opening = TOOL_CALL_OPENING if isinstance(request, HttpChat) and request.must_call_tool else ""
+            opening = self._opening(request, prompt) if isinstance(request, HttpChat) and request.tools else ""
             return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=self._output_markers, opening=opening)
         may_be_fenced = self.format.answer and not request.path.lower().endswith(_MARKDOWN_ENDINGS)
         fences = FenceStripper(request.typed.rpartition("\n")[2]) if may_be_fenced else None
         return OutputText(
             self.tokenizer.vocabulary, len(prompt.healing.cut_bytes), request.min_indent, fences, self._letters
         )
+
+    def _opening(self, request: HttpChat, prompt: TokenizedPrompt) -> str:
+        """What the prompt has written of the answer. Without its tag, a call drafted in thinking would be run."""
+        if request.must_call_tool:
+            return TOOL_CALL_OPENING
+        return "<think>\n" if self.tokenizer.control_ids.get("<think>") in prompt.ids[-2:].tolist() else ""
 
     def _whole_prompt(self, request: Chat | Continue, user: str) -> Ids:
         if isinstance(request, Chat):

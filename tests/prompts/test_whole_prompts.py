@@ -251,6 +251,14 @@ def test_a_required_call_is_begun_for_the_model(builder):
         ChatTemplate({"default": "{{ tools }}"}, {}, ()).render(request)
 
 
+@pytest.mark.parametrize(("ending", "opening"), [("<think>\n", "<think>\n"), ("<think>\n\n</think>\n\n", ""), ("", "")])
+def test_thinking_that_the_template_opens_is_tagged_where_tools_are_offered(builder, ending, opening):
+    prompt = builder.build(Continue(prompt=f"assistant\n{ending}"))
+    (token,) = builder.tokenizer.encode(["a"]).tolist()
+    assert builder.output(HttpChat(turns=TURNS, tools=TOOLS), prompt).push(token) == f"{opening}a"
+    assert builder.output(HttpChat(turns=TURNS), prompt).push(token) == "a"
+
+
 def test_a_client_may_set_the_templates_own_variables_but_not_ours():
     template = ChatTemplate({"default": "{{ enable_thinking }} {{ note }}"}, {"eos_token": "<end>"}, ["<end>"])
     text = template.render(HttpChat(turns=TURNS, template_variables={"enable_thinking": False, "note": "<end>"}))
