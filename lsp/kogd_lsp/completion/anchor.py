@@ -12,11 +12,13 @@ from kogd_lsp.completion.cursor import CursorSnapshot, differs_by_closers
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.completion.triggers import skip_reason
 from kogd_lsp.context.window import Context
+from kogd_lsp.context.workspace.texts import DIFF_EXTENSION
 from kogd_lsp.documents.document import size_bytes
 from kogd_lsp.privacy.masking.masker import mask_window
 from kogd_lsp.privacy.masking.placeholders import Placeholders
 
-_FILES_SHARE = 1 / 5
+_FILES_SHARE, _SHORT_FILE_FILES_SHARE = 2 / 5, 3 / 5  # of the budget, at most
+_SHORT_FILE_SHARE = 1 / 4
 _TYPING_SHARE = 1 / 16  # of the budget, reserved for the text typed after the anchor
 _LAST_WORD = re.compile(r"\s*(?:\w+|[^\w\s]+)?\s*")  # matched in the reversed line
 
@@ -66,11 +68,12 @@ class Anchor:
         prefix, typed = hidden.prefix, hidden.typed
         if not source.preferences.anchor and welcome.infills:
             prefix, typed = _unanchored(prefix, typed)
-        repository = source.workspace.name if frozen.files else ""
+        files = _without_copies(frozen.files, source.path, hidden.placeholders)
+        repository = source.workspace.name if files else ""
         request = Complete(
             path=source.path,
             repository=repository,
-            files=frozen.files,
+            files=files,
             prefix=prefix,
             typed=typed,
             suffix=hidden.suffix,
@@ -95,8 +98,10 @@ class Anchor:
 
     def _freeze(self, snapshot: CursorSnapshot, welcome: Welcome, closers: str) -> tuple[_FrozenPrompt, str, str]:
         source, cursor, budget_bytes = self._source, snapshot.cursor, welcome.context_bytes
+        is_short = source.document.characters < budget_bytes * _SHORT_FILE_SHARE
+        files_bytes = int(budget_bytes * (_SHORT_FILE_FILES_SHARE if is_short else _FILES_SHARE))
         # A model without fill-in-the-middle has no prompt format for other files, and confuses them with this one.
-        files = source.context_files(cursor, int(budget_bytes * _FILES_SHARE)) if welcome.infills else ()
+        files = source.completion_files(cursor, files_bytes) if welcome.infills else ()
         budget_bytes -= sum(size_bytes(file.path) + size_bytes(file.text) for file in files)
         window_bytes = budget_bytes - int(welcome.context_bytes * _TYPING_SHARE)
         context = source.window.context(source.document, cursor, window_bytes)
@@ -111,6 +116,14 @@ class Anchor:
         shows_whole_line = context.typed == snapshot.head
         self._frozen = frozen if source.preferences.anchor and shows_whole_line else None
         return frozen, context.typed, closers
+
+
+def _without_copies(files: tuple[ContextFile, ...], path: str, placeholders: Placeholders) -> tuple[ContextFile, ...]:
+    """Leaves out the file's own edits and cells if they hold a value that the latest keys show to be a credential."""
+    if not (values := placeholders.values):
+        return files
+    own = (path, path + DIFF_EXTENSION)
+    return tuple(file for file in files if file.path not in own or not any(value in file.text for value in values))
 
 
 def _unanchored(prefix: tuple[str, ...], line: str) -> tuple[tuple[str, ...], str]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.completion.cursor import CursorSnapshot
 from kogd_lsp.context.window import ContextWindow
-from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.context.workspace import Notebook, Workspace
+from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position, plain
 from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
@@ -48,13 +49,18 @@ class SourceFile:
         """Adds its text, saved or not, to the context that other files can use."""
         self._is_shared = self.refusal() is None
         if self._is_shared:
-            self.workspace.opened(self._key, self.document, self.language)
+            is_cell = self._key != self.location
+            notebook = Notebook(disk.absolute(self.location), self.language_identifier) if is_cell else None
+            self.workspace.opened(self._key, self.document, self.language, notebook)
 
     def close(self) -> None:
         if self._is_shared:
             self.workspace.closed(self._key)
 
-    def edit(self, start: Position, end: Position, text: str) -> None:
+    def edit(self, start: Position, end: Position, text: str, *, continues: bool = False) -> None:
+        """An edit `continues` the last if the editor sent them together."""
+        if self._is_shared:
+            self.workspace.will_change(self._key, self.document, start.line, continues=continues)
         line_count = len(self.document.lines)
         self.document.replace(start, end, text)
         # A new LF can join a CR that ends the line above, which changes that line and not the count.
@@ -71,6 +77,9 @@ class SourceFile:
         if self._snapshot is None or not self._is_snapshot_current or self._snapshot.cursor != cursor:
             self._snapshot, self._is_snapshot_current = CursorSnapshot.at(self.document, cursor, self._snapshot), True
         return self._snapshot
+
+    def completion_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
+        return self.workspace.completion_files(self._key, self.document, self.language, cursor, budget_bytes)
 
     def context_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
         return self.workspace.context_files(self._key, self.document, self.language, cursor, budget_bytes)

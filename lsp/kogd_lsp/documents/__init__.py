@@ -1,1 +1,1 @@
-"""Text as editors and disks hold it: open documents, positions, encodings and bounded file reads."""
+"""Text as editors and disks hold it: open documents, positions, recent edits, encodings and bounded file reads."""

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _IN_NO_NAME = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # an editor may send these, and a system call would raise
 _CLOCK_STEP_NS = 2 * 10**9  # the coarsest file times in use, those of FAT
@@ -88,6 +88,12 @@ def ancestors(path: str) -> Iterator[str]:
     while "/" in path:
         path = parent(path)
         yield path
+
+
+def nearest_first(paths: Iterable[str], origin: str) -> list[str]:
+    """By the number of folders that each shares with `origin`."""
+    folders = set(ancestors(origin))
+    return sorted(paths, key=lambda path: (-len(folders.intersection(ancestors(path))), len(path), path))
 
 
 def relative(path: str, folder: str) -> str | None:

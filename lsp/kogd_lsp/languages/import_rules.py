@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
+
+from kogd_lsp.documents import disk
 
 NAME = re.compile(r"[^\W\d]\w*")
 NEVER = re.compile(r"(?!)")
@@ -22,11 +24,26 @@ class Import(msgspec.Struct, frozen=True, gc=False):
     names: tuple[str, ...] = ()  # the words of the statement
     renamed: tuple[tuple[str, str], ...] = ()
     takes_all: bool = False
+    specifier: str = ""  # the name of a package, as it is written, where `paths` do not tell it
 
 
-def importing(where: Where, paths: Sequence[str], names: str) -> Import:
+class LibraryPath(NamedTuple):
+    top: str  # the folder of installed packages, such as `node_modules`. Nothing outside it is read.
+    path: str  # of a file, or of a folder if the import is of a whole one
+
+
+def importing(where: Where, paths: Sequence[str], names: str, specifier: str = "") -> Import:
     """`names` is the part of the statement that says what it brings in, such as `a, b as c` or `*`."""
-    return Import(where, tuple(paths), tuple(NAME.findall(names)), tuple(_RENAMED.findall(names)), "*" in names)
+    words, renamed = tuple(NAME.findall(names)), tuple(_RENAMED.findall(names))
+    return Import(where, tuple(paths), words, renamed, "*" in names, specifier)
+
+
+def read_manifest(path: str) -> str:
+    """The text of a file such as `go.mod`, or nothing if it cannot be read."""
+    try:
+        return disk.read_bytes(path, 2**20).decode("utf-8-sig", "replace")
+    except (OSError, ValueError):
+        return ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +62,10 @@ class ImportRules:
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root
     has_own_folder: bool = False  # a folder named after the importing file is a root too
     package_marker: str = ""  # a folder that holds this file is not a root
+
+    # Both are given the project's folders that hold the importing file, nearest first, and yield paths to try.
+    mapped: Callable[[list[str], Import], Iterable[str]] = lambda _folders, _wanted: ()  # by the project's settings
+    installed: Callable[[list[str], Import], Iterable[LibraryPath]] = lambda _folders, _wanted: ()
 
     # For imports of a whole folder.
     package_file: re.Pattern[str] = NEVER  # matches the whole name of each of its files

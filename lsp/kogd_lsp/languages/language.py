@@ -46,6 +46,7 @@ class Language:
     import_rules: ImportRules = field(default_factory=ImportRules)
     defined_name: re.Pattern[str] = _DEFINED_NAME  # finds top-level names without parsing, as its last group
 
+    assigned_field: re.Pattern[str] = NEVER  # in a constructor, a line that defines the field named by group 1
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.
     refactor_rules: RefactorRules = field(default_factory=RefactorRules)

@@ -70,14 +70,14 @@ class Documents:
         """Returns where the cursor probably is, if the changes look like typing."""
         source.version = params.text_document.version
         self._changed.set()
-        cursor, lines, has_inserted = None, [], False
+        cursor, lines, has_inserted = None, list[int](), False
         for change in params.content_changes:
             if not isinstance(change, types.TextDocumentContentChangePartial):
                 source.edit(Position(0, 0), source.document.end, change.text)
                 cursor = None
                 continue
             start, end = sorted(self.position(source, each) for each in (change.range.start, change.range.end))
-            source.edit(start, end, change.text)
+            source.edit(start, end, change.text, continues=bool(lines))
             lines.append(start.line)
             if change.text or not has_inserted:
                 cursor, has_inserted = cursor_after(start, change.text), bool(change.text)

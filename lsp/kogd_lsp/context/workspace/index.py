@@ -5,18 +5,19 @@ import threading
 import time
 import traceback
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from kogd_lsp.context.workspace.listing import FileListing, Project
-from kogd_lsp.context.workspace.related import RelatedFiles, RelatedFinder
+from kogd_lsp.context.workspace.listing import FileListing, Project, allows_other_files
+from kogd_lsp.context.workspace.open_file import OpenFile, stamp_of, text_of
+from kogd_lsp.context.workspace.related import RelatedFinder
 from kogd_lsp.context.workspace.resolution import ImportResolver
-from kogd_lsp.context.workspace.selection import ContextSelector
 from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES, Summary, summarize
+from kogd_lsp.context.workspace.texts import EditReader, TextFinder
 from kogd_lsp.documents import disk
-from kogd_lsp.documents.decoding import decode_source
-from kogd_lsp.documents.document import Document, plain
-from kogd_lsp.languages import Language, language_for
-from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
+from kogd_lsp.documents.document import Document
+from kogd_lsp.documents.edit_history import EditHistory, RecentEdit
+from kogd_lsp.languages import language_for
+from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide
 
 MAX_ACTIVE_FILES = 6  # the most recently used files, whose related definitions stay in memory
 MAX_RECENT_FILES = 32
@@ -30,15 +31,6 @@ _LISTING_REST_S = 2.0
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class OpenFile:
-    document: Document
-    language: Language
-    version: object = field(default_factory=object)  # a new one after each edit
-    related: RelatedFiles | None = None
-    selection: ContextSelector = field(default_factory=ContextSelector)
-
-
 class WorkspaceIndex:
     """Nothing is watched or polled: editing wakes the thread, which then checks the disk for what has changed."""
 
@@ -50,6 +42,7 @@ class WorkspaceIndex:
         # Guarded by the lock. The dictionaries are ordered with the most recent last.
         self._open: dict[str, OpenFile] = {}
         self._recent: dict[str, None] = {}
+        self._history = EditHistory()
         self._due: set[str] = set()
         self._is_urgent = True
         self._waiters: list[Future[None]] = []
@@ -57,6 +50,8 @@ class WorkspaceIndex:
         self._listing = FileListing()
         self._listing_due_s = self._slice_end_s = 0.0
         self._summaries: dict[str, tuple[object, Summary]] = {}
+        self._edit_reader = EditReader(self._pause)
+        self._texts = TextFinder(self._pause)
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -83,6 +78,7 @@ class WorkspaceIndex:
         with self._lock:
             self._open.pop(path, None)
             self._open[path] = file
+            self._history.visit(path)
             self._wake()
 
     def forget(self, path: str) -> None:
@@ -90,9 +86,15 @@ class WorkspaceIndex:
             self._open.pop(path, None)
             self._wake()
 
+    def record_edit(self, path: str, document: Document, line: int, *, continues: bool) -> None:
+        if document.characters <= MAX_FILE_BYTES:
+            with self._lock:
+                self._history.record(path, document, line, continues=continues)
+
     def touch(self, path: str, document: Document | None, *, is_edit: bool) -> OpenFile | None:
         """Marks a file as the one in use."""
         with self._lock:
+            self._history.visit(path)
             if is_edit:
                 self._recent.pop(path, None)
                 self._recent[path] = None
@@ -125,57 +127,74 @@ class WorkspaceIndex:
                 active = list(reversed(opened))[:MAX_ACTIVE_FILES]
                 due = [path for path in active if self._is_urgent or path in self._due]
                 others = list(dict.fromkeys([*reversed(self._recent), *reversed(opened)]))
+                edits = list(self._history.edits)
                 self._due, self._is_urgent = set(), False
             started_s = time.thread_time()
             try:
                 for path in opened.keys() - active:
-                    opened[path].related, opened[path].selection = None, ContextSelector()
+                    opened[path].drop_context()
                 if not is_last:
-                    self._pass(opened, due, others, is_thorough=bool(waiters))
+                    self._pass(opened, due, others, edits, is_thorough=bool(waiters))
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 _logger.warning("indexing failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)
                 for path in due:
-                    opened[path].related = None
+                    opened[path].drop_context()
             rest_s = max(_REST_S, _REST_PER_WORK * min(time.thread_time() - started_s, 0.2))
             for waiter in waiters:
                 waiter.set_result(None)
             if is_last:
                 return
 
-    def _pass(self, opened: dict[str, OpenFile], due: list[str], others: list[str], *, is_thorough: bool) -> None:
+    def _pass(
+        self,
+        opened: dict[str, OpenFile],
+        due: list[str],
+        others: list[str],
+        edits: list[RecentEdit],
+        *,
+        is_thorough: bool,
+    ) -> None:
         project = Project(self._root, self._access)
-        self._relate(project, opened, due, others)  # first, since listing a large project takes long
+        wanting = [path for path in due if self._wants_context(path)]
+        for path in set(due).difference(wanting):
+            opened[path].drop_context()
+        parsed = [path for path in wanting if opened[path].language.grammar]
+        unfinished = [path for path in parsed if opened[path].related is None]
+        self._relate(project, opened, parsed, others)  # first, since listing a large project takes long
+        history = self._edit_reader.read(edits, project)
+        for path in wanting:
+            texts = self._texts.beside(path, opened, others, project)
+            opened[path].recent = replace(history, texts=texts, cells=self._texts.cells(opened[path], opened, project))
         if (is_thorough or time.monotonic() > self._listing_due_s) and not is_too_wide(self._root):
             started_s = time.monotonic()
             has_changed = self._listing.refresh(project, self._pause, lambda: self._is_closed)
             self._listing_due_s = time.monotonic() + max(
                 _LISTING_REST_S, _REST_PER_WORK * (time.monotonic() - started_s)
             )
-            if has_changed:
-                self._relate(project, opened, due, others)
+            unfinished = parsed if has_changed else unfinished
+        self._relate(project, opened, unfinished, others)
 
     def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
         resolver = ImportResolver(project, self._listing, self._pause)
         finder = RelatedFinder(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
         for path in due:
             file = opened[path]
-            if self._wants_context(path, file):
-                file.related = finder.related(path, file.language, list(file.document.lines), others, file.related)
-            else:
-                file.related = None
+            # A cell can use what the cells above it import.
+            above = [cell for cell in file.cells_among(opened) if cell.order < file.order]
+            lines = [line for each in (*above, file) for line in list(each.document.lines)]
+            if not self._is_closed:
+                file.related = finder.related(path, file.language, lines, others, file.related)
 
-    def _wants_context(self, path: str, file: OpenFile) -> bool:
-        if self._is_closed or not file.language.grammar or disk.relative(path, self._root) is None:
-            return False
-        return all(settings.other_files for _, settings in settings_above(path)) and not self._access.refusal(path)
+    def _wants_context(self, path: str) -> bool:
+        is_inside = disk.relative(path, self._root) is not None
+        return is_inside and not self._is_closed and allows_other_files(path) and not self._access.refusal(path)
 
     def _summary(self, path: str, file: OpenFile | None) -> Summary:
-        """An open file is read as the editor has it, saved or not."""
-        stamp = file.version if file else disk.stamp(path)
+        stamp = stamp_of(path, file)
         known_stamp, summary = self._summaries.pop(path, (None, Summary()))
         is_stale = stamp is None or stamp != known_stamp
-        if is_stale and (fresh := summarize(language_for(path), _text(path, file), self._pause)) != summary:
+        if is_stale and (fresh := summarize(language_for(path), text_of(path, file), self._pause, path)) != summary:
             summary = fresh
         self._summaries[path] = (stamp, summary)
         if is_stale:
@@ -191,15 +210,5 @@ class WorkspaceIndex:
             self._slice_end_s = time.perf_counter() + _SLICE_S
 
 
-def _text(path: str, file: OpenFile | None) -> str:
-    if file:
-        return plain(file.document.text) if file.document.characters <= MAX_FILE_BYTES else ""
-    try:
-        decoded = decode_source(disk.read_bytes(path, MAX_FILE_BYTES))
-    except OSError:
-        return ""
-    return plain(decoded.text) if decoded else ""
-
-
 def _weight(summary: Summary) -> int:
-    return 50 + len(summary.definitions) + len(summary.imports) + len(summary.fingerprint) // 50
+    return 50 + len(summary.definitions) + len(summary.imports) + (len(summary.fingerprint) + len(summary.uses)) // 50

@@ -58,11 +58,31 @@ class Project:
 
     def __init__(self, root: str, access: AccessPolicy) -> None:
         self.root, self._access = root, access
+        self.top = repository_top(root) or root
         self._real_root = disk.real(root)
         self._rules: dict[str, _Rules | None] = {root: _rules_above(root).inside(root)}
 
     def admits(self, path: str) -> bool:
-        """Whether a file may serve as context. A link must lead to such a file too."""
+        """Whether a source file may serve as context. A link must lead to such a file too."""
+        return _is_source(path) and _is_source(disk.real(path)) and self._admits(path)
+
+    def admits_text(self, path: str) -> bool:
+        """The same for a file of any kind. It must have been saved, which leaves out scratch buffers."""
+        return disk.is_file(path) and self._admits(path)
+
+    def admits_library(self, path: str, top: str) -> bool:
+        """The same for an installed file, which git usually ignores. No link may lead out of the library's folder."""
+        target, real_top = disk.real(path), disk.real(top)
+        if disk.relative(target, real_top) is None or real_top.rpartition("/")[2] != top.rpartition("/")[2]:
+            return False
+        if not all(_is_source(each) and _is_fit(each) and allows_other_files(each) for each in {path, target}):
+            return False
+        return self._access.refusal(path) is None
+
+    def shown(self, path: str) -> str:
+        return path[len(self.root) + 1 :]
+
+    def _admits(self, path: str) -> bool:
         target = disk.relative(disk.real(path), self._real_root)
         if target is None or disk.relative(path, self.root) is None:
             return False
@@ -99,18 +119,14 @@ class Project:
                     # Symbolic links are skipped: their target is either listed anyway, or outside the project.
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.name)
-                    elif entry.is_file(follow_symlinks=False) and self._admits_file(f"{folder}/{entry.name}", rules):
-                        files.append(entry.name)
+                    elif entry.is_file(follow_symlinks=False) and _is_source(entry.name):
+                        files += [entry.name] * self._admits_file(f"{folder}/{entry.name}", rules)
         except OSError:
             pass  # it has gone, or is not ours to read
         return _Folder(stamp, rules, tuple(sorted(files)), tuple(sorted(folders)))
 
     def _admits_file(self, path: str, rules: _Rules) -> bool:
-        if not path.lower().endswith(_EXTENSIONS) or _UNFIT_IN_NAME.search(path):
-            return False
-        if _GENERATED_NAME.search(path) or rules.ignore(path):
-            return False
-        return self._access.named_refusal(path, rules.settings) is None
+        return _is_fit(path) and not rules.ignore(path) and self._access.named_refusal(path, rules.settings) is None
 
     def _rules_in(self, folder: str) -> _Rules | None:
         """None for a folder that is left out."""
@@ -126,6 +142,18 @@ class Project:
             is_out = is_out or any(disk.exists(f"{folder}/{mark}") for mark in _TOOL_MARKS)
             rules = self._rules[folder] = None if rules is None or is_out else rules.inside(folder)
         return rules
+
+
+def allows_other_files(path: str) -> bool:
+    return all(settings.other_files for _, settings in settings_above(path))
+
+
+def _is_source(path: str) -> bool:
+    return path.lower().endswith(_EXTENSIONS)
+
+
+def _is_fit(path: str) -> bool:
+    return not _UNFIT_IN_NAME.search(path) and not _GENERATED_NAME.search(path)
 
 
 def _rules_above(root: str) -> _Rules:

@@ -1,37 +1,47 @@
 """Collects the definitions in other files that an edited file could use, and keys them by name."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 import msgspec
 
+from kogd_lsp.context.workspace.companions import neighbours, subjects
+from kogd_lsp.context.workspace.guesses import NameGuesser
 from kogd_lsp.context.workspace.listing import Project
+from kogd_lsp.context.workspace.nearby import count_keys, parts_of
 from kogd_lsp.context.workspace.resolution import ImportResolver
-from kogd_lsp.context.workspace.summary import Summary, SummaryEntry, fingerprint
+from kogd_lsp.context.workspace.summary import Summary, SummaryEntry, fingerprint, is_copy
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import Language, language_for
-from kogd_lsp.languages.import_rules import NAME, Import
+from kogd_lsp.languages.import_rules import Import
 from kogd_lsp.languages.imports import read_imports
 
 MAX_IMPORTED_FILES = 96
 MAX_OTHER_FILES = 16
 MAX_RELATED_DEFINITIONS = 12_000
+MAX_LIBRARY_FILES = 64
+MAX_LIBRARY_DEFINITIONS = 6_000
 _MAX_HOPS = 3
+_TYPE_STEPS = 2
+_MOST_NEIGHBOURS = 16
+_MOST_USED_NAMES = 200
 _MOST_ENTRIES = 80  # under one key
 _MOST_QUALIFIERS = 4  # names under which one module is imported
-_COPY_SHARE = 0.6
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
 
 
 @dataclass(frozen=True)
 class RelatedFile:
-    path: str  # from the root
+    origin: str
+    path: str  # as it is shown: from the root, or from a library's folder
     is_imported: bool
     summary: Summary
     names: tuple[str, ...] = ()  # those in the statements that import it
     renamed: tuple[tuple[str, str], ...] = ()
+    is_direct: bool = True  # otherwise, only a type in another file's definitions leads to it
+    is_library: bool = False
 
 
 # Untracked by the garbage collector, since a full collection would pause the server's thread too.
@@ -42,21 +52,32 @@ class IndexEntry(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass
 class RelatedFiles:
-    """Immutable once built, so that the server's thread can read it with no lock."""
+    """Its tables do not change once it is built, so that the server's thread can read it with no lock."""
 
     language: Language
     files: list[RelatedFile]  # the likeliest source of a name first
     shadowed: frozenset[str]  # the edited file defines these itself
     # A member is under ".name", and again under "Owner."; a module's definitions are also under "module.".
     by_name: dict[str, tuple[IndexEntry, ...]] = field(default_factory=dict, compare=False)
+    used: tuple[str, ...] = field(default=(), compare=False)  # the keys in the edited file, the commonest first
+    awaited: tuple[str, ...] = field(default=(), compare=False)  # imported, and not used yet
+    guesser: NameGuesser | None = field(default=None, compare=False)
 
 
 @dataclass
-class _Edited:
+class _Search:
+    """The state of the search for one edited file."""
+
+    path: str
     real_path: str
     language: Language
     fingerprint: set[int]
-    room_definitions: int = MAX_RELATED_DEFINITIONS
+    with_libraries: bool
+    # By path, None if it is unsuitable. Each has the statements that lead to it.
+    found: dict[str, tuple[Summary | None, list[Import]]] = field(default_factory=dict)
+    # Each is by `is_library`, so that libraries cannot crowd out the project's own files.
+    room_files: list[int] = field(default_factory=lambda: [MAX_IMPORTED_FILES, MAX_LIBRARY_FILES])
+    room_definitions: list[int] = field(default_factory=lambda: [MAX_RELATED_DEFINITIONS, MAX_LIBRARY_DEFINITIONS])
 
 
 class RelatedFinder:
@@ -72,64 +93,126 @@ class RelatedFinder:
     def related(
         self, path: str, language: Language, lines: Sequence[str], others: Iterable[str], before: RelatedFiles | None
     ) -> RelatedFiles:
-        """`others` are the open and recently edited files, the latest first. Returns `before` if that still holds."""
-        edited = _Edited(disk.real(path), language, fingerprint(lines, self._pause))
-        words = self._found(NAME, lines) if language.import_rules.is_named_after_use else set()
-        files = list(self._imported(edited, path, read_imports(language, lines, self._pause), words))
-        imported = {file.path for file in files}
-        stray = (other for other in others if self._shown(other) not in imported)
-        summaries = ((other, summary) for other in stray if (summary := self._usable(other, edited)))
+        """`others` are the open and recently edited files, the latest first. Returns `before` if that still holds.
+
+        The first search for a file leaves out libraries and types, so that the project's definitions are there soon.
+        """
+        search = _Search(path, disk.real(path), language, fingerprint(lines, self._pause), before is not None)
+        used = count_keys(lines, self._pause)
+        self._follow(search, [(path, each) for each in read_imports(language, lines, self._pause)], used)
+        self._add_subject(search)
+        direct = set(search.found)
+        if before is not None:
+            self._follow_types(search, used)
+        files = [
+            self._related_file(target, summary, statements if target in direct else [], target in direct)
+            for target, (summary, statements) in search.found.items()
+            if summary is not None
+        ]
+        stray = (other for other in others if other not in search.found)
+        summaries = ((other, summary) for other in stray if (summary := self._usable(other, search)))
         for other, summary in islice(summaries, MAX_OTHER_FILES):
-            files.append(RelatedFile(self._shown(other), False, summary))
+            files.append(RelatedFile(other, self._project.shown(other), False, summary))
         related = RelatedFiles(language, files, self._shadowed(files, language, lines))
         if before is not None and related == before:
-            return before
-        for number in range(len(files)):
-            self._add_names(related, number)
+            related = before
+        else:
+            for number in range(len(files)):
+                self._add_names(related, number)
+        known = [key for key, _ in used.most_common() if key in related.by_name]
+        related.used = tuple(known[:_MOST_USED_NAMES])
+        imported = (name for file in files for name in file.names if name in related.by_name)
+        related.awaited = tuple(dict.fromkeys(name for name in imported if used[name] == 1))
+        if before is not None and related.guesser is None:
+            related.guesser = self._guesser(search, related)
         return related
 
-    def _imported(
-        self, edited: _Edited, path: str, imports: Sequence[Import], words: set[str]
-    ) -> Iterator[RelatedFile]:
+    def _related_file(self, path: str, summary: Summary, statements: list[Import], is_direct: bool) -> RelatedFile:
+        top = self._resolver.library_top(path)
+        shown = self._project.shown(path) if top is None else path[len(disk.parent(top)) + 1 :]
+        names = tuple(dict.fromkeys(name for each in statements for name in each.names))
+        renamed = tuple(pair for each in statements for pair in each.renamed)
+        return RelatedFile(path, shown, True, summary, names, renamed, is_direct, top is not None)
+
+    def _follow(self, search: _Search, imports: Sequence[tuple[str, Import]], words: Container[str]) -> None:
         """Follows imports breadth first, continuing through files that re-export names, such as `__init__.py`."""
-        rules = edited.language.import_rules
-        found: dict[str, tuple[Summary | None, list[Import]]] = {}
-        level = [(path, wanted, wanted) for wanted in imports]
+        rules = search.language.import_rules
+        level = [(importer, wanted, wanted) for importer, wanted in imports]
         for _ in range(_MAX_HOPS):
             deeper = []
             for importer, wanted, first in level:
-                for target in self._resolver.files(rules, importer, wanted, words):
-                    if target not in found and len(found) < MAX_IMPORTED_FILES:
-                        found[target] = (self._usable(target, edited), [])
-                    summary, statements = found.get(target, (None, []))
+                targets = self._resolver.files(rules, importer, wanted, words)
+                if not targets and search.with_libraries:
+                    targets = self._resolver.library_files(rules, search.path, wanted)
+                for target in targets:
+                    summary, statements = self._visit(search, target)
                     if summary is None or first in statements:
                         continue
                     statements.append(first)
                     if rules.passes_on.search(target):
                         deeper += [(target, each, first) for each in summary.imports if _may_give(each, first, target)]
             level = deeper[: 2 * MAX_IMPORTED_FILES]
-        for target, (summary, statements) in found.items():
-            if summary is not None:
-                names = tuple(dict.fromkeys(name for each in statements for name in each.names))
-                renamed = tuple(pair for each in statements for pair in each.renamed)
-                yield RelatedFile(self._shown(target), True, summary, names, renamed)
 
-    def _usable(self, path: str, edited: _Edited) -> Summary | None:
-        """The file's summary, or None if it is unsuitable. A copy of the edited file would make the model repeat it."""
+    def _visit(self, search: _Search, path: str) -> tuple[Summary | None, list[Import]]:
+        is_library = self._resolver.library_top(path) is not None
+        if path not in search.found and search.room_files[is_library]:
+            search.room_files[is_library] -= 1
+            search.found[path] = (self._usable(path, search), [])
+        return search.found.get(path, (None, []))
+
+    def _add_subject(self, search: _Search) -> None:
+        """A test is taken to import all that the code under test defines, since it may not have its imports yet."""
+        for path in subjects(search.path, search.language, self._resolver.listing)[:1]:
+            summary, statements = self._visit(search, path)
+            if summary is not None:
+                names = (name for each in summary.definitions for name in _top_names(each) if not name.startswith("_"))
+                statements.append(Import("beside", (), tuple(dict.fromkeys(names))))
+
+    def _follow_types(self, search: _Search, used: Iterable[str]) -> None:
+        """Adds the files that define the types and base classes of the definitions in use, and then theirs."""
+        wanted, direct = set(used), list(search.found.items())
+        for _ in range(_TYPE_STEPS):
+            for path, (summary, _) in list(search.found.items()):
+                self._pause()
+                if summary is None:
+                    continue
+                in_use = (each for each in summary.definitions if _is_in_use(each, wanted))
+                mentioned = {name for each in in_use for name in each.mentions}
+                wanted |= mentioned
+                # An import that lists no names, as `#include` does, may bring in any.
+                needed = (each for each in summary.imports if not each.names or not mentioned.isdisjoint(each.names))
+                self._follow(search, [(path, each) for each in needed] if mentioned else [], mentioned)
+        # Where no types are written, a value may come from anything that an imported file imports.
+        search.with_libraries = False
+        for path, (summary, _) in direct:
+            if summary is not None and self._resolver.library_top(path) is None:
+                self._follow(search, [(path, each) for each in summary.imports], ())
+
+    def _usable(self, path: str, search: _Search) -> Summary | None:
+        """The file's summary, or None if it is unsuitable."""
         self._pause()
-        if language_for(path).import_rules is not edited.language.import_rules or disk.real(path) == edited.real_path:
+        if language_for(path).import_rules is not search.language.import_rules or disk.real(path) == search.real_path:
             return None
-        if edited.room_definitions <= 0 or not self._project.admits(path):
+        top = self._resolver.library_top(path)
+        is_library = top is not None
+        if search.room_definitions[is_library] <= 0:
+            return None
+        if not (self._project.admits(path) if top is None else self._project.admits_library(path, top)):
             return None
         summary = self._summary_of(path)
-        shared = len(edited.fingerprint.intersection(summary.fingerprint))
-        smaller = min(len(edited.fingerprint), len(summary.fingerprint))
-        # A short file shares a line or two with any other, so nearly all of it must match.
-        is_copy = shared >= _COPY_SHARE * smaller + 0.75 or 0 < shared == len(summary.fingerprint)
-        if is_copy or len(summary.definitions) > edited.room_definitions:
+        if is_copy(search.fingerprint, summary.fingerprint):
             return None
-        edited.room_definitions -= len(summary.definitions)
+        if len(summary.definitions) > search.room_definitions[is_library]:
+            return None
+        search.room_definitions[is_library] -= len(summary.definitions)
         return summary
+
+    def _guesser(self, search: _Search, related: RelatedFiles) -> NameGuesser:
+        usable = (self._usable(path, search) for path in neighbours(search.path)[:_MOST_NEIGHBOURS])
+        summaries = [summary for summary in usable if summary]
+        counts = Counter(key for summary in summaries for key in summary.uses if key in related.by_name)
+        popularity = {key: count / len(summaries) for key, count in counts.items()}
+        return NameGuesser((key for key in related.by_name if not key.endswith(".")), popularity, self._pause)
 
     def _add_names(self, related: RelatedFiles, number: int) -> None:
         file = related.files[number]
@@ -155,18 +238,14 @@ class RelatedFinder:
             theirs.update(
                 name for each in file.summary.definitions if not file.is_imported for name in _top_names(each)
             )
-        return frozenset(theirs and theirs & self._found(language.defined_name, lines))
+        own = (match for text in parts_of(lines, self._pause) for match in language.defined_name.finditer(text))
+        return frozenset(theirs and theirs.intersection(match[match.lastindex or 0] for match in own))
 
-    def _found(self, pattern: re.Pattern[str], lines: Sequence[str]) -> set[str]:
-        names: set[str] = set()
-        for start in range(0, len(lines), 64):
-            self._pause()
-            text = "\n".join(line[:400].rstrip() for line in lines[start : start + 64])
-            names.update(match[match.lastindex or 0] for match in pattern.finditer(text))
-        return names
 
-    def _shown(self, path: str) -> str:
-        return path[len(self._project.root) + 1 :]
+def _is_in_use(definition: SummaryEntry, keys: set[str]) -> bool:
+    if definition.owner:
+        return definition.owner in keys and f".{definition.names[0]}" in keys
+    return not keys.isdisjoint(definition.names)
 
 
 def _top_names(definition: SummaryEntry) -> tuple[str, ...]:

@@ -1,11 +1,11 @@
-"""Resolves an import to files of the project."""
+"""Resolves an import to files of the project or of an installed library."""
 
 import posixpath
 from collections.abc import Callable, Container, Iterator
 
 from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
-from kogd_lsp.languages.import_rules import Import, ImportRules
+from kogd_lsp.languages.import_rules import Import, ImportRules, read_manifest
 
 MAX_PACKAGE_FILES = 32
 
@@ -14,7 +14,9 @@ class ImportResolver:
     """Looks on the disk first, so that a new file is found at once and a project too large to list still works."""
 
     def __init__(self, project: Project, listing: FileListing, pause: Callable[[], None]) -> None:
-        self._project, self._listing, self._pause = project, listing, pause
+        self.listing = listing
+        self._project, self._pause = project, pause
+        self._library_tops: dict[str, None] = {}
 
     def files(self, rules: ImportRules, importer: str, wanted: Import, words: Container[str]) -> list[str]:
         """`words` are the words in the importing file, for languages whose files are named after their class."""
@@ -29,20 +31,42 @@ class ImportResolver:
                 return [path]
         return []
 
+    def library_files(self, rules: ImportRules, edited: str, wanted: Import) -> list[str]:
+        """The edited file's place decides which environment is meant."""
+        for top, path in rules.installed(self._folders_of(edited), wanted) if wanted.where != "beside" else ():
+            self._pause()
+            found = _package_files(rules, path, ()) if wanted.where == "module" else [path] * disk.is_file(path)
+            if found:
+                self._library_tops[top] = None
+                return found
+        return []
+
+    def library_top(self, path: str) -> str | None:
+        """The folder of installed packages that holds the file, among those that imports have led to."""
+        return next((top for top in self._library_tops if disk.relative(path, top)), None)
+
     def _candidates(self, rules: ImportRules, importer: str, wanted: Import) -> Iterator[str]:
+        is_searched = wanted.where == "above" and self.library_top(importer) is None
+        if is_searched:
+            yield from rules.mapped(self._folders_of(importer), wanted)
+        if not wanted.paths:
+            return
         bases = [disk.parent(importer)] if wanted.where == "beside" else self._bases(rules, importer)
         yield from (posixpath.normpath(f"{base}/{tail}") for tail in wanted.paths for base in bases)
         # Only then the rest of the project, so that a stray `tests/util.py` does not win over `util/__init__.py`.
-        for tail in wanted.paths if wanted.where == "above" else ():
-            listed = (path for path in self._listing.ending_in(tail) if _is_base(rules, path[: -len(tail) - 1]))
-            yield from sorted(listed, key=lambda path: (-_shared_folders(path, importer), len(path), path))
+        for tail in wanted.paths if is_searched else ():
+            listed = (path for path in self.listing.ending_in(tail) if _is_base(rules, path[: -len(tail) - 1]))
+            yield from disk.nearest_first(listed, importer)
+
+    def _folders_of(self, path: str) -> list[str]:
+        return [folder for folder in disk.ancestors(path) if len(folder) >= len(self._project.top)]
 
     def _bases(self, rules: ImportRules, importer: str) -> list[str]:
-        root = self._project.root
+        root, library = self._project.root, self.library_top(importer)
         # The root may itself be a package, named from the folder above it.
-        folders = [folder for folder in disk.ancestors(importer) if len(folder) >= len(disk.parent(root))]
+        folders = [folder for folder in disk.ancestors(importer) if len(folder) >= len(library or disk.parent(root))]
         own = [posixpath.splitext(importer)[0]] if rules.has_own_folder else []
-        bases = [*own, *folders, *(f"{root}/{name}" for name in rules.source_folders)]
+        bases = [*own, *folders, *(f"{root}/{name}" for name in rules.source_folders if library is None)]
         return [base for base in bases if disk.is_folder(base) and _is_base(rules, base)]
 
     def _package_folders(self, rules: ImportRules, importer: str, tail: str) -> list[str]:
@@ -55,13 +79,10 @@ class ImportResolver:
 
 def _module_folder(rules: ImportRules, importer: str, name: str) -> str | None:
     for folder in disk.ancestors(importer):
-        try:
-            manifest = disk.read_bytes(f"{folder}/{rules.manifest}", 2**20).decode(errors="replace")
-        except OSError:
-            continue
-        module = rules.module_name.search(manifest)
-        inside = disk.relative(f"{name}/", module[1]) if module else None
-        return None if inside is None else posixpath.normpath(f"{folder}/{inside}")
+        if manifest := read_manifest(f"{folder}/{rules.manifest}"):
+            module = rules.module_name.search(manifest)
+            inside = disk.relative(f"{name}/", module[1]) if module else None
+            return None if inside is None else posixpath.normpath(f"{folder}/{inside}")
     return None
 
 
@@ -70,10 +91,6 @@ def _package_files(rules: ImportRules, folder: str | None, words: Container[str]
     if rules.is_named_after_use:
         names = [name for name in names if posixpath.splitext(name)[0] in words]
     return [f"{folder}/{name}" for name in names[:MAX_PACKAGE_FILES]]
-
-
-def _shared_folders(one: str, other: str) -> int:
-    return len({*disk.ancestors(one)} & {*disk.ancestors(other)})
 
 
 def _is_base(rules: ImportRules, folder: str) -> bool:

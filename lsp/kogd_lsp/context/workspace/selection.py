@@ -1,52 +1,56 @@
 """Selects the definitions to show for one cursor. They start the prompt, so any change costs a full prefill."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.workspace.nearby import header_keys, keys_near, receiver_keys
+from kogd_lsp.context.workspace.recent import JUMP_LINES, Snippet, cost_bytes
 from kogd_lsp.context.workspace.related import IndexEntry, RelatedFiles
 from kogd_lsp.documents.document import Document, Position, size_bytes
 
 # While the user types, newly used names may change the selection once per this many characters.
 CHARACTERS_PER_CHANGE = 300
 _SAVED_CHANGES = 2
-_JUMP_LINES = 30
 _LINES_ABOVE, _LINES_BELOW = 120, 40
-_LINE_CHARACTERS = 200
-_FILE_OVERHEAD_BYTES = 8  # a marker and two line ends
 _SHORTEST_ENTRY_BYTES = 16
 _MOST_MEANINGS = 2  # of one name
-_MEMBERS_BYTES = 600  # of one type or module
-_USE = re.compile(r"(\.|->|:)?([^\W\d]\w*)")
-_QUALIFIER = re.compile(r"(\w+)(?:\.|::?)\w*\Z")
+_TYPE_STEPS = 3  # from a function to its result, and to two base classes
+_NEAREST = 8
+_MOST_GUESSES = 80
+_FIRST_TYPE_BYTES, _LATER_TYPE_BYTES = 300, (600, 2000)
+_MOST_FOLLOWED = 40
 
 
 class ContextSelector:
-    """Keeps one document's last selection for as long as it remains adequate."""
+    """Keeps one document's last selection for as long as it remains adequate.
 
-    def __init__(self) -> None:
+    If it `guesses`, it fills the budget with names that the file does not use yet.
+    """
+
+    def __init__(self, *, guesses: bool = False) -> None:
+        self._guesses = guesses
         self._related: RelatedFiles | None = None
         self._budget_bytes = 0
-        self._files: tuple[ContextFile, ...] = ()
+        self._files: tuple[Snippet, ...] = ()
         self._considered: set[str] = set()  # names that are shown, or that were near the cursor and did not fit
         self._line = self._characters = 0
         self._credit_characters = CHARACTERS_PER_CHANGE
 
     def files(
         self, related: RelatedFiles, document: Document, cursor: Position, budget_bytes: int
-    ) -> tuple[ContextFile, ...]:
+    ) -> tuple[Snippet, ...]:
         typed_characters = abs(document.characters - self._characters) if self._related else 0
         self._credit_characters = min(
             self._credit_characters + typed_characters, _SAVED_CHANGES * CHARACTERS_PER_CHANGE
         )
-        is_new, has_jumped = related is not self._related, abs(cursor.line - self._line) > _JUMP_LINES
+        is_new, has_jumped = related is not self._related, abs(cursor.line - self._line) > JUMP_LINES
         if budget_bytes != self._budget_bytes or (is_new and not (self._files and self._is_current(related))):
             self._choose(related, document, cursor, budget_bytes)
         elif is_new or has_jumped:
-            if self._lacks(related, _names_near(document, cursor, _JUMP_LINES, _JUMP_LINES // 3), is_new):
+            if self._lacks(related, keys_near(document, cursor, JUMP_LINES, JUMP_LINES // 3), is_new):
                 self._choose(related, document, cursor, budget_bytes)
         elif self._credit_characters >= CHARACTERS_PER_CHANGE and self._lacks(
-            related, _names_near(document, cursor, 3, 0)
+            related, keys_near(document, cursor, 3, 0)
         ):
             before = self._files
             self._choose(related, document, cursor, budget_bytes)
@@ -60,22 +64,39 @@ class ContextSelector:
         summaries = {file.path: file.summary for file in related.files}
         old = self._related
         assert old is not None
-        shown = {file.path for file in self._files}
+        shown = {snippet.file.path for snippet in self._files}
         return old.shadowed == related.shadowed and all(
             summaries.get(file.path) is file.summary for file in old.files if file.path in shown
         )
 
     def _lacks(self, related: RelatedFiles, names: Iterable[str], with_imports: bool = False) -> bool:
-        if with_imports and self._related and not set(_imported_names(related)) <= set(_imported_names(self._related)):
-            return True
+        if with_imports and (old := self._related):
+            has_new_files = not {file.path for file in related.files if file.is_imported} <= {
+                file.path for file in old.files
+            }
+            if has_new_files or not set(_imported_names(related)) <= set(_imported_names(old)):
+                return True
         return any(name in related.by_name and name not in self._considered for name in names)
 
     def _choose(self, related: RelatedFiles, document: Document, cursor: Position, budget_bytes: int) -> None:
+        """Spends the budget from the surest need to the least sure."""
+
+        def known(*keys: str) -> list[str]:
+            return [key for key in dict.fromkeys(keys) if key in related.by_name]
+
         snippets = _SnippetSet(related, budget_bytes)
-        names = [*_names_near(document, cursor, _LINES_ABOVE, _LINES_BELOW), *_imported_names(related)]
-        known = [name for name in dict.fromkeys(names) if name in related.by_name]
-        self._considered = set(_names_near(document, cursor, 3, 0)).intersection(known)
-        self._considered.update(name for name in known if snippets.add_name(name))
+        snippets.add_receiver(receiver_keys(document, cursor))
+        closest, headers = [*keys_near(document, cursor, 3, 0)], [*header_keys(document, cursor)]
+        near = known(*closest, *headers, *related.awaited, *keys_near(document, cursor, _LINES_ABOVE, _LINES_BELOW))
+        farther = known(*related.used, *_imported_names(related))
+        guesses = related.guesser.guesses([*closest, *headers]) if related.guesser and self._guesses else []
+        self._considered = set(known(*closest))
+        self._considered.update(key for key in near if snippets.add_name(key))
+        snippets.add_types(near[:_NEAREST], 1, _FIRST_TYPE_BYTES)
+        self._considered.update(key for key in guesses[:_NEAREST] + farther if snippets.add_name(key))
+        self._considered.update(key for key in guesses[_NEAREST:_MOST_GUESSES] if snippets.add_name(key))
+        for share_bytes in _LATER_TYPE_BYTES:
+            snippets.add_types(known(*near, *farther)[:_MOST_FOLLOWED], 2, share_bytes)
         self._files = snippets.files()
 
 
@@ -84,76 +105,89 @@ class _SnippetSet:
 
     def __init__(self, related: RelatedFiles, budget_bytes: int) -> None:
         self._related, self._room_bytes = related, budget_bytes
-        self._members_bytes = min(_MEMBERS_BYTES, budget_bytes // 2)
         self._pieces: dict[int, dict[int, str]] = {}
+        self._known_types = set(related.used)
 
-    def add_name(self, name: str) -> bool:
+    def add_receiver(self, keys: Sequence[str]) -> None:
+        """Gives up to half of the budget to the members of the first key that leads to any."""
+        before_bytes = self._room_bytes
+        for key in keys:
+            for entry in self._meanings(key):
+                self._add_with_types(entry, _TYPE_STEPS, before_bytes // 2)
+            if key.endswith("."):
+                self._add_members(self._related.by_name.get(key, ()), before_bytes // 2)
+
+    def add_name(self, key: str) -> bool:
         """Returns whether there was room."""
-        entries = self._related.by_name[name]
         if self._room_bytes < _SHORTEST_ENTRY_BYTES:
             return False
-        if name.endswith("."):
-            self._add_members(entries)
-            return True
-        if name.startswith(".") and len(entries) > 2 * _MOST_MEANINGS:  # too ambiguous, as `.get` is
-            return True
-        is_imported = self._related.files[entries[0].file].is_imported
-        meant = [
-            entry for entry in entries[:_MOST_MEANINGS] if self._related.files[entry.file].is_imported == is_imported
-        ]
-        added = [entry for entry in meant if self._add(entry, self._room_bytes)]
-        for entry in added[:1]:
-            members = self._related.by_name.get(f"{entry.definition.names[0]}.", ())
-            self._add_members([member for member in members if member.definition.owner])
-        return bool(added)
+        return all([self._add(entry, 0) for entry in self._meanings(key)])  # noqa: C419, since each is tried
 
-    def _add_members(self, entries: Iterable[IndexEntry]) -> None:
-        floor_bytes = max(self._room_bytes - self._members_bytes, 0)
+    def add_types(self, keys: Sequence[str], steps: int, share_bytes: int) -> None:
+        """Spends up to `share_bytes` for each key on its members and on the types that its definition mentions."""
+        for key in keys:
+            for entry in self._meanings(key)[:1]:
+                self._add_with_types(entry, steps, max(self._room_bytes - share_bytes, 0))
+
+    def _meanings(self, key: str) -> list[IndexEntry]:
+        entries, files = self._related.by_name.get(key, ()), self._related.files
+        if not entries or key.endswith("."):
+            return []
+        if key.startswith("."):
+            of_known_types = tuple(each for each in entries if each.definition.owner in self._known_types)
+            if not of_known_types and len(entries) > 2 * _MOST_MEANINGS:  # too ambiguous, as `.get` is
+                return []
+            entries = of_known_types or entries
+        first = files[entries[0].file]
+        kind = (first.is_imported, first.is_direct)
+        return [
+            each
+            for each in entries[:_MOST_MEANINGS]
+            if (files[each.file].is_imported, files[each.file].is_direct) == kind
+        ]
+
+    def _add_with_types(self, entry: IndexEntry, steps: int, floor_bytes: int) -> None:
+        """Adds a definition with its members, then the types that it mentions. `steps` ends any cycle."""
+        if self._room_bytes - floor_bytes < _SHORTEST_ENTRY_BYTES or not self._add(entry, floor_bytes):
+            return
+        self._known_types.add(entry.definition.names[0])
+        members = self._related.by_name.get(f"{entry.definition.names[0]}.", ())
+        self._add_members([member for member in members if member.definition.owner], floor_bytes)
+        for name in reversed(entry.definition.mentions) if steps else ():  # a result is mostly written last
+            for meant in self._meanings(name)[:1]:
+                if meant.definition.is_type:
+                    self._add_with_types(meant, steps - 1, floor_bytes)
+
+    def _add_members(self, entries: Iterable[IndexEntry], floor_bytes: int) -> None:
         for entry in entries:
+            if self._room_bytes - floor_bytes < _SHORTEST_ENTRY_BYTES:
+                return
             name = entry.definition.names[0]
             if not name.startswith("_") or name in self._related.language.implicit_members:
-                self._add(entry, self._room_bytes - floor_bytes)
+                self._add(entry, floor_bytes)
 
-    def _add(self, entry: IndexEntry, room_bytes: int) -> bool:
+    def _add(self, entry: IndexEntry, floor_bytes: int) -> bool:
+        """Adds it unless that would leave less than `floor_bytes` of the budget."""
         chosen = self._pieces.get(entry.file, {})
         new = {place: text for place, text in entry.definition.pieces if place not in chosen}
-        cost_bytes = sum(map(size_bytes, new.values()))
-        if not chosen:
-            cost_bytes += size_bytes(self._related.files[entry.file].path) + _FILE_OVERHEAD_BYTES
-        if cost_bytes > room_bytes:
+        if not new:
+            return True
+        cost = sum(map(size_bytes, new.values())) + (0 if chosen else cost_bytes(self._related.files[entry.file].path))
+        if self._room_bytes - cost < floor_bytes:
             return False
         self._pieces[entry.file] = chosen | new
-        self._room_bytes -= cost_bytes
+        self._room_bytes -= cost
         return True
 
-    def files(self) -> tuple[ContextFile, ...]:
-        """Imported files first, since the others are the ones being edited. Neither order depends on the cursor."""
-        files = self._related.files
-        order = sorted(self._pieces, key=lambda number: (not files[number].is_imported, files[number].path))
+    def files(self) -> tuple[Snippet, ...]:
+        """Libraries come first, and the files that are being edited last. The order does not depend on the cursor."""
+        chosen = [(self._related.files[number], pieces) for number, pieces in self._pieces.items()]
+        chosen.sort(key=lambda each: (not each[0].is_library, not each[0].is_imported, each[0].path))
         return tuple(
-            ContextFile(files[number].path, "".join(text for _, text in sorted(self._pieces[number].items())))
-            for number in order
+            Snippet(file.origin, ContextFile(file.path, "".join(text for _, text in sorted(pieces.items()))))
+            for file, pieces in chosen
         )
 
 
 def _imported_names(related: RelatedFiles) -> Iterator[str]:
     return (name for file in related.files for name in file.names)
-
-
-def _names_near(document: Document, cursor: Position, above: int, below: int) -> Iterator[str]:
-    """The keys of `RelatedFiles.by_name` that the lines around the cursor ask for, nearest first."""
-    lines = document.lines
-    typed = lines[cursor.line][max(cursor.column - _LINE_CHARACTERS, 0) : cursor.column]
-    if qualifier := _QUALIFIER.search(typed[-60:]):
-        yield f"{qualifier[1]}."
-    rest = lines[cursor.line][cursor.column : cursor.column + _LINE_CHARACTERS]
-    numbers = [
-        *range(max(cursor.line - above, 0), cursor.line),
-        *range(cursor.line + 1, min(cursor.line + below + 1, len(lines))),
-    ]
-    numbers.sort(key=lambda number: cursor.line - number if number < cursor.line else 3 * (number - cursor.line))
-    text = "\n".join([typed + rest, *(lines[number][:_LINE_CHARACTERS] for number in numbers)])
-    for access, name in dict.fromkeys(_USE.findall(text)):
-        yield name
-        if access:
-            yield f".{name}"

@@ -1,13 +1,16 @@
 """Summarizes a file for use as context in other files: its signatures, types and constants, with no bodies."""
 
 import re
+import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import msgspec
-from tree_sitter import Node
+from tree_sitter import Node, Tree
 
+from kogd_lsp.context.workspace.nearby import count_keys
+from kogd_lsp.context.workspace.repair import without_broken_blocks
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
@@ -24,6 +27,10 @@ _SIGNATURE_BYTES = 800
 _TYPE_BYTES = 600
 _VALUE_BYTES = 240
 _COMMENT_BYTES = 120
+_FIELD_CHARACTERS = 120
+_MOST_MENTIONS = 24
+_MOST_USES = 300
+_COPY_SHARE = 0.6
 _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
 _CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
@@ -36,31 +43,49 @@ class SummaryEntry(msgspec.Struct, frozen=True, gc=False):
     names: tuple[str, ...]
     owner: str  # the type of which it is a member, if any
     pieces: tuple[Piece, ...]  # with the first and last lines of what encloses it; masked
+    mentions: tuple[str, ...] = ()  # the other names in its declaration, among which are its types and base classes
+    is_type: bool = False
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False):
     definitions: tuple[SummaryEntry, ...] = ()
     imports: tuple[Import, ...] = ()
     fingerprint: Sequence[int] = ()
+    uses: tuple[str, ...] = ()  # the commonest keys that it asks for and does not define
 
 
-def summarize(language: Language, text: str, pause: Callable[[], None]) -> Summary:
+def summarize(language: Language, text: str, pause: Callable[[], None], path: str = "") -> Summary:
     """`text` has LF line ends. Huge, minified and generated files come out empty."""
     pause()
-    is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
-    if len(text.encode()) > MAX_FILE_BYTES or is_minified or _GENERATED.search(text, 0, 1000):
+    if not is_handwritten(text):
         return Summary()
     # Mask the whole file first, since the summary omits much of the text that identifies a credential.
-    source = redact_source_file(text, pause).encode()
+    source = redact_source_file(text, pause, path).encode()
     parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
     tree = parsing.parse(language, parsed, _DEADLINE_S, pause)
-    found = _SummaryReader(language, source, pause).members(tree.root_node, "", (), 0) if tree else ()
-    definitions = tuple(islice(found, MAX_DEFINITIONS))
+    reader = _SummaryReader(language, source, pause)
+    definitions = reader.definitions(tree)
+    if tree and tree.root_node.has_error:
+        repaired = parsing.parse(language, without_broken_blocks(language, parsed, pause), _DEADLINE_S, pause)
+        known = {(each.owner, each.names) for each in definitions}
+        definitions += tuple(each for each in reader.definitions(repaired) if (each.owner, each.names) not in known)
 
     pause()
     lines = text.split("\n")
     imports = read_imports(language, [line + "\n" for line in lines], pause)
-    return Summary(definitions, imports, array("q", fingerprint(lines, pause)))
+    own = {name for each in definitions for name in each.names}
+    uses = (key for key, _ in count_keys(lines, pause).most_common() if key.lstrip(".") not in own)
+    return Summary(
+        definitions[:MAX_DEFINITIONS],
+        imports,
+        array("q", fingerprint(lines, pause)),
+        tuple(map(sys.intern, islice(uses, _MOST_USES))),
+    )
+
+
+def is_handwritten(text: str) -> bool:
+    is_minified = len(text) > _MINIFIED_LINE_CHARACTERS * (text.count("\n") + 10)
+    return len(text.encode()) <= MAX_FILE_BYTES and not is_minified and not _GENERATED.search(text, 0, 1000)
 
 
 def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
@@ -73,9 +98,24 @@ def fingerprint(lines: Sequence[str], pause: Callable[[], None]) -> set[int]:
     return hashes
 
 
+def is_copy(edited: set[int], other: Sequence[int]) -> bool:
+    """Compares two fingerprints. A copy of the edited file would make the model repeat it."""
+    shared = len(edited.intersection(other))
+    # A short file shares a line or two with any other, so nearly all of it must match.
+    return shared >= _COPY_SHARE * min(len(edited), len(other)) + 0.75 or 0 < shared == len(other)
+
+
+def _mentions(declaration: str, own_names: tuple[str, ...]) -> tuple[str, ...]:
+    names = (name for name in dict.fromkeys(NAME.findall(declaration)) if name not in own_names)
+    return tuple(map(sys.intern, islice(names, _MOST_MENTIONS)))
+
+
 class _SummaryReader:
     def __init__(self, language: Language, source: bytes, pause: Callable[[], None]) -> None:
         self._language, self._source, self._pause = language, source, pause
+
+    def definitions(self, tree: Tree | None) -> tuple[SummaryEntry, ...]:
+        return tuple(islice(self.members(tree.root_node, "", (), 0), MAX_DEFINITIONS)) if tree else ()
 
     def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
         if depth > _MAX_DEPTH:
@@ -120,7 +160,9 @@ class _SummaryReader:
             frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
         name = self._last_name(found.name)
         if name and found.kind == "class":
-            yield SummaryEntry((name,), owner, frame)
+            yield SummaryEntry(
+                (name,), owner, frame, _mentions(self._text(node.start_byte, end), (name,)), is_type=True
+            )
         yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
 
     def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
@@ -139,7 +181,26 @@ class _SummaryReader:
         if not names or (text := self._signature(found) or self._abridged(outer, limit_bytes)) is None:
             return
         owner = self._last_name(found.owner) if found.owner else owner
-        yield SummaryEntry(names, owner, (*frame, self._piece(outer, text + self._terminator(outer))))
+        piece = self._piece(outer, text + self._terminator(outer))
+        yield SummaryEntry(
+            names, owner, (*frame, piece), _mentions(text.partition('"""')[0], names), found.kind == "type"
+        )
+        if owner and names[0] in self._language.refactor_rules.constructors:
+            yield from self._fields(outer, owner, (*frame, piece))
+
+    def _fields(self, constructor: Node, owner: str, frame: tuple[Piece, ...]) -> Iterator[SummaryEntry]:
+        """The fields that a constructor assigns. Their lines are shown below its signature."""
+        text = self._text(constructor.start_byte, constructor.end_byte)
+        for match in self._language.assigned_field.finditer(text):
+            line = match[0]
+            if len(line) > _FIELD_CHARACTERS or line.endswith(("(", "[", "{", ",")):
+                line = line.partition("=")[0] + "= ..."
+            # `self.app = app` takes its type from the parameter.
+            annotation = re.search(rf"\b{match[1]}: ([^,\n]+)", frame[-1][1])
+            mentions = _mentions(f"{line} {annotation[1] if annotation else ''}", (match[1],))
+            yield SummaryEntry(
+                (match[1],), owner, (*frame, (constructor.start_byte + match.start(), line + "\n")), mentions
+            )
 
     def _signature(self, found: Declaration) -> str | None:
         """The signature of a function, or of a variable that is assigned one. None for anything else."""

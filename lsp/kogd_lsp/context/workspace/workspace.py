@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kogd_comm.wire.messages import ContextFile
-from kogd_lsp.context.workspace.index import OpenFile, WorkspaceIndex
-from kogd_lsp.context.workspace.listing import Project
+from kogd_lsp.context.workspace.index import WorkspaceIndex
+from kogd_lsp.context.workspace.listing import Project, allows_other_files
+from kogd_lsp.context.workspace.open_file import Notebook, OpenFile
+from kogd_lsp.context.workspace.recent import Snippet
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
+
+_DEFINITIONS_SHARE, _CELL_DEFINITIONS_SHARE = 3 / 4, 1 / 3  # of a completion's budget for other files, at most
 
 
 class Workspace:
@@ -62,9 +66,14 @@ class Workspace:
         if self._index:
             await asyncio.wrap_future(self._index.settled())
 
-    def opened(self, path: Path, document: Document, language: Language) -> None:
+    def opened(self, path: Path, document: Document, language: Language, notebook: Notebook | None = None) -> None:
         if self._index:
-            self._index.open(disk.absolute(path), OpenFile(document, language))
+            self._index.open(disk.absolute(path), OpenFile(document, language, notebook))
+
+    def will_change(self, path: Path, document: Document, line: int, *, continues: bool = False) -> None:
+        """Enters an edit in the history. One that `continues` came together with the last."""
+        if self._index:
+            self._index.record_edit(disk.absolute(path), document, line, continues=continues)
 
     def changed(self, path: Path) -> None:
         if self._index:
@@ -78,10 +87,32 @@ class Workspace:
         self, path: Path, document: Document, language: Language, cursor: Position, budget_bytes: int
     ) -> tuple[ContextFile, ...]:
         """Masked definitions from other files, within the budget. It never waits for the index."""
-        file = self._index.touch(disk.absolute(path), document, is_edit=False) if self._index else None
-        related = file.related if file and file.language is language else None
-        if file is None or related is None:
+        file = self._in_use(path, document, language)
+        related = file.related if file else None
+        return self._allowed(file.selection.files(related, document, cursor, budget_bytes)) if file and related else ()
+
+    def completion_files(
+        self, path: Path, document: Document, language: Language, cursor: Position, budget_bytes: int
+    ) -> tuple[ContextFile, ...]:
+        """The same, followed by similar passages, recent edits and a notebook's earlier cells."""
+        if (file := self._in_use(path, document, language)) is None:
             return ()
-        files = file.selection.files(related, document, cursor, budget_bytes)
-        # A new exclusion must not wait for the index.
-        return tuple(each for each in files if not self._access.refusal(f"{self._root}/{each.path}"))
+        share = _CELL_DEFINITIONS_SHARE if file.notebook else _DEFINITIONS_SHARE
+        related, selection = file.related, file.completion_selection
+        definitions = selection.files(related, document, cursor, int(budget_bytes * share)) if related else ()
+        texts = file.text_selection.snippets(
+            file.recent, disk.absolute(path), document, cursor, definitions, budget_bytes
+        )
+        return self._allowed((*definitions, *texts))
+
+    def _in_use(self, path: Path, document: Document, language: Language) -> OpenFile | None:
+        place = disk.absolute(path)
+        file = self._index.touch(place, document, is_edit=False) if self._index else None
+        return file if file and file.language is language and allows_other_files(place) else None
+
+    def _allowed(self, snippets: tuple[Snippet, ...]) -> tuple[ContextFile, ...]:
+        """A new exclusion must not wait for the index."""
+        origins = {snippet.origin for snippet in snippets}
+        folders = {folder for folder in set(map(disk.parent, origins)) if allows_other_files(f"{folder}/")}
+        allowed = {path for path in origins if disk.parent(path) in folders and not self._access.refusal(path)}
+        return tuple(snippet.file for snippet in snippets if snippet.origin in allowed)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from kogd_lsp.languages.go.libraries import installed
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
@@ -26,6 +27,7 @@ _IMPORT_RULES = ImportRules(
     first_line=re.compile(r"(?:import|package)\b"),
     statement=re.compile(r"(?P<package>package) |import\b *(?P<imports>\([^)]*+|[^\n]*+)"),
     read=_read_import,
+    installed=installed,
     redundant=re.compile('["`]'),
     package_file=re.compile(r".*(?<!_test)\.go"),
     manifest="go.mod",

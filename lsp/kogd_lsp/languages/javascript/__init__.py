@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
+from kogd_lsp.languages.javascript.libraries import EXTENSION, IMPORTED_EXTENSIONS, installed, mapped
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
-
-_IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
     specifier = match["from"] or match["required"]
-    stem = re.sub(r"\.[cm]?[jt]sx?$", "", specifier).rstrip("/")
+    stem = EXTENSION.sub("", specifier).rstrip("/")
     words = match["names"] or match["bound"] or "*"
     if specifier.startswith("."):
         stems = [stem, f"{stem}/index"]
@@ -20,9 +19,10 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
         stem = re.sub(r"^[@~#$][\w-]*/", "", stem)
         stems = [stem, f"{stem}/index", f"{stem}/src/index"]
     else:
-        return
-    paths = [each + extension for each in stems for extension in _IMPORTED_EXTENSIONS]
-    yield importing("beside" if specifier.startswith(".") else "above", paths, words)
+        stems = []
+    paths = [each + extension for each in stems for extension in IMPORTED_EXTENSIONS]
+    is_relative = specifier.startswith(".")
+    yield importing("beside" if is_relative else "above", paths, words, "" if is_relative else specifier)
 
 
 _IMPORT_RULES = ImportRules(
@@ -33,8 +33,10 @@ _IMPORT_RULES = ImportRules(
         r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
     ),
     read=_read_import,
+    mapped=mapped,
+    installed=installed,
     redundant=re.compile("^node:"),
-    passes_on=re.compile(r"/index(?:\.d)?\.[cm]?[jt]sx?$"),
+    passes_on=re.compile(r"(?:/index|\.d)\.[cm]?[jt]sx?$"),
 )
 
 JAVASCRIPT = Language(
@@ -43,6 +45,7 @@ JAVASCRIPT = Language(
     extensions=(".js", ".jsx", ".mjs", ".cjs"),
     aliases=("node", "nodejs"),
     grammar="tree_sitter_javascript:language",
+    assigned_field=re.compile(r"^[ \t]+this\.(\w+) = .*", re.MULTILINE),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         constructors=("constructor",),

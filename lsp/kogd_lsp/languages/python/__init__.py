@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
 from kogd_lsp.languages.language import ALWAYS, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE, Language, Quote
+from kogd_lsp.languages.python.libraries import installed
 from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
 
 
@@ -63,6 +64,7 @@ _IMPORT_RULES = ImportRules(
         r"(?:from[ \t]+(?P<dots>\.*+)(?P<module>[\w.]*+)[ \t]+)?import\b[ \t]*+(?P<names>\([^)]*+|(?:\\\n|[^\n;])*+)"
     ),
     read=_read_import,
+    installed=installed,
     passes_on=re.compile(r"/__init__\.pyi?$"),
     package_marker="__init__.py",  # inside a package, `import types` does not mean the `types.py` beside it
 )
@@ -73,6 +75,7 @@ PYTHON = Language(
     extensions=(".py", ".pyi", ".pyw"),
     grammar="tree_sitter_python:language",
     elided_body="...",
+    assigned_field=re.compile(r"^[ \t]+self\.(\w+)(?::[^=\n]+| )= .*", re.MULTILINE),
     implicit_members=("__init__", "__call__"),
     import_rules=_IMPORT_RULES,
     refactor_rules=_REFACTOR_RULES,

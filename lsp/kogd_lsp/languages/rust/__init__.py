@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
+from kogd_lsp.languages.rust.libraries import installed
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -24,7 +25,8 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
         stems = ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
         paths = [f"{crate}{stem}{end}" for stem in stems for crate in crates for end in (".rs", "/mod.rs")]
         tops = ["mod.rs", "lib.rs", "main.rs"][first == "crate" :] if is_own else [f"{first}.rs", f"{first}/mod.rs"]
-        yield importing("above", [*paths, *tops, *(f"{crate}lib.rs" for crate in crates[1:])], match["use"])
+        paths += [*tops, *(f"{crate}lib.rs" for crate in crates[1:])]
+        yield importing("above", paths, match["use"], "" if is_own else first)
 
 
 _IMPORT_RULES = ImportRules(
@@ -32,6 +34,7 @@ _IMPORT_RULES = ImportRules(
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,
+    installed=installed,
     redundant=re.compile(r"\bself\b"),
     passes_on=re.compile(r"/(?:mod|lib)\.rs$"),
     has_own_folder=True,

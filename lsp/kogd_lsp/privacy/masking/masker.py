@@ -54,15 +54,20 @@ def redact(text: str, path: str = "") -> str:
     return _redacted(text, credentials(text, _is_configuration(path)))
 
 
-def redact_source_file(text: str, pause: Callable[[], None]) -> str:
-    """Like `redact`, for the background thread: it searches overlapping chunks, and pauses between them."""
+def redact_source_file(text: str, pause: Callable[[], None], path: str = "") -> str:
+    """Like `redact`, for the background thread."""
+    return _redacted(text, file_credentials(text, pause, path))
+
+
+def file_credentials(text: str, pause: Callable[[], None], path: str) -> list[Span]:
+    """Searches a whole file in overlapping chunks, and pauses between them."""
     spans: list[Span] = []
     for start in range(0, len(text), _CHARACTERS_BETWEEN_PAUSES):
         pause()
         end, first = start + _CHARACTERS_BETWEEN_PAUSES, max(start - REACH_CHARACTERS, 0)
-        found = credentials(text[first : end + REACH_CHARACTERS])
+        found = credentials(text[first : end + REACH_CHARACTERS], _is_configuration(path))
         spans += _moved(_within(found, start - first, end - first), start)
-    return _redacted(text, spans)
+    return spans
 
 
 def _redacted(text: str, spans: list[Span]) -> str:

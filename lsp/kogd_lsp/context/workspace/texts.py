@@ -1,0 +1,110 @@
+"""Gathers the context that needs no grammar, on the index's thread. Each part is masked as a part of its whole file."""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.workspace.companions import sibling_tests
+from kogd_lsp.context.workspace.listing import Project
+from kogd_lsp.context.workspace.open_file import OpenFile, stamp_of, text_of
+from kogd_lsp.context.workspace.passages import MAX_TEXT_CHARACTERS, PassageIndex, index_passages
+from kogd_lsp.context.workspace.recent import IndexedText, RecentText, Snippet
+from kogd_lsp.context.workspace.related import MAX_OTHER_FILES
+from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES, fingerprint, is_copy, is_handwritten
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.document import plain
+from kogd_lsp.documents.edit_history import RecentEdit
+from kogd_lsp.privacy.masking.masker import file_credentials, redact_source_file
+
+DIFF_EXTENSION = ".diff"  # follows the path of a file whose edits are shown
+_MOST_CACHED_TEXTS = MAX_OTHER_FILES + 8
+_MOST_SIBLINGS_TRIED = 4
+_HUNK_CHARACTERS = 800
+_HUNKS_PER_EDIT = 3
+
+
+class _CachedText(NamedTuple):
+    stamp: object
+    text_hash: int
+    passages: PassageIndex
+    fingerprint: Sequence[int]
+
+
+class TextFinder:
+    def __init__(self, pause: Callable[[], None]) -> None:
+        self._pause = pause
+        self._cache: dict[str, _CachedText] = {}  # the most recently used last
+
+    def beside(
+        self, path: str, opened: dict[str, OpenFile], others: list[str], project: Project
+    ) -> tuple[IndexedText, ...]:
+        """The open and recently edited files among `others`, and for a test, a test in the same folder."""
+        siblings = sorted(sibling_tests(path), key=lambda sibling: sibling not in others)[:_MOST_SIBLINGS_TRIED]
+        if not siblings and others == [path]:
+            return ()
+        own = fingerprint(list(opened[path].document.lines), self._pause)
+
+        def usable(paths: Iterable[str], is_sibling_test: bool) -> Iterator[IndexedText]:
+            for other in paths:
+                self._pause()
+                if disk.real(other) != disk.real(path) and project.admits_text(other):
+                    cached = self._read(other, opened.get(other))
+                    if cached.passages.texts and not is_copy(own, cached.fingerprint):
+                        yield IndexedText(other, project.shown(other), cached.passages, is_sibling_test)
+
+        texts = list(islice(usable(siblings, True), 1))
+        rest = [other for other in others[: MAX_OTHER_FILES + 1] if not texts or other != texts[0].origin]
+        return tuple(sorted([*texts, *usable(rest, False)], key=lambda text: text.path))
+
+    def cells(self, cell: OpenFile, opened: dict[str, OpenFile], project: Project) -> Snippet | None:
+        """The cells above one. They are masked with those below, which may show a value to be a credential."""
+        cells = cell.cells_among(opened)
+        if cell.notebook is None or sum(each.document.characters for each in cells) > MAX_FILE_BYTES:
+            return None
+        texts = [plain(each.document.text).rstrip() + "\n\n" for each in cells]
+        line_count = sum(text.count("\n") for text in texts[: cells.index(cell)])
+        above = "\n".join(redact_source_file("".join(texts), self._pause).split("\n")[:line_count])
+        return Snippet(cell.notebook.path, ContextFile(plain(project.shown(cell.notebook.path)), above))
+
+    def _read(self, path: str, file: OpenFile | None) -> _CachedText:
+        stamp, cached = stamp_of(path, file), self._cache.pop(path, None)
+        if cached is None or stamp is None or stamp != cached.stamp:
+            text = text_of(path, file)
+            text = text if len(text) <= MAX_TEXT_CHARACTERS and is_handwritten(text) else ""
+            if cached is None or cached.text_hash != hash(text):  # the same index keeps the prompt as it is
+                index = index_passages(redact_source_file(text, self._pause, path), self._pause)
+                cached = _CachedText(stamp, hash(text), index, array("q", fingerprint(text.split("\n"), self._pause)))
+        self._cache[path] = cached._replace(stamp=stamp)
+        if len(self._cache) > _MOST_CACHED_TEXTS:
+            del self._cache[next(iter(self._cache))]
+        return cached
+
+
+class EditReader:
+    """Turns edits into hunks that may be sent, and remembers the work for as long as an edit is in the history."""
+
+    def __init__(self, pause: Callable[[], None]) -> None:
+        self._pause = pause
+        self._known: dict[RecentEdit, tuple[list[str], set[str]]] = {}  # its hunks, and its file's credentials
+
+    def read(self, edits: Sequence[RecentEdit], project: Project) -> RecentText:
+        """A hunk is left out if it holds a value that is a credential in any version of any of these files."""
+        self._known = {edit: self._known.get(edit) or self._hunks_and_credentials(edit) for edit in edits}
+        credentials = frozenset(value for _, values in self._known.values() for value in values)
+        admitted = {path for path in {edit.path for edit in edits} if project.admits_text(path)}
+        shown = tuple(
+            Snippet(edit.path, ContextFile(project.shown(edit.path) + DIFF_EXTENSION, hunk))
+            for edit, (hunks, _) in self._known.items()
+            for hunk in hunks
+            if edit.path in admitted and not any(value in hunk for value in credentials)
+        )
+        return RecentText(hunks=shown, credentials=credentials)
+
+    def _hunks_and_credentials(self, edit: RecentEdit) -> tuple[list[str], set[str]]:
+        self._pause()
+        texts = (plain("".join(lines)) for lines in (edit.before, edit.after))
+        spans = ((text, span) for text in texts for span in file_credentials(text, self._pause, edit.path))
+        values = {text[start:end].strip() for text, (start, end) in spans} - {""}
+        return [hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS][:_HUNKS_PER_EDIT], values

@@ -1,0 +1,95 @@
+"""Finds what a bare specifier means: a path that `tsconfig.json` maps, or a package's declarations."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kogd_lsp.documents import disk
+from kogd_lsp.languages.import_rules import Import, LibraryPath, read_manifest
+
+IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
+EXTENSION = re.compile(r"\.[cm]?[jt]sx?$")
+_DECLARATIONS = (".d.ts", ".d.mts", ".d.cts", "/index.d.ts")
+_DECLARED_EXTENSION = re.compile(r"(?:\.d)?\.[cm]?[jt]s$")
+_PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:/(.+))?")
+_STRING = r'("(?:\\.|[^"\\\n])*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_CONFIGURATIONS = ("tsconfig.json", "tsconfig.app.json", "jsconfig.json")
+_MOST_CONFIGURATIONS = 8  # with those that they extend
+
+
+def mapped(folders: list[str], wanted: Import) -> Iterator[str]:
+    if not wanted.specifier:
+        return
+    nearest = ([path for name in _CONFIGURATIONS if disk.exists(path := f"{each}/{name}")] for each in folders)
+    base, patterns_folder, patterns = _path_options(next(filter(None, nearest), []))
+    stems = []
+    for pattern in sorted(patterns, key=lambda each: ("*" in each, -each.find("*"))):  # the most specific first
+        start, star, end = pattern.partition("*")
+        if match := re.fullmatch(f"{re.escape(start)}({'.*' * len(star)}){re.escape(end)}", wanted.specifier):
+            stems += [
+                f"{base or patterns_folder}/{each.replace('*', match[1])}" for each in _strings(patterns[pattern])
+            ]
+    for stem in [*stems, *([f"{base}/{wanted.specifier}"] if base else [])]:
+        bare = EXTENSION.sub("", posixpath.normpath(stem))
+        yield from (f"{bare}{index}{extension}" for index in ("", "/index") for extension in IMPORTED_EXTENSIONS)
+
+
+def installed(folders: list[str], wanted: Import) -> Iterator[LibraryPath]:
+    if (match := _PACKAGE.fullmatch(wanted.specifier.replace("node:", "node/"))) is None:
+        return
+    name, inner = match[1], match[2] or ""
+    for top in (f"{folder}/node_modules" for folder in folders):
+        for package in (f"{top}/{name}", f"{top}/@types/{name.removeprefix('@').replace('/', '__')}"):
+            if not disk.exists(package):
+                continue
+            manifest = _read_json(f"{package}/package.json")
+            exports = manifest.get("exports")
+            exported = _table(exports).get(f"./{inner}" if inner else ".", None if inner else exports)
+            named = [inner] if inner else [*map(manifest.get, ("types", "typings", "main")), "index"]
+            for entry in _strings([exported, *named]):
+                stem = _DECLARED_EXTENSION.sub("", posixpath.normpath(f"{package}/{entry}"))
+                yield from (LibraryPath(top, stem + extension) for extension in _DECLARATIONS)
+
+
+def _path_options(configurations: list[str]) -> tuple[str, str, dict[str, Any]]:
+    """The folder that `baseUrl` names, the folder of the file that sets `paths`, and its value."""
+    base = patterns_folder = ""
+    patterns: dict[str, Any] = {}
+    for _ in range(_MOST_CONFIGURATIONS):
+        if not configurations:
+            break
+        path = configurations.pop(0)
+        folder, configuration = disk.parent(path), _read_json(path)
+        options = _table(configuration.get("compilerOptions"))
+        if not base and isinstance(options.get("baseUrl"), str):
+            base = f"{folder}/{options['baseUrl']}"
+        if not patterns:
+            patterns_folder, patterns = folder, _table(options.get("paths"))
+        extended = (each.removesuffix(".json") for each in _strings(configuration.get("extends")))
+        configurations[:0] = reversed([posixpath.normpath(f"{folder}/{each}.json") for each in extended])
+    return base, patterns_folder, patterns
+
+
+def _read_json(path: str) -> dict[str, Any]:
+    """TypeScript allows comments and trailing commas. A damaged file counts as empty."""
+    try:
+        return _table(json.loads(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_manifest(path)))))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _strings(value: object, depth: int = 5) -> Iterator[str]:
+    """The strings in a JSON value, such as the nested conditions of `exports`."""
+    if isinstance(value, str):
+        yield value
+    elif depth and isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each, depth - 1)
