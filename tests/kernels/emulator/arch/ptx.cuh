@@ -107,7 +107,8 @@ inline u32 fma_half_pairs(u32 first, u32 second, u32 addend) {
 
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   u32 word = 0;
-  for (int byte = 0; byte < 4; byte++) word |= ((u64(high) << 32 | low) >> 8 * (selector >> 4 * byte & 7) & 0xff) << 8 * byte;
+  for (int byte = 0; byte < 4; byte++)
+    word |= ((u64(high) << 32 | low) >> 8 * (selector >> 4 * byte & 7) & 0xff) << 8 * byte;
   return word;
 }
 

@@ -45,7 +45,8 @@ template <int BITS, int HEADER, int CELL_BYTES> struct IntegerFormat {
 
   static DEVICE Codes load_codes(const char* cell, u32 lane) {
     Codes codes = {((const uint2*)cell)[lane]};
-    if constexpr (BITS > 4) codes.second_plane = ((const uint2*)(cell + PLANE_BYTES))[BITS == 8 ? lane : lane / 4 * 2 + lane % 2];
+    if constexpr (BITS > 4)
+      codes.second_plane = ((const uint2*)(cell + PLANE_BYTES))[BITS == 8 ? lane : lane / 4 * 2 + lane % 2];
     if constexpr (!SCALES_SUMS) codes.header = load_header(cell, lane / 4);
     return codes;
   }
@@ -61,7 +62,8 @@ template <int BITS, int HEADER, int CELL_BYTES> struct IntegerFormat {
   static DEVICE float element(const char* matrix, int width, u32 row, u32 column) {
     const char* cell = matrix + u64(row / CELL_OUTPUTS) * bytes(CELL_OUTPUTS, width) + bytes(CELL_OUTPUTS, column);
     auto plane = (const unsigned char*)cell;
-    u32 own_row = row % CELL_OUTPUTS, group = column / GROUP_COLUMNS % 2, place = own_row * GROUP_COLUMNS + column % GROUP_COLUMNS;
+    u32 own_row = row % CELL_OUTPUTS, group = column / GROUP_COLUMNS % 2,
+        place = own_row * GROUP_COLUMNS + column % GROUP_COLUMNS;
     u32 code = BITS == 8 ? plane[group * PLANE_BYTES + place] : plane[place] >> 4 * group & 15;
     if constexpr (BITS == 6) code |= (plane[PLANE_BYTES + own_row * 16 + column % 16] >> column / 16 % 4 * 2 & 3) << 4;
     uint2 header = load_header(cell, own_row);
@@ -76,7 +78,9 @@ template <int BITS, int HEADER, int CELL_BYTES> struct IntegerFormat {
             permute_bytes(eight.y, high_byte, 0x4140), permute_bytes(eight.y, high_byte, 0x4342)};
   }
 
-  static DEVICE uint4 masked(uint4 four, u32 mask) { return {four.x & mask, four.y & mask, four.z & mask, four.w & mask}; }
+  static DEVICE uint4 masked(uint4 four, u32 mask) {
+    return {four.x & mask, four.y & mask, four.z & mask, four.w & mask};
+  }
 
   static DEVICE u32 scale_and_offset(u32 header, bool is_second_half) {
     constexpr u32 FLAG = 1 << 16;

@@ -33,7 +33,8 @@ template <class Tiler, bool KEEPS_LOW> struct HeldCell {
     codes = Format::load_codes(cell, lane);
     if constexpr (IS_UNPACKED) {
       unpacked = Format::template unpack<KEEPS_LOW>(codes, lane);
-      for (uint4& four : unpacked.groups) four = {u32(opaque(four.x)), u32(opaque(four.y)), u32(opaque(four.z)), u32(opaque(four.w))};
+      for (uint4& four : unpacked.groups)
+        four = {u32(opaque(four.x)), u32(opaque(four.y)), u32(opaque(four.z)), u32(opaque(four.w))};
     }
   }
   DEVICE CellFragments fragments(u32 lane) const {
@@ -154,7 +155,8 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
     for (int index = 0; index < 2 * SEGMENTS * Format::SCALES_SUMS; index++) {
       int segment = index / 2, group = index % 2;
       centring[segment][group] = {};
-      sum_group(centring[segment][group], 0x8000 | Format::CENTRE * (group ? SECOND_FACTOR : 1), operands[segment][group]);
+      sum_group(centring[segment][group], 0x8000 | Format::CENTRE * (group ? SECOND_FACTOR : 1),
+                operands[segment][group]);
     }
   }
 
@@ -171,7 +173,8 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
           auto header = [&](int tile) { return group ? headers[segment][tile].y : headers[segment][tile].x; };
           add_scaled(total, sums, header(first), header(second), 1);
           if constexpr (Format::HAS_OFFSETS)
-            add_scaled(total, centring[segment][group], header(first) >> 16, header(second) >> 16, -1.f / Format::CENTRE);
+            add_scaled(total, centring[segment][group], header(first) >> 16, header(second) >> 16,
+                       -1.f / Format::CENTRE);
         } else {
           total = sums;
         }

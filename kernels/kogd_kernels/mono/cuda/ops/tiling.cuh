@@ -50,9 +50,11 @@ template <class Shape, class Matrix, int NEEDED_OUTPUTS> struct StageSizer {
   static constexpr int COLUMNS = Matrix::COLUMNS, PANEL_COLUMNS = Matrix::PANEL_COLUMNS;
   static constexpr int SWEEPS = ceil_div(COLUMNS, SWEEP_COLUMNS);
   // Integer codes take few registers and few bytes, so their stages hold more cells.
-  static constexpr int MAX_BYTES = Format::IS_INTEGER ? min_of(INTEGER_STAGE_BYTES, Shape::RING_BYTES / 3) : STAGE_BYTES;
+  static constexpr int MAX_BYTES =
+      Format::IS_INTEGER ? min_of(INTEGER_STAGE_BYTES, Shape::RING_BYTES / 3) : STAGE_BYTES;
   static constexpr int MAX_CELLS = Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_CELLS : MULTI_CELLS) : 8;
-  static constexpr int MAX_SEGMENTS = Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_SEGMENTS : MULTI_SEGMENTS) : MAX_WARP_SEGMENTS;
+  static constexpr int MAX_SEGMENTS =
+      Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_SEGMENTS : MULTI_SEGMENTS) : MAX_WARP_SEGMENTS;
 
   static DEVICE constexpr bool fits(int tiles, int columns) {
     int segments = ceil_div(columns, SWEEP_COLUMNS), height = min_of(tiles * TILE_OUTPUTS, NEEDED_OUTPUTS);
@@ -104,8 +106,9 @@ template <class Shape, class Matrix, class Epilogue> struct Tiling {
 
   static constexpr int STAGE_COLUMNS = SIZE.columns, WARP_SEGMENTS = ceil_div(STAGE_COLUMNS, SWEEP_COLUMNS);
   static constexpr bool HAS_WHOLE_ROWS = !PANEL_COLUMNS && STAGE_COLUMNS == COLUMNS;
-  static constexpr int NARROWEST_STAGE =
-      HAS_WHOLE_ROWS ? COLUMNS : PANEL_COLUMNS || !Format::IS_INTEGER ? 0 : (COLUMNS - 1) % STAGE_COLUMNS + 1;
+  static constexpr int NARROWEST_STAGE = HAS_WHOLE_ROWS                         ? COLUMNS
+                                         : PANEL_COLUMNS || !Format::IS_INTEGER ? 0
+                                                                                : (COLUMNS - 1) % STAGE_COLUMNS + 1;
   static constexpr int TILES = SIZE.tiles, STAGE_OUTPUTS = TILES * TILE_OUTPUTS;
   static constexpr int UNIT = Matrix::IS_GATHERED ? STAGE_OUTPUTS : MIN_UNIT;
   static constexpr int LARGEST_SHARE = Shape::Slice::largest_share(Matrix::OUTPUTS, UNIT);
