@@ -12,7 +12,7 @@ CONFIGS = {
     "dense": small_config(hidden_size=192, head_norm=True),
     "experts": small_experts(formats=formats_for("fp8")),
     "lanes": small_lanes(early=True, layers=2, delay=1),
-    "hybrid": small_hybrid(hidden_size=256, layers=2, vocabulary_size=334),
+    "hybrid": small_hybrid(hidden_size=256, layers=2, vocabulary_size=336, formats=formats_for("int4")),
 }
 
 graph_backend.PREFILL_TOKEN_COUNTS = (64,)

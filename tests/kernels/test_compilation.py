@@ -11,7 +11,7 @@ from kogd_engine.models.config import formats_for
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.mono.arch import SM_90
 from kogd_kernels.mono.interface import Specialisation
-from tests.kernels.machines import CONFIGS, named_config, require_module
+from tests.kernels.machines import CONFIGS, INTEGER_MIXTURE, named_config, require_module
 
 
 @pytest.fixture
@@ -38,6 +38,8 @@ def test_the_source_takes_each_model_and_its_ranks_shares(compiler, folder, monk
     cases = [
         as_served(config),
         as_served(dataclasses.replace(config, formats=formats_for("fp8")), 114, True, profile=True),
+        as_served(config.with_formats(formats_for("int8"))),
+        as_served(config.with_formats(INTEGER_MIXTURE), 114),
     ]
     cases += [as_served(shard_config(config, 0, ranks)) for ranks in working_rank_counts(config) if 1 < ranks <= 8]
     for case in cases:

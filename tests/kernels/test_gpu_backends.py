@@ -25,6 +25,7 @@ from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_engine.native_core import NativeCore, scheduler_for
 from tests.kernels.machines import (
     CONFIGS,
+    INTEGER_MIXTURE,
     ROOT,
     named_config,
     skip_unless_hopper,
@@ -165,9 +166,18 @@ def test_each_model(name, backend):
     check_all_ways(engine, random_ids(engine, 2200 if config.lanes or config.delta else 1150))
 
 
-@pytest.mark.parametrize("name", ["Qwen2.5-Coder-1.5B", "SmolLM2-360M-Instruct", "laneformer-2b-it"])
-def test_models_quantised_to_fp8(name, backend):
-    engine = engine_for(dataclasses.replace(shortened(name), formats=formats_for("fp8")), backend, pages=128)
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [
+        ("Qwen2.5-Coder-1.5B", formats_for("fp8")),
+        ("SmolLM2-360M-Instruct", formats_for("fp8")),
+        ("laneformer-2b-it", formats_for("int4")),
+        ("Qwen3-Coder-30B-A3B-Instruct", INTEGER_MIXTURE),
+    ],
+    ids=["fp8", "fp8, narrow", "int4, lanes", "each integer format, experts"],
+)
+def test_quantised_models(name, formats, backend):
+    engine = engine_for(shortened(name).with_formats(formats), backend, pages=128)
     check_all_ways(engine, random_ids(engine, 2200))
 
 
@@ -187,7 +197,9 @@ def test_other_branches_in_float16(config, backend):
     check_all_ways(engine, random_ids(engine, 300))
 
 
-@pytest.mark.parametrize(("dtype", "quantize"), [("bfloat16", None), ("float16", None), ("bfloat16", "fp8")])
+@pytest.mark.parametrize(
+    ("dtype", "quantize"), [("bfloat16", None), ("float16", None), ("bfloat16", "fp8"), ("bfloat16", "int8")]
+)
 def test_trained_weights_on_real_code(pocket_fim, backend, dtype, quantize):
     from tokenizers import Tokenizer
 

@@ -7,7 +7,7 @@ from bench.harness.random_checks import check_random
 from kogd_engine.backends.contract import never
 from kogd_engine.backends.requirements import mono_sizes
 from kogd_engine.decoding.sampling import Sampler, SamplingParams
-from kogd_engine.models.config import MoeConfig
+from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_engine.models.sharding import shard_config
 from kogd_kernels.mono.interface import Specialisation
 from tests.kernels.machines import (
@@ -28,7 +28,12 @@ TINY = small_config(layers=1, hidden_size=64, mlp_size=128, query_heads=2, kv_he
 
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
-    "config", [small_lanes(layers=3), small_hybrid(key_heads=2, layers=2, mlp_size=128)], ids=["lanes", "qwen3_next"]
+    "config",
+    [
+        small_lanes(layers=3),
+        small_hybrid(key_heads=2, layers=2, mlp_size=128, vocabulary_size=88, formats=formats_for("int4")),
+    ],
+    ids=["lanes", "qwen3_next in int4"],
 )
 def test_drafts_over_two_ranks(machine, config):
     model, backend = sliced_ranks(machine, config, 2, rows=4, emulated_blocks=4)

@@ -42,6 +42,7 @@ class Tuning:
     one_segments: int = 8
     multi_cells: int = 12
     multi_segments: int = 4
+    looks_ahead: int = 1
     early_cells: int = 8
     prefetch_bytes: int = 256 * 1024  # how far beyond a full ring each block prefetches into L2
     prefetch_bytes_per_cycle: int = 16

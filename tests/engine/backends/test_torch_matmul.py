@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from kogd_engine.backends.torch import matmul
 from kogd_engine.backends.torch.matmul import product
+from kogd_kernels.formats.integer import INT4
 from tests.engine.checkpoints import load_oracle, load_with_pages, random_ids, save_checkpoint
 
 # The other tests' awkward sizes leave no whole blocks, while every released model's do.
@@ -54,3 +56,12 @@ def test_a_model_of_whole_blocks(tmp_path, family, options, tokens):
     folder, ids = save_checkpoint(tmp_path, family, **WHOLE_BLOCKS | options), random_ids(tokens)
     wanted = load_oracle(folder)(torch.tensor([ids])).logits[0]
     torch.testing.assert_close(load_with_pages(folder, 9).logits(ids), wanted, rtol=0, atol=1e-4)
+
+
+def test_a_quantised_matrix_is_multiplied_a_piece_at_a_time(monkeypatch):
+    monkeypatch.setattr(matmul, "_CPU_PIECE", 32 * 64)
+    (weight := INT4.empty(2, 72, 64, dtype=torch.float32, device=torch.device("cpu"))).copy_(random(2, 72, 64))
+    inputs = random(2, 3, 64)
+    torch.testing.assert_close(
+        matmul.matrix_product(inputs, weight, torch.float32), inputs @ weight.to(torch.float32).mT
+    )

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from kogd_engine.backends.contract import Segment
 from kogd_engine.backends.torch.deltanet import Commit, run_delta
-from kogd_engine.backends.torch.matmul import product
+from kogd_engine.backends.torch.matmul import matrix_product
 from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
 from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
@@ -59,7 +59,7 @@ class TorchOperations(Operations):
         return (stream * mean_square.rsqrt_()).mul_(gain).to(self._dtype)
 
     def multiply(self, inputs: torch.Tensor, linear: Linear) -> torch.Tensor:
-        products = product(inputs, linear.weight.to(self._dtype))
+        products = matrix_product(inputs, linear.weight, self._dtype)
         return products if linear.bias is None else products.add_(linear.bias)
 
     def project_gated(self, stream: torch.Tensor, gain: torch.Tensor, gate_up: Linear) -> torch.Tensor:
