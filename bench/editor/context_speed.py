@@ -70,13 +70,14 @@ async def measure(root: Path, arguments: argparse.Namespace) -> dict[str, object
         line = generator.randrange(len(document.lines))
         document.replace(Position(line, 0), Position(line, 0), "\n")
         for column, character in enumerate(TYPED):
+            workspace.will_change(path, document, line)
             document.replace(Position(line, column), Position(line, column), character)
             workspace.changed(path)
             cursor, event = Position(line, column + 1), "key" if column else "jump"
             with timed(samples, f"{event}_other_files_ms"):
-                files = workspace.context_files(path, document, PYTHON, cursor, arguments.budget // 5)
+                files = workspace.completion_files(path, document, PYTHON, cursor, arguments.budget * 2 // 5)
             with timed(samples, f"{event}_window_ms"):
-                context = window.context(document, cursor, arguments.budget * 4 // 5)
+                context = window.context(document, cursor, arguments.budget * 3 // 5)
             with timed(samples, f"{event}_privacy_ms"):
                 workspace.refusal(path)
                 mask_window(context.prefix, context.typed, context.suffix, path.name)

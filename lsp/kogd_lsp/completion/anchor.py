@@ -15,10 +15,11 @@ from kogd_lsp.context.window import Context
 from kogd_lsp.context.workspace.texts import DIFF_EXTENSION
 from kogd_lsp.documents.document import size_bytes
 from kogd_lsp.privacy.masking.masker import mask_window
-from kogd_lsp.privacy.masking.placeholders import Placeholders
+from kogd_lsp.privacy.masking.placeholders import HIDDEN, Placeholders
 
 _FILES_SHARE, _SHORT_FILE_FILES_SHARE = 2 / 5, 3 / 5  # of the budget, at most
 _SHORT_FILE_SHARE = 1 / 4
+_DISTINCT_CHARACTERS = 8  # a shorter credential may occur in another file by chance
 _TYPING_SHARE = 1 / 16  # of the budget, reserved for the text typed after the anchor
 _LAST_WORD = re.compile(r"\s*(?:\w+|[^\w\s]+)?\s*")  # matched in the reversed line
 
@@ -119,11 +120,16 @@ class Anchor:
 
 
 def _without_copies(files: tuple[ContextFile, ...], path: str, placeholders: Placeholders) -> tuple[ContextFile, ...]:
-    """Leaves out the file's own edits and cells if they hold a value that the latest keys show to be a credential."""
+    """Leaves out a text that holds a value which the edited file, as it is now, shows to be a credential."""
     if not (values := placeholders.values):
         return files
-    own = (path, path + DIFF_EXTENSION)
-    return tuple(file for file in files if file.path not in own or not any(value in file.text for value in values))
+    own, distinct = (
+        (path, path + DIFF_EXTENSION),
+        [value for value in values if len(value) >= _DISTINCT_CHARACTERS and value != HIDDEN],
+    )
+    return tuple(
+        file for file in files if not any(map(file.text.__contains__, values if file.path in own else distinct))
+    )
 
 
 def _unanchored(prefix: tuple[str, ...], line: str) -> tuple[tuple[str, ...], str]:

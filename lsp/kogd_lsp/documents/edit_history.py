@@ -4,8 +4,9 @@ The text here is as the editor had it. Whoever sends any of it must apply the ex
 """
 
 import difflib
+import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kogd_lsp.documents.document import Document, plain
@@ -14,6 +15,7 @@ MAX_EDITS = 8
 _NEAR_LINES = 6  # a change this close to the last one continues its edit
 _MOST_COMPARED_LINES = 400
 _CONTEXT_LINES = 1
+_HUNK_HEADER = re.compile(r"^@@.*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +26,28 @@ class RecentEdit:
     before: tuple[str, ...]
     after: tuple[str, ...]
 
-    def hunks(self) -> list[str]:
-        """The parts of a unified diff, without line numbers. A change that spans hundreds of lines has none."""
-        start = _equal_lines(self.before, self.after)
-        kept = _equal_lines(self.before[start:][::-1], self.after[start:][::-1])
-        first, kept = max(start - _CONTEXT_LINES, 0), max(kept - _CONTEXT_LINES, 0)
-        versions = [lines[first : len(lines) - kept] for lines in (self.before, self.after)]
-        if max(map(len, versions)) > _MOST_COMPARED_LINES:
-            return []
-        before, after = ([plain(line).rstrip() + "\n" for line in lines if line] for lines in versions)
-        hunks: list[str] = []
-        for line in list(difflib.unified_diff(before, after, n=_CONTEXT_LINES))[2:]:  # after the files' names
-            if line.startswith("@@"):
-                hunks.append("@@\n")
-            else:
-                hunks[-1] += line
-        return hunks
+    def hunks(self) -> Iterator[str]:
+        """The parts of a unified diff, without line numbers. One that would span hundreds of lines is left out."""
+        growth = len(self.after) - len(self.before)
+        for start, end in self._changed_ranges():
+            first, last = max(start - _CONTEXT_LINES, 0), end + _CONTEXT_LINES
+            versions = self.before[first:last], self.after[first : last + growth]
+            if max(map(len, versions)) <= _MOST_COMPARED_LINES:
+                before, after = ([plain(line).rstrip() + "\n" for line in lines if line] for lines in versions)
+                diff = "".join(difflib.unified_diff(before, after, n=_CONTEXT_LINES))
+                yield from (f"@@\n{hunk}" for hunk in _HUNK_HEADER.split(diff)[1:])
+
+    def _changed_ranges(self) -> list[tuple[int, int]]:
+        """Lines of `before`. A rename keeps the number of lines, so its places are found however far apart they are."""
+        if len(self.before) != len(self.after):
+            start = _equal_lines(self.before, self.after)
+            return [(start, len(self.before) - _equal_lines(self.before[start:][::-1], self.after[start:][::-1]))]
+        ranges: list[tuple[int, int]] = []
+        for number, (old, new) in enumerate(zip(self.before, self.after, strict=True)):
+            if old != new:
+                is_near = bool(ranges) and number - ranges[-1][1] <= _NEAR_LINES
+                ranges.append((ranges.pop()[0] if is_near else number, number + 1))
+        return ranges
 
 
 def _equal_lines(one: Sequence[str], other: Sequence[str]) -> int:
@@ -75,6 +83,12 @@ class EditHistory:
         """Ends an edit that is under way in another file."""
         if self._open and self._open.path != path:
             self._end_edit()
+
+    def forget(self, path: str) -> None:
+        """For a file that is closed, perhaps without saving."""
+        self.edits = deque((edit for edit in self.edits if edit.path != path), MAX_EDITS)
+        if self._open and self._open.path == path:
+            self._open = None
 
     def _end_edit(self) -> None:
         edit, self._open = self._open, None

@@ -52,9 +52,9 @@ class Session:
         return "\n".join(f"{path}\n{text}" for path, text in self.files(self.open(name, text)))
 
 
-def replace(source, old, new, **options):
+def replace(source, old, new):
     before = source.document.text[: source.document.text.index(old)]
-    source.edit(Document(before).end, Document(before + old).end, new, **options)
+    source.edit(Document(before).end, Document(before + old).end, new)
 
 
 @pytest.fixture
@@ -371,9 +371,26 @@ def test_a_files_own_edit_is_withdrawn_when_the_latest_keys_reveal_a_credential(
     source = editor.open("a.py")
     replace(source, "1", f'"{SECRET}"')
     source.edit(source.document.end, source.document.end, "second = ")
-    assert SECRET in str(editor.files(source, 8000) + editor.files(source))
+    editor.files(source, 8000)  # its own edits are taken up when the prompt changes anyway
+    assert SECRET in str(editor.files(source))
     source.edit(source.document.end, source.document.end, f'password = "{SECRET}"\n')
     assert editor.files(source) == []
+
+
+def test_a_passage_is_withdrawn_when_the_edited_file_names_its_value_as_a_credential(session):
+    editor = session({"notes.md": f"For the signer, try {SECRET}\n"})
+    editor.open("notes.md")
+    assert "For the signer" in editor.shown("a.py", "signer = ")
+    assert editor.shown("a.py", f'password = "{SECRET}"\nsigner = ') == ""
+
+
+def test_closing_a_file_forgets_its_edits(session):
+    editor = session({"b.txt": f"one{FAR}two\n"})
+    source = editor.open("b.txt")
+    replace(source, "one", "discarded")
+    replace(source, "two", "discarded")
+    source.close()
+    assert editor.shown("a.py", "x = ") == ""
 
 
 def test_keys_merge_into_edits_and_the_latest_edit_is_last(session):

@@ -107,6 +107,27 @@ def test_each_folder_serves_its_own_definitions(editor, daemon, folders):
         assert [(file.path, f"{folder.name}_argument" in file.text) for file in request.files] == [("tools.py", True)]
 
 
+def test_a_rename_and_a_notebooks_earlier_cell_reach_the_daemon_masked(editor, daemon, folders):
+    text = "old_name()\n" + "\n" * 20
+    (folders[0] / "renamed.py").write_text(text * 12)
+    editor.open(uri := (folders[0] / "renamed.py").as_uri(), text * 12)
+    spans = ((editor.position_after(text * n), editor.position_after(text * n + "old")) for n in range(12))
+    editor.change(uri, *({"range": {"start": start, "end": end}, "text": "new"} for start, end in spans))
+    notebook = (folders[0] / "book.ipynb").as_uri().replace("file:", "vscode-notebook-cell:")
+    editor.open(f"{notebook}#first", f'password = "{SECRET}"', "python")
+    editor.open(cell := f"{notebook}#second", "y\nx = ", "python")
+
+    def files_sent():
+        editor.insert(cell, "", "y")  # so that the anchor moves
+        editor.items(cell, "y\nx = ")
+        return next((request.files for request in list(daemon.requests.queue) if request.files), None)
+
+    *_, edit, above = eventually(files_sent)
+    assert (edit.path, edit.text.count("-old_name()\n+new_name()\n")) == ("renamed.py.diff", 3)  # of one edit
+    assert (above.path, above.text) == ("book.ipynb", 'password = "MASKED_SECRET"\n')
+    editor.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
+
+
 def test_the_users_settings_hold_with_no_restart_and_faulty_ones_stop_everything(editor, daemon, folders):
     uri, settings = (folders[0] / "later.py").as_uri(), editor.home / "config.toml"
     editor.open(uri, HEADER)

@@ -17,6 +17,7 @@ from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document
 from kogd_lsp.documents.edit_history import EditHistory, RecentEdit
 from kogd_lsp.languages import language_for
+from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide
 
 MAX_ACTIVE_FILES = 6  # the most recently used files, whose related definitions stay in memory
@@ -27,6 +28,7 @@ _BREAK_S = 0.00005
 _REST_S = 0.25  # between passes
 _REST_PER_WORK = 10  # so that typing costs the index at most about a tenth of a core
 _LISTING_REST_S = 2.0
+_TYPING_REST_S = 3.0  # between passes, while the user types in one file and its imports stay the same
 
 _logger = logging.getLogger(__name__)
 
@@ -84,6 +86,7 @@ class WorkspaceIndex:
     def forget(self, path: str) -> None:
         with self._lock:
             self._open.pop(path, None)
+            self._history.forget(path)
             self._wake()
 
     def record_edit(self, path: str, document: Document, line: int, *, continues: bool) -> None:
@@ -117,7 +120,7 @@ class WorkspaceIndex:
         self._lock.notify()
 
     def _run(self) -> None:
-        rest_s = 0.0
+        rest_s = typing_rest_end_s = 0.0
         while True:
             with self._lock:
                 self._lock.wait_for(lambda: self._is_urgent or self._is_closed, rest_s)
@@ -128,13 +131,18 @@ class WorkspaceIndex:
                 due = [path for path in active if self._is_urgent or path in self._due]
                 others = list(dict.fromkeys([*reversed(self._recent), *reversed(opened)]))
                 edits = list(self._history.edits)
+                is_early = not self._is_urgent and not is_last and time.monotonic() < typing_rest_end_s
                 self._due, self._is_urgent = set(), False
             started_s = time.thread_time()
             try:
                 for path in opened.keys() - active:
                     opened[path].drop_context()
-                if not is_last:
+                if is_early and all(self._has_same_imports(opened[path]) for path in due):
+                    with self._lock:
+                        self._due.update(due)
+                elif not is_last:
                     self._pass(opened, due, others, edits, is_thorough=bool(waiters))
+                    typing_rest_end_s = time.monotonic() + _TYPING_REST_S
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 _logger.warning("indexing failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)
@@ -185,6 +193,10 @@ class WorkspaceIndex:
             lines = [line for each in (*above, file) for line in list(each.document.lines)]
             if not self._is_closed:
                 file.related = finder.related(path, file.language, lines, others, file.related)
+
+    def _has_same_imports(self, file: OpenFile) -> bool:
+        before, file.imports = file.imports, read_imports(file.language, list(file.document.lines), self._pause)
+        return file.imports == before
 
     def _wants_context(self, path: str) -> bool:
         is_inside = disk.relative(path, self._root) is not None

@@ -12,6 +12,7 @@ from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.import_rules import Import
 
 
 class Notebook(NamedTuple):
@@ -28,6 +29,7 @@ class OpenFile:
     notebook: Notebook | None = None  # if it is a cell
     order: int = field(default_factory=count().__next__)  # editors open a notebook's cells from the top
     version: object = field(default_factory=object)  # a new one after each edit
+    imports: tuple[Import, ...] | None = None  # as they were last read
     related: RelatedFiles | None = None
     selection: ContextSelector = field(default_factory=ContextSelector)  # for refactors
     completion_selection: ContextSelector = field(default_factory=lambda: ContextSelector(guesses=True))

@@ -107,4 +107,4 @@ class EditReader:
         texts = (plain("".join(lines)) for lines in (edit.before, edit.after))
         spans = ((text, span) for text in texts for span in file_credentials(text, self._pause, edit.path))
         values = {text[start:end].strip() for text, (start, end) in spans} - {""}
-        return [hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS][:_HUNKS_PER_EDIT], values
+        return list(islice((hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS), _HUNKS_PER_EDIT)), values
