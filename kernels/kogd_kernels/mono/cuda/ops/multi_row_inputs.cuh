@@ -16,7 +16,8 @@ DEVICE int segment_column(const AnyConsumer& consumer, int segment) {
 template <class Format, class Shape, int SEGMENTS, int SIZE, bool IS_MOE>
 DEVICE void load_to_registers(Consumer<Shape>& consumer, Packed<Format, SIZE, IS_MOE> input, Range span,
                               InputScale& scale, Operands<SEGMENTS>& operands, Operands<SEGMENTS>& ahead) {
-  constexpr bool READS_AHEAD = LOOKS_AHEAD && Format::SPARES_REGISTERS && !IS_MOE && SIZE > SEGMENTS * SWEEP_COLUMNS;
+  constexpr bool READS_AHEAD =
+      LOOKS_AHEAD && HIDDEN_SIZE <= 2048 && Format::SPARES_REGISTERS && !IS_MOE && SIZE > SEGMENTS * SWEEP_COLUMNS;
   int row = consumer.lane / 4;
   bool is_used = row < consumer.row_count();
   auto poller_of = [&](Range columns) INLINED {
