@@ -10,7 +10,7 @@ import pytest
 from kogd_comm.wire.messages import Welcome
 from kogd_lsp.completion.anchor import Anchor
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.context.workspace import Workspace, selection
 from kogd_lsp.documents.document import Document
 from kogd_lsp.preferences import Preferences
 from tests.lsp.projects import write
@@ -147,6 +147,16 @@ def test_cycles_of_imports_and_base_classes_end(session):
     }
     shown = session(files).shown("a.py", "from p import B\nb = B()\nb.")
     assert "of_b" in shown and "of_c" in shown
+
+
+def test_types_that_all_mention_each_other_are_each_followed_once(session, monkeypatch):
+    names = [f"T{number}" for number in range(20)]
+    editor = session({"b.py": "".join(f"class {name}({', '.join(names)}): ...\n" for name in names)})
+    source, added = editor.open("a.py", "from b import T0\nT0."), []
+    add = selection._SnippetSet._add
+    monkeypatch.setattr(selection._SnippetSet, "_add", lambda *arguments: added.append(1) or add(*arguments))
+    assert "class T19(" in str(editor.files(source))
+    assert len(added) < 1000  # three steps in every direction would be 8,000
 
 
 @pytest.mark.parametrize(

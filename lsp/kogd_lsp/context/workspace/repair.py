@@ -1,6 +1,7 @@
 """Blanks out the blocks of a file that do not parse, since one syntax error can hide a whole class from its tree."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
@@ -8,13 +9,17 @@ from kogd_lsp.languages import Language, parsing
 
 _BLOCK_START = re.compile(rb"^([ \t]*+)(?![\n)\]}{]|end\b|\Z)", re.MULTILINE)
 _MOST_BLOCKS = 400
+_DEADLINE_S = 1.0  # of CPU time, after which the remaining blocks stay as they are
 
 
 def without_broken_blocks(language: Language, source: bytes, pause: Callable[[], None]) -> bytes:
     """Blocks are told apart by indentation: the top-level ones, and their members. All offsets stay as they were."""
+    end_s = time.thread_time() + _DEADLINE_S
 
     def parses(text: bytes) -> bool:
         pause()
+        if time.thread_time() > end_s:
+            return True
         tree = parsing.parse(language, text, pause=pause)
         return tree is not None and not tree.root_node.has_error
 

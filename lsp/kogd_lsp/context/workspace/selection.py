@@ -107,9 +107,10 @@ class _SnippetSet:
         self._related, self._room_bytes = related, budget_bytes
         self._pieces: dict[int, dict[int, str]] = {}
         self._known_types = set(related.used)
+        self._followed: set[tuple[str, int]] = set()  # each type's name, with the steps that were left
 
     def add_receiver(self, keys: Sequence[str]) -> None:
-        """Gives up to half of the budget to the members of the first key that leads to any."""
+        """Gives up to half of the budget to the members that the keys lead to."""
         before_bytes = self._room_bytes
         for key in keys:
             for entry in self._meanings(key):
@@ -125,6 +126,7 @@ class _SnippetSet:
 
     def add_types(self, keys: Sequence[str], steps: int, share_bytes: int) -> None:
         """Spends up to `share_bytes` for each key on its members and on the types that its definition mentions."""
+        self._followed.clear()
         for key in keys:
             for entry in self._meanings(key)[:1]:
                 self._add_with_types(entry, steps, max(self._room_bytes - share_bytes, 0))
@@ -147,16 +149,18 @@ class _SnippetSet:
         ]
 
     def _add_with_types(self, entry: IndexEntry, steps: int, floor_bytes: int) -> None:
-        """Adds a definition with its members, then the types that it mentions. `steps` ends any cycle."""
+        """Adds a definition with its members, then the types that it mentions. Each is followed once."""
         if self._room_bytes - floor_bytes < _SHORTEST_ENTRY_BYTES or not self._add(entry, floor_bytes):
             return
         self._known_types.add(entry.definition.names[0])
         members = self._related.by_name.get(f"{entry.definition.names[0]}.", ())
         self._add_members([member for member in members if member.definition.owner], floor_bytes)
         for name in reversed(entry.definition.mentions) if steps else ():  # a result is mostly written last
-            for meant in self._meanings(name)[:1]:
-                if meant.definition.is_type:
-                    self._add_with_types(meant, steps - 1, floor_bytes)
+            if (name, steps) not in self._followed:
+                self._followed.add((name, steps))
+                for meant in self._meanings(name)[:1]:
+                    if meant.definition.is_type:
+                        self._add_with_types(meant, steps - 1, floor_bytes)
 
     def _add_members(self, entries: Iterable[IndexEntry], floor_bytes: int) -> None:
         for entry in entries:
