@@ -5,7 +5,8 @@
   busy     a bare loop with one thread, against kogd and against all threads, beside a spinning process for each core
   start    a daemon's time to ready once the model is converted, and the memory that it holds
 
-Run it without OMP_NUM_THREADS, which would limit the threads.
+Run it without OMP_NUM_THREADS. With OMP_NUM_THREADS=1, `decode` and `rewrite` count CPU time, which a busy machine
+hardly changes.
 """
 
 import argparse
@@ -54,6 +55,10 @@ _SHORT_FUNCTION = """def calc(lines, tax_rate, discount=0):
 _Figures = dict[str, Any]
 
 
+def _now_s() -> float:
+    return time.process_time() if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter()
+
+
 def _generate(core: EngineCore, request: CoreRequest) -> tuple[list[int], float]:
     """The tokens, and their rate from the first one on."""
     state, times_s = core.add_request(request), []
@@ -61,7 +66,7 @@ def _generate(core: EngineCore, request: CoreRequest) -> tuple[list[int], float]
     while not core.is_idle:
         if new := core.step().tokens.get(state):
             tokens += new
-            times_s.append((time.perf_counter(), len(tokens)))
+            times_s.append((_now_s(), len(tokens)))
     return tokens, (times_s[-1][1] - times_s[0][1]) / (times_s[-1][0] - times_s[0][0])
 
 
@@ -72,10 +77,10 @@ def _bare_loop(core: LlamaCore, ids: TokenIds, threads: int) -> Callable[[], flo
 
     def tokens_per_s() -> float:
         context.truncate(0, len(ids) - 1)
-        token, started_s = ids[-1:], time.perf_counter()
+        token, started_s = ids[-1:], _now_s()
         for position in range(len(ids) - 1, len(ids) - 1 + _TOKENS_PER_TURN):
             token = context.decode([Segment(token, position, ())]).argmax(axis=1).astype(np.int32)
-        return _TOKENS_PER_TURN / (time.perf_counter() - started_s)
+        return _TOKENS_PER_TURN / (_now_s() - started_s)
 
     return tokens_per_s
 
