@@ -142,7 +142,7 @@ class IntegerMatrix(QuantisedMatrix):
         widths = [CELL_OUTPUTS * width for width in (*self.PLANES, 4 * self.HEADER.numbers)]
         held = slice(self.parities.start, self.parities.stop)
         parts = self.cells.split_with_sizes(widths, dim=-1)
-        return [part.unflatten(-1, (CELL_OUTPUTS // 2, 2, -1))[..., held, :].movedim(1, 3) for part in parts]
+        return [torch.unflatten(part, -1, (CELL_OUTPUTS // 2, 2, -1))[..., held, :].movedim(1, 3) for part in parts]
 
     def _store(self, codes: torch.Tensor, scales: torch.Tensor, offsets: torch.Tensor | None) -> None:
         """Takes codes `[rows, groups, 32]`, and a scale for each group or for each half of one."""
