@@ -112,6 +112,16 @@ def test_fused_projections(original, assert_matches, tmp_path):
     assert assert_matches("qwen3_next", path, 1e-3, fused=True).delta_projection.name == "int4"
 
 
+def test_a_list_of_recurrent_layers_overrides_the_interval(original, assert_matches, tmp_path):
+    def as_the_converter_writes_it(writer):
+        del writer.kv_data[0]["qwen3next.full_attention_interval"]
+        writer.add_full_attention_interval(4)
+        writer.add_array("qwen3next.attention.recurrent_layers", [True, False])
+
+    path = write_gguf(original("qwen3_next"), tmp_path / "m.gguf", change=as_the_converter_writes_it)
+    assert_matches("qwen3_next", path, 1e-3)
+
+
 def test_one_unquantised_tensor_does_not_widen_a_large_stack(original, assert_matches, tmp_path, monkeypatch):
     monkeypatch.setattr(matrix_formats, "_MAX_WIDENED_WEIGHTS", 1000)
     types = lambda name: "F16" if name == "blk.0.ffn_down.weight" else "Q4_0"  # noqa: E731

@@ -55,6 +55,7 @@ class _DerivingKeys(msgspec.Struct, kw_only=True):
     scaling: str = msgspec.field(name="rope.scaling.type", default="linear")
     value_heads: _Size = msgspec.field(name="ssm.time_step_rank", default=1)
     all_values_size: _Size = msgspec.field(name="ssm.inner_size", default=1)
+    is_recurrent: list[bool] = msgspec.field(name="attention.recurrent_layers", default=[])  # for each block
 
     @property
     def head_size(self) -> int:
@@ -94,6 +95,8 @@ def transformers_config(model: GgufModel) -> dict[str, Any]:
     if architecture == "qwen3next":
         config["linear_value_head_dim"] = keys.all_values_size // keys.value_heads
         config.setdefault("num_key_value_heads", keys.heads)
+        if kinds := keys.is_recurrent[: config["num_hidden_layers"]]:  # they override full_attention_interval
+            config["layer_types"] = ["linear_attention" if is_recurrent else "full_attention" for is_recurrent in kinds]
         # The quarter keeps the product with the head's size from being rounded down.
         config["partial_rotary_factor"] = ((keys.rotary_dim or keys.head_size) + 0.25) / keys.head_size
     elif keys.rotary_dim not in (None, keys.head_size):
@@ -128,6 +131,6 @@ def _check_sizes(model: GgufModel, own: dict[str, Any], keys: _DerivingKeys) -> 
         ("ssm.conv_kernel", own.get("ssm.conv_kernel"), ".ssm_conv1d.weight", -1),
     ]
     for key, claimed, ending, dimension in claims:
-        name = next((name for name in model.tensors if name.endswith(ending)), None)
+        name = min((name for name in model.tensors if name.endswith(ending)), default=None)
         if name and (shape := model.tensors[name].shape)[dimension] != claimed:
             raise ValueError(f"its {key} is {claimed or 'missing'}, but {name} is {list(shape)}")
