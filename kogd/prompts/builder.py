@@ -242,7 +242,8 @@ def load_prompts(folder: Path, vocabulary_size: int, context_tokens: int, infill
         template = ChatTemplate.load(folder, tokenizer.control_ids)
     except KogdError as problem:  # the model still completes
         template = str(problem)
-    names = model_name(folder), str(read_json(folder / "config.json").get("model_type"))
+    config = read_json(folder / "config.json")
+    names = model_name(folder), str(config.get("gguf_name")), str(config.get("model_type"))
     prompts = PromptBuilder(
         tokenizer,
         context_tokens,

@@ -19,8 +19,11 @@ def follows_instructions(model: str | Path) -> bool:
             return bool(_verdict_of_name(Path(str(model).partition("@")[0]).name))  # without a revision
         if not read_chat_templates(folder):
             return False
-        verdict = _verdict_of_name(model_name(folder))
-        return _stops_at_end_of_turn(folder) if verdict is None else verdict
+        if (verdict := _verdict_of_name(model_name(folder))) is not None:
+            return verdict
+        # A GGUF file's end id is its tokenizer's, which shows nothing, but the file records the model's own name.
+        own_name = read_json(folder / "config.json").get("gguf_name")
+        return _stops_at_end_of_turn(folder) if own_name is None else bool(_verdict_of_name(str(own_name)))
     except (KogdError, OSError, TypeError, KeyError):  # loading the model will name the fault
         return False
 

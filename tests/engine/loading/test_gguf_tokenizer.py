@@ -14,6 +14,8 @@ import tokenizers
 from kogd.errors import KogdError
 from kogd.prompts.builder import load_prompts
 from kogd.prompts.checkpoint_files import read_chat_templates
+from kogd.prompts.formats import FORMATS
+from kogd.prompts.instruct import follows_instructions
 from kogd.prompts.tokenizer import Tokenizer
 from kogd_engine import ModelUnavailableError
 from kogd_engine.loading.sources import fetch_description
@@ -84,6 +86,41 @@ def test_sentencepiece(tmp_path, require_program):
     ours = Tokenizer.load(fetch_description(finish(writer, path)))
     assert (ours.begin_ids, ours.end_ids) == ((1,), (2,))
     assert ours.encode([TEXT], opens_document=True).tolist() == llama_cpp_ids(require_program, path, TEXT)
+
+
+def small_vocabulary(path, markers, *, model="gpt2", name="Coder", kind=gguf.TokenType.CONTROL):
+    """A file whose name says nothing. Its last marker is the end id, and an older converter's padding follows."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    names = [*letters, *markers, f"[PAD{len(letters) + len(markers)}]"]
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name(name)
+    writer.add_tokenizer_model(model)
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(names)
+    writer.add_token_scores([0.0] * len(names))
+    writer.add_token_types([*[gguf.TokenType.NORMAL] * 256, *[kind] * len(markers), gguf.TokenType.USER_DEFINED])
+    writer.add_eos_token_id(len(names) - 2)
+    writer.add_chat_template("{{ messages }}")
+    return fetch_description(finish(writer, path))
+
+
+def test_code_llamas_markers_and_end_id_are_found_though_the_file_calls_them_ordinary(tmp_path):
+    markers = [*FORMATS["codellama"].markers.values(), "\u2581<EOT>", "<|end|>"]
+    folder = small_vocabulary(tmp_path / "m.gguf", markers, model="llama", kind=gguf.TokenType.NORMAL)
+    assert load_prompts(folder, 1000, 1024, "raw").format == FORMATS["codellama"]
+    tokenizer = Tokenizer.load(folder)
+    assert (list(tokenizer.control_ids), tokenizer.end_ids, tokenizer.size) == (markers, (260,), 261)
+
+
+@pytest.mark.parametrize(("name", "family"), [("Mellum 4b Base", "mellum"), ("Coder", "starcoder2")])
+def test_the_name_in_the_file_tells_apart_formats_that_share_their_markers(tmp_path, name, family):
+    folder = small_vocabulary(tmp_path / "sha256-01", [*FORMATS["mellum"].markers, "<|endoftext|>"], name=name)
+    assert load_prompts(folder, 1000, 1024, "raw").format.title == FORMATS[family].title
+
+
+@pytest.mark.parametrize(("name", "follows"), [("Qwen2.5 Coder 7B", False), ("Qwen2.5 Coder 7B Instruct", True)])
+def test_the_name_in_the_file_and_not_its_end_id_tells_an_instruct_model(tmp_path, name, follows):
+    assert follows_instructions(small_vocabulary(tmp_path / "m.gguf", ["<|im_end|>"], name=name)) is follows
 
 
 def llama_cpp_ids(require_program, path, text):

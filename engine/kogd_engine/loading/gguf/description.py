@@ -23,7 +23,9 @@ from kogd_engine.loading.gguf.header import GgufHeader, GgufTensor, parse_header
 
 ROPE_FACTORS = "rope_freqs.weight"  # Llama 3's RoPE scaling, which GGUF stores as a divisor for each frequency
 _INDEX_NAME = "gguf.json"
-_LAYOUT_VERSION = 1  # raise it whenever the derived files would come out differently
+_LAYOUT_VERSION = 2  # raise it whenever the derived files would come out differently
+# They tell what a model is when its file's name does not, as with `model.gguf` or one of Ollama's blobs.
+_NAMING_KEYS = ("general.name", "general.finetune", "tokenizer.ggml.pre")
 _CHUNK_BYTES = 2**20
 _MAX_ROPE_BYTES = 2**16
 
@@ -150,8 +152,9 @@ def _merged_header(parts: Sequence[GgufPart]) -> GgufHeader:
 
 
 def _text_files(metadata: dict[str, Any]) -> dict[str, Any]:
+    own_name = " ".join(str(metadata[key]) for key in _NAMING_KEYS if key in metadata)
     return {
-        "config.json": {"model_type": metadata.get("general.architecture")},
+        "config.json": {"model_type": metadata.get("general.architecture"), "gguf_name": own_name},
         "generation_config.json": {"eos_token_id": tokenizer.end_ids(metadata)},
         "tokenizer_config.json": tokenizer.tokenizer_settings(metadata),
     }

@@ -9,6 +9,8 @@ _Json = dict[str, Any]
 _BLANK = "\u2581"  # SentencePiece's spelling of a space
 _ADDED_TYPES = (gguf.TokenType.UNKNOWN, gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED)
 _ENDS_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>")  # GGUF keeps only one of a model's end ids
+# Code Llama's markers are ordinary pieces of its SentencePiece model, so GGUF does not list them as control tokens.
+_UNFLAGGED_MARKERS = frozenset(f"{_BLANK}<{name}>" for name in ("PRE", "SUF", "MID", "EOT"))
 
 
 class _TokenizerKeys(msgspec.Struct, rename=lambda name: f"tokenizer.ggml.{name}"):
@@ -70,9 +72,7 @@ def tokenizer_definition(metadata: _Json) -> _Json:
     keys = msgspec.convert(metadata, _TokenizerKeys)
     if keys.model not in ("gpt2", "llama"):
         raise ValueError(f"its tokenizer is of the kind {keys.model!r}, and kogd rebuilds only 'gpt2' and 'llama'")
-    types = keys.token_type or [gguf.TokenType.NORMAL] * len(keys.tokens)
-    if not keys.tokens or len(types) != len(keys.tokens):
-        raise ValueError(f"it has {len(keys.tokens):,} tokens and {len(types):,} token types")
+    types = _token_types(keys)
     # Unused tokens only pad the vocabulary to the embedding's size.
     vocabulary = {name: token for token, name in enumerate(keys.tokens) if types[token] != gguf.TokenType.UNUSED}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -108,6 +108,22 @@ def end_ids(metadata: _Json) -> list[int]:
     ids = [keys.eos_token_id, keys.eot_token_id, keys.eom_token_id]
     ids += [keys.tokens.index(name) for name in _ENDS_OF_DOCUMENT if name in keys.tokens]
     return [token for token in dict.fromkeys(ids) if token is not None and _has(keys, token)]
+
+
+def _token_types(keys: _TokenizerKeys) -> list[int]:
+    """As the original tokenizer has them, which is not always how converters record them."""
+    types = list(keys.token_type) or [gguf.TokenType.NORMAL] * len(keys.tokens)
+    if not keys.tokens or len(types) != len(keys.tokens):
+        raise ValueError(f"it has {len(keys.tokens):,} tokens and {len(types):,} token types")
+    roles = {keys.bos_token_id, keys.eos_token_id, keys.eot_token_id, keys.eom_token_id}
+    for token, name in enumerate(keys.tokens):
+        if types[token] == gguf.TokenType.USER_DEFINED and name == f"[PAD{token}]":  # from older converters
+            types[token] = gguf.TokenType.UNUSED
+        elif types[token] == gguf.TokenType.NORMAL and (
+            name in _UNFLAGGED_MARKERS or (token in roles and name.startswith("<") and name.endswith(">"))
+        ):
+            types[token] = gguf.TokenType.CONTROL
+    return types
 
 
 def _has(keys: _TokenizerKeys, token: int) -> bool:
