@@ -44,10 +44,10 @@ def narrowed(config: ModelConfig, quantisation: str | None) -> ModelConfig:
 
 def _format_for(weights: Counter[Encoding]) -> WeightFormat:
     quantised = weights.keys() - {SIXTEEN_BIT}
-    if quantised == {FP8}:
-        return FP8
     if SIXTEEN_BIT in weights and sum(weights[encoding] for encoding in quantised) <= _MAX_WIDENED_WEIGHTS:
         return SIXTEEN_BIT
+    if quantised == {FP8}:
+        return FP8
     return narrowest_format(*(each if isinstance(each, Coding) else _CONVERTED for each in weights))
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from kogd_engine import Engine
+from kogd_engine.loading import matrix_formats
 from tests.engine.checkpoints import (
     QWEN3_NEXT,
     assert_logits_on_every_path,
@@ -123,11 +124,15 @@ def test_a_block_scaled_checkpoint(tmp_path, family, scale_dtype, keys, scales_a
     assert torch.equal(Engine.load(tmp_path, quantize="fp8").logits(IDS), engine.logits(IDS))
 
 
-def test_16_bit_projections_in_an_fp8_checkpoint_are_converted(tmp_path):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_16_bit_projections_in_an_fp8_checkpoint_are_converted_only_if_it_is_large(tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(matrix_formats, "_MAX_WIDENED_WEIGHTS", 1000)
     tensors = read_tensors(save_family(tmp_path, "qwen3"))
     codes, scales, values = in_blocks(tensors, torch.float32)
     spared = [WEIGHT, "model.layers.0.mlp.up_proj.weight"]  # each shares a matrix of ours with FP8 tensors
-    expected = oracle_logits(tmp_path, values | {name: converted(name, tensors[name]) for name in spared})
+    held = {name: converted(name, tensors[name]) if is_large else tensors[name] for name in spared}
+    expected = oracle_logits(tmp_path, values | held)
     for name in spared:
         codes[name], scales[f"{name}_scale_inv"] = tensors[name], ...
     write_tensors(tmp_path, codes | scales)
