@@ -38,7 +38,7 @@ def load_engine(command: Load, report: Callable[[Progress], None]) -> tuple[Engi
             cause = "is too large" if isinstance(error, ModelTooLargeError) else "cannot be downloaded"
             causes.append(f"{model.original} {cause}")
     warning = f"using the weaker {model.original}, because {' and '.join(causes)}" if causes else ""
-    reason = "; ".join(filter(None, [reason, advice_for(core.info)]))
+    reason = "; ".join(filter(None, [loaded.model_reason, advice_for(core.info)]))
     return core, msgspec.structs.replace(loaded, model_reason=reason, warning=warning)
 
 
@@ -67,6 +67,8 @@ def _load_best_form(
             return _load(form.name, reason, loader, msgspec.structs.replace(command, quantize=form.quantize), report)
         except (ModelUnavailableError, ModelTooLargeError, MemoryTakenError) as error:
             failures.append(type(error)(str(error)))  # its traceback could keep a failed load's memory
+            if isinstance(error, ModelUnavailableError):
+                reason += f"; {form.name} cannot be had"
     failures.append(ModelUnavailableError(f"{model.original} is too large a download. Name it, to allow that."))
     raise min(failures, key=lambda failure: isinstance(failure, ModelUnavailableError))
 

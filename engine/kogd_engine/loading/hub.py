@@ -30,6 +30,7 @@ _DESCRIPTION_FILES = [
     *("tokenizer*.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
 ]
 _NAME = re.compile(r"([^:@]+)(?::([^:@]+))?(?:@([^:@]+))?(?(2)|(?::([^:@]+))?)")  # the type may follow the revision
+_WEB_ADDRESS = re.compile(r"(?:https?://|hf://|hf\.co/|huggingface\.co/)", re.IGNORECASE)
 _LEAVES_CACHE = re.compile(r"@/|@.*\.\.")  # a revision becomes a path in the cache, and git allows neither of these
 
 
@@ -42,6 +43,8 @@ class HubModel:
 
     @classmethod
     def parse(cls, model: str | Path) -> "HubModel":
+        if _WEB_ADDRESS.match(str(model)):
+            raise ModelUnavailableError(f"{model} is a web address. Name the model as OWNER/REPO or OWNER/REPO:TYPE.")
         with _hub_errors(model):
             if isinstance(model, Path) or not (match := _NAME.fullmatch(model)) or _LEAVES_CACHE.search(model):
                 raise errors.HFValidationError
@@ -73,7 +76,9 @@ class HubModel:
             gguf_names = list(filter(is_gguf_name, sizes))
             if self.gguf_choice or (gguf_names and not any(name.endswith(".safetensors") for name in sizes)):
                 snapshot = self._cache / "snapshots" / commit
-                folder = self._describe(snapshot, choose_files(gguf_names, self.gguf_choice, self.repository), sizes)
+                with _unusable_release():
+                    names = choose_files(gguf_names, self.gguf_choice, self.repository)
+                folder = self._describe(snapshot, names, sizes)
                 cache_entry(str(snapshot)).write_bytes(msgspec.json.encode(gguf_names))
                 if commit != self.revision:  # The hub's library records this only when it downloads by the revision.
                     self._reference.parent.mkdir(parents=True, exist_ok=True)
@@ -85,7 +90,7 @@ class HubModel:
 
     def fetch_weights(self, folder: Path, progress: Progress) -> None:
         if (model := GgufModel.of(folder)) and model.tokenizer_problem and not (folder / "tokenizer.json").exists():
-            raise EngineError(model.tokenizer_problem)
+            raise ModelUnavailableError(model.tokenizer_problem)
         # A snapshot's folder is named after its commit, and the weights must be that commit's.
         missing = [path.relative_to(self._cache / "snapshots") for path in weight_files(folder) if not path.exists()]
         if not missing:
@@ -142,7 +147,8 @@ class HubModel:
             else GgufPart(path, sizes[name], functools.partial(self._stream, snapshot.name, name))
             for name in names
         ]
-        return describe(parts, self.repository.rpartition("/")[2])
+        with _unusable_release():
+            return describe(parts, self.repository.rpartition("/")[2])
 
     def _stream(self, commit: str, name: str, offset: int) -> Chunks:
         url = huggingface_hub.hf_hub_url(self.repository, name, revision=commit)
@@ -181,6 +187,15 @@ def _reporting(on_bytes: Callable[[int], None] | None = None) -> dict[str, Any]:
                 on_bytes(int(self.n))
 
     return {"tqdm_class": Bar}
+
+
+@contextlib.contextmanager
+def _unusable_release() -> Iterator[None]:
+    """A release that is damaged or incomplete is as good as absent, so that `auto` goes on to the next."""
+    try:
+        yield
+    except EngineError as error:
+        raise ModelUnavailableError(str(error)) from error
 
 
 @contextlib.contextmanager

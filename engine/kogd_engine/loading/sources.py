@@ -33,7 +33,10 @@ def needs_download(model: str | Path, folder: Path) -> bool:
 
 def is_downloaded(model: str | Path) -> bool:
     """Whether the model can be loaded with no network. It asks the hub nothing."""
-    return bool(_local_folder(model) or HubModel.parse(model).cached_folder())
+    try:
+        return bool(_local_folder(model) or HubModel.parse(model).cached_folder())
+    except ModelUnavailableError:  # such as a damaged file in the cache, which loading it will name
+        return False
 
 
 def _local_folder(model: str | Path) -> Path | None:
@@ -53,12 +56,16 @@ def _local_folder(model: str | Path) -> Path | None:
     if choice is None and is_gguf_name(path.name):
         raise ModelUnavailableError(f"There is no file {model}. Check the path, or name OWNER/REPO:TYPE on the hub.")
     if os.path.isfile(path):  # noqa: PTH113
+        if choice is not None:
+            raise ModelUnavailableError(f"{path} is a file, which has only one type. Leave out the colon and the type.")
         raise ModelUnavailableError(f"{model} is neither a folder nor a GGUF file. Name the checkpoint's folder.")
     return None
 
 
 def _folder_of_directory(directory: Path, choice: str | None) -> Path:
     names = [path.name for path in directory.iterdir()]
+    if choice is not None or not any(map(is_gguf_name, names)):  # Large releases keep each type in a folder of its own.
+        names += [f"{path.parent.name}/{path.name}" for path in directory.glob("*/*") if is_gguf_name(path.name)]
     # GGUF conversions often keep the original's config, so only the weights tell what a folder holds.
     if choice is None and (any(name.endswith(".safetensors") for name in names) or not any(map(is_gguf_name, names))):
         return directory

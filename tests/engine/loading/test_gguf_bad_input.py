@@ -129,11 +129,18 @@ def test_a_file_is_known_by_its_contents_and_read_again_when_it_changes(write):
     assert Engine.load(write("sha256-0123", change=setting(**{"llama.context_length": 640}))).context_tokens == 640
 
 
+def test_a_downloaded_release_may_keep_each_type_in_a_folder(write, tmp_path):
+    (tmp_path / "Q8_0").mkdir()
+    path = write("Q8_0/coder-Q8_0.gguf")
+    assert Engine.load(tmp_path).folder == Engine.load(f"{tmp_path}:Q8_0").folder == Engine.load(path).folder
+    assert "Leave out the colon" in refusal(Engine.load, f"{path}:Q8_0", kind=ModelUnavailableError)
+
+
 RELEASE = [
     *("coder-7b-q4_k_m.gguf", "coder-7b-q4_k_m-00001-of-00002.gguf", "coder-7b-q4_k_m-00002-of-00002.gguf"),
     *("Q8_0/Coder-Q8_0-00001-of-00002.gguf", "Q8_0/Coder-Q8_0-00002-of-00002.gguf", "mmproj-Q8_0.gguf"),
     *("Coder-IQ4_XS.gguf", "Coder-UD-Q4_K_XL.gguf", "Coder.F16.gguf", "Coder-BF16.gguf", "Coder-Q6_K_L.gguf"),
-    *("Coder-Q6_K.gguf", "README.md"),
+    *("Coder-Q6_K.gguf", "._Coder-Q6_K.gguf", "README.md"),
 ]
 
 

@@ -16,7 +16,8 @@ import pytest
 import torch
 
 from kogd_engine import Engine, ModelUnavailableError
-from tests.engine.checkpoints import edit_config, load_oracle
+from kogd_engine.loading.sources import fetch_description, is_downloaded
+from tests.engine.checkpoints import edit_config, load_oracle, refusal
 from tests.engine.gguf_files import write_gguf
 from tests.engine.mock_hub import COMMIT, MockHub, files_in
 
@@ -82,12 +83,15 @@ def test_refusals(hub, load, folder, tmp_path):
     edit_config(unsupported, model_type="mamba")
     (tmp_path / "gguf").mkdir()
     (tmp_path / "gguf" / "model.gguf").touch()
+    (tmp_path / "part").mkdir()
+    (tmp_path / "part" / "model-00001-of-00002.gguf").touch()
     hub.models |= {
         "team/gated": (403, "GatedRepo"),
         "team/down": (500, ""),
         "team/barred": (403, ""),
         "team/mamba": unsupported,
         "team/gguf": tmp_path / "gguf",
+        "team/part": tmp_path / "part",
     }
     expected = {
         "team/typo": ("ModelUnavailableError", "Hugging Face has no such model"),
@@ -95,7 +99,9 @@ def test_refusals(hub, load, folder, tmp_path):
         "team/down": ("ModelUnavailableError", "team/down (the hub answered 500 Internal Server Error). Check"),
         "team/barred": ("ModelUnavailableError", "(the hub answered 403 Forbidden). Check the name, and that HF_TOKEN"),
         "team/mamba": ("EngineError", "architecture 'mamba' is not supported"),
-        "team/gguf": ("EngineError", "model.gguf is cut off or damaged"),
+        "team/gguf": ("ModelUnavailableError", "model.gguf is cut off or damaged"),  # so `auto` tries another form
+        "team/part": ("ModelUnavailableError", "lacks model-00002-of-00002.gguf"),
+        f"{hub.url}/team/coder": ("ModelUnavailableError", "is a web address. Name the model as OWNER/REPO"),
     }
     outcomes = load(hub.url, *expected, HF_HUB_VERBOSITY="error")
     for outcome, (error, words) in zip(outcomes, expected.values(), strict=True):
@@ -179,3 +185,13 @@ def test_a_lone_split_model_needs_no_type_and_a_revision_pins_any_model(hub, loa
     assert "/api/models/team/coder/revision/v1" in hub.requests
     hub.requests.clear()
     assert all(each["tokens"] for each in load(hub.url, *names)) and not hub.requests
+
+
+def test_a_damaged_release_in_the_cache_does_not_count_as_downloaded(pocket_fim, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    (snapshot := tmp_path / "models--team--coder/snapshots" / COMMIT).mkdir(parents=True)
+    name, path = f"team/coder:F32@{COMMIT}", write_gguf(pocket_fim, snapshot / "coder-f32.gguf")
+    assert is_downloaded(name)
+    os.truncate(path, path.stat().st_size // 2)
+    assert not is_downloaded(name)
+    assert "cut off or damaged" in refusal(fetch_description, name, kind=ModelUnavailableError)
