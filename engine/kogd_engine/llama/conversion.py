@@ -149,9 +149,7 @@ def _check_extent(name: str, tensor: LocalTensor) -> None:
 
 
 def _write(target: Path, config: DenseConfig, tensors: list[_PlannedTensor], progress: Progress) -> None:
-    """The file gets its name only once it is whole."""
-    partial = target.with_name(f"{target.name}.partial")
-    writer = gguf.GGUFWriter(partial, gguf.MODEL_ARCH_NAMES[config.architecture])
+    writer = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[config.architecture])
     config.add_metadata(writer)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -160,18 +158,36 @@ def _write(target: Path, config: DenseConfig, tensors: list[_PlannedTensor], pro
     if (divisors := config.rope_divisors()) is not None:
         writer.add_tensor_info("rope_freqs.weight", divisors.shape, divisors.dtype, divisors.nbytes)
     done_bytes, total_bytes = 0, sum(tensor.size_bytes for tensor in tensors)
-    try:
-        with contextlib.closing(writer):
-            writer.write_header_to_file()
-            writer.write_kv_data_to_file()
-            writer.write_ti_data_to_file()
-            for tensor in tensors:
-                writer.write_tensor_data(tensor.converted())
-                progress("convert", done_bytes := done_bytes + tensor.size_bytes, total_bytes)
-            if divisors is not None:
-                writer.write_tensor_data(divisors)
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _named_when_whole(target) as unfinished, contextlib.closing(writer):
+        writer.write_header_to_file(unfinished)
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for tensor in tensors:
+            writer.write_tensor_data(tensor.converted())
+            progress("convert", done_bytes := done_bytes + tensor.size_bytes, total_bytes)
+        if divisors is not None:
+            writer.write_tensor_data(divisors)
+
+
+@contextlib.contextmanager
+def _named_when_whole(target: Path) -> Iterator[Path]:
+    """Yields a path to write to. A worker is stopped by SIGKILL, which leaves nothing of a file that has no name.
+
+    Only Linux can name such a file later. Elsewhere the next conversion deletes what a killed worker has left.
+    """
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
+        try:
+            descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+            unfinished = Path(f"/proc/self/fd/{descriptor}")
+        except (AttributeError, OSError):
+            unfinished = target.with_name(f"{target.name}.partial")
+            descriptor = os.open(unfinished, os.O_CREAT | os.O_WRONLY, 0o666)
+            stack.callback(unfinished.unlink, missing_ok=True)
+        stack.callback(os.close, descriptor)
+        yield unfinished
+        os.fsync(descriptor)
+        if unfinished.parent == target.parent:
+            unfinished.replace(target)
+        else:  # Python follows the link in /proc only when it is given a folder's descriptor.
+            os.link(unfinished, target.name, dst_dir_fd=folder)

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Self
 
 from kogd_engine.core import CoreInfo, Progress, no_progress
+from kogd_engine.errors import EngineError, MemoryTakenError
 from kogd_engine.llama.backend import LlamaBackend
 from kogd_engine.llama.cache import SwappingCache
 from kogd_engine.llama.conversion import converted_file
 from kogd_engine.llama.dense_config import DenseConfig
-from kogd_engine.llama.devices import find_device
+from kogd_engine.llama.devices import LlamaDevice, find_device
 from kogd_engine.llama.library import VERSION
 from kogd_engine.llama.model import LlamaContext, LlamaModel
 from kogd_engine.llama.sampling import NumpySampler
@@ -55,14 +56,13 @@ class LlamaCore(ScheduledCore):
         if released := GgufModel.of(folder):
             require_room(sum(released.sizes_bytes), kv_memory_bytes, place, sharers)
             fetch_weights(model, folder, progress)
-            files, weight_type = released.paths, released.file_type
+            loaded, weight_type = LlamaModel(released.paths, place, progress), released.file_type
         else:
             config = DenseConfig.read(folder)
             require_room(int(config.parameter_count * _Q8_BYTES_PER_WEIGHT), kv_memory_bytes, place, sharers)
             fetch_weights(model, folder, progress)
-            files, weight_type = [converted_file(folder, config, cache_folder, progress)], "Q8_0"
+            loaded, weight_type = _load_converted(folder, config, cache_folder, place, progress), "Q8_0"
         idle_cores = IdleCores(threads)
-        loaded = LlamaModel(files, place, progress)
         measured = measure(loaded, threads)
         plan = plan_cache(loaded, measured, kv_memory_bytes, wanted_cache_tokens, free_bytes)
         chunk_tokens = _GPU_CHUNK_TOKENS if place.is_gpu else _CPU_CHUNK_TOKENS
@@ -86,3 +86,17 @@ class LlamaCore(ScheduledCore):
         )
         backend = LlamaBackend(context, chunk_tokens, idle_cores)
         return cls(context, Scheduler(backend, SwappingCache(context, plan.swap_bytes), measured.pass_costs), info)
+
+
+def _load_converted(
+    folder: Path, config: DenseConfig, cache_folder: Path, device: LlamaDevice, progress: Progress
+) -> LlamaModel:
+    """The converted file is only a cache, so one that has been damaged is made again."""
+    file = converted_file(folder, config, cache_folder, progress)
+    try:
+        return LlamaModel([file], device, progress)
+    except MemoryTakenError:
+        raise
+    except EngineError:
+        file.unlink(missing_ok=True)
+        return LlamaModel([converted_file(folder, config, cache_folder, progress)], device, progress)

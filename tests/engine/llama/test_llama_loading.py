@@ -70,7 +70,28 @@ def test_a_checkpoint_is_converted_once_and_again_when_it_changes(load, checkpoi
     assert conversion_progress() and len(converted(tmp_path)) == 1 and not first.exists()
 
 
-def test_a_disk_that_is_full_or_fills_up_is_left_with_no_file(load, checkpoint, tmp_path, monkeypatch):
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="only Linux can name a file after writing it")
+def test_a_conversion_has_no_file_that_a_kill_could_leave(load, checkpoint, tmp_path):
+    seen = {}
+    load(checkpoint, progress=lambda stage, *_: seen.setdefault(stage, set()).update(converted(tmp_path)))
+    assert seen["convert"] == set() and len(seen["load"]) == 1
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 20_000])
+def test_a_damaged_conversion_is_made_again(load, checkpoint, tmp_path, kept_bytes):
+    load(checkpoint)
+    (file,) = converted(tmp_path)
+    whole = file.read_bytes()
+    file.unlink()  # The first model may still have it mapped.
+    file.write_bytes(whole[:kept_bytes])
+    load(checkpoint)
+    assert file.read_bytes() == whole
+
+
+@pytest.mark.parametrize("is_linux", [True, False])
+def test_a_disk_that_is_full_or_fills_up_is_left_with_no_file(load, checkpoint, tmp_path, monkeypatch, is_linux):
+    if not is_linux:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_the_disk(stage, done, total):
@@ -86,6 +107,9 @@ def test_a_disk_that_is_full_or_fills_up_is_left_with_no_file(load, checkpoint, 
     with pytest.raises(EngineError, match="No space left"):
         load(checkpoint)
     assert converted(tmp_path) == []
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**9))
+    load(checkpoint)
+    assert [path.suffix for path in converted(tmp_path)] == [".gguf"]
 
 
 @pytest.mark.parametrize(
