@@ -51,6 +51,7 @@ def setting(**keys):
         ("llama.attention.head_count_kv", 4, "is Q8_0 [32, 64], but its metadata calls for a matrix [64, 64]"),
         ("llama.rope.dimension_count", 8, "rope.dimension_count is 8, and must be"),
         ("llama.rope.scaling.type", "longrope", "'longrope' is not supported"),
+        ("llama.rope.freq_base", float("nan"), "rope.freq_base is not a finite number"),
         ("llama.expert_count", 8, "llama with experts is not supported"),
         ("split.count", 2, "is not part 1 of 1 of its model, which has 2"),
         ("split.tensors.count", 99, "it counts 99 tensors"),
@@ -73,6 +74,11 @@ def test_a_type_that_is_not_read(write, kind):
 
     message = early_refusal(write(change=change))
     assert f"holds {kind} tensors, such as blk.1.attn_v.weight" in message and "Choose a Q4_K_M" in message
+
+
+def test_rope_factors_that_are_not_numbers(write):
+    path = write(change=lambda writer: writer.add_tensor("rope_freqs.weight", np.full(8, np.nan, np.float32)))
+    assert "rope_freqs.weight holds what is not a finite number" in early_refusal(path)
 
 
 def test_a_missing_tensor_and_one_too_many(write):

@@ -71,6 +71,8 @@ def transformers_config(model: GgufModel) -> dict[str, Any]:
         )
     prefix = f"{architecture}."
     own = {key.removeprefix(prefix): value for key, value in model.metadata.items() if key.startswith(prefix)}
+    for key in (key for key, value in own.items() if value is None):  # which is how the index's JSON keeps a NaN
+        raise ValueError(f"its {key} is not a finite number")
     keys = msgspec.convert(own, _DerivingKeys)
     if "token_embd.weight" not in model.tensors:
         raise ValueError("it has no token_embd.weight, so it is not a whole model")

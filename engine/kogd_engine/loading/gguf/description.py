@@ -169,7 +169,10 @@ def _rope_factors(parts: Sequence[GgufPart], tensors: dict[str, GgufTensor]) -> 
     with contextlib.closing(parts[tensor.part].read_from(tensor.offset)) as chunks:
         while len(data) < tensor.size_bytes:
             data += next(chunks)
-    return [factor for (factor,) in struct.iter_unpack("<f", data[: tensor.size_bytes])]
+    factors = [factor for (factor,) in struct.iter_unpack("<f", data[: tensor.size_bytes])]
+    if not all(map(math.isfinite, factors)):
+        raise damaged(parts[tensor.part].path, f"{ROPE_FACTORS} holds what is not a finite number")
+    return factors
 
 
 def _write_folder(folder: Path, files: dict[str, Any], own_tokenizer: Path) -> None:
