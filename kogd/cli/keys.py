@@ -1,6 +1,7 @@
 """`kogd keys`."""
 
 import contextlib
+import datetime
 import getpass
 import socket
 import sys
@@ -13,7 +14,7 @@ from kogd import display, launcher
 from kogd.cli.common import say
 from kogd.config import paths
 from kogd.config.settings import Settings, load_settings
-from kogd.config.values import host_and_port
+from kogd.config.values import duration_s, host_and_port
 from kogd.errors import KogdError
 from kogd.keys import KeyStore
 from kogd.keys.membership import (
@@ -24,44 +25,59 @@ from kogd.keys.membership import (
     save_membership,
     write_invitation,
 )
-from kogd.keys.store import user_name
+from kogd.keys.store import Credential, user_name
+from kogd.keys.uses import last_use
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.curve import public_key_of
 from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.loop import run
 
 _SUGGESTED_LISTEN = "tcp://0.0.0.0:7411"
+_LONGEST_INVITATION_DAYS = 365
+_TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The user.")]
 AddressFlag = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where the laptop reaches the daemon.")]
 
 
-def add(name: Name, address: AddressFlag = None) -> None:
+def add(
+    name: Name,
+    address: AddressFlag = None,
+    expires: Annotated[str | None, typer.Option(metavar="TIME", help="Void if unused for so long, such as 3d.")] = None,
+) -> None:
     """On the box: invite a user. Prints what `kogd keys join` takes."""
     name, store = user_name(name), KeyStore()
+    deadline = None if expires is None else _deadline(expires)
     listen = None if address else run(_listening_address(load_settings()))
     address = _tcp_address(address) if address else _as_seen_from_outside(listen or _SUGGESTED_LISTEN)
     daemon_key = public_key_of(store.secret_key())
-    membership = Membership(user=name, address=address, daemon_key=daemon_key, secret_key=store.add_key(name))
+    secret_key = store.add_key(name, deadline)
+    membership = Membership(user=name, address=address, daemon_key=daemon_key, secret_key=secret_key)
     print(write_invitation(membership))
     say(f"send that invitation to {name} in private; it holds a secret key, and is shown only once")
     say(f"{name} runs `kogd keys join` and pastes it, to use {address}")
+    if deadline is not None:
+        say(f"it expires at {deadline:{_TIME_FORMAT}}, unless {name} has connected by then")
     if listen is None and address == _as_seen_from_outside(_SUGGESTED_LISTEN):
         say(f"start the daemon with `kogd serve --listen {_SUGGESTED_LISTEN}`")
 
 
-def token(name: Name) -> None:
+def token(
+    name: Name, metrics: Annotated[bool, typer.Option("--metrics", help="It can only read /metrics.")] = False
+) -> None:
     """On the box: print a new bearer token for the HTTP API."""
-    print(KeyStore().add_token(name))
+    print(KeyStore().add_token(name, metrics_only=metrics))
     say(f"send that token to {name} in private, as an API key; it is shown only once")
 
 
 def list_keys() -> None:
     """Show who has access, and which team is joined."""
     store, membership = KeyStore(), load_membership()
-    rows = sorted((each.user, each.kind, each.id, str(each.added)) for each in store.credentials())
+    rows = sorted(
+        (each.user, each.kind, each.id, str(each.added), _use_of(store, each)) for each in store.credentials()
+    )
     if rows:
-        print(display.table([("user", "kind", "id", "added"), *rows]))
+        print(display.table([("user", "kind", "id", "added", "last used"), *rows]))
     if membership is not None:
         key_id = public_key_of(membership.secret_key)[:8]
         print(f"this machine has joined {membership.address} as {membership.user}, with the key {key_id}")
@@ -103,6 +119,22 @@ def leave() -> None:
         say("this machine has joined no team")
     else:
         say("left the team; restart your editors, and ask the daemon's owner to revoke your key")
+
+
+def _deadline(lifetime: str) -> datetime.datetime:
+    try:
+        if (seconds := duration_s(lifetime)) > _LONGEST_INVITATION_DAYS * 86400:
+            raise ValueError(f"use at most {_LONGEST_INVITATION_DAYS}d, or leave it out")
+    except ValueError as cure:
+        raise KogdError(f"--expires cannot be {lifetime!r}: {cure}") from None
+    return (datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)).astimezone()
+
+
+def _use_of(store: KeyStore, credential: Credential) -> str:
+    if credential.expires is not None:
+        verb = "expired" if credential.has_expired else "expires"
+        return f"never; {verb} {credential.expires.astimezone():{_TIME_FORMAT}}"
+    return f"{used:{_TIME_FORMAT}}" if (used := last_use(store, credential)) else "not seen"
 
 
 async def _listening_address(settings: Settings) -> str | None:

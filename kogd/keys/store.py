@@ -5,7 +5,7 @@ import hashlib
 import secrets
 import unicodedata
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -18,14 +18,15 @@ MAX_CREDENTIALS = 4096
 _MAX_NAME_CHARACTERS = 64
 _CURE = "restore it from a backup; or remove it, restart the daemon and add the users again"
 
-Kind = Literal["key", "token"]
+Kind = Literal["key", "token", "metrics"]  # the last is a token that only reads the metrics
 
 
-class Credential(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Credential(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     user: str
     kind: Kind
     proof: Key  # a key's public half, or a token's SHA-256
     added: datetime.date
+    expires: Annotated[datetime.datetime, msgspec.Meta(tz=True)] | None = None  # of an invitation, until it is used
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "user", plain_name(self.user))
@@ -33,6 +34,10 @@ class Credential(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def id(self) -> str:
         return self.proof[:8]
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires is not None and self.expires <= datetime.datetime.now(datetime.UTC)
 
 
 class _KeyFile(files.Stored, frozen=True, kw_only=True):
@@ -46,17 +51,17 @@ class KeyStore:
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or paths.keys_file()
+        self.uses_folder = self.path.with_suffix(".used")
         self._stamp: object = None
         self._file: _KeyFile | None = None
-        self._users: dict[tuple[Kind, str], str] = {}
+        self._by_proof: dict[str, Credential] = {}
 
-    def user_of_token(self, token: str) -> str | None:
-        self._refresh()
-        return self._users.get(("token", _hash(token)))
+    def find_token(self, token: str) -> Credential | None:
+        """A token of either kind."""
+        return self._find(_hash(token), "token", "metrics")
 
     def user_of_key(self, public_key: str) -> str | None:
-        self._refresh()
-        return self._users.get(("key", public_key))
+        return found.user if (found := self._find(public_key, "key")) else None
 
     def is_empty(self) -> bool:
         """True until the first key or token is issued."""
@@ -64,8 +69,7 @@ class KeyStore:
         return file is None or not (file.credentials or file.revoked)
 
     def user_count(self) -> int:
-        self._refresh()
-        return len(set(self._users.values()))
+        return len({each.user for each in self.credentials() if each.kind != "metrics" and not each.has_expired})
 
     def credentials(self) -> tuple[Credential, ...]:
         return file.credentials if (file := self._refresh()) else ()
@@ -77,17 +81,29 @@ class KeyStore:
                 files.write(self.path, file := self._read_or_begin())
         return file.secret_key
 
-    def add_key(self, user: str) -> str:
-        """Returns the user's secret key, which is kept nowhere."""
+    def add_key(self, user: str, expires: datetime.datetime | None = None) -> str:
+        """Returns the user's secret key, which is kept nowhere. It is void unless it is used before `expires`."""
         secret_key = new_secret_key()
-        self._add(user, "key", public_key_of(secret_key))
+        self._add(user, "key", public_key_of(secret_key), expires)
         return secret_key
 
-    def add_token(self, user: str) -> str:
+    def add_token(self, user: str, *, metrics_only: bool = False) -> str:
         """Returns the token, which is kept nowhere."""
         token = f"kogd-{secrets.token_urlsafe(32)}"
-        self._add(user, "token", _hash(token))
+        self._add(user, "metrics" if metrics_only else "token", _hash(token))
         return token
+
+    def confirm(self, proof: str) -> None:
+        """The key has been admitted, so its invitation's expiry no longer applies."""
+        if not any(each.proof == proof and each.expires for each in self.credentials()):
+            return
+        with files.editing(self.path):
+            if (file := files.read(self.path, _KeyFile, _CURE)) is not None:  # again, since it may have been revoked
+                credentials = tuple(
+                    msgspec.structs.replace(each, expires=None) if each.proof == proof else each
+                    for each in file.credentials
+                )
+                files.write(self.path, msgspec.structs.replace(file, credentials=credentials))
 
     def revoke(self, user: str, credential_id: str | None = None) -> list[Credential]:
         """All that the user has, or the one with this id."""
@@ -100,10 +116,17 @@ class KeyStore:
                 raise KogdError(f"{user} has no key or token{which}; see `kogd keys list`")
             kept = tuple(each for each in file.credentials if each not in ended)
             files.write(self.path, msgspec.structs.replace(file, credentials=kept, revoked=file.revoked + len(ended)))
+        for each in ended:
+            (self.uses_folder / each.proof).unlink(missing_ok=True)
         return ended
 
-    def _add(self, user: str, kind: Kind, proof: str) -> None:
-        credential = Credential(user_name(user), kind, proof, datetime.date.today())
+    def _find(self, proof: str, *kinds: Kind) -> Credential | None:
+        self._refresh()
+        found = self._by_proof.get(proof)
+        return found if found and found.kind in kinds and not found.has_expired else None
+
+    def _add(self, user: str, kind: Kind, proof: str, expires: datetime.datetime | None = None) -> None:
+        credential = Credential(user_name(user), kind, proof, datetime.date.today(), expires)
         with files.editing(self.path):
             file = self._read_or_begin()
             if len(file.credentials) >= MAX_CREDENTIALS:
@@ -125,7 +148,7 @@ class KeyStore:
             self._stamp = None  # should the reading fail, the next call tries again
             self._file = files.read(self.path, _KeyFile, _CURE)
             self._stamp = stamp
-            self._users = {(each.kind, each.proof): each.user for each in self._file.credentials} if self._file else {}
+            self._by_proof = {each.proof: each for each in self._file.credentials} if self._file else {}
         return self._file
 
 

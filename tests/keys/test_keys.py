@@ -27,6 +27,10 @@ KEYS = (FORMATS / "keys-1.json").read_text(encoding="utf-8")
 TEAM = (FORMATS / "team-1.json").read_text(encoding="utf-8")
 
 
+def token_user(store, token):
+    return (found := store.find_token(token)) and found.user
+
+
 def put(path, content):
     path.touch(mode=0o600)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -85,17 +89,17 @@ def test_an_invitation_names_the_box_and_not_a_wildcard(command, monkeypatch, li
 
 def test_tokens_are_kept_as_hashes_and_revoked_singly_or_with_their_user(command):
     store = KeyStore()
-    assert store.is_empty() and store.user_of_token("any") is None and not store.path.exists()
+    assert store.is_empty() and token_user(store, "any") is None and not store.path.exists()
     first, second, third = (command("keys", "token", user)[1].strip() for user in ("ann", "ann", "bob"))
-    assert [store.user_of_token(token) for token in (first, third, "", "\ud800")] == ["ann", "bob", None, None]
+    assert [token_user(store, token) for token in (first, third, "", "\ud800")] == ["ann", "bob", None, None]
     assert first[5:] not in store.path.read_text() and store.user_count() == 2
-    assert store.user_of_token(store.credentials()[0].proof) is store.user_of_key(store.credentials()[0].proof) is None
+    assert token_user(store, store.credentials()[0].proof) is store.user_of_key(store.credentials()[0].proof) is None
 
     first_id = store.credentials()[0].id
     assert ["ann", "token", first_id] in [row.split()[:3] for row in command("keys", "list")[1].splitlines()]
     assert command("keys", "revoke", "bob", first_id)[0] == 1
     assert command("keys", "revoke", "ann", first_id)[0] == 0
-    assert [store.user_of_token(token) for token in (first, second)] == [None, "ann"]
+    assert [token_user(store, token) for token in (first, second)] == [None, "ann"]
     assert command("keys", "revoke", "ann")[0] == command("keys", "revoke", "bob")[0] == 0
     assert store.user_count() == 0 and not store.is_empty()  # so loopback stays shut
 
@@ -108,14 +112,14 @@ def test_a_name_that_could_mislead_is_refused(command, name):
 
 def test_a_name_may_be_in_any_script_and_either_normal_form(command, home):
     store = KeyStore(put(home / "keys.json", unicodedata.normalize("NFD", KEYS)))
-    assert [store.user_of_token(store.add_token(name)) for name in ("राम", "zoe\u0308")] == ["राम", "zoë"]
+    assert [token_user(store, store.add_token(name)) for name in ("राम", "zoe\u0308")] == ["राम", "zoë"]
     assert [each.kind for each in store.revoke("zoë")] == ["key", "token"]
 
 
 def test_edits_at_the_same_time_are_all_kept(home):
     with ThreadPoolExecutor(6) as pool:
         tokens = list(pool.map(lambda number: KeyStore().add_token(f"user{number}"), range(18)))
-    assert [KeyStore().user_of_token(token) for token in tokens] == [f"user{number}" for number in range(18)]
+    assert [token_user(KeyStore(), token) for token in tokens] == [f"user{number}" for number in range(18)]
 
 
 def test_a_write_that_fails_leaves_the_old_file(home, command, monkeypatch):
@@ -134,7 +138,7 @@ def test_the_first_formats_are_still_read_however_an_editor_saved_them(home, enc
     store = KeyStore(put(home / "keys.json", KEYS.replace("\n", "\r\n").encode(encoding)))
     membership = load_membership(put(home / "team.json", TEAM.replace("\n", "\r\n").encode(encoding)))
     assert membership == read_invitation(INVITATION) and write_invitation(membership) == INVITATION
-    assert store.user_of_token(TOKEN) == "ci" and store.user_of_key(public_key_of(membership.secret_key)) == "zoë"
+    assert token_user(store, TOKEN) == "ci" and store.user_of_key(public_key_of(membership.secret_key)) == "zoë"
     assert public_key_of(store.secret_key()) == membership.daemon_key
 
 
@@ -154,9 +158,9 @@ def test_the_first_formats_are_still_read_however_an_editor_saved_them(home, enc
 )
 def test_a_damaged_key_file_is_named_and_left_alone(command, home, content, words):
     store = KeyStore(path := put(home / "keys.json", KEYS))
-    assert store.user_of_token(TOKEN)
+    assert token_user(store, TOKEN)
     before = put(path, content).read_bytes()
-    for call in (store.is_empty, store.secret_key, lambda: store.user_of_token(TOKEN)):
+    for call in (store.is_empty, store.secret_key, lambda: token_user(store, TOKEN)):
         with pytest.raises(KogdError):
             call()
     for arguments in (["list"], ["add", "ann"], ["token", "ann"], ["revoke", "ci"]):

@@ -141,7 +141,7 @@ class Link:
                 "unavailable",
             )
         return DaemonError(
-            f"the daemon at {self._address} does not list your key, which may have been revoked; "
+            f"the daemon at {self._address} does not list your key, which may have expired or been revoked; "
             "ask its owner for an invitation, and run `kogd keys join`",
             "denied",
         )

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from kogd.errors import KogdError
 from kogd.frontends.http.errors import ApiError
 from kogd.keys import KeyStore
+from kogd.keys.uses import UseRecorder
 
 LOOPBACK_USER = "(loopback)"  # shared by callers without a token; no listed user can have this name
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
@@ -19,7 +20,7 @@ _TOKEN_CURE = "get one from `kogd keys` on the daemon's machine, and send it as 
 
 class AccessControl:
     def __init__(self, keys: KeyStore, bound_host: str, extra_hosts: tuple[str, ...]) -> None:
-        self._keys = keys
+        self._keys, self._uses = keys, UseRecorder(keys)
         self._extra_sites = {_site(host) for host in extra_hosts}
         self._names = {"localhost", bound_host.lower(), socket.gethostname().lower()}
         self._names |= {name for site in self._extra_sites if (name := _host_name(site))}
@@ -44,16 +45,21 @@ class AccessControl:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         try:
-            user = self._keys.user_of_token(token) if token else None
-            if user is None and self._keys.is_empty() and self._is_local(request):
-                user = LOOPBACK_USER
+            credential = self._keys.find_token(token) if token else None
+            is_open = credential is None and self._keys.is_empty() and self._is_local(request)
         except KogdError as fault:
             raise self._unreadable_keys_error(fault, request) from None
         self._logged_fault = None
-        if user is None:
+        if is_open:
+            return LOOPBACK_USER
+        if credential is None:
             cause = "the token is unknown or revoked" if token else "this server needs a token"
             raise ApiError(401, f"{cause}; {_TOKEN_CURE}", code="invalid_api_key")
-        return user
+        if credential.kind == "metrics" and request.scope["path"] != "/metrics":
+            raise ApiError(403, f"this token is for /metrics alone; for the other routes, {_TOKEN_CURE}")
+        self._uses.note(credential.proof)
+        # A scraper has limits of its own, so that it cannot use up those of the user whose name it bears.
+        return credential.user if credential.kind == "token" else f"(metrics) {credential.user}"
 
     def can_read_keys(self) -> bool:
         try:

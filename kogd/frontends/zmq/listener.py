@@ -19,6 +19,7 @@ from kogd.frontends.limits import TokenBucket
 from kogd.frontends.zmq.private_socket import PrivateSocket
 from kogd.frontends.zmq.router_socket import MAX_CONNECTIONS, ClientConnection, RouterSocket
 from kogd.keys import KeyStore
+from kogd.keys.uses import UseRecorder
 from kogd.processes import allow_open_files
 from kogd_comm.wire.codec import WireError, decode_request, encode, request_id_of
 from kogd_comm.wire.link import TCP_SCHEME
@@ -62,6 +63,7 @@ class Listener:
         self._on_request, self._on_gone = on_request, on_gone
         self._loop = asyncio.get_running_loop()
         self._keys = KeyStore()
+        self._uses = UseRecorder(self._keys)
         self._key_fault: str | None = None
         self._peers: dict[ClientConnection, Peer] = {}
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
@@ -102,6 +104,8 @@ class Listener:
     def on_message(self, connection: ClientConnection, frames: list[zmq.Frame]) -> None:
         if (peer := self._identify(connection)) is None:
             return
+        if connection.key:
+            self._uses.note(connection.key)
         try:
             request = _read(frames, self._account(peer.user), is_limited=peer.user != OWNER)
         except WireError as error:

@@ -9,6 +9,7 @@ from kogd.frontends.http.access import LOOPBACK_USER, AccessControl
 from kogd.frontends.http.errors import ApiError
 from kogd.keys import KeyStore
 from kogd.keys.store import user_name
+from kogd.keys.uses import last_use
 from tests.daemon.harness import eventually
 from tests.frontends.http.scripted import HANG, events_of, raw_post, refusal, status_of
 
@@ -45,6 +46,17 @@ def test_keys_take_effect_without_a_restart(own_server):
             assert response.headers["www-authenticate"] == "Bearer"
     assert len(server.service.jobs) == 2
     assert [server.client.get(path).status_code for path in ("/health", "/")] == [200, 200]
+
+
+def test_a_metrics_token_opens_nothing_else_and_its_use_is_recorded(own_server):
+    server = own_server()
+    headers = bearer(server.keys.add_token("prometheus", metrics_only=True))
+    for path in {*GUARDED, "/completion", "/metrics/", "/v1/models/../../metrics/x"} - {"/metrics"}:
+        response = server.client.request("GET" if path in GUARDED[:3] else "POST", path, headers=headers)
+        assert "for /metrics alone" in refusal(response, 403)["message"]
+    assert server.client.get("/metrics", headers=headers).text == "kogd_requests_total 3\n"
+    eventually(lambda: last_use(server.keys, server.keys.credentials()[0]))
+    assert not server.service.jobs and server.keys.user_count() == 0
 
 
 def test_revoking_ends_a_waiting_request_and_a_stream(own_server):
