@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from kogd_comm.wire.messages import Progress, Report, WorkerReport
+from kogd_comm.wire.messages import Progress, Report, SuggestionTotals, WorkerReport
 
 if TYPE_CHECKING:
     import rich.progress
@@ -154,6 +154,7 @@ def describe_status(report: Report) -> str:
             "stopping" if report.state == "ready" and not report.ready else states.get(report.state, report.state),
         ),
         ("error", report.error),
+        ("settings", describe_settings(report)),
         ("model", f"{report.model} ({report.model_reason})" if report.model_reason else report.model),
         ("backend", report.backend and f"{report.backend} ({report.backend_reason})"),
         ("device", report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context"),
@@ -165,6 +166,7 @@ def describe_status(report: Report) -> str:
             for worker in report.workers
         ),
         *_activity_rows(report),
+        *_suggestion_rows(report.suggestions),
         ("address", report.address),
         ("team", report.remote_address),
         ("http", report.http),
@@ -172,6 +174,16 @@ def describe_status(report: Report) -> str:
         ("log", report.log),
     ]
     return table((name, value) for name, value in rows if value)
+
+
+def describe_settings(report: Report) -> str | None:
+    """What keeps the daemon from using the settings in its files, if anything."""
+    if report.reloading:
+        return f"a reload is under way: {report.reloading}"
+    if report.config_changed and not report.automatic:
+        cure = report.reload_error or "`kogd reload` on the daemon's machine applies it"
+        return f"config.toml has changed; {cure}"
+    return report.reload_error
 
 
 def _describe_worker(worker: WorkerReport) -> str | None:
@@ -191,6 +203,8 @@ def _activity_rows(report: Report) -> list[tuple[str, str | None]]:
         f"{counts['requests']:,.0f} finished, {counts['errors']:,.0f} failed"
     )
     rows: list[tuple[str, str | None]] = [("requests", requests)]
+    if counts["active_users"]:
+        rows.append(("users", f"{counts['active_users']:,.0f} in the last 24 hours"))
     if counts["fallbacks"]:
         rows.append(("fallbacks", f"{counts['fallbacks']:,.0f} requests went upstream"))
     if counts["tokens_per_second"]:
@@ -201,6 +215,22 @@ def _activity_rows(report: Report) -> list[tuple[str, str | None]]:
     if counts["prompt_tokens"]:
         rows.append(("cache", f"{counts['cached_tokens'] / counts['prompt_tokens']:.0%} of prompt tokens reused"))
     return rows
+
+
+def _suggestion_rows(totals: Sequence[SuggestionTotals]) -> list[tuple[str, str]]:
+    def describe(rows: Sequence[SuggestionTotals]) -> str:
+        shown, accepted = sum(row.shown for row in rows), sum(row.accepted for row in rows)
+        return (
+            f"{shown:,} shown, {accepted:,} accepted ({accepted / max(shown, 1):.0%}), "
+            f"{sum(row.partly_accepted for row in rows):,} in part; "
+            f"{sum(row.accepted_characters for row in rows):,} characters"
+        )
+
+    details = [
+        ("", f"{row.language}, {row.kind.replace('_', '-')}: {describe([row])}; users: {row.users:,}")
+        for row in sorted(totals, key=lambda row: -row.shown)
+    ]
+    return [("suggestions", describe(totals)), *details] if totals else []
 
 
 def table(rows: Iterable[tuple[str, ...]]) -> str:

@@ -10,7 +10,7 @@ from kogd import __version__
 from kogd.cli import keys
 from kogd.cli.common import say
 from kogd.cli.completion import complete, lsp, why
-from kogd.cli.daemon import config, serve, status, stop
+from kogd.cli.daemon import config, reload, serve, status, stop
 from kogd.cli.doctor import doctor
 from kogd.cli.refactor import refactor
 from kogd.errors import KogdError, describe_os_error, one_line
@@ -20,7 +20,7 @@ _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (complete, lsp, why, refactor, serve, status, stop, config, doctor):
+for command in (complete, lsp, why, refactor, serve, status, reload, stop, config, doctor):
     app.command()(command)
 keys.register(app)
 

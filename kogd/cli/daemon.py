@@ -1,4 +1,4 @@
-"""`kogd serve`, `status`, `stop` and `config`."""
+"""`kogd serve`, `status`, `reload`, `stop` and `config`."""
 
 import asyncio
 import contextlib
@@ -67,6 +67,16 @@ def status(as_json: JsonFlag = False) -> None:
         print(display.describe_status(report))
 
 
+def reload() -> None:
+    """Have the daemon use its changed settings. No request fails, and if the new model does, the old one stays."""
+    settings = load_settings()
+    report = run(_reload(settings))
+    say(f"the daemon (pid {report.pid}) uses the new settings, and serves {report.model}")
+    for name, choice in settings.choices.items():
+        if choice.source != DEFAULT_SOURCE and report.settings.get(name, choice.text) != choice.text:
+            say(f"warning: it keeps {name} = {report.settings[name]}, since its own flags and variables come first")
+
+
 def stop() -> None:
     """Stop your daemons, even frozen ones, and free their memory."""
     try:
@@ -124,6 +134,15 @@ async def _status_of(address: str, settings: Settings | None) -> Report:
         if other is not shown:
             say(f"a daemon with other settings is running too: pid {other.pid}, {other.model}, {other.state}")
     return shown
+
+
+async def _reload(settings: Settings) -> Report:
+    """The owner may have joined the team too, and only the private socket proves who the owner is."""
+    address = launcher.daemon_address(settings)
+    if address.startswith(TCP_SCHEME) and sys.platform != "win32" and settings.socket.exists():
+        address = address_of(settings.socket)
+    with contextlib.closing(launcher.client_of(address)) as client, display.spinner_shown("loading the new settings"):
+        return await client.reload()
 
 
 async def _stop_all(address: str, _settings: Settings | None) -> list[StoppedDaemon]:

@@ -159,6 +159,12 @@ def load_settings(flags: Mapping[str, str | None] | None = None, torchrun: RankP
     )
 
 
+def reload_settings(settings: Settings) -> Settings:
+    """The settings as the files now have them, under the same flags."""
+    flags = {name: choice.text for name, choice in settings.choices.items() if choice.source == _flag(name)}
+    return load_settings(flags, settings.torchrun)
+
+
 def for_automatic_daemon(settings: Settings, slot: int) -> Settings:
     """Callers of the HTTP address in the files have not chosen an upstream from a variable, and must not reach it."""
     withholds_http = settings.has_one_off_upstream and settings.choices["http"].source != _variable("http")
@@ -174,6 +180,10 @@ def _values_in_files(files: list[tuple[Path, dict[str, str]]]) -> dict[str, Any]
         except KogdError:
             parsed[name] = _choose(name, None, [], reads_variable=False)[1]
     return parsed
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _variable(name: str) -> str:
@@ -252,7 +262,7 @@ def _choose(
     """The first source that has the setting, and the value parsed."""
     definition, variable = DEFINITIONS[name], _variable(name)
     candidates = [
-        (flag, f"--{name.replace('_', '-')}", Path()),
+        (flag, _flag(name), Path()),
         (os.environ.get(variable) if reads_variable else None, variable, Path()),
         *((content.get(name), str(path), path.parent) for path, content in files),
         (definition.default, DEFAULT_SOURCE, Path()),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.service import Deliver
 from kogd.prompts.requests import TextRequest
-from kogd_comm.wire.messages import Chunk, Failed, FailureCode, Finished, FinishReason
+from kogd_comm.wire.messages import Chunk, Complete, Failed, FailureCode, Finished, FinishReason
 
 if TYPE_CHECKING:
     from kogd.providers.local.decoding import Decoding
@@ -32,7 +32,8 @@ class Job:
         self.decoding: Decoding | None = None  # kept while it is preempted
         self.received_at_s = self.waiting_since_s = time.perf_counter()
         self.size_bytes = self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
-        self.has_sent_text = self.has_ended = False
+        self.sent_characters = 0
+        self.has_ended = False
         self.has_tried_upstream = self.is_upstream = False
         self.upstream_model: str | None = None
         self.is_overdue = False  # a long job that has waited so long that it is admitted as an interactive one
@@ -40,6 +41,11 @@ class Job:
         self._started_at_s: float | None = None
         self._first_token_at_s: float | None = None
         self._last_token_at_s: float | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """A local model has generated some of its answer, so no other model can take it over."""
+        return self.decoding is not None and bool(self.decoding.ids)
 
     def cancel(self) -> None:
         self.finish("cancelled")
@@ -72,7 +78,7 @@ class Job:
         for text in texts:
             self.output_tokens += 1
             if text:
-                self.has_sent_text = True
+                self.sent_characters += len(text)
                 if not self._deliver(Chunk(id=self.request.id, text=text)):
                     self.cancel()
                     return
@@ -105,4 +111,6 @@ class Job:
             provider.release(self)
         self._on_end(self)
         self._metrics.ended(reply)
+        if isinstance(self.request, Complete):
+            self._metrics.usage.note_completion(self.user, self.sent_characters)
         self._deliver(reply)

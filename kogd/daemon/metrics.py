@@ -5,6 +5,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from kogd.daemon.usage import UsageTotals
 from kogd_comm.wire.messages import Failed, Finished, Priority
 
 _WAIT_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -44,6 +45,8 @@ class Metrics:
             self.fallbacks.labels(cause)
         self._recent_tokens = self._recent_s = 0.0
         self.gauge("tokens_per_second", "A running request's speed, over the latest tokens", self._tokens_per_s)
+        self.usage = UsageTotals()
+        self.gauge("active_users", "Users who made a request in the last 24 hours", self.usage.active_users)
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"kogd_{name}", meaning, registry=self._registry).set_function(read)
@@ -72,7 +75,7 @@ class Metrics:
             self._cached_tokens.inc(reply.cached_tokens)
 
     def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self._registry) + generate_latest(self.usage)
 
     def activity(self) -> dict[str, float]:
         """Each counter's total, gauge's value and pass's mean, by its name without the prefix."""

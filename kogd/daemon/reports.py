@@ -6,7 +6,7 @@ import msgspec
 
 from kogd import __version__
 from kogd.config import paths
-from kogd.config.settings import Settings, address_of
+from kogd.config.settings import address_of
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.router import Router
 from kogd.daemon.service import ServedModel
@@ -15,7 +15,8 @@ from kogd.providers.local.pool import Pool
 from kogd_comm.wire.messages import Purpose, Report, WorkerReport
 
 
-def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic: bool) -> Report:
+def report_on(router: Router, metrics: Metrics, *, automatic: bool) -> Report:
+    settings = router.settings
     report = Report(
         ready=router.refusal is None,
         pid=os.getpid(),
@@ -36,6 +37,7 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
         remote_address=settings.listen_tcp,
         upstream=None if settings.upstream is None else settings.upstream.url,
         activity=metrics.activity(),
+        suggestions=metrics.usage.rows(),
         error=router.refusal,
         tp=settings.tp,
     )
@@ -44,8 +46,9 @@ def report_on(router: Router, settings: Settings, metrics: Metrics, *, automatic
 
 def without_owner_details(report: Report) -> Report:
     """Without what only the daemon's owner should see."""
+    digests = dict.fromkeys(("config_digest", "daemon_digest", "download_digest"), "")
     return msgspec.structs.replace(
-        report, settings={}, config_digest="", daemon_digest="", download_digest="", log=None, address="", upstream=None
+        report, settings={}, log=None, address="", upstream=None, reload_error=None, **digests
     )
 
 
@@ -83,7 +86,7 @@ def _with_model(report: Report, pool: Pool, *, has_upstream: bool) -> Report:
     report = msgspec.structs.replace(
         report,
         ready=report.ready and (healthiest.state == "ready" or is_covered),
-        state=healthiest.state,
+        state="loading" if pool.is_paused and healthiest.state == "unloaded" else healthiest.state,
         model=healthiest.model_name,
         backend=None,
         backend_reason="",

@@ -1,6 +1,8 @@
 """Routes each request to the completion model, the refactor model or the upstream."""
 
+import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from kogd.config.settings import Settings
 from kogd.daemon.job import Job
@@ -9,33 +11,92 @@ from kogd.daemon.quota import OpenJobs
 from kogd.daemon.service import Deliver, RequestHandle
 from kogd.errors import RequestError
 from kogd.prompts.requests import Continue, TextRequest, purpose_of
-from kogd.providers.local.pool import Pool
+from kogd.providers.local.pool import Pool, end_workers
 from kogd.providers.upstream.proxy import UpstreamProxy
 from kogd_comm.wire.messages import Purpose
 
 
+class Providers(NamedTuple):
+    """What serves one set of settings."""
+
+    main: Pool | None
+    refactoring: Pool | None
+    proxy: UpstreamProxy | None
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [pool for pool in (self.main, self.refactoring) if pool is not None]
+
+
 class Router:
-    """Calls `on_change` whenever a worker's state or progress has changed."""
+    """Calls `on_change` whenever a worker's state or progress has changed, or the settings have."""
 
     def __init__(self, settings: Settings, metrics: Metrics, on_change: Callable[[], None]) -> None:
         self.open_jobs = OpenJobs()
         self.refusal: str | None = None  # once set, it is the answer to all new work
-        self.main: Pool | None = None
-        self.refactoring: Pool | None = None
-        self.proxy: UpstreamProxy | None = None
+        self._metrics, self._on_change = metrics, on_change
+        self._retiring: list[Pool] = []  # of earlier settings; they finish the jobs that they have begun
+        self._proxies: list[UpstreamProxy] = []  # of these settings and earlier ones
+        self._proxy_check: asyncio.Task[None] | None = None
+        self._adopt(settings, self.new_providers(settings))
+
+    @property
+    def all_pools(self) -> list[Pool]:
+        return [*self.pools, *self._retiring]
+
+    def new_providers(self, settings: Settings) -> Providers:
+        """They load nothing until they are woken, and get no job until `switch_to`."""
+        main = refactoring = proxy = None
         if settings.model != "none":
-            self.main = Pool(settings, "complete", metrics, self._on_pool_change)
+            main = Pool(settings, "complete", self._metrics, self._on_pool_change)
         if _needs_refactor_pool(settings):
-            self.refactoring = Pool(settings, "refactor", metrics, self._on_pool_change)
+            refactoring = Pool(settings, "refactor", self._metrics, self._on_pool_change)
         if settings.upstream is not None:
             from kogd.providers.upstream.client import Upstream  # httpx is slow to import
 
-            self.proxy = UpstreamProxy(Upstream(settings.upstream), self._on_upstream_failure)
-        self.pools = [pool for pool in (self.main, self.refactoring) if pool is not None]
-        self._settings, self._metrics, self._on_change = settings, metrics, on_change
+            proxy = UpstreamProxy(Upstream(settings.upstream), self._on_upstream_failure)
+        return Providers(main, refactoring, proxy)
+
+    def switch_to(self, settings: Settings, providers: Providers) -> None:
+        """Every job that has not begun moves to the new providers."""
+        for pool in self.pools:
+            pool.is_paused = True
+            self._retiring.append(pool)
+        self._adopt(settings, providers)
+        self.check_upstream()
+        self._on_pool_change()
+
+    def pause(self) -> list[Pool]:
+        """Until `resume` or `switch_to`, new jobs wait or go upstream. Returns the pools that may hold memory."""
+        for pool in self.pools:
+            pool.is_paused = True
+        self._on_pool_change()
+        return self.all_pools
+
+    def resume(self) -> None:
+        for pool in [pool for pool in self.pools if pool.is_paused]:
+            pool.is_paused = False
+            if pool is self.main or pool.queue:
+                pool.wake()
+            pool.dispatch()
+        self._on_pool_change()
+
+    def check_upstream(self) -> None:
+        if self._proxy_check is not None:
+            self._proxy_check.cancel()
+        self._proxy_check = None if self.proxy is None else asyncio.create_task(self.proxy.check())
+
+    async def aclose(self) -> None:
+        """Call this once every job has ended."""
+        if self._proxy_check is not None:
+            self._proxy_check.cancel()
+        await end_workers(self.all_pools)
+        for proxy in self._proxies:
+            await proxy.upstream.aclose()
 
     def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: RequestHandle | None = None) -> Job:
         job = Job(user, request, deliver, self._metrics, self.open_jobs.remove)
+        self._metrics.usage.note_request(user)
         try:
             if self.refusal is not None:
                 raise RequestError(self.refusal, "unavailable")
@@ -51,20 +112,30 @@ class Router:
 
     def poll(self) -> None:
         """Call this periodically: a frozen worker sends no event that would reroute its jobs."""
-        for pool in self.pools:
+        for pool in self.all_pools:
             pool.dispatch()
         self._reroute_waiting_jobs()
+        for pool in [pool for pool in self._retiring if not (pool.queue or pool.running)]:
+            pool.unload()
+            if not pool.has_workers:
+                self._retiring.remove(pool)
+
+    def _adopt(self, settings: Settings, providers: Providers) -> None:
+        self.settings, self.pools = settings, providers.pools
+        self.main, self.refactoring, self.proxy = providers
+        if self.proxy is not None:
+            self._proxies.append(self.proxy)
 
     def _reroute_waiting_jobs(self) -> None:
         """Moves each waiting job whose provider has changed."""
-        for pool in self.pools:
+        for pool in self.all_pools:
             for job in pool.queue:
                 if job in pool.queue:  # a reply or a wake-up in this loop may have moved it
                     self._reroute_job(job, pool)
 
     def pool_for(self, purpose: Purpose) -> Pool | None:
         """None stands for the upstream. Raises `RequestError` if nothing serves this purpose."""
-        choice, main, own = self._settings.refactor_model, self.main, self.refactoring
+        choice, main, own = self.settings.refactor_model, self.main, self.refactoring
         if purpose == "complete":
             return main
         if choice == "none":
@@ -81,9 +152,8 @@ class Router:
 
     def falls_back(self, purpose: Purpose, pool: Pool) -> bool:
         """Whether the upstream replaces this pool for now. A refactor can wait for a load, and a keystroke cannot."""
-        return self.proxy is not None and (
-            pool.is_down or (purpose == "complete" and pool.healthiest.state == "loading")
-        )
+        is_loading = pool.healthiest.state == "loading" or (pool.is_paused and pool is self.main)
+        return self.proxy is not None and (pool.is_down or (purpose == "complete" and is_loading))
 
     def _place(self, job: Job, pool: Pool | None, beside: RequestHandle | None = None) -> None:
         if pool is None:
@@ -105,7 +175,7 @@ class Router:
             return None
         if beside is not None:
             return "queue_full" if beside.is_upstream else None
-        is_full = not pool.has_free_row and pool.queue.ahead_of(job) >= self._settings.fallback_queue
+        is_full = not pool.has_free_row and pool.queue.ahead_of(job) >= self.settings.fallback_queue
         return "queue_full" if is_full else None
 
     def _needs_fallback(self, job: Job, pool: Pool) -> bool:
@@ -117,7 +187,13 @@ class Router:
         self._on_change()
 
     def _reroute_job(self, job: Job, pool: Pool) -> None:
-        target = self.pool_for(purpose_of(job.request)) if job.decoding is None else pool
+        if pool in self._retiring and not job.has_begun:
+            job.decoding = None  # the old model's tokens
+        try:
+            target = self.pool_for(purpose_of(job.request)) if job.decoding is None else pool
+        except RequestError as error:  # new settings have turned refactors off
+            job.fail(str(error), error.code)
+            return
         if target is pool and not pool.is_down and not self._needs_fallback(job, pool):
             return
         pool.queue.remove(job)
@@ -128,8 +204,11 @@ class Router:
 
     def _on_upstream_failure(self, job: Job, error: RequestError) -> None:
         """A fallback that gave no text goes back to the model that it was meant for."""
-        pool = self.pool_for(purpose_of(job.request))
-        if pool is None or job.has_sent_text:
+        try:
+            pool = self.pool_for(purpose_of(job.request))
+        except RequestError:  # new settings have turned refactors off
+            pool = None
+        if pool is None or job.sent_characters:
             job.fail(str(error), error.code)
         elif pool.is_down:
             job.fail(f"{pool.refusal}; and {error}", "unavailable")
@@ -149,4 +228,4 @@ def _needs_refactor_pool(settings: Settings) -> bool:
 def _can_go_upstream(job: Job) -> bool:
     """An answer never mixes two models, and token ids mean something only to ours."""
     is_ids = isinstance(job.request, Continue) and not isinstance(job.request.prompt, str)
-    return not (job.has_sent_text or job.has_tried_upstream or is_ids)
+    return not (job.sent_characters or job.has_tried_upstream or is_ids)

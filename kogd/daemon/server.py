@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import math
 import signal
+import sys
 import time
 from collections.abc import Callable
 
@@ -16,6 +17,7 @@ from kogd.config.files import config_digest
 from kogd.config.settings import Settings, address_of
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
+from kogd.daemon.reload import Reloader
 from kogd.daemon.reports import report_on, served_models, without_owner_details
 from kogd.daemon.router import Router
 from kogd.daemon.service import OWNER, Deliver, RequestHandle, ServedModel
@@ -46,13 +48,13 @@ class Daemon:
     def __init__(
         self, settings: Settings, *, automatic: bool, on_progress: Callable[[Progress | None], None] | None = None
     ) -> None:
-        self._settings = settings
         self._automatic = automatic
         self._on_progress = on_progress
         self._metrics = Metrics()
         self._router = Router(settings, self._metrics, self._on_model_change)
         self._listener = Listener(settings, self._on_request, self._on_gone)
         self._handshakes = Handshakes(self._router, self._listener.send)
+        self._reloader = Reloader(self._router)
         self._jobs: dict[Peer, dict[int, Job]] = {}
         self._stop_requests: list[tuple[Peer, int]] = []
         self._stopping = asyncio.Event()
@@ -65,11 +67,17 @@ class Daemon:
         self._logged_errors: dict[Supervisor, str | None] = {}
         self._add_gauges()
 
+    @property
+    def _settings(self) -> Settings:
+        return self._router.settings
+
     async def run(self, on_open: Callable[[], None] = lambda: None) -> None:
         """Serves until stopped. A daemon that a person started raises if its model cannot load the first time."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._stop)
         loop.add_signal_handler(signal.SIGTERM, self._drain)
+        if not (self._automatic or sys.stderr.isatty()):  # a terminal that is closed must still end its daemon
+            loop.add_signal_handler(signal.SIGHUP, self._reloader.begin)
         loop.set_exception_handler(lambda _, context: log_failure(context.get("exception") or RuntimeError()))
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._close_listener)
@@ -82,8 +90,8 @@ class Daemon:
                 _log.info("HTTP waits for the daemon beside this one to exit: %s", error)
             stack.push_async_callback(self._end_work)
             stack.callback(asyncio.create_task(self._housekeeping()).cancel)
-            if self._router.proxy is not None:
-                stack.callback(asyncio.create_task(self._router.proxy.check()).cancel)
+            stack.push_async_callback(self._reloader.aclose)
+            self._router.check_upstream()
             on_open()
             self._announce()
             if self._router.main is not None:
@@ -103,8 +111,12 @@ class Daemon:
         return served_models(self._router)
 
     def report(self) -> Report:
-        report = report_on(self._router, self._settings, self._metrics, automatic=self._automatic)
-        return msgspec.structs.replace(report, http=self._settings.choices["http"].text if self._serves_http else None)
+        return msgspec.structs.replace(
+            report_on(self._router, self._metrics, automatic=self._automatic),
+            http=self._settings.choices["http"].text if self._serves_http else None,
+            reloading=self._reloader.activity,
+            reload_error=self._reloader.error,
+        )
 
     def metrics(self) -> bytes:
         return self._metrics.exposition()
@@ -134,9 +146,17 @@ class Daemon:
                 self._handshakes.begin(peer, request)
             case messages.Status():
                 self._send_report(peer, request.id)
-            case messages.Stop() if peer.user != OWNER:
-                error = "only its owner can stop a team's daemon; run `kogd stop` on its machine"
+            case messages.Usage():
+                self._metrics.usage.add(peer.user, request.counts)
+            case messages.Stop() | messages.Reload() if peer.user != OWNER:
+                verb = type(request).__name__.lower()
+                error = f"only its owner can {verb} a team's daemon; run `kogd {verb}` on its machine"
                 self._listener.send(peer, Failed(id=request.id, error=error, code="denied"))
+            case messages.Reload() if self._automatic:
+                error = "a client started this daemon, so it needs no reload; it is replaced when config.toml changes"
+                self._listener.send(peer, Failed(id=request.id, error=error, code="invalid"))
+            case messages.Reload():
+                self._reloader.begin().add_done_callback(lambda reload: self._on_reloaded(peer, request.id, reload))
             case messages.Stop():
                 self._stop_requests.append((peer, request.id))
                 self._stop()
@@ -153,6 +173,15 @@ class Daemon:
         if not (job := self.submit(peer.user, request, Outbox(request.id, send).deliver)).has_ended:
             self._jobs.setdefault(peer, {})[request.id] = job
 
+    def _on_reloaded(self, peer: Peer, request_id: int, reload: asyncio.Task[str | None]) -> None:
+        error = (
+            "a later reload or a stop has ended this one; see `kogd status`" if reload.cancelled() else reload.result()
+        )
+        if error is None:
+            self._send_report(peer, request_id)
+        else:
+            self._listener.send(peer, Failed(id=request_id, error=error, code="unavailable"))
+
     def _on_gone(self, peer: Peer) -> None:
         self._handshakes.forget(peer)
         for job in self._jobs.pop(peer, {}).values():
@@ -160,7 +189,12 @@ class Daemon:
 
     def _send_report(self, peer: Peer, request_id: int) -> None:
         self._notice_config_change()
-        report = msgspec.structs.replace(self.report(), spare=self._is_spare(askers=1), outdated=self._is_outdated)
+        report = msgspec.structs.replace(
+            self.report(),
+            spare=self._is_spare(askers=1),
+            outdated=self._is_outdated,
+            config_changed=self._has_config_changed(),
+        )
         report = report if peer.user == OWNER else without_owner_details(report)
         self._listener.send(peer, msgspec.structs.replace(report, id=request_id))
 
@@ -210,12 +244,7 @@ class Daemon:
         self._handshakes.close()
         for job in router.open_jobs:
             job.fail(router.refusal, "unavailable")
-        for pool in router.pools:
-            pool.unload()
-        for pool in router.pools:
-            await pool.wait_ended()
-        if router.proxy is not None:
-            await router.proxy.upstream.aclose()
+        await router.aclose()
 
     def _close_listener(self) -> None:
         for peer, request_id in self._stop_requests:
@@ -266,11 +295,15 @@ class Daemon:
         return self._settings.idle_unload_s or (AUTOMATIC_IDLE_UNLOAD_S if self._automatic else math.inf)
 
     def _notice_config_change(self) -> None:
-        if self._automatic and not self._is_outdated:
-            with contextlib.suppress(KogdError):  # unreadable, so no successor could start
-                if config_digest() != self._settings.config_digest:
-                    self._is_outdated = True
-                    self._router.refusal = self._router.refusal or _OUTDATED
+        if self._automatic and not self._is_outdated and self._has_config_changed():
+            self._is_outdated = True
+            self._router.refusal = self._router.refusal or _OUTDATED
+
+    def _has_config_changed(self) -> bool:
+        try:
+            return config_digest() != self._settings.config_digest
+        except KogdError:  # unreadable, so it holds no settings to change to
+            return False
 
     def _is_spare(self, askers: int = 0) -> bool:
         is_in_use = self._listener.client_count > askers or any(self._router.open_jobs)
@@ -282,11 +315,13 @@ class Daemon:
         return any(other.socket.exists() for other in others)
 
     def _add_gauges(self) -> None:
-        pools, gauge = self._router.pools, self._metrics.gauge
-        gauge("waiting_requests", "Requests in the queues", lambda: sum(len(list(pool.queue)) for pool in pools))
-        gauge("running_requests", "Requests on a worker", lambda: sum(len(pool.running) for pool in pools))
+        def gauge(name: str, meaning: str, count: Callable[[Pool], int]) -> None:
+            self._metrics.gauge(name, meaning, lambda: sum(map(count, self._router.all_pools)))
+
+        gauge("waiting_requests", "Requests in the queues", lambda pool: len(list(pool.queue)))
+        gauge("running_requests", "Requests on a worker", lambda pool: len(pool.running))
         gauge(
             "ready_workers",
             "Workers with their model loaded",
-            lambda: sum(supervisor.state == "ready" for pool in pools for supervisor in pool.supervisors),
+            lambda pool: sum(supervisor.state == "ready" for supervisor in pool.supervisors),
         )

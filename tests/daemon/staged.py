@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 from types import SimpleNamespace
 from unittest import mock
 
@@ -24,7 +25,7 @@ class Worker:
     def __init__(self, stage):
         self.process = SimpleNamespace(pid=len(stage.workers) + 1)
         self.load = self.rows = None
-        self.is_frozen = self.is_dead = self.is_loaded = False
+        self.is_frozen = self.is_dead = self.is_loaded = self.has_ended = False
         self._stage = stage
 
     def send(self, command):
@@ -46,6 +47,10 @@ class Worker:
             return self.rows.step()
         if self._stage.load_error:
             return Refused(error=self._stage.load_error, fatal=True)
+        if sum(not worker.has_ended for worker in self._stage.workers) > self._stage.room:
+            return Refused(error="other work holds the memory", memory_taken=True, fatal=True)
+        if self.load.model == self._stage.broken:
+            return Refused(error=f"{self.load.model} is damaged", fatal=True)
         self.is_loaded = True
         return self.rows.loaded
 
@@ -72,6 +77,7 @@ class Stage:
         self.folder, self.workers = folder, []
         self.facts = {"context_tokens": CONTEXT_TOKENS} | facts
         self.is_held, self.load_error = False, None  # both are for loads
+        self.room, self.broken = math.inf, None  # how many workers fit in memory, and a model that never loads
         self.metrics = Metrics()
         self.router = Router(load_settings({"model": "base"} | flags), self.metrics, lambda: None)
 
@@ -88,7 +94,10 @@ class Stage:
     @contextlib.asynccontextmanager
     async def worker_process(self):
         self.workers.append(worker := Worker(self))
-        yield worker
+        try:
+            yield worker
+        finally:
+            worker.has_ended = True
 
 
 async def until(condition):

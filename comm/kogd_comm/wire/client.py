@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 
 import msgspec
 import zmq
@@ -23,12 +23,15 @@ from kogd_comm.wire.messages import (
     Progress,
     Promote,
     Purpose,
+    Reload,
     Reply,
     Report,
     Request,
     Status,
     Stop,
+    SuggestionCounts,
     Unloaded,
+    Usage,
     Welcome,
 )
 from kogd_comm.wire.packing import Packer
@@ -125,6 +128,15 @@ class DaemonClient:
         if (request := self._resendable.get(request_id)) is not None:
             self._resendable[request_id] = msgspec.structs.replace(request, priority="interactive")
 
+    def report_usage(self, counts: Iterable[SuggestionCounts]) -> None:
+        """Sends nothing to a daemon that has not said that it takes them."""
+        if (welcome := self._welcomes.get("complete")) and welcome.takes_usage:
+            self._tell(Usage(id=next(self._request_ids), counts=tuple(counts)))
+
+    async def reload(self) -> Report:
+        """Waits until the daemon uses the settings that its files now hold."""
+        return await self._report(Reload())
+
     async def status(self) -> Report:
         return await self._report(Status())
 
@@ -136,7 +148,7 @@ class DaemonClient:
         """The daemon drops this client's requests when it finds the client gone."""
         self._disconnect(DaemonLostError("the connection to the daemon was closed; ask again"))
 
-    async def _report(self, request: Status | Stop) -> Report:
+    async def _report(self, request: Status | Stop | Reload) -> Report:
         with self._exchange(request) as (_, inbox):
             reply = await inbox.get()
         if not isinstance(reply, Report):
@@ -175,7 +187,7 @@ class DaemonClient:
         except zmq.ZMQError as error:
             raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
 
-    def _tell(self, message: Cancel | Promote) -> None:
+    def _tell(self, message: Cancel | Promote | Usage) -> None:
         with contextlib.suppress(zmq.ZMQError):
             self._transmit(encode(message))
 

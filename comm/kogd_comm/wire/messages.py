@@ -13,6 +13,7 @@ FinishReason = Literal["stop", "indent", "length", "cancelled"]
 ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
 Priority = Literal["interactive", "speculative", "long"]
 Purpose = Literal["complete", "refactor"]  # which of the daemon's two models is meant
+SuggestionKind = Literal["single_line", "multi_line"]
 
 if TYPE_CHECKING:
     AnyFinishReason = FinishReason
@@ -24,6 +25,7 @@ else:  # replies are decoded with these, because a later daemon may have more va
 MinP = Annotated[float, msgspec.Meta(ge=0, le=1)]
 RepetitionPenalty = Annotated[float, msgspec.Meta(ge=0.01, le=100)]
 OutputPenalty = Annotated[float, msgspec.Meta(ge=-2, le=2)]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 _FEW = msgspec.Meta(max_length=MAX_PARTS)
 Pieces = tuple[int | str, ...]  # of one text: a string stands for itself, and a number for the text with that hash
 
@@ -56,6 +58,7 @@ class Welcome(Message, frozen=True, kw_only=True):
     purpose: AnyPurpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
     infills: bool = True  # False for a model without fill-in-the-middle (FIM)
     warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
+    takes_usage: bool = False  # the daemon knows the message `Usage`
 
 
 class Unloaded(Message, frozen=True, kw_only=True):
@@ -132,6 +135,25 @@ class Promote(Message, frozen=True, kw_only=True):
     """Makes the speculative request with this id an interactive one, because someone now waits for it."""
 
 
+class SuggestionCounts(msgspec.Struct, frozen=True):
+    language: str
+    kind: str  # a `SuggestionKind`, or one that a later release adds
+    shown: _Count = 0
+    accepted: _Count = 0
+    partly_accepted: _Count = 0
+    accepted_characters: _Count = 0
+
+
+class SuggestionTotals(SuggestionCounts, frozen=True):
+    users: int = 0  # who were shown one in the last 24 hours
+
+
+class Usage(Message, frozen=True, kw_only=True):
+    """What became of an editor's suggestions since its last report. It has no reply."""
+
+    counts: Annotated[tuple[SuggestionCounts, ...], _FEW]
+
+
 class Chunk(Message, frozen=True, kw_only=True):
     text: str  # continues exactly at the cursor, in whole characters
 
@@ -158,6 +180,10 @@ class Status(Message, frozen=True, kw_only=True):
 
 class Stop(Message, frozen=True, kw_only=True):
     """Answered by `Report`, after which the daemon exits."""
+
+
+class Reload(Message, frozen=True, kw_only=True):
+    """Has the daemon read its settings again. Answered by `Report` once they are in use, or by `Failed`."""
 
 
 class WorkerReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -203,9 +229,13 @@ class Report(Message, frozen=True, kw_only=True):
     spare: bool = True  # it has one-off settings or a model that failed, and no client but the one that asks
     outdated: bool = False  # config.toml has changed, so it takes no new work and is about to exit
     download_digest: str = ""  # of the variables with which it downloads models
+    config_changed: bool = False  # the files no longer hold the settings that are in use
+    reloading: str | None = None  # what a reload under way is doing
+    reload_error: str | None = None  # why the last reload failed
+    suggestions: tuple[SuggestionTotals, ...] = ()  # since the start
 
 
-Request = Hello | Complete | Chat | Cancel | Promote | Status | Stop
+Request = Hello | Complete | Chat | Cancel | Promote | Usage | Status | Stop | Reload
 Reply = Progress | Welcome | Unloaded | Chunk | Finished | Failed | Report
 
 # These may gain fields but never change, so that any version can report on, refuse or replace any other.

@@ -26,6 +26,7 @@ class Handshakes:
         self._waiting: dict[asyncio.Task[None], tuple[Peer, Hello]] = {}
         self._welcomed: dict[tuple[Peer, Purpose], str] = {}  # with the model that the welcome spoke of
         self._changed = asyncio.Event()
+        self._settings = router.settings
 
     @property
     def is_busy(self) -> bool:
@@ -46,11 +47,12 @@ class Handshakes:
         task.add_done_callback(self._waiting.pop)
 
     def on_model_change(self) -> None:
-        """Called when a worker's state or progress has changed."""
+        """Called when a worker's state or progress has changed, or the settings have."""
+        is_reloaded, self._settings = self._settings is not self._router.settings, self._router.settings
         self._changed.set()
         self._changed = asyncio.Event()
         for (peer, purpose), model in list(self._welcomed.items()):
-            if model != self._serving(purpose):
+            if is_reloaded or model != self._serving(purpose):
                 del self._welcomed[peer, purpose]
                 self._send(peer, Unloaded(purpose=purpose))
 
@@ -85,7 +87,7 @@ class Handshakes:
             log_failure(error)
             self._send(peer, Failed(id=hello.id, error=f"the daemon failed ({type(error).__name__}); report it"))
         else:
-            if self._send(peer, msgspec.structs.replace(welcome, id=hello.id)):
+            if self._send(peer, msgspec.structs.replace(welcome, id=hello.id, takes_usage=True)):
                 self._welcomed[peer, hello.purpose] = model
 
     async def _wait_for_model(self, peer: Peer, hello: Hello) -> tuple[Welcome, str]:
@@ -98,7 +100,7 @@ class Handshakes:
             if pool is not woken or pool.healthiest.state == "unloaded":
                 woken = pool
                 pool.wake()
-            if (model := pool.healthiest.model) is not None:
+            if (model := pool.healthiest.model) is not None and not pool.is_paused:
                 return _welcome(model, purpose), model.facts.model
             if router.proxy is not None and router.falls_back(purpose, pool) and not has_tried_upstream:
                 has_tried_upstream = True

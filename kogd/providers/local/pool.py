@@ -33,6 +33,7 @@ class Pool:
             for index in range(settings.replicas if purpose == "complete" else 1)
         ]
         self.ended_jobs = Counter[Supervisor]()
+        self.is_paused = False  # it loads nothing, and runs only the jobs that it has begun
         self._metrics, self._drafts = metrics, settings.drafting
         self._replicas: dict[int, Replica] = {}  # the loaded ones, by their supervisor's index
         self._user_numbers: dict[str, int] = {}  # in order of arrival
@@ -67,6 +68,14 @@ class Pool:
     def has_free_row(self) -> bool:
         return any(replica.has_free_row for replica in self._replicas.values())
 
+    @property
+    def has_begun_jobs(self) -> bool:
+        return bool(self.running) or any(job.has_begun for job in self.queue)
+
+    @property
+    def has_workers(self) -> bool:
+        return any(supervisor.worker_pid is not None for supervisor in self.supervisors)
+
     def idle_s(self) -> float:
         if self.queue or self.running or self.healthiest.state == "loading":
             self._used_at_s = time.perf_counter()
@@ -74,16 +83,12 @@ class Pool:
 
     def wake(self) -> None:
         self._used_at_s = time.perf_counter()
-        for supervisor in self.supervisors:
+        for supervisor in () if self.is_paused else self.supervisors:
             supervisor.wake()
 
     def unload(self) -> None:
         for supervisor in self.supervisors:
             supervisor.unload()
-
-    async def wait_ended(self) -> None:
-        for supervisor in self.supervisors:
-            await supervisor.wait_ended()
 
     def add(self, job: Job) -> None:
         job.provider = self
@@ -121,7 +126,11 @@ class Pool:
             self._is_dispatching = False
 
     def _start_one(self) -> bool:
-        for job in self.queue.next_jobs(self._active_jobs()):
+        if self.is_paused:
+            jobs = [job for job in self.queue if job.has_begun]
+        else:
+            jobs = self.queue.next_jobs(self._active_jobs())
+        for job in jobs:
             if job.decoding is None and job.size_bytes > _MOST_INLINE_BYTES:
                 if job.user not in self._tokenising:
                     model = self._home_replica(job.user).model
@@ -219,6 +228,15 @@ class Pool:
                 elif not job.has_ended:
                     self.queue.add(job)
             self.dispatch()
+
+
+async def end_workers(pools: Sequence[Pool]) -> None:
+    """Returns once their memory is free."""
+    for pool in pools:
+        pool.unload()
+    for pool in pools:
+        for supervisor in pool.supervisors:
+            await supervisor.wait_ended()
 
 
 def _fail_job(job: Job, error: Exception) -> None:

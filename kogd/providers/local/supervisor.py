@@ -74,6 +74,7 @@ class Supervisor:
         self.worker_pid: int | None = None
         self.follower_pids: tuple[int, ...] = ()
         self.has_served = False
+        self.lacks_memory = False  # the last load failed because other work holds the memory
         self._settings = settings
         self._index = index
         self._command = load_command(settings, purpose, index)
@@ -120,9 +121,10 @@ class Supervisor:
             except KogdError as error:
                 self._failed_loads += 1
                 self.error = str(error)
+                self.lacks_memory = isinstance(error, WorkerEndedError) and error.memory_taken
                 pause_s = _pause_s(self._failed_loads)
                 # Keep retrying a model that has served before: a load balancer that watches /health sends no request.
-                if not (self.has_served or (isinstance(error, WorkerEndedError) and error.memory_taken)):
+                if not (self.has_served or self.lacks_memory):
                     self._retry_at = time.monotonic() + pause_s
                     self._enter("failed")
                     return
@@ -144,7 +146,7 @@ class Supervisor:
             ):
                 self.worker_pid, self.follower_pids = worker.process.pid, pids
                 model = await self._load(worker, command)
-                self._failed_loads, self.error, self.has_served = 0, None, True
+                self._failed_loads, self.error, self.has_served, self.lacks_memory = 0, None, True, False
                 self._log_ready(model.facts)
                 self._enter("ready", model)
                 ready_at = time.monotonic()

@@ -14,6 +14,7 @@ from lsprotocol import types
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.loop import run
+from kogd_lsp.completion.acceptance import AcceptanceCounter
 from kogd_lsp.completion.cache import CacheHit
 from kogd_lsp.completion.completer import Completer
 from kogd_lsp.completion.source_file import SourceFile
@@ -50,6 +51,7 @@ class _Server:
         )
         self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error))
         self._completer = Completer(self._session, self._follow_settings)
+        self._acceptance = AcceptanceCounter(self._session.connection)
         self._documents = Documents(lsp)
         self._slow_requests = SlowRequests(self._send_status)
         self._read_settings, self._settings_until_s = read_settings, 0.0
@@ -78,6 +80,11 @@ class _Server:
         @lsp.command(ACCEPTED_COMMAND)
         def accepted(*_arguments: Any) -> None:
             self._completer.accepted()
+            self._acceptance.accepted()
+
+        @lsp.feature(types.SHUTDOWN)
+        def shutdown(_params: None) -> None:
+            self._acceptance.report()
 
         @lsp.feature("kogd/why")
         def why(params: Any) -> dict[str, str]:
@@ -102,6 +109,8 @@ class _Server:
         if source := self._documents.get(params.text_document.uri):
             cursor = self._documents.change(source, params)
             self._completer.edited(source, None if fault else cursor)
+            if cursor:
+                self._acceptance.edited(source, cursor, "".join(change.text for change in params.content_changes))
 
     def _did_close(self, params: types.DidCloseTextDocumentParams) -> None:
         self._close(params.text_document.uri)
@@ -166,6 +175,7 @@ class _Server:
         if self._options.get("timings") is True and hits and (task := asyncio.current_task()):
             timings = {"id": self._lsp.protocol.msg_id, **_timings(hits[0])}
             task.add_done_callback(lambda _: self._lsp.protocol.notify("kogd/timings", timings))  # after the answer
+        self._acceptance.offered(source, hits)
         return [self._item(source, cursor, hit) for hit in hits]
 
     def _item(self, source: SourceFile, cursor: Position, hit: CacheHit) -> types.InlineCompletionItem:

@@ -1,0 +1,135 @@
+"""Moves a running daemon to the settings that its files now hold, without failing a request."""
+
+import asyncio
+import logging
+import time
+
+from kogd.config.settings import Settings, reload_settings
+from kogd.daemon.router import Providers, Router
+from kogd.errors import KogdError, log_failure
+from kogd.providers.local.pool import Pool, end_workers
+
+_POLL_S = 0.02
+_RESTART_SETTINGS = ("listen", "http", "http_hosts")
+
+_log = logging.getLogger("kogd")
+
+
+class _NoRoomError(KogdError):
+    """The new model would fit, if other work did not hold the memory."""
+
+
+class Reloader:
+    """The new model loads beside the old one, which serves until then. If they do not fit together, requests wait
+    while the new one takes the old one's place. Whatever fails, the old settings stay."""
+
+    def __init__(self, router: Router) -> None:
+        self.activity: str | None = None  # what a reload under way is doing
+        self.error: str | None = None  # why the last one failed
+        self._router = router
+        self._task: asyncio.Task[str | None] | None = None
+
+    def begin(self) -> asyncio.Task[str | None]:
+        """The task's result is its error. It cancels any earlier one, whose settings are out of date."""
+        self._task = asyncio.create_task(self._run(self._task))
+        return self._task
+
+    async def aclose(self) -> None:
+        await _end(self._task)
+
+    async def _run(self, predecessor: asyncio.Task[str | None] | None) -> str | None:
+        await _end(predecessor)
+        self.error = None
+        try:
+            await self._reload(self._read_settings())
+            _log.info("the new settings are in use")
+        except Exception as error:
+            if not isinstance(error, KogdError):
+                log_failure(error)
+            cause = error if isinstance(error, KogdError) else f"the daemon failed ({type(error).__name__}); report it"
+            self.error = f"the daemon keeps its old settings: {cause}"
+            _log.error("%s", self.error)
+        finally:
+            self.activity = None
+        return self.error
+
+    def _read_settings(self) -> Settings:
+        old = self._router.settings
+        if old.torchrun is not None:
+            raise KogdError("torchrun started its ranks, and they cannot change their model; restart them all")
+        new = reload_settings(old)
+        for name in _RESTART_SETTINGS:
+            if getattr(new, name) != getattr(old, name):
+                raise KogdError(f"{name} has changed, which needs a restart; restart the daemon, or undo that change")
+        if new.model == "none" and new.upstream is None:
+            raise KogdError("with the model none, only an upstream can answer; set upstream, or name a model")
+        return new
+
+    async def _reload(self, settings: Settings) -> None:
+        providers = self._router.new_providers(settings)
+        try:
+            try:
+                await self._load(providers, settings)
+            except _NoRoomError:
+                if not any(pool.has_workers for pool in self._router.all_pools):
+                    raise
+                await end_workers(providers.pools)
+                await self._load_in_place(providers, settings)
+        except BaseException:
+            try:
+                await end_workers(providers.pools)  # first, so that the old model finds its memory free
+            finally:
+                self._router.resume()
+            if providers.proxy is not None:
+                await providers.proxy.upstream.aclose()
+            raise
+        self._router.switch_to(settings, providers)
+
+    async def _load_in_place(self, providers: Providers, settings: Settings) -> None:
+        self._announce("both models do not fit at once, so new requests wait while the running ones finish")
+        old_pools = self._router.pause()
+        deadline_s = time.monotonic() + settings.drain_timeout_s
+        while any(pool.has_begun_jobs for pool in old_pools):
+            if time.monotonic() > deadline_s:
+                raise KogdError(
+                    f"both models do not fit at once, and requests were still running after "
+                    f"{settings.drain_timeout_s:g} s; try again when it is quieter, or raise drain_timeout"
+                )
+            await asyncio.sleep(_POLL_S)
+        await end_workers(old_pools)
+        await self._load(providers, settings)
+
+    async def _load(self, providers: Providers, settings: Settings) -> None:
+        """A refactoring model loads on demand, so it is tried now only if the settings newly name it."""
+        if providers.main is not None:
+            await self._load_pool(providers.main)
+        elif providers.proxy is not None:
+            self._announce("asking the upstream for its model")
+            await providers.proxy.upstream.welcome()
+        is_newly_named = settings.refactor_model not in ("auto", self._router.settings.refactor_model)
+        if providers.refactoring is not None and is_newly_named:
+            await self._load_pool(providers.refactoring)
+
+    async def _load_pool(self, pool: Pool) -> None:
+        pool.wake()
+        self._announce(f"loading {pool.healthiest.model_name}")
+        while any(supervisor.state != "ready" for supervisor in pool.supervisors):
+            for supervisor in pool.supervisors:
+                if supervisor.state in ("waiting", "failed"):
+                    raise (_NoRoomError if supervisor.lacks_memory else KogdError)(supervisor.error)
+            await asyncio.sleep(_POLL_S)
+
+    def _announce(self, activity: str) -> None:
+        self.activity = activity
+        _log.info("reloading: %s", activity)
+
+
+async def _end(task: asyncio.Task[str | None] | None) -> None:
+    """Cancels it once, and lets it clean up even if the caller is cancelled meanwhile."""
+    if task is not None:
+        if not task.cancelling():
+            task.cancel()
+        try:
+            await asyncio.wait([task])
+        finally:
+            await asyncio.wait([task])
