@@ -18,7 +18,7 @@ import filelock
 
 from kogd import __version__
 from kogd.config import paths
-from kogd.config.settings import Settings, address_of, load_settings
+from kogd.config.settings import Settings, address_of, for_standby, load_settings
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
@@ -45,6 +45,18 @@ async def connect() -> DaemonClient:
         raise DaemonError(str(error)) from None
     except OSError as error:
         raise DaemonError(describe_os_error(error)) from None
+
+
+async def connect_standby() -> DaemonClient:
+    """For while a team's daemon is down: a client of a local daemon that downloads nothing, and has no upstream."""
+    try:
+        settings = load_settings()
+        is_member = (chosen_address(settings) or "").startswith(TCP_SCHEME) and sys.platform != "win32"
+        if not is_member or settings.model == "none":
+            raise KogdError("this machine has no model of its own to fall back on")
+        return await _own_client(for_standby(settings))
+    except (KogdError, OSError) as error:
+        raise DaemonError(str(error)) from None
 
 
 def chosen_address(settings: Settings) -> str | None:
@@ -82,8 +94,8 @@ async def ask_status(address: str) -> Report:
 
 def serves(settings: Settings, report: Report) -> bool:
     """Whether a client with these settings may send its code to this daemon."""
-    if not report.automatic:
-        return True
+    if not report.automatic:  # as a standby, only one that will neither download a model nor pass the code on
+        return not settings.is_standby or (report.state == "ready" and report.upstream is None)
     may_do_better = report.state == "failed" and report.download_digest != settings.download_digest
     return report.daemon_digest == settings.daemon_digest and not report.outdated and not may_do_better
 
@@ -201,7 +213,7 @@ async def _ensure_daemon(settings: Settings) -> int:
             f"{len(others)} daemons with other settings are in use, which is the limit; "
             "give your editors and shells the same variables, or end them all with `kogd stop`"
         )
-    await _start(free_slot)
+    await _start(free_slot, is_standby=settings.is_standby)
     return free_slot
 
 
@@ -247,15 +259,15 @@ async def _retire(settings: Settings, slot: int) -> None:
     await stop_daemon_at(paths.slot_socket(settings.socket, slot))
 
 
-async def _start(slot: int) -> None:
+async def _start(slot: int, *, is_standby: bool) -> None:
     log = paths.log_file(slot)
     log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if log.exists():
         log.replace(log.with_suffix(".log.1"))
     with log.open("ab") as log_stream:
         process = subprocess.Popen(
-            module_command("kogd.daemon", str(slot)),
-            env=child_environment(),
+            module_command("kogd.daemon", str(slot), *(["standby"] if is_standby else [])),
+            env=child_environment() | ({"HF_HUB_OFFLINE": "1"} if is_standby else {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log_stream,

@@ -54,7 +54,7 @@ def lsp(
     """Run the language server on stdin and stdout."""
     from kogd_lsp.server import serve_stdio  # pygls takes most of a second to import
 
-    serve_stdio(launcher.connect, _current_settings, _cards_folder())
+    serve_stdio(launcher.connect, launcher.connect_standby, _current_settings, _cards_folder())
 
 
 def why(

@@ -96,6 +96,7 @@ class Settings:
     is_one_off: bool  # a variable makes the daemon differ from the one that the files describe
     has_one_off_upstream: bool
     slot: int = 1  # see `paths.SLOTS`
+    is_standby: bool = False  # see `for_standby`
 
     @property
     def watchdog_s(self) -> float:
@@ -169,6 +170,19 @@ def for_automatic_daemon(settings: Settings, slot: int) -> Settings:
     """Callers of the HTTP address in the files have not chosen an upstream from a variable, and must not reach it."""
     withholds_http = settings.has_one_off_upstream and settings.choices["http"].source != _variable("http")
     return replace(settings, slot=slot, http=None if withholds_http else settings.http)
+
+
+def for_standby(settings: Settings) -> Settings:
+    """For the daemon that answers while a team's is down. Code that was meant for the team stays on this machine."""
+    return replace(
+        settings,
+        is_standby=True,
+        upstream=None,
+        http=None,
+        refactor_model="none",
+        is_one_off=True,
+        daemon_digest=f"standby {__version__} {settings.config_digest} {settings.model}",
+    )
 
 
 def _values_in_files(files: list[tuple[Path, dict[str, str]]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`python -m kogd.daemon [SLOT]`: the daemon that a client starts.
+"""`python -m kogd.daemon [SLOT [standby]]`: the daemon that a client starts.
 
 It closes stdout once it listens, after writing the reason there if it cannot. Its stderr is the log file.
 """
@@ -9,7 +9,7 @@ import os
 import sys
 
 from kogd.config import paths
-from kogd.config.settings import for_automatic_daemon, load_settings
+from kogd.config.settings import for_automatic_daemon, for_standby, load_settings
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error, log_failure, one_line
 
 
@@ -17,7 +17,8 @@ async def _run() -> None:
     from kogd.daemon.server import Daemon  # after the fork, because libraries may start threads
 
     slot = int(sys.argv[1]) if len(sys.argv) > 1 else 1
-    daemon = Daemon(for_automatic_daemon(load_settings(), slot), automatic=True)
+    settings = for_automatic_daemon(load_settings(), slot)
+    daemon = Daemon(for_standby(settings) if "standby" in sys.argv[2:] else settings, automatic=True)
     await daemon.run(on_open=_detach)
 
 

@@ -63,8 +63,8 @@ class UsageTotals:
     def rows(self) -> tuple[SuggestionTotals, ...]:
         """Those with any count."""
         return tuple(
-            SuggestionTotals(*labels, **totals, users=_count_recent(self._shown_at_s[labels]))
-            for labels, totals in self._totals.items()
+            SuggestionTotals(language, kind, **totals, users=_count_recent(self._shown_at_s[language, kind]))
+            for (language, kind), totals in self._totals.items()
             if totals.total()
         )
 

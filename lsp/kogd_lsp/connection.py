@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
+from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.messages import Progress, Welcome
 
 Connect = Callable[[], Awaitable[DaemonClient]]
@@ -17,6 +18,10 @@ WATCH_INTERVAL_S = 1.0
 QUIET_S = 60.0  # the least time between two pop-ups for one kind of error
 # A model that fails to load costs the daemon seconds, so keystrokes must not ask for it again and again.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 10.0
+RETURN_INTERVAL_S = 5.0  # between the tries of a team's daemon, while the standby serves
+STANDBY_WARNING = "the team's daemon is down, so this machine's own model is used until it is back"
+_STANDBY_RETRY_S = 5 * 60.0  # after it has turned out that this machine has no model
+_STANDBY_GRACE_S = 10.0  # for the standby's last answers
 _ACTIVITIES = {
     "start": "starting",
     "download": "downloading",
@@ -37,13 +42,17 @@ class ConnectionStatus:
 
 
 class DaemonConnection:
-    """`on_status` is called on every status change. `tell_user` is called for new errors, with a rate limit."""
+    """`on_status` is called on every status change. `tell_user` is called for new errors, with a rate limit.
+
+    While a team's daemon is down, the daemon from `connect_standby` serves, if there is one and its model loads.
+    """
 
     def __init__(
         self,
         connect: Connect,
         on_status: Callable[[], None] = lambda: None,
         tell_user: Callable[[str], None] = lambda message: None,
+        connect_standby: Connect | None = None,
     ) -> None:
         self.status = ConnectionStatus()
         self._connect, self._on_status, self._tell_user = connect, on_status, tell_user
@@ -53,6 +62,9 @@ class DaemonConnection:
         self._watcher: asyncio.Task[None] | None = None
         self._told: dict[tuple[type, str], tuple[str, float]] = {}  # by kind: the last message and its time
         self._retry_at_s = self._retry_s = 0.0
+        self._connect_standby, self._standby_retry_at_s = connect_standby, 0.0
+        self._standby: DaemonClient | None = None
+        self._returning: asyncio.Task[None] | None = None
 
     def now(self) -> tuple[DaemonClient, Welcome] | None:
         """The client and the daemon's `Welcome`, if a request could be sent right now."""
@@ -95,12 +107,12 @@ class DaemonConnection:
 
     def close(self) -> None:
         """A later call to `begin` reconnects, with the settings as they are then."""
-        for task in filter(None, (self._attempt, self._watcher)):
+        for task in filter(None, (self._attempt, self._watcher, self._returning)):
             task.cancel()
         if self._client:
             self._client.close()
-        self._client = self._attempt = self._watcher = None
-        self._retry_at_s = self._retry_s = 0.0
+        self._client = self._attempt = self._watcher = self._returning = None
+        self._retry_at_s = self._retry_s = self._standby_retry_at_s = 0.0
 
     def _start(self, opening: Awaitable[tuple[DaemonClient, Welcome]]) -> None:
         self._attempt = asyncio.ensure_future(opening)
@@ -123,14 +135,64 @@ class DaemonConnection:
         if self._client:
             self._client.close()
             self._client = None
-        self._client = await self._connect()  # this rereads the settings, which the user may have fixed
-        return await self._greet(self._client)
+        if self._returning:
+            self._returning.cancel()
+        self._client = client = await self._connect()  # this rereads the settings, which the user may have fixed
+        try:
+            return await self._greet(client)
+        except DaemonError as error:
+            if client.address.startswith(TCP_SCHEME) and _is_outage(error) and (link := await self._fall_back(client)):
+                return link
+            raise
+
+    async def _fall_back(self, team: DaemonClient) -> tuple[DaemonClient, Welcome] | None:
+        if self._connect_standby is None or time.monotonic() < self._standby_retry_at_s:
+            return None
+        with contextlib.ExitStack() as unless_ready:
+            try:
+                self._standby = standby = await self._connect_standby()
+                unless_ready.callback(standby.close)
+                link = await self._greet(standby)
+            except DaemonError:  # the outage is what the user should hear of
+                self._standby_retry_at_s = time.monotonic() + _STANDBY_RETRY_S
+                self._show(replace(self.status, model="", warning=""))
+                return None
+            unless_ready.pop_all()
+        team.close()  # it connects again at its next use
+        self._client = standby
+        self._returning = asyncio.create_task(self._return_to(team, standby))
+        self._tell_user(STANDBY_WARNING)
+        return link
+
+    async def _return_to(self, team: DaemonClient, standby: DaemonClient) -> None:
+        """Once the team's daemon answers, even if only to refuse this user's key."""
+        try:
+            while True:
+                await asyncio.sleep(RETURN_INTERVAL_S)
+                try:
+                    await team.hello()
+                except DaemonError as error:
+                    if _is_outage(error):
+                        continue
+                if self._attempt is None or self._attempt.done():
+                    break
+            self._client, self._welcome = team, None
+            self._show(ConnectionStatus(message="going back to the team's daemon"))
+            self._start(self._greet(team))
+            await asyncio.sleep(_STANDBY_GRACE_S)
+        finally:
+            standby.close()
+            if self._client is not team:
+                team.close()
 
     async def _greet(self, client: DaemonClient) -> tuple[DaemonClient, Welcome]:
         self._welcome = None
-        self._welcome = welcome = await client.hello(self._show_progress)
+        note = STANDBY_WARNING if client is self._standby else ""
+        self._welcome = welcome = await client.hello(lambda progress: self._show_progress(progress, note))
         self._retry_at_s = self._retry_s = 0.0
-        self._show(ConnectionStatus("ready", model=welcome.model, warning=welcome.warning))
+        self._show(
+            ConnectionStatus("ready", model=welcome.model, warning="; ".join(filter(None, [note, welcome.warning])))
+        )
         return client, welcome
 
     async def _watch(self) -> None:
@@ -157,12 +219,12 @@ class DaemonConnection:
             elif report.error:
                 self._show_error(DaemonError(report.error))
 
-    def _show_progress(self, progress: Progress) -> None:
+    def _show_progress(self, progress: Progress, warning: str) -> None:
         fraction = round(min(progress.done / progress.total, 1.0), 2) if progress.total else None
         activity = f"{_ACTIVITIES.get(progress.stage, progress.stage)} {progress.model}"
         if progress.stage == "download":
             activity += f" ({progress.total / 1e9:.1f} GB)"
-        self._show(ConnectionStatus("loading", activity, progress.model, fraction))
+        self._show(ConnectionStatus("loading", activity, progress.model, fraction, warning))
 
     def _show_error(self, error: DaemonError) -> None:
         state: Literal["offline", "error"] = "offline" if isinstance(error, DaemonLostError) else "error"
@@ -172,3 +234,7 @@ class DaemonConnection:
         if status != self.status:
             self.status = status
             self._on_status()
+
+
+def _is_outage(error: DaemonError) -> bool:
+    return isinstance(error, DaemonLostError) or error.code == "unavailable"

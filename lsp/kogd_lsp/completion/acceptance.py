@@ -61,7 +61,9 @@ class AcceptanceCounter:
             self._report_timer.cancel()
         self._report_timer = None
         if self._unreported and (link := self._connection.now()):
-            link[0].report_usage([SuggestionCounts(*labels, **counts) for labels, counts in self._unreported.items()])
+            link[0].report_usage(
+                SuggestionCounts(language, kind, **counts) for (language, kind), counts in self._unreported.items()
+            )
             self._unreported.clear()
 
     def _count(self, source: SourceFile, entry: CacheEntry, outcome: str = "shown", characters: int = 0) -> None:

@@ -35,21 +35,23 @@ _SETTINGS_LAST_S = 1.0
 ReadSettings = Callable[[], tuple[Preferences, str | None]]  # with the daemon's address, unless it is the user's own
 
 
-def serve_stdio(connect: Connect, read_settings: ReadSettings, endpoints_folder: Path) -> None:
+def serve_stdio(
+    connect: Connect, connect_standby: Connect, read_settings: ReadSettings, endpoints_folder: Path
+) -> None:
     """Serves until the editor exits.
 
-    `connect` finds or starts the daemon. It and `read_settings` raise `DaemonError`. `kogd why` finds the server
-    through the folder `endpoints_folder`.
+    `connect` finds or starts the daemon, and `connect_standby` one to use while that is down. They and
+    `read_settings` raise `DaemonError`. `kogd why` finds the server through the folder `endpoints_folder`.
     """
-    run(_Server(connect, read_settings).run(endpoints_folder))
+    run(_Server(connect, connect_standby, read_settings).run(endpoints_folder))
 
 
 class _Server:
-    def __init__(self, connect: Connect, read_settings: ReadSettings) -> None:
+    def __init__(self, connect: Connect, connect_standby: Connect, read_settings: ReadSettings) -> None:
         self._lsp = lsp = stdio.StdioServer(
             lambda fault: self._session.connection.failed(DaemonError(fault, "internal"))
         )
-        self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error))
+        self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error, connect_standby))
         self._completer = Completer(self._session, self._follow_settings)
         self._acceptance = AcceptanceCounter(self._session.connection)
         self._documents = Documents(lsp)
