@@ -15,7 +15,7 @@ _RESTART_SETTINGS = ("listen", "http", "http_hosts")
 _log = logging.getLogger("kogd")
 
 
-class _NoRoomError(KogdError):
+class _MemoryInUseError(KogdError):
     """The new model would fit, if other work did not hold the memory."""
 
 
@@ -70,7 +70,7 @@ class Reloader:
         try:
             try:
                 await self._load(providers, settings)
-            except _NoRoomError:
+            except _MemoryInUseError:
                 if not any(pool.has_workers for pool in self._router.all_pools):
                     raise
                 await end_workers(providers.pools)
@@ -116,7 +116,7 @@ class Reloader:
         while any(supervisor.state != "ready" for supervisor in pool.supervisors):
             for supervisor in pool.supervisors:
                 if supervisor.state in ("waiting", "failed"):
-                    raise (_NoRoomError if supervisor.lacks_memory else KogdError)(supervisor.error)
+                    raise (_MemoryInUseError if supervisor.lacks_memory else KogdError)(supervisor.error)
             await asyncio.sleep(_POLL_S)
 
     def _announce(self, activity: str) -> None:

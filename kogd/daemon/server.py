@@ -146,7 +146,7 @@ class Daemon:
                 self._handshakes.begin(peer, request)
             case messages.Status():
                 self._send_report(peer, request.id)
-            case messages.Usage():
+            case messages.UsageReport():
                 self._metrics.usage.add(peer.user, request.counts)
             case messages.Stop() | messages.Reload() if peer.user != OWNER:
                 verb = type(request).__name__.lower()

@@ -31,7 +31,7 @@ from kogd_comm.wire.messages import (
     Stop,
     SuggestionCounts,
     Unloaded,
-    Usage,
+    UsageReport,
     Welcome,
 )
 from kogd_comm.wire.packing import Packer
@@ -131,7 +131,7 @@ class DaemonClient:
     def report_usage(self, counts: Iterable[SuggestionCounts]) -> None:
         """Sends nothing to a daemon that has not said that it takes them."""
         if (welcome := self._welcomes.get("complete")) and welcome.takes_usage:
-            self._tell(Usage(id=next(self._request_ids), counts=tuple(counts)))
+            self._tell(UsageReport(id=next(self._request_ids), counts=tuple(counts)))
 
     async def reload(self) -> Report:
         """Waits until the daemon uses the settings that its files now hold."""
@@ -187,7 +187,7 @@ class DaemonClient:
         except zmq.ZMQError as error:
             raise DaemonError(f"cannot send to {self.address} ({error.strerror}); check `kogd status`") from None
 
-    def _tell(self, message: Cancel | Promote | Usage) -> None:
+    def _tell(self, message: Cancel | Promote | UsageReport) -> None:
         with contextlib.suppress(zmq.ZMQError):
             self._transmit(encode(message))
 

@@ -58,7 +58,7 @@ class Welcome(Message, frozen=True, kw_only=True):
     purpose: AnyPurpose = "complete"  # for "refactor", `context_bytes` is for a `Chat` and its answer together
     infills: bool = True  # False for a model without fill-in-the-middle (FIM)
     warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
-    takes_usage: bool = False  # the daemon knows the message `Usage`
+    takes_usage: bool = False  # the daemon knows the message `UsageReport`
 
 
 class Unloaded(Message, frozen=True, kw_only=True):
@@ -148,7 +148,7 @@ class SuggestionTotals(SuggestionCounts, frozen=True):
     users: int = 0  # who were shown one in the last 24 hours
 
 
-class Usage(Message, frozen=True, kw_only=True):
+class UsageReport(Message, frozen=True, kw_only=True):
     """What became of an editor's suggestions since its last report. It has no reply."""
 
     counts: Annotated[tuple[SuggestionCounts, ...], _FEW]
@@ -235,7 +235,7 @@ class Report(Message, frozen=True, kw_only=True):
     suggestions: tuple[SuggestionTotals, ...] = ()  # since the start
 
 
-Request = Hello | Complete | Chat | Cancel | Promote | Usage | Status | Stop | Reload
+Request = Hello | Complete | Chat | Cancel | Promote | UsageReport | Status | Stop | Reload
 Reply = Progress | Welcome | Unloaded | Chunk | Finished | Failed | Report
 
 # These may gain fields but never change, so that any version can report on, refuse or replace any other.

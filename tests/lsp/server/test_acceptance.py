@@ -6,7 +6,7 @@ from contextlib import closing
 import msgspec
 
 from kogd_comm.wire.client import DaemonClient
-from kogd_comm.wire.messages import SuggestionCounts, Usage
+from kogd_comm.wire.messages import SuggestionCounts, UsageReport
 from tests.lsp.harness import Editor, ScriptedDaemon, eventually
 
 HEADER, LINE = "def f(a):\n    ", "total = len(a) + 1"
@@ -19,7 +19,7 @@ class CountingDaemon(ScriptedDaemon):
         super().__init__(address)
 
     def _replies(self, request):
-        if isinstance(request, Usage):
+        if isinstance(request, UsageReport):
             self.counts += request.counts
         return super()._replies(request)
 
