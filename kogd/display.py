@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from kogd.config.changes import describe_change
 from kogd_comm.wire.messages import Progress, Report, SuggestionTotals, WorkerReport
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ def describe_status(report: Report) -> str:
             "stopping" if report.state == "ready" and not report.ready else states.get(report.state, report.state),
         ),
         ("error", report.error),
-        ("settings", describe_settings(report)),
+        ("settings", describe_change(report)),
         ("model", f"{report.model} ({report.model_reason})" if report.model_reason else report.model),
         ("backend", report.backend and f"{report.backend} ({report.backend_reason})"),
         ("device", report.device and f"{report.device}, {report.dtype}, {report.context_tokens:,} tokens of context"),
@@ -174,16 +175,6 @@ def describe_status(report: Report) -> str:
         ("log", report.log),
     ]
     return table((name, value) for name, value in rows if value)
-
-
-def describe_settings(report: Report) -> str | None:
-    """What keeps the daemon from using the settings in its files, if anything."""
-    if report.reloading:
-        return f"a reload is under way: {report.reloading}"
-    if report.config_changed and not report.automatic:
-        cure = report.reload_error or "`kogd reload` on the daemon's machine applies it"
-        return f"config.toml has changed; {cure}"
-    return report.reload_error
 
 
 def _describe_worker(worker: WorkerReport) -> str | None:

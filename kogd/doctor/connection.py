@@ -3,7 +3,8 @@
 import contextlib
 import time
 
-from kogd import __version__, display, launcher
+from kogd import __version__, launcher
+from kogd.config.changes import describe_change
 from kogd.config.settings import Settings, UpstreamSettings
 from kogd.doctor.findings import Finding
 from kogd_comm.wire.codec import wrong_version
@@ -38,8 +39,8 @@ def _judge(report: Report, facts: str) -> Finding:
     facts += f"; {report.model} is {report.state}"
     if report.error is not None:
         return Finding("note" if report.ready else "FAIL", f"{facts}: {report.error}")
-    if settings := display.describe_settings(report):
-        return Finding("note", f"{facts}; {settings}")
+    if change := describe_change(report):
+        return Finding("note", f"{facts}; {change}")
     if report.kogd_version != __version__:
         return Finding("ok", f"{facts}; its kogd is {report.kogd_version}, which speaks the same protocol")
     return Finding("ok", facts)
