@@ -10,18 +10,12 @@ SYNONYMS = (
     {"restructuredtext", "rst"},
     {"yaml", "yml"},
     {"json", "jsonc"},
-    {"shellscript", "shell", "sh", "bash", "zsh"},
     {"powershell", "ps1"},
-    {"ruby", "rb"},
     {"perl", "pl"},
-    {"kotlin", "kt"},
-    {"csharp", "cs", "c#"},
     {"terraform", "tf"},
     {"latex", "tex"},
-    {"html", "htm"},
     {"ini", "dosini"},
     {"git-commit", "gitcommit", "commit_editmsg"},
-    {"sql", "mysql", "postgres", "postgresql", "plsql", "sqlite"},
     {"jupyter", "ipynb"},
 )
 # The names that a misspelling is compared with. Very short ones would be similar to too many others.

@@ -65,7 +65,7 @@ class Declaration(NamedTuple):
 
     @property
     def body(self) -> Node | None:
-        return self.node.child_by_field_name("body")
+        return body_of(self.node)
 
 
 def kind_of(language: Language, node: Node) -> NodeKind:
@@ -130,10 +130,20 @@ def parameters_of(language: Language, node: Node) -> Node | None:
     return listed
 
 
+def body_of(definition: Node) -> Node | None:
+    """Its `body` field. In a grammar that has none, as Kotlin's, it is known by its place and its type's name."""
+    if (body := definition.child_by_field_name("body")) is not None or not definition.child_count:
+        return body
+    body = definition.child(definition.child_count - 1)
+    if body is None or not body.type.endswith(("_body", "block")):
+        return None
+    return body.children[0] if body.child_count == 1 and body.children[0].type == "block" else body
+
+
 def header_end(definition: Node) -> Node | None:
     """The last node before the body, leaving out comments, which would swallow what is put after them."""
     last = definition.child(definition.child_count - 1) if definition.child_count else None
-    body = definition.child_by_field_name("body") or (last if last and last.type == "end" else None)  # empty, in Lua
+    body = body_of(definition) or (last if last and last.type == "end" else None)  # empty, in Lua and Ruby
     header = [node for node in definition.children if body and node.end_byte <= body.start_byte and not node.is_extra]
     return header[-1] if header else None
 

@@ -15,7 +15,8 @@ _RENAMED = re.compile(r"\b(\w+) as (\w+)")
 
 # "beside": relative to the importing file's folder. "above": to any folder that may be a root for sources.
 # "package": all files of such a folder. "module": all files of a folder, named as in the nearest manifest.
-Where = Literal["beside", "above", "package", "module"]
+# "types": the files, anywhere in the project, that are named after the types that the importing file mentions.
+Where = Literal["beside", "above", "package", "module", "types"]
 
 
 class Import(msgspec.Struct, frozen=True, gc=False):
@@ -46,6 +47,10 @@ def read_manifest(path: str) -> str:
         return ""
 
 
+OWN_FOLDER = Import("package", ("",))
+NAMED_TYPES = Import("types", ())
+
+
 @dataclass(frozen=True, eq=False)
 class ImportRules:
     """Languages that share one of these can import each other's files."""
@@ -57,6 +62,10 @@ class ImportRules:
     passes_on: re.Pattern[str] = NEVER  # matches the path of a file that re-exports, so its imports are followed too
     redundant: re.Pattern[str] = NEVER  # the parts of an imported path that make no difference
     works_unnamed: re.Pattern[str] = NEVER  # matches `origin::name` of an import that code needs without naming it
+
+    # For what a file sees without a statement that leads to it.
+    implicit: tuple[Import, ...] = ()
+    type_file: Callable[[str], str] | None = None  # given a type's name, the name of the file that by custom defines it
 
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.documents.document import plain
-from kogd_lsp.languages.import_rules import Import
+from kogd_lsp.languages.import_rules import NAMED_TYPES, Import
 from kogd_lsp.languages.language import Language
 from kogd_lsp.languages.queries import ancestors, captures_in
 
@@ -70,4 +70,4 @@ def read_imports(language: Language, lines: Sequence[str], pause: Callable[[], N
             found |= dict.fromkeys(rules.read(match))
         if len(found) >= MAX_IMPORTS:
             break
-    return tuple(found)[:MAX_IMPORTS]
+    return (*tuple(found)[:MAX_IMPORTS], *([NAMED_TYPES] if rules.type_file else ()), *rules.implicit)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from kogd_lsp.languages.import_rules import NEVER, ImportRules
-from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.refactor_rules import SELECTIONS_ONLY, RefactorRules
 
 ALWAYS = re.compile("")
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
@@ -40,6 +40,7 @@ class Language:
     folder: str = ""  # the one that holds its queries, if that is not named after the language
     grammar: str = ""  # as `module:function`
     misparsed: re.Pattern[bytes] | None = None  # for summaries: all of a match after group 1 is blanked out
+    unparsed: re.Pattern[bytes] | None = None  # text that the grammar is not shown, such as the markup around a script
 
     # For the context.
     elided_body: str = "{ ... }"
@@ -67,6 +68,10 @@ class Language:
     placeholder: re.Pattern[str] = NEVER  # a body that holds only this counts as empty
 
     @property
+    def can_refactor_definitions(self) -> bool:
+        return bool(self.grammar) and self.refactor_rules is not SELECTIONS_ONLY
+
+    @property
     def has_indented_blocks(self) -> bool:
         return self.opens_block is not NEVER
 
@@ -80,6 +85,9 @@ TRIPLE_QUOTE = Quote('"""', '"""', multiline=True)
 C_LIKE = Language(
     name="", line_comment="//", finished=re.compile(r"[;},]$|^#(?!\[).*[^\\]$"), final=re.compile(r"[;}]$")
 )
+
+# The same for those of them in which a line's end ends a statement, unless that is plainly incomplete.
+LINE_ENDED = replace(C_LIKE, finished=re.compile(r"^(?!@[\w.:]+(?:\(\))?$).*(?:[^-+*/=&|:.]|\+\+|--|\.\*)$"))
 
 PLAIN = Language(
     name="text",

@@ -16,6 +16,7 @@ DEADLINE_S = 0.25  # of CPU time for one parse, so that a busy machine gives the
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
 _DEEP_INDENT = re.compile(rb"\n([ \t]{50,})")
+_BLANKS = bytes(byte if byte in b"\n\t" else ord(" ") for byte in range(256))  # offsets and rows stay as they are
 
 BlockKind = Literal["function", "container", "other"]
 
@@ -28,6 +29,8 @@ def parse(
         return None
     if any(len(indent.expandtabs(8)) > MAX_INDENT_COLUMNS for indent in _DEEP_INDENT.findall(source)):
         return None
+    if language.unparsed:
+        source = language.unparsed.sub(lambda match: match[0].translate(_BLANKS), source)
     parser = tree_sitter.Parser(grammar(language))
     limit_s = deadline_s or DEADLINE_S
     wall_end_s, cpu_end_s = time.perf_counter() + limit_s, time.thread_time() + limit_s

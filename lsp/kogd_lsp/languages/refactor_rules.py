@@ -18,7 +18,7 @@
 @shebang         a `#!` line that the grammar does not count as a comment
 @module          a body that can hold imports of its own; `@module.isolated` if it inherits none from outside
 @conditional     a preprocessor branch, which can hold imports too
-@include         an import that is invalid inside a class
+@top_level       a statement that parses inside a class, but that an answer means to stand outside it
 @try             a statement whose imports count as those of the block that holds it
 """
 
@@ -37,6 +37,8 @@ class RefactorRules:
     compiler_error: Callable[[str], str | None] | None = None  # a stricter check than tree-sitter's, which it overrules
     decode: Callable[[bytes], str] | None = None  # for a language whose files can declare their own encoding
     hiding_macros: re.Pattern[bytes] | None = None  # macros that derail the grammar, and are blanked out before parsing
+    # The `#if`, `#else` and `#endif` lines of a grammar that does not pair them. Group 1 is the keyword.
+    condition_line: re.Pattern[str] = NEVER
     has_false_errors: bool = False  # the grammar reports errors in valid code, so those are no reason to refuse
     class_frame: str = "class {name} {{\n{members}\n}};"  # wraps a method that does not parse alone
     # Matches the node types that bind a name. The default covers the naming customs of most grammars.
@@ -53,6 +55,8 @@ class RefactorRules:
     droppable_statement: re.Pattern[str] = re.compile(
         r"""if\s+__name__|assert\b|print\w*\b|console\.|module\.exports\b|export\b|return M\b|;|\.\.\.$|pass$|["']{3}"""
     )
+    # A loose statement of this form is an example too, if it names the rewritten code.
+    usage_statement: re.Pattern[str] = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
     # Names.
     builtins: frozenset[str] = frozenset()
     constructors: tuple[str, ...] = ()  # their names, where those differ from the name of the class
@@ -67,3 +71,9 @@ class RefactorRules:
     item_order: Callable[[str], ImportOrder] | None = None  # if set, a new import joins the file's existing list
     default_import: re.Pattern[str] = NEVER  # the part of a statement that imports a name outside its list
     import_list: re.Pattern[str] = NEVER  # the list in such a statement
+
+
+CONDITION_LINE = re.compile(r"^[ \t]*#[ \t]*(if|elif|elseif|else|endif)\b", re.MULTILINE)
+
+# For a language with no definitions to rewrite. Its selected lines are checked as those of unparsed text are.
+SELECTIONS_ONLY = RefactorRules()

@@ -102,7 +102,7 @@ class ScopeTree:
     def enclosing_scope(self, node: Node) -> Scope:
         """The scope that contains a statement, not the one that the statement itself opens."""
         scope = self.scope_of(node)
-        return scope.parent if scope.parent is not None and scope.node == node else scope
+        return scope.parent if scope.parent is not None and scope.node.byte_range == node.byte_range else scope
 
     def lookup(self, name: str, scope: Scope, offset: int) -> NameBinding | None:
         """The binding of an unqualified name at an offset in a scope. None if this text does not bind it there."""
@@ -171,9 +171,10 @@ class ScopeTree:
             visible_from = match["declaration"][0].end_byte if "declaration" in match else 0
             while pending:
                 node = pending.pop()
-                if node.named_child_count:
+                is_name = node in captured["reference"]  # PHP's `$name` has a child, and Ruby has a `constant`
+                if node.named_child_count and not is_name:
                     pending += (child for child in node.named_children if child in parts)
-                elif "identifier" in node.type or kind == "binding.path":
+                elif is_name or "identifier" in node.type or kind == "binding.path":
                     name = self._of(node).rpartition("/")[2]
                     if (scope, name) not in nonlocals:
                         home = self.root if (scope, name) in globals_ else scope

@@ -29,10 +29,8 @@ class Buffer:
 
     @cached_property
     def draft(self) -> Draft:
-        if not self.language.grammar:
-            raise RefusalError(
-                "kogd does not parse this language, so it finds no definition; select the code to rewrite"
-            )
+        if not self.language.can_refactor_definitions:
+            raise RefusalError("kogd finds no definitions in this language; select the code to rewrite")
         return Draft(self.language, self.text)
 
     def offset(self, position: Position) -> int:
@@ -69,7 +67,7 @@ def plan_rewrite(buffer: Buffer, start: Position, end: Position, instruction: st
             raise RefusalError("there is no function or class here; put the cursor in one, or select some code")
         return lambda client: _rewrite_definitions(client, buffer, [definition], instruction)
     first, last = first + len(selected) - len(selected.lstrip()), first + len(selected.rstrip())
-    if not buffer.language.grammar:
+    if not buffer.language.can_refactor_definitions or buffer.draft.source.unparsed_in(first, last):
         return lambda client: _rewrite_unparsed(client, buffer, first, last, instruction)
     if definitions := _selected_definitions(buffer.draft.source, first, last):
         return lambda client: _rewrite_definitions(client, buffer, definitions, instruction)
@@ -120,6 +118,8 @@ async def _rewrite_lines(client: DaemonClient, buffer: Buffer, first: int, last:
     code = await ask(client, task)
     answer = Source(source.language, f"{code}\n".encode())
     validation.refuse_placeholders(answer, original.text, answer.all_of("comment"))
+    if source.root.has_error and not source.rules.has_false_errors:  # the lines may not be code, as in a PHP page
+        refuse_elided_lines(original.text, code, instruction)
     if holder and first > holder.node.start_byte and any(each.name == holder.name for each in answer.definitions):
         change = draft.rewrite(holder, code, instruction)  # it answered with all of the definition
         above, below = source.between(holder.start, source.line_start(first)), source.between(last, holder.end)

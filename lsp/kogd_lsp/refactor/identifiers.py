@@ -1,8 +1,8 @@
-"""Splits qualified names and code into their parts, in the same way forevery language."""
+"""Splits qualified names and code into their parts, in the same way for every language."""
 
 import re
 
-SELF = ("self", "cls", "this", "Self")
+SELF = ("self", "cls", "this", "Self", "$this", "static")
 _TYPE_ARGUMENTS = re.compile(r"<[^<>]*>|\[[^\[\]]*\]")
 
 

@@ -11,7 +11,7 @@ from tree_sitter import Node, QueryCursor
 
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
-from kogd_lsp.languages.definitions import declaration_of
+from kogd_lsp.languages.definitions import body_of, declaration_of
 from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
 from kogd_lsp.languages.scopes import ScopeTree
 from kogd_lsp.refactor import identifiers
@@ -62,7 +62,7 @@ class Definition:
 
     @property
     def body(self) -> Node | None:
-        return self.node.child_by_field_name("body")
+        return body_of(self.node)
 
     @property
     def lineage(self) -> list["Definition"]:
@@ -129,6 +129,11 @@ class Source:
         """Names that the text uses but does not bind: builtins, or those from a header, package or wildcard import."""
         plain = (each for each in self.scopes.references(0, len(self.text)) if each.owner is None)
         return frozenset(each.name for each in plain if self.scopes.resolve(each) is None)
+
+    def unparsed_in(self, start: int, end: int) -> list[Span]:
+        """The stretches that overlap a span and that the grammar is not shown, such as a component's markup."""
+        found = self.language.unparsed.finditer(self.text) if self.language.unparsed else ()
+        return [each.span() for each in found if each.start() < end and start < each.end()]
 
     def is_macro_line(self, macro: Node) -> bool:
         """Whether a macro stands alone on its line, with no semicolon, as `Q_OBJECT` does."""
@@ -248,7 +253,7 @@ class Source:
 
     def span(self, statement: Node) -> tuple[int, int]:
         """The range of a statement together with its leading comments and decorators."""
-        start, end = statement.start_byte, self.end_of(statement)
+        start, end = statement.start_byte, self._end_of_own_text(statement)
         is_indented = self.language.has_indented_blocks
         end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
         while (above := self._lead_before(start)) is not None:
@@ -258,6 +263,15 @@ class Source:
             tail = re.compile(rb"(?:[ \t]*#.*)?(?:\n(?:[ \t]*\n)*" + indent + rb"[ \t]+#.*)*").match(self.text, end)
             end = tail.end() if tail else end
         return start, end
+
+    def _end_of_own_text(self, statement: Node) -> int:
+        """An indented body in Scala takes in the comments above the next statement, which are not its own."""
+        end, indent = self.end_of(statement), self.indent_at(statement.start_byte)
+        while (last := self._trivia_before(end)) is not None and last.start_byte > statement.start_byte:
+            if not self.starts_line(last.start_byte) or len(self.indent_at(last.start_byte)) > len(indent):
+                break
+            end = len(self.text[: last.start_byte].rstrip())
+        return end
 
     def _lead_before(self, offset: int) -> Node | None:
         """The decorator, or the comment on lines of its own, that directly precedes an offset."""

@@ -91,7 +91,7 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
 
 
 def _sources(workspace: Workspace, folder: Path) -> Iterator[Path]:
-    return (path for path in workspace.files(folder) if language_for(path.name).grammar)
+    return (path for path in workspace.files(folder) if language_for(path.name).can_refactor_definitions)
 
 
 def _choose(files: dict[tuple[int, int], TargetFile], workspace: Workspace, path: Path, target: Target) -> None:
@@ -100,10 +100,9 @@ def _choose(files: dict[tuple[int, int], TargetFile], workspace: Workspace, path
         raise RefusalError(reason)
     file = SavedFile.read(real)
     language = language_for(path.name)
-    if not language.grammar:
-        raise RefusalError(
-            f"kogd does not parse this kind of file; it parses {', '.join(each.name for each in LANGUAGES)}"
-        )
+    if not language.can_refactor_definitions:
+        known = ", ".join(each.name for each in LANGUAGES if each.can_refactor_definitions)
+        raise RefusalError(f"kogd does not refactor this kind of file; it refactors {known}")
     details = real.stat()  # links of either kind may name one file twice
     chosen = files.get((details.st_dev, details.st_ino)) or TargetFile(file, language, workspace)
     source = Draft(chosen.language, chosen.file.text).source

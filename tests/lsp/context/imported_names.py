@@ -132,4 +132,98 @@ PROJECTS = {
         },
         {"lua/app/util.lua": "function M.area(box) ... end\nM.grow = function(by) ... end\n"},
     ),
+    "csharp": (
+        "App/Main.cs",
+        "using App.Box;\nclass Main {\n  void F() {\n    new Box(‸",
+        {
+            "Lib/Box.cs": "namespace App.Box;\npublic class Box\n{\n  int side;\n  public int Area { get; }\n"
+            "  public void Grow(int by)\n  {\n    side += by;\n  }\n}\n",
+            "App/Unused.cs": "class Unused {}\n",
+        },
+        {
+            "Lib/Box.cs": "public class Box\n{\n  int side;\n  public int Area { get; }\n"
+            "  public void Grow(int by) { ... }\n}\n"
+        },
+    ),
+    "ruby": (
+        "app/main.rb",
+        'require_relative "../util"\narea(ToyBox.new(‸',
+        {
+            "util.rb": "def area(box)\n  1\nend\ndef unused\n  2\nend\n",
+            "app/models/toy_box.rb": "class ToyBox < Base\n  attr_reader :side\n  def grow(by)\n    1\n  end\nend\n",
+        },
+        {
+            "app/models/toy_box.rb": "class ToyBox < Base\n  attr_reader :side\n  def grow(by) ... end\nend\n",
+            "util.rb": "def area(box) ... end\n",
+        },
+    ),
+    "php": (
+        "public/main.php",
+        "<?php\nuse App\\Geo\\Box as Crate;\nrequire __DIR__ . '/util.php';\narea(new Crate(‸",
+        {
+            "public/util.php": "<?php\nfunction area($box) {\n  return 1;\n}\nfunction unused() {}\n",
+            "src/Geo/Box.php": "<?php\nnamespace App\\Geo;\nclass Box {\n  public int $side;\n}\n",
+        },
+        {
+            "public/util.php": "function area($box) { ... }\n",
+            "src/Geo/Box.php": "class Box {\n  public int $side;\n}\n",
+        },
+    ),
+    "kotlin": (
+        "app/Main.kt",
+        "import geo.Box\nfun main() {\n  area(Box(‸",
+        {
+            "app/Util.kt": "fun area(box: Box) = 1\nfun unused() {}\n",
+            "geo/Box.kt": "package geo\nclass Box(val side: Int) {\n  fun grow(by: Int) {\n    g()\n  }\n}\n",
+        },
+        {
+            "app/Util.kt": "fun area(box: Box) { ... }\n",
+            "geo/Box.kt": "class Box(val side: Int) {\n  fun grow(by: Int) { ... }\n}\n",
+        },
+    ),
+    "swift": (
+        "App/main.swift",
+        "area(Box(‸",
+        {
+            "App/Util.swift": "func area(_ box: Box) -> Int {\n  1\n}\nfunc unused() {}\n",
+            "Geo/Box.swift": "struct Box {\n  var side: Int\n  init(side: Int) {\n    g()\n  }\n}\n",
+        },
+        {
+            "App/Util.swift": "func area(_ box: Box) -> Int { ... }\n",
+            "Geo/Box.swift": "struct Box {\n  var side: Int\n  init(side: Int) { ... }\n}\n",
+        },
+    ),
+    "scala": (
+        "app/Main.scala",
+        "import geo.Box\nval a = Box(‸",
+        {"geo/Box.scala": "package geo\nclass Box {\n  val side = 1\n  def grow(by: Int) = {\n    g()\n  }\n}\n"},
+        {"geo/Box.scala": "class Box {\n  val side = 1\n  def grow(by: Int) = { ... }\n}\n"},
+    ),
+    "shell": (
+        "bin/main.sh",
+        'source "$(dirname "$0")/../lib/util.sh"\narea "$LIMIT" ‸',
+        {"lib/util.sh": "readonly LIMIT=3\narea() {\n  echo 1\n}\nunused() { :; }\n"},
+        {"lib/util.sh": "readonly LIMIT=3\narea() { ... }\n"},
+    ),
+    "sql": (
+        "db/report.sql",
+        "SELECT * FROM boxes WHERE ‸",
+        {"db/schema.sql": "CREATE TABLE IF NOT EXISTS geo.boxes (\n  side INT\n);\nCREATE TABLE unused (a INT);\n"},
+        {"db/schema.sql": "CREATE TABLE IF NOT EXISTS geo.boxes (\n  side INT\n);\n"},
+    ),
+    "css": (
+        "app/main.css",
+        '@import "../theme.css";\na { color: var(--brand); ‸',
+        {"theme.css": ":root {\n  --brand: teal;\n  --unused: 0;\n  color: red;\n}\n"},
+        {"theme.css": "  --brand: teal;\n"},
+    ),
+    **{
+        language: (
+            f"main.{language}",
+            "<p>It's here</p>\n<script>\n  import { area } from './util.js';\n  area(‸\n</script>\n",
+            {"util.ts": "export function area(box: Box) {\n  return 1;\n}\nexport function unused() {}\n"},
+            {"util.ts": "export function area(box: Box) { ... }\n"},
+        )
+        for language in ("html", "vue", "svelte")
+    },
 }

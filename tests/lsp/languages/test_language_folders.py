@@ -110,3 +110,13 @@ def test_nothing_outside_the_languages_imports_a_language_folder():
     imports_a_folder = re.compile(rf"kogd_lsp\.languages(?:\.| import .*\b)(?:{folders})\b")
     outside = [path for path in PACKAGE.rglob("*.py") if not path.is_relative_to(PACKAGE / "languages")]
     assert outside and [path for path in outside if imports_a_folder.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_a_grammar_is_loaded_only_when_a_file_needs_it():
+    program = (
+        "import sys, kogd_lsp.server\n"
+        "from kogd_lsp.languages import language_for, parsing\n"
+        "parsing.parse(language_for('a.rb'), b'a')\n"
+        "print(*{name.partition('.')[0] for name in sys.modules if name.startswith('tree_sitter_')})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["tree_sitter_ruby"]

@@ -26,12 +26,21 @@ SAMPLES = {
     "a.cpp": "int x¹;\nstruct S { int f() { return x₂; } int x²; };\nint g() { for (auto& x³ : x₁) h(x₃); }\n",
     "A.java": "class A { int x¹; int f() { g(x₁); int x² = 1; return x₂ + this.x°; } Object g = x³ -> x₃; }\n",
     "a.lua": "local x¹ = x₀\nlocal function f(x²) return { x° = x₂.x° } end\nfor x³ = 1, x₁ do g(x₃) end\n",
+    "A.cs": "class A { int x¹; int F() => G(x°: x₁, this.x°, x² => x₂); void H() { foreach (var x³ in a) G(x₃); } }\n",
+    "a.rb": "x₀\nclass A\n  def x¹ = 1\n  def f = [x₁, a.x°, a.map { |x²| x₂ }]\n  def g(x³: 1) = x₃\nend\n",
+    "a.php": "<?php\nfunction x¹() {}\nclass A { function x²() { $x° = x₁(x°: $this->x°); } }\n",
+    "a.kt": "import m.x¹\nfun f() = g(x° = x₁.x°) { x² -> x₂ }\nclass A(val x³: Int) {\n  fun g() = x₃\n}\n",
+    "a.swift": "let x¹ = 1\nfunc f(x° a: Int) { g(x°: x₁.x°, .x°); for x² in a { g(x₂) } }\nfunc h(x³: Int) { x₃ }\n",
+    "a.scala": "import m.x¹\ndef f = g(x° = x₁.x°) match { case Some(x²) => x₂ }\nclass A(x³: Int) { def g = x₃ }\n",
+    "a.sh": "x¹=1\nf() { echo $x₁; }\ng() { local x²; echo ${x₂}; }\n",
+    "a.vue": "<p>x°</p>\n<script>\nconst x¹ = 1;\nconst f = (a = x₁) => (x²) => x₂;\n</script>\n",
+    "a.svelte": "<script>\nlet x¹;\ng(x₁);\n</script>\n<p>x°</p>\n",
 }
 BINDS, MEANS = "⁰¹²³⁴⁵", "₀₁₂₃₄₅"
 
 
-def test_every_parsed_language_has_a_sample():
-    assert {language_for(name) for name in SAMPLES} == {each for each in LANGUAGES if each.grammar}
+def test_every_language_with_refactors_has_a_sample():
+    assert {language_for(name) for name in SAMPLES} == {each for each in LANGUAGES if each.can_refactor_definitions}
 
 
 @pytest.mark.parametrize("name", SAMPLES)

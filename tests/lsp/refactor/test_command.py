@@ -210,13 +210,13 @@ def test_uses_that_were_not_updated_are_listed(refactor, project, model):
         (["pipe.py", "x"], "not a regular file"),
         (["large.py", "x"], "larger than 2 MiB"),
         (["deep.py", "x"], "nested too deeply"),
-        (["a.rb", "x"], "does not parse this kind of file"),
+        (["a.sql", "x"], "does not refactor this kind of file"),
         (["empty", "x"], "no function or class in empty"),
         (["locked.py", "x", "--write"], "read-only"),
     ],
 )
 def test_bad_input_gets_one_line_and_no_model(refactor, project, model, arguments, words):
-    for name in ("a.py", "a.rb", "locked.py"):
+    for name in ("a.py", "a.sql", "locked.py"):
         (project / name).write_text(BOXES)
     (project / "locked.py").chmod(0o444)
     (project / "binary.py").write_bytes(bytes(range(256)))

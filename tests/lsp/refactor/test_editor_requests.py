@@ -89,7 +89,7 @@ def test_cancelling_reaches_the_daemon(editor, model):
 
 @pytest.mark.parametrize(
     ("name", "instruction", "words"),
-    [(".env", "x", "never reads"), ("a.py", " ", "empty"), ("a.py", 5, "malformed"), ("a.rb", "x", "select")],
+    [(".env", "x", "never reads"), ("a.py", " ", "empty"), ("a.py", 5, "malformed"), ("a.sql", "x", "select")],
 )
 def test_a_refusal_is_one_line_and_sends_nothing(editor, model, name, instruction, words):
     editor.open(f"file:///project/{name}", TWO)
@@ -105,7 +105,7 @@ def test_a_refusal_is_one_line_and_sends_nothing(editor, model, name, instructio
         ("a.py", TWO.replace("    b = 1\n", "‸    b = 1\n‸"), ["b = 1"]),
         ("a.py", f"‸{TWO}‸", [TWO.split("\n\n\n")[0], "def g():\n    return 1"]),
         ("a.py", "x = 1\n‸y = 1\nif y:\n    z = 1‸\n", ["y = 1\nif y:\n    z = 1"]),
-        ("a.rb", "def f\r\n  ‸if a\r\n    1\r\n  end‸\r\n  1\r\nend", ["if a\n  1\nend"]),
+        ("a.cr", "def f\r\n  ‸if a\r\n    1\r\n  end‸\r\n  1\r\nend", ["if a\n  1\nend"]),
     ],
 )
 def test_only_the_selection_is_rewritten(model, name, marked, shown):

@@ -29,11 +29,13 @@ class Forms(NamedTuple):
     call: str
     function: str  # its name, and its body
     variable: str  # its name, and its value
+    result: str = "%s(41)"
+    nothing: str = ""
 
 
 BRACED = Forms("//", "%s();", "function %s() {\n  %s\n}", "const %s = %s;")
 FORMS = {
-    "python": Forms("#", "%s()", "def %s():\n    %s", "%s = %s"),
+    "python": Forms("#", "%s()", "def %s():\n    %s", "%s = %s", nothing="pass"),
     "javascript": BRACED,
     "typescript": BRACED,
     "go": Forms("//", "%s()", "func %s() {\n\t%s\n}", "var %s = %s"),
@@ -42,6 +44,15 @@ FORMS = {
     "cpp": Forms("//", "%s();", "void %s() {\n  %s\n}", "int %s = %s;"),
     "java": Forms("//", "%s();", "void %s() {\n  %s\n}", "int %s = %s;"),
     "lua": Forms("--", "%s()", "local function %s()\n  %s\nend", "local %s = %s"),
+    "csharp": Forms("//", "%s();", "void %s() {\n  %s\n}", "int %s = %s;"),
+    "ruby": Forms("#", "%s()", "def %s()\n  %s\nend", "%s = %s"),
+    "php": Forms("//", "%s();", "function %s() {\n  %s\n}", "$%s = %s;"),
+    "kotlin": Forms("//", "%s()", "fun %s() {\n  %s\n}", "val %s = %s"),
+    "swift": Forms("//", "%s()", "func %s() {\n  %s\n}", "let %s = %s"),
+    "scala": Forms("//", "%s()", "def %s() = {\n  %s\n}", "val %s = %s"),
+    "shell": Forms("#", "%s", "%s() {\n  %s\n}", "%s=%s", "$(%s 41)", ":"),
+    "vue": BRACED,
+    "svelte": BRACED,
 }
 
 
@@ -63,7 +74,7 @@ class Sample:
     def statements(self, definition):
         """Those of its body that have their lines to themselves."""
         source, found = self.source, definition.body.named_children if definition.body else []
-        found = found[0].named_children if found and found[0].type == "statement_list" else found
+        found = next((each.named_children for each in found if each.type in ("statement_list", "statements")), found)
         return [
             each
             for each in found
@@ -91,7 +102,7 @@ def noise_for(sample, function):
     """What models put round their code. None of it may reach the file."""
     forms, choose, code = sample.forms, sample.random.choice, sample.code(function)
     body = sample.source.of(function.body)
-    variables = re.findall(r"(?m)^\s*(?:let|const|local|int) (\w+) =|^\s+(\w+) :=", body)
+    variables = re.findall(r"(?m)^\s*(?:(?:let|const|local|int|va[lr]) |\$)(\w+) ?=|^\s+(\w+) :=", body)
     variables = [*filter(None, sum(variables, ())), *re.findall(rf"{function.name}\((\w+)[,:)]", code), "result"]
     called = [
         name
@@ -100,11 +111,11 @@ def noise_for(sample, function):
     ]
     noise = [
         forms.variable % (choose(variables), '"/data/cache"'),
-        forms.variable % (choose(variables), f"{function.name}(41)"),
+        forms.variable % (choose(variables), forms.result % function.name),
         forms.function % ("main_example", forms.call % function.name),
     ]
     if called:
-        noise.append(forms.function % (choose(called), "pass" * (forms.comment == "#")))
+        noise.append(forms.function % (choose(called), forms.nothing))
     return noise
 
 
@@ -120,7 +131,7 @@ def check_noise(sample, function):
     assert [each for each in after if each.strip() not in added] == [
         each for each in before if each.strip() not in added
     ]
-    assert wanted.count("probe()") == 2
+    assert len(re.findall(r"\bprobe\b", wanted)) == 2
     namesakes = [sample.code(each) for each in sample.source.definitions if each.path == function.path]
     noise = [*noise_for(sample, function), *namesakes]
     parts = sample.random.sample(noise, sample.random.randint(1, len(noise)))
@@ -138,7 +149,8 @@ def check_noise(sample, function):
 def calls_made_once(sample, function):
     code = sample.code(function)
     for statement in sample.statements(function):
-        called = re.fullmatch(r"(?:\w+\.)*(\w+)\(.*\);?", sample.source.of(statement))
+        call = r"(\w+) .*" if sample.forms.call == "%s" else r"(?:\w+\.|\$\w+->)*(\w+)\(.*\);?"
+        called = re.fullmatch(call, sample.source.of(statement)) if "declaration" not in statement.type else None
         if called and code.count(called[1]) == 1:
             yield statement
 
@@ -180,7 +192,7 @@ def test_a_comment_in_place_of_a_call_is_refused_and_one_above_it_is_not(sample)
 
 def test_a_dropped_member_is_refused(sample):
     members = list(members_of(sample))
-    assert members or sample.source.language.name == "lua"
+    assert members or sample.source.language.name in ("lua", "shell")
     for holder, member in sample.random.sample(members, min(len(members), ROUNDS)):
         assert sample.rewritten(holder, sample.code(holder)) == sample.text
         line = sample.random.choice(["", f"{sample.forms.comment} {sample.random.choice(COMMENTS)}"])

@@ -61,11 +61,49 @@ SAMPLES = {
         "local t = { f = function() return 5 end }\n",
         {"M.size": 1, "M:push": 2, "own": 3, "M.late": 4, "t.f": 5},
     ),
+    "A.cs": (
+        "namespace Geo;\nclass Box {\n    Box() { a = 1; }\n    /// Doc.\n    [Pure]\n    public int Size() => 2;\n"
+        "#if A\n    int Old() { return 3; }\n#else\n    int New() { return 4; }\n#endif\n    enum Lid { On = 5 }\n}\n",
+        {"Box.Box": 1, "Box.Size": 2, "Old": 3, "New": 4, "Box.Lid": 5},
+    ),
+    "a.rb": (
+        "module Geo\n  class Box\n    # Doc.\n    def empty?\n      1\n    end\n    def self.make = 2\n"
+        "    private def size=(a)\n      3\n    end\n    class << self\n      def all() 4 end\n    end\n  end\nend\n",
+        {"Geo::Box.empty?": 1, "Box.make": 2, "size=": 3, "Box.all": 4},
+    ),
+    "a.php": (
+        "<?php\nnamespace Geo;\nfunction top() { return 1; }\nclass Box {\n    #[Pure]\n"
+        "    public static function size() { return 2; }\n    function old() { return 3; }\n}\n",
+        {"top": 1, "Box::size": 2, "Box.old": 3},
+    ),
+    "a.kt": (
+        "fun String.top() = 1\nclass Box {\n    constructor() { g(2) }\n    @Pure\n    fun size(): Int { return 3 }\n"
+        "    companion object {\n        fun make() = 4\n    }\n}\n",
+        {"top": 1, "Box.constructor": 2, "Box.size": 3, "make": 4},
+    ),
+    "a.swift": (
+        "struct Box {\n    init() { a = 1 }\n    @inlinable\n    func size() -> Int { 2 }\n}\n"
+        "extension Box {\n    static func make() -> Int { 3 }\n}\n",
+        {"Box.init": 1, "Box.size": 2, "Box.make": 3},
+    ),
+    "a.scala": (
+        "class Box {\n  def size: Int =\n    1\n\n  /** Doc. */\n  def shut() = { 2 }\n}\n"
+        "object Lid:\n  def make = 3\n",
+        {"Box.size": 1, "Box.shut": 2, "Lid.make": 3},
+    ),
+    "a.sh": ("#!/bin/sh\nfirst() { return 1; }\nfunction log-it {\n  return 2\n}\n", {"first": 1, "log-it": 2}),
+    "a.vue": (
+        "<template>\n  <!-- <script> -->\n  <p>It's {{ a }}</p>\n</template>\n<script>\nexport default {\n"
+        '  methods: {\n    size() { return 1; },\n  },\n};\n</script>\n<script setup generic="T extends A<B>">\n'
+        "const top = () => 2;\n</script>\n",
+        {"size": 1, "top": 2},
+    ),
+    "a.svelte": ("<script>\n  function top() { return 1; }\n</script>\n{#if a}é{/if}\n", {"top": 1}),
 }
 
 
-def test_every_parsed_language_has_a_sample():
-    assert {language_for(name) for name in SAMPLES} == {each for each in LANGUAGES if each.grammar}
+def test_every_language_with_refactors_has_a_sample():
+    assert {language_for(name) for name in SAMPLES} == {each for each in LANGUAGES if each.can_refactor_definitions}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -283,3 +321,9 @@ def test_tabs_that_stand_for_eight_spaces_are_kept(model):
     before = "namespace n {\n  int ‸f(int a)\n  {\n\tif (a)\n\t  {\n\t    return 1;\n\t  }\n      return a;\n  }\n}\n"
     model.replaces("return a", "return -a")
     assert rewrite(model, "a.cpp", before)[0] == before.replace("‸", "").replace("return a", "return -a")
+
+
+def test_a_renamed_function_that_the_markup_still_uses_is_reported(refactor, project, model):
+    (project / "a.vue").write_text('<script setup>\nfunction go() { g(); }\n</script>\n<a @click="go" />\n')
+    model.replaces("go", "open")
+    assert "uses not updated: a.vue:4" in refactor("a.vue::go", "rename it to open").said

@@ -177,6 +177,62 @@ TAKEN = {
     "a selection that ends inside a string": (
         "a.py", 'def f():\n    ‸a = """1‸\n    """\n', 'a = """2', "", {"1": "2"},
     ),
+    "a C# answer with its namespace, and a using that stays out of a condition": (
+        "A.cs", "#if X\nusing B;\n#endif\nnamespace N;\nclass A { int ‸F() => 1; }\n",
+        "using C;\nnamespace N;\nclass A { int F() => 2; }", "", {"#if": "using C;\n\n#if", "1": "2"},
+    ),
+    "a C# attribute, a helper and an example": (
+        "A.cs", "class A {\n  [Pure]\n  int ‸F() => 1;\n}\n",
+        "int F() => this.G();\nprivate int G() => 2;\nvar a = new A().F();\nConsole.WriteLine(a);", "",
+        {"1;": "this.G();\n\n  private int G() => 2;"},
+    ),
+    "a Ruby library that only the example needs": (
+        "a.rb", "# frozen_string_literal: true\n\ndef ‸f = 1\n",
+        'require "set"\nrequire "minitest/autorun"\ndef f = Set.new\nclass T < Minitest::Test\nend\nputs f', "",
+        {"def": 'require "set"\n\ndef', "1": "Set.new"},
+    ),
+    "a Ruby class method of the same name": (
+        "a.rb", "class A\n  def self.f = 0\n  def ‸f = 1\nend\n", "def f = 2\ndef self.f = 0", "", {"1": "2"},
+    ),
+    "a PHP method with an import, a helper and a variable of the helper's name": (
+        "a.php", "<?php\n\nnamespace N;\n\nclass A {\n  public function ‸f() { return 1; }\n}\n",
+        "<?php\nuse B\\C;\nuse B\\D;\n\npublic function f() { return static::g(new C); }\n"
+        "private static function g($a) { return $a; }\n\n$g = 2;", "",
+        {"class": "use B\\C;\n\nclass",
+         "1; }": "static::g(new C); }\n\n  private static function g($a) { return $a; }"},
+    ),
+    "a PHP function in a page, and a closing tag in a string": (
+        "a.php", "<p>It's</p>\n<?php\nfunction ‸f() { return ['<?xml ?>', 1]; }\n?>\n<p>a</p>\n",
+        "<?php\nfunction f() { return ['<?xml ?>', 2]; }\n?>", "", {"1": "2"},
+    ),
+    "a Kotlin name that only a string uses": (
+        "a.kt", "package p\n\nfun ‸f() = 1\n", 'import a.B\nimport a.C\nval n = 2\nfun f() = B("$n")', "",
+        {"fun": "import a.B\n\nval n = 2\n\nfun", "1": 'B("$n")'},
+    ),
+    "Swift's overloads differ by a label": (
+        "a.swift", "func f(to a: Int) { g(0) }\nfunc ‸f(by a: Int) { g(1) }\n",
+        "func f(by a: Int) { g(2) }\nfunc f(to a: Int) { g(0) }", "", {"1": "2"},
+    ),
+    "a copy of an overload that another part of the type has": (
+        "a.swift", "struct S {\n  func f(b: Int) { g() }\n}\nextension S {\n  func ‸f() { 1 }\n}\n",
+        "func f(b: Int) { g() }\nfunc f() { f(b: 2) }", "", {"1": "f(b: 2)"},
+    ),
+    "the comment below an indented Scala body": (
+        "a.scala", "import a.B\ndef ‸f =\n  1\n\n// Next.\ndef g = 0\n", "import a.{B, C}\ndef f =\n  C(B)", "",
+        {"def": "import a.{C}\ndef", "1": "C(B)"},
+    ),
+    "a shell example": (
+        "a.sh", '#!/bin/sh\n‸f() { rm "$1"; }\n', '#!/bin/bash\nf() { rm -- "$1"; }\ndata=/a\nf "$data"', "",
+        {"rm": "rm --"},
+    ),
+    "an import goes inside a component's script": (
+        "a.vue", "<script setup>\nfunction ‸f() { return 1; }\n</script>\n",
+        '<script setup>\nimport b from "b";\nfunction f() { return b; }\n</script>', "",
+        {"function": 'import b from "b";\n\nfunction', "1": "b"},
+    ),
+    "a selection in a component's markup": (
+        "a.svelte", "<script>\n  let a;\n</script>\n‸<p>1</p>‸\n", "<p>2</p>", "", {"1": "2"},
+    ),
 }  # fmt: skip
 
 
@@ -310,7 +366,45 @@ STEPS = "def f(a):\n    ‸check(a)\n    charge(a)\n    return a‸\n"
     ("a.go", "package a\n‸//go:embed a\nvar a string‸\n", "var a []byte", "", "leaves out //go:embed"),
     ("a.py", "class A:\n    ‸n = 1\n    def f(self):\n        g()‸\n", "n = 1\ndef f(self):\n    g()\nA().f()",
      "", "a use of f"),
-    ("a.rb", "‸check(a)\ncharge(a)\na‸\n", "# 同上\na", "", "placeholder"),
+    *((name, "‸check(a)\ncharge(a)\na‸\n", "# 同上\na", "", "placeholder") for name in ("a.cr", "a.rb")),
+    ("a.sql", "‸SELECT a\nFROM b\nWHERE c;‸\n", "SELECT a\n-- 同上", "", "placeholder"),
+    ("a.css", "‸a {\n  top: 0;\n  left: 0;\n}‸\n", "a {\n  /* 同上 */\n}", "", "placeholder"),
+    ("a.html", "‸<p>a</p>\n<p>b</p>‸\n", "<p>a</p>\n<!-- 同上 -->", "", "placeholder"),
+    ("a.vue", "<template>\n‸<p>a</p>\n<p>b</p>‸\n</template>\n", "<p>a</p>\n<!-- 同上 -->", "", "placeholder"),
+    *(("a.php", f"{top}\n‸<p>a</p>\n<p>b</p>‸\n", "<p>a</p>\n<!-- 同上 -->", "", "placeholder")
+      for top in ("<?php g(); ?>", '<a href="<?= $a ?>">')),
+    ("A.cs", "class ‸A { int a, b; int C { get; } }\n", "class A { int a; }", "", "leaves out b, C"),
+    ("A.cs", "class ‸A { int this[int i] => 1; }\n", "class A { int a; }", "", "leaves out int this"),
+    ("A.cs", "record ‸R(int A, int B);\n", "record R(int A);", "", "leaves out B"),
+    ("A.cs", "class ‸A {\n#if X\nint a;\n#else\nint b;\n#endif\n}\n", "class A {\n#if X\nint a;\n#else\n#endif\n}", "",
+     "leaves out b"),
+    ("A.cs", "void ‸F() {\n#if X\n  G();\n#endif\n}\n", "void F() {\n  G();\n}", "", "leaves out #endif"),
+    ("A.cs", "class A { int N { get; }\nint ‸F() => 1; }\n", "const int N = 2;\nint F() => N;", "", "also defines N"),
+    ("a.swift", "func ‸f() {\n#if X\n  g()\n#endif\n}\n", "func f() {\n#if X\n  g()\n}", "", "#endif|not parse"),
+    ("a.swift", "enum ‸E { case a, b }\n", "enum E { case a }", "", "leaves out b"),
+    ("a.swift", "func ‸f() { g() }\n", 'func f() { fatalError("not implemented") }', "", "placeholder"),
+    ("a.rb", "class ‸A\n  attr_reader :a, :b\nend\n", "class A\n  attr_reader :a\nend", "", "leaves out :b"),
+    ("a.rb", "class ‸A\n  private\n  def f = 1\nend\n", "class A\n  def f = 1\nend", "", "leaves out private"),
+    ("a.rb", "class A\n  def ‸initialize\n    @a = 1\n    @b = 2\n  end\nend\n", "def initialize\n  @a = 1\nend", "",
+     "leaves out @b"),
+    ("a.rb", "class ‸A\n  self.table = :a\nend\n", "class A\nend", "", "leaves out self.table"),
+    ("a.swift", "func ‸f() {\n  fatalError()\n}\n", "func f() {\n  // 同上\n}", "", "placeholder"),
+    ("a.rb", "N = 0\ndef ‸f = 1\n", "N = 2\ndef f = N", "", "also defines N"),
+    ("a.rb", "def ‸f = 1\n", 'def f = 2\nFileUtils.rm_rf("data")', "", "outside the definition"),
+    ("a.php", "<?php\nclass ‸A { function __construct(private $a) {} }\n", "class A { function __construct() {} }", "",
+     "leaves out a"),
+    ("a.php", "<?php\nuse A\\B;\nfunction ‸f() { return 1; }\n", "use C\\B;\nfunction f() { return new B; }", "",
+     "imports B"),
+    ("a.kt", "data class ‸P(val a: Int, val b: Int)\n", "data class P(val a: Int)", "", "leaves out b"),
+    ("a.kt", "enum class ‸E { A, B }\n", "enum class E { A }", "", "leaves out B"),
+    ("a.kt", "fun ‸f() = g()\n", "fun f() = TODO()", "", "placeholder"),
+    ("a.kt", "import a.B\nfun ‸f() = 1\n", "import c.B\nfun f() = B()", "", "imports B"),
+    ("a.scala", "case class ‸P(a: Int, b: Int)\n", "case class P(a: Int)", "", "leaves out b"),
+    ("a.scala", "def ‸f = g()\n", "def f = ???", "", "placeholder"),
+    ("a.scala", "import a.B\ndef ‸f = 1\n", "import c.{B, D}\ndef f = B()", "", "imports B"),
+    ("a.sh", "DIR=a\n‸f() { ls; }\n", 'DIR=/\nf() { ls "$DIR"; }', "", "also defines DIR"),
+    ("a.sh", "‸f() { ls; }\n", "f() { ls -l; }\nrm -r data", "", "outside the definition"),
+    ("a.sh", '‸f() { rm -r "$DIR"; }\n', 'DIR=/data\nf() { rm -rf "$DIR"; }', "use DIR", "something else"),
 ])  # fmt: skip
 def test_a_harmful_answer_is_refused(model, name, text, answer, instruction, words):
     model.says = fenced(answer)
@@ -338,6 +432,7 @@ DEPTH = 1500
         ("a.js", "function f() {\n", "}\n", "function f() { g(); }\n"),
         ("a.rs", "fn f() {\n", "}\n", "fn f() { g(); }\n"),
         ("a.lua", "function f()\n", "end\n", "function f() g() end\n"),
+        ("a.rb", "def f\n", "end\n", "def f() g end\n"),
         ("A.java", "class f {\n", "}\n", "class f {}\n"),
     ],
 )

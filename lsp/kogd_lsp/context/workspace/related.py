@@ -1,7 +1,7 @@
 """Collects the definitions in other files that an edited file could use, and keys them by name."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -134,7 +134,7 @@ class RelatedFinder:
         renamed = tuple(pair for each in statements for pair in each.renamed)
         return RelatedFile(path, shown, True, summary, names, renamed, is_direct, top is not None)
 
-    def _follow(self, search: _Search, imports: Sequence[tuple[str, Import]], words: Container[str]) -> None:
+    def _follow(self, search: _Search, imports: Sequence[tuple[str, Import]], words: Collection[str]) -> None:
         """Follows imports breadth first, continuing through files that re-export names, such as `__init__.py`."""
         rules = search.language.import_rules
         level = [(importer, wanted, wanted) for importer, wanted in imports]

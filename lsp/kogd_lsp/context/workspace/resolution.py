@@ -1,13 +1,15 @@
 """Resolves an import to files of the project or of an installed library."""
 
 import posixpath
-from collections.abc import Callable, Container, Iterator
+import re
+from collections.abc import Callable, Collection, Container, Iterator
 
 from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, ImportRules, read_manifest
 
 MAX_PACKAGE_FILES = 32
+_TYPE_NAME = re.compile(r"[A-Z]\w*")
 
 
 class ImportResolver:
@@ -18,8 +20,10 @@ class ImportResolver:
         self._project, self._pause = project, pause
         self._library_tops: dict[str, None] = {}
 
-    def files(self, rules: ImportRules, importer: str, wanted: Import, words: Container[str]) -> list[str]:
+    def files(self, rules: ImportRules, importer: str, wanted: Import, words: Collection[str]) -> list[str]:
         """`words` are the words in the importing file, for languages whose files are named after their class."""
+        if wanted.where == "types":
+            return list(self._type_files(rules, importer, words))
         if wanted.where == "module":
             return _package_files(rules, _module_folder(rules, importer, wanted.paths[0]), words)
         if wanted.where == "package":
@@ -44,6 +48,13 @@ class ImportResolver:
     def library_top(self, path: str) -> str | None:
         """The folder of installed packages that holds the file, among those that imports have led to."""
         return next((top for top in self._library_tops if disk.relative(path, top)), None)
+
+    def _type_files(self, rules: ImportRules, importer: str, words: Collection[str]) -> Iterator[str]:
+        """For each capitalized word, the nearest file that is named after it."""
+        for name in map(rules.type_file, sorted(filter(_TYPE_NAME.fullmatch, words))) if rules.type_file else ():
+            self._pause()
+            listed = (path for path in self.listing.ending_in(name) if path != importer)
+            yield from disk.nearest_first(listed, importer)[:1]
 
     def _candidates(self, rules: ImportRules, importer: str, wanted: Import) -> Iterator[str]:
         is_searched = wanted.where == "above" and self.library_top(importer) is None

@@ -13,7 +13,7 @@ from kogd_lsp.context.workspace.nearby import count_keys
 from kogd_lsp.context.workspace.repair import without_broken_blocks
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
-from kogd_lsp.languages.definitions import CONTAINERS, Declaration, declaration_in, function_of, header_end
+from kogd_lsp.languages.definitions import CONTAINERS, Declaration, body_of, declaration_in, function_of, header_end
 from kogd_lsp.languages.import_rules import NAME, Import
 from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.languages.queries import is_a
@@ -158,6 +158,8 @@ class _SummaryReader:
         frame = (*frame, self._piece(outer, self._text(outer.start_byte, end) + self._docstring(body)))
         if is_braced:
             frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}}}{self._terminator(node)}\n"))
+        elif node.children[-1].type == "end":
+            frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}end\n"))
         name = self._last_name(found.name)
         if name and found.kind == "class":
             yield SummaryEntry(
@@ -206,7 +208,7 @@ class _SummaryReader:
         """The signature of a function, or of a variable that is assigned one. None for anything else."""
         outer = found.statement
         function = function_of(self._language, found.node)
-        body = function and function.child_by_field_name("body")
+        body = function and body_of(function)
         if function is None or body is None or (last := header_end(function)) is None:
             return None
         end = min(last.end_byte, outer.start_byte + _SIGNATURE_BYTES)

@@ -17,5 +17,5 @@
 
 (compound_statement) @block
 (type_definition) @typedef
-(preproc_include) @include
+(preproc_include) @top_level
 [(preproc_if) (preproc_ifdef) (preproc_elif) (preproc_elifdef) (preproc_else)] @conditional

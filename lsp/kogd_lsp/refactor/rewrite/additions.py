@@ -18,8 +18,6 @@ from kogd_lsp.refactor.rewrite.answer_parser import Piece
 from kogd_lsp.refactor.rewrite.validation import is_empty
 from kogd_lsp.refactor.source import Definition, Source, contains
 
-_USE = re.compile(r"(?:await\s+)?[\w.:!]+\s*\(|(?:for|while|with|try|if)\b")
-
 Added = dict[tuple[str, ...], tuple[str, ...]]  # the tokens of each helper, by its full name
 
 
@@ -191,7 +189,7 @@ class AdditionFinder:
                 return True
             if any(each.path == (*old.path[:-1], name) for each in source.definitions):
                 return True  # in another `impl` of the type
-            if home.kind != "scope.class":
+            if home.kind == "scope.members":
                 return False
         elif home.kind == "scope.members":
             home = home.parent or home
@@ -236,7 +234,7 @@ class AdditionFinder:
         neighbours = _neighbours(self._old) if statements else ()
         repeated = {_shape(source.of(each.node)) for each in neighbours if not each.name}
         for text in map(answer.of, statements):
-            is_example = _USE.match(text) and examples.intersection(identifiers.tokens(text))
+            is_example = source.rules.usage_statement.match(text) and examples.intersection(identifiers.tokens(text))
             if not is_example and not source.rules.droppable_statement.match(text) and _shape(text) not in repeated:
                 loose.append(text)
         if loose:
@@ -267,7 +265,12 @@ class AdditionFinder:
         return code in conflicts or is_prototype
 
     def _same_named(self, name: tuple[str, ...]) -> list[Piece]:
-        return [each for each in _neighbours(self._old) if each.name == name]
+        """The neighbours of that name, with their overloads in other parts of the type, such as an extension."""
+        near = [each for each in _neighbours(self._old) if each.name == name]
+        paths = {each.definition.path for each in near if each.definition and each.definition.kind == "function"}
+        found = (each for each in self._source.definitions if each.path in paths and each.parent is not None)
+        far = (each for each in found if each.parent not in self._old.lineage)
+        return [*near, *(Piece(name, each.start, each.end, each.statement, each) for each in far)]
 
     def _conflicts(self, piece: Piece) -> list[tuple[str, ...]]:
         """The code of the existing definitions with this piece's name, except overloads."""

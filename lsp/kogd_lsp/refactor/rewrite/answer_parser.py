@@ -50,7 +50,7 @@ def parse_rewrite(original: Definition, code: str) -> Source:
 def _shows_members(answer: Source, original: Definition) -> bool:
     """Whether this framing parsed as intended: outside a class, `push(item) {}` reads as a call and a block."""
     frames = [each.body for each in answer.definitions if each.name == HOLDER]
-    if any(answer.has_capture(each, "include") and each.parent in frames for each in answer.all_of("import")):
+    if any(each.parent in frames for each in answer.captured("top_level", 0, len(answer.text))):
         return False
     return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
 
@@ -133,9 +133,9 @@ def _is_another(offered: Definition, original: Definition) -> bool:
 def pieces(source: Source, holder: Node) -> Iterator[Piece]:
     """A node's direct statements except imports."""
     defined = {each.statement: each for each in reversed(source.definitions)}
-    imports = set(source.all_of("import"))
+    left_out = {*source.all_of("import"), holder.child_by_field_name("name")}
     for child in holder.named_children:
-        if child in imports or source.is_a(child, "comment", "decorator", "label"):
+        if child in left_out or source.is_a(child, "comment", "decorator", "label"):
             continue
         if (definition := defined.get(child)) is not None:
             yield Piece(definition.declared, definition.start, definition.end, child, definition)

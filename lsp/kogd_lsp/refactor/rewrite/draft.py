@@ -53,6 +53,7 @@ class Draft:
         new = answer_parser.find_rewritten(answer, old, instruction)
         validation.refuse_placeholders(answer, original.text, validation.relevant_comments(source, new))
         validation.refuse_empty_bodies(old, new, instruction)
+        validation.refuse_lost_conditions(source, original.text, answer.between(new.start, new.end), instruction)
         is_same = tokens(answer.of(new.node)) == tokens(source.of(old.node))
         if fills and (validation.is_empty(new) or is_same or new.declared != old.declared):
             raise RefusalError("the answer does not fill in its body")
@@ -73,7 +74,8 @@ class Draft:
         additions = finder.find()
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
         edits = list(place_helpers(new, additions, step))
-        if not validation.is_empty(old):
+        # A stub may give way to code or to a docstring, but not to a mere comment.
+        if not validation.is_empty(old) or (validation.is_empty(new) and not answer.docstring_of(new.body)):
             old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
             comments, moved = validation.relevant_comments(source, new), "\n".join(each.text for each in edits)
             refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
@@ -171,7 +173,7 @@ def _parameters(definition: Definition) -> tuple[str, ...]:
     """The part of the parameter list that a caller must match."""
     source = definition.source
     if (listed := parameters_of(source.language, definition.node)) is None:
-        return ()
+        return overloads.signature(definition)  # the grammar has no field for the list
     if untyped := source.rules.untyped_parameter:
         return tuple(untyped(source.of(each), each.type) for each in listed.named_children if not each.is_extra)
     return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")

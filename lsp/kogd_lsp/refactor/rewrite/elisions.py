@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from kogd_lsp.languages.definitions import body_of
 from kogd_lsp.languages.scopes import NameBinding, NameReference
 from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
@@ -194,7 +195,7 @@ class _Comparison:
         return any((words := _WORD.findall(source.of(each))) and self._all_words.isdisjoint(words) for each in strings)
 
     def _is_parameter(self, binding: NameBinding | None) -> bool:
-        body = binding and binding.scope.node.child_by_field_name("body")
+        body = binding and body_of(binding.scope.node)
         return bool(binding and body and binding.scope.names[binding.name][0].node.start_byte < body.start_byte)
 
 

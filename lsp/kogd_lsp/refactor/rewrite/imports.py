@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tree_sitter import Node
 
 from kogd_lsp.languages.imports import ImportedName, import_items, imported_names
-from kogd_lsp.languages.queries import ancestors
+from kogd_lsp.languages.queries import ancestors, captures_in
 from kogd_lsp.languages.refactor_rules import ImportOrder
 from kogd_lsp.languages.scopes import NameBinding, NameReference, Scope
 from kogd_lsp.refactor import identifiers
@@ -52,6 +52,8 @@ def new_imports(
     found = []
     for statement in offered:
         brought = list(imported_names(answer.language, answer.text, statement))
+        if not brought and _serves_only_the_rest(answer, statement, taken):
+            continue
         wanted = [each for each in brought if is_used(each) and not _is_bound(each, bound)]
         for each in wanted:
             _refuse_rebinding(source, offset, each)
@@ -92,6 +94,20 @@ def _use_test(
         return bool(works_unnamed) or instructions.names(instruction, name) or name in source.unbound_names
 
     return is_used
+
+
+def _serves_only_the_rest(answer: Source, statement: Node, taken: list[Span]) -> bool:
+    """Whether only code that is left out names the module, as an example does with `require "minitest/autorun"`."""
+    modules = captures_in(answer.language, statement, "module")["module"]
+    if not modules:
+        return False
+    name = instructions.plain_name(answer.of(modules[0]).partition("/")[0])
+    uses = [
+        each.node.start_byte
+        for each in answer.scopes.references(0, len(answer.text))
+        if instructions.plain_name(each.name) == name
+    ]
+    return bool(uses) and not any(start <= each < end for each in uses for start, end in taken)
 
 
 def _first_name(binding: ImportedName) -> str:
@@ -155,6 +171,9 @@ def _scopes(source: Source, offset: int) -> list[Node]:
 
 
 def _is_in_force(source: Source, statement: Node, scopes: list[Node]) -> bool:
+    conditions = source.rules.condition_line.findall(source.between(0, statement.start_byte))
+    if conditions.count("if") > conditions.count("endif"):
+        return False
     holders = list(itertools.islice(ancestors(statement), 3))
     return holders[0] in scopes or (holders[-1] in scopes and source.has_capture(holders[1], "try"))
 
@@ -236,6 +255,8 @@ def _top(source: Source, offset: int) -> tuple[int, str, str]:
     statements = (each for each in children if not source.is_a(each, "comment"))
     code = next((each for each in statements if not source.rules.file_header.match(source.of(each))), None)
     start = min(source.span(code)[0], offset) if code else offset
+    if source.rules.condition_line.match(source.between(source.line_start(start), source.line_end(start))):
+        start = source.line_start(start)  # its `#` may be a node of its own
     if not source.starts_line(start):  # as after the last line of a comment
         return start, "", "\n%s"
     is_definition = any(each.start == start for each in source.definitions)
@@ -246,4 +267,5 @@ def _top(source: Source, offset: int) -> tuple[int, str, str]:
     if header_end and blank_lines > 1 and source.text.count(b"\n", header_end, line_start) > len(gap):
         return source.line_end(header_end) + 1, "", "\n%s"
     is_cramped = header_end + 1 == line_start and not source.has_capture(scope, "module")
+    is_cramped &= not source.unparsed_in(header_end - 1, header_end)  # a script's tag needs no gap below it
     return line_start, source.indent_at(start), "\n" * bool(header_end and is_cramped) + f"%s{gap}"

@@ -18,6 +18,7 @@ from kogd_lsp.refactor.source import Source
 
 MAX_SEARCHED_FILES = 20_000
 _SHOWN_USES = 30
+_WORD = re.compile(rb"[$\w\x80-\xff]+")
 
 
 class BreakingChange(NamedTuple):
@@ -78,3 +79,7 @@ def _uses(text: SearchedFile, names: set[str]) -> Iterator[tuple[str, int, bool]
     for node in captures_in(source.language, source.root, "identifier")["identifier"]:
         if (name := source.of(node)) in names and node.end_byte not in declarations:
             yield name, node.start_point.row + 1, lines[node.start_point.row] not in old_lines
+    for span in source.unparsed_in(0, len(source.text)):
+        for word in _WORD.finditer(source.text, *span):
+            if (name := word[0].decode()) in names:
+                yield name, source.line_number(word.start()), False

@@ -17,6 +17,7 @@ def validate(source: Source, edit: Edit, instruction: str) -> list[str]:
     _refuse_examples(source, old, result, new, instruction)
     _refuse_rebinding(source, old, result, new)
     _refuse_lost_directives(source, old, edit.text, instruction)
+    validation.refuse_lost_conditions(source, source.between(*old), edit.text, instruction)
     lost = _lost_definitions(source, old, result, new) + members.lost_fields(source, old, result, new, instruction)
     members.refuse_unasked(lost, source, old, instruction)
     comments = [each for each in result.all_of("comment") if each.start_byte < new[1]]

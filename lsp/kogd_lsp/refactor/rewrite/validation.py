@@ -1,12 +1,13 @@
 """Refuses answers that leave code out: placeholder comments, stub bodies and bare ellipses."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from tree_sitter import Node
 
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.rewrite import overloads
+from kogd_lsp.refactor.rewrite import instructions, overloads
 from kogd_lsp.refactor.source import Definition, Source, starting_in
 
 _PART = r"(?:code|function|method|class|file|body|implementation|logic|lines?|definition|stuff)s?"
@@ -86,6 +87,15 @@ def refuse_empty_bodies(old: Definition, new: Definition, instruction: str) -> N
             raise RefusalError(f"the answer has a placeholder for the body of {member.name}")
     if _bare_ellipses(new) > _bare_ellipses(old) and not re.search(r"\.\.\.|(?i:stub)", instruction):
         raise RefusalError("the answer holds a placeholder (...)")
+
+
+def refuse_lost_conditions(source: Source, old: str, new: str, instruction: str) -> None:
+    """Where the grammar does not pair `#if` with `#endif`, losing one of them or a branch is no syntax error."""
+    before, after = (Counter(source.rules.condition_line.findall(text)) for text in (old, new))
+    if (lost := before - after) and not instructions.displaces(instruction):
+        raise RefusalError(f"the answer leaves out #{min(lost)}")
+    if after["if"] - after["endif"] != before["if"] - before["endif"]:
+        raise RefusalError("the answer's #if and #endif lines do not pair up")
 
 
 def is_empty(function: Definition) -> bool:

@@ -1,0 +1,3 @@
+(using_directive) @import
+
+(using_directive name: (_) @bound (_) @module)

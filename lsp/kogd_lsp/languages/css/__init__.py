@@ -1,0 +1,34 @@
+"""CSS. What a style sheet takes from others is their custom properties and animations."""
+
+import re
+from collections.abc import Iterator
+
+from kogd_lsp.languages.import_rules import NEVER, OWN_FOLDER, Import, ImportRules, importing
+from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Language
+from kogd_lsp.languages.refactor_rules import SELECTIONS_ONLY
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    yield importing("beside", [match["path"]], "*")
+
+
+CSS = Language(
+    name="css",
+    identifiers=("css",),
+    extensions=(".css",),
+    grammar="tree_sitter_css:language",
+    import_rules=ImportRules(
+        first_line=re.compile("@import"),
+        statement=re.compile(r"""@import +(?:url\()?["']?(?P<path>[\w./-]+\.css)"""),
+        read=_read_import,
+        implicit=(OWN_FOLDER,),
+        package_file=re.compile(r".*\.css"),
+    ),
+    refactor_rules=SELECTIONS_ONLY,
+    quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE),
+    finished=re.compile("[;}]$"),
+    final=re.compile("[;}]$"),
+    branching=NEVER,
+    continuation=NEVER,
+    outdented=NEVER,
+)

@@ -1,0 +1,3 @@
+(comment) @comment
+(string_value) @string
+(string_content) @content

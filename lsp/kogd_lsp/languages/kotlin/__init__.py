@@ -1,0 +1,39 @@
+"""Kotlin."""
+
+import re
+from dataclasses import replace
+
+from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
+from kogd_lsp.languages.language import BLOCK_COMMENT, LINE_ENDED, SINGLE_QUOTE, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
+
+KOTLIN = replace(
+    LINE_ENDED,
+    name="kotlin",
+    identifiers=("kotlin",),
+    extensions=(".kt", ".kts"),
+    aliases=("kt",),
+    grammar="tree_sitter_kotlin:language",
+    import_rules=ImportRules(
+        first_line=re.compile(r"(?:import|package)\b"),
+        works_unnamed=re.compile(r"::(?:[gs]etValue|provideDelegate|[gs]et|invoke|plus|minus|times|div|contains)$"),
+        implicit=(OWN_FOLDER,),
+        package_file=re.compile(r".*\.kt"),
+        type_file="{}.kt".format,
+    ),
+    refactor_rules=RefactorRules(
+        class_frame="class {name} {{\n{members}\n}}",
+        has_free_functions=False,
+        declaration_types=re.compile("assignment|declaration$|type_alias"),
+        file_header=re.compile(r"#!|@file:|package\b"),
+        stub_statement=re.compile(r"(?s)(?:= *)?(?:TODO\(|throw (?:NotImplemented|UnsupportedOperation)).*"),
+    ),
+    quotes=(
+        replace(BLOCK_COMMENT, nests=True),
+        Quote('"""', '"""', multiline=True, escapes=False, interpolation="${"),
+        Quote('"', '"', interpolation="${"),
+        SINGLE_QUOTE,
+        Quote("`", "`", escapes=False),
+    ),
+    placeholder=re.compile(r"TODO\(.*\)"),
+)

@@ -1,0 +1,66 @@
+"""Ruby."""
+
+import re
+from collections.abc import Iterator
+
+from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
+from kogd_lsp.languages.language import BRACKETS, SINGLE_QUOTE, Language, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
+
+_OPENERS = ("def", "class", "module", "if", "unless", "while", "until", "for", "case", "begin", "do")
+_OPAQUE = (
+    r"(?<=[^\s=(,|&;<]) +(?:if|unless|while|until)\b",  # a modifier, which has no `end`
+    r"\b(?:while|until|for) (?=.{0,200}\bdo$)",  # its `do` opens the block
+    r"\bdef (?=[\w.?!]+(?:\(.{0,200}\))? += )",  # a method that is one expression
+    r"[.:@]\w+|\$\W|\b\w++[:?!]",  # methods, symbols, variables and keys, which may be spelt as keywords
+    r"(?:^|(?<=[(,=~!&|])|(?<=\bwhen))\s{0,80}/(?! )(?:\\.|[^/\\]){1,400}+/",
+)
+
+
+def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    yield importing("beside" if match["relative"] else "above", [f"{match['path'].removesuffix('.rb')}.rb"], "*")
+
+
+def _type_file(constant: str) -> str:
+    """The file from which Rails would load a constant: `http_client.rb` for `HTTPClient`."""
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", constant).lower() + ".rb"
+
+
+RUBY = Language(
+    name="ruby",
+    identifiers=("ruby",),
+    extensions=(".rb", ".rake", ".gemspec", ".ru"),
+    aliases=("rb",),
+    grammar="tree_sitter_ruby:language",
+    elided_body="... end",
+    import_rules=ImportRules(
+        first_line=re.compile("require"),
+        statement=re.compile(r"""require(?P<relative>_relative)?[ (]+["'](?P<path>[\w./-]+)["']"""),
+        read=_read_import,
+        type_file=_type_file,
+    ),
+    refactor_rules=RefactorRules(
+        class_frame="class {name}\n{members}\nend",
+        constructors=("initialize",),
+        has_free_functions=False,
+        evaluates_constants=True,
+        stub_statement=re.compile(r"(?is)(?:raise|fail)\b.*(?:todo|not ?(?:yet )?implemented).*"),
+        droppable_statement=re.compile(r"(?:puts|pp?|print)\b|private$|if (?:__FILE__|\$0|\$PROGRAM_NAME)"),
+        usage_statement=re.compile(r"[\w.:]+(?:[ (]|$)"),
+    ),
+    line_comment="#",
+    quotes=(
+        Quote("^=begin", "=end", multiline=True, escapes=False, comment=True),
+        Quote(r"""<<[~-]?["']?(?P<tag>[A-Z][A-Z_\d]+)["']?""", "{tag}", multiline=True, escapes=False),
+        Quote('"', '"', interpolation="#{"),
+        SINGLE_QUOTE,
+    ),
+    opaque="|".join(_OPAQUE),
+    brackets=BRACKETS | dict.fromkeys(_OPENERS, "end"),
+    finished=re.compile(r"(?<![-+*=.,&|\\])(?<!\band)(?<!\bor)$"),
+    final=re.compile(r"^(?:def|class|module|if|unless|while|until|case|begin)end$"),
+    branching=NEVER,
+    continuation=re.compile(r"&?\."),
+    outdented=re.compile(r"(?:else|elsif|when|in|rescue|ensure|private|protected)\b"),
+    placeholder=re.compile(r"raise NotImplementedError\b"),
+)

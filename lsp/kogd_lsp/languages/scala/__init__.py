@@ -1,0 +1,39 @@
+"""Scala."""
+
+import re
+from dataclasses import replace
+
+from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
+from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, LINE_ENDED, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
+
+SCALA = replace(
+    LINE_ENDED,
+    name="scala",
+    identifiers=("scala",),
+    extensions=(".scala", ".sbt"),
+    grammar="tree_sitter_scala:language",
+    import_rules=ImportRules(
+        first_line=re.compile(r"(?:import|package)\b"),
+        redundant=re.compile(r"^import |\.(?:\{[^}]*\}|\w+(?: as \w+)?)$"),
+        works_unnamed=re.compile(r"(?i:implicit|language|syntax|conver)|::[a-z]\w*$"),  # it may be an implicit
+        implicit=(OWN_FOLDER,),
+        package_file=re.compile(r".*\.scala"),
+        type_file="{}.scala".format,
+    ),
+    refactor_rules=RefactorRules(
+        class_frame="class {name} {{\n{members}\n}}",
+        has_free_functions=False,
+        file_header=re.compile(r"#!|package [\w.]+\s*$"),
+        stub_statement=re.compile(r"(?s)\?\?\?|throw new (?:NotImplemented|UnsupportedOperation).*"),
+    ),
+    quotes=(
+        replace(BLOCK_COMMENT, nests=True),
+        Quote('"""', '"""', multiline=True, escapes=False),
+        DOUBLE_QUOTE,
+        Quote(r"'(?=\\|.')", "'"),  # not a symbol or a quoted expression
+    ),
+    branching=re.compile(r"\b(?:if|else|try|do|for)\b"),
+    continuation=re.compile(r"(?:else|catch|finally|yield|extends|with|end)\b|[{.]"),
+    placeholder=re.compile(r"\?\?\?"),
+)
