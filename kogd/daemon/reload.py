@@ -1,12 +1,16 @@
 """Moves a running daemon to the settings that its files now hold, without failing a request."""
 
 import asyncio
+import contextlib
 import logging
+import subprocess
 import time
+from pathlib import Path
 
 from kogd.config.settings import Settings, reload_settings
 from kogd.daemon.router import Providers, Router
 from kogd.errors import KogdError, log_failure
+from kogd.processes import child_environment, describe_exit, module_command
 from kogd.providers.local.pool import Pool, end_workers
 
 _POLL_S = 0.02
@@ -86,6 +90,10 @@ class Reloader:
         self._router.switch_to(settings, providers)
 
     async def _load_in_place(self, providers: Providers, settings: Settings) -> None:
+        for model in (settings.model, settings.refactor_model):
+            if "/" in model and not Path(model).is_absolute():
+                self._announce(f"downloading {model}, while the old model serves")
+                await _download(model)
         self._announce("both models do not fit at once, so new requests wait while the running ones finish")
         old_pools = self._router.pause()
         deadline_s = time.monotonic() + settings.drain_timeout_s
@@ -133,3 +141,19 @@ async def _end(task: asyncio.Task[str | None] | None) -> None:
             await asyncio.wait([task])
         finally:
             await asyncio.wait([task])
+
+
+async def _download(model: str) -> None:
+    """A worker refuses a model for which it has no room before downloading it, and nobody should wait for that."""
+    command = module_command("kogd.worker.download", model)
+    pipe = subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, env=child_environment(), stdin=pipe, stdout=pipe)
+    assert process.stdout is not None
+    try:
+        refusal = (await process.stdout.read()).decode(errors="replace").strip()
+        if status := await process.wait():
+            raise KogdError(refusal or f"the download of {model} {describe_exit(status)}; see the daemon's log")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()

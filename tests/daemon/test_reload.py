@@ -115,6 +115,17 @@ def test_without_room_a_request_that_outlasts_the_drain_stops_the_reload_and_is_
     reloading(scene, 'model = "new"\ndrain_timeout = "50ms"')
 
 
+def test_without_room_the_download_comes_before_anyone_waits(reloading, monkeypatch):
+    async def scene(stage, reloader):
+        stage.room, reload = 1, reloader.begin()
+        await until(lambda: reload.done() or "downloading" in (reloader.activity or ""))
+        assert isinstance(await stage.ask().end(), Finished)
+        assert "no/such" in await reload and not stage.workers[0].has_ended
+
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    reloading(scene, 'model = "no/such"')
+
+
 def test_a_later_reload_takes_over_from_one_that_is_stuck(reloading, tmp_path):
     async def scene(stage, reloader):
         stage.is_held, stuck = True, reloader.begin()
