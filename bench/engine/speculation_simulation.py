@@ -13,7 +13,6 @@ from bench.harness.speculation.cases import cases_path, read_cases
 from bench.harness.speculation.exchanges import Exchange, body_exchange, prompts_of, rewrite_exchange, write_files
 from kogd_comm.wire.messages import Welcome
 from kogd_engine.decoding.proposer import NgramProposer, pass_costs
-from kogd_kernels.proposer import MAX_DRAFTS
 
 CONFIG_FOLDER = Path(__file__).parents[1] / "configs/Qwen2.5-Coder-1.5B"
 # What a daemon on a GPU tells its clients for that config.
@@ -26,12 +25,17 @@ PASS_COSTS = {
 }
 
 
-def simulate(prompt_ids: Sequence[int], answer_ids: Sequence[int], costs: tuple[float, ...]) -> tuple[int, float]:
+def simulate(
+    prompt_ids: Sequence[int],
+    answer_ids: Sequence[int],
+    costs: tuple[float, ...],
+    kind: type[NgramProposer] = NgramProposer,
+) -> tuple[int, float]:
     """The number of forward passes that the answer takes, and their time in units of a pass without drafts."""
-    proposer = NgramProposer.with_costs(prompt_ids, costs)
+    proposer = kind.with_costs(prompt_ids, costs)
     done, passes, time = 0, 0, 0.0
     while done < len(answer_ids):
-        drafts, count = proposer.propose(MAX_DRAFTS), 1
+        drafts, count = proposer.propose(len(costs) - 1), 1
         most = min(len(drafts) + 1, len(answer_ids) - done)
         while count < most and drafts[count - 1] == answer_ids[done + count - 1]:
             count += 1

@@ -63,7 +63,10 @@ class NgramProposer:
         """Up to `most` draft tokens. It does not change the proposer's state."""
         level = self.trust * TRUST_LEVELS // FULL_TRUST
         count = min(most, self.draft_limits[(is_batched * TRUST_LEVELS + level) * (LONGEST_MATCH + 1) + self.length])
-        # A match that runs into the end of the history repeats itself from `source`.
+        return self.continuation(count)
+
+    def continuation(self, count: int) -> list[int]:
+        """What followed the match. One that runs into the end of the history repeats itself from `source`."""
         return [*map(ord, itertools.islice(itertools.cycle(self.text[self.source : self.source + count]), count))]
 
     def accept(self, tokens: Sequence[int]) -> None:

@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from kogd_engine.backends.contract import Pass, Passes, Row, Segment, never
 from kogd_engine.backends.row_progress import RowProgress
 from kogd_engine.errors import DeviceFaultError
-from kogd_engine.llama.model import LlamaContext, Logits
+from kogd_engine.llama.model import MAX_PASS_ROWS, LlamaContext, Logits
 from kogd_engine.llama.threads import IdleCores
+
+_MOST_SPLIT_ROWS = 3
 
 
 class LlamaBackend:
-    def __init__(self, context: LlamaContext, chunk_tokens: int, idle_cores: IdleCores) -> None:
+    def __init__(
+        self, context: LlamaContext, chunk_tokens: int, idle_cores: IdleCores, pass_costs: tuple[float, ...]
+    ) -> None:
         self._context, self._idle_cores = context, idle_cores
+        # Two or three rows leave the matrix-vector kernel for one that waits on memory, and can be faster one by one.
+        self._split_sizes = {rows for rows, cost in enumerate(pass_costs[:_MOST_SPLIT_ROWS], 1) if cost > rows}
         self.chunk_tokens, self.max_rows = chunk_tokens, context.sequences
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
@@ -26,11 +34,18 @@ class LlamaBackend:
 
     def _decode(self, segments: list[Segment]) -> Logits:
         self._context.set_threads(self._idle_cores.thread_count())
-        return self._context.decode(segments)
+        if sum(len(segment.ids) for segment in segments) not in self._split_sizes:
+            return self._context.decode(segments)
+        rows = (
+            Segment(each.ids[at : at + 1], each.position + at, (), each.state, int(at < each.prompt_tokens))
+            for each in segments
+            for at in range(len(each.ids))
+        )
+        return np.concatenate([self._context.decode([row]).copy() for row in rows])
 
     def _run_pass(self, progresses: list[RowProgress]) -> Pass:
         # A recurrent state could not be rewound past a rejected draft token.
-        spare_rows, segments = 0 if self._context.model.is_recurrent else self.max_rows - len(progresses), []
+        spare_rows, segments = 0 if self._context.model.is_recurrent else MAX_PASS_ROWS - len(progresses), []
         for progress in progresses:
             segments.append(progress.next_segment(spare_rows, is_batched=len(progresses) > 1))
             spare_rows -= len(progress.drafts)

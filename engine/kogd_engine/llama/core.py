@@ -12,6 +12,7 @@ from kogd_engine.llama.dense_config import DenseConfig
 from kogd_engine.llama.devices import LlamaDevice, find_device
 from kogd_engine.llama.library import VERSION
 from kogd_engine.llama.model import LlamaContext, LlamaModel
+from kogd_engine.llama.proposer import BudgetedProposer
 from kogd_engine.llama.sampling import NumpySampler
 from kogd_engine.llama.sizing import measure, plan_cache, require_room
 from kogd_engine.llama.threads import IdleCores, thread_count
@@ -27,6 +28,7 @@ _Q8_BYTES_PER_WEIGHT = 34 / 32
 
 class LlamaCore(ScheduledCore):
     _sampler_class = NumpySampler
+    _proposer_class = BudgetedProposer
 
     def __init__(self, context: LlamaContext, scheduler: Scheduler, info: CoreInfo) -> None:
         self.context, self.scheduler, self.info = context, scheduler, info
@@ -84,7 +86,7 @@ class LlamaCore(ScheduledCore):
             unrecognised_keys=(),
             prefill_tokens_per_s=measured.prefill_tokens_per_s,
         )
-        backend = LlamaBackend(context, chunk_tokens, idle_cores)
+        backend = LlamaBackend(context, chunk_tokens, idle_cores, measured.pass_costs)
         return cls(context, Scheduler(backend, SwappingCache(context, plan.swap_bytes), measured.pass_costs), info)
 
 

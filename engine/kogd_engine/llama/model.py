@@ -14,11 +14,11 @@ from kogd_engine.core import Progress
 from kogd_engine.errors import DeviceFaultError, EngineError, MemoryTakenError
 from kogd_engine.llama.devices import LlamaDevice
 from kogd_engine.llama.library import ProgressCallback, TokenBatch, library, reported_cause
-from kogd_kernels.layout import MAX_ROWS
 
 Logits = npt.NDArray[np.float32]
 SavedState = npt.NDArray[np.uint8]
 
+MAX_PASS_ROWS = 16  # Longer drafts gain little, and a keystroke has to wait for the pass in progress.
 _MAX_BATCH_TOKENS = 2048  # of one call; llama.cpp computes them a chunk at a time
 _FLASH_ATTENTION_OFF = 0
 _MEMORY_WORDS = ("alloc", "out of memory")
@@ -65,7 +65,7 @@ class LlamaContext:
         params = api.llama_context_default_params()
         params.n_ctx, params.n_seq_max, params.kv_unified = cells, sequences, True
         params.n_batch, params.n_ubatch = _MAX_BATCH_TOKENS, chunk_tokens
-        params.n_outputs_max = params.n_outputs_max_per_seq = MAX_ROWS
+        params.n_outputs_max = params.n_outputs_max_per_seq = MAX_PASS_ROWS
         params.n_threads = params.n_threads_batch = threads
         if not model.device.is_gpu:  # There it is slower for the few rows of a keystroke or of draft tokens.
             params.flash_attn_type = _FLASH_ATTENTION_OFF

@@ -8,7 +8,7 @@ import numpy as np
 from kogd_engine.backends.contract import Segment
 from kogd_engine.errors import EngineError, MemoryTakenError, ModelTooLargeError
 from kogd_engine.llama.devices import LlamaDevice
-from kogd_engine.llama.model import LlamaContext, LlamaModel
+from kogd_engine.llama.model import MAX_PASS_ROWS, LlamaContext, LlamaModel
 from kogd_engine.validation import checked_count, size_text
 from kogd_kernels.layout import MAX_ROWS
 
@@ -20,15 +20,14 @@ _POOL_SHARE = 0.9  # of the KV memory, at most. The rest holds swapped-out seque
 _TIMED_TOKENS = (24, 192)  # the longer prefill is timed only if the shorter is too quick to judge by
 _LONG_ENOUGH_S = 0.02
 _CLOCK_RESOLUTION_S = 1e-5
-_MIN_FULL_PASS_COST = 1.3
-_FIRST_TILE_SHARE = 0.7  # of what a full pass costs beyond one row; measured with Q8_0 on an AMD EPYC
+_MIN_PAIR_COST, _MIN_BATCH_COST = 1.1, 1.3  # of 2 and of 8 rows. Less is noise in the timing
 
 
 @dataclass(frozen=True)
 class Measurements:
     token_bytes: int  # of KV cache
     prefill_tokens_per_s: float
-    pass_costs: tuple[float, ...]  # the time of a pass with 1 to 8 rows, as a multiple of a one-row pass
+    pass_costs: tuple[float, ...]  # the time of a pass with 1 to 16 rows, as a multiple of a one-row pass
 
 
 @dataclass(frozen=True)
@@ -69,19 +68,24 @@ def measure(model: LlamaModel, threads: int) -> Measurements:
         return max(clock() - started_at, _CLOCK_RESOLUTION_S)
 
     time_s(1, 1)  # This brings the weights into memory.
-    one_row_s, first_bytes = time_s(1, 1), context.state_bytes(0)
-    full_pass_cost = time_s(MAX_ROWS, MAX_ROWS) / one_row_s
+    one_row_s, first_bytes = min(time_s(1, 1), time_s(1, 1)), context.state_bytes(0)
+    pair_s, batch_s = time_s(2, 2), time_s(MAX_ROWS, MAX_ROWS)
     token_bytes = (context.state_bytes(0) - first_bytes) // (MAX_ROWS - 1)
     for tokens in _TIMED_TOKENS:
         if (elapsed_s := time_s(tokens, 1)) >= _LONG_ENOUGH_S:
             break
-    return Measurements(max(token_bytes, 1), tokens / elapsed_s, _pass_costs(full_pass_cost))
+    costs = _pass_costs(pair_s / one_row_s, batch_s / one_row_s, elapsed_s / tokens / one_row_s)
+    return Measurements(max(token_bytes, 1), tokens / elapsed_s, costs)
 
 
-def _pass_costs(full_pass_cost: float) -> tuple[float, ...]:
-    """llama.cpp multiplies rows in tiles of four, and a tile that is partly filled takes no less time."""
-    extra = min(max(full_pass_cost, _MIN_FULL_PASS_COST), MAX_ROWS) - 1
-    return (1.0, *(round(1 + extra * (_FIRST_TILE_SHARE if rows <= 4 else 1), 1) for rows in range(2, MAX_ROWS + 1)))
+def _pass_costs(pair_cost: float, batch_cost: float, prefill_token_cost: float) -> tuple[float, ...]:
+    """llama.cpp multiplies rows in pairs, so an odd number of them takes no less time than one more."""
+    batch_cost = max(batch_cost, _MIN_BATCH_COST)
+    pair_cost = min(max(pair_cost, _MIN_PAIR_COST), batch_cost)
+    full_cost = batch_cost + (MAX_PASS_ROWS - MAX_ROWS) * max(prefill_token_cost, (batch_cost - pair_cost) / MAX_ROWS)
+    even_rows = [rows + rows % 2 for rows in range(2, MAX_PASS_ROWS + 1)]
+    costs = np.interp(even_rows, (2, MAX_ROWS, MAX_PASS_ROWS), (pair_cost, batch_cost, full_cost))
+    return (1.0, *costs.round(1).tolist())
 
 
 def plan_cache(

@@ -18,6 +18,7 @@ class ScheduledCore:
     info: CoreInfo
     scheduler: Scheduler
     _sampler_class: type[BaseSampler[Any]]
+    _proposer_class: type[NgramProposer] = NgramProposer
     _trained_context_tokens: int  # more than `info.context_tokens` where the KV cache is what limits that
 
     @property
@@ -55,7 +56,7 @@ class ScheduledCore:
         points = [checked_count(point, 0, "A resume point") for point in request.resume_points]
         proposer = None
         if request.draft and max_tokens > 1:
-            proposer = NgramProposer.with_costs(prompt, self.scheduler.pass_costs)
+            proposer = self._proposer_class.with_costs(prompt, self.scheduler.pass_costs)
         return Sequence(replace(request, ids=prompt, max_tokens=max_tokens, resume_points=points), sampler, proposer)
 
     def _checked_prompt(self, ids: Ids, max_tokens: int) -> TokenIds:

@@ -8,23 +8,29 @@ import numpy as np
 import pytest
 import torch
 
+from bench.engine.speculation_simulation import simulate
 from kogd_engine.core import CoreRequest, HealingState
 from kogd_engine.decoding.sampler import SamplingParams, healing_entries
 from kogd_engine.decoding.sampling import Sampler
-from kogd_engine.llama import threads
+from kogd_engine.llama import sizing, threads
 from kogd_engine.llama.core import LlamaCore
+from kogd_engine.llama.proposer import BudgetedProposer
 from kogd_engine.llama.sampling import NumpySampler
 from tests.engine.llama.gguf_models import ARCHITECTURES, VOCABULARY_SIZE, fresh_logits, generate, write_gguf
 
 TOKEN_BYTES = 268  # of the small llama's KV cache
+CHEAP_ROWS, DEAR_ROWS = sizing._pass_costs(1.1, 1.3, 0.02), sizing._pass_costs(3.8, 5.5, 0.54)  # a GPU's, and a CPU's
 
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return lambda architecture="llama", **options: LlamaCore.load(
-        write_gguf(tmp_path / "model.gguf", architecture), cache_folder=tmp_path, **options
-    )
+
+    def load(architecture="llama", costs=CHEAP_ROWS, **options):
+        monkeypatch.setattr(sizing, "_pass_costs", lambda *timed: costs)  # so that no test depends on a clock
+        return LlamaCore.load(write_gguf(tmp_path / "model.gguf", architecture), cache_folder=tmp_path, **options)
+
+    return load
 
 
 def text(seed, length):
@@ -35,6 +41,7 @@ def text(seed, length):
 @pytest.mark.parametrize("kv_memory_bytes", [None, 250_000])
 def test_whatever_is_cached_swapped_or_preempted_each_answer_is_the_models_own(load, architecture, kv_memory_bytes):
     core, chooser = load(architecture, kv_memory_bytes=kv_memory_bytes), random.Random(0)
+    core.scheduler.backend._split_sizes = {2, 3} if kv_memory_bytes else set()
     asked, answers, known, drafts = {}, {}, {user: [text(0, 150)] for user in "abc"}, 0
     while len(asked) < 60 or not core.is_idle:
         if len(asked) < 60 and chooser.random() < (0.15 if len(asked) < 40 else 0.03):
@@ -92,11 +99,32 @@ def test_one_user_cannot_flush_anothers_cache_and_the_copies_stay_within_the_bud
     assert generate(core, text(11, 300), user="bo")[1].cached_tokens == 299
 
 
-def test_speculative_decoding_takes_fewer_passes_over_text_that_repeats(load):
-    core, copied = load(), text(1, 120)
-    for draft, expected_passes in [(False, range(100, 101)), (True, range(13, 30))]:
-        tokens, _, passes = generate(core, copied + copied[:20], 100, forced_ids=copied[20:], draft=draft)
-        assert tokens == copied[20:] and passes in expected_passes
+@pytest.mark.parametrize(("costs", "expected_passes"), [(CHEAP_ROWS, range(13, 25)), (DEAR_ROWS, range(40, 70))])
+def test_speculative_decoding_takes_fewer_passes_over_text_that_repeats(load, costs, expected_passes):
+    core, copied = load(costs=costs), text(1, 220)
+    for draft, expected in [(False, [200]), (True, expected_passes)]:
+        tokens, _, passes = generate(core, copied + copied[:20], 200, forced_ids=copied[20:], draft=draft)
+        assert tokens == copied[20:] and passes in expected
+
+
+@pytest.mark.parametrize("copied_tokens", [3, 9, 17, 20, 33])
+def test_copies_that_keep_breaking_off_cost_at_most_a_tenth_more(copied_tokens):
+    source = list(range(1000))
+    answer = [token if (token + 1) % (copied_tokens + 1) else token + 1000 for token in source]
+    for length in (30, 100, 1000):
+        assert simulate(source, answer[:length], DEAR_ROWS, BudgetedProposer)[1] <= 1.1 * length + 1e-9
+    assert simulate(source, source, DEAR_ROWS, BudgetedProposer)[1] < len(source) / 1.5
+
+
+@pytest.mark.parametrize(("costs", "expected_sizes"), [(CHEAP_ROWS, [3, 2]), (DEAR_ROWS, [1] * 5)])
+def test_a_few_rows_run_one_by_one_where_that_is_faster(load, monkeypatch, costs, expected_sizes):
+    core, prompt, sizes = load(costs=costs), text(1, 20), []
+    generate(core, prompt, 1)
+    decode = core.context.decode
+    monkeypatch.setattr(core.context, "decode", lambda segments: sizes.append(len(segments[0].ids)) or decode(segments))
+    for ids in ([*prompt, 1, 2, 3], [*prompt, 1, 2, 3, 4, 5]):
+        assert generate(core, ids, 1)[0] == [fresh_logits(core, ids, 1).argmax()]
+    assert sizes == expected_sizes
 
 
 def test_healing_stop_ids_and_seeds(load):
