@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 
 from kogd_engine import DeviceFaultError, MemoryTakenError, ModelTooLargeError, ModelUnavailableError
-from kogd_engine.llama.core import LlamaCore
-from kogd_engine.native_core import NativeCore
 
 FAULTY_SEED = 13
 HANGING_SEED = 14
@@ -15,10 +13,21 @@ SLOW_SEED = 15  # each chunk of its prefill takes a quarter of a second
 HUNGRY_SEED = 16
 
 
+def _load(model, core, /, **options):
+    """Importing torch costs every worker seconds, so it waits until a model is loaded on it."""
+    if core == "llama":
+        from kogd_engine.llama.core import LlamaCore
+
+        return LlamaCore.load(model, **options)
+    from kogd_engine.native_core import NativeCore
+
+    return NativeCore.load(model, **options)
+
+
 def on_a_shared_faulty_card(model, **options):
     if (Path(os.environ["KOGD_HOME"]) / "memory-is-taken").exists():
         raise MemoryTakenError("Other work holds the memory. Wait for it.")
-    core = (LlamaCore if os.environ["KOGD_BACKEND"] == "llama" else NativeCore).load(model, **options)
+    core = _load(model, os.environ["KOGD_BACKEND"], **options)
     add_request, advance = core.add_request, core.scheduler.backend.advance
 
     def add_or_stall(request):
@@ -45,7 +54,7 @@ def beside_a_large_model(model, *, device, **options):
         raise ModelTooLargeError("It is too large.")
     if "14B" in model:
         raise MemoryTakenError("Other work holds the memory.")
-    return NativeCore.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
+    return _load(os.environ["STAND_IN_MODEL"], "torch", device="cpu", **options)
 
 
 def without_qwen(model, *, device, **options):
@@ -53,4 +62,4 @@ def without_qwen(model, *, device, **options):
         raise ModelTooLargeError("It is too large.")
     if "Qwen2.5-Coder-0.5B" in model:
         raise ModelUnavailableError("It cannot be had.")
-    return NativeCore.load(os.environ["STAND_IN_MODEL"], device="cpu", **options)
+    return _load(os.environ["STAND_IN_MODEL"], "torch", device="cpu", **options)

@@ -77,9 +77,10 @@ def converted_file(folder: Path, config: DenseConfig, cache_folder: Path, progre
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 _write(target, config, tensors, progress)
     except OSError as error:
+        cause = error.strerror or "the disk took only part of it"  # NumPy reports a short write without a reason
         raise EngineError(
             f"Cannot write the model's Q8_0 form, which takes {-(-total_bytes // 10**6):,} MB, to {home} "
-            f"({error.strerror or first_line(error)}). Make room there, or name a GGUF file on another disk."
+            f"({cause}). Make room there, or name a GGUF file on another disk."
         ) from error
     return target
 
