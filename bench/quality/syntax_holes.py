@@ -21,9 +21,16 @@ _STATEMENT_LIST = re.compile(
     r"|(?:jsx_|template_)?element"
 )
 _FUNCTION = re.compile(r"function|method|constructor|lambda|func_literal")
+_HAS_MEMBERS = re.compile(r"class|struct|object|interface|trait|impl|namespace|protocol|module")
 _NOT_STATEMENT = re.compile(r"comment|text$|_tag$|(?:opening|closing)_element|heredoc")
 _CLOSING_LINE = re.compile(rb"\n[ \t]*(?:\}|end)[);,]*(?=\n)")
-_CLOSERS = {"(": ")", "[": "]", "{": "}", '"': '"', "'": "'"}
+_MARKUP = ("html", "vue", "svelte")
+_ELEMENT = re.compile(
+    rb"(?m)^(?=(?P<indent>[ \t]*+)(?P<element>(?P<opening><(?P<tag>[\w-]++).*+)"
+    rb"(?:(?P<children>(?:\n+(?P=indent)[ \t].*+)++)\n(?P=indent)</(?P=tag)>|(?<=/>))$"
+    rb"|<(?P<leaf>[\w-]++).*</(?P=leaf)>$))"
+)
+_CLOSERS = {b"(": b")", b"[": b"]", b"{": b"}", b'"': b'"', b"'": b"'"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class SyntaxHole:
 
 def syntax_holes(language: Language, source: bytes) -> Iterator[SyntaxHole]:
     """Every hole of a file with LF line ends. What the grammar cannot parse gives none."""
+    if language.name in _MARKUP:
+        yield from (hole for hole in _elements(source) if hole.end - hole.start <= MAX_HOLE_BYTES)
     tree = parse(language, source, _PARSE_DEADLINE_S)
     nodes = [tree.root_node] if tree else []
     while nodes:
@@ -65,6 +74,16 @@ def syntax_holes(language: Language, source: bytes) -> Iterator[SyntaxHole]:
         if not node.has_error:
             holes = (*_whole_lines(source, node), *_contents(source, node), *_rests_of_line(source, node))
             yield from (hole for hole in holes if 0 < hole.end - hole.start <= MAX_HOLE_BYTES)
+
+
+def _elements(source: bytes) -> Iterator[SyntaxHole]:
+    """Markup is not parsed, so an element is found by its indentation. It is a statement, and its children a block."""
+    for match in _ELEMENT.finditer(source):
+        yield SyntaxHole("statement", source, *match.span("element"))
+        if match["children"] and match["children"].strip() and match["opening"].endswith(b">"):
+            start, end = match.span("children")
+            yield SyntaxHole("block", source, end - len(match["children"].lstrip()), end)
+            yield SyntaxHole("block", source, start, source.index(b"<", end))
 
 
 def _whole_lines(source: bytes, node: Node) -> Iterator[SyntaxHole]:
@@ -90,7 +109,7 @@ def _contents(source: bytes, node: Node) -> Iterator[SyntaxHole]:
         owner = owner.parent or owner
     elif any(_STATEMENT_LIST.fullmatch(each.type) for each in statements):
         return
-    is_members = any(_FUNCTION.search(each.type) and "call" not in each.type for each in statements)
+    is_members = _HAS_MEMBERS.search(owner.type)
     start, end = _span(source, statements[0], statements[-1])
     end += source.startswith(b";", end)
     header_end = len(source[:start].rstrip())
@@ -119,15 +138,9 @@ def _rests_of_line(source: bytes, node: Node) -> Iterator[SyntaxHole]:
     if source[start - 1 : start + 1].isalnum() or source[end - 1 : end].isspace():
         return
     yield SyntaxHole("line", source, start, end)
-    closer, last = _CLOSERS.get(node.type), node.parent.children[-1] if node.parent else node
-    if (
-        closer
-        and last != node
-        and last.type == closer
-        and last.end_byte <= end
-        and source[start:end] != closer.encode()
-    ):
-        yield SyntaxHole("line", source, start, end, closer)
+    closer, last = _CLOSERS.get(source[node.start_byte : start]), node.parent.children[-1] if node.parent else node
+    if closer and last != node and last.text == closer and last.end_byte <= end and source[start:end] != closer:
+        yield SyntaxHole("line", source, start, end, closer.decode())
 
 
 def _span(source: bytes, first: Node, last: Node) -> tuple[int, int]:

@@ -59,8 +59,9 @@ class Language:
     multiline_brackets: bool = True
     opens_block: re.Pattern[str] = NEVER  # a line after which deeper lines are a block
 
-    # For the stop rule. The first three are searched in a statement's code, the others matched at a line's start.
+    # For the stop rule. The first four are searched in a statement's code, the others matched at a line's start.
     finished: re.Pattern[str] = ALWAYS  # the statement may end here
+    item_finished: re.Pattern[str] = re.compile(r"[,;>}]$")  # the same for an item between brackets
     final: re.Pattern[str] = NEVER  # the statement ends here, whatever the next line holds,
     branching: re.Pattern[str] = re.compile(r"^(?:if|else|try|do)\b")  # unless it can take another branch
     continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
@@ -75,11 +76,17 @@ class Language:
     def has_indented_blocks(self) -> bool:
         return self.opens_block is not NEVER
 
+    @property
+    def nests_by_indent(self) -> bool:
+        """Whether any deeper lines are a block, so that the scanner does not pair a block with its closer."""
+        return self.opens_block is ALWAYS
+
 
 BLOCK_COMMENT = Quote(r"/\*", "*/", multiline=True, escapes=False, comment=True)
 DOUBLE_QUOTE = Quote('"', '"')
 SINGLE_QUOTE = Quote("'", "'")
 TRIPLE_QUOTE = Quote('"""', '"""', multiline=True)
+_HERE_DOCUMENT = Quote(r"""(?<![\w)<])<<[-~]?['"]?(?P<tag>[A-Z][A-Z_]+)\b""", "{tag}", multiline=True, escapes=False)
 
 # What the languages that took their statements and comments from C have in common.
 C_LIKE = Language(
@@ -91,11 +98,16 @@ LINE_ENDED = replace(C_LIKE, finished=re.compile(r"^(?!@[\w.:]+(?:\(\))?$).*(?:[
 
 PLAIN = Language(
     name="text",
-    quotes=(DOUBLE_QUOTE,),
+    quotes=(DOUBLE_QUOTE, _HERE_DOCUMENT),
+    opaque=r"'\\?.'",  # a character literal
     multiline_brackets=False,
     opens_block=ALWAYS,
-    continuation=re.compile(r"(?:else|elsif|elif|end|fi|done|esac)\b|[{}\])]|</"),
-    outdented=NEVER,
+    finished=re.compile(r"^(?!@[\w.:]+(?:\(\))?$)"),  # an annotation belongs to the line below
+    item_finished=ALWAYS,
+    continuation=re.compile(
+        r"(?:else|elseif|elsif|elif|rescue|ensure|catch|finally|then|\\?end|fi|done|esac)\b|do\s*\n|[{}\])]|</"
+    ),
+    outdented=re.compile(r"#(?:if|ifdef|ifndef|elif|else|endif|region|endregion|pragma)\b"),
 )
 
 PROSE = replace(
@@ -104,5 +116,6 @@ PROSE = replace(
     identifiers=("markdown", "mdx", "quarto", "rmd", "restructuredtext", "rst", "asciidoc", "git-commit", "gitcommit"),
     extensions=(".md", ".markdown", ".mdx", ".qmd", ".rmd", ".rst", ".adoc", ".txt"),
     prose=True,
+    finished=ALWAYS,
     quotes=(Quote(r"^\s*```", "```", multiline=True, escapes=False), DOUBLE_QUOTE),
 )

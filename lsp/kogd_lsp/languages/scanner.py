@@ -24,6 +24,7 @@ class Frame(NamedTuple):
     indent: int  # of the statement that opened it
     header: str  # that statement up to the opener
     quote: Quote | None = None
+    line_indent: int = 0  # of the opener's own line, which is deeper than `indent` in a wrapped statement
 
     @property
     def is_block(self) -> bool:
@@ -94,7 +95,11 @@ class Scanner:
         head = line.lstrip()
         if not head or state.in_quote or self.comment.match(head) or state.code.endswith("\\"):
             return state
-        return self.dedent(state, indent_width(line))
+        return state if self.is_directive(head) else self.dedent(state, indent_width(line))
+
+    def is_directive(self, code: str) -> bool:
+        """Whether this is a line such as `#if`, which stands at the margin and neither ends nor opens a block."""
+        return code.startswith("#") and self.language.outdented.match(code) is not None
 
     def continues(self, state: State, line: str) -> bool:
         """Whether the line carries on the statement above, as a chained call or a brace on its own line does."""
@@ -107,7 +112,7 @@ class Scanner:
         indent = indent_width(line)
         if line.lstrip().startswith("{") and not self.language.finished.search(state.code):
             return True
-        return indent > state.indent and state.code[-1] != ":"
+        return indent > state.indent
 
     def scan(self, state: State, text: str) -> Scanned:
         """Reads a line, or the start of one, from the state that `begin_line` gave."""
@@ -151,7 +156,7 @@ class Scanner:
                 frames.append(Frame(_closer(quote, token), indent, code, quote))
             elif token in self.language.brackets and len(frames) < MAX_DEPTH:
                 code += token
-                frames.append(Frame(self.language.brackets[token], indent, code))
+                frames.append(Frame(self.language.brackets[token], indent, code, None, indent_width(text)))
             elif (depth := _matching_depth(frames, token)) is not None:
                 indent, code = close(depth, match)
             else:
@@ -167,7 +172,12 @@ class Scanner:
         while frames and not self.spans_lines(frames[-1]) and not line.endswith("\\"):
             frames = frames[:-1]
         at_statement_level = not frames or not frames[-1].closer
-        if scanned.has_code and at_statement_level and self.language.opens_block.search(code):
+        if (
+            scanned.has_code
+            and at_statement_level
+            and self.language.opens_block.search(code)
+            and not self.is_directive(code)
+        ):
             frames = (*frames[:MAX_DEPTH], Frame("", indent, code))
         return State(frames, indent, code)
 

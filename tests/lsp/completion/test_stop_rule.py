@@ -151,6 +151,31 @@ BLOCK_AND_LINE_ENDS = [
     ("txt", "It's ‸\nMore.\n", "one line :(¦\nAnd another.\n"),
 ]
 
+# What the line opens goes on below, so the model's copy of that is not offered.
+RETYPED_ABOVE_THEIR_CONTENTS = [
+    ("js", "use(function(‸\n  g();\n});\n", "a, b) {¦\n  g();\n});\n"),
+    ("go", "func F() {\n\tif G(‸\n\t\treturn\n\t}\n}\n", ") {¦\n\t\th()\n\t}\n}\n"),
+    ("js", "expect(a‸\n  1,\n);\n", ").toBe(¦\n  1,\n);\n"),
+    ("c", "int a = f(b,\n          (‸\n          c);\n", "int) d,¦\n          c);\n"),
+    ("rs", 'const A: &str =‸\nOne.";\n', ' "\\¦\nOne.";\n'),
+    ("tsx", "a = (\n  <p\n    ref={‸\n    id={b}\n  />\n);\n", "c}¦\n    id={b}\n"),
+]
+
+CLAUSES_AND_ITEMS = [
+    ("lua", "if a then\n  ‸\nelse\n  c()\nend\n", "b()\n  d()¦\nelseif e then\n  f()\nend\n"),
+    ("go", "func F() {\n\tswitch a {\n\tcase 1:\n\t\t‸\n\tcase 3:\n\t}\n}\n", "G()\n\t\tH()¦\n\tcase 2:\n"),
+    ("js", "a\n  .then(() => {\n    ‸\n  .catch(b);\n", "g();\n    h();\n  })¦\n  .catch(b);\n"),
+    ("c", "void f() {\n  g(\n    ‸\n    2);\n}\n", '"a"\n    "b",¦\n    3,\n'),
+    ("c", "void f() {\n‸\n  g();\n}\n", "#if A\n  h();\n#endif¦\n  i();\n"),
+    ("go", 'import (\n\t‸\n\t"os"\n)\n', '"fmt"¦\n\t"io"\n'),
+    ("java", "int[] a = {\n  ‸\n  // The last.\n};\n", "1,¦\n  // The last.\n};\n"),
+    ("ex", "def f do\n  ‸\nend\n", "g()\nrescue\n  _ -> nil¦\nend\n"),
+    ("dart", "void f() {\n  ‸\n\nvoid h() {}\n", "g('(');\n}¦\n\nvoid i() {}\n"),
+    ("dart", "class A {\n  ‸\n  int b;\n}\n", "@override\n  int a;¦\n  int c;\n"),
+    ("pl", "sub f {\n  ‸\n}\n", "print <<END;\nOne.\nEND¦\n}\n"),
+    ("fs", "let f () =\n  ‸\nlet h = 1\n", "g ()\n#if A\n  h ()\n#endif\n  i ()¦\nlet j = 1\n"),
+]
+
 CUT_OFF = [
     ("py", "def f(a):\n    ‸", "b = 1\n    c = 2¦\n    d = g(b,\n        c"),
     ("py", "def f(a):\n    ‸", "b = 1¦\n    for c in a:\n        g(c)\n        h("),
@@ -170,6 +195,9 @@ MODEL_STOPS = [
     ("py", "def f(a):\n    ‸", "b = 1¦\n    if b:\n\ndef g():\n"),
     ("py", "def f(a):\n    ‸", "b = 1¦\n    return g(b,"),
     ("py", "if a‸\n", " > 1:¦"),
+    ("py", "print(len(‸)\n", "a)¦"),
+    ("py", "a.split('‸')\n", " ¦"),
+    ("js", "if (a) {‸}\n", "\n  g();\n} else {\n  h();\n¦"),
     ("rs", "fn f() -> u8 {\n    ‸\n}\n", "let a = 1;\n    a + 1¦"),
     ("c", "int f() {\n    ‸\n}\n", "g();¦\n    h(1,\n}\n"),
 ]
@@ -177,7 +205,15 @@ MODEL_STOPS = [
 
 @pytest.mark.parametrize(
     ("extension", "document", "model"),
-    FUNCTION_ENDS + MORE_THAN_CLOSERS_FOLLOW + UNCLOSED_ABOVE_ODD_LINES + BLOCK_AND_LINE_ENDS + MODEL_STOPS,
+    [
+        *FUNCTION_ENDS,
+        *MORE_THAN_CLOSERS_FOLLOW,
+        *UNCLOSED_ABOVE_ODD_LINES,
+        *BLOCK_AND_LINE_ENDS,
+        *RETYPED_ABOVE_THEIR_CONTENTS,
+        *CLAUSES_AND_ITEMS,
+        *MODEL_STOPS,
+    ],
 )
 def test_ends_where_marked(extension, document, model):
     check(extension, document, model)
@@ -262,6 +298,7 @@ def test_the_rest_of_a_real_line_is_offered_unchanged():
 def test_any_chunking_of_any_text_gives_the_same_suggestion(extension):
     pieces = [*"(){}[]\"'`:;,#/\\*-@.<\t", "\n", "\n", "\n  ", "\n    ", "\n\n", " ", "a", "if ", "else", "end"]
     pieces += ['"""', "//", "/*", "*/", "--", "[[", "${", "def f():", "function f()", "do", "\r\n", "é", " {\n  "]
+    pieces += ["#if", "#endif", "\\end", "</", ">", "while", "done"]
     generator = random.Random(extension)
 
     def text(most):

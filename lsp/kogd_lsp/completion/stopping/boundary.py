@@ -1,7 +1,9 @@
 """Scans the model's text line by line, and decides as early as possible where the suggestion ends."""
 
 import re
+from dataclasses import replace
 
+from kogd_lsp.completion.stopping.fit import fits_exactly, heads_text_below, is_missing_clause
 from kogd_lsp.completion.stopping.indentation import Reindenter
 from kogd_lsp.completion.stopping.overlap import reconciled
 from kogd_lsp.completion.stopping.preamble import FENCE
@@ -12,7 +14,10 @@ from kogd_lsp.completion.stopping.surroundings import CursorSurroundings
 from kogd_lsp.documents.document import indent_width
 from kogd_lsp.languages.scanner import Closing
 
-_FIRST_TOKEN = re.compile(r"\w+\W|[^\w<]|<.", re.DOTALL)  # enough of a line to tell what it starts with
+_FIRST_TOKEN = re.compile(r"[#\\]?\w+\W|[^\w<#\\]|[<#\\]\W|<.", re.DOTALL)  # enough of a line to tell its start
+_ENDS_TAG = ("</", "/>", ">")
+_OPENS_ELEMENT = re.compile(r"<(?!script|style)\w")
+_DO_WITHOUT_WHILE = re.compile(r"do\b(?!.*\bwhile\b)")
 
 
 class BoundaryDetector:
@@ -37,7 +42,13 @@ class BoundaryDetector:
 
         first_line = next(line for line in self._pending.split("\n") if line.strip())
         self._indent = indent = indent_width(first_line if not typed or self._pending.startswith(first_line) else typed)
-        self._scope = scope = find_scope(self._scanner, above, typed, cursor.after, indent)
+        if self._scanner.is_directive(first_line) and not typed:  # it says nothing of its block's indent
+            self._indent = indent = max(above.indent + above.opens_block, indent_width(cursor.first_line_below))
+        scope = find_scope(self._scanner, above, typed, cursor.after, indent)
+        self._fills_element = typed.endswith(">") and cursor.rest.startswith("</") and opening.startswith("\n")
+        self._scope = scope = replace(scope, reach="block") if self._fills_element else scope
+        self._is_element = first_line.lstrip().startswith("<") and not self._language.prose
+        self._open_directives = 0  # each `#if` that lacks its `#endif`
         self._state = self._scanner.dedent(above, indent) if not typed.strip() else above
         self._depth, self._outer_depth, self._inherited = scope.statement_depth, scope.outer_depth, len(scope.frames)
         self._runs_on = scope.reach in ("block", "function")  # past the first statement
@@ -45,6 +56,7 @@ class BoundaryDetector:
         self._skips_body = (  # the model began the next statement where a body was due
             len(self._state.frames) < len(above.frames)
             and above.opens_block
+            and not self._language.nests_by_indent
             and not self._language.finished.search(above.code)
         )
 
@@ -62,7 +74,13 @@ class BoundaryDetector:
     def finish(self, reason: StopReason) -> Suggestion:
         """Called when the model has ended its text."""
         line = self._reindented(self._pending)
-        return self._before_line(line + "\n") or self._take_last_line(self._before_fence(line), reason)
+        if suggestion := self._before_line(line + "\n"):
+            return suggestion
+        typed, scanned = len(self._cursor.typed), self._scanner.scan(self._scanner.begin_line(self._state, line), line)
+        depths = (closing.depth for closing in scanned.closings if len(self._text) + closing.end > typed)
+        if fits_exactly(self._scope, scanned.state.frames, min([self._inherited, *depths])):
+            return ended((self._text + line)[typed:], reason)
+        return self._take_last_line(self._before_fence(line), reason)
 
     def interrupt(self, reason: StopReason) -> Suggestion:
         """The complete statements so far. This changes no state."""
@@ -99,17 +117,28 @@ class BoundaryDetector:
         scanner, state = self._scanner, self._state
         if head in ("/", "-", "`", "``"):  # may be the start of a comment or a fence
             return None
+        if self._language.nests_by_indent and (head.rstrip(" \t") == "do" or not _FIRST_TOKEN.match(head)):
+            return None
         if head.startswith(FENCE) and self._is_stray_fence(line):
             return self._suggest_all(StopReason.FENCE)
         is_comment = scanner.comment.match(head) is not None
         indent = indent_width(line)
-        depth = len((state if state.code.endswith("\\") else scanner.dedent(state, indent)).frames)
-        if depth < self._outer_depth and (self._after_blank or not is_comment):
+        stays = state.code.endswith("\\") or (self._language.nests_by_indent and scanner.is_directive(head))
+        depth = len((state if stays else scanner.dedent(state, indent)).frames)
+        if self._fills_element and indent <= self._indent:
+            return self._suggest(self._content_end, StopReason.CLOSER)
+        leaves_block = depth < self._outer_depth and (self._after_blank or not is_comment)
+        if leaves_block and not is_missing_clause(
+            self._language, self._scope, state.frames[self._outer_depth - 1], line
+        ):
             return self._suggest_whole(StopReason.BLOCK)
         if depth and depth - 1 == self._scope.closed_below and starts_with_closer(state.frames[-1], line):
             return self._suggest(self._content_end, StopReason.CLOSER)
         if not _FIRST_TOKEN.match(head):
             return None
+        is_outdented = indent < self._indent and not is_comment and not scanner.is_directive(head)
+        if self._scope.clause_below and is_outdented and depth <= self._outer_depth:
+            return self._suggest_whole(StopReason.BLOCK)
         is_new = depth <= self._depth and self._is_finished() and not self._carries_on(line, is_comment)
         if is_new and (suggestion := self._end_statement()):
             return suggestion
@@ -145,10 +174,15 @@ class BoundaryDetector:
             self._inherited = min(self._inherited, len(start.frames))
             self._depth = min(self._depth, len(start.frames))
         scanned = scanner.scan(start, line)
+        is_header = not offset and heads_text_below(self._cursor, scope, scanned, line)
         for closing in scanned.closings:
             closes_old = closing.depth < self._inherited and offset + closing.end > len(self._cursor.typed)
-            if closes_old and (suggestion := self._close(closing, offset)):
+            if closes_old and (suggestion := self._close(closing, offset, is_header=is_header)):
                 return suggestion
+        if is_header:
+            return self._suggest(len(line), StopReason.LINE)
+        if scanner.is_directive(head := line.lstrip()):
+            self._open_directives += head.startswith("#if") - head.startswith("#endif")
         self._state = state = self._scanner.end_line(scanned, line)
         self._inherited = min(self._inherited, len(state.frames))
         self._leave_to(len(state.frames))
@@ -169,13 +203,18 @@ class BoundaryDetector:
             rest = self._cursor.rest
             runs_into_rest = re.match(r"\s*\w", rest) and not line.rstrip().endswith(rest)
             return ended("", StopReason.MISFIT) if runs_into_rest else self._suggest(self._content_end, StopReason.LINE)
-        if len(state.frames) <= self._depth and (self._in_list() or (scanned.has_code and self._is_final())):
+        if len(state.frames) <= self._depth and (state.in_quote or (scanned.has_code and self._is_final())):
             return self._end_statement()
         return None
 
     def _retypes_below(self, line: str) -> bool:
         """Whether the model is copying the text below. After a line such as `try:`, only the next line can tell."""
         next_line = self._scope.next_line
+        if self._has_open_brackets() and self._cursor.typed.strip() and self._text.count("\n") == 1 and line.strip():
+            return self._content_end > 0 and [line] == self._cursor.lines_below[:1]  # what it opened goes on below
+        is_remark = self._content_end and self._scanner.comment.match(line.lstrip()) and re.search(r"\w \w", line)
+        if is_remark and line == self._cursor.first_line_below and not self._has_open_brackets():
+            return True
         if self._echo_after is not None:
             if f"\n{next_line}{line}\n" in f"{self._cursor.after}\n":
                 return True
@@ -186,6 +225,8 @@ class BoundaryDetector:
         return False
 
     def _end_statement(self) -> Suggestion | None:
+        if self._open_directives > 0:
+            return None
         if self._code_end > self._whole_ends[-1]:
             self._whole_ends.append(self._code_end)
         return self._suggest(self._code_end, StopReason.STATEMENT) if self._code_end and not self._runs_on else None
@@ -194,11 +235,11 @@ class BoundaryDetector:
         """Whether a fence ends the code. Without a grammar, an indented one may be content, as in a YAML value."""
         return not self._language.prose and bool(self._language.grammar or self._is_fenced or line.startswith(FENCE))
 
-    def _close(self, closing: Closing, offset: int) -> Suggestion | None:
+    def _close(self, closing: Closing, offset: int, *, is_header: bool) -> Suggestion | None:
         """Handles a bracket, quote or block that was open at the cursor, and that the model has just closed."""
         scope, at = self._scope, offset + closing.start
         left_open = closing.depth_before > self._inherited
-        if closing.depth <= scope.closed_below:
+        if closing.depth <= scope.closed_below and not is_header:
             return self._suggest(self._whole_ends[-1] if left_open else at, StopReason.CLOSER)
         if closing.depth >= scope.depth_after_line and self._first_closer is None:
             self._first_closer = at
@@ -230,7 +271,15 @@ class BoundaryDetector:
     def _carries_on(self, line: str, is_comment: bool) -> bool:
         if is_comment:  # a comment inside an `if` or a chain says nothing about what follows it
             return not self._after_blank and self._language.branching.search(self._state.code) is not None
-        return self._scanner.continues(self._state, line) or bool(self._language.continuation.match(line.lstrip()))
+        head, deeper = line.lstrip(), indent_width(line) - self._indent
+        if not self._language.prose and deeper >= 0 and head.startswith(_ENDS_TAG):
+            return True
+        if (deeper > 0 and (self._is_element or not self._runs_on)) or (
+            head.startswith("while") and _DO_WITHOUT_WHILE.match(self._state.code)
+        ):
+            return True
+        is_clause = self._language.continuation.match(head) and not (self._in_list() and head.startswith("{"))
+        return bool(is_clause) or self._scanner.continues(self._state, line)
 
     def _has_open_brackets(self) -> bool:
         """Whether a bracket or quote that the model opened is still open."""
@@ -241,10 +290,15 @@ class BoundaryDetector:
         return self._depth > 0 and not self._scope.frames[self._depth - 1].is_block
 
     def _is_finished(self) -> bool:
-        return self._in_list() or self._language.finished.search(self._state.code) is not None
+        pattern = self._language.item_finished if self._in_list() else self._language.finished
+        frames = self._state.frames[: self._depth]
+        is_text = bool(frames) and not frames[-1].closer and _OPENS_ELEMENT.match(frames[-1].header) is not None
+        return is_text or self._state.in_quote or pattern.search(self._state.code) is not None
 
     def _is_final(self) -> bool:
         language, code = self._language, self._state.code
+        if self._is_element or self._in_list():  # only the next line shows whether an element goes on
+            return not self._is_element and code.endswith(",")
         return self._is_finished() and bool(language.final.search(code)) and not language.branching.search(code)
 
     def _lacks_body(self) -> bool:
@@ -260,7 +314,7 @@ class BoundaryDetector:
         """Everything so far if its last statement is complete, or else the statements before that one."""
         own = self._state.frames[self._depth :]
         complete = not self._has_open_brackets() and (
-            self._is_finished() or (not own and self._state.code[-1:] not in tuple("=+-*&|.\\"))
+            self._in_list() or self._is_finished() or (not own and self._state.code[-1:] not in tuple("=+-*&|.\\"))
         )
         if self._lacks_body():
             return ended("", StopReason.NO_BODY)
@@ -276,5 +330,5 @@ class BoundaryDetector:
         if self._echo_after is not None and end > self._echo_after:
             end, reason = self._echo_after, StopReason.BELOW
         closer = closer - start if closer is not None and closer <= end else None
-        in_block = self._depth > self._scope.depth_after_line
+        in_block = self._fills_element or self._depth > self._scope.depth_after_line
         return reconciled(self._cursor, self._scope, self._text[start:end], closer, reason, in_block=in_block)

@@ -6,9 +6,11 @@ from kogd_lsp.completion.stopping.repeats import is_nameless, is_redundant_twice
 from kogd_lsp.completion.stopping.scope import SuggestionScope
 from kogd_lsp.completion.stopping.suggestion import StopReason, Suggestion, ended
 from kogd_lsp.completion.stopping.surroundings import CursorSurroundings, leading_blanks
+from kogd_lsp.documents.document import indent_width
 
 _TOKEN = re.compile(r"\w+|\S")
-_ONLY_CLOSERS = re.compile(r"""[\s)\]}>"'`;,]*""")
+_ONLY_CLOSERS = re.compile(r"""[\s)\]}>"'`;,*_~]*""")
+_EMPHASIS = re.compile(r"[*_~]*")
 _PAIRS = {
     ")": re.compile(r"(?P<opener>\()|\)"),
     "]": re.compile(r"(?P<opener>\[)|\]"),
@@ -37,11 +39,14 @@ def reconciled(
         if tail != rest.lstrip() and may_replace and contains_in_order(tail, closers):
             return ended(text, reason, replaces=len(rest))
         text = written[:closer]
+    if is_blank_string(cursor, text):
+        return Suggestion(text, rule=reason)
     offered = _without_overlap(text, scope.rest_inside.strip())
     if offered == text and rest.lstrip().startswith((",", ";")) and not cursor.in_text:
         offered = text.removesuffix(rest.lstrip()[0])
-    if closer is None and offered == text and "\n" in text and in_block:
-        offered += "\n" + leading_blanks(cursor.typed)  # the closer gets its own line
+    starts_line = "\n" in leading_blanks(text) or not cursor.typed.strip()
+    if closer is None and offered == text and "\n" in text and in_block and starts_line:
+        offered += "\n" + _closer_indentation(cursor, text)
     if rest[:1].isspace():
         offered = offered.rstrip(" \t")
     elif rest and offered == written.rstrip():
@@ -51,11 +56,27 @@ def reconciled(
     return ended(offered, reason)
 
 
+def is_blank_string(cursor: CursorSurroundings, text: str) -> bool:
+    """Whether the text is blanks between two quotes, where they are a whole answer."""
+    return bool(text) and not text.strip(" \t") and cursor.in_empty_string
+
+
+def _closer_indentation(cursor: CursorSurroundings, body: str) -> str:
+    """That of the nearest line that stands left of the body. The cursor's line does not if it ends a wrapped header."""
+    if not cursor.typed.strip():
+        return cursor.typed
+    body_indent = indent_width(leading_blanks(body).rpartition("\n")[2])
+    lines = (line for line in (cursor.typed, *reversed(cursor.lines_above)) if line.strip() and line[0] != "#")
+    return leading_blanks(next((line for line in lines if indent_width(line) < body_indent), cursor.typed))
+
+
 def _unfollowed_closer(cursor: CursorSurroundings, text: str) -> int | None:
     """The offset at which the text repeats the closer after the cursor, for closers that the scanner ignores: a type's
-    `>`, a bracket inside a string or comment, or a single quote in a language with no grammar."""
+    `>`, a bracket inside a string or comment, Markdown's emphasis, or a single quote without a grammar."""
     mark, typed = cursor.rest[:1], cursor.typed
-    if mark in ("'", "`") and not cursor.language.grammar and typed.count(mark) % 2:
+    if cursor.language.prose and (emphasis := _EMPHASIS.match(cursor.rest)) and emphasis[0] and emphasis[0] in typed:
+        return text.index(emphasis[0]) if emphasis[0] in text else None
+    if mark in ("'", "`") and cursor.language.nests_by_indent and typed.count(mark) % 2:
         quote = re.search(rf"(?<![\\\s]){mark}(?!\w)", text)
         return quote.start() if quote else None
     if mark not in _PAIRS or not (mark == ">" or cursor.in_text):
@@ -78,7 +99,8 @@ def _without_overlap(text: str, following: str) -> str:
         kept = written[: -len(overlap)]
         edges = (kept[-1:] + overlap[0], following[len(overlap) - 1 : len(overlap) + 1])
         splits_word = any(re.fullmatch(r"\w\w", edge) for edge in edges)  # `max` does not end with the `x` of `f(‸x)`
-        if not splits_word and not _needs(kept, overlap):
+        retypes_rest = overlap == following and len(ends) > 2  # too much to agree by chance
+        if (retypes_rest or not splits_word) and not _needs(kept, overlap):
             return kept
     return text
 

@@ -82,7 +82,8 @@ class PreambleFilter:
         if "\n" in lead and line.strip() == FENCE and cursor.typed.strip():
             return text  # it closes an answer that had nothing to add
         self.is_fenced = True
-        return head[len(line) + 1 :]
+        code = head[len(line) + 1 :]
+        return code if cursor.typed.strip() else code[self._lead(code).rfind("\n") + 1 :]
 
     def _without_echo(self, text: str, lead: str) -> str:
         cursor, head = self._cursor, text[len(lead) :]

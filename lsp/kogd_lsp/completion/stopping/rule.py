@@ -2,6 +2,7 @@
 
 from kogd_lsp.completion.stopping.boundary import BoundaryDetector
 from kogd_lsp.completion.stopping.markers import MarkerFilter
+from kogd_lsp.completion.stopping.overlap import is_blank_string
 from kogd_lsp.completion.stopping.preamble import PreambleFilter
 from kogd_lsp.completion.stopping.suggestion import StopReason, Suggestion, ended
 from kogd_lsp.completion.stopping.surroundings import CursorSurroundings
@@ -52,5 +53,7 @@ class StopRule:
         if suggestion := self._read(self._preamble.push(text, is_last=reason is not StopReason.LIMIT)):
             return suggestion
         if self._boundary is None:
+            if reason is StopReason.MODEL and is_blank_string(self._cursor, self._blanks):
+                return Suggestion(self._blanks, rule=reason)
             return ended("", StopReason.EMPTY if reason is StopReason.MODEL else reason)
         return self._boundary.interrupt(reason) if reason is StopReason.LIMIT else self._boundary.finish(reason)

@@ -29,6 +29,7 @@ class SuggestionScope:
     closed_below: int  # index of the innermost frame that a later line closes, or -1
     next_line: str  # the first line of code below
     body_below: bool  # the lines below already carry on the cursor's line
+    clause_below: bool  # the next line of code is the block's next clause, such as `else` or `case`
     rest_is_closers: bool  # the rest of the line is what editors insert by themselves
     rest_inside: str  # the rest of the line, up to where it closes something that is open at the cursor
 
@@ -50,7 +51,7 @@ def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: i
     lines_below = _code_lines(scanner, below, skip_comments=not at_cursor.state.in_quote)
     next_line = next(lines_below, "")
     older = min([len(start.frames), *(closing.depth for closing in at_cursor.closings)])
-    inline = range(older, len(frames) - just_opened)
+    inline = range(older, len(frames) - (just_opened and not typed.endswith("={")))  # a JSX attribute is no block
     flush_indent = None if just_opened else indent
     below_index = closed_below(scanner, frames[:depth_after_line], below, flush_indent, inline)
 
@@ -68,17 +69,36 @@ def find_scope(scanner: Scanner, above: State, typed: str, after: str, indent: i
     ends_block = bool(frames) and frames[-1].is_block and starts_with_closer(frames[-1], rest + "\n")
     fills_block = ends_block and (just_opened or not typed.strip())
 
+    outdented, head = scanner.language.outdented, next_line.lstrip()
+    is_closed = 0 <= below_index == depth - 1
+    in_clause = is_closed and (frames[depth - 1].closer.isalpha() or bool(outdented.match(at_cursor.state.code)))
+    clause_below = in_clause and indent_width(next_line) < indent and bool(outdented.match(head)) and head[0] != "#"
+
     reach: Reach = "statement"
     if not (rest_is_closers or fills_block) or at_cursor.in_comment or body_below:
         reach = "line"
     elif depth > depth_after_line:
         reach = _reach_of(scanner, frames[depth - 1])
-    elif depth and not rest.strip() and _ends_at(frames[depth - 1], follows, depth - 1 == below_index):
+    elif clause_below:
+        reach = "block"
+    elif depth and frames[depth - 1].closer and depth <= older and indent <= frames[depth - 1].indent:
+        pass  # the block's lines are not indented, so nothing shows where it ends
+    elif depth and not rest.strip() and _ends_at(frames[depth - 1], follows, is_closed):
         reach = _reach_of(scanner, frames[depth - 1])
         if reach == "block" and (function_depth := _unfinished_function(scanner, frames[:depth], follows)):
             reach, outer_depth = "function", function_depth
     return SuggestionScope(
-        reach, frames, depth, outer_depth, depth_after_line, below_index, next_line, body_below, rest_is_closers, inside
+        reach,
+        frames,
+        depth,
+        outer_depth,
+        depth_after_line,
+        below_index,
+        next_line,
+        body_below,
+        clause_below,
+        rest_is_closers,
+        inside,
     )
 
 
@@ -130,9 +150,15 @@ def closed_below(
         if not frame.closer or not scanner.spans_lines(frame):
             continue
         if not frame.is_block or (index in inline and frame.closer == "}"):
-            # In `if f([]int{0` a lone brace below ends the body: the list's would be followed by the call's bracket.
+            # A closer below belongs to this bracket only if there are enough for the brackets around it too. In
+            # `if f([]int{0` a lone brace below ends the body: the list's would be followed by the call's bracket.
             outermost = inline.start if index in inline and not frame.quote else index
+            while outermost and not frame.quote and frames[outermost - 1].closer in (")", "]"):
+                outermost -= 1
             if _finds_closer(scanner, frames[: index + 1], outermost, below, if_far=index not in inline):
+                return index
+        elif cursor_indent and next_indent <= frame.line_indent < cursor_indent:  # the statement around it goes on
+            if next_indent >= frame.indent and (starts_with_closer(frame, next_line)):
                 return index
         elif (
             next_indent > frame.indent
@@ -148,7 +174,7 @@ def _finds_closer(scanner: Scanner, frames: tuple[Frame, ...], index: int, below
     frame, state, still_open = frames[index], State(frames), len(frames)
     lines = below.split("\n", _LOOK_AHEAD_LINES)
     for line in lines[:_LOOK_AHEAD_LINES]:
-        if len(state.frames) == index + 1 and _is_outside(frame, line):
+        if len(state.frames) == still_open and _is_outside(frames[still_open - 1], line):
             return False
         scanned = scanner.scan(state, line)
         # What looks like the end of this comment or string may belong to the next one.
@@ -181,7 +207,7 @@ def _ends_at(frame: Frame, next_line: str, is_closed: bool) -> bool:
     """Whether nothing more of the frame follows the cursor."""
     if is_closed:
         return starts_with_closer(frame, next_line)
-    return not next_line or indent_width(next_line) <= frame.indent
+    return not next_line or indent_width(next_line) <= max(frame.indent, frame.line_indent)
 
 
 def _reach_of(scanner: Scanner, frame: Frame) -> Reach:

@@ -46,10 +46,19 @@ class CursorSurroundings:
         return self.after.split("\n", _NEAR_LINES + 1)[1 : _NEAR_LINES + 1]
 
     @cached_property
+    def first_line_below(self) -> str:
+        """The first that is not blank. It may be a comment."""
+        return next(filter(str.strip, self.lines_below), "")
+
+    @cached_property
     def in_text(self) -> bool:
         """Whether the cursor is in a string or a comment."""
         scanned = self.scanner.scan(self.scanner.begin_line(self.above, self.typed), self.typed)
         return scanned.in_comment or scanned.state.in_quote
+
+    @cached_property
+    def in_empty_string(self) -> bool:
+        return self.rest.startswith(("'", '"', "`")) and self.typed.endswith(self.rest[0]) and self.in_text
 
     @cached_property
     def indent_character(self) -> str:

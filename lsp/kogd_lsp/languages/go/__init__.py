@@ -44,6 +44,7 @@ GO = Language(
     line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Quote("`", "`", multiline=True, escapes=False)),
     finished=re.compile(r"(?:[^-+*/=&|:.]|\+\+|--)$"),
+    item_finished=re.compile(r"[^-+*/=&|.]$"),  # as in `import (`, where no commas stand
     final=re.compile(r"[^,]$"),
     branching=NEVER,
     continuation=NEVER,

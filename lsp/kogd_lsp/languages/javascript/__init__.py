@@ -59,8 +59,8 @@ JAVASCRIPT = Language(
         Quote(r"(?<!\w)'", "'"),  # not an apostrophe in JSX text
         Quote("`", "`", multiline=True, interpolation="${"),
     ),
-    # A slash starts a regular expression only where an operand is due.
-    opaque=r"(?:^|(?<=[(,=:\[!&|?;])|(?<==>)|(?<=\breturn))\s{0,80}"
+    # An element's text, or a regular expression, which a slash starts only where an operand is due.
+    opaque=r"(?<=[\w\"}<]>)[^<>{}\"'`]{1,400}+(?=</)|(?:^|(?<=[(,=:\[!&|?;])|(?<==>)|(?<=\breturn))\s{0,80}"
     r"/(?![/*>])(?:\\.|\[(?:\\.|[^\]\\]){0,200}+\]|[^/\\\[]){1,400}+/",
     finished=re.compile(r"^(?!@[\w.]+(?:\(\))?$).*(?:[^-+*/=&|?:.]|\+\+|--)$"),
     final=C_LIKE.final,
