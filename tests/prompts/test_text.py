@@ -8,6 +8,7 @@ import unicodedata
 import pytest
 import tokenizers
 
+from bench.quality.healing import allows_natural_tokens
 from kogd.errors import KogdError
 from kogd.prompts import tokenizer as tokenizer_module
 from kogd.prompts.fences import FenceStripper
@@ -124,22 +125,6 @@ def test_healing_seldom_rules_out_the_tokenizers_choice_inside_a_word(pocket_fim
     places = random.Random(0).sample(list(re.finditer(r"(?<=[a-zA-Z])(?=[a-zA-Z]+\W)", real_source[:200_000])), 1000)
     lines = [(real_source[: place.start()].rpartition("\n")[2], real_source[place.start() :][:40]) for place in places]
     assert sum(not allows_natural_tokens(tokenizer, *line) for line in lines) <= 5
-
-
-def allows_natural_tokens(tokenizer, before, after):
-    ids, natural = tokenizer.encode([before]), tokenizer.encode([before + after]).tolist()
-    healing = heal(ids, tokenizer)
-    kept = len(ids) - healing.cut_tokens
-    if ids[:kept].tolist() != natural[:kept]:
-        return False
-    if not healing.table:  # the text ends where a token does, whatever follows
-        return True
-    row = healing.table[0]
-    for token in natural[kept:]:
-        if token not in row.steps:
-            break
-        row = healing.table[row.steps[token]]
-    return token in tokenizer.vocabulary.sorted_ids[slice(*row.finishing)]
 
 
 def test_output_streams_whole_characters_from_the_cursor(tokenizer):
