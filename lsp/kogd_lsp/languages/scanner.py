@@ -73,6 +73,7 @@ class Scanner:
             "(?P<bracket>" + "|".join(rf"\b{word}\b" if word.isalpha() else re.escape(word) for word in words) + ")",
         ]
         self._token = re.compile("|".join(kinds))
+        self._closers = frozenset(language.brackets.values())
         self._quotes = {f"quote{index}": quote for index, quote in enumerate(language.quotes)}
         comments = [language.line_comment, *(_untagged(quote) for quote in language.quotes if quote.comment)]
         self.comment = re.compile("|".join(filter(None, comments)) or "(?!)")
@@ -151,7 +152,10 @@ class Scanner:
                 break
             code = (code + text[position : match.start()])[-_HEADER_CHARACTERS:]
             position, token = match.end(), match.group()
-            if quote := self._quotes.get(match.lastgroup or ""):
+            quote = self._quotes.get(match.lastgroup or "")
+            if quote and token in self._closers and (depth := _innermost(frames, token)) is not None:
+                indent, code = close(depth, match)  # SQL's `$$` ends a function's body, and elsewhere opens a string
+            elif quote:
                 code += "" if quote.comment else token
                 frames.append(Frame(_closer(quote, token), indent, code, quote))
             elif token in self.language.brackets and len(frames) < MAX_DEPTH:
@@ -219,6 +223,10 @@ def _matching_depth(frames: list[Frame], closer: str) -> int | None:
         if frames[depth].is_block:
             break
     return None
+
+
+def _innermost(frames: list[Frame], closer: str) -> int | None:
+    return next((depth for depth in reversed(range(len(frames))) if frames[depth].closer == closer), None)
 
 
 def _untagged(quote: Quote) -> str:

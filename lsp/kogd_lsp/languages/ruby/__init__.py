@@ -12,6 +12,7 @@ _OPAQUE = (
     r"(?<=[^\s=(,|&;<]) +(?:if|unless|while|until)\b",  # a modifier, which has no `end`
     r"\b(?:while|until|for) (?=.{0,200}\bdo$)",  # its `do` opens the block
     r"\bdef (?=[\w.?!]+(?:\(.{0,200}\))? += )",  # a method that is one expression
+    r"""(?<![\w)])(?:\?["'(]|%[qQwWi]?\([^()]{0,400}\))""",  # a character, or text in parentheses
     r"[.:@]\w+|\$\W|\b\w++[:?!]",  # methods, symbols, variables and keys, which may be spelt as keywords
     r"(?:^|(?<=[(,=~!&|])|(?<=\bwhen))\s{0,80}/(?! )(?:\\.|[^/\\]){1,400}+/",
 )
@@ -53,6 +54,7 @@ RUBY = Language(
         Quote("^=begin", "=end", multiline=True, escapes=False, comment=True),
         Quote(r"""<<[~-]?["']?(?P<tag>[A-Z][A-Z_\d]+)["']?""", "{tag}", multiline=True, escapes=False),
         Quote('"', '"', interpolation="#{"),
+        Quote("`", "`", interpolation="#{"),
         SINGLE_QUOTE,
     ),
     opaque="|".join(_OPAQUE),

@@ -6,6 +6,8 @@ from kogd_lsp.languages.import_rules import NEVER, OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, Language, Quote
 from kogd_lsp.languages.refactor_rules import SELECTIONS_ONLY
 
+_BODY_QUOTES = dict.fromkeys(("as $$", "AS $$", "do $$", "DO $$"), "$$")  # what these enclose is code
+
 SQL = Language(
     name="sql",
     identifiers=("sql", "mysql", "postgres", "plsql", "sqlite"),
@@ -23,7 +25,7 @@ SQL = Language(
         Quote('"', '"', escapes=False),
     ),
     opaque=r"(?i:\bbegin(?: ?;| (?:tran|work|deferred|immediate|exclusive))|\bend (?:if|loop|while|repeat)\b)",
-    brackets={"(": ")", "[": "]", "BEGIN": "END", "CASE": "END", "begin": "end", "case": "end"},
+    brackets={"(": ")", "[": "]", "BEGIN": "END", "CASE": "END", "begin": "end", "case": "end"} | _BODY_QUOTES,
     finished=re.compile(r";$|^(?:GO|/|\\.*)$"),
     final=re.compile(";$"),
     branching=NEVER,
