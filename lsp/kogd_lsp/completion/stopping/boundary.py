@@ -104,7 +104,7 @@ class BoundaryDetector:
         """Whether the text completes just the cursor's line, as is right when the rest of the statement is below."""
         if "\n" in self._text[: self._content_end]:
             return False
-        if not self._has_open_brackets():
+        if not self._has_open_brackets() or self._state.opens_block:  # a header is worth having without its body
             return bool(self._cursor.typed.strip())
         frames, below = self._state.frames, self._cursor.after.partition("\n")[2]
         return closed_below(self._scanner, frames, below, self._indent, inline=range(0)) == len(frames) - 1
