@@ -29,7 +29,7 @@ from kogd_lsp.context.workspace.open_file import text_of
 from kogd_lsp.context.workspace.summary import summarize
 from kogd_lsp.documents.document import Document
 from kogd_lsp.languages import Language, language_for, parsing
-from kogd_lsp.languages.definitions import kind_of
+from kogd_lsp.languages.definitions import body_of, kind_of
 from kogd_lsp.languages.import_rules import NAME
 from kogd_lsp.preferences import Preferences
 
@@ -115,7 +115,7 @@ class Corpus:
 
 def _functions(language: Language, node: Node) -> Iterator[tuple[Node, Node]]:
     for child in node.named_children:
-        body = child.child_by_field_name("body") if kind_of(language, child) == "function" else None
+        body = body_of(child) if kind_of(language, child) == "function" else None
         if body and body.named_child_count and body.end_byte - body.start_byte <= _MOST_BODY_BYTES:
             yield child, body
         elif child.end_point[0] > child.start_point[0]:
