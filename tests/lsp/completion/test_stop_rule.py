@@ -173,6 +173,7 @@ CLAUSES_AND_ITEMS = [
     ("sql", "‸\nDROP TABLE b;\n", "DO $$\nDECLARE a int;\nBEGIN\n  RAISE;\nEND;\n$$;¦\nDROP TABLE a;\n"),
     ("rb", "def f\n  ‸\nend\n", "g(`ls #{a}`, ?\", %(it's))\n  h¦\nend\n"),
     ("vue", "<template>\n  <p>\n    ‸\n  </p>\n</template>\n", "Not yet.¦"),
+    ("js", "switch (a) {\n  case 1: {\n    ‸\n  case 2:\n    h();\n}\n", "g();\n    break;\n  }¦\n  case 2:\n"),
     ("ex", "def f do\n  ‸\nend\n", "g()\nrescue\n  _ -> nil¦\nend\n"),
     ("dart", "void f() {\n  ‸\n\nvoid h() {}\n", "g('(');\n}¦\n\nvoid i() {}\n"),
     ("dart", "class A {\n  ‸\n  int b;\n}\n", "@override\n  int a;¦\n  int c;\n"),

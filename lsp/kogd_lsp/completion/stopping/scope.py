@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from kogd_lsp.documents.document import indent_width
@@ -143,12 +144,15 @@ def closed_below(
     `inline` holds the frames that began on the cursor's line and have text after them there, such as `{a, b`.
     """
     lines = _code_lines(scanner, below, skip_comments=not (frames and frames[-1].quote))
-    next_line = _first_aligned_line(scanner, lines)
-    next_indent = indent_width(next_line)
+    first_line = next(lines, "")
+    next_line = _first_aligned_line(scanner, chain([first_line], lines))
+    next_indent, is_label = indent_width(next_line), scanner.language.outdented.match
     for index in reversed(range(len(frames)) if next_line else ()):
         frame = frames[index]
         if not frame.closer or not scanner.spans_lines(frame):
             continue
+        if is_label(frame.header) and is_label(first_line.lstrip()) and indent_width(first_line) == frame.indent:
+            continue  # the next `case` follows `case 1: {` with no brace before it
         if not frame.is_block or (index in inline and frame.closer == "}"):
             # A closer below belongs to this bracket only if there are enough for the brackets around it too. In
             # `if f([]int{0` a lone brace below ends the body: the list's would be followed by the call's bracket.
