@@ -65,7 +65,7 @@ class ContextParams(ctypes.Structure):
     )
 
 
-class TokenBatch(ctypes.Structure):
+class LlamaBatch(ctypes.Structure):
     _fields_ = (("n_tokens", c_int32), *_fields(c_void_p, "token embd pos n_seq_id seq_id logits"))
 
 
@@ -95,7 +95,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "llama_init_from_model": (c_void_p, c_void_p, ContextParams),
     "llama_free": (None, c_void_p),
     "llama_set_n_threads": (None, c_void_p, c_int32, c_int32),
-    "llama_decode": (c_int32, c_void_p, TokenBatch),
+    "llama_decode": (c_int32, c_void_p, LlamaBatch),
     "llama_synchronize": (None, c_void_p),
     "llama_get_logits": (ctypes.POINTER(c_float), c_void_p),
     "llama_get_memory": (c_void_p, c_void_p),

@@ -13,7 +13,7 @@ from kogd_engine.backends.contract import Segment
 from kogd_engine.core import Progress
 from kogd_engine.errors import DeviceFaultError, EngineError, MemoryTakenError
 from kogd_engine.llama.devices import LlamaDevice
-from kogd_engine.llama.library import ProgressCallback, TokenBatch, library, reported_cause
+from kogd_engine.llama.library import LlamaBatch, ProgressCallback, library, reported_cause
 
 Logits = npt.NDArray[np.float32]
 SavedState = npt.NDArray[np.uint8]
@@ -92,7 +92,7 @@ class LlamaContext:
         pointers = (self._sequence_ids.ctypes.data + self._sequence_ids.itemsize * sequences).astype(np.uintp)
         counts = np.ones_like(ids)
         arrays = (each.ctypes.data for each in (positions, counts, pointers, wanted))
-        if status := self._api.llama_decode(self._handle, TokenBatch(len(ids), ids.ctypes.data, None, *arrays)):
+        if status := self._api.llama_decode(self._handle, LlamaBatch(len(ids), ids.ctypes.data, None, *arrays)):
             raise DeviceFaultError(f"llama.cpp failed with status {status} ({reported_cause()}). Load the model again.")
         self._api.llama_synchronize(self._handle)
         shape = int(wanted.sum()), self.model.vocabulary_size
