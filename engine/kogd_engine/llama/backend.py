@@ -8,18 +8,17 @@ from kogd_engine.backends.contract import Pass, Passes, Row, Segment, never
 from kogd_engine.backends.row_progress import RowProgress
 from kogd_engine.errors import DeviceFaultError
 from kogd_engine.llama.model import MAX_PASS_ROWS, LlamaContext, Logits
+from kogd_engine.llama.sizing import Measurements
 from kogd_engine.llama.threads import IdleCores
 
 _MOST_SPLIT_ROWS = 3
 
 
 class LlamaBackend:
-    def __init__(
-        self, context: LlamaContext, chunk_tokens: int, idle_cores: IdleCores, pass_costs: tuple[float, ...]
-    ) -> None:
-        self._context, self._idle_cores = context, idle_cores
+    def __init__(self, context: LlamaContext, chunk_tokens: int, idle_cores: IdleCores, measured: Measurements) -> None:
+        self._context, self._idle_cores, self._measured_threads = context, idle_cores, measured.threads
         # Two or three rows leave the matrix-vector kernel for one that waits on memory, and can be faster one by one.
-        self._split_sizes = {rows for rows, cost in enumerate(pass_costs[:_MOST_SPLIT_ROWS], 1) if cost > rows}
+        self._split_sizes = {rows for rows, cost in enumerate(measured.pass_costs[:_MOST_SPLIT_ROWS], 1) if cost > rows}
         self.chunk_tokens, self.max_rows = chunk_tokens, context.sequences
 
     def advance(self, rows: Sequence[Row], max_tokens: int, should_end: Callable[[], bool] = never) -> Passes:
@@ -33,8 +32,8 @@ class LlamaBackend:
                 return
 
     def _decode(self, segments: list[Segment]) -> Logits:
-        self._context.set_threads(self._idle_cores.thread_count())
-        if sum(len(segment.ids) for segment in segments) not in self._split_sizes:
+        self._context.set_threads(threads := self._idle_cores.thread_count())
+        if threads > self._measured_threads or sum(len(each.ids) for each in segments) not in self._split_sizes:
             return self._context.decode(segments)
         rows = (
             Segment(each.ids[at : at + 1], each.position + at, (), each.state, int(at < each.prompt_tokens))
@@ -43,9 +42,15 @@ class LlamaBackend:
         )
         return np.concatenate([self._context.decode([row]).copy() for row in rows])
 
+    def _can_draft(self) -> bool:
+        model = self._context.model
+        if model.is_recurrent:  # Its state could not be rewound past a rejected draft token.
+            return False
+        # Further rows need arithmetic, not memory. With half the threads they cost far more than the proposer believes.
+        return model.device.is_gpu or 2 * self._idle_cores.thread_count() > self._measured_threads
+
     def _run_pass(self, progresses: list[RowProgress]) -> Pass:
-        # A recurrent state could not be rewound past a rejected draft token.
-        spare_rows, segments = 0 if self._context.model.is_recurrent else MAX_PASS_ROWS - len(progresses), []
+        spare_rows, segments = MAX_PASS_ROWS - len(progresses) if self._can_draft() else 0, []
         for progress in progresses:
             segments.append(progress.next_segment(spare_rows, is_batched=len(progresses) > 1))
             spare_rows -= len(progress.drafts)

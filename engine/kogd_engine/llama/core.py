@@ -54,6 +54,7 @@ class LlamaCore(ScheduledCore):
         place = find_device(device, replica)
         sharers = 1 if place.is_gpu else replicas
         free_bytes, threads = place.memory_bytes()[0] // sharers, thread_count(replicas)
+        idle_cores = IdleCores(threads)
         folder = fetch_description(model)
         if released := GgufModel.of(folder):
             require_room(sum(released.sizes_bytes), kv_memory_bytes, place, sharers)
@@ -64,8 +65,7 @@ class LlamaCore(ScheduledCore):
             require_room(int(config.parameter_count * _Q8_BYTES_PER_WEIGHT), kv_memory_bytes, place, sharers)
             fetch_weights(model, folder, progress)
             loaded, weight_type = _load_converted(folder, config, cache_folder, place, progress), "Q8_0"
-        idle_cores = IdleCores(threads)
-        measured = measure(loaded, threads)
+        measured = measure(loaded, idle_cores.thread_count())
         plan = plan_cache(loaded, measured, kv_memory_bytes, wanted_cache_tokens, free_bytes)
         chunk_tokens = _GPU_CHUNK_TOKENS if place.is_gpu else _CPU_CHUNK_TOKENS
         context = LlamaContext(loaded, cells=plan.cells, sequences=MAX_ROWS, chunk_tokens=chunk_tokens, threads=threads)
@@ -84,9 +84,9 @@ class LlamaCore(ScheduledCore):
             parameter_count=loaded.parameter_count,
             gpu_memory_bytes=None,
             unrecognised_keys=(),
-            prefill_tokens_per_s=measured.prefill_tokens_per_s,
+            prefill_tokens_per_s=measured.prefill_tokens_per_s * (1 if place.is_gpu else threads / measured.threads),
         )
-        backend = LlamaBackend(context, chunk_tokens, idle_cores, measured.pass_costs)
+        backend = LlamaBackend(context, chunk_tokens, idle_cores, measured)
         return cls(context, Scheduler(backend, SwappingCache(context, plan.swap_bytes), measured.pass_costs), info)
 
 

@@ -25,6 +25,7 @@ _MIN_PAIR_COST, _MIN_BATCH_COST = 1.1, 1.3  # of 2 and of 8 rows. Less is noise 
 
 @dataclass(frozen=True)
 class Measurements:
+    threads: int  # that were idle, and so took part
     token_bytes: int  # of KV cache
     prefill_tokens_per_s: float
     pass_costs: tuple[float, ...]  # the time of a pass with 1 to 16 rows, as a multiple of a one-row pass
@@ -56,7 +57,7 @@ def require_room(weights_bytes: int, kv_memory_bytes: int | None, device: LlamaD
 def measure(model: LlamaModel, threads: int) -> Measurements:
     """Runs the model, since machines and architectures differ too much for these to be worked out from metadata."""
     context = LlamaContext(model, cells=_CELL_STEP, sequences=1, chunk_tokens=_CELL_STEP, threads=threads)
-    # On a CPU this thread takes its share of every product, and its own time does not grow with the machine's load.
+    # On a CPU this thread takes its share of every product, and its own time leaves out any wait for a core.
     clock = time.perf_counter if model.device.is_gpu else time.thread_time
 
     def time_s(tokens: int, rows: int) -> float:
@@ -75,7 +76,7 @@ def measure(model: LlamaModel, threads: int) -> Measurements:
         if (elapsed_s := time_s(tokens, 1)) >= _LONG_ENOUGH_S:
             break
     costs = _pass_costs(pair_s / one_row_s, batch_s / one_row_s, elapsed_s / tokens / one_row_s)
-    return Measurements(max(token_bytes, 1), tokens / elapsed_s, costs)
+    return Measurements(threads, max(token_bytes, 1), tokens / elapsed_s, costs)
 
 
 def _pass_costs(pair_cost: float, batch_cost: float, prefill_token_cost: float) -> tuple[float, ...]:

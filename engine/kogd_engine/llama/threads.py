@@ -7,7 +7,8 @@ import psutil
 
 _INTERVAL_S = 0.2  # The system counts CPU time in hundredths of a second.
 _TOLERATED_SHARE = 0.3  # of a core; the daemon and an editor take a little all the time
-_BUSY_STATES = ("user", "system", "irq", "softirq", "steal")  # not "nice", since such work gives way
+# Work under `nice` counts too: Linux makes it give way only within its own session or control group.
+_BUSY_STATES = ("user", "nice", "system", "irq", "softirq", "steal")
 
 
 def _allowed_cpus() -> set[int]:

@@ -127,6 +127,13 @@ def test_a_few_rows_run_one_by_one_where_that_is_faster(load, monkeypatch, costs
     assert sizes == expected_sizes
 
 
+def test_a_machine_that_has_become_busy_gets_no_drafts(load, monkeypatch):
+    monkeypatch.setattr(threads.IdleCores, "thread_count", lambda self: 2)
+    core, copied = load(), text(1, 60)
+    monkeypatch.setattr(threads.IdleCores, "thread_count", lambda self: 1)
+    assert generate(core, copied + copied[:20], 40, forced_ids=copied[20:], draft=True)[2] == 40
+
+
 def test_healing_stop_ids_and_seeds(load):
     core, prompt = load(), text(1, 20)
     healing = [HealingState([], {7: 1}), HealingState([8, 9])]
@@ -169,4 +176,4 @@ def test_it_takes_only_the_cores_that_other_processes_leave_idle(monkeypatch):
         spent.wall, spent.own, spent.user = spent.wall + 1, spent.own + own, spent.user + own + others
         spent.nice += niced
         counts.append(idle_cores.thread_count())
-    assert counts == [4, 3, 1, 2, 4]
+    assert counts == [4, 3, 1, 2, 1]
