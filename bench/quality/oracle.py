@@ -29,13 +29,16 @@ RUN_ON_CHARACTERS = 600
 ANSWER_TIMEOUT_S = 60
 
 
-def sampled_holes(folders: list[Path], half: str, count: int, seed: int) -> Iterator[tuple[Path, SyntaxHole]]:
+def sampled_holes(
+    folders: list[Path], half: str, count: int, seed: int, only: str | None = None
+) -> Iterator[tuple[Path, SyntaxHole]]:
     """For each language, up to `count` holes of each kind."""
     paths = defaultdict(list)
     for path in sorted(path for folder in folders for path in folder.rglob("*") if path.is_file()):
         language = language_for(path.name)
         is_in_half = half in ("all", HALVES[zlib.crc32(path.name.encode()) % 2])
-        if language.grammar and is_in_half and path.stat().st_size <= MAX_FILE_BYTES and ".min." not in path.name:
+        is_wanted = language.grammar and only in (None, language.name)
+        if is_wanted and is_in_half and path.stat().st_size <= MAX_FILE_BYTES and ".min." not in path.name:
             paths[language].append(path)
     for language, found in paths.items():
         generator, by_kind = random.Random(seed), defaultdict(list)
@@ -71,7 +74,9 @@ def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, dict[str, 
         server = StdioLspClient(environment, ANSWER_TIMEOUT_S)
         with running(server.process):
             server.initialize({})
-            for path, hole in sampled_holes(arguments.folders, arguments.half, arguments.holes, arguments.seed):
+            for path, hole in sampled_holes(
+                arguments.folders, arguments.half, arguments.holes, arguments.seed, arguments.language
+            ):
                 for runs_on in (False, True):
                     is_cut_off = runs_on and len(hole.rest_of_file) > len(hole.missing) + RUN_ON_CHARACTERS
                     daemon.set_whole_answer(model_text(hole, runs_on=runs_on), "length" if is_cut_off else "stop")
@@ -89,6 +94,7 @@ def main() -> None:
     parser.add_argument("folders", metavar="FOLDER", type=Path, nargs="+")
     parser.add_argument("--half", choices=(*HALVES, "all"), default="report")
     parser.add_argument("--holes", type=int, default=30, help="of each kind in each language (default: %(default)s)")
+    parser.add_argument("--language", help="try this one alone")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()

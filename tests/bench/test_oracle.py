@@ -23,6 +23,8 @@ def test_only_an_exact_file_counts_as_restored(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "a.js").write_text("g(a);\nh(b);\n")
     (tmp_path / "code" / "a.py").write_text("import os\nimport os\n")
-    result = measure(argparse.Namespace(folders=[tmp_path / "code"], half="all", holes=2, seed=0), tmp_path)
+    result = measure(
+        argparse.Namespace(folders=[tmp_path / "code"], half="all", holes=2, seed=0, language=None), tmp_path
+    )
     assert result["javascript"]["restored"] == 1
     assert result["python"]["restored"] < 1
