@@ -95,7 +95,7 @@ async def ask_status(address: str) -> Report:
 def serves(settings: Settings, report: Report) -> bool:
     """Whether a client with these settings may send its code to this daemon."""
     if not report.automatic:  # as a standby, only one that will neither download a model nor pass the code on
-        return not settings.is_standby or (report.state == "ready" and report.upstream is None)
+        return not settings.is_standby or (report.state in ("ready", "unloaded") and report.upstream is None)
     may_do_better = report.state == "failed" and report.download_digest != settings.download_digest
     return report.daemon_digest == settings.daemon_digest and not report.outdated and not may_do_better
 
@@ -228,9 +228,10 @@ def _choose_replaced(settings: Settings, others: dict[int, Report]) -> list[int]
         if time.time() - record.stat().st_mtime < _REPLACEMENT_MEMORY_S:
             recent = record.read_text().splitlines()
     is_full = len(others) == len(paths.SLOTS)
+    automatic = {slot: report for slot, report in others.items() if report.automatic}
     unneeded = {
         slot: report.daemon_digest
-        for slot, report in others.items()
+        for slot, report in automatic.items()
         if (is_full and report.spare)
         or (
             (report.spare or report.kogd_version != __version__)
@@ -240,7 +241,7 @@ def _choose_replaced(settings: Settings, others: dict[int, Report]) -> list[int]
     }
     if unneeded:
         record.write_text("".join(f"{digest}\n" for digest in unneeded.values()))
-    return [slot for slot, report in others.items() if slot in unneeded or report.outdated]
+    return [slot for slot, report in automatic.items() if slot in unneeded or report.outdated]
 
 
 def _replacements_file(first_socket: Path) -> Path:

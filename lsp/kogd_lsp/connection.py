@@ -187,6 +187,8 @@ class DaemonConnection:
 
     async def _greet(self, client: DaemonClient) -> tuple[DaemonClient, Welcome]:
         self._welcome = None
+        if client is self._client is self._standby:
+            client.close()  # a new connection checks the daemon again, to which a reload may have given an upstream
         note = STANDBY_WARNING if client is self._standby else ""
         self._welcome = welcome = await client.hello(lambda progress: self._show_progress(progress, note))
         self._retry_at_s = self._retry_s = 0.0

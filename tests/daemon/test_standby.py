@@ -87,6 +87,28 @@ def test_a_laptop_without_a_model_downloads_none_and_reports_the_outage(tmp_path
     edit(laptop := Kogd(tmp_path / "laptop", KOGD_BACKEND="llama", **hub), scene)
 
 
+def test_a_standby_from_kogd_serve_gets_no_more_code_once_a_reload_gives_it_an_upstream(tmp_path, tiny_model):
+    async def scene(editor, told):
+        address = f"tcp://127.0.0.1:{free_port()}"
+        save_membership(Membership(user="ada", address=address, daemon_key="1" * 64, secret_key="2" * 64))
+        await asyncio.to_thread(laptop.wait_for, "ready")
+        client, _ = await editor.link()
+        assert not (await client.status()).automatic
+        (laptop.home / "config.toml").write_text(f'upstream = "http://127.0.0.1:{free_port()}"')
+        assert (await client.reload()).upstream
+        client, _ = await editor.link()
+        assert (await client.status()).upstream is None
+
+    laptop = Kogd(tmp_path, KOGD_MODEL=tiny_model, **SCRIPTED)
+    laptop.start("serve")
+    edit(laptop, scene)
+
+
+def test_a_standby_never_replaces_a_daemon_from_kogd_serve(home):  # noqa: F811
+    older = msgspec.structs.replace(REPORT, automatic=False, kogd_version="0.2.2", upstream="http://elsewhere")
+    assert launcher._choose_replaced(for_standby(load_settings()), {1: older}) == []
+
+
 @with_box
 async def test_a_revoked_key_is_no_outage(box):
     box.join()
@@ -101,5 +123,5 @@ async def test_a_revoked_key_is_no_outage(box):
 @pytest.mark.parametrize(
     ("facts", "serves"), [({}, True), ({"upstream": "http://elsewhere"}, False), ({"state": "failed"}, False)]
 )
-def test_a_daemon_from_kogd_serve_stands_by_only_if_it_is_loaded_and_has_no_upstream(facts, serves):
+def test_a_daemon_from_kogd_serve_stands_by_only_if_it_has_loaded_and_has_no_upstream(facts, serves):
     assert launcher.serves(for_standby(load_settings()), msgspec.structs.replace(REPORT, **facts)) == serves
