@@ -21,6 +21,7 @@ _COUNTERS = {  # by the field of `SuggestionCounts`
     "partly_accepted": ("kogd_suggestions_partly_accepted", "Suggestions of which a word or a line was accepted"),
     "accepted_characters": ("kogd_accepted_characters", "Characters accepted from suggestions"),
 }
+_OUTCOMES = ("accepted", "partly_accepted")
 
 _Labels = tuple[str, str]  # the language and the kind
 
@@ -32,6 +33,7 @@ class UsageTotals:
         # Every series exists from the start, since one that first appears at 1 shows no increase.
         self._totals = {labels: Counter[str]() for labels in itertools.product(_LANGUAGES, _KINDS)}
         self._unreported: dict[str, Counter[str]] = defaultdict(Counter)  # by user: the most that reports may add
+        self._acceptable: dict[tuple[str, _Labels], Counter[str]] = defaultdict(Counter)  # the same, for `_OUTCOMES`
         self._asked_at_s: dict[str, float] = {}  # by user
         self._shown_at_s: dict[_Labels, dict[str, float]] = {labels: {} for labels in self._totals}
 
@@ -49,12 +51,14 @@ class UsageTotals:
                 counts.language if counts.language in _LANGUAGES else _OTHER,
                 counts.kind if counts.kind in _KINDS else _OTHER,
             )
+            acceptable = self._acceptable[user, labels]
             for name in _COUNTERS:
-                count = min(getattr(counts, name), unreported[name])
-                unreported[name] -= count
+                allowance = acceptable if name in _OUTCOMES else unreported
+                count = min(getattr(counts, name), allowance[name])
+                allowance[name] -= count
                 self._totals[labels][name] += count
                 if name == "shown" and count:  # only what was shown can be accepted
-                    unreported.update(accepted=count, partly_accepted=count)
+                    acceptable.update(dict.fromkeys(_OUTCOMES, count))
                     self._shown_at_s[labels][user] = time.monotonic()
 
     def active_users(self) -> int:

@@ -59,6 +59,16 @@ def test_no_report_adds_a_label():
     assert metrics.usage.rows() == (SuggestionTotals("other", "other", shown=100, users=1),)
 
 
+def test_an_accept_counts_only_where_that_user_was_shown_a_suggestion():
+    totals = usage.UsageTotals()
+    for user, language in (("ada", "python"), ("bo", "go")):
+        totals.note_completion(user, 1)
+        totals.add(user, [SuggestionCounts(language, "multi_line", shown=1)])
+        totals.add(user, [SuggestionCounts("python", "multi_line", accepted=1, partly_accepted=1)])
+    rows = {row.language: (row.shown, row.accepted, row.partly_accepted) for row in totals.rows()}
+    assert rows == {"python": (1, 1, 1), "go": (1, 0, 0)}
+
+
 def test_a_user_stops_being_active(monkeypatch):
     totals = usage.UsageTotals()
     totals.note_request("ada")
