@@ -16,6 +16,13 @@ def config_digest() -> str:
     return hashlib.sha256(b"\0".join(map(_config_bytes, paths.config_files()))).hexdigest()[:16]
 
 
+def readable_config_digest() -> str | None:
+    """None if a file cannot be read."""
+    with contextlib.suppress(KogdError):
+        return config_digest()
+    return None
+
+
 def _config_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from kogd.config.files import readable_config_digest
 from kogd.config.settings import Settings, reload_settings
 from kogd.daemon.router import Providers, Router
 from kogd.errors import KogdError, log_failure
@@ -29,9 +30,15 @@ class Reloader:
 
     def __init__(self, router: Router) -> None:
         self.activity: str | None = None  # what a reload under way is doing
-        self.error: str | None = None  # why the last one failed
+        self._error: str | None = None
+        self._tried_digest: str | None = None
         self._router = router
         self._task: asyncio.Task[str | None] | None = None
+
+    @property
+    def error(self) -> str | None:
+        """Why the last one failed, until someone edits the files that it read."""
+        return self._error if self._error and self._tried_digest == readable_config_digest() else None
 
     def begin(self) -> asyncio.Task[str | None]:
         """The task's result is its error. It cancels any earlier one, whose settings are out of date."""
@@ -43,7 +50,7 @@ class Reloader:
 
     async def _run(self, predecessor: asyncio.Task[str | None] | None) -> str | None:
         await _end(predecessor)
-        self.error = None
+        self._error, self._tried_digest = None, readable_config_digest()
         try:
             await self._reload(self._read_settings())
             _log.info("the new settings are in use")
@@ -51,14 +58,16 @@ class Reloader:
             if not isinstance(error, KogdError):
                 log_failure(error)
             cause = error if isinstance(error, KogdError) else f"the daemon failed ({type(error).__name__}); report it"
-            self.error = f"the daemon keeps its old settings: {cause}"
-            _log.error("%s", self.error)
+            self._error = f"the daemon keeps its old settings: {cause}"
+            _log.error("%s", self._error)
         finally:
             self.activity = None
-        return self.error
+        return self._error
 
     def _read_settings(self) -> Settings:
         old = self._router.settings
+        if self._router.refusal is not None:  # it is stopping, and its last requests need the old model
+            raise KogdError(self._router.refusal)
         if old.torchrun is not None:
             raise KogdError("torchrun started its ranks, and they cannot change their model; restart them all")
         new = reload_settings(old)

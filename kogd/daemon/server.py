@@ -13,7 +13,7 @@ from collections.abc import Callable
 import msgspec
 
 from kogd.config import paths
-from kogd.config.files import config_digest
+from kogd.config.files import readable_config_digest
 from kogd.config.settings import Settings, address_of
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
@@ -303,10 +303,8 @@ class Daemon:
             self._router.refusal = self._router.refusal or _OUTDATED
 
     def _has_config_changed(self) -> bool:
-        try:
-            return config_digest() != self._settings.config_digest
-        except KogdError:  # unreadable, so it holds no settings to change to
-            return False
+        """An unreadable file holds no settings to change to."""
+        return readable_config_digest() not in (None, self._settings.config_digest)
 
     def _is_spare(self, askers: int = 0) -> bool:
         is_in_use = self._listener.client_count > askers or any(self._router.open_jobs)

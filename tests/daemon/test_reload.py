@@ -157,6 +157,23 @@ def test_settings_that_cannot_be_used_are_refused_by_name(reloading, config, wor
     reloading(scene, config)
 
 
+def test_a_failure_is_reported_only_until_the_file_is_edited(reloading, tmp_path):
+    async def scene(stage, reloader):
+        assert await reloader.begin() == reloader.error is not None
+        (tmp_path / "config.toml").write_text('model = "old"')
+        assert reloader.error is None
+
+    reloading(scene, "model = ")
+
+
+def test_a_daemon_that_is_stopping_loads_nothing(reloading):
+    async def scene(stage, reloader):
+        stage.router.refusal = "the daemon is stopping"
+        assert "is stopping" in await reloader.begin() and len(stage.workers) == 1
+
+    reloading(scene)
+
+
 def test_flags_still_come_first(reloading):
     async def scene(stage, reloader):
         assert await reloader.begin() is None and stage.workers[-1].load.dtype == "float16"
