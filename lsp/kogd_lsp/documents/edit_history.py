@@ -59,7 +59,7 @@ def _equal_lines(one: Sequence[str], other: Sequence[str]) -> int:
 class _OpenEdit:
     path: str
     document: Document
-    before: tuple[str, ...]
+    start: RecentEdit  # the file as it was, with no change yet
     line: int
 
 
@@ -77,7 +77,12 @@ class EditHistory:
             edit.line = line
         else:
             self._end_edit()
-            self._open = _OpenEdit(path, document, tuple(document.lines), line)
+            before = tuple(document.lines)
+            self._open = _OpenEdit(path, document, RecentEdit(path, before, before), line)
+
+    def with_unfinished(self) -> list[RecentEdit]:
+        """The edit that is under way comes last. It has no hunks, but it may be removing a credential's name."""
+        return [*self.edits, *([self._open.start] if self._open else [])]
 
     def visit(self, path: str) -> None:
         """Ends an edit that is under way in another file."""
@@ -92,5 +97,5 @@ class EditHistory:
 
     def _end_edit(self) -> None:
         edit, self._open = self._open, None
-        if edit and (after := tuple(edit.document.lines)) != edit.before:
-            self.edits.append(RecentEdit(edit.path, edit.before, after))
+        if edit and (after := tuple(edit.document.lines)) != edit.start.before:
+            self.edits.append(RecentEdit(edit.path, edit.start.before, after))

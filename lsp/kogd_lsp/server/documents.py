@@ -13,6 +13,7 @@ from pygls.uris import to_fs_path
 from kogd_lsp.completion.cursor import cursor_after
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
@@ -56,9 +57,10 @@ class Documents:
         if root not in self._workspaces:
             self._workspaces[root] = Workspace(root, self.preferences)
             self._workspaces[root].start()
-        # A notebook's cells, and a file's old versions, have its path but not its text.
+        # A notebook's cells, a file's old versions and an unsaved namesake have its path but not its text.
         scheme, _, _, _, fragment = _split(item.uri)
-        part = "" if scheme in ("file", "untitled") else fragment or scheme
+        is_own_text = scheme == "file" or (scheme == "untitled" and not disk.is_file(disk.absolute(location)))
+        part = "" if is_own_text else fragment or scheme
         source = SourceFile(location, item.text, self._workspaces[root], self.preferences, item.language_id, part)
         source.version = item.version
         if fragment or not part:

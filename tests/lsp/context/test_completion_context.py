@@ -18,6 +18,7 @@ from tests.lsp.projects import write
 # The expected values are model-labelled.
 CASES = [json.loads(line) for line in Path(__file__).with_name("context.jsonl").read_text().splitlines()]
 SECRET = "Tq7vLm2xWp9z"  # invented
+PHRASE = "Blue7-horse2-staple"  # invented; only a name shows it to be a credential
 PACKAGES = ".venv/lib/python3.11/site-packages"
 SIGNER = "class Signer:\n    def unsign_within(self, token): ...\n"
 SIGNING = "from signer import Signer\n\ndef f(signer: Signer):\n    signer."
@@ -379,19 +380,62 @@ def test_an_edit_never_shows_a_credential(session, text, edits):
 def test_a_files_own_edit_is_withdrawn_when_the_latest_keys_reveal_a_credential(session):
     editor = session({"a.py": f"first = 1{FAR}"})
     source = editor.open("a.py")
-    replace(source, "1", f'"{SECRET}"')
+    replace(source, "1", f'"{PHRASE}"')
     source.edit(source.document.end, source.document.end, "second = ")
     editor.files(source, 8000)  # its own edits are taken up when the prompt changes anyway
-    assert SECRET in str(editor.files(source))
-    source.edit(source.document.end, source.document.end, f'password = "{SECRET}"\n')
+    assert PHRASE in str(editor.files(source))
+    source.edit(source.document.end, source.document.end, f'password = "{PHRASE}"\n')
     assert editor.files(source) == []
 
 
 def test_a_passage_is_withdrawn_when_the_edited_file_names_its_value_as_a_credential(session):
-    editor = session({"notes.md": f"For the signer, try {SECRET}\n"})
+    editor = session({"notes.md": f"For the signer, try {PHRASE}\n"})
     editor.open("notes.md")
     assert "For the signer" in editor.shown("a.py", "signer = ")
-    assert editor.shown("a.py", f'password = "{SECRET}"\nsigner = ') == ""
+    assert editor.shown("a.py", f'password = "{PHRASE}"\nsigner = ') == ""
+
+
+@pytest.mark.parametrize("later_edits", [0, 7])
+@pytest.mark.parametrize("steps", [[], [""], [PHRASE[:-2], ""]], ids=["kept", "deleted", "shortened and deleted"])
+def test_a_credential_stays_withheld_once_its_name_has_gone(session, steps, later_edits):
+    editor = session({"b.py": f'password = "{PHRASE}"\nharmless = 1\n', "c.txt": "0\n"})
+    source, other, main = (
+        editor.open("b.py"),
+        editor.open("c.txt"),
+        editor.open("a.py", "from b import *\nvalue(harmless"),
+    )
+    for old, new in [("password", "value"), *zip([PHRASE, *steps], steps, strict=False)]:
+        replace(source, old, new)
+        assert "horse2" not in str(editor.files(main))
+    for number in range(later_edits):
+        replace(other, str(number), str(number + 1))
+        editor.files(main)
+    shown = str(editor.files(main))
+    assert "harmless = 1" in shown and "horse2" not in shown
+
+
+def test_a_password_with_no_name_is_left_out_of_passages_and_edits(session):
+    editor = session({"notes.md": f"The signer:\nbob / {SECRET}\n", "b.py": f'connect("bob", "{SECRET}")\n'})
+    editor.open("notes.md")
+    replace(editor.open("b.py"), f'"{SECRET}"', "ask()")
+    assert editor.shown("a.py", "signer = ") == "notes.md\nThe signer:\n"
+
+
+@pytest.mark.parametrize("name", ["people.CSV", "app.log.1", "rows.jsonl"])
+def test_records_are_no_context(session, name):
+    editor = session({name: "signer,ada\n"})
+    replace(editor.open(name), "ada", "bob")
+    assert editor.shown("a.py", "signer = ") == ""
+
+
+def test_lifting_an_exclusion_does_not_release_what_was_deleted_under_it(session):
+    editor = session({"b.txt": "confidential\n"})
+    source, main = editor.open("b.txt"), editor.open("a.py", "x = ")
+    write(editor.root, {".kogd.toml": 'exclude = ["b.txt"]'})
+    replace(source, "confidential", "public")
+    editor.files(main)
+    (editor.root / ".kogd.toml").unlink()
+    assert editor.files(main) == []
 
 
 def test_closing_a_file_forgets_its_edits(session):

@@ -128,6 +128,22 @@ def test_a_rename_and_a_notebooks_earlier_cell_reach_the_daemon_masked(editor, d
     editor.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
 
 
+@pytest.mark.parametrize("scheme", ["untitled", "git", "vscode-userdata"])
+def test_a_buffer_with_a_saved_files_path_does_not_stand_in_for_it(editor, daemon, tmp_path, scheme):
+    for name in ("namesake.txt", "saved.txt"):
+        (tmp_path / name).write_text("")
+    editor.open(f"{scheme}:{tmp_path}/namesake.txt", "signer confidential")
+    editor.open((tmp_path / "saved.txt").as_uri(), "signer public")
+    editor.open(uri := (tmp_path / "a.py").as_uri(), "y\nsigner = ")
+
+    def files_sent():
+        editor.insert(uri, "", "y")  # so that the anchor moves
+        editor.items(uri, "y\nsigner = ")
+        return next((request.files for request in list(daemon.requests.queue) if request.files), None)
+
+    assert [file.path for file in eventually(files_sent)] == ["saved.txt"]
+
+
 def test_the_users_settings_hold_with_no_restart_and_faulty_ones_stop_everything(editor, daemon, folders):
     uri, settings = (folders[0] / "later.py").as_uri(), editor.home / "config.toml"
     editor.open(uri, HEADER)

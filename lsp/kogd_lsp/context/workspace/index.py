@@ -55,6 +55,11 @@ class WorkspaceIndex:
         self._edit_reader = EditReader(self._pause)
         self._texts = TextFinder(self._pause)
 
+    @property
+    def credential_fragments(self) -> frozenset[str]:
+        """Of the values that have been credentials in an edited file, even if their names have gone since."""
+        return self._edit_reader.fragments
+
     def start(self) -> None:
         if self._thread.ident is None:
             self._thread.start()
@@ -130,7 +135,7 @@ class WorkspaceIndex:
                 active = list(reversed(opened))[:MAX_ACTIVE_FILES]
                 due = [path for path in active if self._is_urgent or path in self._due]
                 others = list(dict.fromkeys([*reversed(self._recent), *reversed(opened)]))
-                edits = list(self._history.edits)
+                edits = self._history.with_unfinished()
                 is_early = not self._is_urgent and not is_last and time.monotonic() < typing_rest_end_s
                 self._due, self._is_urgent = set(), False
             started_s = time.thread_time()
@@ -169,8 +174,12 @@ class WorkspaceIndex:
             opened[path].drop_context()
         parsed = [path for path in wanting if opened[path].language.grammar]
         unfinished = [path for path in parsed if opened[path].related is None]
-        self._relate(project, opened, parsed, others)  # first, since listing a large project takes long
-        history = self._edit_reader.read(edits, project)
+        history = self._edit_reader.read(edits, project)  # before any text whose credential has lost its name
+        for path in {edit.path for edit in edits}:
+            if not self._wants_context(path):  # lifting an exclusion must not release what was deleted under it
+                with self._lock:
+                    self._history.forget(path)
+        self._relate(project, opened, parsed, others)  # before the listing, which takes long in a large project
         for path in wanting:
             texts = self._texts.beside(path, opened, others, project)
             opened[path].recent = replace(history, texts=texts, cells=self._texts.cells(opened[path], opened, project))

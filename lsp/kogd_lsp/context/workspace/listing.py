@@ -19,6 +19,10 @@ _EXTENSIONS = tuple(extension for language in LANGUAGES for extension in languag
 _TOOL_FOLDERS = {".git", ".hg", ".svn", ".jj", ".tox", ".venv", "__pycache__", "node_modules", "site-packages"}
 _TOOL_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 _UNFIT_IN_NAME = re.compile("[\0-\x1f\ud800-\udfff]")  # a name goes into the prompt as one line of UTF-8
+# Tables, logs and dumps hold records, often about people, which no masking could recognize.
+_RECORDS_NAME = re.compile(
+    r"\.(?:[ctp]sv|tab|jsonl|ndjson|log(?:\.[\d-]+)?|out|har|dump|ldif|eml|mbox|vcf)$", re.IGNORECASE
+)
 _GENERATED_NAME = re.compile(
     r"(?:[.-]min\.[cm]?js|\.bundle\.js|_pb2(?:_grpc)?\.pyi?|\.pb\.(?:go|cc|h)|\.generated\.\w+)$"
 )
@@ -67,8 +71,8 @@ class Project:
         return _is_source(path) and _is_source(disk.real(path)) and self._admits(path)
 
     def admits_text(self, path: str) -> bool:
-        """The same for a file of any kind. It must have been saved, which leaves out scratch buffers."""
-        return disk.is_file(path) and self._admits(path)
+        """The same for any text but records. It must have been saved, which leaves out scratch buffers."""
+        return disk.is_file(path) and not any(map(_RECORDS_NAME.search, (path, disk.real(path)))) and self._admits(path)
 
     def admits_library(self, path: str, top: str) -> bool:
         """The same for an installed file, which git usually ignores. No link may lead out of the library's folder."""

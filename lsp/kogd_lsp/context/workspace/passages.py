@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kogd_lsp.languages.import_rules import NAME
+from kogd_lsp.privacy.masking.withheld import has_unnamed_password
 
 MAX_TEXT_CHARACTERS = 128 * 1024
 _LEAST_LINES, _MOST_LINES = 6, 16  # between them, a passage ends at a blank line
@@ -19,7 +20,7 @@ class PassageIndex:
 
 
 def index_passages(masked: str, pause: Callable[[], None]) -> PassageIndex:
-    passages = tuple(_passages(masked))
+    passages = tuple(_passages(masked, pause))
     by_word: dict[str, tuple[int, ...]] = {}
     for number, passage in enumerate(passages):
         pause()
@@ -41,11 +42,12 @@ def most_similar(indexes: Sequence[PassageIndex], words: Sequence[str]) -> list[
     return [place for place, _ in scores.most_common()]
 
 
-def _passages(text: str) -> Iterator[str]:
+def _passages(text: str, pause: Callable[[], None]) -> Iterator[str]:
     lines: list[str] = []
     for line in text.split("\n"):
+        pause()
         is_blank = not line.strip()
-        if len(line) <= _LINE_CHARACTERS and (lines or not is_blank):
+        if len(line) <= _LINE_CHARACTERS and (lines or not is_blank) and not has_unnamed_password(line):
             lines.append(line)
         if len(lines) >= (_LEAST_LINES if is_blank else _MOST_LINES):
             yield "\n".join(lines).rstrip() + "\n"

@@ -1,5 +1,6 @@
 """Gathers the context that needs no grammar, on the index's thread. Each part is masked as a part of its whole file."""
 
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -17,12 +18,16 @@ from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import plain
 from kogd_lsp.documents.edit_history import RecentEdit
 from kogd_lsp.privacy.masking.masker import file_credentials, redact_source_file
+from kogd_lsp.privacy.masking.withheld import fragments_of, has_fragment, has_unnamed_password
 
 DIFF_EXTENSION = ".diff"  # follows the path of a file whose edits are shown
 _MOST_CACHED_TEXTS = MAX_OTHER_FILES + 8
 _MOST_SIBLINGS_TRIED = 4
+_DIFF_SIGN = re.compile("^[-+]", re.MULTILINE)
 _HUNK_CHARACTERS = 800
 _HUNKS_PER_EDIT = 3
+_MOST_PAST_CREDENTIALS = 512
+_SHORTEST_PAST_CREDENTIAL = 6  # a shorter one would match by chance for the rest of the session
 
 
 class _CachedText(NamedTuple):
@@ -88,23 +93,36 @@ class EditReader:
     def __init__(self, pause: Callable[[], None]) -> None:
         self._pause = pause
         self._known: dict[RecentEdit, tuple[list[str], set[str]]] = {}  # its hunks, and its file's credentials
+        self._past: dict[str, None] = {}  # credentials outlast their edits; the latest last
+        self._credentials = self.fragments = frozenset[str]()
 
     def read(self, edits: Sequence[RecentEdit], project: Project) -> RecentText:
-        """A hunk is left out if it holds a value that is a credential in any version of any of these files."""
+        """A hunk is left out if it holds a value that is a credential in any version of a file edited so far."""
         self._known = {edit: self._known.get(edit) or self._hunks_and_credentials(edit) for edit in edits}
-        credentials = frozenset(value for _, values in self._known.values() for value in values)
+        credentials = self._remember({value for _, values in self._known.values() for value in values})
         admitted = {path for path in {edit.path for edit in edits} if project.admits_text(path)}
         shown = tuple(
             Snippet(edit.path, ContextFile(project.shown(edit.path) + DIFF_EXTENSION, hunk))
             for edit, (hunks, _) in self._known.items()
             for hunk in hunks
-            if edit.path in admitted and not any(value in hunk for value in credentials)
+            if edit.path in admitted
+            and not (any(value in hunk for value in credentials) or has_fragment(hunk, self.fragments))
         )
         return RecentText(hunks=shown, credentials=credentials)
 
+    def _remember(self, current: set[str]) -> frozenset[str]:
+        """Returns them together with the past ones."""
+        older = [value for value in self._past if value not in current][-_MOST_PAST_CREDENTIALS:]
+        self._past = dict.fromkeys([*older, *(value for value in current if len(value) >= _SHORTEST_PAST_CREDENTIAL)])
+        if (credentials := frozenset(current.union(older))) != self._credentials:
+            self._credentials, self.fragments = credentials, fragments_of(credentials)
+        return credentials
+
     def _hunks_and_credentials(self, edit: RecentEdit) -> tuple[list[str], set[str]]:
         self._pause()
-        texts = (plain("".join(lines)) for lines in (edit.before, edit.after))
+        texts = (plain("".join(lines)) for lines in {edit.before, edit.after})
         spans = ((text, span) for text in texts for span in file_credentials(text, self._pause, edit.path))
         values = {text[start:end].strip() for text, (start, end) in spans} - {""}
-        return list(islice((hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS), _HUNKS_PER_EDIT)), values
+        short = (hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS)
+        plain_hunks = (hunk for hunk in short if not has_unnamed_password(_DIFF_SIGN.sub("", hunk)))
+        return list(islice(plain_hunks, _HUNKS_PER_EDIT)), values

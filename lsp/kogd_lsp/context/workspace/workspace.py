@@ -14,6 +14,7 @@ from kogd_lsp.documents.document import Document, Position, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide, settings_above
+from kogd_lsp.privacy.masking.withheld import without_fragments
 
 _DEFINITIONS_SHARE, _CELL_DEFINITIONS_SHARE = 3 / 4, 1 / 3  # of a completion's budget for other files, at most
 
@@ -115,4 +116,9 @@ class Workspace:
         origins = {snippet.origin for snippet in snippets}
         folders = {folder for folder in set(map(disk.parent, origins)) if allows_other_files(f"{folder}/")}
         allowed = {path for path in origins if disk.parent(path) in folders and not self._access.refusal(path)}
-        return tuple(snippet.file for snippet in snippets if snippet.origin in allowed)
+        files = tuple(snippet.file for snippet in snippets if snippet.origin in allowed)
+        if not (self._index and (fragments := self._index.credential_fragments)):
+            return files
+        return tuple(
+            ContextFile(file.path, text) for file in files if (text := without_fragments(file.text, fragments))
+        )

@@ -13,6 +13,7 @@ from kogd_lsp.privacy.masking.preceding import OPEN_ANNOTATION
 from kogd_lsp.privacy.masking.records import LINES_ABOVE
 from kogd_lsp.privacy.masking.shapes import Span, begun_credentials, looks_like_password, shaped_credentials
 from kogd_lsp.privacy.masking.tokens import REACH_CHARACTERS, REACH_LINES
+from kogd_lsp.privacy.masking.withheld import fragments_of, without_fragments
 
 _LOOK_BACK_CHARACTERS = 300
 _CHARACTERS_BETWEEN_PAUSES = 16_000
@@ -44,6 +45,10 @@ class Masker:
     def mask(self, text: str, path: str = "") -> str:
         pieces = _cut(text, _restorable(text, _is_configuration(path)))
         return self._placeholders.join(_with_copies(pieces, _copied([*pieces[1::2], *self._placeholders.values])))
+
+    def without_copies(self, text: str) -> str:
+        """Another file's text, without the lines that repeat a value which has been masked here."""
+        return without_fragments(text, fragments_of(self._placeholders.values))
 
     def unmask(self, text: str) -> str:
         return self._placeholders.restore(text)

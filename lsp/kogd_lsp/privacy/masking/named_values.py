@@ -32,7 +32,7 @@ _NO_PART_OF_VALUE = re.compile(
 _SHORT_LITERAL = re.compile(r"""(["'`])([^\s"'`]{8,100}+)(?=\\?\1)""")
 _WORD = re.compile(r"""[^\s"'`<>=:,;|*(){}\[\]]{8,100}+""")
 _REST_OF_LITERAL = re.compile(r"""[^\r\n"'`]++""")  # for one that runs past the search range
-_NEXT_LINE = re.compile(rf"\n[ \t]*+(\.|(?i:values)\b)?[^\n]{{0,{LINE_REACH}}}")
+_NEXT_LINE = re.compile(rf"\n[ \t]*+(\.|(?i:values)\b|get\b)?[^\n]{{0,{LINE_REACH}}}")
 _CARRIED_ON = re.compile(r"(?<=\S)\\\r?\n[ \t]*+(\S++)")
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//|/?\*|--|<!--)\s")
 _NAME_IN_CAPITALS = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
@@ -133,7 +133,7 @@ def _elsewhere_in_line(text: str, name: SensitiveName, line: Span, is_configurat
     """What looks like a credential anywhere in the name's line, as in `check("...", password)` or in a comment."""
     before = text[name.line_start : name.start]
     is_in_comment = _COMMENT.search(before)
-    # A comment describes the line below it, and a method chain or an SQL insert continues there.
+    # A comment describes the line below it, and a method chain, a getter or an SQL insert continues there.
     below = _NEXT_LINE.match(text, line[1])
     end = below.end() if below and (below[1] or _COMMENT.match(before.lstrip())) else line[1]
     for literal in _SHORT_LITERAL.finditer(text, line[0], end):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kogd_lsp.privacy.masking.shapes import TEMPLATE, Span, looks_like_password, looks_random
 
-_HINTS = (b"pass", b"pw", b"psk", b"secret", b"token", b"key", b"credential", b"auth")
+_HINTS = (b"pass", b"pw", b"psk", b"secret", b"token", b"key", b"credential", b"auth", b"salt")
 LINE_REACH = 300  # how much of a long line counts, on each side of a name
 _NAME_REACH = 60
 _NAME_PART = re.compile(rb"[\w.-]*")
@@ -15,7 +15,7 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[.-]"
 _SURE_NAME = re.compile(
     r"(?:pass_?(?:words?|wd|phrase|code)|secret(?:_?key(?:_base)?)?"
     r"|(?:api|access|private|signing|encryption|license|master|account|auth|app|client|consumer|subscription)_?key"
-    r"|pre_?shared_?key|(?:^|_)psk"
+    r"|pre_?shared_?key|(?:^|_)psk|(?:auth|nonce|logged_in|hash|security)_?salt"
     r"|(?:api|access|auth|refresh|bearer|session|bot|private|github|gh|gitlab|slack|hf|npm|pypi|vault)_?token"
     r"|(?:^|(?:db|sql|smtp|mail|ftp|ssh|redis|user|admin|root|proxy|require)_?)pass|[a-z]_pwd?"
     r")(?:_?(?:\d+|prod|production|dev|staging|test|live|value|equals|for_\w+))?_*$"

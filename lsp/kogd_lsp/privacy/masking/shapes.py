@@ -32,6 +32,9 @@ _PASSWORDS_BY_PLACE = (
     re.compile(r"""curl [^\n]{0,200}?(?:-u|--user) ["']?[\w.@-]*+:([^\s"'`\\]++)"""),
     re.compile(r"""mysql\w{0,8} [^\n]{0,200}?(?<= )-p["']?([^\s"'`\\]++)"""),
     re.compile(r"""(?:IDENTIFIED BY|(?<=['"`] )identified by)\s{1,80}+'([^\r\n']++)"""),
+    re.compile(r"""IDENTIFIED (?:WITH|VIA) \w++ (?:BY|AS|USING)\s{1,80}+'([^\r\n']++)"""),
+    re.compile(r"""IDENTIFIED BY (?!PASSWORD|RANDOM|VALUES)"?+(\w[^\s"';]*+)"""),  # Oracle needs no quotes
+    re.compile(r"""PASSWORD \$\w{0,30}+\$([^\r\n$]++)\$"""),  # PostgreSQL's dollar quotes
     re.compile(r""" PASSWORD\r?\n[ \t]*+'([^\r\n']++)"""),
     re.compile(r""":([^\s"'`:]{1,100})@(?:tcp|unix)\("""),  # Go's address of a MySQL server
     re.compile(r"""(?:BasicAuth|DigestAuth|auth ?= ?|\.login)\((?:"[^\n"]*+"|'[^\n']*+'), ?["']([^\r\n"']++)"""),

@@ -19,7 +19,8 @@ _LITERALS = (
     rf"""{_PREFIX}(?<![&<])(?P<quote>["'])(?P<line>(?:\\\r\n|\\.|(?!(?P=quote))[^\\\r\n])*+)(?P=quote)?#*""",
     r"""\\+"(?P<escaped>[^\r\n\\"]*+)(?:\\+")?""",  # as in JSON inside a string
     r"""\[(?P<level>=*)\[(?![\s"'\[]*["'\[\]])(?P<bracketed>(?:(?!\](?P=level)\]|\[\[).)*+)(?:\]=*\])?""",  # Lua
-    r"""(?:%[qQw]|\bqq?|~[sS])[(\[{](?P<percent>[^\r\n)\]}]*+)[)\]}]?""",  # Ruby, Perl, Elixir
+    # Ruby, Perl and Elixir. `%(name)s` is a template.
+    r"""(?:%[qQw]|(?<=[=>] )%(?=\((?!\w+\)s))|\bqq?|~[sS])[(\[{](?P<percent>[^\r\n)\]}]*+)[)\]}]?""",
     r"""<<[<~-]?["']?(?P<tag>[A-Z_]+)["']?[^\n]{0,40}\n(?P<here>.*?)(?:^[ \t]*(?P=tag)\b|\Z)""",
     r"""[\u201c\u2018](?P<curly>[^\r\n\u201d\u2019]*+)[\u201d\u2019]?""",
 )

@@ -57,6 +57,7 @@ class PromptContext:
         """The file's imports, short constants and signatures, which are the same for all of its definitions."""
         masker = Masker()
         masker.mask(source.text.decode(), path)  # so that it knows copies of a value that is named elsewhere
+        files = [ContextFile(file.path, masker.without_copies(file.text)) for file in files]
         return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
 
     def text(self, room_bytes: int) -> str:
