@@ -37,13 +37,7 @@ class Tuning:
     in_flight_bytes: int  # of each block, from memory to its ring
     starved_in_flight_bytes: int  # the same, while its consumers wait for memory
     stage_bytes: int = 37 * 1024  # the most that one stage holds
-    integer_stage_bytes: int = 41 * 1024
-    one_cells: int = 16
-    one_segments: int = 8
-    multi_cells: int = 12
-    multi_segments: int = 4
-    looks_ahead: int = 1
-    early_cells: int = 8
+    integer_stage_bytes: int = 41 * 1024  # the same for the integer formats, whose stages hold more weights
     prefetch_bytes: int = 256 * 1024  # how far beyond a full ring each block prefetches into L2
     prefetch_bytes_per_cycle: int = 16
     route_prefetch_bytes: int = 128 * 1024  # of the next layer, while an MoE router decides

@@ -24,8 +24,8 @@ DEVICE void sum_group(float4& sums, u32 factor, uint4 input) {
 // A stage's codes in registers. A matmul of only one small stage unpacks them at once, while its input is in flight.
 template <class Tiler, bool KEEPS_LOW> struct HeldCell {
   using Format = typename Tiler::Format;
-  static constexpr bool IS_UNPACKED = Tiler::HAS_WHOLE_ROWS && Tiler::LARGEST_SHARE <= Tiler::STAGE_OUTPUTS &&
-                                      Tiler::TILES * Tiler::WARP_SEGMENTS <= EARLY_CELLS;
+  static constexpr bool IS_UNPACKED =
+      Tiler::HAS_WHOLE_ROWS && Tiler::LARGEST_SHARE <= Tiler::STAGE_OUTPUTS && Tiler::TILES * Tiler::WARP_SEGMENTS <= 8;
   typename Format::Codes codes;
   CellFragments unpacked;
 

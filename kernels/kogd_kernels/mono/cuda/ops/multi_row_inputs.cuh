@@ -17,7 +17,7 @@ template <class Format, class Shape, int SEGMENTS, int SIZE, bool IS_MOE>
 DEVICE void load_to_registers(Consumer<Shape>& consumer, Packed<Format, SIZE, IS_MOE> input, Range span,
                               InputScale& scale, Operands<SEGMENTS>& operands, Operands<SEGMENTS>& ahead) {
   constexpr bool READS_AHEAD =
-      LOOKS_AHEAD && HIDDEN_SIZE <= 2048 && Format::SPARES_REGISTERS && !IS_MOE && SIZE > SEGMENTS * SWEEP_COLUMNS;
+      HIDDEN_SIZE <= 2048 && Format::SPARES_REGISTERS && !IS_MOE && SIZE > SEGMENTS * SWEEP_COLUMNS;
   int row = consumer.lane / 4;
   bool is_used = row < consumer.row_count();
   auto poller_of = [&](Range columns) INLINED {

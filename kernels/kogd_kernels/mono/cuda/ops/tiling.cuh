@@ -52,9 +52,8 @@ template <class Shape, class Matrix, int NEEDED_OUTPUTS> struct StageSizer {
   // Integer codes take few registers and few bytes, so their stages hold more cells.
   static constexpr int MAX_BYTES =
       Format::IS_INTEGER ? min_of(INTEGER_STAGE_BYTES, Shape::RING_BYTES / 3) : STAGE_BYTES;
-  static constexpr int MAX_CELLS = Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_CELLS : MULTI_CELLS) : 8;
-  static constexpr int MAX_SEGMENTS =
-      Format::IS_INTEGER ? (Shape::ONE_ROW ? ONE_SEGMENTS : MULTI_SEGMENTS) : MAX_WARP_SEGMENTS;
+  static constexpr int MAX_CELLS = Format::IS_INTEGER ? (Shape::ONE_ROW ? 16 : 12) : 8;
+  static constexpr int MAX_SEGMENTS = Format::IS_INTEGER && Shape::ONE_ROW ? 2 * MAX_WARP_SEGMENTS : MAX_WARP_SEGMENTS;
 
   static DEVICE constexpr bool fits(int tiles, int columns) {
     int segments = ceil_div(columns, SWEEP_COLUMNS), height = min_of(tiles * TILE_OUTPUTS, NEEDED_OUTPUTS);
