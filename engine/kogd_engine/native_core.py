@@ -42,7 +42,9 @@ def scheduler_for(
     *,
     samples_in_kernel: bool = False,
 ) -> Scheduler:
-    costs = pass_costs(model.device.type, is_moe=model.config.experts is not None)
+    costs = pass_costs(
+        model.device.type, is_moe=model.config.experts is not None, quantisation=model.config.quantisation
+    )
     on_device = functools.partial(working_on, model.device)
     return Scheduler(backend, cache, costs, on_device, clock, samples_in_kernel=samples_in_kernel)
 

@@ -10,7 +10,7 @@ from kogd_engine.loading.checkpoint import read_config
 from kogd_engine.models.config import formats_for
 from kogd_engine.models.sharding import shard_config, working_rank_counts
 from kogd_kernels.mono.arch import SM_90
-from kogd_kernels.mono.interface import Specialisation
+from kogd_kernels.mono.interface import Specialisation, Tuning
 from tests.kernels.machines import CONFIGS, INTEGER_MIXTURE, named_config, require_module
 
 
@@ -56,6 +56,15 @@ def test_each_program_compiles(compiler, name, ranks, rows):
     assert cubin.startswith(b"\x7fELF")
     # Any other call would move the roles from registers to memory.
     assert set(re.findall(rb"\$decode\$_Z\w+", cubin)) == {b"$decode$_Z10is_overdueyyjPjPi"}
+
+
+def test_the_smallest_integer_stages_stay_in_registers(compiler, monkeypatch):
+    """One loop over tiles that is not unrolled moves all of a warp's state to memory, and halves the speed."""
+    strict = (b"--ptxas-options=--warn-on-local-memory-usage", b"--ptxas-options=--warning-as-error")
+    monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, *strict))
+    config = named_config("Qwen2.5-Coder-1.5B", formats=formats_for("int4"))
+    tuning = Tuning(40 * 1024, 60 * 1024, integer_stage_bytes=21 * 1024)
+    compiler.compile_monokernel(dataclasses.replace(as_served(config, tuning=tuning), rows=1))
 
 
 def test_the_cache_is_keyed_by_what_shapes_the_binary(compiler, monkeypatch):

@@ -20,7 +20,7 @@ from kogd_engine.backends.contract import never
 from kogd_engine.backends.selection import BackendRequest
 from kogd_engine.core import CoreRequest, no_progress
 from kogd_engine.diagnostics import kernel_check
-from kogd_engine.loading.memory import _DELTA_WORKING_BYTES, _WORKING_BYTES
+from kogd_engine.loading.memory import _WORKING_BYTES, working_bytes
 from kogd_engine.models.config import MoeConfig, formats_for
 from kogd_engine.native_core import NativeCore, scheduler_for
 from tests.kernels.machines import (
@@ -293,17 +293,15 @@ def test_auto_takes_the_monokernel(pocket_fim):
     assert Engine.load(pocket_fim, "cuda", "auto", kv_memory_bytes=10**8).backend == "mono"
 
 
-@pytest.mark.parametrize("name", ["Qwen2.5-Coder-7B", "Qwen3-Coder-Next"])
-def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name, backend):
-    model = random_model(shortened(name), DEVICE, torch.bfloat16, pages=128)
+@pytest.mark.parametrize(("name", "quantize"), [("Qwen2.5-Coder-7B", "int8"), ("Qwen3-Coder-Next", None)])
+def test_it_takes_no_more_memory_than_is_set_aside_beside_weights_and_cache(name, quantize, backend):
+    model = random_model(shortened(name).with_formats(formats_for(quantize)), DEVICE, torch.bfloat16, pages=128)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before_bytes = torch.cuda.memory_reserved()
     engine = engine_on(model, backend)
     list(engine.generate(random_ids(engine, 8000), 8))
-    assert torch.cuda.max_memory_reserved() - before_bytes < (
-        _DELTA_WORKING_BYTES if model.config.delta else _WORKING_BYTES
-    )
+    assert torch.cuda.max_memory_reserved() - before_bytes < working_bytes(model.config)
 
 
 def test_it_gives_back_the_memory_that_loading_has_freed(backend):

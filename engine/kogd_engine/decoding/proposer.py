@@ -23,6 +23,9 @@ SEARCHED_PROMPT_TOKENS = 16_384  # it bounds the time of a search on the device
 GPU_PASS_COSTS = (1.0, 1.13, 1.18, 1.21, 1.24, 1.26, 1.28, 1.3)
 GPU_MOE_PASS_COSTS = (1.0, 2.05, 2.4, 2.65, 2.95, 3.25, 3.5, 3.8)
 CPU_PASS_COSTS = (1.0, 1.5, 1.8, 2.0, 2.3, 2.3, 2.6, 2.4)
+# Integer weights make a lone row quicker, so further rows cost this many times as much. Only eight rows were measured,
+# on an H100: 1.4 lone rows with int8, and 1.6 to 2.4 with int4.
+_GPU_ROW_COST_FACTORS = {"int8": 1.5, "int8_affine": 1.5, "int6": 2.5, "int4": 3.3}
 _CPU_EXPERT_ROW_COST = 0.33  # added for each further row of an MoE, which reads more experts
 MAX_BATCHED_SLOWDOWN = 1.15  # how much draft tokens may slow a pass that other sequences share
 
@@ -100,9 +103,12 @@ class NgramProposer:
                 return
 
 
-def pass_costs(device_type: str, *, is_moe: bool) -> tuple[float, ...]:
+def pass_costs(device_type: str, *, is_moe: bool, quantisation: str | None = None) -> tuple[float, ...]:
+    if device_type == "cuda" and is_moe:
+        return GPU_MOE_PASS_COSTS
     if device_type == "cuda":
-        return GPU_MOE_PASS_COSTS if is_moe else GPU_PASS_COSTS
+        factor = _GPU_ROW_COST_FACTORS.get(quantisation or "")
+        return tuple(1 + (cost - 1) * factor for cost in GPU_PASS_COSTS) if factor else GPU_PASS_COSTS
     return tuple(cost + is_moe * _CPU_EXPERT_ROW_COST * further for further, cost in enumerate(CPU_PASS_COSTS))
 
 

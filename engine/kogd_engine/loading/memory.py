@@ -10,7 +10,7 @@ from kogd_engine.loading.matrix_formats import narrowed
 from kogd_engine.models.config import QUANTISATIONS, ModelConfig
 from kogd_engine.models.model import cache_bytes, table_bytes
 from kogd_engine.models.sharding import shard_config, working_rank_counts
-from kogd_engine.models.weights import allocate_weights
+from kogd_engine.models.weights import allocate_weights, prefill_copies_bytes
 from kogd_engine.validation import checked_count, size_text
 from kogd_kernels.layout import pages_for
 
@@ -70,9 +70,13 @@ def _weights_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
     return allocate_weights(config, torch.device("meta"), dtype).size_bytes
 
 
+def working_bytes(config: ModelConfig) -> int:
+    """What is set aside beside the weights and the caches."""
+    return (_DELTA_WORKING_BYTES if config.delta else _WORKING_BYTES) + prefill_copies_bytes(config)
+
+
 def _fixed_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
-    working_bytes = _DELTA_WORKING_BYTES if config.delta else _WORKING_BYTES
-    return _weights_bytes(config, dtype) + cache_bytes(config, dtype)[0] + working_bytes
+    return _weights_bytes(config, dtype) + cache_bytes(config, dtype)[0] + working_bytes(config)
 
 
 def _least_kv_bytes(config: ModelConfig, dtype: torch.dtype) -> int:

@@ -12,8 +12,10 @@ from typing import Self
 import torch
 
 from kogd_engine.models.config import ModelConfig
-from kogd_kernels.formats.contract import Matrix, WeightFormat, rows_of, storage
+from kogd_kernels.formats.contract import Matrix, QuantisedMatrix, WeightFormat, rows_of, storage
 from kogd_kernels.mono.sizes import MatrixFormats
+
+_MAX_COPIED_WEIGHTS = 150 * 10**6  # in one matrix, which bounds the working memory
 
 
 class _Stackable:
@@ -139,6 +141,21 @@ def allocate_weights(config: ModelConfig, device: torch.device, dtype: torch.dty
         if is_padded and tensor is not None:
             tensor.zero_()
     return weights
+
+
+def is_copied_to_prefill(projection: Matrix) -> bool:
+    """Whether a GPU dequantises this matrix into working memory for a long prefill. Experts never are."""
+    return isinstance(projection, QuantisedMatrix) and projection.shape.numel() <= _MAX_COPIED_WEIGHTS
+
+
+def prefill_copies_bytes(config: ModelConfig) -> int:
+    """The working memory for those copies. A CUDA graph's pool keeps a block for each kind of matrix."""
+    weights = allocate_weights(config, torch.device("meta"), torch.bfloat16)
+    linears = [weights.attention.qkv, weights.attention.output]
+    linears += [weights.delta.projection, weights.delta.output] if weights.delta else []
+    linears += [] if config.experts else [weights.stacked.gate_up, weights.stacked.down]
+    matrices = filter(is_copied_to_prefill, (linear.weight[0] for linear in linears))
+    return sum(matrix.shape.numel() for matrix in matrices) * torch.bfloat16.itemsize
 
 
 def parameter_count(config: ModelConfig) -> int:

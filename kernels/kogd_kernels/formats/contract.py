@@ -46,8 +46,8 @@ Matrix = torch.Tensor | QuantisedMatrix
 @dataclass(frozen=True)
 class WeightFormat:
     """The name selects the device functions that load and multiply. For `sixteen_bit`, they are `load_sixteen_bit` and
-    `dot_sixteen_bit` in triton_kernels/formats.py, and the struct `SixteenBit` in mono/cuda/ops/formats.cuh. The integer
-    formats share `load_integer` and `dot_integer`."""
+    `dot_sixteen_bit` in triton_kernels/formats.py, and the struct `SixteenBit` in mono/cuda/ops/formats.cuh.
+    The integer formats share `load_integer` and `dot_integer`."""
 
     name: str
     matrix_type: type[Matrix]

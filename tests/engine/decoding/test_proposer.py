@@ -102,3 +102,9 @@ def test_drafts_never_slow_other_requests_much():
 
 def test_no_drafts_where_a_row_costs_a_whole_pass():
     assert not any(draft_limit_table(tuple(range(1, 9))))
+
+
+def test_narrower_weights_are_more_sparing_with_drafts():
+    names = (None, "int8", "int4")
+    plain, eight, four = (sum(draft_limit_table(pass_costs("cuda", is_moe=False, quantisation=name))) for name in names)
+    assert plain > eight > four > 0

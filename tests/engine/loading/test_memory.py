@@ -102,7 +102,7 @@ def test_a_model_too_large_for_the_machine(set_memory, name, total_gb, options, 
             150,
             "161.3 GB of memory,.*Use --quantize fp8.*--tp 2 it needs 81.5 GB on each, or 43.3 GB from an FP8",
         ),
-        (f"{NEXT}-FP8", 1, 48, r"84.8 GB of memory,.*--tp 2 it needs 43.3 GB on each, or [\d.]+ GB from an INT4"),
+        (f"{NEXT}-FP8", 1, 48, r"84.9 GB of memory,.*--tp 2 it needs 43.3 GB on each, or [\d.]+ GB from an INT4"),
         (NEXT, 2, 24, "81.5 GB of memory on each GPU,.*--tp 8 it needs 21.7 GB"),
         (NEXT, 8, 6, r"21.7 GB of memory on each GPU, and cuda has 6.0 GB. Choose a smaller model\.$"),
     ],
@@ -148,11 +148,18 @@ def test_a_kv_memory_is_refused_unless_all_that_grows_with_it_fits(set_memory, n
     with META:
         model = allocate_model(config, plan_pages(config, *arguments), META, torch.bfloat16)
     held_bytes = model.weights.size_bytes + sum(part.nbytes for part in vars(model).values() if torch.is_tensor(part))
-    needed_gb = (held_bytes + (memory._DELTA_WORKING_BYTES if config.delta else memory._WORKING_BYTES)) / GB
+    needed_gb = (held_bytes + memory.working_bytes(config)) / GB
     set_memory(needed_gb - 0.001, 150)
     assert "lower --kv-memory" in refusal(plan_pages, config, *arguments, kind=MemoryTakenError)
     set_memory(needed_gb + 0.1, 150)  # the last snapshot may be paid for only in part
     assert plan_pages(config, *arguments) == model.page_count
+
+
+def test_room_is_kept_for_the_matrices_that_a_prefill_dequantises():
+    plain, quantised = (
+        memory.working_bytes(read_config(CONFIGS / "Qwen2.5-Coder-7B", name)) for name in (None, "int4")
+    )
+    assert quantised - plain == 2 * 3584 * (4608 + 3584 + 3 * 18944)  # one layer in 16 bits
 
 
 def test_fp8_is_advised_only_where_it_would_load(set_memory, tmp_path):

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from kogd_engine.models.forward import Operations
 from kogd_engine.models.model import LoadedModel
-from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear
+from kogd_engine.models.weights import DeltaNetWeights, LayerWeights, Linear, is_copied_to_prefill
 from kogd_kernels.formats.contract import Matrix, QuantisedMatrix
 from kogd_kernels.triton_kernels import attention, elementwise, routing
 from kogd_kernels.triton_kernels.batch import TokenBatch
@@ -21,7 +21,6 @@ from kogd_kernels.triton_kernels.gemv import gemv
 
 # With this many tokens, it is quicker to dequantise a matrix into working memory for cuBLAS than to fuse the two.
 _MIN_DEQUANTISED_TOKENS = 512
-_MAX_DEQUANTISED_WEIGHTS = 150 * 10**6  # so that the copy fits the working memory that loading sets aside
 
 
 class GraphOperations(Operations):
@@ -118,10 +117,8 @@ class ManyTokenOperations(GraphOperations):
 
     def _is_fused(self, weight: Matrix) -> bool:
         """Whether a Triton GEMM dequantises this matrix as it multiplies."""
-        is_worth_a_copy = self._batch.tokens >= _MIN_DEQUANTISED_TOKENS
-        return isinstance(weight, QuantisedMatrix) and not (
-            is_worth_a_copy and weight.shape.numel() <= _MAX_DEQUANTISED_WEIGHTS
-        )
+        is_copied = self._batch.tokens >= _MIN_DEQUANTISED_TOKENS and is_copied_to_prefill(weight)
+        return isinstance(weight, QuantisedMatrix) and not is_copied
 
 
 class OneTokenOperations(GraphOperations):

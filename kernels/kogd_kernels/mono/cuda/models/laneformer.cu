@@ -37,7 +37,7 @@ template <class Shape> DEVICE float inverse_rms(Consumer<Shape>& consumer, const
   InputScale scale;
   Operands<Tiler::WARP_SEGMENTS> unused;
   for_pieces<Tiler::SPAN_COLUMNS, HIDDEN_SIZE>({0, HIDDEN_SIZE}, [&](Range span) INLINED {
-    receive<Tiler>(consumer, Normed{last.input(), last.model.final_norm}, span, scale, unused, unused);
+    receive<Tiler>(consumer, Normed{last.input(), last.model.final_norm}, span, scale, unused);
   });
   return inverse_rms_of<HIDDEN_SIZE>(consumer, sync_with_squares(consumer, scale),
                                      min_of(consumer.output_row(), Shape::ROWS - 1));

@@ -8,7 +8,6 @@
 //   lane_column, arrange  the same for an input in natural order: where a lane's two runs of eight columns start in a
 //                         segment, and how they become A fragments
 //   element               one weight, from global memory, for the embedding
-//   SPARES_REGISTERS      whether a multi-row product leaves room for the next span's input
 //   IS_INTEGER            whether it is one of integer_formats.cuh, which integer_products.cuh multiplies; if not:
 //   load, accumulate      read a Segment of weights from shared memory, and multiply it into the Sums
 #pragma once
@@ -23,7 +22,7 @@ constexpr int TILE_OUTPUTS = 8;
 // half of the accumulator or the other.
 struct SixteenBit {
   static constexpr int ROW_UNIT = SIXTEEN_BIT_ROW_UNIT;
-  static constexpr bool IS_HALF = IS_FLOAT16, IS_INTEGER = false, SPARES_REGISTERS = false;
+  static constexpr bool IS_HALF = IS_FLOAT16, IS_INTEGER = false;
   static DEVICE constexpr u32 bytes(u32 height, u32 width) { return height * width * sizeof(Element); }
 
   static DEVICE constexpr int input_word(u32 column) {
@@ -77,7 +76,7 @@ struct SixteenBit {
 // in rows 8 to 15, so each takes an MMA of its own, and half of each result is used.
 struct Fp8 {
   static constexpr int ROW_UNIT = FP8_ROW_UNIT;
-  static constexpr bool IS_HALF = true, IS_INTEGER = false, SPARES_REGISTERS = false;
+  static constexpr bool IS_HALF = true, IS_INTEGER = false;
   static_assert(CELL_OUTPUTS == TILE_OUTPUTS && CELL_COLUMNS == SEGMENT_COLUMNS);
   static DEVICE constexpr u32 bytes(u32 height, u32 width) {
     return height / CELL_OUTPUTS * (width / CELL_COLUMNS) * FP8_CELL_BYTES;

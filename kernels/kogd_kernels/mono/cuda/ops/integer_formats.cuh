@@ -16,7 +16,7 @@ struct CellFragments {
 
 template <int BITS, int HEADER, int CELL_BYTES> struct IntegerFormat {
   static constexpr int ROW_UNIT = CELL_OUTPUTS, CENTRE = 1 << (BITS - 1);
-  static constexpr bool IS_HALF = true, IS_INTEGER = true, SPARES_REGISTERS = HEADER == HEADER_SCALE;
+  static constexpr bool IS_HALF = true, IS_INTEGER = true;
   static constexpr bool SCALES_SUMS = HEADER != HEADER_FLEXIBLE, HAS_OFFSETS = HEADER != HEADER_SCALE;
   // A second group that stays in the high nibbles is 16 times too large.
   static constexpr int SECOND_FACTOR = BITS == 4 ? 16 : 1;

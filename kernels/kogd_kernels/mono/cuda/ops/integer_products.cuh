@@ -58,8 +58,9 @@ template <class Tiler> struct SingleRowIntegerProducts {
   float totals[TILES] = {};
 
   template <class Locate> DEVICE void load_weights(int segment, Locate locate, u32 lane) {
+    SegmentPlace place = locate(segment);
 #pragma unroll
-    for (int tile = 0; tile < TILES; tile++) cells[segment][tile].load(cell_at<Format>(locate(segment), tile), lane);
+    for (int tile = 0; tile < TILES; tile++) cells[segment][tile].load(cell_at<Format>(place, tile), lane);
     if (!Format::SCALES_SUMS || !ends_quad(segment)) return;
     SegmentPlace own = locate(min_of<int>(segment / 4 * 4 + lane % 4, segment));
 #pragma unroll
@@ -142,9 +143,10 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
   float4 totals[PAIRS][2] = {};
 
   template <class Locate> DEVICE void load_weights(int segment, Locate locate, u32 lane) {
+    SegmentPlace place = locate(segment);
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
-      const char* cell = cell_at<Format>(locate(segment), tile);
+      const char* cell = cell_at<Format>(place, tile);
       cells[segment][tile].load(cell, lane);
       if constexpr (Format::SCALES_SUMS) headers[segment][tile] = Format::load_header(cell, lane / 4);
     }

@@ -103,13 +103,13 @@ template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
 
 template <class Tiler, class Shape, class Input>
 DEVICE void receive(Consumer<Shape>& consumer, Input input, Range span, InputScale& scale,
-                    Operands<Tiler::WARP_SEGMENTS>& operands, Operands<Tiler::WARP_SEGMENTS>& ahead) {
+                    Operands<Tiler::WARP_SEGMENTS>& operands) {
   if (span.begin == 0) scale = {};
   if constexpr (Shape::ONE_ROW)
     load_to_shared<typename Tiler::Format, Tiler::COLUMNS, Tiler::SPAN_COLUMNS, Tiler::HELD_COLUMNS>(consumer, input,
                                                                                                      span.begin, scale);
   else
-    load_to_registers<typename Tiler::Format>(consumer, input, span, scale, operands, ahead);
+    load_to_registers<typename Tiler::Format>(consumer, input, span, scale, operands);
 }
 
 // PHASE and the two after it name the wait for the input, the work, and the wait for weights.
@@ -120,7 +120,7 @@ DEVICE void multiply(Consumer<Shape>& consumer, Matrix matrix, Input input, Epil
   Range share = Tiler::share(consumer.slice, matrix);
   if (Tiler::is_empty(share)) return;
   InputScale scale;
-  Operands<Tiler::WARP_SEGMENTS> operands = {}, ahead;
+  Operands<Tiler::WARP_SEGMENTS> operands = {};
   for_pieces<Shape::GROUP_OUTPUTS, Tiler::LARGEST_SHARE>(share, [&](Range group) INLINED {
     int my_row = consumer.output_row(), warp_output = group.begin + consumer.first_output(),
         my_output = warp_output + consumer.lane, group_number = u32(group.begin - share.begin) / Shape::GROUP_OUTPUTS;
@@ -133,7 +133,7 @@ DEVICE void multiply(Consumer<Shape>& consumer, Matrix matrix, Input input, Epil
       auto receive_span = [&]() INLINED {
         if (Tiler::SPAN_COLUMNS == COLUMNS && group.begin != share.begin) return;
         consumer.enter(PHASE);
-        receive<Tiler>(consumer, input, span, scale, operands, ahead);
+        receive<Tiler>(consumer, input, span, scale, operands);
         consumer.enter(PHASE + 1);
       };
       // Whichever arrives first is read first. Experts' weights are requested only after routing, when the input is

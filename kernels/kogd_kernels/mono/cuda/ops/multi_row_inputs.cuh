@@ -11,45 +11,24 @@ DEVICE int segment_column(const AnyConsumer& consumer, int segment) {
   return segment * SWEEP_COLUMNS + consumer.warp * SEGMENT_COLUMNS;
 }
 
-// `ahead` holds a first reading of the next span's words, which travel while this span is multiplied. Only some formats
-// leave registers for that, and only outside an MoE.
 template <class Format, class Shape, int SEGMENTS, int SIZE, bool IS_MOE>
 DEVICE void load_to_registers(Consumer<Shape>& consumer, Packed<Format, SIZE, IS_MOE> input, Range span,
-                              InputScale& scale, Operands<SEGMENTS>& operands, Operands<SEGMENTS>& ahead) {
-  constexpr bool READS_AHEAD =
-      HIDDEN_SIZE <= 2048 && Format::SPARES_REGISTERS && !IS_MOE && SIZE > SEGMENTS * SWEEP_COLUMNS;
+                              InputScale& scale, Operands<SEGMENTS>& operands) {
   int row = consumer.lane / 4;
   bool is_used = row < consumer.row_count();
-  auto poller_of = [&](Range columns) INLINED {
-    Poller<uint4, 2 * SEGMENTS, OperandTag<Format>> poller{input.tag};
+  Poller<uint4, 2 * SEGMENTS, OperandTag<Format>> poller{input.tag};
 #pragma unroll
-    for (int segment = 0; segment < SEGMENTS; segment++) {
-      int column = columns.begin + segment_column(consumer, segment);
-      bool is_wanted = is_used && column < columns.end;
-      if (IS_MOE || !Format::IS_INTEGER) {
-        column = is_wanted ? input.column_in_row(consumer, row, column) : -1;
-        is_wanted = column >= 0;
-      }
+  for (int segment = 0; segment < SEGMENTS; segment++) {
+    int column = span.begin + segment_column(consumer, segment);
+    column = is_used && column < span.end ? input.column_in_row(consumer, row, column) : -1;
 #pragma unroll
-      for (int half = 0; half < 2; half++)
-        poller.expect(2 * segment + half,
-                      input.words + ((row * SIZE + column) >> 1) + half * 16 + consumer.lane % 4 * 4, is_wanted);
-    }
-    return poller;
-  };
-  auto poller = poller_of(span);
-#pragma unroll
-  for (int load = 0; load < 2 * SEGMENTS; load++)
-    if (READS_AHEAD && span.begin != 0) poller.words[load] = ahead[load / 2][load % 2];
+    for (int half = 0; half < 2; half++)
+      poller.expect(2 * segment + half, input.words + ((row * SIZE + column) >> 1) + half * 16 + consumer.lane % 4 * 4,
+                    column >= 0);
+  }
   // The writers finish together, so once the first span is there, so are the others.
   if (span.begin == 0) pause_before_polling();
   await_at_once(consumer.watchdog, poller);
-  if constexpr (READS_AHEAD) {
-    auto next = poller_of({span.end, SIZE});
-    next.request();
-#pragma unroll
-    for (int load = 0; load < 2 * SEGMENTS; load++) ahead[load / 2][load % 2] = next.words[load];
-  }
 
   scale.unit = OperandTag<Format>::UNIT;
 #pragma unroll
@@ -59,7 +38,7 @@ DEVICE void load_to_registers(Consumer<Shape>& consumer, Packed<Format, SIZE, IS
 
 template <class Format, class Shape, int SEGMENTS, bool DIVIDES>
 DEVICE void load_to_registers(Consumer<Shape>& consumer, ResidualInput<DIVIDES> input, Range span, InputScale& scale,
-                              Operands<SEGMENTS>& operands, Operands<SEGMENTS>&) {
+                              Operands<SEGMENTS>& operands) {
   constexpr int LOADS = 2 * SEGMENTS;
   int row = consumer.lane / 4;
   bool is_used = row < consumer.row_count();
