@@ -179,7 +179,7 @@ class NamedStatement:
             return self._is_quoted or self._is_constant
         if token.text in _COMPARISONS:
             return not words and not is_called
-        if token.text == "to":  # Kotlin's pair
+        if token.text in ("to", "->"):  # Kotlin's pair, and Scala's
             return self._is_quoted and self._ahead.kind == "literal"
         is_attribute = self._last.kind == "word" and words > 0 and token.start == self._last.end
         return token.text in _ASSIGNMENTS and not is_attribute
