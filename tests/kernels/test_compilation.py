@@ -58,6 +58,12 @@ def test_each_program_compiles(compiler, name, ranks, rows):
     assert set(re.findall(rb"\$decode\$_Z\w+", cubin)) == {b"$decode$_Z10is_overdueyyjPjPi"}
 
 
+def test_the_self_test_of_tensor_parallelism_compiles(compiler):
+    from kogd_engine.backends.mono.peer_links import self_test_specialisation
+
+    assert compiler.compile_monokernel(self_test_specialisation(2)).startswith(b"\x7fELF")
+
+
 def test_the_smallest_integer_stages_stay_in_registers(compiler, monkeypatch):
     """One loop over tiles that is not unrolled moves all of a warp's state to memory, and halves the speed."""
     strict = (b"--ptxas-options=--warn-on-local-memory-usage", b"--ptxas-options=--warning-as-error")

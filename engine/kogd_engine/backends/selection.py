@@ -97,10 +97,14 @@ def _start_mono(model: LoadedModel, stall_timeout_s: float, progress: Progress) 
 
     group, device = model.group, model.device
     module = _on_all_ranks(group, "built", lambda: CudaModule(specialise(model)))
-    if group.size > 1 and (failure := peer_links.self_test(group, device, stall_timeout_s)):
-        raise _MonoUnusableError(failure)
-    peers = peer_links.connect(module, group, device) if group.size > 1 else None
+    peers = None
+    if group.size > 1:
+        self_test = _on_all_ranks(group, "built", lambda: CudaModule(peer_links.self_test_specialisation(group.size)))
+        if failure := peer_links.self_test(self_test, group, device, stall_timeout_s):
+            raise _MonoUnusableError(failure)
+        peers = peer_links.connect(module, group, device)
     backend = MonoBackend(model, GraphBackend(model, progress, decodes=False).prefill, module, stall_timeout_s, peers)
+    group.collect(None)  # a barrier: a rank that is still compiling would look like a stall to the others' kernels
     _on_all_ranks(group, "launched", backend.trial_launch)
     return backend
 

@@ -6,7 +6,7 @@ from kogd_comm.collectives import Group, share_memory
 from kogd_kernels.mono.compiler import KernelError
 from kogd_kernels.mono.decoder import Peers, peer_buffer_bytes
 from kogd_kernels.mono.interface import Specialisation
-from kogd_kernels.mono.module import CudaModule, KernelModule
+from kogd_kernels.mono.module import KernelModule
 from kogd_kernels.mono.self_test import SelfTest, self_test_sizes
 
 _VALUES, _SUMS, _BLOCKS = 3072, 12, 16
@@ -19,9 +19,12 @@ def connect(module: KernelModule, group: Group, device: torch.device) -> Peers:
     return Peers(group.rank, memory.own, memory.addresses)
 
 
-def self_test(group: Group, device: torch.device, stall_timeout_s: float) -> str | None:
+def self_test_specialisation(ranks: int) -> Specialisation:
+    return Specialisation(self_test_sizes(ranks, _VALUES, _SUMS), False, _BLOCKS, is_self_test=True)
+
+
+def self_test(module: KernelModule, group: Group, device: torch.device, stall_timeout_s: float) -> str | None:
     """Why the in-kernel exchange cannot be trusted, if it cannot. Every rank gets the same answer."""
-    module = CudaModule(Specialisation(self_test_sizes(group.size, _VALUES, _SUMS), False, _BLOCKS, is_self_test=True))
     test = SelfTest(module, device, stall_timeout_s, connect(module, group, device))
     generator = torch.Generator(device).manual_seed(group.rank)
     for _ in range(_LAUNCHES):

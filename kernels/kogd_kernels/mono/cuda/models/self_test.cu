@@ -9,7 +9,8 @@ static_assert(ROWS == 1 && RANKS > 1 && SLICE_IDS == HIDDEN_SIZE);
 struct SelfTest : BaseFamily {
   static DEVICE void run_layer(Consumer<SingleRow>& consumer, const Layer<SingleRow>& layer) {
     for_residuals(consumer, [&](Product product) {
-      const Element* own = consumer.launch.embedding + consumer.plan().rows[0].token * HIDDEN_SIZE;
+      const Element* embedding = static_cast<const Element*>(consumer.launch.embedding);
+      const Element* own = embedding + consumer.plan().rows[0].token * HIDDEN_SIZE;
       float number = product.exists ? to_float(load_element(own + product.index)) : 0;
       for (int kind = ATTENTION_OUTPUTS; kind <= MLP_OUTPUTS; kind++) {
         product.value = number * ((2 * layer.index + kind) % 3 + 1);
