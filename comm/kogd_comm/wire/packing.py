@@ -46,6 +46,10 @@ class TextCache:
             self._free_bytes += _cost_bytes(self._texts.popitem(last=False)[1])
 
 
+class _SparseComplete(Complete, tag="Complete", frozen=True, omit_defaults=True):
+    """Is read as a `Complete`, but leaves out the fields that have their default values, as most have."""
+
+
 class Packer:
     """The client's side, which keeps track of what it has sent."""
 
@@ -59,9 +63,10 @@ class Packer:
         texts = texts_of(request)
         if sum(map(len, texts)) > _MOST_PACKED_CHARACTERS or len(texts) > MAX_PIECES // 4:
             return request
+        without_texts = msgspec.structs.asdict(request) | {"prefix": (), "typed": "", "suffix": "", "files": ()}
         return Packed(
             id=request.id,
-            request=msgspec.structs.replace(request, prefix=(), typed="", suffix="", files=()),
+            request=_SparseComplete(**without_texts),
             files=tuple(PackedFile(file.path, self._pieces(file.text)) for file in request.files),
             prefix=tuple(map(self._pieces, request.prefix)),
             suffix=self._pieces(request.suffix),

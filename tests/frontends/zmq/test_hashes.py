@@ -125,7 +125,7 @@ def test_any_series_of_requests_arrives_whole_with_one_miss_at_most(series, is_f
             assert error.code == "missing"
             assert is_forgetful
             packer.forget()
-            arrived = unpack(packer.pack(sent), memory)
+            arrived = unpack(decode_request(encode(packer.pack(sent))), memory)
         assert arrived == sent
         if is_forgetful:
             memory = TextCache(2**20)
