@@ -41,7 +41,7 @@ def test_replay_runs_through_the_real_processes(tmp_path):
     result = json.loads(run.stdout)
     assert (result["method"], result["card"]) == ("replay on random weights", "cpu")
     assert (result["warm"]["requests"], result["cold"]["requests"]) == (12, 2)
-    assert result["warm"]["median_tokens"]["cached"] >= result["context"]
+    assert result["warm"]["median_tokens"]["cached"] > result["context"] - 10  # token healing cuts a few
     assert result["cold"]["median_tokens"]["fed"] > result["context"] - 10
     assert result["warm"]["median_tokens"]["decoded_before_answer"] > result["function_tokens"] == 64
     if sys.platform == "linux":

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -84,7 +85,9 @@ class Kogd:
 
     def close(self):
         try:
-            asyncio.run(stop_daemons(self.address))  # the command would cost a new interpreter
+            # The command would cost a new interpreter. A thread, since Playwright may hold this one's event loop.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, stop_daemons(self.address)).result()
         except (KogdError, DaemonError):  # only the command can see past broken settings
             self.run("stop")
         for process in self._started:

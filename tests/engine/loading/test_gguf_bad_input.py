@@ -97,9 +97,14 @@ def test_a_file_that_is_cut_off_after_it_once_loaded(write, kept):
 
 def test_lengths_that_lie(write):
     whole = (path := write()).read_bytes()
-    shape_at = whole.index(b"blk.0.attn_q.weight") + len(b"blk.0.attn_q.weight") + 4
+    tensors = parse_header(iter([whole]), len(whole)).tensors
+    name = min(
+        (name for name in tensors if ".attn_" in name and tensors[name].type_name == "Q8_0"),
+        key=lambda name: tensors[name].offset,
+    )
+    shape_at = whole.index(name.encode()) + len(name) + 4
     expected = {8: "its header calls for", 16: "its header calls for", 24: "its header calls for"}
-    for place, words in (expected | {shape_at: "blk.0.attn_q.weight, as Q8_0"}).items():
+    for place, words in (expected | {shape_at: f"{name}, as Q8_0"}).items():
         path.write_bytes(whole[:place] + struct.pack("<Q", 2**62) + whole[place + 8 :])
         assert words in early_refusal(path)
 

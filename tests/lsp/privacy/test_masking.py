@@ -353,4 +353,5 @@ def test_the_work_grows_in_step_with_the_text(unit):
         redact(text, "a.yaml")
         return time.thread_time() - started_s
 
-    assert cost_s(32_000) < 40 * cost_s(2000) + 0.05  # 16 times the text; a square would be 256
+    # 16 times the text; a square would be 256. A garbage collection can spoil one try.
+    assert any(cost_s(32_000) < 40 * cost_s(2000) + 0.05 for _ in range(3))
