@@ -20,7 +20,7 @@ from kogd_kernels.triton_kernels.gemm import block_rows_for, gemm
 from kogd_kernels.triton_kernels.gemv import gemv
 
 # With this many tokens, it is quicker to dequantise a matrix into working memory for cuBLAS than to fuse the two.
-_MIN_DEQUANTISED_TOKENS = 512
+_MIN_DEQUANTISED_TOKENS = 256
 
 
 class GraphOperations(Operations):
