@@ -63,10 +63,10 @@ class Packer:
         texts = texts_of(request)
         if sum(map(len, texts)) > _MOST_PACKED_CHARACTERS or len(texts) > MAX_PIECES // 4:
             return request
-        without_texts = msgspec.structs.asdict(request) | {"prefix": (), "typed": "", "suffix": "", "files": ()}
+        without_texts = msgspec.structs.replace(request, prefix=(), typed="", suffix="", files=())
         return Packed(
             id=request.id,
-            request=_SparseComplete(**without_texts),
+            request=_SparseComplete(**msgspec.structs.asdict(without_texts)),
             files=tuple(PackedFile(file.path, self._pieces(file.text)) for file in request.files),
             prefix=tuple(map(self._pieces, request.prefix)),
             suffix=self._pieces(request.suffix),
