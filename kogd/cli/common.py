@@ -2,13 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated
 
 import typer
 
 from kogd import display, launcher
-from kogd_comm.wire.client import DaemonClient, DaemonLostError
+from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.messages import Purpose
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -28,14 +28,30 @@ def say(line: str) -> None:
 
 @contextlib.asynccontextmanager
 async def ready_client(purpose: Purpose = "complete") -> AsyncIterator[DaemonClient]:
-    """A client whose model has loaded, with a progress bar meanwhile."""
+    """A client whose model has loaded, with a progress bar meanwhile.
+
+    While a team's daemon is down, this machine's own model completes, if it has one.
+    """
     with contextlib.ExitStack() as clients:
-        client = clients.enter_context(contextlib.closing(await launcher.connect()))
+
+        async def ready(connect: Callable[[], Awaitable[DaemonClient]]) -> DaemonClient:
+            client = clients.enter_context(contextlib.closing(await connect()))
+            await _wait_for_model(client, purpose)
+            return client
+
         try:
-            await _wait_for_model(client, purpose)
-        except DaemonLostError:  # the daemon that we waited for may have given way to another, at another address
-            client = clients.enter_context(contextlib.closing(await launcher.connect()))
-            await _wait_for_model(client, purpose)
+            try:
+                client = await ready(launcher.connect)
+            except DaemonLostError:  # the daemon that we waited for may have given way to another, at another address
+                client = await ready(launcher.connect)
+        except DaemonError as error:
+            if purpose != "complete" or not error.is_outage:
+                raise
+            try:
+                client = await ready(launcher.connect_standby)
+            except DaemonError:  # the outage is what the user should hear of
+                raise error from None
+            say("the team's daemon is down, so this machine's own model answers")
         yield client
 
 

@@ -280,7 +280,7 @@ class Daemon:
                 _log.info("exiting, because config.toml changed; the next client starts a new daemon")
                 self._stop()
             elif spare_s > SPARE_EXIT_S and self._settings.is_standby:
-                _log.info("exiting, because no editor needs a standby for its team's daemon any more")
+                _log.info("exiting, because no client needs a standby for its team's daemon any more")
                 self._stop()
             elif spare_s > SPARE_EXIT_S and self._has_other_daemon():
                 _log.info("exiting, because no client has these settings any more, and another daemon is running")

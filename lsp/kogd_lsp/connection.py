@@ -141,7 +141,7 @@ class DaemonConnection:
         try:
             return await self._greet(client)
         except DaemonError as error:
-            if client.address.startswith(TCP_SCHEME) and _is_outage(error) and (link := await self._fall_back(client)):
+            if client.address.startswith(TCP_SCHEME) and error.is_outage and (link := await self._fall_back(client)):
                 return link
             raise
 
@@ -172,7 +172,7 @@ class DaemonConnection:
                 try:
                     await team.hello()
                 except DaemonError as error:
-                    if _is_outage(error):
+                    if error.is_outage:
                         continue
                 if self._attempt is None or self._attempt.done():
                     break
@@ -236,7 +236,3 @@ class DaemonConnection:
         if status != self.status:
             self.status = status
             self._on_status()
-
-
-def _is_outage(error: DaemonError) -> bool:
-    return isinstance(error, DaemonLostError) or error.code == "unavailable"

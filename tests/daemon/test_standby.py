@@ -15,7 +15,7 @@ from kogd.keys.membership import Membership, save_membership
 from kogd_comm.wire.client import DaemonError
 from kogd_lsp import connection as connection_module
 from kogd_lsp.connection import STANDBY_WARNING, DaemonConnection
-from tests.daemon.harness import PATIENCE_S, SCRIPTED, Kogd, collect, free_port, request
+from tests.daemon.harness import PATIENCE_S, SCRIPTED, Kogd, collect, error_line, free_port, request
 from tests.daemon.staged import until
 from tests.daemon.team import Team
 from tests.frontends.zmq.conftest import home  # noqa: F401
@@ -72,6 +72,16 @@ def test_an_editor_falls_back_says_so_and_returns(tmp_path, tiny_model, trap, mo
     with closing(Team(tmp_path / "box", "--model", tiny_model, **SCRIPTED)) as team:
         team.wait_for_workers()
         edit(laptop, scene)
+
+
+def test_kogd_complete_falls_back_and_says_so(tmp_path, tiny_model, trap, place):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with closing(Kogd(tmp_path / "laptop", KOGD_MODEL=tiny_model, KOGD_UPSTREAM=trap, **SCRIPTED)) as laptop:
+        with mock.patch.dict(os.environ, laptop.environment, clear=True):
+            save_membership(Membership(user="ada", address=address, daemon_key="1" * 64, secret_key="2" * 64))
+        result = laptop.run("complete", place)
+        assert result.returncode == 0 and "this machine's own model answers" in result.stderr, result
+        assert f"cannot reach {address}" in error_line(laptop.run("complete", place, KOGD_MODEL="none"))
 
 
 def test_a_laptop_without_a_model_downloads_none_and_reports_the_outage(tmp_path, trap):

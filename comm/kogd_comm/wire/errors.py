@@ -8,6 +8,11 @@ class DaemonError(Exception):
         super().__init__(reason)
         self.code = code
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the daemon cannot serve anyone now, as opposed to refusing this client or request."""
+        return isinstance(self, DaemonLostError) or self.code == "unavailable"
+
 
 class DaemonLostError(DaemonError):
     """The daemon went away or fell silent."""
