@@ -115,12 +115,13 @@ def test_what_a_request_leaves_open_follows_the_generation_config(server, tiny_m
     requests = [request_of(server, "zed-complete", **changes) for changes in ({"prompt": "x", "top_p": 0.5}, {})]
 
     async def scene(stage):  # the requests come before the model has loaded
-        sent = []
+        sent, stage.is_held = [], True
         for request in requests:
             stage.ask(message=request)
         await until(lambda: stage.workers)
         worker, send = stage.workers[0], stage.workers[0].send
         worker.send = lambda command: (sent.append(command), send(command))
+        stage.is_held = False
         await until(lambda: sum(hasattr(command, "top_p") for command in sent) == 2)
         return [(each.temperature, each.top_p, each.top_k) for each in sent if hasattr(each, "top_p")]
 
