@@ -82,6 +82,7 @@ def emulated_library(specialisation):
         shutil.copytree(Path(__file__).with_name("emulator"), folder, dirs_exist_ok=True)
         # Fortified builds refuse a jump to another stack.
         flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE -w -I."
+        flags += " -march=native -ffp-contract=off"  # float16 in software would take most of the time
         subprocess.run(
             ["g++", *flags.split(), f'-DPROGRAM="{specialisation.program}"', "main.cpp", "-o", "kernel.so"],
             cwd=folder,
