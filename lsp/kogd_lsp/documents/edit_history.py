@@ -40,8 +40,8 @@ class RecentEdit:
     def _changed_ranges(self) -> list[tuple[int, int]]:
         """Lines of `before`. A rename keeps the number of lines, so its places are found however far apart they are."""
         if len(self.before) != len(self.after):
-            start = _equal_lines(self.before, self.after)
-            return [(start, len(self.before) - _equal_lines(self.before[start:][::-1], self.after[start:][::-1]))]
+            start = equal_items(self.before, self.after)
+            return [(start, len(self.before) - equal_items(self.before[start:][::-1], self.after[start:][::-1]))]
         ranges: list[tuple[int, int]] = []
         for number, (old, new) in enumerate(zip(self.before, self.after, strict=True)):
             if old != new:
@@ -50,8 +50,9 @@ class RecentEdit:
         return ranges
 
 
-def _equal_lines(one: Sequence[str], other: Sequence[str]) -> int:
-    differing = (number for number, (line, twin) in enumerate(zip(one, other, strict=False)) if line != twin)
+def equal_items(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many are the same at the start."""
+    differing = (number for number, (item, twin) in enumerate(zip(one, other, strict=False)) if item != twin)
     return next(differing, min(len(one), len(other)))
 
 
