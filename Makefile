@@ -5,20 +5,24 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALL := $(PIP) install -qq --no-compile --constraint requirements/constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 TORCH := $(shell grep '^torch==' requirements/constraints.txt)
 CUDA_SOURCES := $(wildcard kernels/kogd_kernels/mono/cuda/*/* tests/kernels/emulator/*.* tests/kernels/emulator/*/*)
 
 # Packages are installed uncompiled, so without bytecode every worker would spend seconds compiling torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lint-vscode format setup compilers torch
+.PHONY: demo test test-slow lint lint-vscode format setup compilers torch
 
 # The demo needs PyTorch only for an NVIDIA GPU.
 demo: $(VENV)/$(if $(shell nvidia-smi -L >/dev/null 2>&1 && echo found),.engine,.laptop)
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.development
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: $(VENV)/.development
+	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check

@@ -3,12 +3,13 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 pytest_plugins = ["tests.daemon.fixtures"]
 
-_SLOWEST_FOLDERS = ("editors", "kernels")  # they go first, so that no process is left with one at the end
+_SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("editors", "kernels")]
 
 
 def pytest_configure():
@@ -30,9 +31,15 @@ def pytest_collection_modifyitems(items):
     for item in items:  # before xdist reads the marks
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(_group_of(item)))
-    items.sort(key=lambda item: item.path.parent.name not in _SLOWEST_FOLDERS)
+        if _is_in_slow_folder(item) or "require_program" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=_is_in_slow_folder, reverse=True)  # so that no process is left with a long group at the end
     yield
     _skip_without_gpu(items)  # after -k and -m have deselected
+
+
+def _is_in_slow_folder(item):
+    return any(item.path.is_relative_to(folder) for folder in _SLOW_FOLDERS)
 
 
 def _group_of(item):
