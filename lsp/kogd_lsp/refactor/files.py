@@ -25,10 +25,16 @@ _FOREIGN_WORD = re.compile(r"\w*[^\x00-\x7f](?:\w|[^\x00-\x7f])*")
 @dataclass(frozen=True)
 class SavedFile:
     path: Path
-    data: bytes
+    data: bytes | None  # None for a file that the refactor is to create
     text: str  # with its own line ends, and no byte-order mark
     codec: str
     mark: str
+
+    @classmethod
+    def new(cls, path: Path) -> "SavedFile":
+        if not path.parent.is_dir():
+            raise RefusalError("its folder does not exist; check the path, or make the folder first")
+        return cls(path, None, "", "utf-8", "")
 
     @classmethod
     def read(cls, path: Path) -> "SavedFile":
@@ -72,7 +78,10 @@ class SavedFile:
 
 def require_writable(path: Path) -> None:
     """Respects a read-only mode even for root, and even though a rename would bypass it."""
-    if not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
+    if not path.exists():
+        if not os.access(path.parent, os.W_OK):
+            raise RefusalError(f"{shown(path)}: its folder is read-only; make it writable, or choose another")
+    elif not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
         raise RefusalError(f"{shown(path)}: it is read-only; make it writable, or leave it out")
 
 

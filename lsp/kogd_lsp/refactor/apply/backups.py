@@ -24,7 +24,7 @@ class Backup:
         self._lock = filelock.FileLock(self.folder / _LOCK, mode=0o600)
         try:
             self._lock.acquire()
-            flush_to_disk([self._copy(change) for change in changes])
+            flush_to_disk([self._copy(each.path, each.before) for each in changes if each.before is not None])
         except OSError:
             self.close(keep=False)
             raise
@@ -36,11 +36,11 @@ class Backup:
         if not keep:
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _copy(self, change: FileChange) -> Path:
-        copy = self.folder / "files" / change.path.relative_to(change.path.anchor)
+    def _copy(self, path: Path, data: bytes) -> Path:
+        copy = self.folder / "files" / path.relative_to(path.anchor)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.touch(mode=0o600)
-        copy.write_bytes(change.before)
+        copy.write_bytes(data)
         return copy
 
 

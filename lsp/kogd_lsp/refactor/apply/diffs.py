@@ -14,13 +14,13 @@ from kogd_lsp.documents.decoding import decode_source
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # git ends a line nowhere else
 _NEEDS_QUOTES = re.compile(rb'["\\\x00-\x1f\x7f]')
 _COLOURS = {"+": "32", "-": "31", "@": "36"}
-_HEADER_LINES = 3
+_NO_FILE = b"/dev/null"
 
 
 class FileChange(msgspec.Struct, frozen=True):
     location: bytes  # a file's name need not be valid Unicode
-    before: bytes
-    after: bytes
+    before: bytes | None  # None if the change creates the file
+    after: bytes | None  # None if it deletes the file, as undoing a creation does
 
     @property
     def path(self) -> Path:
@@ -32,24 +32,29 @@ def patch(change: FileChange) -> bytes:
 
 
 def readable(change: FileChange, is_coloured: bool) -> str:
-    decoded = decode_source(change.before)
+    decoded = decode_source(change.before or b"")
     encoding = decoded.encoding if decoded else "utf-8"  # one for both sides, so that unchanged lines read alike
-    before, after = (data.decode(encoding, "replace").encode() for data in (change.before, change.after))
+    before, after = (data and data.decode(encoding, "replace").encode() for data in (change.before, change.after))
     lines = b"".join(_lines(change.path, before, after)).decode(errors="replace").split("\n")[:-1]
-    shown = []
-    for number, line in enumerate(lines):
-        colour = "1" if number < _HEADER_LINES else _COLOURS.get(line[0])
+    shown, is_header = [], True
+    for line in lines:
+        is_header = is_header and not line.startswith("@@")
+        colour = "1" if is_header else _COLOURS.get(line[0])
         text = escape_controls(line.removesuffix("\r"))
         shown.append(f"\x1b[{colour}m{text}\x1b[0m\n" if is_coloured and colour else f"{text}\n")
     return "".join(shown)
 
 
-def _lines(path: Path, before: bytes, after: bytes) -> Iterator[bytes]:
+def _lines(path: Path, before: bytes | None, after: bytes | None) -> Iterator[bytes]:
     name = os.fsencode(path.relative_to(_base(path)).as_posix())
     old, new = _quoted(b"a/" + name), _quoted(b"b/" + name)
     ending = b"\t\n" if b" " in name else b"\n"  # or `patch` would take the rest of the name for a date
-    yield from (b"diff --git %s %s\n" % (old, new), b"--- " + old + ending, b"+++ " + new + ending)
-    hunks = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(before), _LINE.findall(after))
+    yield b"diff --git %s %s\n" % (old, new)
+    if before is None or after is None:
+        yield b"%s file mode 100644\n" % (b"new" if before is None else b"deleted")
+    yield b"--- " + (_NO_FILE + b"\n" if before is None else old + ending)
+    yield b"+++ " + (_NO_FILE + b"\n" if after is None else new + ending)
+    hunks = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(before or b""), _LINE.findall(after or b""))
     for line in list(hunks)[2:]:
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import sys
 import tempfile
@@ -63,7 +64,7 @@ def wait_for_next_second(changes: list[FileChange]) -> None:
     for change in changes:
         with contextlib.suppress(OSError):
             wait_s = int(change.path.stat().st_mtime) + 1 + _CLOCK_LAG_S - time.time()
-            if len(change.before) == len(change.after) and 0 < wait_s <= 1 + _CLOCK_LAG_S:
+            if len(change.before or b"") == len(change.after or b"") and 0 < wait_s <= 1 + _CLOCK_LAG_S:
                 time.sleep(wait_s)
 
 
@@ -74,7 +75,10 @@ def _with_outcome(error: BaseException, outcome: str) -> str:
     return f"{str(error) or 'interrupted'}; {outcome}"
 
 
-def holds(path: Path, data: bytes) -> bool:
+def holds(path: Path, data: bytes | None) -> bool:
+    """With None for `data`, whether nothing has that name."""
+    if data is None:
+        return not os.path.lexists(path)
     with contextlib.suppress(OSError):
         return path.is_file() and not path.is_symlink() and path.read_bytes() == data
     return False
@@ -83,7 +87,8 @@ def holds(path: Path, data: bytes) -> bool:
 def _require_untouched(change: FileChange) -> None:
     if not is_untouched(change):
         raise RefusalError(f"{shown(change.path)} changed meanwhile, so run this again")
-    require_writable(change.path)
+    if change.before is not None:
+        require_writable(change.path)
 
 
 def _replace_all(changes: list[FileChange], written: list[FileChange], interrupts: Interrupts) -> None:
@@ -113,18 +118,25 @@ def _restore(change: FileChange) -> bool:
 
 
 class _Staged:
-    """A file's new contents, in a temporary file beside it that has the same owner, mode and attributes."""
+    """A file's new contents, in a temporary file beside it that has the same owner, mode and attributes.
 
-    def __init__(self, path: Path, data: bytes) -> None:
+    With None for its contents, the file is to be deleted.
+    """
+
+    def __init__(self, path: Path, data: bytes | None) -> None:
         self._path, self._data = path, data
         self.copy: Path | None = None
         try:
-            self._stage()
+            if data is not None:
+                (self._stage if path.exists() else self._stage_new)(data)
         except OSError as error:
             self.close()
             raise OSError(error.errno, error.strerror, str(path)) from None
 
-    def commit(self, previous: bytes) -> None:
+    def commit(self, previous: bytes | None) -> None:
+        if self._data is None:
+            self._path.unlink()
+            return
         if self.copy is not None:
             self.copy.replace(self._path)
             self.copy = None
@@ -132,7 +144,7 @@ class _Staged:
         try:
             self._overwrite(self._data)
         except OSError as error:
-            self._overwrite(previous)
+            self._overwrite(previous or b"")
             raise OSError(error.errno, error.strerror, str(self._path)) from None
 
     def close(self) -> None:
@@ -140,7 +152,14 @@ class _Staged:
             self.copy.unlink(missing_ok=True)
         self.copy = None
 
-    def _stage(self) -> None:
+    def _stage_new(self, data: bytes) -> None:
+        """Not with `mkstemp`, whose private mode would override the umask and the folder's default permissions."""
+        copy = self._path.with_name(f".kogd-{secrets.token_hex(8)}.tmp")
+        with copy.open("xb") as file:
+            self.copy = copy
+            file.write(data)
+
+    def _stage(self, data: bytes) -> None:
         """Makes no copy if a rename would break hard links or lose the owner. Such a file is overwritten in place."""
         details = self._path.stat()
         if details.st_nlink > 1:
@@ -148,7 +167,7 @@ class _Staged:
         descriptor, name = tempfile.mkstemp(prefix=".kogd-", suffix=".tmp", dir=self._path.parent)
         self.copy = copy = Path(name)
         with os.fdopen(descriptor, "wb") as file:
-            file.write(self._data)
+            file.write(data)
         made = copy.stat()
         if sys.platform != "win32" and (made.st_uid, made.st_gid) != (details.st_uid, details.st_gid):
             try:
