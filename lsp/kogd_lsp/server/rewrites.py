@@ -74,7 +74,8 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect, slow_r
         line_edits, notes = writing.result()
         line_edits = _joined(carried_over(line_edits, asked, source.document))
         edits = [_text_edit(documents, source, each) for each in line_edits]
-        return {"edits": edits, "version": source.version, "notes": [*map(escape_controls, notes)]}
+        notes = [*map(escape_controls, notes)]
+        return {"edits": edits, "version": source.version, "notes": notes, "otherFiles": [], "unsettled": []}
 
     async def write(
         source: SourceFile, buffer: Buffer, plan: Callable[[Buffer], Work]

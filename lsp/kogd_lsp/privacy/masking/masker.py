@@ -53,6 +53,10 @@ class Masker:
     def unmask(self, text: str) -> str:
         return self._placeholders.restore(text)
 
+    def conceal(self, text: str) -> str:
+        """Masks the values again in a text that may quote restored code."""
+        return self._placeholders.conceal(text)
+
 
 def redact(text: str, path: str = "") -> str:
     """Masks irreversibly, with one placeholder for all values, so that equal texts give equal prompts."""

@@ -2,8 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import Chat, Chunk
@@ -22,10 +25,14 @@ MAX_INSTRUCTION_CHARACTERS = 4000
 _BYTES_PER_TOKEN = 3
 _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
 _TEMPLATE_BYTES = 300
+_RETRY_TEMPERATURE = 0.7
 _FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
 _MODELS_OWN_ENDS = ("stop", "length")  # any other reason is a failure, even if the text looks complete
 _MADE_UP = "the answer makes up or alters a masked credential"
 _TOO_LONG = "it is too long for the model's context; name a smaller part of it, or use a model with a longer context"
+_TRY_AGAIN = "Correct this, and answer with the whole edited code again."
+
+Log = Callable[[str, str], None]  # takes a heading and a masked text
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,24 @@ class RewriteTask:
     masked_code: str
     instruction: str
     select: Callable[[ModelAnswer, str], SelectedCode] = select_lines  # asked whenever a fence closes
+    name: str = ""  # by which a check's output may mention the code
+    findings: str = ""  # what a linter or a failing check says of the code, masked
+
+
+class Retry(NamedTuple):
+    number: int  # from 1
+    code: str  # of the previous answer
+    objection: str
+
+
+class Answer(msgspec.Struct, frozen=True):
+    code: str = ""  # masked
+    fault: str = ""  # why it cannot be used, whatever the code says
+
+    def unmasked(self, task: RewriteTask) -> str:
+        if self.fault:
+            raise RefusalError(self.fault)
+        return task.prompt_context.masker.unmask(self.code)
 
 
 def clean_instruction(instruction: str) -> str:
@@ -65,7 +90,16 @@ async def rewrite_definition(
 
 async def ask(client: DaemonClient, task: RewriteTask) -> str:
     """Sends the request, and returns the code of the answer with its credentials restored."""
-    request = _request(task, (await client.hello(purpose="refactor")).context_bytes)
+    return (await request_answer(client, task)).unmasked(task)
+
+
+async def request_answer(
+    client: DaemonClient, task: RewriteTask, retry: Retry | None = None, log: Log | None = None
+) -> Answer:
+    """Raises `RefusalError` only if the code is too long, which no retry would mend."""
+    request = _request(task, retry, (await client.hello(purpose="refactor")).context_bytes)
+    if log:
+        log("prompt", "\n".join(f"[{turn['role']}]\n{turn['content']}" for turn in request.turns))
     text, reason, selected = "", "", SelectedCode()
     try:
         async with contextlib.aclosing(client.complete(request, joins_chunks=True)) as replies:
@@ -90,13 +124,14 @@ async def ask(client: DaemonClient, task: RewriteTask) -> str:
             answer = ModelAnswer.read(text, task.masked_code)
         selected = task.select(answer, task.masked_code)
         if answer.is_open or (reason != "stop" and not selected.holds_rewrite):
-            raise RefusalError("the answer was cut off")
+            return Answer(selected.code, "the answer was cut off")
     if not selected.code.strip():
-        raise RefusalError("the answer holds no code")
-    shown = {each for turn in request.turns for each in PLACEHOLDER.findall(turn["content"])}
+        return Answer(text, "the answer holds no code")
+    given = (turn["content"] for turn in request.turns if turn["role"] != "assistant")
+    shown = {each for content in given for each in PLACEHOLDER.findall(content)}
     if not shown.issuperset(PLACEHOLDER.findall(selected.code)):  # it might stand for a value that the model never saw
-        raise RefusalError(_MADE_UP)
-    return task.prompt_context.masker.unmask(selected.code)
+        return Answer(selected.code, _MADE_UP)
+    return Answer(selected.code)
 
 
 def require_credentials(task: RewriteTask, rewritten: str) -> None:
@@ -112,17 +147,41 @@ def _selected_so_far(task: RewriteTask, text: str) -> SelectedCode:
     return task.select(answer, task.masked_code) if answer.blocks else SelectedCode()
 
 
-def _request(task: RewriteTask, context_bytes: int) -> Chat:
+def _request(task: RewriteTask, retry: Retry | None, context_bytes: int) -> Chat:
+    language, code_bytes = task.prompt_context.language, size_bytes(task.masked_code)
     instruction = task.prompt_context.masker.mask(task.instruction)
 
-    def turns(context: str) -> tuple[prompt.Turn, ...]:
-        return prompt.turns(task.prompt_context.language, context, task.label, task.masked_code, instruction)
+    def turns(context: str, remarks: _Remarks) -> tuple[prompt.Turn, ...]:
+        asked = "\n\n".join(filter(None, (instruction, remarks.addendum)))
+        return *prompt.turns(language, context, task.label, task.masked_code, asked), *remarks.turns
 
-    free_bytes = context_bytes - _TEMPLATE_BYTES - sum(size_bytes(turn["content"]) for turn in turns(""))
-    code_bytes = size_bytes(task.masked_code)
-    if free_bytes < code_bytes:
+    for remarks in _remarks(task, retry):
+        free_bytes = context_bytes - _TEMPLATE_BYTES - sum(size_bytes(turn["content"]) for turn in turns("", remarks))
+        if free_bytes >= code_bytes:
+            break
+    else:
         raise RefusalError(_TOO_LONG)
     wanted_bytes = code_bytes * 3 // 2 + _SPARE_TOKENS * _BYTES_PER_TOKEN
     outline_bytes = min(prompt.MAX_CONTEXT_BYTES, context_bytes // 4, free_bytes - wanted_bytes)
-    context = task.prompt_context.text(outline_bytes)
-    return Chat(turns=turns(context), max_tokens=min(wanted_bytes, free_bytes) // _BYTES_PER_TOKEN)
+    number = retry.number if retry else 0
+    return Chat(
+        turns=turns(task.prompt_context.text(outline_bytes), remarks),
+        max_tokens=min(wanted_bytes, free_bytes) // _BYTES_PER_TOKEN,
+        temperature=_RETRY_TEMPERATURE if number > 1 else 0.0,  # a greedy model would repeat its first retry
+        seed=number,
+    )
+
+
+class _Remarks(NamedTuple):
+    addendum: str  # to the instruction
+    turns: tuple[prompt.Turn, ...] = ()
+
+
+def _remarks(task: RewriteTask, retry: Retry | None) -> Iterator[_Remarks]:
+    """The ways to tell the model what is wrong, the fullest first. A short context has no room for the last answer."""
+    if retry is None:
+        yield _Remarks(task.findings)
+        return
+    answer = {"role": "assistant", "content": prompt.fenced(task.prompt_context.language, retry.code)}
+    yield _Remarks(task.findings, (answer, {"role": "user", "content": f"{retry.objection}\n\n{_TRY_AGAIN}"}))
+    yield _Remarks(f"You have answered this before. {retry.objection}")
