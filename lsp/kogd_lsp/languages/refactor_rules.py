@@ -11,6 +11,7 @@
 @macro           a name that is spelt like a macro
 @directive       a comment that a compiler or a tool obeys; `@directive.file` if it applies to the whole file
 @block           a body made of statements; `@statements` is a list of them directly inside it
+@callback        a function with no name that is passed to a call, or called at once
 @empty           a function whose empty body has no node
 @ellipsis        `...` as an expression
 @decorated       a definition together with its decorators

@@ -13,10 +13,10 @@ from kogd_lsp.refactor.apply.previews import Proposal
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
-from kogd_lsp.refactor.rewrite.model_client import rewrite_definition
+from kogd_lsp.refactor.rewrite.model_client import ask
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
 from kogd_lsp.refactor.rewrite.references import Breaks, SearchedFile, stale_uses
-from kogd_lsp.refactor.source import Definition
+from kogd_lsp.refactor.rewrite.units import Unit
 from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 
 MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
@@ -43,7 +43,7 @@ class BatchRefactor:
     async def run(self, selection: TargetSelection) -> Proposal:
         """Raises `DaemonError` and proposes nothing if the daemon fails halfway, since the changes belong together."""
         proposal = self._proposal
-        proposal.refusals += selection.refusals
+        proposal.refusals += [*selection.refusals, *selection.skipped]
         proposal.notes += filter(None, (each.problem for each in selection.workspaces.values()))
         reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         try:
@@ -66,16 +66,17 @@ class BatchRefactor:
         """Returns False if the user has chosen to quit."""
         file = chosen.file
         draft = Draft(chosen.language, file.text)
-        definitions = chosen.definitions(draft.source)
-        related = await _related(chosen, draft, definitions[0]) if reads_others else ()
-        prompt_context = PromptContext.of(chosen.workspace.shown_path(file.path), draft.source, related)
+        units = chosen.units(draft)
+        related = await _related(chosen, draft, units[0]) if reads_others and draft.is_parsed else ()
+        prompt_context = PromptContext.of_draft(chosen.workspace.shown_path(file.path), draft, related)
         name = shown(file.path)
         verdict: Verdict = "yes"
-        for definition in definitions:
-            label = f"{name}:{definition.line} {definition.full_name}"
+        for unit in units:
+            label = f"{name}:{unit.line} {unit.label}"
             self._reviewer.begin(label)
             try:
-                change = await rewrite_definition(self._client, draft, prompt_context, definition, self._instruction)
+                task = unit.task(prompt_context, self._instruction)
+                change = unit.change(draft, task, await ask(self._client, task))
                 verdict = self._judge(file, draft, change, label)
             except RefusalError as error:
                 self._proposal.refusals.append(f"{label}: {error}")
@@ -101,7 +102,7 @@ class BatchRefactor:
         return self._reviewer.decide(label, FileChange(os.fsencode(file.path), before, after))
 
 
-async def _related(chosen: TargetFile, draft: Draft, first: Definition) -> tuple[ContextFile, ...]:
+async def _related(chosen: TargetFile, draft: Draft, first: Unit) -> tuple[ContextFile, ...]:
     """The context from other files. It is chosen once for each file, so that its requests share a prefix."""
     workspace, path = chosen.workspace, chosen.file.path
     workspace.opened(path, draft.document, chosen.language)

@@ -1,7 +1,7 @@
 """A parsed text and the definitions in it. Offsets are in bytes of UTF-8, and line ends are LF."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -233,6 +233,11 @@ class Source:
 
     def definitions_in(self, span: Span) -> list[Definition]:
         return [each for each in self.definitions if span[0] <= each.node.start_byte < span[1]]
+
+    def definitions_at(self, offset: int) -> list[Definition]:
+        """The definitions that hold an offset, innermost first."""
+        rank = bisect_right(self.definitions, offset, key=lambda each: each.start)
+        return [each for each in self.definitions[rank - 1].lineage if offset < each.end] if rank else []
 
     def definition_at(self, offset: int) -> Definition | None:
         """The innermost function or class that touches the line of this offset."""

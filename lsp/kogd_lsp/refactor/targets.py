@@ -1,4 +1,4 @@
-"""Resolves the command's targets (a folder, FILE, FILE::NAME or FILE:LINE) to files and their definitions."""
+"""Resolves the command's targets, such as a folder, FILE::NAME or FILE:LINE, to files and the units in them."""
 
 import difflib
 import os
@@ -6,18 +6,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from kogd_lsp.context.workspace import Workspace
-from kogd_lsp.languages import LANGUAGES, Language, language_for
+from kogd_lsp.languages import Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
+from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.identifiers import name_parts
+from kogd_lsp.refactor.rewrite import answer_parser, instructions, units
 from kogd_lsp.refactor.rewrite.draft import Draft
-from kogd_lsp.refactor.source import Definition, Source, outermost
+from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
 
 _SHOWN_CANDIDATES = 20
+_PLACE = re.compile(
+    r"""(?sx) (?P<path>.+?) (?: ::(?P<name>.*)
+    | :(?P<line>-?\d{1,12}) (?: -(?P<last>\d{0,12}) | (?::(?P<column>\d{1,12}))?:? ) )"""
+)
+_END_OF_FILE = 2**62
 
 
 @dataclass(frozen=True)
@@ -25,19 +33,41 @@ class Target:
     path: Path  # absolute, with any links still in it
     name: str = ""
     line: int | None = None
+    last_line: int | None = None  # of a range
+    column: int | None = None  # in characters, from 1
+    message: str = ""  # what a linter has said of this place
+    is_new: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
-        match = None if os.path.lexists(text) else re.fullmatch(r"(.+?)(?:::(.*)|:(-?\d{1,12}))", text, re.DOTALL)
-        path = Path(match[1] if match else text)
-        if not text or not path.exists():
-            raise RefusalError(
-                f"{path if text else repr(text)} does not exist; check the path, and put the instruction in quotes"
-            )
-        if match and (path.is_dir() or match[2] == ""):
-            raise RefusalError(f"{text} is not a target; name a folder, FILE, FILE::NAME or FILE:LINE")
+    def parse(cls, text: str, instruction: str = "") -> "Target":
+        """A file that is missing counts as new only if the instruction asks for one, so that a typo creates none."""
+        match = None if os.path.lexists(text) else _PLACE.fullmatch(text)
+        path = Path(match["path"] if match else text)
+        may_be_new = not match and bool(path.suffix) and " " not in path.name and not os.path.lexists(path)
+        is_new = may_be_new and instructions.asks_for_file(instruction, path.name)
+        if not text or not (is_new or path.exists()):
+            hint = 'or say "create" to make it' if may_be_new else "and put the instruction in quotes"
+            raise RefusalError(f"{path if text else repr(text)} does not exist; check the path, {hint}")
+        if match and (path.is_dir() or match["name"] == ""):
+            raise RefusalError(f"{text} is not a target; name a folder, FILE, FILE::NAME, FILE:LINE or FILE:FIRST-LAST")
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        return cls(path, match[2] or "", int(match[3]) if match[3] else None) if match else cls(path)
+        if not match:
+            return cls(path, is_new=is_new)
+        line, last, column = (int(each) if each else None for each in match.group("line", "last", "column"))
+        return cls(path, match["name"] or "", line, _END_OF_FILE if match["last"] == "" else last, column)
+
+    @property
+    def key(self) -> tuple[str | int, ...]:
+        """Tells this target's preview from that of any other."""
+        place = (self.last_line or 0, self.column or 0, self.message)
+        return (str(self.path), self.name, self.line or 0, *(place if any(place) else ()))
+
+
+class _Choice(NamedTuple):
+    start: int
+    end: int
+    label: str
+    is_definition: bool
 
 
 @dataclass
@@ -47,18 +77,46 @@ class TargetFile:
     file: SavedFile
     language: Language
     workspace: Workspace
-    spans: set[tuple[int, int]] = field(default_factory=set)
+    is_new: bool = False
+    is_named_singly: bool = True  # rather than by a folder, a linter, or a file of many definitions
+    spans: list[_Choice] = field(default_factory=list)  # in order, with no overlaps
+    messages: dict[tuple[int, str], None] = field(default_factory=dict)  # each with the start of the unit it is about
 
-    def definitions(self, source: Source) -> list[Definition]:
-        """Where targets overlap, only the outer one is returned."""
-        return outermost([each for each in source.definitions if (each.start, each.end) in self.spans])
+    def draft(self) -> Draft:
+        return Draft(self.language, self.file.text)
+
+    def units(self, draft: Draft) -> list[Unit]:
+        definitions = (
+            {(each.start, each.end): each for each in reversed(draft.source.definitions)} if draft.is_parsed else {}
+        )
+        found: list[Unit] = []
+        for start, end, label, is_definition in self.spans:
+            unit = (
+                DefinitionUnit(definitions[start, end]) if is_definition else units.of_lines(draft, start, end, label)
+            )
+            unit.messages = tuple(message for offset, message in self.messages if start <= offset < end)
+            found.append(unit)
+        return found
+
+    def add(self, found: list[Unit], message: str) -> None:
+        """Where targets overlap, the lines that cover them both are rewritten once."""
+        self.messages |= {(each.start, message): None for each in found if message}
+        added = (_Choice(each.start, each.end, each.label, isinstance(each, DefinitionUnit)) for each in found)
+        choices, self.spans = sorted([*self.spans, *added], key=lambda each: (each.start, -each.end)), []
+        for each in choices:
+            last = self.spans[-1] if self.spans else None
+            if last is None or (each.start >= last.end and each != last):
+                self.spans.append(each)
+            elif each.end > last.end:
+                self.spans[-1] = _Choice(last.start, each.end, "", is_definition=False)
 
 
 @dataclass
 class TargetSelection:
-    files: list[TargetFile]
-    refusals: list[str]  # of files that a folder holds
+    files: list[TargetFile]  # new ones first, since the others may come to use them
+    refusals: list[str]
     workspaces: dict[Path, Workspace]  # by their roots
+    skipped: list[str] = field(default_factory=list)  # why each file that is one of many was left out
 
     @property
     def count(self) -> int:
@@ -66,84 +124,125 @@ class TargetSelection:
 
 
 def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
-    """Raises `RefusalError` for a named file that cannot be used. Such a file in a folder is reported and skipped."""
+    """Raises `RefusalError` for a named place that cannot be used. A file that is one of many is skipped."""
     workspaces: dict[Path, Workspace] = {}
-    files: dict[tuple[int, int], TargetFile] = {}
-    refusals = []
+    chooser, skipped = _Chooser(), []
     for target in targets:
         root = find_root(target.path)
         workspace = workspaces[root] = workspaces.get(root) or Workspace(root, preferences)
         if workspace.problem and workspace.refusal(root / "any.py") == workspace.problem:  # not a mere warning
             raise RefusalError(workspace.problem)
         is_folder = target.path.is_dir()
+        is_whole_file = not (target.name or target.line is not None or target.is_new)
+        may_skip = is_folder or bool(target.message) or (is_whole_file and len(targets) > 1)
         for path in _sources(workspace, target.path) if is_folder else [target.path]:
             try:
-                _choose(files, workspace, path, target)
+                chooser.choose(workspace, path, target)
             except RefusalError as error:
-                if not is_folder:
+                if not may_skip:
                     raise RefusalError(f"{shown(path)}: {error}") from None
-                refusals.append(f"{shown(path)}: {error}")
-    chosen = [each for each in files.values() if each.spans]
-    if not chosen and not refusals:
+                skipped.append(f"{shown(path)}: {error}")
+    chosen = sorted((each for each in chooser.files.values() if each.spans), key=lambda each: not each.is_new)
+    if not chosen and not skipped:
         names = ", ".join(shown(target.path) for target in targets)
         raise RefusalError(f"there is no function or class in {names}, or all are ignored or excluded; name other code")
-    return TargetSelection(chosen, list(dict.fromkeys(refusals)), workspaces)
+    return TargetSelection(chosen, [], workspaces, list(dict.fromkeys(skipped)))
 
 
 def _sources(workspace: Workspace, folder: Path) -> Iterator[Path]:
     return (path for path in workspace.files(folder) if language_for(path.name).can_refactor_definitions)
 
 
-def _choose(files: dict[tuple[int, int], TargetFile], workspace: Workspace, path: Path, target: Target) -> None:
-    real = path.resolve()
-    if reason := workspace.refusal(path):
-        raise RefusalError(reason)
-    file = SavedFile.read(real)
-    language = language_for(path.name)
-    if not language.can_refactor_definitions:
-        known = ", ".join(each.name for each in LANGUAGES if each.can_refactor_definitions)
-        raise RefusalError(f"kogd does not refactor this kind of file; it refactors {known}")
-    details = real.stat()  # links of either kind may name one file twice
-    chosen = files.get((details.st_dev, details.st_ino)) or TargetFile(file, language, workspace)
-    source = Draft(chosen.language, chosen.file.text).source
-    if target.name or target.line is not None:
-        found = [_named(source, target.name) if target.line is None else _on_line(source, target.line)]
-    else:
-        found = source.units()
-    chosen.spans = {(each.start, each.end) for each in outermost([*chosen.definitions(source), *found])}
-    files[details.st_dev, details.st_ino] = chosen
+class _Chooser:
+    def __init__(self) -> None:
+        self.files: dict[tuple[int, int] | Path, TargetFile] = {}
+        self._last: tuple[TargetFile, Draft] | None = None  # a linter names many places of one file in a row
+
+    def choose(self, workspace: Workspace, path: Path, target: Target) -> None:
+        chosen = self._file(workspace, path, target.is_new)
+        if self._last is None or self._last[0] is not chosen:
+            self._last = chosen, chosen.draft()
+        draft = self._last[1]
+        if target.name:
+            found = [_named(draft, target.name)]
+        elif target.line is not None:
+            found = _on_lines(draft, target.line, target.last_line, target.column)
+        elif not (found := units.of_file(draft) if draft.is_parsed else []) and path == target.path:
+            found = [units.of_lines(draft, 0, len(draft.plain))] if draft.plain.strip() or target.is_new else []
+        is_many = len(found) > 1 and target.line is None
+        chosen.is_named_singly &= path == target.path and not target.message and not is_many
+        chosen.add(found, target.message)
+
+    def _file(self, workspace: Workspace, path: Path, is_new: bool) -> TargetFile:
+        if reason := workspace.refusal(path):
+            raise RefusalError(reason)
+        real, language = path.resolve(), language_for(path.name)
+        if is_new:
+            return self.files.setdefault(real, TargetFile(SavedFile.new(real), language, workspace, is_new))
+        file = SavedFile.read(real)
+        details = real.stat()  # links of either kind may name one file twice
+        return self.files.setdefault((details.st_dev, details.st_ino), TargetFile(file, language, workspace))
 
 
-def _named(source: Source, name: str) -> Definition:
-    parts = name_parts(name)
-    known = [each for each in source.definitions if each.kind != "namespace"]
-    found = [each for each in known if each.path == parts] or [
+def _named(draft: Draft, name: str) -> Unit:
+    if not draft.is_parsed:
+        raise RefusalError("kogd finds no definitions in this kind of file; name the whole file, or FILE:FIRST-LAST")
+    parts, known = name_parts(name), list(_nameable(draft))
+    found = [each for each in known if each.path in (parts, (name,))] or [
         each for each in known if each.path[-len(parts) :] == parts
     ]
+    # A function is meant rather than its prototype, or a variable of the same name.
+    found = [each for each in found if isinstance(each.unit, DefinitionUnit)] or found
     if len(found) == 1:
-        return found[0]
+        return found[0].unit
     if found:
         raise RefusalError(f"{name} is ambiguous; give the full name or FILE:LINE of one of {_listed(found)}")
-    known.sort(key=lambda each: -difflib.SequenceMatcher(None, parts[-1].lower(), each.name.lower()).ratio())
-    raise RefusalError(f"there is no definition of {name}; {_candidates(known)}")
+    known.sort(key=lambda each: -difflib.SequenceMatcher(None, parts[-1].lower(), each.path[-1].lower()).ratio())
+    raise RefusalError(
+        f"there is no definition of {name}; {f'choose from {_listed(known)}' if known else 'the file has none'}"
+    )
 
 
-def _on_line(source: Source, line: int) -> Definition:
-    lines = source.text.removesuffix(b"\n").split(b"\n")
-    if not 1 <= line <= len(lines):
-        raise RefusalError(f"there is no line {line}; give one from 1 to {len(lines)}")
-    start = sum(len(each) + 1 for each in lines[: line - 1])
-    if (found := source.definition_at(start + len(source.indent_at(start)))) is None:
-        near = sorted(source.units(), key=lambda each: abs(each.start - start))
-        raise RefusalError(f"line {line} is in no function or class; {_candidates(near)}")
-    return found
+class _Named(NamedTuple):
+    path: tuple[str, ...]
+    unit: Unit
 
 
-def _candidates(definitions: list[Definition]) -> str:
-    return f"choose from {_listed(definitions)}" if definitions else "the file has none"
+def _nameable(draft: Draft) -> Iterator[_Named]:
+    """The definitions, the callbacks by their titles, and the constants, variables and type aliases."""
+    source = draft.source
+    yield from (_Named(each.path, DefinitionUnit(each)) for each in source.definitions if each.kind != "namespace")
+    for callback in statements.callbacks(source, (0, len(source.text))):
+        if callback.title:
+            yield _Named((callback.title,), units.of_lines(draft, *callback))
+    holders = {each.body: each.path for each in source.definitions if each.body and each.kind != "function"}
+    for holder, owner in ({source.root: ()} | holders).items():
+        for piece in answer_parser.pieces(source, holder):
+            if piece.name and not piece.definition:
+                path = (*owner, *piece.name)
+                yield _Named(path, units.of_lines(draft, piece.start, piece.end, ".".join(path)))
 
 
-def _listed(definitions: list[Definition]) -> str:
-    named = (f"{each.full_name} (line {each.line})" for each in definitions[:_SHOWN_CANDIDATES])
-    rest = len(definitions) - _SHOWN_CANDIDATES
+def _on_lines(draft: Draft, first: int, last: int | None, column: int | None) -> list[Unit]:
+    lines = draft.plain.removesuffix(b"\n").split(b"\n")
+    last = len(lines) if last == _END_OF_FILE else last
+    for line in (first, last or first):
+        if not 1 <= line <= len(lines):
+            raise RefusalError(f"there is no line {line}; give one from 1 to {len(lines)}")
+    start = sum(len(each) + 1 for each in lines[: first - 1])
+    if last is None:
+        text = lines[first - 1].decode().rstrip()
+        characters = max(min((column or 1) - 1, len(text) - 1), len(text) - len(text.lstrip()))
+        return [units.at_offset(draft, start + len(text[:characters].encode()))]
+    if last < first:
+        raise RefusalError(f"the range {first}-{last} runs backwards; give the first line first")
+    selected = b"\n".join(lines[first - 1 : last])
+    if not selected.strip() and draft.plain.strip():
+        raise RefusalError(f"lines {first}-{last} are blank; name some code")
+    return units.of_selection(draft, start, start + len(selected))
+
+
+def _listed(found: list[_Named]) -> str:
+    named = (f"{each.unit.label} (line {each.unit.line})" for each in found[:_SHOWN_CANDIDATES])
+    rest = len(found) - _SHOWN_CANDIDATES
     return ", ".join(named) + (f" and {rest} more" if rest > 0 else "")

@@ -196,7 +196,7 @@ def test_uses_that_were_not_updated_are_listed(refactor, project, model):
     [
         (["a.py::sise", "x"], "no definition of sise; choose from Box.size (line 2), Lid.size (line 7), "),
         (["a.py::size", "x"], "ambiguous; give the full name or FILE:LINE of one of Box.size (line 2), Lid.size"),
-        (["a.py:4", "x"], "line 4 is in no function or class; choose from Lid.size (line 7), Box.size"),
+        (["a.py:4", "x"], "line 4 is blank"),
         (["a.py:9", "x"], "from 1 to 8"),
         (["a.py:0", "x"], "from 1 to 8"),
         (["a.py::", "x"], "not a target"),
@@ -210,7 +210,7 @@ def test_uses_that_were_not_updated_are_listed(refactor, project, model):
         (["pipe.py", "x"], "not a regular file"),
         (["large.py", "x"], "larger than 2 MiB"),
         (["deep.py", "x"], "nested too deeply"),
-        (["a.sql", "x"], "does not refactor this kind of file"),
+        (["a.sql::Box", "x"], "finds no definitions in this kind of file"),
         (["empty", "x"], "no function or class in empty"),
         (["locked.py", "x", "--write"], "read-only"),
     ],

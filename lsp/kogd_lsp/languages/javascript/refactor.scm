@@ -21,3 +21,6 @@
 (statement_block) @block
 (try_statement) @try
 (hash_bang_line) @shebang
+
+(arguments [(arrow_function body: (statement_block)) (function_expression) (generator_function)] @callback)
+(call_expression function: (parenthesized_expression [(arrow_function) (function_expression)] @callback))

@@ -11,3 +11,4 @@
 (block) @block
 (hash_bang_line) @shebang
 [(function_declaration !body) (function_definition !body)] @empty
+(arguments (function_definition) @callback)

@@ -19,3 +19,4 @@
 (compound_statement) @block
 (namespace_definition body: (_) @module @module.isolated)
 (php_tag) @shebang
+(argument (anonymous_function) @callback)

@@ -22,3 +22,4 @@
 
 (body_statement) @block
 [(method !body) (singleton_method !body)] @empty
+(do_block) @callback

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
@@ -31,20 +32,22 @@ class Change:
 
 class Draft:
     def __init__(self, language: Language, text: str) -> None:
-        self.document = Document(text)
-        self.source = Source(language, plain(text).encode())
+        self.language, self.document, self.plain = language, Document(text), plain(text).encode()
+        self.is_parsed = language.can_refactor_definitions
         self.changes: list[Change] = []
 
+    @cached_property
+    def source(self) -> Source:
+        """Raises `RefusalError` if the text is past the parser's limits, or is in a language that is not parsed."""
+        if not self.is_parsed:
+            raise RefusalError("kogd finds no definitions in this language; select the code to rewrite")
+        return Source(self.language, self.plain)
+
     def line_edits(self, changes: list[Change]) -> list[LineEdit]:
-        return line_edits(self.document, self.source.text, _edits(changes))
+        return line_edits(self.document, self.plain, _edits(changes))
 
     def text(self, changes: list[Change]) -> str:
         return edited(self.document, self.line_edits(changes))
-
-    def require_parsable(self, definition: Definition) -> None:
-        """A syntax error may hide where the definition ends, unless the grammar is known to report false ones."""
-        if definition.statement.has_error and not self.source.rules.has_false_errors:
-            raise RefusalError("it does not parse as it stands; mend it first")
 
     def rewrite(self, old: Definition, code: str, instruction: str, fills: bool = False) -> Change:
         """Validates the code of an answer, and returns the change that applies it. Raises `RefusalError`."""

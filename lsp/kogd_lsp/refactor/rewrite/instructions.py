@@ -58,3 +58,8 @@ def asks_for_call(instruction: str) -> bool:
 
 def only_adds(instruction: str) -> bool:
     return _ADDITION.search(instruction) is not None and not exchanges(instruction)
+
+
+def asks_for_file(instruction: str, file_name: str) -> bool:
+    creates = re.search(r"(?i)\b(?:creat|extract|mov(?:e|ing)\b|split|new (?:file|module))", instruction)
+    return creates is not None or file_name in instruction

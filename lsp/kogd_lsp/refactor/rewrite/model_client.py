@@ -13,13 +13,10 @@ from kogd_comm.wire.messages import Chat, Chunk
 from kogd_lsp.documents.document import plain, size_bytes
 from kogd_lsp.privacy.masking.placeholders import PLACEHOLDER
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import prompt
-from kogd_lsp.refactor.rewrite.answer_selection import BlockSelector, SelectedCode, select_lines
+from kogd_lsp.refactor.rewrite.answer_selection import SelectedCode, select_lines
 from kogd_lsp.refactor.rewrite.answer_stream import ModelAnswer
-from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
-from kogd_lsp.refactor.source import Definition
 
 MAX_INSTRUCTION_CHARACTERS = 4000
 _BYTES_PER_TOKEN = 3
@@ -68,24 +65,6 @@ def clean_instruction(instruction: str) -> str:
     if len(instruction) > MAX_INSTRUCTION_CHARACTERS:
         raise RefusalError(f"the instruction is over {MAX_INSTRUCTION_CHARACTERS:,} characters; shorten it")
     return plain(instruction).strip()
-
-
-async def rewrite_definition(
-    client: DaemonClient,
-    draft: Draft,
-    prompt_context: PromptContext,
-    definition: Definition,
-    instruction: str,
-    fills: bool = False,
-) -> Change:
-    """Raises `RefusalError` or `DaemonError`. The change is not yet part of the draft."""
-    draft.require_parsable(definition)
-    code = prompt_context.masker.mask(Block.cut(draft.source, definition.start, definition.end).text)
-    selector = BlockSelector(definition, instruction)
-    task = RewriteTask(prompt_context, prompt.label_of(definition), code, instruction, selector)
-    change = draft.rewrite(definition, await ask(client, task), instruction, fills)
-    require_credentials(task, "\n".join(edit.text for edit in change.edits))
-    return change
 
 
 async def ask(client: DaemonClient, task: RewriteTask) -> str:

@@ -10,12 +10,14 @@ from kogd_lsp.documents.document import size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.privacy.masking.masker import Masker
 from kogd_lsp.refactor.rewrite import answer_parser
+from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.source import Definition, Source
 
 FILL_INSTRUCTION = "Write the body of this function, as its name and comments describe. Keep its signature."
 MAX_CONTEXT_BYTES = 6000
 OTHER_FILES_BYTES = 1500
 _CONSTANT_CHARACTERS = 120
+_COMPANION = "The same instruction applies to this code, which is edited separately, in"
 _SYSTEM = (
     "You edit code. Apply the instruction to the code that you are given, and answer with the whole edited code in "
     "one fenced block, with no explanation. Change nothing else. Put any new imports and helpers in the same block."
@@ -51,6 +53,11 @@ class PromptContext:
     entries: Sequence[str] = ()  # from the file itself
     files: Sequence[ContextFile] = ()
     masker: Masker = field(default_factory=Masker)
+    companions: Sequence[ContextFile] = ()  # the targets that were named together with this one
+
+    @classmethod
+    def of_draft(cls, path: str, draft: Draft, files: Sequence[ContextFile] = ()) -> "PromptContext":
+        return cls.of(path, draft.source, files) if draft.is_parsed else cls(path, draft.language)
 
     @classmethod
     def of(cls, path: str, source: Source, files: Sequence[ContextFile]) -> "PromptContext":
@@ -61,10 +68,17 @@ class PromptContext:
         return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
 
     def text(self, room_bytes: int) -> str:
+        """The companions matter most, so they get room first, and stand nearest to the code."""
+        companions: list[str] = []
+        for each in self.companions:
+            part = f"{_COMPANION} {each.path}:\n{fenced(self.language, each.text)}"
+            if size_bytes(part) <= room_bytes:
+                companions.append(part)
+                room_bytes -= size_bytes(part)
         own = self.entries[: lines_that_fit((f"{entry}\n" for entry in self.entries), room_bytes)]
         parts = [self._part(each.path, each.text.strip("\n")) for each in self.files]
         parts = parts[: lines_that_fit(parts, room_bytes - sum(map(size_bytes, own)))]
-        return "\n\n".join([*parts, self._part(self.path, "\n".join(own))] if own else parts)
+        return "\n\n".join([*parts, *([self._part(self.path, "\n".join(own))] if own else ()), *companions])
 
     def _part(self, path: str, code: str) -> str:
         return f"For reference, {path} has:\n{fenced(self.language, code)}"

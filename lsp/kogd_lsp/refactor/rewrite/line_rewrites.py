@@ -1,0 +1,117 @@
+"""Rewrites whole lines: a range, a statement or a whole file. Only they change, although imports may be added."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kogd_lsp.documents.document import indentation_of
+from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite import selection_validation, validation
+from kogd_lsp.refactor.rewrite.draft import Change, Draft
+from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
+from kogd_lsp.refactor.source import Definition, Source
+
+
+@dataclass(frozen=True)
+class Lines:
+    draft: Draft
+    start: int  # of the first line
+    end: int  # before the last line's end
+
+    @classmethod
+    def around(cls, draft: Draft, start: int, end: int) -> "Lines":
+        text = draft.plain
+        if (selected := text[start:end]).strip():
+            start, end = end - len(selected.lstrip()), start + len(selected.rstrip())
+        elif not text.strip():
+            return cls(draft, 0, len(text))
+        return cls(draft, text.rfind(b"\n", 0, start) + 1, (text + b"\n").find(b"\n", end))
+
+    @property
+    def first_row(self) -> int:
+        return self.draft.plain.count(b"\n", 0, self.start)
+
+    @property
+    def is_whole_file(self) -> bool:
+        return not (self.draft.plain[: self.start].strip() or self.draft.plain[self.end :].strip())
+
+    @cached_property
+    def is_parsed(self) -> bool:
+        return self.draft.is_parsed and not self.draft.source.unparsed_in(self.start, self.end)
+
+    @cached_property
+    def original(self) -> Block:
+        if not self.is_parsed:
+            return _unparsed_block(self.draft.plain[self.start : self.end].decode())
+        return _with_common_indent(Block.cut(self.draft.source, self._code_start, self.end))
+
+    @cached_property
+    def holder(self) -> Definition | None:
+        """The innermost definition that holds all of the lines."""
+        found = self.draft.source.definitions_at(self._code_start) if self.is_parsed else []
+        return next((each for each in found if self.end <= each.end), None)
+
+    @property
+    def _code_start(self) -> int:
+        return self.start + len(self.draft.source.indent_at(self.start))
+
+    def rewrite(self, code: str, instruction: str) -> Change:
+        """Validates the code of an answer, and returns the change that applies it. Raises `RefusalError`."""
+        if not self.is_parsed:
+            validation.refuse_placeholder_lines(code, self.original.text)
+            refuse_elided_lines(self.original.text, code, instruction)
+            return Change([self._edit(_unparsed_block(code))])
+        source, holder = self.draft.source, self.holder
+        answer = Source(source.language, f"{code}\n".encode())
+        validation.refuse_placeholders(answer, self.original.text, answer.all_of("comment"))
+        if source.root.has_error and not source.rules.has_false_errors:  # the lines may not be code, as in a PHP page
+            refuse_elided_lines(self.original.text, code, instruction)
+        is_inside = holder is not None and self._code_start > holder.node.start_byte
+        if holder and is_inside and any(each.name == holder.name for each in answer.definitions):
+            return self._from_whole_definition(holder, code, instruction)
+        return self._from_lines(answer, instruction)
+
+    def _from_whole_definition(self, holder: Definition, code: str, instruction: str) -> Change:
+        source = self.draft.source
+        change = self.draft.rewrite(holder, code, instruction)
+        above, below = source.between(holder.start, self.start), source.between(self.end, holder.end)
+        *helpers, whole = change.edits
+        if not (whole.text.startswith(above) and whole.text[len(above) :].endswith(below)):
+            raise RefusalError("the answer changes more than the selection; select the whole definition instead")
+        # Other lines of the definition may have rewrites of their own.
+        own = Edit(self.start, self.end, whole.text[len(above) : len(whole.text) - len(below)])
+        return replace(change, edits=[*helpers, own])
+
+    def _from_lines(self, answer: Source, instruction: str) -> Change:
+        source = self.draft.source
+        start, imports = 0, []
+        if not self.is_whole_file and not any(
+            self.start <= each.start_byte < self.end for each in source.all_of("import")
+        ):
+            imports = self.draft.imports_of(answer, self._code_start, [(0, len(answer.text))], instruction)
+            for statement in answer.all_of("import"):
+                if not answer.text[start : statement.start_byte].strip():
+                    start = statement.end_byte
+        start = len(answer.text) - len(answer.text[start:].lstrip())
+        block = Block.cut(answer, start, max(start, len(answer.text.rstrip())))
+        if any(line.strip() == "..." for line in block.flat) and "..." not in self.original.text:
+            raise RefusalError("the answer holds a placeholder (...)")
+        edit = self._edit(_with_common_indent(block))
+        change = self.draft.checked(Change([edit], imports))
+        change.notes += selection_validation.validate(source, edit, instruction)
+        return change
+
+    def _edit(self, block: Block) -> Edit:
+        original = self.original
+        text = "\n".join(block.fitted_lines(original.indent, original.step, original))
+        return Edit(self.start, self.end, text if original.text.strip() else f"{text}\n")
+
+
+def _unparsed_block(text: str) -> Block:
+    return _with_common_indent(Block(text.split("\n"), ""))
+
+
+def _with_common_indent(block: Block) -> Block:
+    lines = (line for row, line in enumerate(block.lines) if line.strip() and row not in block.literal)
+    return replace(block, indent=min(map(indentation_of, lines), key=len, default=""))

@@ -1,0 +1,160 @@
+"""A unit is the code that one request rewrites: a definition, or some whole lines in any language."""
+
+import abc
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from kogd_lsp.refactor import statements
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import Block
+from kogd_lsp.refactor.rewrite import prompt
+from kogd_lsp.refactor.rewrite.answer_selection import BlockSelector
+from kogd_lsp.refactor.rewrite.draft import Change, Draft
+from kogd_lsp.refactor.rewrite.line_rewrites import Lines
+from kogd_lsp.refactor.rewrite.model_client import RewriteTask, require_credentials
+from kogd_lsp.refactor.rewrite.prompt import PromptContext
+from kogd_lsp.refactor.source import Definition, outermost
+from kogd_lsp.refactor.syntax import require_clear_extent
+
+
+@dataclass(eq=False)
+class Unit(abc.ABC):
+    messages: tuple[str, ...] = field(default=(), kw_only=True)  # what a linter has said of it
+    label: str = field(init=False)
+    line: int = field(init=False)
+    start: int = field(init=False)  # in bytes of the draft's plain text
+    end: int = field(init=False)
+
+    @abc.abstractmethod
+    def task(self, prompt_context: PromptContext, instruction: str) -> RewriteTask:
+        """What to ask the model. Raises `RefusalError`."""
+
+    def change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
+        """Validates the code of an answer. The change is not yet part of the draft. Raises `RefusalError`."""
+        change = self._change(draft, task, code)
+        require_credentials(task, "\n".join(edit.text for edit in change.edits))
+        return change
+
+    @abc.abstractmethod
+    def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change: ...
+
+
+@dataclass(eq=False)
+class DefinitionUnit(Unit):
+    definition: Definition
+    fills: bool = False  # whether it is a stub that is to get a body
+
+    def __post_init__(self) -> None:
+        definition = self.definition
+        self.label, self.line, self.start, self.end = (
+            definition.full_name,
+            definition.line,
+            definition.start,
+            definition.end,
+        )
+
+    def task(self, prompt_context: PromptContext, instruction: str) -> RewriteTask:
+        definition = self.definition
+        require_clear_extent(definition)
+        code = prompt_context.masker.mask(Block.cut(definition.source, self.start, self.end).text)
+        selector = BlockSelector(definition, instruction)
+        return RewriteTask(prompt_context, prompt.label_of(definition), code, instruction, selector, definition.name)
+
+    def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
+        return draft.rewrite(self.definition, code, task.instruction, self.fills)
+
+
+@dataclass(eq=False)
+class LinesUnit(Unit):
+    lines: Lines
+    name: str = ""  # of what the lines declare, if the user has named that
+
+    def __post_init__(self) -> None:
+        lines = self.lines
+        self.start, self.end, self.line = lines.start, lines.end, lines.first_row + 1
+        last = lines.first_row + len(lines.original.lines)
+        numbers = f"line {last}" if last == self.line else f"lines {self.line}-{last}"
+        self.label = self.name or ("the whole file" if lines.is_whole_file else numbers)
+
+    def task(self, prompt_context: PromptContext, instruction: str) -> RewriteTask:
+        lines, masker, original = self.lines, prompt_context.masker, self.lines.original
+        # The whole text is masked, since the lines may begin in the middle of a key.
+        masked = masker.mask(lines.draft.plain.decode(), prompt_context.path).split("\n")
+        code = replace(original, lines=masked[lines.first_row : lines.first_row + len(original.lines)]).text
+        if holder := lines.holder:
+            around = masker.mask(Block.cut(holder.source, holder.start, holder.end).text)
+            prompt_context = replace(prompt_context, entries=around.split("\n"))
+        if not lines.is_whole_file:
+            return RewriteTask(prompt_context, "Lines to edit", code, instruction, name=self.name)
+        label = f"File to edit, {prompt_context.path}" if code else f"New file to write, {prompt_context.path}"
+        return RewriteTask(replace(prompt_context, entries=()), label, code, instruction)
+
+    def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
+        return replace(self.lines, draft=draft).rewrite(code, task.instruction)
+
+
+def of_lines(draft: Draft, start: int, end: int, name: str = "") -> Unit:
+    """The whole lines that a span touches, without the blank ones at its edges."""
+    return LinesUnit(Lines.around(draft, start, end), name)
+
+
+def of_selection(draft: Draft, start: int, end: int) -> list[Unit]:
+    """Its definitions, if a span holds whole ones and nothing else. Otherwise its lines."""
+    lines = Lines.around(draft, start, end)
+    if not lines.is_parsed:
+        return [LinesUnit(lines)]
+    source = draft.source
+    inside = (
+        each
+        for each in source.definitions
+        if each.kind != "namespace" and lines.start <= each.name_start and source.end_of(each.node) <= lines.end
+    )
+    definitions = outermost(inside)
+    edges = [start, *(edge for each in definitions for edge in (each.start, each.end)), end]
+    between = b"".join(source.text[first:last] for first, last in zip(edges[::2], edges[1::2], strict=True))
+    return [*map(DefinitionUnit, definitions)] if definitions and not between.strip(b" \t\n;,") else [LinesUnit(lines)]
+
+
+def of_file(draft: Draft) -> list[Unit]:
+    """A parsed file's outermost functions and callbacks, and its classes without methods."""
+    callbacks = (of_lines(draft, *each) for each in statements.callback_units(draft.source))
+    return without_nested([*map(DefinitionUnit, draft.source.units()), *callbacks])
+
+
+def at_offset(draft: Draft, offset: int) -> Unit:
+    """The innermost function, class or callback at an offset. Failing that, the outermost statement or the line."""
+    if not draft.is_parsed or draft.source.unparsed_in(offset, offset + 1):
+        return _line_at(draft, offset)
+    source = draft.source
+    found = statements.callbacks(source, (source.line_start(offset), source.line_end(offset)))
+    callback = next((each for each in reversed(found) if each.title), found[0] if found else None)
+    definition = source.definition_at(offset)
+    if definition and not (callback and definition.start < callback.start):
+        return DefinitionUnit(definition)
+    if callback:
+        return of_lines(draft, *callback)
+    statement = statements.outer_statement(source, offset)
+    return of_lines(draft, *source.span(statement)) if statement else _line_at(draft, offset)
+
+
+def statement_at(draft: Draft, offset: int) -> Unit:
+    """The innermost statement at an offset that has its lines to itself."""
+    if found := statements.statements_around(draft.source, offset):
+        return of_lines(draft, *found[0].byte_range)
+    return _line_at(draft, offset)
+
+
+def without_nested(units: Iterable[Unit]) -> list[Unit]:
+    """The units that begin in no other, in text order."""
+    kept: list[Unit] = []
+    for each in sorted(units, key=lambda each: (each.start, -each.end)):
+        if not kept or each.start >= kept[-1].end > kept[-1].start:
+            kept.append(each)
+    return kept
+
+
+def _line_at(draft: Draft, offset: int) -> Unit:
+    lines = Lines.around(draft, offset, offset)
+    if not lines.original.text:
+        raise RefusalError(f"line {lines.first_row + 1} is blank; name a line of code")
+    return LinesUnit(lines)

@@ -1,0 +1,79 @@
+"""Finds whole statements, in any language: those around a place, and those that pass a callback."""
+
+import re
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from kogd_lsp.languages.queries import ancestors
+from kogd_lsp.refactor.source import Source, Span
+
+_REST_OF_LINE = re.compile(rb"[ \t;,]*")
+_TITLE = re.compile(r"""[\w.:$ ]+\(?\s*(["'`])(?P<title>.+?)(?<!\\)\1""")
+
+
+class Callback(NamedTuple):
+    """A statement that passes a function with no name, as `test("adds", () => {...})` does."""
+
+    start: int
+    end: int
+    title: str  # its first argument, if that is a string
+
+
+def statements_around(source: Source, offset: int) -> list[Node]:
+    """The statements that hold an offset and have their lines to themselves, innermost first."""
+    node = source.root.descendant_for_byte_range(offset, offset + 1) or source.root
+    bodies = {each.body for each in source.definitions_at(offset) if each.kind != "function"}
+
+    def is_statement(each: Node) -> bool:
+        holder = each.parent
+        if holder is None or not each.is_named or source.has_capture(each, "statements"):
+            return False
+        return (
+            holder == source.root
+            or holder in bodies
+            or any(source.has_capture(holder, kind) for kind in ("block", "statements", "module", "conditional"))
+        )
+
+    return [each for each in (node, *ancestors(node)) if is_statement(each) and _owns_its_lines(source, each)]
+
+
+def outer_statement(source: Source, offset: int) -> Node | None:
+    """The outermost statement at an offset, but for the namespaces and `#if` blocks around it."""
+    namespaces = {each.statement for each in source.definitions_at(offset) if each.kind == "namespace"}
+    found = (each for each in reversed(statements_around(source, offset)) if each not in namespaces)
+    return next((each for each in found if not source.has_capture(each, "conditional")), None)
+
+
+def callbacks(source: Source, span: Span) -> list[Callback]:
+    """The callbacks that overlap a span and are in no named function, each before those that it holds."""
+    found: dict[Node, Callback] = {}
+    for function in source.captured("callback", 0, span[1] + 1):
+        if function.end_byte < span[0]:
+            continue
+        if any(each.kind == "function" for each in source.definitions_at(function.start_byte)):
+            continue
+        if statement := next(iter(statements_around(source, function.start_byte)), None):
+            title = _TITLE.match(source.between(statement.start_byte, function.start_byte))
+            found.setdefault(statement, Callback(*source.span(statement), title["title"] if title else ""))
+    return sorted(found.values(), key=lambda each: (each.start, -each.end))
+
+
+def callback_units(source: Source) -> list[Callback]:
+    """The callbacks to rewrite for a whole file: not a suite of tests, or a wrapper around a module's definitions."""
+    found = callbacks(source, (0, len(source.text)))
+
+    def is_container(outer: Callback) -> bool:
+        if any(each.title and outer.start < each.start < outer.end for each in found):
+            return True
+        return not outer.title and bool(source.definitions_in((outer.start, outer.end)))
+
+    return [each for each in found if not is_container(each)]
+
+
+def _owns_its_lines(source: Source, statement: Node) -> bool:
+    end = source.end_of(statement)
+    rest = _REST_OF_LINE.match(source.text, end)
+    after = rest.end() if rest else end
+    is_last = after == source.line_end(end) or any(each.start_byte == after for each in source.all_of("comment"))
+    return source.starts_line(statement.start_byte) and is_last
