@@ -49,6 +49,7 @@ class Anchor:
     def __init__(self, source: SourceFile) -> None:
         self._source = source
         self._frozen: _FrozenPrompt | None = None
+        self._context_version = 0  # when the files were last chosen
 
     def prompt(
         self, snapshot: CursorSnapshot, welcome: Welcome, *, manual: bool = False, is_idle: bool = False
@@ -95,14 +96,15 @@ class Anchor:
             return None
         if not differs_by_closers(rest, frozen_rest) or not snapshot.has_same_other_lines(frozen.snapshot):
             return None
+        # The first key in a file is ahead of the index, which may since have found the edit that led the user here.
+        is_behind = self._context_version != self._source.context_version
+        if is_behind and self._other_files(snapshot, welcome) != frozen.files:
+            return None
         return frozen, typed, rest[: len(rest) - len(frozen_rest)]
 
     def _freeze(self, snapshot: CursorSnapshot, welcome: Welcome, closers: str) -> tuple[_FrozenPrompt, str, str]:
         source, cursor, budget_bytes = self._source, snapshot.cursor, welcome.context_bytes
-        is_short = source.document.characters < budget_bytes * _SHORT_FILE_SHARE
-        files_bytes = int(budget_bytes * (_SHORT_FILE_FILES_SHARE if is_short else _FILES_SHARE))
-        # A model without fill-in-the-middle has no prompt format for other files, and confuses them with this one.
-        files = source.completion_files(cursor, files_bytes) if welcome.infills else ()
+        files = self._other_files(snapshot, welcome)
         budget_bytes -= sum(size_bytes(file.path) + size_bytes(file.text) for file in files)
         window_bytes = budget_bytes - int(welcome.context_bytes * _TYPING_SHARE)
         context = source.window.context(source.document, cursor, window_bytes)
@@ -117,6 +119,14 @@ class Anchor:
         shows_whole_line = context.typed == snapshot.head
         self._frozen = frozen if source.preferences.anchor and shows_whole_line else None
         return frozen, context.typed, closers
+
+    def _other_files(self, snapshot: CursorSnapshot, welcome: Welcome) -> tuple[ContextFile, ...]:
+        source, budget_bytes = self._source, welcome.context_bytes
+        self._context_version = source.context_version
+        is_short = source.document.characters < budget_bytes * _SHORT_FILE_SHARE
+        files_bytes = int(budget_bytes * (_SHORT_FILE_FILES_SHARE if is_short else _FILES_SHARE))
+        # A model without fill-in-the-middle has no prompt format for other files, and confuses them with this one.
+        return source.completion_files(snapshot.cursor, files_bytes) if welcome.infills else ()
 
 
 def _without_copies(files: tuple[ContextFile, ...], path: str, placeholders: Placeholders) -> tuple[ContextFile, ...]:

@@ -53,6 +53,10 @@ class SourceFile:
             notebook = Notebook(disk.absolute(self.location), self.language_identifier) if is_cell else None
             self.workspace.opened(self._key, self.document, self.language, notebook)
 
+    def place_cell(self, number: int) -> None:
+        """Says where it stands among its notebook's cells, from the top."""
+        self.workspace.place_cell(self._key, number)
+
     def close(self) -> None:
         if self._is_shared:
             self.workspace.closed(self._key)
@@ -77,6 +81,10 @@ class SourceFile:
         if self._snapshot is None or not self._is_snapshot_current or self._snapshot.cursor != cursor:
             self._snapshot, self._is_snapshot_current = CursorSnapshot.at(self.document, cursor, self._snapshot), True
         return self._snapshot
+
+    @property
+    def context_version(self) -> int:
+        return self.workspace.context_version
 
     def completion_files(self, cursor: Position, budget_bytes: int) -> tuple[ContextFile, ...]:
         return self.workspace.completion_files(self._key, self.document, self.language, cursor, budget_bytes)

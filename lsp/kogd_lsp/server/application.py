@@ -25,6 +25,7 @@ from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import rewrites, stdio
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
+from kogd_lsp.server.notebooks import Notebooks, TextHandlers
 from kogd_lsp.why import link
 from kogd_lsp.why.report import report
 
@@ -65,6 +66,7 @@ class _Server:
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_OPEN, self._did_open)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
+        Notebooks(lsp, self._documents, TextHandlers(self._did_open, self._did_change, self._did_close))
         rewrites.register(lsp, self._documents, connect, self._slow_requests)
 
         @lsp.feature(types.INITIALIZE)

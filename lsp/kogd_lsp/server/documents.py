@@ -28,6 +28,7 @@ class Documents:
         self._lsp = lsp
         self._sources: dict[str, SourceFile] = {}
         self._workspaces: dict[Path | None, Workspace] = {}
+        self._cells: dict[str, tuple[str, int]] = {}  # by a cell's URI, its notebook's and its number there
         self._changed = asyncio.Event()
 
     def get(self, uri: str) -> SourceFile | None:
@@ -46,7 +47,8 @@ class Documents:
         ]
 
     def open(self, item: types.TextDocumentItem) -> SourceFile:
-        folders, location = self._folders(), _location(item.uri)
+        notebook_uri, cell_number = self._cells.get(item.uri, ("", None))
+        folders, location = self._folders(), _location(notebook_uri or item.uri)
         root: Path | None
         if location.is_absolute():
             holding = (folder for folder in folders if folder in location.parents)
@@ -61,12 +63,25 @@ class Documents:
         scheme, _, _, _, fragment = _split(item.uri)
         is_own_text = scheme == "file" or (scheme == "untitled" and not disk.is_file(disk.absolute(location)))
         part = "" if is_own_text else fragment or scheme
+        if notebook_uri:  # LSP lets a cell's URI be anything
+            part = fragment = str(hash(item.uri))
         source = SourceFile(location, item.text, self._workspaces[root], self.preferences, item.language_id, part)
         source.version = item.version
         if fragment or not part:
             source.open()
+        if cell_number is not None:
+            source.place_cell(cell_number)
         self._sources[item.uri] = source
         return source
+
+    def place_cell(self, uri: str, notebook_uri: str, number: int) -> None:
+        """The cell need not be open yet."""
+        self._cells[uri] = notebook_uri, number
+        if source := self.get(uri):
+            source.place_cell(number)
+
+    def forget_cell(self, uri: str) -> None:
+        self._cells.pop(uri, None)
 
     def change(self, source: SourceFile, params: types.DidChangeTextDocumentParams) -> Position | None:
         """Returns where the cursor probably is, if the changes look like typing."""

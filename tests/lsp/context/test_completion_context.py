@@ -469,6 +469,22 @@ def test_typing_and_its_own_edits_leave_the_other_files_as_they_are(session):
         assert editor.files(source) == files
 
 
+def test_a_prompt_that_was_frozen_ahead_of_the_index_gains_its_findings_at_the_next_key(session):
+    editor = session({"app.py": "def finish_request(app): ...\n"})
+    caller, callee = editor.open("ctx.py", "app."), editor.open("app.py")
+    replace(callee, "finish_request", "run_teardown")
+    anchor, welcome = Anchor(caller), Welcome(id=0, model="", context_bytes=16_384)
+
+    def files_after(key):
+        caller.edit(caller.document.end, caller.document.end, key)
+        return anchor.prompt(caller.snapshot(caller.document.end), welcome).request.files
+
+    with editor.workspace._index._lock:  # holds the index back
+        assert "app.py.diff" not in [file.path for file in files_after("r")]
+    asyncio.run(editor.workspace.settled())
+    assert "+def run_teardown" in files_after("u")[-1].text
+
+
 def test_a_cell_sees_the_cells_above_it_and_what_they_import(session):
     editor = session({"util.py": "def helper(wanted): ...\n"})
     editor.open("n.ipynb", f'from util import helper\nrows = load("{SECRET}")', "python", "z")

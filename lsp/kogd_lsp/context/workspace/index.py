@@ -41,6 +41,7 @@ class WorkspaceIndex:
         self._lock = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="kogd index", daemon=True)
         self._is_closed = False
+        self.version = 0  # rises whenever an urgent pass has results
         # Guarded by the lock. The dictionaries are ordered with the most recent last.
         self._open: dict[str, OpenFile] = {}
         self._recent: dict[str, None] = {}
@@ -87,6 +88,12 @@ class WorkspaceIndex:
             self._open[path] = file
             self._history.visit(path)
             self._wake()
+
+    def place_cell(self, path: str, number: int) -> None:
+        with self._lock:
+            if (cell := self._open.get(path)) and cell.order != number:
+                cell.order = number
+                self._wake()
 
     def forget(self, path: str) -> None:
         with self._lock:
@@ -137,7 +144,7 @@ class WorkspaceIndex:
                 others = list(dict.fromkeys([*reversed(self._recent), *reversed(opened)]))
                 edits = self._history.with_unfinished()
                 is_early = not self._is_urgent and not is_last and time.monotonic() < typing_rest_end_s
-                self._due, self._is_urgent = set(), False
+                is_urgent, self._due, self._is_urgent = self._is_urgent, set(), False
             started_s = time.thread_time()
             try:
                 for path in opened.keys() - active:
@@ -146,7 +153,7 @@ class WorkspaceIndex:
                     with self._lock:
                         self._due.update(due)
                 elif not is_last:
-                    self._pass(opened, due, others, edits, is_thorough=bool(waiters))
+                    self._pass(opened, due, others, edits, is_thorough=bool(waiters), is_urgent=is_urgent)
                     typing_rest_end_s = time.monotonic() + _TYPING_REST_S
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
                 place = traceback.extract_tb(error.__traceback__)[-1]
@@ -167,6 +174,7 @@ class WorkspaceIndex:
         edits: list[RecentEdit],
         *,
         is_thorough: bool,
+        is_urgent: bool,
     ) -> None:
         project = Project(self._root, self._access)
         wanting = [path for path in due if self._wants_context(path)]
@@ -183,6 +191,7 @@ class WorkspaceIndex:
         for path in wanting:
             texts = self._texts.beside(path, opened, others, project)
             opened[path].recent = replace(history, texts=texts, cells=self._texts.cells(opened[path], opened, project))
+        self.version += is_urgent
         if (is_thorough or time.monotonic() > self._listing_due_s) and not is_too_wide(self._root):
             started_s = time.monotonic()
             has_changed = self._listing.refresh(project, self._pause, lambda: self._is_closed)
@@ -191,6 +200,7 @@ class WorkspaceIndex:
             )
             unfinished = parsed if has_changed else unfinished
         self._relate(project, opened, unfinished, others)
+        self.version += is_urgent
 
     def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
         resolver = ImportResolver(project, self._listing, self._pause)

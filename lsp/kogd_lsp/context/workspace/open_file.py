@@ -14,6 +14,8 @@ from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.import_rules import Import
 
+_FIRST_UNNUMBERED = 2**32
+
 
 class Notebook(NamedTuple):
     """What the cells that see each other have in common."""
@@ -27,7 +29,8 @@ class OpenFile:
     document: Document
     language: Language
     notebook: Notebook | None = None  # if it is a cell
-    order: int = field(default_factory=count().__next__)  # editors open a notebook's cells from the top
+    # Until an editor gives a cell its number, it comes after the numbered ones and those that were opened earlier.
+    order: int = field(default_factory=count(_FIRST_UNNUMBERED).__next__)
     version: object = field(default_factory=object)  # a new one after each edit
     imports: tuple[Import, ...] | None = None  # as they were last read
     related: RelatedFiles | None = None

@@ -37,6 +37,11 @@ class Workspace:
         above = [] if self._root is None else settings_above(self._root + "/")
         return self._access.problem or next((settings.problem for _, settings in above if settings.problem), None)
 
+    @property
+    def context_version(self) -> int:
+        """Rises when the index catches up with more than typing, such as a move to another file."""
+        return self._index.version if self._index else 0
+
     def refusal(self, path: Path, language_identifier: str = "") -> str | None:
         """Why this file gets no suggestions and never serves as context, or None if it may be used."""
         return self._access.refusal(disk.absolute(path), language_identifier)
@@ -70,6 +75,10 @@ class Workspace:
     def opened(self, path: Path, document: Document, language: Language, notebook: Notebook | None = None) -> None:
         if self._index:
             self._index.open(disk.absolute(path), OpenFile(document, language, notebook))
+
+    def place_cell(self, path: Path, number: int) -> None:
+        if self._index:
+            self._index.place_cell(disk.absolute(path), number)
 
     def will_change(self, path: Path, document: Document, line: int, *, continues: bool = False) -> None:
         """Enters an edit in the history. One that `continues` came together with the last."""
