@@ -88,11 +88,13 @@ def user_settings(editor, settings):
     """These go in the machine's file, which is the one that code-server watches."""
     path = editor.folder / "editor" / "Machine" / "settings.json"
     earlier = json.loads(path.read_text())
-    write_json(path, earlier | settings)
+    write_json(path, earlier | settings | {"window.title": "in force"})
     try:
+        expect(editor.page).to_have_title("in force")
         yield path
     finally:
         write_json(path, earlier)
+        expect(editor.page).not_to_have_title("in force")
 
 
 def open_ready(editor, name, content, **options):
@@ -112,6 +114,15 @@ def check_typing_suggests(editor):
     editor.wake()
     editor.type(" ")
     editor.wait_until(editor.ghost, lambda ghost: ghost.startswith("options.bottom"))
+
+
+def check_tab_indents(editor, indented):
+    """So neither a suggestion nor the pop-up shows, even once the pop-up has stopped waiting."""
+    editor.settle()
+    editor.end_popup_wait()
+    editor.settle()
+    editor.press("Tab")
+    editor.wait_until(editor.text, indented)
 
 
 def test_typing_after_text_of_several_scripts_shows_ghost_text_and_tab_accepts_it(editor):
@@ -142,7 +153,7 @@ def test_typing_along_keeps_the_rest_and_no_pop_up_and_a_mismatching_key_drops_i
         expect(editor.popup).to_be_hidden()
     editor.type(")")
     editor.wait_until(editor.ghost, lambda ghost: not ghost.startswith("f.left"))
-    assert editor.text() == f"{HEAD}sel){TAIL}"
+    editor.wait_until(editor.text, f"{HEAD}sel){TAIL}")
 
 
 def test_an_unsaved_buffer(editor):
@@ -164,6 +175,7 @@ def test_a_notebook_cell(editor):
 
 
 def check_cell_or_buffer(editor):
+    editor.settle()
     expect(editor.status).to_have_text(READY)
     editor.paste(OPEN_ENTRY.replace("‸", ""))
     editor.press("ArrowLeft", "ArrowLeft")
@@ -179,8 +191,8 @@ def test_why_tells_what_the_model_said(editor):
     report = editor.page.locator('.monaco-editor[data-uri^="kogd:"] .view-lines')
     expect(report).to_contain_text("options.bottom")
     view = editor.page.locator('.monaco-editor[data-uri^="kogd:"]').bounding_box()
-    widths = report.locator(".view-line > span").evaluate_all("lines => lines.map(line => line.offsetWidth)")
-    assert max(widths) < view["width"]
+    lines = report.locator(".view-line > span")
+    eventually(lambda: lines.evaluate_all("lines => Math.max(...lines.map(line => line.offsetWidth))") < view["width"])
     editor.page.mouse.move(view["x"] + 50, view["y"] + 50)
     eventually(lambda: "explained.py" in report.text_content() or editor.page.mouse.wheel(0, -100))
 
@@ -324,41 +336,45 @@ class TestWithAScriptedDaemon:
         editor.press("Alt+Backslash")
         editor.wait_until(editor.ghost, bool)
         while (text := editor.text()) != OPEN_CALL.replace("‸)", said):
-            editor.page.wait_for_timeout(200)  # so that the server's answer for this place is the one that shows
-            assert editor.ghost(), text
+            editor.settle()
+            editor.wait_until(editor.ghost, bool)
             editor.press("Control+ArrowRight")
             editor.wait_until(editor.text, lambda now, text=text: now != text)
 
-    @pytest.mark.parametrize("has_shown", [False, True], ids=["before the answer", "after it"])
-    def test_a_slow_suggestion_is_a_sign_of_work_and_escape_ends_it(self, editor, daemon, has_shown):
+    @pytest.mark.parametrize("moment", ["before the answer", "crossing it", "after it"])
+    def test_a_slow_suggestion_is_a_sign_of_work_and_escape_ends_it(self, editor, daemon, moment):
         daemon.reason = None
-        open_ready(editor, "escaped.py", "cold = 1\nprint(cold, c‸)\n")
+        open_ready(editor, f"{moment}.py", "cold = 1\nprint(cold, c‸)\n")
         editor.wake()
         editor.type("o")
         request = daemon.held_completion("co")
-        editor.wait_until(editor.status.text_content, lambda label: "kogd working" in label)
-        if has_shown:
-            editor.page.wait_for_timeout(150)  # which makes it about half a second, still ahead of the pop-up
+        expect(editor.status).to_have_text("kogd working")
+        eventually(editor.popup_is_waiting)
+        if moment == "before the answer":
+            editor.press("Escape")
+            eventually(lambda: request.id in daemon.cancels.queue)
+            daemon.say(request, "ld + 1", "stop")
+        elif moment == "crossing it":  # the extension has passed the answer on, and the window has not yet read it
+            with editor.holding_messages() as held:
+                daemon.say(request, "ld + 1", "stop")
+                eventually(lambda: "ld + 1" in held())
+                editor.press("Escape")
+                eventually(lambda: "inlineSuggest.hide" in held())
+        else:
             daemon.say(request, "ld + 1", "stop")
             editor.wait_until(editor.ghost, "ld + 1")
-            if editor.popup.is_visible():  # the machine is slow, and the first Escape is the pop-up's
-                editor.press("Escape")
-        editor.press("Escape")
-        daemon.say(request, "ld + 1", "stop")
+            editor.press("Escape")
         expect(editor.status).to_have_text(READY)
-        editor.page.wait_for_timeout(1000)  # past the time at which the pop-up would open
-        editor.press("Tab")
-        editor.wait_until(editor.text, "cold = 1\nprint(cold, co  )\n")
+        check_tab_indents(editor, "cold = 1\nprint(cold, co  )\n")
 
     def test_escape_ends_a_suggestion_that_is_not_yet_asked_for(self, editor, daemon):
         daemon.says = "ld + 2"
         open_ready(editor, "early.py", "bold = 1\nprint(bold, b‸)\n")
         editor.wake()
-        editor.wait_until(daemon.warm_ups.empty, False)  # so the extension has heard of this editor
-        editor.type_then_escape("o")
-        editor.page.wait_for_timeout(1000)  # past the time at which the pop-up would open
-        editor.press("Tab")
-        editor.wait_until(editor.text, "bold = 1\nprint(bold, bo  )\n")
+        with editor.holding_messages():  # so the window does not know that a suggestion is on its way
+            editor.type("o")
+            editor.press("Escape")
+        check_tab_indents(editor, "bold = 1\nprint(bold, bo  )\n")
 
     def test_escape_keeps_its_usual_jobs_at_the_first_press(self, editor, daemon):
         open_ready(editor, "usual.json", '{"a": ‸}\n')
@@ -368,14 +384,30 @@ class TestWithAScriptedDaemon:
             editor.page.locator(".squiggly-error").wait_for(state="attached")
             editor.command(title)
             editor.page.locator(selector).wait_for(state="attached")
+            editor.settle()
             editor.press("Escape")
             expect(editor.page.locator(selector)).to_have_count(0)
 
+    def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor, daemon):
+        daemon.reason = None
+        open_ready(editor, "slow.py", "came = 1\nprint(came, ca‸)\n")
+        editor.wake()
+        editor.type("m")
+        request = daemon.held_completion("cam")
+        expect(editor.status).to_have_text("kogd working")
+        eventually(editor.popup_is_waiting)
+        editor.end_popup_wait()
+        expect(editor.popup).to_be_visible()
+        daemon.say(request, "e_late(value)", "stop")
+        editor.wait_until(editor.ghost, "e_late(value)")
+        editor.settle()
+        editor.press("Escape", "Tab")
+        editor.wait_until(editor.text, "came = 1\nprint(came, came_late(value))\n")
+
     def test_a_fill_outlasts_a_save_that_tidies_and_waits_for_its_tab(self, editor, daemon):
-        tidying = {"files.insertFinalNewline": True, "files.trimTrailingWhitespace": True, "editor.lineNumbers": "off"}
+        tidying = {"files.insertFinalNewline": True, "files.trimTrailingWhitespace": True}
         path = open_ready(editor, "tidied.py", STUB)
         with user_settings(editor, tidying):
-            expect(editor.page.locator(".line-numbers")).to_have_count(0)  # so the settings are in force
             editor.command("kogd: Fill")
             daemon.held_chat()
             expect(editor.status).to_have_text("kogd working")
@@ -400,10 +432,12 @@ class TestWithAScriptedDaemon:
     def test_a_read_only_editor_is_refused_from_the_palette_and_from_a_key(self, editor, daemon):
         open_ready(editor, "locked.py", STUB)
         editor.command("File: Set Active Editor Read-only in Session")
+        editor.settle()
         for title in ("kogd: Fill", "kogd: Rewrite"):
             editor.command(title)
             editor.wait_for_notifications(READ_ONLY)
             editor.command("Notifications: Clear All")
+            editor.wait_for_notifications()
         assert daemon.requests.empty()
         editor.press("Control+Alt+Shift+F")
         daemon.answer_chat(FILLED)
@@ -418,7 +452,7 @@ def received(window, shared_daemon):
     command = shlex.join(["exec", sys.executable, scripted.__file__, str(record)])
     set_machine_settings(window.folder, shared_daemon, write_script(window.folder / "scripted", command))
     window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" in tooltip)
-    yield lambda: record.read_text().splitlines()
+    yield lambda: record.read_text().split("\n")[:-1]  # without a line that is half written
     set_machine_settings(window.folder, shared_daemon)
     window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" not in tooltip)
 
@@ -444,15 +478,6 @@ class TestWithAScriptedServer:
         expect(editor.page.locator(".workbench-hover")).to_contain_text(scripted.LINK)
         editor.wait_for_notifications()
 
-    def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor):
-        editor.open("slow.py", "came = 1\nca‸")
-        editor.wake()
-        editor.type("m")
-        editor.wait_until(editor.ghost, scripted.LATE_SUGGESTION)
-        expect(editor.popup).to_be_visible()
-        editor.press("Escape", "Tab")
-        editor.wait_until(editor.text, f"came = 1\ncam{scripted.LATE_SUGGESTION}")
-
     def test_a_language_that_is_off_reaches_the_server_only_for_a_rewrite(self, editor, received):
         editor.open("first.go", "‸")
         editor.command("kogd: Toggle Suggestions for This Language")
@@ -467,17 +492,20 @@ class TestWithAScriptedServer:
     def test_only_text_that_was_on_screen_reaches_the_server(self, editor, received):
         path = editor.open("behind.rs", "‸seen\n")
         editor.open("front.rs", "‸")
-        editor.command("kogd: Toggle Suggestions Everywhere")  # VS Code opens settings.json to write it
+        editor.command("kogd: Toggle Suggestions Everywhere")
         expect(editor.status).to_have_text("kogd off")
         editor.command("kogd: Toggle Suggestions Everywhere")
         expect(editor.status).to_have_text(READY)
+        editor.command("View: Toggle Minimap")  # VS Code opens settings.json to write it
+        expect(editor.page.locator(".minimap")).to_be_visible()
         editor.command("View: Toggle Minimap")
-        editor.page.locator(".minimap-slider").wait_for(state="attached")
-        editor.command("View: Toggle Minimap")
-        assert methods_for("behind.rs", received) == ["didOpen", "didClose"]
+        expect(editor.page.locator(".minimap")).to_be_hidden()
+        editor.wait_until(lambda: methods_for("behind.rs", received), ["didOpen", "didClose"])
 
         editor.page.locator(".tab", has_text="behind.rs").click()
-        editor.open("front.rs", "‸")
+        editor.wait_until(lambda: methods_for("behind.rs", received)[2:], ["didOpen"])
+        editor.open("last.rs", "‸")
+        editor.wait_until(lambda: methods_for("last.rs", received), ["didOpen"])
         assert methods_for("behind.rs", received)[2:] == ["didOpen"]  # a tab in the background is context
         path.write_text("unseen\n")
         editor.wait_until(lambda: methods_for("behind.rs", received)[3:], ["didClose"])
@@ -509,6 +537,7 @@ class TestWithAScriptedServer:
         editor.open("cancelled.py", "def f():\n    return ‸\n")
         editor.rewrite("be late")
         editor.wait_until(editor.notifications, ["kogd: rewriting…"])
+        editor.wait_until(lambda: methods_for("cancelled.py", received), ["didOpen", "rewrite"])
         earlier = len(received())
         editor.page.get_by_role("button", name="Cancel").click()
         eventually(lambda: any("$/cancelRequest" in line for line in received()[earlier:]))

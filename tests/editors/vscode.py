@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.daemon.harness import PATIENCE_S, ROOT, eventually
 
 EXTENSION = ROOT / "editors" / "vscode"
+GATES = Path(__file__).with_name("vscode_gates")
 
 # None of these bears on suggestions. They keep tabs, pop-ups and calls to other hosts away, and spare the CPU.
 QUIET_SETTINGS = {
@@ -41,6 +43,7 @@ KEYBINDINGS = [
     {"key": "ctrl+alt+shift+n", "command": "runCommands", "args": {"commands": SHOW_NOTIFICATIONS}},
     {"key": "ctrl+alt+shift+h", "command": "notifications.hideList"},
     {"key": "ctrl+alt+shift+f", "command": "kogd.fill"},
+    {"key": "ctrl+alt+shift+s", "command": "gates.settle"},
 ]
 
 # In one step, so that a list which has just shut is not taken for an empty one.
@@ -50,9 +53,7 @@ READ_NOTIFICATIONS = """() => {
     return rows && {messages: [...rows].map(row => row.textContent)};
 }"""
 
-ESCAPE_AFTER_KEY = """() => addEventListener('keyup', ({target}) => target.dispatchEvent(
-    new KeyboardEvent('keydown', {key: 'Escape', code: 'Escape', keyCode: 27, bubbles: true, cancelable: true})
-), {once: true, capture: true})"""
+HAS_COUNTED_PAST = """count => Number(document.getElementById('tests.gates.count').textContent) > count"""
 
 # The page draws a suggestion's first line inside the real line, and the others in a block of their own.
 READ_EDITOR = """editor => {
@@ -112,6 +113,7 @@ def serving_editor(code_server, package, folder, environment, settings=()):
     environment = environment | {"EXTENSIONS_GALLERY": "{}", "VSCODE_CLI": "1"}  # no shop, and no login shell
     # conda's code-server runs the first `node` on PATH, and loads no extension under one older than its own.
     environment["PATH"] = os.pathsep.join([str(Path(code_server).resolve().parent), environment["PATH"]])
+    shutil.copytree(GATES / "extension", folder / "extensions" / "gates")
     run(*command, "--install-extension", package, env=environment)
     command += ["--bind-addr", "127.0.0.1:0", "--auth", "none", "--disable-workspace-trust"]
     command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
@@ -157,6 +159,8 @@ class VSCode:
         self.popup = page.locator(".suggest-widget.visible")
         self.picker = page.locator(".quick-input-widget")
         self._editor = page.locator(".monaco-editor.focused")
+        self._settled_count = page.locator('[id="tests.gates.count"] a')
+        page.add_init_script(path=GATES / "page.js")
         page.route(re.compile(rf"^(?!http://{re.escape(address)}/)https?:"), lambda route: route.abort())
         page.goto(f"http://{address}/?{urlencode({'folder': self.workspace})}")
         page.add_style_tag(content="*, ::before { animation: none !important }")  # each frame is drawn by the CPU
@@ -170,10 +174,27 @@ class VSCode:
     def type(self, text):
         self.page.keyboard.type(text)
 
-    def type_then_escape(self, text):
-        """Escape goes down as the key comes up, which is sooner than a second call could send it."""
-        self.page.evaluate(ESCAPE_AFTER_KEY)
-        self.type(text)
+    def settle(self):
+        """Waits until the extension has heard of all that was done, and the window has done as it then asked."""
+        count = int(self._settled_count.text_content())
+        self.press("Control+Alt+Shift+S")
+        self.page.wait_for_function(HAS_COUNTED_PAST, arg=count)
+
+    def popup_is_waiting(self):
+        """At the end of a word the pop-up waits for a suggestion, in these tests until `end_popup_wait`."""
+        return self.page.evaluate("gates.popupWaitCount()") > 0
+
+    def end_popup_wait(self):
+        self.page.evaluate("gates.endPopupWaits()")
+
+    @contextlib.contextmanager
+    def holding_messages(self):
+        """The window takes keys, but reads the extension's messages only afterwards. Gives a reader of their text."""
+        self.page.evaluate("gates.holdMessages()")
+        try:
+            yield lambda: self.page.evaluate("gates.heldText()")
+        finally:
+            self.page.evaluate("gates.releaseMessages()")
 
     def pick(self, label, search=None):
         """Chooses an entry of the open picker."""
@@ -194,6 +215,7 @@ class VSCode:
         self.pick(name, f"{path}:{line}:{column}")
         self.wait_for_focus(name)
         expect(self.page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {line},")
+        self.settle()
         return path
 
     def wait_for_focus(self, name):

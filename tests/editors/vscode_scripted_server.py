@@ -5,12 +5,9 @@ It appends every message that it receives to the file that is its first argument
 
 import json
 import sys
-import time
 from pathlib import Path
 
 LINK = "see [this](command:workbench.action.closeAllEditors) $(bug) <b>now</b>"
-LATE_SUGGESTION = "e_late(value)"
-LATE_S = 1.5  # the pop-up waits for half as long
 CAPABILITIES = {"textDocumentSync": {"openClose": True, "change": 2}, "inlineCompletionProvider": {}}
 
 
@@ -32,7 +29,7 @@ def line_inserted(line, text):
 
 
 def serve(record):
-    versions, held, places_asked = {}, {}, []
+    versions, held = {}, {}
     for message in receive():
         print(json.dumps(message), file=record, flush=True)
         method, params, request = message.get("method"), message.get("params") or {}, message.get("id")
@@ -47,12 +44,7 @@ def serve(record):
         elif method == "textDocument/didOpen" and document["uri"].endswith(".status"):
             send(method="kogd/status", params=json.loads(document["text"]))
         elif method == "textDocument/inlineCompletion":
-            cursor, is_slow = params["position"], document["uri"].endswith("slow.py")
-            if is_slow and cursor not in places_asked:  # like the real one, it answers at once when asked again
-                places_asked.append(cursor)
-                time.sleep(LATE_S)
-            item = {"insertText": LATE_SUGGESTION, "range": {"start": cursor, "end": cursor}}
-            send(id=request, result=[item] if is_slow else [])
+            send(id=request, result=[])
         elif method == "kogd/rewrite":
             edits = [line_inserted(0, "import math"), line_inserted(1, "    math.inf")]
             result = {"edits": edits, "version": versions[document["uri"]], "notes": [LINK]}
@@ -66,7 +58,7 @@ def serve(record):
                 send(id=request, error={"code": -32803, "message": LINK})
             else:
                 send(id=request, result=result)
-        elif method in ("$/cancelRequest", "textDocument/didChange"):  # the answer crosses either
+        elif method == "textDocument/didChange" or params.get("id") in held:  # the answer crosses an edit or a cancel
             while held:
                 late, result = held.popitem()
                 send(id=late, result=result)

@@ -11,6 +11,7 @@ import { EscapeKey, getsSuggestions } from "./escape";
 const SETTLE_MS = 30; // a cursor move cancels a request too, and we hear of the cancellation first
 const ASKING_MS = 500; // VS Code asks some 50 ms after an edit, later when it is busy, and after some edits never
 const CROSSING_MS = 1_000; // so long after an answer, the pop-up may still have opened before the window got it
+const HIDE = "editor.action.inlineSuggest.hide"; // which does nothing until a suggestion shows
 
 type Answer = vscode.InlineCompletionItem[] | vscode.InlineCompletionList | null | undefined;
 
@@ -18,6 +19,7 @@ export class PendingSuggestions implements vscode.Disposable {
   private readonly escape = new EscapeKey();
   private running: vscode.CancellationTokenSource | undefined;
   private expecting: NodeJS.Timeout | undefined;
+  private isUnasked = false; // unlike `expecting`, this lasts however late a busy window asks
   private answered: { place: string; atMs: number } | undefined;
   private popupAt = "";
   private askedAgainAt = "";
@@ -75,35 +77,32 @@ export class PendingSuggestions implements vscode.Disposable {
       }
       return answer;
     } finally {
-      if (this.running === source) {
-        this.running = undefined;
-        this.escape.setPending(this.isPending());
-      }
+      setImmediate(() => void this.endOnceDelivered(source)); // by then the answer has left for the window
     }
   }
 
   /** Nothing more shows at the cursor until the next edit or manual trigger. */
   async dismiss(): Promise<void> {
     const [running, wasPending] = [this.running, this.isPending()];
-    if (!wasPending) {
-      this.escape.release();
-    }
-    this.dismissedAt = cursorPlace();
-    this.running = undefined;
+    const mayPopUp = (wasPending || this.isUnasked) && isCursorAfterWord();
+    const place = cursorPlace();
+    this.dismissedAt = place;
+    this.running = this.answered = undefined;
     this.setExpecting(false);
     // Our binding has taken Escape from these four. A pop-up that waits at the end of a word would open as soon as the
     // request ends, and only a cursor move that is not a key's calls that off.
-    const closings = [
-      "editor.action.inlineSuggest.hide",
-      "hideSuggestWidget",
-      "closeParameterHints",
-      "closeMarkersNavigation",
-    ];
+    const closings = [HIDE, "hideSuggestWidget", "closeParameterHints", "closeMarkersNavigation"];
     const moves = ["cursorLeft", "cursorRight"].map((command) => ({ command, args: { source: "api" } }));
-    const commands = [...closings, ...(wasPending && isCursorAfterWord() ? moves : [])];
+    const commands = [...closings, ...(mayPopUp ? moves : [])];
     this.dismissal = vscode.commands.executeCommand("runCommands", { commands });
     await this.dismissal;
     running?.cancel();
+    if (!wasPending) {
+      this.escape.release();
+    } else if (this.dismissedAt === place && cursorPlace() === place) {
+      // An answer that crossed the key reached the window with those commands, and showed only after they had run.
+      await vscode.commands.executeCommand(HIDE);
+    }
   }
 
   dispose(): void {
@@ -116,9 +115,23 @@ export class PendingSuggestions implements vscode.Disposable {
 
   /** A suggestion is on its way from the moment that VS Code has cause to ask, and not only once it has asked. */
   private setExpecting(isExpecting: boolean): void {
+    const giveUp = () => {
+      this.expecting = undefined;
+      this.escape.setPending(this.isPending());
+    };
     clearTimeout(this.expecting);
-    this.expecting = isExpecting ? setTimeout(() => this.setExpecting(false), ASKING_MS) : undefined;
+    this.isUnasked = isExpecting;
+    this.expecting = isExpecting ? setTimeout(giveUp, ASKING_MS) : undefined;
     this.escape.setPending(this.isPending());
+  }
+
+  /** An answer is on its way until the window has read it. Any key that was pressed before then arrives first. */
+  private async endOnceDelivered(request: vscode.CancellationTokenSource): Promise<void> {
+    await roundTrip();
+    if (this.running === request) {
+      this.running = undefined;
+      this.escape.setPending(this.isPending());
+    }
   }
 
   private isPending(): boolean {
@@ -134,6 +147,11 @@ export class PendingSuggestions implements vscode.Disposable {
       void vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", { explicit: false });
     }
   }
+}
+
+/** Messages to and from the window keep their order, so any command will do. */
+function roundTrip(): Thenable<unknown> {
+  return vscode.commands.executeCommand("noop");
 }
 
 function isCursorAfterWord(): boolean {
