@@ -176,9 +176,10 @@ class Editor:
             self._home.cleanup()
 
     def notify(self, method, params, **fields):
-        body = json.dumps(
-            {"jsonrpc": "2.0", "method": method, **({} if params is None else {"params": params}), **fields}
-        ).encode()
+        self.send(method=method, **({} if params is None else {"params": params}), **fields)
+
+    def send(self, **message):
+        body = json.dumps({"jsonrpc": "2.0", **message}).encode()
         self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
         if not self._holds_back:
             self.process.stdin.flush()

@@ -26,8 +26,9 @@ BODIES = (
 def observe():
     with contextlib.ExitStack() as stack:
         box = Box(stack)
-        editor = Editor(box.address, options={"status": True, "timings": True})
+        editor = Editor(box.address, options={"status": True, "timings": True}, greets=False)
         stack.callback(editor.close)
+        editor.greet(capabilities={"workspace": {"applyEdit": True}})
         box.wait()
         box.upstream.script = _answer
         return {
@@ -105,8 +106,9 @@ def _metrics(http):
 
 def _language_server(editor):
     capabilities = editor.capabilities
-    if "inlineCompletionProvider" in capabilities:
-        yield "method textDocument/inlineCompletion"
+    for name in ("inlineCompletion", "completion", "codeAction"):
+        if f"{name}Provider" in capabilities:
+            yield f"method textDocument/{name}"
     yield from (f"command {name}" for name in capabilities["executeCommandProvider"]["commands"])
     yield from (f"option {name}" for name in found_in("lsp/kogd_lsp/server", r'options\.get\("(\w+)"\)'))
     yield from (f"method {name}" for name in found_in("lsp/kogd_lsp", r'"(kogd/\w+)"'))

@@ -86,7 +86,7 @@ export class Session {
   private clientOptions(log: vscode.LogOutputChannel): LanguageClientOptions {
     return {
       documentSelector: SELECTOR,
-      initializationOptions: { status: true },
+      initializationOptions: { status: true, codeActions: false },
       initializationFailedHandler: () => false,
       outputChannel: log,
       errorHandler: {

@@ -29,6 +29,8 @@ class Completer:
 
     def opened(self, source: SourceFile) -> None:
         self._suggesters[source] = suggester = Suggester(source, self._session)
+        if not self._session.speculates:
+            return
         self._session.connection.begin()
         if self._session.warms_up and (self._idle is None or self._focus is None):  # a file being typed in comes first
             self._when_idle(suggester, None)
@@ -45,7 +47,7 @@ class Completer:
         """`cursor` is None for an edit that does not look like typing."""
         suggester = self._suggesters[source]
         suggester.unasked_edits += 1
-        is_wanted = suggester.unasked_edits <= MAX_UNASKED_EDITS
+        is_wanted = self._session.speculates and suggester.unasked_edits <= MAX_UNASKED_EDITS
         if cursor and is_wanted:
             self._focus_on(suggester, cursor)
             self._session.connection.begin()
@@ -76,7 +78,7 @@ class Completer:
             if rest is not None and not rest.text:
                 entry.record.was_accepted = True
                 self._focus_on(suggester, end)
-                suggester.moved(source.snapshot(end), may_speculate=True, accepted=True)
+                suggester.moved(source.snapshot(end), may_speculate=self._session.speculates, accepted=True)
                 return
 
     def _focus_on(self, suggester: Suggester, cursor: Position) -> None:

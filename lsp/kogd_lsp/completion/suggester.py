@@ -36,6 +36,7 @@ class EditorSession:
     request_log: RequestLog = field(default_factory=RequestLog)
     speed: DecodeSpeed = field(default_factory=DecodeSpeed)
     seeds: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+    speculates: bool = True  # whether work may start before the editor asks for it
     warms_up: bool = True
     has_deadlines: bool = True
     uses_upstream: bool = False  # the daemon said that an upstream served its latest request

@@ -22,7 +22,7 @@ from kogd_lsp.completion.suggester import EditorSession
 from kogd_lsp.connection import Connect, ConnectionStatus, DaemonConnection
 from kogd_lsp.documents.document import Position, plain
 from kogd_lsp.preferences import Preferences
-from kogd_lsp.server import rewrites, stdio
+from kogd_lsp.server import code_actions, completion_items, rewrites, stdio
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.notebooks import Notebooks, TextHandlers
@@ -61,13 +61,14 @@ class _Server:
         self._address: str | None = None
         self._options: dict[str, object] = {}
         self._editor_name, self._problem = "an editor", ""
+        self._shows_ghost_text = False
 
         # These take the place of pygls's own handlers, whose copy of the text is slow and splits lines wrongly.
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_OPEN, self._did_open)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
         Notebooks(lsp, self._documents, TextHandlers(self._did_open, self._did_change, self._did_close))
-        rewrites.register(lsp, self._documents, connect, self._slow_requests)
+        rewrite, fill = rewrites.register(lsp, self._documents, connect, self._slow_requests)
 
         @lsp.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
@@ -76,9 +77,16 @@ class _Server:
             if params.client_info:
                 self._editor_name = params.client_info.name
             self._session.warms_up = self._session.has_deadlines = self._options.get("replay") is not True
+            # Many clients announce inline completion and never ask. One that shows kogd's status is made for it.
+            self._session.speculates = self._options.get("status") is True
+            if completion_items.are_wanted(params.capabilities, self._options.get("completionItems")):
+                completion_items.register(lsp, self._documents, self._inline_completion, lambda: self._shows_ghost_text)
+            if code_actions.are_wanted(params.capabilities, self._options.get("codeActions")):
+                code_actions.CodeActions(lsp, self._documents, rewrite, fill).register()
 
         @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
         async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:
+            self._shows_ghost_text = self._session.speculates = True
             return types.InlineCompletionList(items=await self._inline_completion(params))
 
         @lsp.command(ACCEPTED_COMMAND)

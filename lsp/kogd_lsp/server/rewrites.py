@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from lsprotocol import types
@@ -28,8 +28,14 @@ from kogd_lsp.server.tidying import carried_over, is_only_tidied
 
 _CHANGED = "the buffer changed, so the answer was dropped; ask again"
 
+Handler = Callable[[Any], Awaitable[dict[str, Any]]]
 
-def register(lsp: LanguageServer, documents: Documents, connect: Connect, slow_requests: SlowRequests) -> None:
+
+def register(
+    lsp: LanguageServer, documents: Documents, connect: Connect, slow_requests: SlowRequests
+) -> tuple[Handler, Handler]:
+    """Returns the handlers of `kogd/rewrite` and `kogd/fill`, which code actions use too."""
+
     @lsp.feature("kogd/rewrite")
     async def rewrite(params: Any) -> dict[str, object]:
         with _refusals(), _reading("textDocument, range and instruction"):
@@ -87,6 +93,8 @@ def register(lsp: LanguageServer, documents: Documents, connect: Connect, slow_r
                 outcome = await work(client)
         uses = await asyncio.to_thread(_stale_uses, source, buffer.text, outcome)
         return outcome.edits, [*outcome.notes, *(uses if outcome.edits else ["the model changed nothing"])]
+
+    return rewrite, fill
 
 
 def _download_announcer(lsp: LanguageServer) -> Callable[[Progress], None]:

@@ -119,7 +119,7 @@ function start()
     processId = vim.uv.os_getpid(),
     clientInfo = { name = "Neovim", version = tostring(vim.version()) },
     rootUri = vim.NIL, -- the server finds each file's own repository
-    capabilities = { general = { positionEncodings = { "utf-8" } } },
+    capabilities = { general = { positionEncodings = { "utf-8" } }, textDocument = { inlineCompletion = vim.empty_dict() } },
     initializationOptions = { status = true },
   }
   local on_greeted = while_current(function(failure)
