@@ -17,6 +17,7 @@ from kogd_lsp.languages.scanner import Closing
 _FIRST_TOKEN = re.compile(r"[#\\]?\w+\W|[^\w<#\\]|[<#\\]\W|<.", re.DOTALL)  # enough of a line to tell its start
 _ENDS_TAG = ("</", "/>", ">")
 _OPENS_ELEMENT = re.compile(r"<(?!script|style)\w")
+_CASE = re.compile(r"(?:case\b.*|default ?):$")
 _DO_WITHOUT_WHILE = re.compile(r"do\b(?!.*\bwhile\b)")
 
 
@@ -48,6 +49,7 @@ class BoundaryDetector:
         self._fills_element = typed.endswith(">") and cursor.rest.startswith("</") and opening.startswith("\n")
         self._scope = scope = replace(scope, reach="block") if self._fills_element else scope
         self._is_element = first_line.lstrip().startswith("<") and not self._language.prose
+        self._is_case = False  # the suggestion begins with a label, whose statements belong to it
         self._open_directives = 0  # each `#if` that lacks its `#endif`
         self._state = self._scanner.dedent(above, indent) if not typed.strip() else above
         self._depth, self._outer_depth, self._inherited = scope.statement_depth, scope.outer_depth, len(scope.frames)
@@ -184,6 +186,7 @@ class BoundaryDetector:
         if scanner.is_directive(head := line.lstrip()):
             self._open_directives += head.startswith("#if") - head.startswith("#endif")
         self._state = state = self._scanner.end_line(scanned, line)
+        self._is_case |= not self._code_end and _CASE.match(state.code) is not None and scanned.has_code
         self._inherited = min(self._inherited, len(state.frames))
         self._leave_to(len(state.frames))
         outdented_comment = not scanned.has_code and indent_width(line) < self._indent and not start.in_quote
@@ -299,7 +302,8 @@ class BoundaryDetector:
         language, code = self._language, self._state.code
         if self._is_element or self._in_list():  # only the next line shows whether an element goes on
             return not self._is_element and code.endswith(",")
-        return self._is_finished() and bool(language.final.search(code)) and not language.branching.search(code)
+        may_go_on = self._is_case or language.branching.search(code)
+        return self._is_finished() and bool(language.final.search(code)) and not may_go_on
 
     def _lacks_body(self) -> bool:
         """Whether the model wrote only comments in an indented block, which needs a statement."""

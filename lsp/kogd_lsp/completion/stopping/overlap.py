@@ -2,7 +2,6 @@
 
 import re
 
-from kogd_lsp.completion.stopping.repeats import is_nameless, is_redundant_twice
 from kogd_lsp.completion.stopping.scope import SuggestionScope
 from kogd_lsp.completion.stopping.suggestion import StopReason, Suggestion, ended
 from kogd_lsp.completion.stopping.surroundings import CursorSurroundings, leading_blanks
@@ -51,7 +50,7 @@ def reconciled(
         offered = offered.rstrip(" \t")
     elif rest and offered == written.rstrip():
         offered = written  # the blank of `await ‸load()`
-    if text.strip() and (not offered.strip() or (not rest and _is_below(cursor, offered))):
+    if text.strip() and not offered.strip():
         return ended("", StopReason.BELOW)
     return ended(offered, reason)
 
@@ -111,17 +110,6 @@ def _needs(text: str, overlap: str) -> bool:
         return len(re.findall(rf"<{re.escape(tag[1])}[\s>]", text)) > text.count(f"</{tag[1]}>")
     pair = _PAIRS.get(overlap[0])
     return pair is not None and sum(1 if match["opener"] else -1 for match in pair.finditer(text)) > 0
-
-
-def _is_below(cursor: CursorSurroundings, text: str) -> bool:
-    """Whether the lines that the text would make are the very lines that come next."""
-    starts_line = not cursor.typed.strip() or "\n" in leading_blanks(text)
-    own = text if "\n" in leading_blanks(text) else cursor.typed + text
-    lines = [line.rstrip() for line in own.split("\n") if line.strip()]
-    below = [line.rstrip() for line in cursor.lines_below if line.strip()]
-    if lines != below[: len(lines)] or all(map(is_nameless, lines)):
-        return False
-    return starts_line or is_redundant_twice(lines[0])  # someone who began the line may want it twice
 
 
 def contains_in_order(text: str, characters: str) -> bool:

@@ -14,9 +14,10 @@ _DECLARES = re.compile(
     r"|def|class|fn|func|function)\b(?![(.]|\s*[-+*/]?=)"
 )
 _SETS_PLAINLY = re.compile(r"([\w.: ]{1,200}?) ?:?= ?([^=(][^(]*)$")
-_KEYED_ENTRY = re.compile(r"""["']?[\w.-]{1,200}["']? ?(?::(?!:)|=(?!=)).*,$""")
+_KEYED_ENTRY = re.compile(r"""(["']?)[\w.-]{1,200}\1 ?(?::(?!:)|=(?!=)).*,$""")
+_ONLY_NAMES = re.compile(r"[\w\s*&$?<>\[\]]*,")
 _NAME = re.compile(r"\b(?!(?:true|false|null|nullptr|nil|none)\b)[^\W\d]", re.IGNORECASE)
-_COMMON_OPENING = re.compile(r"@.*|#\[.*|/\*+|template\b.*>|\w* ?[:{]")
+_COMMON_OPENING = re.compile(r"@.*|#\[.*|#if.*|/\*+|template\b.*>|\w* ?[:{]")
 
 
 def is_data_row(line: str) -> bool:
@@ -29,8 +30,13 @@ def is_nameless(line: str) -> bool:
     return _NAME.search(line) is None
 
 
+def is_positional_value(item: str) -> bool:
+    """Whether it is a list's item that may well come twice. One of names alone may be a parameter or an import."""
+    return item.endswith(",") and not _KEYED_ENTRY.match(item) and not _ONLY_NAMES.fullmatch(item)
+
+
 def opens_many_statements(line: str) -> bool:
-    """Whether the line is a decorator, an attribute or a bare keyword, which neighbouring statements often share."""
+    """Whether the line is a decorator, attribute, `#if` or bare keyword, which neighbouring statements often share."""
     return _COMMON_OPENING.fullmatch(line.strip()) is not None
 
 
