@@ -9,3 +9,4 @@ class Preferences:
     exclude_languages: tuple[str, ...] = ()
     other_files: bool = True  # whether definitions from other files serve as context
     anchor: bool = True
+    next_edit: bool = True

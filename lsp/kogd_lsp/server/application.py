@@ -21,12 +21,15 @@ from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.completion.suggester import EditorSession
 from kogd_lsp.connection import Connect, ConnectionStatus, DaemonConnection
 from kogd_lsp.documents.document import Position, plain
+from kogd_lsp.next_edit.predictor import Predictor
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import code_actions, completion_items, rewrites, stdio
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
+from kogd_lsp.server.next_edits import NextEdits
 from kogd_lsp.server.notebooks import Notebooks, TextHandlers
 from kogd_lsp.why import link
+from kogd_lsp.why.predictions import report_predictions
 from kogd_lsp.why.report import report
 
 ACCEPTED_COMMAND = "kogd.accepted"
@@ -55,7 +58,8 @@ class _Server:
         self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error, connect_standby))
         self._completer = Completer(self._session, self._follow_settings)
         self._acceptance = AcceptanceCounter(self._session.connection)
-        self._documents = Documents(lsp)
+        self._predictor = Predictor()
+        self._documents = Documents(lsp, self._predictor)
         self._slow_requests = SlowRequests(self._send_status)
         self._read_settings, self._settings_until_s = read_settings, 0.0
         self._address: str | None = None
@@ -69,11 +73,12 @@ class _Server:
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
         Notebooks(lsp, self._documents, TextHandlers(self._did_open, self._did_change, self._did_close))
         rewrite, fill = rewrites.register(lsp, self._documents, connect, self._slow_requests)
+        self._next_edits = NextEdits(lsp, self._documents, self._predictor, self._follow_settings, self._options)
 
         @lsp.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
             if isinstance(params.initialization_options, dict):
-                self._options = params.initialization_options
+                self._options.update(params.initialization_options)
             if params.client_info:
                 self._editor_name = params.client_info.name
             self._session.warms_up = self._session.has_deadlines = self._options.get("replay") is not True
@@ -200,7 +205,10 @@ class _Server:
         request_log = self._session.request_log
         heading = escape_controls(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}", keep="\n")
         text = report(request_log, self._status(), count=count, full=full)
-        return link.WhyReply(f"{heading}\n{text}", request_log.records[-1].clock_s if request_log.records else 0.0)
+        if predictions := report_predictions(self._predictor.log, count=count, full=full):
+            text += f"\n\n{predictions}"
+        times_s = (log.records[-1].clock_s for log in (request_log, self._predictor.log) if log.records)
+        return link.WhyReply(f"{heading}\n{text}", max(times_s, default=0.0))
 
     def _send_status(self) -> None:
         if self._options.get("status") is True:

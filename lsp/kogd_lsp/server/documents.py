@@ -14,7 +14,9 @@ from kogd_lsp.completion.cursor import cursor_after
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents import disk
-from kogd_lsp.documents.document import Position
+from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.next_edit.predictor import Predictor
+from kogd_lsp.next_edit.tracker import edit_lines
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 
@@ -23,8 +25,9 @@ _HIGH_BYTES = re.compile(r"(?:%[89A-F][0-9A-F])+", re.IGNORECASE)
 
 
 class Documents:
-    def __init__(self, lsp: LanguageServer) -> None:
+    def __init__(self, lsp: LanguageServer, predictor: Predictor) -> None:
         self.preferences = Preferences()
+        self._predictor = predictor
         self._lsp = lsp
         self._sources: dict[str, SourceFile] = {}
         self._workspaces: dict[Path | None, Workspace] = {}
@@ -33,6 +36,9 @@ class Documents:
 
     def get(self, uri: str) -> SourceFile | None:
         return self._sources.get(uri)
+
+    def uri_of(self, source: SourceFile) -> str:
+        return next(uri for uri, each in self._sources.items() if each is source)
 
     async def next_change(self) -> None:
         """Returns once any document has been edited or closed."""
@@ -72,6 +78,7 @@ class Documents:
         if cell_number is not None:
             source.place_cell(cell_number)
         self._sources[item.uri] = source
+        self._predictor.opened(source)
         return source
 
     def place_cell(self, uri: str, notebook_uri: str, number: int) -> None:
@@ -88,22 +95,25 @@ class Documents:
         source.version = params.text_document.version
         self._changed.set()
         cursor, lines, has_inserted = None, list[int](), False
+        changes = []
         for change in params.content_changes:
             if not isinstance(change, types.TextDocumentContentChangePartial):
-                source.edit(Position(0, 0), source.document.end, change.text)
+                changes.append(edit_lines(source, Position(0, 0), source.document.end, change.text))
                 cursor = None
                 continue
             start, end = sorted(self.position(source, each) for each in (change.range.start, change.range.end))
-            source.edit(start, end, change.text, continues=bool(lines))
+            changes.append(edit_lines(source, start, end, change.text, continues=bool(lines)))
             lines.append(start.line)
             if change.text or not has_inserted:
                 cursor, has_inserted = cursor_after(start, change.text), bool(change.text)
+        self._predictor.changed(source, changes)
         return source.document.clamp(cursor) if cursor and max(lines) - min(lines) <= _TYPING_SPAN_LINES else None
 
     def close(self, uri: str) -> SourceFile | None:
         if (source := self._sources.pop(uri, None)) is None:
             return None
         source.close()
+        self._predictor.closed(source)
         self._changed.set()
         # The index of a repository that was only visited is not worth its memory.
         in_use, folders = {each.workspace for each in self._sources.values()}, self._folders()
@@ -124,7 +134,10 @@ class Documents:
         return source.document.position(position.line, position.character, self._encoding())
 
     def lsp_position(self, source: SourceFile, position: Position) -> types.Position:
-        return types.Position(line=position.line, character=source.document.units(position, self._encoding()))
+        return self.position_in(source.document, position)
+
+    def position_in(self, document: Document, position: Position) -> types.Position:
+        return types.Position(line=position.line, character=document.units(position, self._encoding()))
 
     def _encoding(self) -> str:
         encoding = self._lsp.workspace.position_encoding or types.PositionEncodingKind.Utf16

@@ -1,6 +1,7 @@
 """pygls's message loop on stdin and stdout."""
 
 import asyncio
+import contextlib
 import contextvars
 import gc
 import logging
@@ -24,7 +25,7 @@ from pygls.exceptions import (
 )
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import LanguageServerProtocol, default_converter
+from pygls.protocol import JsonRPCNotification, LanguageServerProtocol, default_converter
 
 if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
@@ -72,6 +73,11 @@ class _QuickProtocol(LanguageServerProtocol):
             return data
         if "method" in data:
             data.setdefault("params", None)
+            _as_copilot_expects(data)
+        if data.get("method") == types.WORKSPACE_EXECUTE_COMMAND and "id" not in data:  # as copilot.el sends it
+            return JsonRPCNotification(
+                data["method"], data["jsonrpc"], super().structure_message(data | {"id": 0}).params
+            )
         if "method" not in data or "id" not in data:
             return super().structure_message(data)
         if self._shutdown:
@@ -99,6 +105,14 @@ class _QuickProtocol(LanguageServerProtocol):
 
     def _is_early(self, method: str) -> bool:
         return self._workspace is None and method not in (types.INITIALIZE, types.EXIT)
+
+
+def _as_copilot_expects(data: dict[str, Any]) -> None:
+    """Plugins written for Copilot's server count in UTF-16, whatever their editor offers. They name themselves."""
+    if data["method"] == types.INITIALIZE:
+        with contextlib.suppress(KeyError, TypeError):
+            if "editorPluginInfo" in data["params"]["initializationOptions"]:
+                del data["params"]["capabilities"]["general"]["positionEncodings"]
 
 
 async def serve(lsp: LanguageServer) -> None:

@@ -7,10 +7,10 @@ from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import Complete
 from kogd_lsp.completion.request_log import RequestLog, RequestRecord
 from kogd_lsp.connection import ConnectionStatus
-from kogd_lsp.documents.document import size_bytes
+from kogd_lsp.documents.document import Position, size_bytes
 
 CURSOR = "<CURSOR>"
-_LINES_ABOVE, _LINES_BELOW, _LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
+_LINES_ABOVE, _LINES_BELOW, LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
 
 
 def report(request_log: RequestLog, status: ConnectionStatus, *, count: int, full: bool) -> str:
@@ -30,33 +30,32 @@ def report(request_log: RequestLog, status: ConnectionStatus, *, count: int, ful
     return escape_controls("\n\n".join(blocks), keep="\n")
 
 
+def heading(clock_s: float, path: str, cursor: Position, cause: str, repeats: int) -> str:
+    clock, times = time.strftime("%H:%M:%S", time.localtime(clock_s)), f", {repeats} times" * (repeats > 1)
+    return _one_line(f"{clock}  {path}:{cursor.line + 1}:{cursor.column + 1}  {cause}{times}")
+
+
 def _describe(record: RequestRecord, full: bool) -> Iterator[str]:
-    clock = time.strftime("%H:%M:%S", time.localtime(record.clock_s))
-    times = f", {record.repeats} times" if record.repeats > 1 else ""
-    yield _one_line(
-        f"{clock}  {record.path}:{record.cursor.line + 1}:{record.cursor.column + 1}  {record.cause}{times}"
-    )
+    yield heading(record.clock_s, record.path, record.cursor, record.cause, record.repeats)
     if record.request is None:
-        yield from _row("not asked", record.outcome)
+        yield from row("not asked", record.outcome)
         return
     if _is_warm_up(record) and not full:
-        yield from _row("sent", f"{_sizes(record.request)}; {_counts(record) or record.outcome}")
+        yield from row("sent", f"{_sizes(record.request)}; {_counts(record) or record.outcome}")
         return
-    yield from _row("sent", _sizes(record.request), *_sent(record.request, full))
+    yield from row("sent", _sizes(record.request), *_sent(record.request, full))
     if _is_warm_up(record):
-        yield from _row("tokens", _counts(record) or record.outcome)
+        yield from row("tokens", _counts(record) or record.outcome)
         return
-    yield from _row(
-        "model said", *(_quoted(record.model_text, full, _LINES_SAID) if record.model_text else ["nothing"])
-    )
-    yield from _row("ended", record.outcome)
+    yield from row("model said", *(quoted(record.model_text, full, LINES_SAID) if record.model_text else ["nothing"]))
+    yield from row("ended", record.outcome)
     if record.suggestion and record.suggestion.text:
-        yield from _row("suggestion", _fate(record), *_quoted(record.suggestion.text, full, _LINES_SAID))
+        yield from row("suggestion", _fate(record), *quoted(record.suggestion.text, full, LINES_SAID))
     elif record.suggestion:
-        yield from _row("suggestion", "none")
-    yield from _row("time", ", ".join(f"{stage} {time_ms:.1f} ms" for stage, time_ms in _stages(record)))
+        yield from row("suggestion", "none")
+    yield from row("time", ", ".join(f"{stage} {time_ms:.1f} ms" for stage, time_ms in _stages(record)))
     if counts := _counts(record):
-        yield from _row("tokens", counts)
+        yield from row("tokens", counts)
 
 
 def _is_warm_up(record: RequestRecord) -> bool:
@@ -76,7 +75,7 @@ def _sent(request: Complete, full: bool) -> Iterator[str]:
     before, after = "".join(request.prefix) + request.typed, request.suffix
     if full:
         for file in request.files:
-            yield from (f"{file.path}:", *_quoted(file.text.removesuffix("\n"), full))
+            yield from (f"{file.path}:", *quoted(file.text.removesuffix("\n"), full))
         if request.files:
             yield f"{request.path}:"
     else:
@@ -84,10 +83,10 @@ def _sent(request: Complete, full: bool) -> Iterator[str]:
         half = _LINE_CHARACTERS // 2
         before = "\n".join([*above, line if len(line) <= half else "..." + line[-half:]])
         after = "\n".join(after.split("\n")[: _LINES_BELOW + 1])
-    yield from _quoted(before + CURSOR + after.rstrip("\n"), full)
+    yield from quoted(before + CURSOR + after.rstrip("\n"), full)
 
 
-def _quoted(text: str, full: bool, most_lines: int | None = None) -> list[str]:
+def quoted(text: str, full: bool, most_lines: int | None = None) -> list[str]:
     lines = text.split("\n")
     if full:
         return [f"| {line}" for line in lines]
@@ -124,7 +123,7 @@ def _counts(record: RequestRecord) -> str:
     return counts + written + ", by the upstream server" * finished.upstream
 
 
-def _row(name: str, *lines: str) -> Iterator[str]:
+def row(name: str, *lines: str) -> Iterator[str]:
     for number, line in enumerate(lines):
         yield f"  {'' if number else name:<12}{_one_line(line)}"
 

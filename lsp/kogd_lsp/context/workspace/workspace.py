@@ -42,6 +42,11 @@ class Workspace:
         """Rises when the index catches up with more than typing, such as a move to another file."""
         return self._index.version if self._index else 0
 
+    @property
+    def credential_fragments(self) -> frozenset[str]:
+        """Of the values that have been credentials in an edited file, even if their names have gone since."""
+        return self._index.credential_fragments if self._index else frozenset()
+
     def refusal(self, path: Path, language_identifier: str = "") -> str | None:
         """Why this file gets no suggestions and never serves as context, or None if it may be used."""
         return self._access.refusal(disk.absolute(path), language_identifier)
@@ -126,7 +131,7 @@ class Workspace:
         folders = {folder for folder in set(map(disk.parent, origins)) if allows_other_files(f"{folder}/")}
         allowed = {path for path in origins if disk.parent(path) in folders and not self._access.refusal(path)}
         files = tuple(snippet.file for snippet in snippets if snippet.origin in allowed)
-        if not (self._index and (fragments := self._index.credential_fragments)):
+        if not (fragments := self.credential_fragments):
             return files
         return tuple(
             ContextFile(file.path, text) for file in files if (text := without_fragments(file.text, fragments))

@@ -1,0 +1,173 @@
+"""Answers an editor's requests for the next edit: by a rule if one is sure, or else by the edit model."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES
+from kogd_lsp.documents.document import Position
+from kogd_lsp.next_edit import filters
+from kogd_lsp.next_edit.background import Background
+from kogd_lsp.next_edit.history import FileHistory
+from kogd_lsp.next_edit.hunks import Hunk
+from kogd_lsp.next_edit.log import PredictionLog, PredictionRecord
+from kogd_lsp.next_edit.query import EditModel
+from kogd_lsp.next_edit.rewrites import ModelRewrites
+from kogd_lsp.next_edit.rules.rules import Proposal, Rules
+from kogd_lsp.next_edit.syntax import Pause
+from kogd_lsp.next_edit.tracker import EditTracker, LineChange, refusal, rejection_key
+
+SWITCHED_OFF = "the `next_edit` setting is off"
+OUTDATED = "the file changed, or the editor asked again, before the answer was ready"
+NO_RULE = "the last edits leave no rename, repeated change or changed parameter list to finish"
+REJECTED = "it was rejected before"
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The hunk's position is in `file.lines`, which have no byte-order mark."""
+
+    file: FileHistory
+    hunk: Hunk
+    record: PredictionRecord
+    id: int = field(default_factory=count(1).__next__)
+
+
+class Predictor:
+    def __init__(self, model: EditModel | None = None) -> None:
+        self.log = PredictionLog()
+        self._tracker, self._rules, self._background = EditTracker(), Rules(), Background()
+        self._rewrites = ModelRewrites(model, self._tracker, self._background) if model else None
+        self._sources: dict[SourceFile, None] = {}
+        self._running: asyncio.Task[Prediction | None] | None = None
+        self._offer: Prediction | None = None
+
+    def opened(self, source: SourceFile) -> None:
+        self._sources[source] = None
+
+    def closed(self, source: SourceFile) -> None:
+        self._sources.pop(source, None)
+        self._tracker.forget(source)
+        self._interrupt(keeps_question=False)
+
+    def changed(self, source: SourceFile, changes: Sequence[LineChange]) -> None:
+        if not source.preferences.next_edit:
+            return
+        is_accept = self._tracker.changed(source, changes)
+        if is_accept and self._offer:
+            self.accepted(self._offer.id)
+        self._interrupt(keeps_question=is_accept)
+
+    def accepted(self, prediction_id: object) -> None:
+        if self._offer and self._offer.id == prediction_id:
+            self._offer.record.fate = "accepted"
+
+    def rejected(self, prediction_id: object) -> None:
+        if (offer := self._offer) and offer.id == prediction_id:
+            offer.record.fate = "rejected"
+            self._tracker.rejected(offer.file, offer.hunk)
+
+    async def predict(self, source: SourceFile, cursor: Position, *, other_files: bool = False) -> Prediction | None:
+        """Returns None as soon as any file changes. `other_files` allows an edit in another file."""
+        self._interrupt(keeps_question=True)
+        record, started_s = PredictionRecord(source.path, cursor), time.perf_counter()
+        self._running = running = asyncio.create_task(self._predict(source, cursor, other_files, record))
+        try:
+            await asyncio.wait([running])
+        finally:
+            running.cancel()
+        is_current = running is self._running and not running.cancelled()
+        if prediction := running.result() if is_current else None:
+            self._offer, record.hunk = prediction, prediction.hunk
+            record.hunk_path = source.workspace.shown_path(prediction.file.location)
+            self._tracker.offered(prediction.file, prediction.hunk)
+        record.reasons = record.reasons if is_current else [OUTDATED]
+        record.time_ms = (time.perf_counter() - started_s) * 1000
+        self.log.add(record)
+        return prediction
+
+    def _interrupt(self, *, keeps_question: bool) -> None:
+        if self._running:
+            self._running.cancel()
+        self._running = None
+        if self._rewrites and not keeps_question:
+            self._rewrites.drop_question()
+
+    async def _predict(
+        self, source: SourceFile, cursor: Position, other_files: bool, record: PredictionRecord
+    ) -> Prediction | None:
+        if reason := self._reason_not_to(source):
+            record.reasons.append(reason)
+            return None
+        file = self._tracker.file(source)
+        others = (each for each in self._sources if each is not source and each.workspace is source.workspace)
+        files = [file, *(self._tracker.file(each) for each in others if each.document.characters <= MAX_FILE_BYTES)]
+        steps, rejections = self._tracker.steps, self._tracker.rejections()
+
+        def by_rules(pause: Pause) -> Proposal | list[str]:
+            return _first_allowed(self._rules.proposals(files, steps, cursor, other_files, pause), rejections, pause)
+
+        found = await self._background.run(by_rules)
+        if isinstance(found, Proposal):
+            record.reasons.append(found.reason)
+            return Prediction(found.file, found.hunk, record)
+        record.reasons += found
+        if self._rewrites and self._rewrites.model.is_ready and steps[-1].source is source:
+            return await self._by_model(self._rewrites, source, file, record)
+        return None
+
+    async def _by_model(
+        self, rewrites: ModelRewrites, source: SourceFile, file: FileHistory, record: PredictionRecord
+    ) -> Prediction | None:
+        line = record.cursor.line
+        hunks = await rewrites.hunks(
+            source, file, Position(line, min(record.cursor.column, len(file.lines[line].rstrip("\n"))))
+        )
+        rejections = self._tracker.rejections()
+        if isinstance(hunks, str) or any(rejection_key(file, hunk, hunk.start.line) in rejections for hunk in hunks):
+            record.reasons.append(f"the edit model: {hunks if isinstance(hunks, str) else REJECTED}")
+            rewrites.drop_goal()
+            return None
+        if len(hunks) == 1:
+            rewrites.ask_ahead(source, file, hunks[0])
+        record.reasons = ["the edit model proposed it" + f", and {len(hunks) - 1} more" * (len(hunks) > 1)]
+        return Prediction(file, hunks[0], record)
+
+    def _reason_not_to(self, source: SourceFile) -> str | None:
+        if not source.preferences.next_edit:
+            return SWITCHED_OFF
+        edited = {step.source for step in self._tracker.steps if step.source}
+        refusals = {each: refusal(each) for each in edited | {source}}
+        for each in edited:
+            if refusals[each]:  # it has been excluded since
+                self._tracker.forget(each)
+        return refusals[source] or (None if self._tracker.steps else self._tracker.why_empty)
+
+
+def _first_allowed(
+    proposals: Iterable[Proposal | str], rejections: frozenset[object], pause: Pause
+) -> Proposal | list[str]:
+    """A rule may also say why it is silent. Without a proposal that passes the filters, the result is the reasons."""
+    reasons: dict[str, None] = {}
+    for proposal in proposals:
+        if isinstance(proposal, str):
+            reasons[proposal] = None
+        elif objection := next(_objections(proposal, rejections, pause), None):
+            reasons[f"{proposal.reason}, but {objection}"] = None
+        else:
+            return proposal
+    return list(reasons) or [NO_RULE]
+
+
+def _objections(proposal: Proposal, rejections: frozenset[object], pause: Pause) -> Iterator[str]:
+    file, hunk = proposal.file, proposal.hunk
+    pause()
+    if rejection_key(file, hunk, hunk.start.line) in rejections:
+        yield REJECTED
+    if objection := filters.objection_to(file, hunk):
+        yield objection
+    if proposal.may_break and filters.breaks(file, [hunk], pause):
+        yield filters.BREAKS

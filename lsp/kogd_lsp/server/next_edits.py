@@ -1,0 +1,108 @@
+"""The next edit in LSP: `textDocument/copilotInlineEdit`, and the commands that report what became of an edit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcInvalidParams
+from pygls.lsp.server import LanguageServer
+
+from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.next_edit.predictor import Prediction, Predictor
+from kogd_lsp.server.documents import Documents
+
+INLINE_EDIT = "textDocument/copilotInlineEdit"
+ACCEPTED_COMMAND, REJECTED_COMMAND = "kogd.nextEditAccepted", "kogd.nextEditRejected"
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+class InlineEdit(NamedTuple):
+    """`version` is None if the file is not open."""
+
+    uri: str
+    version: int | None
+    range: types.Range
+    text: str
+    old_text: str
+    title: str
+    command: types.Command
+
+
+class NextEdits:
+    """`follow_settings` returns the error if the settings are invalid. `options` are the client's."""
+
+    def __init__(
+        self,
+        lsp: LanguageServer,
+        documents: Documents,
+        predictor: Predictor,
+        follow_settings: Callable[[], str | None],
+        options: Mapping[str, object],
+    ) -> None:
+        self._documents, self._predictor, self._follow_settings = documents, predictor, follow_settings
+        self._options = options
+
+        @lsp.feature(INLINE_EDIT)
+        async def inline_edit(params: Any) -> dict[str, object]:
+            uri, version, position = _read(params)
+            source = documents.get(uri)
+            if source is None or version not in (None, source.version):
+                return {"edits": []}
+            edit = await self.edit_at(uri, position, other_files=self._options.get("nextEditInOtherFiles") is True)
+            return {"edits": [_as_json(edit)] if edit else []}
+
+        @lsp.command(ACCEPTED_COMMAND)
+        def accepted(*arguments: Any) -> None:
+            predictor.accepted(_id_in(arguments))
+
+        @lsp.command(REJECTED_COMMAND)
+        def rejected(*arguments: Any) -> None:
+            predictor.rejected(_id_in(arguments))
+
+    async def edit_at(self, uri: str, position: types.Position, *, other_files: bool = False) -> InlineEdit | None:
+        if self._follow_settings() or (source := self._documents.get(uri)) is None:
+            return None
+        cursor = self._documents.position(source, position)
+        prediction = await self._predictor.predict(source, cursor, other_files=other_files)
+        return self._edit_of(prediction) if prediction else None
+
+    def _edit_of(self, prediction: Prediction) -> InlineEdit:
+        file, hunk = prediction.file, prediction.hunk
+        document = file.source.document if file.source else Document("".join(file.lines))
+        uri = self._documents.uri_of(file.source) if file.source else file.location.as_uri()
+
+        def position(place: Position) -> types.Position:
+            column = place.column + (place.line == 0 and document.lines[0].startswith(_BYTE_ORDER_MARK))
+            return self._documents.position_in(document, Position(place.line, column))
+
+        return InlineEdit(
+            uri,
+            file.source.version if file.source else None,
+            types.Range(position(hunk.start), position(hunk.end)),
+            hunk.new,
+            hunk.old,
+            f"Next edit, in line {hunk.start.line + 1}: {prediction.record.reasons[0]}",
+            types.Command(title="kogd: next edit accepted", command=ACCEPTED_COMMAND, arguments=[str(prediction.id)]),
+        )
+
+
+def _read(params: Any) -> tuple[str, object, types.Position]:
+    try:
+        document, position = params.textDocument, types.Position(params.position.line, params.position.character)
+        return str(document.uri), getattr(document, "version", None), position
+    except (AttributeError, TypeError, ValueError):
+        raise JsonRpcInvalidParams("the parameters are malformed; send textDocument and position") from None
+
+
+def _id_in(arguments: tuple[Any, ...]) -> int | None:
+    return int(arguments[0]) if arguments and str(arguments[0]).isdecimal() else None
+
+
+def _as_json(edit: InlineEdit) -> dict[str, object]:
+    return {
+        "text": edit.text,
+        "oldText": edit.old_text,
+        "textDocument": {"uri": edit.uri, "version": edit.version},
+        "range": edit.range,
+        "command": edit.command,
+    }
