@@ -39,6 +39,13 @@ def importing(where: Where, paths: Sequence[str], names: str, specifier: str = "
     return Import(where, tuple(paths), words, renamed, "*" in names, specifier)
 
 
+def component_name(path: str) -> str:
+    """The name that by custom stands for a whole file: `UserCard` for `user-card.vue` and `UserCard/index.vue`."""
+    folder, _, name = path.rpartition("/")
+    stem = folder.rpartition("/")[2] if name.startswith("index.") else name.partition(".")[0]
+    return "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", stem))
+
+
 def read_manifest(path: str) -> str:
     """The text of a file such as `go.mod`, or nothing if it cannot be read."""
     try:

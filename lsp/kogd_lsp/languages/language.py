@@ -48,6 +48,7 @@ class Language:
     defined_name: re.Pattern[str] = _DEFINED_NAME  # finds top-level names without parsing, as its last group
 
     assigned_field: re.Pattern[str] = NEVER  # in a constructor, a line that defines the field named by group 1
+    component_interface: re.Pattern[str] = NEVER  # matches the start of a statement that declares props or events
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.
     refactor_rules: RefactorRules = field(default_factory=RefactorRules)

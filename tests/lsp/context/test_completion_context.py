@@ -125,6 +125,54 @@ def test_types_are_followed_into_files_that_the_edited_one_does_not_import(sessi
     assert "Wanted" in session(files).shown(name, text)
 
 
+VUE_SETUP = '<template><p/></template>\n<script setup lang="ts">\nconst inner = 1\n{}\n</script>\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "files"),
+    [
+        (
+            "App.vue",
+            "<script setup>\nimport Card from './user-card.vue'\n</script>\n<template>\n  <Card ",
+            {"user-card.vue": VUE_SETUP.format("const { a = 1 } = defineProps<{ wanted: string }>()")},
+        ),
+        (
+            "src/views/Home.vue",
+            "<script>\nimport UserCard from '@/parts/UserCard'\n</script>\n<template>\n  <user-card ",
+            {"src/parts/UserCard.vue": "<script>\nexport default {\n  props: ['wanted'],\n}\n</script>\n"},
+        ),
+        (
+            "main.ts",
+            "import { Card } from '#parts'\nmount(Card, { ",
+            {
+                "tsconfig.json": '{"compilerOptions": {"paths": {"#parts": ["ui"]}}}',
+                "ui/index.ts": "export { default as Card } from './Card.vue'\n",
+                "ui/Card.vue": VUE_SETUP.format("interface Props { wanted: 1 }\ndefineProps<Props>()"),
+            },
+        ),
+        (
+            "src/routes/+page.svelte",
+            "<script>\n\timport Nav from '$lib/Nav.svelte';\n</script>\n<Nav ",
+            {"src/lib/Nav.svelte": "<script>\n\tconst inner = 1;\n\tconst { wanted } = $props();\n</script>\n"},
+        ),
+        (
+            "App.svelte",
+            "<script>\n\timport Nav from './Nav.svelte';\n</script>\n<Nav ",
+            {"Nav.svelte": "<script>\n\texport let first;\n\texport let wanted = 1;\n</script>\n"},
+        ),
+        (
+            "App.svelte",
+            "<script>\n\timport { wanted } from './state.svelte';\n\t",
+            {"state.svelte.ts": "export function wanted() {}\n"},
+        ),
+        ("a.html", '<script defer src="js/a.js"></script>\n<script>\n  wanted(', {"js/a.js": "function wanted() {}\n"}),
+    ],
+)
+def test_components_show_their_props_and_pages_their_scripts(session, name, text, files):
+    shown = session(files).shown(name, text)
+    assert "wanted" in shown and "<template>" not in shown
+
+
 def test_the_receivers_members_come_before_nearer_names(session):
     functions = "".join(f"def function_{n}(first, second): ...\n" for n in range(60))
     editor = session({"util.py": f"{functions}class User:\n    is_admin: bool\ndef current() -> User: ...\n"})

@@ -14,7 +14,7 @@ from kogd_lsp.context.workspace.repair import without_broken_blocks
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import CONTAINERS, Declaration, body_of, declaration_in, function_of, header_end
-from kogd_lsp.languages.import_rules import NAME, Import
+from kogd_lsp.languages.import_rules import NAME, NEVER, Import, component_name
 from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.languages.queries import is_a
 from kogd_lsp.privacy.masking.masker import redact_source_file
@@ -30,6 +30,7 @@ _COMMENT_BYTES = 120
 _FIELD_CHARACTERS = 120
 _MOST_MENTIONS = 24
 _MOST_USES = 300
+_MOST_PROPS = 16
 _COPY_SHARE = 0.6
 _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
@@ -65,6 +66,8 @@ def summarize(language: Language, text: str, pause: Callable[[], None], path: st
     tree = parsing.parse(language, parsed, _DEADLINE_S, pause)
     reader = _SummaryReader(language, source, pause)
     definitions = reader.definitions(tree)
+    if tree and (name := component_name(path)):
+        definitions = (*reader.component(tree.root_node, name), *definitions)
     if tree and tree.root_node.has_error:
         repaired = parsing.parse(language, without_broken_blocks(language, parsed, pause), _DEADLINE_S, pause)
         known = {(each.owner, each.names) for each in definitions}
@@ -116,6 +119,16 @@ class _SummaryReader:
 
     def definitions(self, tree: Tree | None) -> tuple[SummaryEntry, ...]:
         return tuple(islice(self.members(tree.root_node, "", (), 0), MAX_DEFINITIONS)) if tree else ()
+
+    def component(self, root: Node, name: str) -> Iterator[SummaryEntry]:
+        """The file itself as a definition, if it is a component. It is shown as its props and events."""
+        if (interface := self._language.component_interface) is NEVER:
+            return
+        heads = ((each, self._text(each.start_byte, each.start_byte + _TYPE_BYTES)) for each in parsing.children(root))
+        statements = islice((each for each, head in heads if interface.match(head)), _MOST_PROPS)
+        pieces = tuple(self._piece(each, text) for each in statements if (text := self._abridged(each, _TYPE_BYTES)))
+        if pieces:
+            yield SummaryEntry((name,), "", pieces, _mentions("".join(text for _, text in pieces), ()))
 
     def members(self, parent: Node, owner: str, frame: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
         if depth > _MAX_DEPTH:

@@ -3,13 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from kogd_lsp.languages.import_rules import Import, ImportRules, importing
-from kogd_lsp.languages.javascript.libraries import EXTENSION, IMPORTED_EXTENSIONS, installed, mapped
+import msgspec
+
+from kogd_lsp.languages.import_rules import Import, ImportRules, component_name, importing
+from kogd_lsp.languages.javascript.libraries import EXTENSION, installed, mapped, module_files
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
 
+_DEFAULT_NAME = re.compile(r"\s*(?:const )?(\w+)\s*(?:[,=]|$)")
+
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
+    if script := match["script"]:
+        yield importing("above" if script.startswith("/") else "beside", [script.lstrip("/")], "*")
+        return
     specifier = match["from"] or match["required"]
     stem = EXTENSION.sub("", specifier).rstrip("/")
     words = match["names"] or match["bound"] or "*"
@@ -20,16 +27,20 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
         stems = [stem, f"{stem}/index", f"{stem}/src/index"]
     else:
         stems = []
-    paths = [each + extension for each in stems for extension in IMPORTED_EXTENSIONS]
+    paths = [path for each in stems for path in module_files(each)]
     is_relative = specifier.startswith(".")
-    yield importing("beside" if is_relative else "above", paths, words, "" if is_relative else specifier)
+    found = importing("beside" if is_relative else "above", paths, words, "" if is_relative else specifier)
+    if (default := _DEFAULT_NAME.match(words)) and default[1] != component_name(specifier):
+        found = msgspec.structs.replace(found, renamed=(*found.renamed, (component_name(specifier), default[1])))
+    yield found
 
 
 _IMPORT_RULES = ImportRules(
     works_unnamed=re.compile(r"::(?:React|h)$"),  # which JSX calls
-    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\("),
+    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\(|<script\b"),
     statement=re.compile(
         r"""(?:import|export)\b(?P<names>[\w\s{},*$]*?)(?:\bfrom\s*+)?["'](?P<from>[^"'\n]+)["']"""
+        r"""|<script\b[^>]*?\bsrc=["'](?P<script>[\w./-]+)["'?]"""
         r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
     ),
     read=_read_import,

@@ -9,7 +9,8 @@ from typing import Any
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, LibraryPath, read_manifest
 
-IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts")
+_COMPONENT_EXTENSIONS = (".vue", ".svelte")
+_IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts", *_COMPONENT_EXTENSIONS)
 EXTENSION = re.compile(r"\.[cm]?[jt]sx?$")
 _DECLARATIONS = (".d.ts", ".d.mts", ".d.cts", "/index.d.ts")
 _DECLARED_EXTENSION = re.compile(r"(?:\.d)?\.[cm]?[jt]s$")
@@ -19,6 +20,12 @@ _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _CONFIGURATIONS = ("tsconfig.json", "tsconfig.app.json", "jsconfig.json")
 _MOST_CONFIGURATIONS = 8  # with those that they extend
+
+
+def module_files(stem: str) -> list[str]:
+    """The files that a path with no `EXTENSION` may mean. `Card.svelte` may also be `Card.svelte.ts`."""
+    component = [stem] if stem.endswith(_COMPONENT_EXTENSIONS) else []
+    return [*component, *(stem + extension for extension in _IMPORTED_EXTENSIONS)]
 
 
 def mapped(folders: list[str], wanted: Import) -> Iterator[str]:
@@ -35,7 +42,7 @@ def mapped(folders: list[str], wanted: Import) -> Iterator[str]:
             ]
     for stem in [*stems, *([f"{base}/{wanted.specifier}"] if base else [])]:
         bare = EXTENSION.sub("", posixpath.normpath(stem))
-        yield from (f"{bare}{index}{extension}" for index in ("", "/index") for extension in IMPORTED_EXTENSIONS)
+        yield from (*module_files(bare), *module_files(f"{bare}/index"))
 
 
 def installed(folders: list[str], wanted: Import) -> Iterator[LibraryPath]:

@@ -13,6 +13,10 @@ _OUTSIDE_SCRIPTS = re.compile(
     rb"""(?:<script\b(?:"[^"]{0,1000}+"|'[^']{0,1000}+'|[^<>"']{1,200}+){0,40}+>|\Z)""",
     re.DOTALL,
 )
+_COMPONENT_INTERFACE = re.compile(
+    r"export (?:default|let)\b|(?:export )?(?:interface|type) \w*(?:Props|Emits|Events|Slots)\b"
+    r"|(?:(?:const|let) (?:\{[^}]*+\})?[^=]*+= *)?(?:withDefaults|define(?:Props|Emits|Model|Slots|Expose)|\$props)\b"
+)
 _COMMENT = Quote("<!--", "-->", multiline=True, escapes=False, comment=True)
 
 VUE = replace(
@@ -23,6 +27,7 @@ VUE = replace(
     aliases=(),
     folder="markup",
     unparsed=_OUTSIDE_SCRIPTS,
+    component_interface=_COMPONENT_INTERFACE,
     quotes=(_COMMENT, *TYPESCRIPT.quotes),
     opens_block=re.compile(r"^(?:<[A-Za-z]|>$|\{\}$)"),  # a tag, its end, or one such as Svelte's `{#if open}`
     continuation=re.compile(rf"{TYPESCRIPT.continuation.pattern}|</|/?>"),
