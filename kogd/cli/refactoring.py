@@ -1,36 +1,54 @@
-"""One run of `kogd refactor`, or of its `--undo`: its steps in order, and what the person sees of them."""
+"""One run of `kogd refactor`, or of its `--undo`: its steps in order."""
 
 import abc
-import contextlib
 import functools
-import os
+import itertools
 import sys
-from typing import TextIO
+import time
+from dataclasses import dataclass
+from pathlib import Path
 
-import rich.progress
-
-from kogd import display
+from kogd.cli import refactor_output
 from kogd.cli.common import ready_client, say
+from kogd.cli.refactor_output import Terminal
 from kogd.config import paths
 from kogd.config.settings import load_settings
+from kogd.errors import KogdError
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire import loop
 from kogd_comm.wire.client import DaemonError
-from kogd_lsp.refactor.apply import backups, diffs, transaction
-from kogd_lsp.refactor.apply.check_command import run_check
+from kogd_lsp.refactor.apply import backups, transaction
+from kogd_lsp.refactor.apply.check_command import Check, CheckResult, run_check
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.interrupts import Interrupts
-from kogd_lsp.refactor.apply.previews import Preview, Proposal
+from kogd_lsp.refactor.apply.previews import Preview
+from kogd_lsp.refactor.apply.proposal import Proposal, TargetResult
 from kogd_lsp.refactor.apply.undo import UndoHistory
-from kogd_lsp.refactor.batch import BatchRefactor, Verdict
+from kogd_lsp.refactor.batch import BatchRefactor
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import require_writable, shown
+from kogd_lsp.refactor.feedback.piped import PipedInput
+from kogd_lsp.refactor.feedback.report import Report
+from kogd_lsp.refactor.feedback.screening import Screen
+from kogd_lsp.refactor.files import shown, why_unwritable
+from kogd_lsp.refactor.rewrite.model import Model
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
 from kogd_lsp.refactor.targets import Target, TargetSelection, select
 
+STANDARD_INPUT = "-"
 _SIGNAL_STATUS_BASE = 128
-_PLAIN_BAR_STEPS = 10
-_PLAIN_BAR_COLUMNS = 20
+_CANNOT_RUN = (126, 127)  # the shell's exit statuses for a command that is not executable, or not found
+
+
+@dataclass(frozen=True)
+class Options:
+    targets: list[str]
+    instruction: str
+    write: bool
+    interactive: bool
+    check: str | None
+    retries: int | None  # with None, the check must pass at the start
+    json: bool
+    verbose: bool
 
 
 class _WritingCommand(abc.ABC):
@@ -41,6 +59,7 @@ class _WritingCommand(abc.ABC):
         self._state = paths.log_file().parent / "refactor"
         self._history = UndoHistory(self._state / "undo")
         self._outcome = "no file was changed"
+        self._error: str | None = None
 
     def run(self) -> int:
         """The exit status."""
@@ -48,11 +67,12 @@ class _WritingCommand(abc.ABC):
             try:
                 return self._run()
             except RefusalError as error:
-                say(escape_controls(str(error)))
-            except DaemonError as error:
-                say(f"{escape_controls(str(error))}; {self._outcome}")
+                self._error = escape_controls(str(error))
+            except (DaemonError, KogdError) as error:
+                self._error = f"{escape_controls(str(error))}; {self._outcome}"
             except KeyboardInterrupt:
-                say(f"interrupted; {self._outcome}")
+                self._error = f"interrupted; {self._outcome}"
+            say(self._error)
         return _SIGNAL_STATUS_BASE + number if (number := self._interrupts.signal_number) else 1
 
     @abc.abstractmethod
@@ -62,7 +82,7 @@ class _WritingCommand(abc.ABC):
 class Undoing(_WritingCommand):
     def _run(self) -> int:
         record, changes = self._history.last()
-        _print_diff(changes, is_for_writing=True)
+        refactor_output.print_diff(changes, is_before_writing=True)
         transaction.wait_for_next_second(changes)
         with self._interrupts.held():
             forget = functools.partial(record.unlink, missing_ok=True)
@@ -77,75 +97,156 @@ class Undoing(_WritingCommand):
 
 
 class Refactoring(_WritingCommand):
-    def __init__(self, targets: list[str], instruction: str, write: bool, interactive: bool, check: str | None) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self._targets, self._instruction, self._check = targets, instruction, check
-        self._writes, self._asks = write or interactive, interactive
+        self._options, self._writes = options, options.write or options.interactive
+        self._check = Check(options.check, keeps_output=options.retries is not None) if options.check else None
+        self._terminal = Terminal(options.interactive, has_bar=not options.verbose)
+        self._instruction = ""
+        self._targets: list[Target] = []
+        self._piped: PipedInput | None = None
+        self._first_failure: CheckResult | None = None
+        self._proposal = Proposal()  # the latest
+        self._is_written = False
+
+    def run(self) -> int:
+        status = super().run()
+        if self._options.json:
+            refactor_output.print_json(self._proposal, self._is_written, self._error)
+        return status
 
     def _run(self) -> int:
-        instruction = clean_instruction(self._instruction)
-        targets = [Target.parse(each) for each in self._targets]
+        self._read_request()
         for folder in backups.abandoned(self._state / "originals"):
             say(f"an earlier refactor did not end cleanly; its originals are in {folder}, for you to use or delete")
-        preview = Preview(self._state / "previews", targets, instruction)
-        proposal = preview.load() if self._writes and not self._asks else None
-        if proposal is None:
-            selection = self._select(targets)
-            if self._run_first_check():
-                selection = self._select(targets)  # a check may format the files
-            proposal = (
-                loop.run(self._propose(selection, instruction)) if selection.files else Proposal([], selection.refusals)
-            )
-            if self._writes and not self._asks and proposal.changes:
-                say("no preview matches these targets and this instruction, so --write applies this new diff")
-        else:
-            _require_current(proposal)
-            self._run_first_check()
-
+        if not self._targets:
+            say("the input reports nothing to change")
+            return 0
+        preview = Preview(self._state / "previews", self._targets, self._instruction)
+        self._load_or_propose(preview)
         if not self._writes:
-            _save(preview, proposal)
-        if not (self._asks and sys.stdout.isatty()):  # or the person has just seen it
-            _print_diff(proposal.changes, self._writes)
-        for note in proposal.notes:
-            say(note)
-        for refusal in proposal.refusals:
-            say(f"refused {refusal}")
-        if not proposal.changes and not proposal.refusals:
-            say("the model changed nothing; try other words, or a stronger refactor_model")
+            self._show_preview(preview)
+        elif self._check and self._check.keeps_output:
+            self._write_until_check_passes(preview)
+        else:
+            self._show()
+            self._write(preview)
+        return 0 if self._proposal.is_whole else 1
+
+    def _read_request(self) -> None:
+        words, self._instruction = self._options.targets, clean_instruction(self._options.instruction)
+        self._targets = [Target.parse(each, self._instruction) for each in words if each != STANDARD_INPUT]
+        if STANDARD_INPUT in words:
+            self._piped = PipedInput(sys.stdin.buffer)
+            self._targets += self._piped.targets
+            for path in self._piped.foreign_files:
+                say(escape_controls(f"skipped {shown(path)}: it is not one of this project's own files"))
+
+    def _load_or_propose(self, preview: Preview) -> None:
+        applies_preview = self._writes and not self._options.interactive
+        if applies_preview and (stored := preview.load()):
+            _require_current(stored)
+            self._run_first_check()
+            self._proposal = stored
+            return
+        if self._check:
+            self._select()  # a wrong target is reported before a slow check, which may also format the files
+            self._run_first_check()
+        self._propose()
+        if applies_preview and self._proposal.changes:
+            say("no preview matches these targets and this instruction, so --write applies this new diff")
+
+    def _select(self) -> TargetSelection:
+        return select(self._targets, load_settings().preferences)
+
+    def _run_first_check(self) -> None:
+        if not self._check or not (result := run_check(self._check, self._interrupts)).status:
+            return
+        failure = f"the check fails on the untouched files (exit status {result.status})"
+        if result.status in _CANNOT_RUN:
+            raise RefusalError(f"{failure}, since the shell cannot run it; correct the command")
+        if self._options.retries is None:
+            raise RefusalError(f"{failure}; make it pass first, or add --retries N to have the model do that")
+        self._first_failure = result
+
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen(self._select(), Path.cwd().resolve(), load_settings().preferences)
+
+    @functools.cached_property
+    def _first_reports(self) -> list[Report]:
+        """What was said of the untouched files. The check's comes last."""
+        piped = [Report(self._piped.output, None, self._screen)] if self._piped else []
+        failure = self._first_failure
+        return [*piped, Report(failure.output, failure.status, self._screen)] if failure else piped
+
+    def _propose(self) -> None:
+        """Answers from the last proposal stand, unless there is an objection to them."""
+        selection = self._select()
+        proposal = Proposal.without_answers(selection)
         if self._writes:
-            self._write(proposal, preview)
-        elif proposal.changes and self._check is not None:
+            _refuse_read_only(selection, proposal)
+        if selection.files:
+            loop.run(self._ask_model(selection, proposal, self._first_reports))
+        self._proposal = proposal
+
+    async def _ask_model(self, selection: TargetSelection, proposal: Proposal, reports: list[Report]) -> None:
+        log = refactor_output.log if self._options.verbose else None
+        async with (
+            ready_client("refactor") as client,
+            Model(client, self._options.retries or 0, self._proposal.conversations, log) as model,
+        ):
+            with self._terminal.counting(selection.count):
+                await BatchRefactor(model, selection, self._instruction, self._terminal, proposal, reports).run()
+        proposal.conversations = model.conversations
+
+    def _show_preview(self, preview: Preview) -> None:
+        try:
+            preview.save(self._proposal)
+        except OSError as error:
+            say(f"cannot keep this preview for --write ({error.strerror}); apply the diff with `git apply`")
+        self._show()
+        if self._proposal.changes and self._check:
             say("the check has seen only the untouched files; add --write to apply exactly this diff and check it")
-        elif proposal.changes and sys.stdout.isatty():
+        elif self._proposal.changes and sys.stdout.isatty():
             say("add --write to apply exactly this diff")
-        return 1 if proposal.refusals else 0
 
-    def _select(self, targets: list[Target]) -> TargetSelection:
-        selection = select(targets, load_settings().preferences)
-        for chosen in list(selection.files) if self._writes else ():
+    def _show(self) -> None:
+        has_been_seen = self._options.interactive and sys.stdout.isatty()
+        if not self._options.json and not has_been_seen:
+            refactor_output.print_diff(self._proposal.changes, is_before_writing=self._writes and not self._is_written)
+        refactor_output.print_remarks(self._proposal)
+
+    def _write_until_check_passes(self, preview: Preview) -> None:
+        """The files hold a change only while the check runs, so they are as they were while the model works."""
+        retries = self._options.retries or 0
+        report = self._first_reports[-1] if self._first_failure else None
+        failed_at_s: dict[tuple[bytes, int], float] = {}  # by a file and its size, which is all that caches go by
+        for number in itertools.count(1):
+            sizes = [(each.location, len(each.after or b"")) for each in self._proposal.changes]
+            transaction.wait_for_second_after(max((failed_at_s.get(each, 0) for each in sizes), default=0))
             try:
-                require_writable(chosen.file.path)
-            except RefusalError as error:
-                selection.files.remove(chosen)
-                selection.refusals.append(str(error))
-        return selection
+                self._write(preview)
+            except transaction.CheckFailedError as failure:
+                self._outcome = "every file is as it was"
+                self._interrupts.raise_if_any()
+                failed_at_s |= dict.fromkeys(sizes, time.time())
+                report = Report(failure.result.output, failure.result.status, self._screen, self._proposal.changes)
+            if self._is_written or report is None:
+                break
+            if number > retries or not (count := report.object_to(self._proposal.conversations.values(), retries)):
+                refactor_output.print_remarks(self._proposal)
+                raise RefusalError(f"no answer made the check pass, and no retry is left; {self._outcome}")
+            say(f"the check fails; retry {number} of {retries} asks again for {count:,} of the answers")
+            self._propose()
+        self._show()
 
-    def _run_first_check(self) -> bool:
-        if self._check is not None and (status := run_check(self._check, self._interrupts)):
-            raise RefusalError(f"the check fails on the untouched files (exit status {status}); make it pass first")
-        return self._check is not None
-
-    async def _propose(self, selection: TargetSelection, instruction: str) -> Proposal:
-        async with ready_client("refactor") as client:
-            with contextlib.closing(_Terminal(selection.count, self._asks)) as terminal:
-                return await BatchRefactor(client, instruction, terminal).run(selection)
-
-    def _write(self, proposal: Proposal, preview: Preview) -> None:
+    def _write(self, preview: Preview) -> None:
         with self._interrupts.held():
-            if changes := proposal.changes:
+            if changes := self._proposal.changes:
                 remember = functools.partial(self._history.add, changes)
                 transaction.write(changes, self._check, self._state / "originals", self._interrupts, remember)
-                self._outcome = f"wrote {_names(changes)}"
+                self._outcome, self._is_written = f"wrote {_names(changes)}", True
                 verdict = ", and the check passes" if self._check else ""
                 say(f"{self._outcome}{verdict}; `kogd refactor --undo` takes it back")
             preview.forget()
@@ -155,13 +256,11 @@ def _names(changes: list[FileChange]) -> str:
     return escape_controls(shown(changes[0].path)) if len(changes) == 1 else f"{len(changes):,} files"
 
 
-def _print_diff(changes: list[FileChange], is_for_writing: bool) -> None:
-    try:
-        _show(changes, sys.stdout)
-    except BrokenPipeError:  # which ends a command without a word
-        if is_for_writing:
-            say("no file was changed, as the diff was not read to its end; redirect it to a file instead")
-        raise
+def _refuse_read_only(selection: TargetSelection, proposal: Proposal) -> None:
+    for chosen in list(selection.files):
+        if reason := why_unwritable(chosen.file.path):
+            selection.files.remove(chosen)
+            proposal.add(TargetResult(shown(chosen.file.path)), "refused", reason)
 
 
 def _require_current(proposal: Proposal) -> None:
@@ -170,71 +269,3 @@ def _require_current(proposal: Proposal) -> None:
             f"{shown(stale.path)} has changed since the preview, so nothing was written; "
             "run this without --write to see a new diff"
         )
-
-
-def _save(preview: Preview, proposal: Proposal) -> None:
-    try:
-        preview.save(proposal)
-    except OSError as error:
-        say(f"cannot keep this preview for --write ({error.strerror}); apply the diff with `git apply`")
-
-
-def _show(changes: list[FileChange], stream: TextIO) -> None:
-    for change in changes:
-        if stream.isatty() or stream is sys.stderr:
-            is_coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-            stream.buffer.write(diffs.readable(change, is_coloured).encode(stream.encoding, "backslashreplace"))
-        else:
-            stream.buffer.write(diffs.patch(change))
-    stream.buffer.flush()
-
-
-class _Terminal:
-    """A live bar on a terminal, and a line for each tenth in a log. Both give way to a question."""
-
-    def __init__(self, total: int, asks: bool) -> None:
-        self._total, self.asks, self._begun = total, asks, 0
-        self._bar = display.live_line(
-            rich.progress.BarColumn(_PLAIN_BAR_COLUMNS),
-            rich.progress.MofNCompleteColumn(),
-            rich.progress.TimeElapsedColumn(),
-            rich.progress.TextColumn("{task.description}", markup=False),
-        )
-        self._task = self._bar.add_task("", total=total)
-
-    def begin(self, label: str) -> None:
-        done, self._begun = self._begun, self._begun + 1
-        if sys.stderr.isatty():
-            self._bar.update(self._task, completed=done, description=escape_controls(label))
-            self._bar.start()
-        elif done and done * _PLAIN_BAR_STEPS // self._total > (done - 1) * _PLAIN_BAR_STEPS // self._total:
-            bar = "#" * (done * _PLAIN_BAR_COLUMNS // self._total)
-            say(f"refactoring [{bar:-<{_PLAIN_BAR_COLUMNS}}] {done:,} of {self._total:,} definitions")
-
-    def decide(self, label: str, change: FileChange) -> Verdict:
-        self.close()
-        _show([change], sys.stderr)
-        while True:
-            print(
-                f"Apply to {escape_controls(label)}? [y]es, [n]o, [a]ll the rest, [q]uit: ",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            line = sys.stdin.buffer.readline()
-            if not line or not sys.stdin.isatty():
-                print(file=sys.stderr)
-            match line.strip().lower() if line else b"q":
-                case b"y" | b"yes":
-                    return "yes"
-                case b"n" | b"no":
-                    return "no"
-                case b"a" | b"all":
-                    self.asks = False
-                    return "yes"
-                case b"q" | b"quit":
-                    return "quit"
-
-    def close(self) -> None:
-        if sys.stderr.isatty():
-            self._bar.stop()

@@ -19,7 +19,8 @@ from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.repository_settings import read_settings
 from kogd_lsp.refactor.apply import backups
 from kogd_lsp.refactor.apply.diffs import FileChange
-from kogd_lsp.refactor.apply.previews import Preview, Proposal
+from kogd_lsp.refactor.apply.previews import Preview
+from kogd_lsp.refactor.apply.proposal import Proposal
 from kogd_lsp.refactor.apply.undo import UndoHistory
 from kogd_lsp.refactor.targets import Target
 from kogd_lsp.why import link

@@ -19,7 +19,9 @@ from kogd_lsp.completion.file_completion import complete_position, read_position
 from kogd_lsp.languages.python import PYTHON
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.proposal import Proposal
 from kogd_lsp.refactor.batch import BatchRefactor, Verdict
+from kogd_lsp.refactor.rewrite.model import Model
 from kogd_lsp.refactor.rewrite.prompt import fenced
 from kogd_lsp.refactor.targets import Target, select
 
@@ -59,7 +61,8 @@ def write_files(cases: Sequence[SpeculationCase], folder: Path) -> list[Path]:
 async def rewrite_exchange(case: SpeculationCase, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
     client = _RecordingClient(welcome)
     selection = select([Target(file, line=case.line)], Preferences())
-    await BatchRefactor(cast(DaemonClient, client), INSTRUCTION, _AcceptEveryChange()).run(selection)
+    async with Model(cast(DaemonClient, client)) as model:
+        await BatchRefactor(model, selection, INSTRUCTION, _AcceptEveryChange(), Proposal()).run()
     return _exchange(case, file, prompts, client.requests, fenced(PYTHON, case.answer))
 
 

@@ -1,25 +1,31 @@
-"""Runs `kogd refactor` over the target definitions, file by file, and collects the changes into a proposal."""
+"""Runs `kogd refactor` over its targets, follows the changes to their uses, and collects all into a proposal."""
 
+import contextlib
 import os
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from kogd_comm.terminal import escape_controls
-from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.refactor.apply.diffs import FileChange
-from kogd_lsp.refactor.apply.previews import Proposal
+from kogd_lsp.refactor.apply.proposal import Proposal, Result, TargetResult
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.feedback.report import Report
 from kogd_lsp.refactor.files import SavedFile, shown
+from kogd_lsp.refactor.group import Group
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
-from kogd_lsp.refactor.rewrite.model_client import ask
+from kogd_lsp.refactor.rewrite.model import MAX_CONCURRENT_REQUESTS, Model
+from kogd_lsp.refactor.rewrite.model_client import RewriteTask
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
 from kogd_lsp.refactor.rewrite.references import Breaks, SearchedFile, stale_uses
 from kogd_lsp.refactor.rewrite.units import Unit
 from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 
 MAX_FILES_WITH_CONTEXT = 50  # past this, finding what each file uses from the others would slow the run
+_LOOKAHEAD = 4 * MAX_CONCURRENT_REQUESTS  # so that one long answer does not leave the daemon idle
 
 Verdict = Literal["yes", "no", "quit"]
 
@@ -28,78 +34,150 @@ class Reviewer(Protocol):
     asks: bool  # whether each change needs the user's approval
 
     def begin(self, label: str) -> None:
-        """Called when a definition is sent to the model."""
+        """Called when the run begins to wait for an answer."""
 
     def decide(self, label: str, change: FileChange) -> Verdict: ...
 
 
+@dataclass(frozen=True)
+class _Job:
+    chosen: TargetFile
+    draft: Draft
+    unit: Unit
+    task: RewriteTask | RefusalError
+    is_last_in_file: bool
+
+
 class BatchRefactor:
-    def __init__(self, client: DaemonClient, instruction: str, reviewer: Reviewer) -> None:
-        self._client, self._instruction, self._reviewer = client, instruction, reviewer
-        self._proposal = Proposal()
+    """One round over the targets. Answers are asked for ahead of time, but judged in order, so timing has no effect."""
+
+    def __init__(
+        self,
+        model: Model,
+        selection: TargetSelection,
+        instruction: str,
+        reviewer: Reviewer,
+        proposal: Proposal,
+        reports: Sequence[Report] = (),
+    ) -> None:
+        self._model, self._selection, self._instruction = model, selection, instruction
+        self._reviewer, self._reports = reviewer, reports
+        self._group = Group(selection)
+        self._reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
+        self._proposal = proposal
         self._breaks: Breaks = []
         self._rewritten: dict[Path, SearchedFile] = {}
 
-    async def run(self, selection: TargetSelection) -> Proposal:
-        """Raises `DaemonError` and proposes nothing if the daemon fails halfway, since the changes belong together."""
-        proposal = self._proposal
-        proposal.refusals += [*selection.refusals, *selection.skipped]
-        proposal.notes += filter(None, (each.problem for each in selection.workspaces.values()))
-        reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
+    async def run(self) -> None:
+        """Fills in the proposal. If this raises, none of it may be used, since the changes belong together."""
+        workspaces = self._selection.workspaces
         try:
-            for workspace in selection.workspaces.values() if reads_others else ():
+            for workspace in workspaces.values() if self._reads_others else ():
                 workspace.start()
-            for chosen in selection.files:
-                if not await self._rewrite_file(chosen, reads_others):
-                    break
+            await self._rewrite_targets()
         finally:
-            for workspace in selection.workspaces.values():
+            for workspace in workspaces.values():
                 workspace.close()
-        paths = (path for root, workspace in selection.workspaces.items() for path in workspace.files(root))
+        paths = (path for root, workspace in workspaces.items() for path in workspace.files(root))
         others = (path for path in paths if path not in self._rewritten)
-        proposal.notes += stale_uses(self._breaks, self._rewritten.values(), others, shown)
-        return Proposal(
-            proposal.changes, [*map(escape_controls, proposal.refusals)], [*map(escape_controls, proposal.notes)]
-        )
+        for note in stale_uses(self._breaks, self._rewritten.values(), others, shown):
+            self._proposal.note(note)
 
-    async def _rewrite_file(self, chosen: TargetFile, reads_others: bool) -> bool:
-        """Returns False if the user has chosen to quit."""
-        file = chosen.file
-        draft = Draft(chosen.language, file.text)
-        units = chosen.units(draft)
-        related = await _related(chosen, draft, units[0]) if reads_others and draft.is_parsed else ()
-        prompt_context = PromptContext.of_draft(chosen.workspace.shown_path(file.path), draft, related)
-        name = shown(file.path)
-        verdict: Verdict = "yes"
-        for unit in units:
-            label = f"{name}:{unit.line} {unit.label}"
-            self._reviewer.begin(label)
-            try:
-                task = unit.task(prompt_context, self._instruction)
-                change = unit.change(draft, task, await ask(self._client, task))
-                verdict = self._judge(file, draft, change, label)
-            except RefusalError as error:
-                self._proposal.refusals.append(f"{label}: {error}")
-                continue
-            if verdict == "quit":
-                break
-            if verdict == "yes":
-                draft.changes.append(change)
-                self._proposal.notes += (f"{label}: {note}" for note in change.notes)
-                self._breaks += ((chosen.language, each) for each in change.breaks)
-        if (text := draft.text(draft.changes)) != file.text:
-            self._proposal.changes.append(FileChange(os.fsencode(file.path), file.data, file.encode(text)))
-            self._rewritten[file.path] = SearchedFile(name, chosen.language, text, file.text)
-        return verdict != "quit"
+    async def _rewrite_targets(self) -> None:
+        async with contextlib.aclosing(self._prefetched_jobs()) as jobs:
+            async for job in jobs:
+                verdict = await self._rewrite(job)
+                if verdict == "quit" or job.is_last_in_file:
+                    self._finish_file(job.chosen, job.draft)
+                if verdict == "quit":
+                    break
 
-    def _judge(self, file: SavedFile, draft: Draft, change: Change, label: str) -> Verdict:
-        added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
-        if all(map(str.isascii, added)) and not self._reviewer.asks:
-            return "yes"  # any encoding holds it
-        before, after = (file.encode(draft.text(each)) for each in (draft.changes, [*draft.changes, change]))
-        if before == after or not self._reviewer.asks:
+    async def _prefetched_jobs(self) -> AsyncGenerator[_Job]:
+        waiting = deque[_Job]()
+        for chosen in self._selection.files:
+            draft = chosen.draft()
+            units = chosen.units(draft)
+            related = await _related(chosen, draft, units[0]) if self._reads_others and draft.is_parsed else ()
+            prompt_context = PromptContext.of_draft(chosen.workspace.shown_path(chosen.file.path), draft, related)
+            for unit in units:
+                task = self._task(chosen, draft, unit, prompt_context)
+                if isinstance(task, RewriteTask):
+                    self._model.prefetch(task)
+                waiting.append(_Job(chosen, draft, unit, task, unit is units[-1]))
+                # In a group each target sees the answers before it, and a user who is asked may quit at any one.
+                if self._group.is_active or self._reviewer.asks or len(waiting) >= _LOOKAHEAD:
+                    yield waiting.popleft()
+        for job in waiting:
+            yield job
+
+    def _task(self, chosen: TargetFile, draft: Draft, unit: Unit, context: PromptContext) -> RewriteTask | RefusalError:
+        try:
+            task = unit.task(self._group.context(context, chosen, unit), self._instruction)
+        except RefusalError as error:
+            return error
+        if not self._reports:
+            return task
+        first, last = (draft.plain.count(b"\n", 0, edge) + 1 for edge in (unit.start, unit.end))
+        found = (each.findings(chosen.file.path, range(first, last + 1), task.masked_code) for each in self._reports)
+        return replace(task, findings="\n\n".join(filter(None, found)))
+
+    async def _rewrite(self, job: _Job) -> Verdict:
+        file, draft, unit, task = job.chosen.file, job.draft, job.unit, job.task
+        result = TargetResult(shown(file.path), unit.line, unit.label)
+        self._reviewer.begin(result.label)
+        if isinstance(task, RefusalError):
+            self._proposal.add(result, "refused", str(task))
+            return "no"
+        conversation = self._model.prefetch(task)
+        try:
+            change = await self._model.rewrite(task, lambda code: _encodable(job, unit.change(draft, task, code)))
+        except RefusalError as error:
+            self._proposal.add(result, "refused", str(error))
+            return "no"
+        finally:
+            result.attempts = conversation.attempts
+        outcome: Result = "changed" if _has_effect(draft, change) else "unchanged"
+        verdict = self._review(job, change, result.label) if outcome == "changed" else "yes"
+        self._proposal.add(result, outcome if verdict == "yes" else "declined")
+        if verdict == "yes":
+            draft.changes.append(change)
+            self._group.record(job.chosen, unit, change)
+            for note in change.notes:
+                self._proposal.note(f"{result.label}: {note}")
+            self._breaks += ((job.chosen.language, each) for each in change.breaks)
+        return verdict
+
+    def _review(self, job: _Job, change: Change, label: str) -> Verdict:
+        if not self._reviewer.asks:
             return "yes"
-        return self._reviewer.decide(label, FileChange(os.fsencode(file.path), before, after))
+        file, draft = job.chosen.file, job.draft
+        before, after = (file.encode(draft.text(each)) for each in (draft.changes, [*draft.changes, change]))
+        change_so_far = FileChange(os.fsencode(file.path), before, after)
+        return "yes" if before == after else self._reviewer.decide(label, change_so_far)
+
+    def _finish_file(self, chosen: TargetFile, draft: Draft) -> None:
+        file = chosen.file
+        if (text := draft.text(draft.changes)) != file.text:
+            self._proposal.changes.append(_file_change(file, text))
+            self._rewritten[file.path] = SearchedFile(shown(file.path), chosen.language, text, file.text)
+
+
+def _file_change(file: SavedFile, text: str) -> FileChange:
+    return FileChange(os.fsencode(file.path), file.data, file.encode(text))
+
+
+def _has_effect(draft: Draft, change: Change) -> bool:
+    return bool(change.imports) or any(
+        each.text.encode() != draft.plain[each.start : each.end] for each in change.edits
+    )
+
+
+def _encodable(job: _Job, change: Change) -> Change:
+    """Raises `RefusalError` if the file's encoding cannot hold the change."""
+    added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
+    if not all(map(str.isascii, added)):
+        job.chosen.file.encode(job.draft.text([*job.draft.changes, change]))
+    return change
 
 
 async def _related(chosen: TargetFile, draft: Draft, first: Unit) -> tuple[ContextFile, ...]:

@@ -76,13 +76,19 @@ class SavedFile:
         return False
 
 
-def require_writable(path: Path) -> None:
+def why_unwritable(path: Path) -> str | None:
     """Respects a read-only mode even for root, and even though a rename would bypass it."""
     if not path.exists():
-        if not os.access(path.parent, os.W_OK):
-            raise RefusalError(f"{shown(path)}: its folder is read-only; make it writable, or choose another")
-    elif not path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) or not os.access(path, os.W_OK):
-        raise RefusalError(f"{shown(path)}: it is read-only; make it writable, or leave it out")
+        return (
+            None if os.access(path.parent, os.W_OK) else "its folder is read-only; make it writable, or choose another"
+        )
+    is_writable = path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
+    return None if is_writable else "it is read-only; make it writable, or leave it out"
+
+
+def require_writable(path: Path) -> None:
+    if reason := why_unwritable(path):
+        raise RefusalError(f"{shown(path)}: {reason}")
 
 
 def shown(path: Path) -> str:

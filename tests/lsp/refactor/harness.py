@@ -28,7 +28,7 @@ def fenced(code):
 
 def code_in(chat):
     """What the model was asked to rewrite."""
-    return re.findall(r"(?ms)^(`{3,})\w*\n(.*?)\n\1$", chat.turns[-1]["content"])[-1][1]
+    return re.findall(r"(?ms)^(`{3,})\w*\n(.*?)\n\1$", chat.turns[1]["content"])[-1][1]
 
 
 class ChatDaemon:

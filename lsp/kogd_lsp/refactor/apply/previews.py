@@ -9,21 +9,13 @@ from pathlib import Path
 import msgspec
 
 from kogd_comm.files import write_atomically
-from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.proposal import VERSION, Proposal
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.targets import Target
 
-VERSION = 1
 LIFETIME_S = 24 * 3600
 MAX_PREVIEWS = 20
 MAX_BYTES = 256 * 2**20
-
-
-class Proposal(msgspec.Struct):
-    changes: list[FileChange] = []
-    refusals: list[str] = []
-    notes: list[str] = []
-    version: int = VERSION
 
 
 class Preview:
@@ -33,7 +25,7 @@ class Preview:
     """
 
     def __init__(self, folder: Path, targets: list[Target], instruction: str) -> None:
-        key = sorted({(str(each.path), each.name, each.line or 0) for each in targets}), instruction
+        key = sorted({each.key for each in targets}), instruction
         self._folder = folder
         self._path = folder / hashlib.sha256(ascii(key).encode()).hexdigest()
 

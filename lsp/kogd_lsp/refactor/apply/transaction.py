@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kogd_lsp.refactor.apply.backups import Backup
-from kogd_lsp.refactor.apply.check_command import run_check
+from kogd_lsp.refactor.apply.check_command import Check, CheckResult, run_check
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.interrupts import Interrupts
 from kogd_lsp.refactor.errors import RefusalError
@@ -20,8 +20,16 @@ from kogd_lsp.refactor.files import flush_to_disk, require_writable, shown
 _CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
 
 
+class CheckFailedError(RefusalError):
+    """The check failed after the change, and every file was restored."""
+
+    def __init__(self, message: str, result: CheckResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def write(
-    changes: list[FileChange], check: str | None, backups: Path, interrupts: Interrupts, record: Callable[[], None]
+    changes: list[FileChange], check: Check | None, backups: Path, interrupts: Interrupts, record: Callable[[], None]
 ) -> None:
     """Raises `RefusalError`, which says what has become of the files.
 
@@ -37,10 +45,11 @@ def write(
         except (OSError, RefusalError) as error:
             raise RefusalError(_with_outcome(error, "no file was changed")) from None
         written: list[FileChange] = []
+        result = CheckResult(0)
         try:
             _replace_all(changes, written, interrupts)
-            if check is not None and (status := run_check(check, interrupts)):
-                raise RefusalError(f"the check failed after the change (exit status {status})")
+            if check is not None and (result := run_check(check, interrupts)).status:
+                raise RefusalError(f"the check failed after the change (exit status {result.status})")
             record()
         except (OSError, RefusalError, KeyboardInterrupt) as error:
             if check is not None:
@@ -51,7 +60,8 @@ def write(
             if left:
                 names = ", ".join(shown(change.path) for change in left)
                 outcome = f"not restored, as changed again or unwritable: {names}; the originals are in {backup.folder}"
-            raise RefusalError(_with_outcome(error, outcome)) from None
+            message = _with_outcome(error, outcome)
+            raise (CheckFailedError(message, result) if result.status and not left else RefusalError(message)) from None
         backup.close(keep=False)
 
 
@@ -63,9 +73,13 @@ def wait_for_next_second(changes: list[FileChange]) -> None:
     """Caches such as Python's bytecode know a file by its size and its second, so a check could use stale code."""
     for change in changes:
         with contextlib.suppress(OSError):
-            wait_s = int(change.path.stat().st_mtime) + 1 + _CLOCK_LAG_S - time.time()
-            if len(change.before or b"") == len(change.after or b"") and 0 < wait_s <= 1 + _CLOCK_LAG_S:
-                time.sleep(wait_s)
+            if len(change.before or b"") == len(change.after or b""):
+                wait_for_second_after(change.path.stat().st_mtime)
+
+
+def wait_for_second_after(time_s: float) -> None:
+    if 0 < (wait_s := int(time_s) + 1 + _CLOCK_LAG_S - time.time()) <= 1 + _CLOCK_LAG_S:
+        time.sleep(wait_s)
 
 
 def _with_outcome(error: BaseException, outcome: str) -> str:

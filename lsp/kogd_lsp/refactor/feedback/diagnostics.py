@@ -1,0 +1,77 @@
+"""Finds the places that a linter, a compiler or a test runner names in its output."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_MAX_LINE_CHARACTERS = 1000
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")  # colours and hyperlinks
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_PLACE = r"(?P<path>\S.*?):(?P<line>\d{1,9})(?::(?P<column>\d{1,9}))?"
+# gcc, mypy, go, grep -n, eslint's unix style, tsc --pretty and ruff's concise style
+_GNU = re.compile(rf"\s*{_PLACE}(?::\d+:\d+)?(?:(?::| - | )\s*(?P<message>.*))?")
+_MICROSOFT = re.compile(r"\s*(?P<path>\S.*?)\((?P<line>\d{1,9})(?:,(?P<column>\d{1,9}))?\) ?: *(?P<message>.*)")  # tsc
+_ARROW = re.compile(rf"\s*--> {_PLACE}")  # rustc and ruff's default style, whose message is on the line above
+_UNDER_HEADING = re.compile(r"\s+(?P<line>\d{1,9}):(?P<column>\d{1,9})\s+(?P<message>\S.*)")  # eslint's default style
+_FRAMES = (
+    re.compile(r'\s*File "(?P<path>.+)", line (?P<line>\d{1,9})\b.*'),
+    re.compile(rf"\s*at (?:.* \()?(?:file://)?{_PLACE}\)?"),
+    re.compile(rf"(?:In file included|\s+) from {_PLACE}[:,]"),
+)
+_ADVICE = re.compile(r"\s*(?:= )?(help: .*)")
+_NOTE = re.compile(r"note: ")
+
+
+class Diagnostic(NamedTuple):
+    path: Path  # absolute
+    line: int  # from 1
+    column: int | None = None
+    message: str = ""
+    is_context: bool = False  # a frame of a stack trace, or a note: it helps to explain a fault that may lie elsewhere
+
+
+def plain_lines(output: bytes) -> list[str]:
+    """A tool's output, without colours and control characters."""
+    encoding = "utf-16" if output.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"  # as PowerShell redirects it
+    text = _ESCAPE.sub("", output.decode(encoding, "replace"))
+    return [_CONTROL.sub("", line) for line in re.split(r"\r\n?|\n", text)]
+
+
+def parse(lines: list[str]) -> list[Diagnostic]:
+    """Only places in files that exist count. Relative paths start from the current folder."""
+    found: list[Diagnostic] = []
+    heading, above = "", ""
+    for line in (each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
+        if diagnostic := next((each for each in _readings(line, above, heading) if _is_file(each.path)), None):
+            found.append(diagnostic)
+        elif (advice := _ADVICE.fullmatch(line)) and found:
+            found[-1] = found[-1]._replace(message=f"{found[-1].message}; {advice[1]}")
+        elif _is_file(line):
+            heading = line
+        above = line
+    return list(dict.fromkeys(found))
+
+
+def _readings(line: str, above: str, heading: str) -> Iterator[Diagnostic]:
+    if match := _ARROW.fullmatch(line):
+        yield _diagnostic(match["path"], match, above)
+    for pattern in _FRAMES:
+        if match := pattern.fullmatch(line):
+            yield _diagnostic(match["path"], match, "")._replace(is_context=True)
+    if heading and (match := _UNDER_HEADING.fullmatch(line)):
+        yield _diagnostic(heading, match, match["message"])
+    for pattern in (_GNU, _MICROSOFT):
+        if match := pattern.fullmatch(line):
+            yield _diagnostic(match["path"], match, match["message"] or "")
+
+
+def _diagnostic(path: str, match: re.Match[str], message: str) -> Diagnostic:
+    column = match.groupdict().get("column")
+    line = max(int(match["line"]), 1)  # eslint reports a whole file at line 0
+    return Diagnostic(Path(path).absolute(), line, int(column or 0) or None, message, bool(_NOTE.match(message)))
+
+
+def _is_file(path: Path | str) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113, since `Path.is_file` raises for a name that is too long
