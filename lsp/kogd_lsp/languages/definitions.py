@@ -97,6 +97,8 @@ def declaration_of(language: Language, node: Node) -> Declaration | None:
         if (binder := _binder(language, node)) is None:
             return None
         statement, name = binder, name_of(language, binder) or name
+        while is_a(language, statement.parent, "binder") and is_a(language, statement.parent, "value"):
+            statement = statement.parent or statement  # `const app = module.exports = function () {...}`
     if "specifier" in captures and node.parent and node.parent.child_by_field_name("type") == node:
         statement = node.parent  # `typedef struct point {...} point;`
     while statement.parent is not None and is_a(language, statement.parent, "wrapper", "group"):

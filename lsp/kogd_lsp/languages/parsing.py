@@ -10,9 +10,10 @@ import tree_sitter
 
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import CONTAINERS, kind_of
-from kogd_lsp.languages.queries import grammar
+from kogd_lsp.languages.queries import errors_in, grammar
 
 DEADLINE_S = 0.25  # of CPU time for one parse, so that a busy machine gives the same trees
+REFACTOR_DEADLINE_S = 20.0
 MAX_INDENT_COLUMNS = 400  # the Python grammar crashes the process at 511 levels
 _READ_BYTES = 4096
 _DEEP_INDENT = re.compile(rb"\n([ \t]{50,})")
@@ -45,6 +46,23 @@ def parse(
         return parser.parse(lambda offset, _point: source[offset : offset + _READ_BYTES], progress_callback=is_late)
     except ValueError:
         return None
+
+
+def parse_for_refactor(language: Language, source: bytes, macros: list[tuple[int, int]]) -> tree_sitter.Node | None:
+    """The best tree that the grammar can give. What derails it is overwritten, so every offset stays the same."""
+    rules, shown = language.refactor_rules, bytearray(source)
+    hidden = (each.span() for each in rules.hiding_macros.finditer(source)) if rules.hiding_macros else ()
+    for start, end in (*macros, *hidden):
+        shown[start:end] = shown[start:end].translate(_BLANKS)
+    source = bytes(shown)
+    if (tree := parse(language, source, REFACTOR_DEADLINE_S)) is None:
+        return None
+    for gap in rules.gaps:
+        if tree.root_node.has_error and (bridged := gap.bridged(source)) != source:
+            other = parse(language, bridged, REFACTOR_DEADLINE_S)
+            if other and len(errors_in(language, other.root_node)) < len(errors_in(language, tree.root_node)):
+                source, tree = bridged, other
+    return tree.root_node
 
 
 @lru_cache(maxsize=1024)

@@ -61,8 +61,9 @@ def captures_in(language: Language, node: tree_sitter.Node, *names: str) -> Capt
     }
 
 
-def count_errors(language: Language, node: tree_sitter.Node) -> int:
-    return len(tree_sitter.QueryCursor(_errors(language)).captures(node).get("error", ()))
+def errors_in(language: Language, node: tree_sitter.Node) -> list[tree_sitter.Node]:
+    """The syntax errors at or below a node. A hidden token that is missing has no node, so its holder stands for it."""
+    return tree_sitter.QueryCursor(_errors(language)).captures(node).get("error", [node]) if node.has_error else []
 
 
 @cache

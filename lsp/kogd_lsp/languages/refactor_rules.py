@@ -17,6 +17,9 @@
 @decorated       a definition together with its decorators
 @typedef         a statement that may declare several names for one type
 @shebang         a `#!` line that the grammar does not count as a comment
+@recent          syntax that our own Python may be too old for, and that is deleted before `compiler_error` is asked
+@recent.string   a string that is replaced likewise, but only in a file that has such an error already
+@misread         what the grammar makes of a table's member that stands alone
 @module          a body that can hold imports of its own; `@module.isolated` if it inherits none from outside
 @conditional     a preprocessor branch, which can hold imports too
 @top_level       a statement that parses inside a class, but that an answer means to stand outside it
@@ -24,12 +27,27 @@
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kogd_lsp.languages.import_rules import NEVER
 
 ImportOrder = tuple[int, bool, str]  # a sort key: the import's group, its form, and its module
+
+
+class GrammarGap(NamedTuple):
+    """Valid code that the grammar does not know. It is shown `filler` for each byte of the pattern's last group."""
+
+    pattern: re.Pattern[bytes]
+    filler: bytes = b" "
+
+    def bridged(self, text: bytes) -> bytes:
+        def filled(match: re.Match[bytes]) -> bytes:
+            start, end = match.span(self.pattern.groups)
+            return text[match.start() : start] + self.filler * (end - start) + text[end : match.end()]
+
+        return self.pattern.sub(filled, text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +56,8 @@ class RefactorRules:
     compiler_error: Callable[[str], str | None] | None = None  # a stricter check than tree-sitter's, which it overrules
     decode: Callable[[bytes], str] | None = None  # for a language whose files can declare their own encoding
     hiding_macros: re.Pattern[bytes] | None = None  # macros that derail the grammar, and are blanked out before parsing
+    find_macros: Callable[[bytes], Iterable[tuple[int, int]]] | None = None  # the same, where a pattern cannot tell
+    gaps: tuple[GrammarGap, ...] = ()
     # The `#if`, `#else` and `#endif` lines of a grammar that does not pair them. Group 1 is the keyword.
     condition_line: re.Pattern[str] = NEVER
     has_false_errors: bool = False  # the grammar reports errors in valid code, so those are no reason to refuse

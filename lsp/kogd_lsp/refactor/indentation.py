@@ -49,7 +49,7 @@ class Block:
 
     def fitted_lines(self, indent: str, step: str, original: "Block | None") -> list[str]:
         """The lines reindented. Any line that is unchanged from `original` keeps its exact bytes."""
-        own_step = self.step
+        own_step = step if original is not None and self._is_indented_like(original) else self.step
         flat = [
             _restep(line, own_step, step) if step and own_step and row not in self.literal else line
             for row, line in enumerate(self.flat)
@@ -62,6 +62,14 @@ class Block:
                     if (old + offset in original.literal) == (new + offset in self.literal):
                         lines[new + offset] = original.lines[old + offset]
         return lines
+
+    def _is_indented_like(self, original: "Block") -> bool:
+        """Whether most of the indented lines that both blocks have are indented alike."""
+        lines, texts = set(original.flat), {line.strip() for line in original.flat}
+        indented = (line for line in self.flat if line[:1].isspace() and not line.lstrip().startswith("*"))
+        shared = [line for line in indented if line.strip() in texts]
+        alike = sum(line in lines for line in shared)
+        return alike > 1 and 4 * alike >= 3 * len(shared)
 
     def _indented(self, flat: list[str], indent: str) -> list[str]:
         return [indent + line if line and row not in self.literal else line for row, line in enumerate(flat)]

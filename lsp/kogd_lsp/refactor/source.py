@@ -12,17 +12,17 @@ from tree_sitter import Node, QueryCursor
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import body_of, declaration_of
-from kogd_lsp.languages.queries import captures_in, count_errors, is_a, query
+from kogd_lsp.languages.queries import captures_in, is_a, query
 from kogd_lsp.languages.scopes import ScopeTree
 from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
 
 MAX_SOURCE_BYTES = 2 * 2**20
 MAX_NESTED_DEFINITIONS = 100
-_PARSE_DEADLINE_S = 20.0
 _DEFINED = ("function", "class", "extension", "namespace", "type", "table")
 _KINDS = (*_DEFINED, "import", "comment", "decorator", "string")
 _INDENT = re.compile(rb"[ \t]*")
+_ADJACENT = re.compile(rb"[ \t]*(?:\n[ \t]*)?")
 _ABOUT_THE_FILE = re.compile(rb"#!|//!|/\*!|#.*\bcoding[:=]|.*@file\b", re.DOTALL)
 _LICENCE = re.compile(rb"(?i)copyright|\(c\) *\d|\xc2\xa9|spdx-|@licen[sc]e|licen[sc]e:|licen[sc]ed (?:under|to)\b")
 _COMMENT_MARK = re.compile(rb"[^\w\s]*")
@@ -89,13 +89,11 @@ class Source:
     def __init__(self, language: Language, text: bytes) -> None:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
-        self.rules = rules = language.refactor_rules
-        # The macros are blanked out for the parser only, so every offset stays the same.
-        parsed = rules.hiding_macros.sub(lambda match: b" " * len(match[0]), text) if rules.hiding_macros else text
-        tree = parsing.parse(language, parsed, _PARSE_DEADLINE_S)
-        if tree is None:
+        self.language, self.text, self.rules = language, text, language.refactor_rules
+        self.hidden_macros: list[Span] = list(self.rules.find_macros(text)) if self.rules.find_macros else []
+        if (root := parsing.parse_for_refactor(language, text, self.hidden_macros)) is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
-        self.language, self.text, self.root = language, text, tree.root_node
+        self.root = root
 
     def is_a(self, node: Node | None, *kinds: str) -> bool:
         return is_a(self.language, node, *kinds)
@@ -201,18 +199,36 @@ class Source:
     def starts_line(self, offset: int) -> bool:
         return not self.text[self.line_start(offset) : offset].strip()
 
+    def ends_line(self, offset: int) -> bool:
+        return not self.text[offset : self.line_end(offset)].strip()
+
     def end_of(self, node: Node) -> int:
         """A node's end without trailing whitespace, since some nodes include the line end after them."""
         return node.start_byte + len(self.text[node.start_byte : node.end_byte].rstrip())
 
-    def error_count(self, node: Node | None = None) -> int:
-        """The number of syntax errors in a node, or in the whole text."""
-        node = node or self.root
-        return max(count_errors(self.language, node), 1) if node.has_error else 0
-
     @cached_property
     def compiler_error(self) -> str | None:
-        return self.rules.compiler_error(self.text.decode()) if self.rules.compiler_error else None
+        has_error = self.rules.compiler_error and self.rules.compiler_error(self.text.decode())
+        return self._compiler_error_without("recent") if has_error else None
+
+    @cached_property
+    def error_outside_strings(self) -> str | None:
+        return self.compiler_error and self._compiler_error_without("recent", "recent.string")
+
+    def _compiler_error_without(self, *captures: str) -> str | None:
+        found = sorted((*node.byte_range, name) for name in captures for node in self.captured(name, 0, len(self.text)))
+        parts, done = [], 0
+        for start, end, capture in found:
+            if start >= done:
+                parts += [self.between(done, start), '""' * (capture == "recent.string")]
+                done = blanks.end() if (blanks := _INDENT.match(self.text, end)) else end
+        text = "".join(parts) + self.between(done, len(self.text))
+        return self.rules.compiler_error(text) if self.rules.compiler_error else None
+
+    def macros_in(self, start: int, end: int) -> list[Span]:
+        """Those of the macros that the grammar is not shown which start in a span."""
+        first, last = (bisect_left(self.hidden_macros, (edge, 0)) for edge in (start, end))
+        return self.hidden_macros[first:last]
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -261,13 +277,22 @@ class Source:
         start, end = statement.start_byte, self._end_of_own_text(statement)
         is_indented = self.language.has_indented_blocks
         end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
+        start = self._with_macros(start)
         while (above := self._lead_before(start)) is not None:
-            start = above.start_byte
+            start = self._with_macros(above.start_byte)
         if is_indented:  # comments that end a body are not always part of its node
             indent = self.indent_at(statement.start_byte).encode()
             tail = re.compile(rb"(?:[ \t]*#.*)?(?:\n(?:[ \t]*\n)*" + indent + rb"[ \t]+#.*)*").match(self.text, end)
             end = tail.end() if tail else end
         return start, end
+
+    def _with_macros(self, start: int) -> int:
+        """Moves a statement's start back over the macros that lead up to it, with no blank line between."""
+        rank = bisect_left(self.hidden_macros, (start, 0))
+        while rank and _ADJACENT.fullmatch(self.text, self.hidden_macros[rank - 1][1], start):
+            rank -= 1
+            start = self.hidden_macros[rank][0]
+        return start
 
     def _end_of_own_text(self, statement: Node) -> int:
         """An indented body in Scala takes in the comments above the next statement, which are not its own."""

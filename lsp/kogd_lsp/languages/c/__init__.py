@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kogd_lsp.languages.c.macros import find_macros
 from kogd_lsp.languages.import_rules import Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Quote
-from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
 
 _CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
-# The grammar reads `class API Box {...}`, and a namespace or type below a line such as `LIB_BEGIN`, as one function.
-_HIDING_MACRO = re.compile(
-    rb"(?m)^[A-Z_][A-Z0-9_]+(?=\s+(?:inline )?(?:namespace|class|struct|template)\b(?![^{;<]*\())"
-    rb"|(?:(?<=\bclass )|(?<=\bstruct ))[A-Z_][A-Z0-9_]+(?= +(?!final\b)\w+(?: final)?\s*[:{])"
+# A macro may take a type, as `va_arg(list, char *)` and `container_of(node, struct item, link)` do.
+_GAPS = (
+    GrammarGap(re.compile(rb"\bva_arg ?\([^,;\n]+, *([\w *]+)\)"), b"_"),
+    GrammarGap(re.compile(rb"[(,]\s*((?:struct|union|enum|unsigned|const) [\w *]+)(?=[,)])"), b"_"),
+    GrammarGap(re.compile(rb"\b[A-Z_][A-Z0-9_]+\((?:[^(),;]*,)*? *\w+( ?\*+)(?=[,)])")),
 )
 
 
@@ -37,9 +39,12 @@ C = replace(
     grammar="tree_sitter_c:language",
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
-        hiding_macros=_HIDING_MACRO,
+        find_macros=find_macros,
+        gaps=_GAPS,
         has_false_errors=True,
-        declaration_types=re.compile(r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|_definition$"),
+        declaration_types=re.compile(
+            r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|^enum_s|_definition$"
+        ),
     ),
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, _CHARACTER),
     outdented=re.compile(r"#|case\b|\w+\s*:(?!:)"),

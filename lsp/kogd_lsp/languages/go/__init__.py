@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kogd_lsp.languages.go.libraries import installed
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
-from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
+from kogd_lsp.languages.refactor_rules import GrammarGap, ImportOrder, RefactorRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -40,7 +40,15 @@ GO = Language(
     extensions=(".go",),
     grammar="tree_sitter_go:language",
     import_rules=_IMPORT_RULES,
-    refactor_rules=RefactorRules(item_order=_import_order),
+    refactor_rules=RefactorRules(
+        item_order=_import_order,
+        # `new` takes an expression since Go 1.26.
+        gaps=(
+            GrammarGap(
+                re.compile(rb"\bnew(?=\((?!(?:\[|map\[|chan\b|func\b|struct\b|interface\b)[^{\n]*(?:\{\})?\)))"), b"_"
+            ),
+        ),
+    ),
     line_comment="//",
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Quote("`", "`", multiline=True, escapes=False)),
     finished=re.compile(r"(?:[^-+*/=&|:.]|\+\+|--)$"),

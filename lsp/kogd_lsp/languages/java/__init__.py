@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE
-from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -36,6 +36,11 @@ JAVA = replace(
     extensions=(".java",),
     grammar="tree_sitter_java:language",
     import_rules=_IMPORT_RULES,
-    refactor_rules=RefactorRules(has_free_functions=False),
+    refactor_rules=RefactorRules(
+        has_free_functions=False,
+        gaps=(
+            GrammarGap(re.compile(rb"(?:\bcase|\binstanceof|[(,])\s*((?:\w+\.)+)(?=[A-Z]\w*[(<])")),
+        ),  # a record pattern
+    ),
     quotes=(BLOCK_COMMENT, TRIPLE_QUOTE, DOUBLE_QUOTE, SINGLE_QUOTE),
 )

@@ -8,7 +8,7 @@ import msgspec
 from kogd_lsp.languages.import_rules import Import, ImportRules, component_name, importing
 from kogd_lsp.languages.javascript.libraries import EXTENSION, installed, mapped, module_files
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
-from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
 
 _DEFAULT_NAME = re.compile(r"\s*(?:const )?(\w+)\s*(?:[,=]|$)")
 
@@ -50,6 +50,13 @@ _IMPORT_RULES = ImportRules(
     passes_on=re.compile(r"(?:/index|\.d)\.[cm]?[jt]sx?$"),
 )
 
+_GAPS = (
+    GrammarGap(re.compile(rb"&"), b"|"),  # in JSX text. Anywhere else, the two operators stand in the same places.
+    GrammarGap(re.compile(rb"[<,]\s*(in out|in|out)(?= \w+(?:\s*[,>=]| extends\b))")),  # TypeScript's variance
+    GrammarGap(re.compile(rb"\bexport (type) \*")),
+    GrammarGap(re.compile(rb"""\b(import\(["'][^"'\n]*["']\))(?=\.[A-Z]|>)"""), b"_"),  # as a part of a type
+)
+
 JAVASCRIPT = Language(
     name="javascript",
     identifiers=("javascript", "javascriptreact"),
@@ -59,6 +66,7 @@ JAVASCRIPT = Language(
     assigned_field=re.compile(r"^[ \t]+this\.(\w+) = .*", re.MULTILINE),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
+        gaps=_GAPS,
         constructors=("constructor",),
         default_import=re.compile(r"(?<=\Aimport )([\w$]+), *(?=[{*])"),
         import_list=re.compile(r",\s*\{[^}]*\}"),

@@ -24,3 +24,4 @@
 
 (arguments [(arrow_function body: (statement_block)) (function_expression) (generator_function)] @callback)
 (call_expression function: (parenthesized_expression [(arrow_function) (function_expression)] @callback))
+(program (labeled_statement body: [(function_declaration) (generator_function_declaration) (class_declaration)]) @misread)

@@ -25,3 +25,8 @@
 (try_statement) @try
 (decorated_definition) @decorated
 (ellipsis) @ellipsis
+
+(function_definition type_parameters: (_) @recent)
+(class_definition type_parameters: (_) @recent)
+(type_alias_statement "type" @recent left: (_) @recent "=" @recent)
+((string (string_start) @_quote) @recent.string (#match? @_quote "[fFtT]"))

@@ -11,8 +11,9 @@ from tree_sitter import Node
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import name_of
 from kogd_lsp.languages.queries import is_a
-from kogd_lsp.refactor import identifiers
+from kogd_lsp.refactor import identifiers, syntax
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import overloads
 from kogd_lsp.refactor.source import Definition, Source, outermost
 
@@ -34,17 +35,37 @@ class Piece:
 @lru_cache(maxsize=2)  # an answer is parsed to see whether it is complete, and again to use it
 def parse_rewrite(original: Definition, code: str) -> Source:
     """Raises `RefusalError` if it does not parse, alone or as members of a class."""
-    language, tolerated_errors = original.source.language, original.source.error_count(original.statement)
-    first = None
-    for text in _framings(language, code, original):
-        answer = Source(language, f"{text}\n".encode())
-        if not answer.compiler_error and answer.error_count() <= tolerated_errors and _shows_members(answer, original):
+    source, first, fallback = original.source, None, None
+    for text in _framings(source.language, code, original):
+        answer = Source(source.language, f"{text}\n".encode())
+        error = None if syntax.is_clean(answer) else syntax.new_error(answer, source, _readings(original))
+        if error is None and _shows_members(answer, original):
             return answer
-        first = first or answer
-    if first is not None and not first.compiler_error and first.error_count() <= tolerated_errors:
-        return first
-    detail = f" ({first.compiler_error})" if first and first.compiler_error else ""
-    raise RefusalError(f"the answer does not parse{detail}")
+        if first is None:
+            first, fallback = error or "", answer if error is None else None
+    if fallback is not None:
+        return fallback
+    raise RefusalError(f"the answer does not parse ({first})" if first else "the answer does not parse")
+
+
+@lru_cache(maxsize=2)
+def _readings(original: Definition) -> list[tuple[Source, Node]]:
+    """The original as the grammar reads it in its file, and as it would read an answer that changed nothing."""
+    source = original.source
+    code = Block.cut(source, original.start, original.end).text
+    frame = _frame(source.language, original)
+    text = code if frame is None or source.language.has_indented_blocks else frame % code
+    alone = Source(source.language, f"{text}\n".encode())
+    return [(source, original.statement), (alone, alone.root)]
+
+
+def parses_in_place(original: Definition, text: str) -> bool:
+    """Whether the text that replaces a definition, at its indentation, has no error of its own."""
+    source = original.source
+    indent, frame = source.indent_at(original.start), _frame(source.language, original)
+    if frame is not None and (indent or not source.language.has_indented_blocks):
+        return syntax.is_clean(Source(source.language, f"{frame % (indent + text)}\n".encode()))
+    return syntax.is_clean(Source(source.language, f"{indent}{text}\n".encode()))
 
 
 def _shows_members(answer: Source, original: Definition) -> bool:
@@ -52,18 +73,26 @@ def _shows_members(answer: Source, original: Definition) -> bool:
     frames = [each.body for each in answer.definitions if each.name == HOLDER]
     if any(each.parent in frames for each in answer.captured("top_level", 0, len(answer.text))):
         return False
+    if answer.captured("misread", 0, len(answer.text)):
+        return False
     return any(each.kind == original.kind and each.name != HOLDER for each in answer.definitions)
+
+
+def _frame(language: Language, original: Definition) -> str | None:
+    """What goes around a member, with `%s` for its code."""
+    holder = original.statement.parent
+    if is_a(language, holder, "table"):
+        return f"{HOLDER} = {{\n%s\n}}"
+    is_member = original.parent is not None and original.parent.kind == "class"
+    is_member |= holder is not None and is_a(language, holder.parent, "class")  # of a class that has no name
+    if is_member or language.has_indented_blocks:  # any indented answer needs a frame to parse
+        return language.refactor_rules.class_frame.format(name=HOLDER, members="%s")
+    return None
 
 
 def _framings(language: Language, code: str, original: Definition) -> Iterator[str]:
     yield code
-    holder = original.statement.parent
-    is_member = original.parent is not None and original.parent.kind == "class"
-    if is_a(language, holder, "table"):
-        frame = f"{HOLDER} = {{\n%s\n}}"
-    elif is_member or language.has_indented_blocks:  # any indented answer needs a frame to parse
-        frame = language.refactor_rules.class_frame.format(name=HOLDER, members="%s")
-    else:
+    if (frame := _frame(language, original)) is None:
         return
     yield frame % code
     # Imports, free helpers and examples may stand above the members, below them, or both.

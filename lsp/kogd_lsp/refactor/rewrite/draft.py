@@ -7,6 +7,7 @@ from functools import cached_property
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import parameters_of
+from kogd_lsp.refactor import syntax
 from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
@@ -18,7 +19,7 @@ from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
 from kogd_lsp.refactor.rewrite.imports import NewImport, import_edits, new_imports
 from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
-from kogd_lsp.refactor.source import Definition, Source, Span
+from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
 
 
 @dataclass
@@ -82,18 +83,18 @@ class Draft:
             old_code, new_code = (old.node.start_byte, old.end), (new.node.start_byte, new.end)
             comments, moved = validation.relevant_comments(source, new), "\n".join(each.text for each in edits)
             refuse_elisions(source, old_code, answer, new_code, comments, moved, instruction)
-        text = Block.cut(answer, new.start, new.end).fitted(original.indent, step, original)
+        start, lead = _comments_for_line_above(old, new)
+        edits += lead
+        text = Block.cut(answer, start, new.end).fitted(original.indent, step, original)
         edits.append(Edit(old.start, old.end, text))
         taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
         imports = self.imports_of(answer, old.start, taken, instruction)
         added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
         change = Change(edits, imports, added, notes + finder.notes, _breaks(old, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
-        if len(edits) == 1 and not imports and old.statement.parent == source.root and source.starts_line(old.start):
-            placed = f"{original.indent}{text}\n".encode()
-            alone = answer if placed == answer.text else Source(source.language, placed)
-            if not alone.compiler_error and not alone.error_count():
-                return change
+        is_alone = len(edits) == 1 and not imports and source.starts_line(old.start)
+        if is_alone and source.ends_line(old.end) and answer_parser.parses_in_place(old, text):
+            return change
         return self.checked(change)
 
     def _added(self) -> Added:
@@ -129,18 +130,29 @@ class Draft:
         """Refuses a change after which the whole file parses worse than before."""
         text = applied(self.source.text, _edits([*self.changes, change]))
         if text != self.source.text:
-            result = Source(self.source.language, text)
-            if result.compiler_error and not self.source.compiler_error:
-                raise RefusalError(f"the file does not parse with the answer in it ({result.compiler_error})")
-            is_overruled = result.rules.compiler_error is not None and not result.compiler_error
-            if result.error_count() > self.source.error_count() and not is_overruled:
-                raise RefusalError("the file does not parse with the answer in it")
+            source, result = self.source, Source(self.language, text)
+            if (error := syntax.new_error(result, source, [(source, source.root)])) is not None:
+                raise RefusalError("the file does not parse with the answer in it" + f" ({error})" * bool(error))
         return change
 
     def _step(self) -> str:
         """The file's indentation step, for a one-line definition that shows none of its own."""
         blocks = (Block.cut(self.source, each.start, each.end) for each in self.source.definitions)
         return next(filter(None, (block.step for block in blocks)), "")
+
+
+def _comments_for_line_above(old: Definition, new: Definition) -> tuple[int, list[Edit]]:
+    """Where the old code begins in mid-line, the answer's leading comments go above that line. Also gives their end."""
+    source, answer, start = old.source, new.source, new.start
+    if source.starts_line(old.start) or source.line_number(old.start) - 1 in source.literal_rows:
+        return start, []
+    edits, indent = [], source.indent_at(old.start)
+    for comment in starting_in(answer.all_of("comment"), new.start, new.statement.start_byte):
+        if comment.start_byte == start:
+            text = Block.cut(answer, start, answer.end_of(comment)).fitted(indent)
+            edits.append(Edit.insertion(source.line_start(old.start), f"{indent}{text}\n"))
+            start = len(answer.text) - len(answer.text[comment.end_byte :].lstrip())
+    return start, edits
 
 
 def _edits(changes: list[Change]) -> list[Edit]:

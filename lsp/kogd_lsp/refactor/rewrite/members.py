@@ -71,7 +71,8 @@ def lost_fields(source: Source, old: Span, answer: Source, new: Span, instructio
         had, has = Counter(map(source.of, kept)), Counter(map(answer.of, answer.captured(kind, *new)))
         if has.total() + named < had.total():
             lost += (each.partition("\n")[0] for each in had - has)
-    return lost
+    macros = Counter(identifiers.tokens(source.between(*each))[0] for each in source.macros_in(*old))
+    return [*lost, *(macros - Counter(identifiers.tokens(answer.between(*new))))] if macros else lost
 
 
 def _fields(source: Source, span: Span) -> list[_Field]:

@@ -38,12 +38,14 @@ def restorations(old: Definition, new: Definition, instruction: str) -> Iterator
         if not (removes and _DOCUMENTATION.search(instruction)):
             yield from _documentation(before, member, instruction)
         yield from _directives(before, member, instruction)
+        yield from _hidden_macros(before, member, instruction)
         yield from _macros(before, member, instruction)
         if not (removes and _DECORATION.search(instruction)):
             yield from _decorators(before, member, instruction)
         if not _ABOUT_VISIBILITY.search(instruction):
             yield from _visibility(before, member)
         yield from _declarators(before, member, instruction)
+        yield from _other_names(before, member, instruction)
 
 
 def removed_decorators(old: Definition, new: Definition) -> list[str]:
@@ -76,16 +78,39 @@ def _declarators(old: Definition, new: Definition, instruction: str) -> Iterator
         yield Edit.insertion(new.node.end_byte, source.between(old.node.end_byte, declarators[-1].end_byte)), name
 
 
+def _other_names(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
+    """Restores the start of a chain of assignments, such as the `const app =` before `module.exports = ...`."""
+    before, after = (each.source.between(each.statement.start_byte, each.name_start) for each in (old, new))
+    is_chain = old.name_start < old.node.start_byte and before.rstrip().endswith("=")
+    if is_chain and not after and not instructions.displaces(instruction):
+        yield Edit.insertion(new.name_start, before), f"`{before.strip()}`"
+
+
+def _hidden_macros(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
+    """Restores the macros of a header that the grammar is not shown, each to its side of the type and the name."""
+    source, answer = old.source, new.source
+    if not source.hidden_macros or old.body is None or new.body is None:
+        return
+    kept = tokens(answer.between(new.start, new.body.start_byte))
+    for start, end in source.macros_in(old.start, old.body.start_byte):
+        macro = source.between(start, end)
+        if (name := tokens(macro)[0]) in kept or instructions.names(instruction, name):
+            continue
+        if start > old.name_start:
+            place = (new.node.child_by_field_name("declarator") or new.body).end_byte
+            yield Edit.insertion(place, f" {macro}"), name
+            continue
+        place = new.name_start if start > old.node.start_byte else new.node.start_byte
+        place = new.statement.start_byte if start < old.statement.start_byte else place
+        yield Edit.insertion(place, macro + (f"\n{answer.indent_at(place)}" if source.ends_line(end) else " ")), name
+
+
 def _macros(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     """Restores macros before a function, which the grammar misreads as its type."""
     source, answer = old.source, new.source
     start, name_start = old.statement.start_byte, old.name_start
     macros = source.captured("macro", start, name_start)
     kept = tokens(answer.between(new.start, new.name_start))
-    if old.kind == "class" and new.name_node:  # the parser is not shown the `API` of `class API Box`
-        hidden = re.search(r"\b(?:class|struct) ([A-Z0-9_]+) +$", source.between(start, name_start))
-        if hidden and hidden[1] not in kept and not instructions.names(instruction, hidden[1]):
-            yield Edit.insertion(new.name_node.start_byte, f"{hidden[1]} "), hidden[1]
     types = [each for each in old.node.children if each.end_byte <= name_start and (each.is_error or each in macros)]
     is_type = len(types) < 2 and new.node.child_by_field_name("type") is not None
     for macro in macros[:1] if is_type else macros:
