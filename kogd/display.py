@@ -21,6 +21,7 @@ _VERBS = {
     "load": "loading",
     "compile": "compiling for",
 }
+_WORKER_ROWS = {"refactor": "refactors", "edit": "edit worker"}
 _PLAIN_BAR_STEPS = 4
 _PLAIN_BAR_COLUMNS = 20
 _SPINNER_DELAY_S = 0.3  # a quicker answer needs no sign of work, and is spared the import of rich
@@ -162,10 +163,8 @@ def describe_status(report: Report) -> str:
         ("ranks", str(report.tp) if report.tp > 1 else None),
         ("weights", report.quantize),
         ("daemon", f"pid {report.pid}, kogd {report.kogd_version}, started by {starter}"),
-        *(
-            ("worker" if worker.purpose == "complete" else "refactors", _describe_worker(worker))
-            for worker in report.workers
-        ),
+        ("next edits", report.edit_model),
+        *((_WORKER_ROWS.get(worker.purpose, "worker"), _describe_worker(worker)) for worker in report.workers),
         *_activity_rows(report),
         *_suggestion_rows(report.suggestions),
         ("address", report.address),

@@ -19,6 +19,7 @@ import filelock
 from kogd import __version__
 from kogd.config import paths
 from kogd.config.settings import Settings, address_of, for_standby, load_settings
+from kogd.config.values import names_local_model
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.keys.membership import load_membership
 from kogd.processes import child_environment, module_command
@@ -170,8 +171,9 @@ def require_model_source(settings: Settings) -> None:
         require_engine()
     elif settings.upstream is None:
         raise KogdError("with the model none, only an upstream can answer; set upstream, or name a model")
-    elif settings.refactor_model not in ("auto", "none", "upstream") and not has_engine():
-        raise KogdError(f"this kogd has no engine for refactor_model; set that to upstream, or {INSTALL_ENGINE}")
+    for name in ("refactor_model", "edit_model"):
+        if names_local_model(getattr(settings, name)) and not has_engine():
+            raise KogdError(f"this kogd has no engine for {name}; set that to upstream, or {INSTALL_ENGINE}")
 
 
 def require_engine() -> None:

@@ -43,6 +43,7 @@ def serve(
     http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve OpenAI's and llama.cpp's APIs.")] = None,
     replicas: Annotated[str | None, typer.Option(metavar="N", help="Run a worker on each of N GPUs.")] = None,
     refactor_model: Annotated[str | None, typer.Option(metavar="M", help="The model for refactors.")] = None,
+    edit_model: Annotated[str | None, typer.Option(metavar="M", help="The model that predicts next edits.")] = None,
     upstream: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-style server to fall back on.")] = None,
     upstream_model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name there.")] = None,
 ) -> None:

@@ -14,6 +14,7 @@ from kogd.doctor import connection, machine
 from kogd.doctor.findings import Finding, failed_check, print_finding
 from kogd.errors import INSTALL_ENGINE, KogdError, describe_os_error
 from kogd.processes import child_environment, describe_exit, module_command
+from kogd.prompts.edits.choice import choose_edit_model
 from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.link import TCP_SCHEME
 from kogd_comm.wire.loop import run
@@ -53,6 +54,7 @@ def _failures(flags: dict[str, str | None]) -> Iterator[str]:
     yield from _check("connection", lambda: run(connection.check_connection(settings)))
     if (upstream := settings.upstream) is not None:
         yield from _check("upstream", lambda: run(connection.check_upstream(upstream)))
+    yield from _check_edit_model(settings)
 
     is_model_wanted = any(flags.values())
     if is_model_wanted and not launcher.has_engine():
@@ -81,6 +83,16 @@ def _check(name: str, check: Callable[[], Finding]) -> Iterator[str]:
     print_finding(name, finding)
     if finding.outcome == "FAIL":
         yield name
+
+
+def _check_edit_model(settings: Settings) -> Iterator[str]:
+    """Where none is chosen, the engine's checks recommend one."""
+    try:
+        if (edit_model := choose_edit_model(settings)) is not None:
+            print_finding("edit model", Finding("ok", edit_model.description))
+    except KogdError as error:
+        print_finding("edit model", Finding("FAIL", str(error)))
+        yield "edit model"
 
 
 def _uses_a_team(settings: Settings) -> bool:

@@ -10,9 +10,11 @@ from dataclasses import fields
 from typing import Any
 
 from kogd import __version__
+from kogd.config.values import names_local_model
 from kogd_lsp.preferences import Preferences
 
 _CLIENT_SETTINGS = {"connect", "listen", *(each.name for each in fields(Preferences))}
+_SECOND_MODELS = ("refactor_model", "edit_model")
 _UPSTREAM_SETTING_PREFIXES = ("upstream", "fallback_")
 _TRUST_VARIABLES = ("SSL_CERT_DIR", "SSL_CERT_FILE")
 _MODEL_SOURCE_VARIABLES = ("HF_ENDPOINT", "HF_HUB_OFFLINE")
@@ -28,7 +30,7 @@ def daemon_digest(settings: Mapping[str, Any], environment: Mapping[str, str], c
     }
     if (settings["upstream"] or "").lower().startswith("https:"):
         effective |= {name: environment.get(name) or None for name in _TRUST_VARIABLES}
-    if settings["model"] != "none" or settings["refactor_model"] not in ("auto", "none", "upstream"):
+    if settings["model"] != "none" or any(names_local_model(settings[name]) for name in _SECOND_MODELS):
         effective |= {name: environment.get(name) or None for name in _MODEL_SOURCE_VARIABLES}
         effective["gpus"] = _gpus(settings, environment.get("CUDA_VISIBLE_DEVICES"))
     return _digest((__version__, config_digest, effective))

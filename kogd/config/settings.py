@@ -67,6 +67,8 @@ class UpstreamSettings:
 class Settings:
     model: str = _setting("model", "auto", str, make_absolute=values.absolute_model)
     refactor_model: str = _setting("refactor_model", "auto", str, make_absolute=values.absolute_model)
+    edit_model: str = _setting("edit_model", "auto", str, make_absolute=values.absolute_model)  # for next edits
+    edit_format: str = _setting("edit_format", "auto", str.lower)
     replicas: int = _setting("replicas", "1", values.count(1, 64))
     tp: int = _setting("tp", "1", values.count(1, 16))  # tensor parallelism: the ranks of each replica
     device: str = _setting("device", "auto", values.device)
@@ -180,6 +182,7 @@ def for_standby(settings: Settings) -> Settings:
         upstream=None,
         http=None,
         refactor_model="none",
+        edit_model="none",
         is_one_off=True,
         daemon_digest=f"standby {__version__} {settings.config_digest} {settings.model}",
     )
@@ -223,6 +226,8 @@ def _check_together(
         refuse("model", "use none, to leave all work to the upstream")
     if parsed["refactor_model"] == "upstream" and not parsed["upstream"]:
         refuse("refactor_model", "set upstream too")
+    if values.upstream_model_in(parsed["edit_model"]) is not None and not parsed["upstream"]:
+        refuse("edit_model", "set upstream too")
 
 
 def salvage_address() -> str:
@@ -240,11 +245,10 @@ def salvage_address() -> str:
 
 
 def load_command(settings: Settings, purpose: Purpose = "complete", replica: int = 0, rank: int = 0) -> Load:
-    """The `Load` for one worker process. A second model, for refactors, takes one rank on the first GPU."""
-    if purpose == "refactor":
-        settings = replace(
-            settings, model=settings.refactor_model, replicas=1, tp=1, torchrun=None, kv_memory_bytes=None
-        )
+    """The `Load` for one worker process. A model for refactors or next edits takes one rank on the first GPU."""
+    if purpose != "complete":
+        model = settings.refactor_model if purpose == "refactor" else settings.edit_model
+        settings = replace(settings, model=model, replicas=1, tp=1, torchrun=None, kv_memory_bytes=None)
     place = settings.torchrun or RankPlacement(rank, settings.tp, rank, settings.tp)
     process_index = replica * place.local_ranks + place.local_rank
     kind, _, numbers = settings.device.partition(":")

@@ -145,9 +145,19 @@ def address(text: str) -> str:
     return text
 
 
+def names_local_model(text: str) -> bool:
+    return text not in SPECIAL_MODELS and upstream_model_in(text) is None
+
+
+def upstream_model_in(text: str) -> str | None:
+    """The NAME of `upstream:NAME`, which is empty for `upstream` alone. None for any other model."""
+    place, _, name = text.partition(":")
+    return name if place == "upstream" else None
+
+
 def absolute_model(text: str, folder: Path) -> str:
     """A daemon runs elsewhere than its client, so a path is pinned down here. A hub id stays as it is."""
-    if not text or text in SPECIAL_MODELS:
+    if not text or not names_local_model(text):
         return text
     path = folder / _expand_user(text)
     if path.is_file():  # a link keeps its name, which tells a GGUF model's family and leads to its other parts

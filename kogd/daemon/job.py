@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.service import Deliver
-from kogd.prompts.requests import TextRequest
+from kogd.prompts.requests import EditPrompt, TextRequest
 from kogd_comm.wire.messages import Chunk, Complete, Failed, FailureCode, Finished, FinishReason
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Job:
         self, user: str, request: TextRequest, deliver: Deliver, metrics: Metrics, on_end: Callable[["Job"], None]
     ) -> None:
         self.user, self.request, self.priority = user, request, request.priority
+        self.predicts_edit = isinstance(request, EditPrompt)  # it stays speculative, and goes after all other work
         self.provider: JobProvider | None = None
         self.decoding: Decoding | None = None  # kept while it is preempted
         self.received_at_s = self.waiting_since_s = time.perf_counter()
@@ -51,7 +52,7 @@ class Job:
         self.finish("cancelled")
 
     def promote(self) -> None:
-        if self.priority == "speculative" and self.provider is not None:
+        if self.priority == "speculative" and self.provider is not None and not self.predicts_edit:
             self.priority = "interactive"
             self.provider.reprioritize(self)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from kogd.daemon.job import Job
 
 _PRIORITY_ORDER = {"interactive": 0, "long": 1, "speculative": 2}
+_NEXT_EDIT_PRIORITY = 3
 _USE_HALF_LIFE_S = 5.0  # of the record of each user's worker time
 # Within a priority, a user is preempted only after using this many times another's worker time, plus the margin.
 _HEAVY_FACTOR = 2.0  # so a flood is soon preempted, and people who type do not preempt each other
@@ -32,7 +33,7 @@ class FairQueue:
     def add(self, job: Job) -> None:
         job.waiting_since_s, job.is_overdue = time.perf_counter(), False
         jobs = self._waiting.setdefault(job.user, [])
-        bisect.insort(jobs, job, key=lambda each: (_PRIORITY_ORDER[each.priority], each.received_at_s))
+        bisect.insort(jobs, job, key=lambda each: (_priority(each), each.received_at_s))
 
     def remove(self, job: Job) -> None:
         self._waiting[job.user].remove(job)
@@ -64,7 +65,7 @@ class FairQueue:
     def outranks(self, waiting: Job, running: Job) -> bool:
         """Whether `waiting` takes precedence over `running`."""
         if waiting.user == running.user:
-            return _PRIORITY_ORDER[waiting.priority] < _PRIORITY_ORDER[running.priority]
+            return _priority(waiting) < _priority(running)
         if _effective_priority(waiting) != _effective_priority(running):
             return _effective_priority(waiting) < _effective_priority(running)
         now_s = time.perf_counter()
@@ -92,10 +93,7 @@ class FairQueue:
 
     def ahead_of(self, job: Job) -> int:
         """Estimates how many waiting jobs would go before a new one, given that users are served round-robin."""
-        counts = {
-            user: sum(_PRIORITY_ORDER[each.priority] <= _PRIORITY_ORDER[job.priority] for each in jobs)
-            for user, jobs in self._waiting.items()
-        }
+        counts = {user: sum(_priority(each) <= _priority(job) for each in jobs) for user, jobs in self._waiting.items()}
         rounds = counts.get(job.user, 0) + 1
         return sum(min(count, rounds) for count in counts.values())
 
@@ -104,8 +102,12 @@ class FairQueue:
         return float(use_s * 0.5 ** ((now_s - then_s) / _USE_HALF_LIFE_S))
 
 
+def _priority(job: Job) -> int:
+    return _NEXT_EDIT_PRIORITY if job.predicts_edit else _PRIORITY_ORDER[job.priority]
+
+
 def _effective_priority(job: Job) -> int:
-    return 0 if job.is_overdue else _PRIORITY_ORDER[job.priority]
+    return 0 if job.is_overdue else _priority(job)
 
 
 def _row_owner(job: Job) -> tuple[str, int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kogd.config.files import readable_config_digest
 from kogd.config.settings import Settings, reload_settings
+from kogd.config.values import names_local_model
 from kogd.daemon.router import Providers, Router
 from kogd.errors import KogdError, log_failure
 from kogd.processes import child_environment, describe_exit, module_command
@@ -93,14 +94,14 @@ class Reloader:
                 await end_workers(providers.pools)  # first, so that the old model finds its memory free
             finally:
                 self._router.resume()
-            if providers.proxy is not None:
-                await providers.proxy.upstream.aclose()
+            for proxy in providers.proxies:
+                await proxy.upstream.aclose()
             raise
         self._router.switch_to(settings, providers)
 
     async def _load_in_place(self, providers: Providers, settings: Settings) -> None:
-        for model in (settings.model, settings.refactor_model):
-            if "/" in model and not Path(model).is_absolute():
+        for model in (settings.model, settings.refactor_model, settings.edit_model):
+            if names_local_model(model) and "/" in model and not Path(model).is_absolute():
                 self._announce(f"downloading {model}, while the old model serves")
                 await _download(model)
         self._announce("both models do not fit at once, so new requests wait while the running ones finish")
@@ -117,7 +118,7 @@ class Reloader:
         await self._load(providers, settings)
 
     async def _load(self, providers: Providers, settings: Settings) -> None:
-        """A refactoring model loads on demand, so it is tried now only if the settings newly name it."""
+        """A model for refactors or next edits loads on demand, so it is tried now only if it is newly named."""
         if providers.main is not None:
             await self._load_pool(providers.main)
         elif providers.proxy is not None:
@@ -126,6 +127,8 @@ class Reloader:
         is_newly_named = settings.refactor_model not in ("auto", self._router.settings.refactor_model)
         if providers.refactoring is not None and is_newly_named:
             await self._load_pool(providers.refactoring)
+        if providers.editing is not None and providers.edit_model != self._router.edit_model:
+            await self._load_pool(providers.editing)
 
     async def _load_pool(self, pool: Pool) -> None:
         pool.wake()

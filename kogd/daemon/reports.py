@@ -40,6 +40,7 @@ def report_on(router: Router, metrics: Metrics, *, automatic: bool) -> Report:
         suggestions=metrics.usage.rows(),
         error=router.refusal,
         tp=settings.tp,
+        edit_model=None if router.edit_model is None else router.edit_model.description,
     )
     return report if router.main is None else _with_model(report, router.main, has_upstream=router.proxy is not None)
 
@@ -53,7 +54,7 @@ def without_owner_details(report: Report) -> Report:
 
 
 def served_models(router: Router) -> list[ServedModel]:
-    purposes: tuple[Purpose, ...] = ("complete", "refactor")
+    purposes: tuple[Purpose, ...] = ("complete", "refactor", "edit") if router.editing else ("complete", "refactor")
     models: dict[Pool | None, ServedModel] = {}
     for purpose in purposes:
         try:

@@ -1,19 +1,22 @@
-"""Routes each request to the completion model, the refactor model or the upstream."""
+"""Routes each request to the completion model, the refactor model, the next-edit model or the upstream."""
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from kogd.config.settings import Settings
+from kogd.config.settings import Settings, UpstreamSettings
+from kogd.daemon.edits import EditAnswer, gives_way
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
 from kogd.daemon.quota import OpenJobs
 from kogd.daemon.service import Deliver, RequestHandle
 from kogd.errors import RequestError
+from kogd.prompts.edits.choice import EditModelChoice, choose_edit_model
 from kogd.prompts.requests import Continue, TextRequest, purpose_of
 from kogd.providers.local.pool import Pool, end_workers
 from kogd.providers.upstream.proxy import UpstreamProxy
-from kogd_comm.wire.messages import Purpose
+from kogd_comm.wire.messages import PredictEdit, Purpose
 
 
 class Providers(NamedTuple):
@@ -22,10 +25,17 @@ class Providers(NamedTuple):
     main: Pool | None
     refactoring: Pool | None
     proxy: UpstreamProxy | None
+    edit_model: EditModelChoice | None
+    editing: Pool | None  # only for a next-edit model that needs a worker of its own
+    edit_proxy: UpstreamProxy | None
 
     @property
     def pools(self) -> list[Pool]:
-        return [pool for pool in (self.main, self.refactoring) if pool is not None]
+        return [pool for pool in (self.main, self.refactoring, self.editing) if pool is not None]
+
+    @property
+    def proxies(self) -> list[UpstreamProxy]:
+        return [proxy for proxy in (self.proxy, self.edit_proxy) if proxy is not None]
 
 
 class Router:
@@ -44,24 +54,35 @@ class Router:
     def all_pools(self) -> list[Pool]:
         return [*self.pools, *self._retiring]
 
+    @property
+    def is_loading_main(self) -> bool:
+        """The next-edit model waits meanwhile, since it must fit beside the completion model."""
+        return self.main is not None and self.main.healthiest.state == "loading"
+
     def new_providers(self, settings: Settings) -> Providers:
         """They load nothing until they are woken, and get no job until `switch_to`."""
-        main = refactoring = proxy = None
+        main = refactoring = proxy = editing = edit_proxy = None
+        edit_model = choose_edit_model(settings)
         if settings.model != "none":
-            main = Pool(settings, "complete", self._metrics, self._on_pool_change)
+            main = self._new_pool(settings, "complete")
         if _needs_refactor_pool(settings):
-            refactoring = Pool(settings, "refactor", self._metrics, self._on_pool_change)
+            refactoring = self._new_pool(settings, "refactor")
+        if edit_model is not None and edit_model.place == "own":
+            editing = self._new_pool(settings, "edit")
         if settings.upstream is not None:
-            from kogd.providers.upstream.client import Upstream  # httpx is slow to import
-
-            proxy = UpstreamProxy(Upstream(settings.upstream), self._on_upstream_failure)
-        return Providers(main, refactoring, proxy)
+            proxy = self._new_proxy(settings.upstream)
+            if edit_model is not None and edit_model.place == "upstream":
+                edit_proxy = self._new_proxy(replace(settings.upstream, model=edit_model.name or None))
+        return Providers(main, refactoring, proxy, edit_model, editing, edit_proxy)
 
     def switch_to(self, settings: Settings, providers: Providers) -> None:
-        """Every job that has not begun moves to the new providers."""
+        """Every job that has not begun moves to the new providers, but for next edits, which are in the old format."""
         for pool in self.pools:
             pool.is_paused = True
             self._retiring.append(pool)
+        for job in self.open_jobs:
+            if job.predicts_edit:
+                job.cancel()
         self._adopt(settings, providers)
         self.check_upstream()
         self._on_pool_change()
@@ -95,7 +116,7 @@ class Router:
             await proxy.upstream.aclose()
 
     def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: RequestHandle | None = None) -> Job:
-        job = Job(user, request, deliver, self._metrics, self.open_jobs.remove)
+        job = Job(user, request, deliver, self._metrics, self._on_job_end)
         self._metrics.usage.note_request(user)
         try:
             if self.refusal is not None:
@@ -108,7 +129,25 @@ class Router:
         if pool is not None:
             pool.wake()
         self._place(job, pool, beside)
+        if self.editing is not None and self.editing.running:
+            self.editing.dispatch()  # which preempts whatever must give way to this job
         return job
+
+    def submit_edit(self, user: str, request: PredictEdit, deliver: Deliver) -> Job:
+        """Raises `RequestError` if no model predicts edits, or the request cannot become a prompt."""
+        edit_format = self.required_edit_model().format
+        return self.submit(user, edit_format.prompt(request), EditAnswer(request, edit_format, deliver).deliver)
+
+    def required_edit_model(self) -> EditModelChoice:
+        if self.edit_model is None:
+            raise RequestError("this daemon has no model for next edits; set edit_model", "unavailable")
+        return self.edit_model
+
+    def proxy_for(self, purpose: Purpose) -> UpstreamProxy:
+        """Where `pool_for` gives None."""
+        proxy = self.edit_proxy if purpose == "edit" else self.proxy
+        assert proxy is not None, "the settings name a model or an upstream"
+        return proxy
 
     def poll(self) -> None:
         """Call this periodically: a frozen worker sends no event that would reroute its jobs."""
@@ -122,9 +161,21 @@ class Router:
 
     def _adopt(self, settings: Settings, providers: Providers) -> None:
         self.settings, self.pools = settings, providers.pools
-        self.main, self.refactoring, self.proxy = providers
-        if self.proxy is not None:
-            self._proxies.append(self.proxy)
+        self.main, self.refactoring, self.proxy, self.edit_model, self.editing, self.edit_proxy = providers
+        self._proxies += providers.proxies
+
+    def _new_pool(self, settings: Settings, purpose: Purpose) -> Pool:
+        return Pool(settings, purpose, self._metrics, self._on_pool_change, lambda job: gives_way(job, self.open_jobs))
+
+    def _new_proxy(self, settings: UpstreamSettings) -> UpstreamProxy:
+        from kogd.providers.upstream.client import Upstream  # httpx is slow to import
+
+        return UpstreamProxy(Upstream(settings), self._on_upstream_failure)
+
+    def _on_job_end(self, job: Job) -> None:
+        self.open_jobs.remove(job)
+        if self.edit_model is not None and (pool := self.pool_for("edit")) is not None:
+            asyncio.get_running_loop().call_soon(pool.dispatch)  # for the next edits that gave way to it
 
     def _reroute_waiting_jobs(self) -> None:
         """Moves each waiting job whose provider has changed."""
@@ -138,6 +189,8 @@ class Router:
         choice, main, own = self.settings.refactor_model, self.main, self.refactoring
         if purpose == "complete":
             return main
+        if purpose == "edit":
+            return main if self.required_edit_model().place == "main" else self.editing
         if choice == "none":
             raise RequestError("this daemon's refactor_model is none; set it to auto or to a model", "unavailable")
         if own is None:
@@ -152,13 +205,14 @@ class Router:
 
     def falls_back(self, purpose: Purpose, pool: Pool) -> bool:
         """Whether the upstream replaces this pool for now. A refactor can wait for a load, and a keystroke cannot."""
+        if purpose == "edit":  # the upstream's model would not know the format
+            return False
         is_loading = pool.healthiest.state == "loading" or (pool.is_paused and pool is self.main)
         return self.proxy is not None and (pool.is_down or (purpose == "complete" and is_loading))
 
     def _place(self, job: Job, pool: Pool | None, beside: RequestHandle | None = None) -> None:
         if pool is None:
-            assert self.proxy is not None, "the settings name a model or an upstream"
-            self.proxy.add(job)
+            self.proxy_for(purpose_of(job.request)).add(job)
         elif self.proxy is not None and (cause := self._fallback_cause(job, pool, beside)):
             if job.request.max_tokens:
                 self._metrics.fallbacks.labels(cause).inc()
@@ -226,6 +280,6 @@ def _needs_refactor_pool(settings: Settings) -> bool:
 
 
 def _can_go_upstream(job: Job) -> bool:
-    """An answer never mixes two models, and token ids mean something only to ours."""
+    """An answer never mixes two models, and token ids and next-edit prompts mean something only to ours."""
     is_ids = isinstance(job.request, Continue) and not isinstance(job.request.prompt, str)
-    return not (job.sent_characters or job.has_tried_upstream or is_ids)
+    return not (job.sent_characters or job.has_tried_upstream or is_ids or purpose_of(job.request) == "edit")

@@ -21,7 +21,7 @@ from kogd.daemon.reload import Reloader
 from kogd.daemon.reports import report_on, served_models, without_owner_details
 from kogd.daemon.router import Router
 from kogd.daemon.service import OWNER, Deliver, RequestHandle, ServedModel
-from kogd.errors import KogdError, log_failure
+from kogd.errors import KogdError, RequestError, log_failure
 from kogd.frontends.zmq.handshake import Handshakes
 from kogd.frontends.zmq.listener import Listener, Peer
 from kogd.frontends.zmq.outbox import Outbox
@@ -103,8 +103,7 @@ class Daemon:
             raise KogdError(self._fatal_error)
 
     def submit(self, user: str, request: TextRequest, deliver: Deliver, beside: RequestHandle | None = None) -> Job:
-        self._notice_config_change()  # now, since the edit may have taken away the very upstream that would answer
-        self._needed_at_s = time.monotonic()
+        self._note_request()
         return self._router.submit(user, request, deliver, beside)
 
     def models(self) -> list[ServedModel]:
@@ -121,6 +120,10 @@ class Daemon:
     def metrics(self) -> bytes:
         return self._metrics.exposition()
 
+    def _note_request(self) -> None:
+        self._notice_config_change()  # now, since the edit may have taken away the very upstream that would answer
+        self._needed_at_s = time.monotonic()
+
     async def _open_http(self) -> None:
         if self._settings.http is not None and not self._serves_http:
             from kogd.frontends.http import serving_http  # slow to import
@@ -131,10 +134,10 @@ class Daemon:
     def _on_request(self, peer: Peer, request: Request) -> None:
         job = self._jobs.get(peer, {}).get(request.id)
         match request:
-            case messages.Complete() | messages.Chat() if job is not None:
+            case messages.Complete() | messages.Chat() | messages.PredictEdit() if job is not None:
                 error = "that id is still in use; give each request its own"
                 self._listener.send(peer, Failed(id=request.id, error=error, code="invalid"))
-            case messages.Complete() | messages.Chat():
+            case messages.Complete() | messages.Chat() | messages.PredictEdit():
                 self._start(peer, request)
             case messages.Cancel() if job is not None:
                 job.cancel()
@@ -161,7 +164,7 @@ class Daemon:
                 self._stop_requests.append((peer, request.id))
                 self._stop()
 
-    def _start(self, peer: Peer, request: messages.Complete | messages.Chat) -> None:
+    def _start(self, peer: Peer, request: messages.Complete | messages.Chat | messages.PredictEdit) -> None:
         def send(reply: Chunk | Finished | Failed) -> bool:
             jobs = self._jobs.get(peer, {})
             if not isinstance(reply, Chunk) and jobs.pop(request.id, None) is not None and not jobs:
@@ -170,7 +173,17 @@ class Daemon:
                 self._on_gone(peer)
             return is_there
 
-        if not (job := self.submit(peer.user, request, Outbox(request.id, send).deliver)).has_ended:
+        deliver = Outbox(request.id, send).deliver
+        try:
+            if isinstance(request, messages.PredictEdit):
+                self._note_request()
+                job = self._router.submit_edit(peer.user, request, deliver)
+            else:
+                job = self.submit(peer.user, request, deliver)
+        except RequestError as error:
+            send(Failed(id=request.id, error=str(error), code=error.code))
+            return
+        if not job.has_ended:
             self._jobs.setdefault(peer, {})[request.id] = job
 
     def _on_reloaded(self, peer: Peer, request_id: int, reload: asyncio.Task[str | None]) -> None:
@@ -255,6 +268,7 @@ class Daemon:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_INTERVAL_S)
             self._router.poll()
+            self._load_edit_model()
             with contextlib.suppress(KogdError):  # another daemon still holds the address
                 await self._open_http()
             for pool in self._router.pools:
@@ -285,6 +299,14 @@ class Daemon:
             elif spare_s > SPARE_EXIT_S and self._has_other_daemon():
                 _log.info("exiting, because no client has these settings any more, and another daemon is running")
                 self._stop()
+
+    def _load_edit_model(self) -> None:
+        """A daemon that a person started loads it unasked, so that a fault shows at once."""
+        pool = self._router.editing
+        if pool is None or self._automatic or self._router.is_loading_main:
+            return
+        if pool.healthiest.state == "unloaded" and not pool.healthiest.has_served:
+            pool.wake()
 
     def _is_awaited(self, pool: Pool) -> bool:
         purposes = self._handshakes.wanted_purposes

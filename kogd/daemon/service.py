@@ -41,7 +41,7 @@ class Service(Protocol):
         """
 
     def models(self) -> list[ServedModel]:
-        """The completing model first, then the refactoring one if it is another."""
+        """The completing model first, then those for refactors and next edits, if they are others."""
 
     def report(self) -> Report: ...
 

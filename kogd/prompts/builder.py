@@ -12,11 +12,12 @@ from kogd.prompts.budget import MAX_FILES, MAX_NAME_CHARACTERS, OUTPUT_SHARE, SU
 from kogd.prompts.chat_messages import OUTPUT_MARKERS, TOOL_CALL_OPENING
 from kogd.prompts.chat_template import NO_TEMPLATE, ChatTemplate
 from kogd.prompts.checkpoint_files import model_name, read_json
+from kogd.prompts.edits.markers import MARKER
 from kogd.prompts.fences import FenceStripper
 from kogd.prompts.formats import format_of_tokenizer
 from kogd.prompts.hoisting import hoist_definitions
 from kogd.prompts.output import OutputText
-from kogd.prompts.requests import Continue, HttpChat, TextRequest
+from kogd.prompts.requests import Continue, EditPrompt, HttpChat, TextRequest
 from kogd.prompts.resume_points import ends_of, thinned, within
 from kogd.prompts.token_healing import Healing, heal
 from kogd.prompts.tokenizer import Tokenizer
@@ -77,8 +78,7 @@ class PromptBuilder:
         self._marker_pattern = re.compile(f"({'|'.join(map(re.escape, self._markers)) or '(?!)'})")
         self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question, "")])
         self._answer = self._render(self.format.answer, "")
-        stops = [tokenizer.control_ids[name] for name in self.format.stops if name in tokenizer.control_ids]
-        self.stop_ids = tuple(dict.fromkeys([*stops, *tokenizer.end_ids]))[:MAX_STOP_IDS]
+        self.stop_ids = self._stop_ids(self.format.stops)
 
     def prompt_tokens(self, max_tokens: int) -> int:
         """The longest prompt that leaves room for the output."""
@@ -93,10 +93,15 @@ class PromptBuilder:
             points = thinned(np.flatnonzero(np.isin(ids, self._control_ids)).tolist())  # markers begin turns and parts
         if not len(ids):  # an empty file; in training, an end token came before each document
             ids = _as_ids(self.stop_ids[:1]) if self.stop_ids else self.tokenizer.encode(["\n"])
-        return TokenizedPrompt(ids, healing, self.stop_ids, within(points, len(ids)))
+        stop_ids = self._stop_ids(request.stops) if isinstance(request, EditPrompt) else self.stop_ids
+        return TokenizedPrompt(ids, healing, stop_ids, within(points, len(ids)))
 
     def output(self, request: TextRequest, prompt: TokenizedPrompt) -> OutputText:
         """The incremental detokenizer for the ids that follow `prompt`."""
+        if isinstance(request, EditPrompt):  # ending at any control token would pass a cut answer off as a whole one
+            names = self.tokenizer.control_ids.items()
+            spelled = {token: name.encode() for name, token in names if token not in prompt.stop_ids}
+            return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=spelled)
         if not isinstance(request, Complete):
             opening = self._opening(request, prompt) if isinstance(request, HttpChat) and request.tools else ""
             return OutputText(self.tokenizer.vocabulary, 0, 0, output_markers=self._output_markers, opening=opening)
@@ -105,6 +110,11 @@ class PromptBuilder:
         return OutputText(
             self.tokenizer.vocabulary, len(prompt.healing.cut_bytes), request.min_indent, fences, self._letters
         )
+
+    def _stop_ids(self, stops: Sequence[str]) -> tuple[int, ...]:
+        known = self.tokenizer.control_ids
+        ids = [*(known[name] for name in stops if name in known), *self.tokenizer.end_ids]
+        return tuple(dict.fromkeys(ids))[:MAX_STOP_IDS]
 
     def _opening(self, request: HttpChat, prompt: TokenizedPrompt) -> str:
         """What the prompt has written of the answer. Without its tag, a call drafted in thinking would be run."""
@@ -118,7 +128,7 @@ class PromptBuilder:
                 raise RequestError(self._template)
             return self._whole.of_chat(self._template, request, user)
         if isinstance(request.prompt, str):
-            return self._whole.of_text(request.prompt, user)
+            return self._whole.of_text(request.prompt, user, MARKER if isinstance(request, EditPrompt) else None)
         return self._whole.of_ids(request.prompt)
 
     def _completion(self, request: Complete, user: str) -> tuple[Ids, Healing, list[int]]:

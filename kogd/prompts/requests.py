@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from kogd_comm.wire.messages import Chat, Complete, Purpose, Work
+from kogd_comm.wire.messages import Chat, Complete, Priority, Purpose, Work
 
 
 class Continue(Work, frozen=True, kw_only=True):
@@ -13,6 +13,15 @@ class Continue(Work, frozen=True, kw_only=True):
     prompt: str | tuple[int, ...]
     purpose: Purpose = "complete"
     left_to_model: tuple[str, ...] = ()  # the sampling fields for which the model's own defaults come first
+
+
+class EditPrompt(Continue, frozen=True, kw_only=True):
+    """A `PredictEdit` in its model's format. Users' text in it is escaped, and only the format's markers count."""
+
+    prompt: str
+    stops: tuple[str, ...]
+    purpose: Purpose = "edit"
+    priority: Priority = "speculative"
 
 
 class HttpChat(Chat, frozen=True, kw_only=True):

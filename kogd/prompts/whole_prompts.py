@@ -30,10 +30,10 @@ class WholePrompts:
         self._check_characters(count_characters(chat_contents(request)))
         return self._gather(self._pieces(template.render(request), user, unescape))
 
-    def of_text(self, text: str, user: str) -> Ids:
-        """With the tokenizer's BOS, unless the text begins with it."""
+    def of_text(self, text: str, user: str, only: re.Pattern[str] | None = None) -> Ids:
+        """With the tokenizer's BOS, unless the text begins with it. Control tokens that are not `only` stay text."""
         self._check_characters(len(text))
-        ids, begin = self._gather(self._pieces(text, user, str)), self._tokenizer.begin_ids
+        ids, begin = self._gather(self._pieces(text, user, str, only)), self._tokenizer.begin_ids
         if tuple(ids[: len(begin)].tolist()) == begin:
             return ids
         return self._gather(iter([np.array(begin, dtype=np.int32), ids]))
@@ -45,9 +45,12 @@ class WholePrompts:
             raise RequestError(f"the prompt holds the id {min(unknown)}, which this model lacks; use its tokenizer")
         return np.array(ids, dtype=np.int32)
 
-    def _pieces(self, text: str, user: str, restore: Callable[[str], str]) -> Iterator[Ids]:
+    def _pieces(
+        self, text: str, user: str, restore: Callable[[str], str], only: re.Pattern[str] | None = None
+    ) -> Iterator[Ids]:
         tokenizer, start, before = self._tokenizer, 0, None
-        for marker in itertools.chain(self._marker.finditer(text), [None]):
+        markers = (found for found in self._marker.finditer(text) if only is None or only.fullmatch(found[0]))
+        for marker in itertools.chain(markers, [None]):
             stretch = text[start : marker.start() if marker else None]
             if before in tokenizer.strip_after:
                 stretch = stretch.lstrip()

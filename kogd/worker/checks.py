@@ -9,7 +9,9 @@ from pathlib import Path
 from kogd.doctor.findings import Finding, print_finding
 from kogd.prompts.builder import load_prompts
 from kogd.worker import text_checks
+from kogd.worker.edit_models import recommend_edit_model
 from kogd.worker.examination import Examination
+from kogd.worker.gpu_check import first_gpu_bytes
 from kogd.worker.loading import advice_for
 from kogd_engine import Engine
 from kogd_engine.diagnostics.inspection import Checkpoint
@@ -38,6 +40,9 @@ class Doctor(Examination):
         ]
         if self.run_groups(groups) and (advice := advice_for(self._loaded[0].info)):
             print_finding("stronger", Finding("note", advice))
+
+    def recommend_edit_model(self) -> Finding:
+        return recommend_edit_model(first_gpu_bytes(self._settings))
 
     @property
     def _core(self) -> NativeCore:

@@ -12,6 +12,7 @@ from kogd.config.settings import Settings, load_command, load_settings
 from kogd.doctor.findings import Finding, print_finding
 from kogd.errors import INSTALL_ENGINE, one_line
 from kogd.processes import exit_with_parent
+from kogd.prompts.edits.choice import choose_edit_model
 from kogd_engine import EngineError
 
 if TYPE_CHECKING:
@@ -29,9 +30,15 @@ def _main() -> None:
         print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {INSTALL_ENGINE}"))
         return
     doctor.run("gpu", check_gpu)
+    if not doctor.failed and _could_use_an_edit_model(settings):
+        doctor.run("edit model", doctor.recommend_edit_model)
     if is_model_wanted:
         with contextlib.closing(doctor):
             doctor.examine()
+
+
+def _could_use_an_edit_model(settings: Settings) -> bool:
+    return settings.edit_model == settings.edit_format == "auto" and choose_edit_model(settings) is None
 
 
 def _doctor_for(settings: Settings, is_model_wanted: bool) -> tuple["Examination", Callable[[], Finding]]:

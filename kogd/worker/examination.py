@@ -30,6 +30,9 @@ class Examination(abc.ABC):
     def examine(self) -> None:
         """Runs all the checks of the model."""
 
+    @abc.abstractmethod
+    def recommend_edit_model(self) -> Finding: ...
+
     def run_groups(self, groups: Iterable[Mapping[str, Callable[[], Finding]]]) -> bool:
         """Returns whether the last group was run."""
         blocker = None

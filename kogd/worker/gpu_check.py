@@ -4,9 +4,17 @@ from kogd.config.settings import Settings
 from kogd.doctor.findings import Finding
 from kogd_engine.backends.requirements import triton_obstacle
 from kogd_engine.devices import TORCH_VERSION, auto_device, gpu_count
-from kogd_engine.diagnostics.inspection import describe_gpus
+from kogd_engine.diagnostics.inspection import describe_gpus, gpu_memory_bytes
 
 _NO_GPU = "PyTorch sees no GPU; if there is one, check its driver and CUDA_VISIBLE_DEVICES"
+
+
+def first_gpu_bytes(settings: Settings) -> int | None:
+    """The memory of the CUDA GPU that a second model would take, if there is one."""
+    kind, _, listed = settings.device.partition(":")
+    if kind not in ("auto", "cuda") or auto_device() != "cuda":
+        return None
+    return gpu_memory_bytes(int(listed.partition(",")[0] or 0))
 
 
 def check_gpu(settings: Settings) -> Finding:

@@ -2,6 +2,7 @@
 
 from kogd.doctor.findings import Finding
 from kogd.worker import text_checks
+from kogd.worker.edit_models import recommend_edit_model
 from kogd.worker.examination import Examination
 from kogd_engine.llama.devices import find_device
 from kogd_engine.llama.threads import thread_count
@@ -19,6 +20,10 @@ class LlamaDoctor(Examination):
             f"this build of llama.cpp sees none, and will use {thread_count()} of the CPU's cores; "
             "docs/guide/install.md says how to get one for your GPU",
         )
+
+    def recommend_edit_model(self) -> Finding:
+        device = find_device(self._settings.device.partition(",")[0])
+        return recommend_edit_model(device.memory_bytes()[1] if device.is_fast_gpu else None, converts_to_8_bits=True)
 
     def examine(self) -> None:
         """Loading comes first, because llama.cpp checks the config and the tensors as it loads them."""

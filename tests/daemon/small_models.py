@@ -53,6 +53,15 @@ def write_laneformer(folder, sayings, rows=ROWS):
     _write(folder, config, shapes, "model.tok_embeddings.weight", sayings, rows)
 
 
+def write_llama(folder, sayings):
+    layer = "model.layers.0"
+    names = ("self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o", "mlp.gate", "mlp.up", "mlp.down")
+    shapes = {f"{layer}.{name}_proj.weight": (HIDDEN, HIDDEN) for name in names}
+    shapes |= {f"{layer}.{name}_layernorm.weight": (HIDDEN,) for name in ("input", "post_attention")}
+    config = {"model_type": "llama", "num_hidden_layers": 1, "rms_norm_eps": 1e-6}
+    _write(folder, config, shapes, "model.embed_tokens.weight", sayings, ROWS)
+
+
 def write_mixture(folder, sayings):
     experts, layer = 4, "model.layers.0"
     shapes = {f"{layer}.self_attn.{name}_proj.weight": (HIDDEN, HIDDEN) for name in "qkvo"}

@@ -20,6 +20,7 @@ from kogd_comm.wire.messages import (
     Failed,
     Finished,
     Hello,
+    PredictEdit,
     Progress,
     Promote,
     Purpose,
@@ -76,6 +77,10 @@ class DaemonClient:
         """False until `hello` succeeds, and again once the daemon is lost or unloads its model."""
         return "complete" in self._welcomes
 
+    def welcome(self, purpose: Purpose) -> Welcome | None:
+        """The answer to an earlier `hello`, while it holds."""
+        return self._welcomes.get(purpose)
+
     async def hello(
         self, on_progress: Callable[[Progress], None] | None = None, purpose: Purpose = "complete"
     ) -> Welcome:
@@ -92,7 +97,7 @@ class DaemonClient:
 
     async def complete(
         self,
-        request: Complete | Chat,
+        request: Complete | Chat | PredictEdit,
         has_enough: Callable[[], bool] = lambda: False,
         on_sent: Callable[[int], object] | None = None,
         *,

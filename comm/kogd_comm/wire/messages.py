@@ -9,10 +9,10 @@ MAX_PARTS = 4096  # of each list in a request
 MAX_OUTPUT_TOKENS = 2**20
 
 FailureCode = Literal["invalid", "too_long", "busy", "denied", "unavailable", "version", "missing"]
-FinishReason = Literal["stop", "indent", "length", "cancelled"]
+FinishReason = Literal["stop", "indent", "length", "cancelled", "malformed"]
 ModelState = Literal["loading", "ready", "waiting", "failed", "unloaded"]
 Priority = Literal["interactive", "speculative", "long"]
-Purpose = Literal["complete", "refactor"]  # which of the daemon's two models is meant
+Purpose = Literal["complete", "refactor", "edit"]  # which of the daemon's models is meant
 SuggestionKind = Literal["single_line", "multi_line"]
 
 if TYPE_CHECKING:
@@ -52,6 +52,18 @@ class Progress(Message, frozen=True, kw_only=True):
     total: int = 0
 
 
+class EditLayout(msgspec.Struct, frozen=True, kw_only=True):
+    """Which text a next-edit model must be sent in a `PredictEdit`."""
+
+    # The window is so many lines around the cursor's, or else a region of about so many bytes.
+    lines_above: int = 0
+    lines_below: int = 0
+    region_bytes: int = 0
+    surrounding_bytes: int = 0  # of `above` and `below` together
+    undone_edits: int = 0  # how many of the latest edits are undone in `original`
+    earlier_file: str = ""  # "opened" for the file as it was before all edits, "recent" for a later copy, or none
+
+
 class Welcome(Message, frozen=True, kw_only=True):
     model: str
     context_bytes: int  # how much text a `Complete` should carry, in UTF-8; the daemon trims what does not fit
@@ -59,6 +71,8 @@ class Welcome(Message, frozen=True, kw_only=True):
     infills: bool = True  # False for a model without fill-in-the-middle (FIM)
     warning: str = ""  # worth showing for as long as this model serves, as when `auto` fell back to a weak one
     takes_usage: bool = False  # the daemon knows the message `UsageReport`
+    predicts_edits: bool = False  # the daemon has a model for the purpose "edit"
+    edit_layout: EditLayout | None = None  # for that purpose
 
 
 class Unloaded(Message, frozen=True, kw_only=True):
@@ -125,6 +139,36 @@ class Chat(Work, frozen=True, kw_only=True):
     tools: Annotated[tuple[dict[str, Any], ...], _FEW] = ()
     purpose: Purpose = "refactor"
     priority: Priority = "long"
+
+
+class DiffHunk(msgspec.Struct, frozen=True):
+    """One of the user's recent edits."""
+
+    path: str
+    old_line: _Count  # where it starts, from 1
+    new_line: _Count
+    text: str  # as in a unified diff with three lines of context: each line starts with a blank, "-" or "+"
+    was_predicted: bool = False  # the user accepted it, and did not type it
+
+
+class PredictEdit(Work, frozen=True, kw_only=True):
+    """Asks for `window` as it will be after the user's next edit. That comes as one `Chunk`, or none for no edit.
+
+    `above`, `window` and `below` are adjoining runs of whole lines, with LF line ends. It is always decoded greedily,
+    and after all other work.
+    """
+
+    path: str
+    window: str
+    cursor: _Count  # in characters, from the window's start
+    first_line: _Count = 1  # the window's, in the file
+    above: str = ""
+    below: str = ""
+    original: str = ""  # the window before the latest edits
+    earlier_file: str = ""  # the lines around the window, as they were some time ago
+    history: Annotated[tuple[DiffHunk, ...], _FEW] = ()  # the latest last
+    files: Annotated[tuple[ContextFile, ...], _FEW] = ()
+    max_tokens: Annotated[int, msgspec.Meta(ge=0, le=MAX_OUTPUT_TOKENS)] = 1024
 
 
 class Cancel(Message, frozen=True, kw_only=True):
@@ -233,9 +277,10 @@ class Report(Message, frozen=True, kw_only=True):
     reloading: str | None = None  # what a reload under way is doing
     reload_error: str | None = None  # why the last reload failed
     suggestions: tuple[SuggestionTotals, ...] = ()  # since the start
+    edit_model: str | None = None  # the next-edit model, its format, and where it runs
 
 
-Request = Hello | Complete | Chat | Cancel | Promote | UsageReport | Status | Stop | Reload
+Request = Hello | Complete | Chat | PredictEdit | Cancel | Promote | UsageReport | Status | Stop | Reload
 Reply = Progress | Welcome | Unloaded | Chunk | Finished | Failed | Report
 
 # These may gain fields but never change, so that any version can report on, refuse or replace any other.

@@ -36,6 +36,10 @@ class Checkpoint:
             return roomier_kv_bytes(config, torch_device, resolve_dtype(dtype, torch_device, config), tokens, sharers)
 
 
+def gpu_memory_bytes(number: int) -> int:
+    return int(torch.cuda.get_device_properties(number).total_memory)
+
+
 def describe_gpus(numbers: list[int], used: int) -> str:
     """Names these GPUs and their free memory. Raises if PyTorch has no kernels for one of the first `used`."""
     for number in numbers[:used]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import get_args
 
 import msgspec
 
@@ -9,6 +10,7 @@ from kogd.daemon.router import Router
 from kogd.errors import RequestError, log_failure
 from kogd.frontends.zmq.listener import Peer
 from kogd.prompts.budget import CODE_BYTES_PER_TOKEN
+from kogd.prompts.edits.formats import EditFormat
 from kogd.providers.local.supervisor import LocalModel
 from kogd_comm.wire.messages import Failed, Finished, Hello, Purpose, Reply, Unloaded, Welcome
 
@@ -57,8 +59,8 @@ class Handshakes:
                 self._send(peer, Unloaded(purpose=purpose))
 
     def forget(self, peer: Peer) -> None:
-        self._welcomed.pop((peer, "complete"), None)
-        self._welcomed.pop((peer, "refactor"), None)
+        for purpose in get_args(Purpose):
+            self._welcomed.pop((peer, purpose), None)
         for task in [task for task, (other, _) in self._waiting.items() if other == peer]:
             task.cancel()
 
@@ -87,7 +89,8 @@ class Handshakes:
             log_failure(error)
             self._send(peer, Failed(id=hello.id, error=f"the daemon failed ({type(error).__name__}); report it"))
         else:
-            if self._send(peer, msgspec.structs.replace(welcome, id=hello.id, takes_usage=True)):
+            features = {"takes_usage": True, "predicts_edits": self._router.edit_model is not None}
+            if self._send(peer, msgspec.structs.replace(welcome, id=hello.id, **features)):
                 self._welcomed[peer, hello.purpose] = model
 
     async def _wait_for_model(self, peer: Peer, hello: Hello) -> tuple[Welcome, str]:
@@ -95,12 +98,16 @@ class Handshakes:
         woken, has_tried_upstream = None, False
         while True:
             if (pool := router.pool_for(purpose)) is None:
-                assert router.proxy is not None
-                return await router.proxy.upstream.welcome(purpose), _UPSTREAM
+                return await self._upstream_welcome(purpose), _UPSTREAM
+            if pool is router.editing and pool.healthiest.state == "unloaded" and router.is_loading_main:
+                await self._changed.wait()
+                continue
             if pool is not woken or pool.healthiest.state == "unloaded":
                 woken = pool
                 pool.wake()
             if (model := pool.healthiest.model) is not None and not pool.is_paused:
+                if purpose == "edit":
+                    return _edit_welcome(model, router.required_edit_model().format), model.facts.model
                 return _welcome(model, purpose), model.facts.model
             if router.proxy is not None and router.falls_back(purpose, pool) and not has_tried_upstream:
                 has_tried_upstream = True
@@ -116,6 +123,25 @@ class Handshakes:
             if (progress := pool.healthiest.progress) is not None:
                 self._send(peer, msgspec.structs.replace(progress, id=hello.id))
             await self._changed.wait()
+
+    async def _upstream_welcome(self, purpose: Purpose) -> Welcome:
+        edit_model = self._router.edit_model
+        welcome = await self._router.proxy_for(purpose).upstream.welcome(purpose)
+        if purpose != "edit" or edit_model is None:
+            return welcome
+        context_bytes = edit_model.format.context_bytes(welcome.context_bytes // CODE_BYTES_PER_TOKEN)
+        return msgspec.structs.replace(welcome, context_bytes=context_bytes, edit_layout=edit_model.format.layout)
+
+
+def _edit_welcome(model: LocalModel, edit_format: EditFormat) -> Welcome:
+    name = model.facts.model
+    if missing := [each for each in edit_format.control_tokens if each not in model.prompts.tokenizer.control_ids]:
+        raise RequestError(
+            f"{name} has no token {missing[0]}, which the format of {edit_format.title} needs; "
+            "check edit_model and edit_format"
+        )
+    context_bytes = min(model.context_bytes, edit_format.context_bytes(model.facts.context_tokens))
+    return Welcome(model=name, context_bytes=context_bytes, purpose="edit", edit_layout=edit_format.layout)
 
 
 def _welcome(model: LocalModel, purpose: Purpose) -> Welcome:

@@ -1,6 +1,7 @@
 """The replicas of one model, and the queue that they share."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,10 +24,20 @@ _MOST_INLINE_BYTES = 32 * 2**10  # a longer request is tokenized in a thread, si
 
 
 class Pool:
-    """Calls `on_change` whenever a worker's state or progress has changed."""
+    """Calls `on_change` whenever a worker's state or progress has changed.
 
-    def __init__(self, settings: Settings, purpose: Purpose, metrics: Metrics, on_change: Callable[[], None]) -> None:
-        self.purpose = purpose
+    A job for which `gives_way` holds is not started, and is preempted if it runs. `dispatch` asks again.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        purpose: Purpose,
+        metrics: Metrics,
+        on_change: Callable[[], None],
+        gives_way: Callable[[Job], bool],
+    ) -> None:
+        self.purpose, self._gives_way = purpose, gives_way
         self.queue = FairQueue()
         self.supervisors: Sequence[Supervisor] = [
             Supervisor(settings, purpose, index, self._serve, on_change)
@@ -116,6 +127,8 @@ class Pool:
             for replica in self._replicas.values():
                 for job in replica.recall() if replica.is_stuck else ():
                     self.queue.add(job)
+                for job in filter(self._gives_way, replica.active_jobs):
+                    replica.interrupt(job)
             while self.queue and self._replicas and self._start_one():
                 pass
             for replica in self._replicas.values():
@@ -130,7 +143,7 @@ class Pool:
             jobs = [job for job in self.queue if job.has_begun]
         else:
             jobs = self.queue.next_jobs(self._active_jobs())
-        for job in jobs:
+        for job in itertools.filterfalse(self._gives_way, jobs):
             if job.decoding is None and job.size_bytes > _MOST_INLINE_BYTES:
                 if job.user not in self._tokenising:
                     model = self._home_replica(job.user).model

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from kogd.prompts.escaping import MarkerUnescaper
 from kogd.prompts.indent import IndentStop
 from kogd.prompts.stops import StopStrings
-from kogd.providers.upstream.escaping import MarkerUnescaper
 from kogd_comm.wire.messages import FinishReason
 
 UsageCount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]

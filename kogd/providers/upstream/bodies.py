@@ -15,12 +15,12 @@ from kogd.prompts.budget import (
     SUFFIX_SHARE,
 )
 from kogd.prompts.chat_messages import count_characters, map_strings
+from kogd.prompts.escaping import escape_answer, escape_markers
 from kogd.prompts.formats import PromptFormat
-from kogd.prompts.requests import Continue, HttpChat, TextRequest, chat_contents, fields_left_to_model
-from kogd.providers.upstream.escaping import escape_answer, escape_markers
+from kogd.prompts.requests import Continue, EditPrompt, HttpChat, TextRequest, chat_contents, fields_left_to_model
 from kogd_comm.wire.messages import Chat, Complete, Purpose
 
-_ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192}  # where the server does not say
+_ASSUMED_CONTEXT_TOKENS = {"complete": 4096, "refactor": 8192, "edit": 8192}  # where the server does not say
 _MAX_COMPLETION_CONTEXT_TOKENS = 4096  # with no anchor, a keystroke costs the server a prefill
 _ENDLESS_TOKENS = 2**17  # a limit this high means "until the context is full"
 _SHRINKS = 2  # how often a completion's text is halved, when the server finds it too long
@@ -73,9 +73,7 @@ def bodies_to_try(model: RemoteModel, request: TextRequest) -> Iterator[Body]:
 
 
 def _completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -> Body:
-    body = _sampling(model, request) | {"stop": model.format.stops[:_MAX_SENT_STOPS]}
-    if model.server == "vllm":
-        body["skip_special_tokens"] = False  # or it would hide the markers that we stop on
+    body = _sampling(model, request) | _stopping(model, model.format.stops)
     prefix, suffix = _trimmed("".join(request.prefix) + request.typed, request.suffix * model.infills, budget_bytes)
     spare_bytes = budget_bytes - len(prefix.encode()) - len(suffix.encode())
     prefix, suffix = escape_markers(prefix), escape_markers(suffix)
@@ -98,10 +96,15 @@ def _completion_body(model: RemoteModel, request: Complete, budget_bytes: int) -
 def _continuation_body(model: RemoteModel, request: Continue) -> Body:
     _check_length(model, len(request.prompt))
     characters = len(request.prompt) * (1 if isinstance(request.prompt, str) else CODE_BYTES_PER_TOKEN)
-    return _sampling(model, request) | {
-        "prompt": request.prompt,
-        "max_tokens": _output_tokens(model, request, characters),
-    }
+    body = _sampling(model, request) | (_stopping(model, request.stops) if isinstance(request, EditPrompt) else {})
+    return body | {"prompt": request.prompt, "max_tokens": _output_tokens(model, request, characters)}
+
+
+def _stopping(model: RemoteModel, stops: tuple[str, ...]) -> Body:
+    body: Body = {"stop": stops[:_MAX_SENT_STOPS]}
+    if model.server == "vllm":
+        body["skip_special_tokens"] = False  # or it would hide the markers that we stop on
+    return body
 
 
 def _chat_body(model: RemoteModel, request: Chat) -> Body:

@@ -15,7 +15,7 @@ from kogd import __version__
 from kogd.config.settings import UpstreamSettings
 from kogd.errors import KogdError, RequestError
 from kogd.prompts.formats import format_of_name, format_of_setting
-from kogd.prompts.requests import TextRequest
+from kogd.prompts.requests import EditPrompt, TextRequest
 from kogd.providers.upstream import ollama
 from kogd.providers.upstream.answers import AnswerDecoder, Event, Usage
 from kogd.providers.upstream.bodies import Body, RemoteModel, bodies_to_try
@@ -98,6 +98,8 @@ class Upstream:
         remote = self._remote or await self._describe()
         if isinstance(request, Complete):
             answer = AnswerDecoder(remote.format.stops, request.min_indent)
+        elif isinstance(request, EditPrompt):
+            answer = AnswerDecoder(request.stops, was_escaped=False)  # its reader removes the escapes
         else:
             answer = AnswerDecoder(was_escaped=isinstance(request, Chat))
         # The server's prefix cache would show one user what another has sent. Only vLLM can keep theirs apart.

@@ -13,11 +13,11 @@ from kogd.config.settings import UpstreamSettings
 from kogd.daemon.job import Job
 from kogd.daemon.metrics import Metrics
 from kogd.errors import KogdError
+from kogd.prompts.escaping import MarkerUnescaper, escape_markers
 from kogd.prompts.formats import FORMATS
 from kogd.prompts.requests import Continue, HttpChat
 from kogd.prompts.sampling_defaults import MODEL_SAMPLING_FIELDS
 from kogd.providers.upstream.client import Upstream
-from kogd.providers.upstream.escaping import MarkerUnescaper, escape_markers
 from kogd.providers.upstream.proxy import UpstreamProxy
 from kogd_comm.wire.messages import ContextFile
 from tests.providers.upstream.asking import ask, chat, collect, complete, using, welcome

@@ -1,4 +1,4 @@
-"""Keeps users' text from becoming control tokens on a server whose tokenizer we cannot reach.
+"""Keeps users' text from becoming control tokens where a prompt is built as text, as for an upstream server.
 
 A zero-width space goes after the first character of whatever looks like a marker. Text that has one there already gets
 one more, so that taking one out always gives the text back.
@@ -10,7 +10,7 @@ from collections.abc import Collection
 from kogd.prompts.chat_messages import OUTPUT_MARKERS
 from kogd.prompts.formats import FORMATS
 
-_ESCAPE = "\u200b"
+ESCAPE = "\u200b"
 _LONGEST_NAME = 48
 # Those of all families, since the model's own may be unknown, and its chat template always is.
 _NAMES = {
@@ -23,22 +23,22 @@ _BARRED_NAME = rf"[|\uff5c][\w\u2581.:/-]{{1,{_LONGEST_NAME}}}[|\uff5c]>"  # as 
 
 def _openers(names: Collection[str]) -> str:
     angled, square = ([re.escape(name[1:]) for name in sorted(names) if name[0] == opener] for opener in "<[")
-    return rf"(<(?={_ESCAPE}*+(?:{'|'.join([_BARRED_NAME, *angled])}))|\[(?={_ESCAPE}*+(?:{'|'.join(square)})))"
+    return rf"(<(?={ESCAPE}*+(?:{'|'.join([_BARRED_NAME, *angled])}))|\[(?={ESCAPE}*+(?:{'|'.join(square)})))"
 
 
 _OPENER = re.compile(_openers({*_NAMES, *OUTPUT_MARKERS}))
 _NON_OUTPUT_OPENER = re.compile(_openers(_NAMES))
-_ESCAPED_OPENER = re.compile(_OPENER.pattern + _ESCAPE)
-_UNDECIDED = re.compile(rf"[<\[](?:{_ESCAPE}\S{{0,{2 * _LONGEST_NAME}}})?\Z")
+_ESCAPED_OPENER = re.compile(_OPENER.pattern + ESCAPE)
+_UNDECIDED = re.compile(rf"[<\[](?:{ESCAPE}\S{{0,{2 * _LONGEST_NAME}}})?\Z")
 
 
 def escape_markers(text: str) -> str:
-    return _OPENER.sub(rf"\1{_ESCAPE}", text)
+    return _OPENER.sub(rf"\1{ESCAPE}", text)
 
 
 def escape_answer(text: str) -> str:
     """For a model's earlier answer, whose thinking and tool calls go back as it wrote them."""
-    return _NON_OUTPUT_OPENER.sub(rf"\1{_ESCAPE}", text)
+    return _NON_OUTPUT_OPENER.sub(rf"\1{ESCAPE}", text)
 
 
 class MarkerUnescaper:
