@@ -93,6 +93,10 @@ class DaemonConnection:
 
     def failed(self, error: DaemonError) -> None:
         self._show_error(error)
+        self.tell(error)
+
+    def tell(self, error: DaemonError) -> None:
+        """Tells the user without changing the status, as for a fault that leaves completion working."""
         kind, now_s = (type(error), error.code), time.monotonic()
         told, told_at_s = self._told.get(kind, ("", -math.inf))
         # A full queue is too short-lived to be worth a pop-up.
