@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kogd_lsp.languages.import_rules import NEVER, ImportRules
 from kogd_lsp.languages.refactor_rules import SELECTIONS_ONLY, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 ALWAYS = re.compile("")
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
@@ -52,6 +53,7 @@ class Language:
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.
     refactor_rules: RefactorRules = field(default_factory=RefactorRules)
+    use_rules: UseRules = field(default_factory=UseRules)
     # For the scanner.
     line_comment: str = ""
     quotes: tuple[Quote, ...] = ()

@@ -61,13 +61,14 @@ class NameReference(NamedTuple):
     name: str
     node: Node
     owner: str | None = None  # the text of `a` in `a.b`
+    owner_node: Node | None = None
 
 
 class ScopeTree:
-    """Offsets count the bytes of `text`, from which `root` was parsed."""
+    """Offsets count the bytes of `text`, from which `root` was parsed. `respelt` maps names to what they count as."""
 
-    def __init__(self, language: Language, root: Node, text: bytes) -> None:
-        self._text = text
+    def __init__(self, language: Language, root: Node, text: bytes, respelt: dict[str, str] | None = None) -> None:
+        self._text, self._respelt = text, respelt or {}
         matches = [match for _, match in QueryCursor(query(language, "locals")).matches(root)]
         captured: dict[str, set[Node]] = defaultdict(set)
         for match in matches:
@@ -76,10 +77,12 @@ class ScopeTree:
         self.root = Scope("scope.function", root, None)
         self._open_scopes({node: kind for kind in _SCOPE_KINDS for node in captured[kind]})
         self._bindings = sorted(self._bind(matches, captured), key=_start)
-        members = {match["member"][0]: self._of(match["owner"][0]) for match in matches if "member" in match}
+        members = {match["member"][0]: match["owner"][0] for match in matches if "member" in match}
         plain = captured["reference"] - captured["ignore"] - members.keys() - {each.node for each in self._bindings}
-        references = [NameReference(self._of(node), node, members.get(node)) for node in (*plain, *members)]
-        for node in captured["reference.text"]:
+        references = [NameReference(self._of(node), node) for node in plain]
+        references += (NameReference(self._of(node), node, self._of(owner), owner) for node, owner in members.items())
+        self.texts = captured["reference.text"]
+        for node in self.texts:
             references += (NameReference(word, node) for word in re.findall(r"\w+", self._of(node)))
         self._method_calls = captured["reference.method"]
         self._references = sorted(references, key=_start)
@@ -94,7 +97,7 @@ class ScopeTree:
 
     def scope_of(self, node: Node) -> Scope:
         """The innermost scope that holds a node. A scope holds its own node."""
-        scope = self._scopes[max(bisect_right(self._starts, node.start_byte) - 1, 0)]
+        scope = self.all[max(bisect_right(self._starts, node.start_byte) - 1, 0)]
         while scope.parent is not None and scope.node.end_byte < node.end_byte:
             scope = scope.parent
         return scope
@@ -144,13 +147,13 @@ class ScopeTree:
         return binding.scope is not self.root and start <= binding.scope.node.start_byte < end
 
     def _open_scopes(self, kinds: dict[Node, str]) -> None:
-        self._scopes = [self.root]
+        self.all = [self.root]
         for node in sorted(kinds, key=lambda each: (each.start_byte, -each.end_byte)):
-            parent = self._scopes[-1]
+            parent = self.all[-1]
             while parent.parent is not None and parent.node.end_byte < node.end_byte:
                 parent = parent.parent
-            self._scopes.append(Scope(kinds[node], node, parent))
-        self._starts = [each.node.start_byte for each in self._scopes]
+            self.all.append(Scope(kinds[node], node, parent))
+        self._starts = [each.node.start_byte for each in self.all]
 
     def _bind(self, matches: list[dict[str, list[Node]]], captured: dict[str, set[Node]]) -> list[NameBinding]:
         parts = captured["part"].union(*(each.named_children for each in captured["pattern"])) - captured["constant"]
@@ -184,7 +187,8 @@ class ScopeTree:
         return list(found.values())
 
     def _of(self, node: Node) -> str:
-        return self._text[node.start_byte : node.end_byte].decode(errors="replace")
+        text = self._text[node.start_byte : node.end_byte].decode(errors="replace")
+        return self._respelt.get(text, text)
 
 
 def _start(name: NameBinding | NameReference) -> int:

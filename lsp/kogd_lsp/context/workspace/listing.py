@@ -29,16 +29,16 @@ _GENERATED_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class _Rules:
+class FolderRules:
     """The ignore patterns and repository settings that apply inside one folder."""
 
     ignores: tuple[tuple[str, GitignorePatterns], ...]  # with the folder of each, nearest first
     settings: SettingsChain
 
-    def inside(self, folder: str) -> "_Rules":
+    def inside(self, folder: str) -> "FolderRules":
         ignores = [(folder, ignore_file(f"{folder}/{name}")) for name in (".gitignore", ".git/info/exclude")]
         own = read_settings(folder)
-        return _Rules(
+        return FolderRules(
             (*((base, patterns) for base, patterns in ignores if patterns), *self.ignores),
             [(folder, own), *self.settings] if own else self.settings,
         )
@@ -51,7 +51,7 @@ class _Rules:
 @dataclass(frozen=True)
 class _Folder:
     stamp: disk.Stamp
-    rules: _Rules
+    rules: FolderRules
     files: tuple[str, ...]
     folders: tuple[str, ...]
 
@@ -64,7 +64,7 @@ class Project:
         self.root, self._access = root, access
         self.top = repository_top(root) or root
         self._real_root = disk.real(root)
-        self._rules: dict[str, _Rules | None] = {root: _rules_above(root).inside(root)}
+        self._rules: dict[str, FolderRules | None] = {root: _rules_above(root).inside(root)}
 
     def admits(self, path: str) -> bool:
         """Whether a source file may serve as context. A link must lead to such a file too."""
@@ -114,7 +114,7 @@ class Project:
             yield folder, listed
             waiting += [f"{folder}/{name}" for name in reversed(listed.folders)]
 
-    def _read(self, folder: str, stamp: disk.Stamp, rules: _Rules, pause: Callable[[], None]) -> _Folder:
+    def _read(self, folder: str, stamp: disk.Stamp, rules: FolderRules, pause: Callable[[], None]) -> _Folder:
         files, folders = [], []
         try:
             with os.scandir(folder + "/") as entries:
@@ -129,10 +129,10 @@ class Project:
             pass  # it has gone, or is not ours to read
         return _Folder(stamp, rules, tuple(sorted(files)), tuple(sorted(folders)))
 
-    def _admits_file(self, path: str, rules: _Rules) -> bool:
+    def _admits_file(self, path: str, rules: FolderRules) -> bool:
         return _is_fit(path) and not rules.ignore(path) and self._access.named_refusal(path, rules.settings) is None
 
-    def _rules_in(self, folder: str) -> _Rules | None:
+    def _rules_in(self, folder: str) -> FolderRules | None:
         """None for a folder that is left out."""
         unknown = []
         while folder not in self._rules:
@@ -152,21 +152,25 @@ def allows_other_files(path: str) -> bool:
     return all(settings.other_files for _, settings in settings_above(path))
 
 
+def has_generated_name(path: str) -> bool:
+    return _GENERATED_NAME.search(path) is not None
+
+
 def _is_source(path: str) -> bool:
     return path.lower().endswith(_EXTENSIONS)
 
 
 def _is_fit(path: str) -> bool:
-    return not _UNFIT_IN_NAME.search(path) and not _GENERATED_NAME.search(path)
+    return not _UNFIT_IN_NAME.search(path) and not has_generated_name(path)
 
 
-def _rules_above(root: str) -> _Rules:
+def _rules_above(root: str) -> FolderRules:
     """A repository's rules hold in its subfolders, unless they ignore the very folder that the user has opened."""
     top = repository_top(root)
-    rules = _Rules((), [])
+    rules = FolderRules((), [])
     for folder in reversed([each for each in disk.ancestors(root) if top is not None and len(each) >= len(top)]):
         rules = rules.inside(folder)
-    return _Rules(() if rules.ignore(root + "/") else rules.ignores, settings_above(root))
+    return FolderRules(() if rules.ignore(root + "/") else rules.ignores, settings_above(root))
 
 
 class FileListing:

@@ -23,18 +23,19 @@ class Workspace:
     """Without a root, exclusions still apply, but no other file serves as context."""
 
     def __init__(self, root: Path | None, preferences: Preferences) -> None:
-        self._root = None if root is None else disk.absolute(root).rstrip("/")
-        self._access = AccessPolicy(self._root, preferences)
+        self.root = None if root is None else disk.absolute(root).rstrip("/")
+        self.preferences = preferences
+        self._access = AccessPolicy(self.root, preferences)
         self._index = (
-            WorkspaceIndex(self._root, self._access) if self._root is not None and preferences.other_files else None
+            WorkspaceIndex(self.root, self._access) if self.root is not None and preferences.other_files else None
         )
         # A home folder's name is the user's, not a repository's.
-        self.name = "" if self._root is None or is_too_wide(self._root) else plain(self._root.rpartition("/")[2])
+        self.name = "" if self.root is None or is_too_wide(self.root) else plain(self.root.rpartition("/")[2])
 
     @property
     def problem(self) -> str | None:
         """What is wrong with the user's exclusions or the repository's settings, in one line."""
-        above = [] if self._root is None else settings_above(self._root + "/")
+        above = [] if self.root is None else settings_above(self.root + "/")
         return self._access.problem or next((settings.problem for _, settings in above if settings.problem), None)
 
     @property
@@ -53,7 +54,7 @@ class Workspace:
 
     def shown_path(self, path: Path) -> str:
         """The model was trained on paths inside a repository, so it is not shown the folders above the root."""
-        inside = None if self._root is None else disk.relative(disk.absolute(path), self._root)
+        inside = None if self.root is None else disk.relative(disk.absolute(path), self.root)
         return plain(inside or path.name)
 
     def files(self, folder: Path) -> Iterator[Path]:

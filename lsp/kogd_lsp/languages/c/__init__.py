@@ -8,6 +8,7 @@ from kogd_lsp.languages.c.macros import find_macros
 from kogd_lsp.languages.import_rules import Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 _CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
 # A macro may take a type, as `va_arg(list, char *)` and `container_of(node, struct item, link)` do.
@@ -37,6 +38,7 @@ C = replace(
     extensions=(".c",),
     aliases=("h",),
     grammar="tree_sitter_c:language",
+    use_rules=UseRules(text_is_code=True),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         find_macros=find_macros,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kogd_lsp.languages.c import C
 from kogd_lsp.languages.language import Quote
+from kogd_lsp.languages.use_rules import UseRules, names
 
 CPP = replace(
     C,
@@ -13,6 +14,9 @@ CPP = replace(
     extensions=(".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh"),
     aliases=("c++",),
     grammar="tree_sitter_cpp:language",
+    use_rules=UseRules(
+        standard_packages=names("std boost"), sees_own_members=True, has_overloads=True, text_is_code=True
+    ),
     # As in `class API_EXPORT Box {`, which the grammar would take for a function.
     misparsed=re.compile(rb"(class)(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)"),
     quotes=(Quote(r'R"(?P<tag>[^\s()\\"]{0,16})\(', '){tag}"', multiline=True, escapes=False), *C.quotes),

@@ -7,6 +7,7 @@ from kogd_lsp.languages.go.libraries import installed
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import GrammarGap, ImportOrder, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -34,11 +35,21 @@ _IMPORT_RULES = ImportRules(
     module_name=re.compile(r'^module\s+"?([^\s"]+)', re.MULTILINE),
 )
 
+_USE_RULES = UseRules(
+    visibility="folder",
+    import_statement='import "{}"',
+    has_implicit_interfaces=True,
+    common_members=names(
+        "Bytes MarshalJSON ReadByte ReadRune ServeHTTP UnmarshalJSON Unwrap WriteByte WriteRune WriteString"
+    ),
+)
+
 GO = Language(
     name="go",
     identifiers=("go",),
     extensions=(".go",),
     grammar="tree_sitter_go:language",
+    use_rules=_USE_RULES,
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         item_order=_import_order,

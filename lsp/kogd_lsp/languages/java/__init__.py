@@ -7,6 +7,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE
 from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -35,6 +36,9 @@ JAVA = replace(
     identifiers=("java",),
     extensions=(".java",),
     grammar="tree_sitter_java:language",
+    use_rules=UseRules(
+        standard_packages=names("java javax"), sees_own_members=True, has_overloads=True, has_separate_methods=True
+    ),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         has_free_functions=False,

@@ -9,6 +9,7 @@ from kogd_lsp.languages.import_rules import Import, ImportRules, component_name,
 from kogd_lsp.languages.javascript.libraries import EXTENSION, installed, mapped, module_files
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 _DEFAULT_NAME = re.compile(r"\s*(?:const )?(\w+)\s*(?:[,=]|$)")
 
@@ -57,12 +58,27 @@ _GAPS = (
     GrammarGap(re.compile(rb"""\b(import\(["'][^"'\n]*["']\))(?=\.[A-Z]|>)"""), b"_"),  # as a part of a type
 )
 
+_USE_RULES = UseRules(
+    visibility="file",
+    has_scripts=True,
+    import_statement='import "{}"',
+    checks_arguments=False,
+    common_members=names(
+        """
+        addEventListener appendChild catch charAt dispatchEvent every exec fill findIndex flat getAttribute getItem
+        getTime hasOwnProperty includes preventDefault querySelector removeChild removeEventListener removeItem repeat
+        replaceAll setAttribute setItem setState shift some splice subscribe toFixed toJSON unshift unsubscribe valueOf
+        """
+    ),
+)
+
 JAVASCRIPT = Language(
     name="javascript",
     identifiers=("javascript", "javascriptreact"),
     extensions=(".js", ".jsx", ".mjs", ".cjs"),
     aliases=("node", "nodejs"),
     grammar="tree_sitter_javascript:language",
+    use_rules=_USE_RULES,
     assigned_field=re.compile(r"^[ \t]+this\.(\w+) = .*", re.MULTILINE),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, LINE_ENDED, SINGLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 KOTLIN = replace(
     LINE_ENDED,
@@ -14,6 +15,13 @@ KOTLIN = replace(
     extensions=(".kt", ".kts"),
     aliases=("kt",),
     grammar="tree_sitter_kotlin:language",
+    use_rules=UseRules(
+        standard_packages=names("java kotlin"),
+        sees_own_members=True,
+        has_keywords=True,
+        has_overloads=True,
+        checks_arguments=False,
+    ),
     import_rules=ImportRules(
         first_line=re.compile(r"(?:import|package)\b"),
         works_unnamed=re.compile(r"::(?:[gs]etValue|provideDelegate|[gs]et|invoke|plus|minus|times|div|contains)$"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
 from kogd_lsp.languages.language import BRACKETS, DOUBLE_QUOTE, SINGLE_QUOTE, Language, Quote
+from kogd_lsp.languages.use_rules import UseRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -24,6 +25,7 @@ LUA = Language(
     identifiers=("lua",),
     extensions=(".lua",),
     grammar="tree_sitter_lua:language",
+    use_rules=UseRules(import_statement='require "{}"', checks_arguments=False),
     elided_body="... end",
     import_rules=_IMPORT_RULES,
     line_comment="--",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -24,6 +25,7 @@ PHP = replace(
     identifiers=("php",),
     extensions=(".php",),
     grammar="tree_sitter_php:language_php_only",  # an excerpt or an answer has no `<?php` before it
+    use_rules=UseRules(has_keywords=True, checks_arguments=False, has_separate_methods=True),
     # The page around the code. A `?>` after `(` or before a quote is more likely part of a string.
     unparsed=re.compile(rb"""(?:\A\s*+(?=<[^?])|(?<!\()\?>(?!(?:\\n)?["'])).*?(?:<\?php|<\?=|\Z)""", re.DOTALL),
     implicit_members=("__construct", "__invoke"),

@@ -3,6 +3,8 @@
 import ast
 import builtins
 import importlib.util
+import io
+import pathlib
 import posixpath
 import re
 import sys
@@ -13,6 +15,7 @@ from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importin
 from kogd_lsp.languages.language import ALWAYS, DOUBLE_QUOTE, SINGLE_QUOTE, TRIPLE_QUOTE, Language, Quote
 from kogd_lsp.languages.python.libraries import installed
 from kogd_lsp.languages.refactor_rules import ImportOrder, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -69,11 +72,26 @@ _IMPORT_RULES = ImportRules(
     package_marker="__init__.py",  # inside a package, `import types` does not mean the `types.py` beside it
 )
 
+_BUILT_IN_TYPES = (str, bytes, list, dict, set, int, float, io.TextIOWrapper, pathlib.Path, re.Pattern, re.Match)
+_USE_RULES = UseRules(
+    visibility="file",
+    import_statement="from {} import *",
+    has_submodules=True,
+    standard_packages=frozenset(sys.stdlib_module_names),
+    class_body_sees_members=True,
+    has_keywords=True,
+    text_is_code=True,
+    common_members=names(
+        "add_argument add_option fetchall fetchone is_set to_dict to_json to_list total_seconds"
+    ).union(*map(dir, _BUILT_IN_TYPES)),
+)
+
 PYTHON = Language(
     name="python",
     identifiers=("python",),
     extensions=(".py", ".pyi", ".pyw"),
     grammar="tree_sitter_python:language",
+    use_rules=_USE_RULES,
     elided_body="...",
     assigned_field=re.compile(r"^[ \t]+self\.(\w+)(?::[^=\n]+| )= .*", re.MULTILINE),
     implicit_members=("__init__", "__call__"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
 from kogd_lsp.languages.language import BRACKETS, SINGLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 _OPENERS = ("def", "class", "module", "if", "unless", "while", "until", "for", "case", "begin", "do")
 _OPAQUE = (
@@ -33,6 +34,9 @@ RUBY = Language(
     extensions=(".rb", ".rake", ".gemspec", ".ru"),
     aliases=("rb",),
     grammar="tree_sitter_ruby:language",
+    use_rules=UseRules(
+        sees_own_members=True, has_keywords=True, keyword_parameter=re.compile(r"\w+:"), checks_arguments=False
+    ),
     elided_body="... end",
     import_rules=ImportRules(
         first_line=re.compile("require"),

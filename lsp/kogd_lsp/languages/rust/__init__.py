@@ -7,6 +7,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
 from kogd_lsp.languages.rust.libraries import installed
+from kogd_lsp.languages.use_rules import UseRules, names
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -40,12 +41,22 @@ _IMPORT_RULES = ImportRules(
     has_own_folder=True,
 )
 
+_COMMON_MEMBERS = names(
+    """
+    and_then as_bytes as_mut as_ref as_slice as_str borrow chars cmp collect eq expect extend fmt get_mut into into_iter
+    is_err is_none is_ok is_some iter_mut map_err partial_cmp push_str take to_owned to_vec unwrap unwrap_or write_all
+    """
+)
+
 RUST = replace(
     C_LIKE,
     name="rust",
     identifiers=("rust",),
     extensions=(".rs",),
     grammar="tree_sitter_rust:language",
+    use_rules=UseRules(
+        standard_packages=names("std core alloc"), has_separate_methods=True, common_members=_COMMON_MEMBERS
+    ),
     import_rules=_IMPORT_RULES,
     quotes=(
         replace(BLOCK_COMMENT, nests=True),

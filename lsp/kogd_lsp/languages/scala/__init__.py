@@ -6,6 +6,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, LINE_ENDED, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.use_rules import UseRules, names
 
 SCALA = replace(
     LINE_ENDED,
@@ -13,6 +14,9 @@ SCALA = replace(
     identifiers=("scala",),
     extensions=(".scala", ".sbt"),
     grammar="tree_sitter_scala:language",
+    use_rules=UseRules(
+        standard_packages=names("java scala"), sees_own_members=True, has_keywords=True, has_overloads=True
+    ),
     import_rules=ImportRules(
         first_line=re.compile(r"(?:import|package)\b"),
         redundant=re.compile(r"^import |\.(?:\{[^}]*\}|\w+(?: as \w+)?)$"),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, LINE_ENDED, TRIPLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import CONDITION_LINE, RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 SWIFT = replace(
     LINE_ENDED,
@@ -13,6 +14,7 @@ SWIFT = replace(
     identifiers=("swift",),
     extensions=(".swift",),
     grammar="tree_sitter_swift:language",
+    use_rules=UseRules(sees_own_members=True, has_keywords=True, has_overloads=True, checks_arguments=False),
     # The files of a module see each other without imports.
     import_rules=ImportRules(
         first_line=re.compile(r"(?:@\w+ )?import\b"),

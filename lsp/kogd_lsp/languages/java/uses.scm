@@ -1,0 +1,27 @@
+; What leads from a name to its definition. use_rules.py explains the captures.
+
+[(method_declaration name: (_) @function.name) (constructor_declaration name: (_) @function.name)] @function
+(method_declaration type: (_) @returns.type name: (_) @returns)
+(method_invocation name: (_) @call.function arguments: (_) @call.arguments) @call
+(object_creation_expression type: [(generic_type . (_) @call.function) (type_identifier) @call.function
+  (scoped_type_identifier) @call.function] arguments: (_) @call.arguments) @call
+(explicit_constructor_invocation constructor: (_) @call.function arguments: (_) @call.arguments) @call
+
+[(class_declaration name: (_) @class.name) (interface_declaration name: (_) @class.name)
+ (record_declaration name: (_) @class.name) (enum_declaration name: (_) @class.name)] @class
+(_ [(superclass (_) @class.base) (super_interfaces (_ (_) @class.base)) (extends_interfaces (_ (_) @class.base))]) @class
+(object_creation_expression type: (_) @class.base (class_body) @class)
+(enum_declaration name: (_) @class.base body: (_ (enum_constant body: (_) @class)))
+
+[(formal_parameter type: (_) @typed.type name: (_) @typed) (enhanced_for_statement type: (_) @typed.type name: (_) @typed)
+ (resource type: (_) @typed.type name: (_) @typed)
+ (field_declaration type: (_) @typed.type declarator: (_ name: (_) @typed))
+ (local_variable_declaration type: (_) @typed.type declarator: (_ name: (_) @typed))]
+(variable_declarator name: (_) @valued value: (_) @valued.value)
+
+[(generic_type . (_) @same.as) (parenthesized_expression (_) @same.as) (cast_expression type: (_) @same.as)] @same
+(array_type element: (_) @list.of) @list
+(array_access array: (_) @element.of) @element
+(string_literal) @literal
+(scoped_identifier name: (_) @qualified)
+(scoped_type_identifier (type_identifier) @qualified .)

@@ -1,0 +1,51 @@
+; What leads from a name to its definition. use_rules.py explains the captures.
+
+(function_definition name: (_) @function.name) @function
+(function_definition name: (_) @returns return_type: (_) @returns.type)
+(call function: (_) @call.function arguments: (_) @call.arguments) @call
+(keyword_argument name: (_) @keyword.name) @keyword
+[(list_splat) (dictionary_splat)] @splat
+
+(class_definition name: (_) @class.name) @class
+(class_definition superclasses: (argument_list [(identifier) (attribute) (subscript)] @class.base)) @class
+((class_definition superclasses: (_) @_bases) @class.structural (#match? @_bases "\\bProtocol\\b"))
+(assignment left: (attribute object: (_) @attached.owner attribute: (_) @attached))
+
+(typed_parameter . (identifier) @typed type: (_) @typed.type)
+(typed_default_parameter name: (_) @typed type: (_) @typed.type)
+(assignment left: [(identifier) @typed (attribute attribute: (_) @typed)] type: (_) @typed.type)
+(assignment left: [(identifier) @valued (attribute attribute: (_) @valued)] right: (_) @valued.value)
+(named_expression name: (_) @valued value: (_) @valued.value)
+(with_item value: (as_pattern . (_) @valued.value alias: (as_pattern_target (identifier) @valued)))
+(for_statement left: (identifier) @valued right: (_) @valued.elements)
+(for_in_clause left: (identifier) @valued right: (_) @valued.elements)
+
+[(type (_) @same.as) (parenthesized_expression (_) @same.as) (await (_) @same.as)] @same
+(type (string (string_content) @same.as) @same)
+(binary_operator left: (_) @same.as operator: "|" right: (none)) @same
+(union_type (type) @same.as (type (none))) @same
+([(generic_type (identifier) @_name (type_parameter . (_) @same.as)) (subscript value: (_) @_name subscript: (_) @same.as)] @same
+  (#match? @_name "\\b(Optional|Type|type|Final|ClassVar)$"))
+([(generic_type (identifier) @_name (type_parameter . (_) @list.of)) (subscript value: (_) @_name subscript: (_) @list.of)] @list
+  (#match? @_name "\\b([lL]ist|[sS]et|Sequence|Iterable|Iterator|deque)$"))
+([(generic_type (identifier) @same.as) (subscript value: (_) @same.as)] @same
+  (#match? @same.as "\\b([A-Z][a-z]\\w*|dict|tuple)$")
+  (#not-match? @same.as "\\b(Optional|Type|Final|ClassVar|Union|Annotated|List|Set|Sequence|Iterable|Iterator)$"))
+(subscript value: (_) @element.of) @element
+((call function: (_) @_name arguments: (argument_list . (_) @same.as)) @same (#match? @_name "^(\\w+\\.)?cast$"))
+[(string) (list) (dictionary) (set) (tuple) (integer) (list_comprehension) (dictionary_comprehension)] @literal
+
+(import_from_statement module_name: (_) @import.from name: (dotted_name (identifier) @import.name))
+(import_from_statement module_name: (_) @import.from
+  name: (aliased_import name: (dotted_name (identifier) @import.name) alias: (_) @import.alias))
+(import_from_statement module_name: (_) @import.from (wildcard_import)) @import.all
+(import_statement name: (dotted_name . (identifier) @import.from @import.module))
+(import_statement name: (aliased_import name: (_) @import.from alias: (_) @import.module))
+([(assignment left: (identifier) @_name right: (_ (string (string_content) @export.listed)))
+  (augmented_assignment left: (identifier) @_name right: (_ (string (string_content) @export.listed)))]
+  (#eq? @_name "__all__"))
+((call function: (attribute object: (identifier) @_name)
+   arguments: (_ [(string (string_content) @export.listed) (_ (string (string_content) @export.listed))]))
+  (#eq? @_name "__all__"))
+((call function: (_) @_name arguments: (argument_list (string (string_content) @reflective)))
+  (#match? @_name "\\b((get|set|has|del)attr|patch|patch\\.object|methodcaller|attrgetter)$"))

@@ -1,0 +1,82 @@
+"""What the search for a name's uses needs beyond `locals.scm`: a language's `UseRules`, and its `uses.scm`.
+
+Captures that share a prefix belong to one match. A language that leaves some out has more uses that are not sure.
+
+    @function, @function.name   a function, and the name by which it is called
+    @returns, @returns.type     a function's name, and the type of its result
+    @call, @call.function       a call, and the expression or name that it calls; `@call.arguments` holds those
+    @keyword, @keyword.name     an argument that names its parameter
+    @splat                      an argument that stands for any number of them
+    @class, @class.name         a type with members, and its name if it has one
+    @class.base                 with `@class`: a type that it inherits from or implements
+    @class.extended             with `@class`: the type to which it only adds members, as Rust's `impl` does
+    @class.structural           a type that any other implements by having its members
+    @attached, @attached.owner  a member that is defined outside its type's body, as `self.size = 0` is
+    @typed, @typed.type         a name, and its declared type
+    @valued, @valued.value      a name, and a value that it is given; `@valued.elements` if it runs over that value
+    @same, @same.as             an expression or type that stands for one inside it, as `(x)` and `X | None` do
+    @list, @list.of             the type of a collection, and that of its elements
+    @element, @element.of       an element that is taken from a collection
+    @literal                    a value or type that is built into the language
+    @import.from                a module's specifier, together with one of the next four
+    @import.name                a name that is taken from it, and `@import.alias` if it is bound under another
+    @import.module              a name or an expression that stands for the whole module
+    @import.default             a name for its default export
+    @import.all                 a statement that takes all of its names
+    @unpacked, @unpacked.from   a member that a pattern takes from a value; `@unpacked.alias` names it anew
+    @export, @export.as         a name that is offered to other files, and the name that they know it by
+    @export.default             the value that is a module's default export, or the module itself
+    @export.listed              a string that holds an exported name, as in `__all__`
+    @export.key                 the key under which a value is exported, as in `exports.size = ...`
+    @qualified                  a name that is reached by a path of packages or namespaces
+    @shorthand                  a name that is both a key and its value
+    @prototype                  a name that is only declared here, and defined elsewhere
+    @private                    a top-level name that no other file sees; `@private.file` if that holds for all
+    @reflective                 a string that may name a member, as in `getattr(x, "size")`
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from kogd_lsp.languages.import_rules import NEVER
+
+
+@dataclass(frozen=True, eq=False)
+class UseRules:
+    # Where a top-level name is seen without an import that names it.
+    visibility: Literal["file", "folder", "project"] = "project"
+    has_scripts: bool = False  # a file with no imports or exports shares its names with others
+    import_statement: str = ""  # given a specifier, a statement that the language's `ImportRules` can read
+    has_submodules: bool = False  # a dot and a name after a package's specifier lead to a module in it
+    standard_packages: frozenset[str] = frozenset()
+    class_body_sees_members: bool = False  # although its methods do not
+    sees_own_members: bool = False  # a method names them without an object
+    has_keywords: bool = False  # an argument may name its parameter
+    keyword_parameter: re.Pattern[str] = NEVER  # matches a parameter that only such an argument fills
+    checks_arguments: bool = True  # a call with too few or too many is an error
+    has_overloads: bool = False
+    has_separate_methods: bool = False  # a field and a method may share a name
+    has_implicit_interfaces: bool = False  # having an interface's methods is the only way to implement it
+    text_is_code: bool = False  # each word of a `@reference.text` is a name
+    common_members: frozenset[str] = frozenset()  # of well-known libraries, besides `COMMON_MEMBERS`
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Members that the libraries of most languages have, in lower case and without underscores.
+COMMON_MEMBERS = names(
+    """
+    abort accept add addall append apply at begin bind build call cancel clear clone close commit compare compareto
+    compile concat connect contains containskey copy count create data debug decode delete dispose done each emit empty
+    encode end endswith entries equals error execute exists filter find first flatmap flush foreach format get getname
+    getvalue group has hash hashcode hasnext id index indexof info init insert invoke isempty item items iter iterator
+    join key keys last lastindexof len length list load lock log map match max message min name new next off on open
+    parse path peek pop post print push put read readline reduce release remove replace reset resolve result reverse
+    run save search seek send set setvalue size slice sort split start startswith status stop stream string substring
+    sum test text then toarray tolist tolowercase tostring touppercase trim type unlock update value values wait warn
+    write
+    """
+)

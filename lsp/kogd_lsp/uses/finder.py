@@ -1,0 +1,218 @@
+"""The search for a name's uses, in one file or in the whole project."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from tree_sitter import Node
+
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.document import Position
+from kogd_lsp.uses.files import ProjectFiles
+from kogd_lsp.uses.meanings import Symbol
+from kogd_lsp.uses.relatives import Relatives, find_relatives
+from kogd_lsp.uses.resolver import Resolver
+from kogd_lsp.uses.search import Use, UseSearch, use_at
+from kogd_lsp.uses.signatures import arguments_of, signature_of
+from kogd_lsp.uses.syntax import FileSyntax
+
+
+class UseFinder:
+    """A snapshot of the project, in which `buffers` stand in for their files. Make a new one after an edit.
+
+    The two names of `renamed`, old and new, are read as one, so that a rename that is half done still resolves.
+    `pause` is called often, and may raise to end the search.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        buffers: Mapping[Path, str],
+        renamed: tuple[str, str] | None = None,
+        pause: Callable[[], None] = lambda: None,
+        reads_locked: bool = False,
+    ) -> None:
+        respelt = {renamed[1]: renamed[0]} if renamed else {}
+        self.files = ProjectFiles(workspace, buffers, respelt, pause, reads_locked)
+        self.resolver = Resolver(self.files)
+
+    def in_file(self, path: Path, position: Position) -> list[Use]:
+        """The uses, in this file, of the name at a position. Only this file's members count as namesakes."""
+        return self._uses_at(path, position, is_local=True)
+
+    def in_other_files(self, path: Path, position: Position) -> list[Use]:
+        own = Path(disk.absolute(path))
+        return [each for each in self._uses_at(path, position, is_local=False) if each.path != own]
+
+    def uses_of(self, file: FileSyntax, name: Node, is_local: bool = False) -> list[Use]:
+        """Every use of what a name means, its definitions too, in the order of the files and their texts."""
+        if not is_local:
+            self.resolver.search_for(file.name(name))
+        symbols = self.resolver.meaning(file, name).symbols
+        symbol = min(symbols, key=lambda each: (each.path != file.path, each.path, each.span), default=None)
+        if symbol is None or symbol.name != file.name(name):  # an alias, or a name from outside the project
+            return [use_at(file, each.byte_range, "value") for each in _same_variable(file, name)]
+        uses = self._search(file, symbol, name, is_local)
+        uses += self._keywords(symbol, file if is_local else None)
+        return sorted(set(uses), key=lambda each: (each.path, each.start))
+
+    def _search(self, file: FileSyntax, symbol: Symbol, name: Node, is_local: bool) -> list[Use]:
+        binding = file.bindings.get(file.node_at(*symbol.span)) if symbol.path == file.path else None
+        is_local = is_local or (
+            binding is not None
+            and symbol.holder is None
+            and not file.is_top_level(binding.scope)
+            and not file.is_in_namespace(binding.scope)
+        )
+
+        def paths_with(word: str) -> list[str]:
+            if is_local:
+                return [file.path]
+            return list(dict.fromkeys([file.path, *self.files.containing(file.language, word)]))
+
+        paths = paths_with(symbol.name)
+        relatives = self._relatives(symbol, paths)
+        search = UseSearch(self.resolver, symbol, relatives, name.byte_range if symbol.path == file.path else None)
+        uses = self._uses_in(search, paths, symbol.name)
+        for alias in search.aliases:  # the list grows as they are found
+            if alias == "default":
+                search.aliases += self._default_names(file, relatives, search.aliases, is_local)
+            elif alias != symbol.name:
+                uses += (each for each in self._uses_in(search, paths_with(alias), alias) if each.is_sure)
+        return search.settled(uses)
+
+    def _uses_in(self, search: UseSearch, paths: list[str], name: str) -> list[Use]:
+        uses: list[Use] = []
+        for path in paths:
+            if (file := self.files.syntax(path)) is not None:
+                uses += search.uses_in(file, name)
+            elif self.files.is_unparsable(path):
+                uses.append(Use(Path(path), 0, 0, 0, 0, name, "text", "the file is too large or too odd to parse"))
+        return uses
+
+    def _relatives(self, symbol: Symbol, paths: list[str]) -> Relatives:
+        relatives = find_relatives(self.resolver, symbol, paths)
+        stem = _without_extensions(symbol.path)
+        twins = (each for each in paths if each != symbol.path and _without_extensions(each) == stem)
+        for file in filter(None, map(self.files.syntax, twins)):  # a stub such as `cart.pyi` or `cart.d.ts`
+            if _STUB.search(file.path) or _STUB.search(symbol.path):
+                names = (each.node for each in file.bindings.values() if each.name == symbol.name)
+                found = (each for name in names for each in self.resolver.meaning(file, name).symbols)
+                relatives.sure |= {each for each in found if self._holder_name(each) == self._holder_name(symbol)}
+        relatives.namesakes -= relatives.sure
+        return relatives
+
+    def _holder_name(self, symbol: Symbol) -> str | None:
+        file, known = self.resolver.class_syntax(symbol.holder) if symbol.holder else (None, None)
+        return file.of(known.name) if file and known and known.name else None
+
+    def _default_names(self, home: FileSyntax, relatives: Relatives, known: list[str], is_local: bool) -> set[str]:
+        """The names under which files import a default export. They name its file, or that file's folder."""
+        places = {Path(each.path) for each in relatives.sure}
+        words = {word for each in places for word in (each.name.partition(".")[0], each.parent.name)}
+        paths = {path for word in words if not is_local for path in self.files.containing(home.language, word)}
+        return {
+            file.name(node)
+            for file in filter(None, map(self.files.syntax, sorted(paths)))
+            for node in file.whole_imports
+            if file.name(node) not in known and not self.resolver.meaning(file, node).symbols.isdisjoint(relatives.sure)
+        }
+
+    def _keywords(self, symbol: Symbol, only: FileSyntax | None) -> Iterator[Use]:
+        """The arguments that name a parameter."""
+        file = self.files.syntax(symbol.path)
+        if file is None or symbol.holder is not None or not file.rules.has_keywords:
+            return
+        node = file.node_at(*symbol.span)
+        around = (
+            name
+            for name, function in file.functions.items()
+            if function.start_byte <= node.start_byte < function.end_byte
+        )
+        for name in around:
+            signature = signature_of(file, name)
+            if signature and any(each.node == node and not each.gathers for each in signature.parameters):
+                calls = self.calls_of(file, name, is_local=only is not None) if only in (None, file) else []
+                yield from self._named_arguments(calls, symbol.name.lstrip("$"))
+
+    def _named_arguments(self, calls: list[Use], name: str) -> Iterator[Use]:
+        for use in calls:
+            if (file := self.files.syntax(disk.absolute(use.path))) and (call := file.calls.get(use.end)):
+                for keyword in arguments_of(file, call).keywords.values():
+                    if file.name(keyword) == name:
+                        yield use_at(file, keyword.byte_range, "keyword", use.doubt)
+
+    def calls_of(self, file: FileSyntax, name: Node, is_local: bool = False) -> list[Use]:
+        """The uses of a function. Those of a constructor are the calls of its class, and of `super`."""
+        known = next(file.classes_around(name), None)
+        if known is None or known.name is None or not file.is_constructor(name):
+            return self.uses_of(file, name, is_local)
+        own = self.resolver.meaning(file, name).symbols
+        uses: list[Use] = []
+        classes = [(file, known.name)]
+        for home, class_name in classes:  # the list grows by the subclasses that inherit the constructor
+            found = self.uses_of(home, class_name, is_local)
+            uses += (each for each in found if each.role == "call")
+            uses += self._own_calls(home, class_name, ("cls", "this", "self", "static"))
+            for other, subclass in self._subclasses(found):
+                if any(other.is_constructor(each) for each in other.members_of(subclass)):
+                    uses += self._own_calls(other, subclass, ("super", file.name(name)), own)
+                elif (other.path, subclass.byte_range) not in [(a.path, b.byte_range) for a, b in classes]:
+                    classes.append((other, subclass))
+        return sorted(set(uses), key=lambda each: (each.path, each.start))
+
+    def _subclasses(self, uses: list[Use]) -> Iterator[tuple[FileSyntax, Node]]:
+        for use in uses:
+            if use.is_sure and (file := self.files.syntax(disk.absolute(use.path))):
+                known = next(file.classes_around(file.node_at(use.start, use.end)), None)
+                if known and known.name and any(each.start_byte <= use.start < each.end_byte for each in known.bases):
+                    yield file, known.name
+
+    def _own_calls(
+        self, file: FileSyntax, class_name: Node, words: tuple[str, ...], meant: frozenset[Symbol] = frozenset()
+    ) -> Iterator[Use]:
+        """The calls in a class of `cls`, or of the constructor that it overrides."""
+        known = file.named_classes[class_name]
+        for end, call in file.calls.items():
+            name = file.member_expressions.get(call.function, call.function)
+            if not known.node.start_byte < end < known.node.end_byte or file.of(name) not in words:
+                continue
+            is_member = name != call.function or self.resolver.is_member(file, name)
+            is_meant = self.resolver.meaning(file, name).symbols & meant if is_member else True
+            is_super_object = file.of(name) == "super" and file.rules.class_body_sees_members  # Python's `super()`
+            if is_meant and not is_super_object and next(file.classes_around(name)) is known:
+                yield use_at(file, name.byte_range, "call")
+
+    def _uses_at(self, path: Path, position: Position, is_local: bool) -> list[Use]:
+        file = self.files.syntax(disk.absolute(path))
+        name = file and self.name_at(file, position)
+        return self.uses_of(file, name, is_local) if file and name else []
+
+    @staticmethod
+    def name_at(file: FileSyntax, position: Position) -> Node | None:
+        lines = file.text.split(b"\n", position.line + 1)
+        if position.line >= len(lines):
+            return None
+        head = lines[position.line].decode(errors="replace")[: position.column].encode()
+        offset = sum(len(each) + 1 for each in lines[: position.line]) + len(head)
+        nodes = (file.node_at(each, each + 1) for each in (offset, offset - 1) if 0 <= each < len(file.text))
+        nodes = (each.parent if each.parent and each.parent.type == "variable_name" else each for each in nodes)
+        return next(filter(file.is_name, nodes), None)
+
+
+_STUB = re.compile(r"\.(?:pyi|d\.[cm]?ts)$")
+
+
+def _without_extensions(path: str) -> str:
+    return re.sub(r"(?:\.d)?\.\w+$", "", path)
+
+
+def _same_variable(file: FileSyntax, node: Node) -> Iterator[Node]:
+    name = file.name(node)
+    if not (bindings := file.lookup(name, node)) or (node in file.references and file.references[node].owner):
+        return
+    for other in (file.node_at(*each) for each in file.spans_of(name)):
+        is_plain = other in file.bindings or (other in file.references and file.references[other].owner is None)
+        if is_plain and file.lookup(name, other) == bindings:
+            yield other

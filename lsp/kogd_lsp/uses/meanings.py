@@ -1,0 +1,75 @@
+"""What a name or an expression can stand for. These hold no syntax tree, so they outlast the cache of trees."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from kogd_lsp.uses.syntax import Span
+
+
+@dataclass(frozen=True)
+class Class:
+    """A type of the project, or one of its instances."""
+
+    path: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A variable, function, type or member: every definition of one name in one scope or class."""
+
+    path: str
+    span: Span  # of its first name
+    name: str
+    holder: Class | None = None
+
+
+@dataclass(frozen=True)
+class Module:
+    paths: tuple[str, ...]
+    importer: str
+    specifier: str
+
+
+@dataclass(frozen=True)
+class Bases:
+    """What `super` stands for."""
+
+    of: Class
+
+
+@dataclass(frozen=True)
+class Collection:
+    element: "Value"
+
+
+class Foreign(Enum):
+    LIBRARY = "a module, function or type from outside the project"
+    INSTANCE = "a value of such a type"
+
+
+# A `Symbol` here is a function or a namespace. None is a value of which nothing is known.
+Value = Class | Symbol | Module | Bases | Collection | Foreign | None
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """Empty if nothing is known."""
+
+    symbols: frozenset[Symbol] = frozenset()
+    other: Module | Foreign | None = None
+    is_sure: bool = True  # False if it is one of the symbols, but it cannot be told which
+
+    def __bool__(self) -> bool:
+        return bool(self.symbols or self.other)
+
+    def __or__(self, more: "Meaning") -> "Meaning":
+        return Meaning(self.symbols | more.symbols, self.other or more.other, self.is_sure and more.is_sure)
+
+
+UNKNOWN = Meaning()
+LIBRARY = Meaning(other=Foreign.LIBRARY)
+
+
+def meaning_of(symbol: Symbol) -> Meaning:
+    return Meaning(frozenset([symbol]))

@@ -1,0 +1,378 @@
+"""Resolves a name to its definition, through scopes, imports, and the types that are declared or plain to see."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import reduce
+from operator import or_
+from typing import TypeVar
+
+from tree_sitter import Node
+
+from kogd_lsp.documents import disk
+from kogd_lsp.languages.scopes import NameBinding
+from kogd_lsp.uses import shared_names
+from kogd_lsp.uses.files import ProjectFiles
+from kogd_lsp.uses.meanings import (
+    LIBRARY,
+    UNKNOWN,
+    Bases,
+    Class,
+    Collection,
+    Foreign,
+    Meaning,
+    Module,
+    Symbol,
+    Value,
+    meaning_of,
+)
+from kogd_lsp.uses.syntax import ClassSyntax, FileSyntax, ImportSource
+
+SELF = ("self", "cls", "this", "Self", "$this", "static")
+SUPER = ("super", "super()", "parent", "base")
+_NOTHING = ("None", "null", "nil", "undefined", "nullptr", "var", "auto")
+_ANY_TYPE = re.compile(r"\b(?:Any|any|object|Object|dynamic|[A-Z])$")
+_ACCESS = re.compile(rb"(?:(?<!\.)\.|->|::)\s*$")
+_MAX_DEPTH = 40
+_MAX_ASSIGNMENTS = 20
+
+T = TypeVar("T")
+
+
+class Resolver:
+    """`searched` are the names that are worth reading the whole project for."""
+
+    def __init__(self, files: ProjectFiles) -> None:
+        self.files = files
+        self.searched: set[str] = set()
+        self._shared = shared_names.SharedNames(files, self.searched)
+        self._known: dict[Hashable, object] = {}
+        self._pending: set[Hashable] = set()
+        self._was_cut_short = False
+
+    def search_for(self, name: str) -> None:
+        if name not in self.searched:
+            self.searched.add(name)
+            self._known.clear()
+
+    def meaning(self, file: FileSyntax, node: Node) -> Meaning:
+        """Of a name, at its definition or at a use."""
+        if (first := file.renamed_from.get(node)) is not None and node not in file.bindings:
+            return self.meaning(file, first)
+        if file.has(node, "export.key"):
+            return meaning_of(Symbol(file.path, node.byte_range, file.name(node)))
+        if node in file.bindings:
+            return self._bound(file, file.lookup(file.name(node), node))
+        if node in file.imports or file.has(node, "unpacked"):
+            return self.taken(file, node)
+        if file.has(node, "qualified") or file.import_around(node):
+            return self._qualified(file, node)
+        if file.has(node, "attached") or self.is_member(file, node):
+            return self._accessed(file, node)
+        return self.unqualified(file, node, file.name(node))
+
+    def is_member(self, file: FileSyntax, node: Node) -> bool:
+        """Whether the name follows its object. In a macro's arguments, only the text shows that."""
+        if node in file.bindings or (reference := file.references.get(node)) is None:
+            return False
+        before = node.prev_sibling if node.parent and node.parent.type == "token_tree" else None
+        return reference.owner is not None or bool(before and _ACCESS.fullmatch(file.of(before).encode()))
+
+    def unqualified(self, file: FileSyntax, node: Node, name: str) -> Meaning:
+        bindings = file.lookup(name, node)
+        if not bindings or bindings[0].scope.holds_members or not file.is_local(bindings[0].scope):
+            for known in file.classes_around(node) if file.rules.sees_own_members else ():
+                if found := self.member(self._self(file, known), name):
+                    return found
+        if bindings:
+            return self._bound(file, bindings)
+        return self._starred(file, name) or self._shared.find(file, name) or LIBRARY
+
+    def taken(self, file: FileSyntax, node: Node) -> Meaning:
+        """What an import or a pattern takes, whatever else the file binds to the same name."""
+        first = file.renamed_from.get(node, node)
+        if file.has(first, "unpacked"):
+            return self.member(self.owner(file, first), file.name(first))
+        imported = file.imports.get(node) or file.whole_imports.get(node)
+        if imported is None or not imported.specifier:
+            return self._qualified(file, first)
+        module = self._module(file, imported)
+        if imported.name is None and node not in file.imports and isinstance(module, Module):
+            whole = self.member(module, "default")  # after `module.exports = size`, `require` gives that function
+            if file.rules.has_scripts and whole.symbols:
+                return whole
+        if imported.name is None or module is Foreign.LIBRARY:
+            return Meaning(other=module)
+        return self.member(module, imported.name)
+
+    def owner(self, file: FileSyntax, node: Node) -> Value:
+        """The value of which a name is a member."""
+        written = file.related["unpacked.from"].get(node) or file.related["attached.owner"].get(node)
+        if written is None and (reference := file.references.get(node)) is not None:
+            written = reference.owner_node
+        if written is None and self.is_member(file, node):
+            written = node.prev_named_sibling
+        if written is None and file.has(node, "attached"):
+            return next((self._self(file, each) for each in file.classes_around(node)), None)
+        return written and self.value(file, written)
+
+    def member(self, owner: Value, name: str) -> Meaning:
+        if isinstance(owner, Foreign | Collection):
+            return Meaning(other=Foreign.LIBRARY if owner is Foreign.LIBRARY else Foreign.INSTANCE)
+        if isinstance(owner, Module):
+            return self._once((owner, name), UNKNOWN, lambda: self._exported(owner, name)) or self._submodule(
+                owner, name
+            )
+        if isinstance(owner, Bases):
+            return next(filter(None, (self.member(each, name) for each in self.bases(owner.of))), UNKNOWN)
+        if isinstance(owner, Class):
+            return self._once((owner, name), UNKNOWN, lambda: self._class_member(owner, name))
+        return UNKNOWN
+
+    def value(self, file: FileSyntax, node: Node) -> Value:
+        """Of an expression, or of a type as it is written."""
+        return self._once((file.path, node.byte_range, node.kind_id), None, lambda: self._value(file, node))
+
+    def bases(self, of: Class) -> list[Value]:
+        file, known = self.class_syntax(of)
+        return [self.value(file, each) for each in known.bases] if file and known else []
+
+    def ancestors(self, of: Class) -> list[Class]:
+        """The class, and all that it inherits from in the project."""
+        found = [of]
+        for each in found:
+            found += (base for base in dict.fromkeys(self.bases(each)) if isinstance(base, Class) and base not in found)
+        return found
+
+    def class_syntax(self, of: Class) -> tuple[FileSyntax | None, ClassSyntax | None]:
+        file = self.files.syntax(of.path)
+        return file, file.classes.get(of.span) if file else None
+
+    def definitions(self, symbol: Symbol) -> list[tuple[FileSyntax, Node]]:
+        """The names that define a symbol in its file."""
+        if (file := self.files.syntax(symbol.path)) is None:
+            return []
+        node = file.node_at(*symbol.span)
+        if node in file.bindings:
+            return [(file, each.node) for each in file.lookup(symbol.name, node)]
+        if symbol.holder is None:
+            return [(file, node)]
+        return [(file, each) for each in file.attached.get(symbol.name, ()) if self.owner(file, each) == symbol.holder]
+
+    def value_of(self, meaning: Meaning) -> Value:
+        values = {self._once(each, None, lambda each=each: self._symbol_value(each)) for each in meaning.symbols}  # type: ignore[misc]
+        if not values:
+            return None if meaning.other is Foreign.INSTANCE else meaning.other
+        return values.pop() if len(values) == 1 else None
+
+    def _once(self, key: Hashable, unknown: T, compute: Callable[[], T]) -> T:
+        """Remembers a result, and gives up on a definition that leads back to itself."""
+        if key in self._known:
+            return self._known[key]  # type: ignore[return-value]
+        if key in self._pending or len(self._pending) >= _MAX_DEPTH:
+            self._was_cut_short = True
+            return unknown
+        self._pending.add(key)
+        try:
+            result = compute()
+        finally:
+            self._pending.remove(key)
+        if result or not self._was_cut_short or not self._pending:
+            self._known[key] = result
+        self._was_cut_short = self._was_cut_short and bool(self._pending)
+        return result
+
+    def _bound(self, file: FileSyntax, bindings: list[NameBinding]) -> Meaning:
+        taken = [each.node for each in bindings if file.is_taken(each.node)]
+        own = [each for each in bindings if each.node not in taken and not file.has(each.node, "prototype")]
+        meanings = [self.taken(file, node) for node in taken]
+        first = bindings[0]
+        known = file.class_of(first.scope)
+        holder = Class(file.path, known.node.byte_range) if known else None
+        symbol = Symbol(file.path, first.node.byte_range, first.name, holder)
+        if own or known or (taken and not any(meanings) and file.is_local(first.scope)):
+            meanings.append(meaning_of(symbol))
+        elif not taken:
+            meanings.append(self._shared.find(file, first.name) or meaning_of(symbol))
+        return reduce(or_, meanings, UNKNOWN)
+
+    def _accessed(self, file: FileSyntax, node: Node) -> Meaning:
+        return self.member(self.owner(file, node), file.name(node))
+
+    def _qualified(self, file: FileSyntax, node: Node) -> Meaning:
+        """A name after a path, each part of which may be a package, a namespace or a type."""
+        statement = file.import_around(node) or node.parent or node
+        path = re.findall(r"\w+", file.text[statement.start_byte : node.start_byte].decode(errors="replace"))
+        owner = self.owner(file, node) if self.is_member(file, node) else None
+        if owner is None and path and path[-1][0].isupper():
+            owner = self.value_of(self._shared.find(file, path[-1], path[:-1]))
+        if isinstance(owner, Class | Bases | Module):
+            return self.member(owner, file.name(node))
+        return self._shared.find(file, file.name(node), path) or (LIBRARY if path and owner else UNKNOWN)
+
+    def _module(self, file: FileSyntax, imported: ImportSource) -> Module | Foreign:
+        """One that is not found may still be the project's, if a folder has its name."""
+        specifier = imported.specifier
+        paths = self.files.module(file, specifier)
+        parts = re.split(r"[./]", specifier.replace("-", "_"))
+        name = parts[min(specifier.startswith("@"), len(parts) - 1)]
+        is_standard = name in file.rules.standard_packages
+        if is_standard and not any(disk.parent(each) == disk.parent(file.path) for each in paths):
+            return Foreign.LIBRARY
+        is_own = paths or (not specifier[:1].isalnum() and not specifier.startswith("@")) or specifier.startswith("@/")
+        if is_own or (file.rules.visibility == "file" and self.files.has_folder(name)):
+            return Module(paths, file.path, specifier)
+        return Foreign.LIBRARY
+
+    def _exported(self, module: Module, name: str) -> Meaning:
+        paths = module.paths
+        if len(paths) > 1 and (importer := self.files.syntax(module.importer)):
+            paths = tuple(self.files.containing(importer.language, name, disk.parent(paths[0])))
+        return reduce(or_, (self._export_of(file, name) for file in self._parsed(paths)), UNKNOWN)
+
+    def _export_of(self, file: FileSyntax, name: str) -> Meaning:
+        defaults = file.marked["export.default"]
+        if name == "default" and defaults:
+            return reduce(or_, (self._default_of(file, each) for each in defaults))
+        if name in file.exports:
+            return reduce(or_, (self.meaning(file, each) for each in file.exports[name]))
+        whole = (self.member(self.value(file, each), name) for each in defaults if not file.has_export_of(name))
+        own = [] if file.rules.visibility == "project" else file.scopes.root.names.get(name, [])
+        if file.rules.visibility == "folder":  # its imports are its own
+            own = [each for each in own if not file.is_taken(each.node)]
+        return next(filter(None, whole), None) or (self._bound(file, own) if own else self._starred(file, name))
+
+    def _default_of(self, file: FileSyntax, node: Node) -> Meaning:
+        name = node.child_by_field_name("name") or node
+        return self.meaning(file, name) if file.is_name(name) else UNKNOWN
+
+    def _starred(self, file: FileSyntax, name: str) -> Meaning:
+        modules = (self._module(file, ImportSource(each, None)) for each in reversed(file.wildcards))
+        found = (self.member(each, name) for each in modules if isinstance(each, Module))
+        return next(filter(None, found), UNKNOWN)
+
+    def _submodule(self, module: Module, name: str) -> Meaning:
+        file = self.files.syntax(module.importer)
+        if file is None or not file.rules.has_submodules:
+            return UNKNOWN
+        specifier = module.specifier + "." * (not module.specifier.endswith(".")) + name
+        paths = self.files.module(file, specifier)
+        return Meaning(other=Module(paths, file.path, specifier)) if paths or not module.paths else UNKNOWN
+
+    def _class_member(self, owner: Class, name: str) -> Meaning:
+        file, known = self.class_syntax(owner)
+        if file is None or known is None:
+            return UNKNOWN
+        if known.scope and (bindings := known.scope.names.get(name)):
+            own = self._bound(file, bindings)
+            return own | self._added(file, owner, name) if file.rules.has_separate_methods else own
+        inherited = next(filter(None, (self.member(each, name) for each in self.bases(owner))), UNKNOWN)
+        is_assigned = file.rules.visibility == "file"  # assigning to an inherited field defines no new one
+        return (inherited if is_assigned and inherited.symbols else self._added(file, owner, name)) or inherited
+
+    def _added(self, home: FileSyntax, owner: Class, name: str) -> Meaning:
+        """A member that is defined outside the body of its type."""
+        paths = [home.path]
+        if home.rules.visibility == "folder":
+            paths += self.files.containing(home.language, name, disk.parent(home.path))
+        elif name in self.searched and home.rules.visibility == "project":
+            paths += self._shared.extending(home.language, name)
+        found = UNKNOWN
+        for file in self._parsed(dict.fromkeys(paths)):
+            for known in file.extensions:
+                if known.scope and name in known.scope.names and self._self(file, known) == owner:
+                    found |= self._bound(file, known.scope.names[name])
+            node = next((each for each in file.attached.get(name, ()) if self.owner(file, each) == owner), None)
+            if node is not None:
+                return meaning_of(Symbol(file.path, node.byte_range, name, owner))
+        return found
+
+    def _self(self, file: FileSyntax, known: ClassSyntax) -> Value:
+        own = Class(file.path, known.node.byte_range)
+        extended = known.extended and self.value(file, known.extended)
+        return extended if isinstance(extended, Class) else own
+
+    def _value(self, file: FileSyntax, node: Node) -> Value:
+        related = file.related
+        if file.has(node, "literal"):
+            return Foreign.INSTANCE
+        if node in related["list.of"]:
+            return Collection(self._declared(file, related["list.of"][node]))
+        if node in related["element.of"] and isinstance(
+            held := self.value(file, related["element.of"][node]), Collection
+        ):
+            return held.element
+        if node in related["same.as"]:
+            return self.value(file, related["same.as"][node])
+        if (known := file.classes.get(node.byte_range)) is not None and known.node == node:
+            return Class(file.path, node.byte_range)
+        if (special := self._own_object(file, node)) is not None:
+            return special
+        if node in file.imports:
+            return self.value_of(self.taken(file, node))
+        if (call := file.call_nodes.get(node)) is not None:
+            return self._result(file, call.function)
+        name = file.member_expressions.get(node, node)
+        last = name.child(name.child_count - 1) if name.child_count else None
+        name = last if last and file.has(last, "qualified") else name
+        is_word = name.type in ("string_content", "variable_name") or not name.named_child_count
+        is_name = name in file.references or name in file.bindings or file.has(name, "qualified")
+        return self.value_of(self.meaning(file, name)) if is_name and is_word else None
+
+    def _own_object(self, file: FileSyntax, node: Node) -> Value:
+        """What `self` and `super` stand for, unless the name is just a variable."""
+        text = file.of(node) if node.end_byte - node.start_byte < 8 else ""
+        if text not in SELF and text not in SUPER:
+            return None
+        bindings = file.lookup(text, node)
+        if bindings and not (text in ("self", "cls") and file.is_receiver(bindings[0])):
+            return None
+        known = next(file.classes_around(node, of_methods=True), None)
+        own = self._self(file, known) if known else None
+        return Bases(own) if text in SUPER and isinstance(own, Class) else own
+
+    def _result(self, file: FileSyntax, function: Node) -> Value:
+        called = self.value(file, function)
+        if called is Foreign.LIBRARY:  # a constructor gives its own type, but a function may give back one of ours
+            is_constructor = re.search(r"(?:^|\.)(?!\w*Mock)[A-Z]\w*$", file.of(function))
+            return Foreign.INSTANCE if is_constructor else None
+        if isinstance(called, Symbol):
+            written = [(each, each.related["returns.type"].get(name)) for each, name in self.definitions(called)]
+            return _agreed(kind and self._declared(each, kind) for each, kind in written)
+        return called if isinstance(called, Class) else None
+
+    def _declared(self, file: FileSyntax, written: Node) -> Value:
+        value = self.value(file, written)
+        if value is Foreign.LIBRARY:
+            if file.of(written).endswith("Self"):
+                return next((self._self(file, each) for each in file.classes_around(written)), None)
+            return None if _ANY_TYPE.search(file.of(written)) else Foreign.INSTANCE
+        return None if isinstance(value, Symbol) else value
+
+    def _symbol_value(self, symbol: Symbol) -> Value:
+        names = self.definitions(symbol)[:_MAX_ASSIGNMENTS]
+        for file, name in names:
+            if name in file.named_classes:
+                return Class(file.path, file.named_classes[name].node.byte_range)
+            if (written := file.declared_type(name)) and file.of(written) not in _NOTHING:
+                return self._declared(file, written)
+            if name in file.functions:
+                return symbol
+        return _agreed(self._assigned(names))
+
+    def _assigned(self, names: list[tuple[FileSyntax, Node]]) -> Iterator[Value]:
+        for file, name in names:
+            if (given := file.related["valued.value"].get(name)) is not None:
+                if file.of(given) not in _NOTHING:
+                    yield self.value(file, given)
+            else:
+                looped = file.related["valued.elements"].get(name)
+                held = looped and self.value(file, looped)
+                yield held.element if isinstance(held, Collection) else None
+
+    def _parsed(self, paths: Iterable[str]) -> Iterator[FileSyntax]:
+        return filter(None, map(self.files.syntax, paths))
+
+
+def _agreed(values: Iterable[Value]) -> Value:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None

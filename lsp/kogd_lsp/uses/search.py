@@ -1,0 +1,237 @@
+"""Goes through the places that spell a symbol's name, and judges for each whether it is a use."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tree_sitter import Node
+
+from kogd_lsp.languages.use_rules import COMMON_MEMBERS
+from kogd_lsp.uses.meanings import Class, Foreign, Meaning, Module, Symbol
+from kogd_lsp.uses.relatives import Relatives, signatures_of
+from kogd_lsp.uses.resolver import Resolver
+from kogd_lsp.uses.signatures import Signature, arguments_of, signature_of
+from kogd_lsp.uses.syntax import FileSyntax, Span
+
+Role = Literal["definition", "override", "import", "call", "value", "shorthand", "pattern", "keyword", "text"]
+
+UNKNOWN_TYPE = "the type of its object is not known"
+_GUESSED = "no other member has that name"
+_LOST_IMPORT = "its import leads to no file of the project"
+_UNPARSED = "it stands in text that is not parsed"
+_ACCESS = re.compile(rb"(?<![\w.])(?:(\w*)|[\w.]+)(?:\.|->)$")
+_SEVERAL_WORDS = re.compile(r"^[_#]|[a-z0-9](?:_\w|[A-Z])|[A-Z]{2}[a-z]")
+
+
+@dataclass(frozen=True)
+class Use:
+    path: Path
+    line: int  # from zero
+    column: int  # in characters
+    start: int  # in bytes of the plain text
+    end: int
+    name: str  # as it is spelt there, which differs from the symbol's under an alias
+    role: Role
+    doubt: str = ""  # why it may not be a use
+
+    @property
+    def is_sure(self) -> bool:
+        return not self.doubt
+
+    def replacement(self, new_name: str) -> str:
+        if self.role == "pattern":
+            return f"{new_name}: {self.name}"
+        return f"{self.name}: {new_name}" if self.role == "shorthand" else new_name
+
+
+def use_at(file: FileSyntax, span: Span, role: Role, doubt: str = "") -> Use:
+    name = file.text[span[0] : span[1]].decode(errors="replace")
+    return Use(Path(file.path), *file.position(span[0]), *span, name, role, doubt)
+
+
+class UseSearch:
+    """`defined` is the name of one definition, where a symbol has several that are to be told apart."""
+
+    def __init__(self, resolver: Resolver, symbol: Symbol, relatives: Relatives, defined: Span | None) -> None:
+        self._resolver, self._symbol, self._relatives = resolver, symbol, relatives
+        definitions = resolver.definitions(symbol)
+        chosen = [(file, name) for file, name in definitions if name.byte_range == defined] or definitions
+        self._signatures = [found for each in chosen if (found := signature_of(*each))]
+        self._is_chosen = len(chosen) == 1
+        self._namesakes = [found for each in relatives.namesakes for found in signatures_of(resolver, each)]
+        self._siblings = [found for each in relatives.sure for found in signatures_of(resolver, each)]
+        self._is_foreign_too = False
+        self.aliases: list[str] = []  # the other names under which it has been met
+
+    def uses_in(self, file: FileSyntax, name: str) -> Iterator[Use]:
+        for span in file.spans_of(name):
+            node = file.node_at(*span)
+            if node.parent and node.parent.type == "variable_name":
+                continue
+            is_name = node.byte_range == span and file.is_name(node) and not file.has(node, "reflective")
+            found = self._judge_name(file, node) if is_name else self._judge_text(file, node, span, name)
+            if found is not None and (doubt := self._overload_doubt(file, node, found[0])) is not None:
+                self._note_aliases(file, node)
+                yield use_at(file, span, found[0], found[1] or doubt)
+
+    def settled(self, uses: list[Use]) -> list[Use]:
+        """Once every file has been seen: a guess from a unique name is void if a library has that name too."""
+        doubt = UNKNOWN_TYPE if self._is_foreign_too else ""
+        return [replace(each, doubt=doubt) if each.doubt == _GUESSED else each for each in uses]
+
+    def _judge_name(self, file: FileSyntax, node: Node) -> tuple[Role, str] | None:
+        if file.is_constructor_name(node):
+            meaning = self._resolver.meaning(file, next(file.classes_around(node)).name or node)
+            return ("override", "") if self._is_ours(meaning) else None
+        meaning = self._resolver.meaning(file, node)
+        role = self._role(file, node, meaning)
+        if self._is_ours(meaning):
+            if file.is_taken(node) and not self._is_ours(self._resolver.taken(file, node)):
+                is_key_too = file.has(node, "unpacked")
+                return ("shorthand", "") if is_key_too else (role, "the name is imported from elsewhere too")
+            return role, "" if meaning.is_sure else "several files define that name"
+        if not meaning.symbols.isdisjoint(self._relatives.doubtful) and node in file.bindings:
+            return "override", "it may implement the same interface"
+        is_member = self._resolver.is_member(file, node) or file.has(node, "unpacked")
+        if is_member and not file.has(node, "qualified") and not self._is_resolved(file, node, meaning):
+            doubt = self._member_doubt(file, node, meaning)
+            if doubt and node in file.bindings:  # `const { size } = box`, whose variable has uses of its own
+                return "pattern", doubt
+            return None if doubt is None else (role, doubt)
+        is_lost = not meaning or (isinstance(meaning.other, Module) and not meaning.other.paths)
+        if is_lost and self._symbol.holder is None and file.is_taken(node) and self._is_shared():
+            return role, _LOST_IMPORT
+        return None
+
+    def _is_ours(self, meaning: Meaning) -> bool:
+        return not meaning.symbols.isdisjoint(self._relatives.sure)
+
+    def _is_resolved(self, file: FileSyntax, node: Node, meaning: Meaning) -> bool:
+        if file.has(node, "unpacked") and node in file.bindings:
+            meaning = self._resolver.taken(file, node)
+        return bool(meaning.symbols) or (isinstance(meaning.other, Module) and bool(meaning.other.paths))
+
+    def _member_doubt(self, file: FileSyntax, node: Node, meaning: Meaning) -> str | None:
+        """For a member of a library's object, or of one whose type is not known. None if it is no use."""
+        name = self._symbol.name
+        is_common = name.lower().replace("_", "") in COMMON_MEMBERS or name in file.rules.common_members
+        is_distinct = not is_common and _SEVERAL_WORDS.search(name) is not None
+        if self._symbol.holder is None:
+            return self._module_doubt(file, node, meaning, is_distinct)
+        if isinstance(meaning.other, Foreign):
+            self._is_foreign_too = True
+            # A library's generic type may wrap one of ours.
+            is_certain = meaning.other is Foreign.LIBRARY or not is_distinct or self._namesakes
+            return None if is_certain else "its object seems to be a library's"
+        rivals = self._namesakes
+        if (call := file.calls.get(node.end_byte)) is not None and self._signatures:
+            arguments = arguments_of(file, call)
+            fits = any(each is None or each.filled_by(arguments) is not None for each in self._siblings)
+            if not fits and (rivals or is_common) and file.rules.checks_arguments:
+                return None
+            if fits and file.rules.checks_arguments:
+                rivals = [each for each in rivals if each is None or each.filled_by(arguments) is not None]
+        is_unique = not rivals and not is_common and (is_distinct or self._knows_class(file))
+        return _GUESSED if is_unique else UNKNOWN_TYPE
+
+    def _module_doubt(self, file: FileSyntax, node: Node, meaning: Meaning, is_distinct: bool) -> str | None:
+        """An object of unknown type may be the module that defines the symbol."""
+        if isinstance(meaning.other, Foreign) or not self._is_shared() or not file.rules.import_statement:
+            return None
+        owner = self._resolver.owner(file, node)
+        if isinstance(owner, Module):
+            return None if owner.paths else _LOST_IMPORT
+        may_be_module = owner is None and is_distinct and file.rules.visibility != "folder"
+        return UNKNOWN_TYPE if may_be_module and not self._relatives.namesakes else None
+
+    def _is_shared(self) -> bool:
+        file = self._resolver.files.syntax(self._symbol.path)
+        binding = file and file.bindings.get(file.node_at(*self._symbol.span))
+        return not (file and binding) or file.is_top_level(binding.scope)
+
+    def _knows_class(self, file: FileSyntax) -> bool:
+        """Whether a file has to do with one of the classes that have the member."""
+        holders = [each.holder for each in self._relatives.sure if isinstance(each.holder, Class)]
+        named = (self._resolver.class_syntax(each) for each in holders)
+        names = [home.name(known.name) for home, known in named if home and known and known.name]
+        return any(each.path == file.path for each in holders) or any(any(file.spans_of(each)) for each in names)
+
+    def _judge_text(self, file: FileSyntax, node: Node, span: Span, name: str) -> tuple[Role, str] | None:
+        """A word in a string, a comment, a macro or a template."""
+        is_whole = node.byte_range == span
+        if file.has(node, "reflective"):
+            is_last = node.end_byte == span[1] and (is_whole or file.text[span[0] - 1] in b".:")
+            return ("text", "a string names it") if is_last and self._is_shared_or_member() else None
+        is_listed = is_whole and file.has(node, "export.listed")
+        in_markup = file.is_unparsed(span[0])
+        if not (is_listed or in_markup or node in file.scopes.texts):
+            return None
+        place = file.root if in_markup else node
+        if access := _ACCESS.search(file.text, max(span[0] - 100, 0), span[0]):
+            owner = self._resolver.value_of(self._resolver.unqualified(file, place, (access[1] or b"").decode()))
+            meaning = self._resolver.member(owner if access[1] else None, name)
+            if not meaning:
+                return ("text", UNKNOWN_TYPE) if self._symbol.holder else None
+        elif self._symbol.holder and not file.rules.text_is_code and not in_markup:
+            return "text", _UNPARSED
+        else:
+            meaning = self._resolver.unqualified(file, place, name)
+        if not self._is_ours(meaning):
+            return None
+        if is_listed:
+            return "import", ""
+        return "text", "" if file.rules.text_is_code and not in_markup else _UNPARSED
+
+    def _is_shared_or_member(self) -> bool:
+        return self._symbol.holder is not None or self._is_shared()
+
+    def _role(self, file: FileSyntax, node: Node, meaning: Meaning) -> Role:
+        if file.has(node, "unpacked") and node not in file.bindings and node not in file.related["unpacked.alias"]:
+            return "value"  # the key in a struct's literal
+        if file.is_taken(node) or node in file.renamed_from or file.has(node, "export") or file.import_around(node):
+            return "import"
+        if file.has(node, "export.default") and node not in file.bindings:
+            return "import"
+        if node in file.bindings or node in file.functions:
+            is_own = self._symbol in meaning.symbols and not file.has(node, "prototype")
+            return "definition" if is_own and (node in file.bindings or file.path == self._symbol.path) else "override"
+        if file.has(node, "shorthand"):
+            return "shorthand"
+        return "call" if node.end_byte in file.calls else "value"
+
+    def _overload_doubt(self, file: FileSyntax, node: Node, role: Role) -> str | None:
+        """Tells a method from a field or an overload of the same name. None if the name is one of those."""
+        signature = signature_of(file, node)
+        if file.rules.has_separate_methods and self._symbol.holder and self._is_chosen:
+            is_method = signature or role in ("call", "import") or file.text.endswith(b"::", 0, node.start_byte)
+            if bool(is_method) != bool(self._signatures):
+                return None
+        if not (file.rules.has_overloads and self._is_chosen and self._signatures):
+            return ""
+        own = self._signatures[0]
+        others = [each for each in self._overloads() if each.types != own.types]
+        if signature is not None:
+            is_rival = len(signature.types) != len(own.types) or any(each.types == signature.types for each in others)
+            return None if is_rival else ""
+        if not others:
+            return ""
+        if (call := file.calls.get(node.end_byte)) is None:
+            return "it may mean an overload"
+        arguments = arguments_of(file, call)
+        if own.filled_by(arguments) is None:
+            return None
+        return "it may call an overload" if any(each.filled_by(arguments) is not None for each in others) else ""
+
+    def _overloads(self) -> list[Signature]:
+        """The signatures that stand beside the symbol's own. One of its length in another class overrides it."""
+        length = len(self._signatures[0].types)
+        beside = filter(None, signatures_of(self._resolver, self._symbol))
+        return [*beside, *(each for each in self._siblings if each and len(each.types) != length)]
+
+    def _note_aliases(self, file: FileSyntax, node: Node) -> None:
+        aliases = [file.name(alias) for alias, first in file.renamed_from.items() if first == node]
+        if file.has(node, "export.default") or "default" in aliases:
+            aliases = ["default"]
+        self.aliases += (each for each in aliases if each not in self.aliases)

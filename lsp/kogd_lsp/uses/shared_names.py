@@ -1,0 +1,106 @@
+"""Finds the top-level names that a file sees with no import that names their file, as in Go, Java or C."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kogd_lsp.documents import disk
+from kogd_lsp.languages import Language
+from kogd_lsp.uses.files import ProjectFiles
+from kogd_lsp.uses.meanings import LIBRARY, UNKNOWN, Meaning, Symbol
+from kogd_lsp.uses.syntax import FileSyntax
+
+_NAMESPACE = re.compile(rb"(?m)^[ \t]*(?:pub\S* |inline )?(?:package|namespace|mod(?! \w+;)) +([\w.:\\]+)")
+_OWN_ROOTS = frozenset(("crate", "self", "super"))
+
+
+class _SharedName(NamedTuple):
+    symbol: Symbol
+    packages: frozenset[str]  # the words by which a path may lead to it
+
+
+class SharedNames:
+    def __init__(self, files: ProjectFiles, searched: set[str]) -> None:
+        self._files, self._searched = files, searched
+        self._found: dict[tuple[object, ...], list[_SharedName]] = {}
+        self._extending: dict[tuple[object, ...], list[str]] = {}
+
+    def find(self, file: FileSyntax, name: str, path: Sequence[str] = ()) -> Meaning:
+        """`path` holds the words that qualify the name, or that stand before it in its import."""
+        rules = file.rules
+        if rules.standard_packages.intersection(path):
+            return LIBRARY
+        if rules.visibility == "file" and not (rules.has_scripts and name in self._searched):
+            return UNKNOWN
+        found = self._definitions(file, name)
+        if rules.visibility == "folder":  # the same name twice is for different platforms, or for the tests
+            package = _packages(file) - _path_words(file.path)
+            return Meaning(frozenset(each.symbol for each in found if package <= each.packages))
+        is_sure = True
+        if path and found:
+            named = [each for each in found if path[-1] in each.packages]
+            named = named or [each for each in found if each.packages.intersection(path)]
+            is_sure = bool(named or _OWN_ROOTS.intersection(path) or any(map(self._files.has_folder, path)))
+            found = named or found
+        if len(found) > 1:
+            found = self._nearest(file, name, found)
+        return Meaning(frozenset(each.symbol for each in found), is_sure=is_sure and len(found) < 2)
+
+    def extending(self, language: Language, name: str) -> list[str]:
+        """The files that may add a member of this name to a type."""
+        if (key := (language.import_rules, name)) not in self._extending:
+            files = filter(None, map(self._files.syntax, self._files.containing(language, name)))
+            self._extending[key] = [
+                file.path
+                for file in files
+                if name in file.attached or any(each.scope and name in each.scope.names for each in file.extensions)
+            ]
+        return self._extending[key]
+
+    def _definitions(self, file: FileSyntax, name: str) -> list[_SharedName]:
+        folder = disk.parent(file.path) if file.rules.visibility == "folder" else None
+        key = file.language.import_rules, name, folder, name in self._searched
+        if key not in self._found:
+            if folder is not None or name in self._searched:
+                paths = self._files.containing(file.language, name, folder)
+            else:
+                paths = self._files.defining_type(file.language, name)
+            parsed = filter(None, map(self._files.syntax, paths))
+            self._found[key] = [each for other in parsed for each in _defined_in(other, name)]
+        return self._found[key]
+
+    def _nearest(self, file: FileSyntax, name: str, found: list[_SharedName]) -> list[_SharedName]:
+        """Those in the file itself, else in the files that it imports or their twins, else in its folder."""
+        own = [each for each in found if _stem(each.symbol.path) == _stem(file.path)]
+        if own:
+            return own
+        stems = set(map(_stem, self._files.imported_by(file, name)))
+        imported = [each for each in found if _stem(each.symbol.path) in stems]
+        beside = [each for each in imported or found if disk.parent(each.symbol.path) == disk.parent(file.path)]
+        return beside or imported or found
+
+
+def _defined_in(file: FileSyntax, name: str) -> Iterator[_SharedName]:
+    if file.marked["private.file"]:
+        return
+    for scope in file.scopes.all:
+        bindings = scope.names.get(name, [])
+        own = (each.node for each in bindings if not file.is_taken(each.node) and not file.has(each.node, "prototype"))
+        is_defined = any(not file.has(each, "private") for each in own)
+        if is_defined and file.is_top_level(scope):
+            yield _SharedName(Symbol(file.path, bindings[0].node.byte_range, name), _packages(file))
+
+
+def _packages(file: FileSyntax) -> frozenset[str]:
+    declared = (re.findall(r"\w+", each.decode())[-1] for each in _NAMESPACE.findall(file.text))
+    return _path_words(file.path).union(declared)
+
+
+def _path_words(path: str) -> frozenset[str]:
+    stem = _stem(path)
+    return frozenset([_stem(disk.parent(path)) if stem == "mod" else stem])
+
+
+def _stem(path: str) -> str:
+    return posixpath.splitext(path.rpartition("/")[2])[0]
