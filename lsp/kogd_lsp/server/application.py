@@ -21,6 +21,7 @@ from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.completion.suggester import EditorSession
 from kogd_lsp.connection import Connect, ConnectionStatus, DaemonConnection
 from kogd_lsp.documents.document import Position, plain
+from kogd_lsp.next_edit.model import DaemonEditModel
 from kogd_lsp.next_edit.predictor import Predictor
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import code_actions, completion_items, rewrites, stdio
@@ -58,7 +59,7 @@ class _Server:
         self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error, connect_standby))
         self._completer = Completer(self._session, self._follow_settings)
         self._acceptance = AcceptanceCounter(self._session.connection)
-        self._predictor = Predictor()
+        self._predictor = Predictor(DaemonEditModel(self._session.connection))
         self._documents = Documents(lsp, self._predictor)
         self._slow_requests = SlowRequests(self._send_status)
         self._read_settings, self._settings_until_s = read_settings, 0.0
@@ -73,7 +74,9 @@ class _Server:
         lsp.protocol.fm.add_builtin_feature(types.TEXT_DOCUMENT_DID_CLOSE, self._did_close)
         Notebooks(lsp, self._documents, TextHandlers(self._did_open, self._did_change, self._did_close))
         rewrite, fill = rewrites.register(lsp, self._documents, connect, self._slow_requests)
-        self._next_edits = NextEdits(lsp, self._documents, self._predictor, self._follow_settings, self._options)
+        self._next_edits = NextEdits(
+            lsp, self._documents, self._predictor, self._follow_settings, self._session.connection.begin, self._options
+        )
 
         @lsp.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:

@@ -29,7 +29,10 @@ class InlineEdit(NamedTuple):
 
 
 class NextEdits:
-    """`follow_settings` returns the error if the settings are invalid. `options` are the client's."""
+    """`follow_settings` returns the error if the settings are invalid. `options` are the client's.
+
+    `connect` looks for the daemon, which may have an edit model, for a client that asks for no completions.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class NextEdits:
         documents: Documents,
         predictor: Predictor,
         follow_settings: Callable[[], str | None],
+        connect: Callable[[], None],
         options: Mapping[str, object],
     ) -> None:
         self._documents, self._predictor, self._follow_settings = documents, predictor, follow_settings
@@ -48,6 +52,8 @@ class NextEdits:
             source = documents.get(uri)
             if source is None or version not in (None, source.version):
                 return {"edits": []}
+            if source.preferences.next_edit and not follow_settings():
+                connect()
             edit = await self.edit_at(uri, position, other_files=self._options.get("nextEditInOtherFiles") is True)
             return {"edits": [_as_json(edit)] if edit else []}
 

@@ -6,7 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.lsp.harness import Editor
+from tests.daemon.harness import Kogd
+from tests.lsp.harness import Editor, eventually
+from tests.providers.upstream.mock_server import MockUpstream
 
 AREA = """def area(width, height):
     print("é😀 width", width)
@@ -154,3 +156,19 @@ def test_the_setting_switches_it_off(address):
         buffer.retype("width", "size")
         assert buffer.edits() == []
         assert "silent      the `next_edit` setting is off" in editor.why()
+
+
+def test_an_edit_model_serves_a_client_that_asks_for_nothing_else(tmp_path):
+    before, wanted = "def area(w):\n    return w * w\n", "def area(w, h):\n    return w * h\n"
+    with MockUpstream() as upstream, closing(Kogd(tmp_path)) as kogd:
+        upstream.script = [f"<|marker_1|>{wanted}<|marker_2|>"]
+        kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", "upstream:zeta-2.1")
+        kogd.wait_for("ready")
+        with closing(Editor(kogd.address)) as editor:
+            buffer = Buffer(editor, "file:///project/a.py", before)
+            buffer.retype(")", ", h)")
+            eventually(buffer.edits)
+            assert [(edit["oldText"], edit["text"]) for edit in buffer.edits()] == [("w", "h")]
+            buffer.accept_all()
+            assert buffer.text == wanted
+            assert "because     the edit model proposed it" in editor.why()
