@@ -27,7 +27,7 @@ from kogd_lsp.refactor.apply.undo import UndoHistory
 from kogd_lsp.refactor.batch import BatchRefactor
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.feedback.piped import PipedInput
-from kogd_lsp.refactor.feedback.report import Report
+from kogd_lsp.refactor.feedback.report import ToolReport
 from kogd_lsp.refactor.feedback.screening import Screen
 from kogd_lsp.refactor.files import shown, why_unwritable
 from kogd_lsp.refactor.rewrite.model import Model
@@ -174,11 +174,11 @@ class Refactoring(_WritingCommand):
         return Screen(self._select(), Path.cwd().resolve(), load_settings().preferences)
 
     @functools.cached_property
-    def _first_reports(self) -> list[Report]:
+    def _first_reports(self) -> list[ToolReport]:
         """What was said of the untouched files. The check's comes last."""
-        piped = [Report(self._piped.output, None, self._screen)] if self._piped else []
+        piped = [ToolReport(self._piped.output, None, self._screen)] if self._piped else []
         failure = self._first_failure
-        return [*piped, Report(failure.output, failure.status, self._screen)] if failure else piped
+        return [*piped, ToolReport(failure.output, failure.status, self._screen)] if failure else piped
 
     def _propose(self) -> None:
         """Answers from the last proposal stand, unless there is an objection to them."""
@@ -190,7 +190,7 @@ class Refactoring(_WritingCommand):
             loop.run(self._ask_model(selection, proposal, self._first_reports))
         self._proposal = proposal
 
-    async def _ask_model(self, selection: TargetSelection, proposal: Proposal, reports: list[Report]) -> None:
+    async def _ask_model(self, selection: TargetSelection, proposal: Proposal, reports: list[ToolReport]) -> None:
         log = refactor_output.log if self._options.verbose else None
         async with (
             ready_client("refactor") as client,
@@ -231,7 +231,7 @@ class Refactoring(_WritingCommand):
                 self._outcome = "every file is as it was"
                 self._interrupts.raise_if_any()
                 failed_at_s |= dict.fromkeys(sizes, time.time())
-                report = Report(failure.result.output, failure.result.status, self._screen, self._proposal.changes)
+                report = ToolReport(failure.result.output, failure.result.status, self._screen, self._proposal.changes)
             if self._is_written or report is None:
                 break
             if number > retries or not (count := report.object_to(self._proposal.conversations.values(), retries)):

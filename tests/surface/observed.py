@@ -76,6 +76,8 @@ def _keys(prefix, value):
 def _json_output(box):
     (source := box.home / "one.py").write_text(OPENING)
     yield from _keys("complete --json ", json.loads(kogd("complete", f"{source}:2:5", "--json")))
+    (source := box.home / "stub.py").write_text(STUB)
+    yield from _keys("refactor --json ", json.loads(kogd("refactor", str(source), "return 1", "--json")))
     yield from _keys("status --json ", json.loads(kogd("status", "--json")) | {"settings": None})
 
 

@@ -13,9 +13,9 @@ from kogd_lsp.documents.document import Position
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.proposal import Proposal, Result, TargetResult
 from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.feedback.report import Report
+from kogd_lsp.refactor.feedback.report import ToolReport
 from kogd_lsp.refactor.files import SavedFile, shown
-from kogd_lsp.refactor.group import Group
+from kogd_lsp.refactor.group import TargetGroup
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.model import MAX_CONCURRENT_REQUESTS, Model
 from kogd_lsp.refactor.rewrite.model_client import RewriteTask
@@ -40,7 +40,7 @@ class Reviewer(Protocol):
 
 
 @dataclass(frozen=True)
-class _Job:
+class _PendingRewrite:
     chosen: TargetFile
     draft: Draft
     unit: Unit
@@ -58,11 +58,11 @@ class BatchRefactor:
         instruction: str,
         reviewer: Reviewer,
         proposal: Proposal,
-        reports: Sequence[Report] = (),
+        reports: Sequence[ToolReport] = (),
     ) -> None:
         self._model, self._selection, self._instruction = model, selection, instruction
         self._reviewer, self._reports = reviewer, reports
-        self._group = Group(selection)
+        self._group = TargetGroup(selection)
         self._reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         self._proposal = proposal
         self._breaks: Breaks = []
@@ -92,8 +92,8 @@ class BatchRefactor:
                 if verdict == "quit":
                     break
 
-    async def _prefetched_jobs(self) -> AsyncGenerator[_Job]:
-        waiting = deque[_Job]()
+    async def _prefetched_jobs(self) -> AsyncGenerator[_PendingRewrite]:
+        waiting = deque[_PendingRewrite]()
         for chosen in self._selection.files:
             draft = chosen.draft()
             units = chosen.units(draft)
@@ -103,7 +103,7 @@ class BatchRefactor:
                 task = self._task(chosen, draft, unit, prompt_context)
                 if isinstance(task, RewriteTask):
                     self._model.prefetch(task)
-                waiting.append(_Job(chosen, draft, unit, task, unit is units[-1]))
+                waiting.append(_PendingRewrite(chosen, draft, unit, task, unit is units[-1]))
                 # In a group each target sees the answers before it, and a user who is asked may quit at any one.
                 if self._group.is_active or self._reviewer.asks or len(waiting) >= _LOOKAHEAD:
                     yield waiting.popleft()
@@ -121,7 +121,7 @@ class BatchRefactor:
         found = (each.findings(chosen.file.path, range(first, last + 1), task.masked_code) for each in self._reports)
         return replace(task, findings="\n\n".join(filter(None, found)))
 
-    async def _rewrite(self, job: _Job) -> Verdict:
+    async def _rewrite(self, job: _PendingRewrite) -> Verdict:
         file, draft, unit, task = job.chosen.file, job.draft, job.unit, job.task
         result = TargetResult(shown(file.path), unit.line, unit.label)
         self._reviewer.begin(result.label)
@@ -147,7 +147,7 @@ class BatchRefactor:
             self._breaks += ((job.chosen.language, each) for each in change.breaks)
         return verdict
 
-    def _review(self, job: _Job, change: Change, label: str) -> Verdict:
+    def _review(self, job: _PendingRewrite, change: Change, label: str) -> Verdict:
         if not self._reviewer.asks:
             return "yes"
         file, draft = job.chosen.file, job.draft
@@ -172,7 +172,7 @@ def _has_effect(draft: Draft, change: Change) -> bool:
     )
 
 
-def _encodable(job: _Job, change: Change) -> Change:
+def _encodable(job: _PendingRewrite, change: Change) -> Change:
     """Raises `RefusalError` if the file's encoding cannot hold the change."""
     added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
     if not all(map(str.isascii, added)):

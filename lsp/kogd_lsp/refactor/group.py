@@ -23,7 +23,7 @@ class _Member:
     is_rewritten: bool = False
 
 
-class Group:
+class TargetGroup:
     """While it is active, rewrite its targets one at a time, so that each sees what became of those before it."""
 
     def __init__(self, selection: TargetSelection) -> None:

@@ -30,6 +30,7 @@ class Diagnostic(NamedTuple):
     column: int | None = None
     message: str = ""
     is_context: bool = False  # a frame of a stack trace, or a note: it helps to explain a fault that may lie elsewhere
+    rows: tuple[int, ...] = ()  # of the output, from which it was read
 
 
 def plain_lines(output: bytes) -> list[str]:
@@ -43,15 +44,16 @@ def parse(lines: list[str]) -> list[Diagnostic]:
     """Only places in files that exist count. Relative paths start from the current folder."""
     found: list[Diagnostic] = []
     heading, above = "", ""
-    for line in (each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
+    for row, line in enumerate(each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
         if diagnostic := next((each for each in _readings(line, above, heading) if _is_file(each.path)), None):
-            found.append(diagnostic)
+            found.append(diagnostic._replace(rows=(row - 1, row) if _ARROW.fullmatch(line) else (row,)))
         elif (advice := _ADVICE.fullmatch(line)) and found:
-            found[-1] = found[-1]._replace(message=f"{found[-1].message}; {advice[1]}")
+            last = found.pop()
+            found.append(last._replace(message=f"{last.message}; {advice[1]}", rows=(*last.rows, row)))
         elif _is_file(line):
             heading = line
         above = line
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _readings(line: str, above: str, heading: str) -> Iterator[Diagnostic]:

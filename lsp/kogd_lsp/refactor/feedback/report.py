@@ -27,7 +27,7 @@ _SEVERITY = re.compile(r"(?:fatal )?(?:error|warning)\b")
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _QuotedDiagnostic:
     diagnostic: Diagnostic  # with its message screened
     code: str  # the line that it points at, stripped and not masked
 
@@ -43,7 +43,7 @@ class _Finding:
         return ": ".join(filter(None, (where, _shortened(self.diagnostic.message))))
 
 
-class Report:
+class ToolReport:
     """A tool's output, from when the files held these `changes`. A linter's, which was piped in, has no `status`."""
 
     def __init__(self, output: bytes, status: int | None, screen: Screen, changes: Iterable[FileChange] = ()) -> None:
@@ -52,15 +52,19 @@ class Report:
         files = {each.path for each in named}
         allowed = {path: path.resolve() for path in files if not screen.is_excluded(path)}
         found = [each for each in named if each.path in allowed]
+        withheld = {row for each in named if each.path not in allowed for row in each.rows}
+        lines = [WITHHELD if row in withheld else line for row, line in enumerate(lines)]
         screened = screen.screened([*(each.message for each in found), *(() if status is None else lines)], files)
         self._status, self._output = status, screened[len(found) :]
         self._words = set(re.findall(r"\w+", "\n".join(self._output)))
         changed = {each.path: each.after for each in changes}
         lines_of = cache(lambda path: _lines(path, changed.get(path)))
-        self._findings: dict[Path, list[_Finding]] = {}
+        self._findings: dict[Path, list[_QuotedDiagnostic]] = {}
         for each, message in zip(found, screened, strict=False):
             code = "".join(lines_of(allowed[each.path])[each.line - 1 : each.line]).strip()
-            self._findings.setdefault(allowed[each.path], []).append(_Finding(each._replace(message=message), code))
+            self._findings.setdefault(allowed[each.path], []).append(
+                _QuotedDiagnostic(each._replace(message=message), code)
+            )
 
     def findings(self, path: Path, lines: range, masked_code: str) -> str:
         """What to tell the model about these lines of the untouched file."""
@@ -86,15 +90,15 @@ class Report:
         groups = (list(filter(test, conversations)) for test in tests)
         return next(filter(None, groups), list(conversations))
 
-    def _in_file(self, conversation: Conversation) -> list[_Finding]:
+    def _in_file(self, conversation: Conversation) -> list[_QuotedDiagnostic]:
         tail = f"/{conversation.path}"
         return [each for path, found in self._findings.items() if path.as_posix().endswith(tail) for each in found]
 
-    def _in_answer(self, conversation: Conversation) -> list[_Finding]:
+    def _in_answer(self, conversation: Conversation) -> list[_QuotedDiagnostic]:
         lines = set(map(str.strip, conversation.answer.code.split("\n")))
         return [each for each in self._in_file(conversation) if each.code and each.code in lines]
 
-    def _details(self, own: list[_Finding], masked_code: str) -> str:
+    def _details(self, own: list[_QuotedDiagnostic], masked_code: str) -> str:
         if any(each.is_complete for each in own):
             return f":\n{_messages(own, masked_code)}"
         excerpt = _excerpt(self._output)
@@ -108,7 +112,7 @@ def _lines(path: Path, changed: bytes | None) -> list[str]:
     return []
 
 
-def _messages(findings: Iterable[_Finding], masked_code: str) -> str:
+def _messages(findings: Iterable[_QuotedDiagnostic], masked_code: str) -> str:
     lines = [f"- {each}\n" for each in dict.fromkeys(each.described(masked_code) for each in findings) if each]
     return "".join(lines[: lines_that_fit(lines, MAX_MESSAGES_BYTES)]).rstrip()
 
