@@ -27,11 +27,9 @@ from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import units
-from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.rewrite.model_client import request_answer
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
-from kogd_lsp.refactor.statements import outer_statement
 from kogd_lsp.refactor.targets import Target, select
 
 MARK = "Seen by the scripted model."
@@ -112,16 +110,15 @@ def _lines(path: str) -> list[str]:
     return Path(path).read_text("utf-8", "replace").split("\n")
 
 
-def _is_reached(tag: Tag, unit: Unit, draft: Draft) -> bool:
+def _is_reached(tag: Tag, unit: Unit) -> bool:
     """Whether the unit is the tagged definition, rather than something larger that happens to hold its line."""
     if tag.is_value:
         return True
-    if not isinstance(unit, DefinitionUnit):  # kogd takes an enum in C as a statement
-        statement = outer_statement(draft.source, unit.end - 1)
-        return not tag.is_function and statement is not None and statement.start_point.row + 1 == tag.line
-    if tag.name.isupper():  # Ctags takes a macro for the name, as in `TEST(adds) {`
+    if not isinstance(unit, DefinitionUnit):
+        return False
+    if tag.name.isupper() or unit.definition.name.isupper():  # as in `TEST(adds) {`, which has no one right name
         return abs(unit.line - tag.line) < 3
-    return re.findall(r"\w+", tag.name)[-1] in "".join(unit.label.split())
+    return all(word in unit.label for word in re.findall(r"\w+", tag.name)[-1:])
 
 
 async def attempt(client: DaemonClient, tag: Tag, instruction: str) -> tuple[Outcome, str]:
@@ -130,7 +127,7 @@ async def attempt(client: DaemonClient, tag: Tag, instruction: str) -> tuple[Out
         (chosen,) = select([Target(tag.path, line=tag.line)], Preferences()).files
         draft = chosen.draft()
         (unit,) = chosen.units(draft)
-        if not _is_reached(tag, unit, draft):
+        if not _is_reached(tag, unit):
             return "passed over", f"its line stands for {unit.label}"
         if tag.is_function and not any(
             each.start < unit.end and unit.start < each.end for each in units.of_file(draft)

@@ -48,10 +48,10 @@ def parse(
         return None
 
 
-def parse_for_refactor(language: Language, source: bytes, macros: list[tuple[int, int]]) -> tree_sitter.Node | None:
+def parse_for_refactor(language: Language, source: bytes, hidden: list[tuple[int, int]]) -> tree_sitter.Node | None:
     """The best tree that the grammar can give. What derails it is overwritten, so every offset stays the same."""
     rules, shown = language.refactor_rules, bytearray(source)
-    hidden = (each.span() for each in rules.hiding_macros.finditer(source)) if rules.hiding_macros else ()
+    macros = (each.span() for each in rules.hiding_macros.finditer(source)) if rules.hiding_macros else ()
     for start, end in (*macros, *hidden):
         shown[start:end] = shown[start:end].translate(_BLANKS)
     source = bytes(shown)

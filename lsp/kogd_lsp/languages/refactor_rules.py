@@ -27,13 +27,20 @@
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kogd_lsp.languages.import_rules import NEVER
 
 ImportOrder = tuple[int, bool, str]  # a sort key: the import's group, its form, and its module
+
+
+class HiddenText(NamedTuple):
+    """The spans of a text that are blanked out for the grammar."""
+
+    macros: list[tuple[int, int]]  # in order, each with its arguments
+    rest: list[tuple[int, int]]
 
 
 class GrammarGap(NamedTuple):
@@ -56,9 +63,9 @@ class RefactorRules:
     compiler_error: Callable[[str], str | None] | None = None  # a stricter check than tree-sitter's, which it overrules
     decode: Callable[[bytes], str] | None = None  # for a language whose files can declare their own encoding
     hiding_macros: re.Pattern[bytes] | None = None  # macros that derail the grammar, and are blanked out before parsing
-    find_macros: Callable[[bytes], Iterable[tuple[int, int]]] | None = None  # the same, where a pattern cannot tell
+    find_hidden_text: Callable[[bytes], HiddenText] | None = None  # the same, where a pattern cannot tell
     gaps: tuple[GrammarGap, ...] = ()
-    # The `#if`, `#else` and `#endif` lines of a grammar that does not pair them. Group 1 is the keyword.
+    # The `#if`, `#else` and `#endif` lines of a grammar that may not pair them. Group 1 is the keyword.
     condition_line: re.Pattern[str] = NEVER
     has_false_errors: bool = False  # the grammar reports errors in valid code, so those are no reason to refuse
     class_frame: str = "class {name} {{\n{members}\n}};"  # wraps a method that does not parse alone
@@ -94,7 +101,7 @@ class RefactorRules:
     import_list: re.Pattern[str] = NEVER  # the list in such a statement
 
 
-CONDITION_LINE = re.compile(r"^[ \t]*#[ \t]*(if|elif|elseif|else|endif)\b", re.MULTILINE)
+CONDITION_LINE = re.compile(r"^[ \t]*#[ \t]*(if|elif|elseif|else|endif)(?:n?def)?\b", re.MULTILINE)
 
 # For a language with no definitions to rewrite. Its selected lines are checked as those of unparsed text are.
 SELECTIONS_ONLY = RefactorRules()

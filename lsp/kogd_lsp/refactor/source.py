@@ -13,6 +13,7 @@ from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import body_of, declaration_of
 from kogd_lsp.languages.queries import captures_in, is_a, query
+from kogd_lsp.languages.refactor_rules import HiddenText
 from kogd_lsp.languages.scopes import ScopeTree
 from kogd_lsp.refactor import identifiers
 from kogd_lsp.refactor.errors import RefusalError
@@ -90,8 +91,8 @@ class Source:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
         self.language, self.text, self.rules = language, text, language.refactor_rules
-        self.hidden_macros: list[Span] = list(self.rules.find_macros(text)) if self.rules.find_macros else []
-        if (root := parsing.parse_for_refactor(language, text, self.hidden_macros)) is None:
+        self.hidden = self.rules.find_hidden_text(text) if self.rules.find_hidden_text else HiddenText([], [])
+        if (root := parsing.parse_for_refactor(language, text, [*self.hidden.macros, *self.hidden.rest])) is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.root = root
 
@@ -227,8 +228,8 @@ class Source:
 
     def macros_in(self, start: int, end: int) -> list[Span]:
         """Those of the macros that the grammar is not shown which start in a span."""
-        first, last = (bisect_left(self.hidden_macros, (edge, 0)) for edge in (start, end))
-        return self.hidden_macros[first:last]
+        first, last = (bisect_left(self.hidden.macros, (edge, 0)) for edge in (start, end))
+        return self.hidden.macros[first:last]
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -288,10 +289,10 @@ class Source:
 
     def _with_macros(self, start: int) -> int:
         """Moves a statement's start back over the macros that lead up to it, with no blank line between."""
-        rank = bisect_left(self.hidden_macros, (start, 0))
-        while rank and _ADJACENT.fullmatch(self.text, self.hidden_macros[rank - 1][1], start):
+        rank = bisect_left(self.hidden.macros, (start, 0))
+        while rank and _ADJACENT.fullmatch(self.text, self.hidden.macros[rank - 1][1], start):
             rank -= 1
-            start = self.hidden_macros[rank][0]
+            start = self.hidden.macros[rank][0]
         return start
 
     def _end_of_own_text(self, statement: Node) -> int:

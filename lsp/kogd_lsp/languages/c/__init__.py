@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kogd_lsp.languages.c.macros import find_macros
+from kogd_lsp.languages.c.preprocessor import find_hidden_text
 from kogd_lsp.languages.import_rules import Import, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Quote
-from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
+from kogd_lsp.languages.refactor_rules import CONDITION_LINE, GrammarGap, RefactorRules
 from kogd_lsp.languages.use_rules import UseRules
 
 _CHARACTER = Quote(r"(?<![0-9A-Fa-f])'|'(?=\\|.')", "'")  # not the separator in 1'000
@@ -41,12 +41,11 @@ C = replace(
     use_rules=UseRules(text_is_code=True),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
-        find_macros=find_macros,
+        find_hidden_text=find_hidden_text,
+        condition_line=CONDITION_LINE,
         gaps=_GAPS,
         has_false_errors=True,
-        declaration_types=re.compile(
-            r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|^enum_s|_definition$"
-        ),
+        declaration_types=re.compile(r"assignment|declaration$|^preproc_(?:function_)?def$|^type_|_definition$"),
     ),
     quotes=(BLOCK_COMMENT, DOUBLE_QUOTE, _CHARACTER),
     outdented=re.compile(r"#|case\b|\w+\s*:(?!:)"),

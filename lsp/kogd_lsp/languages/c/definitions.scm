@@ -1,5 +1,5 @@
 (function_definition) @function
-[(struct_specifier) (union_specifier)] @type
+[(struct_specifier) (union_specifier) (enum_specifier)] @type
 [(preproc_def) (assignment_expression)] @value
 
 (assignment_expression left: (_) @name)
@@ -19,5 +19,5 @@
 (expression_statement) @wrapper
 [(preproc_if) (preproc_ifdef) (preproc_else)] @transparent
 (attribute_declaration) @decorator
-[(struct_specifier) (union_specifier)] @specifier
+[(struct_specifier) (union_specifier) (enum_specifier)] @specifier
 (type_definition) @binder

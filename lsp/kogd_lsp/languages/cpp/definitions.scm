@@ -7,6 +7,6 @@
 (qualified_identifier) @name
 [(operator_name) (operator_cast) (destructor_name)] @name.unlisted
 
-[(template_declaration) (linkage_specification)] @wrapper
+[(template_declaration) (linkage_specification) (friend_declaration)] @wrapper
 (class_specifier) @specifier
 (access_specifier) @label

@@ -172,7 +172,7 @@ def _scopes(source: Source, offset: int) -> list[Node]:
 
 def _is_in_force(source: Source, statement: Node, scopes: list[Node]) -> bool:
     conditions = source.rules.condition_line.findall(source.between(0, statement.start_byte))
-    if conditions.count("if") > conditions.count("endif"):
+    if conditions.count("if") > conditions.count("endif") and not source.captured("conditional", 0, len(source.text)):
         return False
     holders = list(itertools.islice(ancestors(statement), 3))
     return holders[0] in scopes or (holders[-1] in scopes and source.has_capture(holders[1], "try"))

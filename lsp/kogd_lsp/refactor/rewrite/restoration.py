@@ -89,7 +89,7 @@ def _other_names(old: Definition, new: Definition, instruction: str) -> Iterator
 def _hidden_macros(old: Definition, new: Definition, instruction: str) -> Iterator[Restoration]:
     """Restores the macros of a header that the grammar is not shown, each to its side of the type and the name."""
     source, answer = old.source, new.source
-    if not source.hidden_macros or old.body is None or new.body is None:
+    if not source.hidden.macros or old.body is None or new.body is None:
         return
     kept = tokens(answer.between(new.start, new.body.start_byte))
     for start, end in source.macros_in(old.start, old.body.start_byte):

@@ -1,15 +1,20 @@
-"""Finds the macros in declarations that derail the C and C++ grammars, which know nothing of the preprocessor.
+"""Finds the macros and conditions that derail the C and C++ grammars, which parse the text as it is written.
 
 The grammar reads `LIB_BEGIN namespace lib {...}` and `class API Box {...}` as one function each, and takes `LOCKED` for
 the name in `int size() LOCKED(mutex) {...}`. A macro is known by its capitals and by a place where no name can stand.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 
+from kogd_lsp.languages.refactor_rules import HiddenText
+
+Span = tuple[int, int]
+
 _NOT_CODE = re.compile(
-    rb"""(?msx) //[^\n]* | /\*.*?\*/ | ^[ \t]*\#(?:\\\n|/\*.*?\*/|[^\n])*
-    | (?<![\w])(?:u8|[uUL])?R"(\w{0,16})\(.*?\)\1" | "(?:\\.|[^"\\\n])*" | '(?:\\.[^'\n]{0,8}|[^'\\\n])'"""
+    rb"""(?msx) //[^\n]* | /\*.*?\*/ | ^[ \t]*\#[ \t]*(?P<directive>\w*)(?:\\\n|/\*.*?\*/|[^\n])*
+    | (?<!\w)(?:u8|[uUL])?R"(?P<tag>\w{0,16})\(.*?\)(?P=tag)" | "(?:\\.|[^"\\\n])*" | '(?:\\.[^'\n]{0,8}|[^'\\\n])'"""
 )
 _BLANKS = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
 _ARGUMENTS = rb"\((?:[^(){};]++|\((?:[^(){};]++|\((?:[^(){};]++|\([^(){};]*+\))*+\))*+\))*+\)"
@@ -37,23 +42,69 @@ _ENDS_TYPE = re.compile(
 )
 _ENDS_FIELD = re.compile(rb"[\w>*&]\s*[ *&](?!(?:const|volatile)\b|%b)[a-z_]\w*\Z" % _KEYWORD)
 _HOLDS_DECLARATIONS = re.compile(rb"\b(?:namespace|class|struct|union|extern)\b[^()=]*\Z")
+_ENDS_IN_MACRO = re.compile(rb"(?:\A|[;}])\s*(?:%b(?:%b)?\s*)+\Z" % (_NAME, _ARGUMENTS))
+_BODY = re.compile(rb"(?<=\))\s*\{")
+_ELSE = re.compile(rb"\s*(?:else|catch)\b")
 _LOOK_BACK_BYTES = 400
 
 
-def find_macros(text: bytes) -> Iterator[tuple[int, int]]:
-    """The span of each, with its arguments. Those in a function's body are left alone, as they hide no definition."""
+def find_hidden_text(text: bytes) -> HiddenText:
     code = bytearray(_NOT_CODE.sub(lambda match: match[0].translate(_BLANKS), text))
+    hidden = HiddenText([], [span for lines in _conditions(text) for span in _awkward_parts(code, lines)])
+    for start, end in hidden.rest:
+        code[start:end] = code[start:end].translate(_BLANKS)
+    for macro in _macros_among_declarations(code):
+        if _derails(code, macro):
+            code[macro.start() : macro.end()] = macro[0].translate(_BLANKS)
+            hidden.macros.append(macro.span())
+        elif _BODY.match(code, macro.end()) and b'"' in text[macro.start() : macro.end()]:
+            hidden.rest.append((code.index(b"(", macro.start()) + 1, macro.end() - 1))  # `TEST_CASE("adds") {`
+    return hidden
+
+
+def _conditions(text: bytes) -> Iterator[list[Span]]:
+    """The lines of each `#if`, with those of its `#else` and its `#endif`."""
+    opened: list[list[Span]] = []
+    for match in _NOT_CODE.finditer(text):
+        if (keyword := match["directive"] or b"").startswith(b"if"):
+            opened.append([match.span()])
+        elif opened and keyword.startswith((b"elif", b"else", b"endif")):
+            opened[-1].append(match.span())
+            if keyword == b"endif":
+                yield opened.pop()
+
+
+def _awkward_parts(code: bytearray, lines: list[Span]) -> list[Span]:
+    """The grammar knows a condition only around whole statements. Of any other, it is shown the longest branch."""
+    branches = [(above[1], below[0]) for above, below in itertools.pairwise(lines)]
+    texts = [bytes(code[start:end]).strip() for start, end in branches]
+    if all(map(_is_whole_statements, texts)):
+        begins_statement = _before(code, lines[0][0])[-1:] in b";{}:" or not any(texts)
+        is_continued = any(map(_ELSE.match, texts)) or _ELSE.match(code, lines[-1][1])
+        return [] if begins_statement and not is_continued else lines
+    branches.pop(texts.index(max(texts, key=len)))
+    for start, end in branches:  # so that the condition around this one finds its brackets paired
+        code[start:end] = code[start:end].translate(_BLANKS)
+    return [*lines, *branches]
+
+
+def _is_whole_statements(code: bytes) -> bool:
+    is_paired = all(code.count(opener) == code.count(closer) for opener, closer in (b"{}", b"()"))
+    ends_well = code[-1:] in b";}" or _ENDS_IN_MACRO.search(code[-_LOOK_BACK_BYTES:])
+    return is_paired and bool(ends_well) and not code.startswith((b"}", b"{", b":", b","))
+
+
+def _macros_among_declarations(code: bytearray) -> Iterator[re.Match[bytes]]:
+    """Those in a function's body are passed over, as they hide no definition."""
     holds_declarations = [True]  # for each open bracket
     for match in _MACRO_OR_BRACKET.finditer(bytes(code)):
-        start, end = match.span()
         if match[0] in b"})":
             holds_declarations = holds_declarations[:-1] or [True]
         elif match[0] in b"{(":
-            header = re.split(rb"[;{}]", _before(code, start))[-1]
+            header = re.split(rb"[;{}]", _before(code, match.start()))[-1]
             holds_declarations.append(match[0] == b"{" and _HOLDS_DECLARATIONS.search(header) is not None)
-        elif holds_declarations[-1] and _derails(code, match):
-            code[start:end] = match[0].translate(_BLANKS)
-            yield start, end
+        elif holds_declarations[-1]:
+            yield match
 
 
 def _before(code: bytearray, offset: int) -> bytes:
