@@ -49,6 +49,13 @@ class HoldingDaemon(ScriptedDaemon):
             yield from super()._replies(request)
 
 
+def scripted_environment(folder, daemon):
+    """For an editor that needs no model. Its home and kogd's are in `folder`."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
+    places = {"HOME": str(folder), "KOGD_HOME": str(folder / "kogd"), "XDG_CONFIG_DIRS": str(folder / "system")}
+    return places | {"PATH": path, "KOGD_CONNECT": daemon.address, "LANG": "C.UTF-8"}
+
+
 class EditorDaemon(Kogd):
     """`kogd serve` in a private home. The refactor model loads on first use, and again after a restart."""
 

@@ -77,7 +77,23 @@ class Neovim:
         return self.lua(_SCREEN)
 
     def is_suggesting(self):
-        return bool(self.nvim.api.buf_get_extmarks(0, self.nvim.api.create_namespace("kogd"), 0, -1, {}))
+        return self._has_marks("kogd")
+
+    def shows_next_edit(self):
+        return self._has_marks("kogd.next_edit")
+
+    def _has_marks(self, namespace):
+        return bool(self.nvim.api.buf_get_extmarks(0, self.nvim.api.create_namespace(namespace), 0, -1, {}))
+
+    def text_of(self, name):
+        """Of a buffer that need not be the current one. It is empty unless the file is loaded."""
+        buffer = self.nvim.funcs.bufadd(str(self.folder / name))
+        return "".join(f"{line}\n" for line in self.nvim.funcs.getbufline(buffer, 1, "$"))
+
+    def wait_for_diff(self):
+        """Until a rewrite's diff has the cursor. Returns its text."""
+        self.wait_until(lambda: self.nvim.current.buffer.name, lambda name: name.startswith("kogd://diff"))
+        return self.text()
 
     def status(self):
         """As a status line shows it."""

@@ -5,13 +5,13 @@ import os
 import re
 import select
 import subprocess
-import sysconfig
 import termios
 
 import pyte
 import pytest
 
 from tests.daemon.harness import PATIENCE_S, ROOT, eventually
+from tests.editors.harness import scripted_environment
 
 MANUAL = ROOT / "docs" / "guide" / "other-editors.md"
 BEFORE = 'def double(n):\n    pass\n\n\ndef shout(words):\n    if "é😀" in words\n'
@@ -34,9 +34,7 @@ def daemon(holding_daemon):
 
 @pytest.fixture
 def environment(tmp_path, daemon):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
-    places = {"HOME": str(tmp_path), "KOGD_HOME": str(tmp_path / "kogd"), "XDG_CONFIG_DIRS": str(tmp_path / "system")}
-    return places | {"PATH": path, "KOGD_CONNECT": daemon.address, "TERM": "xterm", "LANG": "C.UTF-8"}
+    return scripted_environment(tmp_path, daemon) | {"TERM": "xterm"}
 
 
 @pytest.fixture

@@ -104,7 +104,9 @@ class Documents:
             start, end = sorted(self.position(source, each) for each in (change.range.start, change.range.end))
             changes.append(edit_lines(source, start, end, change.text, continues=bool(lines)))
             lines.append(start.line)
-            if change.text or not has_inserted:
+            if start.column == end.column == 0 and start != end and change.text.endswith("\n"):
+                cursor = None  # no key replaces whole lines with others
+            elif change.text or not has_inserted:
                 cursor, has_inserted = cursor_after(start, change.text), bool(change.text)
         self._predictor.changed(source, changes)
         return source.document.clamp(cursor) if cursor and max(lines) - min(lines) <= _TYPING_SPAN_LINES else None

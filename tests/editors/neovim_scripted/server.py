@@ -7,9 +7,9 @@ import socket
 import sys
 import threading
 
-from tests.daemon.harness import PATIENCE_S
+from tests.daemon.harness import PATIENCE_S, eventually
 
-COMPLETION = "textDocument/inlineCompletion"
+COMPLETION, INLINE_EDIT = "textDocument/inlineCompletion", "textDocument/copilotInlineEdit"
 
 _RELAY = """#!{python} -S
 import os, socket, threading
@@ -35,7 +35,7 @@ class ScriptedServer:
         program.write_text(_RELAY.format(python=sys.executable, port=self._listener.getsockname()[1]))
         program.chmod(0o755)
         self.documents, self.versions, self.received = {}, {}, []
-        self._requests, self._link = queue.Queue(), None
+        self._requests, self._answered, self._link = queue.Queue(), set(), None
         threading.Thread(target=self._serve, daemon=True).start()
 
     def close(self):
@@ -45,6 +45,7 @@ class ScriptedServer:
         self._link.shutdown(socket.SHUT_RDWR)
 
     def send(self, **message):
+        self._answered.add(message.get("id"))
         body = json.dumps({"jsonrpc": "2.0", **message}).encode()
         self._link.sendall(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
 
@@ -57,6 +58,16 @@ class ScriptedServer:
             )
             if is_meant and not self.is_cancelled(request):
                 return request
+
+    def open_request(self, editor, method):
+        """Waits for the one such request whose answer the editor awaits after all the keys so far."""
+
+        def latest():
+            self.settle(editor)
+            asked = [each for each in self.received if each["method"] == method and each["id"] not in self._answered]
+            return next((each for each in asked if not self.is_cancelled(each)), None)
+
+        return eventually(latest)
 
     def is_cancelled(self, request):
         return {"id": request["id"]} in self.params_of("$/cancelRequest")
@@ -80,7 +91,7 @@ class ScriptedServer:
         """)
 
     def forget(self):
-        self.received, self._requests = [], queue.Queue()
+        self.received, self._requests, self._answered = [], queue.Queue(), set()
 
     def _serve(self):
         while True:

@@ -33,8 +33,20 @@ def test_the_servers_text_equals_the_buffer_after_any_edits(editor, server):
             editor.press(f"<Esc>{each}")
         server.settle(editor)
         assert server.documents[uri] == editor.text(), keys
-    changes = [params["contentChanges"][0] for params in server.params_of("textDocument/didChange")]
-    assert sum("range" in change for change in changes) > 100
+    assert len(server.params_of("textDocument/didChange")) > 100
+
+
+@pytest.mark.parametrize("keys", ["x", "dd", "Gdd", "yyp", "yyP", "ggdG"])
+def test_an_edit_in_normal_mode_is_sent_as_replacing_whole_lines(editor, server, keys):
+    uri = editor.open("normal.txt", "‸ab\ncd\n").as_uri()
+    server.settle(editor)
+    editor.press(keys)
+    server.settle(editor)
+    (sent,) = server.params_of("textDocument/didChange")
+    (change,) = sent["contentChanges"]
+    start, end = change["range"]["start"], change["range"]["end"]
+    assert start["character"] == end["character"] == 0 and start["line"] < end["line"] and change["text"][-1] == "\n"
+    assert server.documents[uri] == editor.text()
 
 
 @pytest.mark.parametrize(
@@ -143,7 +155,7 @@ def test_a_server_that_dies_comes_back_without_a_message(editor, server, show):
 
 def test_the_command_completes_and_refuses_what_it_does_not_know(editor):
     assert editor.nvim.funcs.getcompletion("Kogd re", "cmdline") == ["restart", "rewrite"]
-    assert editor.nvim.funcs.getcompletion("Kogd toggle ", "cmdline") == ["buffer", "filetype"]
+    assert editor.nvim.funcs.getcompletion("Kogd toggle ", "cmdline") == ["buffer", "filetype", "next_edit"]
     editor.command("Kogd toggle bufer")
     assert editor.told() == ["kogd: there is no :Kogd toggle bufer; see :help :Kogd"]
     assert editor.state() == "ready"

@@ -57,6 +57,11 @@ def test_the_daemon_works_only_for_the_requests_of_a_menu_until_ghost_text_is_as
         editor.insert(URI, "x = 2 + ", "3 + ")
         assert daemon.requests.get(timeout=WAIT_S).priority == "speculative"
 
+        editor.open(URI, "a = 1\n")
+        editor.insert(URI, "", "b = 2\n", replaced="a = 1\n")  # which is not typing
+        editor.insert(URI, "b = 2\n", "c = ")
+        assert daemon.requests.get(timeout=WAIT_S).typed.endswith("c = ")
+
 
 class TestTheMenu:
     @pytest.fixture(scope="class")

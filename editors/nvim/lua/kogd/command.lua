@@ -2,7 +2,9 @@
 
 local loop = require("kogd.loop")
 local messages = require("kogd.messages")
+local next_edit = require("kogd.next_edit")
 local options = require("kogd.options")
+local preview = require("kogd.preview")
 local rewrites = require("kogd.rewrites")
 local server = require("kogd.server")
 local status = require("kogd.status")
@@ -43,7 +45,16 @@ local function why(scope)
   end)
 end
 
+local function toggle_next_edit()
+  options.values.next_edit = not options.values.next_edit
+  next_edit.reset()
+  messages.inform("next edits are " .. (options.values.next_edit and "on" or "off"))
+end
+
 local function toggle(scope)
+  if scope == "next_edit" then
+    return toggle_next_edit()
+  end
   local filetype, is_on = vim.bo.filetype, nil
   if scope == "filetype" then
     is_on = not options.is_on_for_filetype(filetype)
@@ -76,12 +87,13 @@ end
 
 --- `words` are the arguments that a subcommand knows. Without them it takes any text.
 local SUBCOMMANDS = {
+  apply = { run = preview.apply, words = {} },
   cancel = { run = rewrites.cancel, words = {} },
   fill = { run = rewrites.fill, words = {} },
   restart = { run = restart, words = {} },
   rewrite = { run = rewrite },
   status = { run = show_status, words = {} },
-  toggle = { run = toggle, words = { "buffer", "filetype" } },
+  toggle = { run = toggle, words = { "buffer", "filetype", "next_edit" } },
   why = { run = why, words = { "full" } },
 }
 

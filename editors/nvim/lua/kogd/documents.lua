@@ -25,10 +25,6 @@ local M = {
 
 local documents = {} ---@type table<integer, kogd.Document>
 
-local function read(buffer, first, stop)
-  return vim.tbl_map(text.sendable, api.nvim_buf_get_lines(buffer, first, stop, true))
-end
-
 local function joined(lines, first, last)
   return last < first and "" or table.concat(lines, "\n", first, last) .. "\n"
 end
@@ -71,7 +67,7 @@ local function watch(document)
 end
 
 local function open(buffer)
-  local lines = read(buffer, 0, -1)
+  local lines = text.sendable_lines(buffer, 0, -1)
   local document = {
     buffer = buffer,
     name = api.nvim_buf_get_name(buffer),
@@ -105,8 +101,11 @@ local function send_edits(document, is_typing)
     above, below = 0, 0 -- Neovim's reports do not add up when a buffer is emptied
   end
   document.untouched, document.line_count = nil, line_count
+  if not is_typing and above + below == math.min(line_count, #old_lines) then -- so that some line is replaced
+    above, below = math.max(above - 1, 0), above > 0 and below or below - 1
+  end
 
-  local lines = read(document.buffer, above, line_count - below)
+  local lines = text.sendable_lines(document.buffer, above, line_count - below)
   local old, new = joined(old_lines, above + 1, #old_lines - below), joined(lines, 1, #lines)
   if old == new then
     return
@@ -120,8 +119,10 @@ local function send_edits(document, is_typing)
     end
   end
   document.version = document.version + 1
-  -- A whole text tells the server that this is not typing, so that it generates nothing for it.
-  local change = is_typing and typed_change(old, new, above, lines) or { text = joined(document.lines, 1, line_count) }
+  -- Replacing whole lines tells the server that this is not typing, so that it generates nothing for it.
+  local whole_lines =
+    { start = { line = above, character = 0 }, ["end"] = { line = #old_lines - below, character = 0 } }
+  local change = is_typing and typed_change(old, new, above, lines) or { range = whole_lines, text = new }
   server.notify("textDocument/didChange", {
     textDocument = { uri = document.uri, version = document.version },
     contentChanges = { change },
@@ -154,6 +155,34 @@ function M.catch_up(document)
     send_edits(document, false)
   end
   return is_open
+end
+
+function M.is_open(buffer)
+  return documents[buffer] ~= nil
+end
+
+--- Whether the buffer still holds this version's text.
+function M.is_unchanged(document, version)
+  return documents[document.buffer] == document and document.version == version and not document.untouched
+end
+
+--- The buffer for a URI that the server has named. It is made if need be, but not loaded.
+function M.buffer_of(uri)
+  for buffer, document in pairs(documents) do
+    if document.uri == uri then
+      return buffer
+    end
+  end
+  return vim.uri_to_bufnr(uri)
+end
+
+--- The server would otherwise read these buffers' files, which are out of date.
+function M.sync_unsaved()
+  for _, info in ipairs(vim.fn.getbufinfo({ bufmodified = 1, bufloaded = 1 })) do
+    if server.is_running() and not options.refusal(info.bufnr) then
+      M.sync(info.bufnr)
+    end
+  end
 end
 
 --- Closes what is switched off, and updates the other buffers, which serve as context.

@@ -11,28 +11,10 @@ local M = {}
 local drawn_in ---@type integer?
 local waiting_in ---@type integer?
 
-local function width(characters, column)
-  return vim.fn.strdisplaywidth((characters:gsub("%z", "\n")), column) -- Vimscript spells NUL as a line feed
-end
-
---- Tabs are widened here, since virtual text does not know which column it starts in.
----@return table[] chunks
----@return integer end_column
-local function laid_out(chunks, column)
-  for _, chunk in ipairs(chunks) do
-    chunk[1] = chunk[1]:gsub("([^\t]*)(\t?)", function(run, tab)
-      column = column + width(run, column)
-      local spaces = width(tab, column)
-      column = column + spaces
-      return run .. (" "):rep(spaces)
-    end)
-  end
-  return chunks, column
-end
-
 function M.define_highlights()
-  api.nvim_set_hl(0, "KogdSuggestion", { link = "ComplHint", default = true })
-  api.nvim_set_hl(0, "KogdCount", { link = "ComplHintMore", default = true })
+  local has_hints = vim.fn.has("nvim-0.12") == 1 -- before that, these are the groups that its hints link to
+  api.nvim_set_hl(0, "KogdSuggestion", { link = has_hints and "ComplHint" or "NonText", default = true })
+  api.nvim_set_hl(0, "KogdCount", { link = has_hints and "ComplHintMore" or "MoreMsg", default = true })
 end
 
 function M.clear()
@@ -61,7 +43,7 @@ function M.draw(offer, count)
   drawn_in = api.nvim_get_current_buf()
   local row, column = text.cursor()
   local line = text.line(drawn_in, row)
-  local rest, start = line:sub(column + 1), width(line:sub(1, column), 0)
+  local rest, start = line:sub(column + 1), text.width(line:sub(1, column), 0)
 
   -- Text can be slipped in only if the rest of the line stays as it is. Otherwise that is covered, and drawn anew.
   local is_one_line = not offer.text:find("\n")
@@ -72,12 +54,12 @@ function M.draw(offer, count)
   if not only_adds then
     table.insert(lines[#lines], { rest:sub(#offer.replaced + 1) })
   end
-  local first, stop = laid_out(table.remove(lines, 1), start)
+  local first, stop = text.laid_out(table.remove(lines, 1), start)
   for _, chunks in ipairs(lines) do
-    laid_out(chunks, 0)
+    text.laid_out(chunks, 0)
   end
   if not only_adds then
-    table.insert(first, { (" "):rep(start + width(rest, start) - stop) })
+    table.insert(first, { (" "):rep(start + text.width(rest, start) - stop) })
   end
 
   local unseen = vim.fn.winline() + #lines - vim.fn.winheight(0)

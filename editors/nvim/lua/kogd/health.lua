@@ -22,6 +22,9 @@ local function check_options()
   if not options.values.enabled then
     health.warn("suggestions are off", "Run :Kogd toggle")
   end
+  if not options.values.next_edit then
+    health.info("next edits are off")
+  end
   for filetype, is_on in vim.spairs(options.values.filetypes) do
     health.info(("suggestions are %s for the filetype %s"):format(is_on and "on" or "off", filetype))
   end
@@ -61,8 +64,8 @@ end
 
 function M.check()
   health.start("The plugin")
-  if vim.fn.has("nvim-0.12") == 0 then
-    return health.error("this Neovim is too old", "Use 0.12 or later")
+  if vim.fn.has("nvim-0.11") == 0 then
+    return health.error("this Neovim is too old", "Use 0.11 or later")
   end
   check_options()
 

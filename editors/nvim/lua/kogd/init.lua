@@ -3,15 +3,22 @@
 local accept = require("kogd.accept")
 local keys = require("kogd.keys")
 local loop = require("kogd.loop")
+local next_edit = require("kogd.next_edit")
 local options = require("kogd.options")
 local server = require("kogd.server")
 local status = require("kogd.status")
 
 local M = {
-  accept = accept.all,
+  accept = function()
+    return accept.all() or next_edit.accept()
+  end,
   accept_line = accept.line,
   accept_word = accept.word,
-  dismiss = loop.dismiss,
+  dismiss = function()
+    return loop.dismiss() or next_edit.reject()
+  end,
+  accept_edit = next_edit.accept,
+  reject_edit = next_edit.reject,
   suggest = loop.suggest,
   next = loop.next,
   previous = loop.previous,
@@ -24,6 +31,7 @@ function M.setup(given)
   local before = options.values
   options.set(given or {})
   loop.reset()
+  next_edit.reset()
   keys.configure(M)
   if not vim.g.loaded_kogd then
     vim.g.loaded_kogd = true

@@ -1,5 +1,5 @@
--- Keys are borrowed only while a suggestion shows, and the dismiss key also while one is on its way. At all other times
--- no mapping of ours is in the way, so that a key does its usual job whoever mapped it, and whenever.
+-- Keys are borrowed only while there is something for them to act on. At all other times no mapping of ours is in the
+-- way, so that a key does its usual job whoever mapped it, and whenever.
 
 local options = require("kogd.options")
 
@@ -7,19 +7,25 @@ local api = vim.api
 
 -- These are of use when nothing shows too, so they stay mapped if they were free.
 local LASTING = { "suggest", "next", "previous" }
+local MODES = { accept_edit = "n", reject_edit = "n" } -- the others are for Insert mode
+local ALSO_USUAL_JOB = { reject_edit = true }
+local CTRL_I = "<C-I>"
+
+---@alias kogd.Borrowed { mode: string, key: string, action: string?, earlier: table? }
 
 local M = {}
 
 local actions ---@type table<string, fun(): boolean>
 local lasting_keys = {} ---@type string[]
-local loan ---@type { buffer: integer, only: string?, mappings: table<string, table> }? what the buffer had for each key
+local wanted = {} ---@type table<string, string[]> the actions that each holder wants the keys of
+local loan ---@type { buffer: integer, names: string[], keys: kogd.Borrowed[] }?
 
 local function is_ours(mapping)
   return vim.startswith(mapping.desc or "", "kogd: ")
 end
 
-local function mapping_of(key)
-  return vim.fn.maparg(key, "i", false, true)
+local function mapping_of(mode, key)
+  return vim.fn.maparg(key, mode, false, true)
 end
 
 local function description(action)
@@ -30,62 +36,105 @@ end
 function M.configure(functions)
   actions = functions
   for _, key in ipairs(lasting_keys) do
-    if is_ours(mapping_of(key)) then
+    if is_ours(mapping_of("i", key)) then
       vim.keymap.del("i", key)
     end
   end
   lasting_keys = {}
   for _, action in ipairs(LASTING) do
     local key = options.values.keys[action]
-    if key and vim.tbl_isempty(mapping_of(key)) then
+    if key and vim.tbl_isempty(mapping_of("i", key)) then
       vim.keymap.set("i", key, actions[action], { desc = description(action) })
       table.insert(lasting_keys, key)
     end
   end
 end
 
-function M.give_back()
+local function give_back()
   local ended = loan
   loan = nil
   if not ended or not api.nvim_buf_is_valid(ended.buffer) then
     return
   end
   api.nvim_buf_call(ended.buffer, function()
-    for key, earlier in pairs(ended.mappings) do
-      local present = mapping_of(key)
+    for borrowed in vim.iter(ended.keys):rev() do
+      local present = mapping_of(borrowed.mode, borrowed.key)
       if present.buffer == 1 and is_ours(present) then -- otherwise someone has mapped it since
-        api.nvim_buf_del_keymap(0, "i", key)
-        if earlier.buffer == 1 then
-          vim.fn.mapset(earlier)
+        api.nvim_buf_del_keymap(0, borrowed.mode, borrowed.key)
+        if borrowed.earlier.buffer == 1 then
+          vim.fn.mapset(borrowed.earlier)
         end
       end
     end
   end)
 end
 
----@param only? string the one action whose key is wanted
-function M.borrow(only)
-  local buffer = api.nvim_get_current_buf()
-  if loan and loan.buffer == buffer and loan.only == only then
-    return
+local follow_wants
+
+---@param borrowed kogd.Borrowed
+local function press(borrowed)
+  local count = borrowed.mode == "n" and vim.v.count > 0 and tostring(vim.v.count) or ""
+  -- An action declines if nothing shows yet, or if a key just before has made it stale.
+  local has_acted = borrowed.action and count == "" and actions[borrowed.action]()
+  if not has_acted or ALSO_USUAL_JOB[borrowed.action] then
+    give_back()
+    api.nvim_feedkeys(count .. vim.keycode(borrowed.key), "im", false)
+    vim.schedule(follow_wants)
   end
-  M.give_back()
-  loan = { buffer = buffer, only = only, mappings = {} }
-  for action, key in pairs(options.values.keys) do
-    if key and (not only or action == only) then
-      loan.mappings[key] = loan.mappings[key] or mapping_of(key)
-      api.nvim_buf_set_keymap(buffer, "i", key, "", {
-        callback = function()
-          if not actions[action]() then -- nothing shows yet, or a key just before has made the suggestion stale
-            M.give_back()
-            api.nvim_feedkeys(vim.keycode(key), "im", false)
-          end
-        end,
-        nowait = true,
-        desc = description(action),
-      })
+end
+
+--- Where the terminal tells the two apart, an unmapped CTRL-I would still run a mapping of Tab.
+local function is_ctrl_i_at_risk(borrowed)
+  return borrowed.key:lower() == "<tab>" and mapping_of(borrowed.mode, CTRL_I).lhs ~= CTRL_I
+end
+
+---@return kogd.Borrowed[]
+local function keys_for(names)
+  local keys = {}
+  for _, action in ipairs(names) do
+    local borrowed = { mode = MODES[action] or "i", key = options.values.keys[action], action = action }
+    if borrowed.key then
+      borrowed.earlier = mapping_of(borrowed.mode, borrowed.key)
+      if borrowed.mode == "n" and is_ctrl_i_at_risk(borrowed) then
+        table.insert(keys, { mode = "n", key = CTRL_I, earlier = {} })
+      end
+      table.insert(keys, borrowed)
     end
   end
+  return keys
+end
+
+function follow_wants()
+  local buffer, names = api.nvim_get_current_buf(), {}
+  for _, name in ipairs(vim.iter(vim.tbl_values(wanted)):flatten():totable()) do
+    names[#names + 1] = not vim.list_contains(names, name) and name or nil
+  end
+  table.sort(names)
+  if loan and loan.buffer == buffer and vim.deep_equal(loan.names, names) then
+    return
+  end
+  give_back()
+  loan = { buffer = buffer, names = names, keys = keys_for(names) }
+  for _, borrowed in ipairs(loan.keys) do
+    api.nvim_buf_set_keymap(buffer, borrowed.mode, borrowed.key, "", {
+      callback = function()
+        press(borrowed)
+      end,
+      nowait = true,
+      desc = description(borrowed.action or "leave as it is"),
+    })
+  end
+end
+
+--- Borrows keys in the current buffer, in place of those that `holder` had.
+---@param names? string[] of actions
+function M.borrow(holder, names)
+  wanted[holder] = names
+  follow_wants()
+end
+
+function M.give_back(holder)
+  M.borrow(holder, nil)
 end
 
 return M

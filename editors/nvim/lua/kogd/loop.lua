@@ -4,6 +4,7 @@ local documents = require("kogd.documents")
 local ghost = require("kogd.ghost")
 local keys = require("kogd.keys")
 local messages = require("kogd.messages")
+local next_edit = require("kogd.next_edit")
 local options = require("kogd.options")
 local server = require("kogd.server")
 local status = require("kogd.status")
@@ -25,13 +26,7 @@ local has_told_of_missing_program = false
 --- Makes the sign of work and the dismiss key agree with whether an answer is awaited.
 local function follow_request()
   ghost.show_waiting(cancel_request ~= nil and server.status.busy)
-  if suggestion.current() then
-    return
-  elseif cancel_request then
-    keys.borrow("dismiss")
-  else
-    keys.give_back()
-  end
+  keys.borrow("request", cancel_request and { "dismiss" })
 end
 
 local function cancel()
@@ -101,7 +96,7 @@ local function update(may_ask)
   cancel()
   asked = nil
   -- A macro would replay the accept key, and not the text.
-  if may_ask and not is_showing and vim.fn.reg_recording() == "" then
+  if may_ask and not is_showing and vim.fn.reg_recording() == "" and not next_edit.is_leading() then
     ask(place, AUTOMATIC, function(items)
       suggestion.show(items, false)
     end)
@@ -179,6 +174,7 @@ function M.start()
   server.on_ended = function()
     documents.forget()
     M.reset()
+    next_edit.reset()
   end
   server.on_status = function(previous)
     local state = server.status.state
@@ -221,6 +217,7 @@ function M.start()
   on("BufLeave", M.reset)
   on("ColorScheme", ghost.define_highlights)
   ghost.define_highlights()
+  next_edit.start(on)
 end
 
 return M

@@ -7,6 +7,7 @@ local DEFAULTS = {
   path = "",
   address = "",
   enabled = true,
+  next_edit = true,
   filetypes = {},
   keys = {
     accept = "<Tab>",
@@ -16,6 +17,8 @@ local DEFAULTS = {
     suggest = "<M-Bslash>",
     next = "<M-]>",
     previous = "<M-[>",
+    accept_edit = "<Tab>",
+    reject_edit = "<Esc>",
   },
 }
 

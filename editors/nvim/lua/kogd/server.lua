@@ -119,8 +119,11 @@ function start()
     processId = vim.uv.os_getpid(),
     clientInfo = { name = "Neovim", version = tostring(vim.version()) },
     rootUri = vim.NIL, -- the server finds each file's own repository
-    capabilities = { general = { positionEncodings = { "utf-8" } }, textDocument = { inlineCompletion = vim.empty_dict() } },
-    initializationOptions = { status = true },
+    capabilities = {
+      general = { positionEncodings = { "utf-8" } },
+      textDocument = { inlineCompletion = vim.empty_dict() },
+    },
+    initializationOptions = { status = true, nextEditInOtherFiles = true },
   }
   local on_greeted = while_current(function(failure)
     if failure then

@@ -24,7 +24,9 @@ local api = vim.api
 ---@field chosen integer
 ---@field is_manual boolean
 
-local M = {}
+local KEYS = { "accept", "accept_line", "accept_word", "dismiss", "suggest", "next", "previous" }
+
+local M = { on_change = function() end }
 
 local answer ---@type kogd.Answer?
 
@@ -79,7 +81,8 @@ end
 function M.clear()
   answer = nil
   ghost.clear()
-  keys.give_back()
+  keys.give_back("suggestion")
+  M.on_change()
 end
 
 --- Makes the screen and the keys agree with the buffer.
@@ -93,7 +96,8 @@ function M.refresh()
   answer.chosen = vim.list_contains(numbers, answer.chosen) and answer.chosen or numbers[1]
   local count = answer.is_manual and ("(%d/%d)"):format(vim.fn.index(numbers, answer.chosen) + 1, #numbers) or nil
   ghost.draw(assert(M.current()), count)
-  keys.borrow()
+  keys.borrow("suggestion", KEYS)
+  M.on_change()
   return true
 end
 

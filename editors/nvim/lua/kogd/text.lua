@@ -15,6 +15,10 @@ function M.sendable(line)
   return line:find("[%z\r\128-\255]") and SENDABLE:match((line:gsub("\r$", ""))) or line
 end
 
+function M.sendable_lines(buffer, first, stop)
+  return vim.tbl_map(M.sendable, vim.api.nvim_buf_get_lines(buffer, first, stop, false))
+end
+
 ---@return integer row
 ---@return integer column
 function M.cursor()
@@ -72,6 +76,41 @@ end
 function M.position_after(row, text)
   local lines = M.split(text)
   return { line = row + #lines - 1, character = #lines[#lines] }
+end
+
+---@param edits lsp.TextEdit[] in order
+function M.edited(whole, edits)
+  local starts, pieces, done = {}, {}, 0
+  for start in whole:gmatch("()[^\n]*\n") do
+    table.insert(starts, start - 1)
+  end
+  local function offset(position)
+    return (starts[position.line + 1] or #whole) + position.character
+  end
+  for _, edit in ipairs(edits) do
+    vim.list_extend(pieces, { whole:sub(done + 1, offset(edit.range.start)), (edit.newText:gsub("\r\n?", "\n")) })
+    done = offset(edit.range["end"])
+  end
+  return table.concat(pieces) .. whole:sub(done + 1)
+end
+
+function M.width(characters, column)
+  return vim.fn.strdisplaywidth((characters:gsub("%z", "\n")), column) -- Vimscript spells NUL as a line feed
+end
+
+--- Tabs are widened here, since virtual text does not know which column it starts in.
+---@return table[] chunks
+---@return integer end_column
+function M.laid_out(chunks, column)
+  for _, chunk in ipairs(chunks) do
+    chunk[1] = chunk[1]:gsub("([^\t]*)(\t?)", function(run, tab)
+      column = column + M.width(run, column)
+      local spaces = M.width(tab, column)
+      column = column + spaces
+      return run .. (" "):rep(spaces)
+    end)
+  end
+  return chunks, column
 end
 
 return M
