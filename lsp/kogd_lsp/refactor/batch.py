@@ -118,8 +118,10 @@ class BatchRefactor:
         if not self._reports:
             return task
         first, last = (draft.plain.count(b"\n", 0, edge) + 1 for edge in (unit.start, unit.end))
-        found = (each.findings(chosen.file.path, range(first, last + 1), task.masked_code) for each in self._reports)
-        return replace(task, findings="\n\n".join(filter(None, found)))
+        told = ""
+        for report in self._reports:
+            told += "\n\n" + report.findings(chosen.file.path, range(first, last + 1), task.masked_code, told.strip())
+        return replace(task, findings=told.strip())
 
     async def _rewrite(self, job: _PendingRewrite) -> Verdict:
         file, draft, unit, task = job.chosen.file, job.draft, job.unit, job.task

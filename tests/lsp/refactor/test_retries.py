@@ -99,6 +99,13 @@ def test_only_the_answers_that_the_check_points_at_are_asked_for_again(refactor,
     assert ("return 55" in (project / "a.py").read_text()) == ("f" not in retried) and result["written"]
 
 
+def test_good_answers_are_not_asked_for_again_when_the_check_points_at_a_refused_one(refactor, file, model):
+    file.write_text(TWO.replace("def g():", "def g():\n    pass"))
+    model.says = lambda code: fenced(code.replace("1", "(" if "pass" in code else "22"))
+    result = refactor("a.py", "x", "--write", "--check", "echo a.py:6:5: needless; false", "--retries", 1)
+    assert (result.status, [code_in(chat)[4] for chat in model.chats]) == (1, ["f", "g", "g"])
+
+
 def test_a_preview_runs_none_of_the_models_code_and_write_goes_on_from_it(refactor, file, model):
     answers(model, 22, 333)
     arguments = "a.py", "x", "--check", WANTS_333, "--retries", 1

@@ -62,7 +62,7 @@ def test_verbose_shows_prompts_and_refused_answers_masked_and_escaped(refactor, 
     assert "hunter2" not in said and "\x1b" not in said
 
 
-@pytest.mark.parametrize("style", ["full", "concise"])
+@pytest.mark.parametrize("style", ["full", "concise", "grouped", "pylint"])
 def test_ruffs_findings_are_targets_and_their_messages_reach_the_model(refactor, project, model, style):
     (project / "a b.py").write_bytes(UNTIDY.replace("import os\n", "import os\n\nX = os.sep is 'a'\n").encode())
     ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=E711,F632", f"--output-format={style}"]
@@ -74,6 +74,16 @@ def test_ruffs_findings_are_targets_and_their_messages_reach_the_model(refactor,
     assert [code_in(chat)[:5] for chat in model.chats] == ["X = o", "def f"]
     first, second = (chat.turns[-1]["content"] for chat in model.chats)
     assert "- At `return a == None`: " in second and "`None`" in second and "`None`" not in first
+
+
+def test_a_linter_that_is_the_check_too_is_quoted_once_and_only_about_the_target(refactor, project, model):
+    (project / "a.py").write_text(UNTIDY.replace("return 1", "return f(1) == True"))
+    ruff = f"{sys.executable} -m ruff check --isolated --no-cache --select=E711,E712"
+    findings = subprocess.run(ruff, shell=True, capture_output=True, text=True).stdout
+    model.says = lambda code: fenced(code.replace("== None", "is None").replace(" == True", ""))
+    assert refactor("-", "fix", "--write", "--check", ruff, "--retries", 0, typed=findings).status == 0
+    prompts = [chat.turns[-1]["content"] for chat in model.chats]
+    assert [(each.count("E711"), each.count("E712")) for each in prompts] == [(1, 0), (0, 1)]
 
 
 def test_a_compilers_errors_are_targets_but_the_systems_headers_are_not(refactor, project, model, require_program):
@@ -97,9 +107,10 @@ def test_a_compilers_errors_are_targets_but_the_systems_headers_are_not(refactor
         ("HERE/a.py:3:5: 'x' is not defined. [Error/no-undef]\r\n\r\n1 problem", (3, 5, "'x' is not defined.")),
         ("\nHERE/a.py\n  3:5  error  'x' is not defined  no-undef\n", (3, 5, "error  'x' is")),
         (
-            "error[E0425]: no `x`\n --> a.py:3:5\n  |\n3 | x\n  = help: name it",
-            (3, 5, "error[E0425]: no `x`; help: name"),
+            "error[E0425]: no `x`\n --> a.py:3:5\n  |\n3 | x\n  | ^ not found\n  = help: name it",
+            (3, 5, "error[E0425]: no `x`; not found; help: name"),
         ),
+        ("a.py:3:5 lint/noVar ━━━\n\n  ! Use let.\n\n  > 3 │ var x\n      │ ^^^", (3, 5, "lint/noVar; Use let.")),
         ("# example.org/a\n./a.py:3:5: undefined: x", (3, 5, "undefined: x")),
         ("a.py:3:    x = {1:2}", (3, None, "x = {1:2}")),
         ("missing.py:1:1: no\n12:30:45 started\n" + "x" * 9999 + ":1: no\na.py:3", (3, None, "")),
@@ -128,7 +139,7 @@ def test_a_place_that_is_gone_or_excluded_does_not_stop_the_rest(refactor, proje
     assert "hidden" not in str(model.chats)
 
 
-@pytest.mark.parametrize("typed", ["", "All checks passed!\n"])
+@pytest.mark.parametrize("typed", ["", "All checks passed!\n", "Done at 12:30:45 - no errors\n"])
 def test_a_linter_that_found_nothing(refactor, model, typed):
     assert (refactor("-", "-m", "x", "--write", typed=typed).status, model.chats) == (0, [])
 
@@ -137,6 +148,7 @@ def test_a_linter_that_found_nothing(refactor, model, typed):
     ("arguments", "typed", "words"),
     [
         (["-", "x"], "other/a.py:1:1: wrong\nFound 1 error.\n", "names no file that is here"),
+        (["-", "x"], "other/a.py:1:1: wrong\n", "names no file that is here"),
         (["-", "x"], "x" * 101, "fewer files"),
         (["-", "x", "--interactive"], "", "reads your answers from stdin"),
         (["-m", "x"], "", "Missing argument 'TARGET...'"),

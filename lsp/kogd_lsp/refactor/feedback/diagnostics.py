@@ -14,13 +14,15 @@ _PLACE = r"(?P<path>\S.*?):(?P<line>\d{1,9})(?::(?P<column>\d{1,9}))?"
 _GNU = re.compile(rf"\s*{_PLACE}(?::\d+:\d+)?(?:(?::| - | )\s*(?P<message>.*))?")
 _MICROSOFT = re.compile(r"\s*(?P<path>\S.*?)\((?P<line>\d{1,9})(?:,(?P<column>\d{1,9}))?\) ?: *(?P<message>.*)")  # tsc
 _ARROW = re.compile(rf"\s*--> {_PLACE}")  # rustc and ruff's default style, whose message is on the line above
-_UNDER_HEADING = re.compile(r"\s+(?P<line>\d{1,9}):(?P<column>\d{1,9})\s+(?P<message>\S.*)")  # eslint's default style
+# eslint's default style, and ruff's grouped one
+_UNDER_HEADING = re.compile(r"\s+(?P<line>\d{1,9}):(?P<column>\d{1,9})\s+(?P<message>\S.*)")
 _FRAMES = (
     re.compile(r'\s*File "(?P<path>.+)", line (?P<line>\d{1,9})\b.*'),
     re.compile(rf"\s*at (?:.* \()?(?:file://)?{_PLACE}\)?"),
     re.compile(rf"(?:In file included|\s+) from {_PLACE}[:,]"),
 )
-_ADVICE = re.compile(r"\s*(?:= )?(help: .*)")
+# More of the last message: a hint, the label under rustc's excerpt, or Biome's sentence.
+_CONTINUATION = re.compile(r"\s*(?:(?:= )?(?=help: )|\|[ |_]*\^+ (?=[^\s^-])|(?<=^  )[!\u00d7\u2716\u26a0] )(.+)")
 _NOTE = re.compile(r"note: ")
 
 
@@ -47,13 +49,18 @@ def parse(lines: list[str]) -> list[Diagnostic]:
     for row, line in enumerate(each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
         if diagnostic := next((each for each in _readings(line, above, heading) if _is_file(each.path)), None):
             found.append(diagnostic._replace(rows=(row - 1, row) if _ARROW.fullmatch(line) else (row,)))
-        elif (advice := _ADVICE.fullmatch(line)) and found:
+        elif (more := _CONTINUATION.fullmatch(line)) and found:
             last = found.pop()
-            found.append(last._replace(message=f"{last.message}; {advice[1]}", rows=(*last.rows, row)))
-        elif _is_file(line):
-            heading = line
+            found.append(last._replace(message=f"{last.message}; {more[1]}", rows=(*last.rows, row)))
+        elif _is_file(line.removesuffix(":")):
+            heading = line.removesuffix(":")
         above = line
     return found
+
+
+def names_place(line: str) -> bool:
+    """Whether a line has the form of a diagnostic, even of one in a file that is not here."""
+    return any(each.path.suffix for each in _readings(line[:_MAX_LINE_CHARACTERS], "", ""))
 
 
 def _readings(line: str, above: str, heading: str) -> Iterator[Diagnostic]:
@@ -72,6 +79,7 @@ def _readings(line: str, above: str, heading: str) -> Iterator[Diagnostic]:
 def _diagnostic(path: str, match: re.Match[str], message: str) -> Diagnostic:
     column = match.groupdict().get("column")
     line = max(int(match["line"]), 1)  # eslint reports a whole file at line 0
+    message = message.rstrip("\u2501 ")  # Biome rules off the rest of the line
     return Diagnostic(Path(path).absolute(), line, int(column or 0) or None, message, bool(_NOTE.match(message)))
 
 

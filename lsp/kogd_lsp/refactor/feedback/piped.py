@@ -24,7 +24,9 @@ class PipedInput:
             for each in found
         ]
         named = places or [Target(_located(Path(line))) for line in lines if disk.is_file(line)]
-        if not named and sum(bool(line.strip()) for line in lines) > 1:  # one line says that all is well
+        printed = list(filter(str.strip, lines))
+        says_all_is_well = len(printed) <= 1 and not any(map(diagnostics.names_place, printed))
+        if not named and not says_all_is_well:
             raise RefusalError("the input names no file that is here; pipe in lines such as FILE:LINE:COLUMN: MESSAGE")
         # A compiler also reports on the headers and packages that it reads, which are not the user's to change.
         root = find_root(Path.cwd().resolve())

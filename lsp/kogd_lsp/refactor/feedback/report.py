@@ -66,18 +66,24 @@ class ToolReport:
                 _QuotedDiagnostic(each._replace(message=message), code)
             )
 
-    def findings(self, path: Path, lines: range, masked_code: str) -> str:
-        """What to tell the model about these lines of the untouched file."""
+    def findings(self, path: Path, lines: range, masked_code: str, told: str = "") -> str:
+        """What to tell the model about these lines of the untouched file, once it has been `told` something."""
         own = [each for each in self._findings.get(path, ()) if each.diagnostic.line in lines]
         if self._status is None:
             return (messages := _messages(own, masked_code)) and f"Reported in this code:\n{messages}"
+        if told and any(each.is_complete for found in self._findings.values() for each in found):
+            # The check is a linter too, and often the same one.
+            own = [each for each in own if each.is_complete and each.described(masked_code) not in told]
+            if not own:
+                return ""
         return f"The check must pass, but fails with this code{self._details(own, masked_code)}"
 
     def object_to(self, conversations: Collection[Conversation], retries: int) -> int:
         """Gives an objection to each answer that may be at fault and has retries left. Returns how many that is."""
         retried = [each for each in self._suspects(conversations) if each.attempts <= retries]
         for each in retried:
-            each.objection = f"The check fails with that answer{self._details(self._in_answer(each), each.answer.code)}"
+            details = self._details(self._in_answer(each), each.standing_code)
+            each.objection = f"The check fails with that answer{details}"
         return len(retried)
 
     def _suspects(self, conversations: Collection[Conversation]) -> list[Conversation]:
@@ -95,7 +101,7 @@ class ToolReport:
         return [each for path, found in self._findings.items() if path.as_posix().endswith(tail) for each in found]
 
     def _in_answer(self, conversation: Conversation) -> list[_QuotedDiagnostic]:
-        lines = set(map(str.strip, conversation.answer.code.split("\n")))
+        lines = set(map(str.strip, conversation.standing_code.split("\n")))
         return [each for each in self._in_file(conversation) if each.code and each.code in lines]
 
     def _details(self, own: list[_QuotedDiagnostic], masked_code: str) -> str:

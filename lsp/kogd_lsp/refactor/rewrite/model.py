@@ -24,6 +24,7 @@ class Conversation(msgspec.Struct):
     name: str
     answer: Answer = Answer()  # the latest
     attempts: int = 0
+    standing_code: str = ""  # what the changed file holds: the answer, or the original if that was refused
     objection: str = ""  # to the latest answer, which the model has yet to hear
 
 
@@ -74,8 +75,10 @@ class Model:
         await self._started.pop(id(task)).answered
         while True:
             try:
+                conversation.standing_code = conversation.answer.code
                 return accept(conversation.answer.unmasked(task))
             except RefusalError as error:
+                conversation.standing_code = task.masked_code
                 if self._log:
                     self._log(f"refused this answer, as {error}", conversation.answer.code)
                 if conversation.attempts > self._retries:

@@ -41,6 +41,7 @@ class RewriteTask:
     select: Callable[[ModelAnswer, str], SelectedCode] = select_lines  # asked whenever a fence closes
     name: str = ""  # by which a check's output may mention the code
     findings: str = ""  # what a linter or a failing check says of the code, masked
+    may_be_empty: bool = False  # whether an empty fenced block is an answer, which deletes the code
 
 
 class Retry(NamedTuple):
@@ -105,7 +106,8 @@ async def request_answer(
         if answer.is_open or (reason != "stop" and not selected.holds_rewrite):
             return Answer(selected.code, "the answer was cut off")
     if not selected.code.strip():
-        return Answer(text, "the answer holds no code")
+        is_deletion = task.may_be_empty and ModelAnswer.read(text, task.masked_code).blocks
+        return Answer() if is_deletion else Answer(text, "the answer holds no code")
     given = (turn["content"] for turn in request.turns if turn["role"] != "assistant")
     shown = {each for content in given for each in PLACEHOLDER.findall(content)}
     if not shown.issuperset(PLACEHOLDER.findall(selected.code)):  # it might stand for a value that the model never saw
