@@ -36,12 +36,15 @@ _ENGINE_MODULES = ("numpy", "tokenizers")
 _CORE_MODULES = ("torch", "xllamacpp")  # either will do
 
 
-async def connect() -> DaemonClient:
-    """A client of the configured or joined daemon, or of a local one that agrees, which is started if need be."""
+async def connect(*, may_start: bool = True) -> DaemonClient:
+    """A client of the configured or joined daemon, or of a local one that agrees, which is started if need be.
+
+    Without `may_start`, it only looks for the successor of a daemon that has gone, so as not to undo `kogd stop`.
+    """
     try:
         settings = load_settings()
         address = chosen_address(settings)
-        return await _own_client(settings) if address is None else client_of(address)
+        return await _own_client(settings, may_start=may_start) if address is None else client_of(address)
     except KogdError as error:
         raise DaemonError(str(error)) from None
     except OSError as error:
@@ -184,9 +187,9 @@ def require_engine() -> None:
         )
 
 
-async def _own_client(settings: Settings) -> DaemonClient:
+async def _own_client(settings: Settings, *, may_start: bool = True) -> DaemonClient:
     async with _starting(settings):
-        socket = paths.slot_socket(settings.socket, await _ensure_daemon(settings))
+        socket = paths.slot_socket(settings.socket, await _ensure_daemon(settings, may_start))
         client = DaemonClient(address_of(socket), accepts=functools.partial(serves, settings))
         # Connected before the next client has its turn, which would otherwise find this daemon spare. If the daemon
         # has gone already, the caller's first request says so.
@@ -199,13 +202,16 @@ async def _own_client(settings: Settings) -> DaemonClient:
         return client
 
 
-async def _ensure_daemon(settings: Settings) -> int:
+async def _ensure_daemon(settings: Settings, may_start: bool) -> int:
     """Returns the slot of a daemon that serves these settings."""
     others: dict[int, Report] = {}
     async for slot, report in local_daemons(settings.socket):
         if serves(settings, report):
             return slot
         others[slot] = report
+    was_displaced = any(report.kogd_version != __version__ for report in others.values())
+    if not (may_start or was_displaced):
+        raise KogdError("the daemon was stopped, or crashed, before it could answer; ask again to start a new one")
     require_startable(settings)
     for slot in _choose_replaced(settings, others):
         await _retire(settings, slot)

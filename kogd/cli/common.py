@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
 
 from kogd import display, launcher
+from kogd.config.files import readable_config_digest
 from kogd_comm.wire.client import DaemonClient, DaemonError, DaemonLostError
 from kogd_comm.wire.messages import Purpose
 
@@ -32,27 +33,40 @@ async def ready_client(purpose: Purpose = "complete") -> AsyncIterator[DaemonCli
 
     While a team's daemon is down, this machine's own model completes, if it has one.
     """
-    with contextlib.ExitStack() as clients:
-
-        async def ready(connect: Callable[[], Awaitable[DaemonClient]]) -> DaemonClient:
-            client = clients.enter_context(contextlib.closing(await connect()))
-            await _wait_for_model(client, purpose)
-            return client
-
-        try:
-            try:
-                client = await ready(launcher.connect)
-            except DaemonLostError:  # the daemon that we waited for may have given way to another, at another address
-                client = await ready(launcher.connect)
-        except DaemonError as error:
-            if purpose != "complete" or not error.is_outage:
-                raise
-            try:
-                client = await ready(launcher.connect_standby)
-            except DaemonError:  # the outage is what the user should hear of
-                raise error from None
-            say("the team's daemon is down, so this machine's own model answers")
+    try:
+        client = await _usual_client(purpose)
+    except DaemonError as error:
+        if purpose != "complete" or not error.is_outage:
+            raise
+        client = await _standby_client(error)
+    with contextlib.closing(client):
         yield client
+
+
+async def _usual_client(purpose: Purpose) -> DaemonClient:
+    """The daemon that we wait for may give way to another, or to changed settings. If it was stopped, that holds."""
+    digest = readable_config_digest()
+    with contextlib.suppress(DaemonLostError):
+        return await _once_loaded(await launcher.connect(), purpose)
+    return await _once_loaded(await launcher.connect(may_start=readable_config_digest() != digest), purpose)
+
+
+async def _standby_client(outage: DaemonError) -> DaemonClient:
+    try:
+        client = await _once_loaded(await launcher.connect_standby(), "complete")
+    except DaemonError:  # the outage is what the user should hear of
+        raise outage from None
+    say("the team's daemon is down, so this machine's own model answers")
+    return client
+
+
+async def _once_loaded(client: DaemonClient, purpose: Purpose) -> DaemonClient:
+    """Closes the client if its model does not load."""
+    with contextlib.ExitStack() as unless_loaded:
+        unless_loaded.callback(client.close)
+        await _wait_for_model(client, purpose)
+        unless_loaded.pop_all()
+    return client
 
 
 async def _wait_for_model(client: DaemonClient, purpose: Purpose) -> None:

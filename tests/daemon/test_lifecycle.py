@@ -74,6 +74,29 @@ def test_a_waiting_client_follows_its_daemon_being_replaced(kogd, tiny_model, pl
     assert result.returncode == 0 and "downloading" in result.stderr and not kogd.report().automatic
 
 
+@pytest.mark.parametrize("end", ["kogd stop", signal.SIGKILL])
+def test_a_waiting_client_starts_no_daemon_in_place_of_one_that_was_stopped(kogd, place, end):
+    waiting = kogd.start("complete", place, KOGD_MODEL=NEVER_LOADS, **SCRIPTED)
+    assert any("downloading" in line for line in waiting.stderr)
+    if end == "kogd stop":
+        assert kogd.run("stop").returncode == 0
+    else:
+        os.kill(kogd.report().pid, end)
+    result = finish(waiting)
+    assert result.returncode == 1 and "the daemon was stopped" in result.stderr
+    assert not (kogd.home / "daemon.log.1").exists() and kogd.report() is None
+
+
+def test_a_waiting_client_starts_a_daemon_for_settings_that_have_changed(kogd, tiny_model, place):
+    config = kogd.home / "config.toml"
+    config.write_text(f'model = "{NEVER_LOADS}"\n')
+    waiting = kogd.start("complete", place, **SCRIPTED)
+    assert any("downloading" in line for line in waiting.stderr)
+    config.write_text(f'model = "{tiny_model}"\n')
+    kogd.json("complete", place, KOGD_KV_MEMORY="1MB", **SCRIPTED)  # it replaces the daemon by one for itself
+    assert finish(waiting).returncode == 0
+
+
 def test_status_and_stop_work_despite_a_typo_in_the_settings(kogd, tiny_model):
     serving = kogd.start("serve", "--model", tiny_model, **SCRIPTED)
     eventually(kogd.report)
