@@ -1,10 +1,11 @@
 """Context recall: of the names in a removed line or body that another file defines, the share whose definition the
 prompt holds. It needs no model.
 
-A name counts if it is not local to its function or defined in its own file, and at most three other files define it,
-in the repository or in the libraries that are installed in it. A member of one word, such as `.push`, does not count,
-since it mostly belongs to the standard library. The baseline fills the whole budget with the repository's windows of 20
-lines that are most similar to the 20 lines above the cursor, by Jaccard's index.
+A name counts if it is not local to its function or defined in its own file, and at most three other files define it, in
+the repository or in the libraries that are installed in it. A member of one word, such as `.push`, does not count,
+since it mostly belongs to the standard library. In shell, SQL, CSS and HTML, lines and paragraphs are removed, and
+patterns find the definitions; a name of one word does not count there. The baseline fills the whole budget with the
+repository's windows of 20 lines that are most similar to the 20 lines above the cursor, by Jaccard's index.
 """
 
 import argparse
@@ -38,6 +39,15 @@ _WINDOW_LINES = 20
 _MOST_DEFINING_FILES = 3
 _MOST_BODY_BYTES = 2000
 _LIBRARY_FILES = (".venv/lib/*/site-packages/**/*.py", "node_modules/**/*.d.ts", "vendor/**/*.go")
+_DEFINITION_PATTERNS = {  # each matches a line's start, up to the name
+    "shell": r"(?:function +|(?:export +|readonly +)?(?=[A-Z_]+=)|(?=[\w-]+ *\(\)))(?P<name>\w[\w-]*)",
+    "sql": r"(?i:create (?:or replace )?(?:table|view|type|function) (?:if not exists )?)"
+    r"(?:\w+\.)?(?P<name>\w++)(?!\.)",
+    "css": r"[ \t]*(?:@keyframes |(?=--[\w-]+:))(?P<name>[\w-]+)",
+    "html": r"[ \t]*(?:\w*\.(?=[^(=;\n]*[{,]$)|(?:async )?function )(?P<name>[\w-]+)",  # in style sheets and scripts
+}
+_WORD = re.compile(r"[\w-]+")
+_CODE_LINE = re.compile(r"^[ \t]*+(?!#|-- |/?\*)(\S.*)", re.MULTILINE)
 
 Places = dict[Path, str]  # the files that define a name, each with the start of the line that does
 Chooser = Callable[[Hole], Awaitable[Sequence[ContextFile]]]
@@ -58,34 +68,47 @@ class RecallCase:
 
 
 class Corpus:
-    """A repository's files in its commonest language, and what they and its libraries define."""
+    """A repository's files in one language, by default its commonest, and what they and its libraries define."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, language: str | None = None) -> None:
         paths = [path for path in Workspace(root, Preferences()).files(root) if language_for(path.name).grammar]
-        self.language = Counter(language_for(path.name) for path in paths).most_common(1)[0][0]
+        counts = Counter(language_for(path.name) for path in paths)
+        self.language = next(each for each, _ in counts.most_common() if language in (None, each.name))
+        self._edited = [path for path in paths if language_for(path.name).name == language]
         self.root, self.sources = root, self._read(paths)
         libraries = self._read([path for pattern in _LIBRARY_FILES for path in root.glob(pattern)])
         self._places: dict[str, Places] = defaultdict(dict)  # a member is under ".name"
         for path, text in (self.sources | libraries).items():
-            for each in summarize(language_for(path.name), text, lambda: None).definitions:
-                for name in each.names:
-                    pieces = (piece for _, piece in reversed(each.pieces))
-                    lines = (re.search(rf"^(?![ \t]*[@/#*]\W).*?\b{name}\b", piece, re.MULTILINE) for piece in pieces)
-                    if line := next(filter(None, lines), None):
-                        self._places["." * bool(each.owner) + name].setdefault(path, line[0].strip())
+            for key, line in _definitions(language_for(path.name), text, _DEFINITION_PATTERNS.get(self.language.name)):
+                self._places[key].setdefault(path, line.strip())
 
     def _read(self, paths: list[Path]) -> dict[Path, str]:
         rules = self.language.import_rules
-        return {path: text_of(str(path), None) for path in paths if language_for(path.name).import_rules is rules}
+        styles = (".css",) if self.language.name == "html" else ()
+        wanted = (path for path in paths if language_for(path.name).import_rules is rules or path.suffix in styles)
+        return {path: text_of(str(path), None) for path in wanted}
 
     def cases(self, count: int, seed: int) -> list[RecallCase]:
         """Lines and bodies in turn, each from a random function of a random file, and each with a name that counts."""
-        generator, paths, cases = random.Random(seed), sorted(self.sources), list[RecallCase]()
+        generator, paths, cases = random.Random(seed), sorted(self._edited or self.sources), list[RecallCase]()
+        cut = self._text_case if self.language.name in _DEFINITION_PATTERNS else self._case
         for _ in range(20 * count):
             path = generator.choice(paths)
-            if len(cases) < count and (case := self._case(path, generator, is_body=len(cases) % 2 == 1)):
+            if len(cases) < count and (case := cut(path, generator, is_body=len(cases) % 2 == 1)):
                 cases.append(case)
         return cases
+
+    def _text_case(self, path: Path, generator: random.Random, *, is_body: bool) -> RecallCase | None:
+        text = self.sources[path]
+        if not (lines := list(_CODE_LINE.finditer(text))):
+            return None
+        start, end = generator.choice(lines).span(1)
+        if is_body:
+            end = start + len(text[start : start + _MOST_BODY_BYTES].partition("\n\n")[0])
+        words = (word for line in _CODE_LINE.findall(text[start:end]) for word in _WORD.findall(line))
+        found = ((word, self._places.get(word, {})) for word in words if re.search("[-_]|[a-z][A-Z]", word))
+        wanted = {word: each for word, each in found if 0 < len(each) <= _MOST_DEFINING_FILES and path not in each}
+        return RecallCase(Hole("body" if is_body else "line", path, text, start, end), wanted) if wanted else None
 
     def _case(self, path: Path, generator: random.Random, *, is_body: bool) -> RecallCase | None:
         language, source = language_for(path.name), self.sources[path].encode()
@@ -111,6 +134,19 @@ class Corpus:
         first, last = (len(source[:offset].decode()) for offset in (start, end))
         hole = Hole("body" if is_body else "line", path, self.sources[path], first, last)
         return RecallCase(hole, wanted) if wanted else None
+
+
+def _definitions(language: Language, text: str, pattern: str | None) -> Iterator[tuple[str, str]]:
+    """Each name, or a member's `.name`, with its line up to there."""
+    if pattern:
+        yield from ((match["name"], match[0]) for match in re.finditer(f"^{pattern}", text, re.MULTILINE))
+        return
+    for each in summarize(language, text, lambda: None).definitions:
+        for name in each.names:
+            pieces = (piece for _, piece in reversed(each.pieces))
+            lines = (re.search(rf"^(?![ \t]*[@/#*]\W).*?\b{name}\b", piece, re.MULTILINE) for piece in pieces)
+            if line := next(filter(None, lines), None):
+                yield "." * bool(each.owner) + name, line[0]
 
 
 def _functions(language: Language, node: Node) -> Iterator[tuple[Node, Node]]:
@@ -165,8 +201,8 @@ def similarity_chooser(corpus: Corpus) -> Chooser:
     return choose
 
 
-async def measure(root: Path, holes: int, seed: int) -> dict[str, object]:
-    corpus = Corpus(root)
+async def measure(root: Path, holes: int, seed: int, language: str | None = None) -> dict[str, object]:
+    corpus = Corpus(root, language)
     cases = corpus.cases(holes, seed)
     figures: dict[str, object] = {"folder": root.name, "language": corpus.language.name, "holes": len(cases)}
     figures["names"] = sum(len(case.wanted) for case in cases)
@@ -181,13 +217,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+", help="repositories")
     parser.add_argument("--holes", type=int, default=100, help="in each")
+    parser.add_argument("--language", help="cut holes only in its files")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for folder in arguments.folders:
         root = folder.resolve()
-        if not any(language_for(path.name).grammar for path in Workspace(root, Preferences()).files(root)):
-            parser.error(f"{folder} holds no source file in a language that kogd parses")
-        print(json.dumps(asyncio.run(measure(root, arguments.holes, arguments.seed))), flush=True)
+        languages = (language_for(path.name) for path in Workspace(root, Preferences()).files(root))
+        if not any(each.grammar and arguments.language in (None, each.name) for each in languages):
+            parser.error(f"{folder} holds no source file in {arguments.language or 'a language that kogd parses'}")
+        print(json.dumps(asyncio.run(measure(root, arguments.holes, arguments.seed, arguments.language))), flush=True)
 
 
 if __name__ == "__main__":

@@ -25,3 +25,9 @@ def test_kogd_finds_what_is_imported_and_the_baseline_all_of_a_small_repository(
     write(tmp_path, FILES)
     figures = asyncio.run(measure(tmp_path, 2, 0))
     assert [figures[name] for name in ("holes", "names", "kogd", "similarity")] == [2, 4, 2, 4]
+
+
+def test_lines_are_cut_in_the_language_that_is_asked_for_even_if_it_has_no_functions(tmp_path):
+    write(tmp_path, FILES | {"a.css": "  gap: var(--size-2);\n", "far/b.css": ":root {\n  --size-2: 2px;\n}\n"})
+    (case,) = Corpus(tmp_path, "css").cases(1, 0)
+    assert (case.hole.truth, set(case.wanted)) == ("gap: var(--size-2);", {"--size-2"})

@@ -69,6 +69,7 @@ class ImportRules:
     passes_on: re.Pattern[str] = NEVER  # matches the path of a file that re-exports, so its imports are followed too
     redundant: re.Pattern[str] = NEVER  # the parts of an imported path that make no difference
     works_unnamed: re.Pattern[str] = NEVER  # matches `origin::name` of an import that code needs without naming it
+    foreign_extensions: tuple[str, ...] = ()  # of files in other languages that can be imported
 
     # For what a file sees without a statement that leads to it.
     implicit: tuple[Import, ...] = ()

@@ -49,6 +49,8 @@ class Language:
     defined_name: re.Pattern[str] = _DEFINED_NAME  # finds top-level names without parsing, as its last group
 
     assigned_field: re.Pattern[str] = NEVER  # in a constructor, a line that defines the field named by group 1
+    # Where names need no import, it finds their definitions from the start of the line, with the group `name`.
+    global_definition: re.Pattern[str] = NEVER
     component_interface: re.Pattern[str] = NEVER  # matches the start of a statement that declares props or events
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.

@@ -173,6 +173,76 @@ def test_components_show_their_props_and_pages_their_scripts(session, name, text
     assert "wanted" in shown and "<template>" not in shown
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "files", "shown"),
+    [
+        (
+            "themes/a/a.sh",
+            "draw() {\n  git-prompt ",
+            {"lib/git.sh": "unused() { :; }\n\ngit-prompt() {\n  echo body\n}\n"},
+            "git-prompt()",
+        ),
+        (
+            "queries/a.sql",
+            "select * from order_lines where ",
+            {"db/1.sql": "CREATE UNLOGGED TABLE IF NOT EXISTS @schema@.order_lines (\r\n  cents numeric(9, 2)\r\n);"},
+            "cents numeric(9, 2)",
+        ),
+        (
+            "parts/card.css",
+            ":where(html) {\n  gap: var(--size-2) ",
+            {"tokens/sizes.css": ":where(html) {\n  --size-1: 1px;\n  --size-2: 2px;\n}\n"},
+            "--size-2: 2px",
+        ),
+        (
+            "index.html",
+            '<link rel="stylesheet" href="css/a.css">\n<div class="user-card ',
+            {"css/a.css": ".user-card {\n  color: red;\n}\n"},
+            ".user-card",
+        ),
+    ],
+)
+def test_names_that_need_no_import_are_found_in_other_folders(session, name, text, files, shown):
+    assert shown in session(files).shown(name, text)
+    assert session({}, exclude=tuple(files)).shown(name, text) == ""
+
+
+def test_a_global_name_means_its_nearest_definition_and_none_if_the_file_has_its_own(session):
+    editor = session({"a/b/near.sql": "create table users (near int);", "c/far.sql": "create table users (far int);"})
+    assert editor.shown("a/q.sql", "select * from users") == "a/b/near.sql\ncreate table users (near int);\n"
+    assert editor.shown("a/q.sql", "create table users (own int);\nselect * from users") == ""
+
+
+def test_a_long_file_that_repeats_the_edited_ones_lines_still_gives_its_definitions(session):
+    checks = "def check(value):\n    assert value is not None\n    assert value.is_valid()\n"
+    others = "".join(f"def helper_{number}(value): ...\n" for number in range(20))
+    assert "def helper_7(" in session({"b.py": checks + others}).shown(
+        "a.py", f"from b import *\n{checks}    helper_7("
+    )
+
+
+@pytest.mark.parametrize(
+    ("manifest", "text"),
+    [
+        ("app/Cargo.toml", '[dependencies]\ngrep-matcher = { version = "1", path = "../crates/m" }\nlog = "1"\n'),
+        ("Cargo.toml", '\ufeff[workspace.dependencies.grep-matcher]\r\npath = "crates/m"\r\n'),
+    ],
+)
+def test_nested_uses_lead_to_crates_in_folders_of_any_name(session, manifest, text):
+    files = {
+        "Cargo.toml": "workspace = 1",
+        "app/Cargo.toml": "[",
+        manifest: text,
+        "crates/m/src/lines.rs": "pub struct Ending;\n",
+        "app/src/deep/tools.rs": "pub fn first() {}\npub fn second() {}\n",
+    }
+    uses = (
+        "use {\n    std::io,\n    crate::{deep::tools::{self, second as two}},\n    grep_matcher::lines::Ending,\n};\n"
+    )
+    shown = session(files).shown("app/src/main.rs", uses + "fn main() {\n    two(")
+    assert "struct Ending" in shown and "fn second" in shown
+
+
 def test_the_receivers_members_come_before_nearer_names(session):
     functions = "".join(f"def function_{n}(first, second): ...\n" for n in range(60))
     editor = session({"util.py": f"{functions}class User:\n    is_admin: bool\ndef current() -> User: ...\n"})

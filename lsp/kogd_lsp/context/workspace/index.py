@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures import Future
 from dataclasses import replace
 
+from kogd_lsp.context.workspace.global_names import GlobalNameFinder
 from kogd_lsp.context.workspace.listing import FileListing, Project, allows_other_files
 from kogd_lsp.context.workspace.open_file import OpenFile, stamp_of, text_of
 from kogd_lsp.context.workspace.related import RelatedFinder
@@ -51,6 +52,7 @@ class WorkspaceIndex:
         self._waiters: list[Future[None]] = []
         # Used only by the thread.
         self._listing = FileListing()
+        self._global_names = GlobalNameFinder(self._listing, lambda path: text_of(path, None), self._pause)
         self._listing_due_s = self._slice_end_s = 0.0
         self._summaries: dict[str, tuple[object, Summary]] = {}
         self._edit_reader = EditReader(self._pause)
@@ -204,7 +206,9 @@ class WorkspaceIndex:
 
     def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
         resolver = ImportResolver(project, self._listing, self._pause)
-        finder = RelatedFinder(project, resolver, lambda path: self._summary(path, opened.get(path)), self._pause)
+        finder = RelatedFinder(
+            project, resolver, self._global_names, lambda path: self._summary(path, opened.get(path)), self._pause
+        )
         for path in due:
             file = opened[path]
             # A cell can use what the cells above it import.

@@ -199,6 +199,11 @@ class FileListing:
             self._by_name[name] = (*self._by_name.get(name, ()), folder)
         return True
 
+    def with_extension(self, extensions: tuple[str, ...], pause: Callable[[], None]) -> Iterator[str]:
+        for folder, listed in self._folders.items():
+            pause()
+            yield from (f"{folder}/{name}" for name in listed.files if name.endswith(extensions))
+
     def ending_in(self, tail: str) -> list[str]:
         folders, _, name = f"/{tail}".rpartition("/")
         return [f"{folder}/{name}" for folder in self._by_name.get(name, ()) if folder.endswith(folders)]

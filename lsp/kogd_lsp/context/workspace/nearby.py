@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 from kogd_lsp.documents.document import Document, Position, indent_width
 
@@ -11,20 +12,22 @@ _BINDING_LINES = 200
 _HEADER_LINES = 1500
 _MOST_HEADERS = 4
 _USE = re.compile(r"(\.|->|:)?([^\W\d]\w*)")
+_FROM_HYPHEN = re.compile(r"-[\w-]*\w")  # a pattern that starts with a literal is found much faster
+_LAST_WORD = re.compile(r"\b\w*+\Z")
 # The name before the last `.`, `->` or `::`, which may be called or indexed.
 _RECEIVER = re.compile(r"(\w+)(?:\([^()]*\)|\[[^\[\]]*\])?[?!]?(?:\.|->|::?)\w*\Z")
 
 
 def keys_in(text: str) -> Iterator[str]:
-    """The keys of `RelatedFiles.by_name` that a text asks for, in its order."""
-    return _keys(dict.fromkeys(_USE.findall(text)))
+    """The keys of `RelatedFiles.by_name` that a text asks for, in its order. Hyphenated ones come first."""
+    return chain(_hyphenated(text), _keys(dict.fromkeys(_USE.findall(text))))
 
 
 def count_keys(lines: Sequence[str], pause: Callable[[], None]) -> Counter[str]:
     """For a whole file, on the index's thread."""
     counts: Counter[str] = Counter()
     for text in parts_of(lines, pause):
-        counts.update(_keys(_USE.findall(text)))
+        counts.update(chain(_hyphenated(text), _keys(_USE.findall(text))))
     return counts
 
 
@@ -32,6 +35,13 @@ def parts_of(lines: Sequence[str], pause: Callable[[], None]) -> Iterator[str]:
     for start in range(0, len(lines), 64):
         pause()
         yield "\n".join(line[:400].rstrip() for line in lines[start : start + 64])
+
+
+def _hyphenated(text: str) -> Iterator[str]:
+    """Names such as those of CSS and the shell."""
+    for match in _FROM_HYPHEN.finditer(text):
+        first_word = _LAST_WORD.search(text, max(match.start() - 40, 0), match.start())
+        yield (first_word[0] if first_word else "") + match[0]
 
 
 def _keys(uses: Iterable[tuple[str, str]]) -> Iterator[str]:

@@ -82,7 +82,7 @@ class TextSelector:
 def _similar(texts: Sequence[IndexedText], document: Document, cursor: Position, room_bytes: int) -> list[Snippet]:
     if not texts:
         return []
-    words = list(islice((key for key in keys_near(document, cursor, 20, 5) if "." not in key), _MOST_WORDS))
+    words = list(islice((key for key in keys_near(document, cursor, 20, 5) if key.isidentifier()), _MOST_WORDS))
     places = most_similar([text.passages for text in texts], words)
     for file, text in enumerate(texts):
         if text.is_sibling_test and text.passages.texts:

@@ -8,6 +8,7 @@ from itertools import islice
 import msgspec
 
 from kogd_lsp.context.workspace.companions import neighbours, subjects
+from kogd_lsp.context.workspace.global_names import GlobalNameFinder
 from kogd_lsp.context.workspace.guesses import NameGuesser
 from kogd_lsp.context.workspace.listing import Project
 from kogd_lsp.context.workspace.nearby import count_keys, parts_of
@@ -15,7 +16,7 @@ from kogd_lsp.context.workspace.resolution import ImportResolver
 from kogd_lsp.context.workspace.summary import Summary, SummaryEntry, fingerprint, is_copy
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import Language, language_for
-from kogd_lsp.languages.import_rules import Import
+from kogd_lsp.languages.import_rules import NEVER, Import
 from kogd_lsp.languages.imports import read_imports
 
 MAX_IMPORTED_FILES = 96
@@ -26,9 +27,11 @@ MAX_LIBRARY_DEFINITIONS = 6_000
 _MAX_HOPS = 3
 _TYPE_STEPS = 2
 _MOST_NEIGHBOURS = 16
+_LEAST_POPULARITY = 0.001
 _MOST_USED_NAMES = 200
 _MOST_ENTRIES = 80  # under one key
 _MOST_QUALIFIERS = 4  # names under which one module is imported
+_MOST_COPY_RATIO = 4  # of two files' lengths. Beyond it, one merely repeats a part of the other.
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
 
 
@@ -75,6 +78,7 @@ class _Search:
     with_libraries: bool
     # By path, None if it is unsuitable. Each has the statements that lead to it.
     found: dict[str, tuple[Summary | None, list[Import]]] = field(default_factory=dict)
+    popularity: dict[str, float] | None = None  # of global names
     # Each is by `is_library`, so that libraries cannot crowd out the project's own files.
     room_files: list[int] = field(default_factory=lambda: [MAX_IMPORTED_FILES, MAX_LIBRARY_FILES])
     room_definitions: list[int] = field(default_factory=lambda: [MAX_RELATED_DEFINITIONS, MAX_LIBRARY_DEFINITIONS])
@@ -85,10 +89,12 @@ class RelatedFinder:
         self,
         project: Project,
         resolver: ImportResolver,
+        global_names: GlobalNameFinder,
         summary_of: Callable[[str], Summary],
         pause: Callable[[], None],
     ) -> None:
         self._project, self._resolver, self._summary_of, self._pause = project, resolver, summary_of, pause
+        self._global_names = global_names
 
     def related(
         self, path: str, language: Language, lines: Sequence[str], others: Iterable[str], before: RelatedFiles | None
@@ -101,6 +107,7 @@ class RelatedFinder:
         used = count_keys(lines, self._pause)
         self._follow(search, [(path, each) for each in read_imports(language, lines, self._pause)], used)
         self._add_subject(search)
+        self._add_global_names(search, used)
         direct = set(search.found)
         if before is not None:
             self._follow_types(search, used)
@@ -168,6 +175,15 @@ class RelatedFinder:
                 names = (name for each in summary.definitions for name in _top_names(each) if not name.startswith("_"))
                 statements.append(Import("beside", (), tuple(dict.fromkeys(names))))
 
+    def _add_global_names(self, search: _Search, used: Iterable[str]) -> None:
+        if search.language.global_definition is NEVER:
+            return
+        paths, search.popularity = self._global_names.find(self._project, search.path, search.language, used)
+        for path in paths:
+            _, statements = self._visit(search, path)
+            if disk.parent(path) == disk.parent(search.path):
+                statements.append(Import("beside", (), takes_all=True))
+
     def _follow_types(self, search: _Search, used: Iterable[str]) -> None:
         """Adds the files that define the types and base classes of the definitions in use, and then theirs."""
         wanted, direct = set(used), list(search.found.items())
@@ -191,7 +207,10 @@ class RelatedFinder:
     def _usable(self, path: str, search: _Search) -> Summary | None:
         """The file's summary, or None if it is unsuitable."""
         self._pause()
-        if language_for(path).import_rules is not search.language.import_rules or disk.real(path) == search.real_path:
+        rules = search.language.import_rules
+        if language_for(path).import_rules is not rules and not path.endswith(rules.foreign_extensions):
+            return None
+        if disk.real(path) == search.real_path:
             return None
         top = self._resolver.library_top(path)
         is_library = top is not None
@@ -200,7 +219,8 @@ class RelatedFinder:
         if not (self._project.admits(path) if top is None else self._project.admits_library(path, top)):
             return None
         summary = self._summary_of(path)
-        if is_copy(search.fingerprint, summary.fingerprint):
+        shorter, longer = sorted((len(search.fingerprint), len(summary.fingerprint)))
+        if longer <= _MOST_COPY_RATIO * shorter and is_copy(search.fingerprint, summary.fingerprint):
             return None
         if len(summary.definitions) > search.room_definitions[is_library]:
             return None
@@ -208,11 +228,20 @@ class RelatedFinder:
         return summary
 
     def _guesser(self, search: _Search, related: RelatedFiles) -> NameGuesser:
+        """What an import brings in without naming it, as `<script src>` does, is a last guess."""
+        whole = (
+            summary for summary, statements in search.found.values() if summary and any(map(_is_whole, statements))
+        )
+        names = (name for summary in whole for each in summary.definitions if not each.owner for name in each.names)
+        popularity = dict.fromkeys(names, _LEAST_POPULARITY) | (search.popularity or self._popularity(search))
+        known = {key: share for key, share in popularity.items() if key in related.by_name}
+        return NameGuesser((key for key in related.by_name if not key.endswith(".")), known, self._pause)
+
+    def _popularity(self, search: _Search) -> dict[str, float]:
         usable = (self._usable(path, search) for path in neighbours(search.path)[:_MOST_NEIGHBOURS])
         summaries = [summary for summary in usable if summary]
-        counts = Counter(key for summary in summaries for key in summary.uses if key in related.by_name)
-        popularity = {key: count / len(summaries) for key, count in counts.items()}
-        return NameGuesser((key for key in related.by_name if not key.endswith(".")), popularity, self._pause)
+        counts = Counter(key for summary in summaries for key in summary.uses)
+        return {key: count / len(summaries) for key, count in counts.items()}
 
     def _add_names(self, related: RelatedFiles, number: int) -> None:
         file = related.files[number]
@@ -221,9 +250,9 @@ class RelatedFinder:
         for definition in file.summary.definitions:
             self._pause()
             names = [*definition.names, *(new for old, new in file.renamed if old in definition.names)]
+            if _can_be_shadowed(file, related.language) and not related.shadowed.isdisjoint(_top_names(definition)):
+                continue
             if not file.is_imported:
-                if not related.shadowed.isdisjoint(_top_names(definition)):
-                    continue
                 names = [name for name in names if len(name) >= _SHORTEST_STRAY_NAME]
             keys = [*(f".{name}" for name in names), f"{definition.owner}."] if definition.owner else names + qualifiers
             entry = IndexEntry(number, definition)
@@ -235,11 +264,20 @@ class RelatedFinder:
         theirs: set[str] = set()
         for file in files:
             self._pause()
-            theirs.update(
-                name for each in file.summary.definitions if not file.is_imported for name in _top_names(each)
-            )
-        own = (match for text in parts_of(lines, self._pause) for match in language.defined_name.finditer(text))
+            if _can_be_shadowed(file, language):
+                theirs.update(name for each in file.summary.definitions for name in _top_names(each))
+        pattern = language.defined_name if language.global_definition is NEVER else language.global_definition
+        own = (match for text in parts_of(lines, self._pause) for match in pattern.finditer(text))
         return frozenset(theirs and theirs.intersection(match[match.lastindex or 0] for match in own))
+
+
+def _can_be_shadowed(file: RelatedFile, language: Language) -> bool:
+    """Whether a name that the edited file defines is another than this file's."""
+    return not file.is_imported or language.global_definition is not NEVER
+
+
+def _is_whole(statement: Import) -> bool:
+    return statement.takes_all and not statement.names
 
 
 def _is_in_use(definition: SummaryEntry, keys: set[str]) -> bool:

@@ -3,7 +3,7 @@
 import re
 import sys
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import msgspec
@@ -35,7 +35,7 @@ _COPY_SHARE = 0.6
 _MINIFIED_LINE_CHARACTERS = 300  # on average
 _GENERATED = re.compile(r"^\W*(?:@generated\b|(?i:.{0,80}generated.{0,120}do not (?:edit|modify)))", re.MULTILINE)
 _CLOSER = re.compile(r"""(?:\} \w+|[\])}`"']*);?\Z""")
-_COMMON_LINE = re.compile(r"[#/*@-]|(?:import|from|use|using|package)\b|.*\brequire\b")
+_COMMON_LINE = re.compile(r"[#/*@]|-(?!-[\w-]+:)|(?:import|from|use|using|package)\b|.*\brequire\b")
 
 Piece = tuple[int, str]  # an offset in the file, and whole lines from there
 
@@ -61,7 +61,8 @@ def summarize(language: Language, text: str, pause: Callable[[], None], path: st
     if not is_handwritten(text):
         return Summary()
     # Mask the whole file first, since the summary omits much of the text that identifies a credential.
-    source = redact_source_file(text, pause, path).encode()
+    masked = redact_source_file(text, pause, path)
+    source = masked.encode()
     parsed = language.misparsed.sub(lambda each: each[1].ljust(len(each[0])), source) if language.misparsed else source
     tree = parsing.parse(language, parsed, _DEADLINE_S, pause)
     reader = _SummaryReader(language, source, pause)
@@ -70,8 +71,9 @@ def summarize(language: Language, text: str, pause: Callable[[], None], path: st
         definitions = (*reader.component(tree.root_node, name), *definitions)
     if tree and tree.root_node.has_error:
         repaired = parsing.parse(language, without_broken_blocks(language, parsed, pause), _DEADLINE_S, pause)
-        known = {(each.owner, each.names) for each in definitions}
-        definitions += tuple(each for each in reader.definitions(repaired) if (each.owner, each.names) not in known)
+        definitions = _joined(definitions, reader.definitions(repaired))
+    if language.global_definition is not NEVER:
+        definitions = _joined(definitions, islice(_global_definitions(language, masked, pause), MAX_DEFINITIONS))
 
     pause()
     lines = text.split("\n")
@@ -84,6 +86,22 @@ def summarize(language: Language, text: str, pause: Callable[[], None], path: st
         array("q", fingerprint(lines, pause)),
         tuple(map(sys.intern, islice(uses, _MOST_USES))),
     )
+
+
+def _joined(known: tuple[SummaryEntry, ...], more: Iterable[SummaryEntry]) -> tuple[SummaryEntry, ...]:
+    names = {(each.owner, each.names) for each in known}
+    return (*known, *(each for each in more if (each.owner, each.names) not in names))
+
+
+def _global_definitions(language: Language, masked: str, pause: Callable[[], None]) -> Iterator[SummaryEntry]:
+    offset_bytes = previous_start = 0
+    for match in language.global_definition.finditer(masked):
+        pause()
+        offset_bytes += len(masked[previous_start : match.start()].encode())
+        previous_start, names = match.start(), (match["name"],)
+        yield SummaryEntry(
+            names, "", ((offset_bytes, f"{match[0]} {language.elided_body}\n"),), _mentions(match[0], names)
+        )
 
 
 def is_handwritten(text: str) -> bool:
@@ -259,8 +277,10 @@ class _SummaryReader:
         return (self._piece(comment, self._text(comment.start_byte, comment.end_byte).rstrip()),)
 
     def _last_name(self, node: Node | None) -> str:
-        """As in `Stack::push`, `M.push` and `*Stack[T]`."""
+        """As in `Stack::push`, `M.push` and `*Stack[T]`. One such as `--gray-5` stays whole."""
         text = self._text(node.start_byte, min(node.end_byte, node.start_byte + 200)) if node else ""
+        if re.fullmatch(r"\w*-[\w-]+", text):
+            return text
         names = NAME.findall(re.sub(r"<[^>]*>|\[[^\]]*\]", "", text))
         return str(names[-1]) if names else ""
 

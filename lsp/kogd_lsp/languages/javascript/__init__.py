@@ -38,13 +38,14 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
 
 _IMPORT_RULES = ImportRules(
     works_unnamed=re.compile(r"::(?:React|h)$"),  # which JSX calls
-    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\(|<script\b"),
+    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\(|<(?:script|link)\b"),
     statement=re.compile(
         r"""(?:import|export)\b(?P<names>[\w\s{},*$]*?)(?:\bfrom\s*+)?["'](?P<from>[^"'\n]+)["']"""
-        r"""|<script\b[^>]*?\bsrc=["'](?P<script>[\w./-]+)["'?]"""
+        r"""|<(?:script|link)\b[^>]*?\b(?:src|href)=["'](?P<script>[\w./-]+)["'?]"""
         r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
     ),
     read=_read_import,
+    foreign_extensions=(".css",),
     mapped=mapped,
     installed=installed,
     redundant=re.compile("^node:"),

@@ -24,8 +24,8 @@ _MOST_CONFIGURATIONS = 8  # with those that they extend
 
 def module_files(stem: str) -> list[str]:
     """The files that a path with no `EXTENSION` may mean. `Card.svelte` may also be `Card.svelte.ts`."""
-    component = [stem] if stem.endswith(_COMPONENT_EXTENSIONS) else []
-    return [*component, *(stem + extension for extension in _IMPORTED_EXTENSIONS)]
+    itself = [stem] if stem.endswith((*_COMPONENT_EXTENSIONS, ".css")) else []
+    return [*itself, *(stem + extension for extension in _IMPORTED_EXTENSIONS)]
 
 
 def mapped(folders: list[str], wanted: Import) -> Iterator[str]:

@@ -6,28 +6,43 @@ from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
-from kogd_lsp.languages.rust.libraries import installed
+from kogd_lsp.languages.rust.libraries import installed, mapped
 from kogd_lsp.languages.use_rules import UseRules, names
+
+_MOST_USE_DEPTH = 8
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
     if match["mod"]:
         yield importing("above", [f"{match['mod']}.rs", f"{match['mod']}/mod.rs"], match["mod"])
         return
-    head, _, group = match["use"].partition("{")
-    first, *rest = NAME.findall(head.split(" as ")[0]) or ["std"]
-    if first in ("std", "core", "alloc"):
-        return
-    is_own = first in ("crate", "self", "super")
-    crates = [""] if is_own else [f"{first}/", f"{first}/src/", f"{first.replace('_', '-')}/src/"]
-    entries = [NAME.findall(entry.split(" as ")[0]) for entry in group.split(",")]
-    for entry in entries:
-        parts = [part for part in (*rest, *entry) if part not in ("self", "super")]
+    for use in _flattened(match["use"]):
+        first, *rest = NAME.findall(use.split(" as ")[0]) or ["std"]
+        if first in ("std", "core", "alloc"):
+            continue
+        is_own = first in ("crate", "self", "super")
+        crates = [""] if is_own else [f"{first}/", f"{first}/src/", f"{first.replace('_', '-')}/src/"]
+        parts = [part for part in rest if part not in ("self", "super")]
         stems = ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
         paths = [f"{crate}{stem}{end}" for stem in stems for crate in crates for end in (".rs", "/mod.rs")]
         tops = ["mod.rs", "lib.rs", "main.rs"][first == "crate" :] if is_own else [f"{first}.rs", f"{first}/mod.rs"]
         paths += [*tops, *(f"{crate}lib.rs" for crate in crates[1:])]
-        yield importing("above", paths, match["use"], "" if is_own else first)
+        yield importing("above", paths, use, "" if is_own else first)
+
+
+def _flattened(tree: str) -> Iterator[str]:
+    """`a::{b, c::{d as e}}` gives `a::b` and `a::c::d as e`."""
+    prefixes = [""]
+    for text, mark in re.findall(r"([^{},]*)([{},]|\Z)", tree):
+        path = prefixes[-1] + " ".join(text.split())
+        if mark == "{":
+            if len(prefixes) > _MOST_USE_DEPTH:
+                return
+            prefixes.append(path)
+        elif text.strip():
+            yield path
+        if mark == "}" and len(prefixes) > 1:
+            prefixes.pop()
 
 
 _IMPORT_RULES = ImportRules(
@@ -35,6 +50,7 @@ _IMPORT_RULES = ImportRules(
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,
+    mapped=mapped,
     installed=installed,
     redundant=re.compile(r"\bself\b"),
     passes_on=re.compile(r"/(?:mod|lib)\.rs$"),

@@ -24,6 +24,9 @@ SHELL = Language(
     extensions=(".sh", ".bash"),
     aliases=("shellscript", "sh", "bash", "zsh"),
     grammar="tree_sitter_bash:language",
+    global_definition=re.compile(
+        r"^(?:function +|export +(?=\w++=)|(?=[A-Z_]++=|[\w-]++ ?\(\)))(?P<name>\w[\w-]*+)(?: ?\(\))?", re.MULTILINE
+    ),
     import_rules=ImportRules(
         first_line=re.compile(r"(?:source|\.) "),
         statement=re.compile(r"""(?:source|\.) +(?:[^\n#]*(?:\$\w++|[)}]))?["']*(?P<path>[\w./-]+)"""),

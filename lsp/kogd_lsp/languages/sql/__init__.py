@@ -2,11 +2,18 @@
 
 import re
 
-from kogd_lsp.languages.import_rules import NEVER, OWN_FOLDER, ImportRules
+from kogd_lsp.languages.import_rules import NEVER
 from kogd_lsp.languages.language import BLOCK_COMMENT, Language, Quote
 from kogd_lsp.languages.refactor_rules import SELECTIONS_ONLY
 
 _BODY_QUOTES = dict.fromkeys(("as $$", "AS $$", "do $$", "DO $$"), "$$")  # what these enclose is code
+# No grammar follows every dialect. This takes a definition through its first bracket, and a function's result.
+_DEFINITION = re.compile(
+    r"""^[ \t]*+create (?:\w+ ){0,3}?(?:table|view|type|function|procedure) (?:if not exists )?"""
+    r"""(?:["`\[]?[\w@]++["`\]]?\.){0,2}["`\[]?(?P<name>\w++)["`\]]?"""
+    r"(?:\s*+\((?:[^();]|\([^();]{0,80}+\)){0,500}+\))?(?:\s+returns (?:setof )?[\w.]++(?: ?\([^();]{0,200}+\))?)?",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 SQL = Language(
     name="sql",
@@ -15,7 +22,7 @@ SQL = Language(
     aliases=("mysql", "postgres", "postgresql", "plsql", "sqlite"),
     grammar="tree_sitter_sql:language",
     elided_body="...",
-    import_rules=ImportRules(implicit=(OWN_FOLDER,), package_file=re.compile(r".*\.sql")),
+    global_definition=_DEFINITION,
     refactor_rules=SELECTIONS_ONLY,
     line_comment="--",
     quotes=(
