@@ -95,7 +95,7 @@ def measure_speed(session: TypingSession, daemon: InstantDaemon) -> _Json:
     for edit in session.edits():
         if edit.starts_line:
             is_right = next(line_numbers) % RIGHT_EVERY_LINES == 0
-        daemon.set_answer(edit.upcoming if is_right else _mistaken(edit.upcoming))
+        daemon.set_answer(edit.upcoming if is_right else mistaken(edit.upcoming))
         requests_before = daemon.requests
         answer = session.press(edit)
         if answer.was_reused:
@@ -174,7 +174,7 @@ def describe(result: _Json, indent: str = "") -> Iterator[str]:
             yield from describe(value, indent + "  ")
 
 
-def _mistaken(upcoming: str) -> str:
+def mistaken(upcoming: str) -> str:
     """The real text, but for a first letter that the user will not type."""
     return ("y" if upcoming.startswith("x") else "x") + upcoming
 

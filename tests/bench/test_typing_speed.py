@@ -37,3 +37,12 @@ def test_a_short_run_times_both_kinds_of_answer():
     result = json.loads(run.stdout)
     assert result["lines"] >= 2000
     assert 150 < result["edit_to_answer"]["keys"] + result["type_through"]["keys"] <= 200
+
+
+def test_a_keys_cost_is_counted_for_two_checkouts_that_get_the_same_keys():
+    command = [sys.executable, "-m", "bench.editor.key_cost", "small", "--against", ".", "--keys", "20"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert run.returncode == 0, run.stderr
+    result = json.loads(run.stdout)
+    assert result["keys"] == 20 and result["this"]["requests"] > 0 and result["other"]["requests"] > 0
+    assert 0 < result["this"]["main_thread_ms"] <= result["this"]["all_threads_ms"]
