@@ -46,11 +46,12 @@ def line_edits(document: Document, text: bytes, edits: Iterable[Edit]) -> list[L
             groups.append((start, end, [*earlier, edit]))
         else:
             groups.append((start, end, [edit]))
-    found = []
+    found, row, counted = [], 0, 0
     for start, end, group in groups:
+        row, counted = row + text.count(b"\n", counted, start), start
         moved = (Edit(edit.start - start, edit.end - start, edit.text) for edit in group)
         old, new = (_lines(each.decode()) for each in (text[start:end], applied(text[start:end], moved)))
-        found += _changed_lines(document, text.count(b"\n", 0, start), old, new)
+        found += _changed_lines(document, row, old, new)
     return found
 
 

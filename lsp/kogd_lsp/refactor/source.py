@@ -185,7 +185,11 @@ class Source:
         return self.text[start:end].decode()
 
     def line_number(self, offset: int) -> int:
-        return self.text.count(b"\n", 0, offset) + 1
+        return bisect_left(self._line_ends, offset) + 1
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [each.start() for each in re.finditer(b"\n", self.text)]
 
     def line_start(self, offset: int) -> int:
         return self.text.rfind(b"\n", 0, offset) + 1
@@ -249,7 +253,18 @@ class Source:
         return definitions
 
     def definitions_in(self, span: Span) -> list[Definition]:
-        return [each for each in self.definitions if span[0] <= each.node.start_byte < span[1]]
+        first, last = (bisect_left(self.definitions, edge, key=lambda each: each.node.start_byte) for edge in span)
+        return self.definitions[first:last]
+
+    def definitions_named(self, path: tuple[str, ...]) -> list[Definition]:
+        return self._by_path.get(path, [])
+
+    @cached_property
+    def _by_path(self) -> dict[tuple[str, ...], list[Definition]]:
+        found: dict[tuple[str, ...], list[Definition]] = {}
+        for each in self.definitions:
+            found.setdefault(each.path, []).append(each)
+        return found
 
     def definitions_at(self, offset: int) -> list[Definition]:
         """The definitions that hold an offset, innermost first."""

@@ -187,7 +187,7 @@ class AdditionFinder:
             inherited = (each for each in scopes.references(*home.node.byte_range) if each.owner in self._owners)
             if name in home.names or any(each.name == name for each in inherited):
                 return True
-            if any(each.path == (*old.path[:-1], name) for each in source.definitions):
+            if source.definitions_named((*old.path[:-1], name)):
                 return True  # in another `impl` of the type
             if home.kind == "scope.members":
                 return False

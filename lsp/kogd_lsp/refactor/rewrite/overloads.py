@@ -35,7 +35,7 @@ def _code(definition: Definition) -> tuple[str, ...]:
 
 
 def _family(old: Definition) -> list[Definition]:
-    return [each for each in old.source.definitions if (each.path, each.kind) == (old.path, old.kind)]
+    return [each for each in old.source.definitions_named(old.path) if each.kind == old.kind]
 
 
 def successor(old: Definition, offered: list[Definition]) -> Definition | None:
@@ -103,5 +103,6 @@ def paired(old: Definition, new: Definition) -> dict[Definition, Definition | No
 
 
 def inside(holder: Definition) -> list[Definition]:
-    nested = (each for each in holder.source.definitions if holder.holds(each) and holder in each.lineage[1:])
+    near = holder.source.definitions_in((holder.start, holder.end))
+    nested = (each for each in near if holder.holds(each) and holder in each.lineage[1:])
     return [each for each in nested if each.kind != "namespace"]
