@@ -99,6 +99,11 @@ class RefactorRules:
     item_order: Callable[[str], ImportOrder] | None = None  # if set, a new import joins the file's existing list
     default_import: re.Pattern[str] = NEVER  # the part of a statement that imports a name outside its list
     import_list: re.Pattern[str] = NEVER  # the list in such a statement
+    # Removing the imports that a change leaves unused.
+    forbids_unused_imports: bool = False  # the compiler does, so a mention in a comment must not keep one
+    imports_extensions: bool = False  # `text.name` may be the use of an imported `name`
+    has_relative_imports: bool = False  # an import's path may begin with a name that another has bound
+    reexporting_file: re.Pattern[str] = NEVER  # matches the path of a file whose imports are there for others
 
 
 CONDITION_LINE = re.compile(r"^[ \t]*#[ \t]*(if|elif|elseif|else|endif)(?:n?def)?\b", re.MULTILINE)

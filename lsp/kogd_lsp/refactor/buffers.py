@@ -28,7 +28,7 @@ class Buffer:
 
     @cached_property
     def draft(self) -> Draft:
-        return Draft(self.language, self.text)
+        return Draft(self.language, self.text, self.path)
 
     def offset(self, position: Position) -> int:
         lines = Document(self.text).lines

@@ -1,10 +1,13 @@
 """Edits to a normalized text, and their conversion to line edits that keep the document's own line ends."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from kogd_lsp.documents.document import Document
+
+_BLANK_LINES = re.compile(rb"(?:[ \t]*\n)*")
 
 
 class Edit(NamedTuple):
@@ -30,8 +33,27 @@ def applied(text: bytes, edits: Iterable[Edit]) -> bytes:
     parts, done = [], 0
     for edit in _ordered(edits):
         parts += [text[done : edit.start], edit.text.encode()]
-        done = edit.end
+        done = max(done, edit.end)  # two deletions may both take the blank lines between them
     return b"".join([*parts, text[done:]])
+
+
+def is_whole_lines(text: bytes, span: tuple[int, int]) -> bool:
+    return all(each in (0, len(text)) or text[each - 1] == ord("\n") for each in span)
+
+
+def deletion(text: bytes, span: tuple[int, int], others: Iterable[Edit] = ()) -> Edit:
+    """Of the gaps above and below whole lines that go, the wider one stays. At the edge of a file or a list, none."""
+    start, end = span
+    code_above, blanks = text[:start].rstrip(), _BLANK_LINES.match(text, end)
+    top, bottom = text.find(b"\n", len(code_above)) + 1 if code_above else 0, blanks.end() if blanks else end
+    near = (each for each in others if top < each.start < bottom or each.start == each.end in span)
+    is_touched = any(not (each.end == start and each.text.endswith("\n\n")) for each in near)
+    if is_touched or not is_whole_lines(text, span):
+        return Edit(start, end, "")
+    if not code_above or code_above.endswith((b"(", b"{", b":")):
+        return Edit(start, bottom, "")
+    is_at_end = text[bottom:].lstrip()[:1] in b")}"
+    return Edit(top, end, "") if is_at_end or start - top <= bottom - end else Edit(start, bottom, "")
 
 
 def line_edits(document: Document, text: bytes, edits: Iterable[Edit]) -> list[LineEdit]:

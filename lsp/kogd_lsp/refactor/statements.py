@@ -1,5 +1,6 @@
 """Finds whole statements, in any language: those around a place, and those that pass a callback."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -43,6 +44,17 @@ def outer_statement(source: Source, offset: int) -> Node | None:
     namespaces = {each.statement for each in source.definitions_at(offset) if each.kind == "namespace"}
     found = (each for each in reversed(statements_around(source, offset)) if each not in namespaces)
     return next((each for each in found if not source.has_capture(each, "conditional")), None)
+
+
+def import_run(source: Source, statement: Node) -> Span | None:
+    """If the statement is an import, the span of it and of its neighbours that are imports too."""
+    imports = {each for each in source.all_of("import") if not source.is_a(each, "package")}
+    if statement not in imports or statement.parent is None:
+        return None
+    siblings = (each for each in statement.parent.named_children if not each.is_extra)
+    runs = (list(run) for _, run in itertools.groupby(siblings, key=lambda each: each in imports))
+    run = next(each for each in runs if statement in each)
+    return run[0].start_byte, source.end_of(run[-1])
 
 
 def callbacks(source: Source, span: Span) -> list[Callback]:

@@ -3,8 +3,11 @@
 An answer may keep the errors that the original has, but may bring no new kind of error and unpair no bracket.
 """
 
+import json
+import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -14,6 +17,8 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.source import Definition, Source
 
+_DATA_READERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}
+
 
 class _Error(NamedTuple):
     kind: tuple[str, str]  # the type of the node that holds it, and of its first token
@@ -21,10 +26,14 @@ class _Error(NamedTuple):
     line: tuple[str, ...]
 
 
-def require_clear_extent(definition: Definition) -> None:
+def has_clear_extent(definition: Definition) -> bool:
     """An unpaired bracket hides where the definition ends. In C, the preprocessor may pair it."""
     statement = definition.statement
-    if statement.has_error and not definition.source.rules.has_false_errors and _unpaired(statement):
+    return not statement.has_error or definition.source.rules.has_false_errors or not _unpaired(statement)
+
+
+def require_clear_extent(definition: Definition) -> None:
+    if not has_clear_extent(definition):
         raise RefusalError("it does not parse as it stands; mend it first, or name its lines as FILE:FIRST-LAST")
 
 
@@ -47,6 +56,21 @@ def new_error(answer: Source, file: Source, originals: list[tuple[Source, Node]]
     if not answer.root.has_error or any(_is_no_worse(answer, text, node) for text, node in originals):
         return None
     return ""
+
+
+def new_data_error(path: str, before: bytes, after: bytes) -> str | None:
+    """For the data formats that Python reads. A file that it could not read before, as JSON with comments, passes."""
+    if (read := _DATA_READERS.get(PurePosixPath(path).suffix.lower())) is None:
+        return None
+
+    def error_in(text: bytes) -> str | None:
+        try:
+            read(text.decode())
+        except (ValueError, RecursionError) as error:
+            return str(error)
+        return None
+
+    return None if before.strip() and error_in(before) else error_in(after)
 
 
 def _is_no_worse(answer: Source, source: Source, original: Node) -> bool:

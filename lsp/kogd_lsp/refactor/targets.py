@@ -12,13 +12,14 @@ from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.languages import Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
-from kogd_lsp.refactor import statements
+from kogd_lsp.refactor import statements, syntax
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.identifiers import name_parts
 from kogd_lsp.refactor.rewrite import answer_parser, instructions, units
 from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
+from kogd_lsp.refactor.source import contains
 
 _SHOWN_CANDIDATES = 20
 _PLACE = re.compile(
@@ -26,6 +27,7 @@ _PLACE = re.compile(
     | :(?P<line>-?\d{1,12}) (?: -(?P<last>\d{0,12}) | (?::(?P<column>\d{1,12}))?:? ) )"""
 )
 _END_OF_FILE = 2**62
+_HOW_TO_CREATE = 'or say "create" to make it'
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,25 @@ class Target:
     column: int | None = None  # in characters, from 1
     message: str = ""  # what a linter has said of this place
     is_new: bool = False
+    is_destination: bool = False  # it counts as new only because code is to move, which another target must hold
 
     @classmethod
     def parse(cls, text: str, instruction: str = "") -> "Target":
         """A file that is missing counts as new only if the instruction asks for one, so that a typo creates none."""
         match = None if os.path.lexists(text) else _PLACE.fullmatch(text)
         path = Path(match["path"] if match else text)
-        may_be_new = not match and bool(path.suffix) and " " not in path.name and not os.path.lexists(path)
-        is_new = may_be_new and instructions.asks_for_file(instruction, path.name)
+        may_be_new = not match and " " not in path.name and not os.path.lexists(path)
+        is_asked_for = may_be_new and instructions.asks_for_file(instruction, path.name)
+        is_destination = may_be_new and not is_asked_for and bool(path.suffix) and instructions.moves_code(instruction)
+        is_new = is_asked_for or is_destination
         if not text or not (is_new or path.exists()):
-            hint = 'or say "create" to make it' if may_be_new else "and put the instruction in quotes"
+            hint = _HOW_TO_CREATE if may_be_new and path.suffix else "and put the instruction in quotes"
             raise RefusalError(f"{path if text else repr(text)} does not exist; check the path, {hint}")
         if match and (path.is_dir() or match["name"] == ""):
             raise RefusalError(f"{text} is not a target; name a folder, FILE, FILE::NAME, FILE:LINE or FILE:FIRST-LAST")
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         if not match:
-            return cls(path, is_new=is_new)
+            return cls(path, is_new=is_new, is_destination=is_destination)
         line, last, column = (int(each) if each else None for each in match.group("line", "last", "column"))
         return cls(path, match["name"] or "", line, _END_OF_FILE if match["last"] == "" else last, column)
 
@@ -80,27 +85,21 @@ class TargetFile:
     is_new: bool = False
     is_named_singly: bool = True  # rather than by a folder, a linter, or a file of many definitions
     spans: list[_Choice] = field(default_factory=list)  # in order, with no overlaps
-    messages: dict[tuple[int, str], None] = field(default_factory=dict)  # each with the start of the unit it is about
 
     def draft(self) -> Draft:
-        return Draft(self.language, self.file.text)
+        return Draft(self.language, self.file.text, self.file.path.as_posix())
 
     def units(self, draft: Draft) -> list[Unit]:
         definitions = (
             {(each.start, each.end): each for each in reversed(draft.source.definitions)} if draft.is_parsed else {}
         )
-        found: list[Unit] = []
-        for start, end, label, is_definition in self.spans:
-            unit = (
-                DefinitionUnit(definitions[start, end]) if is_definition else units.of_lines(draft, start, end, label)
-            )
-            unit.messages = tuple(message for offset, message in self.messages if start <= offset < end)
-            found.append(unit)
-        return found
+        return [
+            DefinitionUnit(definitions[start, end]) if is_definition else units.of_lines(draft, start, end, label)
+            for start, end, label, is_definition in self.spans
+        ]
 
-    def add(self, found: list[Unit], message: str) -> None:
+    def add(self, found: list[Unit]) -> None:
         """Where targets overlap, the lines that cover them both are rewritten once."""
-        self.messages |= {(each.start, message): None for each in found if message}
         added = (_Choice(each.start, each.end, each.label, isinstance(each, DefinitionUnit)) for each in found)
         choices, self.spans = sorted([*self.spans, *added], key=lambda each: (each.start, -each.end)), []
         for each in choices:
@@ -114,7 +113,6 @@ class TargetFile:
 @dataclass
 class TargetSelection:
     files: list[TargetFile]  # new ones first, since the others may come to use them
-    refusals: list[str]
     workspaces: dict[Path, Workspace]  # by their roots
     skipped: list[str] = field(default_factory=list)  # why each file that is one of many was left out
 
@@ -127,6 +125,8 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
     """Raises `RefusalError` for a named place that cannot be used. A file that is one of many is skipped."""
     workspaces: dict[Path, Workspace] = {}
     chooser, skipped = _Chooser(), []
+    if targets and all(each.is_destination for each in targets):
+        raise RefusalError(f"{shown(targets[0].path)} does not exist; check the path, {_HOW_TO_CREATE}")
     for target in targets:
         root = find_root(target.path)
         workspace = workspaces[root] = workspaces.get(root) or Workspace(root, preferences)
@@ -137,7 +137,7 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
         may_skip = is_folder or bool(target.message) or (is_whole_file and len(targets) > 1)
         for path in _sources(workspace, target.path) if is_folder else [target.path]:
             try:
-                chooser.choose(workspace, path, target)
+                chooser.choose(workspace, path, target, may_skip)
             except RefusalError as error:
                 if not may_skip:
                     raise RefusalError(f"{shown(path)}: {error}") from None
@@ -146,7 +146,7 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
     if not chosen and not skipped:
         names = ", ".join(shown(target.path) for target in targets)
         raise RefusalError(f"there is no function or class in {names}, or all are ignored or excluded; name other code")
-    return TargetSelection(chosen, [], workspaces, list(dict.fromkeys(skipped)))
+    return TargetSelection(chosen, workspaces, list(dict.fromkeys(skipped)))
 
 
 def _sources(workspace: Workspace, folder: Path) -> Iterator[Path]:
@@ -158,7 +158,7 @@ class _Chooser:
         self.files: dict[tuple[int, int] | Path, TargetFile] = {}
         self._last: tuple[TargetFile, Draft] | None = None  # a linter names many places of one file in a row
 
-    def choose(self, workspace: Workspace, path: Path, target: Target) -> None:
+    def choose(self, workspace: Workspace, path: Path, target: Target, may_skip: bool) -> None:
         chosen = self._file(workspace, path, target.is_new)
         if self._last is None or self._last[0] is not chosen:
             self._last = chosen, chosen.draft()
@@ -167,11 +167,17 @@ class _Chooser:
             found = [_named(draft, target.name)]
         elif target.line is not None:
             found = _on_lines(draft, target.line, target.last_line, target.column)
-        elif not (found := units.of_file(draft) if draft.is_parsed else []) and path == target.path:
-            found = [units.of_lines(draft, 0, len(draft.plain))] if draft.plain.strip() or target.is_new else []
+            if target.message:  # which may well be about a syntax error
+                found = [units.of_lines(draft, each.start, each.end) if _is_broken(each) else each for each in found]
+        else:
+            found = units.of_file(draft) if draft.is_parsed else []
+            if may_skip and draft.is_parsed and (any(map(_is_broken, found)) or (not found and _is_garbled(draft))):
+                raise RefusalError("it cannot be parsed; mend it first, or name its lines as FILE:FIRST-LAST")
+            if not found and path == target.path and (draft.plain.strip() or target.is_new):
+                found = [units.of_lines(draft, 0, len(draft.plain))]
         is_many = len(found) > 1 and target.line is None
         chosen.is_named_singly &= path == target.path and not target.message and not is_many
-        chosen.add(found, target.message)
+        chosen.add(found)
 
     def _file(self, workspace: Workspace, path: Path, is_new: bool) -> TargetFile:
         if reason := workspace.refusal(path):
@@ -182,6 +188,14 @@ class _Chooser:
         file = SavedFile.read(real)
         details = real.stat()  # links of either kind may name one file twice
         return self.files.setdefault((details.st_dev, details.st_ino), TargetFile(file, language, workspace))
+
+
+def _is_broken(unit: Unit) -> bool:
+    return isinstance(unit, DefinitionUnit) and not syntax.has_clear_extent(unit.definition)
+
+
+def _is_garbled(draft: Draft) -> bool:
+    return draft.source.root.has_error and not draft.source.rules.has_false_errors
 
 
 def _named(draft: Draft, name: str) -> Unit:
@@ -216,15 +230,25 @@ def _nameable(draft: Draft) -> Iterator[_Named]:
         if callback.title:
             yield _Named((callback.title,), units.of_lines(draft, *callback))
     holders = {each.body: each.path for each in source.definitions if each.body and each.kind != "function"}
+    named = {each.name for each in source.definitions}
     for holder, owner in ({source.root: ()} | holders).items():
         for piece in answer_parser.pieces(source, holder):
             if piece.name and not piece.definition:
                 path = (*owner, *piece.name)
                 yield _Named(path, units.of_lines(draft, piece.start, piece.end, ".".join(path)))
+                named.add(piece.name[-1])
+    imports = source.all_of("import")
+    for name, (first, *_) in source.scopes.root.names.items():  # one of several in a statement, or set in a branch
+        offset = first.node.start_byte
+        statement = None if name in named else statements.outer_statement(source, offset)
+        if statement and not any(contains(each, offset) for each in imports):
+            yield _Named((name,), units.of_lines(draft, *source.span(statement), name))
 
 
 def _on_lines(draft: Draft, first: int, last: int | None, column: int | None) -> list[Unit]:
     lines = draft.plain.removesuffix(b"\n").split(b"\n")
+    if (first, last) == (1, _END_OF_FILE):
+        return [units.of_lines(draft, 0, len(draft.plain))]
     last = len(lines) if last == _END_OF_FILE else last
     for line in (first, last or first):
         if not 1 <= line <= len(lines):

@@ -53,6 +53,7 @@ GO = Language(
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         item_order=_import_order,
+        forbids_unused_imports=True,
         # `new` takes an expression since Go 1.26.
         gaps=(
             GrammarGap(

@@ -32,6 +32,7 @@ KOTLIN = replace(
     refactor_rules=RefactorRules(
         class_frame="class {name} {{\n{members}\n}}",
         has_free_functions=False,
+        imports_extensions=True,
         declaration_types=re.compile("assignment|declaration$|type_alias"),
         file_header=re.compile(r"#!|@file:|package\b"),
         stub_statement=re.compile(r"(?s)(?:= *)?(?:TODO\(|throw (?:NotImplemented|UnsupportedOperation)).*"),

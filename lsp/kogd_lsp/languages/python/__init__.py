@@ -58,6 +58,7 @@ _REFACTOR_RULES = RefactorRules(
     evaluates_constants=True,
     top_level_blank_lines=2,
     statement_order=_import_order,
+    reexporting_file=re.compile(r"(?:^|/)__init__\.pyi?$"),
 )
 
 _IMPORT_RULES = ImportRules(

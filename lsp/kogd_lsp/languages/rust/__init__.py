@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kogd_lsp.languages.import_rules import NAME, Import, ImportRules, importing
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, Quote
+from kogd_lsp.languages.refactor_rules import RefactorRules
 from kogd_lsp.languages.rust.libraries import installed, mapped
 from kogd_lsp.languages.use_rules import UseRules, names
 
@@ -46,7 +47,8 @@ def _flattened(tree: str) -> Iterator[str]:
 
 
 _IMPORT_RULES = ImportRules(
-    works_unnamed=re.compile(r"::[A-Z]\w*$"),  # it may be a trait
+    # It may be a trait, unless it is from one of the standard modules that have none.
+    works_unnamed=re.compile(r"^(?!std::(?:cell|collections|fs|path|rc|sync|time)::).*::[A-Z]\w*$"),
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,
@@ -74,6 +76,7 @@ RUST = replace(
         standard_packages=names("std core alloc"), has_separate_methods=True, common_members=_COMMON_MEMBERS
     ),
     import_rules=_IMPORT_RULES,
+    refactor_rules=RefactorRules(has_relative_imports=True, reexporting_file=re.compile(r"(?:^|/)(?:mod|lib)\.rs$")),
     quotes=(
         replace(BLOCK_COMMENT, nests=True),
         Quote(r'\b[bc]?r(?P<tag>#*)"', '"{tag}', multiline=True, escapes=False),

@@ -28,6 +28,8 @@ SCALA = replace(
     refactor_rules=RefactorRules(
         class_frame="class {name} {{\n{members}\n}}",
         has_free_functions=False,
+        imports_extensions=True,
+        has_relative_imports=True,
         file_header=re.compile(r"#!|package [\w.]+\s*$"),
         stub_statement=re.compile(r"(?s)\?\?\?|throw new (?:NotImplemented|UnsupportedOperation).*"),
     ),

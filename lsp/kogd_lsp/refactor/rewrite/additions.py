@@ -41,9 +41,8 @@ class AdditionFinder:
         self.notes: list[str] = []
 
     def find(self) -> list[Addition]:
-        if not (
-            besides := [each for each in _neighbours(self._new) if not contains(each.node, self._new.node.start_byte)]
-        ):
+        besides = [each for each in _neighbours(self._new) if not contains(each.node, self._new.node.start_byte)]
+        if all(self._answer.of(each.node) == ";" for each in besides):  # as after the class that frames a method
             return []
         offered = [each for each in besides if each.name]
         new_overloads = self._new_overloads(offered)
@@ -62,7 +61,7 @@ class AdditionFinder:
         return [self._addition(each, each in new_overloads) for each in offered if each in taken]
 
     def _addition(self, piece: Piece, is_overload: bool) -> Addition:
-        code = _shape(self._answer.of(piece.node))
+        code = code_shape(self._answer.of(piece.node))
         if is_overload or self._is_member(piece):
             return Addition(piece, self._old, "overload" if is_overload else "member", self._key(piece), code)
         return Addition(piece, _outermost(self._old), "free", self._key(piece), code)
@@ -232,10 +231,10 @@ class AdditionFinder:
         ]
         examples = {*self._old.path, self._new.name, *(name for each in unused for name in self._names(each))}
         neighbours = _neighbours(self._old) if statements else ()
-        repeated = {_shape(source.of(each.node)) for each in neighbours if not each.name}
+        repeated = {code_shape(source.of(each.node)) for each in neighbours if not each.name}
         for text in map(answer.of, statements):
             is_example = source.rules.usage_statement.match(text) and examples.intersection(identifiers.tokens(text))
-            if not is_example and not source.rules.droppable_statement.match(text) and _shape(text) not in repeated:
+            if not is_example and not source.rules.droppable_statement.match(text) and code_shape(text) not in repeated:
                 loose.append(text)
         if loose:
             raise RefusalError(f"the answer has code outside the definition ({loose[0].splitlines()[0][:60]})")
@@ -260,7 +259,7 @@ class AdditionFinder:
         return (*(anchor.parent.path if anchor.parent else ()), *piece.name, *signature)
 
     def _is_repeated(self, piece: Piece) -> bool:
-        code, conflicts = _shape(self._answer.of(piece.node)), self._conflicts(piece)
+        code, conflicts = code_shape(self._answer.of(piece.node)), self._conflicts(piece)
         is_prototype = code[-2:] == (")", ";") and any(each[: len(code)] == (*code[:-1], "{") for each in conflicts)
         return code in conflicts or is_prototype
 
@@ -276,7 +275,7 @@ class AdditionFinder:
         """The code of the existing definitions with this piece's name, except overloads."""
         source, definition = self._source, piece.definition
         same = [
-            _shape(source.of(each.node))
+            code_shape(source.of(each.node))
             for each in self._same_named(piece.name)
             if not (definition and each.definition and definition.kind == each.definition.kind == "function")
             or overloads.signature(each.definition) == overloads.signature(definition)
@@ -299,7 +298,7 @@ class AdditionFinder:
 
 def _signatures(source: Source, pieces: list[Piece]) -> dict[tuple[str, ...], Piece]:
     bodiless = (each for each in pieces if not each.definition and source.captured("overload", each.start, each.end))
-    return {_shape(source.of(each.node)): each for each in bodiless}
+    return {code_shape(source.of(each.node)): each for each in bodiless}
 
 
 def _neighbours(definition: Definition) -> list[Piece]:
@@ -308,7 +307,7 @@ def _neighbours(definition: Definition) -> list[Piece]:
     return [each for holder in filter(None, holders) for each in answer_parser.pieces(definition.source, holder)]
 
 
-def _shape(code: str) -> tuple[str, ...]:
+def code_shape(code: str) -> tuple[str, ...]:
     """Tokens for comparing the answer with the file. Credentials are redacted, since the model never saw them."""
     return identifiers.tokens(redact(code))
 

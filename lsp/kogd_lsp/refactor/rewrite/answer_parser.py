@@ -159,8 +159,13 @@ def _is_another(offered: Definition, original: Definition) -> bool:
     return any(each.path[-len(path) :] == path for each in original.source.definitions)
 
 
-def pieces(source: Source, holder: Node) -> Iterator[Piece]:
+@lru_cache(maxsize=8)  # those of the file are needed again for each answer
+def pieces(source: Source, holder: Node) -> tuple[Piece, ...]:
     """A node's direct statements except imports."""
+    return tuple(_pieces(source, holder))
+
+
+def _pieces(source: Source, holder: Node) -> Iterator[Piece]:
     defined = {each.statement: each for each in reversed(source.definitions)}
     left_out = {*source.all_of("import"), holder.child_by_field_name("name")}
     for child in holder.named_children:

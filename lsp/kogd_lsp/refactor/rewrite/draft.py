@@ -1,14 +1,15 @@
 """A file's text with the rewrites accepted so far. Each is made against the original, so none depends on another."""
 
 import re
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import parameters_of
 from kogd_lsp.refactor import syntax
-from kogd_lsp.refactor.edits import Edit, LineEdit, applied, edited, line_edits
+from kogd_lsp.refactor.edits import Edit, LineEdit, applied, deletion, edited, line_edits
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.indentation import Block
@@ -19,6 +20,7 @@ from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
 from kogd_lsp.refactor.rewrite.imports import NewImport, import_edits, new_imports
 from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
+from kogd_lsp.refactor.rewrite.unused_imports import import_removals
 from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
 
 
@@ -32,8 +34,8 @@ class Change:
 
 
 class Draft:
-    def __init__(self, language: Language, text: str) -> None:
-        self.language, self.document, self.plain = language, Document(text), plain(text).encode()
+    def __init__(self, language: Language, text: str, path: str = "") -> None:
+        self.language, self.path, self.document, self.plain = language, path, Document(text), plain(text).encode()
         self.is_parsed = language.can_refactor_definitions
         self.changes: list[Change] = []
 
@@ -44,8 +46,16 @@ class Draft:
             raise RefusalError("kogd finds no definitions in this language; select the code to rewrite")
         return Source(self.language, self.plain)
 
+    def edits(self, changes: list[Change]) -> list[Edit]:
+        """With the removal of the imports that the changes, taken together, leave unused."""
+        edits = _edits(self.plain, changes)
+        if not self.is_parsed:
+            return edits
+        moved = {name for change in changes for each in change.imports for name in each.replaces}
+        return [*edits, *import_removals(self.source, self.path, edits, moved)]
+
     def line_edits(self, changes: list[Change]) -> list[LineEdit]:
-        return line_edits(self.document, self.plain, _edits(changes))
+        return line_edits(self.document, self.plain, self.edits(changes))
 
     def text(self, changes: list[Change]) -> str:
         return edited(self.document, self.line_edits(changes))
@@ -74,7 +84,7 @@ class Draft:
         if removed := [*lost, *removed_decorators(old, new)]:
             notes.append(f"no longer has {', '.join(removed)}")
 
-        finder = AdditionFinder(old, new, instruction, self._added())
+        finder = AdditionFinder(old, new, instruction, self.added_names())
         additions = finder.find()
         step = "" if ABOUT_INDENTATION.search(instruction) else original.step or self._step()
         edits = list(place_helpers(new, additions, step))
@@ -88,7 +98,7 @@ class Draft:
         text = Block.cut(answer, start, new.end).fitted(original.indent, step, original)
         edits.append(Edit(old.start, old.end, text))
         taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
-        imports = self.imports_of(answer, old.start, taken, instruction)
+        imports = self.imports_of(answer, (old.start, old.end), taken, instruction)
         added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
         change = Change(edits, imports, added, notes + finder.notes, _breaks(old, new))
         # Parsing the whole file for each of its definitions would take most of a large run's time.
@@ -97,7 +107,18 @@ class Draft:
             return change
         return self.checked(change)
 
-    def _added(self) -> Added:
+    def remove(self, old: Definition, answer: Source, instruction: str) -> Change:
+        """For a definition that has moved to another file. The answer may import it, and export it again."""
+        source, exports = self.source, [answer.of(each.node) for each in answer_parser.pieces(answer, answer.root)]
+        if not all(each.startswith("export ") and old.name in tokens(each) for each in exports):
+            raise RefusalError("the answer holds no definition to take its place")
+        imports = self.imports_of(answer, (old.start, old.end), [], f"{instruction} {old.name}")
+        if exports:
+            return self.checked(Change([Edit(old.start, old.end, "\n".join(exports))], imports))
+        end = old.end + source.text.startswith(b"\n", old.end)
+        return self.checked(Change([deletion(source.text, (old.start, end), import_edits(imports))], imports))
+
+    def added_names(self) -> Added:
         """The names that earlier rewrites have brought."""
         imported: Added = {
             (each.name,): () for change in self.changes for added in change.imports for each in added.binds
@@ -111,16 +132,16 @@ class Draft:
                 raise RefusalError(f"the answer defines {'.'.join(new.declared)} in place of {'.'.join(old.declared)}")
             return {}
         claim = (*old.path[: -len(old.declared)], *new.declared)
-        if claim in self._added():
+        if claim in self.added_names():
             raise RefusalError(f"the answer names it {new.name}, which an earlier rewrite has taken")
         if len(new.declared) == 1 and new.name in self.source.scopes.enclosing_scope(old.statement).names:
             raise RefusalError(f"the answer names it {new.name}, by which the file already means something else")
         return {claim: ()}
 
-    def imports_of(self, answer: Source, offset: int, taken: list[Span], instruction: str) -> list[NewImport]:
-        """The new imports needed by the `taken` spans of the answer, which are inserted at `offset`."""
+    def imports_of(self, answer: Source, old: Span, taken: list[Span], instruction: str) -> list[NewImport]:
+        """The new imports needed by the `taken` spans of the answer, which replace the `old` one."""
         added = [each for change in self.changes for each in change.imports]
-        imports = new_imports(self.source, offset, answer, taken, added, instruction)
+        imports = new_imports(self.source, old, answer, taken, added, instruction)
         for name in (binding.name for each in imports for binding in each.binds):
             if any((name,) in change.helpers for change in self.changes):
                 raise RefusalError(f"the answer imports {name}, which an earlier rewrite has defined")
@@ -128,11 +149,14 @@ class Draft:
 
     def checked(self, change: Change) -> Change:
         """Refuses a change after which the whole file parses worse than before."""
-        text = applied(self.source.text, _edits([*self.changes, change]))
-        if text != self.source.text:
-            source, result = self.source, Source(self.language, text)
-            if (error := syntax.new_error(result, source, [(source, source.root)])) is not None:
-                raise RefusalError("the file does not parse with the answer in it" + f" ({error})" * bool(error))
+        if (text := applied(self.plain, _edits(self.plain, [*self.changes, change]))) == self.plain:
+            return change
+        if self.is_parsed:
+            error = syntax.new_error(Source(self.language, text), self.source, [(self.source, self.source.root)])
+        else:
+            error = syntax.new_data_error(self.path, self.plain, text)
+        if error is not None:
+            raise RefusalError("the file does not parse with the answer in it" + f" ({error})" * bool(error))
         return change
 
     def _step(self) -> str:
@@ -155,9 +179,29 @@ def _comments_for_line_above(old: Definition, new: Definition) -> tuple[int, lis
     return start, edits
 
 
-def _edits(changes: list[Change]) -> list[Edit]:
-    imports = import_edits(each for change in changes for each in change.imports)
-    return [*imports, *(edit for change in changes for edit in change.edits)]
+def _edits(text: bytes, changes: list[Change]) -> list[Edit]:
+    """An insertion may fall into code that another rewrite replaces. An import then goes below, a helper above."""
+    edits = [edit for change in changes for edit in change.edits]
+    replacements = sorted(each for each in edits if each.start < each.end)
+
+    def covering(offset: int) -> Edit | None:
+        rank = bisect_left(replacements, offset, key=lambda each: each.start)
+        return replacements[rank - 1] if rank and offset < replacements[rank - 1].end else None
+
+    imports = []
+    for each in (each for change in changes for each in change.imports):
+        near = covering(each.offset) or covering(each.offset - 1) or covering(each.offset + 1)
+        if near and each.line in f"{near.text}\n".splitlines(keepends=True):
+            continue
+        if near and near == covering(each.offset):
+            each = replace(each, offset=text.find(b"\n", near.end - 1) + 1 or near.start)
+        imports.append(each)
+    outside = (
+        Edit.insertion(text.rfind(b"\n", 0, other.start) + 1, each.text) if (other := covering(each.start)) else each
+        for each in edits
+        if each.start == each.end
+    )
+    return [*import_edits(imports), *outside, *replacements]
 
 
 def _breaks(old: Definition, new: Definition) -> list[BreakingChange]:

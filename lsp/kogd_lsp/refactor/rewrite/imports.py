@@ -16,6 +16,7 @@ from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import instructions
+from kogd_lsp.refactor.rewrite.unused_imports import is_used
 from kogd_lsp.refactor.source import Source, Span, contains
 
 _Key = tuple[str, ...]
@@ -29,13 +30,15 @@ class NewImport:
     line: str
     frame: str  # what goes around the lines that are added at this offset
     binds: tuple[ImportedName, ...] = ()
+    replaces: tuple[ImportedName, ...] = ()  # the file's imports of the same names from other modules
 
 
 def new_imports(
-    source: Source, offset: int, answer: Source, taken: list[Span], added: list[NewImport], instruction: str
+    source: Source, old: Span, answer: Source, taken: list[Span], added: list[NewImport], instruction: str
 ) -> list[NewImport]:
-    """The imports to add for the `taken` spans of the answer, which are inserted at `offset`. `added` holds those that
+    """The imports to add for the `taken` spans of the answer, which replace the `old` one. `added` holds those that
     earlier rewrites have added."""
+    offset = old[0]
     offered = [each for each in answer.all_of("import") if each.parent == answer.root]
     if not (offered := [each for each in offered if not answer.is_a(each, "package")]):
         return []
@@ -46,7 +49,7 @@ def new_imports(
     known.update(key for each in added for key in each.keys)
     bound = [binding for each in existing for binding in imported_names(source.language, source.text, each)]
     bound += [binding for each in added for binding in each.binds]
-    is_used = _use_test(source, answer, taken, offered, instruction)
+    is_needed = _use_test(source, answer, taken, offered, instruction)
     above = [each for each in existing if each.parent in scopes and each.end_byte <= offset]
     above = [each for each in above if not source.is_a(each, "package")]
     found = []
@@ -54,9 +57,12 @@ def new_imports(
         brought = list(imported_names(answer.language, answer.text, statement))
         if not brought and _serves_only_the_rest(answer, statement, taken):
             continue
-        wanted = [each for each in brought if is_used(each) and not _is_bound(each, bound)]
+        needed = [each for each in brought if is_needed(each)]
+        moved = {each: was for each in needed if (was := _moved_import(source, old, each, bound, instruction))}
+        wanted = [each for each in needed if each in moved or not _is_bound(each, bound)]
         for each in wanted:
-            _refuse_rebinding(source, offset, each)
+            if each not in moved:
+                _refuse_rebinding(source, old, each, is_replaced=not taken)
         bound += wanted
         spare = [each for each in brought if each not in wanted]
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
@@ -70,7 +76,7 @@ def new_imports(
             if (default := source.rules.default_import.search(text)) and any(each.name == default[1] for each in spare):
                 text = text[: default.start()] + text[default.end() :]
             placed = [_placed(source, above, offset, frozenset(items), text)]
-        found += [replace(each, binds=tuple(wanted)) for each in placed]
+        found += [replace(each, binds=tuple(wanted), replaces=tuple(moved.values())) for each in placed]
     return found
 
 
@@ -86,14 +92,14 @@ def _use_test(
     referred = names(each for span in taken for each in scopes.free_references(*span) if each.owner is None)
     mentioned = names([*scopes.bindings(0, end), *(each for each in scopes.references(0, end) if each.owner is None)])
 
-    def is_used(imported: ImportedName) -> bool:
+    def is_needed(imported: ImportedName) -> bool:
         name = _first_name(imported)
         if name in referred or name in mentioned:  # only an example may mention it, or a local that hides it
             return name in referred
         works_unnamed = answer.language.import_rules.works_unnamed.search("::".join((*imported.origin, name)))
         return bool(works_unnamed) or instructions.names(instruction, name) or name in source.unbound_names
 
-    return is_used
+    return is_needed
 
 
 def _serves_only_the_rest(answer: Source, statement: Node, taken: list[Span]) -> bool:
@@ -114,9 +120,31 @@ def _first_name(binding: ImportedName) -> str:
     return binding.name.partition(".")[0]  # `import os.path` binds `os`
 
 
-def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
-    """Refuses an import that would shadow a definition, a builtin, or a name from a wildcard import."""
-    name, scopes, imports = _first_name(new), source.scopes, source.all_of("import")
+def _moved_import(
+    source: Source, old: Span, new: ImportedName, bound: list[ImportedName], instruction: str
+) -> ImportedName | None:
+    """The file's import of this name from another module, if the instruction names the new module to take it from.
+
+    Where other code uses the name too, the instruction must be about the import itself.
+    """
+    namesakes = [each for each in bound if each.name == new.name]
+    statements = (each for each in source.all_of("import") if each.parent == source.root)
+    own = [each for statement in statements for each in imported_names(source.language, source.text, statement)]
+    if len(namesakes) != 1 or namesakes[0] not in own or namesakes[0].origin == new.origin:
+        return None
+    before, after = (set(re.findall(r"\w+", " ".join(each.origin))) - {new.name} for each in (namesakes[0], new))
+    if not after or not all(instructions.names(instruction, each) for each in after - before or after):
+        return None
+    is_sole_user = not is_used(source, new.name, but_for=old)
+    return namesakes[0] if is_sole_user or instructions.is_about_imports(instruction) else None
+
+
+def _refuse_rebinding(source: Source, old: Span, new: ImportedName, is_replaced: bool) -> None:
+    """Refuses an import that would shadow a definition, a builtin, or a name from a wildcard import.
+
+    With `is_replaced`, the import takes the place of the `old` code, and may have its name.
+    """
+    name, scopes, imports, offset = _first_name(new), source.scopes, source.all_of("import"), old[0]
     package = new.origin[-1].partition(".")[0]  # `import os.path` agrees with `import os`
     agreeing = [
         statement
@@ -129,6 +157,7 @@ def _refuse_rebinding(source: Source, offset: int, new: ImportedName) -> None:
     while scope is not None:
         if scope is scopes.root or scope.kind not in ("scope.members", "scope.function"):
             offsets = (each.node.start_byte for each in scope.names.get(name, ()))
+            offsets = (each for each in offsets if not (is_replaced and old[0] <= each < old[1]))
             is_taken |= any(not any(contains(statement, each) for statement in agreeing) for each in offsets)
         scope = scope.parent
     if name in source.unbound_names:

@@ -60,6 +60,19 @@ def only_adds(instruction: str) -> bool:
     return _ADDITION.search(instruction) is not None and not exchanges(instruction)
 
 
+def is_about_imports(instruction: str) -> bool:
+    return re.search(r"(?i)\b(?:import|require|migrat)", instruction) is not None
+
+
+def shortens(instruction: str) -> bool:
+    wish = re.search(r"(?i)\b(?:short|simplif|condens|summar|trim|strip|rewrit|only|split|mov(?:e|ing))", instruction)
+    return wish is not None or deletes(instruction)
+
+
 def asks_for_file(instruction: str, file_name: str) -> bool:
-    creates = re.search(r"(?i)\b(?:creat|extract|mov(?:e|ing)\b|split|new (?:file|module))", instruction)
-    return creates is not None or file_name in instruction
+    is_named = re.search(rf"(?<![\w.]){re.escape(file_name)}(?!\w)", instruction) is not None
+    return is_named or ("." in file_name and re.search(r"(?i)\b(?:creat|new (?:file|module))", instruction) is not None)
+
+
+def moves_code(instruction: str) -> bool:
+    return re.search(r"(?i)\b(?:extract|mov(?:e|ing)\b|split)", instruction) is not None

@@ -1,16 +1,21 @@
-"""Rewrites whole lines: a range, a statement or a whole file. Only they change, although imports may be added."""
+"""Rewrites whole lines: a range, a statement or a whole file. Only they change, but for imports and helpers."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kogd_lsp.documents.document import indentation_of
-from kogd_lsp.refactor.edits import Edit
+from kogd_lsp.refactor.edits import Edit, applied, deletion
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import selection_validation, validation
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
-from kogd_lsp.refactor.source import Definition, Source
+from kogd_lsp.refactor.rewrite.line_helpers import LineHelpers, find_helpers
+from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
+
+_GAP = re.compile(rb"(?:[ \t]*\n)*")
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,25 @@ class Lines:
         return next((each for each in found if self.end <= each.end), None)
 
     @property
+    def holds_only_imports(self) -> bool:
+        imports = starting_in(self.draft.source.all_of("import"), self.start, self.end) if self.is_parsed else []
+        if not imports or imports[0].parent is None:
+            return False
+        inside = starting_in(imports[0].parent.named_children, self.start, self.end)
+        return imports[0].start_byte == self._code_start and all(each in imports or each.is_extra for each in inside)
+
+    @property
     def _code_start(self) -> int:
         return self.start + len(self.draft.source.indent_at(self.start))
 
     def rewrite(self, code: str, instruction: str) -> Change:
         """Validates the code of an answer, and returns the change that applies it. Raises `RefusalError`."""
+        if self.is_whole_file:
+            validation.refuse_excerpt(code, self.original.text, instruction)
         if not self.is_parsed:
             validation.refuse_placeholder_lines(code, self.original.text)
             refuse_elided_lines(self.original.text, code, instruction)
-            return Change([self._edit(_unparsed_block(code))])
+            return self.draft.checked(Change([self._edit(_unparsed_block(code))]))
         source, holder = self.draft.source, self.holder
         answer = Source(source.language, f"{code}\n".encode())
         validation.refuse_placeholders(answer, self.original.text, answer.all_of("comment"))
@@ -84,28 +99,46 @@ class Lines:
         return replace(change, edits=[*helpers, own])
 
     def _from_lines(self, answer: Source, instruction: str) -> Change:
-        source = self.draft.source
-        start, imports = 0, []
-        if not self.is_whole_file and not any(
-            self.start <= each.start_byte < self.end for each in source.all_of("import")
-        ):
-            imports = self.draft.imports_of(answer, self._code_start, [(0, len(answer.text))], instruction)
-            for statement in answer.all_of("import"):
-                if not answer.text[start : statement.start_byte].strip():
-                    start = statement.end_byte
-        start = len(answer.text) - len(answer.text[start:].lstrip())
+        draft, source, old = self.draft, self.draft.source, (self._code_start, self.end)
+        imports, helpers = [], LineHelpers()
+        if not self.is_whole_file:
+            helpers = find_helpers(source, old, answer, draft.added_names(), instruction)
+            if not starting_in(source.all_of("import"), self.start, self.end):
+                imports = draft.imports_of(answer, old, [(0, len(answer.text))], instruction)
+                helpers.cut += _leading_imports(answer)
+        if helpers.cut:
+            answer = Source(source.language, applied(answer.text, _cuts(answer, helpers.cut)))
+        start = len(answer.text) - len(answer.text.lstrip())
         block = Block.cut(answer, start, max(start, len(answer.text.rstrip())))
         if any(line.strip() == "..." for line in block.flat) and "..." not in self.original.text:
             raise RefusalError("the answer holds a placeholder (...)")
         edit = self._edit(_with_common_indent(block))
-        change = self.draft.checked(Change([edit], imports))
-        change.notes += selection_validation.validate(source, edit, instruction)
+        change = draft.checked(Change([*helpers.edits, edit], imports, helpers.added))
+        moved = "\n".join(each.text for each in helpers.edits)
+        change.notes += selection_validation.validate(source, edit, moved, instruction)
         return change
 
     def _edit(self, block: Block) -> Edit:
-        original = self.original
+        original, plain = self.original, self.draft.plain
+        if not block.text.strip():
+            return deletion(plain, (self.start, min(self.end + 1, len(plain))))
         text = "\n".join(block.fitted_lines(original.indent, original.step, original))
         return Edit(self.start, self.end, text if original.text.strip() else f"{text}\n")
+
+
+def _leading_imports(answer: Source) -> list[Span]:
+    end = 0
+    for statement in answer.all_of("import"):
+        if not answer.text[end : statement.start_byte].strip():
+            end = answer.end_of(statement)
+    return [(0, end)] if end else []
+
+
+def _cuts(answer: Source, spans: list[Span]) -> Iterator[Edit]:
+    """Each span goes with its indentation and the blank lines below it."""
+    for start, end in spans:
+        gap = _GAP.match(answer.text, end)
+        yield Edit(answer.line_start(start) if answer.starts_line(start) else start, gap.end() if gap else end, "")
 
 
 def _unparsed_block(text: str) -> Block:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.outline import lines_that_fit
@@ -75,13 +76,18 @@ class PromptContext:
             if size_bytes(part) <= room_bytes:
                 companions.append(part)
                 room_bytes -= size_bytes(part)
-        own = self.entries[: lines_that_fit((f"{entry}\n" for entry in self.entries), room_bytes)]
+        own = _fitting(tuple(self.entries), room_bytes)
         parts = [self._part(each.path, each.text.strip("\n")) for each in self.files]
-        parts = parts[: lines_that_fit(parts, room_bytes - sum(map(size_bytes, own)))]
-        return "\n\n".join([*parts, *([self._part(self.path, "\n".join(own))] if own else ()), *companions])
+        parts = parts[: lines_that_fit(parts, room_bytes - size_bytes(own))]
+        return "\n\n".join([*parts, *([self._part(self.path, own)] if own else ()), *companions])
 
     def _part(self, path: str, code: str) -> str:
         return f"For reference, {path} has:\n{fenced(self.language, code)}"
+
+
+@lru_cache(maxsize=2)  # the same for all of a file's requests
+def _fitting(entries: tuple[str, ...], room_bytes: int) -> str:
+    return "\n".join(entries[: lines_that_fit((f"{entry}\n" for entry in entries), room_bytes)])
 
 
 def _entries(source: Source) -> Iterator[str]:

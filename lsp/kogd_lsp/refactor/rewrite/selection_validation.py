@@ -2,26 +2,28 @@
 
 from collections import Counter
 
+from kogd_lsp.languages.imports import imported_names
 from kogd_lsp.languages.scopes import NameReference
 from kogd_lsp.refactor.edits import Edit, applied
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import instructions, members, validation
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
-from kogd_lsp.refactor.source import Source, Span
+from kogd_lsp.refactor.source import Source, Span, starting_in
 
 
-def validate(source: Source, edit: Edit, instruction: str) -> list[str]:
-    """Returns notes for the user. Raises `RefusalError`."""
+def validate(source: Source, edit: Edit, helpers: str, instruction: str) -> list[str]:
+    """`helpers` is the new code that goes outside the lines. Returns notes for the user. Raises `RefusalError`."""
     result = Source(source.language, applied(source.text, [edit]))
     old, new = (edit.start, edit.end), (edit.start, edit.start + len(edit.text.encode()))
     _refuse_examples(source, old, result, new, instruction)
     _refuse_rebinding(source, old, result, new)
     _refuse_lost_directives(source, old, edit.text, instruction)
+    _refuse_lost_imports(source, old, result, instruction)
     validation.refuse_lost_conditions(source, source.between(*old), edit.text, instruction)
     lost = _lost_definitions(source, old, result, new) + members.lost_fields(source, old, result, new, instruction)
     members.refuse_unasked(lost, source, old, instruction)
     comments = [each for each in result.all_of("comment") if each.start_byte < new[1]]
-    refuse_elisions(source, old, result, new, comments, "", instruction)
+    refuse_elisions(source, old, result, new, comments, helpers, instruction)
     return [f"no longer has {', '.join(lost)}"] if lost else []
 
 
@@ -93,6 +95,20 @@ def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> N
             raise RefusalError(
                 f"the answer also defines {binding.name}, by which the file already means something else"
             )
+
+
+def _refuse_lost_imports(source: Source, old: Span, result: Source, instruction: str) -> None:
+    """An import that other code still uses may go only if the instruction names it."""
+    if not (statements := starting_in(source.all_of("import"), *old)):
+        return
+    before, after = (
+        {each.name.partition(".")[0] for node in found for each in imported_names(text.language, text.text, node)}
+        for text, found in ((source, statements), (result, result.all_of("import")))
+    )
+    for name in sorted(before - after - result.scopes.root.names.keys()):
+        is_referred_to = name in result.unbound_names and name not in source.rules.builtins
+        if is_referred_to and not instructions.names(instruction, name):
+            raise RefusalError(f"the answer leaves out the import of {name}, which the file still uses")
 
 
 def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: str) -> None:

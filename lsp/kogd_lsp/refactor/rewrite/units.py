@@ -7,19 +7,18 @@ from dataclasses import dataclass, field, replace
 from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import prompt
+from kogd_lsp.refactor.rewrite import instructions, prompt, validation
 from kogd_lsp.refactor.rewrite.answer_selection import BlockSelector
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.line_rewrites import Lines
 from kogd_lsp.refactor.rewrite.model_client import RewriteTask, require_credentials
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
-from kogd_lsp.refactor.source import Definition, outermost
+from kogd_lsp.refactor.source import Definition, Source, outermost
 from kogd_lsp.refactor.syntax import require_clear_extent
 
 
 @dataclass(eq=False)
 class Unit(abc.ABC):
-    messages: tuple[str, ...] = field(default=(), kw_only=True)  # what a linter has said of it
     label: str = field(init=False)
     line: int = field(init=False)
     start: int = field(init=False)  # in bytes of the draft's plain text
@@ -58,9 +57,23 @@ class DefinitionUnit(Unit):
         require_clear_extent(definition)
         code = prompt_context.masker.mask(Block.cut(definition.source, self.start, self.end).text)
         selector = BlockSelector(definition, instruction)
-        return RewriteTask(prompt_context, prompt.label_of(definition), code, instruction, selector, definition.name)
+        label, may_be_empty = prompt.label_of(definition), self._has_moved(prompt_context, instruction)
+        return RewriteTask(
+            prompt_context, label, code, instruction, selector, definition.name, may_be_empty=may_be_empty
+        )
+
+    def _has_moved(self, prompt_context: PromptContext, instruction: str) -> bool:
+        """Whether it is to move, and a target in another file defines it now."""
+        definition = self.definition
+        if definition.parent or not instructions.moves_code(instruction):
+            return False
+        others = (each.text for each in prompt_context.companions if each.path != prompt_context.path)
+        found = (Source(prompt_context.language, text.encode()).definitions_named(definition.path) for text in others)
+        return any(not validation.is_empty(each) for namesakes in found for each in namesakes)
 
     def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
+        if task.may_be_empty and not (answer := Source(draft.language, f"{code}\n".encode())).definitions:
+            return draft.remove(self.definition, answer, task.instruction)
         return draft.rewrite(self.definition, code, task.instruction, self.fills)
 
 
@@ -84,8 +97,11 @@ class LinesUnit(Unit):
         if holder := lines.holder:
             around = masker.mask(Block.cut(holder.source, holder.start, holder.end).text)
             prompt_context = replace(prompt_context, entries=around.split("\n"))
+        may_be_empty = lines.holds_only_imports or (len(original.lines) == 1 and instructions.deletes(instruction))
         if not lines.is_whole_file:
-            return RewriteTask(prompt_context, "Lines to edit", code, instruction, name=self.name)
+            return RewriteTask(
+                prompt_context, "Lines to edit", code, instruction, name=self.name, may_be_empty=may_be_empty
+            )
         label = f"File to edit, {prompt_context.path}" if code else f"New file to write, {prompt_context.path}"
         return RewriteTask(replace(prompt_context, entries=()), label, code, instruction)
 
@@ -133,8 +149,9 @@ def at_offset(draft: Draft, offset: int) -> Unit:
         return DefinitionUnit(definition)
     if callback:
         return of_lines(draft, *callback)
-    statement = statements.outer_statement(source, offset)
-    return of_lines(draft, *source.span(statement)) if statement else _line_at(draft, offset)
+    if (statement := statements.outer_statement(source, offset)) is None:
+        return _line_at(draft, offset)
+    return of_lines(draft, *(statements.import_run(source, statement) or source.span(statement)))
 
 
 def statement_at(draft: Draft, offset: int) -> Unit:

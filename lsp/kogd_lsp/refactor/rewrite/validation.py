@@ -72,6 +72,14 @@ def refuse_placeholder_lines(code: str, original: str) -> None:
         _refuse_comments(comments, pattern, original)
 
 
+def refuse_excerpt(code: str, original: str, instruction: str) -> None:
+    """Given a whole file, a model may answer with only the part that it has changed."""
+    before, after = (set(re.findall(r"\w+", text)) for text in (original, code))
+    is_short = 2 * len(after) < len(before) and 2 * (code.count("\n") + 1) <= original.count("\n") + 1
+    if is_short and not instructions.shortens(instruction):
+        raise RefusalError("the answer holds only a part of the file; name the lines to change as FILE:FIRST-LAST")
+
+
 def _refuse_comments(comments: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
     """A comment that the original also has is not a placeholder."""
     said = " ".join(original.split())
