@@ -22,15 +22,19 @@ from bench.harness.instant_daemon import InstantDaemon
 from bench.harness.reporting import scratch_folder
 from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import Chat, Chunk, Finished, Hello, Reply, Welcome
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import indentation_of
 from kogd_lsp.languages import language_for
 from kogd_lsp.preferences import Preferences
+from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.files import SavedFile
 from kogd_lsp.refactor.rewrite import units
+from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.rewrite.model_client import request_answer
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
-from kogd_lsp.refactor.targets import Target, select
+from kogd_lsp.refactor.targets import units_on_lines
 
 MARK = "Seen by the scripted model."
 ABOVE, INSIDE = "Add a comment above it.", "Add a comment to its body."
@@ -41,7 +45,7 @@ _FENCED = re.compile(r"(?ms)^(`{3,})(\w*)\n(.*?)\n\1$")
 _OPENS_BODY = re.compile(r"""(?m)^(?![ \t]*(?:[*#]|//|/\*|--))[^"'`\n]*(?:\{|\):)\n""")
 _BRACED_LANGUAGES = ("C", "C++", "C#", "Java", "JavaScript", "TypeScript", "PHP", "Rust")
 _PARENTHESES = re.compile(r"\([^()]*\)")
-_FUNCTION_VALUE = re.compile(r"[(,:=]\s*(?:async )?function\b")  # its own name is not the one that it is known by
+_FUNCTION_VALUE = re.compile(r"(?:[(,:=]|return)\s*(?:async )?function\b")  # it goes by what holds it
 
 Outcome = Literal["right", "refused", "passed over", "changed otherwise"]
 
@@ -74,8 +78,7 @@ class CommentingDaemon(InstantDaemon):
 
 def list_definitions(folder: Path) -> list[Tag]:
     """Of the files that `kogd refactor FOLDER` reads."""
-    selection = select([Target(folder)], Preferences())
-    (workspace,) = selection.workspaces.values()
+    workspace = Workspace(find_root(folder), Preferences())
     paths = [each for each in workspace.files(folder) if language_for(each.name).can_refactor_definitions]
     options = ["--output-format=json", "--fields=+nKl", "--extras=-{anonymous}", "--map-TypeScript=+.tsx", "--sort=no"]
     listed = subprocess.run(
@@ -96,6 +99,8 @@ def _tag(entry: dict[str, Any]) -> Tag | None:
     is_function = kind in _FUNCTIONS or (kind, language) == ("member", "Python")
     if not is_function and (kind not in _TYPES or (language == "JavaScript" and "class " not in line)):
         return None
+    if language == "JavaScript" and f"this.{entry['name']}(" in line:
+        return None  # a call
     if language in _BRACED_LANGUAGES:
         header, removed = "\n".join(_lines(entry["path"])[entry["line"] - 1 :][:40]), 1
         while removed:
@@ -121,24 +126,27 @@ def _is_reached(tag: Tag, unit: Unit) -> bool:
     return all(word in unit.label for word in re.findall(r"\w+", tag.name)[-1:])
 
 
+@functools.lru_cache(maxsize=1)
+def _opened(path: Path) -> tuple[Draft, PromptContext, list[Unit]]:
+    draft = Draft(language_for(path.name), SavedFile.read(path).text, path.as_posix())
+    return draft, PromptContext.of_draft(path.name, draft), units.of_file(draft)
+
+
 async def attempt(client: DaemonClient, tag: Tag, instruction: str) -> tuple[Outcome, str]:
     """The outcome, and for any but the right one, what happened."""
     try:
-        (chosen,) = select([Target(tag.path, line=tag.line)], Preferences()).files
-        draft = chosen.draft()
-        (unit,) = chosen.units(draft)
+        draft, prompt_context, all_units = _opened(tag.path)
+        (unit,) = units_on_lines(draft, tag.line, None, None)
         if not _is_reached(tag, unit):
             return "passed over", f"its line stands for {unit.label}"
-        if tag.is_function and not any(
-            each.start < unit.end and unit.start < each.end for each in units.of_file(draft)
-        ):
+        if tag.is_function and not any(each.start < unit.end and unit.start < each.end for each in all_units):
             return "passed over", "a refactor of the whole file leaves it out"
-        task = unit.task(PromptContext.of_draft(tag.path.name, draft), instruction)
+        task = unit.task(prompt_context, instruction)
         change = unit.change(draft, task, (await request_answer(client, task)).unmasked(task))
     except RefusalError as error:
         return "refused", str(error)
     rest, comments = re.subn(rf"(?m)^[ \t]*(?://|#|--) {MARK}\r?\n", "", draft.text([change]))
-    if (rest, comments) != (chosen.file.text, 1):
+    if (rest, comments) != ("".join(draft.document.lines), 1):
         return "changed otherwise", "; ".join(change.notes)
     return "right", ""
 

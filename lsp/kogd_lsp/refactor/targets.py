@@ -166,7 +166,7 @@ class _Chooser:
         if target.name:
             found = [_named(draft, target.name)]
         elif target.line is not None:
-            found = _on_lines(draft, target.line, target.last_line, target.column)
+            found = units_on_lines(draft, target.line, target.last_line, target.column)
             if target.message:  # which may well be about a syntax error
                 found = [units.of_lines(draft, each.start, each.end) if _is_broken(each) else each for each in found]
         else:
@@ -245,7 +245,7 @@ def _nameable(draft: Draft) -> Iterator[_Named]:
             yield _Named((name,), units.of_lines(draft, *source.span(statement), name))
 
 
-def _on_lines(draft: Draft, first: int, last: int | None, column: int | None) -> list[Unit]:
+def units_on_lines(draft: Draft, first: int, last: int | None, column: int | None) -> list[Unit]:
     lines = draft.plain.removesuffix(b"\n").split(b"\n")
     if (first, last) == (1, _END_OF_FILE):
         return [units.of_lines(draft, 0, len(draft.plain))]

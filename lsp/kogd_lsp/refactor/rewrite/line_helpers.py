@@ -49,7 +49,7 @@ def find_helpers(source: Source, lines: Span, answer: Source, earlier: Added, in
         name = piece.name[-1]
         is_taken = is_nested and (name in source.unbound_names or scopes.lookup(name, here, len(source.text)))
         if key in earlier or is_taken:
-            raise RefusalError(f"the answer also defines {name}, which the file already has in another form")
+            raise RefusalError(f"the answer also defines {name}, by which the file already means something else")
         found.added[key] = code
         if outer is not None and is_nested:
             found.cut.append((piece.start, piece.end))
