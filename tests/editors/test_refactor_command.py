@@ -31,9 +31,8 @@ def test_a_rename_from_command_to_diff(daemon, tmp_path):
     path = tmp_path / "shapes.py"
     path.write_bytes(SHAPES.replace("\n", "\r\n").encode())
     preview = refactor(daemon, tmp_path, "shapes.py::calc", "Rename the function to rectangle_area.")
-    assert b"uses not updated: shapes.py:13" in preview.stderr
     git(tmp_path, "apply", data=preview.stdout)
-    assert path.read_bytes() == SHAPES.replace("def calc", "def rectangle_area").replace("\n", "\r\n").encode()
+    assert path.read_bytes() == SHAPES.replace("calc", "rectangle_area").replace("\n", "\r\n").encode()
 
 
 def test_a_method_is_rewritten_while_the_other_model_completes(daemon, tmp_path):

@@ -48,18 +48,20 @@ def parse(
         return None
 
 
-def parse_for_refactor(language: Language, source: bytes, hidden: list[tuple[int, int]]) -> tree_sitter.Node | None:
+def parse_for_refactor(
+    language: Language, source: bytes, hidden: list[tuple[int, int]], pause: Callable[[], None] = lambda: None
+) -> tree_sitter.Node | None:
     """The best tree that the grammar can give. What derails it is overwritten, so every offset stays the same."""
     rules, shown = language.refactor_rules, bytearray(source)
     macros = (each.span() for each in rules.hiding_macros.finditer(source)) if rules.hiding_macros else ()
     for start, end in (*macros, *hidden):
         shown[start:end] = shown[start:end].translate(_BLANKS)
     source = bytes(shown)
-    if (tree := parse(language, source, REFACTOR_DEADLINE_S)) is None:
+    if (tree := parse(language, source, REFACTOR_DEADLINE_S, pause)) is None:
         return None
     for gap in rules.gaps:
         if tree.root_node.has_error and (bridged := gap.bridged(source)) != source:
-            other = parse(language, bridged, REFACTOR_DEADLINE_S)
+            other = parse(language, bridged, REFACTOR_DEADLINE_S, pause)
             if other and len(errors_in(language, other.root_node)) < len(errors_in(language, tree.root_node)):
                 source, tree = bridged, other
     return tree.root_node

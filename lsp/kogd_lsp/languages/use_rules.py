@@ -55,6 +55,8 @@ class UseRules:
     has_keywords: bool = False  # an argument may name its parameter
     keyword_parameter: re.Pattern[str] = NEVER  # matches a parameter that only such an argument fills
     checks_arguments: bool = True  # a call with too few or too many is an error
+    checks_types: bool = True  # so that a new type in a signature may break its callers
+    names_files_after_types: bool = False
     has_overloads: bool = False
     has_separate_methods: bool = False  # a field and a method may share a name
     has_implicit_interfaces: bool = False  # having an interface's methods is the only way to implement it

@@ -8,19 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
+from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import ContextFile
+from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Position
 from kogd_lsp.refactor.apply.diffs import FileChange
-from kogd_lsp.refactor.apply.proposal import Proposal, Result, TargetResult
+from kogd_lsp.refactor.apply.proposal import Proposal, Result, TargetResult, UnsettledUse
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.feedback.report import ToolReport
 from kogd_lsp.refactor.files import SavedFile, shown
+from kogd_lsp.refactor.follow import Rewritten, follow_uses
 from kogd_lsp.refactor.group import TargetGroup
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.model import MAX_CONCURRENT_REQUESTS, Model
 from kogd_lsp.refactor.rewrite.model_client import RewriteTask
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
-from kogd_lsp.refactor.rewrite.references import Breaks, SearchedFile, stale_uses
 from kogd_lsp.refactor.rewrite.units import Unit
 from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 
@@ -65,8 +67,8 @@ class BatchRefactor:
         self._group = TargetGroup(selection)
         self._reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         self._proposal = proposal
-        self._breaks: Breaks = []
-        self._rewritten: dict[Path, SearchedFile] = {}
+        self._rewritten: dict[Workspace, dict[Path, Rewritten]] = {}
+        self._changes: dict[Path, FileChange] = {}
 
     async def run(self) -> None:
         """Fills in the proposal. If this raises, none of it may be used, since the changes belong together."""
@@ -78,9 +80,37 @@ class BatchRefactor:
         finally:
             for workspace in workspaces.values():
                 workspace.close()
-        paths = (path for root, workspace in workspaces.items() for path in workspace.files(root))
-        others = (path for path in paths if path not in self._rewritten)
-        for note in stale_uses(self._breaks, self._rewritten.values(), others, shown):
+        for workspace, rewritten in self._rewritten.items():
+            await self._follow_uses(workspace, rewritten)
+        self._proposal.changes += self._changes.values()
+
+    async def _follow_uses(self, workspace: Workspace, rewritten: dict[Path, Rewritten]) -> None:
+        followed = await follow_uses(workspace, rewritten, {}, self._model, self._reviewer.begin)
+        targets = {each.file.path: each.file for each in self._selection.files}
+        unsettled = [
+            UnsettledUse(shown(each.path), each.start.line + 1, each.start.column + 1, each.message)
+            for each in followed.unsettled
+        ]
+        verdict: Verdict = "yes"
+        for path, file in followed.files.items():
+            try:
+                change = _file_change(file.saved or targets[path], file.after)
+            except RefusalError as error:
+                raise RefusalError(f"no file was changed, as a use is in {shown(path)}: {error}") from None
+            step = FileChange(
+                change.location, self._changes[path].after if path in rewritten else change.before, change.after
+            )
+            if verdict != "quit" and step.before != step.after:
+                verdict = self._reviewer.decide(f"the uses in {shown(path)}", step)
+            if verdict == "yes" or step.before == step.after:
+                self._changes[path] = change
+            else:
+                unsettled.append(UnsettledUse(shown(path), 1, 1, "the changes to the uses in this file were declined"))
+        self._proposal.unsettled += (
+            UnsettledUse(escape_controls(each.file), each.line, each.column, escape_controls(each.message))
+            for each in unsettled
+        )
+        for note in followed.notes:
             self._proposal.note(note)
 
     async def _rewrite_targets(self) -> None:
@@ -146,7 +176,6 @@ class BatchRefactor:
             self._group.record(job.chosen, unit, change)
             for note in change.notes:
                 self._proposal.note(f"{result.label}: {note}")
-            self._breaks += ((job.chosen.language, each) for each in change.breaks)
         return verdict
 
     def _review(self, job: _PendingRewrite, change: Change, label: str) -> Verdict:
@@ -160,8 +189,8 @@ class BatchRefactor:
     def _finish_file(self, chosen: TargetFile, draft: Draft) -> None:
         file = chosen.file
         if (text := draft.text(draft.changes)) != file.text:
-            self._proposal.changes.append(_file_change(file, text))
-            self._rewritten[file.path] = SearchedFile(shown(file.path), chosen.language, text, file.text)
+            self._changes[file.path] = _file_change(file, text)
+            self._rewritten.setdefault(chosen.workspace, {})[file.path] = Rewritten.of(draft, self._instruction)
 
 
 def _file_change(file: SavedFile, text: str) -> FileChange:

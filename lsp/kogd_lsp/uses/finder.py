@@ -9,6 +9,7 @@ from tree_sitter import Node
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
+from kogd_lsp.languages import Language
 from kogd_lsp.uses.files import ProjectFiles
 from kogd_lsp.uses.meanings import Symbol
 from kogd_lsp.uses.relatives import Relatives, find_relatives
@@ -22,7 +23,7 @@ class UseFinder:
     """A snapshot of the project, in which `buffers` stand in for their files. Make a new one after an edit.
 
     The two names of `renamed`, old and new, are read as one, so that a rename that is half done still resolves.
-    `pause` is called often, and may raise to end the search.
+    `pause` is called often, and may raise to end the search. `languages` are those that a path does not show.
     """
 
     def __init__(
@@ -32,9 +33,10 @@ class UseFinder:
         renamed: tuple[str, str] | None = None,
         pause: Callable[[], None] = lambda: None,
         reads_locked: bool = False,
+        languages: Mapping[str, Language] | None = None,
     ) -> None:
         respelt = {renamed[1]: renamed[0]} if renamed else {}
-        self.files = ProjectFiles(workspace, buffers, respelt, pause, reads_locked)
+        self.files = ProjectFiles(workspace, buffers, respelt, pause, reads_locked, languages or {})
         self.resolver = Resolver(self.files)
 
     def in_file(self, path: Path, position: Position) -> list[Use]:
@@ -100,6 +102,7 @@ class UseFinder:
                 names = (each.node for each in file.bindings.values() if each.name == symbol.name)
                 found = (each for name in names for each in self.resolver.meaning(file, name).symbols)
                 relatives.sure |= {each for each in found if self._holder_name(each) == self._holder_name(symbol)}
+        relatives.sure |= self.resolver.twins(symbol)
         relatives.namesakes -= relatives.sure
         return relatives
 
@@ -120,11 +123,18 @@ class UseFinder:
         }
 
     def _keywords(self, symbol: Symbol, only: FileSyntax | None) -> Iterator[Use]:
-        """The arguments that name a parameter."""
+        """The arguments that name a parameter, or a field of a class whose constructor is made for it."""
         file = self.files.syntax(symbol.path)
-        if file is None or symbol.holder is not None or not file.rules.has_keywords:
+        if file is None or not file.rules.has_keywords:
             return
         node = file.node_at(*symbol.span)
+        if symbol.holder is not None:
+            known = file.classes.get(symbol.holder.span) if symbol.holder.path == file.path else None
+            is_field = node in file.bindings and node not in file.functions and only in (None, file)
+            if known and known.name and is_field and not any(map(file.is_constructor, file.members_of(known.name))):
+                calls = self._constructions(file, known.name, None, is_local=only is not None)
+                yield from self._named_arguments(calls, symbol.name)
+            return
         around = (
             name
             for name, function in file.functions.items()
@@ -148,16 +158,19 @@ class UseFinder:
         known = next(file.classes_around(name), None)
         if known is None or known.name is None or not file.is_constructor(name):
             return self.uses_of(file, name, is_local)
-        own = self.resolver.meaning(file, name).symbols
+        return self._constructions(file, known.name, name, is_local)
+
+    def _constructions(self, file: FileSyntax, of: Node, constructor: Node | None, is_local: bool) -> list[Use]:
+        own = self.resolver.meaning(file, constructor).symbols if constructor else frozenset()
         uses: list[Use] = []
-        classes = [(file, known.name)]
+        classes = [(file, of)]
         for home, class_name in classes:  # the list grows by the subclasses that inherit the constructor
             found = self.uses_of(home, class_name, is_local)
             uses += (each for each in found if each.role == "call")
             uses += self._own_calls(home, class_name, ("cls", "this", "self", "static"))
             for other, subclass in self._subclasses(found):
                 if any(other.is_constructor(each) for each in other.members_of(subclass)):
-                    uses += self._own_calls(other, subclass, ("super", file.name(name)), own)
+                    uses += self._own_calls(other, subclass, ("super", file.name(constructor or of)), own)
                 elif (other.path, subclass.byte_range) not in [(a.path, b.byte_range) for a, b in classes]:
                     classes.append((other, subclass))
         return sorted(set(uses), key=lambda each: (each.path, each.start))

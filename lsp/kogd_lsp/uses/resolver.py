@@ -158,6 +158,14 @@ class Resolver:
             return [(file, node)]
         return [(file, each) for each in file.attached.get(symbol.name, ()) if self.owner(file, each) == symbol.holder]
 
+    def twins(self, symbol: Symbol) -> frozenset[Symbol]:
+        """Where a folder's files share their names, each platform's file may define the same one."""
+        file = self.files.syntax(symbol.path)
+        binding = file and file.bindings.get(file.node_at(*symbol.span))
+        if file and binding and file.rules.visibility == "folder" and binding.scope.parent is None:
+            return self._shared.find(file, symbol.name).symbols
+        return frozenset()
+
     def value_of(self, meaning: Meaning) -> Value:
         values = {self._once(each, None, lambda each=each: self._symbol_value(each)) for each in meaning.symbols}  # type: ignore[misc]
         if not values:

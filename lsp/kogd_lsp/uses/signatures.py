@@ -37,6 +37,14 @@ class Signature(NamedTuple):
     def types(self) -> tuple[str, ...]:
         return tuple(each.type for each in self.parameters)
 
+    @property
+    def shape(self) -> list[tuple[str, bool]]:
+        return [(each.gathers, each.is_positional) for each in self.parameters]
+
+    @property
+    def takes_anything(self) -> bool:
+        return bool(self.parameters) and all(each.gathers for each in self.parameters)
+
     def filled_by(self, arguments: Arguments) -> list[Parameter] | None:
         """The parameter that each argument goes to. None if the call does not fit."""
         places = [each for each in self.parameters if each.is_positional and not each.gathers]
@@ -66,7 +74,7 @@ def signature_of(file: FileSyntax, name: Node) -> Signature | None:
         is_positional = is_positional and not text.startswith("*")
     result = file.related["returns.type"].get(name)
     header = file.text[function.start_byte : (listed or body_of(function) or name).start_byte]
-    is_checked = result is not None and not file.language.refactor_rules.untyped_parameter
+    is_checked = result is not None and file.rules.checks_types
     written = "".join(file.of(result).split()) if result and is_checked else ""
     return Signature(tuple(parameters), written, bool(re.search(rb"\basync\b", header)))
 
@@ -117,7 +125,7 @@ def _parameters(file: FileSyntax, group: list[Node], text: str, is_positional: b
     written = head if not is_pattern else head.rpartition("}")[2]
     for declared in filter(None, names):
         written = re.sub(rf"(?<![\w$]){re.escape(file.of(declared))}\b[?,]?", "", written, count=1)
-    is_checked = not file.language.refactor_rules.untyped_parameter and not is_keyword
+    is_checked = file.rules.checks_types and not is_keyword
     kind = "".join(written.split()).strip(":*.") if is_rest else "".join(written.split()).strip(":")
     for name in names:
         label = file.of(name).lstrip("$") if name else ""

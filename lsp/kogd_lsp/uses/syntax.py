@@ -45,9 +45,15 @@ class ImportSource(NamedTuple):
 
 
 class FileSyntax:
-    """Offsets count the bytes of the plain text. A name in `respelt` is read as the name that it maps to."""
+    """Offsets count the bytes of the plain text, of which the grammar was not shown the `hidden` spans.
 
-    def __init__(self, path: str, language: Language, text: bytes, root: Node, respelt: dict[str, str]) -> None:
+    A name in `respelt` is read as the name that it maps to.
+    """
+
+    def __init__(
+        self, path: str, language: Language, text: bytes, root: Node, respelt: dict[str, str], hidden: list[Span]
+    ) -> None:
+        self._hidden = hidden
         self.path, self.language, self.text, self.root = path, language, text, root
         self.rules, self._respelt = language.use_rules, respelt
         self.scopes = ScopeTree(language, root, text, respelt)
@@ -215,7 +221,8 @@ class FileSyntax:
 
     @cached_property
     def _unparsed(self) -> list[Span]:
-        return [each.span() for each in self.language.unparsed.finditer(self.text)] if self.language.unparsed else []
+        markup = self.language.unparsed.finditer(self.text) if self.language.unparsed else ()
+        return [*self._hidden, *(each.span() for each in markup)]
 
     @cached_property
     def named_classes(self) -> dict[Node, ClassSyntax]:

@@ -177,20 +177,6 @@ def test_the_model_sees_what_the_file_imports_from_others(refactor, project, mod
     assert "def clamp(value, low, high)" in model.chats[0].turns[-1]["content"]
 
 
-def test_uses_that_were_not_updated_are_listed(refactor, project, model):
-    (project / "a.py").write_text("def old(a):\n    return old(a)\n\n\nold(1)  # old\nprint('old')\n")
-    (project / "b.py").write_text("import a\n\na.old(2)\nolder = 1\n")
-    (project / "c.js").write_text("old(3);\n")
-    model.replaces("old", "new")
-    assert refactor("a.py::old", "rename it").said == "kogd: old is now new; uses not updated: a.py:5, b.py:3\n"
-    model.says = "def new(a):\n    return old(a - 1)"
-    assert "uses not updated: a.py:2, a.py:5, " in refactor("a.py::old", "rename it").said
-    model.replaces("(a)", "(a, b)")
-    assert "the signature of old changed; uses not updated: a.py:5, b.py:3\n" in refactor("a.py::old", "add b").said
-    model.replaces("(a):", "(a: int) -> int:")
-    assert refactor("a.py::old", "add types").said == ""
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -321,9 +321,3 @@ def test_tabs_that_stand_for_eight_spaces_are_kept(model):
     before = "namespace n {\n  int ‸f(int a)\n  {\n\tif (a)\n\t  {\n\t    return 1;\n\t  }\n      return a;\n  }\n}\n"
     model.replaces("return a", "return -a")
     assert rewrite(model, "a.cpp", before)[0] == before.replace("‸", "").replace("return a", "return -a")
-
-
-def test_a_renamed_function_that_the_markup_still_uses_is_reported(refactor, project, model):
-    (project / "a.vue").write_text('<script setup>\nfunction go() { g(); }\n</script>\n<a @click="go" />\n')
-    model.replaces("go", "open")
-    assert "uses not updated: a.vue:4" in refactor("a.vue::go", "rename it to open").said

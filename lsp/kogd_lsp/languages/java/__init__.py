@@ -37,7 +37,11 @@ JAVA = replace(
     extensions=(".java",),
     grammar="tree_sitter_java:language",
     use_rules=UseRules(
-        standard_packages=names("java javax"), sees_own_members=True, has_overloads=True, has_separate_methods=True
+        standard_packages=names("java javax"),
+        names_files_after_types=True,
+        sees_own_members=True,
+        has_overloads=True,
+        has_separate_methods=True,
     ),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(

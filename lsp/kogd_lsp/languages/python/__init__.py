@@ -81,6 +81,7 @@ _USE_RULES = UseRules(
     standard_packages=frozenset(sys.stdlib_module_names),
     class_body_sees_members=True,
     has_keywords=True,
+    checks_types=False,
     text_is_code=True,
     common_members=names(
         "add_argument add_option fetchall fetchone is_set to_dict to_json to_list total_seconds"

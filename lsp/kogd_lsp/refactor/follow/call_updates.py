@@ -1,0 +1,169 @@
+"""Has the model bring one file's stale uses up to date, and checks that each answer does."""
+
+import textwrap
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from kogd_lsp.refactor.edits import applied
+from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.follow.tracing import StaleUse
+from kogd_lsp.refactor.follow.working_copy import Rewritten, WorkingCopy, moved
+from kogd_lsp.refactor.identifiers import tokens
+from kogd_lsp.refactor.rewrite import units
+from kogd_lsp.refactor.rewrite.draft import Change, Draft
+from kogd_lsp.refactor.rewrite.model import Model
+from kogd_lsp.refactor.rewrite.model_client import RewriteTask
+from kogd_lsp.refactor.rewrite.prompt import PromptContext
+from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
+from kogd_lsp.refactor.source import Span
+from kogd_lsp.uses.files import parse_file
+from kogd_lsp.uses.signatures import arguments_of, signature_of
+from kogd_lsp.uses.syntax import FileSyntax
+
+
+@dataclass
+class _Request:
+    unit: Unit
+    uses: list[StaleUse] = field(default_factory=list)
+
+
+class CallUpdates:
+    def __init__(self, copy: WorkingCopy, path: str, uses: list[StaleUse]) -> None:
+        self.path, self._copy, self._uses = path, copy, uses
+        self._draft = Draft(copy.language(path), copy.text(path), path)
+        self._syntax = parse_file(path, self._draft.language, self._draft.plain)
+        self._asked: list[tuple[_Request, RewriteTask]] = []
+        self.notes: list[str] = []
+
+    def prefetch(self, model: Model, instruction: str) -> int:
+        """Returns the number of requests. `instruction` is the one that led to the changes."""
+        try:
+            requests = _requests(self._draft, self._uses)
+            context = PromptContext.of_draft(self._copy.shown(self.path), self._draft)
+        except RefusalError as error:
+            self._leave(self._uses, error)
+            return 0
+        for request in requests:
+            try:
+                task = request.unit.task(context, self._instruction(request, instruction))
+            except RefusalError as error:
+                self._leave(request.uses, error)
+            else:
+                model.prefetch(task)
+                self._asked.append((request, task))
+        return len(self._asked)
+
+    async def collect(self, model: Model, begin: Callable[[str], None]) -> Rewritten:
+        for request, task in self._asked:
+            label = f"{self._copy.shown(self.path)}:{request.unit.line} {request.unit.label}"
+            begin(label)
+            try:
+                change = await model.rewrite(task, self._acceptor(request, task))
+            except RefusalError as error:
+                self._leave(request.uses, error)
+            else:
+                self._draft.changes.append(change)
+                self.notes += (f"{label}: {note}" for note in change.notes)
+        return Rewritten.of(self._draft, "")
+
+    def _instruction(self, request: _Request, original: str) -> str:
+        parts = []
+        for change in dict.fromkeys(each.change for each in request.uses):
+            old, new = (textwrap.indent(each, "    ") for each in change.headers)  # the only fenced code is to edit
+            own = [each for each in request.uses if each.change is change]
+            names = dict.fromkeys(self._name(each) for each in own if not each.is_override)
+            wishes = [f"give this {change.new_name} the same signature"] * any(each.is_override for each in own)
+            wishes += (f"update each use of {name} to match" for name in names)
+            parts.append(f"The signature\n{old}\nhas become\n{new}\nso {', and '.join(wishes)}.")
+        return "\n".join([*parts, f"It was changed for this request: {original}", "Change nothing else."])
+
+    def _name(self, use: StaleUse) -> str:
+        return self._draft.plain[use.place.start : use.place.end].decode()
+
+    def _acceptor(self, request: _Request, task: RewriteTask) -> Callable[[str], Change]:
+        def accept(code: str) -> Change:
+            change = request.unit.change(self._draft, task, code)
+            for fault in self._faults(request, change):
+                raise RefusalError(fault)
+            return change
+
+        return accept
+
+    def _faults(self, request: _Request, change: Change) -> Iterator[str]:
+        old, old_span = self._syntax, (request.unit.start, request.unit.end)
+        new = parse_file(self.path, self._draft.language, applied(self._draft.plain, change.edits))
+        new_span = moved(old_span, change.edits)
+        if old is None or new is None or new_span is None:
+            return
+        for use in request.uses:
+            name = self._name(use)
+            before, after = _mentions(old, name, old_span), _mentions(new, name, new_span)
+            own = use.place.start, use.place.end
+            # If mentions have come or gone, any of them may be this one.
+            for span in [after[before.index(own)]] if own in before and len(before) == len(after) else after:
+                is_same = _code_at(old, own, use) == _code_at(new, span, use)
+                if is_same and use.need != "types":
+                    yield f"the answer leaves {name} as it was"
+                elif len(before) == len(after) and not _fits(new, span, use):
+                    yield f"in the answer, {name} does not fit the new signature"
+
+    def _leave(self, uses: list[StaleUse], error: RefusalError) -> None:
+        for each in uses:
+            self._copy.leave(each.place, f"{each.change.summary}, and this use was not updated: {error}")
+
+
+def _requests(draft: Draft, uses: list[StaleUse]) -> list[_Request]:
+    """At most one for each definition: its only stale statement, or else the whole of it."""
+    groups: dict[Span, list[StaleUse]] = {}
+    wholes: dict[Span, Unit] = {}
+    for use in uses:
+        whole = _whole_at(draft, use.place.start)
+        wholes[whole.start, whole.end] = whole
+        groups.setdefault((whole.start, whole.end), []).append(use)
+    chosen = []
+    for span, own in groups.items():
+        statements = units.without_nested(units.statement_at(draft, each.place.start) for each in own)
+        is_enough = all(each.need == "arguments" and not each.is_override for each in own)
+        is_inside = span[0] < statements[0].start and statements[0].end <= span[1]
+        chosen.append(statements[0] if len(statements) == 1 and is_enough and is_inside else wholes[span])
+    requests = [_Request(each) for each in units.without_nested(chosen)]
+    starts = [each.unit.start for each in requests]
+    for use in uses:
+        requests[bisect_right(starts, use.place.start) - 1].uses.append(use)
+    return requests
+
+
+def _whole_at(draft: Draft, offset: int) -> Unit:
+    """The outermost function around an offset. Failing that, the callback or the statement."""
+    functions = [each for each in draft.source.definitions_at(offset) if each.kind == "function"]
+    if functions:
+        return DefinitionUnit(functions[-1])
+    unit = units.at_offset(draft, offset)
+    return units.statement_at(draft, offset) if isinstance(unit, DefinitionUnit) else unit
+
+
+def _mentions(file: FileSyntax, name: str, span: Span) -> list[Span]:
+    inside = (each for each in file.spans_of(name) if span[0] <= each[0] < span[1])
+    return [each for each in inside if file.is_name(file.node_at(*each))]
+
+
+def _code_at(file: FileSyntax, span: Span, use: StaleUse) -> object:
+    """What must differ once the use has been updated."""
+    if use.is_override and (signature := signature_of(file, file.node_at(*span))) and use.need != "usage":
+        return [each._replace(node=None) for each in signature.parameters]
+    if (call := file.calls.get(span[1])) and use.need != "usage":
+        return tokens(file.of(call.arguments))
+    start = file.text.rfind(b"\n", 0, span[0]) + 1
+    if use.is_override:  # a decorator stands on the line above
+        start = file.text.rfind(b"\n", 0, max(start - 1, 0)) + 1
+    end = file.text.find(b"\n", call.node.end_byte if call else span[1])
+    return tokens(file.text[start : end if end >= 0 else None].decode())
+
+
+def _fits(file: FileSyntax, span: Span, use: StaleUse) -> bool:
+    if use.is_override:
+        signature = signature_of(file, file.node_at(*span))
+        return signature is None or not use.fits or signature.shape == use.signature.new.shape
+    call = file.calls.get(span[1])
+    return call is None or not use.fits or use.signature.new.filled_by(arguments_of(file, call)) is not None
