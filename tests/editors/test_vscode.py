@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -18,10 +17,13 @@ from tests.daemon.harness import eventually
 from tests.editors import vscode_scripted_server as scripted
 from tests.editors.harness import FILLED, OPEN_CALL, PAST_THE_CLOSER, STUB
 from tests.editors.vscode import (
+    READY,
     VSCode,
     browser_page,
     build_extension,
+    scripted_server,
     serving_editor,
+    set_machine_settings,
     write_json,
     write_script,
 )
@@ -33,7 +35,6 @@ TAIL = "\n\n    def width(self):\n        return self.right - self.left\n"
 LIST = "".join(f'{name} = ("é😀日本", options.{name})\n' for name in ("left", "right", "width"))
 OPEN_ENTRY = f'{LIST}bottom = ("é😀日本",‸)\n'
 WHOLE_ENTRY = f'{LIST}bottom = ("é😀日本", options.bottom)\n'
-READY = re.compile(r"kogd( \d+ ms)?\s*$")
 DROPPED = "kogd: the buffer changed, so the answer was dropped; ask again"
 READ_ONLY = "kogd: this editor is read-only, so nothing was changed; make it writable and ask again"
 DEFUSED_LINK = "kogd: " + scripted.LINK.replace("](", "]\N{WORD JOINER}(")  # as a link, only its label would show
@@ -43,12 +44,6 @@ def install_like_pipx(folder):
     link = folder / "home" / ".local" / "bin" / "kogd"
     link.parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to(Path(sysconfig.get_path("scripts")) / "kogd")
-
-
-def set_machine_settings(folder, daemon, path=""):
-    write_json(
-        folder / "editor" / "Machine" / "settings.json", {"kogd.address": daemon.address, "kogd.path": str(path)}
-    )
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +92,9 @@ def user_settings(editor, settings):
         expect(editor.page).not_to_have_title("in force")
 
 
-def open_ready(editor, name, content, **options):
-    path = editor.open(name, content, **options)
-    expect(editor.status).to_have_text(READY)
-    return path
-
-
 def start_body(editor, name, **options):
     """Gives the whole body that then shows. That takes a manual trigger, since typing gets less from a slow daemon."""
-    open_ready(editor, name, f"{HEAD}‸{TAIL}", **options)
+    editor.open_ready(name, f"{HEAD}‸{TAIL}", **options)
     editor.press("Alt+Backslash")
     return editor.wait_until(editor.ghost, lambda ghost: ghost.startswith(BODY))
 
@@ -126,7 +115,7 @@ def check_tab_indents(editor, indented):
 
 
 def test_typing_after_text_of_several_scripts_shows_ghost_text_and_tab_accepts_it(editor):
-    path = open_ready(editor, "größe.py", OPEN_ENTRY)
+    path = editor.open_ready("größe.py", OPEN_ENTRY)
     check_typing_suggests(editor)
     assert editor.text() == OPEN_ENTRY.replace("‸", " ")
     editor.press("Tab")
@@ -185,20 +174,16 @@ def check_cell_or_buffer(editor):
 
 
 def test_why_tells_what_the_model_said(editor):
-    open_ready(editor, "explained.py", OPEN_ENTRY)
+    editor.open_ready("explained.py", OPEN_ENTRY)
     check_typing_suggests(editor)
-    editor.command("kogd: Why")
-    report = editor.page.locator('.monaco-editor[data-uri^="kogd:"] .view-lines')
-    expect(report).to_contain_text("options.bottom")
+    assert "options.bottom" in editor.why().partition("explained.py")[2]
     view = editor.page.locator('.monaco-editor[data-uri^="kogd:"]').bounding_box()
-    lines = report.locator(".view-line > span")
+    lines = editor.page.locator('.monaco-editor[data-uri^="kogd:"] .view-line > span')
     eventually(lambda: lines.evaluate_all("lines => Math.max(...lines.map(line => line.offsetWidth))") < view["width"])
-    editor.page.mouse.move(view["x"] + 50, view["y"] + 50)
-    eventually(lambda: "explained.py" in report.text_content() or editor.page.mouse.wheel(0, -100))
 
 
 def test_toggles_for_a_language_and_for_all(editor):
-    open_ready(editor, "toggled.py", OPEN_ENTRY.replace("‸", "").replace("bottom", "‸"))
+    editor.open_ready("toggled.py", OPEN_ENTRY.replace("‸", "").replace("bottom", "‸"))
     editor.status.click()
     editor.pick("Turn suggestions off for python")
     expect(editor.status).to_have_text("kogd off")
@@ -260,8 +245,9 @@ def test_one_language_comes_on_alone_after_off_everywhere(editor):
 
 def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
     before = "LIMIT = 3\n\n\ndef add(a, b):\n    return a + b\n\n\nprint(add(LIMIT, 1))\n"
-    open_ready(editor, "rewritten.py", before.replace("return", "‸return"))
+    editor.open_ready("rewritten.py", before.replace("return", "‸return"))
     editor.rewrite("Add int type hints")
+    editor.decide("Apply Rewrite")
     after = editor.wait_until(editor.text, lambda text: text != before)
     limit, function, call = ast.parse(after).body
     assert [ast.unparse(argument) for argument in function.args.args] == ["a: int", "b: int"]
@@ -272,7 +258,7 @@ def test_a_rewrite_by_a_real_model_is_one_undo_step(editor):
 
 def test_a_fill_by_a_real_model_is_one_undo_step(editor):
     before = 'def double(n):\n    """Return twice n."""\n    pass\n'
-    open_ready(editor, "filled.py", before.replace("pass", "‸pass"))
+    editor.open_ready("filled.py", before.replace("pass", "‸pass"))
     editor.command("kogd: Fill")
     namespace = {}
     exec(editor.wait_until(editor.text, lambda text: text != before), namespace)
@@ -282,7 +268,7 @@ def test_a_fill_by_a_real_model_is_one_undo_step(editor):
 
 
 def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon):
-    open_ready(editor, "offline.py", "‸")
+    editor.open_ready("offline.py", "‸")
     daemon.stop()
     editor.type("x = ")
     expect(editor.status).to_have_text("kogd offline")
@@ -295,7 +281,7 @@ def test_a_daemon_restart_shows_in_the_status_and_needs_no_action(editor, daemon
 
 @pytest.mark.skipif(Path("/usr/local/bin/kogd").exists(), reason="this machine's own kogd would be found")
 def test_a_missing_kogd_gets_help_and_the_workspace_cannot_stand_in(editor):
-    open_ready(editor, "waiting.py", "‸")
+    editor.open_ready("waiting.py", "‸")
     (editor.folder / "home" / ".local" / "bin" / "kogd").unlink()
     try:
         editor.command("kogd: Restart")
@@ -332,7 +318,7 @@ class TestWithAScriptedDaemon:
     @pytest.mark.parametrize("said", PAST_THE_CLOSER)
     def test_accepting_by_words_goes_on_past_a_closer(self, editor, daemon, said):
         daemon.says = lambda request: said if request.typed.endswith("isinstance(") else ""
-        open_ready(editor, "words.py", OPEN_CALL)
+        editor.open_ready("words.py", OPEN_CALL)
         editor.press("Alt+Backslash")
         editor.wait_until(editor.ghost, bool)
         while (text := editor.text()) != OPEN_CALL.replace("‸)", said):
@@ -344,7 +330,7 @@ class TestWithAScriptedDaemon:
     @pytest.mark.parametrize("moment", ["before the answer", "crossing it", "after it"])
     def test_a_slow_suggestion_is_a_sign_of_work_and_escape_ends_it(self, editor, daemon, moment):
         daemon.reason = None
-        open_ready(editor, f"{moment}.py", "cold = 1\nprint(cold, c‸)\n")
+        editor.open_ready(f"{moment}.py", "cold = 1\nprint(cold, c‸)\n")
         editor.wake()
         editor.type("o")
         request = daemon.held_completion("co")
@@ -369,7 +355,7 @@ class TestWithAScriptedDaemon:
 
     def test_escape_ends_a_suggestion_that_is_not_yet_asked_for(self, editor, daemon):
         daemon.says = "ld + 2"
-        open_ready(editor, "early.py", "bold = 1\nprint(bold, b‸)\n")
+        editor.open_ready("early.py", "bold = 1\nprint(bold, b‸)\n")
         editor.wake()
         with editor.holding_messages():  # so the window does not know that a suggestion is on its way
             editor.type("o")
@@ -377,7 +363,7 @@ class TestWithAScriptedDaemon:
         check_tab_indents(editor, "bold = 1\nprint(bold, bo  )\n")
 
     def test_escape_keeps_its_usual_jobs_at_the_first_press(self, editor, daemon):
-        open_ready(editor, "usual.json", '{"a": ‸}\n')
+        editor.open_ready("usual.json", '{"a": ‸}\n')
         daemon.reason = None  # going to a problem asks for a suggestion, which then stays on its way
         jobs = [("Set Selection Anchor", ".selection-anchor"), ("Go to Next Problem (Error", ".marker-widget")]
         for title, selector in jobs:
@@ -390,7 +376,7 @@ class TestWithAScriptedDaemon:
 
     def test_a_suggestion_that_is_slower_than_the_pop_up_still_shows(self, editor, daemon):
         daemon.reason = None
-        open_ready(editor, "slow.py", "came = 1\nprint(came, ca‸)\n")
+        editor.open_ready("slow.py", "came = 1\nprint(came, ca‸)\n")
         editor.wake()
         editor.type("m")
         request = daemon.held_completion("cam")
@@ -406,7 +392,7 @@ class TestWithAScriptedDaemon:
 
     def test_a_fill_outlasts_a_save_that_tidies_and_waits_for_its_tab(self, editor, daemon):
         tidying = {"files.insertFinalNewline": True, "files.trimTrailingWhitespace": True}
-        path = open_ready(editor, "tidied.py", STUB)
+        path = editor.open_ready("tidied.py", STUB)
         with user_settings(editor, tidying):
             editor.command("kogd: Fill")
             daemon.held_chat()
@@ -421,7 +407,7 @@ class TestWithAScriptedDaemon:
             editor.wait_until(editor.text, FILLED)
 
     def test_typing_during_a_fill_stops_the_model(self, editor, daemon):
-        open_ready(editor, "typed.py", STUB)
+        editor.open_ready("typed.py", STUB)
         editor.command("kogd: Fill")
         chat = daemon.held_chat()
         daemon.answer_chat(None)
@@ -430,7 +416,7 @@ class TestWithAScriptedDaemon:
         eventually(lambda: chat.id in daemon.cancels.queue)
 
     def test_a_read_only_editor_is_refused_from_the_palette_and_from_a_key(self, editor, daemon):
-        open_ready(editor, "locked.py", STUB)
+        editor.open_ready("locked.py", STUB)
         editor.command("File: Set Active Editor Read-only in Session")
         editor.settle()
         for title in ("kogd: Fill", "kogd: Rewrite"):
@@ -447,14 +433,8 @@ class TestWithAScriptedDaemon:
 
 @pytest.fixture(scope="class")
 def received(window, shared_daemon):
-    """Puts the scripted server in place of the real one, and gives the messages that reached it."""
-    record = window.folder / "received.jsonl"
-    command = shlex.join(["exec", sys.executable, scripted.__file__, str(record)])
-    set_machine_settings(window.folder, shared_daemon, write_script(window.folder / "scripted", command))
-    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" in tooltip)
-    yield lambda: record.read_text().split("\n")[:-1]  # without a line that is half written
-    set_machine_settings(window.folder, shared_daemon)
-    window.wait_until(window.tooltip, lambda tooltip: "Model: scripted" not in tooltip)
+    with scripted_server(window, shared_daemon) as read:
+        yield read
 
 
 def methods_for(name, received):
@@ -517,6 +497,7 @@ class TestWithAScriptedServer:
         editor.open("selected.py", "def f():\n    😀‸ab\n")
         editor.press("Shift+End")
         editor.rewrite("go ahead")
+        editor.decide("Apply Rewrite")
         editor.wait_until(editor.text, "import math\ndef f():\n    math.inf\n    😀ab\n")
         (request,) = [json.loads(line) for line in received() if "go ahead" in line]
         assert request["params"]["range"] == {"start": {"line": 1, "character": 6}, "end": {"line": 1, "character": 8}}

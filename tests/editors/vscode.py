@@ -4,17 +4,21 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from playwright.sync_api import expect, sync_playwright
 
 from tests.daemon.harness import PATIENCE_S, ROOT, eventually
+from tests.editors import vscode_scripted_server
 
 EXTENSION = ROOT / "editors" / "vscode"
+READY = re.compile(r"kogd( \d+ ms)?\s*$")
 GATES = Path(__file__).with_name("vscode_gates")
 
 # None of these bears on suggestions. They keep tabs, pop-ups and calls to other hosts away, and spare the CPU.
@@ -43,6 +47,8 @@ KEYBINDINGS = [
     {"key": "ctrl+alt+shift+n", "command": "runCommands", "args": {"commands": SHOW_NOTIFICATIONS}},
     {"key": "ctrl+alt+shift+h", "command": "notifications.hideList"},
     {"key": "ctrl+alt+shift+f", "command": "kogd.fill"},
+    {"key": "ctrl+alt+shift+i", "command": "editor.action.insertSnippet", "args": {"snippet": "f($1, $2)"}},
+    {"key": "ctrl+alt+shift+g", "command": "workbench.action.focusSecondEditorGroup"},
     {"key": "ctrl+alt+shift+s", "command": "gates.settle"},
 ]
 
@@ -69,6 +75,31 @@ READ_EDITOR = """editor => {
         ghost: [first, ...all('.suggest-preview-text .view-line').map(line => plain([line]))].join('\\n'),
     };
 }"""
+
+# What is drawn over the text: struck-out words as they are, and the rest from the style sheet.
+READ_NEXT_EDIT = """editor => {
+    const lines = [...editor.querySelectorAll('.view-lines > .view-line')];
+    lines.sort((one, other) => one.offsetTop - other.offsetTop);
+    const drawn = (span, side, start, end) => {
+        const {content} = getComputedStyle(span, side);
+        return content.startsWith('"') ? start + content.slice(1, -1).replace(/\\\\(.)/g, '$1') + end : '';
+    };
+    const read = span => {
+        const isStruck = getComputedStyle(span).textDecorationLine === 'line-through';
+        const text = isStruck ? `[-${span.textContent}-]` : span.textContent;
+        return drawn(span, '::before', '[+', '+]') + text + drawn(span, '::after', ' «', '»');
+    };
+    return lines.map(line => [...line.querySelectorAll(':scope > span > span')].map(read).join(''))
+        .join('\\n').replaceAll('-][-', '').replaceAll('\\u00a0', ' ');
+}"""
+
+# The right-hand side of a diff. Lines that were removed are drawn apart from the others.
+READ_PREVIEW = """editors => Object.fromEntries(editors.map(editor => [
+    editor.dataset.uri.split('?')[0].split('/').pop(),
+    [...editor.querySelectorAll('.lines-content > .view-lines > .view-line')]
+        .sort((one, other) => one.offsetTop - other.offsetTop)
+        .map(line => line.textContent.replaceAll('\\u00a0', ' ')).join('\\n'),
+]))"""
 
 
 def run(*command, **options):
@@ -102,6 +133,24 @@ def write_json(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.with_suffix(".new").write_text(json.dumps(content))
     path.with_suffix(".new").replace(path)
+
+
+def set_machine_settings(folder, daemon, path=""):
+    write_json(
+        folder / "editor" / "Machine" / "settings.json", {"kogd.address": daemon.address, "kogd.path": str(path)}
+    )
+
+
+@contextlib.contextmanager
+def scripted_server(window, daemon):
+    """Puts the scripted server in place of the real one, and gives a reader of the messages that reached it."""
+    record = window.folder / "received.jsonl"
+    command = shlex.join(["exec", sys.executable, vscode_scripted_server.__file__, str(record)])
+    set_machine_settings(window.folder, daemon, write_script(window.folder / "scripted", command))
+    window.wait_until(window.tooltip, lambda tooltip: "Model: none" in tooltip)
+    yield lambda: record.read_text().split("\n")[:-1]  # without a line that is half written
+    set_machine_settings(window.folder, daemon)
+    window.wait_until(window.tooltip, lambda tooltip: "Model: none" not in tooltip)
 
 
 @contextlib.contextmanager
@@ -142,7 +191,7 @@ def browser_page(chromium, **options):
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=chromium, args=arguments) as browser,
     ):
-        page = browser.new_page(locale="en-US", permissions=["clipboard-write"], **options)
+        page = browser.new_page(locale="en-US", permissions=["clipboard-read", "clipboard-write"], **options)
         page.set_default_timeout(PATIENCE_S * 1000)
         expect.set_options(timeout=PATIENCE_S * 1000)
         yield page
@@ -218,6 +267,12 @@ class VSCode:
         self.settle()
         return path
 
+    def open_ready(self, name, content, **options):
+        """As `open`, and waits until the daemon is reached."""
+        path = self.open(name, content, **options)
+        expect(self.status).to_have_text(READY)
+        return path
+
     def wait_for_focus(self, name):
         self.page.locator(f'.monaco-editor.focused[data-uri$="{quote(name)}"]').wait_for()
 
@@ -254,6 +309,26 @@ class VSCode:
         self.press("Enter")
         self._editor.wait_for()
 
+    def why(self):
+        """Opens the report, and gives all its text, since only some lines are on screen."""
+        self.command("kogd: Why")
+        self.page.locator('.monaco-editor[data-uri^="kogd:"] .view-lines').wait_for()
+        self.settle()
+        self.press("Control+Alt+Shift+G")
+        self.page.locator('.monaco-editor.focused[data-uri^="kogd:"]').wait_for()
+        self.page.evaluate("navigator.clipboard.writeText('')")
+        self.press("Control+A", "Control+C")
+        return eventually(lambda: self.page.evaluate("navigator.clipboard.readText()"))
+
+    def preview(self):
+        """The new text of each file in a rewrite's diff, by its name."""
+        return self.page.locator('.multiDiffEditor .monaco-editor[data-uri$="-after"]').evaluate_all(READ_PREVIEW)
+
+    def decide(self, choice):
+        """Presses a button above a rewrite's diff."""
+        self.page.locator(".editor-actions").get_by_role("button", name=choice).click()
+        expect(self.page.locator(".tab", has_text="kogd rewrite")).to_have_count(0)
+
     def tidy(self):
         """Closes every tab without saving, and every notification."""
         tabs = self.page.locator(".tab")
@@ -268,6 +343,10 @@ class VSCode:
     def text(self):
         """The focused editor's own text, without the suggestion."""
         return self._editor.evaluate(READ_EDITOR)["text"]
+
+    def screen(self):
+        """The focused editor's text, with the next edit as `[-old-][+new+]` and its hint as `«hint»`."""
+        return self._editor.evaluate(READ_NEXT_EDIT)
 
     def ghost(self):
         return self._editor.evaluate(READ_EDITOR)["ghost"]

@@ -6,6 +6,7 @@ It appends every message that it receives to the file that is its first argument
 import json
 import sys
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 LINK = "see [this](command:workbench.action.closeAllEditors) $(bug) <b>now</b>"
 CAPABILITIES = {"textDocumentSync": {"openClose": True, "change": 2}, "inlineCompletionProvider": {}}
@@ -28,6 +29,13 @@ def line_inserted(line, text):
     return {"range": {"start": start, "end": start}, "newText": f"{text}\n"}
 
 
+def prepared_edits(document):
+    """A test leaves the next edit for `a.py` in `a.py.edit`."""
+    path = Path(unquote(urlparse(document["uri"]).path) + ".edit")
+    command = {"title": "", "command": "kogd.nextEditAccepted", "arguments": ["1"]}
+    return [{"textDocument": document, "command": command} | json.loads(path.read_text())] if path.exists() else []
+
+
 def serve(record):
     versions, held = {}, {}
     for message in receive():
@@ -40,11 +48,13 @@ def serve(record):
         if method == "initialize":
             send(id=request, result={"capabilities": CAPABILITIES})
         elif method == "initialized":
-            send(method="kogd/status", params={"state": "ready", "model": "scripted"})
+            send(method="kogd/status", params={"state": "ready", "model": "none"})
         elif method == "textDocument/didOpen" and document["uri"].endswith(".status"):
             send(method="kogd/status", params=json.loads(document["text"]))
         elif method == "textDocument/inlineCompletion":
             send(id=request, result=[])
+        elif method == "textDocument/copilotInlineEdit":
+            send(id=request, result={"edits": prepared_edits(document)})
         elif method == "kogd/rewrite":
             edits = [line_inserted(0, "import math"), line_inserted(1, "    math.inf")]
             result = {"edits": edits, "version": versions[document["uri"]], "notes": [LINK]}
@@ -62,7 +72,7 @@ def serve(record):
             while held:
                 late, result = held.popitem()
                 send(id=late, result=result)
-        elif method == "shutdown":
+        elif method in ("shutdown", "workspace/executeCommand"):
             send(id=request, result=None)
         elif method == "exit":
             return

@@ -4,13 +4,16 @@
 import * as vscode from "vscode";
 import {
   type BaseLanguageClient,
+  DidCloseNotebookDocumentNotification,
   DidCloseTextDocumentNotification,
+  DidOpenNotebookDocumentNotification,
   DidOpenTextDocumentNotification,
   type Middleware,
 } from "vscode-languageclient";
 import { isEnabled } from "./toggles";
 
-export const SELECTOR = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({ scheme }));
+export const CELL_SCHEME = "vscode-notebook-cell";
+export const SELECTOR = ["file", "untitled", CELL_SCHEME].map((scheme) => ({ scheme }));
 
 export function isServed(document: vscode.TextDocument): boolean {
   return vscode.languages.match(SELECTOR, document) > 0;
@@ -34,6 +37,7 @@ function hasTab(document: vscode.TextDocument): boolean {
 
 export class SharedDocuments {
   private readonly shared = new Set<vscode.TextDocument>();
+  private readonly cellOrders = new Map<vscode.NotebookDocument, string>(); // as the server last heard them
   private readonly lent: vscode.TextDocument[] = [];
 
   readonly middleware: Middleware = {
@@ -44,7 +48,7 @@ export class SharedDocuments {
       }
     },
     didSave: async (document, next) => (this.has(document) ? next(document) : undefined),
-    didClose: async (document, next) => (this.shared.delete(document) ? next(document) : undefined),
+    didClose: async (document) => this.share(document, false),
   };
 
   constructor(private readonly client: () => BaseLanguageClient) {}
@@ -55,6 +59,7 @@ export class SharedDocuments {
 
   async updateAll(): Promise<void> {
     await Promise.all(vscode.workspace.textDocuments.filter(isServed).map((document) => this.update(document)));
+    await this.updateCellOrders();
   }
 
   /** Shares the document while `work` runs, for a rewrite that is asked for where suggestions are off. */
@@ -91,6 +96,35 @@ export class SharedDocuments {
     } else {
       this.shared.delete(document);
       await client.sendNotification(DidCloseTextDocumentNotification.type, convert.asCloseTextDocumentParams(document));
+    }
+    if (document.uri.scheme === CELL_SCHEME) {
+      await this.updateCellOrders();
+    }
+  }
+
+  /** Cells are shared as text documents, which have no order. A repeated didOpen of the notebook gives the new one. */
+  private async updateCellOrders(): Promise<void> {
+    const client = this.client();
+    for (const notebook of new Set([...vscode.workspace.notebookDocuments, ...this.cellOrders.keys()])) {
+      const { asUri } = client.code2ProtocolConverter;
+      const shared = notebook.isClosed ? [] : notebook.getCells().filter((cell) => this.has(cell.document));
+      const cells = shared.map(({ kind, document }) => ({ kind, document: asUri(document.uri) }));
+      const order = cells.map(({ document }) => document).join(" ");
+      if (order === (this.cellOrders.get(notebook) ?? "") || !client.isRunning()) {
+        continue;
+      }
+      const { notebookType, version } = notebook;
+      const params = {
+        notebookDocument: { uri: asUri(notebook.uri), notebookType, version, cells },
+        cellTextDocuments: [],
+      };
+      if (order) {
+        this.cellOrders.set(notebook, order);
+        await client.sendNotification(DidOpenNotebookDocumentNotification.type, params);
+      } else {
+        this.cellOrders.delete(notebook);
+        await client.sendNotification(DidCloseNotebookDocumentNotification.type, params);
+      }
     }
   }
 }

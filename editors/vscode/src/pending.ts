@@ -7,10 +7,13 @@
 import * as vscode from "vscode";
 import { SELECTOR } from "./documents";
 import { EscapeKey, getsSuggestions } from "./escape";
+import { cursorPlace, placeOf } from "./place";
 
 const SETTLE_MS = 30; // a cursor move cancels a request too, and we hear of the cancellation first
 const ASKING_MS = 500; // VS Code asks some 50 ms after an edit, later when it is busy, and after some edits never
 const CROSSING_MS = 1_000; // so long after an answer, the pop-up may still have opened before the window got it
+// An older VS Code opens the pop-up at once, and asks again by itself.
+const POPUP_WAITS = vscode.version.localeCompare("1.110", "en", { numeric: true }) >= 0;
 const HIDE = "editor.action.inlineSuggest.hide"; // which does nothing until a suggestion shows
 
 type Answer = vscode.InlineCompletionItem[] | vscode.InlineCompletionList | null | undefined;
@@ -25,6 +28,12 @@ export class PendingSuggestions implements vscode.Disposable {
   private askedAgainAt = "";
   private dismissedAt = "";
   private dismissal: Thenable<unknown> | undefined;
+  private suggestedAt: string | undefined;
+  private isWithheld = () => false;
+
+  private readonly changes = new vscode.EventEmitter<void>();
+  /** Fires when a suggestion comes, and when one is dismissed. */
+  readonly onDidChange = this.changes.event;
 
   // This provider offers nothing. Being asked is the only way to learn that the pop-up opens.
   private readonly popupWatch = vscode.languages.registerCompletionItemProvider(SELECTOR, {
@@ -52,7 +61,7 @@ export class PendingSuggestions implements vscode.Disposable {
     send: (token: vscode.CancellationToken) => vscode.ProviderResult<Answer>,
   ): Promise<Answer> {
     const place = placeOf(document, position);
-    if (isTyping && place === this.dismissedAt) {
+    if (isTyping && (place === this.dismissedAt || this.isWithheld())) {
       return [];
     }
     this.dismissedAt = "";
@@ -65,12 +74,14 @@ export class PendingSuggestions implements vscode.Disposable {
       this.running = source;
       this.setExpecting(false);
       const answer = await sent;
-      if (place === this.dismissedAt) {
+      if (place === this.dismissedAt || (isTyping && this.isWithheld())) {
         await this.dismissal;
         return [];
       }
       if ((Array.isArray(answer) ? answer : answer?.items)?.length) {
         this.answered = isTyping ? { place, atMs: performance.now() } : undefined;
+        this.suggestedAt = place;
+        this.changes.fire();
         if (token.isCancellationRequested) {
           this.askAgainIfLost();
         }
@@ -81,13 +92,24 @@ export class PendingSuggestions implements vscode.Disposable {
     }
   }
 
+  /** It may be hidden by now: VS Code does not tell of an Escape that it handles itself. */
+  hasSuggestedAtCursor(): boolean {
+    return this.suggestedAt === cursorPlace();
+  }
+
+  /** Only a manual trigger gets a suggestion while the condition holds. */
+  withholdWhile(condition: () => boolean): void {
+    this.isWithheld = condition;
+  }
+
   /** Nothing more shows at the cursor until the next edit or manual trigger. */
   async dismiss(): Promise<void> {
     const [running, wasPending] = [this.running, this.isPending()];
     const mayPopUp = (wasPending || this.isUnasked) && isCursorAfterWord();
     const place = cursorPlace();
     this.dismissedAt = place;
-    this.running = this.answered = undefined;
+    this.running = this.answered = this.suggestedAt = undefined;
+    this.changes.fire();
     this.setExpecting(false);
     // Our binding has taken Escape from these four. A pop-up that waits at the end of a word would open as soon as the
     // request ends, and only a cursor move that is not a key's calls that off.
@@ -111,6 +133,7 @@ export class PendingSuggestions implements vscode.Disposable {
     this.editWatch.dispose();
     this.editorWatch.dispose();
     this.popupWatch.dispose();
+    this.changes.dispose();
   }
 
   /** A suggestion is on its way from the moment that VS Code has cause to ask, and not only once it has asked. */
@@ -141,7 +164,7 @@ export class PendingSuggestions implements vscode.Disposable {
   private askAgainIfLost(): void {
     const place = cursorPlace();
     const isAnswered = this.answered?.place === place && performance.now() - this.answered.atMs < CROSSING_MS;
-    if (isAnswered && this.popupAt === place && this.askedAgainAt !== place) {
+    if (POPUP_WAITS && isAnswered && this.popupAt === place && this.askedAgainAt !== place) {
       this.askedAgainAt = place;
       this.setExpecting(true);
       void vscode.commands.executeCommand("editor.action.inlineSuggest.trigger", { explicit: false });
@@ -159,13 +182,4 @@ function isCursorAfterWord(): boolean {
   return (
     editor?.document.getWordRangeAtPosition(editor.selection.active)?.end.isEqual(editor.selection.active) ?? false
   );
-}
-
-function cursorPlace(): string {
-  const editor = vscode.window.activeTextEditor;
-  return editor ? placeOf(editor.document, editor.selection.active) : "";
-}
-
-function placeOf(document: vscode.TextDocument, position: vscode.Position): string {
-  return `${document.uri} ${document.version} ${position.line} ${position.character}`;
 }

@@ -1,20 +1,32 @@
-// Rewriting by instruction, and filling in a stub's body.
+// Rewriting by instruction, which is shown as a diff first, and filling in a stub's body.
 
 import * as vscode from "vscode";
 import { ErrorCodes, ResponseError } from "vscode-languageclient";
+import { applyChanges, changesOf, type EditedFile, requireUnchanged } from "./changes";
 import { isServed } from "./documents";
-import { inform, warn } from "./messages";
+import { inform, notificationText, warn } from "./messages";
+import type { Previews } from "./preview";
+import type { Problems } from "./problems";
 import { FILL, REWRITE, type Rewritten } from "./protocol";
 import type { Server } from "./server";
 import type { Session } from "./session";
 
-export const READ_ONLY = "this editor is read-only, so nothing was changed; make it writable and ask again";
-const DROPPED = "the buffer changed, so the answer was dropped; ask again";
+const APPLY_KEY = process.platform === "darwin" ? "Cmd+Enter" : "Ctrl+Enter";
+
+interface Job {
+  activity: string;
+  isPreviewed: boolean;
+  ask(token: vscode.CancellationToken): Promise<Rewritten>;
+}
 
 export class Rewrites {
   private lastInstruction = "";
 
-  constructor(private readonly server: Server) {}
+  constructor(
+    private readonly server: Server,
+    private readonly previews: Previews,
+    private readonly problems: Problems,
+  ) {}
 
   /** A keybinding may give the instruction as its `args`. A menu gives the document's URI there. */
   async rewrite(editor: vscode.TextEditor, argument: unknown): Promise<void> {
@@ -26,15 +38,72 @@ export class Rewrites {
     const session = this.sessionFor(editor.document);
     const convert = session.client.code2ProtocolConverter;
     const textDocument = convert.asTextDocumentIdentifier(editor.document);
-    const params = { textDocument, range: convert.asRange(editor.selection), instruction };
-    await edit(session, editor, "rewriting", (token) => session.client.sendRequest(REWRITE, params, token));
+    const params = { textDocument, range: convert.asRange(editor.selection), instruction, followUses: true };
+    const ask = (token: vscode.CancellationToken) => session.client.sendRequest(REWRITE, params, token);
+    await this.run(session, editor.document, { activity: "rewriting", isPreviewed: true, ask });
   }
 
+  /** This replaces nothing but a stub at the cursor, so it needs no diff. */
   async fill(editor: vscode.TextEditor): Promise<void> {
     const { document, selection } = editor;
     const session = this.sessionFor(document);
     const params = session.client.code2ProtocolConverter.asTextDocumentPositionParams(document, selection.active);
-    await edit(session, editor, "writing the body", (token) => session.client.sendRequest(FILL, params, token));
+    const ask = (token: vscode.CancellationToken) => session.client.sendRequest(FILL, params, token);
+    await this.run(session, document, { activity: "writing the body", isPreviewed: false, ask });
+  }
+
+  private async run(session: Session, document: vscode.TextDocument, job: Job): Promise<void> {
+    const options = { location: vscode.ProgressLocation.Notification, cancellable: true };
+    await vscode.window.withProgress(options, async (progress, token) => {
+      const tell = (text: string) => progress.report({ message: notificationText(text) });
+      tell(`${job.activity}…`);
+      const answer = await session.documents.lending(document, () => answerOf(job, token));
+      if (!answer) {
+        return;
+      }
+      const changes = await changesOf(session, document, answer);
+      if (changes.length === 0) {
+        inform(answer.notes.join(" · ") || "the model changed nothing; try other words");
+        return;
+      }
+      // Only over its own file, so that the diff does not take the keys from work in another.
+      while (!token.isCancellationRequested && !isInFront(document) && !document.isClosed) {
+        tell("the answer is ready; go back to the file");
+        await nextEvent(
+          token.onCancellationRequested,
+          vscode.window.onDidChangeActiveTextEditor,
+          vscode.workspace.onDidCloseTextDocument,
+        );
+      }
+      if (token.isCancellationRequested) {
+        return;
+      }
+      await requireUnchanged(changes);
+      if (answer.notes.length > 0) {
+        inform(answer.notes.join(" · "));
+      }
+      if (job.isPreviewed) {
+        tell(`read the diff; ${APPLY_KEY} or the ✓ above it applies it`);
+        if (!(await this.previews.confirm(changes, token))) {
+          return;
+        }
+      }
+      await applyChanges(document.uri, changes);
+      if (job.isPreviewed) {
+        this.listUnsettled(session, answer, changes);
+      }
+    });
+  }
+
+  private listUnsettled(session: Session, { unsettled = [] }: Rewritten, changes: EditedFile[]): void {
+    const { asUri, asRange } = session.client.protocol2CodeConverter;
+    const left = unsettled.map(({ uri, range, message }) => ({ uri: asUri(uri), range: asRange(range), message }));
+    this.problems.show(left, changes);
+    if (left.length > 0) {
+      warn(
+        `${left.length === 1 ? "1 use is" : `${left.length} uses are`} left to change by hand; see the Problems list`,
+      );
+    }
   }
 
   private sessionFor(document: vscode.TextDocument): Session {
@@ -56,37 +125,10 @@ export class Rewrites {
   }
 }
 
-type Ask = (token: vscode.CancellationToken) => Promise<Rewritten>;
-
-/** The server decides which edits an answer outlasts, and names the version of the text that it is for. */
-async function edit(session: Session, editor: vscode.TextEditor, activity: string, ask: Ask): Promise<void> {
-  const { document } = editor;
-  const options = { location: vscode.ProgressLocation.Notification, title: `kogd: ${activity}…`, cancellable: true };
-  await vscode.window.withProgress(options, async (progress, token) => {
-    const answer = await session.documents.lending(document, () => answerOf(ask, token));
-    if (answer?.edits.length === 0) {
-      inform(answer.notes.join(" · ") || "the model changed nothing; try other words");
-    } else if (answer) {
-      const isStale = () => document.isClosed || document.version !== answer.version;
-      while (!token.isCancellationRequested && !isStale() && !editorShowing(editor)) {
-        progress.report({ message: "done; go back to the file to have it applied" });
-        await nextEvent(
-          token.onCancellationRequested,
-          vscode.window.onDidChangeVisibleTextEditors,
-          vscode.workspace.onDidCloseTextDocument,
-        );
-      }
-      if (!token.isCancellationRequested) {
-        await apply(session, isStale() ? undefined : editorShowing(editor), answer);
-      }
-    }
-  });
-}
-
 /** Gives nothing if the user cancels. */
-async function answerOf(ask: Ask, token: vscode.CancellationToken): Promise<Rewritten | undefined> {
+async function answerOf(job: Job, token: vscode.CancellationToken): Promise<Rewritten | undefined> {
   try {
-    return await Promise.race([nextEvent(token.onCancellationRequested), ask(token)]);
+    return await Promise.race([nextEvent(token.onCancellationRequested), job.ask(token)]);
   } catch (error) {
     const isCut = error instanceof ResponseError && error.code === ErrorCodes.PendingResponseRejected;
     throw isCut ? new Error("the language server ended before it answered; ask again") : error;
@@ -99,25 +141,6 @@ async function nextEvent(...events: vscode.Event<unknown>[]): Promise<undefined>
   vscode.Disposable.from(...listeners).dispose();
 }
 
-/** The editor itself or, since VS Code makes a new one when a tab comes back, another on the same document. */
-function editorShowing(editor: vscode.TextEditor): vscode.TextEditor | undefined {
-  const editors = vscode.window.visibleTextEditors.filter((each) => each.document === editor.document);
-  return editors.includes(editor) ? editor : editors[0];
-}
-
-/** Edits through an editor, as one undo step. A workspace edit would need none, but changes read-only files too. */
-async function apply(session: Session, editor: vscode.TextEditor | undefined, answer: Rewritten): Promise<void> {
-  // VS Code refuses if a key reached the editor that we have not heard of yet.
-  const wasTaken = await editor?.edit((builder) => {
-    for (const { range, newText } of answer.edits) {
-      builder.replace(session.client.protocol2CodeConverter.asRange(range), newText);
-    }
-  });
-  if (!wasTaken) {
-    warn(DROPPED);
-  } else if (editor?.document.version === answer.version) {
-    warn(READ_ONLY); // such an editor reports success, and does nothing
-  } else if (answer.notes.length > 0) {
-    inform(answer.notes.join(" · "));
-  }
+function isInFront(document: vscode.TextDocument): boolean {
+  return vscode.window.activeTextEditor?.document === document;
 }

@@ -23,12 +23,17 @@ export class Server {
     private readonly log: vscode.LogOutputChannel,
   ) {}
 
+  current(): Session | undefined {
+    return this.session?.client.isRunning() ? this.session : undefined;
+  }
+
   /** The session, for a command that cannot do without one. */
   running(): Session {
-    if (!this.session?.client.isRunning()) {
+    const session = this.current();
+    if (!session) {
       throw new Error(this.status.current.message || "the language server is starting; try again in a moment");
     }
-    return this.session;
+    return session;
   }
 
   async updateDocuments(): Promise<void> {

@@ -6,10 +6,14 @@ import { createInterface } from "node:readline";
 import * as vscode from "vscode";
 import {
   CloseAction,
+  CodeActionRequest,
+  CompletionRequest,
+  type DynamicFeature,
   ErrorAction,
   LanguageClient,
   type LanguageClientOptions,
   ShowMessageNotification,
+  type StaticFeature,
 } from "vscode-languageclient/node";
 import { SELECTOR, SharedDocuments } from "./documents";
 import { describeError, warn } from "./messages";
@@ -23,8 +27,17 @@ export interface SessionListener {
   onEnded(cause: string): void;
 }
 
-/** Faults belong in the status item and the log. The library would show a pop-up for each. */
+// The server offers these to editors that have no plugin. Here they would double the ghost text and the commands.
+const UNUSED_METHODS: string[] = [CompletionRequest.method, CodeActionRequest.method];
+
 class QuietClient extends LanguageClient {
+  override registerFeature(feature: StaticFeature | DynamicFeature<unknown>): void {
+    if (!("registrationType" in feature && UNUSED_METHODS.includes(feature.registrationType.method))) {
+      super.registerFeature(feature);
+    }
+  }
+
+  /** Faults belong in the status item and the log. The library would show a pop-up for each. */
   override error(message: string, data?: unknown): void {
     super.error(message, data, false);
   }
@@ -86,7 +99,7 @@ export class Session {
   private clientOptions(log: vscode.LogOutputChannel): LanguageClientOptions {
     return {
       documentSelector: SELECTOR,
-      initializationOptions: { status: true, codeActions: false },
+      initializationOptions: { status: true, nextEditInOtherFiles: true, codeActions: false },
       initializationFailedHandler: () => false,
       outputChannel: log,
       errorHandler: {

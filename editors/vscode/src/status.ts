@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 import type { Status } from "./protocol";
-import { isEnabled, isEnabledAnywhere } from "./toggles";
+import { isEnabled, isEnabledAnywhere, isNextEditGenerallyOn } from "./toggles";
 
 /** The server's own states, and those before it has reported one. */
 export type ServerStatus = Omit<Status, "state"> & { state: Status["state"] | "missing" | "starting" | "idle" };
@@ -43,6 +43,7 @@ export class StatusItem implements vscode.Disposable {
     const entries = [
       ...(forLanguage ? [forLanguage] : []),
       { label: `${verb(isEnabledAnywhere())} everywhere`, command: "kogd.toggle" },
+      { label: `Turn next edits ${isNextEditGenerallyOn() ? "off" : "on"}`, command: "kogd.toggleNextEdit" },
       { label: "Why? Explain the latest suggestions", command: "kogd.why" },
       { label: "Restart the language server", command: "kogd.restart" },
       { label: "Show the log", command: "kogd.showLog" },

@@ -9,13 +9,13 @@ const { Global, Workspace, WorkspaceFolder } = vscode.ConfigurationTarget;
 const switched = new vscode.EventEmitter<void>();
 let storage: vscode.Memento | undefined;
 
-/** Fires when `isEnabled` may give another answer. */
+/** Fires when `isEnabled` or `isNextEditEnabled` may give another answer. */
 export const onDidSwitch = switched.event;
 
 export function watchSwitches(globalState: vscode.Memento): vscode.Disposable {
   storage = globalState;
   return vscode.Disposable.from(
-    vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration("kogd.enabled") && switched.fire()),
+    vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration("kogd") && switched.fire()),
     vscode.window.onDidChangeWindowState(() => switched.fire()), // another window's pause comes with no event
   );
 }
@@ -34,6 +34,21 @@ export function isEnabled(document?: vscode.TextDocument): boolean {
   return !isPaused() && vscode.workspace.getConfiguration("kogd", document).get("enabled", true);
 }
 
+/** Next edits are suggestions too, so they are also off wherever those are. */
+export function isNextEditEnabled(document?: vscode.TextDocument): boolean {
+  return isEnabled(document) && vscode.workspace.getConfiguration("kogd", document).get("nextEdit", true);
+}
+
+export function isNextEditGenerallyOn(): boolean {
+  return settingsIn({}).get("nextEdit", true);
+}
+
+export async function toggleNextEdit(): Promise<void> {
+  const wanted = !isNextEditGenerallyOn();
+  await setGeneralValue("nextEdit", wanted);
+  inform(`next edits are ${wanted ? "on" : "off"}`);
+}
+
 export function isEnabledAnywhere(): boolean {
   return !isPaused() && scopes().some(isEnabledIn);
 }
@@ -45,7 +60,7 @@ export async function toggleEverywhere(): Promise<void> {
     return;
   }
   if (!scopes().some(isEnabledIn)) {
-    await setGeneralValue(true);
+    await setGeneralValue("enabled", true);
   }
   await setPaused(false);
   const isGenerallyOn = isEnabledIn({});
@@ -62,16 +77,16 @@ export async function toggleEverywhere(): Promise<void> {
 export async function toggleLanguage(document: vscode.TextDocument): Promise<void> {
   const wanted = !isEnabled(document);
   if (isPaused()) {
-    await setGeneralValue(false); // so that the other languages do not come on with this one
+    await setGeneralValue("enabled", false); // so that the other languages do not come on with this one
   }
   await setLanguageValue(document, wanted);
   await setPaused(false);
 }
 
-async function setGeneralValue(wanted: boolean): Promise<void> {
+async function setGeneralValue(name: "enabled" | "nextEdit", wanted: boolean): Promise<void> {
   for (const target of [Global, Workspace]) {
-    if (isEnabledIn({}) !== wanted) {
-      await settingsIn({}).update("enabled", wanted, target);
+    if (settingsIn({}).get(name, true) !== wanted) {
+      await settingsIn({}).update(name, wanted, target);
     }
   }
 }

@@ -7,6 +7,11 @@ import { isPaused } from "./toggles";
 
 export const WHY_SCHEME = "kogd";
 const REPORT_NAME = "kogd why"; // package.json gives this name a language, whose lines wrap by default
+const SWITCHES = {
+  "kogd.enabled": "suggestions",
+  "editor.inlineSuggest.enabled": "suggestions",
+  "kogd.nextEdit": "next edits",
+};
 
 export class WhyDocument implements vscode.TextDocumentContentProvider {
   private text = "";
@@ -37,7 +42,7 @@ function editorReasons(): string[] {
     return ["Suggestions are switched off everywhere, so typing asks for none."];
   }
   const document = vscode.window.activeTextEditor?.document;
-  return ["kogd.enabled", "editor.inlineSuggest.enabled"]
-    .filter((name) => vscode.workspace.getConfiguration(undefined, document).get(name) === false)
-    .map((name) => `The setting ${name} is off here, so typing asks for no suggestions.`);
+  return Object.entries(SWITCHES)
+    .filter(([name]) => vscode.workspace.getConfiguration(undefined, document).get(name) === false)
+    .map(([name, lost]) => `The setting ${name} is off here, so typing asks for no ${lost}.`);
 }

@@ -1,0 +1,114 @@
+// A rewrite's changes to files: checked against the text that VS Code has, and applied all together or not at all.
+
+import * as vscode from "vscode";
+import type { TextEdit } from "vscode-languageclient";
+import { withLineFeeds } from "./difference";
+import type { FileChange } from "./preview";
+import type { Rewritten } from "./protocol";
+import type { Session } from "./session";
+
+export const READ_ONLY = "this editor is read-only, so nothing was changed; make it writable and ask again";
+const DROPPED = "the buffer changed, so the answer was dropped; ask again";
+
+export interface EditedFile extends FileChange {
+  edits: vscode.TextEdit[];
+}
+
+/** The server decides which edits an answer outlasts, and names the version of the text that it is for. */
+export async function changesOf(session: Session, own: vscode.TextDocument, answer: Rewritten): Promise<EditedFile[]> {
+  if (own.isClosed || own.version !== answer.version) {
+    throw new Error(DROPPED);
+  }
+  const changes = [editedFile(session, own, answer.edits)];
+  for (const { uri, edits, oldText } of answer.otherFiles ?? []) {
+    const document = await vscode.workspace.openTextDocument(session.client.protocol2CodeConverter.asUri(uri));
+    if (withLineFeeds(document.getText()) !== oldText) {
+      throw document.isDirty ? refusal(document, "has unsaved changes", "save it and ask again") : changed(document);
+    }
+    changes.push(editedFile(session, document, edits));
+  }
+  return changes.filter(({ edits }) => edits.length > 0);
+}
+
+/** As one undo step. `own` is the file in which the user asked. */
+export async function applyChanges(own: vscode.Uri, changes: EditedFile[]): Promise<void> {
+  const [first, ...others] = changes;
+  if (first?.uri.toString() === own.toString() && others.length === 0) {
+    await applyInEditor(first);
+    return;
+  }
+  const locked = (await requireUnchanged(changes)).find(isReadOnlyBySettings);
+  if (locked) {
+    throw refusal(locked, "is read-only", "make it writable and ask again");
+  }
+  const edit = new vscode.WorkspaceEdit();
+  for (const { uri, edits } of changes) {
+    edit.set(uri, edits);
+  }
+  // As a refactoring, the files are saved as they are after Rename Symbol. VS Code refuses if a key reached one of them
+  // that we have not heard of yet.
+  if (!(await vscode.workspace.applyEdit(edit, { isRefactoring: true }))) {
+    throw new Error(DROPPED);
+  }
+}
+
+/** A workspace edit would need no editor, but changes read-only files too. */
+async function applyInEditor(change: EditedFile): Promise<void> {
+  const active = vscode.window.activeTextEditor;
+  const isInFront = active?.document.uri.toString() === change.uri.toString();
+  const editor = active && isInFront ? active : await vscode.window.showTextDocument(change.uri);
+  await requireUnchanged([change]);
+  const { version } = editor.document;
+  const wasTaken = await editor.edit((builder) => {
+    for (const { range, newText } of change.edits) {
+      builder.replace(range, newText);
+    }
+  });
+  if (!wasTaken) {
+    throw new Error(DROPPED);
+  }
+  if (editor.document.version === version) {
+    throw new Error(READ_ONLY); // such an editor reports success, and does nothing
+  }
+}
+
+/** Gives the files' documents. */
+export async function requireUnchanged(changes: EditedFile[]): Promise<vscode.TextDocument[]> {
+  const documents = await Promise.all(changes.map(({ uri }) => vscode.workspace.openTextDocument(uri)));
+  const stale = documents.find((document, index) => document.getText() !== changes[index]?.before);
+  if (stale) {
+    throw changed(stale);
+  }
+  return documents;
+}
+
+/** The server knows the permissions on disk, but not these. */
+function isReadOnlyBySettings(document: vscode.TextDocument): boolean {
+  const base = vscode.workspace.getWorkspaceFolder(document.uri);
+  const isIn = (setting: string) =>
+    Object.entries(vscode.workspace.getConfiguration("files", document).get<object>(setting, {}))
+      .flatMap(([glob, isOn]) => (isOn ? [glob, ...(base ? [new vscode.RelativePattern(base, glob)] : [])] : []))
+      .some((pattern) => vscode.languages.match({ pattern }, document) > 0);
+  return isIn("readonlyInclude") && !isIn("readonlyExclude");
+}
+
+function editedFile(session: Session, document: vscode.TextDocument, sorted: TextEdit[]): EditedFile {
+  const edits = sorted.map((edit) => session.client.protocol2CodeConverter.asTextEdit(edit));
+  const before = document.getText();
+  const after = edits.reduceRight(
+    (text, { range, newText }) =>
+      text.slice(0, document.offsetAt(range.start)) + newText + text.slice(document.offsetAt(range.end)),
+    before,
+  );
+  return { uri: document.uri, before, after, edits };
+}
+
+function changed(document: vscode.TextDocument): Error {
+  return refusal(document, "changed meanwhile", "ask again");
+}
+
+function refusal(document: vscode.TextDocument, cause: string, remedy: string): Error {
+  return new Error(
+    `${vscode.workspace.asRelativePath(document.uri)} ${cause}, so the rewrite was not applied; ${remedy}`,
+  );
+}

@@ -1,0 +1,269 @@
+// The next edit: asks for one after each change, shows it, and lets Tab go there and then apply it.
+//
+// package.json leaves Tab to ghost text, the pop-up, snippets and selections. Here it is left to indentation.
+
+import { posix } from "node:path";
+import * as vscode from "vscode";
+import { type Command, ExecuteCommandRequest } from "vscode-languageclient";
+import { sharedEnds, withLineFeeds } from "./difference";
+import { CELL_SCHEME } from "./documents";
+import { InlineDiff } from "./inlineDiff";
+import type { PendingSuggestions } from "./pending";
+import { cursorPlace } from "./place";
+import { INLINE_EDIT, NEXT_EDIT_REJECTED } from "./protocol";
+import type { Server } from "./server";
+import type { Session } from "./session";
+import { isNextEditEnabled, onDidSwitch } from "./toggles";
+
+const TYPING_PAUSE_MS = 100;
+const CHAIN_MS = 1_000; // so long after an accept, a Tab that comes before the next offer is taken to be meant for it
+
+interface Offer {
+  session: Session;
+  document: vscode.TextDocument;
+  edit: vscode.TextEdit;
+  command: Command;
+}
+
+export class NextEdits implements vscode.Disposable {
+  private readonly diff = new InlineDiff();
+  private readonly watches: vscode.Disposable;
+  private offer: Offer | undefined;
+  private asking: vscode.CancellationTokenSource | undefined;
+  private pause: NodeJS.Timeout | undefined;
+  private chain: NodeJS.Timeout | undefined;
+  private isActing = false; // a jump or an edit of ours is under way
+  private ownPlace: string | undefined; // where the latest of those left the cursor
+  private isDrawn = false;
+  private isWaiting = false; // behind ghost text
+
+  constructor(
+    private readonly server: Server,
+    private readonly pending: PendingSuggestions,
+  ) {
+    pending.withholdWhile(() => this.isFollowed()); // ghost text would take Tab in the middle of a series
+    this.watches = vscode.Disposable.from(
+      vscode.workspace.onDidChangeTextDocument((event) => this.changed(event)),
+      vscode.workspace.onDidCloseTextDocument((document) => document === this.offer?.document && this.drop()),
+      vscode.window.onDidChangeActiveTextEditor(() => this.isActing || this.drop()),
+      vscode.window.onDidChangeTextEditorSelection(() => this.draw()),
+      vscode.window.onDidChangeVisibleTextEditors(() => this.draw()),
+      pending.onDidChange(() => this.draw()),
+      onDidSwitch(() => isNextEditEnabled(vscode.window.activeTextEditor?.document) || this.drop()),
+    );
+  }
+
+  /** Goes to the edit or, once there, applies it. */
+  async accept(): Promise<void> {
+    const [editor, offer] = [vscode.window.activeTextEditor, this.shownOffer()];
+    if (editor && offer) {
+      await (isAt(editor, offer) ? this.apply(editor, offer) : this.acting(() => goTo(offer)));
+    } else if (!this.isBetweenOffers()) {
+      await vscode.commands.executeCommand("tab"); // the key was pressed before the window knew that it was free again
+    }
+  }
+
+  async reject(): Promise<void> {
+    const offer = this.shownOffer();
+    this.drop();
+    await Promise.all([this.pending.dismiss(), offer && report(offer, NEXT_EDIT_REJECTED)]);
+  }
+
+  dispose(): void {
+    this.drop();
+    this.watches.dispose();
+    this.diff.dispose();
+  }
+
+  private changed({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
+    const isActive = document === vscode.window.activeTextEditor?.document;
+    if (contentChanges.length > 0 && (isActive || document === this.offer?.document)) {
+      this.drop();
+      this.pause = isActive ? setTimeout(() => void this.ask(), TYPING_PAUSE_MS) : undefined;
+    }
+  }
+
+  private async ask(): Promise<void> {
+    this.pause = undefined;
+    const [editor, session] = [vscode.window.activeTextEditor, this.server.current()];
+    if (!editor || !session?.documents.has(editor.document) || !isNextEditEnabled(editor.document)) {
+      return;
+    }
+    const asking = new vscode.CancellationTokenSource();
+    this.asking = asking;
+    // Nobody asked for this, so a failure is not worth a message. The server reports its faults in its status.
+    const offer = await fetchOffer(session, editor, asking.token).catch(() => undefined);
+    if (this.asking === asking) {
+      this.asking = undefined;
+      this.offer = offer;
+      this.endChain();
+    }
+  }
+
+  private async apply(editor: vscode.TextEditor, offer: Offer): Promise<void> {
+    const { document, edit } = offer;
+    const cursor = endOfNewWords(offer);
+    await this.acting(async () => {
+      // VS Code refuses if a key reached the editor that we have not heard of yet.
+      const { version } = document;
+      if (
+        !(await editor.edit((builder) => builder.replace(edit.range, edit.newText))) ||
+        document.version === version
+      ) {
+        return;
+      }
+      if (document.version === version + 1) {
+        editor.selection = new vscode.Selection(cursor, cursor);
+        this.drop();
+        this.chain = setTimeout(() => this.endChain(), CHAIN_MS);
+      }
+      void report(offer, offer.command.command);
+    });
+    if (this.chain) {
+      await this.ask();
+    }
+  }
+
+  private async acting(action: () => Promise<void>): Promise<void> {
+    this.isActing = true;
+    try {
+      await action();
+      this.ownPlace = cursorPlace();
+    } finally {
+      this.isActing = false;
+      this.draw();
+    }
+  }
+
+  private endChain(): void {
+    clearTimeout(this.chain);
+    this.chain = undefined;
+    this.draw();
+  }
+
+  private drop(): void {
+    clearTimeout(this.pause);
+    this.asking?.cancel();
+    this.pause = this.asking = this.offer = undefined;
+    this.endChain();
+  }
+
+  /** The user has done nothing since Tab last moved the cursor. */
+  private isFollowed(): boolean {
+    return this.isActing || this.ownPlace === cursorPlace();
+  }
+
+  private isBetweenOffers(): boolean {
+    return this.isActing || (this.chain !== undefined && this.isFollowed());
+  }
+
+  /** An offer is kept but hidden while Tab has another job at the cursor. */
+  private shownOffer(): Offer | undefined {
+    const editor = vscode.window.activeTextEditor;
+    if (!editor || !this.offer || this.isActing) {
+      return undefined;
+    }
+    const wouldIndent = !editor.selection.isEmpty || (isInIndentation(editor) && !this.isFollowed());
+    return wouldIndent || this.pending.hasSuggestedAtCursor() ? undefined : this.offer;
+  }
+
+  private draw(): void {
+    const offer = this.shownOffer();
+    const hasKeys = offer !== undefined || this.isBetweenOffers();
+    // Escape on ghost text is then ours, so that we learn when the offer may show.
+    const isWaiting = Boolean(this.offer ?? this.asking ?? this.pause) && this.pending.hasSuggestedAtCursor();
+    if (isWaiting !== this.isWaiting) {
+      this.isWaiting = isWaiting;
+      void vscode.commands.executeCommand("setContext", "kogd.nextEditWaiting", isWaiting);
+    }
+    if (!hasKeys && !this.isDrawn) {
+      return;
+    }
+    this.isDrawn = hasKeys;
+    void vscode.commands.executeCommand("setContext", "kogd.nextEditVisible", hasKeys);
+    for (const editor of vscode.window.visibleTextEditors) {
+      const edit = editor.document === offer?.document ? offer.edit : undefined;
+      this.diff.draw(
+        editor,
+        edit,
+        offer && editor === vscode.window.activeTextEditor ? hint(editor, offer) : undefined,
+      );
+    }
+  }
+}
+
+/** Gives nothing unless the edit fits the text as VS Code has it. */
+async function fetchOffer(
+  session: Session,
+  editor: vscode.TextEditor,
+  token: vscode.CancellationToken,
+): Promise<Offer | undefined> {
+  const { code2ProtocolConverter: toServer, protocol2CodeConverter: fromServer } = session.client;
+  const params = {
+    textDocument: toServer.asVersionedTextDocumentIdentifier(editor.document),
+    position: toServer.asPosition(editor.selection.active),
+  };
+  const [answer] = (await session.client.sendRequest(INLINE_EDIT, params, token)).edits;
+  if (!answer) {
+    return undefined;
+  }
+  const document = await vscode.workspace.openTextDocument(fromServer.asUri(answer.textDocument.uri));
+  const range = fromServer.asRange(answer.range);
+  const fits =
+    (answer.textDocument.version ?? document.version) === document.version &&
+    document.validateRange(range).isEqual(range) &&
+    withLineFeeds(document.getText(range)) === withLineFeeds(answer.oldText);
+  const edit = vscode.TextEdit.replace(range, answer.text);
+  return fits && isNextEditEnabled(document) ? { session, document, edit, command: answer.command } : undefined;
+}
+
+async function report({ session, command: { arguments: ids } }: Offer, command: string): Promise<void> {
+  // A server that has ended since has forgotten the edit anyway.
+  await session.client.sendRequest(ExecuteCommandRequest.type, { command, arguments: ids }).catch(() => undefined);
+}
+
+async function goTo({ document, edit }: Offer): Promise<void> {
+  const { head } = sharedEnds(document.getText(edit.range), edit.newText);
+  const cursor = document.positionAt(document.offsetAt(edit.range.start) + head);
+  const editor =
+    [vscode.window.activeTextEditor].find((each) => each?.document === document) ??
+    (await vscode.window.showTextDocument(document, columnShowing(document)));
+  editor.selection = new vscode.Selection(cursor, cursor);
+  editor.revealRange(edit.range, vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+}
+
+function columnShowing(document: vscode.TextDocument): vscode.ViewColumn | undefined {
+  return vscode.window.visibleTextEditors.find((editor) => editor.document === document)?.viewColumn;
+}
+
+function isAt({ document, selection }: vscode.TextEditor, offer: Offer): boolean {
+  const { start, end } = offer.edit.range;
+  return document === offer.document && start.line <= selection.active.line && selection.active.line <= end.line;
+}
+
+function isInIndentation({ document, selection }: vscode.TextEditor): boolean {
+  return selection.active.character <= document.lineAt(selection.active).firstNonWhitespaceCharacterIndex;
+}
+
+function hint(editor: vscode.TextEditor, offer: Offer): string {
+  const { line } = offer.edit.range.start;
+  if (isAt(editor, offer)) {
+    return "Tab to apply";
+  }
+  if (editor.document === offer.document) {
+    return `Tab ${line < editor.selection.active.line ? "↑" : "↓"} line ${line + 1}`;
+  }
+  const isCell = offer.document.uri.scheme === CELL_SCHEME;
+  return `Tab → ${isCell ? "another cell" : `${posix.basename(offer.document.uri.path)}:${line + 1}`}`;
+}
+
+/** In the text as it will be. */
+function endOfNewWords({ document, edit }: Offer): vscode.Position {
+  const [{ start }, text] = [edit.range, withLineFeeds(edit.newText)];
+  const { tail } = sharedEnds(withLineFeeds(document.getText(edit.range)), text);
+  const lines = text.slice(0, text.length - tail).split("\n");
+  const lastLength = lines.at(-1)?.length ?? 0;
+  return lines.length === 1
+    ? start.translate(0, lastLength)
+    : new vscode.Position(start.line + lines.length - 1, lastLength);
+}

@@ -1,0 +1,232 @@
+"""Next edits and the diffs of rewrites in a real VS Code. The language server is real, and the model is scripted."""
+
+import contextlib
+import tempfile
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.daemon.harness import eventually
+from tests.editors.harness import HoldingDaemon
+from tests.editors.vscode import (
+    VSCode,
+    browser_page,
+    build_extension,
+    scripted_server,
+    serving_editor,
+    set_machine_settings,
+    write_json,
+)
+
+AREA = 'def area(w‸, h):\n    size = w * h\n    print("é😀 w", w)\n    return size + w\n'
+FIRST_OFFER = (
+    'def area(width, h): «Tab ↓ line 2»\n    size = [-w-][+width+] * h\n    print("é😀 w", w)\n    return size + w\n'
+)
+RENAMED = 'def area(width, h):\n    size = width * h\n    print("é😀 w", width)\n    return size + width\n'
+ADD = "def add(a, b):\n    return ‸a + b\n"
+TYPED_ADD = "def add(a: int, b: int):\n    return a + b\n"
+
+
+@pytest.fixture(scope="module")
+def model():
+    # pytest's own folders are too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(HoldingDaemon(f"ipc://{folder}/daemon")) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def window(tmp_path_factory, require_program, shared_daemon, model):
+    code_server, chromium, npm = map(require_program, ("code-server", "chromium", "npm"))
+    folder = tmp_path_factory.mktemp("vscode")
+    (folder / "workspace" / ".git").mkdir(parents=True)
+    set_machine_settings(folder, model)
+    with (
+        serving_editor(code_server, build_extension(npm), folder, shared_daemon.editor_environment(folder)) as address,
+        browser_page(chromium, viewport={"width": 900, "height": 500}) as page,
+    ):
+        yield VSCode(page, address, folder)
+
+
+@pytest.fixture
+def editor(window, model):
+    model.reset()
+    yield window
+    window.tidy()
+
+
+def wait_for_hint(editor, hint):
+    editor.wait_until(editor.screen, lambda screen: f"«{hint}»" in screen)
+    editor.settle()
+
+
+def follow_hints(editor, *hints):
+    """Presses Tab once at each."""
+    for hint in hints:
+        wait_for_hint(editor, hint)
+        editor.press("Tab")
+
+
+def begin_rename(editor, name, **options):
+    path = editor.open_ready(name, AREA, **options)
+    editor.wake()
+    editor.type("idth")
+    editor.wait_until(editor.screen, FIRST_OFFER)
+    editor.settle()
+    return path
+
+
+class TestNextEdits:
+    def test_tab_goes_through_a_renames_uses_and_each_is_one_undo_step(self, editor, model):
+        # Ghost text must not take Tab in the middle of the series.
+        model.says = lambda request: "" if "area(" in request.typed.rpartition("\n")[2] else " + 1"
+        path = begin_rename(editor, "renamed.py", line_end="\r\n")
+        follow_hints(editor, "Tab ↓ line 2", "Tab to apply", "Tab ↓ line 3", "Tab to apply", "Tab ↓ line 4")
+        wait_for_hint(editor, "Tab to apply")
+        assert editor.screen().endswith("return size + [-w-][+width+] «Tab to apply»\n")
+        editor.press("Tab")
+        editor.wait_until(editor.screen, RENAMED)
+        assert editor.save(path) == RENAMED.replace("\n", "\r\n").encode()
+        editor.press("Control+Z")
+        editor.wait_until(editor.text, RENAMED.replace("size + width", "size + w"))
+
+    def test_a_use_that_is_off_screen(self, editor):
+        path = editor.open_ready("long.py", "def f(w‸):\n" + "    pass\n" * 60 + "    return w\n")
+        editor.wake()
+        editor.type("idth")
+        editor.wait_until(editor.screen, lambda screen: screen.startswith("def f(width): «Tab ↓ line 62»"))
+        editor.press("Control+S")
+        editor.wait_until(path.read_text, lambda text: "width" in text)
+        follow_hints(editor, "Tab ↓ line 62")
+        editor.wait_until(editor.screen, lambda screen: "return [-w-][+width+] «Tab to apply»" in screen)
+
+    def test_escape_rejects_and_why_tells_of_it(self, editor):
+        begin_rename(editor, "rejected.py")
+        editor.press("Escape")
+        editor.wait_until(editor.screen, AREA.replace("‸", "idth"))
+        editor.settle()
+        report = editor.why()
+        assert "rejected.py:2:12, rejected" in report
+        assert "w was renamed to width" in report
+
+    def test_ghost_text_keeps_tab_and_escape_brings_the_edit_out(self, editor, model):
+        model.says = ": int"
+        editor.open_ready("ghost.py", AREA)
+        editor.wake()
+        editor.page.keyboard.insert_text("idth")
+        editor.wait_until(editor.ghost, ": int")
+        editor.settle()
+        editor.press("Escape")
+        editor.wait_until(editor.screen, FIRST_OFFER)
+        editor.settle()
+        editor.press("Alt+Backslash")
+        editor.wait_until(editor.ghost, ": int")
+        editor.wait_until(editor.screen, lambda screen: "«" not in screen and "[-" not in screen)
+        editor.press("Tab")
+        editor.wait_until(editor.text, AREA.replace("‸", "idth: int"))
+
+    def test_they_are_switched_off_apart_from_completion(self, editor, model):
+        begin_rename(editor, "off.py")
+        editor.command("kogd: Toggle Next Edits")
+        try:
+            editor.wait_until(editor.screen, AREA.replace("‸", "idth"))
+            model.says = ": int"
+            editor.type("s")
+            editor.wait_until(editor.ghost, ": int")
+            assert "The setting kogd.nextEdit is off here" in editor.why()
+        finally:
+            editor.command("kogd: Toggle Next Edits")
+            editor.wait_until(editor.notifications, lambda messages: "kogd: next edits are on" in messages)
+            editor.press("Control+Alt+Shift+H")
+
+
+def ask_for_rewrite(editor, model, name, before, after):
+    path = editor.open_ready(name, before)
+    editor.rewrite("change it")
+    model.answer_chat(after)
+    editor.wait_until(editor.preview, lambda files: files.get(name, "").startswith(after))
+    editor.settle()
+    return path
+
+
+class TestRewrites:
+    def test_a_key_applies_the_diff_as_one_undo_step(self, editor, model):
+        ask_for_rewrite(editor, model, "applied.py", ADD, TYPED_ADD)
+        expect(editor.page.locator(".tab.dirty")).to_have_count(0)
+        editor.press("Control+Enter")
+        editor.wait_for_focus("applied.py")
+        editor.wait_until(editor.text, TYPED_ADD)
+        editor.press("Control+Z")
+        editor.wait_until(editor.text, ADD.replace("‸", ""))
+
+    @pytest.mark.parametrize("way", ["button", "tab"])
+    def test_a_diff_that_is_discarded_changes_nothing(self, editor, model, way):
+        ask_for_rewrite(editor, model, f"{way}.py", ADD, TYPED_ADD)
+        if way == "button":
+            editor.decide("Discard Rewrite")
+        else:
+            editor.page.locator(".tab.active").click(button="middle")
+        editor.wait_for_notifications()  # so the rewrite has ended
+        editor.wait_for_focus(f"{way}.py")
+        assert editor.text() == ADD.replace("‸", "")
+
+    def test_a_file_that_is_edited_under_its_diff_is_left_alone(self, editor, model):
+        ask_for_rewrite(editor, model, "edited.py", ADD, TYPED_ADD)
+        editor.page.locator(".tab", has_text="edited.py").click()
+        editor.wait_for_focus("edited.py")
+        editor.type("-")
+        editor.page.locator(".tab", has_text="kogd rewrite").click()
+        editor.decide("Apply Rewrite")
+        editor.wait_for_notifications("kogd: edited.py changed meanwhile, so the rewrite was not applied; ask again")
+        assert editor.text() == ADD.replace("‸", "-")
+
+
+@pytest.fixture(scope="class")
+def received(window, model):
+    with scripted_server(window, model) as read:
+        yield read
+
+
+def open_with_offer(editor, name, content, old, new):
+    """After each change, the scripted server offers `new` in place of `old`, which starts the first line."""
+    lines = old.split("\n")
+    span = {"start": {"line": 0, "character": 0}, "end": {"line": len(lines) - 1, "character": len(lines[-1])}}
+    write_json(editor.workspace / f"{name}.edit", {"range": span, "oldText": old, "text": new})
+    editor.open(name, content)
+
+
+@pytest.mark.usefixtures("received")
+class TestNextEditsOfAScriptedServer:
+    def test_added_lines_stand_beside_the_old_and_stay_text(self, editor, received):
+        new = "if '\"; }':\n    <b>\\"
+        open_with_offer(editor, "block.txt", "one\ntwo\n‸\n", "one", new)
+        editor.type("3")
+        editor.wait_until(editor.screen, "[-one-][++ if '\"; }':+]\ntwo[++     <b>\\  +]\n3 «Tab ↑ line 1»\n")
+        follow_hints(editor, "Tab ↑ line 1", "Tab to apply")
+        editor.wait_until(editor.screen, f"{new}\ntwo\n3\n")  # the same offer no longer fits the text
+        eventually(lambda: any("kogd.nextEditAccepted" in line for line in received()))
+
+    def test_tab_still_indents_and_moves_through_a_snippet(self, editor):
+        open_with_offer(editor, "keys.txt", "one\n‸\n", "one", "1")
+        editor.press("Control+Alt+Shift+I")
+        wait_for_hint(editor, "Tab ↑ line 1")
+        editor.press("Tab", "2", "Tab")
+        editor.wait_until(editor.screen, "[-one-][+1+]\nf(, 2) «Tab ↑ line 1»\n")
+        editor.press("Home")
+        editor.wait_until(editor.screen, "one\nf(, 2)\n")
+        editor.press("Tab")
+        editor.wait_until(editor.text, "one\n    f(, 2)\n")
+
+    def test_the_pop_up_keeps_tab_and_escape(self, editor):
+        open_with_offer(editor, "popup.txt", "one cabbage cable\ncab!‸\n", "one", "1")
+        editor.press("Backspace")
+        wait_for_hint(editor, "Tab ↑ line 1")
+        editor.press("Control+Space")
+        expect(editor.popup).to_contain_text("cabbage")
+        editor.press("Escape")
+        expect(editor.popup).to_be_hidden()
+        editor.settle()
+        assert "«Tab ↑ line 1»" in editor.screen()
+        editor.press("Control+Space")
+        expect(editor.popup).to_contain_text("cabbage")
+        editor.press("Tab")
+        editor.wait_until(editor.text, "one cabbage cable\ncabbage\n")
