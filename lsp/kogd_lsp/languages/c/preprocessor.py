@@ -44,6 +44,9 @@ _ENDS_FIELD = re.compile(rb"[\w>*&]\s*[ *&](?!(?:const|volatile)\b|%b)[a-z_]\w*\
 _HOLDS_DECLARATIONS = re.compile(rb"\b(?:namespace|class|struct|union|extern)\b[^()=]*\Z")
 _ENDS_IN_MACRO = re.compile(rb"(?:\A|[;}])\s*(?:%b(?:%b)?\s*)+\Z" % (_NAME, _ARGUMENTS))
 _BODY = re.compile(rb"(?<=\))\s*\{")
+_OPENS_BLOCK = re.compile(rb"\s*\{")
+_ENDS_LABEL = re.compile(rb" ?: *\n")
+_CONVERSION = re.compile(rb"\s*operator \w")
 _ELSE = re.compile(rb"\s*(?:else|catch)\b")
 _LOOK_BACK_BYTES = 400
 
@@ -53,8 +56,13 @@ def find_hidden_text(text: bytes) -> HiddenText:
     hidden = HiddenText([], [span for lines in _conditions(text) for span in _awkward_parts(code, lines)])
     for start, end in hidden.rest:
         code[start:end] = code[start:end].translate(_BLANKS)
-    for macro in _macros_among_declarations(code):
-        if _derails(code, macro):
+    for macro, is_among_declarations in _macros(code):
+        if _stands_for_keyword(code, macro, is_among_declarations):
+            end = code.index(b":", macro.end()) + 1 if is_among_declarations else macro.end()
+            hidden.rest.append((macro.start(), end))
+        elif not is_among_declarations:
+            continue
+        elif _derails(code, macro):
             code[macro.start() : macro.end()] = macro[0].translate(_BLANKS)
             hidden.macros.append(macro.span())
         elif _BODY.match(code, macro.end()) and b'"' in text[macro.start() : macro.end()]:
@@ -94,8 +102,8 @@ def _is_whole_statements(code: bytes) -> bool:
     return is_paired and bool(ends_well) and not code.startswith((b"}", b"{", b":", b","))
 
 
-def _macros_among_declarations(code: bytearray) -> Iterator[re.Match[bytes]]:
-    """Those in a function's body are passed over, as they hide no definition."""
+def _macros(code: bytearray) -> Iterator[tuple[re.Match[bytes], bool]]:
+    """Each, and whether it stands among declarations rather than in a function's body or in parentheses."""
     holds_declarations = [True]  # for each open bracket
     for match in _MACRO_OR_BRACKET.finditer(bytes(code)):
         if match[0] in b"})":
@@ -103,8 +111,16 @@ def _macros_among_declarations(code: bytearray) -> Iterator[re.Match[bytes]]:
         elif match[0] in b"{(":
             header = re.split(rb"[;{}]", _before(code, match.start()))[-1]
             holds_declarations.append(match[0] == b"{" and _HOLDS_DECLARATIONS.search(header) is not None)
-        elif holds_declarations[-1]:
-            yield match
+        else:
+            yield match, holds_declarations[-1]
+
+
+def _stands_for_keyword(code: bytearray, macro: re.Match[bytes], is_among_declarations: bool) -> bool:
+    """For `private:` in a class, or for `try` or `catch (...)` in a function."""
+    if not (_ENDS_LABEL if is_among_declarations else _OPENS_BLOCK).match(code, macro.end()):
+        return False
+    is_plain = macro[0] == macro["name"] or (not is_among_declarations and b"CATCH" in macro["name"])
+    return is_plain and _before(code, macro.start())[-1:] in b";{}:"
 
 
 def _before(code: bytearray, offset: int) -> bytes:
@@ -126,6 +142,8 @@ def _derails(code: bytearray, macro: re.Match[bytes]) -> bool:
         return False
     if _DECLARATION.match(code, end) or (starts_statement and _END_OF_SCOPE.match(code, end)):
         return not code.startswith(b" operator", end) or code.startswith(b" operator ", end)
+    if has_arguments and starts_statement and _CONVERSION.match(code, end):
+        return True
     if (called := _CALLED_NAME.match(code, end)) is None:
         return False
     # Directly before a function's name, a macro is its type, unless it has one already or is a constructor.

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from kogd_lsp.languages.c import C
 from kogd_lsp.languages.language import Quote
+from kogd_lsp.languages.refactor_rules import GrammarGap
 from kogd_lsp.languages.use_rules import UseRules, names
+
+_GAPS = (
+    GrammarGap(re.compile(rb"(?:->|\.)operator( ?(?:\(\)|[^\w\s(]{1,3})) ?\("), b"_"),  # `rows->operator[](0)`
+    GrammarGap(re.compile(rb"(?:[=(,]|return) *(typename )(?=[\w:]+ ?[({])")),  # `x = typename T::iterator()`
+    GrammarGap(re.compile(rb"= *(\{\})(?=\s*[,)])"), b"0"),  # a default argument
+)
 
 CPP = replace(
     C,
@@ -14,6 +21,7 @@ CPP = replace(
     extensions=(".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".cu", ".cuh"),
     aliases=("c++",),
     grammar="tree_sitter_cpp:language",
+    refactor_rules=replace(C.refactor_rules, gaps=(*C.refactor_rules.gaps, *_GAPS)),
     use_rules=UseRules(
         standard_packages=names("std boost"), sees_own_members=True, has_overloads=True, text_is_code=True
     ),
