@@ -28,7 +28,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kogd_lsp.languages.import_rules import NEVER
@@ -36,11 +36,13 @@ from kogd_lsp.languages.import_rules import NEVER
 ImportOrder = tuple[int, bool, str]  # a sort key: the import's group, its form, and its module
 
 
-class HiddenText(NamedTuple):
+@dataclass(frozen=True)
+class HiddenText:
     """The spans of a text that are blanked out for the grammar."""
 
-    macros: list[tuple[int, int]]  # in order, each with its arguments
-    rest: list[tuple[int, int]]
+    macros: list[tuple[int, int]] = field(default_factory=list)  # in order, each with its arguments
+    rest: list[tuple[int, int]] = field(default_factory=list)
+    conditions: list[tuple[int, int]] = field(default_factory=list)  # from `#if` to `#endif`, where `rest` holds those
 
 
 class GrammarGap(NamedTuple):

@@ -206,7 +206,7 @@ def _has_effect(draft: Draft, change: Change) -> bool:
 def _encodable(job: _PendingRewrite, change: Change) -> Change:
     """Raises `RefusalError` if the file's encoding cannot hold the change."""
     added = [*(each.text for each in change.edits), *(each.line for each in change.imports)]
-    if not all(map(str.isascii, added)):
+    if not job.chosen.file.codec.startswith("utf") and not all(map(str.isascii, added)):
         job.chosen.file.encode(job.draft.text([*job.draft.changes, change]))
     return change
 

@@ -91,7 +91,7 @@ class Source:
         if len(text) > MAX_SOURCE_BYTES:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
         self.language, self.text, self.rules = language, text, language.refactor_rules
-        self.hidden = self.rules.find_hidden_text(text) if self.rules.find_hidden_text else HiddenText([], [])
+        self.hidden = self.rules.find_hidden_text(text) if self.rules.find_hidden_text else HiddenText()
         if (root := parsing.parse_for_refactor(language, text, [*self.hidden.macros, *self.hidden.rest])) is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.root = root
@@ -290,10 +290,10 @@ class Source:
 
     def span(self, statement: Node) -> tuple[int, int]:
         """The range of a statement together with its leading comments and decorators."""
-        start, end = statement.start_byte, self._end_of_own_text(statement)
+        end = self._end_of_own_text(statement)
         is_indented = self.language.has_indented_blocks
         end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
-        start = self._with_macros(start)
+        start = self._with_macros(self._with_condition(statement))
         while (above := self._lead_before(start)) is not None:
             start = self._with_macros(above.start_byte)
         if is_indented:  # comments that end a body are not always part of its node
@@ -301,6 +301,15 @@ class Source:
             tail = re.compile(rb"(?:[ \t]*#.*)?(?:\n(?:[ \t]*\n)*" + indent + rb"[ \t]+#.*)*").match(self.text, end)
             end = tail.end() if tail else end
         return start, end
+
+    def _with_condition(self, statement: Node) -> int:
+        """A statement starts at the `#if` above it, if its header is one of that condition's branches."""
+        start, end = statement.byte_range
+        around = [first for first, last in self.hidden.conditions if first < start < last < end]
+        above = statement.prev_named_sibling if around else None
+        while above is not None and above.is_extra:
+            above = above.prev_named_sibling
+        return min((each for each in around if above is None or above.end_byte <= each), default=start)
 
     def _with_macros(self, start: int) -> int:
         """Moves a statement's start back over the macros that lead up to it, with no blank line between."""

@@ -53,7 +53,11 @@ _LOOK_BACK_BYTES = 400
 
 def find_hidden_text(text: bytes) -> HiddenText:
     code = bytearray(_NOT_CODE.sub(lambda match: match[0].translate(_BLANKS), text))
-    hidden = HiddenText([], [span for lines in _conditions(text) for span in _awkward_parts(code, lines)])
+    hidden = HiddenText()
+    for lines in _conditions(text):
+        if parts := _awkward_parts(code, lines):
+            hidden.rest.extend(parts)
+            hidden.conditions.append((lines[0][0], lines[-1][1]))
     for start, end in hidden.rest:
         code[start:end] = code[start:end].translate(_BLANKS)
     for macro, is_among_declarations in _macros(code):
@@ -151,6 +155,7 @@ def _derails(code: bytearray, macro: re.Match[bytes]) -> bool:
         return True
     name = called["name"]
     if re.fullmatch(_NAME, name):
-        return has_arguments and starts_statement
+        other = _MACRO_OR_BRACKET.match(code, called.start("name"))
+        return starts_statement and (has_arguments or bool(other and _DECLARATION.match(code, other.end())))
     *_, owner, own_name = b"", *name.split(b"::")
     return own_name.lstrip(b"~") == owner or re.search(rb"\b(?:class|struct) +%b\b[^;()]*\{" % name, code) is not None
