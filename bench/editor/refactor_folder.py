@@ -50,8 +50,10 @@ class InstantRefactorDaemon(InstantDaemon):
         if not isinstance(request, Chat):
             return []
         code = request.turns[-1]["content"].split("```")[-2]
-        answer = "```" + re.sub(r"\((int )?count\)(?=:\n    \"| {)", r"(\1count, \1extra)", code) + "```"
-        return [Chunk(id=request.id, text=line) for line in answer.splitlines(keepends=True)]
+        return [Chunk(id=request.id, text=line) for line in f"```{self.rewritten(code)}```".splitlines(keepends=True)]
+
+    def rewritten(self, code: str) -> str:
+        return re.sub(r"\((int )?count\)(?=:\n    \"| {)", r"(\1count, \1extra)", code)
 
 
 def measure(files: int, definitions: int) -> dict[str, float]:

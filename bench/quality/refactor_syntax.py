@@ -44,7 +44,7 @@ _COMMENT_MARKS = {"python": "#", "ruby": "#", "shell": "#", "lua": "--"}
 _FENCED = re.compile(r"(?ms)^(`{3,})(\w*)\n(.*?)\n\1$")
 _OPENS_BODY = re.compile(r"""(?m)^(?![ \t]*(?:[*#]|//|/\*|--))[^"'`\n]*(?:\{|\):)\n""")
 _BRACED_LANGUAGES = ("C", "C++", "C#", "Java", "JavaScript", "TypeScript", "PHP", "Rust")
-_PARENTHESES = re.compile(r"\([^()]*\)")
+_NESTED = re.compile(r"\([^()]*\)|(?<=<)\s*\{[^{}]*\}")  # parameters, and an object type as a type's argument
 _FUNCTION_VALUE = re.compile(r"(?:[(,:=]|return)\s*(?:async )?function\b")  # it goes by what holds it
 
 Outcome = Literal["right", "refused", "passed over", "changed otherwise"]
@@ -104,7 +104,7 @@ def _tag(entry: dict[str, Any]) -> Tag | None:
     if language in _BRACED_LANGUAGES:
         header, removed = "\n".join(_lines(entry["path"])[entry["line"] - 1 :][:40]), 1
         while removed:
-            header, removed = _PARENTHESES.subn("", header)
+            header, removed = _NESTED.subn("", header)
         if (ending := re.search(r";|\{|=>", header)) and ending[0] == ";":
             return None
     return Tag(Path(entry["path"]), entry["line"], entry["name"], is_function, bool(_FUNCTION_VALUE.search(line)))

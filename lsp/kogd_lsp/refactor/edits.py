@@ -33,8 +33,17 @@ def applied(text: bytes, edits: Iterable[Edit]) -> bytes:
     parts, done = [], 0
     for edit in _ordered(edits):
         parts += [text[done : edit.start], edit.text.encode()]
-        done = max(done, edit.end)  # two deletions may both take the blank lines between them
+        done = edit.end
     return b"".join([*parts, text[done:]])
+
+
+def without_overlaps(edits: Iterable[Edit]) -> list[Edit]:
+    """Two deletions may both take the blank lines between them."""
+    kept: list[Edit] = []
+    for edit in _ordered(edits):
+        done = kept[-1].end if kept else 0
+        kept.append(Edit(max(edit.start, done), max(edit.end, done), edit.text))
+    return kept
 
 
 def is_whole_lines(text: bytes, span: tuple[int, int]) -> bool:

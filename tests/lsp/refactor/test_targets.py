@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lsp.refactor.harness import fenced
+from tests.lsp.refactor.harness import fenced, git
 
 _CHANGE = re.compile("«([^→]*)→([^»]*)»")
 _SECTIONS = re.split(r"(?m)^=== (.*)\n", Path(__file__).with_name("target_cases.txt").read_text("utf-8"))
@@ -67,3 +67,14 @@ def test_a_file_among_many_that_does_not_parse_is_skipped(broken, refactor, proj
     result = refactor("a.py", "b.py", "return 2", "--write")
     assert (result.status, len(model.chats), (project / "a.py").read_text()) == (0, 1, broken)
     assert "a.py: it cannot be parsed" in result.said
+
+
+def test_git_applies_the_diff_of_a_long_class(refactor, project, model):
+    methods = (f"    def m{each}(self, x):\n        y = x + {each}\n        return y\n" for each in range(70))
+    text = "class A:\n" + "\n".join(methods).removesuffix("\n")
+    (project / "a.py").write_text(text)
+    model.replaces("x + ", "x - ")
+    diff = refactor("a.py", "subtract").diff
+    git(project, "apply", data=diff)
+    assert (project / "a.py").read_text() == text.replace("x + ", "x - ")
+    assert diff.count(b"\n- ") == 70

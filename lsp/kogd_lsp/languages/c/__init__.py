@@ -22,6 +22,8 @@ _GAPS = (
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
     if match["quote"] == '"' or "/" in match["path"]:
         yield Import("above", (match["path"],), takes_all=True)
+    else:  # elsewhere, a file named like a system header is not the one that is meant
+        yield Import("above", (f"include/{match['path']}",), takes_all=True)
 
 
 _IMPORT_RULES = ImportRules(

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # git ends a line nowhere else
 _NEEDS_QUOTES = re.compile(rb'["\\\x00-\x1f\x7f]')
 _COLOURS = {"+": "32", "-": "31", "@": "36"}
 _NO_FILE = b"/dev/null"
+_LONG_STRETCH_LINES = 200
 
 
 class FileChange(msgspec.Struct, frozen=True):
@@ -54,9 +56,45 @@ def _lines(path: Path, before: bytes | None, after: bytes | None) -> Iterator[by
         yield b"%s file mode 100644\n" % (b"new" if before is None else b"deleted")
     yield b"--- " + (_NO_FILE + b"\n" if before is None else old + ending)
     yield b"+++ " + (_NO_FILE + b"\n" if after is None else new + ending)
-    hunks = difflib.diff_bytes(difflib.unified_diff, _LINE.findall(before or b""), _LINE.findall(after or b""))
-    for line in list(hunks)[2:]:
+    for line in _hunks(_LINE.findall(before or b""), _LINE.findall(after or b"")):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    for steps in _HalvingMatcher(old, new).get_grouped_opcodes():
+        yield b"@@ -%s +%s @@\n" % (_range(steps[0][1], steps[-1][2]), _range(steps[0][3], steps[-1][4]))
+        for step, old_start, old_stop, new_start, new_stop in steps:
+            yield from ((b" " if step == "equal" else b"-") + line for line in old[old_start:old_stop])
+            yield from (b"+" + line for line in new[new_start:new_stop] if step != "equal")
+
+
+def _range(start: int, stop: int) -> bytes:
+    return b"%d" % stop if stop - start == 1 else b"%d,%d" % (start + (stop > start), stop - start)
+
+
+class _HalvingMatcher(difflib.SequenceMatcher[bytes]):
+    """Splits a long stretch in its middle, at a line that the old text has only once.
+
+    difflib splits at the longest match, which takes quadratic time in a file with hundreds of evenly spaced changes.
+    """
+
+    def __init__(self, old: list[bytes], new: list[bytes]) -> None:
+        super().__init__(None, old, new)
+        self._old, self._new, self._counts = old, new, Counter(old)
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
+        if ahi is not None and bhi is not None and ahi - alo > _LONG_STRETCH_LINES:
+            old, new, middle = self._old, self._new, (alo + ahi) // 2
+            a, b, size = super().find_longest_match(middle, middle + _LONG_STRETCH_LINES // 2, blo, bhi)
+            if size > 1 and any(self._counts[each] == 1 for each in old[a : a + size]):
+                while a > alo and b > blo and old[a - 1] == new[b - 1]:
+                    a, b, size = a - 1, b - 1, size + 1
+                while a + size < ahi and b + size < bhi and old[a + size] == new[b + size]:
+                    size += 1
+                return difflib.Match(a, b, size)
+        return super().find_longest_match(alo, ahi, blo, bhi)
 
 
 def _base(path: Path) -> Path:

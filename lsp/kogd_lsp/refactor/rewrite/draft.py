@@ -9,7 +9,7 @@ from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import parameters_of
 from kogd_lsp.refactor import syntax
-from kogd_lsp.refactor.edits import Edit, LineEdit, applied, deletion, edited, line_edits
+from kogd_lsp.refactor.edits import Edit, LineEdit, applied, deletion, edited, line_edits, without_overlaps
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.indentation import Block
@@ -52,7 +52,7 @@ class Draft:
         if not self.is_parsed:
             return edits
         moved = {name for change in changes for each in change.imports for name in each.replaces}
-        return [*edits, *import_removals(self.source, self.path, edits, moved)]
+        return without_overlaps([*edits, *import_removals(self.source, self.path, edits, moved)])
 
     def line_edits(self, changes: list[Change]) -> list[LineEdit]:
         return line_edits(self.document, self.plain, self.edits(changes))
@@ -201,7 +201,7 @@ def _edits(text: bytes, changes: list[Change]) -> list[Edit]:
         for each in edits
         if each.start == each.end
     )
-    return [*import_edits(imports), *outside, *replacements]
+    return without_overlaps([*import_edits(imports), *outside, *replacements])
 
 
 def _breaks(old: Definition, new: Definition) -> list[BreakingChange]:

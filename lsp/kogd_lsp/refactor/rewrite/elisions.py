@@ -31,7 +31,7 @@ class _CodeLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Hunk:
+class _DiffBlock:
     removed: list[_CodeLine]
     added: list[_CodeLine]
     start: int  # from the end of the unchanged line above it to the start of the one below, in the answer
@@ -99,7 +99,7 @@ def _code_lines(source: Source, span: Span) -> list[_CodeLine]:
     return [each for each in found if _words([each])]
 
 
-def _hunks(before: list[_CodeLine], after: list[_CodeLine], helpers: str, end: int) -> Iterator[_Hunk]:
+def _hunks(before: list[_CodeLine], after: list[_CodeLine], helpers: str, end: int) -> Iterator[_DiffBlock]:
     """A line that has only moved does not count as removed."""
     matcher = SequenceMatcher(None, [each.tokens for each in before], [each.tokens for each in after], autojunk=False)
     changes = [each[1:] for each in matcher.get_opcodes() if each[0] != "equal"]
@@ -108,7 +108,7 @@ def _hunks(before: list[_CodeLine], after: list[_CodeLine], helpers: str, end: i
     for old_first, old_stop, first, stop in changes:
         removed = [each for each in before[old_first:old_stop] if each.tokens not in moved]
         start = after[first - 1].end if first else 0
-        yield _Hunk(removed, after[first:stop], start, after[stop].start if stop < len(after) else end)
+        yield _DiffBlock(removed, after[first:stop], start, after[stop].start if stop < len(after) else end)
 
 
 def _words(lines: list[_CodeLine]) -> set[str]:
@@ -117,7 +117,14 @@ def _words(lines: list[_CodeLine]) -> set[str]:
 
 class _Comparison:
     def __init__(
-        self, source: Source, old: Span, answer: Source, new: Span, hunks: list[_Hunk], helpers: str, instruction: str
+        self,
+        source: Source,
+        old: Span,
+        answer: Source,
+        new: Span,
+        hunks: list[_DiffBlock],
+        helpers: str,
+        instruction: str,
     ) -> None:
         self._source, self._old, self._answer, self._instruction = source, old, answer, instruction
         removed = (line for hunk in hunks for line in hunk.removed if instructions.exchanges(instruction))
@@ -137,7 +144,7 @@ class _Comparison:
     def _is_unbound(self, reference: NameReference) -> bool:
         return reference.owner is None and self._answer.scopes.resolve(reference) is None
 
-    def elides(self, hunk: _Hunk, comment: Node) -> bool:
+    def elides(self, hunk: _DiffBlock, comment: Node) -> bool:
         if any(map(self._leaves_a_local_unbound, hunk.removed)):
             return True
         unasked = [line for line in hunk.removed if line not in self._asked_away]
