@@ -39,6 +39,11 @@ class SourceFile:
         self._snapshot: CursorSnapshot | None = None  # reused while only its own line changes
         self._is_snapshot_current = False
 
+    @property
+    def is_whole_file(self) -> bool:
+        """Whether it stands for the file at its location, as a notebook's cell or an old version does not."""
+        return self._key == self.location
+
     def refusal(self) -> str | None:
         """The reason why none of its text may be sent, or None if it may."""
         if len(self.document.lines) > MAX_LINES or self.document.characters > MAX_CHARACTERS:

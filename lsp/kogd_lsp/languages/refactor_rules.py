@@ -90,8 +90,6 @@ class RefactorRules:
     # Names.
     builtins: frozenset[str] = frozenset()
     constructors: tuple[str, ...] = ()  # their names, where those differ from the name of the class
-    # Given a parameter's text and node type, returns what a caller must match. None if the types must match as well.
-    untyped_parameter: Callable[[str, str], str] | None = None
     # Placing new definitions.
     has_free_functions: bool = True  # False if every function is a member of a class
     evaluates_constants: bool = False  # a constant must follow the definitions of the names that it uses

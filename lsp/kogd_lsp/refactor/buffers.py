@@ -2,20 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-from kogd_comm.wire.client import DaemonClient
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.documents.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.refactor import statements
-from kogd_lsp.refactor.edits import LineEdit
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.follow import Rewritten
 from kogd_lsp.refactor.rewrite import prompt, units, validation
 from kogd_lsp.refactor.rewrite.draft import Draft
-from kogd_lsp.refactor.rewrite.model_client import ask
+from kogd_lsp.refactor.rewrite.model import Model
+from kogd_lsp.refactor.rewrite.model_client import RewriteTask
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
-from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
 
 
@@ -37,12 +36,11 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Outcome:
-    edits: list[LineEdit]
+    rewritten: Rewritten
     notes: list[str]
-    breaks: list[BreakingChange]
 
 
-Work = Callable[[DaemonClient], Awaitable[Outcome]]  # planned first, so that a refusal loads no model
+Work = Callable[[Model], Awaitable[Outcome]]  # planned first, so that a refusal loads no model
 
 
 def plan_fill(buffer: Buffer, cursor: Position) -> Work:
@@ -53,7 +51,7 @@ def plan_fill(buffer: Buffer, cursor: Position) -> Work:
         raise RefusalError("there is no function here; put the cursor in one whose body is a stub")
     if not validation.is_stub(definition):
         raise RefusalError(f"{definition.name} already has a body; rewrite it by instruction instead")
-    return lambda client: _rewrite(client, buffer, [DefinitionUnit(definition, fills=True)], prompt.FILL_INSTRUCTION)
+    return lambda model: _rewrite(model, buffer, [DefinitionUnit(definition, fills=True)], prompt.FILL_INSTRUCTION)
 
 
 def plan_rewrite(buffer: Buffer, start: Position, end: Position, instruction: str) -> Work:
@@ -64,25 +62,32 @@ def plan_rewrite(buffer: Buffer, start: Position, end: Position, instruction: st
         chosen = [units.at_offset(draft, first)]
     else:
         raise RefusalError("there is no function or class here; put the cursor in one, or select some code")
-    return lambda client: _rewrite(client, buffer, chosen, instruction)
+    return lambda model: _rewrite(model, buffer, chosen, instruction)
 
 
-async def _rewrite(client: DaemonClient, buffer: Buffer, chosen: list[Unit], instruction: str) -> Outcome:
+async def _rewrite(model: Model, buffer: Buffer, chosen: list[Unit], instruction: str) -> Outcome:
     draft = buffer.draft
     prompt_context = PromptContext.of_draft(buffer.path, draft, buffer.related)
+    tasks: dict[Unit, RewriteTask] = {}
     refusals, notes = [], []
+
+    def refuse(unit: Unit, error: RefusalError) -> None:
+        refusals.append(f"{unit.label} was not rewritten: {error}" if isinstance(unit, DefinitionUnit) else str(error))
+
     for unit in chosen:
         try:
-            task = unit.task(prompt_context, instruction)
-            change = unit.change(draft, task, await ask(client, task))
+            tasks[unit] = unit.task(prompt_context, instruction)
+            model.prefetch(tasks[unit])
         except RefusalError as error:
-            refusals.append(
-                f"{unit.label} was not rewritten: {error}" if isinstance(unit, DefinitionUnit) else str(error)
-            )
+            refuse(unit, error)
+    for unit, task in tasks.items():
+        try:
+            change = await model.rewrite(task, partial(unit.change, draft, task))
+        except RefusalError as error:
+            refuse(unit, error)
         else:
             draft.changes.append(change)
             notes += change.notes
     if not draft.changes:
         raise RefusalError("; ".join(refusals))
-    breaks = [each for change in draft.changes for each in change.breaks]
-    return Outcome(draft.line_edits(draft.changes), [*refusals, *notes], breaks)
+    return Outcome(Rewritten.of(draft, instruction), [*refusals, *notes])

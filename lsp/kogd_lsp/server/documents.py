@@ -40,6 +40,9 @@ class Documents:
     def uri_of(self, source: SourceFile) -> str:
         return next(uri for uri, each in self._sources.items() if each is source)
 
+    def whole_files(self) -> list[SourceFile]:
+        return [each for each in self._sources.values() if each.is_whole_file]
+
     async def next_change(self) -> None:
         """Returns once any document has been edited or closed."""
         self._changed.clear()

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
@@ -14,21 +16,37 @@ from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Progress
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.connection import Connect
+from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position
-from kogd_lsp.privacy.exclusions.access import find_root
-from kogd_lsp.refactor.buffers import Buffer, Outcome, Work, plan_fill, plan_rewrite
-from kogd_lsp.refactor.edits import LineEdit, edited
+from kogd_lsp.refactor.buffers import Buffer, Work, plan_fill, plan_rewrite
 from kogd_lsp.refactor.errors import RefusalError
+from kogd_lsp.refactor.follow import Followed, follow_uses
+from kogd_lsp.refactor.rewrite.model import Model
 from kogd_lsp.refactor.rewrite.model_client import clean_instruction
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES
-from kogd_lsp.refactor.rewrite.references import SearchedFile, stale_uses
 from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
-from kogd_lsp.server.tidying import carried_over, is_only_tidied
+from kogd_lsp.server.rewrite_results import RewriteResult
+from kogd_lsp.server.tidying import is_only_tidied
 
 _CHANGED = "the buffer changed, so the answer was dropped; ask again"
 
 Handler = Callable[[Any], Awaitable[dict[str, Any]]]
+
+
+class _Scope:
+    """Where the uses of a buffer's definitions are looked for. A notebook's cell or an old version stands alone."""
+
+    def __init__(self, documents: Documents, source: SourceFile) -> None:
+        self._documents, self._source = documents, source
+        self.path = Path(disk.absolute(source.location))
+        self.workspace = source.workspace if source.is_whole_file else Workspace(None, source.preferences)
+
+    def sources(self) -> dict[Path, SourceFile]:
+        """The documents that are open now."""
+        others = self._documents.whole_files() if self._source.is_whole_file else []
+        return {Path(disk.absolute(each.location)): each for each in others} | {self.path: self._source}
 
 
 def register(
@@ -42,7 +60,10 @@ def register(
             uri, source = _source(documents, params)
             start, end = (_position(documents, source, each) for each in (params.range.start, params.range.end))
             instruction = clean_instruction(params.instruction)
-        return await answer(uri, source, start, lambda buffer: plan_rewrite(buffer, start, end, instruction))
+            if not isinstance(follows_uses := getattr(params, "followUses", False), bool | None):
+                raise JsonRpcInvalidParams("followUses is neither true nor false")
+        plan = functools.partial(plan_rewrite, start=start, end=end, instruction=instruction)
+        return await answer(uri, source, start, plan, bool(follows_uses))
 
     @lsp.feature("kogd/fill")
     async def fill(params: Any) -> dict[str, object]:
@@ -52,7 +73,7 @@ def register(
         return await answer(uri, source, cursor, lambda buffer: plan_fill(buffer, cursor))
 
     async def answer(
-        uri: str, source: SourceFile, cursor: Position, plan: Callable[[Buffer], Work]
+        uri: str, source: SourceFile, cursor: Position, plan: Callable[[Buffer], Work], follows_uses: bool = False
     ) -> dict[str, object]:
         text = source.document.text
         asked = Document(text)
@@ -67,7 +88,8 @@ def register(
                 await documents.next_change()
             writing.cancel()
 
-        writing = asyncio.create_task(write(source, buffer, plan))
+        scope = _Scope(documents, source)
+        writing = asyncio.create_task(write(scope, buffer, plan, follows_uses))
         watching = asyncio.create_task(cancel_once_changed())
         try:
             with slow_requests.timing():
@@ -77,22 +99,29 @@ def register(
             writing.cancel()
         if writing.cancelled() or not is_current():
             raise JsonRpcException(_CHANGED, types.LSPErrorCodes.RequestFailed)
-        line_edits, notes = writing.result()
-        line_edits = _joined(carried_over(line_edits, asked, source.document))
-        edits = [_text_edit(documents, source, each) for each in line_edits]
-        notes = [*map(escape_controls, notes)]
-        return {"edits": edits, "version": source.version, "notes": notes, "otherFiles": [], "unsettled": []}
+        followed = writing.result()
+        result = RewriteResult(documents, scope.sources(), followed)
+        notes = [*followed.notes, *(() if follows_uses else result.unsettled_notes(scope.path))]
+        with _refusals():
+            return {
+                "edits": result.edits(scope.path),
+                "version": source.version,
+                "notes": [*map(escape_controls, notes), *(() if followed.files else ["the model changed nothing"])],
+                "otherFiles": result.other_files(scope.path),
+                "unsettled": result.unsettled(),
+            }
 
-    async def write(
-        source: SourceFile, buffer: Buffer, plan: Callable[[Buffer], Work]
-    ) -> tuple[list[LineEdit], list[str]]:
+    async def write(scope: _Scope, buffer: Buffer, plan: Callable[[Buffer], Work], follows_uses: bool) -> Followed:
         with _refusals():
             work = await asyncio.to_thread(plan, buffer)
             with contextlib.closing(await connect()) as client:
                 await client.hello(_download_announcer(lsp), "refactor")
-                outcome = await work(client)
-        uses = await asyncio.to_thread(_stale_uses, source, buffer.text, outcome)
-        return outcome.edits, [*outcome.notes, *(uses if outcome.edits else ["the model changed nothing"])]
+                async with Model(client) as model:
+                    outcome = await work(model)
+                    texts = {path: each.document.text for path, each in scope.sources().items()}
+                    rewritten = {scope.path: outcome.rewritten}
+                    followed = await follow_uses(scope.workspace, rewritten, texts, model if follows_uses else None)
+        return followed._replace(notes=[*outcome.notes, *followed.notes])
 
     return rewrite, fill
 
@@ -138,29 +167,3 @@ def _source(documents: Documents, params: Any) -> tuple[str, SourceFile]:
 
 def _position(documents: Documents, source: SourceFile, position: Any) -> Position:
     return documents.position(source, types.Position(line=position.line, character=position.character))
-
-
-def _stale_uses(source: SourceFile, text: str, outcome: Outcome) -> list[str]:
-    own = SearchedFile(source.path, source.language, edited(Document(text), outcome.edits), text)
-    workspace, location = source.workspace, source.location
-    paths = (path for path in workspace.files(find_root(location)) if path != location) if location.exists() else ()
-    return stale_uses([(source.language, each) for each in outcome.breaks], [own], paths, workspace.shown_path)
-
-
-def _joined(edits: list[LineEdit]) -> list[LineEdit]:
-    """Merges adjacent edits, which editors would otherwise apply in different ways."""
-    joined: list[LineEdit] = []
-    for edit in edits:
-        if joined and joined[-1].stop == edit.first:
-            earlier = joined.pop()
-            edit = LineEdit(earlier.first, edit.stop, earlier.text + edit.text)
-        joined.append(edit)
-    return joined
-
-
-def _text_edit(documents: Documents, source: SourceFile, edit: LineEdit) -> types.TextEdit:
-    lines = source.document.lines
-    end = Position(edit.stop, 0) if edit.stop < len(lines) else source.document.end
-    start = Position(edit.first, int(edit.first == 0 and lines[0].startswith("\ufeff")))
-    span = types.Range(start=documents.lsp_position(source, start), end=documents.lsp_position(source, max(start, end)))
-    return types.TextEdit(range=span, new_text=edit.text)

@@ -16,7 +16,7 @@ from kogd_comm.wire.messages import Cancel, Chat, Chunk, Failed, Finished, Hello
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.languages import language_for
 from kogd_lsp.refactor.buffers import Buffer, plan_fill, plan_rewrite
-from kogd_lsp.refactor.edits import edited
+from kogd_lsp.refactor.rewrite.model import Model
 
 PATIENCE_S = 120  # only ever reached by a failing test
 CURSOR = "‸"
@@ -94,10 +94,11 @@ def rewrite(daemon, name, marked, instruction="improve it"):
 
     async def main():
         with contextlib.closing(DaemonClient(daemon.address)) as client:
-            return await asyncio.wait_for(work(client), PATIENCE_S)
+            async with Model(client) as model:
+                return await asyncio.wait_for(work(model), PATIENCE_S)
 
     outcome = asyncio.run(main())
-    return edited(Document(text), outcome.edits), outcome
+    return buffer.draft.text(buffer.draft.changes), outcome
 
 
 def _end_of(text):

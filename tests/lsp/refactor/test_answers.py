@@ -124,7 +124,7 @@ def test_a_class_may_lose_a_method_only_if_asked(model):
     model.says = "class A:\n    def f(self):\n        return 1"
     with pytest.raises(RefusalError, match="leaves out g"):
         rewrite(model, "a.py", text)
-    assert rewrite(model, "a.py", text, "remove what is unused")[1].breaks == [("g", "g is gone", False)]
+    assert "def g" not in rewrite(model, "a.py", text, "remove what is unused")[0]
 
 
 @pytest.mark.parametrize(("name", "text", "answer", "words"), [

@@ -54,7 +54,6 @@ _REFACTOR_RULES = RefactorRules(
     class_frame="class {name}:\n{members}",
     builtins=frozenset(vars(builtins)),
     constructors=("__init__", "__new__"),
-    untyped_parameter=lambda text, node_type: re.split(r"[:=]", text)[0].strip() + "=" * ("default" in node_type),
     evaluates_constants=True,
     top_level_blank_lines=2,
     statement_order=_import_order,

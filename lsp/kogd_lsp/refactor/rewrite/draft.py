@@ -1,13 +1,11 @@
 """A file's text with the rewrites accepted so far. Each is made against the original, so none depends on another."""
 
-import re
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kogd_lsp.documents.document import Document, plain
 from kogd_lsp.languages import Language
-from kogd_lsp.languages.definitions import parameters_of
 from kogd_lsp.refactor import syntax
 from kogd_lsp.refactor.edits import Edit, LineEdit, applied, deletion, edited, line_edits, without_overlaps
 from kogd_lsp.refactor.errors import RefusalError
@@ -18,7 +16,6 @@ from kogd_lsp.refactor.rewrite.additions import Added, AdditionFinder
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
 from kogd_lsp.refactor.rewrite.imports import NewImport, import_edits, new_imports
-from kogd_lsp.refactor.rewrite.references import BreakingChange
 from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
 from kogd_lsp.refactor.rewrite.unused_imports import import_removals
 from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
@@ -30,7 +27,6 @@ class Change:
     imports: list[NewImport] = field(default_factory=list)
     helpers: Added = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    breaks: list[BreakingChange] = field(default_factory=list)
 
 
 class Draft:
@@ -100,7 +96,7 @@ class Draft:
         taken = [(new.start, new.end), *((each.piece.start, each.piece.end) for each in additions)]
         imports = self.imports_of(answer, (old.start, old.end), taken, instruction)
         added = {each.key: each.code for each in additions} | self._claim_name(old, new, instruction)
-        change = Change(edits, imports, added, notes + finder.notes, _breaks(old, new))
+        change = Change(edits, imports, added, notes + finder.notes)
         # Parsing the whole file for each of its definitions would take most of a large run's time.
         is_alone = len(edits) == 1 and not imports and source.starts_line(old.start)
         if is_alone and source.ends_line(old.end) and answer_parser.parses_in_place(old, text):
@@ -202,37 +198,3 @@ def _edits(text: bytes, changes: list[Change]) -> list[Edit]:
         if each.start == each.end
     )
     return without_overlaps([*import_edits(imports), *outside, *replacements])
-
-
-def _breaks(old: Definition, new: Definition) -> list[BreakingChange]:
-    """The renames, removals and signature changes that may break code elsewhere."""
-    breaks = []
-    for before, member in overloads.paired(old, new).items():
-        if before is not old and any(each.kind == "function" for each in before.lineage[1:] if old.holds(each)):
-            continue  # nothing outside can name it
-        called = before.parent.name if before.parent and before.is_constructor else before.name
-        if member is None:
-            breaks.append(BreakingChange(called, f"{before.name} is gone"))
-        elif member.name != before.name:
-            breaks.append(BreakingChange(called, f"{before.name} is now {member.name}"))
-        elif _signature(before) != _signature(member):
-            breaks.append(BreakingChange(called, f"the signature of {before.name} changed", keeps_name=True))
-    return breaks
-
-
-def _signature(definition: Definition) -> tuple[object, ...]:
-    node = definition.node
-    fields = () if definition.source.rules.untyped_parameter else ("return_type", "result", "type")
-    results = ["".join(definition.source.of(each).split()) for each in map(node.child_by_field_name, fields) if each]
-    is_async = re.search(r"\basync\b", definition.source.between(node.start_byte, (definition.body or node).start_byte))
-    return (_parameters(definition), results, bool(is_async)) if definition.kind == "function" else ()
-
-
-def _parameters(definition: Definition) -> tuple[str, ...]:
-    """The part of the parameter list that a caller must match."""
-    source = definition.source
-    if (listed := parameters_of(source.language, definition.node)) is None:
-        return overloads.signature(definition)  # the grammar has no field for the list
-    if untyped := source.rules.untyped_parameter:
-        return tuple(untyped(source.of(each), each.type) for each in listed.named_children if not each.is_extra)
-    return tuple(token for token in tokens(source.of(listed)) if token not in "(,)")

@@ -68,11 +68,6 @@ def clean_instruction(instruction: str) -> str:
     return plain(instruction).strip()
 
 
-async def ask(client: DaemonClient, task: RewriteTask) -> str:
-    """Sends the request, and returns the code of the answer with its credentials restored."""
-    return (await request_answer(client, task)).unmasked(task)
-
-
 async def request_answer(
     client: DaemonClient, task: RewriteTask, retry: Retry | None = None, log: Log | None = None
 ) -> Answer:
