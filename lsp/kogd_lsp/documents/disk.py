@@ -60,7 +60,7 @@ def real(path: str) -> str:
 
 
 def exists(path: str) -> bool:
-    return "\0" not in path and os.access(path, os.F_OK)  # several times faster than a `stat` that fails
+    return not _IN_NO_NAME.search(path) and os.access(path, os.F_OK)  # several times faster than a `stat` that fails
 
 
 def is_file(path: str) -> bool:

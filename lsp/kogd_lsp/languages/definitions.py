@@ -25,6 +25,8 @@ custom among grammars. A pattern that starts at the node can say more:
     @owner          the type that it is a member of, where that is written in the definition itself
     @enumerators    a list of further definitions, whose names are used without the name of their type
 
+A node that is `@conditional`, as Python's `if` and `try` are, holds definitions that other files' summaries show.
+
 For a function or type that is met anywhere in the tree, these lead to the statement that defines it:
 
     @anonymous    its own name is seen only inside it, so it is known by the name that it is given

@@ -11,7 +11,8 @@ from kogd_lsp.documents import disk
 
 NAME = re.compile(r"[^\W\d]\w*")
 NEVER = re.compile(r"(?!)")
-_RENAMED = re.compile(r"\b(\w+) as (\w+)")
+DEFAULT_EXPORT = "default"  # stands for what a module gives to an import that chooses its own name
+RENAMED = re.compile(r"\b(\w+) as (\w+)")
 
 # "beside": relative to the importing file's folder. "above": to any folder that may be a root for sources.
 # "package": all files of such a folder. "module": all files of a folder, named as in the nearest manifest.
@@ -35,7 +36,7 @@ class LibraryPath(NamedTuple):
 
 def importing(where: Where, paths: Sequence[str], names: str, specifier: str = "") -> Import:
     """`names` is the part of the statement that says what it brings in, such as `a, b as c` or `*`."""
-    words, renamed = tuple(NAME.findall(names)), tuple(_RENAMED.findall(names))
+    words, renamed = tuple(NAME.findall(names)), tuple(RENAMED.findall(names))
     return Import(where, tuple(paths), words, renamed, "*" in names, specifier)
 
 
@@ -56,6 +57,13 @@ def read_manifest(path: str) -> str:
 
 OWN_FOLDER = Import("package", ("",))
 NAMED_TYPES = Import("types", ())
+# A type at any depth, or a function or constant at the top level, in the languages that start each with a keyword.
+KEYWORD_DECLARATION = re.compile(
+    r"^[ \t]*+(?:[@a-z]\w*+ ){0,5}?"
+    r"(?:class|interface|struct|enum|record|trait|object|protocol|extension|typealias|type) "
+    r"([A-Z]\w*)|^(?:[a-z]++ ){0,4}?(?:func?|def|va[lr]|let|const) (?:<[^>\n]{0,80}> )?(?:[\w<>?]++\.)?(\w+)",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +78,13 @@ class ImportRules:
     redundant: re.Pattern[str] = NEVER  # the parts of an imported path that make no difference
     works_unnamed: re.Pattern[str] = NEVER  # matches `origin::name` of an import that code needs without naming it
     foreign_extensions: tuple[str, ...] = ()  # of files in other languages that can be imported
+    exported_as: Callable[[str], Iterable[tuple[str, str]]] = lambda _: ()  # in a text, names with their exported ones
+    unnamed_export: re.Pattern[str] = NEVER  # matches the start of a nameless definition that is the default export
 
     # For what a file sees without a statement that leads to it.
     implicit: tuple[Import, ...] = ()
+    qualified_name: re.Pattern[str] = NEVER  # finds paths in code that need no import. `read` is given the matches.
+    declared_name: re.Pattern[str] = NEVER  # where imports name no file, finds what one defines, as its last group
     type_file: Callable[[str], str] | None = None  # given a type's name, the name of the file that by custom defines it
 
     # The roots for sources, beside the folders that hold the importing file.

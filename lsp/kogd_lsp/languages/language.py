@@ -51,6 +51,8 @@ class Language:
     assigned_field: re.Pattern[str] = NEVER  # in a constructor, a line that defines the field named by group 1
     # Where names need no import, it finds their definitions from the start of the line, with the group `name`.
     global_definition: re.Pattern[str] = NEVER
+    ignores_case: bool = False  # of names
+    mixin: re.Pattern[str] = NEVER  # in a class, a line that adds the members of the types named by group 1
     component_interface: re.Pattern[str] = NEVER  # matches the start of a statement that declares props or events
     implicit_members: tuple[str, ...] = ()  # shown with their type, although they begin with an underscore
     # For refactoring.
@@ -72,6 +74,10 @@ class Language:
     continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
     outdented: re.Pattern[str] = re.compile(r"(?:case|default)\b")  # may stand left of its block
     placeholder: re.Pattern[str] = NEVER  # a body that holds only this counts as empty
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        """The usual ways to write it."""
+        return tuple(dict.fromkeys((name, name.lower(), name.upper(), name.title()))) if self.ignores_case else (name,)
 
     @property
     def can_refactor_definitions(self) -> bool:

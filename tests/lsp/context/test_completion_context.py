@@ -16,7 +16,11 @@ from kogd_lsp.preferences import Preferences
 from tests.lsp.projects import write
 
 # The expected values are model-labelled.
-CASES = [json.loads(line) for line in Path(__file__).with_name("context.jsonl").read_text().splitlines()]
+CASES = [
+    json.loads(line)
+    for name in ("context.jsonl", "more_context.jsonl")
+    for line in Path(__file__).with_name(name).read_text("utf-8").splitlines()
+]
 SECRET = "Tq7vLm2xWp9z"  # invented
 PHRASE = "Blue7-horse2-staple"  # invented; only a name shows it to be a credential
 PACKAGES = ".venv/lib/python3.11/site-packages"
@@ -289,6 +293,12 @@ def test_a_syntax_error_hides_only_its_own_block(session, name, broken, text):
     assert "wanted(" in session({name: broken}).shown("a" + name[1:], text)
 
 
+def test_lone_words_in_errors_and_conditions_are_no_definitions(session):
+    editor = session({"b.ts": "export class Lone { f( {\n" * 3, "b.py": "if Lone:\n    pass\n"})
+    assert "\nLone\n" not in editor.shown("a.ts", "import { Lone } from './b';\nLone")
+    assert editor.shown("a.py", "from b import Lone\nLone") == ""
+
+
 LIBRARIES = {
     "package types": (
         "src/a.ts",
@@ -326,6 +336,25 @@ LIBRARIES = {
         },
         "go/acme.io/!signer@v1.2.0/keys/a.go",
     ),
+    "large go package with a version in its path": (
+        "main.go",
+        'package main\nimport "acme.io/go-keys/v2"\nfunc f() {\n\tkeys.Sign(',
+        {
+            "project/go.mod": "module m\nrequire acme.io/go-keys/v2 v2.0.0\n",
+            **{f"go/acme.io/go-keys/v2@v2.0.0/a{number}.go": "package keys\n" for number in range(40)},
+            "go/acme.io/go-keys/v2@v2.0.0/z.go": "package keys\nfunc Sign(wanted int) {}\n",
+        },
+        "go/acme.io/go-keys/v2@v2.0.0/z.go",
+    ),
+    "crate with no use": (
+        "src/main.rs",
+        "fn f() {\n    my_signer::sign(",
+        {
+            "project/Cargo.lock": '[[package]]\nname = "my-signer"\nversion = "0.3.1"\n',
+            "cargo/registry/src/index/my-signer-0.3.1/src/lib.rs": "pub fn sign(wanted: u8) {}\n",
+        },
+        "index/my-signer-0.3.1/src/lib.rs",
+    ),
     "cargo": (
         "src/main.rs",
         "use my_signer::sign;\nfn f() {\n    sign(",
@@ -357,7 +386,15 @@ def test_installed_and_mapped_modules_are_found_unless_they_are_excluded(session
 
 
 @pytest.mark.parametrize(
-    "damaged", ["", "[", "[" * 100_000, "[1]", '{"types": 3, "exports": [[]], "main": "\\u0000", "extends": "\\u0000"}']
+    "damaged",
+    [
+        "",
+        "[",
+        '{"types": "\\ud800", "compilerOptions": {"baseUrl": "\\ud800"}}',
+        "[" * 100_000,
+        "[1]",
+        '{"types": 3, "exports": [[]], "main": "\\u0000", "extends": "\\u0000"}',
+    ],
 )
 def test_a_damaged_manifest_costs_only_its_own_context(session, damaged):
     files = {"tsconfig.json": damaged, "node_modules/x/package.json": damaged, "b.ts": "export function kept() {}\n"}
@@ -575,6 +612,23 @@ def test_keys_merge_into_edits_and_the_latest_edit_is_last(session):
         ("b.py.diff", "@@\n-one = 1\n+uno = 1\n \n"),
         ("c.txt.diff", "@@\n-old\n+new\n"),
     ]
+
+
+def test_a_long_edit_is_shown_by_its_start_unless_any_of_it_is_a_credential(session):
+    editor = session({"b.txt": f"old\n{'long ' * 200}\n", "c.yaml": "old\n"})
+    pasted = "".join(f"line {number} of the pasted text\n" for number in range(60))
+    replace(editor.open("b.txt"), "old\n", pasted)
+    replace(editor.open("c.yaml"), "old", f"first: {PHRASE}\n{pasted}password: {PHRASE}")
+    ((path, text),) = editor.files(editor.open("a.py", "x = "))
+    assert (
+        path == "b.txt.diff" and text.startswith("@@\n-old\n+line 0 of") and text.endswith("text\n") and len(text) < 800
+    )
+
+
+def test_a_project_inside_a_folder_named_test_holds_no_tests_for_that(tmp_path):
+    editor = Session(tmp_path / "test", {"b.py": "print(1)\n"}, {})
+    assert editor.shown("a.py", "x = ") == ""
+    editor.workspace.close()
 
 
 def test_typing_and_its_own_edits_leave_the_other_files_as_they_are(session):

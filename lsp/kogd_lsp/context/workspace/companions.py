@@ -2,24 +2,32 @@
 
 import posixpath
 import re
+from collections.abc import Callable
+from itertools import islice
 
-from kogd_lsp.context.workspace.listing import FileListing
+from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
-from kogd_lsp.languages import LANGUAGES, Language
+from kogd_lsp.languages import LANGUAGES, Language, language_for
 
 _MOST_NAMES = 1000  # of one folder
+_MOST_FARTHER_TESTS = 4
 # As in test_cart.py, test-cart.c, cart_test.go, cart.spec.ts and CartTest.java.
-_TEST_NAME = re.compile(r"test[_-](.+)|(.+?)(?:[._-](?:tests?|spec)|Tests?|Spec)")
+_TEST_NAME = re.compile(r"(?:test[_-]|Test(?=[A-Z]))(.+)|(.+?)(?:[._-](?:tests?|spec)|Tests?|Spec)")
+_IN_TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|__tests__|spec)/(?:[^/]+/)?[^/]+$")
+_PACKAGE_STEMS = ("index", "__init__", "mod", "init")  # of a file that stands for its folder
 
 
-def subjects(path: str, language: Language, listing: FileListing) -> list[str]:
+def subjects(path: str, language: Language, project: Project, listing: FileListing) -> list[str]:
     """The files that this one may be a test of, the nearest first."""
-    if not (stem := _subject_name(path)):
+    if not _is_test(path, project):
         return []
-    extensions = (
+    stem = _subject_name(path) or _stem(path)
+    extensions = [
         each for other in LANGUAGES if other.import_rules is language.import_rules for each in other.extensions
-    )
-    return disk.nearest_first((found for each in extensions for found in listing.ending_in(stem + each)), path)
+    ]
+    stems = (stem, *(f"{stem}/{each}" for each in _PACKAGE_STEMS))
+    found = (found for stem in stems for each in extensions for found in listing.ending_in(stem + each))
+    return disk.nearest_first((each for each in found if each != path), path)
 
 
 def neighbours(path: str) -> list[str]:
@@ -31,10 +39,27 @@ def neighbours(path: str) -> list[str]:
     return [f"{folder}/{name}" for name in names]
 
 
-def sibling_tests(path: str) -> list[str]:
-    return [each for each in neighbours(path) if _subject_name(each)] if _subject_name(path) else []
+def sibling_tests(path: str, project: Project, listing: FileListing, pause: Callable[[], None]) -> list[str]:
+    """The tests in a test's folder. The first one there gets the nearest ones from other folders."""
+    if not _is_test(path, project):
+        return []
+    beside = neighbours(path)
+    named = [each for each in beside if _subject_name(each)]
+    if not _subject_name(path):
+        return named or beside
+    listed = islice(listing.nearest(path, (posixpath.splitext(path)[1],), pause), _MOST_NAMES)
+    return named or list(islice(filter(_subject_name, listed), _MOST_FARTHER_TESTS))
+
+
+def _is_test(path: str, project: Project) -> bool:
+    """By its name, or for a source file by its folder, as in `test/cart.js`."""
+    return bool(_subject_name(path) or (_IN_TEST_FOLDER.search(project.shown(path)) and language_for(path).grammar))
 
 
 def _subject_name(path: str) -> str:
-    match = _TEST_NAME.fullmatch(path[path.rfind("/") + 1 :].rpartition(".")[0])
+    match = _TEST_NAME.fullmatch(_stem(path))
     return match[1] or match[2] if match else ""
+
+
+def _stem(path: str) -> str:
+    return path[path.rfind("/") + 1 :].rpartition(".")[0]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from kogd_lsp.context.workspace.global_names import GlobalNameFinder
 from kogd_lsp.context.workspace.listing import FileListing, Project, allows_other_files
 from kogd_lsp.context.workspace.open_file import OpenFile, stamp_of, text_of
+from kogd_lsp.context.workspace.recent import RecentText
 from kogd_lsp.context.workspace.related import RelatedFinder
 from kogd_lsp.context.workspace.resolution import ImportResolver
 from kogd_lsp.context.workspace.summary import MAX_FILE_BYTES, Summary, summarize
@@ -52,11 +53,11 @@ class WorkspaceIndex:
         self._waiters: list[Future[None]] = []
         # Used only by the thread.
         self._listing = FileListing()
-        self._global_names = GlobalNameFinder(self._listing, lambda path: text_of(path, None), self._pause)
+        self._global_names = GlobalNameFinder(lambda path: text_of(path, None), self._pause)
         self._listing_due_s = self._slice_end_s = 0.0
         self._summaries: dict[str, tuple[object, Summary]] = {}
         self._edit_reader = EditReader(self._pause)
-        self._texts = TextFinder(self._pause)
+        self._texts = TextFinder(self._listing, self._pause)
 
     @property
     def credential_fragments(self) -> frozenset[str]:
@@ -190,9 +191,7 @@ class WorkspaceIndex:
                 with self._lock:
                     self._history.forget(path)
         self._relate(project, opened, parsed, others)  # before the listing, which takes long in a large project
-        for path in wanting:
-            texts = self._texts.beside(path, opened, others, project)
-            opened[path].recent = replace(history, texts=texts, cells=self._texts.cells(opened[path], opened, project))
+        self._gather_texts(project, opened, wanting, others, history)
         self.version += is_urgent
         if (is_thorough or time.monotonic() > self._listing_due_s) and not is_too_wide(self._root):
             started_s = time.monotonic()
@@ -200,9 +199,18 @@ class WorkspaceIndex:
             self._listing_due_s = time.monotonic() + max(
                 _LISTING_REST_S, _REST_PER_WORK * (time.monotonic() - started_s)
             )
-            unfinished = parsed if has_changed else unfinished
+            if has_changed:
+                unfinished = parsed
+                self._gather_texts(project, opened, wanting, others, history)
         self._relate(project, opened, unfinished, others)
         self.version += is_urgent
+
+    def _gather_texts(
+        self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str], history: RecentText
+    ) -> None:
+        for path in due:
+            texts = self._texts.beside(path, opened, others, project)
+            opened[path].recent = replace(history, texts=texts, cells=self._texts.cells(opened[path], opened, project))
 
     def _relate(self, project: Project, opened: dict[str, OpenFile], due: list[str], others: list[str]) -> None:
         resolver = ImportResolver(project, self._listing, self._pause)

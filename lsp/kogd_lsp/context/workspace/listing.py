@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -199,10 +200,18 @@ class FileListing:
             self._by_name[name] = (*self._by_name.get(name, ()), folder)
         return True
 
-    def with_extension(self, extensions: tuple[str, ...], pause: Callable[[], None]) -> Iterator[str]:
-        for folder, listed in self._folders.items():
-            pause()
-            yield from (f"{folder}/{name}" for name in listed.files if name.endswith(extensions))
+    def nearest(self, path: str, extensions: tuple[str, ...], pause: Callable[[], None]) -> Iterator[str]:
+        """The other files with these extensions: in the file's folder, then below each folder that holds it."""
+        seen: set[str] = set()
+        for top in disk.ancestors(path):
+            waiting = deque([top])
+            while waiting:
+                pause()
+                if (folder := waiting.popleft()) not in seen and (listed := self._folders.get(folder)):
+                    seen.add(folder)
+                    waiting += (f"{folder}/{name}" for name in listed.folders)
+                    paths = (f"{folder}/{name}" for name in listed.files if name.endswith(extensions))
+                    yield from (each for each in paths if each != path)
 
     def ending_in(self, tail: str) -> list[str]:
         folders, _, name = f"/{tail}".rpartition("/")

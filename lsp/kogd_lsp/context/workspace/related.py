@@ -8,7 +8,7 @@ from itertools import islice
 import msgspec
 
 from kogd_lsp.context.workspace.companions import neighbours, subjects
-from kogd_lsp.context.workspace.global_names import GlobalNameFinder
+from kogd_lsp.context.workspace.global_names import MAX_SCANNED_FILES, GlobalNameFinder
 from kogd_lsp.context.workspace.guesses import NameGuesser
 from kogd_lsp.context.workspace.listing import Project
 from kogd_lsp.context.workspace.nearby import count_keys, parts_of
@@ -16,10 +16,11 @@ from kogd_lsp.context.workspace.resolution import ImportResolver
 from kogd_lsp.context.workspace.summary import Summary, SummaryEntry, fingerprint, is_copy
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import Language, language_for
-from kogd_lsp.languages.import_rules import NEVER, Import
+from kogd_lsp.languages.import_rules import DEFAULT_EXPORT, NEVER, Import
 from kogd_lsp.languages.imports import read_imports
 
 MAX_IMPORTED_FILES = 96
+MAX_PACKAGE_FILES = 32
 MAX_OTHER_FILES = 16
 MAX_RELATED_DEFINITIONS = 12_000
 MAX_LIBRARY_FILES = 64
@@ -31,6 +32,7 @@ _LEAST_POPULARITY = 0.001
 _MOST_USED_NAMES = 200
 _MOST_ENTRIES = 80  # under one key
 _MOST_QUALIFIERS = 4  # names under which one module is imported
+_MOST_QUALIFIED_NAMES = 32
 _MOST_COPY_RATIO = 4  # of two files' lengths. Beyond it, one merely repeats a part of the other.
 _SHORTEST_STRAY_NAME = 3  # of a file that is not imported; shorter names match by chance
 
@@ -78,6 +80,7 @@ class _Search:
     with_libraries: bool
     # By path, None if it is unsuitable. Each has the statements that lead to it.
     found: dict[str, tuple[Summary | None, list[Import]]] = field(default_factory=dict)
+    renamed: dict[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)  # by path, from the inmost import out
     popularity: dict[str, float] | None = None  # of global names
     # Each is by `is_library`, so that libraries cannot crowd out the project's own files.
     room_files: list[int] = field(default_factory=lambda: [MAX_IMPORTED_FILES, MAX_LIBRARY_FILES])
@@ -105,14 +108,20 @@ class RelatedFinder:
         """
         search = _Search(path, disk.real(path), language, fingerprint(lines, self._pause), before is not None)
         used = count_keys(lines, self._pause)
-        self._follow(search, [(path, each) for each in read_imports(language, lines, self._pause)], used)
+        imports = read_imports(language, lines, self._pause)
+        self._follow(search, [(path, each) for each in imports], used)
         self._add_subject(search)
-        self._add_global_names(search, used)
+        if language.global_definition is not NEVER:
+            self._add_global_names(search, used)
+        if before is not None:
+            self._follow(search, [(path, each) for each in self._qualified(language, lines, imports)], used)
+            if language.import_rules.type_file and language.import_rules.declared_name is not NEVER:
+                self._add_declaring_files(search, used)
         direct = set(search.found)
         if before is not None:
             self._follow_types(search, used)
         files = [
-            self._related_file(target, summary, statements if target in direct else [], target in direct)
+            self._related_file(target, summary, statements, search.renamed.get(target, ()), target in direct)
             for target, (summary, statements) in search.found.items()
             if summary is not None
         ]
@@ -134,11 +143,17 @@ class RelatedFinder:
             related.guesser = self._guesser(search, related)
         return related
 
-    def _related_file(self, path: str, summary: Summary, statements: list[Import], is_direct: bool) -> RelatedFile:
+    def _related_file(
+        self,
+        path: str,
+        summary: Summary,
+        statements: list[Import],
+        renamed: tuple[tuple[str, str], ...],
+        is_direct: bool,
+    ) -> RelatedFile:
         top = self._resolver.library_top(path)
         shown = self._project.shown(path) if top is None else path[len(disk.parent(top)) + 1 :]
-        names = tuple(dict.fromkeys(name for each in statements for name in each.names))
-        renamed = tuple(pair for each in statements for pair in each.renamed)
+        names = tuple(dict.fromkeys(name for each in statements for name in each.names)) if is_direct else ()
         return RelatedFile(path, shown, True, summary, names, renamed, is_direct, top is not None)
 
     def _follow(self, search: _Search, imports: Sequence[tuple[str, Import]], words: Collection[str]) -> None:
@@ -151,14 +166,41 @@ class RelatedFinder:
                 targets = self._resolver.files(rules, importer, wanted, words)
                 if not targets and search.with_libraries:
                     targets = self._resolver.library_files(rules, search.path, wanted)
-                for target in targets:
+                for target in self._most_needed(search, targets, words) if wanted.where != "types" else targets:
                     summary, statements = self._visit(search, target)
-                    if summary is None or first in statements:
+                    if summary is None:
+                        continue
+                    if renamed := (*wanted.renamed, *first.renamed):
+                        search.renamed[target] = tuple(dict.fromkeys([*search.renamed.get(target, ()), *renamed]))
+                    if first in statements:
                         continue
                     statements.append(first)
                     if rules.passes_on.search(target):
                         deeper += [(target, each, first) for each in summary.imports if _may_give(each, first, target)]
             level = deeper[: 2 * MAX_IMPORTED_FILES]
+
+    def _most_needed(self, search: _Search, package: list[str], words: Collection[str]) -> list[str]:
+        """Of a package that is too large to take whole, the files that define the words come first."""
+        if len(package) > MAX_PACKAGE_FILES and search.language.import_rules.declared_name is not NEVER:
+            needed = self._global_names.find(package, self._admits, search.language, words).files
+            package = list(dict.fromkeys([*needed, *package]))
+        return package[:MAX_PACKAGE_FILES]
+
+    def _qualified(self, language: Language, lines: Sequence[str], imports: Sequence[Import]) -> list[Import]:
+        """The imports that paths such as `serde_json::to_string` imply."""
+        rules = language.import_rules
+        if rules.qualified_name is NEVER:
+            return []
+        bound = {each.names[-1] for each in imports if each.names}
+        matches = {
+            each[0]: each for part in parts_of(lines, self._pause) for each in rules.qualified_name.finditer(part)
+        }
+        implied = (each for match in matches.values() for each in rules.read(match))
+        return list(islice((each for each in implied if each.names[0] not in bound), _MOST_QUALIFIED_NAMES))
+
+    def _admits(self, path: str) -> bool:
+        top = self._resolver.library_top(path)
+        return self._project.admits(path) if top is None else self._project.admits_library(path, top)
 
     def _visit(self, search: _Search, path: str) -> tuple[Summary | None, list[Import]]:
         is_library = self._resolver.library_top(path) is not None
@@ -169,20 +211,26 @@ class RelatedFinder:
 
     def _add_subject(self, search: _Search) -> None:
         """A test is taken to import all that the code under test defines, since it may not have its imports yet."""
-        for path in subjects(search.path, search.language, self._resolver.listing)[:1]:
+        for path in subjects(search.path, search.language, self._project, self._resolver.listing)[:1]:
             summary, statements = self._visit(search, path)
             if summary is not None:
                 names = (name for each in summary.definitions for name in _top_names(each) if not name.startswith("_"))
                 statements.append(Import("beside", (), tuple(dict.fromkeys(names))))
 
-    def _add_global_names(self, search: _Search, used: Iterable[str]) -> None:
-        if search.language.global_definition is NEVER:
-            return
-        paths, search.popularity = self._global_names.find(self._project, search.path, search.language, used)
+    def _add_global_names(self, search: _Search, used: Collection[str]) -> None:
+        """Room that the names in use leave goes to the file's own folder."""
+        search.popularity = self._add_declaring_files(search, used)
+        for path in neighbours(search.path)[:_MOST_NEIGHBOURS]:
+            self._visit(search, path)[1].append(Import("beside", (), takes_all=True))
+
+    def _add_declaring_files(self, search: _Search, used: Collection[str]) -> dict[str, float]:
+        """Returns the popularity of the names that they define."""
+        listed = self._resolver.listing.nearest(search.path, search.language.extensions, self._pause)
+        nearest = dict.fromkeys([*neighbours(search.path), *islice(listed, MAX_SCANNED_FILES)])
+        paths, popularity = self._global_names.find(nearest, self._admits, search.language, used)
         for path in paths:
-            _, statements = self._visit(search, path)
-            if disk.parent(path) == disk.parent(search.path):
-                statements.append(Import("beside", (), takes_all=True))
+            self._visit(search, path)
+        return popularity
 
     def _follow_types(self, search: _Search, used: Iterable[str]) -> None:
         """Adds the files that define the types and base classes of the definitions in use, and then theirs."""
@@ -212,11 +260,8 @@ class RelatedFinder:
             return None
         if disk.real(path) == search.real_path:
             return None
-        top = self._resolver.library_top(path)
-        is_library = top is not None
-        if search.room_definitions[is_library] <= 0:
-            return None
-        if not (self._project.admits(path) if top is None else self._project.admits_library(path, top)):
+        is_library = self._resolver.library_top(path) is not None
+        if search.room_definitions[is_library] <= 0 or not self._admits(path):
             return None
         summary = self._summary_of(path)
         shorter, longer = sorted((len(search.fingerprint), len(summary.fingerprint)))
@@ -247,9 +292,13 @@ class RelatedFinder:
         file = related.files[number]
         defined = {name for each in file.summary.definitions for name in each.names if not each.owner}
         qualifiers = [f"{name}." for name in file.names if name not in defined][-_MOST_QUALIFIERS:]
+        renamed = (*file.summary.exported_as, *file.renamed)
         for definition in file.summary.definitions:
             self._pause()
-            names = [*definition.names, *(new for old, new in file.renamed if old in definition.names)]
+            names = [each for name in definition.names for each in related.language.spellings(name)]
+            for old, new in renamed if not definition.owner else ():
+                names += [new] * (old in names and new not in names)
+            names = [name for name in names if name != DEFAULT_EXPORT or definition.owner]
             if _can_be_shadowed(file, related.language) and not related.shadowed.isdisjoint(_top_names(definition)):
                 continue
             if not file.is_imported:

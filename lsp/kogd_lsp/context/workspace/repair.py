@@ -7,13 +7,17 @@ from itertools import pairwise
 
 from kogd_lsp.languages import Language, parsing
 
-_BLOCK_START = re.compile(rb"^([ \t]*+)(?![\n)\]}{]|end\b|\Z)", re.MULTILINE)
+_LABEL = re.compile(rb"(?:public|private|protected):?$")
+_BLOCK_START = re.compile(rb"^([ \t]*+)(?![\n)\]}{]|end\b|%b|\Z)" % _LABEL.pattern, re.MULTILINE)
+_LINE = re.compile(rb"^([ \t]*+)\S.*\n?", re.MULTILINE)
+_BLANKS = b" " * 10 + b"\n" + b" " * 245  # a table that keeps only line ends
+_MOST_LEVELS = 4  # as for a namespace, two classes and a method
 _MOST_BLOCKS = 400
 _DEADLINE_S = 1.0  # of CPU time, after which the remaining blocks stay as they are
 
 
 def without_broken_blocks(language: Language, source: bytes, pause: Callable[[], None]) -> bytes:
-    """Blocks are told apart by indentation: the top-level ones, and their members. All offsets stay as they were."""
+    """Blocks are told apart by indentation. All offsets stay as they were."""
     end_s = time.thread_time() + _DEADLINE_S
 
     def parses(text: bytes) -> bool:
@@ -24,18 +28,34 @@ def without_broken_blocks(language: Language, source: bytes, pause: Callable[[],
         return tree is not None and not tree.root_node.has_error
 
     repaired = bytearray(source)
-    for start, end in _blocks(source, 0, len(source)):
-        if parses(source[start:end]):
-            continue
-        body_start = source.find(b"\n", start, end) + 1 or end
-        last_line = source.rfind(b"\n", start, start + len(source[start:end].rstrip())) + 1
-        body_end = last_line if last_line > body_start and not source[last_line : last_line + 1].isspace() else end
-        members = list(_blocks(source, body_start, body_end))
-        header, closer = source[start : members[0][0] if members else end], source[body_end:end]
-        broken = [(first, last) for first, last in members if not parses(header + source[first:last] + closer)]
-        for first, last in broken if len(broken) < len(members) else [(start, end)]:
-            repaired[first:last] = re.sub(rb"[^\n]", b" ", source[first:last])
+
+    def blank(start: int, end: int) -> None:
+        repaired[start:end] = source[start:end].translate(_BLANKS)
+
+    def repair(start: int, end: int, headers: bytes, closers: bytes, level: int) -> None:
+        for first, last in _blocks(source, start, end):
+            if parses(headers + source[first:last] + closers):
+                continue
+            if level < _MOST_LEVELS and (parts := _parts(source, first, last)):
+                body_start, body_end, closer_end = parts
+                header, closer = source[first:body_start], source[body_end:closer_end]
+                repair(body_start, body_end, headers + header, closer + closers, level + 1)
+                if parses(headers + repaired[first:closer_end] + closers):
+                    first = closer_end  # what follows closes a block that is not indented, such as a namespace
+            blank(first, last)
+
+    repair(0, len(source), b"", b"", 1)
     return bytes(repaired)
+
+
+def _parts(source: bytes, start: int, end: int) -> tuple[int, int, int] | None:
+    """Where a block's body starts and ends, and where its closer ends. None if it has no body."""
+    lines = _LINE.finditer(source, start, end)
+    width = len(header[1]) if (header := next(lines, None)) else 0
+    if (first := next((line for line in lines if len(line[1]) > width), None)) is None:
+        return None
+    closer = next((line for line in lines if len(line[1]) <= width and not _LABEL.match(line[0].strip())), None)
+    return first.start(), *(closer.span() if closer else (end, end))
 
 
 def _blocks(source: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:

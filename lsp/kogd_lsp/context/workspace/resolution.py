@@ -8,7 +8,7 @@ from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, ImportRules, read_manifest
 
-MAX_PACKAGE_FILES = 32
+_MOST_PACKAGE_FILES = 400
 _TYPE_NAME = re.compile(r"[A-Z]\w*")
 
 
@@ -101,7 +101,7 @@ def _package_files(rules: ImportRules, folder: str | None, words: Container[str]
     names = [name for name in ([] if folder is None else disk.names_in(folder)) if rules.package_file.fullmatch(name)]
     if rules.is_named_after_use:
         names = [name for name in names if posixpath.splitext(name)[0] in words]
-    return [f"{folder}/{name}" for name in names[:MAX_PACKAGE_FILES]]
+    return [f"{folder}/{name}" for name in names[:_MOST_PACKAGE_FILES]]
 
 
 def _is_base(rules: ImportRules, folder: str) -> bool:

@@ -14,7 +14,7 @@ from kogd_lsp.context.workspace.repair import without_broken_blocks
 from kogd_lsp.languages import Language, parsing
 from kogd_lsp.languages.comments import docstring_of
 from kogd_lsp.languages.definitions import CONTAINERS, Declaration, body_of, declaration_in, function_of, header_end
-from kogd_lsp.languages.import_rules import NAME, NEVER, Import, component_name
+from kogd_lsp.languages.import_rules import DEFAULT_EXPORT, NAME, NEVER, Import, component_name
 from kogd_lsp.languages.imports import read_imports
 from kogd_lsp.languages.queries import is_a
 from kogd_lsp.privacy.masking.masker import redact_source_file
@@ -30,6 +30,8 @@ _COMMENT_BYTES = 120
 _FIELD_CHARACTERS = 120
 _MOST_MENTIONS = 24
 _MOST_USES = 300
+_MOST_EXPORTS = 200
+_MIXIN_BYTES = 2000
 _MOST_PROPS = 16
 _COPY_SHARE = 0.6
 _MINIFIED_LINE_CHARACTERS = 300  # on average
@@ -53,6 +55,7 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
     imports: tuple[Import, ...] = ()
     fingerprint: Sequence[int] = ()
     uses: tuple[str, ...] = ()  # the commonest keys that it asks for and does not define
+    exported_as: tuple[tuple[str, str], ...] = ()  # its own names, with those that other files know them by
 
 
 def summarize(language: Language, text: str, pause: Callable[[], None], path: str = "") -> Summary:
@@ -85,6 +88,7 @@ def summarize(language: Language, text: str, pause: Callable[[], None], path: st
         imports,
         array("q", fingerprint(lines, pause)),
         tuple(map(sys.intern, islice(uses, _MOST_USES))),
+        tuple(islice(language.import_rules.exported_as(masked), _MOST_EXPORTS)),
     )
 
 
@@ -153,13 +157,15 @@ class _SummaryReader:
             return
         comment: Node | None = None
         enclosing = frame
+        # Amid an error or as a condition, a lone word defines nothing.
+        has_lone_names = not parent.is_error and not is_a(self._language, parent, "conditional")
         for outer in parsing.children(parent):
             self._pause()
             if outer.is_error or not outer.is_extra:
                 found = declaration_in(self._language, outer)
                 if found.kind == "label":
                     frame = (*enclosing, self._piece(outer, f"{self._text(outer.start_byte, outer.end_byte)}:"))
-                else:
+                elif found.name != outer or has_lone_names:
                     yield from self._member(found, comment, owner, frame, depth)
             comment = outer if outer.is_extra and comment is None else None
 
@@ -177,6 +183,10 @@ class _SummaryReader:
             (found.name or found.enumerators) and found.kind != "ignored" and not is_a(self._language, outer, "import")
         ):
             yield from self._definition(found, owner, (*frame, *self._comment(comment, outer)))
+        elif self._language.import_rules.unnamed_export.match(self._text(outer.start_byte, outer.start_byte + 40)):
+            yield from self._definition(found, owner, frame, (DEFAULT_EXPORT,))
+        elif is_a(self._language, outer, "conditional"):
+            yield from self.members(outer, owner, frame, depth + 1)
 
     def _container(
         self, found: Declaration, body: Node, owner: str, frame: tuple[Piece, ...], depth: int
@@ -193,9 +203,9 @@ class _SummaryReader:
             frame = (*frame, (outer.end_byte - 1, f"{self._indent(outer)}end\n"))
         name = self._last_name(found.name)
         if name and found.kind == "class":
-            yield SummaryEntry(
-                (name,), owner, frame, _mentions(self._text(node.start_byte, end), (name,)), is_type=True
-            )
+            mixins = self._language.mixin.findall(self._text(end, min(end + _MIXIN_BYTES, node.end_byte)))
+            bases = _mentions(" ".join([self._text(node.start_byte, end), *mixins]), (name,))
+            yield SummaryEntry((name,), owner, frame, bases, is_type=True)
         yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
 
     def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
@@ -207,9 +217,11 @@ class _SummaryReader:
             found = declaration_in(self._language, node.named_children[0])
             yield from self._definition(found._replace(statement=node), "", comment)
 
-    def _definition(self, found: Declaration, owner: str, frame: tuple[Piece, ...]) -> Iterator[SummaryEntry]:
+    def _definition(
+        self, found: Declaration, owner: str, frame: tuple[Piece, ...], names: tuple[str, ...] = ()
+    ) -> Iterator[SummaryEntry]:
         outer = found.statement
-        names = tuple(filter(None, map(self._last_name, (found.name, *found.enumerators))))
+        names = names or tuple(filter(None, map(self._last_name, (found.name, *found.enumerators))))
         limit_bytes = _VALUE_BYTES if found.kind == "value" else _TYPE_BYTES
         if not names or (text := self._signature(found) or self._abridged(outer, limit_bytes)) is None:
             return

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.workspace.companions import sibling_tests
-from kogd_lsp.context.workspace.listing import Project
+from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.context.workspace.open_file import OpenFile, stamp_of, text_of
 from kogd_lsp.context.workspace.passages import MAX_TEXT_CHARACTERS, PassageIndex, index_passages
 from kogd_lsp.context.workspace.recent import IndexedText, RecentText, Snippet
@@ -24,7 +24,7 @@ DIFF_EXTENSION = ".diff"  # follows the path of a file whose edits are shown
 _MOST_CACHED_TEXTS = MAX_OTHER_FILES + 8
 _MOST_SIBLINGS_TRIED = 4
 _DIFF_SIGN = re.compile("^[-+]", re.MULTILINE)
-_HUNK_CHARACTERS = 800
+_HUNK_CHARACTERS, _LONGEST_HUNK_CHARACTERS = 800, 8000  # as it is shown, and before that
 _HUNKS_PER_EDIT = 3
 _MOST_PAST_CREDENTIALS = 512
 _SHORTEST_PAST_CREDENTIAL = 6  # a shorter one would match by chance for the rest of the session
@@ -38,15 +38,16 @@ class _CachedText(NamedTuple):
 
 
 class TextFinder:
-    def __init__(self, pause: Callable[[], None]) -> None:
-        self._pause = pause
+    def __init__(self, listing: FileListing, pause: Callable[[], None]) -> None:
+        self._listing, self._pause = listing, pause
         self._cache: dict[str, _CachedText] = {}  # the most recently used last
 
     def beside(
         self, path: str, opened: dict[str, OpenFile], others: list[str], project: Project
     ) -> tuple[IndexedText, ...]:
-        """The open and recently edited files among `others`, and for a test, a test in the same folder."""
-        siblings = sorted(sibling_tests(path), key=lambda sibling: sibling not in others)[:_MOST_SIBLINGS_TRIED]
+        """The open and recently edited files among `others`, and for a test, another test."""
+        tests = sibling_tests(path, project, self._listing, self._pause)
+        siblings = sorted(tests, key=lambda sibling: sibling not in others)[:_MOST_SIBLINGS_TRIED]
         if not siblings and others == [path]:
             return ()
         own = fingerprint(list(opened[path].document.lines), self._pause)
@@ -102,11 +103,12 @@ class EditReader:
         credentials = self._remember({value for _, values in self._known.values() for value in values})
         admitted = {path for path in {edit.path for edit in edits} if project.admits_text(path)}
         shown = tuple(
-            Snippet(edit.path, ContextFile(project.shown(edit.path) + DIFF_EXTENSION, hunk))
+            Snippet(edit.path, ContextFile(project.shown(edit.path) + DIFF_EXTENSION, short))
             for edit, (hunks, _) in self._known.items()
             for hunk in hunks
             if edit.path in admitted
             and not (any(value in hunk for value in credentials) or has_fragment(hunk, self.fragments))
+            and (short := _shortened(hunk))
         )
         return RecentText(hunks=shown, credentials=credentials)
 
@@ -123,6 +125,16 @@ class EditReader:
         texts = (plain("".join(lines)) for lines in {edit.before, edit.after})
         spans = ((text, span) for text in texts for span in file_credentials(text, self._pause, edit.path))
         values = {text[start:end].strip() for text, (start, end) in spans} - {""}
-        short = (hunk for hunk in edit.hunks() if len(hunk) <= _HUNK_CHARACTERS)
+        short = (hunk for hunk in edit.hunks() if len(hunk) <= _LONGEST_HUNK_CHARACTERS)
         plain_hunks = (hunk for hunk in short if not has_unnamed_password(_DIFF_SIGN.sub("", hunk)))
         return list(islice(plain_hunks, _HUNKS_PER_EDIT)), values
+
+
+def _shortened(hunk: str) -> str:
+    """A long one loses its unchanged lines, and keeps the start of its old text and of its new text."""
+    if len(hunk) <= _HUNK_CHARACTERS:
+        return hunk
+    sides = ["".join(f"{line}\n" for line in hunk.split("\n") if line.startswith(sign)) for sign in "-+"]
+    old, new = (side[: side.rfind("\n", 0, _HUNK_CHARACTERS // 2) + 1] for side in sides)
+    is_telling = bool(old) == bool(sides[0]) and bool(new) == bool(sides[1])
+    return f"@@\n{old}{new}" if is_telling else ""

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kogd_lsp.languages.import_rules import ImportRules
+from kogd_lsp.languages.import_rules import KEYWORD_DECLARATION, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, SINGLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import CONDITION_LINE, RefactorRules
 from kogd_lsp.languages.use_rules import UseRules, names
@@ -17,7 +17,9 @@ CSHARP = replace(
     grammar="tree_sitter_c_sharp:language",
     use_rules=UseRules(standard_packages=names("System"), sees_own_members=True, has_keywords=True, has_overloads=True),
     # A `using` names a namespace, which says nothing sure about files.
-    import_rules=ImportRules(first_line=re.compile(r"(?:global )?using [^(]*;"), type_file="{}.cs".format),
+    import_rules=ImportRules(
+        first_line=re.compile(r"(?:global )?using [^(]*;"), declared_name=KEYWORD_DECLARATION, type_file="{}.cs".format
+    ),
     refactor_rules=RefactorRules(
         hiding_macros=re.compile(rb"(?m)^[ \t]*#[ \t]*el(?:se|if)\b.*"),  # the grammar would skip all of that branch
         condition_line=CONDITION_LINE,

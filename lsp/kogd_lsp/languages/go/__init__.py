@@ -9,12 +9,14 @@ from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, SINGLE_QUOT
 from kogd_lsp.languages.refactor_rules import GrammarGap, ImportOrder, RefactorRules
 from kogd_lsp.languages.use_rules import UseRules, names
 
+_NOT_IN_NAME = re.compile(r"^.*/(?!v\d+$)(?:go-)?|(?:-go)?(?:[/.]v\d+)?$")  # `x.io/go-redis/v9` is `redis`
+
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
     if match["package"]:
         yield Import("package", ("",))
     for alias, path in re.findall(r'(\w*)[ \t]*"([^"\n]+)"', match["imports"] or ""):
-        yield Import("module", (path,), (alias or path.rpartition("/")[2],))
+        yield Import("module", (path,), (alias or _NOT_IN_NAME.sub("", path),))
 
 
 def _import_order(spec: str) -> ImportOrder:
@@ -31,6 +33,9 @@ _IMPORT_RULES = ImportRules(
     installed=installed,
     redundant=re.compile('["`]'),
     package_file=re.compile(r".*(?<!_test)\.go"),
+    declared_name=re.compile(
+        r"^(?:func (?:\([^)\n]*\) )?|type |var |const |\t(?=\w+ +(?:\w+ )?= ))(\w+)", re.MULTILINE
+    ),
     manifest="go.mod",
     module_name=re.compile(r'^module\s+"?([^\s"]+)', re.MULTILINE),
 )

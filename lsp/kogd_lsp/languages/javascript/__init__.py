@@ -5,13 +5,17 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kogd_lsp.languages.import_rules import Import, ImportRules, component_name, importing
+from kogd_lsp.languages.import_rules import DEFAULT_EXPORT, RENAMED, Import, ImportRules, component_name, importing
 from kogd_lsp.languages.javascript.libraries import EXTENSION, installed, mapped, module_files
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, Language, Quote
 from kogd_lsp.languages.refactor_rules import GrammarGap, RefactorRules
 from kogd_lsp.languages.use_rules import UseRules, names
 
 _DEFAULT_NAME = re.compile(r"\s*(?:const )?(\w+)\s*(?:[,=]|$)")
+_EXPORT = re.compile(
+    r"\n(?:export \{([\w\s,$]*+)\}(?! from)"
+    r"|(?:export default|export =|module\.exports =) (?:async |abstract )?+(?:function\*? |class )?+(\w+))"
+)
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
@@ -31,9 +35,15 @@ def _read_import(match: re.Match[str]) -> Iterator[Import]:
     paths = [path for each in stems for path in module_files(each)]
     is_relative = specifier.startswith(".")
     found = importing("beside" if is_relative else "above", paths, words, "" if is_relative else specifier)
-    if (default := _DEFAULT_NAME.match(words)) and default[1] != component_name(specifier):
-        found = msgspec.structs.replace(found, renamed=(*found.renamed, (component_name(specifier), default[1])))
+    if default := _DEFAULT_NAME.match(words):
+        own = ((name, default[1]) for name in (DEFAULT_EXPORT, component_name(specifier)) if name != default[1])
+        found = msgspec.structs.replace(found, renamed=(*found.renamed, *own))
     yield found
+
+
+def _exported_as(text: str) -> Iterator[tuple[str, str]]:
+    for listed, default in _EXPORT.findall("\n" + text):
+        yield from [(default, DEFAULT_EXPORT)] if default else RENAMED.findall(listed)
 
 
 _IMPORT_RULES = ImportRules(
@@ -46,6 +56,8 @@ _IMPORT_RULES = ImportRules(
     ),
     read=_read_import,
     foreign_extensions=(".css",),
+    exported_as=_exported_as,
+    unnamed_export=re.compile(r"export default (?!\w+\s*(?:;|$))"),
     mapped=mapped,
     installed=installed,
     redundant=re.compile("^node:"),

@@ -4,13 +4,15 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, LibraryPath, read_manifest
 
 _COMPONENT_EXTENSIONS = (".vue", ".svelte")
-_IMPORTED_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts", *_COMPONENT_EXTENSIONS)
+_SCRIPT_EXTENSIONS = (".ts", ".tsx", ".d.ts", ".js", ".jsx", ".mts", ".cts", ".d.mts", ".d.cts", ".mjs", ".cjs")
+_IMPORTED_EXTENSIONS = (*_SCRIPT_EXTENSIONS, *_COMPONENT_EXTENSIONS)
 EXTENSION = re.compile(r"\.[cm]?[jt]sx?$")
 _DECLARATIONS = (".d.ts", ".d.mts", ".d.cts", "/index.d.ts")
 _DECLARED_EXTENSION = re.compile(r"(?:\.d)?\.[cm]?[jt]s$")
@@ -19,6 +21,7 @@ _STRING = r'("(?:\\.|[^"\\\n])*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _CONFIGURATIONS = ("tsconfig.json", "tsconfig.app.json", "jsconfig.json")
+_MOST_TARGETS = 16
 _MOST_CONFIGURATIONS = 8  # with those that they extend
 
 
@@ -33,13 +36,7 @@ def mapped(folders: list[str], wanted: Import) -> Iterator[str]:
         return
     nearest = ([path for name in _CONFIGURATIONS if disk.exists(path := f"{each}/{name}")] for each in folders)
     base, patterns_folder, patterns = _path_options(next(filter(None, nearest), []))
-    stems = []
-    for pattern in sorted(patterns, key=lambda each: ("*" in each, -each.find("*"))):  # the most specific first
-        start, star, end = pattern.partition("*")
-        if match := re.fullmatch(f"{re.escape(start)}({'.*' * len(star)}){re.escape(end)}", wanted.specifier):
-            stems += [
-                f"{base or patterns_folder}/{each.replace('*', match[1])}" for each in _strings(patterns[pattern])
-            ]
+    stems = [f"{base or patterns_folder}/{each}" for each in _targets(patterns, wanted.specifier)]
     for stem in [*stems, *([f"{base}/{wanted.specifier}"] if base else [])]:
         bare = EXTENSION.sub("", posixpath.normpath(stem))
         yield from (*module_files(bare), *module_files(f"{bare}/index"))
@@ -55,11 +52,24 @@ def installed(folders: list[str], wanted: Import) -> Iterator[LibraryPath]:
                 continue
             manifest = _read_json(f"{package}/package.json")
             exports = manifest.get("exports")
-            exported = _table(exports).get(f"./{inner}" if inner else ".", None if inner else exports)
+            exported = _targets(_table(exports), f"./{inner}") if inner else _table(exports).get(".", exports)
             named = [inner] if inner else [*map(manifest.get, ("types", "typings", "main")), "index"]
             for entry in _strings([exported, *named]):
                 stem = _DECLARED_EXTENSION.sub("", posixpath.normpath(f"{package}/{entry}"))
                 yield from (LibraryPath(top, stem + extension) for extension in _DECLARATIONS)
+    for top in (f"{folder}/node_modules" for folder in folders):  # Node's own modules need no `node:`
+        yield LibraryPath(top, f"{top}/@types/node/{match[0]}.d.ts")
+
+
+def _targets(patterns: dict[str, Any], specifier: str) -> list[str]:
+    """What a table such as `{"./*": "./dist/*.js"}` makes of a specifier, from the most specific pattern on."""
+    targets = list(_strings(patterns.get(specifier)))
+    starred = (each.partition("*") for each in patterns if "*" in each)
+    matching = [(start, end) for start, _, end in starred if specifier.startswith(start) and specifier.endswith(end)]
+    for start, end in sorted(matching, key=lambda each: -len(each[0])):
+        middle = specifier.removeprefix(start).removesuffix(end)
+        targets += (each.replace("*", middle) for each in _strings(patterns[f"{start}*{end}"]))
+    return targets[:_MOST_TARGETS]
 
 
 def _path_options(configurations: list[str]) -> tuple[str, str, dict[str, Any]]:
@@ -82,9 +92,14 @@ def _path_options(configurations: list[str]) -> tuple[str, str, dict[str, Any]]:
 
 
 def _read_json(path: str) -> dict[str, Any]:
+    return _parse_json(read_manifest(path))
+
+
+@lru_cache(maxsize=16)
+def _parse_json(text: str) -> dict[str, Any]:
     """TypeScript allows comments and trailing commas. A damaged file counts as empty."""
     try:
-        return _table(json.loads(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", read_manifest(path)))))
+        return _table(json.loads(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))))
     except (ValueError, RecursionError):
         return {}
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
+from kogd_lsp.languages.import_rules import KEYWORD_DECLARATION, OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, LINE_ENDED, SINGLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
 from kogd_lsp.languages.use_rules import UseRules, names
@@ -27,6 +27,7 @@ KOTLIN = replace(
         works_unnamed=re.compile(r"::(?:[gs]etValue|provideDelegate|[gs]et|invoke|plus|minus|times|div|contains)$"),
         implicit=(OWN_FOLDER,),
         package_file=re.compile(r".*\.kt"),
+        declared_name=KEYWORD_DECLARATION,
         type_file="{}.kt".format,
     ),
     refactor_rules=RefactorRules(

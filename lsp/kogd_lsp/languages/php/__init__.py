@@ -29,6 +29,7 @@ PHP = replace(
     # The page around the code. A `?>` after `(` or before a quote is more likely part of a string.
     unparsed=re.compile(rb"""(?:\A\s*+(?=<[^?])|(?<!\()\?>(?!(?:\\n)?["'])).*?(?:<\?php|<\?=|\Z)""", re.DOTALL),
     implicit_members=("__construct", "__invoke"),
+    mixin=re.compile(r"^[ \t]+use ([\w\\, ]+)", re.MULTILINE),
     import_rules=ImportRules(
         first_line=re.compile(r"use |namespace |require|include"),
         statement=re.compile(

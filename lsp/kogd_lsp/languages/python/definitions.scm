@@ -8,5 +8,6 @@
 (augmented_assignment left: (_) @name.unlisted)
 
 [(decorated_definition) (expression_statement)] @wrapper
+[(if_statement) (elif_clause) (else_clause) (try_statement) (except_clause) (block)] @conditional
 (decorator) @decorator
 (identifier) @identifier

@@ -6,16 +6,29 @@ from collections.abc import Iterator
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.import_rules import Import, LibraryPath
 
-_ENVIRONMENT_NAMES = (".venv", "venv", "env", ".env")
+_USUAL_NAMES = (".venv", "venv", "env", ".env")
 
 
 def installed(folders: list[str], wanted: Import) -> Iterator[LibraryPath]:
-    environments = [f"{folder}/{name}" for folder in folders for name in _ENVIRONMENT_NAMES]
+    """A package of stubs, such as `yaml-stubs`, serves where the package itself has no source."""
+    stubs = [path.replace("/", "-stubs/", 1) for path in wanted.paths if "/" in path]
+    paths = [*wanted.paths, *stubs]
+    paths += [f"{path}i" for path in paths if path.endswith("/__init__.py")]
+    for top in next(filter(None, map(_package_folders, _environments(folders))), ()):
+        yield from (LibraryPath(top, f"{top}/{path}") for path in paths)
+
+
+def _environments(folders: list[str]) -> Iterator[str]:
+    yield from (f"{folder}/{name}" for folder in folders for name in _USUAL_NAMES)
     if active := os.environ.get("VIRTUAL_ENV"):
-        environments.append(disk.absolute(active))
-    environment = next((each for each in environments if disk.exists(f"{each}/pyvenv.cfg")), None)
-    if environment is None:
-        return
-    versions = (f"lib/{name}" for name in disk.names_in(f"{environment}/lib") if name.startswith(("python", "pypy")))
-    for top in (f"{environment}/{each}/site-packages" for each in (*versions, "Lib")):
-        yield from (LibraryPath(top, f"{top}/{path}") for path in wanted.paths)
+        yield disk.absolute(active)
+    for folder in folders[-1:]:
+        yield from (f"{folder}/{name}" for name in disk.names_in(folder) if "env" in name)
+
+
+def _package_folders(environment: str) -> list[str]:
+    """Empty if it is no environment, or a damaged one."""
+    if not disk.exists(f"{environment}/pyvenv.cfg"):
+        return []
+    versions = (f"{lib}/{name}" for lib in ("lib", "lib64") for name in disk.names_in(f"{environment}/{lib}"))
+    return [top for each in (*versions, "Lib") if disk.exists(top := f"{environment}/{each}/site-packages")]

@@ -38,6 +38,7 @@ RUBY = Language(
         sees_own_members=True, has_keywords=True, keyword_parameter=re.compile(r"\w+:"), checks_arguments=False
     ),
     elided_body="... end",
+    mixin=re.compile(r"^[ \t]+(?:include|extend|prepend) ([\w:, ]+)", re.MULTILINE),
     import_rules=ImportRules(
         first_line=re.compile("require"),
         statement=re.compile(r"""require(?P<relative>_relative)?[ (]+["'](?P<path>[\w./-]+)["']"""),

@@ -14,7 +14,7 @@ _MOST_USE_DEPTH = 8
 
 
 def _read_import(match: re.Match[str]) -> Iterator[Import]:
-    if match["mod"]:
+    if match.lastgroup == "mod":
         yield importing("above", [f"{match['mod']}.rs", f"{match['mod']}/mod.rs"], match["mod"])
         return
     for use in _flattened(match["use"]):
@@ -52,6 +52,7 @@ _IMPORT_RULES = ImportRules(
     first_line=re.compile(r"(?:pub\S* )?(?:use\b|extern crate\b|mod \w+;)"),
     statement=re.compile(r"(?:pub(?:\(\w+\))? )?(?:use (?P<use>[\w\s:{},*]++)|mod (?P<mod>\w+);)"),
     read=_read_import,
+    qualified_name=re.compile(r"(?<![\w:.])(?P<use>[a-z]\w*+(?:::\w++)++)"),
     mapped=mapped,
     installed=installed,
     redundant=re.compile(r"\bself\b"),

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
+from kogd_lsp.languages.import_rules import KEYWORD_DECLARATION, OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, LINE_ENDED, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
 from kogd_lsp.languages.use_rules import UseRules, names
@@ -23,6 +23,7 @@ SCALA = replace(
         works_unnamed=re.compile(r"(?i:implicit|language|syntax|conver)|::[a-z]\w*$"),  # it may be an implicit
         implicit=(OWN_FOLDER,),
         package_file=re.compile(r".*\.scala"),
+        declared_name=KEYWORD_DECLARATION,
         type_file="{}.scala".format,
     ),
     refactor_rules=RefactorRules(

@@ -22,6 +22,7 @@ SQL = Language(
     aliases=("mysql", "postgres", "postgresql", "plsql", "sqlite"),
     grammar="tree_sitter_sql:language",
     elided_body="...",
+    ignores_case=True,
     global_definition=_DEFINITION,
     refactor_rules=SELECTIONS_ONLY,
     line_comment="--",

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kogd_lsp.languages.import_rules import OWN_FOLDER, ImportRules
+from kogd_lsp.languages.import_rules import KEYWORD_DECLARATION, OWN_FOLDER, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, DOUBLE_QUOTE, LINE_ENDED, TRIPLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import CONDITION_LINE, RefactorRules
 from kogd_lsp.languages.use_rules import UseRules
@@ -20,6 +20,7 @@ SWIFT = replace(
         first_line=re.compile(r"(?:@\w+ )?import\b"),
         implicit=(OWN_FOLDER,),
         package_file=re.compile(r".*\.swift"),
+        declared_name=KEYWORD_DECLARATION,
         type_file="{}.swift".format,
     ),
     refactor_rules=RefactorRules(
