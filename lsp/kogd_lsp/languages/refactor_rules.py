@@ -44,6 +44,10 @@ class HiddenText:
     rest: list[tuple[int, int]] = field(default_factory=list)
     conditions: list[tuple[int, int]] = field(default_factory=list)  # from `#if` to `#endif`, where `rest` holds those
 
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return [*self.macros, *self.rest]
+
 
 class GrammarGap(NamedTuple):
     """Valid code that the grammar does not know. It is shown `filler` for each byte of the pattern's last group."""

@@ -92,7 +92,7 @@ class Source:
             raise RefusalError(f"it is larger than {MAX_SOURCE_BYTES // 2**20} MiB; split it first")
         self.language, self.text, self.rules = language, text, language.refactor_rules
         self.hidden = self.rules.find_hidden_text(text) if self.rules.find_hidden_text else HiddenText()
-        if (root := parsing.parse_for_refactor(language, text, [*self.hidden.macros, *self.hidden.rest])) is None:
+        if (root := parsing.parse_for_refactor(language, text, self.hidden.spans)) is None:
             raise RefusalError("it is nested too deeply or too oddly to parse; simplify it first")
         self.root = root
 

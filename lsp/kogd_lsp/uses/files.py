@@ -228,7 +228,7 @@ def parse_file(
     if len(text) > MAX_FILE_BYTES or not language.grammar:
         return None
     find_hidden = language.refactor_rules.find_hidden_text
-    hidden = [span for spans in find_hidden(text) for span in spans] if find_hidden else []
+    hidden = find_hidden(text).spans if find_hidden else []
     root = parsing.parse_for_refactor(language, text, hidden, pause)
     return root and FileSyntax(path, language, text, root, respelt or {}, hidden)
 
