@@ -20,9 +20,10 @@ from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.follow import Rewritten, follow_uses
 from kogd_lsp.refactor.group import TargetGroup
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
-from kogd_lsp.refactor.rewrite.model import MAX_CONCURRENT_REQUESTS, Model
+from kogd_lsp.refactor.rewrite.model import Model
 from kogd_lsp.refactor.rewrite.model_client import RewriteTask
 from kogd_lsp.refactor.rewrite.prompt import OTHER_FILES_BYTES, PromptContext
+from kogd_lsp.refactor.rewrite.throttle import MAX_CONCURRENT_REQUESTS
 from kogd_lsp.refactor.rewrite.units import Unit
 from kogd_lsp.refactor.targets import TargetFile, TargetSelection
 

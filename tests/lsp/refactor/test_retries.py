@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from kogd_comm.wire.client import DaemonError
 from kogd_comm.wire.messages import Failed
 from kogd_lsp.refactor.rewrite import model as model_module
 from tests.lsp.refactor.harness import PATIENCE_S, code_in, fenced, start_command
@@ -193,3 +194,32 @@ def test_eight_targets_go_at_a_time_and_the_order_of_the_answers_has_no_effect(r
     assert [(each["file"], each["name"], each["result"]) for each in targets] == [
         (f"m{number:02}.py", name, "changed") for number in range(20) for name in "fg"
     ]
+
+
+@pytest.mark.parametrize("code", ["busy", "unavailable"])
+def test_a_server_that_takes_one_request_at_a_time_gets_them_so(refactor, project, model, monkeypatch, code):
+    for number in range(10):
+        (project / f"m{number}.py").write_text(TWO)
+    request_answer, serving, turned_away = model_module.request_answer, asyncio.Lock(), []
+
+    async def answer_one_at_a_time(client, task, *rest):
+        if serving.locked():
+            turned_away.append(task)
+            raise DaemonError("the upstream is overloaded", code)
+        async with serving:
+            while not turned_away:
+                await asyncio.sleep(0)
+            return await request_answer(client, task, *rest)
+
+    monkeypatch.setattr(model_module, "request_answer", answer_one_at_a_time)
+    model.replaces("1", "2")
+    result = refactor(".", "x")
+    assert (result.status, result.diff.count(b"+    return 2"), len(model.chats)) == (0, 20, 20)
+    assert len(turned_away) < 8
+
+
+def test_a_server_that_fails_alone_too_ends_the_run(refactor, project, model):
+    (project / "a.py").write_text("\n\n".join(OLD.replace("f()", f"f{number}()") for number in range(30)))
+    model.says = Failed(error="the upstream gave no answer", code="unavailable")
+    assert "gave no answer; no file was changed" in refactor("a.py", "x", "--write").error
+    assert len(model.chats) == 8 + 1

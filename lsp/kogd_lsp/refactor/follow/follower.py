@@ -13,7 +13,8 @@ from kogd_lsp.documents import disk
 from kogd_lsp.refactor.follow.call_updates import CallUpdates
 from kogd_lsp.refactor.follow.tracing import StaleUse, Tracer
 from kogd_lsp.refactor.follow.working_copy import FollowedFile, Place, Rewritten, Unsettled, WorkingCopy
-from kogd_lsp.refactor.rewrite.model import MAX_CONCURRENT_REQUESTS, Model
+from kogd_lsp.refactor.rewrite.model import Model
+from kogd_lsp.refactor.rewrite.throttle import MAX_CONCURRENT_REQUESTS
 
 MAX_ROUNDS = 5
 _LOOKAHEAD = 2 * MAX_CONCURRENT_REQUESTS

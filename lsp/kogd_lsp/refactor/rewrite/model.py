@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 import msgspec
@@ -11,8 +12,7 @@ import msgspec
 from kogd_comm.wire.client import DaemonClient
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite.model_client import Answer, Log, Retry, RewriteTask, request_answer
-
-MAX_CONCURRENT_REQUESTS = 8
+from kogd_lsp.refactor.rewrite.throttle import Throttle
 
 _Accepted = TypeVar("_Accepted")
 
@@ -46,7 +46,7 @@ class Model:
     ) -> None:
         self.conversations: dict[str, Conversation] = {}
         self._client, self._retries, self._earlier, self._log = client, retries, earlier or {}, log
-        self._slots = asyncio.Semaphore(MAX_CONCURRENT_REQUESTS)
+        self._throttle = Throttle()
         self._started: dict[int, _Started] = {}  # by the identity of the task
         self._occurrences = Counter[str]()
 
@@ -90,8 +90,8 @@ class Model:
         if conversation.attempts and not conversation.objection:
             return
         retry = Retry(conversation.attempts, conversation.answer.code, conversation.objection)
-        async with self._slots:
-            conversation.answer = await request_answer(self._client, task, retry if retry.number else None, self._log)
+        request = partial(request_answer, self._client, task, retry if retry.number else None, self._log)
+        conversation.answer = await self._throttle.run(request)
         conversation.attempts += 1
         conversation.objection = ""
 
