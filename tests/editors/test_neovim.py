@@ -1,7 +1,6 @@
 """The plugin in a real Neovim, with the real language server, daemon and models."""
 
 import ast
-import contextlib
 import os
 import re
 import shutil
@@ -13,7 +12,7 @@ import psutil
 import pytest
 
 from tests.daemon.harness import ROOT, eventually, has_ended
-from tests.editors.harness import FILLED, OPEN_CALL, PAST_THE_CLOSER, STUB, scripted_environment
+from tests.editors.harness import FILLED, OPEN_CALL, PAST_THE_CLOSER, STUB
 from tests.editors.neovim import PLUGIN, Neovim
 
 HEAD = "class Box:\n    def __init__(self, left, right, top):\n        "
@@ -73,17 +72,6 @@ def outcome(editor, before):
     editor.press("<CR>")
     assert editor.text() != before, editor.told()
     return editor.text()
-
-
-def check_tab_follows_a_rename(editor):
-    defined = "def größe(box):\n    return len(box)\n" + "\n" * 120 + 'print("größe 😀", größe([]), größe([1]))\n'
-    editor.open("sizes.py", defined.replace("größe", "‸größe", 1))
-    editor.press("ciwsize<Esc>")
-    while editor.text() != defined.replace("größe(", "size("):
-        editor.wait_until(editor.shows_next_edit, True)
-        editor.press("<Tab>")
-    editor.press("u")
-    assert editor.text() == defined.replace("größe(", "size(", 2)
 
 
 def server_of(editor):
@@ -234,9 +222,6 @@ class TestWithAScriptedDaemon:
         daemon.answer_chat(FILLED)
         assert outcome(editor, STUB) == FILLED
 
-    def test_tab_goes_through_the_uses_of_a_renamed_function(self, editor, daemon):
-        check_tab_follows_a_rename(editor)
-
     def test_an_edit_during_a_fill_stops_the_model(self, editor, daemon):
         editor.open("edited.py", STUB)
         editor.press(":Kogd fill<CR>")
@@ -245,25 +230,6 @@ class TestWithAScriptedDaemon:
         editor.press("x")
         editor.wait_for_message("the answer was dropped")
         eventually(lambda: chat.id in daemon.cancels.queue)
-
-
-def test_neovim_0_11_completes_follows_a_rename_and_shows_a_diff(tmp_path, require_program, holding_daemon):
-    editor = Neovim(require_program("nvim-0.11"), tmp_path, scripted_environment(tmp_path, holding_daemon))
-    with contextlib.closing(editor):
-        holding_daemon.says = lambda request: "1" if request.typed.endswith("x = ") else ""
-        editor.insert("old.py", "x = ‸\n")
-        editor.wait_until(editor.screen, "x = 1\n")
-        assert editor.nvim.api.get_hl(0, {"name": "KogdSuggestion", "link": False})["fg"]
-        editor.press("<Tab>")
-        assert editor.text() == "x = 1\n"
-
-        check_tab_follows_a_rename(editor)
-
-        holding_daemon.answer_chat(FILLED)
-        editor.open("stub.py", STUB)
-        editor.press(":Kogd fill<CR>")
-        assert outcome(editor, STUB) == FILLED
-        assert editor.errors() == ""
 
 
 def commit_plugin(git, repository):

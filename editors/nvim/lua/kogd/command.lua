@@ -40,7 +40,7 @@ local function why(scope)
     if failure then
       messages.warn(failure)
     else
-      show_report(answer.text)
+      show_report(answer.text .. (options.values.next_edit and "" or "\n\nnext edits are off; :Kogd toggle next_edit"))
     end
   end)
 end
