@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -71,12 +73,15 @@ def callbacks(source: Source, span: Span) -> list[Callback]:
     return sorted(found.values(), key=lambda each: (each.start, -each.end))
 
 
+@lru_cache(maxsize=1)
 def callback_units(source: Source) -> list[Callback]:
     """The callbacks to rewrite for a whole file: not a suite of tests, or a wrapper around a module's definitions."""
     found = callbacks(source, (0, len(source.text)))
 
+    titled = [each.start for each in found if each.title]
+
     def is_container(outer: Callback) -> bool:
-        if any(each.title and outer.start < each.start < outer.end for each in found):
+        if bisect_right(titled, outer.start) < bisect_left(titled, outer.end):
             return True
         return not outer.title and bool(source.definitions_in((outer.start, outer.end)))
 

@@ -29,6 +29,8 @@ class BlockSelector:
     instruction: str
 
     def __call__(self, answer: ModelAnswer, original: str) -> SelectedCode:
+        if answer.blocks and not any(map(str.strip, answer.blocks)):
+            return SelectedCode()
         blocks = _changed_blocks(answer, original)
         if versions := [rank for rank, block in enumerate(blocks) if self._rewritten_in(block)]:
             first, *later = (

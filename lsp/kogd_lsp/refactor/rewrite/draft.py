@@ -109,6 +109,8 @@ class Draft:
         if not all(each.startswith("export ") and old.name in tokens(each) for each in exports):
             raise RefusalError("the answer holds no definition to take its place")
         imports = self.imports_of(answer, (old.start, old.end), [], f"{instruction} {old.name}")
+        if not source.text[old.end :].strip() and all(each.offset == old.start for each in imports):
+            imports, exports = [], [*(each.line.rstrip() for each in imports), *exports]  # nothing else is left
         if exports:
             return self.checked(Change([Edit(old.start, old.end, "\n".join(exports))], imports))
         end = old.end + source.text.startswith(b"\n", old.end)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kogd_lsp.documents.document import indentation_of
-from kogd_lsp.refactor.edits import Edit, applied, deletion
+from kogd_lsp.refactor import statements
+from kogd_lsp.refactor.edits import Edit, applied, deletion, without_overlaps
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import selection_validation, validation
+from kogd_lsp.refactor.rewrite import loose_code, selection_validation, validation
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
 from kogd_lsp.refactor.rewrite.line_helpers import LineHelpers, find_helpers
@@ -76,6 +77,7 @@ class Lines:
         if not self.is_parsed:
             validation.refuse_placeholder_lines(code, self.original.text)
             refuse_elided_lines(self.original.text, code, instruction)
+            validation.refuse_lost_lines(code, self.original.text, instruction)
             return self.draft.checked(Change([self._edit(_unparsed_block(code))]))
         source, holder = self.draft.source, self.holder
         answer = Source(source.language, f"{code}\n".encode())
@@ -100,7 +102,7 @@ class Lines:
 
     def _from_lines(self, answer: Source, instruction: str) -> Change:
         draft, source, old = self.draft, self.draft.source, (self._code_start, self.end)
-        imports, helpers = [], LineHelpers()
+        code, imports, helpers = answer.text.decode(), [], LineHelpers()
         if not self.is_whole_file:
             helpers = find_helpers(source, old, answer, draft.added_names(), instruction)
             if not starting_in(source.all_of("import"), self.start, self.end):
@@ -113,9 +115,20 @@ class Lines:
         if any(line.strip() == "..." for line in block.flat) and "..." not in self.original.text:
             raise RefusalError("the answer holds a placeholder (...)")
         edit = self._edit(_with_common_indent(block))
-        change = draft.checked(Change([*helpers.edits, edit], imports, helpers.added))
+        change = Change([*helpers.edits, edit], imports, helpers.added)
         moved = "\n".join(each.text for each in helpers.edits)
-        change.notes += selection_validation.validate(source, edit, moved, instruction)
+        excerpt, edit_in_excerpt = _without_other_tests(draft, edit)
+        if excerpt is draft or imports or helpers.edits:
+            draft.checked(change)
+        else:
+            excerpt.checked(Change([edit_in_excerpt]))
+        change.notes += selection_validation.validate(excerpt.source, edit_in_excerpt, moved, instruction)
+        validation.refuse_lost_lines(code, self.original.text, instruction)
+        if not self.original.text.strip():
+            loose_code.refuse_in_new_file(answer, instruction)
+        elif self.holder is None:
+            original = Source(source.language, f"{self.original.text}\n".encode())
+            loose_code.refuse_beside_statement(original, answer, instruction)
         return change
 
     def _edit(self, block: Block) -> Edit:
@@ -124,6 +137,17 @@ class Lines:
             return deletion(plain, (self.start, min(self.end + 1, len(plain))))
         text = "\n".join(block.fitted_lines(original.indent, original.step, original))
         return Edit(self.start, self.end, text if original.text.strip() else f"{text}\n")
+
+
+def _without_other_tests(draft: Draft, edit: Edit) -> tuple[Draft, Edit]:
+    """The file without the callbacks that have a title, since parsing it whole for each would take quadratic time."""
+    tests = (each for each in statements.callback_units(draft.source) if each.title)
+    others = (Edit(each.start, each.end, "") for each in tests if each.end < edit.start or edit.end < each.start)
+    if not (cuts := without_overlaps(others)):
+        return draft, edit
+    shift = sum(each.end - each.start for each in cuts if each.end < edit.start)
+    excerpt = Draft(draft.language, applied(draft.plain, cuts).decode(), draft.path)
+    return excerpt, Edit(edit.start - shift, edit.end - shift, edit.text)
 
 
 def _leading_imports(answer: Source) -> list[Span]:

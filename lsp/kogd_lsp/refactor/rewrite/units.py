@@ -3,7 +3,9 @@
 import abc
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
+from kogd_lsp.privacy.masking.masker import Masker
 from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
@@ -92,7 +94,7 @@ class LinesUnit(Unit):
     def task(self, prompt_context: PromptContext, instruction: str) -> RewriteTask:
         lines, masker, original = self.lines, prompt_context.masker, self.lines.original
         # The whole text is masked, since the lines may begin in the middle of a key.
-        masked = masker.mask(lines.draft.plain.decode(), prompt_context.path).split("\n")
+        masked = _masked_lines(masker, lines.draft.plain, prompt_context.path)
         code = replace(original, lines=masked[lines.first_row : lines.first_row + len(original.lines)]).text
         if holder := lines.holder:
             around = masker.mask(Block.cut(holder.source, holder.start, holder.end).text)
@@ -107,6 +109,11 @@ class LinesUnit(Unit):
 
     def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
         return replace(self.lines, draft=draft).rewrite(code, task.instruction)
+
+
+@lru_cache(maxsize=1)
+def _masked_lines(masker: Masker, text: bytes, path: str) -> list[str]:
+    return masker.mask(text.decode(), path).split("\n")
 
 
 def of_lines(draft: Draft, start: int, end: int, name: str = "") -> Unit:

@@ -80,6 +80,17 @@ def refuse_excerpt(code: str, original: str, instruction: str) -> None:
         raise RefusalError("the answer holds only a part of the file; name the lines to change as FILE:FIRST-LAST")
 
 
+def refuse_lost_lines(code: str, original: str, instruction: str) -> None:
+    """Asked to add an entry, a model may answer with the new one alone."""
+    if not instructions.only_adds(instruction):
+        return
+    kept = set(re.findall(r"\w+", code))
+    for number, line in enumerate(original.split("\n"), 1):
+        words = re.findall(r"\w+", line)
+        if words and kept.isdisjoint(words) and not re.match(r"\s*(?:#|//|/?\*|--)", line):
+            raise RefusalError(f"the answer leaves out the code's line {number}, though it was only to add")
+
+
 def _refuse_comments(comments: Iterable[str], pattern: re.Pattern[str], original: str) -> None:
     """A comment that the original also has is not a placeholder."""
     said = " ".join(original.split())
