@@ -16,7 +16,9 @@ from kogd_lsp.next_edit.hunks import Hunk
 from kogd_lsp.next_edit.log import PredictionLog, PredictionRecord
 from kogd_lsp.next_edit.query import EditModel
 from kogd_lsp.next_edit.rewrites import ModelRewrites
-from kogd_lsp.next_edit.rules.rules import Proposal, Rules
+from kogd_lsp.next_edit.rules.candidate import Candidate
+from kogd_lsp.next_edit.rules.rules import EditRules
+from kogd_lsp.next_edit.rules.symbols import ProjectView
 from kogd_lsp.next_edit.syntax import Pause
 from kogd_lsp.next_edit.tracker import EditTracker, LineChange, refusal, rejection_key
 
@@ -39,14 +41,15 @@ class Prediction:
 class Predictor:
     def __init__(self, model: EditModel | None = None) -> None:
         self.log = PredictionLog()
-        self._tracker, self._rules, self._background = EditTracker(), Rules(), Background()
+        self._tracker, self._rules, self._background = EditTracker(), EditRules(), Background()
         self._rewrites = ModelRewrites(model, self._tracker, self._background) if model else None
-        self._sources: dict[SourceFile, None] = {}
+        self._sources: dict[SourceFile, bool] = {}  # whether each is a whole file
         self._running: asyncio.Task[Prediction | None] | None = None
         self._offer: Prediction | None = None
 
-    def opened(self, source: SourceFile) -> None:
-        self._sources[source] = None
+    def opened(self, source: SourceFile, *, is_whole_file: bool = True) -> None:
+        """A notebook's cell is not a whole file, and nor is an old version of one."""
+        self._sources[source] = is_whole_file
 
     def closed(self, source: SourceFile) -> None:
         self._sources.pop(source, None)
@@ -70,11 +73,13 @@ class Predictor:
             offer.record.fate = "rejected"
             self._tracker.rejected(offer.file, offer.hunk)
 
-    async def predict(self, source: SourceFile, cursor: Position, *, other_files: bool = False) -> Prediction | None:
+    async def predict(
+        self, source: SourceFile, cursor: Position, *, other_files: bool = False, asks_model: bool = True
+    ) -> Prediction | None:
         """Returns None as soon as any file changes. `other_files` allows an edit in another file."""
         self._interrupt(keeps_question=True)
         record, started_s = PredictionRecord(source.path, cursor), time.perf_counter()
-        self._running = running = asyncio.create_task(self._predict(source, cursor, other_files, record))
+        self._running = running = asyncio.create_task(self._predict(source, cursor, other_files, asks_model, record))
         try:
             await asyncio.wait([running])
         finally:
@@ -97,25 +102,26 @@ class Predictor:
             self._rewrites.drop_question()
 
     async def _predict(
-        self, source: SourceFile, cursor: Position, other_files: bool, record: PredictionRecord
+        self, source: SourceFile, cursor: Position, other_files: bool, asks_model: bool, record: PredictionRecord
     ) -> Prediction | None:
         if reason := self._reason_not_to(source):
             record.reasons.append(reason)
             return None
-        file = self._tracker.file(source)
-        others = (each for each in self._sources if each is not source and each.workspace is source.workspace)
-        files = [file, *(self._tracker.file(each) for each in others if each.document.characters <= MAX_FILE_BYTES)]
-        steps, rejections = self._tracker.steps, self._tracker.rejections()
+        beside = [each for each in self._sources if each.workspace is source.workspace]
+        whole_files = [each for each in beside if self._sources[each]]
+        files = {each: self._tracker.file(each) for each in beside if each.document.characters <= MAX_FILE_BYTES}
+        file, steps, rejections = files[source], self._tracker.steps, self._tracker.rejections()
 
-        def by_rules(pause: Pause) -> Proposal | list[str]:
-            return _first_allowed(self._rules.proposals(files, steps, cursor, other_files, pause), rejections, pause)
+        def by_rules(pause: Pause) -> Candidate | list[str]:
+            project = ProjectView(files, whole_files, file, cursor, pause)
+            return _first_allowed(self._rules.candidates(project, steps, other_files=other_files), rejections, pause)
 
         found = await self._background.run(by_rules)
-        if isinstance(found, Proposal):
+        if isinstance(found, Candidate):
             record.reasons.append(found.reason)
             return Prediction(found.file, found.hunk, record)
         record.reasons += found
-        if self._rewrites and self._rewrites.model.is_ready and steps[-1].source is source:
+        if asks_model and self._rewrites and self._rewrites.model.is_ready and steps[-1].source is source:
             return await self._by_model(self._rewrites, source, file, record)
         return None
 
@@ -148,26 +154,26 @@ class Predictor:
 
 
 def _first_allowed(
-    proposals: Iterable[Proposal | str], rejections: frozenset[object], pause: Pause
-) -> Proposal | list[str]:
-    """A rule may also say why it is silent. Without a proposal that passes the filters, the result is the reasons."""
+    candidates: Iterable[Candidate | str], rejections: frozenset[object], pause: Pause
+) -> Candidate | list[str]:
+    """A rule may also say why it is silent. Without a candidate that passes the filters, the result is the reasons."""
     reasons: dict[str, None] = {}
-    for proposal in proposals:
-        if isinstance(proposal, str):
-            reasons[proposal] = None
-        elif objection := next(_objections(proposal, rejections, pause), None):
-            reasons[f"{proposal.reason}, but {objection}"] = None
+    for candidate in candidates:
+        if isinstance(candidate, str):
+            reasons[candidate] = None
+        elif objection := next(_objections(candidate, rejections, pause), None):
+            reasons[f"{candidate.reason}, but {objection}"] = None
         else:
-            return proposal
+            return candidate
     return list(reasons) or [NO_RULE]
 
 
-def _objections(proposal: Proposal, rejections: frozenset[object], pause: Pause) -> Iterator[str]:
-    file, hunk = proposal.file, proposal.hunk
+def _objections(candidate: Candidate, rejections: frozenset[object], pause: Pause) -> Iterator[str]:
+    file, hunk = candidate.file, candidate.hunk
     pause()
     if rejection_key(file, hunk, hunk.start.line) in rejections:
         yield REJECTED
     if objection := filters.objection_to(file, hunk):
         yield objection
-    if proposal.may_break and filters.breaks(file, [hunk], pause):
+    if candidate.may_break and filters.breaks(file, [hunk], pause):
         yield filters.BREAKS

@@ -13,17 +13,18 @@ Pause = Callable[[], None]  # called often during long work, which it may end by
 
 
 class ParsedLines:
-    """`root` is None where there is no grammar, or the text is past the parser's limits."""
+    """A file's lines from `first_line` on. `root` is None without a grammar, or past the parser's limits."""
 
-    def __init__(self, language: Language, lines: Sequence[str], pause: Pause) -> None:
-        self.lines, self.text = lines, "".join(lines).encode()
+    def __init__(self, language: Language, lines: Sequence[str], pause: Pause, first_line: int = 0) -> None:
+        self._lines, self._first_line, self.text = lines, first_line, "".join(lines).encode()
         tree = parse(language, self.text, pause=pause)
         self.root = tree.root_node if tree else None
 
     def node_at(self, position: Position) -> Node | None:
         """The smallest node that holds the character there."""
-        column = len(self.lines[position.line][: position.column].encode())
-        point, end = (position.line, column), (position.line, column + 1)
+        row = position.line - self._first_line
+        column = len(self._lines[row][: position.column].encode())
+        point, end = (row, column), (row, column + 1)
         return self.root.descendant_for_point_range(point, end) if self.root else None
 
     def start(self, node: Node) -> Position:
@@ -36,7 +37,8 @@ class ParsedLines:
         return self.text[node.start_byte : node.end_byte].decode(errors="replace")
 
     def _position(self, row: int, column_bytes: int) -> Position:
-        return Position(row, len(self.lines[row].encode()[:column_bytes].decode(errors="ignore")))
+        head = "".join(self._lines[row : row + 1]).encode()[:column_bytes]
+        return Position(self._first_line + row, len(head.decode(errors="ignore")))
 
 
 def parses(language: Language, lines: Sequence[str], pause: Pause) -> bool:

@@ -81,7 +81,7 @@ class Documents:
         if cell_number is not None:
             source.place_cell(cell_number)
         self._sources[item.uri] = source
-        self._predictor.opened(source)
+        self._predictor.opened(source, is_whole_file=not part)
         return source
 
     def place_cell(self, uri: str, notebook_uri: str, number: int) -> None:

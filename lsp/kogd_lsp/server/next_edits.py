@@ -45,10 +45,12 @@ class NextEdits:
     ) -> None:
         self._documents, self._predictor, self._follow_settings = documents, predictor, follow_settings
         self._options = options
+        self.is_asked_for = False  # whether the client sends the request itself
 
         @lsp.feature(INLINE_EDIT)
         async def inline_edit(params: Any) -> dict[str, object]:
             uri, version, position = _read(params)
+            self.is_asked_for = True
             source = documents.get(uri)
             if source is None or version not in (None, source.version):
                 return {"edits": []}
@@ -65,11 +67,13 @@ class NextEdits:
         def rejected(*arguments: Any) -> None:
             predictor.rejected(_id_in(arguments))
 
-    async def edit_at(self, uri: str, position: types.Position, *, other_files: bool = False) -> InlineEdit | None:
+    async def edit_at(
+        self, uri: str, position: types.Position, *, other_files: bool = False, asks_model: bool = True
+    ) -> InlineEdit | None:
         if self._follow_settings() or (source := self._documents.get(uri)) is None:
             return None
         cursor = self._documents.position(source, position)
-        prediction = await self._predictor.predict(source, cursor, other_files=other_files)
+        prediction = await self._predictor.predict(source, cursor, other_files=other_files, asks_model=asks_model)
         return self._edit_of(prediction) if prediction else None
 
     def _edit_of(self, prediction: Prediction) -> InlineEdit:

@@ -1,51 +1,57 @@
-"""Runs the rules over the last steps, and keeps what they have parsed for as long as a step is recent."""
+"""Runs the rules over the last steps, and keeps what they have found for as long as a step is recent."""
 
-import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
+from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
-from kogd_lsp.next_edit.history import FileHistory, Step
-from kogd_lsp.next_edit.hunks import Hunk
-from kogd_lsp.next_edit.rules.symbols import Symbol, symbol_at
-from kogd_lsp.next_edit.syntax import ParsedLines, Pause, is_keyword
+from kogd_lsp.next_edit.history import Step
+from kogd_lsp.next_edit.rules.candidate import Candidate, FollowUp
+from kogd_lsp.next_edit.rules.parameters import ChangedParameters, may_change_parameters, parameters_at
+from kogd_lsp.next_edit.rules.renames import rename_at, renamed_names
+from kogd_lsp.next_edit.rules.repeats import repeated_changes
+from kogd_lsp.next_edit.rules.symbols import ProjectView
 
-_NAME = re.compile(r"[^\W\d]\w*")
+RECENT_STEPS = 8  # of the user's own, since accepting an edit shows that its cause still matters
 
-
-class Proposal(NamedTuple):
-    file: FileHistory
-    hunk: Hunk
-    reason: str
-    may_break: bool = True
+_Rule = Callable[[ProjectView, SourceFile, int, Position], FollowUp | None]
+_Key = tuple[_Rule, SourceFile, int, Position]
 
 
-class Rules:
+class EditRules:
     def __init__(self) -> None:
-        self._symbols: dict[tuple[int, Position], Symbol | None] = {}
+        self._known: dict[_Key, FollowUp | None] = {}
 
-    def proposals(
-        self, files: Sequence[FileHistory], steps: Sequence[Step], cursor: Position, other_files: bool, pause: Pause
-    ) -> Iterator[Proposal]:
-        file = files[0]
-        recent = [step for step in file.steps if not step.was_accepted][-8:]
-        self._symbols = {key: each for key, each in self._symbols.items() if recent and key[0] >= recent[0].serial}
-        for step in reversed(recent):
-            for hunk in step.hunks:
-                if not (_NAME.fullmatch(hunk.old) and _NAME.fullmatch(hunk.new)):
-                    continue
-                if (key := (step.serial, hunk.start)) not in self._symbols:
-                    parsed = ParsedLines(file.language, file.lines_before(step.serial), pause)
-                    self._symbols[key] = symbol_at(file.language, parsed, hunk.start)
-                symbol, new = self._symbols[key], _name_at(file, file.moved(hunk.start, step.serial))
-                if not symbol or new in ("", hunk.old) or symbol.is_taken(new) or is_keyword(file.language, new):
-                    continue
-                places = filter(None, (file.moved(place, step.serial) for place in symbol.places))
-                for place in sorted(places, key=lambda each: (each.line < cursor.line, each)):
-                    if _name_at(file, place) == hunk.old:
-                        yield Proposal(file, Hunk(place, hunk.old, new), f"{hunk.old} was renamed to {new}", False)
+    def candidates(
+        self, project: ProjectView, steps: Sequence[Step], *, other_files: bool
+    ) -> Iterator[Candidate | str]:
+        """The best first. Work is done only as far as they are read."""
+        recent = [step for step in steps if not step.was_accepted and step.source in project.files][-RECENT_STEPS:]
+        keys = [key for step in recent for key in _keys_of(step)]
+        self._known = {key: self._known[key] for key in keys if key in self._known}
+        for key in keys:
+            if key not in self._known:
+                self._known[key] = key[0](project, *key[1:])
+        follow_ups = [follow_up for step in recent for follow_up in self._follow_ups_of(step)]
+        lists = [each for each in follow_ups if isinstance(each, ChangedParameters)]
+        for number, each in enumerate(lists):
+            each.earlier = lists[:number]
+        for follow_up in reversed(follow_ups):
+            yield from follow_up.in_asking_file(project)
+        yield from repeated_changes(project, recent)
+        for follow_up in reversed(follow_ups) if other_files else ():
+            yield from follow_up.in_other_files(project)
+
+    def _follow_ups_of(self, step: Step) -> list[FollowUp]:
+        """`a = f()` to `b = g()` is no rename: each name that a step swaps must be one that it renames."""
+        found = {key[3]: follow_up for key in _keys_of(step) if (follow_up := self._known[key])}
+        swaps = [] if may_change_parameters(step) else renamed_names(step)
+        renamed = {(hunk.old, hunk.new) for hunk in swaps if hunk.start in found}
+        return list(found.values()) if all((hunk.old, hunk.new) in renamed for hunk in swaps) else []
 
 
-def _name_at(file: FileHistory, position: Position | None) -> str:
-    name = _NAME.match(file.lines[position.line], position.column) if position else None
-    return name[0] if name else ""
+def _keys_of(step: Step) -> Iterator[_Key]:
+    if step.source and step.source.language.grammar:
+        if may_change_parameters(step):
+            yield parameters_at, step.source, step.serial, step.hunks[0].start
+        else:
+            yield from ((rename_at, step.source, step.serial, hunk.start) for hunk in renamed_names(step))

@@ -1,35 +1,112 @@
-"""A name as it stood before an edit, and the places that use it."""
+"""The project as it was before a step, in which a name still means what it did, and where its uses are now."""
 
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
 
-from kogd_lsp.documents.document import Position
-from kogd_lsp.languages import Language
-from kogd_lsp.languages.scopes import NameBinding, ScopeTree
-from kogd_lsp.next_edit.syntax import ParsedLines
+from tree_sitter import Node
 
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.context.workspace.open_file import text_of
+from kogd_lsp.documents import disk
+from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.languages import language_for
+from kogd_lsp.next_edit.history import FileHistory
+from kogd_lsp.next_edit.syntax import Pause
+from kogd_lsp.uses import UseFinder
+from kogd_lsp.uses.syntax import FileSyntax
 
-class Symbol:
-    def __init__(self, parsed: ParsedLines, scopes: ScopeTree, binding: NameBinding) -> None:
-        self._parsed, self._scopes, self._binding = parsed, scopes, binding
-        self.name = binding.name
-
-    @cached_property
-    def places(self) -> list[Position]:
-        scope = self._binding.scope
-        references = (each for each in self._scopes.references(*scope.node.byte_range) if each.name == self.name)
-        nodes = [each.node for each in references if (found := self._scopes.resolve(each)) and found.scope is scope]
-        nodes += (each.node for each in scope.names[self.name])
-        return sorted(self._parsed.start(node) for node in nodes if "shorthand" not in node.type)
-
-    def is_taken(self, name: str) -> bool:
-        span = self._binding.scope.node.byte_range
-        plain = (each.name for each in self._scopes.references(*span) if each.owner is None)
-        return name in plain or any(each.name == name for each in self._scopes.bindings(*span))
+Site = TypeVar("Site")
 
 
-def symbol_at(language: Language, parsed: ParsedLines, position: Position) -> Symbol | None:
-    if parsed.root is None or (node := parsed.node_at(position)) is None:
-        return None
-    scopes = ScopeTree(language, parsed.root, parsed.text)
-    binding = next(iter(scopes.bindings(node.start_byte, node.end_byte)), None)
-    return Symbol(parsed, scopes, binding) if binding and binding.scope.names[binding.name][0] == binding else None
+@dataclass(frozen=True)
+class ProjectView:
+    """What one request sees: the open files of a workspace, and the one in which the editor asks.
+
+    `whole_files` leaves out a notebook's cells and a file's old versions, which have its path but not its text.
+    """
+
+    files: dict[SourceFile, FileHistory]
+    whole_files: Collection[SourceFile]
+    asking: FileHistory
+    cursor: Position
+    pause: Pause
+
+    def file_at(self, location: Path) -> FileHistory | None:
+        """None for a file that is excluded."""
+        for source in self.whole_files:
+            if source.location == location:
+                return None if source.refusal() else self.files.get(source)
+        if self.asking.source is None or self.asking.source.workspace.refusal(location):
+            return None
+        lines = Document(text_of(disk.absolute(location), None)).lines
+        return FileHistory(location, language_for(location.name), lines)
+
+    def name_before(self, source: SourceFile, serial: int, position: Position) -> "NameBefore":
+        """The finder goes by a file's extension, which an unsaved buffer or a notebook's cell does not have."""
+        if source in self.whole_files and language_for(source.location.name) is source.language:
+            return NameBefore(source, source.location, serial, position)
+        return NameBefore(source, Path(f"{source.location}{source.language.extensions[0]}"), serial, position)
+
+    def from_cursor(self, file: FileHistory, position: Position) -> tuple[bool, Position]:
+        """A sort key: down from the cursor's line, and then from the top."""
+        return file is self.asking and position.line < self.cursor.line, position
+
+
+@dataclass(frozen=True)
+class NameBefore:
+    """A name in an open file, at its position before the step `serial`. The finder knows the file by `location`."""
+
+    source: SourceFile
+    location: Path
+    serial: int
+    position: Position
+
+    def find(self, project: ProjectView) -> tuple[UseFinder, FileSyntax, Node] | None:
+        buffers = {
+            self.location if source is self.source else source.location: "".join(file.lines_before(self.serial))
+            for source, file in project.files.items()
+            if source is self.source or source in project.whole_files
+        }
+        finder = UseFinder(self.source.workspace, buffers, pause=project.pause)
+        file = finder.files.syntax(disk.absolute(self.location))
+        node = finder.name_at(file, self.position) if file else None
+        return (finder, file, node) if file and node else None
+
+
+class Sites(Generic[Site]):
+    """The places that must follow a change of a name. `search` takes whether to stay in the name's own file.
+
+    Each search is made once, when it is first needed, since the text before a step stays the same while it is typed.
+    """
+
+    def __init__(self, name: NameBefore, search: Callable[[ProjectView, bool], Sequence[tuple[Path, Site]]]) -> None:
+        self._name, self._search = name, search
+        self._found: dict[bool, dict[Path, list[Site]]] = {}
+
+    def in_asking_file(self, project: ProjectView) -> list[Site]:
+        source = project.asking.source
+        if source is self._name.source:
+            return self._by_file(project, True).get(self._name.location, [])
+        is_whole_file = source is not None and source in project.whole_files
+        return self._by_file(project, False).get(project.asking.location, []) if is_whole_file else []
+
+    def in_other_files(self, project: ProjectView) -> Iterator[tuple[FileHistory, list[Site]]]:
+        own = project.files[self._name.source]
+        if own is not project.asking:
+            yield own, self._by_file(project, True).get(self._name.location, [])
+        for location, sites in self._by_file(project, False).items():
+            project.pause()
+            is_other = location not in (self._name.location, project.asking.location)
+            if is_other and (file := project.file_at(location)):
+                yield file, sites
+
+    def _by_file(self, project: ProjectView, is_local: bool) -> dict[Path, list[Site]]:
+        if is_local not in self._found:
+            found: dict[Path, list[Site]] = {}
+            has_importers = self._name.location == self._name.source.location
+            for location, site in self._search(project, is_local) if is_local or has_importers else ():
+                found.setdefault(location, []).append(site)
+            self._found[is_local] = found
+        return self._found[is_local]

@@ -1,0 +1,202 @@
+"""After a name is changed where it is defined, offers each of its uses.
+
+The new name is read from that place anew for every request, so what was typed on the way to it leaves no trace.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.documents.document import Position
+from kogd_lsp.languages import Language
+from kogd_lsp.languages.definitions import kind_of
+from kogd_lsp.languages.queries import ancestors, captures_in
+from kogd_lsp.languages.scopes import Scope, ScopeTree
+from kogd_lsp.next_edit.history import FileHistory, Step
+from kogd_lsp.next_edit.hunks import Hunk
+from kogd_lsp.next_edit.rules.candidate import Candidate
+from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
+from kogd_lsp.next_edit.syntax import ParsedLines, is_keyword, top_level_lines
+
+NAME = re.compile(r"[^\W\d]\w*")
+_BINDS_MODULE = re.compile(rb"\s*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
+_ANNOTATED = re.compile(rf"{NAME.pattern}(?::.*)?")
+_ASSIGNED = re.compile(r"\s*(?::[^=]*)?=(?!=)")
+
+
+class _Spelling(NamedTuple):
+    position: Position
+    is_shorthand: bool = False  # as in JavaScript's `{name}`, which is a key too
+
+
+class Rename:
+    """`taken` has the names that would collide with it. `local_uses` are those that need no look at the whole file."""
+
+    def __init__(
+        self, name: NameBefore, old: str, taken: set[str], local_uses: list[_Spelling], is_shared: bool
+    ) -> None:
+        self._name, self._old, self._taken, self._local_uses = name, old, taken, local_uses
+        self._sites = Sites(name, self._search) if is_shared else None
+
+    def in_asking_file(self, project: ProjectView) -> Iterator[Candidate | str]:
+        if not (new := self._new_name(project)):
+            return
+        if objection := self._objection(project, new):
+            yield f"{self._old} became {new}, but {objection}"
+            return
+        if project.asking.source is self._name.source:
+            yield from self._candidates(project, project.asking, self._local_uses, new)
+        if self._sites:
+            yield from self._candidates(project, project.asking, self._sites.in_asking_file(project), new)
+
+    def in_other_files(self, project: ProjectView) -> Iterator[Candidate | str]:
+        if self._sites and (new := self._new_name(project)) and not self._objection(project, new):
+            for file, uses in self._sites.in_other_files(project):
+                yield from self._candidates(project, file, uses, new)
+
+    def _new_name(self, project: ProjectView) -> str:
+        file = project.files[self._name.source]
+        new = _name_at(file, file.moved(self._name.position, self._name.serial))
+        return "" if new == self._old else new
+
+    def _objection(self, project: ProjectView, new: str) -> str:
+        later = project.files[self._name.source].since(self._name.serial + 1)
+        if any(_count(self._old, step.new) > _count(self._old, step.old) for step in later if _is_new_code(step)):
+            return "the old name has been written again since"
+        if is_keyword(self._name.source.language, new):
+            return "that is a keyword"
+        return "that name is in use there" if new in self._taken else ""
+
+    def _candidates(
+        self, project: ProjectView, file: FileHistory, uses: Iterable[_Spelling], new: str
+    ) -> Iterator[Candidate]:
+        moved = ((file.moved(use.position, self._name.serial), use.is_shorthand) for use in uses)
+        left = [
+            _Spelling(place, is_shorthand)
+            for place, is_shorthand in moved
+            if place and _name_at(file, place) == self._old
+        ]
+        for use in sorted(left, key=lambda use: project.from_cursor(file, use.position)):
+            after = file.lines[use.position.line][use.position.column + len(self._old) :]
+            if not (use.is_shorthand and after.startswith(":")):
+                hunk = Hunk(use.position, self._old, f"{self._old}: {new}" if use.is_shorthand else new)
+                yield Candidate(file, hunk, f"{self._old} was renamed to {new}", may_break=False)
+
+    def _search(self, project: ProjectView, is_local: bool) -> list[tuple[Path, _Spelling]]:
+        if (found := self._name.find(project)) is None:
+            return []
+        finder, file, node = found
+        if not is_local and file.is_taken(node):  # the user may mean another name of that module
+            return []
+        return [
+            (use.path, _Spelling(Position(use.line, use.column), use.role == "shorthand"))
+            for use in finder.uses_of(file, node, is_local)
+            if use.is_sure and use.name == self._old
+        ]
+
+
+def renamed_names(step: Step) -> list[Hunk]:
+    """None if the step replaced anything else, since a definition that changes with its name is another one."""
+    swaps = [hunk for hunk in step.hunks if NAME.fullmatch(hunk.old) and _ANNOTATED.fullmatch(hunk.new)]
+    only_adds = all(hunk in swaps or not (hunk.old.strip() or "\n" in hunk.new) for hunk in step.hunks)
+    return swaps if only_adds else []
+
+
+def rename_at(project: ProjectView, source: SourceFile, serial: int, position: Position) -> Rename | None:
+    """None unless the name is first bound there. Most names are settled by a look at their own function."""
+    lines = project.files[source].lines_before(serial)
+    block = top_level_lines(lines, position.line, position.line)
+    parsed = ParsedLines(source.language, lines[block.start : block.stop], project.pause, block.start)
+    if (node := parsed.node_at(position)) is None or parsed.of(node).lstrip("$") != _word_at(lines, position):
+        return None  # it is in a comment or a string
+    if _is_imported(source.language, parsed, node):
+        return None
+    name, old = project.name_before(source, serial, position), _word_at(lines, position)
+    functions = [each for each in ancestors(node) if kind_of(source.language, each) == "function"]
+    if not functions:
+        return _shared_rename(project, name, old)
+    scopes = ScopeTree(source.language, functions[-1], parsed.text)
+    start = node.start_byte - lines[position.line][: position.column].endswith("$")
+    binding = next(iter(scopes.bindings(start, node.end_byte)), None)
+    if binding is None:
+        is_field = any(each.owner for each in scopes.references(start, node.end_byte))
+        is_assigned = _ASSIGNED.match(lines[position.line], position.column + len(old))
+        return _shared_rename(project, name, old) if is_field and is_assigned else None
+    if binding.scope is scopes.root or binding.scope.holds_members:
+        return _shared_rename(project, name, old)
+    namesakes = binding.scope.names[binding.name]
+    if namesakes[0] != binding and not binding.visible_from:
+        return None
+    same = [binding] if binding.visible_from else namesakes
+    references = scopes.references(*binding.scope.node.byte_range)
+    nodes = [each.node for each in references if each.name == binding.name and scopes.resolve(each) in same]
+    nodes += (each.node for each in same)
+    plain = [each for each in nodes if not _is_shorthand(each) and parsed.of(each) == binding.name]
+    starts = (parsed.end(each) for each in plain)
+    uses = [_Spelling(Position(end.line, end.column - len(old))) for end in starts]
+    is_parameter = any("parameter" in each.type for each in ancestors(node))
+    is_shared = len(plain) < len(nodes) or (is_parameter and source.language.use_rules.has_keywords)
+    return None if _is_shorthand(node) else Rename(name, old, _names_in(scopes, binding.scope), uses, is_shared)
+
+
+def _shared_rename(project: ProjectView, name: NameBefore, old: str) -> Rename | None:
+    if (found := name.find(project)) is None:
+        return None
+    finder, file, node = found
+    defining = [
+        use
+        for use in finder.uses_of(file, node, is_local=True)
+        if use.role in ("definition", "import") or file.has(file.node_at(use.start, use.end), "attached")
+    ]
+    binding = file.bindings.get(node)
+    is_first = binding.scope.names[binding.name][0] == binding if binding else False
+    if _is_shorthand(node) or not (is_first or (binding is None and defining and defining[0].end == node.end_byte)):
+        return None
+    if binding and not binding.scope.holds_members:
+        return Rename(name, old, _names_in(file.scopes, binding.scope), [], is_shared=True)
+    holder = next(file.classes_around(node), None)
+    span = (holder.node if holder else file.root).byte_range
+    members = {each.name for each in file.scopes.references(*span) if each.owner in ("self", "this", "cls")}
+    return Rename(name, old, members | set(binding.scope.names if binding else ()), [], is_shared=True)
+
+
+def _names_in(scopes: ScopeTree, scope: Scope) -> set[str]:
+    span = scope.node.byte_range
+    bound = (each.name for each in scopes.bindings(*span) if each.scope is scope or not each.scope.holds_members)
+    return {name.lstrip("$") for name in (*bound, *(each.name for each in scopes.references(*span) if not each.owner))}
+
+
+def _is_new_code(step: Step) -> bool:
+    """Undoing an accepted use brings back the old name too."""
+    return not step.was_accepted and not renamed_names(step)
+
+
+def _count(name: str, lines: Sequence[str]) -> int:
+    return NAME.findall("".join(lines)).count(name)
+
+
+def _is_imported(language: Language, parsed: ParsedLines, node: Node) -> bool:
+    """Another name in an import means another thing. An alias is the importer's own, and can be renamed."""
+    statements = captures_in(language, parsed.root, "import")["import"] if parsed.root else []
+    is_inside = any(each.start_byte <= node.start_byte < each.end_byte for each in statements)
+    is_alias = parsed.text[: node.start_byte].rstrip().endswith(b" as") or _BINDS_MODULE.match(
+        parsed.text, node.end_byte
+    )
+    return is_inside and not is_alias
+
+
+def _is_shorthand(node: Node) -> bool:
+    return any("shorthand" in each.type for each in (node, node.parent) if each)
+
+
+def _word_at(lines: Sequence[str], position: Position) -> str:
+    name = NAME.match(lines[position.line], position.column)
+    return name[0] if name else ""
+
+
+def _name_at(file: FileHistory, position: Position | None) -> str:
+    return _word_at(file.lines, position) if position else ""

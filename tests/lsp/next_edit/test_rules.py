@@ -1,0 +1,155 @@
+"""What is offered with no model. In a text, «old|new» is an edit of the user's, and ⟦old|new⟧ one that must follow."""
+
+import re
+
+import pytest
+
+TYPED, FOLLOWS = (re.compile(f"{opening}([^|]*)\\|([^{closing}]*){closing}") for opening, closing in ("«»", "⟦⟧"))
+
+RENAMES = {
+    "local": {
+        "a.py": "def f(«a|size»):\n    b = ⟦a|size⟧.a + len('a')  # a\n    return ⟦a|size⟧\ndef g(a):\n    return a\n"
+    },
+    "shadowed": {"a.js": "function f(«n|count») {\n  [1].map((n) => n + 1);\n  return ⟦n|count⟧;\n}\n"},
+    "shorthand": {"a.js": "function f(«n|count») {\n  return { ⟦n|n: count⟧ };\n}\n"},
+    "field": {
+        "a.py": "class A:\n    def __init__(self):\n        self.«x|y» = 0\n"
+        "    def f(self, x):\n        return self.⟦x|y⟧ + x\n"
+    },
+    "keyword argument": {
+        "a.py": "def area(«w|width»):\n    return ⟦w|width⟧\n",
+        "b.py": "from a import area\narea(⟦w|width⟧=1)\ndict(w=1)\n",
+    },
+    "other files": {
+        "shop/cart.py": "def «total|grand_total»(items):\n    return sum(items)\nprint(⟦total|grand_total⟧([]))\n",
+        "shop/pay.py": "from shop.cart import ⟦total|grand_total⟧\ndue = ⟦total|grand_total⟧([1])\n",
+        "main.py": "from shop import cart\nprint(cart.⟦total|grand_total⟧([2]))\n",
+        "other.py": "def total():\n    return total\n",
+    },
+    "typescript": {
+        "a.ts": "export function «load|fetchUser»(id: number) {\n  return id;\n}\n",
+        "b.ts": 'import { ⟦load|fetchUser⟧ } from "./a";\n⟦load|fetchUser⟧(1);\n',
+    },
+    "go": {
+        "a.go": "package p\n\nfunc «sum|add»(a int) int {\n\treturn a\n}\n",
+        "b.go": "package p\n\nfunc g() int {\n\treturn ⟦sum|add⟧(1)\n}\n",
+    },
+    "rust": {"a.rs": "fn f() -> i32 {\n    let «x|y» = 1;\n    let x = ⟦x|y⟧ + 1;\n    x\n}\n"},
+    "java": {"A.java": "class A {\n  int «n|size»;\n  int f(int n) {\n    return this.⟦n|size⟧ + n;\n  }\n}\n"},
+    "c": {"a.c": "int f(int «n|size») {\n  return ⟦n|size⟧ * 2;\n}\n"},
+    "php": {"a.php": "<?php\nfunction f($«n|size») {\n  return $⟦n|size⟧ * 2;\n}\n"},
+    "alias": {"a.py": "import numpy as «np|npy»\nprint(⟦np|npy⟧.pi)\n"},
+    "with a new annotation": {"a.py": "def f(«a|size: int»):\n    return ⟦a|size⟧\n"},
+    "of a use": {"a.py": "def f(a, b):\n    print(«a|b»)\n    return a\n"},
+    "to a name in use": {"a.py": "def f(«a|b»):\n    b = 1\n    return a + b\n"},
+    "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
+    "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
+    "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},
+    "in a comment": {"a.py": "def f(a):\n    # «a|b»\n    return a\n"},
+    "whose old name returns": {"a.py": "def f(x):\n    «a|b» = 1\n    print(x)\n«|    a = 2\n»    return a\n"},
+}
+PARAMETERS = {
+    "removed": {
+        "a.py": "def f(a«, b|», c):\n    return a\nf(1, ⟦2, |⟧3)\nf(1, c=3⟦, b=2|⟧)\n",
+        "b.py": "from a import f\nf(4, ⟦g(5, 6), |⟧7)\n",
+    },
+    "reordered": {"a.py": "def f(«a, b|b, a»):\n    return a - b\nf(⟦1, 2|2, 1⟧)\nf(a=1, b=2)\n"},
+    "method": {
+        "a.py": "class A:\n    def f(self, a«, b|»):\n        pass\n    def g(self):\n        self.f(1⟦, 2|⟧)\n"
+    },
+    "constructor": {"a.py": "class A:\n    def __init__(self, «a, |»b):\n        pass\nA(⟦1, |⟧2)\n"},
+    "over several lines": {
+        "a.py": "def f(\n    a,\n«    b,\n|»    c,\n):\n    pass\nf(\n    1,\n⟦    2,\n|⟧    3,\n)\n"
+    },
+    "typescript": {"a.ts": "function f(«a: number, b: string|b: string, a: number») {}\nf(⟦1, 'x'|'x', 1⟧);\n"},
+    "java": {"A.java": "class A {\n  void f(int a«, int b|») {}\n  void g() {\n    f(1⟦, 2|⟧);\n  }\n}\n"},
+    "c": {"a.c": "int f(«int a, |»int b) { return b; }\nint g(void) { return f(⟦1, |⟧2); }\n"},
+    "rust": {"a.rs": "fn f(a: i32«, b: i32|») {}\nfn g() {\n    f(1⟦, 2|⟧);\n}\n"},
+    "splat": {"a.py": "def f(a«, b|»):\n    pass\nf(*x, 2)\n"},
+    "added": {"a.py": "def f(a«|, b»):\n    pass\nf(1)\n"},
+    "a namesake": {"a.py": "def f(a«, b|»):\n    pass\n", "b.py": "def f(a, b):\n    pass\nf(1, 2)\n"},
+}
+REPEATS = {
+    "call": {"a.py": "«print|log»('a')\n«print|log»('b')\nx = print\n⟦print|log⟧('c')\n# print('d')\n"},
+    "argument": {
+        "a.py": "get(a«|, timeout=5»)\nget(b«|, timeout=5»)\nput(c)\nget(d⟦|, timeout=5⟧)\nget(e, timeout=5)\n"
+    },
+    "wrapped": {"a.js": "«|await »db.get(1);\n«|await »db.get(2);\n⟦|await ⟧db.get(3);\nawait db.get(4);\n"},
+    "removed line": {"a.py": "a = 1\n«debug()\n|»b = 2\n«debug()\n|»c = 3\n⟦debug()\n|⟧d = 4\n"},
+    "no grammar": {"a.yaml": "a:\n  on: «yes|true»\nb:\n  on: «yes|true»\nc:\n  on: ⟦yes|true⟧\n  note: yes\n"},
+    "made once": {"a.py": "«print|log»('a')\nprint('b')\nprint('c')\n"},
+    "that skips a place": {"a.py": "«print|log»('a')\nprint('b')\n«print|log»('c')\nprint('d')\n"},
+    "with a counterexample": {"a.py": "«print|log»('a')\n«print|log»('b')\n«print|warn»('c')\nprint('d')\n"},
+    "of a local name": {
+        "a.py": "def f(o):\n    c = o.copy()\n    g(«o|c»)\n    g(«o|c»)\n    g(⟦o|c⟧)\ndef h(o):\n    g(o)\n"
+    },
+    "of signs alone": {"a.py": "a = [1«|,»]\nb = [2«|,»]\nc = [3]\n"},
+}
+CASES = {
+    f"{kind} {name}": files
+    for kind, cases in (("rename", RENAMES), ("parameters", PARAMETERS), ("repeat", REPEATS))
+    for name, files in cases.items()
+}
+
+
+def version(text, typed, followed):
+    """`typed` counts the user's edits that have been made."""
+    text = TYPED.sub(r"\2", text, count=typed) if typed else text
+    return FOLLOWS.sub(r"\2" if followed else r"\1", TYPED.sub(r"\1", text))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize("files", CASES.values(), ids=CASES)
+def test_accepting_every_offer_gives_the_marked_text(user_of, files, line_end):
+    user = user_of({name: version(text, 0, False).replace("\n", line_end) for name, text in files.items()})
+    marked = next(iter(files.values()))
+    for number in range(len(TYPED.findall(marked))):
+        user.type(version(marked, number, False), version(marked, number + 1, False))
+    user.accept_all()
+    texts = {name: user.text(name).replace("\r\n", "\n") for name in files}
+    assert texts == {name: version(text, len(text), True) for name, text in files.items()}, user.reasons
+
+
+def test_a_name_that_is_renamed_twice_ends_up_the_same_everywhere(user_of):
+    user = user_of({"a.py": "def f(a):\n    print(a)\n    return a\n"})
+    user.type("f(a)", "f(b)")
+    user.session.accept(user.offer())
+    user.type("f(b)", "f(c)")
+    user.accept_all()
+    assert user.text() == "def f(c):\n    print(c)\n    return c\n"
+
+
+def test_parameters_that_go_one_after_another_leave_the_right_arguments(user_of):
+    user = user_of({"a.py": "def f(a, b, c):\n    pass\nf(1, 2, 3)\nf(4, 5, 6)\n"})
+    user.type("a, b, c", "b, c")
+    user.session.accept(user.offer())
+    user.type("b, c", "b")
+    user.accept_all()
+    assert user.text() == "def f(b):\n    pass\nf(2)\nf(5)\n"
+
+
+def test_a_use_that_the_user_has_changed_is_left_alone(user_of):
+    user = user_of({"a.py": "def f(a):\n    print(a)\n    return a\n"})
+    user.type("f(a)", "f(b)")
+    user.type("print(a)", "print(0)")
+    assert user.accept_all() == 1
+    assert user.text() == "def f(b):\n    print(0)\n    return b\n"
+
+
+def test_undoing_an_accepted_edit_does_not_bring_it_back(user_of):
+    user = user_of({"a.py": "def f(a):\n    print(a)\n    return a\n"})
+    user.type("f(a)", "f(b)")
+    user.session.accept(user.offer())
+    user.change(("print(b)", "print(a)"))
+    user.accept_all()
+    assert user.text() == "def f(b):\n    print(a)\n    return b\n"
+
+
+def test_a_change_made_twice_in_one_file_is_offered_in_the_next_that_is_visited(user_of):
+    user = user_of({"a.py": "print(1)\nprint(2)\n", "b.py": "x = 1\nprint(3)\n"})
+    user.type("print(1)", "log(1)")
+    user.type("print(2)", "log(2)")
+    assert user.offer() is None
+    user.go_to("b.py")
+    user.accept_all()
+    assert user.text() == "x = 1\nlog(3)\n"
