@@ -70,7 +70,7 @@ class Language:
     finished: re.Pattern[str] = ALWAYS  # the statement may end here
     item_finished: re.Pattern[str] = re.compile(r"[,;>}]$")  # the same for an item between brackets
     final: re.Pattern[str] = NEVER  # the statement ends here, whatever the next line holds,
-    branching: re.Pattern[str] = re.compile(r"^(?:if|else|try|do)\b")  # unless it can take another branch
+    branching: re.Pattern[str] = re.compile(r"^(?:if|else|try|catch|do)\b")  # unless it can take another branch
     continuation: re.Pattern[str] = re.compile(r"(?:else|catch|finally|where)\b|[{.?]")
     outdented: re.Pattern[str] = re.compile(r"(?:case|default)\b")  # may stand left of its block
     placeholder: re.Pattern[str] = NEVER  # a body that holds only this counts as empty
@@ -101,11 +101,18 @@ _HERE_DOCUMENT = Quote(r"""(?<![\w)<])<<[-~]?['"]?(?P<tag>[A-Z][A-Z_]+)\b""", "{
 
 # What the languages that took their statements and comments from C have in common.
 C_LIKE = Language(
-    name="", line_comment="//", finished=re.compile(r"[;},]$|^#(?!\[).*[^\\]$"), final=re.compile(r"[;}]$")
+    name="",
+    line_comment="//",
+    finished=re.compile(r"[;},]$|^#(?!\[).*[^\\]$"),
+    final=re.compile(r";$|^(?![?:|&.]|return\b)[^=]*\}$"),  # in an expression, more may follow a closing brace
 )
 
 # The same for those of them in which a line's end ends a statement, unless that is plainly incomplete.
-LINE_ENDED = replace(C_LIKE, finished=re.compile(r"^(?!@[\w.:]+(?:\(\))?$).*(?:[^-+*/=&|:.]|\+\+|--|\.\*)$"))
+LINE_ENDED = replace(
+    C_LIKE,
+    finished=re.compile(r"^(?!@[\w.:]+(?:\(\))?$).*(?:[^-+*/=&|:.]|\+\+|--|\.\*)$"),
+    final=re.compile(";$"),  # a chain of calls may go on below a closing brace
+)
 
 PLAIN = Language(
     name="text",

@@ -211,6 +211,12 @@ def test_names_that_need_no_import_are_found_in_other_folders(session, name, tex
     assert session({}, exclude=tuple(files)).shown(name, text) == ""
 
 
+def test_angle_brackets_lead_only_to_the_projects_include_folder(session):
+    files = {"include/uv.h": "int uv_run(int wanted);\n", "compat/string.h": "int strlen(int stray);\n"}
+    shown = session(files).shown("examples/a.c", "#include <string.h>\n#include <uv.h>\nuv_run(strlen(")
+    assert "wanted" in shown and "stray" not in shown
+
+
 def test_a_global_name_means_its_nearest_definition_and_none_if_the_file_has_its_own(session):
     editor = session({"a/b/near.sql": "create table users (near int);", "c/far.sql": "create table users (far int);"})
     assert editor.shown("a/q.sql", "select * from users") == "a/b/near.sql\ncreate table users (near int);\n"

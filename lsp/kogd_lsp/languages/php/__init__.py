@@ -53,7 +53,8 @@ PHP = replace(
         Quote('"', '"'),
         Quote(r"(?<!\w)'", "'"),  # not an apostrophe in the text of a page
     ),
+    opens_block=re.compile(r"^(?:if|elseif|else|foreach|for|while|switch)\b.*:$"),  # it ends with `endif` or the like
     finished=re.compile(r"[;},>]$|^<\?php$"),
-    branching=re.compile(r"^(?:if|else|elseif|try|do)\b"),
-    continuation=re.compile(r"(?:else|elseif|catch|finally)\b|[{.?:]|->|</"),
+    branching=re.compile(r"^(?:if|else|elseif|try|catch|do)\b"),
+    continuation=re.compile(r"(?:else|elseif|catch|finally|end(?:if|foreach|for|while|switch))\b|[{.?:]|->|</"),
 )

@@ -57,7 +57,12 @@ RUBY = Language(
     line_comment="#",
     quotes=(
         Quote("^=begin", "=end", multiline=True, escapes=False, comment=True),
-        Quote(r"""<<[~-]?["']?(?P<tag>[A-Z][A-Z_\d]+)["']?""", "{tag}", multiline=True, escapes=False),
+        Quote(
+            r"""<<(?:[~-]|(?=["']?[A-Z][A-Z_\d]))["']?(?P<tag>[A-Za-z]\w+)["']?""",
+            "{tag}",
+            multiline=True,
+            escapes=False,
+        ),
         Quote('"', '"', interpolation="#{"),
         Quote("`", "`", interpolation="#{"),
         SINGLE_QUOTE,
