@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import attrgetter
 
 from kogd_lsp.documents import disk
 from kogd_lsp.uses.meanings import Class, Symbol
@@ -17,38 +19,50 @@ class Relatives:
     sure: set[Symbol]
     doubtful: set[Symbol] = field(default_factory=set)  # they may implement the same interface without saying so
     namesakes: set[Symbol] = field(default_factory=set)  # all that are not sure
+    signatures: dict[Symbol, list[Signature | None]] = field(default_factory=dict)
+
+    def signatures_among(self, symbols: set[Symbol]) -> set[Signature | None]:
+        return {found for each in symbols for found in self.signatures.get(each, ())}
 
 
 def find_relatives(resolver: Resolver, symbol: Symbol, paths: list[str]) -> Relatives:
     """`paths` are the files that hold the symbol's name."""
-    members = {symbol, *_members(resolver, symbol.name, paths)} if symbol.holder else set()
+    ancestors: dict[Symbol, list[Class]] = {}
+    interfaces: set[Symbol] = set()
+    signatures: dict[Symbol, list[Signature | None]] = {}
+    # All is read while the member's file is at hand, since the cache holds few trees.
+    for each in chain([symbol], _members(resolver, symbol.name, paths) if symbol.holder else ()):
+        ancestors[each], signatures[each] = resolver.ancestors(each.holder or _NONE), signatures_of(resolver, each)
+        interfaces.update([each] if _is_structural(resolver, each) else ())
+    members = set(ancestors) if symbol.holder else set()
     by_class: dict[Class | None, list[Symbol]] = defaultdict(list)
     for member in members:
         by_class[member.holder].append(member)
     links: dict[Symbol, set[Symbol]] = defaultdict(set)
     for member in members:
-        for other in (each for base in resolver.ancestors(member.holder or _NONE) for each in by_class.get(base, ())):
+        for other in (each for base in ancestors[member] for each in by_class.get(base, ())):
             links[member].add(other)
             links[other].add(member)
-    interfaces = {each for each in members if _is_structural(resolver, each)}
     found, doubtful = [symbol], set()
     for member in found:
         linked = set(links[member])
-        for other in members.difference(found) if member in interfaces else interfaces.difference(found):
+        for other in sorted((members if member in interfaces else interfaces).difference(found), key=_path):
             interface, candidate = (member, other) if member in interfaces else (other, member)
             if (verdict := _implements(resolver, candidate, interface)) is None:
                 doubtful.add(other)
             elif verdict:
                 linked.add(other)
         found += linked.difference(found)
-    return Relatives(set(found), doubtful.difference(found), members.difference(found))
+    return Relatives(set(found), doubtful.difference(found), members.difference(found), signatures)
 
 
 def signatures_of(resolver: Resolver, symbol: Symbol) -> list[Signature | None]:
-    return [signature_of(file, name) for file, name in resolver.definitions(symbol)]
+    found = (signature_of(file, name) for file, name in resolver.definitions(symbol))
+    return [each and each.without_nodes() for each in found]
 
 
 _NONE = Class("", (0, 0))
+_path = attrgetter("path")
 
 
 def _members(resolver: Resolver, name: str, paths: list[str]) -> Iterator[Symbol]:

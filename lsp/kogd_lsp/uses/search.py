@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from tree_sitter import Node
 
 from kogd_lsp.languages.use_rules import COMMON_MEMBERS
-from kogd_lsp.uses.meanings import Class, Foreign, Meaning, Module, Symbol
-from kogd_lsp.uses.relatives import Relatives, signatures_of
+from kogd_lsp.uses.meanings import Foreign, Meaning, Module, Symbol
+from kogd_lsp.uses.relatives import Relatives
 from kogd_lsp.uses.resolver import Resolver
 from kogd_lsp.uses.signatures import Signature, arguments_of, signature_of
 from kogd_lsp.uses.syntax import FileSyntax, Span
@@ -60,8 +61,8 @@ class UseSearch:
         chosen = [(file, name) for file, name in definitions if name.byte_range == defined] or definitions
         self._signatures = [found for each in chosen if (found := signature_of(*each))]
         self._is_chosen = len(chosen) == 1
-        self._namesakes = [found for each in relatives.namesakes for found in signatures_of(resolver, each)]
-        self._siblings = [found for each in relatives.sure for found in signatures_of(resolver, each)]
+        self._namesakes = relatives.signatures_among(relatives.namesakes)
+        self._siblings = relatives.signatures_among(relatives.sure)
         self._is_foreign_too = False
         self.aliases: list[str] = []  # the other names under which it has been met
 
@@ -125,15 +126,15 @@ class UseSearch:
             # A library's generic type may wrap one of ours.
             is_certain = meaning.other is Foreign.LIBRARY or not is_distinct or self._namesakes
             return None if is_certain else "its object seems to be a library's"
-        rivals = self._namesakes
+        has_rival = bool(self._namesakes)
         if (call := file.calls.get(node.end_byte)) is not None and self._signatures:
             arguments = arguments_of(file, call)
             fits = any(each is None or each.filled_by(arguments) is not None for each in self._siblings)
-            if not fits and (rivals or is_common) and file.rules.checks_arguments:
+            if not fits and (has_rival or is_common) and file.rules.checks_arguments:
                 return None
             if fits and file.rules.checks_arguments:
-                rivals = [each for each in rivals if each is None or each.filled_by(arguments) is not None]
-        is_unique = not rivals and not is_common and (is_distinct or self._knows_class(file))
+                has_rival = any(each is None or each.filled_by(arguments) is not None for each in self._namesakes)
+        is_unique = not has_rival and not is_common and (is_distinct or self._knows_class(file))
         return _GUESSED if is_unique else UNKNOWN_TYPE
 
     def _module_doubt(self, file: FileSyntax, node: Node, meaning: Meaning, is_distinct: bool) -> str | None:
@@ -153,10 +154,16 @@ class UseSearch:
 
     def _knows_class(self, file: FileSyntax) -> bool:
         """Whether a file has to do with one of the classes that have the member."""
-        holders = [each.holder for each in self._relatives.sure if isinstance(each.holder, Class)]
-        named = (self._resolver.class_syntax(each) for each in holders)
-        names = [home.name(known.name) for home, known in named if home and known and known.name]
-        return any(each.path == file.path for each in holders) or any(any(file.spans_of(each)) for each in names)
+        return file.path in self._class_paths or any(any(file.spans_of(each)) for each in self._class_names)
+
+    @cached_property
+    def _class_paths(self) -> set[str]:
+        return {each.holder.path for each in self._relatives.sure if each.holder}
+
+    @cached_property
+    def _class_names(self) -> set[str]:
+        named = (self._resolver.class_syntax(each.holder) for each in self._relatives.sure if each.holder)
+        return {home.name(known.name) for home, known in named if home and known and known.name}
 
     def _judge_text(self, file: FileSyntax, node: Node, span: Span, name: str) -> tuple[Role, str] | None:
         """A word in a string, a comment, a macro or a template."""
@@ -227,7 +234,7 @@ class UseSearch:
     def _overloads(self) -> list[Signature]:
         """The signatures that stand beside the symbol's own. One of its length in another class overrides it."""
         length = len(self._signatures[0].types)
-        beside = filter(None, signatures_of(self._resolver, self._symbol))
+        beside = filter(None, self._relatives.signatures[self._symbol])
         return [*beside, *(each for each in self._siblings if each and len(each.types) != length)]
 
     def _note_aliases(self, file: FileSyntax, node: Node) -> None:

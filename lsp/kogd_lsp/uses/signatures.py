@@ -45,6 +45,11 @@ class Signature(NamedTuple):
     def takes_anything(self) -> bool:
         return bool(self.parameters) and all(each.gathers for each in self.parameters)
 
+    def without_nodes(self) -> "Signature":
+        """A node keeps its whole tree alive. Parameters that have no name are told apart by their ranks."""
+        listed = (each._replace(name=each.name or f"#{rank}", node=None) for rank, each in enumerate(self.parameters))
+        return self._replace(parameters=tuple(listed))
+
     def filled_by(self, arguments: Arguments) -> list[Parameter] | None:
         """The parameter that each argument goes to. None if the call does not fit."""
         places = [each for each in self.parameters if each.is_positional and not each.gathers]

@@ -87,7 +87,7 @@ def compare_signatures(
         if first.name not in names[1] and second.name not in names[0] and first.gathers == second.gathers
         if asks_rename or first.gathers or _surroundings(old[0], first) == _surroundings(new[0], second)
     }
-    before, after = _detached(before, renamed, types), _detached(after, {}, {})
+    before, after = _respelt(before, renamed, types).without_nodes(), after.without_nodes()
     is_inferred = not after.result and new[0].rules.visibility == "file"
     change = SignatureChange(
         before,
@@ -99,15 +99,12 @@ def compare_signatures(
     return change if change.matters else None
 
 
-def _detached(signature: Signature, names: Mapping[str, str], types: Mapping[str, str]) -> Signature:
-    """With new names, and with no nodes, which would keep their whole tree alive."""
-
+def _respelt(signature: Signature, names: Mapping[str, str], types: Mapping[str, str]) -> Signature:
     def respelt(text: str) -> str:
         return re.sub(r"\w+", lambda word: types.get(word[0], word[0]), text)
 
     parameters = (
-        each._replace(name=names.get(each.name, each.name) or f"#{rank}", type=respelt(each.type), node=None)
-        for rank, each in enumerate(signature.parameters)
+        each._replace(name=names.get(each.name, each.name), type=respelt(each.type)) for each in signature.parameters
     )
     return signature._replace(parameters=tuple(parameters), result=respelt(signature.result))
 

@@ -1,0 +1,104 @@
+"""A scripted model that makes two mechanical changes, to a definition and to whatever uses of it kogd sends.
+
+It reads text with patterns of its own, and knows nothing of kogd's search for uses.
+"""
+
+import re
+from typing import NamedTuple
+
+from bench.harness.instant_daemon import InstantDaemon
+from kogd_comm.wire.messages import Chat, Chunk, Finished, Hello, Reply, Welcome
+
+_FENCED = re.compile(r"(?ms)^(`{3,})(\w*)\n(.*?)\n\1$")
+_STRINGS = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*\'"""
+_NO_CODE = {
+    "python": re.compile(rf'''(?s)""".*?"""|#[^\n]*|(?P<formatted>\bf(?:{_STRINGS}))|{_STRINGS}'''),
+    "": re.compile(rf"(?s)/\*.*?\*/|//[^\n]*|{_STRINGS}"),
+}
+_DECLARES = {
+    "python": r"\bdef $",
+    "typescript": r"(?m)(?:\bfunction\*? |^ *(?:(?:public|protected|private|static|abstract|async) )*)\Z",
+    "java": r"(?<!\breturn)(?<!\belse)(?<!\bthrow)(?<!\bassert)(?<![- ]>)(?<=[\w>\]]) $",
+}
+_PARAMETER = {"python": "marker", "typescript": "marker: 'marker'", "java": "Void marker"}
+_ARGUMENT = {"python": "None", "typescript": "'marker'", "java": "(Void) null"}
+
+
+class Edited(NamedTuple):
+    name: str
+    new_name: str  # empty for a new first parameter
+    arity: int | None  # of the calls that are meant, in a language with overloads
+
+
+class ScriptedRefactorDaemon(InstantDaemon):
+    edited: Edited
+
+    def replies_to(self, request: object) -> list[Reply]:
+        if isinstance(request, Hello):
+            return [Welcome(id=request.id, model="scripted", context_bytes=100_000, purpose=request.purpose)]
+        if not isinstance(request, Chat):
+            return []
+        self.requests += 1
+        asked = request.turns[1]["content"]
+        fence, language, code = _FENCED.findall(asked)[-1]
+        if self.edited.new_name:
+            start, end = next(each for each in _mentions(language, code, self.edited.name) if each.declares).span
+            code = code[:start] + self.edited.new_name + code[end:]
+        else:
+            for name in {self.edited.name, *re.findall(r"update each use of (\w+)", asked)}:
+                code = _with_marker(language, code, name, self.edited.arity, is_target=self.requests == 1)
+        counts = {"prompt_tokens": 0, "cached_tokens": 0, "output_tokens": 1}
+        finished = Finished(id=request.id, reason="stop", first_token_ms=0, decode_ms=0, **counts)  # type: ignore[arg-type]
+        return [Chunk(id=request.id, text=f"{fence}\n{code}\n{fence}"), finished]
+
+
+class Mention(NamedTuple):
+    span: tuple[int, int]
+    opening: int | None  # the offset after its parenthesis
+    arity: int
+    declares: bool
+
+
+def _mentions(language: str, code: str, name: str) -> list[Mention]:
+    pattern = _NO_CODE.get(language, _NO_CODE[""])
+    bare = pattern.sub(lambda each: each[0] if each.lastgroup else '"' * len(each[0]), code)
+    found = []
+    for each in re.finditer(rf"(?<![\w$])({re.escape(name)})(?![\w$])((?:\??<(?:=>|[^;])*?>|\?\.|[?!])?\()?", bare):
+        depth, end, commas = int(bool(each[2])), each.end(), 0
+        while depth and end < len(bare):
+            depth += (bare[end] in "([{") - (bare[end] in ")]}")
+            commas += depth == 1 and bare[end] == "," and not re.search(r"\w<[^>]*$", bare[each.end() : end])
+            end += 1
+        declares = bool(each[2] and re.search(_DECLARES[language], bare[: each.start()]))
+        declares = declares and (language != "typescript" or bare[end:].lstrip()[:1] in (":", "{"))
+        arity = commas + bool(bare[each.end() : end - 1].strip())
+        found.append(Mention(each.span(1), each.end() if each[2] else None, arity, declares))
+    return found
+
+
+def _with_marker(language: str, code: str, name: str, arity: int | None, is_target: bool) -> str:
+    """The target's own calls are left for kogd to find, since one may be of a namesake that it delegates to."""
+    mentions = _mentions(language, code, name)
+    has_calls = any(each.opening for each in mentions)
+    for each in reversed([each for each in mentions if each.declares][:1] if is_target else mentions):
+        start, end = each.span
+        if each.opening is None:
+            if not has_calls:
+                code = _bound(language, code, start, end)
+        elif arity in (None, each.arity) and not re.match(r"\s*(?:\w+, )?(?:Void )?marker\b", code[each.opening :]):
+            is_unbound = language == "python" and re.search(r"\b[A-Z]\w*\.$", code[:start])
+            receiver = re.match(r"\s*(?:self|cls|this:[^,)]*)(?=[,)])", code[each.opening :])
+            added = (_PARAMETER if each.declares else _ARGUMENT)[language]
+            if receiver and (each.declares or is_unbound):
+                code = f"{code[: each.opening + receiver.end()]}, {added}{code[each.opening + receiver.end() :]}"
+            else:
+                code = f"{code[: each.opening]}{added}{', ' * bool(each.arity)}{code[each.opening :]}"
+    return code
+
+
+def _bound(language: str, code: str, start: int, end: int) -> str:
+    """Wraps a function that is passed as a value, where its types need not be spelt out."""
+    start -= len(re.findall(r"[\w.]*$", code[:start])[0])
+    if language != "python" or code[start - 1 : start] == "@" or code[end:].lstrip()[:1] in ("=", "."):
+        return code
+    return f"{code[:start]}(lambda *a, **k: {code[start:end]}(None, *a, **k)){code[end:]}"
