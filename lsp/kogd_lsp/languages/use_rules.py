@@ -57,6 +57,7 @@ class UseRules:
     checks_arguments: bool = True  # a call with too few or too many is an error
     checks_types: bool = True  # so that a new type in a signature may break its callers
     names_files_after_types: bool = False
+    extensions_only_override: bool = False  # one that names a base holds that base's methods alone, as `impl` does
     has_overloads: bool = False
     has_separate_methods: bool = False  # a field and a method may share a name
     has_implicit_interfaces: bool = False  # having an interface's methods is the only way to implement it

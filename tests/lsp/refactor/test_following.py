@@ -61,7 +61,7 @@ def test_one_write_makes_the_marked_changes_and_one_undo_takes_them_back(title, 
     }
     write(project, before)
     model.says = lambda code: right_answer(files, code)
-    result = refactor(*targets, "change it, and remove what is unused", "--write", "--json")
+    result = refactor(*targets, "remove unused members" if "is gone" in title else "change it", "--write", "--json")
     assert read(project, files) == {name: unmarked(text, "") for name, text in marked.items()}, result.said
     assert {(each["file"], each["line"], each["column"]) for each in json.loads(result.diff)["unsettled"]} == places
     assert (result.status, len(model.chats)) == (int(bool(places)), int(requests)), result.said

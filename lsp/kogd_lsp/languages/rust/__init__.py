@@ -74,7 +74,10 @@ RUST = replace(
     extensions=(".rs",),
     grammar="tree_sitter_rust:language",
     use_rules=UseRules(
-        standard_packages=names("std core alloc"), has_separate_methods=True, common_members=_COMMON_MEMBERS
+        standard_packages=names("std core alloc"),
+        has_separate_methods=True,
+        extensions_only_override=True,
+        common_members=_COMMON_MEMBERS,
     ),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(has_relative_imports=True, reexporting_file=re.compile(r"(?:^|/)(?:mod|lib)\.rs$")),

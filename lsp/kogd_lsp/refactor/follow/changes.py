@@ -21,7 +21,7 @@ from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.follow.signature_changes import SignatureChange, compare_signatures
 from kogd_lsp.refactor.follow.working_copy import new_spans
 from kogd_lsp.refactor.identifiers import SELF, tokens
-from kogd_lsp.refactor.rewrite.instructions import plain_name
+from kogd_lsp.refactor.rewrite.instructions import REMOVAL, plain_name
 from kogd_lsp.refactor.source import Span
 from kogd_lsp.uses.signatures import signature_of
 from kogd_lsp.uses.syntax import FileSyntax
@@ -45,6 +45,10 @@ class ApiChange:
     @property
     def is_rename(self) -> bool:
         return self.new_name not in (None, self.old_name)
+
+    @property
+    def is_breaking(self) -> bool:
+        return self.is_rename or (self.signature is not None and not self.signature.keeps_calls)
 
     @property
     def summary(self) -> str:
@@ -92,9 +96,9 @@ def api_changes(old: FileSyntax, new: FileSyntax, edits: list[Edit], instruction
     spans = new_spans(edits)
     before = list(_declared(old, [(edit.start, edit.end) for edit, _ in spans]))
     after = list(_declared(new, [span for _, span in spans]))
-    pairs = _paired(before, after)
-    types = {each.name: other.name for each, other in pairs.items() if other and each.kind == "class"}
     asks_rename = re.search(r"(?i)\brenam", instruction) is not None
+    pairs = _paired(before, after, may_guess=asks_rename or not REMOVAL.search(instruction))
+    types = {each.name: other.name for each, other in pairs.items() if other and each.kind == "class"}
     masked = cache(_masked_lines)
     changes = []
     for each, other in pairs.items():
@@ -159,8 +163,11 @@ def _is_seen_outside(file: FileSyntax, scope: Scope, edit: Span, name: Node) -> 
     return scope.parent is None or (scope.node.start_byte < edit[0] and not is_parameter)
 
 
-def _paired(before: list[_Declared], after: list[_Declared]) -> dict[_Declared, _Declared | None]:
-    """Maps each old definition to its successor, or to None. Holders come first, since their members go with them."""
+def _paired(before: list[_Declared], after: list[_Declared], may_guess: bool) -> dict[_Declared, _Declared | None]:
+    """Maps each old definition to its successor, or to None. Holders come first, since their members go with them.
+
+    Unless it `may_guess`, likeness alone does not show a rename: "remove email, and add phone" asks for none.
+    """
     pairs: dict[_Declared, _Declared | None] = {}
     successors: dict[tuple[str, ...], tuple[str, ...] | None] = {}
     for depth in sorted({len(each.holders) for each in before}):
@@ -171,7 +178,8 @@ def _paired(before: list[_Declared], after: list[_Declared]) -> dict[_Declared, 
             else:
                 waiting.append((each, (*each.holders, each.name)))
                 each.holders = holders
-        level = _paired_level([each for each, _ in waiting], [each for each in after if len(each.holders) == depth])
+        offered = [each for each in after if len(each.holders) == depth]
+        level = _paired_level([each for each, _ in waiting], offered, may_guess)
         for each, path in waiting:
             if each in level:
                 other = pairs[each] = level[each]
@@ -179,7 +187,9 @@ def _paired(before: list[_Declared], after: list[_Declared]) -> dict[_Declared, 
     return pairs
 
 
-def _paired_level(before: list[_Declared], after: list[_Declared]) -> dict[_Declared, _Declared | None]:
+def _paired_level(
+    before: list[_Declared], after: list[_Declared], may_guess: bool
+) -> dict[_Declared, _Declared | None]:
     pairs: dict[_Declared, _Declared | None] = {}
     free = after
     likenesses: tuple[Callable[[_Declared], Hashable], ...] = (
@@ -201,7 +211,7 @@ def _paired_level(before: list[_Declared], after: list[_Declared]) -> dict[_Decl
     for slot, found in _grouped(list(lost), _slot).items():
         for each in found:
             is_alone = sizes[0][slot] == sizes[1].get(slot) == 1
-            pairs[each] = other = _renamed(each, gained.get(slot, []), is_alone)
+            pairs[each] = other = _renamed(each, gained.get(slot, []), is_alone, may_guess)
             if other:
                 gained[slot].remove(other)
     return pairs
@@ -218,7 +228,7 @@ def _grouped(found: list[_Declared], key: Callable[[_Declared], Hashable]) -> di
     return groups
 
 
-def _renamed(old: _Declared, offered: list[_Declared], is_alone: bool) -> _Declared | None:
+def _renamed(old: _Declared, offered: list[_Declared], is_alone: bool, may_guess: bool) -> _Declared | None:
     """A wrong guess would rename the uses wrongly, so in doubt the definition counts as gone."""
     if old.is_constructor or old.edit is None:
         return None
@@ -230,7 +240,7 @@ def _renamed(old: _Declared, offered: list[_Declared], is_alone: bool) -> _Decla
     if restyled := [each for each in offered if plain_name(each.name) == plain_name(old.name)]:
         return restyled[0]
     words = old.words
-    scores = [SequenceMatcher(None, words, each.words).ratio() for each in offered]
+    scores = [SequenceMatcher(None, words, each.words).ratio() for each in offered if may_guess]
     best = max(scores, default=0)
     is_clear = best >= (1 if old.kind == "variable" else _SIMILAR) and scores.count(best) == 1
     return offered[scores.index(best)] if is_clear else None

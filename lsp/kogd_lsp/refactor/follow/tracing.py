@@ -18,11 +18,12 @@ from kogd_lsp.refactor.follow.working_copy import Place, Rewritten, WorkingCopy,
 from kogd_lsp.refactor.source import Span
 from kogd_lsp.uses import Use, UseFinder
 from kogd_lsp.uses.files import parse_file
-from kogd_lsp.uses.meanings import Symbol
+from kogd_lsp.uses.meanings import Class, Symbol
 from kogd_lsp.uses.signatures import arguments_of, signature_of
 from kogd_lsp.uses.syntax import FileSyntax
 
 _DEFINING = ("definition", "override")
+_OVERRIDE = re.compile(rb"\b[Oo]verride\b")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Tracer:
         self._restoring: dict[str, list[Edit]] = {}  # lead from the searched texts to the present ones
         self._edits: dict[str, dict[Span, str]] = defaultdict(dict)
         self._renames: dict[ApiChange, _Rename] = {}
+        self._named: set[tuple[str, Span]] = set()  # the definitions that the model has renamed itself
         self._stale: list[StaleUse] = []
 
     def trace(self, overrides: list[Place]) -> list[StaleUse]:
@@ -126,6 +128,7 @@ class Tracer:
         reverts: dict[str, list[Edit]] = defaultdict(list)
         for change in changes:
             reverts[change.path] += change.reverts
+            self._named.update([(change.path, change.span)] * change.is_rename)
         texts = {}
         for path, edits in reverts.items():
             text = self._copy.plain(path)
@@ -138,6 +141,9 @@ class Tracer:
             if file is None or span is None:
                 continue
             name = file.node_at(*span)
+            if change.is_breaking and _is_library_override(finder, file, name):
+                place = self._copy.place(change.path, change.span)
+                self._copy.leave(place, f"{change.summary}, but it overrides a method from outside the project")
             uses = finder.uses_of(file, name) if change.is_rename and not file.is_constructor(name) else None
             if uses is not None:
                 self._rename(finder, change, uses)
@@ -178,8 +184,7 @@ class Tracer:
             self._copy.leave(place, _doubted(change.summary, use))
             return False
         self._copy.require_changeable(finder, use, change.summary)
-        has_other_name = any(each.path == place.path and each.span == span for each in self._renames if each != change)
-        if self._edits[place.path].setdefault(span, text) != text or has_other_name:
+        if self._edits[place.path].setdefault(span, text) != text or (place.path, span) in self._named:
             where = f"{self._copy.shown(place.path)}:{use.line + 1}"
             raise RefusalError(f"the answers give {use.name} at {where} two different names; no file was changed")
         return True
@@ -305,6 +310,21 @@ def _need_of_override(file: FileSyntax, name: Node, change: SignatureChange) -> 
     if own is not None and own.takes_anything and not change.has_new_usage:
         return None
     return need or ("arguments" if change.has_new_count and file.rules.visibility != "file" else None)
+
+
+def _is_library_override(finder: UseFinder, file: FileSyntax, name: Node) -> bool:
+    """Whether a method is declared to override one that none of the project's types has."""
+    function, known = file.functions.get(name), next(file.classes_around(name), None)
+    if function is None or known is None or (known.name is None and known.extended is None):
+        return False
+    above = function.prev_named_sibling
+    start = above.start_byte if above and above.type == "decorator" else function.start_byte
+    is_marked = _OVERRIDE.search(file.text, start, name.start_byte) or (
+        file.rules.extensions_only_override and known.extended and known.bases
+    )
+    bases = finder.resolver.bases(Class(file.path, known.node.byte_range))
+    inherited = (finder.resolver.member(each, file.name(name)) for each in bases)
+    return bool(is_marked) and not any(each.symbols for each in inherited)
 
 
 def _is_defined(finder: UseFinder, file: FileSyntax, node: Node) -> bool:

@@ -106,13 +106,14 @@ class WorkingCopy:
     def require_changeable(self, finder: UseFinder, use: Use, what: str) -> None:
         """A change that some of its uses cannot follow is not made at all."""
         path = disk.absolute(use.path)
-        is_read_only = path not in self.files and why_unwritable(use.path)
-        if reason := finder.files.lock(path) or ("it is read-only" if is_read_only else None):
+        if path in self.files:
+            return
+        if reason := finder.files.lock(path) or why_unwritable(use.path):
             raise RefusalError(
                 f"{what}, but its use at {self.shown(path)}:{use.line + 1} cannot follow: "
                 f"{reason.partition(';')[0]}; no file was changed"
             )
-        if path not in self.files and self.plain(path) != finder.files.text(path):
+        if self.plain(path) != finder.files.text(path):
             raise RefusalError(f"{self.shown(path)} changed while it was searched; no file was changed, so try again")
 
     def leave(self, place: Place, message: str) -> None:
