@@ -77,6 +77,8 @@ REPEATS = {
     "wrapped": {"a.js": "«|await »db.get(1);\n«|await »db.get(2);\n⟦|await ⟧db.get(3);\nawait db.get(4);\n"},
     "removed line": {"a.py": "a = 1\n«debug()\n|»b = 2\n«debug()\n|»c = 3\n⟦debug()\n|⟧d = 4\n"},
     "no grammar": {"a.yaml": "a:\n  on: «yes|true»\nb:\n  on: «yes|true»\nc:\n  on: ⟦yes|true⟧\n  note: yes\n"},
+    "begun in the middle": {"a.py": "⟦print|log⟧(1)\n«print|log»(2)\n«print|log»(3)\n⟦print|log⟧(4)\n"},
+    "far from those left": {"a.py": "print(1)\n«print|log»(2)\n«print|log»(3)\n" + "x = 1\n" * 30 + "print(4)\n"},
     "made once": {"a.py": "«print|log»('a')\nprint('b')\nprint('c')\n"},
     "that skips a place": {"a.py": "«print|log»('a')\nprint('b')\n«print|log»('c')\nprint('d')\n"},
     "with a counterexample": {"a.py": "«print|log»('a')\n«print|log»('b')\n«print|warn»('c')\nprint('d')\n"},
@@ -153,3 +155,10 @@ def test_a_change_made_twice_in_one_file_is_offered_in_the_next_that_is_visited(
     user.go_to("b.py")
     user.accept_all()
     assert user.text() == "x = 1\nlog(3)\n"
+
+
+def test_a_change_made_upwards_goes_on_upwards(user_of):
+    user = user_of({"a.py": "print(1)\nprint(2)\nprint(3)\nprint(4)\n"})
+    user.type("print(4)", "log(4)")
+    user.type("print(3)", "log(3)")
+    assert user.offer().hunk.start.line == 1

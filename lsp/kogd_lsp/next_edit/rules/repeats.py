@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages.scopes import ScopeTree
@@ -15,93 +16,109 @@ from kogd_lsp.next_edit.syntax import ParsedLines, Pause, top_level_lines
 
 REPEATED = "the same change was made in like places"
 
-_MOST_EXAMPLES = 4
+_MOST_EXAMPLES = 4  # so many also show that the change is meant for every like place
 _MOST_HUNKS = 3  # in one change
 _MOST_CHARACTERS = 200
+_NEAR_LINES = 20
 
-_Example = tuple[FileHistory, Step]
-
-
-def repeated_changes(project: ProjectView, recent: Sequence[Step]) -> Iterator[Candidate | str]:
-    """For each change that the user has lately made twice, the latest first."""
-    file = project.asking
-    examples: dict[tuple[tuple[str, str], ...], list[_Example]] = {}
-    for step in reversed(recent):
-        if step.source and (change := _change_of(step)) and step.source.language is file.language:
-            examples.setdefault(change, []).insert(0, (project.files[step.source], step))
-    for made in examples.values():
-        if len(made) > 1 and (pattern := ChangePattern(made[-_MOST_EXAMPLES:])).is_anchored:
-            own = [step for step in recent if step.source is file.source]
-            yield from _candidates(project, pattern, [step for _, step in made], own)
+_Change = tuple[tuple[str, str], ...]
 
 
-def _change_of(step: Step) -> tuple[tuple[str, str], ...]:
+class RepeatedChanges:
+    def __init__(self) -> None:
+        self._reaches: WeakKeyDictionary[Step, range | None] = WeakKeyDictionary()
+
+    def candidates(self, project: ProjectView, recent: Sequence[Step]) -> Iterator[Candidate | str]:
+        """For each change that the user has lately made twice, the latest first."""
+        file = project.asking
+        examples: dict[_Change, list[tuple[FileHistory, Step]]] = {}
+        for step in reversed(recent):
+            if step.source and (change := _change_of(step)) and step.source.language is file.language:
+                examples.setdefault(change, []).insert(0, (project.files[step.source], step))
+        own = [step for step in recent if step.source is file.source]
+        for made in examples.values():
+            if len(made) > 1 and (pattern := ChangePattern(made[-_MOST_EXAMPLES:])).is_anchored:
+                found = self._hunks(project, pattern, [step for _, step in made], own)
+                if isinstance(found, str):
+                    yield f"{REPEATED}, but {found}"
+                else:
+                    yield from (Candidate(file, hunk, REPEATED) for hunk in found)
+
+    def _hunks(
+        self, project: ProjectView, pattern: ChangePattern, made: list[Step], own: list[Step]
+    ) -> list[Hunk] | str:
+        """The best first, or why none is sure. `own` are the user's recent steps in the asking file."""
+        file, pause = project.asking, project.pause
+        hunks = list(pattern.hunks_in(file, range(len(file.lines)), pause))
+        if hunks and any(_is_counterexample(file, step, pattern, pause) for step in own if step not in made):
+            return "another like place was changed differently"
+        if not hunks or not (made_here := [step for step in made if step in own]):
+            return sorted(hunks, key=lambda each: project.from_cursor(file, each.start))
+        if reach := self._reach(file, made_here[-1], pause):
+            hunks = [hunk for hunk in hunks if hunk.start.line in reach]
+        visited = [_line_now(file, step, step.first) for step in own if step.serial >= made[0].serial]
+        if any(min(visited) < hunk.start.line < max(visited) for hunk in hunks):
+            return "another like place was passed over"
+        first, last = (_line_now(file, step, step.first) for step in (made_here[0], made_here[-1]))
+        onward = 1 if first <= last else -1
+        hunks.sort(key=lambda each: ((each.start.line - first) * onward < 0, abs(each.start.line - last)))
+        ahead = [hunk for hunk in hunks if (hunk.start.line - first) * onward >= 0]
+        if ahead == hunks or len(made_here) == 1 or _is_confirmed(file, made):
+            return hunks
+        near = [hunk for hunk in ahead if abs(hunk.start.line - last) <= _NEAR_LINES]
+        return near or "like places before them were left as they are"
+
+    def _reach(self, file: FileHistory, step: Step, pause: Pause) -> range | None:
+        if step not in self._reaches:
+            after = replace(file, lines=file.lines_before(step.serial + 1))
+            self._reaches[step] = _reach_of_names(after, step, pause)
+        reach = self._reaches[step]
+        return reach and range(_line_now(file, step, reach.start), _line_now(file, step, reach[-1]) + 1)
+
+
+def _change_of(step: Step) -> _Change:
     """What makes two steps the same change. It is empty for one that is not small."""
     size = sum(len(hunk.old) + len(hunk.new) for hunk in step.hunks)
     is_small = len(step.hunks) <= _MOST_HUNKS and size <= _MOST_CHARACTERS
     return tuple((hunk.old, hunk.new) for hunk in step.hunks) if is_small else ()
 
 
-def _candidates(
-    project: ProjectView, pattern: ChangePattern, made: list[Step], own: list[Step]
-) -> Iterator[Candidate | str]:
-    """`own` are the user's recent steps in the asking file."""
-    file, pause = project.asking, project.pause
-    hunks = list(pattern.hunks_in(file, range(len(file.lines)), pause))
-    if not hunks:
-        return
-    if any(_is_counterexample(file, step, pattern, pause) for step in own if step not in made):
-        yield f"{REPEATED}, but another like place was changed differently"
-        return
-    latest = next((step for step in reversed(own) if step in made), None)
-    if latest and (reach := _reach_of_names(file, latest, pause)):
-        hunks = [hunk for hunk in hunks if hunk.start.line in reach]
-    visited = [_line_of(file, step) for step in own if step.serial >= made[0].serial]
-    if visited and any(min(visited) < hunk.start.line < max(visited) for hunk in hunks):
-        yield f"{REPEATED}, but another like place was passed over"
-        return
-    for hunk in sorted(hunks, key=lambda each: project.from_cursor(file, each.start)):
-        yield Candidate(file, hunk, REPEATED)
+def _is_confirmed(file: FileHistory, made: list[Step]) -> bool:
+    accepted = (step for step in file.since(made[0].serial) if step.was_accepted)
+    return len(made) >= _MOST_EXAMPLES or _change_of(made[0]) in map(_change_of, accepted)
 
 
-def _line_of(file: FileHistory, step: Step) -> int:
-    """Where a step's first line is now."""
-    line = step.first
+def _line_now(file: FileHistory, step: Step, line: int) -> int:
+    """Where a line from just after a step has moved."""
     for later in file.since(step.serial + 1):
         line += len(later.new) - len(later.old) if line >= later.first + len(later.old) else 0
-    return min(line, len(file.lines) - 1)
+    return line
 
 
 def _is_counterexample(file: FileHistory, step: Step, pattern: ChangePattern, pause: Pause) -> bool:
     """Whether a step put something else at a place that fits the pattern."""
+    written = "".join(hunk.new for hunk in step.hunks)
+    if not step.new or all(part.new in written for part in pattern.parts):
+        return False
     before = replace(file, lines=file.lines_before(step.serial))
     places = pattern.hunks_in(before, range(step.first, step.first + len(step.old)), pause)
-    is_touched = any(each.start <= place.end and place.start <= each.end for place in places for each in step.hunks)
-    written = "".join(hunk.new for hunk in step.hunks)
-    return is_touched and bool(step.new) and not all(part.new in written for part in pattern.parts)
+    return any(each.start <= place.end and place.start <= each.end for place in places for each in step.hunks)
 
 
 def _reach_of_names(file: FileHistory, step: Step, pause: Pause) -> range | None:
-    """The lines in which the local variables that a step brought in are known. None if it brought in none."""
-    line = _line_of(file, step)
-    block = top_level_lines(file.lines, line, line)
-    starts = (file.moved(hunk.start, step.serial + 1) for hunk in step.inverse)
-    written = [hunk._replace(start=start) for hunk, start in zip(step.inverse, starts, strict=True) if start]
-    if not file.language.grammar or not any(WORD.search(hunk.old) or hunk.new.endswith(".") for hunk in written):
+    """The lines that know the local variables which a step has just brought in. None if it brought in none."""
+    starts = [position for hunk in step.inverse for position in _word_starts(hunk)]
+    if not (starts and file.language.grammar):
         return None
+    block = top_level_lines(file.lines, starts[0].line, starts[-1].line)
     parsed = ParsedLines(file.language, file.lines[block.start : block.stop], pause, block.start)
     if parsed.root is None:
         return None
     scopes = ScopeTree(file.language, parsed.root, parsed.text)
-    nodes = [parsed.node_at(position) for hunk in written for position in _word_starts(hunk) if position.line in block]
-    references = (each for node in nodes if node for each in scopes.references(*node.byte_range))
-    bindings = filter(None, map(scopes.resolve, references))
-    spans = [
-        each.scope.node
-        for each in bindings
-        if each.scope.parent and not each.scope.holds_members and each.name not in ("self", "cls")
-    ]
-    innermost = min(spans, key=lambda node: node.end_byte - node.start_byte, default=None)
+    references = (each for node in map(parsed.node_at, starts) if node for each in scopes.references(*node.byte_range))
+    bindings = (each for each in map(scopes.resolve, references) if each and each.name not in ("self", "cls"))
+    nodes = [each.scope.node for each in bindings if each.scope.parent and not each.scope.holds_members]
+    innermost = min(nodes, key=lambda node: node.end_byte - node.start_byte, default=None)
     return innermost and range(parsed.start(innermost).line, parsed.end(innermost).line + 1)
 
 

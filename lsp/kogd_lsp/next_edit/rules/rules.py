@@ -8,7 +8,7 @@ from kogd_lsp.next_edit.history import Step
 from kogd_lsp.next_edit.rules.candidate import Candidate, FollowUp
 from kogd_lsp.next_edit.rules.parameters import ChangedParameters, may_change_parameters, parameters_at
 from kogd_lsp.next_edit.rules.renames import rename_at, renamed_names
-from kogd_lsp.next_edit.rules.repeats import repeated_changes
+from kogd_lsp.next_edit.rules.repeats import RepeatedChanges
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 
 RECENT_STEPS = 8  # of the user's own, since accepting an edit shows that its cause still matters
@@ -20,6 +20,7 @@ _Key = tuple[_Rule, SourceFile, int, Position]
 class EditRules:
     def __init__(self) -> None:
         self._known: dict[_Key, FollowUp | None] = {}
+        self._repeats = RepeatedChanges()
 
     def candidates(
         self, project: ProjectView, steps: Sequence[Step], *, other_files: bool
@@ -37,7 +38,7 @@ class EditRules:
             each.earlier = lists[:number]
         for follow_up in reversed(follow_ups):
             yield from follow_up.in_asking_file(project)
-        yield from repeated_changes(project, recent)
+        yield from self._repeats.candidates(project, recent)
         for follow_up in reversed(follow_ups) if other_files else ():
             yield from follow_up.in_other_files(project)
 
