@@ -207,9 +207,8 @@ class _Server:
     def _why(self, count: int, full: bool) -> link.WhyReply:
         request_log = self._session.request_log
         heading = escape_controls(f"language server {os.getpid()}, in {' '.join(self._editor_name.split())}", keep="\n")
-        text = report(request_log, self._status(), count=count, full=full)
-        if predictions := report_predictions(self._predictor.log, count=count, full=full):
-            text += f"\n\n{predictions}"
+        predictions = report_predictions(self._predictor.log, count=count, full=full)
+        text = report(request_log, self._status(), count=count, full=full, others=predictions)
         times_s = (log.records[-1].clock_s for log in (request_log, self._predictor.log) if log.records)
         return link.WhyReply(f"{heading}\n{text}", max(times_s, default=0.0))
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from kogd_comm.terminal import escape_controls
 from kogd_lsp.next_edit.log import PredictionLog, PredictionRecord
-from kogd_lsp.why.report import LINES_SAID, heading, quoted, row
+from kogd_lsp.why.report import LINES_SAID, TimedText, heading, quoted, row
 
 
-def report_predictions(log: PredictionLog, *, count: int, full: bool) -> str:
+def report_predictions(log: PredictionLog, *, count: int, full: bool) -> list[TimedText]:
     """The latest `count` requests for a next edit, oldest first."""
     records = list(log.records)[-count:] if count > 0 else []
-    return escape_controls("\n\n".join("\n".join(_describe(record, full)) for record in records), keep="\n")
+    return [(record.clock_s, "\n".join(_describe(record, full))) for record in records]
 
 
 def _describe(record: PredictionRecord, full: bool) -> Iterator[str]:

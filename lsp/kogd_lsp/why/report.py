@@ -1,7 +1,9 @@
 """Formats the request log. Control characters in text from files and models are escaped."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from heapq import merge
+from operator import itemgetter
 
 from kogd_comm.terminal import escape_controls
 from kogd_comm.wire.messages import Complete
@@ -12,9 +14,13 @@ from kogd_lsp.documents.document import Position, size_bytes
 CURSOR = "<CURSOR>"
 _LINES_ABOVE, _LINES_BELOW, LINES_SAID, _LINE_CHARACTERS = 6, 2, 12, 200
 
+TimedText = tuple[float, str]  # with the clock's time, in seconds
 
-def report(request_log: RequestLog, status: ConnectionStatus, *, count: int, full: bool) -> str:
-    """The latest `count` requests, oldest first. Warm-ups between them are shown, and not counted."""
+
+def report(
+    request_log: RequestLog, status: ConnectionStatus, *, count: int, full: bool, others: Sequence[TimedText] = ()
+) -> str:
+    """The latest `count` requests and the `others`, oldest first. Warm-ups between them are shown, and not counted."""
     records: list[RequestRecord] = []
     for record in reversed(request_log.records):
         if count <= 0:
@@ -22,8 +28,9 @@ def report(request_log: RequestLog, status: ConnectionStatus, *, count: int, ful
         records.append(record)
         count -= not _is_warm_up(record)
     state = ", ".join(filter(None, [status.state, status.model, status.message, status.warning]))
-    blocks = [_one_line(f"daemon: {state}"), *("\n".join(_describe(record, full)) for record in reversed(records))]
-    if all(map(_is_warm_up, records)):
+    entries = [(record.clock_s, "\n".join(_describe(record, full))) for record in reversed(records)]
+    blocks = [_one_line(f"daemon: {state}"), *(text for _, text in merge(entries, others, key=itemgetter(0)))]
+    if all(map(_is_warm_up, records)) and not others:
         blocks.append(
             "The editor has asked for nothing yet. Type in a file, and check that kogd is on for its language."
         )

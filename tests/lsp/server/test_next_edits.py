@@ -172,3 +172,11 @@ def test_an_edit_model_serves_a_client_that_asks_for_nothing_else(tmp_path):
             buffer.accept_all()
             assert buffer.text == wanted
             assert "because     the edit model proposed it" in editor.why()
+
+
+def test_why_tells_of_completions_and_next_edits_in_their_order(editor):
+    buffer = Buffer(editor, "file:///project/order.py", AREA)
+    buffer.retype("width", "size")
+    buffer.edits()
+    editor.items("file:///project/later.py", "")
+    assert re.search(r"order\.py:\S+  next edit.*later\.py:", editor.why(), re.DOTALL)
