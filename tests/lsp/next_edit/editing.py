@@ -7,6 +7,7 @@ from kogd_lsp.completion.cursor import end_of
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents.document import Position, plain
 from kogd_lsp.next_edit.hunks import common_ends
+from kogd_lsp.next_edit.query import Rewrite
 from kogd_lsp.next_edit.tracker import edit_lines
 from kogd_lsp.preferences import Preferences
 
@@ -66,3 +67,21 @@ class User:
     def close(self):
         self.session.close()
         self.runner.close()
+
+
+class ScriptedModel:
+    """An `EditModel` that passes the lines around the cursor through `edit`."""
+
+    is_ready = True
+
+    def __init__(self, edit=lambda text: text, window_lines=100):
+        self.edit, self._window_lines = edit, window_lines
+        self.queries, self.has_speculated = [], asyncio.Event()
+
+    async def rewrite(self, query):
+        self.queries.append(query)
+        if query.is_speculative:
+            self.has_speculated.set()
+        first = max(query.cursor.line - self._window_lines, 0)
+        window = query.lines[first : query.cursor.line + self._window_lines + 1]
+        return Rewrite(first, first + len(window), self.edit("".join(window)))
