@@ -18,7 +18,8 @@ BEFORE = 'def double(n):\n    pass\n\n\ndef shout(words):\n    if "é😀" in wo
 SUGGESTED = "split():\n        return words"
 COMPLETED = BEFORE.replace("in words", f"in words.{SUGGESTED}")
 FILLED_IN = "def double(n):\n    return 2 * n"
-AFTER = COMPLETED.replace("pass", "return 2 * n")
+NEXT_EDIT = "kogd: In line 2, change `n` to `count`"
+AFTER = COMPLETED.replace("(n):\n    pass", "(count):\n    return 2 * count")
 
 
 def set_up_in_manual(language):
@@ -81,7 +82,7 @@ class Terminal:
             pytest.fail(f"{words!r} never showed:\n{self.screen()}")
 
 
-def test_helix_accepts_a_completion_and_runs_a_code_action(tmp_path, require_program, environment, source):
+def test_helix_accepts_a_completion_and_runs_code_actions(tmp_path, require_program, environment, source):
     (settings := tmp_path / ".config" / "helix").mkdir(parents=True)
     (settings / "languages.toml").write_text(set_up_in_manual("toml"))
     # A lone Escape could be read as Alt with the key after it.
@@ -96,6 +97,10 @@ def test_helix_accepts_a_completion_and_runs_a_code_action(tmp_path, require_pro
         helix.wait_for("kogd: Write the body")
         helix.press("\r")
         helix.wait_for("return 2 * n")
+        helix.press("ggf(;lccount\x07 a")
+        helix.wait_for(NEXT_EDIT)
+        helix.press("\r")
+        helix.wait_for("return 2 * count")
         helix.press(":write\r")
         helix.wait_for("NOR   shout.py  ")  # no longer marked as changed
     assert source.read_bytes().decode() == AFTER.replace("\n", "\r\n")
@@ -116,12 +121,19 @@ EMACS_SESSION = f"""
 (call-interactively #'eglot-code-actions)
 (while (not (string-search "2 * n" (buffer-string)))
   (accept-process-output nil 0.05))
+(save-buffer)  ; which also sends the change, since no idle timer runs in batch mode
+
+(goto-char (point-min))
+(search-forward "(")
+(execute-kbd-macro (kbd "C-d count"))
+(setq last-nonmenu-event ?\\r completing-read-function (lambda (&rest _) "{NEXT_EDIT}"))
+(call-interactively #'eglot-code-actions)
 (save-buffer)
 (kill-emacs)
 """
 
 
-def test_emacs_accepts_a_completion_and_runs_a_code_action(tmp_path, require_program, environment, source):
+def test_emacs_accepts_a_completion_and_runs_code_actions(tmp_path, require_program, environment, source):
     (script := tmp_path / "session.el").write_text(set_up_in_manual("elisp") + EMACS_SESSION)
     command = [require_program("emacs"), "--batch", "--load", script, source]
     result = subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=PATIENCE_S)

@@ -1,6 +1,6 @@
-"""`textDocument/codeAction`: fill and stock rewrites for editors that have no kogd plugin.
+"""`textDocument/codeAction`: the next edit, fill and stock rewrites for editors that have no kogd plugin.
 
-Editors list actions whenever the cursor moves, so listing asks no model. An action's command does.
+Editors list actions whenever the cursor moves, and such a list asks no model. An action's command does.
 """
 
 import asyncio
@@ -13,14 +13,19 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 
+from kogd_comm.terminal import escape_controls
+from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.refactor.buffers import Buffer, plan_fill, plan_rewrite
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.server.documents import Documents
+from kogd_lsp.server.next_edits import InlineEdit, NextEdits
 from kogd_lsp.server.rewrites import Handler
 
 RUN_COMMAND = "kogd.runAction"
 _KIND = types.CodeActionKind.RefactorRewrite.value
+_EDIT_MODEL_WAIT_S = 2.0  # the other actions wait too; a later answer is kept for the next list
+_SHOWN_CHARACTERS = 40
 _FILL = "fill"
 _TITLES = {
     _FILL: "Write the body",
@@ -41,8 +46,11 @@ def are_wanted(capabilities: types.ClientCapabilities, option: object) -> bool:
 
 
 class CodeActions:
-    def __init__(self, lsp: LanguageServer, documents: Documents, rewrite: Handler, fill: Handler) -> None:
-        self._lsp, self._documents, self._rewrite, self._fill = lsp, documents, rewrite, fill
+    def __init__(
+        self, lsp: LanguageServer, documents: Documents, next_edits: NextEdits, rewrite: Handler, fill: Handler
+    ) -> None:
+        self._lsp, self._documents, self._next_edits = lsp, documents, next_edits
+        self._rewrite, self._fill = rewrite, fill
         self._running: dict[str, asyncio.Task[None]] = {}  # by URI
         self._parsed: Buffer | None = None  # kept, so that moving the cursor parses nothing
 
@@ -61,13 +69,37 @@ class CodeActions:
         if source is None or source.refusal() or not _is_asked_for(_KIND, params.context.only):
             return []
         start, end = (self._documents.position(source, each) for each in (span.start, span.end))
-        if end <= Position(start.line, start.column + 1):
-            end, span = start, types.Range(span.start, span.start)  # Helix's cursor is a selection of one character
+        if _is_part_of_a_line(source, start, end):  # for a bare cursor, Helix sends its character and Eglot its word
+            end, span = start, types.Range(span.start, span.start)
         buffer, version = Buffer(source.path, source.language, source.document.text), source.version
         if self._parsed != buffer:
             self._parsed = buffer
         names = await asyncio.to_thread(_possible_actions, self._parsed, start, end)
-        return [_action(name, [name, uri, version, span]) for name in names]
+        actions = [_action(name, [name, uri, version, span]) for name in names]
+        is_invoked = params.context.trigger_kind != types.CodeActionTriggerKind.Automatic
+        edit = await self._next_edit(uri, span.start, is_invoked) if source.version == version else None
+        return [self._next_edit_action(source, edit), *actions] if edit else actions
+
+    async def _next_edit(self, uri: str, cursor: types.Position, is_invoked: bool) -> InlineEdit | None:
+        if self._next_edits.is_asked_for:  # the client shows them itself, and this one would replace its own
+            return None
+        edit = await self._next_edits.edit_at(uri, cursor, asks_model=False)
+        if edit is None and is_invoked:
+            with contextlib.suppress(TimeoutError):
+                edit = await asyncio.wait_for(self._next_edits.edit_at(uri, cursor), _EDIT_MODEL_WAIT_S)
+        return edit
+
+    def _next_edit_action(self, source: SourceFile, edit: InlineEdit) -> types.CodeAction:
+        """Its title is all that the user sees of the edit beforehand."""
+        line = edit.range.start.line
+        replacement = types.TextEdit(edit.range, edit.text.replace("\n", source.document.line_end(line)))
+        return types.CodeAction(
+            title=f"kogd: In line {line + 1}, {_in_words(edit.old_text, edit.text)}",
+            kind=_KIND,
+            is_preferred=True,
+            edit=self._workspace_edit(edit.uri, edit.version, [replacement]),
+            command=edit.command,
+        )
 
     def _start(self, name: str, uri: str, version: int, span: types.Range) -> None:
         """Returns at once, since some editors freeze while a command runs, and give up on it within seconds."""
@@ -116,6 +148,14 @@ def _is_asked_for(kind: str, only: Sequence[str] | None) -> bool:
     return not only or any(f"{kind}.".startswith(f"{each}.") for each in only)
 
 
+def _is_part_of_a_line(source: SourceFile, start: Position, end: Position) -> bool:
+    line = source.document.line(start.line)
+    if end == Position(start.line + 1, 0):
+        end = Position(start.line, len(line))
+    selected = line[start.column : end.column].strip()
+    return end.line == start.line and (selected != line.strip() or selected.isidentifier() or len(selected) <= 1)
+
+
 def _possible_actions(buffer: Buffer, start: Position, end: Position) -> list[str]:
     """Those that would not be refused before the model is asked."""
     with contextlib.suppress(RefusalError):
@@ -125,6 +165,17 @@ def _possible_actions(buffer: Buffer, start: Position, end: Position) -> list[st
         plan_rewrite(buffer, start, end, "")
         return list(_INSTRUCTIONS)
     return []
+
+
+def _in_words(old: str, new: str) -> str:
+    if old.strip() and new.strip():
+        return f"change {_quoted(old)} to {_quoted(new)}"
+    return f"remove {_quoted(old)}" if old.strip() else f"insert {_quoted(new)}"
+
+
+def _quoted(code: str) -> str:
+    line = escape_controls(" ".join(code.split()))
+    return f"`{line}`" if len(line) <= _SHOWN_CHARACTERS else f"`{line[:_SHOWN_CHARACTERS]}…`"
 
 
 def _action(name: str, arguments: list[object]) -> types.CodeAction:

@@ -130,6 +130,11 @@ class TestCodeActions:
         assert self.actions(editor, "pass", uri=secret) == self.actions(editor, "pass", uri="file:///closed.py") == {}
         assert model.chats == []
 
+    @pytest.mark.parametrize("selected", ["r", "return", "+ 1\n"])
+    def test_part_of_a_line_stands_for_the_definition_around_it(self, editor, selected):
+        *_, span = self.actions(editor, CODE[CODE.rindex(selected) :], selected)["kogd: Simplify"]["command"]["arguments"]
+        assert span["start"] == span["end"] and span["start"]["line"] == 8
+
     def test_an_action_is_applied_by_the_editor_to_the_version_that_it_was_made_for(self, editor, model):
         model.replaces("0 + 1", "1")
         self.run(editor, self.actions(editor, "return", "r")["kogd: Simplify"])
@@ -139,6 +144,23 @@ class TestCodeActions:
         assert with_edits(CODE, change["edits"]) == CODE.replace("0 + 1", "1")
         editor.send(id=request["id"], result={"applied": False})
         self.wait_for_message(editor, "did not apply")
+
+    def test_the_next_edit_comes_first_unless_the_client_asks_for_edits_itself(self, model):
+        before, renamed = "def f(", "def f(size):\r\n    return '😀', old\r\n"
+        with greeted(model.address, TAKES_EDITS) as editor:
+            editor.open(URI, renamed.replace("size", "old"))
+            editor.insert(URI, before, "size", replaced="old")
+            (title, action), *others = self.actions(editor, "LIMIT", triggerKind=2).items()
+            assert (title, list(dict(others))) == ("kogd: In line 2, change `old` to `size`", REWRITES)
+            (change,) = action["edit"]["documentChanges"]
+            assert change["textDocument"] == {"uri": URI, "version": 2}
+            assert with_edits(renamed, change["edits"]) == renamed.replace("old", "size")
+            self.run(editor, action)
+            assert "accepted" in editor.why()
+
+            params = {"textDocument": {"uri": URI}, "position": editor.position_after(before)}
+            assert editor.answer(editor.request("textDocument/copilotInlineEdit", params))["result"]["edits"]
+            assert list(self.actions(editor, "LIMIT")) == REWRITES
 
     def test_an_edit_before_or_during_an_action_drops_it(self, editor, model):
         model.reason = None
