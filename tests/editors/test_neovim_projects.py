@@ -59,9 +59,12 @@ class TestWithOneEditor:
 
     def test_tab_goes_through_the_uses_of_a_renamed_function(self, editor):
         editor.press("ciwsize<Esc>")
-        while editor.text_of("sizes.py") != RENAMED[0]:
+        while editor.text_of("using.py") != RENAMED[1]:
             editor.wait_until(editor.shows_next_edit, True)
             editor.press("<Tab>")
+        check_both_files_are_saved_renamed(editor)
+        editor.press("u")
+        assert editor.text() == USING.replace("größe", "size", 1)
 
     def test_escape_rejects_an_edit_and_why_tells_of_it(self, editor):
         editor.press("ciwsize<Esc>")
