@@ -5,9 +5,11 @@ from contextlib import closing
 
 import pytest
 
+from tests.daemon.harness import Kogd, eventually
 from tests.lsp.harness import WAIT_S, Editor
 from tests.lsp.refactor.harness import PATIENCE_S, ChatDaemon
 from tests.lsp.refactor.test_editor_requests import with_edits
+from tests.providers.upstream.mock_server import MockUpstream
 
 URI = "file:///project/a.py"
 TAKES_EDITS = {"workspace": {"applyEdit": True, "workspaceEdit": {"documentChanges": True}}}
@@ -132,7 +134,8 @@ class TestCodeActions:
 
     @pytest.mark.parametrize("selected", ["r", "return", "+ 1\n"])
     def test_part_of_a_line_stands_for_the_definition_around_it(self, editor, selected):
-        *_, span = self.actions(editor, CODE[CODE.rindex(selected) :], selected)["kogd: Simplify"]["command"]["arguments"]
+        action = self.actions(editor, CODE[CODE.rindex(selected) :], selected)["kogd: Simplify"]
+        *_, span = action["command"]["arguments"]
         assert span["start"] == span["end"] and span["start"]["line"] == 8
 
     def test_an_action_is_applied_by_the_editor_to_the_version_that_it_was_made_for(self, editor, model):
@@ -161,6 +164,20 @@ class TestCodeActions:
             params = {"textDocument": {"uri": URI}, "position": editor.position_after(before)}
             assert editor.answer(editor.request("textDocument/copilotInlineEdit", params))["result"]["edits"]
             assert list(self.actions(editor, "LIMIT")) == REWRITES
+
+    def test_only_a_list_that_the_user_opens_asks_the_edit_model(self, tmp_path):
+        with MockUpstream() as upstream, closing(Kogd(tmp_path)) as kogd:
+            upstream.script = ["<|marker_1|>def area(w, h):\n    h += 1\n    return w\n<|marker_2|>"]
+            kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", "upstream:zeta-2.1")
+            kogd.wait_for("ready")
+            with greeted(kogd.address, TAKES_EDITS) as editor:
+                editor.open(URI, "def area(w):\r\n    return w\r\n")
+                editor.insert(URI, "def area(w", ", h")
+                action = eventually(lambda: self.actions(editor, "LIMIT").get("kogd: In line 2, insert `h += 1`"))
+                (change,) = action["edit"]["documentChanges"]
+                edited = with_edits("def area(w, h):\r\n    return w\r\n", change["edits"])
+                assert edited == "def area(w, h):\r\n    h += 1\r\n    return w\r\n"
+                assert list(self.actions(editor, "LIMIT", triggerKind=2)) == REWRITES
 
     def test_an_edit_before_or_during_an_action_drops_it(self, editor, model):
         model.reason = None
