@@ -90,7 +90,9 @@ class _Server:
             if completion_items.are_wanted(params.capabilities, self._options.get("completionItems")):
                 completion_items.register(lsp, self._documents, self._inline_completion, lambda: self._shows_ghost_text)
             if code_actions.are_wanted(params.capabilities, self._options.get("codeActions")):
-                code_actions.CodeActions(lsp, self._documents, self._next_edits, rewrite, fill).register()
+                code_actions.CodeActions(
+                    lsp, self._documents, self._next_edits, self._session.connection.begin, rewrite, fill
+                ).register()
 
         @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
         async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:

@@ -5,7 +5,7 @@ Editors list actions whenever the cursor moves, and such a list asks no model. A
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -46,11 +46,19 @@ def are_wanted(capabilities: types.ClientCapabilities, option: object) -> bool:
 
 
 class CodeActions:
+    """`connect` starts to look for the daemon, which may have an edit model."""
+
     def __init__(
-        self, lsp: LanguageServer, documents: Documents, next_edits: NextEdits, rewrite: Handler, fill: Handler
+        self,
+        lsp: LanguageServer,
+        documents: Documents,
+        next_edits: NextEdits,
+        connect: Callable[[], None],
+        rewrite: Handler,
+        fill: Handler,
     ) -> None:
         self._lsp, self._documents, self._next_edits = lsp, documents, next_edits
-        self._rewrite, self._fill = rewrite, fill
+        self._connect, self._rewrite, self._fill = connect, rewrite, fill
         self._running: dict[str, asyncio.Task[None]] = {}  # by URI
         self._parsed: Buffer | None = None  # kept, so that moving the cursor parses nothing
 
@@ -77,7 +85,8 @@ class CodeActions:
         names = await asyncio.to_thread(_possible_actions, self._parsed, start, end)
         actions = [_action(name, [name, uri, version, span]) for name in names]
         is_invoked = params.context.trigger_kind != types.CodeActionTriggerKind.Automatic
-        edit = await self._next_edit(uri, span.start, is_invoked) if source.version == version else None
+        is_wanted = source.preferences.next_edit and source.version == version
+        edit = await self._next_edit(uri, span.start, is_invoked) if is_wanted else None
         return [self._next_edit_action(source, edit), *actions] if edit else actions
 
     async def _next_edit(self, uri: str, cursor: types.Position, is_invoked: bool) -> InlineEdit | None:
@@ -85,6 +94,7 @@ class CodeActions:
             return None
         edit = await self._next_edits.edit_at(uri, cursor, asks_model=False)
         if edit is None and is_invoked:
+            self._connect()
             with contextlib.suppress(TimeoutError):
                 edit = await asyncio.wait_for(self._next_edits.edit_at(uri, cursor), _EDIT_MODEL_WAIT_S)
         return edit
