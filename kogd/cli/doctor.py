@@ -86,9 +86,9 @@ def _check(name: str, check: Callable[[], Finding]) -> Iterator[str]:
 
 
 def _check_edit_model(settings: Settings) -> Iterator[str]:
-    """Where none is chosen, the engine's checks recommend one."""
+    """The engine's checks see to a local one, or recommend one."""
     try:
-        if (edit_model := choose_edit_model(settings)) is not None:
+        if (edit_model := choose_edit_model(settings)) is not None and edit_model.place == "upstream":
             print_finding("edit model", Finding("ok", edit_model.description))
     except KogdError as error:
         print_finding("edit model", Finding("FAIL", str(error)))

@@ -10,7 +10,7 @@ import msgspec
 
 from kogd.config.settings import Settings, load_command, load_settings
 from kogd.doctor.findings import Finding, print_finding
-from kogd.errors import INSTALL_ENGINE, one_line
+from kogd.errors import INSTALL_ENGINE, KogdError, one_line
 from kogd.processes import exit_with_parent
 from kogd.prompts.edits.choice import choose_edit_model
 from kogd_engine import EngineError
@@ -30,15 +30,23 @@ def _main() -> None:
         print_finding("engine", Finding("FAIL", f"it cannot be imported ({one_line(error)}); {INSTALL_ENGINE}"))
         return
     doctor.run("gpu", check_gpu)
-    if not doctor.failed and _could_use_an_edit_model(settings):
-        doctor.run("edit model", doctor.recommend_edit_model)
+    if check := _edit_model_check(settings, doctor):
+        doctor.run("edit model", check, is_needed=False)
     if is_model_wanted:
         with contextlib.closing(doctor):
             doctor.examine()
 
 
-def _could_use_an_edit_model(settings: Settings) -> bool:
-    return settings.edit_model == settings.edit_format == "auto" and choose_edit_model(settings) is None
+def _edit_model_check(settings: Settings, doctor: "Examination") -> Callable[[], Finding] | None:
+    from kogd.worker.edit_models import check_edit_model
+
+    try:
+        choice = choose_edit_model(settings)
+    except KogdError:  # `kogd doctor` has told of it
+        return None
+    if choice is None:
+        return doctor.recommend_edit_model if settings.edit_model == "auto" and not doctor.failed else None
+    return None if choice.place == "upstream" else lambda: check_edit_model(choice)
 
 
 def _doctor_for(settings: Settings, is_model_wanted: bool) -> tuple["Examination", Callable[[], Finding]]:

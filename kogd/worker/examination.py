@@ -45,7 +45,8 @@ class Examination(abc.ABC):
                     self.run(name, check)
         return not blocker
 
-    def run(self, name: str, check: Callable[[], Finding]) -> None:
+    def run(self, name: str, check: Callable[[], Finding], *, is_needed: bool = True) -> None:
+        """The checks that follow are skipped if one that `is_needed` fails."""
         try:
             finding = check()
         except MemoryTakenError as error:
@@ -55,7 +56,7 @@ class Examination(abc.ABC):
         except Exception as error:
             finding = Finding("FAIL", f"unexpected {one_line(error)}; please report it")
         print_finding(name, finding)
-        if finding.outcome == "FAIL":
+        if finding.outcome == "FAIL" and is_needed:
             self.failed.append(name)
 
     @functools.cached_property

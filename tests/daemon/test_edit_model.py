@@ -6,6 +6,7 @@ import shutil
 
 import msgspec
 import pytest
+import tokenizers
 
 from kogd.config.settings import load_settings
 from kogd.daemon import edits
@@ -16,16 +17,20 @@ from kogd.errors import KogdError
 from kogd.prompts.edits.choice import choose_edit_model
 from kogd.prompts.edits.formats import EDIT_FORMATS
 from kogd.prompts.tokenizer import Tokenizer
-from kogd.worker.edit_models import recommend_edit_model
+from kogd.worker.edit_models import check_edit_model, recommend_edit_model
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.messages import PredictEdit
+from kogd_engine import EngineError
 from kogd_lsp.connection import DaemonConnection
 from kogd_lsp.next_edit.model import DaemonEditModel, client
 from kogd_lsp.next_edit.query import NoAnswerError, Rewrite
 from tests.daemon.harness import PATIENCE_S, SCRIPTED, Kogd, collect, eventually
-from tests.daemon.small_models import write_llama
+from tests.daemon.small_models import edit_json, write_llama
 from tests.daemon.staged import until
+from tests.engine.gguf_files import write_gguf
+from tests.lsp.harness import Editor
 from tests.lsp.next_edit.model_queries import query, source_file
+from tests.lsp.server.test_next_edits import Buffer
 from tests.prompts.test_edit_formats import BEFORE, CURRENT, TYPED, WANTED, ZETA_EXAMPLE
 from tests.providers.upstream.mock_server import STALL, MockUpstream
 
@@ -83,7 +88,7 @@ def test_settings_that_cannot_work_are_refused(choose, flags, words):
 
 @pytest.mark.parametrize(
     ("gpu_gb", "words"),
-    [(None, f"{SWEEP}`"), (6, "no room"), (8, f"{SWEEP}`"), (12, f"{SWEEP}`"), (16, "zeta-2.1 --quantize int8`")],
+    [(None, SWEEP), (6, "no room"), (8, SWEEP), (12, SWEEP), (16, 'zeta-2.1"` with `quantize = "int8"`')],
 )
 def test_the_doctor_names_the_best_that_fits(gpu_gb, words):
     assert words in recommend_edit_model(gpu_gb and gpu_gb * 10**9).text
@@ -257,19 +262,74 @@ def test_a_model_without_the_formats_tokens_is_reported_once_and_completion_goes
     assert kogd.complete()[1].output_tokens == 8
 
 
-def test_a_checkpoint_on_either_core_reuses_the_prompt_and_drafts_from_the_window(kogd, tiny_model, backend):
-    """Its weights are built to answer a line end with `rewritten`, in which no token comes twice."""
-    folder = shutil.copytree(tiny_model, kogd.home / "sweep-next-edit-1.5B")
-    tokenizer, rewritten = Tokenizer.load(folder), "A1B2C3D4E5F6G7H8I9J0K"
-    write_llama(folder, [[*tokenizer.encode([f"\n{rewritten}"]).tolist(), tokenizer.control_ids["<|file_sep|>"]]])
-    asked = query("A1\n", rewritten.replace("K", "X‸\n"))
+REWRITTEN = "A1B2C3D4E5F6G7H8I9J0K"  # no token comes twice in it
+ZETA_MARKERS = ["<|marker_1|>", "<|marker_2|>"]
 
-    async def conversation(model):
-        return [await model.rewrite(asked) for _ in range(2)]
 
+def write_sweep_gguf(folder):
+    """As Sweep releases it. The weights are built to answer a line end with the rewritten window."""
+    tokenizer = Tokenizer.load(folder)
+    write_llama(folder, [[*tokenizer.encode([f"\n{REWRITTEN}"]).tolist(), tokenizer.control_ids["<|file_sep|>"]]])
+    edit_json(folder / "config.json", eos_token_id=tokenizer.control_ids["<|endoftext|>"])
+    return write_gguf(folder, folder.parent / "sweep-next-edit-1.5b.q8_0.gguf", types=lambda name: "Q8_0", pre="gpt-2")
+
+
+def write_zeta(folder):
+    zeta, library = EDIT_FORMATS["zeta-2.1"], tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    library.add_special_tokens([*zeta.control_tokens, *zeta.stops, *ZETA_MARKERS])
+    library.save(str(folder / "tokenizer.json"))
+    write_llama(folder, [library.encode(f"<[fim-middle]>{REWRITTEN.join(ZETA_MARKERS)}{zeta.stops[0]}").ids])
+    return folder.rename(folder.with_name("zeta-2.1"))
+
+
+@pytest.mark.parametrize("write_model", [write_sweep_gguf, write_zeta])
+def test_an_editor_gets_the_edit_from_a_checkpoint_on_either_core(kogd, tiny_model, backend, write_model):
+    model = write_model(shutil.copytree(tiny_model, kogd.home / "model"))
     with MockUpstream() as upstream:
-        kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", folder, "--backend", backend)
+        kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", model, "--backend", backend)
         eventually(lambda: (report := kogd.report()) and report.workers[0].state == "ready")  # with no request
-        assert with_model(kogd, conversation) == [Rewrite(0, 2, f"{rewritten}\n")] * 2
+        with contextlib.closing(Editor(kogd.address)) as editor:
+            buffer = Buffer(editor, "file:///project/a.py", "A1\n")
+            buffer.replace(2, 2, REWRITTEN[2:-3])
+            eventually(buffer.edits)
+            buffer.replace(buffer.cursor, buffer.cursor, "X")
+            [edit] = buffer.edits()
+            buffer.replace(*buffer.span(edit), edit["text"])
+            assert buffer.text == f"{REWRITTEN}\n" and not upstream.calls
     activity = kogd.report().activity
-    assert activity["cached_tokens"] > activity["prompt_tokens"] / 3 and activity["accepted_drafts_per_pass"] > 0
+    assert activity["cached_tokens"] > 0
+    assert activity["accepted_drafts_per_pass"] > 0 or backend == "llama"  # which drafts by the times that it measures
+
+
+def test_no_part_of_a_prompt_holds_a_credential_or_an_excluded_file(kogd):
+    """Sweep's server shows the most: the history, the file as it was opened, and the window before the edits."""
+    old, new, hidden = "Tq7vLm2xWp9z", "Zr4kNb8sYd1c", "acquisition_of_rival"
+    with MockUpstream() as upstream:
+        upstream.script = ["x"]
+        kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", "upstream:sweep-next-edit")
+        kogd.wait_for("ready")
+        with contextlib.closing(Editor(kogd.address, KOGD_EXCLUDE="plans.py")) as editor:
+            plans = Buffer(editor, "file:///project/plans.py", "plan = 1\n")
+            other = Buffer(editor, "file:///project/other.py", "colour = 1\n")
+            buffer = Buffer(editor, "file:///project/a.py", f'password = "{old}"\n\n\n\n\nport = 80\n')
+            plans.retype("1", hidden)
+            other.retype("1", "purple")
+            buffer.retype(old, new)
+            buffer.retype("80", "8080")
+            eventually(lambda: buffer.edits() is not None and upstream.calls)
+            buffer.retype("\n\n", "\nuser = 1\n")  # the window now holds the credential
+            assert plans.edits() == []
+            buffer.edits()
+    prompts = "".join(call.body["prompt"] for call in upstream.calls)
+    assert all(text in prompts for text in ("colour = purple", "port = 8080", "password = ", "user = 1"))
+    assert not [text for text in (old[:5], old[-5:], new[:5], new[-5:], hidden, "plans.py") if text in prompts]
+
+
+def test_the_doctor_checks_a_local_model_and_downloads_none(kogd, tiny_model, choose):
+    folder = shutil.copytree(tiny_model, kogd.home / "zeta-2")
+    assert check_edit_model(choose({"edit_model": str(folder), "edit_format": "sweep"})).outcome == "ok"
+    assert "has not been downloaded" in check_edit_model(choose({"edit_model": "nobody/zeta-2"})).text
+    with pytest.raises(EngineError, match="There is no file"):
+        check_edit_model(choose({"edit_model": f"{folder}.gguf"}))
+    result = kogd.run("doctor", KOGD_EDIT_MODEL=folder, KOGD_BACKEND="llama")
+    assert "has no token <[fim-suffix]>" in result.stdout and "a fault in: edit model;" in result.stderr

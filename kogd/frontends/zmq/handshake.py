@@ -135,11 +135,7 @@ class Handshakes:
 
 def _edit_welcome(model: LocalModel, edit_format: EditFormat) -> Welcome:
     name = model.facts.model
-    if missing := [each for each in edit_format.control_tokens if each not in model.prompts.tokenizer.control_ids]:
-        raise RequestError(
-            f"{name} has no token {missing[0]}, which the format of {edit_format.title} needs; "
-            "check edit_model and edit_format"
-        )
+    edit_format.require_tokens(name, model.prompts.tokenizer.control_ids)
     context_bytes = min(model.context_bytes, edit_format.context_bytes(model.facts.context_tokens))
     return Welcome(model=name, context_bytes=context_bytes, purpose="edit", edit_layout=edit_format.layout)
 

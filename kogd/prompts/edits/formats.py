@@ -1,7 +1,7 @@
 """The next-edit prompt formats. A new family of models needs one more entry in `EDIT_FORMATS`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
 from kogd.errors import RequestError
@@ -30,6 +30,14 @@ class EditFormat:
         """How much text a request should carry, so that the answer fits too."""
         room_tokens = context_tokens - min(_MAX_ANSWER_TOKENS, context_tokens // OUTPUT_SHARE)
         return min(room_tokens, self.prompt_tokens) * CODE_BYTES_PER_TOKEN
+
+    def require_tokens(self, model: str, control_tokens: Container[str]) -> None:
+        """Raises `RequestError` if a model with these control tokens cannot take the format."""
+        if missing := [each for each in self.control_tokens if each not in control_tokens]:
+            raise RequestError(
+                f"{model} has no token {missing[0]}, which the format of {self.title} needs; "
+                "check edit_model and edit_format"
+            )
 
     def prompt(self, request: PredictEdit) -> EditPrompt:
         """Decoding is greedy, whatever the request says. Raises `RequestError`."""
