@@ -65,12 +65,19 @@ class StdioLspClient:
         return None
 
     def request(self, method: str, params: _Json) -> Any:
+        return self.result_of(self.begin(method, params))
+
+    def begin(self, method: str, params: _Json) -> int:
+        """Sends a request, and returns its id for `result_of`."""
         number = next(self._numbers)
         self.send(id=number, method=method, params=params)
+        return number
+
+    def result_of(self, number: int) -> Any:
         while (message := self.receive()).get("id") != number or "method" in message:
             pass
         if "error" in message:
-            raise BenchmarkError(f"{method} failed: {message['error']['message']}")
+            raise BenchmarkError(f"a request to the language server failed: {message['error']['message']}")
         return message["result"]
 
     def send(self, **message: object) -> None:

@@ -94,6 +94,7 @@ class _ReplayCore(CoreWrapper):
                 gpu_memory_bytes=gpu_memory_bytes,
                 drafts=request.drafts,
                 is_recurrent=self.info.is_recurrent,
+                was_interrupted=state.finish_reason == "cancelled",
             )
             request.user.mailbox.post_record(record)
         self._ended.clear()

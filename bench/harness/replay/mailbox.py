@@ -29,6 +29,7 @@ class GenerationRecord(msgspec.Struct):
     gpu_memory_bytes: dict[str, int]
     drafts: int = 0  # draft tokens verified in its forward passes, those of other requests included
     is_recurrent: bool = False
+    was_interrupted: bool = False  # if it was preempted, a later record has the rest
 
 
 class Mailbox:

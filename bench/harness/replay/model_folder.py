@@ -1,6 +1,7 @@
 """The folder that the replay's daemon serves: a real config, and SmolLM2's tokenizer with Qwen's special tokens."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ _CHAT_SETTINGS = {
 }
 
 
-def write_model_folder(folder: Path, config_folder: Path, tokenizer_path: Path | None) -> None:
+def write_model_folder(
+    folder: Path, config_folder: Path, tokenizer_path: Path | None, more_markers: Iterable[str] = ()
+) -> None:
     config = _read_json(config_folder / "config.json")
     tokenizer = _read_json(tokenizer_path or _download_tokenizer())
     added = tokenizer["added_tokens"]
-    markers = sorted(FORMATS["qwen"].markers.keys() - {token["content"] for token in added})
+    markers = sorted({*FORMATS["qwen"].markers, *more_markers} - {token["content"] for token in added})
     taken_ids = max([*tokenizer["model"]["vocab"].values(), *(token["id"] for token in added)]) + 1
     # A smaller vocabulary, such as Laneformer's, grows to hold this tokenizer. The larger head can only cost time.
     least_rows = -(-(taken_ids + len(markers)) // _ROW_MULTIPLE) * _ROW_MULTIPLE

@@ -54,7 +54,7 @@ class ReplayScript:
         self._tokenizer, self._context_bytes = tokenizer, context_bytes
         self._random = random.Random(0)
         self._file_numbers = itertools.count()
-        self._functions = {text: self._count(text) for name in _STANDARD_MODULES for text in _functions_of(name)}
+        self._functions = {text: self._count(text) for text in standard_functions()}
 
     def new_file(self) -> ScriptedFile:
         """Functions from the standard library, in an order that no cache has seen, with the claimed token counts."""
@@ -120,6 +120,11 @@ class ReplayScript:
 
     def _count(self, text: str) -> int:
         return len(self._tokenizer.encode([text]))
+
+
+def standard_functions() -> list[str]:
+    """Real code, from some modules of the standard library."""
+    return [text for name in _STANDARD_MODULES for text in _functions_of(name)]
 
 
 def _functions_of(module: str) -> Iterator[str]:

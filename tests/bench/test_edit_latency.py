@@ -1,0 +1,37 @@
+"""The replay of next edits, end to end on a tiny model. Nothing here is timed."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from bench.harness.replay.next_edits import ANSWERS
+from kogd.prompts.edits.formats import EDIT_FORMATS
+from kogd_comm.wire.messages import PredictEdit
+from tests.bench.test_latency import write_tiny_config
+
+
+def test_replay_runs_through_the_real_processes(tmp_path):
+    models = ["--model", write_tiny_config(tmp_path), "--completion-model", tmp_path, "--device", "cpu"]
+    counts = ["--requests", "3", "--cold-requests", "1", "--completions", "2", "--json"]
+    command = [sys.executable, "-m", "bench.serving.edit_latency", *models, *counts]
+    run = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}, timeout=400
+    )
+
+    assert run.returncode == 0, run.stderr
+    result = json.loads(run.stdout)
+    warm, cold = (result[kind]["median_sizes"] for kind in ("warm", "cold"))
+    assert (result["method"], result["card"], warm["window_lines"]) == ("replay on random weights", "cpu", 21)
+    assert cold["cached_tokens"] < 10 and warm["cached_tokens"] > warm["prompt_tokens"] / 4
+    assert warm["passes"] < warm["answer_tokens"] / 2  # the window is drafted from the prompt
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.parametrize("changed", [(0, 1), (15, 16), (20, 39), (3, 35)])
+def test_a_forced_answer_is_read_as_the_rewrite(name, changed):
+    window, rewritten = ("".join(f"x{n} = {n + (n in rows)}\n" for n in range(40)) for rows in ((), changed))
+    request = PredictEdit(path="a.py", window=window, cursor=0, below="y = 0\n")
+    assert EDIT_FORMATS[name].read(request, ANSWERS[name](window, rewritten)) == rewritten
