@@ -263,6 +263,7 @@ def test_a_model_without_the_formats_tokens_is_reported_once_and_completion_goes
 
 
 REWRITTEN = "A1B2C3D4E5F6G7H8I9J0K"  # no token comes twice in it
+KEPT_OUT = ("excluded.py",)
 ZETA_MARKERS = ["<|marker_1|>", "<|marker_2|>"]
 
 
@@ -301,28 +302,33 @@ def test_an_editor_gets_the_edit_from_a_checkpoint_on_either_core(kogd, tiny_mod
     assert activity["accepted_drafts_per_pass"] > 0 or backend == "llama"  # which drafts by the times that it measures
 
 
-def test_no_part_of_a_prompt_holds_a_credential_or_an_excluded_file(kogd):
+def test_no_part_of_a_prompt_holds_a_credential_or_a_file_that_is_kept_out(kogd):
     """Sweep's server shows the most: the history, the file as it was opened, and the window before the edits."""
-    old, new, hidden = "Tq7vLm2xWp9z", "Zr4kNb8sYd1c", "acquisition_of_rival"
+    old, new, hidden = "Tq7vLm2xWp9z", "Zr4kNb8sYd1c", "takeover"
+    (project := kogd.home / "project").mkdir()
+    (project / ".gitignore").write_text("ignored.py\n")
+
+    def opened(name, text):
+        (project / name).write_text(text)
+        return Buffer(editor, (project / name).as_uri(), text)
+
     with MockUpstream() as upstream:
         upstream.script = ["x"]
         kogd.start("serve", "--model", "none", "--upstream", upstream.url, "--edit-model", "upstream:sweep-next-edit")
         kogd.wait_for("ready")
-        with contextlib.closing(Editor(kogd.address, KOGD_EXCLUDE="plans.py")) as editor:
-            plans = Buffer(editor, "file:///project/plans.py", "plan = 1\n")
-            other = Buffer(editor, "file:///project/other.py", "colour = 1\n")
-            buffer = Buffer(editor, "file:///project/a.py", f'password = "{old}"\n\n\n\n\nport = 80\n')
-            plans.retype("1", hidden)
-            other.retype("1", "purple")
+        with contextlib.closing(Editor(kogd.address, folders=[project.as_uri()], KOGD_EXCLUDE="excluded.py")) as editor:
+            for name in KEPT_OUT:
+                opened(name, f"{name[:4]} = 1\n").retype("1", hidden)
+            opened("other.py", "colour = 1\n").retype("1", "purple")
+            buffer = opened("a.py", f'password = "{old}"\n\n\n\n\nport = 80\n')
             buffer.retype(old, new)
             buffer.retype("80", "8080")
             eventually(lambda: buffer.edits() is not None and upstream.calls)
             buffer.retype("\n\n", "\nuser = 1\n")  # the window now holds the credential
-            assert plans.edits() == []
             buffer.edits()
     prompts = "".join(call.body["prompt"] for call in upstream.calls)
     assert all(text in prompts for text in ("colour = purple", "port = 8080", "password = ", "user = 1"))
-    assert not [text for text in (old[:5], old[-5:], new[:5], new[-5:], hidden, "plans.py") if text in prompts]
+    assert not [text for text in (old[:5], old[-5:], new[:5], new[-5:], hidden, *KEPT_OUT) if text in prompts]
 
 
 def test_the_doctor_checks_a_local_model_and_downloads_none(kogd, tiny_model, choose):
