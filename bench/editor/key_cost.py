@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=1000)
     parser.add_argument("--key-ms", type=float, default=20, help="idle time after each answer (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.set_defaults(model=None)
+    parser.set_defaults(model=None, node_modules=None)
     arguments = parser.parse_args()
     if not (arguments.against / "kogd/__main__.py").is_file():
         parser.error(f"{arguments.against} is not a checkout of kogd")

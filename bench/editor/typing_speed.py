@@ -29,7 +29,7 @@ from bench.harness.instant_daemon import InstantDaemon
 from bench.harness.keystrokes import Keystroke, retyping
 from bench.harness.lsp_client import StdioLspClient
 from bench.harness.reporting import distribution, scratch_folder
-from bench.harness.workspaces import longest_module, write_project
+from bench.harness.workspaces import longest_module, write_library_users, write_project
 from kogd.launcher import ask_status
 from kogd_lsp.completion.completer import IDLE_S, SLOW_IDLE_S
 
@@ -61,6 +61,8 @@ class TypingSession:
         with tokenize.open(path) as file:
             self.text = file.read()
         server.initialize({"timings": True}, root.as_uri())
+        for user in write_library_users(root, arguments.node_modules) if arguments.node_modules else ():
+            server.open(user.as_uri(), user.read_text())
         server.open(self._uri, self.text)
         time.sleep(self._pause_s)
 
@@ -189,6 +191,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("mode", choices=[*SIZES, "cache"])
     parser.add_argument("--model", metavar="M", help="for the cache mode: a folder or a Hugging Face id")
     parser.add_argument("--source", metavar="FOLDER", type=Path, help="for the cache mode: Python code to retype")
+    parser.add_argument("--node-modules", metavar="FOLDER", type=Path, help="also open files that import its packages")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--keys", type=int, help="default: 2000, and 800 in the cache mode")
     parser.add_argument("--key-ms", type=float, default=20, help="idle time after each answer (default: %(default)s)")
@@ -202,6 +205,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("give at least one key, and an idle time of 0 or more")
     if {bool(arguments.model), bool(arguments.source)} != {arguments.mode == "cache"}:
         parser.error("the cache mode needs --model and --source, and the others take neither")
+    if arguments.source and arguments.node_modules:
+        parser.error("--node-modules is for the modes small and large")
     return arguments
 
 

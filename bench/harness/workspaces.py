@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench.harness import BenchmarkError
 from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.context.workspace.index import MAX_ACTIVE_FILES
 from kogd_lsp.preferences import Preferences
 
 _LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -40,6 +41,20 @@ def write_project(root: Path, lines: int, files: int) -> Path:
     root.mkdir(exist_ok=True)
     edited.write_text("\n".join(joined[: next(starts)]), encoding="utf-8")
     return edited
+
+
+def write_library_users(root: Path, node_modules: Path) -> list[Path]:
+    """Links the packages into the project. Returns TypeScript files that share out the importing of all of them."""
+    (root / "node_modules").symlink_to(node_modules.resolve())
+    manifests = (*node_modules.glob("*/package.json"), *node_modules.glob("@*/*/package.json"))
+    names = sorted({path.parent.relative_to(node_modules).as_posix().removeprefix("@types/") for path in manifests})
+    if not names:
+        raise BenchmarkError(f"{node_modules} holds no packages; name a node_modules folder")
+    paths = [root / f"user_{number}.ts" for number in range(MAX_ACTIVE_FILES - 1)]
+    for number, path in enumerate(paths):
+        own = enumerate(names[number :: len(paths)])
+        path.write_text("".join(f'import * as package{index} from "{name}";\n' for index, name in own))
+    return paths
 
 
 def longest_module(root: Path) -> Path:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from bench.harness.keystrokes import retyping
-from bench.harness.workspaces import longest_module
+from bench.harness.workspaces import longest_module, write_library_users
 from kogd_lsp.documents.document import Document, Position
 
 
@@ -28,6 +28,15 @@ def test_the_longest_usable_module_of_a_folder_is_retyped(tmp_path):
     for name, text in {**texts, ".gitignore": "ignored.py\n"}.items():
         (tmp_path / name).write_text(text)
     assert longest_module(tmp_path) == tmp_path / "long.py"
+
+
+def test_every_installed_package_is_imported_once(tmp_path):
+    for name in ("a", "@types/a", "@scope/b", "@types/c"):
+        (tmp_path / "elsewhere" / name).mkdir(parents=True)
+        (tmp_path / "elsewhere" / name / "package.json").touch()
+    texts = [path.read_text() for path in write_library_users(tmp_path, tmp_path / "elsewhere")]
+    assert sorted("".join(texts).split('"')[1::2]) == ["@scope/b", "a", "c"]
+    assert (tmp_path / "node_modules/a/package.json").exists()
 
 
 def test_a_short_run_times_both_kinds_of_answer():
