@@ -36,7 +36,7 @@ class LibraryPath(NamedTuple):
 
 def importing(where: Where, paths: Sequence[str], names: str, specifier: str = "") -> Import:
     """`names` is the part of the statement that says what it brings in, such as `a, b as c` or `*`."""
-    words, renamed = tuple(NAME.findall(names)), tuple(RENAMED.findall(names))
+    words, renamed = tuple(word for word in NAME.findall(names) if word != "as"), tuple(RENAMED.findall(names))
     return Import(where, tuple(paths), words, renamed, "*" in names, specifier)
 
 
@@ -90,6 +90,7 @@ class ImportRules:
     # The roots for sources, beside the folders that hold the importing file.
     source_folders: tuple[str, ...] = ("src", "lib", "include")  # in the project's root
     has_own_folder: bool = False  # a folder named after the importing file is a root too
+    libraries_have_roots: bool = True  # otherwise, what a library imports by an absolute name is another library
     package_marker: str = ""  # a folder that holds this file is not a root
 
     # Both are given the project's folders that hold the importing file, nearest first, and yield paths to try.

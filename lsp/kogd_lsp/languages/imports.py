@@ -27,6 +27,7 @@ from kogd_lsp.languages.queries import ancestors, captures_in
 MAX_IMPORTS = 200
 _STATEMENT_LINES = 100
 _LINE_CHARACTERS = 400
+_FIRST_LINE_CHARACTERS = 4000  # a bundler lists all the names on one line
 
 
 class ImportedName(NamedTuple):
@@ -65,7 +66,8 @@ def read_imports(language: Language, lines: Sequence[str], pause: Callable[[], N
         if not rules.first_line.match(line.lstrip("\ufeff \t"), 0, _LINE_CHARACTERS):
             continue
         pause()
-        text = plain("".join(each[:_LINE_CHARACTERS] for each in lines[number : number + _STATEMENT_LINES]))
+        below = (each[:_LINE_CHARACTERS] for each in lines[number + 1 : number + _STATEMENT_LINES])
+        text = plain(line[:_FIRST_LINE_CHARACTERS] + "".join(below))
         if match := rules.statement.match(text.lstrip(" \t")):
             found |= dict.fromkeys(rules.read(match))
         if len(found) >= MAX_IMPORTS:

@@ -261,6 +261,35 @@ def test_the_receivers_members_come_before_nearer_names(session):
     assert "is_admin" in files[0][1] and "function_59" in files[0][1] and "function_1(" not in files[0][1]
 
 
+def test_the_inherited_members_come_first_after_self(session):
+    functions = "".join(f"def function_{n}(first, second): ...\n" for n in range(60))
+    members = "".join(f"    def member_{n}(self): ...\n" for n in range(14))
+    editor = session({"util.py": f"{functions}class Base:\n{members}"})
+    calls = "".join(f"        function_{n}()\n" for n in range(60))
+    source = editor.open("a.py", f"from util import *\nclass A(Base):\n    def f(self):\n{calls}        self.")
+    assert "member_13" in editor.files(source, 4000)[0][1]
+
+
+def test_in_a_large_library_the_modules_whose_names_are_in_use_come_first(session):
+    modules = {f"{PACKAGES}/big/parts/m{n}.py": f"def f{n}(wanted_{n}): ...\n" for n in range(80)}
+    exports = "".join(f"from .m{n} import f{n}\n" for n in range(80))
+    packages = {f"{PACKAGES}/big/__init__.py": "from .parts import *\n", f"{PACKAGES}/big/parts/__init__.py": exports}
+    assert "wanted_79" in session({".venv/pyvenv.cfg": ""} | modules | packages).shown("a.py", "import big\nbig.f79(")
+
+
+def test_a_packages_own_dependencies_are_found_where_pnpm_links_them(session):
+    store = "node_modules/.pnpm"
+    editor = session(
+        {
+            f"{store}/v@1/node_modules/v/index.d.ts": "export * from 'core';\n",
+            f"{store}/core@1/node_modules/core/index.d.ts": "export declare function ref(wanted: 1): void;\n",
+        }
+    )
+    (editor.root / "node_modules/v").symlink_to(".pnpm/v@1/node_modules/v")
+    (editor.root / store / "v@1/node_modules/core").symlink_to("../../core@1/node_modules/core")
+    assert "wanted" in editor.shown("a.ts", "import { ref } from 'v';\nref(")
+
+
 def test_names_are_guessed_from_the_neighbours_and_from_the_words_at_the_cursor(session):
     util = "def usual(): ...\ndef parse_http_date(): ...\ndef unrelated(): ...\n"
     editor = session({"util.py": util, "b.py": "import util\nutil.usual()\n"})

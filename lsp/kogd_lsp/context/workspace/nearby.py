@@ -14,6 +14,8 @@ _MOST_HEADERS = 4
 _USE = re.compile(r"(\.|->|:)?([^\W\d]\w*)")
 _FROM_HYPHEN = re.compile(r"-[\w-]*\w")  # a pattern that starts with a literal is found much faster
 _LAST_WORD = re.compile(r"\b\w*+\Z")
+_OWN_OBJECT = ("self", "this", "super", "cls", "Self")
+_CLASS_HEADER = re.compile(r"\b(?:class|impl|extension|object)\b")
 # The name before the last `.`, `->` or `::`, which may be called or indexed.
 _RECEIVER = re.compile(r"(\w+)(?:\([^()]*\)|\[[^\[\]]*\])?[?!]?(?:\.|->|::?)\w*\Z")
 
@@ -69,6 +71,8 @@ def receiver_keys(document: Document, cursor: Position) -> list[str]:
     """What may give the type of `u` in `u.`: the name itself, and the names where it was last declared or assigned."""
     if not (name := _receiver(document, cursor)):
         return []
+    if name in _OWN_OBJECT:
+        return list(keys_in("".join(filter(_CLASS_HEADER.search, _headers(document, cursor)))))
     keys = [f"{name}.", name, f".{name}"]
     # `u = make()`, `u: User` and `u *User`; then `User u` and `open() as u`.
     binding = re.compile(rf"\b{name}(?:(?:, \w+)? ?:?=(?!=)| ?: | [*\[\]]*[A-Z]| in )|[\w>\]] [*&]*{name} ?[,;):]")
@@ -82,6 +86,10 @@ def receiver_keys(document: Document, cursor: Position) -> list[str]:
 
 def header_keys(document: Document, cursor: Position) -> Iterator[str]:
     """The names in the headers that enclose the cursor, such as parameters' types and base classes."""
+    return keys_in("".join(_headers(document, cursor)[-_MOST_HEADERS:]))
+
+
+def _headers(document: Document, cursor: Position) -> list[str]:
     width, headers = indent_width(document.lines[cursor.line][:_LINE_CHARACTERS]), list[str]()
     deeper = " " * width, "\t" * -(-width // 4)
     for line in reversed(document.lines[max(cursor.line - _HEADER_LINES, 0) : cursor.line]):
@@ -91,7 +99,7 @@ def header_keys(document: Document, cursor: Position) -> Iterator[str]:
             width = indent_width(line)
             deeper = " " * width, "\t" * -(-width // 4)
             headers.append(line[:_LINE_CHARACTERS])
-    return keys_in("".join(headers[-_MOST_HEADERS:]))
+    return headers
 
 
 def _receiver(document: Document, cursor: Position) -> str:

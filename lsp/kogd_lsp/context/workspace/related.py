@@ -1,9 +1,11 @@
 """Collects the definitions in other files that an edited file could use, and keys them by name."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from enum import IntEnum
+from itertools import count, islice
 
 import msgspec
 
@@ -25,7 +27,8 @@ MAX_OTHER_FILES = 16
 MAX_RELATED_DEFINITIONS = 12_000
 MAX_LIBRARY_FILES = 64
 MAX_LIBRARY_DEFINITIONS = 6_000
-_MAX_HOPS = 3
+_MAX_HOPS = 5
+_MOST_REEXPORTS = 300
 _TYPE_STEPS = 2
 _MOST_NEIGHBOURS = 16
 _LEAST_POPULARITY = 0.001
@@ -67,6 +70,15 @@ class RelatedFiles:
     used: tuple[str, ...] = field(default=(), compare=False)  # the keys in the edited file, the commonest first
     awaited: tuple[str, ...] = field(default=(), compare=False)  # imported, and not used yet
     guesser: NameGuesser | None = field(default=None, compare=False)
+
+
+class _Need(IntEnum):
+    SURE = 0  # it names a word in use
+    POSSIBLE = 1  # it names nothing
+    SPARE = 2  # it names only what may be used later
+
+
+_KEPT_LIBRARY_FILES = {_Need.SURE: 0, _Need.POSSIBLE: 12, _Need.SPARE: 32}  # room that is left for greater needs
 
 
 @dataclass
@@ -157,27 +169,40 @@ class RelatedFinder:
         return RelatedFile(path, shown, True, summary, names, renamed, is_direct, top is not None)
 
     def _follow(self, search: _Search, imports: Sequence[tuple[str, Import]], words: Collection[str]) -> None:
-        """Follows imports breadth first, continuing through files that re-export names, such as `__init__.py`."""
+        """Follows imports, continuing through files that re-export names, such as `__init__.py`.
+
+        What surely leads to one of the words comes first, since a large library has more files than there is room for.
+        """
+        rules, order = search.language.import_rules, count()
+        waiting = [(_Need.SURE, 1, next(order), importer, wanted, wanted) for importer, wanted in imports]
+        for _ in range(len(imports) + _MOST_REEXPORTS):
+            if not waiting:
+                break
+            need, hop, _, importer, wanted, first = heapq.heappop(waiting)
+            is_library = self._resolver.library_top(importer) is not None
+            if is_library and search.room_files[True] <= _KEPT_LIBRARY_FILES[need]:
+                continue
+            for target in self._targets(search, importer, wanted, words):
+                summary, statements = self._visit(search, target)
+                if summary is None:
+                    continue
+                if renamed := (*wanted.renamed, *first.renamed):
+                    search.renamed[target] = tuple(dict.fromkeys([*search.renamed.get(target, ()), *renamed]))
+                if first in statements:
+                    continue
+                statements.append(first)
+                for each in summary.imports if hop < _MAX_HOPS and rules.passes_on.search(target) else ():
+                    if (inner_need := _need(each, first, target, words)) is not None:
+                        heapq.heappush(waiting, (inner_need, hop + 1, next(order), target, each, first))
+
+    def _targets(self, search: _Search, importer: str, wanted: Import, words: Collection[str]) -> list[str]:
         rules = search.language.import_rules
-        level = [(importer, wanted, wanted) for importer, wanted in imports]
-        for _ in range(_MAX_HOPS):
-            deeper = []
-            for importer, wanted, first in level:
-                targets = self._resolver.files(rules, importer, wanted, words)
-                if not targets and search.with_libraries:
-                    targets = self._resolver.library_files(rules, search.path, wanted)
-                for target in self._most_needed(search, targets, words) if wanted.where != "types" else targets:
-                    summary, statements = self._visit(search, target)
-                    if summary is None:
-                        continue
-                    if renamed := (*wanted.renamed, *first.renamed):
-                        search.renamed[target] = tuple(dict.fromkeys([*search.renamed.get(target, ()), *renamed]))
-                    if first in statements:
-                        continue
-                    statements.append(first)
-                    if rules.passes_on.search(target):
-                        deeper += [(target, each, first) for each in summary.imports if _may_give(each, first, target)]
-            level = deeper[: 2 * MAX_IMPORTED_FILES]
+        targets = self._resolver.files(rules, importer, wanted, words)
+        if not targets and search.with_libraries:
+            targets = self._resolver.library_files(rules, search.path, wanted)
+            if not targets and (real := disk.real(importer)) != importer and self._resolver.library_top(importer):
+                targets = self._resolver.library_files(rules, real, wanted)  # where pnpm puts a package's dependencies
+        return targets if wanted.where == "types" else self._most_needed(search, targets, words)
 
     def _most_needed(self, search: _Search, package: list[str], words: Collection[str]) -> list[str]:
         """Of a package that is too large to take whole, the files that define the words come first."""
@@ -286,7 +311,7 @@ class RelatedFinder:
         usable = (self._usable(path, search) for path in neighbours(search.path)[:_MOST_NEIGHBOURS])
         summaries = [summary for summary in usable if summary]
         counts = Counter(key for summary in summaries for key in summary.uses)
-        return {key: count / len(summaries) for key, count in counts.items()}
+        return {key: uses / len(summaries) for key, uses in counts.items()}
 
     def _add_names(self, related: RelatedFiles, number: int) -> None:
         file = related.files[number]
@@ -339,7 +364,9 @@ def _top_names(definition: SummaryEntry) -> tuple[str, ...]:
     return (definition.owner,) if definition.owner else definition.names
 
 
-def _may_give(inner: Import, first: Import, through: str) -> bool:
-    """Whether an import in a re-exporting file could provide a name that the edited file imports."""
+def _need(inner: Import, first: Import, through: str, words: Collection[str]) -> _Need | None:
+    """How much an import in a re-exporting file is needed for the `first` one. None if it can give that nothing."""
+    if any(name in first.names or name in words for name in inner.names):
+        return _Need.SURE
     takes_package = first.takes_all or disk.parent(through).rpartition("/")[2] in first.names
-    return inner.takes_all or takes_package or not set(inner.names).isdisjoint(first.names)
+    return _Need.POSSIBLE if inner.takes_all else _Need.SPARE if takes_package else None

@@ -60,7 +60,7 @@ class ImportResolver:
         is_searched = wanted.where == "above" and self.library_top(importer) is None
         if is_searched:
             yield from rules.mapped(self._folders_of(importer), wanted)
-        if not wanted.paths:
+        if not wanted.paths or (wanted.where == "above" and not is_searched and not rules.libraries_have_roots):
             return
         bases = [disk.parent(importer)] if wanted.where == "beside" else self._bases(rules, importer)
         yield from (posixpath.normpath(f"{base}/{tail}") for tail in wanted.paths for base in bases)

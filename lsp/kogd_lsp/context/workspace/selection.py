@@ -155,12 +155,19 @@ class _SnippetSet:
         self._known_types.add(entry.definition.names[0])
         members = self._related.by_name.get(f"{entry.definition.names[0]}.", ())
         self._add_members([member for member in members if member.definition.owner], floor_bytes)
-        for name in reversed(entry.definition.mentions) if steps else ():  # a result is mostly written last
+        for name in reversed(self._mentions(entry)) if steps else ():  # a result is mostly written last
             if (name, steps) not in self._followed:
                 self._followed.add((name, steps))
                 for meant in self._meanings(name)[:1]:
                     if meant.definition.is_type:
                         self._add_with_types(meant, steps - 1, floor_bytes)
+
+    def _mentions(self, entry: IndexEntry) -> tuple[str, ...]:
+        """A type that is declared in parts, or that extends its namesake, has the bases of each."""
+        definition = entry.definition
+        parts = self._related.by_name.get(definition.names[0], ())[:_MOST_MEANINGS] if definition.is_type else ()
+        others = (part.definition for part in parts if part.definition.is_type and part.definition is not definition)
+        return (*(name for other in others for name in other.mentions), *definition.mentions)
 
     def _add_members(self, entries: Iterable[IndexEntry], floor_bytes: int) -> None:
         for entry in entries:

@@ -28,7 +28,7 @@ _TYPE_BYTES = 600
 _VALUE_BYTES = 240
 _COMMENT_BYTES = 120
 _FIELD_CHARACTERS = 120
-_MOST_MENTIONS = 24
+_MOST_MENTIONS, _LAST_MENTIONS = 24, 6
 _MOST_USES = 300
 _MOST_EXPORTS = 200
 _MIXIN_BYTES = 2000
@@ -131,8 +131,10 @@ def is_copy(edited: set[int], other: Sequence[int]) -> bool:
 
 
 def _mentions(declaration: str, own_names: tuple[str, ...]) -> tuple[str, ...]:
-    names = (name for name in dict.fromkeys(NAME.findall(declaration)) if name not in own_names)
-    return tuple(map(sys.intern, islice(names, _MOST_MENTIONS)))
+    """A long signature keeps both its ends, since its result is written at one of them."""
+    names = [name for name in dict.fromkeys(NAME.findall(declaration)) if name not in own_names]
+    del names[_MOST_MENTIONS - _LAST_MENTIONS : -_LAST_MENTIONS]
+    return tuple(map(sys.intern, names))
 
 
 class _SummaryReader:
@@ -165,7 +167,7 @@ class _SummaryReader:
                 found = declaration_in(self._language, outer)
                 if found.kind == "label":
                     frame = (*enclosing, self._piece(outer, f"{self._text(outer.start_byte, outer.end_byte)}:"))
-                elif found.name != outer or has_lone_names:
+                elif found.name != found.node or has_lone_names:
                     yield from self._member(found, comment, owner, frame, depth)
             comment = outer if outer.is_extra and comment is None else None
 
@@ -179,6 +181,8 @@ class _SummaryReader:
             yield from self._group(found.node, self._comment(comment, outer), depth)
         elif found.kind in CONTAINERS and found.body:
             yield from self._container(found, found.body, owner, frame, depth)
+        elif members := self._long_type(found, owner, frame, depth):
+            yield from members
         elif (
             (found.name or found.enumerators) and found.kind != "ignored" and not is_a(self._language, outer, "import")
         ):
@@ -207,6 +211,16 @@ class _SummaryReader:
             bases = _mentions(" ".join([self._text(node.start_byte, end), *mixins]), (name,))
             yield SummaryEntry((name,), owner, frame, bases, is_type=True)
         yield from self.members(body, owner if found.kind == "namespace" else name, frame, depth + 1)
+
+    def _long_type(self, found: Declaration, owner: str, frame: tuple[Piece, ...], depth: int) -> list[SummaryEntry]:
+        """An interface or a struct that is too long to show whole is taken member by member, as a class is."""
+        is_long = found.kind == "type" and found.statement.end_byte - found.statement.start_byte > _TYPE_BYTES
+        if not is_long or found.enumerators or not (body := found.body) or self._source[body.start_byte] != ord("{"):
+            return []
+        entries = list(
+            islice(self._container(found._replace(kind="class"), body, owner, frame, depth), MAX_DEFINITIONS)
+        )
+        return entries if len(entries) > 1 else []
 
     def _group(self, node: Node, comment: tuple[Piece, ...], depth: int) -> Iterator[SummaryEntry]:
         keyword = node.children[0]

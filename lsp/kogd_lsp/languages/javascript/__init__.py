@@ -48,16 +48,17 @@ def _exported_as(text: str) -> Iterator[tuple[str, str]]:
 
 _IMPORT_RULES = ImportRules(
     works_unnamed=re.compile(r"::(?:React|h)$"),  # which JSX calls
-    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\(|<(?:script|link)\b"),
+    first_line=re.compile(r"import|export [*{]|.*(?:require|import)\(|<(?:script|link)\b|/// <reference p"),
     statement=re.compile(
         r"""(?:import|export)\b(?P<names>[\w\s{},*$]*?)(?:\bfrom\s*+)?["'](?P<from>[^"'\n]+)["']"""
-        r"""|<(?:script|link)\b[^>]*?\b(?:src|href)=["'](?P<script>[\w./-]+)["'?]"""
+        r"""|(?:<script|<link|/// <reference)\b[^>]*?\b(?:src|href|path)=["'](?P<script>[\w./-]+)["'?]"""
         r"""|(?P<bound>[^=\n]*+=)?[^\n]*?\b(?:require|import)\(["'](?P<required>[^"'\n]+)["']"""
     ),
     read=_read_import,
     foreign_extensions=(".css",),
     exported_as=_exported_as,
     unnamed_export=re.compile(r"export default (?!\w+\s*(?:;|$))"),
+    libraries_have_roots=False,
     mapped=mapped,
     installed=installed,
     redundant=re.compile("^node:"),
