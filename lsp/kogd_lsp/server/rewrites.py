@@ -35,7 +35,7 @@ _CHANGED = "the buffer changed, so the answer was dropped; ask again"
 Handler = Callable[[Any], Awaitable[dict[str, Any]]]
 
 
-class _Scope:
+class _SearchArea:
     """Where the uses of a buffer's definitions are looked for. A notebook's cell or an old version stands alone."""
 
     def __init__(self, documents: Documents, source: SourceFile) -> None:
@@ -88,8 +88,8 @@ def register(
                 await documents.next_change()
             writing.cancel()
 
-        scope = _Scope(documents, source)
-        writing = asyncio.create_task(write(scope, buffer, plan, follows_uses))
+        area = _SearchArea(documents, source)
+        writing = asyncio.create_task(write(area, buffer, plan, follows_uses))
         watching = asyncio.create_task(cancel_once_changed())
         try:
             with slow_requests.timing():
@@ -100,27 +100,27 @@ def register(
         if writing.cancelled() or not is_current():
             raise JsonRpcException(_CHANGED, types.LSPErrorCodes.RequestFailed)
         followed = writing.result()
-        result = RewriteResult(documents, scope.sources(), followed)
-        notes = [*followed.notes, *(() if follows_uses else result.unsettled_notes(scope.path))]
+        result = RewriteResult(documents, area.sources(), followed)
+        notes = [*followed.notes, *(() if follows_uses else result.unsettled_notes(area.path))]
         with _refusals():
             return {
-                "edits": result.edits(scope.path),
+                "edits": result.edits(area.path),
                 "version": source.version,
                 "notes": [*map(escape_controls, notes), *(() if followed.files else ["the model changed nothing"])],
-                "otherFiles": result.other_files(scope.path),
+                "otherFiles": result.other_files(area.path),
                 "unsettled": result.unsettled(),
             }
 
-    async def write(scope: _Scope, buffer: Buffer, plan: Callable[[Buffer], Work], follows_uses: bool) -> Followed:
+    async def write(area: _SearchArea, buffer: Buffer, plan: Callable[[Buffer], Work], follows_uses: bool) -> Followed:
         with _refusals():
             work = await asyncio.to_thread(plan, buffer)
             with contextlib.closing(await connect()) as client:
                 await client.hello(_download_announcer(lsp), "refactor")
                 async with Model(client) as model:
                     outcome = await work(model)
-                    texts = {path: each.document.text for path, each in scope.sources().items()}
-                    rewritten = {scope.path: outcome.rewritten}
-                    followed = await follow_uses(scope.workspace, rewritten, texts, model if follows_uses else None)
+                    texts = {path: each.document.text for path, each in area.sources().items()}
+                    rewritten = {area.path: outcome.rewritten}
+                    followed = await follow_uses(area.workspace, rewritten, texts, model if follows_uses else None)
         return followed._replace(notes=[*outcome.notes, *followed.notes])
 
     return rewrite, fill
