@@ -18,8 +18,8 @@ def refactor(
         list[str] | None,
         typer.Argument(
             metavar="TARGET... INSTRUCTION",
-            help="A target is a folder, FILE, FILE::NAME, FILE:LINE or FILE:FIRST-LAST, or - for a linter's output "
-            "on stdin. The instruction comes last, in quotes, unless -m gives it.",
+            help="A target is a folder, FILE, FILE::NAME, FILE:LINE[:COLUMN], FILE:FIRST-[LAST], a file to create, "
+            "or - for a linter's output on stdin. The instruction comes last, in quotes, unless -m gives it.",
         ),
     ] = None,
     message: Annotated[

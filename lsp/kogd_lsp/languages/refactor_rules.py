@@ -107,6 +107,7 @@ class RefactorRules:
     forbids_unused_imports: bool = False  # the compiler does, so a mention in a comment must not keep one
     imports_extensions: bool = False  # `text.name` may be the use of an imported `name`
     has_relative_imports: bool = False  # an import's path may begin with a name that another has bound
+    exports_imports: bool = False  # another file can take from a module what that has imported
     reexporting_file: re.Pattern[str] = NEVER  # matches the path of a file whose imports are there for others
 
 

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from kogd_lsp.languages import Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor import statements, syntax
+from kogd_lsp.refactor.borrowed_names import BorrowedNames
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.identifiers import name_parts
@@ -83,11 +84,12 @@ class TargetFile:
     language: Language
     workspace: Workspace
     is_new: bool = False
+    is_borrowed: Callable[[str], bool] = lambda name: False
     is_named_singly: bool = True  # rather than by a folder, a linter, or a file of many definitions
     spans: list[_Choice] = field(default_factory=list)  # in order, with no overlaps
 
     def draft(self) -> Draft:
-        return Draft(self.language, self.file.text, self.file.path.as_posix())
+        return Draft(self.language, self.file.text, self.file.path.as_posix(), self.is_borrowed)
 
     def units(self, draft: Draft) -> list[Unit]:
         definitions = (
@@ -146,6 +148,10 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
     if not chosen and not skipped:
         names = ", ".join(shown(target.path) for target in targets)
         raise RefusalError(f"there is no function or class in {names}, or all are ignored or excluded; name other code")
+    borrowed = {workspace: BorrowedNames(workspace, root) for root, workspace in workspaces.items()}
+    for each in chosen:
+        if each.language.refactor_rules.exports_imports:
+            each.is_borrowed = borrowed[each.workspace].of(each.file.path)
     return TargetSelection(chosen, workspaces, list(dict.fromkeys(skipped)))
 
 

@@ -47,6 +47,7 @@ _BODY = re.compile(rb"(?<=\))\s*\{")
 _OPENS_BLOCK = re.compile(rb"\s*\{")
 _ENDS_LABEL = re.compile(rb" ?: *\n")
 _CONVERSION = re.compile(rb"\s*operator \w")
+_INITIALIZERS = re.compile(rb"%b(?:\s*noexcept)?\s*:(?!:)" % _ARGUMENTS)
 _ELSE = re.compile(rb"\s*(?:else|catch)\b")
 _LOOK_BACK_BYTES = 400
 
@@ -157,5 +158,10 @@ def _derails(code: bytearray, macro: re.Match[bytes]) -> bool:
     if re.fullmatch(_NAME, name):
         other = _MACRO_OR_BRACKET.match(code, called.start("name"))
         return starts_statement and (has_arguments or bool(other and _DECLARATION.match(code, other.end())))
-    *_, owner, own_name = b"", *name.split(b"::")
-    return own_name.lstrip(b"~") == owner or re.search(rb"\b(?:class|struct) +%b\b[^;()]*\{" % name, code) is not None
+    if _INITIALIZERS.match(code, called.end() - 1):
+        return True
+    owner, _, own_name = name.rpartition(b"::")
+    return (
+        own_name.lstrip(b"~") == owner.rpartition(b"::")[2]
+        or re.search(rb"\b(?:class|struct) +%b\b[^;()]*\{" % name, code) is not None
+    )

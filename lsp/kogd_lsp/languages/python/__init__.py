@@ -57,6 +57,7 @@ _REFACTOR_RULES = RefactorRules(
     evaluates_constants=True,
     top_level_blank_lines=2,
     statement_order=_import_order,
+    exports_imports=True,
     reexporting_file=re.compile(r"(?:^|/)__init__\.pyi?$"),
 )
 

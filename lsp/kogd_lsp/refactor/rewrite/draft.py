@@ -1,6 +1,7 @@
 """A file's text with the rewrites accepted so far. Each is made against the original, so none depends on another."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -30,7 +31,11 @@ class Change:
 
 
 class Draft:
-    def __init__(self, language: Language, text: str, path: str = "") -> None:
+    def __init__(
+        self, language: Language, text: str, path: str = "", is_borrowed: Callable[[str], bool] = lambda name: False
+    ) -> None:
+        """`is_borrowed` tells whether another file takes a name from this one."""
+        self._is_borrowed = is_borrowed
         self.language, self.path, self.document, self.plain = language, path, Document(text), plain(text).encode()
         self.is_parsed = language.can_refactor_definitions
         self.changes: list[Change] = []
@@ -48,7 +53,7 @@ class Draft:
         if not self.is_parsed:
             return edits
         moved = {name for change in changes for each in change.imports for name in each.replaces}
-        return without_overlaps([*edits, *import_removals(self.source, self.path, edits, moved)])
+        return without_overlaps([*edits, *import_removals(self.source, self.path, edits, moved, self._is_borrowed)])
 
     def line_edits(self, changes: list[Change]) -> list[LineEdit]:
         return line_edits(self.document, self.plain, self.edits(changes))

@@ -5,7 +5,7 @@ Every mention of a name counts as a use unless it is known to be none, so that i
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
@@ -24,7 +24,9 @@ _REST_OF_LINE = re.compile(rb"[ \t,;]*(?:(?:#|//).*)?(?:\n|\Z)")
 _SEPARATOR = re.compile(rb"\s*[,;]?[ \t]*")
 
 
-def import_removals(source: Source, path: str, edits: list[Edit], moved: set[ImportedName]) -> list[Edit]:
+def import_removals(
+    source: Source, path: str, edits: list[Edit], moved: set[ImportedName], is_borrowed: Callable[[str], bool]
+) -> list[Edit]:
     """The edits that tidy up after `edits`. The `moved` names now come from elsewhere, and go even if still in use."""
     changed = ({*source.between(each.start, each.end).split("\n")} ^ {*each.text.split("\n")} for each in edits)
     changed_words = {word for lines in changed for line in lines for word in _WORD.findall(line)}
@@ -43,9 +45,8 @@ def import_removals(source: Source, path: str, edits: list[Edit], moved: set[Imp
     unused = set(moved)
     if suspects and not source.rules.reexporting_file.search(path):
         result = Source(source.language, applied(source.text, edits))
-        unused.update(
-            each for each in suspects if not is_used(result, _own_name(each)) and is_used(source, _own_name(each))
-        )
+        lost = (each for each in suspects if not is_used(result, _own_name(each)) and is_used(source, _own_name(each)))
+        unused.update(each for each in lost if not is_borrowed(_own_name(each)))
     insertions = [each.start for each in edits if each.start == each.end]
     spans = (
         span
