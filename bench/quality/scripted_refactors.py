@@ -45,8 +45,10 @@ class ScriptedRefactorDaemon(InstantDaemon):
             start, end = next(each for each in _mentions(language, code, self.edited.name) if each.declares).span
             code = code[:start] + self.edited.new_name + code[end:]
         else:
-            for name in {self.edited.name, *re.findall(r"update each use of (\w+)", asked)}:
-                code = _with_marker(language, code, name, self.edited.arity, is_target=self.requests == 1)
+            written = re.findall(r"update each use of `(.+?)`", asked)
+            declares = self.requests == 1 or "the same signature" in asked
+            for name in {self.edited.name, *(re.split(r"[.:]", each)[-1] for each in written)}:
+                code = _with_marker(language, code, name, self.edited.arity, written, declares)
         counts = {"prompt_tokens": 0, "cached_tokens": 0, "output_tokens": 1}
         finished = Finished(id=request.id, reason="stop", first_token_ms=0, decode_ms=0, **counts)  # type: ignore[arg-type]
         return [Chunk(id=request.id, text=f"{fence}\n{code}\n{fence}"), finished]
@@ -76,11 +78,17 @@ def _mentions(language: str, code: str, name: str) -> list[Mention]:
     return found
 
 
-def _with_marker(language: str, code: str, name: str, arity: int | None, is_target: bool) -> str:
-    """The target's own calls are left for kogd to find, since one may be of a namesake that it delegates to."""
+def _with_marker(language: str, code: str, name: str, arity: int | None, written: list[str], declares: bool) -> str:
+    """Changes the uses that are spelt as in `written`, and with `declares` the definition."""
     mentions = _mentions(language, code, name)
-    has_calls = any(each.opening for each in mentions)
-    for each in reversed([each for each in mentions if each.declares][:1] if is_target else mentions):
+    own = [each for each in mentions if each.declares and declares][:1]
+    spelt = (
+        re.findall(r"(?:[\w$]*(?:\.|::))*[\w$]+\Z", code[max(each.span[1] - 200, 0) : each.span[1]])[0]
+        for each in mentions
+    )
+    meant = [each for each, text in zip(mentions, spelt, strict=True) if text in written and not each.declares]
+    has_calls = any(each.opening for each in meant)
+    for each in sorted([*own, *meant], key=lambda each: each.span, reverse=True):
         start, end = each.span
         if each.opening is None:
             if not has_calls:
@@ -99,6 +107,6 @@ def _with_marker(language: str, code: str, name: str, arity: int | None, is_targ
 def _bound(language: str, code: str, start: int, end: int) -> str:
     """Wraps a function that is passed as a value, where its types need not be spelt out."""
     start -= len(re.findall(r"[\w.]*$", code[:start])[0])
-    if language != "python" or code[start - 1 : start] == "@" or code[end:].lstrip()[:1] in ("=", "."):
+    if language != "python" or code[end:].lstrip()[:1] in ("=", "."):
         return code
     return f"{code[:start]}(lambda *a, **k: {code[start:end]}(None, *a, **k)){code[end:]}"

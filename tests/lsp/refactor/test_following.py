@@ -87,12 +87,13 @@ def test_a_file_with_a_use_keeps_its_encoding_and_line_ends(encoding, refactor, 
 
 def test_the_model_gets_one_statement_and_both_signatures_with_no_credential(refactor, project, model):
     home = 'def old(a, password="Tq7vLm2xWp9z"):\n    return a\n'
-    write(project, {"a.py": home, "b.py": "from a import old\n\ndef f():\n    x = 1\n    return old(x)\n"})
+    write(project, {"a.py": home, "b.py": "import a\n\ndef f():\n    x = 1\n    return a.old(x)\n"})
     model.says = lambda code: fenced(code.replace("(a,", "(a, b,").replace("(x)", "(x, 0)"))
     assert refactor("a.py::old", "add b").status == 0
     asked = model.chats[1].turns[1]["content"]
-    assert code_in(model.chats[1]) == "return old(x)"
+    assert code_in(model.chats[1]) == "return a.old(x)"
     assert "def old(a, password=" in asked and "def old(a, b, password=" in asked and "add b" in asked
+    assert "`a.old`" in asked
     assert "Tq7vLm2xWp9z" not in repr(model.chats)
 
 

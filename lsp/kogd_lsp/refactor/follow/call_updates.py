@@ -1,5 +1,6 @@
 """Has the model bring one file's stale uses up to date, and checks that each answer does."""
 
+import re
 import textwrap
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -20,6 +21,8 @@ from kogd_lsp.refactor.source import Span
 from kogd_lsp.uses.files import parse_file
 from kogd_lsp.uses.signatures import arguments_of, signature_of
 from kogd_lsp.uses.syntax import FileSyntax
+
+_OWNER_BACKWARDS = re.compile(r"^(?:(?:\.|::|>-)[\w$]*)*")
 
 
 @dataclass
@@ -72,14 +75,20 @@ class CallUpdates:
         for change in dict.fromkeys(each.change for each in request.uses):
             old, new = (textwrap.indent(each, "    ") for each in change.headers)  # the only fenced code is to edit
             own = [each for each in request.uses if each.change is change]
-            names = dict.fromkeys(self._name(each) for each in own if not each.is_override)
+            names = dict.fromkeys(self._as_written(each) for each in own if not each.is_override)
             wishes = [f"give this {change.new_name} the same signature"] * any(each.is_override for each in own)
-            wishes += (f"update each use of {name} to match" for name in names)
+            wishes += (f"update each use of `{name}` to match" for name in names)
             parts.append(f"The signature\n{old}\nhas become\n{new}\nso {', and '.join(wishes)}.")
         return "\n".join([*parts, f"It was changed for this request: {original}", "Change nothing else."])
 
     def _name(self, use: StaleUse) -> str:
         return self._draft.plain[use.place.start : use.place.end].decode()
+
+    def _as_written(self, use: StaleUse) -> str:
+        """With the object before it, which tells it from a namesake in the same code."""
+        text, start = self._draft.plain, use.place.start
+        head = text[text.rfind(b"\n", 0, start) + 1 : start].decode()
+        return head[len(head) - len(_OWNER_BACKWARDS.findall(head[::-1])[0]) :] + self._name(use)
 
     def _acceptor(self, request: _Request, task: RewriteTask) -> Callable[[str], Change]:
         def accept(code: str) -> Change:
@@ -138,7 +147,11 @@ def _whole_at(draft: Draft, offset: int) -> Unit:
     """The outermost function around an offset. Failing that, the callback or the statement."""
     functions = [each for each in draft.source.definitions_at(offset) if each.kind == "function"]
     if functions:
-        return DefinitionUnit(functions[-1])
+        outer = functions[-1]
+        # As a definition, an overload with new parameters would be taken for another overload.
+        has_siblings = sum(each.path == outer.path for each in draft.source.definitions) > 1
+        is_own_name = outer.name_start == offset
+        return units.of_lines(draft, outer.start, outer.end) if has_siblings and is_own_name else DefinitionUnit(outer)
     unit = units.at_offset(draft, offset)
     return units.statement_at(draft, offset) if isinstance(unit, DefinitionUnit) else unit
 
