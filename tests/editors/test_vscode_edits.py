@@ -40,8 +40,10 @@ def window(tmp_path_factory, require_program, shared_daemon, model):
     folder = tmp_path_factory.mktemp("vscode")
     (folder / "workspace" / ".git").mkdir(parents=True)
     set_machine_settings(folder, model)
+    environment = shared_daemon.editor_environment(folder)
+    settings = {"editor.wordBasedSuggestions": "currentDocument"}  # so that no test's words are in another's pop-up
     with (
-        serving_editor(code_server, build_extension(npm), folder, shared_daemon.editor_environment(folder)) as address,
+        serving_editor(code_server, build_extension(npm), folder, environment, settings) as address,
         browser_page(chromium, viewport={"width": 900, "height": 500}) as page,
     ):
         yield VSCode(page, address, folder)
@@ -99,6 +101,19 @@ class TestNextEdits:
         follow_hints(editor, "Tab ↓ line 62")
         editor.wait_until(editor.screen, lambda screen: "return [-w-][+width+] «Tab to apply»" in screen)
 
+    def test_tab_follows_a_rename_into_a_file_that_is_not_open(self, editor):
+        caller = editor.workspace / "caller.py"
+        caller.write_text('from shapes import volume\n\nprint("é😀", volume(2))\n', "utf-8-sig", newline="\r\n")
+        editor.open_ready("shapes.py", "def volume‸(side):\n    return side**3\n")
+        editor.wake()
+        editor.type("3")
+        follow_hints(editor, "Tab → caller.py:1")
+        editor.wait_for_focus("caller.py")
+        follow_hints(editor, "Tab to apply", "Tab ↓ line 3", "Tab to apply")
+        renamed = 'from shapes import volume3\n\nprint("é😀", volume3(2))\n'
+        editor.wait_until(editor.screen, renamed)
+        assert editor.save(caller) == renamed.replace("\n", "\r\n").encode("utf-8-sig")
+
     def test_escape_rejects_and_why_tells_of_it(self, editor):
         begin_rename(editor, "rejected.py")
         editor.press("Escape")
@@ -139,10 +154,11 @@ class TestNextEdits:
             editor.press("Control+Alt+Shift+H")
 
 
-def ask_for_rewrite(editor, model, name, before, after):
+def ask_for_rewrite(editor, model, name, before, after, *later_answers):
     path = editor.open_ready(name, before)
-    editor.rewrite("change it")
-    model.answer_chat(after)
+    editor.rewrite("rename it, or change its signature")
+    for answer in (after, *later_answers):
+        model.answer_chat(answer)
     editor.wait_until(editor.preview, lambda files: files.get(name, "").startswith(after))
     editor.settle()
     return path
@@ -157,6 +173,54 @@ class TestRewrites:
         editor.wait_until(editor.text, TYPED_ADD)
         editor.press("Control+Z")
         editor.wait_until(editor.text, ADD.replace("‸", ""))
+
+    def test_a_rename_across_files_is_one_diff_and_one_undo(self, editor, model):
+        home, user = "def total(a):\n    return a\n", 'from sums import total\nprint("é😀", total(1))\n'
+        other = editor.workspace / "user.py"
+        other.write_text(user, "utf-8-sig", newline="\r\n")
+        texts = {"sums.py": home, "user.py": user}
+        path = ask_for_rewrite(editor, model, "sums.py", f"‸{home}", home.replace("total", "whole"))
+        editor.wait_until(editor.preview, {name: text.replace("total", "whole") for name, text in texts.items()})
+        assert other.read_text("utf-8-sig") == user
+        editor.decide("Apply Rewrite")
+        editor.wait_until(other.read_bytes, user.replace("total", "whole").replace("\n", "\r\n").encode("utf-8-sig"))
+        editor.wait_until(path.read_text, home.replace("total", "whole"))
+
+        editor.wait_for_notifications()
+        editor.wait_for_focus("sums.py")
+        editor.press("Control+Z")
+        editor.wait_until(editor.text, home)
+        expect(editor.page.locator(".tab.dirty")).to_have_count(2)
+        # The saved files still have the new name, so this finds the uses only if it goes by the buffers.
+        editor.rewrite("rename it again")
+        model.answer_chat(home.replace("total", "gross"))
+        editor.wait_until(editor.preview, {name: text.replace("total", "gross") for name, text in texts.items()})
+
+    def test_no_file_changes_if_another_has_changed_under_the_diff(self, editor, model):
+        home, other = "def mean(a):\n    return a\n", editor.workspace / "moved.py"
+        other.write_text("from means import mean\n")
+        ask_for_rewrite(editor, model, "means.py", f"‸{home}", home.replace("mean", "middle"))
+        other.write_text("import os\nfrom means import mean\n")
+        editor.decide("Apply Rewrite")
+        editor.wait_for_notifications("kogd: moved.py changed meanwhile, so the rewrite was not applied; ask again")
+        assert (editor.text(), other.read_text()) == (home, "import os\nfrom means import mean\n")
+
+    def test_a_use_that_is_left_is_a_problem_until_its_line_is_edited(self, editor, model):
+        (editor.workspace / "left.py").write_text("from scales import scale\n\nprint(scale(2))\n")
+        before, after = "def scale(a):\n    ‸return a\n", "def scale(a, b):\n    return a * b\n"
+        ask_for_rewrite(editor, model, "scales.py", before, after, "print(scale(2))\n")
+        editor.decide("Apply Rewrite")
+        editor.wait_for_notifications("kogd: 1 use is left to change by hand; see the Problems list")
+        editor.command("Problems: Focus on Problems View")
+        problem = editor.page.locator(".markers-panel .monaco-list-row", has_text="new signature")
+        expect(problem).to_contain_text("[Ln 3, Col 7]")
+        problem.dblclick()
+        editor.wait_for_focus("left.py")
+        editor.press("Control+Home", "Enter")
+        expect(problem).to_contain_text("[Ln 4, Col 7]")
+        editor.press("Control+End", "ArrowLeft", "ArrowLeft", "ArrowLeft", ",")
+        expect(problem).to_have_count(0)
+        editor.press("Control+J")  # hides the list
 
     @pytest.mark.parametrize("way", ["button", "tab"])
     def test_a_diff_that_is_discarded_changes_nothing(self, editor, model, way):

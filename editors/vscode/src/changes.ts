@@ -1,5 +1,7 @@
 // A rewrite's changes to files: checked against the text that VS Code has, and applied all together or not at all.
 
+import { createHash } from "node:crypto";
+import { readFile } from "node:fs/promises";
 import * as vscode from "vscode";
 import type { TextEdit } from "vscode-languageclient";
 import { withLineFeeds } from "./difference";
@@ -12,6 +14,7 @@ const DROPPED = "the buffer changed, so the answer was dropped; ask again";
 
 export interface EditedFile extends FileChange {
   edits: vscode.TextEdit[];
+  saved: string | undefined; // the digest of the file, if its document had no unsaved changes
 }
 
 /** The server decides which edits an answer outlasts, and names the version of the text that it is for. */
@@ -19,13 +22,13 @@ export async function changesOf(session: Session, own: vscode.TextDocument, answ
   if (own.isClosed || own.version !== answer.version) {
     throw new Error(DROPPED);
   }
-  const changes = [editedFile(session, own, answer.edits)];
+  const changes = [await editedFile(session, own, answer.edits)];
   for (const { uri, edits, oldText } of answer.otherFiles ?? []) {
     const document = await vscode.workspace.openTextDocument(session.client.protocol2CodeConverter.asUri(uri));
     if (withLineFeeds(document.getText()) !== oldText) {
       throw document.isDirty ? refusal(document, "has unsaved changes", "save it and ask again") : changed(document);
     }
-    changes.push(editedFile(session, document, edits));
+    changes.push(await editedFile(session, document, edits));
   }
   return changes.filter(({ edits }) => edits.length > 0);
 }
@@ -75,7 +78,11 @@ async function applyInEditor(change: EditedFile): Promise<void> {
 /** Gives the files' documents. */
 export async function requireUnchanged(changes: EditedFile[]): Promise<vscode.TextDocument[]> {
   const documents = await Promise.all(changes.map(({ uri }) => vscode.workspace.openTextDocument(uri)));
-  const stale = documents.find((document, index) => document.getText() !== changes[index]?.before);
+  // VS Code reloads a file only some time after another program has written it.
+  const digests = await Promise.all(changes.map(({ uri, saved }) => saved && digestOf(uri)));
+  const stale = documents.find(
+    (document, index) => document.getText() !== changes[index]?.before || digests[index] !== changes[index]?.saved,
+  );
   if (stale) {
     throw changed(stale);
   }
@@ -92,7 +99,7 @@ function isReadOnlyBySettings(document: vscode.TextDocument): boolean {
   return isIn("readonlyInclude") && !isIn("readonlyExclude");
 }
 
-function editedFile(session: Session, document: vscode.TextDocument, sorted: TextEdit[]): EditedFile {
+async function editedFile(session: Session, document: vscode.TextDocument, sorted: TextEdit[]): Promise<EditedFile> {
   const edits = sorted.map((edit) => session.client.protocol2CodeConverter.asTextEdit(edit));
   const before = document.getText();
   const after = edits.reduceRight(
@@ -100,7 +107,16 @@ function editedFile(session: Session, document: vscode.TextDocument, sorted: Tex
       text.slice(0, document.offsetAt(range.start)) + newText + text.slice(document.offsetAt(range.end)),
     before,
   );
-  return { uri: document.uri, before, after, edits };
+  const saved = document.uri.scheme === "file" && !document.isDirty ? await digestOf(document.uri) : undefined;
+  return { uri: document.uri, before, after, edits, saved };
+}
+
+/** Gives nothing for a file that cannot be read. */
+function digestOf(uri: vscode.Uri): Promise<string | undefined> {
+  return readFile(uri.fsPath).then(
+    (bytes) => createHash("sha256").update(bytes).digest("hex"),
+    () => undefined,
+  );
 }
 
 function changed(document: vscode.TextDocument): Error {

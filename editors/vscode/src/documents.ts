@@ -38,7 +38,7 @@ function hasTab(document: vscode.TextDocument): boolean {
 export class SharedDocuments {
   private readonly shared = new Set<vscode.TextDocument>();
   private readonly cellOrders = new Map<vscode.NotebookDocument, string>(); // as the server last heard them
-  private readonly lent: vscode.TextDocument[] = [];
+  private readonly loans = new Set<vscode.TextDocument[]>();
 
   readonly middleware: Middleware = {
     didOpen: async (document) => this.update(document),
@@ -62,20 +62,21 @@ export class SharedDocuments {
     await this.updateCellOrders();
   }
 
-  /** Shares the document while `work` runs, for a rewrite that is asked for where suggestions are off. */
-  async lending<Result>(document: vscode.TextDocument, work: () => Promise<Result>): Promise<Result> {
-    this.lent.push(document);
+  /** Shares the documents while `work` runs, even where suggestions are off or they are not on screen. */
+  async lending<Result>(documents: vscode.TextDocument[], work: () => Promise<Result>): Promise<Result> {
+    const update = () => Promise.all(documents.map((document) => this.update(document)));
+    this.loans.add(documents);
     try {
-      await this.update(document);
+      await update();
       return await work();
     } finally {
-      this.lent.splice(this.lent.indexOf(document), 1);
-      await this.update(document);
+      this.loans.delete(documents);
+      await update();
     }
   }
 
   private isInUse(document: vscode.TextDocument): boolean {
-    return this.lent.includes(document) || (isEnabled(document) && isOnScreen(document));
+    return [...this.loans].some((lent) => lent.includes(document)) || (isEnabled(document) && isOnScreen(document));
   }
 
   /** A tab that goes to the background stays shared, as context for other files, until something changes it there. */

@@ -10,6 +10,7 @@ import type { Problems } from "./problems";
 import { FILL, REWRITE, type Rewritten } from "./protocol";
 import type { Server } from "./server";
 import type { Session } from "./session";
+import { isEnabled } from "./toggles";
 
 const APPLY_KEY = process.platform === "darwin" ? "Cmd+Enter" : "Ctrl+Enter";
 
@@ -57,7 +58,8 @@ export class Rewrites {
     await vscode.window.withProgress(options, async (progress, token) => {
       const tell = (text: string) => progress.report({ message: notificationText(text) });
       tell(`${job.activity}…`);
-      const answer = await session.documents.lending(document, () => answerOf(job, token));
+      const needed = job.isPreviewed ? [document, ...unsavedFiles(document)] : [document];
+      const answer = await session.documents.lending(needed, () => answerOf(job, token));
       if (!answer) {
         return;
       }
@@ -123,6 +125,13 @@ export class Rewrites {
     this.lastInstruction = instruction ?? this.lastInstruction;
     return instruction;
   }
+}
+
+/** Without these, the server would look for uses in what is on disk, and miss some, as after an undo across files. */
+function unsavedFiles(own: vscode.TextDocument): vscode.TextDocument[] {
+  return vscode.workspace.textDocuments.filter(
+    (each) => each.isDirty && each.uri.scheme === "file" && (isEnabled(each) || each.languageId === own.languageId),
+  );
 }
 
 /** Gives nothing if the user cancels. */
