@@ -79,6 +79,7 @@ REPEATS = {
     "no grammar": {"a.yaml": "a:\n  on: «yes|true»\nb:\n  on: «yes|true»\nc:\n  on: ⟦yes|true⟧\n  note: yes\n"},
     "begun in the middle": {"a.py": "⟦print|log⟧(1)\n«print|log»(2)\n«print|log»(3)\n⟦print|log⟧(4)\n"},
     "far from those left": {"a.py": "print(1)\n«print|log»(2)\n«print|log»(3)\n" + "x = 1\n" * 30 + "print(4)\n"},
+    "at the new name's source": {"a.py": "f(«a|b», 1)\ng(«a|b», 2)\nb = h(a, 3)\n"},
     "made once": {"a.py": "«print|log»('a')\nprint('b')\nprint('c')\n"},
     "that skips a place": {"a.py": "«print|log»('a')\nprint('b')\n«print|log»('c')\nprint('d')\n"},
     "with a counterexample": {"a.py": "«print|log»('a')\n«print|log»('b')\n«print|warn»('c')\nprint('d')\n"},

@@ -1,11 +1,9 @@
-"""What a rule proposes, and the shape that the rules about one name have in common."""
+"""An edit that a rule proposes, before the filters have seen it."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from kogd_lsp.next_edit.history import FileHistory
 from kogd_lsp.next_edit.hunks import Hunk
-from kogd_lsp.next_edit.rules.symbols import ProjectView
 
 
 class Candidate(NamedTuple):
@@ -13,11 +11,3 @@ class Candidate(NamedTuple):
     hunk: Hunk
     reason: str
     may_break: bool = True  # whether it takes a parse to know that the file still parses
-
-
-class FollowUp(Protocol):
-    """The edits that one step may call for. In place of a candidate, it can give the reason why it is silent."""
-
-    def in_asking_file(self, project: ProjectView) -> Iterator[Candidate | str]: ...
-
-    def in_other_files(self, project: ProjectView) -> Iterator[Candidate | str]: ...

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -79,8 +80,7 @@ class ChangedParameters:
 
     def in_other_files(self, project: ProjectView) -> Iterator[Candidate | str]:
         if (order := self._order(project)) is not None:
-            for file, calls in self._sites.in_other_files(project):
-                yield from self._candidates(project, file, calls, order)
+            yield from self._sites.in_other_files(project, partial(self._candidates, project, order=order))
 
     def _order(self, project: ProjectView) -> list[int] | None:
         """The old entries in their present order. None if they are as they were, or anything else has changed."""

@@ -67,6 +67,11 @@ class ChangePattern:
     def is_anchored(self) -> bool:
         return any(part.words for part in self.parts)
 
+    @property
+    def begins_alike(self) -> bool:
+        """Whether the changed lines all begin with the same token."""
+        return any(name == "first" for name, _ in self.parts[0].features)
+
     def hunks_in(self, file: FileHistory, within: range, pause: Pause) -> Iterator[Hunk]:
         """Those that begin within some lines, in the order of the text."""
         first = self.parts[0]

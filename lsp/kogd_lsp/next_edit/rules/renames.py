@@ -5,6 +5,7 @@ The new name is read from that place anew for every request, so what was typed o
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,8 +56,7 @@ class Rename:
 
     def in_other_files(self, project: ProjectView) -> Iterator[Candidate | str]:
         if self._sites and (new := self._new_name(project)) and not self._objection(project, new):
-            for file, uses in self._sites.in_other_files(project):
-                yield from self._candidates(project, file, uses, new)
+            yield from self._sites.in_other_files(project, partial(self._candidates, project, new=new))
 
     def _new_name(self, project: ProjectView) -> str:
         file = project.files[self._name.source]

@@ -1,5 +1,6 @@
 """After the same small change in two like places, offers it at the next, unless other edits speak against it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -50,6 +51,7 @@ class RepeatedChanges:
         """The best first, or why none is sure. `own` are the user's recent steps in the asking file."""
         file, pause = project.asking, project.pause
         hunks = list(pattern.hunks_in(file, range(len(file.lines)), pause))
+        hunks = [hunk for hunk in hunks if not _replaces_source(file, hunk)]
         if hunks and any(_is_counterexample(file, step, pattern, pause) for step in own if step not in made):
             return "another like place was changed differently"
         if not hunks or not (made_here := [step for step in made if step in own]):
@@ -65,7 +67,7 @@ class RepeatedChanges:
         ahead = [hunk for hunk in hunks if (hunk.start.line - first) * onward >= 0]
         if ahead == hunks or len(made_here) == 1 or _is_confirmed(file, made):
             return hunks
-        near = [hunk for hunk in ahead if abs(hunk.start.line - last) <= _NEAR_LINES]
+        near = [hunk for hunk in ahead if abs(hunk.start.line - last) <= _NEAR_LINES and pattern.begins_alike]
         return near or "like places before them were left as they are"
 
     def _reach(self, file: FileHistory, step: Step, pause: Pause) -> range | None:
@@ -81,6 +83,12 @@ def _change_of(step: Step) -> _Change:
     size = sum(len(hunk.old) + len(hunk.new) for hunk in step.hunks)
     is_small = len(step.hunks) <= _MOST_HUNKS and size <= _MOST_CHARACTERS
     return tuple((hunk.old, hunk.new) for hunk in step.hunks) if is_small else ()
+
+
+def _replaces_source(file: FileHistory, hunk: Hunk) -> bool:
+    """Whether its line defines the new name, as `clean = strip(text)` does when `text` becomes `clean`."""
+    head = file.lines[hunk.start.line][: hunk.start.column]
+    return bool(WORD.fullmatch(hunk.new) and re.search(rf"\b{hunk.new}\b[^=]*=(?!=)", head))
 
 
 def _is_confirmed(file: FileHistory, made: list[Step]) -> bool:

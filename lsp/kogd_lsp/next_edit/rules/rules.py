@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.next_edit.history import Step
-from kogd_lsp.next_edit.rules.candidate import Candidate, FollowUp
+from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.parameters import ChangedParameters, may_change_parameters, parameters_at
-from kogd_lsp.next_edit.rules.renames import rename_at, renamed_names
+from kogd_lsp.next_edit.rules.renames import Rename, rename_at, renamed_names
 from kogd_lsp.next_edit.rules.repeats import RepeatedChanges
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 
 RECENT_STEPS = 8  # of the user's own, since accepting an edit shows that its cause still matters
 
+FollowUp = Rename | ChangedParameters  # the edits that one step may call for
 _Rule = Callable[[ProjectView, SourceFile, int, Position], FollowUp | None]
 _Key = tuple[_Rule, SourceFile, int, Position]
 
@@ -25,7 +26,7 @@ class EditRules:
     def candidates(
         self, project: ProjectView, steps: Sequence[Step], *, other_files: bool
     ) -> Iterator[Candidate | str]:
-        """The best first. Work is done only as far as they are read."""
+        """The best first, with the reasons for a rule's silence among them. Only those that are read cost work."""
         recent = [step for step in steps if not step.was_accepted and step.source in project.files][-RECENT_STEPS:]
         keys = [key for step in recent for key in _keys_of(step)]
         self._known = {key: self._known[key] for key in keys if key in self._known}

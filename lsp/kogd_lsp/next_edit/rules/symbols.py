@@ -1,7 +1,7 @@
 """The project as it was before a step, in which a name still means what it did, and where its uses are now."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -12,10 +12,14 @@ from kogd_lsp.context.workspace.open_file import text_of
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.languages import language_for
+from kogd_lsp.next_edit.background import MOST_SEARCH_S, LongSearch
 from kogd_lsp.next_edit.history import FileHistory
+from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.syntax import Pause
 from kogd_lsp.uses import UseFinder
 from kogd_lsp.uses.syntax import FileSyntax
+
+SEARCH_TOO_LONG = f"the search of other files was given up; it may take {MOST_SEARCH_S:g} s"
 
 Site = TypeVar("Site")
 
@@ -83,30 +87,39 @@ class Sites(Generic[Site]):
 
     def __init__(self, name: NameBefore, search: Callable[[ProjectView, bool], Sequence[tuple[Path, Site]]]) -> None:
         self._name, self._search = name, search
-        self._found: dict[bool, dict[Path, list[Site]]] = {}
+        self._searches: dict[bool, LongSearch[dict[Path, list[Site]]]] = {}
 
     def in_asking_file(self, project: ProjectView) -> list[Site]:
         source = project.asking.source
         if source is self._name.source:
-            return self._by_file(project, True).get(self._name.location, [])
+            return (self._by_file(project, True) or {}).get(self._name.location, [])
         is_whole_file = source is not None and source in project.whole_files
-        return self._by_file(project, False).get(project.asking.location, []) if is_whole_file else []
+        return (self._by_file(project, False) or {}).get(project.asking.location, []) if is_whole_file else []
 
-    def in_other_files(self, project: ProjectView) -> Iterator[tuple[FileHistory, list[Site]]]:
+    def in_other_files(
+        self, project: ProjectView, candidates: Callable[[FileHistory, list[Site]], Iterator[Candidate]]
+    ) -> Iterator[Candidate | str]:
         own = project.files[self._name.source]
         if own is not project.asking:
-            yield own, self._by_file(project, True).get(self._name.location, [])
-        for location, sites in self._by_file(project, False).items():
+            yield from candidates(own, (self._by_file(project, True) or {}).get(self._name.location, []))
+        if (by_file := self._by_file(project, False)) is None:
+            yield SEARCH_TOO_LONG
+            return
+        for location, sites in by_file.items():
             project.pause()
             is_other = location not in (self._name.location, project.asking.location)
             if is_other and (file := project.file_at(location)):
-                yield file, sites
+                yield from candidates(file, sites)
 
-    def _by_file(self, project: ProjectView, is_local: bool) -> dict[Path, list[Site]]:
-        if is_local not in self._found:
+    def _by_file(self, project: ProjectView, is_local: bool) -> dict[Path, list[Site]] | None:
+        def search(pause: Pause) -> dict[Path, list[Site]]:
             found: dict[Path, list[Site]] = {}
-            has_importers = self._name.location == self._name.source.location
-            for location, site in self._search(project, is_local) if is_local or has_importers else ():
+            for location, site in self._search(replace(project, pause=pause), is_local):
                 found.setdefault(location, []).append(site)
-            self._found[is_local] = found
-        return self._found[is_local]
+            return found
+
+        if not is_local and self._name.location != self._name.source.location:  # no file can import it
+            return {}
+        if is_local not in self._searches:
+            self._searches[is_local] = LongSearch(search)
+        return self._searches[is_local].result(project.pause)
