@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.context.workspace.listing import allows_other_files
+from kogd_lsp.context.workspace.listing import Project, allows_other_files
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
 from kogd_lsp.next_edit.background import Background
@@ -18,6 +18,7 @@ from kogd_lsp.next_edit.jumps import likeliest_place
 from kogd_lsp.next_edit.masking import MaskedQuery
 from kogd_lsp.next_edit.query import EditModel, NoAnswerError, Rewrite
 from kogd_lsp.next_edit.tracker import EditTracker, step_of_hunk
+from kogd_lsp.privacy.exclusions.access import AccessPolicy
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class ModelRewrites:
         self, source: SourceFile, file: FileHistory, steps: Sequence[Step], cursor: Position, *, is_ahead: bool
     ) -> _Question:
         self.drop_question()
-        others = {step.source for step in steps if step.source and _may_show(step.source, source)}
+        edited = {step.source for step in steps if step.source}
+        others = [other for other in edited - {source} if _may_show(other, source)]
         files = {other: self._tracker.file(other) for other in others} | {source: file}
         ask_at = partial(self._ask_at, source, files, steps, is_ahead)
         answer = asyncio.create_task(self._look(file, cursor, ask_at))
@@ -134,7 +136,12 @@ class ModelRewrites:
 def _may_show(other: SourceFile, source: SourceFile) -> bool:
     """Whether the edits of one file may be in the prompt for another."""
     is_allowed = (allows_other_files(disk.absolute(each.location)) for each in (other, source))
-    return other.workspace is source.workspace and source.preferences.other_files and all(is_allowed)
+    if not (other.workspace is source.workspace and source.preferences.other_files and all(is_allowed)):
+        return False
+    root = source.workspace.root
+    return root is not None and Project(root, AccessPolicy(root, source.preferences)).admits_text(
+        disk.absolute(other.location)
+    )
 
 
 def _distance(lines: Sequence[str], wanted: Sequence[str]) -> int:

@@ -91,3 +91,14 @@ def test_a_file_past_the_limit_says_so(user_of):
     user.change(("return a\n", "return a\n" + "x = 1\n" * 100_000))
     user.type("f(a)", "f(b)")
     assert (user.offer(), user.reasons) == (None, "the file has over 512 KiB")
+
+
+@pytest.mark.parametrize(("name", "is_shown"), [("b.py", True), ("ignored.py", False), ("rows.csv", False)])
+def test_the_model_sees_another_files_edits_only_where_completion_would(user_of, name, is_shown):
+    model = ScriptedModel()
+    user = user_of({name: "x = 1\n", "a.py": "y = 1\n", ".git/HEAD": "", ".gitignore": "ignored.py\n"}, model)
+    user.change(("x = 1", "x = 2"))
+    user.go_to("a.py")
+    user.change(("y = 1", "y = 2"))
+    user.offer()
+    assert [edit.path for edit in model.queries[0].history] == [name] * is_shown + ["a.py"]
