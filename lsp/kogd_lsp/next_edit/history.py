@@ -4,6 +4,7 @@ It is finer than the completion's `EditHistory`, which merges neighbouring lines
 The text is not masked, and stays in this process: `masking` prepares the part that a model may see.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from pathlib import Path
 from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
-from kogd_lsp.next_edit.hunks import Hunk, common_ends, smallest_hunks
+from kogd_lsp.next_edit.hunks import NAME, Hunk, common_ends, smallest_hunks
 
 MAX_STEPS = 256  # most are accepted predictions, through which a rename's remaining uses are followed
 
@@ -36,6 +37,11 @@ class Step:
     @cached_property
     def inverse(self) -> list[Hunk]:
         return smallest_hunks(self.first, self.new, self.old)
+
+    @cached_property
+    def only_removes_or_moves_words(self) -> bool:
+        old, new = (NAME.findall("".join(lines)) for lines in (self.old, self.new))
+        return old != new and not Counter(new) - Counter(old)
 
     def trimmed(self) -> "Step":
         head, tail = common_ends(self.old, self.new)

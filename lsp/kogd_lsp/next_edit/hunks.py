@@ -10,6 +10,7 @@ from kogd_lsp.completion.cursor import end_of
 from kogd_lsp.documents.document import Position
 from kogd_lsp.documents.edit_history import equal_items
 
+NAME = re.compile(r"[^\W\d]\w*")
 TOKEN = re.compile(r"\w+|[ \t]+|[-=!<>+*/&|:]=|&&|\|\||->|=>|::|.", re.DOTALL)
 _MOST_COMPARED_TOKENS = 600  # comparing is quadratic, so more are replaced as a whole
 

@@ -17,7 +17,7 @@ from kogd_lsp.next_edit.log import PredictionLog, PredictionRecord
 from kogd_lsp.next_edit.query import EditModel
 from kogd_lsp.next_edit.rewrites import ModelRewrites
 from kogd_lsp.next_edit.rules.candidate import Candidate
-from kogd_lsp.next_edit.rules.rules import EditRules
+from kogd_lsp.next_edit.rules.rules import EditRules, may_have_candidates
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 from kogd_lsp.next_edit.syntax import Pause
 from kogd_lsp.next_edit.tracker import EditTracker, LineChange, refusal, rejection_key
@@ -116,7 +116,7 @@ class Predictor:
             project = ProjectView(files, whole_files, file, cursor, pause)
             return _first_allowed(self._rules.candidates(project, steps, other_files=other_files), rejections, pause)
 
-        found = await self._background.run(by_rules)
+        found = await self._background.run(by_rules) if may_have_candidates(steps) else [NO_RULE]
         if isinstance(found, Candidate):
             record.reasons.append(found.reason)
             return Prediction(found.file, found.hunk, record)

@@ -98,9 +98,9 @@ class NextEdits:
 
 def _read(params: Any) -> tuple[str, object, types.Position]:
     try:
-        document, position = params.textDocument, types.Position(params.position.line, params.position.character)
-        return str(document.uri), getattr(document, "version", None), position
-    except (AttributeError, TypeError, ValueError):
+        document, position = params["textDocument"], params["position"]
+        return str(document["uri"]), document.get("version"), types.Position(position["line"], position["character"])
+    except (KeyError, TypeError, ValueError):
         raise JsonRpcInvalidParams("the parameters are malformed; send textDocument and position") from None
 
 

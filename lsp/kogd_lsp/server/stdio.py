@@ -25,7 +25,9 @@ from pygls.exceptions import (
 )
 from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
-from pygls.protocol import JsonRPCNotification, LanguageServerProtocol, default_converter
+from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage, LanguageServerProtocol, default_converter
+
+from kogd_lsp.server.next_edits import INLINE_EDIT
 
 if TYPE_CHECKING:
     from pygls.io_ import AsyncReader
@@ -86,6 +88,8 @@ class _QuickProtocol(LanguageServerProtocol):
             return _RejectedRequest(
                 data["id"], JsonRpcServerNotInitialized("the server is not set up; send initialize first")
             )
+        if data["method"] == INLINE_EDIT:  # pygls would define a class for each object in parameters it does not know
+            return JsonRPCRequestMessage(data["id"], data["method"], data["jsonrpc"], data["params"])
         try:
             return super().structure_message(data)
         except JsonRpcException:

@@ -16,10 +16,9 @@ from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import kind_of, parameters_of
 from kogd_lsp.languages.queries import ancestors
-from kogd_lsp.next_edit.history import FileHistory, Step
-from kogd_lsp.next_edit.hunks import Hunk, joined, smallest_hunks, split_lines, text_between
+from kogd_lsp.next_edit.history import FileHistory
+from kogd_lsp.next_edit.hunks import NAME, Hunk, joined, smallest_hunks, split_lines, text_between
 from kogd_lsp.next_edit.rules.candidate import Candidate
-from kogd_lsp.next_edit.rules.renames import NAME
 from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
 from kogd_lsp.next_edit.syntax import ParsedLines, top_level_lines
 from kogd_lsp.uses.signatures import Parameter, signature_of
@@ -139,12 +138,6 @@ class ChangedParameters:
             if caller and use.end in caller.calls
         )
         return [(use.path, site) for use, site in sites if site]
-
-
-def may_change_parameters(step: Step) -> bool:
-    """Whether it only removes or moves words, which tells without a parse that most steps do not."""
-    old, new = (NAME.findall("".join(lines)) for lines in (step.old, step.new))
-    return old != new and not Counter(new) - Counter(old)
 
 
 def parameters_at(

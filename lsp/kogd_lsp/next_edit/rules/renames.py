@@ -18,12 +18,11 @@ from kogd_lsp.languages.definitions import kind_of
 from kogd_lsp.languages.queries import ancestors, captures_in
 from kogd_lsp.languages.scopes import Scope, ScopeTree
 from kogd_lsp.next_edit.history import FileHistory, Step
-from kogd_lsp.next_edit.hunks import Hunk
+from kogd_lsp.next_edit.hunks import NAME, Hunk
 from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
 from kogd_lsp.next_edit.syntax import ParsedLines, is_keyword, top_level_lines
 
-NAME = re.compile(r"[^\W\d]\w*")
 _BINDS_MODULE = re.compile(rb"\s*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
 _ANNOTATED = re.compile(rf"{NAME.pattern}(?::.*)?")
 _ASSIGNED = re.compile(r"\s*(?::[^=]*)?=(?!=)")

@@ -34,7 +34,7 @@ class RepeatedChanges:
         file = project.asking
         examples: dict[_Change, list[tuple[FileHistory, Step]]] = {}
         for step in reversed(recent):
-            if step.source and (change := _change_of(step)) and step.source.language is file.language:
+            if step.source and (change := change_of(step)) and step.source.language is file.language:
                 examples.setdefault(change, []).insert(0, (project.files[step.source], step))
         own = [step for step in recent if step.source is file.source]
         for made in examples.values():
@@ -78,7 +78,7 @@ class RepeatedChanges:
         return reach and range(_line_now(file, step, reach.start), _line_now(file, step, reach[-1]) + 1)
 
 
-def _change_of(step: Step) -> _Change:
+def change_of(step: Step) -> _Change:
     """What makes two steps the same change. It is empty for one that is not small."""
     size = sum(len(hunk.old) + len(hunk.new) for hunk in step.hunks)
     is_small = len(step.hunks) <= _MOST_HUNKS and size <= _MOST_CHARACTERS
@@ -93,7 +93,7 @@ def _replaces_source(file: FileHistory, hunk: Hunk) -> bool:
 
 def _is_confirmed(file: FileHistory, made: list[Step]) -> bool:
     accepted = (step for step in file.since(made[0].serial) if step.was_accepted)
-    return len(made) >= _MOST_EXAMPLES or _change_of(made[0]) in map(_change_of, accepted)
+    return len(made) >= _MOST_EXAMPLES or change_of(made[0]) in map(change_of, accepted)
 
 
 def _line_now(file: FileHistory, step: Step, line: int) -> int:

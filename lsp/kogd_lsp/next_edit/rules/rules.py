@@ -6,9 +6,9 @@ from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.next_edit.history import Step
 from kogd_lsp.next_edit.rules.candidate import Candidate
-from kogd_lsp.next_edit.rules.parameters import ChangedParameters, may_change_parameters, parameters_at
+from kogd_lsp.next_edit.rules.parameters import ChangedParameters, parameters_at
 from kogd_lsp.next_edit.rules.renames import Rename, rename_at, renamed_names
-from kogd_lsp.next_edit.rules.repeats import RepeatedChanges
+from kogd_lsp.next_edit.rules.repeats import RepeatedChanges, change_of
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 
 RECENT_STEPS = 8  # of the user's own, since accepting an edit shows that its cause still matters
@@ -27,7 +27,7 @@ class EditRules:
         self, project: ProjectView, steps: Sequence[Step], *, other_files: bool
     ) -> Iterator[Candidate | str]:
         """The best first, with the reasons for a rule's silence among them. Only those that are read cost work."""
-        recent = [step for step in steps if not step.was_accepted and step.source in project.files][-RECENT_STEPS:]
+        recent = [step for step in _recent(steps) if step.source in project.files]
         keys = [key for step in recent for key in _keys_of(step)]
         self._known = {key: self._known[key] for key in keys if key in self._known}
         for key in keys:
@@ -46,14 +46,25 @@ class EditRules:
     def _follow_ups_of(self, step: Step) -> list[FollowUp]:
         """`a = f()` to `b = g()` is no rename: each name that a step swaps must be one that it renames."""
         found = {key[3]: follow_up for key in _keys_of(step) if (follow_up := self._known[key])}
-        swaps = [] if may_change_parameters(step) else renamed_names(step)
+        swaps = [] if step.only_removes_or_moves_words else renamed_names(step)
         renamed = {(hunk.old, hunk.new) for hunk in swaps if hunk.start in found}
         return list(found.values()) if all((hunk.old, hunk.new) in renamed for hunk in swaps) else []
 
 
+def may_have_candidates(steps: Sequence[Step]) -> bool:
+    """Tells from the steps' own text that most typing calls for nothing."""
+    recent = _recent(steps)
+    changes = [change for step in recent if (change := change_of(step))]
+    return len(set(changes)) < len(changes) or any(key for step in recent for key in _keys_of(step))
+
+
+def _recent(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if not step.was_accepted][-RECENT_STEPS:]
+
+
 def _keys_of(step: Step) -> Iterator[_Key]:
     if step.source and step.source.language.grammar:
-        if may_change_parameters(step):
+        if step.only_removes_or_moves_words:
             yield parameters_at, step.source, step.serial, step.hunks[0].start
         else:
             yield from ((rename_at, step.source, step.serial, hunk.start) for hunk in renamed_names(step))
