@@ -263,7 +263,7 @@ def test_a_model_without_the_formats_tokens_is_reported_once_and_completion_goes
 
 
 REWRITTEN = "A1B2C3D4E5F6G7H8I9J0K"  # no token comes twice in it
-KEPT_OUT = ("excluded.py",)
+KEPT_OUT = ("excluded.py", "ignored.py", "people.csv")
 ZETA_MARKERS = ["<|marker_1|>", "<|marker_2|>"]
 
 

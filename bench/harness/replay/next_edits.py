@@ -25,7 +25,7 @@ from kogd_lsp.next_edit.model.window import editable_lines, text_in
 _FILE_LINES = 200
 _MARGIN_LINES = 60  # above and below the cursor, so that the window and what is shown around it have their full size
 _OPERATOR = " or "
-_NAMES = ("fallback", "previous", "default_value", "last_result", "preset")
+_NAMES = ("fallback", "previous", "usual_value", "last_result", "preset")  # none begins with a keyword
 _EARLIER_EDITS = ("  # checked", "  # may be slow", "  # see above")  # which the history holds beside the burst
 
 
