@@ -42,6 +42,11 @@ RENAMES = {
     "with a new annotation": {"a.py": "def f(«a|size: int»):\n    return ⟦a|size⟧\n"},
     "of a use": {"a.py": "def f(a, b):\n    print(«a|b»)\n    return a\n"},
     "to a name in use": {"a.py": "def f(«a|b»):\n    b = 1\n    return a + b\n"},
+    "to a name in use in another file": {
+        "a.py": "def «f|g»():\n    pass\n",
+        "b.py": "from a import f\ndef h(g):\n    return f()\n",
+        "c.py": "import a\ng = a.⟦f|g⟧()\n",
+    },
     "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
     "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
     "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},

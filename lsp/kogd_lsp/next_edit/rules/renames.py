@@ -4,7 +4,7 @@ The new name is read from that place anew for every request, so what was typed o
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from kogd_lsp.completion.source_file import SourceFile
+from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import kind_of
@@ -22,6 +23,8 @@ from kogd_lsp.next_edit.hunks import NAME, Hunk
 from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
 from kogd_lsp.next_edit.syntax import ParsedLines, is_keyword, top_level_lines
+from kogd_lsp.uses import Use
+from kogd_lsp.uses.syntax import FileSyntax
 
 _BINDS_MODULE = re.compile(rb"\s*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
 _ANNOTATED = re.compile(rf"{NAME.pattern}(?::.*)?")
@@ -31,6 +34,7 @@ _ASSIGNED = re.compile(r"\s*(?::[^=]*)?=(?!=)")
 class _Spelling(NamedTuple):
     position: Position
     is_shorthand: bool = False  # as in JavaScript's `{name}`, which is a key too
+    rivals: frozenset[str] = frozenset()  # in another file, the names that are bound around it
 
 
 class Rename:
@@ -71,18 +75,16 @@ class Rename:
         return "that name is in use there" if new in self._taken else ""
 
     def _candidates(
-        self, project: ProjectView, file: FileHistory, uses: Iterable[_Spelling], new: str
-    ) -> Iterator[Candidate]:
+        self, project: ProjectView, file: FileHistory, uses: Sequence[_Spelling], new: str
+    ) -> Iterator[Candidate | str]:
+        if any(new in use.rivals for use in uses):
+            yield f"{self._old} became {new}, but that name is in use in {file.location.name}"
+            return
         moved = ((file.moved(use.position, self._name.serial), use.is_shorthand) for use in uses)
-        left = [
-            _Spelling(place, is_shorthand)
-            for place, is_shorthand in moved
-            if place and _name_at(file, place) == self._old
-        ]
-        for use in sorted(left, key=lambda use: project.from_cursor(file, use.position)):
-            after = file.lines[use.position.line][use.position.column + len(self._old) :]
-            if not (use.is_shorthand and after.startswith(":")):
-                hunk = Hunk(use.position, self._old, f"{self._old}: {new}" if use.is_shorthand else new)
+        left = [(place, is_shorthand) for place, is_shorthand in moved if place and _name_at(file, place) == self._old]
+        for place, is_shorthand in sorted(left, key=lambda each: project.from_cursor(file, each[0])):
+            if not (is_shorthand and file.lines[place.line].startswith(":", place.column + len(self._old))):
+                hunk = Hunk(place, self._old, f"{self._old}: {new}" if is_shorthand else new)
                 yield Candidate(file, hunk, f"{self._old} was renamed to {new}", may_break=False)
 
     def _search(self, project: ProjectView, is_local: bool) -> list[tuple[Path, _Spelling]]:
@@ -91,11 +93,18 @@ class Rename:
         finder, file, node = found
         if not is_local and file.is_taken(node):  # the user may mean another name of that module
             return []
-        return [
-            (use.path, _Spelling(Position(use.line, use.column), use.role == "shorthand"))
-            for use in finder.uses_of(file, node, is_local)
-            if use.is_sure and use.name == self._old
-        ]
+        uses = [use for use in finder.uses_of(file, node, is_local) if use.is_sure and use.name == self._old]
+        return [(use.path, _spelling(finder.files.syntax(disk.absolute(use.path)), use, file)) for use in uses]
+
+
+def _spelling(file: FileSyntax | None, use: Use, home: FileSyntax) -> _Spelling:
+    rivals: frozenset[str] = frozenset()
+    if file and file.path != home.path and use.role != "keyword":
+        node = file.node_at(use.start, use.end)
+        if node not in file.references or file.references[node].owner is None:
+            scopes = (each for each in file.scopes.all if each.node.start_byte <= use.start < each.node.end_byte)
+            rivals = rivals.union(*(each.names for each in scopes if not each.holds_members))
+    return _Spelling(Position(use.line, use.column), use.role == "shorthand", rivals)
 
 
 def renamed_names(step: Step) -> list[Hunk]:

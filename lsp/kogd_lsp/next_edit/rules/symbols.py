@@ -97,7 +97,7 @@ class Sites(Generic[Site]):
         return (self._by_file(project, False) or {}).get(project.asking.location, []) if is_whole_file else []
 
     def in_other_files(
-        self, project: ProjectView, candidates: Callable[[FileHistory, list[Site]], Iterator[Candidate]]
+        self, project: ProjectView, candidates: Callable[[FileHistory, list[Site]], Iterator[Candidate | str]]
     ) -> Iterator[Candidate | str]:
         own = project.files[self._name.source]
         if own is not project.asking:
