@@ -277,7 +277,10 @@ class Source:
         near = [
             each for each in self.definitions if each.kind != "namespace" and each.start <= end and start < each.end
         ]
-        return next((each for each in reversed(near) if each.start <= offset <= each.end), near[-1] if near else None)
+        held = [each for each in near if each.start <= offset <= each.end] or near[-1:]
+        # The types of a group in Go share their statement.
+        alike = [each for each in held if each.statement == held[-1].statement]
+        return next((each for each in reversed(alike) if contains(each.node, offset)), alike[-1] if alike else None)
 
     def units(self) -> list[Definition]:
         """The definitions to rewrite for a whole file: its outermost functions, and the classes without methods."""
@@ -358,7 +361,17 @@ class Source:
         declared = (*owner, *(identifiers.name_parts(self.of(found.name)) if found.name else ("default",)))
         is_namespace = found.kind in ("namespace", "table")
         kind: Kind = "function" if found.kind == "function" else "namespace" if is_namespace else "class"
-        return Definition(self, kind, declared, parent, node, found.statement, found.name, *self.span(found.statement))
+        statement = self._clear_of_stray_braces(node, found.statement)
+        return Definition(self, kind, declared, parent, node, statement, found.name, *self.span(statement))
+
+    def _clear_of_stray_braces(self, node: Node, statement: Node) -> Node:
+        """Recovering from an error, the grammar may take the `extern "C" {` above a function for a part of it."""
+        while statement.has_error and node != statement and node.parent is not None:
+            above = (each for each in node.parent.children if each.is_error and each.end_byte <= node.start_byte)
+            if any(self.of(each).count("{") != self.of(each).count("}") for each in above):
+                return node
+            node = node.parent
+        return statement
 
 
 def starting_in(nodes: list[Node], start: int, end: int) -> list[Node]:

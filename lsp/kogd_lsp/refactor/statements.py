@@ -42,10 +42,15 @@ def statements_around(source: Source, offset: int) -> list[Node]:
 
 
 def outer_statement(source: Source, offset: int) -> Node | None:
-    """The outermost statement at an offset, but for the namespaces and `#if` blocks around it."""
+    """The outermost statement at an offset, but for the namespaces, `extern` and `#if` blocks around it."""
     namespaces = {each.statement for each in source.definitions_at(offset) if each.kind == "namespace"}
     found = (each for each in reversed(statements_around(source, offset)) if each not in namespaces)
-    return next((each for each in found if not source.has_capture(each, "conditional")), None)
+    return next((each for each in found if not _is_container(source, each)), None)
+
+
+def _is_container(source: Source, statement: Node) -> bool:
+    body = statement.child_by_field_name("body")
+    return source.has_capture(statement, "conditional") or (body is not None and source.has_capture(body, "module"))
 
 
 def import_run(source: Source, statement: Node) -> Span | None:

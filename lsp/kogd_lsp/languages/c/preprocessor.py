@@ -30,7 +30,7 @@ _DECLARATION = re.compile(
     rb"\s*(?:%b|\[\[|~|(?:public|protected|private)\b|(?:const\s+)?%b[\s*&]+(?:const\b[\s*&]*)?[A-Za-z_~])"
     % (_KEYWORD, _TYPE)
 )
-_END_OF_SCOPE = re.compile(rb"\s*(?:\}|\Z)")
+_END_OF_SCOPE = re.compile(rb"(?:\s*%b(?:%b)?){0,20}+\s*(?:\}|\Z)" % (_NAME, _ARGUMENTS))
 _CALLED_NAME = re.compile(rb"\s*(?P<name>[A-Za-z_][\w:~]*)\s*\(")
 _CLASS_NAME = re.compile(rb"(?:\s+%b)*\s+(?!final\b)\w[\w:]*(?:\s+final)?\s*[:{]" % _NAME)
 _AFTER_HEADER = re.compile(rb"\s*(?:[{;=]|:(?!:)|->|%b|(?:const|noexcept|override|final)\b)" % _NAME)
@@ -48,17 +48,31 @@ _OPENS_BLOCK = re.compile(rb"\s*\{")
 _ENDS_LABEL = re.compile(rb" ?: *\n")
 _CONVERSION = re.compile(rb"\s*operator \w")
 _INITIALIZERS = re.compile(rb"%b(?:\s*noexcept)?\s*:(?!:)" % _ARGUMENTS)
+_ENUM_BODY = re.compile(rb"\benum\b[\w\s:]{0,200}\{([^{}]*+)\}")
+_MACRO_ENTRY = re.compile(rb"(?m)^[ \t]*(%b%b)(?=[ \t]*$)" % (_NAME, _ARGUMENTS))
+_DEFINES = (b"define", b"undef", b"include")
+_INNER_COMMENT = re.compile(
+    rb""""(?:\\.|[^"\\\n])*"|(/\*.*?\*/)(?=[ \t]*\S)"""
+)  # at which the grammar ends a `#define`
 _ELSE = re.compile(rb"\s*(?:else|catch)\b")
 _LOOK_BACK_BYTES = 400
 
 
+def find_hidden_conditions(text: bytes) -> HiddenText:
+    """For a language that has conditions but no macros."""
+    return _hidden_conditions(text, _code_of(text))
+
+
 def find_hidden_text(text: bytes) -> HiddenText:
-    code = bytearray(_NOT_CODE.sub(lambda match: match[0].translate(_BLANKS), text))
-    hidden = HiddenText()
-    for lines in _conditions(text):
-        if parts := _awkward_parts(code, lines):
-            hidden.rest.extend(parts)
-            hidden.conditions.append((lines[0][0], lines[-1][1]))
+    code = _code_of(text)
+    hidden = _hidden_conditions(text, code)
+    for define in (each for each in _NOT_CODE.finditer(text) if each["directive"] == b"define"):
+        hidden.rest.extend(each.span(1) for each in _INNER_COMMENT.finditer(text, *define.span()) if each[1])
+    for body in _ENUM_BODY.finditer(bytes(code)):  # as in `#define X(name) name,` and then `COLOURS(X)`
+        hidden.rest.extend(
+            each.span() for each in _NOT_CODE.finditer(text, *body.span(1)) if each["directive"] in _DEFINES
+        )
+        hidden.rest.extend(each.span(1) for each in _MACRO_ENTRY.finditer(body.string, *body.span(1)))
     for start, end in hidden.rest:
         code[start:end] = code[start:end].translate(_BLANKS)
     for macro, is_among_declarations in _macros(code):
@@ -72,6 +86,19 @@ def find_hidden_text(text: bytes) -> HiddenText:
             hidden.macros.append(macro.span())
         elif _BODY.match(code, macro.end()) and b'"' in text[macro.start() : macro.end()]:
             hidden.rest.append((code.index(b"(", macro.start()) + 1, macro.end() - 1))  # `TEST_CASE("adds") {`
+    return hidden
+
+
+def _code_of(text: bytes) -> bytearray:
+    return bytearray(_NOT_CODE.sub(lambda match: match[0].translate(_BLANKS), text))
+
+
+def _hidden_conditions(text: bytes, code: bytearray) -> HiddenText:
+    hidden = HiddenText()
+    for lines in _conditions(text):
+        if parts := _awkward_parts(code, lines):
+            hidden.rest.extend(parts)
+            hidden.conditions.append((lines[0][0], lines[-1][1]))
     return hidden
 
 

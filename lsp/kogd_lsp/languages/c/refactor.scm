@@ -19,3 +19,4 @@
 (type_definition) @typedef
 (preproc_include) @top_level
 [(preproc_if) (preproc_ifdef) (preproc_elif) (preproc_elifdef) (preproc_else)] @conditional
+(linkage_specification body: (declaration_list) @module)

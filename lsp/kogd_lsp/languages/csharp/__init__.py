@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from kogd_lsp.languages.c.preprocessor import find_hidden_conditions
 from kogd_lsp.languages.import_rules import KEYWORD_DECLARATION, ImportRules
 from kogd_lsp.languages.language import BLOCK_COMMENT, C_LIKE, DOUBLE_QUOTE, SINGLE_QUOTE, Quote
 from kogd_lsp.languages.refactor_rules import CONDITION_LINE, RefactorRules
@@ -22,6 +23,7 @@ CSHARP = replace(
     ),
     refactor_rules=RefactorRules(
         hiding_macros=re.compile(rb"(?m)^[ \t]*#[ \t]*el(?:se|if)\b.*"),  # the grammar would skip all of that branch
+        find_hidden_text=find_hidden_conditions,
         condition_line=CONDITION_LINE,
         has_free_functions=False,
         declaration_types=re.compile("assignment|declaration"),
