@@ -74,6 +74,7 @@ class RefactorRules:
     # The `#if`, `#else` and `#endif` lines of a grammar that may not pair them. Group 1 is the keyword.
     condition_line: re.Pattern[str] = NEVER
     has_false_errors: bool = False  # the grammar reports errors in valid code, so those are no reason to refuse
+    has_indented_blocks: bool = False  # its grammar goes by indentation
     class_frame: str = "class {name} {{\n{members}\n}};"  # wraps a method that does not parse alone
     # Matches the node types that bind a name. The default covers the naming customs of most grammars.
     declaration_types: re.Pattern[str] = re.compile(r"assignment|declaration$|_item$|^type_|_definition$|_signature$")

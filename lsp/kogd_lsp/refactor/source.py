@@ -294,7 +294,7 @@ class Source:
     def span(self, statement: Node) -> tuple[int, int]:
         """The range of a statement together with its leading comments and decorators."""
         end = self._end_of_own_text(statement)
-        is_indented = self.language.has_indented_blocks
+        is_indented = self.rules.has_indented_blocks
         end += self.text.startswith(b";", end) and not is_indented  # the semicolon after a struct or a field
         start = self._with_macros(self._with_condition(statement))
         while (above := self._lead_before(start)) is not None:

@@ -51,6 +51,7 @@ def _import_order(statement: str) -> ImportOrder:
 _REFACTOR_RULES = RefactorRules(
     compiler_error=_compiler_error,
     decode=importlib.util.decode_source,
+    has_indented_blocks=True,
     class_frame="class {name}:\n{members}",
     builtins=frozenset(vars(builtins)),
     constructors=("__init__", "__new__"),

@@ -54,7 +54,7 @@ def _readings(original: Definition) -> list[tuple[Source, Node]]:
     source = original.source
     code = Block.cut(source, original.start, original.end).text
     frame = _frame(source.language, original)
-    text = code if frame is None or source.language.has_indented_blocks else frame % code
+    text = code if frame is None or source.rules.has_indented_blocks else frame % code
     alone = Source(source.language, f"{text}\n".encode())
     return [(source, original.statement), (alone, alone.root)]
 
@@ -63,7 +63,7 @@ def parses_in_place(original: Definition, text: str) -> bool:
     """Whether the text that replaces a definition, at its indentation, has no error of its own."""
     source = original.source
     indent, frame = source.indent_at(original.start), _frame(source.language, original)
-    if frame is not None and (indent or not source.language.has_indented_blocks):
+    if frame is not None and (indent or not source.rules.has_indented_blocks):
         return syntax.is_clean(Source(source.language, f"{frame % (indent + text)}\n".encode()))
     return syntax.is_clean(Source(source.language, f"{indent}{text}\n".encode()))
 
@@ -85,7 +85,7 @@ def _frame(language: Language, original: Definition) -> str | None:
         return f"{HOLDER} = {{\n%s\n}}"
     is_member = original.parent is not None and original.parent.kind == "class"
     is_member |= holder is not None and is_a(language, holder.parent, "class")  # of a class that has no name
-    if is_member or language.has_indented_blocks:  # any indented answer needs a frame to parse
+    if is_member or language.refactor_rules.has_indented_blocks:  # any indented answer needs a frame to parse
         return language.refactor_rules.class_frame.format(name=HOLDER, members="%s")
     return None
 

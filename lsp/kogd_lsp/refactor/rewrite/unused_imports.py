@@ -196,7 +196,7 @@ def _without_emptied_blocks(source: Source, statements: list[Node], spans: list[
         return span[0] <= node.start_byte and source.end_of(node) <= span[1]
 
     blocks = {each.parent for each in statements if each.parent and source.has_capture(each.parent, "block")}
-    for block in blocks if source.language.has_indented_blocks else ():
+    for block in blocks if source.rules.has_indented_blocks else ():
         inside = [each for each in block.named_children if not each.is_extra]
         if all(any(is_cut(each, span) for span in spans) for each in inside):
             spans = [span for span in spans if not any(is_cut(each, span) for each in inside)]
