@@ -43,7 +43,7 @@ class Signature(NamedTuple):
 
     @property
     def takes_anything(self) -> bool:
-        return bool(self.parameters) and all(each.gathers for each in self.parameters)
+        return bool(self.parameters) and all(each.gathers and each.type in ("", "any[]") for each in self.parameters)
 
     def without_nodes(self) -> "Signature":
         """A node keeps its whole tree alive. Parameters that have no name are told apart by their ranks."""

@@ -39,7 +39,7 @@ class StaleUse:
 
 
 @dataclass
-class _Rename:
+class _TracedRename:
     definition: Place
     uses: list[Place] = field(default_factory=list)  # those that get the new name
     definitions: list[Place] = field(default_factory=list)  # those of them that define it
@@ -58,7 +58,7 @@ class Tracer:
         self._written: dict[str, list[Place]] = {}
         self._restoring: dict[str, list[Edit]] = {}  # lead from the searched texts to the present ones
         self._edits: dict[str, dict[Span, str]] = defaultdict(dict)
-        self._renames: dict[ApiChange, _Rename] = {}
+        self._renames: dict[ApiChange, _TracedRename] = {}
         self._named: set[tuple[str, Span]] = set()  # the definitions that the model has renamed itself
         self._stale: list[StaleUse] = []
 
@@ -158,7 +158,7 @@ class Tracer:
         return present and self._copy.place(path, present)
 
     def _rename(self, finder: UseFinder, change: ApiChange, uses: list[Use]) -> None:
-        rename = self._renames[change] = _Rename(self._copy.place(change.path, change.span))
+        rename = self._renames[change] = _TracedRename(self._copy.place(change.path, change.span))
         new_name = change.new_name or ""
         for use in uses:
             if (place := self._place(disk.absolute(use.path), (use.start, use.end))) is None:
@@ -199,7 +199,7 @@ class Tracer:
             if self._is_written(place):
                 return
             name = file.node_at(use.start, use.end)
-            need, own = _need_of_override(file, name, signature), signature_of(file, name)
+            need, own = _need_of_override(file, name, signature, use.role == "definition"), signature_of(file, name)
             fits = own is not None and own.shape == signature.old.shape
             self._rename_parameters(finder, change, signature, file, use)
         elif file and (use.end not in file.calls or need == "usage") and self._is_new(place, _line_at(file, use)):
@@ -250,7 +250,7 @@ class Tracer:
         """Whether the model wrote the code at a place anew, and did not just copy it."""
         return self._is_written(place) and code not in plain(self._rewritten[place.path].text)
 
-    def _verify(self, finder: UseFinder, change: ApiChange, rename: _Rename) -> None:
+    def _verify(self, finder: UseFinder, change: ApiChange, rename: _TracedRename) -> None:
         """After a rename, the new name must mean the definition where the old one did, and nowhere else."""
         if (home := finder.files.syntax(change.path)) is None:
             return
@@ -304,10 +304,10 @@ def _drops_renamed_import(
     )
 
 
-def _need_of_override(file: FileSyntax, name: Node, change: SignatureChange) -> Need | None:
+def _need_of_override(file: FileSyntax, name: Node, change: SignatureChange, is_overload: bool) -> Need | None:
     """A compiler wants the very same parameters. Elsewhere it is enough that the calls that there are still work."""
     need, own = change.need_of(None), signature_of(file, name)
-    if own is not None and own.takes_anything and not change.has_new_usage:
+    if own is not None and own.takes_anything and not (is_overload or change.has_new_usage):
         return None
     return need or ("arguments" if change.has_new_count and file.rules.visibility != "file" else None)
 
