@@ -164,6 +164,7 @@ def main() -> None:
     parser.add_argument("--packages", nargs="+", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--functions", type=int, default=10, help="from each package")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="of the functions that are drawn")
     arguments = parser.parse_args()
     cache, results = arguments.cache.resolve(), []
     tools = {"python": shlex.quote(sys.executable), "typescript": shlex.quote(str(cache / "typescript"))}
@@ -178,7 +179,7 @@ def main() -> None:
                 raise BenchmarkError(f"{name} fails before any change: {failure}")
             pool = list(candidates(original, package.sources))
             for drawn in random.Random(arguments.seed).sample(pool, arguments.functions):
-                for is_rename in (True, False):
+                for is_rename in (True, False) if drawn.name in (arguments.only or [drawn.name]) else ():
                     results.append(attempt(original, judge, drawn, is_rename))
                     print(json.dumps(results[-1]), flush=True)
     print(json.dumps(summary(results)))

@@ -11,6 +11,7 @@ from tree_sitter import Node
 
 from kogd_lsp.languages.use_rules import COMMON_MEMBERS
 from kogd_lsp.uses.meanings import Foreign, Meaning, Module, Symbol
+from kogd_lsp.uses.overloads import exact_overload
 from kogd_lsp.uses.relatives import Relatives
 from kogd_lsp.uses.resolver import Resolver
 from kogd_lsp.uses.signatures import Signature, arguments_of, signature_of
@@ -229,7 +230,10 @@ class UseSearch:
         arguments = arguments_of(file, call)
         if own.filled_by(arguments) is None:
             return None
-        return "it may call an overload" if any(each.filled_by(arguments) is not None for each in others) else ""
+        if not (rivals := [each for each in others if each.filled_by(arguments) is not None]):
+            return ""
+        chosen = exact_overload(self._resolver, file, call, [own, *rivals])
+        return "it may call an overload" if chosen is None else "" if chosen is own else None
 
     def _overloads(self) -> list[Signature]:
         """The signatures that stand beside the symbol's own. One of its length in another class overrides it."""

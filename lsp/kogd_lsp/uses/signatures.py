@@ -96,6 +96,10 @@ def arguments_of(file: FileSyntax, call: Call) -> Arguments:
     return Arguments(positional, keywords, has_splat)
 
 
+def argument_nodes(call: Call) -> list[Node]:
+    return [group[0] for group in _groups(call.arguments, is_whole=True)]
+
+
 def _groups(node: Node, is_whole: bool) -> Iterator[list[Node]]:
     """The entries of a list, parted by commas. Unless the node is the list, that is its first pair of parentheses."""
     children = [each for each in node.children if not each.is_extra]

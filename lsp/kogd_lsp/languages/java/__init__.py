@@ -41,6 +41,12 @@ JAVA = replace(
         names_files_after_types=True,
         sees_own_members=True,
         has_overloads=True,
+        evident_types=(
+            (r'"[^"]*"|[\w.()]+\.(?:toString|get(?:Simple)?Name)\(\)', "String"),
+            (r"[\w.()]+\.(?:class|getClass\(\))", "Class"),
+            (r"-?\d+", "int"),
+            (r"true|false", "boolean"),
+        ),
         has_separate_methods=True,
     ),
     import_rules=_IMPORT_RULES,

@@ -1,0 +1,49 @@
+"""Chooses among overloads of one length, where the arguments' types are written down and match one of them exactly."""
+
+import re
+from collections.abc import Iterable
+
+from tree_sitter import Node
+
+from kogd_lsp.uses.resolver import Resolver
+from kogd_lsp.uses.signatures import Signature, argument_nodes
+from kogd_lsp.uses.syntax import Call, FileSyntax
+
+_TYPE_NAME = re.compile(r"(?:final|const)?(?:\w+(?:\.|::))*(\w\w+)(?:<.*>)?((?:\[\]|\*)*)&?")
+
+
+def exact_overload(resolver: Resolver, file: FileSyntax, call: Call, offered: Iterable[Signature]) -> Signature | None:
+    """Only the places in which the overloads differ need a type."""
+    arguments = argument_nodes(call)
+    wanted = {each: [*map(_type_name, each.types)] for each in offered}
+    if any(len(each) != len(arguments) for each in wanted.values()):
+        return None
+    places = [rank for rank in range(len(arguments)) if len({each[rank] for each in wanted.values()}) > 1]
+    given = [_type_of(resolver, file, arguments[rank]) for rank in places]
+    matching = [each for each, names in wanted.items() if [names[rank] for rank in places] == given]
+    return matching[0] if len(matching) == 1 and all(given) else None
+
+
+def _type_of(resolver: Resolver, file: FileSyntax, node: Node) -> str:
+    """Empty if it is not known."""
+    if (written := node.child_by_field_name("type")) and "array" not in node.type:  # a cast, or `new`
+        return _type_name(file.of(written))
+    call = file.call_nodes.get(node)
+    name = call.function if call else node
+    name = file.member_expressions.get(name, name)
+    symbols = resolver.meaning(file, name).symbols if file.is_name(name) else frozenset()
+    found = set()
+    for home, defined in (each for symbol in symbols for each in resolver.definitions(symbol)):
+        if (defined in home.functions) == (call is not None):
+            declared = home.related["returns.type" if call else "typed.type"].get(defined)
+            found.add(_type_name(home.of(declared)) if declared else "")
+    if not found:
+        text = file.of(node)
+        return next((kind for pattern, kind in file.rules.evident_types if re.fullmatch(pattern, text)), "")
+    return found.pop() if len(found) == 1 else ""
+
+
+def _type_name(written: str) -> str:
+    """Without its package and its type arguments. Empty for a type variable such as `T`."""
+    found = _TYPE_NAME.fullmatch("".join(written.split()))
+    return found[1] + found[2] if found else ""
