@@ -36,13 +36,17 @@ PINNED = {
         *_pairs("pip", "rich 12.0.0 12.6.0, werkzeug 2.2.3 2.3.0, jinja2 3.0.3 3.1.0, pytest 7.4.0 8.0.0"),
         *_pairs("pip", "sphinx 7.1.0 7.2.0, pylint 2.16.0 2.17.0, black 23.1.0 24.1.0, celery 5.2.7 5.3.0"),
         *_pairs("npm", "express 4.17.1 4.18.0, eslint 8.40.0 8.50.0, fastify 4.10.0 4.20.0, mongoose 7.0.0 7.4.0"),
-    ],
-    # These are only measured.
-    "held-out": [
         *_pairs("pip", "urllib3 2.0.2 2.2.0, starlette 0.27.0 0.36.0, jedi 0.18.2 0.19.0, tornado 6.2 6.4"),
         *_pairs("pip", "django 4.2 5.0, networkx 3.1 3.2, scrapy 2.9.0 2.11.0, astroid 2.15.0 3.0.0"),
         *_pairs("pip", "pyparsing 3.0.9 3.1.0, redis 4.5.0 5.0.0, tox 4.4.0 4.11.0, alembic 1.10.0 1.13.0"),
         *_pairs("npm", "ws 8.5.0 8.16.0, commander 9.0.0 11.0.0, webpack 5.80.0 5.88.0, undici 5.20.0 5.28.0"),
+    ],
+    # These are only measured.
+    "held-out": [
+        *_pairs("pip", "attrs 22.2.0 23.2.0, marshmallow 3.14.0 3.21.0, uvicorn 0.20.0 0.27.0, anyio 3.7.0 4.2.0"),
+        *_pairs("pip", "paramiko 2.12.0 3.4.0, sqlparse 0.4.2 0.5.0, isort 5.10.1 5.13.2, kombu 5.2.4 5.3.0"),
+        *_pairs("pip", "prompt_toolkit 3.0.36 3.0.43, ipython 8.10.0 8.18.0, dask 2023.5.0 2023.9.0, nltk 3.7 3.8.1"),
+        *_pairs("npm", "axios 1.3.0 1.6.0, mocha 9.0.0 10.2.0, pino 8.0.0 8.17.0, sequelize 6.20.0 6.35.0"),
     ],
 }
 

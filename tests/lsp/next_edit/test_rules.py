@@ -47,6 +47,8 @@ RENAMES = {
         "b.py": "from a import f\ndef h(g):\n    return f()\n",
         "c.py": "import a\ng = a.⟦f|g⟧()\n",
     },
+    "before two other edits": {"a.py": "«a|b» = 0\nx = «1|2»\ny = «3|4»\nprint(⟦a|b⟧)\n"},
+    "before three other edits": {"a.py": "«a|b» = 0\nx = «1|2»\ny = «3|4»\nz = «5|6»\nprint(a)\n"},
     "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
     "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
     "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},
@@ -85,9 +87,12 @@ REPEATS = {
     "begun in the middle": {"a.py": "⟦print|log⟧(1)\n«print|log»(2)\n«print|log»(3)\n⟦print|log⟧(4)\n"},
     "far from those left": {"a.py": "print(1)\n«print|log»(2)\n«print|log»(3)\n" + "x = 1\n" * 30 + "print(4)\n"},
     "at the new name's source": {"a.py": "f(«a|b», 1)\ng(«a|b», 2)\nb = h(a, 3)\n"},
+    "of a type, twice": {"a.py": "def f(self)«| -> str»: ...\ndef g(self)«| -> str»: ...\ndef h(self): ...\n"},
+    "of a type, three times": {"a.py": "def f(a«|: int»): ...\n" * 3 + "def f(a⟦|: int⟧): ...\n"},
+    "before another edit": {"a.py": "«print|log»(1)\n«print|log»(2)\nx = «1|2»\nprint(3)\n"},
     "made once": {"a.py": "«print|log»('a')\nprint('b')\nprint('c')\n"},
     "that skips a place": {"a.py": "«print|log»('a')\nprint('b')\n«print|log»('c')\nprint('d')\n"},
-    "with a counterexample": {"a.py": "«print|log»('a')\n«print|log»('b')\n«print|warn»('c')\nprint('d')\n"},
+    "with a counterexample": {"a.py": "«print|log»('a')\n«print|warn»('b')\n«print|log»('c')\nprint('d')\n"},
     "of a local name": {
         "a.py": "def f(o):\n    c = o.copy()\n    g(«o|c»)\n    g(«o|c»)\n    g(⟦o|c⟧)\ndef h(o):\n    g(o)\n"
     },

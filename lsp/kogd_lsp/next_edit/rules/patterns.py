@@ -1,5 +1,6 @@
 """What several steps that made one change have in common, and the other places that have all of it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,9 +8,10 @@ from kogd_lsp.documents.document import Position
 from kogd_lsp.next_edit.history import FileHistory, Step
 from kogd_lsp.next_edit.hunks import TOKEN, Hunk, joined, text_between
 from kogd_lsp.next_edit.rules.places import WORD, Features, features_of, is_balanced
-from kogd_lsp.next_edit.syntax import Pause
+from kogd_lsp.next_edit.syntax import Pause, is_keyword
 
 _LONGEST_LINE = 500
+_ADDS_TO_TYPE = re.compile(r"\s*(?::|->|\||\[)")
 _ANCHORS = ("left 1", "left 2", "right 1", "right 2", "callee")
 
 
@@ -62,10 +64,19 @@ class ChangePattern:
         shared = (frozenset.intersection(*features) for features in zip(*described, strict=True))
         hunks = zip(examples[0][1].hunks, shared, strict=True)
         self.parts = [_SharedHunk(hunk.old, hunk.new, features) for hunk, features in hunks]
+        self._language = examples[0][0].language
 
     @property
     def is_anchored(self) -> bool:
         return any(part.words for part in self.parts)
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it adds to a type, or is tied to its places only by a keyword such as `return`."""
+        if any(_ADDS_TO_TYPE.match(part.new.removeprefix(part.old)) for part in self.parts):
+            return True
+        only_adds = not any(part.old.strip() for part in self.parts)
+        return only_adds and all(is_keyword(self._language, word) for part in self.parts for word in part.words)
 
     @property
     def begins_alike(self) -> bool:

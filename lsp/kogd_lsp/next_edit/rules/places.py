@@ -30,6 +30,7 @@ def features_of(language: Language, lines: Sequence[str], hunk: Hunk) -> Feature
         padded = [*tokens, *[""] * _SIDE_TOKENS][:_SIDE_TOKENS]
         features |= {f"{side} {distance}": token for distance, token in enumerate(padded, 1)}
         features[f"kind {side}"] = "word" if WORD.match(padded[0]) else "sign"
+        features[f"opens {side}"] = str(padded[0] in ("(", "[", "<"))
         features[f"dot {side}"] = str(padded[0] == ".")
         features[f"blank {side}"] = str(touching.isspace())
     return frozenset(features.items())

@@ -6,6 +6,7 @@ The new name is read from that place anew for every request, so what was typed o
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from kogd_lsp.next_edit.syntax import ParsedLines, is_keyword, top_level_lines
 from kogd_lsp.uses import Use
 from kogd_lsp.uses.syntax import FileSyntax
 
+_MOST_OTHER_EDITS = 2  # after more, the user has moved on
 _BINDS_MODULE = re.compile(rb"\s*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
 _ANNOTATED = re.compile(rf"{NAME.pattern}(?::.*)?")
 _ASSIGNED = re.compile(r"\s*(?::[^=]*)?=(?!=)")
@@ -67,7 +69,9 @@ class Rename:
         return "" if new == self._old else new
 
     def _objection(self, project: ProjectView, new: str) -> str:
-        later = project.files[self._name.source].since(self._name.serial + 1)
+        later = list(project.files[self._name.source].since(self._name.serial + 1))
+        if _other_edits(list(project.asking.since(self._name.serial + 1)), new) > _MOST_OTHER_EDITS:
+            return "the edits since have been about something else"
         if any(_count(self._old, step.new) > _count(self._old, step.old) for step in later if _is_new_code(step)):
             return "the old name has been written again since"
         if is_keyword(self._name.source.language, new):
@@ -176,6 +180,12 @@ def _names_in(scopes: ScopeTree, scope: Scope) -> set[str]:
     span = scope.node.byte_range
     bound = (each.name for each in scopes.bindings(*span) if each.scope is scope or not each.scope.holds_members)
     return {name.lstrip("$") for name in (*bound, *(each.name for each in scopes.references(*span) if not each.owner))}
+
+
+def _other_edits(steps: Sequence[Step], name: str) -> int:
+    """How many of the user's own steps have come since the last step that wrote the name."""
+    others = takewhile(lambda step: _count(name, step.new) <= _count(name, step.old), reversed(steps))
+    return sum(not step.was_accepted for step in others)
 
 
 def _is_new_code(step: Step) -> bool:

@@ -30,20 +30,17 @@ class RepeatedChanges:
         self._reaches: WeakKeyDictionary[Step, range | None] = WeakKeyDictionary()
 
     def candidates(self, project: ProjectView, recent: Sequence[Step]) -> Iterator[Candidate | str]:
-        """For each change that the user has lately made twice, the latest first."""
         file = project.asking
-        examples: dict[_Change, list[tuple[FileHistory, Step]]] = {}
-        for step in reversed(recent):
-            if step.source and (change := change_of(step)) and step.source.language is file.language:
-                examples.setdefault(change, []).insert(0, (project.files[step.source], step))
-        own = [step for step in recent if step.source is file.source]
-        for made in examples.values():
-            if len(made) > 1 and (pattern := ChangePattern(made[-_MOST_EXAMPLES:])).is_anchored:
-                found = self._hunks(project, pattern, [step for _, step in made], own)
-                if isinstance(found, str):
-                    yield f"{REPEATED}, but {found}"
-                else:
-                    yield from (Candidate(file, hunk, REPEATED) for hunk in found)
+        made = [step for step in examples_in(recent) if step.source and step.source.language is file.language]
+        if len(made) < 2:
+            return
+        pattern = ChangePattern([(project.files[step.source], step) for step in made[-_MOST_EXAMPLES:] if step.source])
+        if pattern.is_anchored:
+            found = self._hunks(project, pattern, made, [step for step in recent if step.source is file.source])
+            if isinstance(found, str):
+                yield f"{REPEATED}, but {found}"
+            else:
+                yield from (Candidate(file, hunk, REPEATED) for hunk in found)
 
     def _hunks(
         self, project: ProjectView, pattern: ChangePattern, made: list[Step], own: list[Step]
@@ -52,6 +49,8 @@ class RepeatedChanges:
         file, pause = project.asking, project.pause
         hunks = list(pattern.hunks_in(file, range(len(file.lines)), pause))
         hunks = [hunk for hunk in hunks if not _replaces_source(file, hunk)]
+        if hunks and len(made) == 2 and pattern.is_weak:
+            return "what it adds may differ from place to place, and takes a third"
         if hunks and any(_is_counterexample(file, step, pattern, pause) for step in own if step not in made):
             return "another like place was changed differently"
         if not hunks or not (made_here := [step for step in made if step in own]):
@@ -78,7 +77,13 @@ class RepeatedChanges:
         return reach and range(_line_now(file, step, reach.start), _line_now(file, step, reach[-1]) + 1)
 
 
-def change_of(step: Step) -> _Change:
+def examples_in(recent: Sequence[Step]) -> list[Step]:
+    """The steps that made the same change as the last. After any other edit, the user has moved on."""
+    change = _change_of(recent[-1]) if recent else ()
+    return [step for step in recent if change and _change_of(step) == change]
+
+
+def _change_of(step: Step) -> _Change:
     """What makes two steps the same change. It is empty for one that is not small."""
     size = sum(len(hunk.old) + len(hunk.new) for hunk in step.hunks)
     is_small = len(step.hunks) <= _MOST_HUNKS and size <= _MOST_CHARACTERS
@@ -93,7 +98,7 @@ def _replaces_source(file: FileHistory, hunk: Hunk) -> bool:
 
 def _is_confirmed(file: FileHistory, made: list[Step]) -> bool:
     accepted = (step for step in file.since(made[0].serial) if step.was_accepted)
-    return len(made) >= _MOST_EXAMPLES or change_of(made[0]) in map(change_of, accepted)
+    return len(made) >= _MOST_EXAMPLES or _change_of(made[0]) in map(_change_of, accepted)
 
 
 def _line_now(file: FileHistory, step: Step, line: int) -> int:

@@ -8,7 +8,7 @@ from kogd_lsp.next_edit.history import Step
 from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.parameters import ChangedParameters, parameters_at
 from kogd_lsp.next_edit.rules.renames import Rename, rename_at, renamed_names
-from kogd_lsp.next_edit.rules.repeats import RepeatedChanges, change_of
+from kogd_lsp.next_edit.rules.repeats import RepeatedChanges, examples_in
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 
 RECENT_STEPS = 8  # of the user's own, since accepting an edit shows that its cause still matters
@@ -54,8 +54,7 @@ class EditRules:
 def may_have_candidates(steps: Sequence[Step]) -> bool:
     """Tells from the steps' own text that most typing calls for nothing."""
     recent = _recent(steps)
-    changes = [change for step in recent if (change := change_of(step))]
-    return len(set(changes)) < len(changes) or any(key for step in recent for key in _keys_of(step))
+    return len(examples_in(recent)) > 1 or any(key for step in recent for key in _keys_of(step))
 
 
 def _recent(steps: Sequence[Step]) -> list[Step]:
