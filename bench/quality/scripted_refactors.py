@@ -69,13 +69,17 @@ def _mentions(language: str, code: str, name: str) -> list[Mention]:
         depth, end, commas = int(bool(each[2])), each.end(), 0
         while depth and end < len(bare):
             depth += (bare[end] in "([{") - (bare[end] in ")]}")
-            commas += depth == 1 and bare[end] == "," and not re.search(r"\w<[^>]*$", bare[each.end() : end])
+            commas += depth == 1 and bare[end] == "," and not _is_in_type_arguments(bare[each.end() : end])
             end += 1
         declares = bool(each[2] and re.search(_DECLARES[language], bare[: each.start()]))
         declares = declares and (language != "typescript" or bare[end:].lstrip()[:1] in (":", "{"))
         arity = commas + bool(bare[each.end() : end - 1].strip())
         found.append(Mention(each.span(1), each.end() if each[2] else None, arity, declares))
     return found
+
+
+def _is_in_type_arguments(before: str) -> bool:
+    return len(re.findall(r"\w<", before)) > len(re.findall(r"(?<![-= ])>", before))
 
 
 def _with_marker(language: str, code: str, name: str, arity: int | None, written: list[str], declares: bool) -> str:
