@@ -71,8 +71,8 @@ class TimedEditor:
         self.cpu_ms[label].append(self._cpu_ms() - cpu_before_ms)
 
     def _cpu_ms(self) -> float:
-        counters = Path(f"/proc/{self.server.process.pid}/task").glob("*/schedstat")
-        return sum(int(each.read_text().split()[0]) for each in counters) / 1e6
+        clock = ~self.server.process.pid << 3 | 2  # what Linux's `clock_getcpuclockid` gives
+        return time.clock_gettime(clock) * 1000
 
 
 def parameters_in(text: str) -> Iterator[ast.arg]:

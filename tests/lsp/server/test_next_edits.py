@@ -180,3 +180,14 @@ def test_why_tells_of_completions_and_next_edits_in_their_order(editor):
     buffer.edits()
     editor.items("file:///project/later.py", "")
     assert re.search(r"order\.py:\S+  next edit.*later\.py:", editor.why(), re.DOTALL)
+
+
+def test_an_edit_in_an_unopened_file_counts_as_the_editor_will(address, tmp_path):
+    (tmp_path / "b.py").write_bytes("\ufeff'é😀'; from a import area\r\n".encode())
+    (tmp_path / "a.py").write_text(AREA, "utf-8")
+    with closing(Editor(address, options={"nextEditInOtherFiles": True}, folders=[tmp_path.as_uri()])) as editor:
+        buffer = Buffer(editor, (tmp_path / "a.py").as_uri(), AREA)
+        buffer.retype("area", "size")
+        (edit,) = buffer.edits()
+    assert edit["textDocument"] == {"uri": (tmp_path / "b.py").as_uri(), "version": None}
+    assert (edit["range"]["start"], edit["oldText"], edit["text"]) == ({"line": 0, "character": 21}, "area", "size")
