@@ -86,3 +86,17 @@ def test_a_file_that_cannot_be_parsed_among_many_is_skipped(refactor, project, t
     result = refactor("-m", "x", "--write", *targets)
     assert (result.status, texts()["broken.py"]) == (0, text) and "+a" in texts()["a.py"]
     assert "skipped broken.py" in result.said
+
+
+def test_a_move_into_a_new_file_is_retried_and_undone(refactor, project, texts, model):
+    bodies = iter(("missing", "a"))
+
+    def says(code):
+        return fenced("from c import old" if code else f"def old(a):\n    return {next(bodies)}")
+
+    model.says = says
+    check = f"{RUFF} --ignore=I,F401 && {sys.executable} -BSc 'import b; assert b.use() == 1'"
+    result = refactor("a.py::old", "c.py", "move it to c.py", "--write", "--check", check, "--retries", 1)
+    assert result.status == 0, result.said
+    assert (texts()["c.py"], "def old" in texts()["a.py"], len(model.chats)) == (FILES["a.py"], False, 3)
+    assert (refactor("--undo").status, texts()) == (0, FILES)

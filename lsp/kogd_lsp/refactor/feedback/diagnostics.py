@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,17 +42,25 @@ def plain_lines(output: bytes) -> list[str]:
     return [_CONTROL.sub("", line) for line in re.split(r"\r\n?|\n", text)]
 
 
-def parse(lines: list[str]) -> list[Diagnostic]:
-    """Only places in files that exist count. Relative paths start from the current folder."""
+def parse(lines: list[str], created: Container[Path] = ()) -> list[Diagnostic]:
+    """Only places in files that exist count, or that were `created` for the time of a check and are gone again.
+
+    Relative paths start from the current folder.
+    """
+
+    def is_file(path: Path | str) -> bool:
+        # `Path.is_file` would raise for a name that is too long.
+        return os.path.isfile(path) or Path(os.path.abspath(path)) in created  # noqa: PTH100, PTH113
+
     found: list[Diagnostic] = []
     heading, above = "", ""
     for row, line in enumerate(each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
-        if diagnostic := next((each for each in _readings(line, above, heading) if _is_file(each.path)), None):
+        if diagnostic := next((each for each in _readings(line, above, heading) if is_file(each.path)), None):
             found.append(diagnostic._replace(rows=(row - 1, row) if _ARROW.fullmatch(line) else (row,)))
         elif (more := _CONTINUATION.fullmatch(line)) and found:
             last = found.pop()
             found.append(last._replace(message=f"{last.message}; {more[1]}", rows=(*last.rows, row)))
-        elif _is_file(line.removesuffix(":")):
+        elif is_file(line.removesuffix(":")):
             heading = line.removesuffix(":")
         above = line
     return found
@@ -81,7 +89,3 @@ def _diagnostic(path: str, match: re.Match[str], message: str) -> Diagnostic:
     line = max(int(match["line"]), 1)  # eslint reports a whole file at line 0
     message = message.rstrip("\u2501 ")  # Biome rules off the rest of the line
     return Diagnostic(Path(path).absolute(), line, int(column or 0) or None, message, bool(_NOTE.match(message)))
-
-
-def _is_file(path: Path | str) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113, since `Path.is_file` raises for a name that is too long

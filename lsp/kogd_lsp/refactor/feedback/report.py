@@ -48,7 +48,8 @@ class ToolReport:
 
     def __init__(self, output: bytes, status: int | None, screen: Screen, changes: Iterable[FileChange] = ()) -> None:
         lines = diagnostics.plain_lines(output)
-        named = diagnostics.parse(lines)
+        changed = {each.path: each.after for each in changes}
+        named = diagnostics.parse(lines, changed)
         files = {each.path for each in named}
         allowed = {path: path.resolve() for path in files if not screen.is_excluded(path)}
         found = [each for each in named if each.path in allowed]
@@ -57,7 +58,6 @@ class ToolReport:
         screened = screen.screened([*(each.message for each in found), *(() if status is None else lines)], files)
         self._status, self._output = status, screened[len(found) :]
         self._words = set(re.findall(r"\w+", "\n".join(self._output)))
-        changed = {each.path: each.after for each in changes}
         lines_of = cache(lambda path: _lines(path, changed.get(path)))
         self._findings: dict[Path, list[_QuotedDiagnostic]] = {}
         for each, message in zip(found, screened, strict=False):
