@@ -1,22 +1,24 @@
 """How the CPU time of `kogd refactor FILE` grows from a class of 50 methods to one of 500.
 
-A scripted daemon answers at once. The command's start is measured with a class of one method, and is subtracted.
+A scripted daemon answers at once. The command runs in this process, so that its start does not hide the growth.
 """
 
 import argparse
 import contextlib
+import io
 import json
-import resource
-import subprocess
+import os
+import statistics
 import sys
+import time
 from pathlib import Path
 
 from bench.editor.refactor_folder import InstantRefactorDaemon
 from bench.harness import BenchmarkError
 from bench.harness.daemon import private_environment
 from bench.harness.reporting import scratch_folder
+from kogd import cli
 
-_SIZES = (1, 50, 500)
 # For each language: a class, and a method in which NAME is replaced.
 _SHAPES = {
     ".py": ("class A:\n%s", "    def NAME(self, x):\n        y = x + 1\n        return self.k * y\n"),
@@ -31,33 +33,38 @@ class SubtractingDaemon(InstantRefactorDaemon):
         return code.replace("x + 1", "x - 1")
 
 
-def _cpu_s(file: Path, methods: int, environment: dict[str, str]) -> float:
+def _cpu_s(file: Path, methods: int) -> float:
     frame, method = _SHAPES[file.suffix]
     file.write_text(frame % "\n".join(method.replace("NAME", f"m{each}") for each in range(methods)))
-    command = [sys.executable, "-m", "kogd", "refactor", file.name, "Subtract."]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    result = subprocess.run(command, cwd=file.parent, env=environment, capture_output=True, text=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    sys.argv, output = ["kogd", "refactor", str(file), "Subtract.", "--json"], io.StringIO()
+    started_s = time.process_time()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(SystemExit):
+        cli.main()
+    spent_s, result = time.process_time() - started_s, json.loads(output.getvalue())
     file.unlink()
-    if result.returncode or result.stdout.count("x - 1") != methods:
-        raise BenchmarkError(f"not every method was rewritten: {result.stderr[-500:]}")
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    if result["diff"].count("x - 1") != methods:
+        raise BenchmarkError(f"not every method was rewritten: {result['error']}")
+    return spent_s
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=5, help="of which the quickest counts")
+    parser.add_argument("--turns", type=int, default=3)
     turns = parser.parse_args().turns
     with scratch_folder() as folder:
         project, environment = folder / "project", private_environment(folder)
         project.mkdir()
+        os.environ.clear()
+        os.environ.update(environment)
         with contextlib.closing(SubtractingDaemon(environment["KOGD_CONNECT"])):
             for suffix in _SHAPES:
-                runs = [[_cpu_s(project / f"A{suffix}", size, environment) for size in _SIZES] for _ in range(turns)]
-                start, few, many = map(min, zip(*runs, strict=True))
-                figures = {"start_s": start, "50_s": few, "500_s": many, "ratio": many / few}
-                figures["ratio_without_start"] = (many - start) / (few - start)
-                print(json.dumps({"language": suffix} | {k: round(each, 2) for k, each in figures.items()}), flush=True)
+                file, few_s, many_s = project / f"A{suffix}", 0.0, 0.0
+                _cpu_s(file, 1)
+                for _ in range(turns):
+                    few_s += statistics.mean(_cpu_s(file, 50) for _ in range(5)) / turns
+                    many_s += _cpu_s(file, 500) / turns
+                figures = {"50_s": round(few_s, 3), "500_s": round(many_s, 2), "ratio": round(many_s / few_s, 1)}
+                print(json.dumps({"language": suffix, **figures}), flush=True)
 
 
 if __name__ == "__main__":
