@@ -38,7 +38,9 @@ class Draft:
         self._is_borrowed = is_borrowed
         self.language, self.path, self.document, self.plain = language, path, Document(text), plain(text).encode()
         self.is_parsed = language.can_refactor_definitions
-        self.changes: list[Change] = []
+        self.changes: list[Change] = []  # only ever appended to
+        self._adding: list[Change] = []
+        self._seen = 0
 
     @cached_property
     def source(self) -> Source:
@@ -121,12 +123,18 @@ class Draft:
         end = old.end + source.text.startswith(b"\n", old.end)
         return self.checked(Change([deletion(source.text, (old.start, end), import_edits(imports))], imports))
 
+    def _changes_that_add(self) -> list[Change]:
+        """Those with an import or a helper. Going through all for each new one would take quadratic time."""
+        self._adding += (each for each in self.changes[self._seen :] if each.imports or each.helpers)
+        self._seen = len(self.changes)
+        return self._adding
+
     def added_names(self) -> Added:
         """The names that earlier rewrites have brought."""
         imported: Added = {
-            (each.name,): () for change in self.changes for added in change.imports for each in added.binds
+            (each.name,): () for change in self._changes_that_add() for added in change.imports for each in added.binds
         }
-        return imported | {name: code for each in self.changes for name, code in each.helpers.items()}
+        return imported | {name: code for each in self._changes_that_add() for name, code in each.helpers.items()}
 
     def _claim_name(self, old: Definition, new: Definition, instruction: str) -> Added:
         """A new name must be free, and the old one must keep its qualifier."""
@@ -143,10 +151,10 @@ class Draft:
 
     def imports_of(self, answer: Source, old: Span, taken: list[Span], instruction: str) -> list[NewImport]:
         """The new imports needed by the `taken` spans of the answer, which replace the `old` one."""
-        added = [each for change in self.changes for each in change.imports]
+        added = [each for change in self._changes_that_add() for each in change.imports]
         imports = new_imports(self.source, old, answer, taken, added, instruction)
         for name in (binding.name for each in imports for binding in each.binds):
-            if any((name,) in change.helpers for change in self.changes):
+            if any((name,) in change.helpers for change in self._changes_that_add()):
                 raise RefusalError(f"the answer imports {name}, which an earlier rewrite has defined")
         return imports
 
