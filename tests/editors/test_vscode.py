@@ -153,13 +153,19 @@ def test_an_unsaved_buffer(editor):
     check_cell_or_buffer(editor)
 
 
-def test_a_notebook_cell(editor):
-    cell = {"cell_type": "code", "source": [], "metadata": {}, "outputs": [], "execution_count": None}
-    notebook = {"cells": [cell], "metadata": {"language_info": {"name": "python"}}, "nbformat": 4, "nbformat_minor": 2}
-    write_json(editor.workspace / "cells.ipynb", notebook)
+def open_notebook(editor, name, *sources):
+    """With the cursor in the first cell."""
+    blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    cells = [blank | {"source": source} for source in sources]
+    notebook = {"cells": cells, "metadata": {"language_info": {"name": "python"}}, "nbformat": 4, "nbformat_minor": 2}
+    write_json(editor.workspace / name, notebook)
     editor.press("Control+P")
-    editor.pick("cells.ipynb", str(editor.workspace / "cells.ipynb"))
-    editor.page.locator(".notebook-editor .view-lines").click()
+    editor.pick(name, str(editor.workspace / name))
+    editor.page.locator(".notebook-editor .view-lines", has_text=sources[0]).click()
+
+
+def test_a_notebook_cell(editor):
+    open_notebook(editor, "cells.ipynb", "")
     check_cell_or_buffer(editor)
 
 
@@ -492,6 +498,21 @@ class TestWithAScriptedServer:
         assert not [line for line in received() if "settings.json" in line or "unseen" in line]
         editor.page.locator(".tab", has_text="behind.rs").click()
         eventually(lambda: any("unseen" in line for line in received()))
+
+    def test_the_server_hears_the_order_of_a_notebooks_cells(self, editor, received):
+        def order():
+            texts, cells = {}, []
+            for message in map(json.loads, received()):
+                if message["method"] == "textDocument/didOpen":
+                    texts[message["params"]["textDocument"]["uri"]] = message["params"]["textDocument"]["text"]
+                elif message["method"] == "notebookDocument/didOpen":
+                    cells = message["params"]["notebookDocument"]["cells"]
+            return [texts.get(cell["document"]) for cell in cells]
+
+        open_notebook(editor, "ordered.ipynb", "first", "second")
+        editor.wait_until(order, ["first", "second"])
+        editor.command("Notebook: Move Cell Down")
+        editor.wait_until(order, ["second", "first"])
 
     def test_a_selection_is_sent_and_several_edits_are_one_undo_step(self, editor, received):
         editor.open("selected.py", "def f():\n    😀‸ab\n")
