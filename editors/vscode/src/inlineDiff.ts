@@ -16,7 +16,7 @@ interface Marks {
 
 export class InlineDiff implements vscode.Disposable {
   private readonly removed = vscode.window.createTextEditorDecorationType({
-    backgroundColor: new vscode.ThemeColor("diffEditor.removedTextBackground"),
+    color: new vscode.ThemeColor("errorForeground"), // a background would run on under the new words
     textDecoration: "line-through",
   });
 
@@ -68,7 +68,7 @@ function marksOf(editor: vscode.TextEditor, { range, newText }: vscode.TextEdit)
     first++;
   }
   return {
-    removed: oldLines.map((text, index) => new vscode.Range(first + index, 0, first + index, text.length || 1)),
+    removed: oldLines.map((text, index) => new vscode.Range(first + index, 0, first + index, text.length)),
     added: block(editor, Math.min(first, document.lineCount - 1), newLines),
   };
 }
