@@ -31,6 +31,7 @@ _REST_S = 0.25  # between passes
 _REST_PER_WORK = 10  # so that typing costs the index at most about a tenth of a core
 _LISTING_REST_S = 2.0
 _TYPING_REST_S = 3.0  # between passes, while the user types in one file and its imports stay the same
+_TYPING_REST_PER_WORK, _LONGEST_TYPING_REST_S = 30, 9.0  # for a very long file
 
 _logger = logging.getLogger(__name__)
 
@@ -135,7 +136,7 @@ class WorkspaceIndex:
         self._lock.notify()
 
     def _run(self) -> None:
-        rest_s = typing_rest_end_s = 0.0
+        rest_s = typing_rest_end_s = pass_s = 0.0
         while True:
             with self._lock:
                 self._lock.wait_for(lambda: self._is_urgent or self._is_closed, rest_s)
@@ -157,7 +158,10 @@ class WorkspaceIndex:
                         self._due.update(due)
                 elif not is_last:
                     self._pass(opened, due, others, edits, is_thorough=bool(waiters), is_urgent=is_urgent)
-                    typing_rest_end_s = time.monotonic() + _TYPING_REST_S
+                    previous_pass_s, pass_s = pass_s, time.thread_time() - started_s
+                    usual_s = min(previous_pass_s, pass_s)  # one that parses new files says little of the next
+                    typing_rest_s = min(max(_TYPING_REST_S, _TYPING_REST_PER_WORK * usual_s), _LONGEST_TYPING_REST_S)
+                    typing_rest_end_s = time.monotonic() + typing_rest_s
             except Exception as error:  # suggestions go on without other files. The message may hold source text.
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 _logger.warning("indexing failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)

@@ -180,6 +180,7 @@ class FileListing:
     def __init__(self) -> None:
         self._folders: dict[str, _Folder] = {}
         self._by_name: dict[str, tuple[str, ...]] = {}  # tuples, which the garbage collector stops visiting
+        self._by_folder_name: dict[str, tuple[str, ...]] = {}
 
     def refresh(self, project: Project, pause: Callable[[], None], is_cancelled: Callable[[], bool]) -> bool:
         """Returns whether anything has changed."""
@@ -193,7 +194,11 @@ class FileListing:
         before, self._folders = self._folders, folders
         if before.keys() == folders.keys() and all(before[each].files == folders[each].files for each in folders):
             return False
-        self._by_name = {}
+        self._by_name, self._by_folder_name = {}, {}
+        for folder in folders:
+            pause()
+            name = folder.rpartition("/")[2]
+            self._by_folder_name[name] = (*self._by_folder_name.get(name, ()), folder)
         files = ((each, name) for each in folders for name in folders[each].files)
         for folder, name in islice(files, MAX_FILES):
             pause()
@@ -215,4 +220,7 @@ class FileListing:
 
     def ending_in(self, tail: str) -> list[str]:
         folders, _, name = f"/{tail}".rpartition("/")
-        return [f"{folder}/{name}" for folder in self._by_name.get(name, ()) if folder.endswith(folders)]
+        if not folders:
+            return [f"{folder}/{name}" for folder in self._by_name.get(name, ())]
+        named = self._by_folder_name.get(folders.rpartition("/")[2], ())  # far fewer than those with an `__init__.py`
+        return [f"{each}/{name}" for each in named if each.endswith(folders) and name in self._folders[each].files]

@@ -200,7 +200,7 @@ class RelatedFinder:
         targets = self._resolver.files(rules, importer, wanted, words)
         if not targets and search.with_libraries:
             targets = self._resolver.library_files(rules, search.path, wanted)
-            if not targets and (real := disk.real(importer)) != importer and self._resolver.library_top(importer):
+            if not targets and self._resolver.library_top(importer) and (real := disk.real(importer)) != importer:
                 targets = self._resolver.library_files(rules, real, wanted)  # where pnpm puts a package's dependencies
         return targets if wanted.where == "types" else self._most_needed(search, targets, words)
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
 from kogd_lsp.context.workspace.listing import FileListing, Project
 from kogd_lsp.documents import disk
@@ -13,12 +13,16 @@ _TYPE_NAME = re.compile(r"[A-Z]\w*")
 
 
 class ImportResolver:
-    """Looks on the disk first, so that a new file is found at once and a project too large to list still works."""
+    """Looks on the disk first, so that a new file is found at once and a project too large to list still works.
+
+    It remembers what it has looked up, so make a new one to see changes.
+    """
 
     def __init__(self, project: Project, listing: FileListing, pause: Callable[[], None]) -> None:
         self.listing = listing
         self._project, self._pause = project, pause
         self._library_tops: dict[str, None] = {}
+        self._found: dict[tuple[object, ...], list[str]] = {}
 
     def files(self, rules: ImportRules, importer: str, wanted: Import, words: Collection[str]) -> list[str]:
         """`words` are the words in the importing file, for languages whose files are named after their class."""
@@ -29,14 +33,30 @@ class ImportResolver:
         if wanted.where == "package":
             folders = (place for tail in wanted.paths for place in self._package_folders(rules, importer, tail))
             return [path for folder in dict.fromkeys(folders) for path in _package_files(rules, folder, words)]
-        for path in self._candidates(rules, importer, wanted):
+        # The files of a folder import much the same things.
+        place = importer if rules.has_own_folder else disk.parent(importer)
+        key = (rules, place, wanted.where, wanted.paths, wanted.specifier)
+        if key not in self._found:
+            self._found[key] = self._first_file(self._candidates(rules, importer, wanted))
+        if self._found[key] == [importer]:
+            return self._first_file(path for path in self._candidates(rules, importer, wanted) if path != importer)
+        return self._found[key]
+
+    def _first_file(self, paths: Iterable[str]) -> list[str]:
+        for path in paths:
             self._pause()
-            if path != importer and disk.is_file(path):
+            if disk.exists(path) and disk.is_file(path):  # the first is much faster where there is none
                 return [path]
         return []
 
     def library_files(self, rules: ImportRules, edited: str, wanted: Import) -> list[str]:
         """The edited file's place decides which environment is meant."""
+        key = (rules, edited, "library", wanted.where, wanted.paths, wanted.specifier)
+        if key not in self._found:
+            self._found[key] = self._installed(rules, edited, wanted)
+        return self._found[key]
+
+    def _installed(self, rules: ImportRules, edited: str, wanted: Import) -> list[str]:
         for top, path in rules.installed(self._folders_of(edited), wanted) if wanted.where != "beside" else ():
             self._pause()
             found = _package_files(rules, path, ()) if wanted.where == "module" else [path] * disk.is_file(path)
@@ -73,6 +93,12 @@ class ImportResolver:
         return [folder for folder in disk.ancestors(path) if len(folder) >= len(self._project.top)]
 
     def _bases(self, rules: ImportRules, importer: str) -> list[str]:
+        key = (rules, importer if rules.has_own_folder else disk.parent(importer), "bases")
+        if key not in self._found:
+            self._found[key] = self._find_bases(rules, importer)
+        return self._found[key]
+
+    def _find_bases(self, rules: ImportRules, importer: str) -> list[str]:
         root, library = self._project.root, self.library_top(importer)
         # The root may itself be a package, named from the folder above it.
         folders = [folder for folder in disk.ancestors(importer) if len(folder) >= len(library or disk.parent(root))]
