@@ -6,6 +6,7 @@ A scripted daemon answers at once. The command runs in this process, so that its
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import os
 import statistics
@@ -19,13 +20,15 @@ from bench.harness.daemon import private_environment
 from bench.harness.reporting import scratch_folder
 from kogd import cli
 
-# For each language: a class, and a method in which NAME is replaced.
+# For each language: a class or a suite, and a method or a test in which NAME is replaced.
 _SHAPES = {
     ".py": ("class A:\n%s", "    def NAME(self, x):\n        y = x + 1\n        return self.k * y\n"),
     ".ts": ("export class A {\n%s}\n", "  NAME(x: number) {\n    const y = x + 1;\n    return this.k * y;\n  }\n"),
     ".java": ("class A {\n%s}\n", "  int NAME(int x) {\n    int y = x + 1;\n    return k * y;\n  }\n"),
     ".cpp": ("class A {\n%s};\n", "  int NAME(int x) {\n    int y = x + 1;\n    return k * y;\n  }\n"),
+    ".js": ("describe('A', () => {\n%s});\n", "  test('NAME', () => {\n    const y = x + 1;\n    check(y);\n  });\n"),
 }
+_SERIALS = itertools.count(100_000)  # no name comes twice, or the repeats of the small class would gain from caches
 
 
 class SubtractingDaemon(InstantRefactorDaemon):
@@ -35,7 +38,7 @@ class SubtractingDaemon(InstantRefactorDaemon):
 
 def _cpu_s(file: Path, methods: int) -> float:
     frame, method = _SHAPES[file.suffix]
-    file.write_text(frame % "\n".join(method.replace("NAME", f"m{each}") for each in range(methods)))
+    file.write_text(frame % "\n".join(method.replace("NAME", f"m{next(_SERIALS)}") for _ in range(methods)))
     sys.argv, output = ["kogd", "refactor", str(file), "Subtract.", "--json"], io.StringIO()
     started_s = time.process_time()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(SystemExit):

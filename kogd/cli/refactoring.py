@@ -157,7 +157,7 @@ class Refactoring(_WritingCommand):
             say("no preview matches these targets and this instruction, so --write applies this new diff")
 
     def _select(self) -> TargetSelection:
-        return select(self._targets, load_settings().preferences)
+        return select(self._targets, self._instruction, load_settings().preferences)
 
     def _run_first_check(self) -> None:
         if not self._check or not (result := run_check(self._check, self._interrupts)).status:
@@ -259,6 +259,8 @@ def _names(changes: list[FileChange]) -> str:
 def _refuse_read_only(selection: TargetSelection, proposal: Proposal) -> None:
     for chosen in list(selection.files):
         if reason := why_unwritable(chosen.file.path):
+            if chosen.is_destination:
+                raise RefusalError(f"{shown(chosen.file.path)}: {reason}")
             selection.files.remove(chosen)
             proposal.add(TargetResult(shown(chosen.file.path)), "refused", reason)
 

@@ -60,7 +60,7 @@ def write_files(cases: Sequence[SpeculationCase], folder: Path) -> list[Path]:
 
 async def rewrite_exchange(case: SpeculationCase, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
     client = _RecordingClient(welcome)
-    selection = select([Target(file, line=case.line)], Preferences())
+    selection = select([Target(file, line=case.line)], "", Preferences())
     async with Model(cast(DaemonClient, client)) as model:
         await BatchRefactor(model, selection, INSTRUCTION, _AcceptEveryChange(), Proposal()).run()
     return _exchange(case, file, prompts, client.requests, fenced(PYTHON, case.answer))

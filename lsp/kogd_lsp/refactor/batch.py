@@ -16,7 +16,7 @@ from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.proposal import Proposal, Result, TargetResult, UnsettledUse
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.feedback.report import ToolReport
-from kogd_lsp.refactor.files import SavedFile, shown
+from kogd_lsp.refactor.files import SavedFile, missing_folders, shown
 from kogd_lsp.refactor.follow import Rewritten, follow_uses
 from kogd_lsp.refactor.group import TargetGroup
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
@@ -65,11 +65,12 @@ class BatchRefactor:
     ) -> None:
         self._model, self._selection, self._instruction = model, selection, instruction
         self._reviewer, self._reports = reviewer, reports
-        self._group = TargetGroup(selection)
+        self._group = TargetGroup(selection, instruction)
         self._reads_others = len(selection.files) <= MAX_FILES_WITH_CONTEXT
         self._proposal = proposal
         self._rewritten: dict[Workspace, dict[Path, Rewritten]] = {}
         self._changes: dict[Path, FileChange] = {}
+        self._failed_destination: TargetResult | None = None
 
     async def run(self) -> None:
         """Fills in the proposal. If this raises, none of it may be used, since the changes belong together."""
@@ -118,6 +119,8 @@ class BatchRefactor:
         async with contextlib.aclosing(self._prefetched_jobs()) as jobs:
             async for job in jobs:
                 verdict = await self._rewrite(job)
+                if verdict != "yes" and job.chosen.is_destination:
+                    self._failed_destination = self._proposal.targets[-1]
                 if verdict == "quit" or job.is_last_in_file:
                     self._finish_file(job.chosen, job.draft)
                 if verdict == "quit":
@@ -132,7 +135,7 @@ class BatchRefactor:
             prompt_context = PromptContext.of_draft(chosen.workspace.shown_path(chosen.file.path), draft, related)
             for unit in units:
                 task = self._task(chosen, draft, unit, prompt_context)
-                if isinstance(task, RewriteTask):
+                if isinstance(task, RewriteTask) and (chosen.is_destination or not self._failed_destination):
                     self._model.prefetch(task)
                 waiting.append(_PendingRewrite(chosen, draft, unit, task, unit is units[-1]))
                 # In a group each target sees the answers before it, and a user who is asked may quit at any one.
@@ -148,7 +151,10 @@ class BatchRefactor:
             return error
         if not self._reports:
             return task
-        first, last = (draft.plain.count(b"\n", 0, edge) + 1 for edge in (unit.start, unit.end))
+        # What is said of the blank lines at a file's edges is about the code next to them.
+        start = unit.start if draft.plain[: unit.start].strip() else 0
+        end = unit.end if draft.plain[unit.end :].strip() else len(draft.plain)
+        first, last = (draft.plain.count(b"\n", 0, edge) + 1 for edge in (start, end))
         told = ""
         for report in self._reports:
             told += "\n\n" + report.findings(chosen.file.path, range(first, last + 1), task.masked_code, told.strip())
@@ -158,12 +164,19 @@ class BatchRefactor:
         file, draft, unit, task = job.chosen.file, job.draft, job.unit, job.task
         result = TargetResult(shown(file.path), unit.line, unit.label)
         self._reviewer.begin(result.label)
+        if (failed := self._failed_destination) and not job.chosen.is_destination:
+            self._proposal.add(result, failed.result, f"it depends on {failed.file}, which was {failed.result}")
+            return "no"
         if isinstance(task, RefusalError):
             self._proposal.add(result, "refused", str(task))
             return "no"
         conversation = self._model.prefetch(task)
+
+        def accept(code: str) -> Change:
+            return _encodable(job, self._group.checked(job.chosen, draft, unit.change(draft, task, code)))
+
         try:
-            change = await self._model.rewrite(task, lambda code: _encodable(job, unit.change(draft, task, code)))
+            change = await self._model.rewrite(task, accept)
         except RefusalError as error:
             self._proposal.add(result, "refused", str(error))
             return "no"
@@ -195,7 +208,7 @@ class BatchRefactor:
 
 
 def _file_change(file: SavedFile, text: str) -> FileChange:
-    return FileChange(os.fsencode(file.path), file.data, file.encode(text))
+    return FileChange(os.fsencode(file.path), file.data, file.encode(text), missing_folders(file.path))
 
 
 def _has_effect(draft: Draft, change: Change) -> bool:

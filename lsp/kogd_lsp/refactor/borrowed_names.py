@@ -2,42 +2,37 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
-from kogd_lsp.context.workspace import Workspace
-from kogd_lsp.refactor.errors import RefusalError
-from kogd_lsp.refactor.files import SavedFile
+from kogd_lsp.documents import disk
+from kogd_lsp.languages import Language
+from kogd_lsp.uses.files import ProjectFiles
 
-# `from client import session`, `client.session`, `patch("client.session")` or `patch.object(client, "session")`
-_TAKEN = re.compile(r"""\b(\w+)(?=\.(\w+)|, ?["'](\w+)["']|[ \t]+import[ \t]*(\([^)]*|(?:\\\r?\n|.)*))""")
-
-
-class BorrowedNames:
-    """The project is read once, and only if a change leaves an import unused."""
-
-    def __init__(self, workspace: Workspace, root: Path) -> None:
-        self._workspace, self._root = workspace, root
-        self._modules: set[Path] = set()
-
-    def of(self, module: Path) -> Callable[[str], bool]:
-        """Tells whether a name is taken from the module. Every module must be given before any name is asked about."""
-        self._modules.add(module)
-        return lambda name: (module.stem, name) in self._pairs
-
-    @cached_property
-    def _pairs(self) -> set[tuple[str, str]]:
-        stems, suffixes = {each.stem for each in self._modules}, {each.suffix for each in self._modules}
-        pairs: set[tuple[str, str]] = set()
-        for path in self._workspace.files(self._root):
-            for stem, *names in _TAKEN.findall(_text(path)) if path.suffix in suffixes else ():
-                if stem in stems:
-                    pairs.update((stem, name) for name in re.findall(r"\w+", " ".join(names)))
-        return pairs
+IsBorrowed = Callable[[str], bool]
 
 
-def _text(path: Path) -> str:
-    try:
-        return SavedFile.read(path).text
-    except RefusalError:
-        return ""
+def borrowed_from(module: Path, language: Language, files: ProjectFiles) -> IsBorrowed:
+    """The project is read only once a name is asked about. In doubt, a name counts as taken."""
+    own, stem = disk.absolute(module), module.parent.name if module.stem == "__init__" else module.stem
+
+    @cache
+    def is_borrowed(name: str) -> bool:
+        others = files.containing(language, name) if language.refactor_rules.exports_imports else ()
+        return any(_takes((files.text(path) or b"").decode(), stem, name) for path in others if path != own)
+
+    return is_borrowed
+
+
+def _takes(text: str, stem: str, name: str) -> bool:
+    """As `from client import session`, `client.session`, `patch.object(client, "session")` and the like do."""
+    if stem not in text:
+        return False
+    stem, name = re.escape(stem), re.escape(name)
+    module = "|".join([stem, *re.findall(rf"\b{stem} +as +(\w+)", text)])
+    forms = (
+        rf"\b{stem}[ \t]+import[ \t]*(?:\*|(?:\([^)]*?|(?:\\\n|.)*?)\b{name}\b)",
+        rf"""\b(?:{module})(?:\.|,\s*["']){name}\b""",
+        rf"""["'}}]\.{name}["'.]""",  # as in `patch(f"{MODULE}.session")`
+    )
+    return any(re.search(each, text) for each in forms)

@@ -1,5 +1,6 @@
 """Rewrites in an editor's buffer: the definition at the cursor, a selection, or a stub's body."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,6 +9,7 @@ from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.documents.document import Document, Position, plain, size_bytes
 from kogd_lsp.languages import Language
 from kogd_lsp.refactor import statements
+from kogd_lsp.refactor.borrowed_names import IsBorrowed
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.follow import Rewritten
 from kogd_lsp.refactor.rewrite import prompt, units, validation
@@ -24,10 +26,11 @@ class Buffer:
     language: Language
     text: str
     related: tuple[ContextFile, ...] = ()  # definitions from other files
+    is_borrowed: IsBorrowed = lambda name: False
 
     @cached_property
     def draft(self) -> Draft:
-        return Draft(self.language, self.text, self.path)
+        return Draft(self.language, self.text, self.path, self.is_borrowed)
 
     def offset(self, position: Position) -> int:
         lines = Document(self.text).lines
@@ -90,4 +93,5 @@ async def _rewrite(model: Model, buffer: Buffer, chosen: list[Unit], instruction
             notes += change.notes
     if not draft.changes:
         raise RefusalError("; ".join(refusals))
-    return Outcome(Rewritten.of(draft, instruction), [*refusals, *notes])
+    rewritten = await asyncio.to_thread(Rewritten.of, draft, instruction)  # it may search the project
+    return Outcome(rewritten, [*refusals, *notes])

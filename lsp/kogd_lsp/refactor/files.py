@@ -32,8 +32,8 @@ class SavedFile:
 
     @classmethod
     def new(cls, path: Path) -> "SavedFile":
-        if not path.parent.is_dir():
-            raise RefusalError("its folder does not exist; check the path, or make the folder first")
+        if not (above := _nearest_existing(path)).is_dir():
+            raise RefusalError(f"{shown(above)} is not a folder; check the path")
         return cls(path, None, "", "utf-8", "")
 
     @classmethod
@@ -76,12 +76,19 @@ class SavedFile:
         return False
 
 
+def missing_folders(path: Path) -> int:
+    return path.parents.index(_nearest_existing(path))
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in path.parents if os.path.lexists(each))
+
+
 def why_unwritable(path: Path) -> str | None:
     """Respects a read-only mode even for root, and even though a rename would bypass it."""
     if not path.exists():
-        return (
-            None if os.access(path.parent, os.W_OK) else "its folder is read-only; make it writable, or choose another"
-        )
+        is_open = os.access(_nearest_existing(path), os.W_OK)
+        return None if is_open else "its folder is read-only; make it writable, or choose another"
     is_writable = path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH) and os.access(path, os.W_OK)
     return None if is_writable else "it is read-only; make it writable, or leave it out"
 

@@ -3,6 +3,7 @@
 import itertools
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -91,6 +92,37 @@ def callback_units(source: Source) -> list[Callback]:
         return not outer.title and bool(source.definitions_in((outer.start, outer.end)))
 
     return [each for each in found if not is_container(each)]
+
+
+def tests_beside(source: Source, span: Span, suite: Callback | None = None) -> Iterator[Span]:
+    """The stretches of callbacks with a title that do not touch a span."""
+    for run in _test_runs(source).get(suite, ()):
+        first, stop = (
+            bisect_left(run, span[0], key=lambda each: each.end),
+            bisect_right(run, span[1], key=lambda each: each.start),
+        )
+        if first:
+            yield run[0].start, run[first - 1].end
+        for each in run[first:stop]:
+            yield from tests_beside(source, span, each)
+        if stop < len(run):
+            yield run[stop].start, run[-1].end
+
+
+@lru_cache(maxsize=1)
+def _test_runs(source: Source) -> dict[Callback | None, list[list[Callback]]]:
+    """The callbacks with a title, by the one that holds them, in runs that have only blanks between them."""
+    runs: dict[Callback | None, list[list[Callback]]] = {}
+    suites: list[Callback] = []
+    for each in (each for each in callbacks(source, (0, len(source.text))) if each.title):
+        while suites and suites[-1].end <= each.start:
+            suites.pop()
+        own = runs.setdefault(suites[-1] if suites else None, [])
+        if not own or source.text[own[-1][-1].end : each.start].strip():
+            own.append([])
+        own[-1].append(each)
+        suites.append(each)
+    return runs
 
 
 def _owns_its_lines(source: Source, statement: Node) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+import yaml
 from tree_sitter import Node
 
 from kogd_lsp.languages.queries import errors_in
@@ -17,7 +18,11 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.source import Definition, Source
 
-_DATA_READERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}
+_DATA_READERS: dict[str, Callable[[str], object]] = {
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+    **dict.fromkeys((".yaml", ".yml"), lambda text: [*yaml.parse(text, yaml.SafeLoader)]),  # which builds no object
+}
 
 
 class _Error(NamedTuple):
@@ -59,7 +64,7 @@ def new_error(answer: Source, file: Source, originals: list[tuple[Source, Node]]
 
 
 def new_data_error(path: str, before: bytes, after: bytes) -> str | None:
-    """For the data formats that Python reads. A file that it could not read before, as JSON with comments, passes."""
+    """For the data formats. A file that it could not read before, as JSON with comments, passes."""
     if (read := _DATA_READERS.get(PurePosixPath(path).suffix.lower())) is None:
         return None
 
@@ -68,6 +73,8 @@ def new_data_error(path: str, before: bytes, after: bytes) -> str | None:
             read(text.decode())
         except (ValueError, RecursionError) as error:
             return str(error)
+        except yaml.YAMLError as error:
+            return getattr(error, "problem", None) or "it is not YAML"
         return None
 
     return None if before.strip() and error_in(before) else error_in(after)

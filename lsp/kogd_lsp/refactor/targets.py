@@ -3,17 +3,17 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from kogd_lsp.context.workspace import Workspace
-from kogd_lsp.languages import Language, language_for
+from kogd_lsp.languages import PLAIN, Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor import statements, syntax
-from kogd_lsp.refactor.borrowed_names import BorrowedNames
+from kogd_lsp.refactor.borrowed_names import IsBorrowed, borrowed_from
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import SavedFile, shown
 from kogd_lsp.refactor.identifiers import name_parts
@@ -21,6 +21,8 @@ from kogd_lsp.refactor.rewrite import answer_parser, instructions, units
 from kogd_lsp.refactor.rewrite.draft import Draft
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
 from kogd_lsp.refactor.source import contains
+from kogd_lsp.uses import UseFinder
+from kogd_lsp.uses.files import is_generated
 
 _SHOWN_CANDIDATES = 20
 _PLACE = re.compile(
@@ -29,6 +31,7 @@ _PLACE = re.compile(
 )
 _END_OF_FILE = 2**62
 _HOW_TO_CREATE = 'or say "create" to make it'
+_HOW_TO_NAME = "and put the instruction in quotes; a definition is named as FILE::NAME"
 
 
 @dataclass(frozen=True)
@@ -40,25 +43,28 @@ class Target:
     column: int | None = None  # in characters, from 1
     message: str = ""  # what a linter has said of this place
     is_new: bool = False
-    is_destination: bool = False  # it counts as new only because code is to move, which another target must hold
+    is_implied: bool = False  # it counts as new only because code is to move, which another target must hold
 
     @classmethod
     def parse(cls, text: str, instruction: str = "") -> "Target":
         """A file that is missing counts as new only if the instruction asks for one, so that a typo creates none."""
         match = None if os.path.lexists(text) else _PLACE.fullmatch(text)
         path = Path(match["path"] if match else text)
-        may_be_new = not match and " " not in path.name and not os.path.lexists(path)
-        is_asked_for = may_be_new and instructions.asks_for_file(instruction, path.name)
-        is_destination = may_be_new and not is_asked_for and bool(path.suffix) and instructions.moves_code(instruction)
-        is_new = is_asked_for or is_destination
+        may_be_new = not match and " " not in path.name and not text.endswith(("/", os.sep))
+        may_be_new = may_be_new and not os.path.lexists(path)
+        # A word such as `total` or `Cart.total` is more likely a definition whose `::` was forgotten.
+        is_source = language_for(path.name) is not PLAIN
+        is_asked_for = may_be_new and instructions.asks_for_file(instruction, path.name, is_source)
+        is_implied = may_be_new and not is_asked_for and is_source and instructions.moves_code(instruction)
+        is_new = is_asked_for or is_implied
         if not text or not (is_new or path.exists()):
-            hint = _HOW_TO_CREATE if may_be_new and path.suffix else "and put the instruction in quotes"
+            hint = _HOW_TO_CREATE if may_be_new and path.suffix else _HOW_TO_NAME
             raise RefusalError(f"{path if text else repr(text)} does not exist; check the path, {hint}")
         if match and (path.is_dir() or match["name"] == ""):
             raise RefusalError(f"{text} is not a target; name a folder, FILE, FILE::NAME, FILE:LINE or FILE:FIRST-LAST")
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         if not match:
-            return cls(path, is_new=is_new, is_destination=is_destination)
+            return cls(path, is_new=is_new, is_implied=is_implied)
         line, last, column = (int(each) if each else None for each in match.group("line", "last", "column"))
         return cls(path, match["name"] or "", line, _END_OF_FILE if match["last"] == "" else last, column)
 
@@ -83,8 +89,8 @@ class TargetFile:
     file: SavedFile
     language: Language
     workspace: Workspace
-    is_new: bool = False
-    is_borrowed: Callable[[str], bool] = lambda name: False
+    is_destination: bool = False  # it is new, or code is to move into it, so the other targets depend on it
+    is_borrowed: IsBorrowed = lambda name: False
     is_named_singly: bool = True  # rather than by a folder, a linter, or a file of many definitions
     spans: list[_Choice] = field(default_factory=list)  # in order, with no overlaps
 
@@ -114,22 +120,24 @@ class TargetFile:
 
 @dataclass
 class TargetSelection:
-    files: list[TargetFile]  # new ones first, since the others may come to use them
+    files: list[TargetFile]  # destinations first, since the others may come to use them
     workspaces: dict[Path, Workspace]  # by their roots
-    skipped: list[str] = field(default_factory=list)  # why each file that is one of many was left out
+    skipped: list[tuple[Path, str]] = field(default_factory=list)  # the files among many that were left out, and why
 
     @property
     def count(self) -> int:
         return sum(len(each.spans) for each in self.files)
 
 
-def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
+def select(targets: list[Target], instruction: str, preferences: Preferences) -> TargetSelection:
     """Raises `RefusalError` for a named place that cannot be used. A file that is one of many is skipped."""
     workspaces: dict[Path, Workspace] = {}
     chooser, skipped = _Chooser(), []
-    if targets and all(each.is_destination for each in targets):
+    if targets and all(each.is_implied for each in targets):
         raise RefusalError(f"{shown(targets[0].path)} does not exist; check the path, {_HOW_TO_CREATE}")
-    for target in targets:
+    destinations = [each for each in targets if _is_destination(each, targets, instruction)]
+    is_move = bool(destinations) and instructions.moves_code(instruction)
+    for target in map(_in_one_piece, targets) if is_move else targets:
         root = find_root(target.path)
         workspace = workspaces[root] = workspaces.get(root) or Workspace(root, preferences)
         if workspace.problem and workspace.refusal(root / "any.py") == workspace.problem:  # not a mere warning
@@ -139,20 +147,38 @@ def select(targets: list[Target], preferences: Preferences) -> TargetSelection:
         may_skip = is_folder or bool(target.message) or (is_whole_file and len(targets) > 1)
         for path in _sources(workspace, target.path) if is_folder else [target.path]:
             try:
-                chooser.choose(workspace, path, target, may_skip)
+                chosen_file = chooser.choose(workspace, path, target, may_skip)
+                chosen_file.is_destination |= any(each.path == path for each in destinations)
             except RefusalError as error:
                 if not may_skip:
                     raise RefusalError(f"{shown(path)}: {error}") from None
-                skipped.append(f"{shown(path)}: {error}")
-    chosen = sorted((each for each in chooser.files.values() if each.spans), key=lambda each: not each.is_new)
+                skipped.append((path, str(error)))
+    chosen = sorted((each for each in chooser.files.values() if each.spans), key=lambda each: not each.is_destination)
     if not chosen and not skipped:
         names = ", ".join(shown(target.path) for target in targets)
         raise RefusalError(f"there is no function or class in {names}, or all are ignored or excluded; name other code")
-    borrowed = {workspace: BorrowedNames(workspace, root) for root, workspace in workspaces.items()}
+    projects = {each: UseFinder(each, {}, reads_locked=True).files for each in workspaces.values()}
     for each in chosen:
-        if each.language.refactor_rules.exports_imports:
-            each.is_borrowed = borrowed[each.workspace].of(each.file.path)
+        each.is_borrowed = borrowed_from(each.file.path, each.language, projects[each.workspace])
     return TargetSelection(chosen, workspaces, list(dict.fromkeys(skipped)))
+
+
+def _in_one_piece(target: Target) -> Target:
+    """A file's definitions are rewritten together, so that some can come and go."""
+    is_whole_file = target == Target(target.path) and target.path.is_file()
+    return replace(target, line=1, last_line=_END_OF_FILE) if is_whole_file else target
+
+
+def _is_destination(target: Target, targets: list[Target], instruction: str) -> bool:
+    if target.is_new:
+        return True
+    has_source = any(each.path != target.path for each in targets)
+    return (
+        has_source
+        and not target.message
+        and instructions.sends_code_to(instruction, target.path)
+        and target.path.is_file()
+    )
 
 
 def _sources(workspace: Workspace, folder: Path) -> Iterator[Path]:
@@ -164,17 +190,19 @@ class _Chooser:
         self.files: dict[tuple[int, int] | Path, TargetFile] = {}
         self._last: tuple[TargetFile, Draft] | None = None  # a linter names many places of one file in a row
 
-    def choose(self, workspace: Workspace, path: Path, target: Target, may_skip: bool) -> None:
+    def choose(self, workspace: Workspace, path: Path, target: Target, may_skip: bool) -> TargetFile:
         chosen = self._file(workspace, path, target.is_new)
+        if may_skip and is_generated(path.as_posix(), chosen.file.data or b""):
+            raise RefusalError("it is generated; to change it all the same, name it alone")
         if self._last is None or self._last[0] is not chosen:
             self._last = chosen, chosen.draft()
         draft = self._last[1]
         if target.name:
             found = [_named(draft, target.name)]
+        elif target.line is not None and target.message:
+            found = [_reported(draft, target.line, target.column)]
         elif target.line is not None:
             found = units_on_lines(draft, target.line, target.last_line, target.column)
-            if target.message:  # which may well be about a syntax error
-                found = [units.of_lines(draft, each.start, each.end) if _is_broken(each) else each for each in found]
         else:
             found = units.of_file(draft) if draft.is_parsed else []
             if may_skip and draft.is_parsed and (any(map(_is_broken, found)) or (not found and _is_garbled(draft))):
@@ -184,16 +212,33 @@ class _Chooser:
         is_many = len(found) > 1 and target.line is None
         chosen.is_named_singly &= path == target.path and not target.message and not is_many
         chosen.add(found)
+        return chosen
 
     def _file(self, workspace: Workspace, path: Path, is_new: bool) -> TargetFile:
         if reason := workspace.refusal(path):
             raise RefusalError(reason)
         real, language = path.resolve(), language_for(path.name)
         if is_new:
-            return self.files.setdefault(real, TargetFile(SavedFile.new(real), language, workspace, is_new))
+            return self.files.setdefault(real, TargetFile(SavedFile.new(real), language, workspace))
         file = SavedFile.read(real)
         details = real.stat()  # links of either kind may name one file twice
         return self.files.setdefault((details.st_dev, details.st_ino), TargetFile(file, language, workspace))
+
+
+def _reported(draft: Draft, line: int, column: int | None) -> Unit:
+    """A tool may also point at a syntax error, at a blank line, or just past the end of the file."""
+    lines = draft.plain.removesuffix(b"\n").split(b"\n")
+    if line > len(lines) + 1 or (line <= len(lines) and lines[line - 1].strip()):
+        (unit,) = units_on_lines(draft, line, None, column)
+        return units.of_lines(draft, unit.start, unit.end) if _is_broken(unit) else unit
+    above = next((each for each in range(line - 1, 0, -1) if lines[each - 1].strip()), None)
+    below = next((each for each in range(line + 1, len(lines) + 1) if lines[each - 1].strip()), None)
+    around = [_reported(draft, each, None) for each in (above, below) if each]
+    if not around:
+        return units.of_lines(draft, 0, len(draft.plain))
+    if len({(each.start, each.end) for each in around}) == 1:
+        return around[0]
+    return units.of_lines(draft, min(each.start for each in around), max(each.end for each in around))
 
 
 def _is_broken(unit: Unit) -> bool:

@@ -19,6 +19,7 @@ from kogd_lsp.connection import Connect
 from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.refactor.borrowed_names import borrowed_from
 from kogd_lsp.refactor.buffers import Buffer, Work, plan_fill, plan_rewrite
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.follow import Followed, follow_uses
@@ -29,6 +30,7 @@ from kogd_lsp.server.activity import SlowRequests
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.rewrite_results import RewriteResult
 from kogd_lsp.server.tidying import is_only_tidied
+from kogd_lsp.uses import UseFinder
 
 _CHANGED = "the buffer changed, so the answer was dropped; ask again"
 
@@ -47,6 +49,9 @@ class _SearchArea:
         """The documents that are open now."""
         others = self._documents.whole_files() if self._source.is_whole_file else []
         return {Path(disk.absolute(each.location)): each for each in others} | {self.path: self._source}
+
+    def texts(self) -> dict[Path, str]:
+        return {path: each.document.text for path, each in self.sources().items()}
 
 
 def register(
@@ -77,7 +82,10 @@ def register(
     ) -> dict[str, object]:
         text = source.document.text
         asked = Document(text)
-        buffer = Buffer(source.path, source.language, text, source.context_files(cursor, OTHER_FILES_BYTES))
+        area = _SearchArea(documents, source)
+        files = UseFinder(area.workspace, area.texts(), reads_locked=True).files
+        related = source.context_files(cursor, OTHER_FILES_BYTES)
+        buffer = Buffer(source.path, source.language, text, related, borrowed_from(area.path, source.language, files))
 
         def is_current() -> bool:
             return documents.get(uri) is source and is_only_tidied(asked, source.document)
@@ -88,7 +96,6 @@ def register(
                 await documents.next_change()
             writing.cancel()
 
-        area = _SearchArea(documents, source)
         writing = asyncio.create_task(write(area, buffer, plan, follows_uses))
         watching = asyncio.create_task(cancel_once_changed())
         try:
@@ -118,8 +125,7 @@ def register(
                 await client.hello(_download_announcer(lsp), "refactor")
                 async with Model(client) as model:
                     outcome = await work(model)
-                    texts = {path: each.document.text for path, each in area.sources().items()}
-                    rewritten = {area.path: outcome.rewritten}
+                    rewritten, texts = {area.path: outcome.rewritten}, area.texts()
                     followed = await follow_uses(area.workspace, rewritten, texts, model if follows_uses else None)
         return followed._replace(notes=[*outcome.notes, *followed.notes])
 

@@ -114,3 +114,13 @@ def test_the_answer_is_dropped_if_another_buffer_that_it_changes_is_edited(edito
     request = send(editor, home, "add the parameter b")
     assert model.was_edited.wait(PATIENCE_S)
     assert "b.py changed meanwhile" in editor.answer(request)["error"]["message"]
+
+
+def test_an_import_stays_that_an_unsaved_buffer_takes_from_this_one(editor, model, tmp_path):
+    (tmp_path / ".git").mkdir()
+    text = "def old():\n    return os, re\n\n\nimport os\nimport re\n"
+    editor.open(uri := (tmp_path / "a.py").as_uri(), text)
+    editor.open((tmp_path / "b.py").as_uri(), "from a import os\n")
+    model.replaces("os, re", "1")
+    result = ask(editor, uri, "return 1")["result"]
+    assert with_edits(text, result["edits"]) == "def old():\n    return 1\n\n\nimport os\n"

@@ -23,6 +23,7 @@ class FileChange(msgspec.Struct, frozen=True):
     location: bytes  # a file's name need not be valid Unicode
     before: bytes | None  # None if the change creates the file
     after: bytes | None  # None if it deletes the file, as undoing a creation does
+    own_folders: int = 0  # how many of the folders above the file come and go with it
 
     @property
     def path(self) -> Path:

@@ -6,6 +6,7 @@ import msgspec
 
 from kogd_comm.terminal import escape_controls
 from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.files import shown
 from kogd_lsp.refactor.rewrite.model import Conversation
 from kogd_lsp.refactor.targets import TargetSelection
 
@@ -52,8 +53,8 @@ class Proposal(msgspec.Struct):
         proposal = cls()
         for problem in filter(None, (each.problem for each in selection.workspaces.values())):
             proposal.note(problem)
-        for file, _, reason in (each.partition(": ") for each in selection.skipped):
-            proposal.add(TargetResult(file), "skipped", reason)
+        for path, reason in selection.skipped:
+            proposal.add(TargetResult(shown(path)), "skipped", reason)
         return proposal
 
     @property

@@ -18,6 +18,7 @@ from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.files import flush_to_disk, require_writable, shown
 
 _CLOCK_LAG_S = 0.02  # files are stamped by a coarser clock
+_BYTECODE_FOLDER = "__pycache__"
 
 
 class CheckFailedError(RefusalError):
@@ -62,6 +63,8 @@ def write(
                 outcome = f"not restored, as changed again or unwritable: {names}; the originals are in {backup.folder}"
             message = _with_outcome(error, outcome)
             raise (CheckFailedError(message, result) if result.status and not left else RefusalError(message)) from None
+        finally:
+            _remove_own_folders(changes)
         backup.close(keep=False)
 
 
@@ -131,6 +134,17 @@ def _restore(change: FileChange) -> bool:
     return is_untouched(change)
 
 
+def _remove_own_folders(changes: list[FileChange]) -> None:
+    """Those that were made for files that are gone again, unless they hold anything but Python's bytecode by now."""
+    for folder in sorted(
+        {folder for each in changes for folder in each.path.parents[: each.own_folders]}, reverse=True
+    ):
+        with contextlib.suppress(OSError):
+            if [each.name for each in folder.iterdir()] == [_BYTECODE_FOLDER]:
+                shutil.rmtree(folder / _BYTECODE_FOLDER)
+            folder.rmdir()
+
+
 class _Staged:
     """A file's new contents, in a temporary file beside it that has the same owner, mode and attributes.
 
@@ -168,6 +182,7 @@ class _Staged:
 
     def _stage_new(self, data: bytes) -> None:
         """Not with `mkstemp`, whose private mode would override the umask and the folder's default permissions."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         copy = self._path.with_name(f".kogd-{secrets.token_hex(8)}.tmp")
         with copy.open("xb") as file:
             self.copy = copy

@@ -53,7 +53,7 @@ class UndoHistory:
                 f"{changed[0]}{others} changed since the last refactor, so nothing was undone; "
                 f"take that change back first, or, {_WAY_PAST} {path}"
             )
-        return path, [FileChange(change.location, change.after, change.before) for change in written]
+        return path, [msgspec.structs.replace(each, before=each.after, after=each.before) for each in written]
 
     def _last_of(self, project: Path) -> tuple[Path, UndoRecord]:
         elsewhere = ""

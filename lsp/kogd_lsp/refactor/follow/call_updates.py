@@ -1,11 +1,14 @@
 """Has the model bring one file's stale uses up to date, and checks that each answer does."""
 
+import asyncio
 import re
 import textwrap
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from kogd_lsp.refactor.borrowed_names import borrowed_from
 from kogd_lsp.refactor.edits import applied
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.follow.tracing import StaleUse
@@ -18,7 +21,7 @@ from kogd_lsp.refactor.rewrite.model_client import RewriteTask
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
 from kogd_lsp.refactor.rewrite.units import DefinitionUnit, Unit
 from kogd_lsp.refactor.source import Span
-from kogd_lsp.uses.files import parse_file
+from kogd_lsp.uses.files import ProjectFiles, parse_file
 from kogd_lsp.uses.signatures import arguments_of, signature_of
 from kogd_lsp.uses.syntax import FileSyntax
 
@@ -32,9 +35,10 @@ class _Request:
 
 
 class CallUpdates:
-    def __init__(self, copy: WorkingCopy, path: str, uses: list[StaleUse]) -> None:
+    def __init__(self, copy: WorkingCopy, path: str, uses: list[StaleUse], files: ProjectFiles) -> None:
         self.path, self._copy, self._uses = path, copy, uses
-        self._draft = Draft(copy.language(path), copy.text(path), path)
+        language = copy.language(path)
+        self._draft = Draft(language, copy.text(path), path, borrowed_from(Path(path), language, files))
         self._syntax = parse_file(path, self._draft.language, self._draft.plain)
         self._asked: list[tuple[_Request, RewriteTask]] = []
         self.notes: list[str] = []
@@ -68,7 +72,7 @@ class CallUpdates:
             else:
                 self._draft.changes.append(change)
                 self.notes += (f"{label}: {note}" for note in change.notes)
-        return Rewritten.of(self._draft, "")
+        return await asyncio.to_thread(Rewritten.of, self._draft, "")  # it may search the project
 
     def _instruction(self, request: _Request, original: str) -> str:
         parts = []

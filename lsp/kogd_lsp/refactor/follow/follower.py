@@ -71,11 +71,11 @@ async def _follow(
         if model is None or not by_file:
             break
         overrides = [each.place for uses in by_file.values() for each in uses if each.is_override]
-        rewritten = {}
+        rewritten, files = {}, copy.finder().files
         waiting, paths = deque[tuple[CallUpdates, int]](), deque(sorted(by_file))
         while waiting or paths:
             while paths and len(waiting) < _LOOKAHEAD and sum(count for _, count in waiting) < _LOOKAHEAD:
-                updates = CallUpdates(copy, paths[0], by_file[paths.popleft()])
+                updates = CallUpdates(copy, paths[0], by_file[paths.popleft()], files)
                 waiting.append((updates, updates.prefetch(model, instruction)))
             updates, _ = waiting.popleft()
             if (result := await updates.collect(model, begin)).edits:

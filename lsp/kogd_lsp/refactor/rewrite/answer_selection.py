@@ -1,5 +1,6 @@
 """Picks what to use from an answer that also quotes the old code, shows examples, or comes in several parts."""
 
+import re
 from dataclasses import dataclass, replace
 
 from kogd_lsp.refactor.errors import RefusalError
@@ -20,7 +21,13 @@ def select_lines(answer: ModelAnswer, original: str) -> SelectedCode:
     """Selects the code for a rewrite of some lines, which need not parse."""
     if changed := _changed_blocks(answer, original):
         return SelectedCode(changed[0], holds_rewrite=True, may_go_on=False)
-    return SelectedCode(answer.blocks[0] if answer.blocks else answer.bare[0])
+    if answer.blocks:
+        return SelectedCode(answer.blocks[0])
+    # Nothing but its likeness to the original tells such code from an apology, or from a command to run.
+    words = set(re.findall(r"\w+", original))
+    doubtful = answer.asides or answer.bare[:1]
+    alike = (each for each in doubtful if 2 * len(words.intersection(re.findall(r"\w+", each))) >= len(words) > 0)
+    return SelectedCode(next(alike, ""))
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class BlockSelector:
             return replace(min(first, *later, key=lambda each: each.may_go_on), may_go_on=False) if later else first
         if original in answer.blocks and not any(map(self._defines, blocks)):
             return SelectedCode(original)
-        if bare := next(filter(self._rewritten_in, answer.bare), None):
+        if bare := next(filter(self._rewritten_in, (*answer.asides, *answer.bare)), None):
             return SelectedCode(bare)
         # It may have a new name that the instruction does not give.
         return SelectedCode("\n\n".join(filter(self._defines, blocks)) or "\n\n".join(blocks) or answer.bare[0])

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import PLAIN, Language
+from kogd_lsp.languages.aliases import SYNONYMS
 from kogd_lsp.languages.scanner import State, scanner_for, state_after
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<marks>`{3,}|~{3,})(?P<label>[^`]*)")
@@ -16,7 +18,9 @@ _FIRST_SENTENCES = re.compile(rf"\A(?:{_SENTENCE}\n+)+")
 _LAST_SENTENCES = re.compile(rf"\n(?:\n{_SENTENCE})+\Z")
 _PROSE_PARAGRAPH = re.compile(rf"\n\n(?:{_SENTENCE}$|[A-Z][a-z]+:$|\*\*|##+ |[-*] |1\. )", re.MULTILINE)
 _MAX_CUTS = 4
-_NOT_CODE = {"bash", "sh", "shell", "console", "text", "output", "plaintext", "diff", "json", "toml"}
+_TRANSCRIPTS = {"console", "output", "diff"}
+_NOT_CODE = {"bash", "sh", "shell", "text", "plaintext", "json", "toml", *_TRANSCRIPTS}
+_TEXT_LABELS = {"", "text", "plaintext", "markdown", "md"}
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,23 @@ class ModelAnswer:
     is_open: bool  # it ends inside a fence
     has_prose: bool
     text: str
+    asides: tuple[str, ...] = ()  # the blocks whose label suggests a command or a setting rather than the code
 
     @classmethod
-    def read(cls, text: str, original: str, language: Language = PLAIN) -> "ModelAnswer":
-        """A fence inside a string or a comment of the language is text, and so is one that the original code holds."""
+    def read(cls, text: str, original: str, label: str, language: Language = PLAIN) -> "ModelAnswer":
+        """A fence inside a string or a comment of the language is text, and so is one that the original code holds.
+
+        `label` is that of the fence in which the model was shown the code.
+        """
         text = plain(text)
         text = text[thoughts.end() :] if (thoughts := _THOUGHTS.match(text)) else text
+        own_labels = next((each for each in SYNONYMS if label in each), {label})
+        if language.prose:
+            return cls._of_prose(text, own_labels | _TEXT_LABELS)
+        aside_labels = _NOT_CODE - own_labels
         own_fences = {(above, line.strip()) for above, line in _with_line_above(original) if _FENCE.match(line)}
         blocks: list[str] = []
+        asides: list[str] = []
         has_prose = False
         code: list[str] = []
         opener = None
@@ -41,13 +54,37 @@ class ModelAnswer:
             if opener is None:
                 if (opener := fence or _FENCE_AFTER_PROSE.fullmatch(line)) is None:
                     has_prose |= bool(line.strip())
-            elif fence and _closes(fence, opener) and not _ends_in_quote(code, opener, language):
-                if opener["label"].strip().lower() not in _NOT_CODE:
-                    blocks.append("\n".join(code).strip("\n"))
+            elif (
+                fence
+                and _closes(fence, opener)
+                and ((is_aside := _label(opener) in aside_labels) or not _ends_in_quote(code, language))
+            ):
+                if not (is_aside and _label(opener) in _TRANSCRIPTS):
+                    (asides if is_aside else blocks).append("\n".join(code).strip("\n"))
                 opener, code = None, []
             else:
                 code.append(line.removeprefix(opener["indent"]))
-        return cls(tuple(blocks), opener is not None, has_prose, text.strip("\n"))
+        return cls(tuple(blocks), opener is not None, has_prose, text.strip("\n"), tuple(asides))
+
+    @classmethod
+    def _of_prose(cls, text: str, labels: set[str]) -> "ModelAnswer":
+        """A document has fenced blocks of its own, which models nest in a fence of the same length."""
+        lines = text.split("\n")
+        found = (_FENCE.fullmatch(line) or _FENCE_AFTER_PROSE.fullmatch(line) for line in lines)
+        fences = [(row, fence) for row, fence in enumerate(found) if fence]
+        if not fences or _label(fences[0][1]) not in labels:
+            return cls((), False, True, "")
+        (top, opener), inner = fences[0], None
+        for (row, fence), following in zip_longest(fences[1:], fences[2:]):
+            is_plain = len(opener["marks"]) == 3
+            if inner and _closes(fence, inner) and (is_plain or not _closes(fence, opener)):
+                inner = None
+            elif _closes(fence, opener) and not (is_plain and following and not _label(following[1])):
+                block = "\n".join(line.removeprefix(opener["indent"]) for line in lines[top + 1 : row])
+                return cls((block.strip("\n"),), False, True, "")
+            else:
+                inner = inner or fence
+        return cls((), True, True, "")
 
     @property
     def bare(self) -> list[str]:
@@ -65,10 +102,12 @@ def _with_line_above(text: str) -> Iterator[tuple[str, str]]:
         above = line.strip() or above
 
 
-def _ends_in_quote(code: list[str], opener: re.Match[str], language: Language) -> bool:
-    if not language.grammar or opener["label"].strip().lower() in _NOT_CODE:
-        return False
-    return state_after(scanner_for(language), State(), "\n".join(code)).in_quote
+def _label(fence: re.Match[str]) -> str:
+    return fence["label"].strip().lower()
+
+
+def _ends_in_quote(code: list[str], language: Language) -> bool:
+    return bool(language.grammar) and state_after(scanner_for(language), State(), "\n".join(code)).in_quote
 
 
 def _closes(fence: re.Match[str], opener: re.Match[str]) -> bool:

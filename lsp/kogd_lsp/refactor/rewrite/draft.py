@@ -35,7 +35,7 @@ class Draft:
         self, language: Language, text: str, path: str = "", is_borrowed: Callable[[str], bool] = lambda name: False
     ) -> None:
         """`is_borrowed` tells whether another file takes a name from this one."""
-        self._is_borrowed = is_borrowed
+        self.is_borrowed = is_borrowed
         self.language, self.path, self.document, self.plain = language, path, Document(text), plain(text).encode()
         self.is_parsed = language.can_refactor_definitions
         self.changes: list[Change] = []  # only ever appended to
@@ -55,7 +55,7 @@ class Draft:
         if not self.is_parsed:
             return edits
         moved = {name for change in changes for each in change.imports for name in each.replaces}
-        return without_overlaps([*edits, *import_removals(self.source, self.path, edits, moved, self._is_borrowed)])
+        return without_overlaps([*edits, *import_removals(self.source, self.path, edits, moved, self.is_borrowed)])
 
     def line_edits(self, changes: list[Change]) -> list[LineEdit]:
         return line_edits(self.document, self.plain, self.edits(changes))

@@ -62,7 +62,7 @@ def new_imports(
         wanted = [each for each in needed if each in moved or not _is_bound(each, bound)]
         for each in wanted:
             if each not in moved:
-                _refuse_rebinding(source, old, each, is_replaced=not taken)
+                _refuse_rebinding(source, old, each, is_replaced=not taken or _is_only_imported(answer, each.name))
         bound += wanted
         spare = [each for each in brought if each not in wanted]
         items = {key: item for key, item in _items(answer, statement).items() if key not in known}
@@ -78,6 +78,13 @@ def new_imports(
             placed = [_placed(source, above, offset, frozenset(items), text)]
         found += [replace(each, binds=tuple(wanted), replaces=tuple(moved.values())) for each in placed]
     return found
+
+
+def _is_only_imported(answer: Source, name: str) -> bool:
+    """Whether the answer holds nothing else of that name, nor any definition that could be the old one renamed."""
+    imports, bindings = answer.all_of("import"), answer.scopes.root.names.get(name, ())
+    is_imported = (any(contains(statement, each.node.start_byte) for statement in imports) for each in bindings)
+    return not answer.definitions and all(is_imported)
 
 
 def _use_test(

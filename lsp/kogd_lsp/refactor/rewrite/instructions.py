@@ -1,6 +1,7 @@
 """Reads from an instruction's wording what an answer may remove. By default, nothing may be removed."""
 
 import re
+from pathlib import PurePath
 
 # Only the wording shows whether a removal was asked for. A verb missing here causes a refusal, never lost code.
 _DELETION = re.compile(
@@ -16,6 +17,7 @@ _ANY_MEMBER = re.compile(
     r"(?i)\b(?:unused|unneeded|dead|duplicat|redundan|deprecat|obsolete|field|member|method|function|helper|variant"
     r"|propert|attribute|[gs]etter|accessor|constructor|overload)"
 )
+_THE_TARGET = re.compile(r"(?i)it|them|this|these|those|the|function|method|class|constant|test|lines?|block")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u2e80-\ud7af]+")  # Thai, Lao, Chinese, Japanese and Korean
 
 
@@ -69,9 +71,35 @@ def shortens(instruction: str) -> bool:
     return wish is not None or deletes(instruction)
 
 
-def asks_for_file(instruction: str, file_name: str) -> bool:
-    is_named = re.search(rf"(?<![\w.]){re.escape(file_name)}(?!\w)", instruction) is not None
-    return is_named or ("." in file_name and re.search(r"(?i)\b(?:creat|new (?:file|module))", instruction) is not None)
+def asks_for_file(instruction: str, file_name: str, is_source: bool) -> bool:
+    """Unless its extension shows that it `is_source`, a name may be a definition's, and its mention is not enough."""
+    name = rf"(?<![\w.]){re.escape(file_name)}(?!\w)"
+    made = r"(?i:\b(?:write|make|add|generate|new)(?: an?| the)?)"
+    placed = r"(?i:\b(?:in)?to)" if "." in file_name else made
+    if re.search(name if is_source else rf"(?:{made}|{placed}) \S*?{name}", instruction):
+        return True
+    creates = re.search(r"(?i)\b(?:creat|new (?:file|module))", instruction) is not None
+    return creates and ("." in file_name or re.search(name, instruction) is not None)
+
+
+def sends_code_to(instruction: str, path: PurePath) -> bool:
+    """True of "move it to text.py" and of "extract it into the text module"."""
+    named = rf"\b(?i:(?:in)?to(?: the)?) (?:\S*[/.`'\"])?{re.escape(path.stem)}(?!\w)"
+    return moves_code(instruction) and re.search(named, instruction) is not None
+
+
+def only_moves(instruction: str) -> bool:
+    changes = re.search(r"(?i)\b(?:extract|simplif|rewrit|renam|convert|short)", instruction) or REMOVAL.search(
+        instruction
+    )
+    return moves_code(instruction) and not changes
+
+
+def deletes_all(instruction: str, name: str) -> bool:
+    """True of "remove it" and of "delete the function NAME", but not of "remove its comments"."""
+    words = re.findall(r"\w+", instruction)
+    rest = [each for each in words[1:] if each != name]
+    return len(words) > 1 and words[0].lower() in ("remove", "delete") and all(map(_THE_TARGET.fullmatch, rest))
 
 
 def moves_code(instruction: str) -> bool:

@@ -34,7 +34,7 @@ def find_helpers(source: Source, lines: Span, answer: Source, earlier: Added, in
     own = {each.name for each in scopes.bindings(*lines)} | {each.name for each in source.definitions_in(lines)}
     here = scopes.scope_of(source.root.descendant_for_byte_range(lines[0], lines[0]) or source.root)
     offered = [each for each in answer_parser.pieces(answer, answer.root) if _is_helper(answer, each, own)]
-    if outer is not None and is_nested:
+    if offered and outer is not None and is_nested:
         around = (each for each in scopes.bindings(*outer.byte_range) if each.scope is not scopes.root)
         local_names = {each.name for each in around if contains(each.scope.node, lines[0])}
         offered = [] if _ASKS_FOR_LOCAL.search(instruction) else _independent(answer, offered, local_names)

@@ -10,7 +10,7 @@ from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.edits import Edit, applied, deletion, without_overlaps
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import loose_code, selection_validation, validation
+from kogd_lsp.refactor.rewrite import loose_code, lost_lines, selection_validation, validation
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
 from kogd_lsp.refactor.rewrite.line_helpers import LineHelpers, find_helpers
@@ -78,6 +78,7 @@ class Lines:
             validation.refuse_placeholder_lines(code, self.original.text)
             refuse_elided_lines(self.original.text, code, instruction)
             validation.refuse_lost_lines(code, self.original.text, instruction)
+            lost_lines.refuse_dropped_text(self.original.text, code, instruction)
             return self.draft.checked(Change([self._edit(_unparsed_block(code))]))
         source, holder = self.draft.source, self.holder
         answer = Source(source.language, f"{code}\n".encode())
@@ -106,7 +107,9 @@ class Lines:
         if not self.is_whole_file:
             helpers = find_helpers(source, old, answer, draft.added_names(), instruction)
             if not starting_in(source.all_of("import"), self.start, self.end):
-                imports = draft.imports_of(answer, old, [(0, len(answer.text))], instruction)
+                # An import may take the place of what the lines define, though nothing in the answer uses it.
+                own = " ".join(each.name for each in source.scopes.declared(*old) if each.scope is source.scopes.root)
+                imports = draft.imports_of(answer, old, [(0, len(answer.text))], f"{instruction} {own}")
                 helpers.cut += _leading_imports(answer)
         if helpers.cut:
             answer = Source(source.language, applied(answer.text, _cuts(answer, helpers.cut)))
@@ -122,13 +125,16 @@ class Lines:
             draft.checked(change)
         else:
             excerpt.checked(Change([edit_in_excerpt]))
-        change.notes += selection_validation.validate(excerpt.source, edit_in_excerpt, moved, instruction)
+        change.notes += selection_validation.validate(
+            excerpt.source, edit_in_excerpt, moved, instruction, draft.is_borrowed
+        )
         validation.refuse_lost_lines(code, self.original.text, instruction)
         if not self.original.text.strip():
             loose_code.refuse_in_new_file(answer, instruction)
         elif self.holder is None:
             original = Source(source.language, f"{self.original.text}\n".encode())
             loose_code.refuse_beside_statement(original, answer, instruction)
+            lost_lines.refuse_dropped_statements(original, Source(source.language, f"{code}\n".encode()), instruction)
         return change
 
     def _edit(self, block: Block) -> Edit:
@@ -141,8 +147,7 @@ class Lines:
 
 def _without_other_tests(draft: Draft, edit: Edit) -> tuple[Draft, Edit]:
     """The file without the callbacks that have a title, since parsing it whole for each would take quadratic time."""
-    tests = (each for each in statements.callback_units(draft.source) if each.title)
-    others = (Edit(each.start, each.end, "") for each in tests if each.end < edit.start or edit.end < each.start)
+    others = (Edit(*span, "") for span in statements.tests_beside(draft.source, (edit.start, edit.end)))
     if not (cuts := without_overlaps(others)):
         return draft, edit
     shift = sum(each.end - each.start for each in cuts if each.end < edit.start)

@@ -31,7 +31,8 @@ def refuse_beside_statement(original: Source, answer: Source, instruction: str) 
             continue
         is_helper = len(piece.name) == 1 and piece.name[0] in used
         is_asked_for = any(instructions.names(instruction, each) for each in piece.name or _head(answer, piece))
-        if not is_helper and not is_asked_for:
+        has_moved_here = bool(piece.name) and instructions.moves_code(instruction)
+        if not (is_helper or is_asked_for or has_moved_here):
             raise RefusalError(f"the answer has code outside the statement ({_first_line(answer, piece)})")
 
 

@@ -21,6 +21,7 @@ from kogd_lsp.refactor.rewrite.prompt import PromptContext
 MAX_INSTRUCTION_CHARACTERS = 4000
 _BYTES_PER_TOKEN = 3
 _SPARE_TOKENS = 1024  # for what a rewrite adds; it also ends a model that loops
+_NEW_FILE_TOKENS = 2048
 _TEMPLATE_BYTES = 300
 _RETRY_TEMPERATURE = 0.7
 _FENCE_AFTER_CODE = re.compile(r"(?<=[^`\s])(?=```+\s*\Z)")
@@ -94,14 +95,15 @@ async def request_answer(
         raise
     if selected.may_go_on:
         text = _FENCE_AFTER_CODE.sub("\n", text)
-        answer = ModelAnswer.read(text, task.masked_code, task.prompt_context.language)
-        if answer.is_open and reason == "stop":  # a selection may begin or end in the middle of a string
-            answer = ModelAnswer.read(text, task.masked_code)
+        answer = _read(task, text)
+        if answer.is_open and reason == "stop" and not task.prompt_context.language.prose:
+            # A selection may begin or end in the middle of a string.
+            answer = ModelAnswer.read(text, task.masked_code, task.prompt_context.fence_label)
         selected = task.select(answer, task.masked_code)
         if answer.is_open or (reason != "stop" and not selected.holds_rewrite):
             return Answer(selected.code, "the answer was cut off")
     if not selected.code.strip():
-        is_deletion = task.may_be_empty and ModelAnswer.read(text, task.masked_code).blocks
+        is_deletion = task.may_be_empty and _read(task, text).blocks
         return Answer() if is_deletion else Answer(text, "the answer holds no code")
     given = (turn["content"] for turn in request.turns if turn["role"] != "assistant")
     shown = {each for content in given for each in PLACEHOLDER.findall(content)}
@@ -118,27 +120,38 @@ def require_credentials(task: RewriteTask, rewritten: str) -> None:
             raise RefusalError("the answer drops or alters a credential that was masked; move that one by hand")
 
 
+def _read(task: RewriteTask, text: str) -> ModelAnswer:
+    return ModelAnswer.read(text, task.masked_code, task.prompt_context.fence_label, task.prompt_context.language)
+
+
 def _selected_so_far(task: RewriteTask, text: str) -> SelectedCode:
-    answer = ModelAnswer.read(text, task.masked_code, task.prompt_context.language)
+    if task.prompt_context.language.prose:  # only the whole answer shows which fence ends a document
+        return SelectedCode()
+    answer = _read(task, text)
     return task.select(answer, task.masked_code) if answer.blocks else SelectedCode()
 
 
 def _request(task: RewriteTask, retry: Retry | None, context_bytes: int) -> Chat:
-    language, code_bytes = task.prompt_context.language, size_bytes(task.masked_code)
+    prompt_context = task.prompt_context
+    incoming_bytes = prompt_context.companions_bytes if prompt_context.role == "destination" else 0
+    code_bytes = size_bytes(task.masked_code) + incoming_bytes  # which the answer has to repeat
     instruction = task.prompt_context.masker.mask(task.instruction)
 
     def turns(context: str, remarks: _Remarks) -> tuple[prompt.Turn, ...]:
         asked = "\n\n".join(filter(None, (instruction, remarks.addendum)))
-        return *prompt.turns(language, context, task.label, task.masked_code, asked), *remarks.turns
+        return *prompt.turns(context, task.label, prompt_context.fenced(task.masked_code), asked), *remarks.turns
 
     for remarks in _remarks(task, retry):
         free_bytes = context_bytes - _TEMPLATE_BYTES - sum(size_bytes(turn["content"]) for turn in turns("", remarks))
+        free_bytes -= incoming_bytes
         if free_bytes >= code_bytes:
             break
     else:
         raise RefusalError(_TOO_LONG)
-    wanted_bytes = code_bytes * 3 // 2 + _SPARE_TOKENS * _BYTES_PER_TOKEN
+    wanted_bytes = code_bytes * 3 // 2 + (_SPARE_TOKENS if task.masked_code else _NEW_FILE_TOKENS) * _BYTES_PER_TOKEN
     outline_bytes = min(prompt.MAX_CONTEXT_BYTES, context_bytes // 4, free_bytes - wanted_bytes)
+    if incoming_bytes:
+        outline_bytes = incoming_bytes + max(outline_bytes, 0)
     number = retry.number if retry else 0
     return Chat(
         turns=turns(task.prompt_context.text(outline_bytes), remarks),
@@ -158,6 +171,6 @@ def _remarks(task: RewriteTask, retry: Retry | None) -> Iterator[_Remarks]:
     if retry is None:
         yield _Remarks(task.findings)
         return
-    answer = {"role": "assistant", "content": prompt.fenced(task.prompt_context.language, retry.code)}
+    answer = {"role": "assistant", "content": task.prompt_context.fenced(retry.code)}
     yield _Remarks(task.findings, (answer, {"role": "user", "content": f"{retry.objection}\n\n{_TRY_AGAIN}"}))
     yield _Remarks(f"You have answered this before. {retry.objection}")

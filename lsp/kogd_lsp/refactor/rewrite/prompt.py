@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Literal
 
 from kogd_comm.wire.messages import ContextFile
 from kogd_lsp.context.outline import lines_that_fit
@@ -27,17 +29,12 @@ _SYSTEM = (
 Turn = dict[str, str]
 
 
-def turns(language: Language, context: str, label: str, code: str, instruction: str) -> tuple[Turn, ...]:
-    parts = [context, f"{label}:\n{fenced(language, code)}", f"Instruction: {instruction}"]
+def turns(context: str, label: str, fenced_code: str, instruction: str) -> tuple[Turn, ...]:
+    parts = [context, f"{label}:\n{fenced_code}", f"Instruction: {instruction}"]
     return (
         {"role": "system", "content": _SYSTEM},
         {"role": "user", "content": "\n\n".join(filter(None, parts))},
     )
-
-
-def fenced(language: Language, code: str) -> str:
-    fence = "`" * max((len(run) + 1 for run in re.findall("```+", code)), default=3)
-    return f"{fence}{language.name}\n{code}\n{fence}"
 
 
 def label_of(definition: Definition) -> str:
@@ -55,6 +52,7 @@ class PromptContext:
     files: Sequence[ContextFile] = ()
     masker: Masker = field(default_factory=Masker)
     companions: Sequence[ContextFile] = ()  # the targets that were named together with this one
+    role: Literal["source", "destination"] | None = None  # if code is to move between their files
 
     @classmethod
     def of_draft(cls, path: str, draft: Draft, files: Sequence[ContextFile] = ()) -> "PromptContext":
@@ -68,11 +66,28 @@ class PromptContext:
         files = [ContextFile(file.path, masker.without_copies(file.text)) for file in files]
         return cls(path, source.language, [masker.mask(entry) for entry in _entries(source)], files, masker)
 
+    @property
+    def fence_label(self) -> str:
+        if self.language.grammar:
+            return self.language.name
+        kind = PurePosixPath(self.path).name.rpartition(".")[2].lower()
+        return kind if kind.isalnum() and kind.isascii() else "text"
+
+    def fenced(self, code: str) -> str:
+        fence = "`" * max((len(run) + 1 for run in re.findall("```+", code)), default=3)
+        return f"{fence}{self.fence_label}\n{code}\n{fence}"
+
+    @property
+    def companions_bytes(self) -> int:
+        return sum(size_bytes(self._companion(each)) for each in self.companions)
+
+    def _companion(self, file: ContextFile) -> str:
+        return f"{_COMPANION} {file.path}:\n{self.fenced(file.text)}"
+
     def text(self, room_bytes: int) -> str:
         """The companions matter most, so they get room first, and stand nearest to the code."""
         companions: list[str] = []
-        for each in self.companions:
-            part = f"{_COMPANION} {each.path}:\n{fenced(self.language, each.text)}"
+        for part in map(self._companion, self.companions):
             if size_bytes(part) <= room_bytes:
                 companions.append(part)
                 room_bytes -= size_bytes(part)
@@ -82,7 +97,7 @@ class PromptContext:
         return "\n\n".join([*parts, *([self._part(self.path, own)] if own else ()), *companions])
 
     def _part(self, path: str, code: str) -> str:
-        return f"For reference, {path} has:\n{fenced(self.language, code)}"
+        return f"For reference, {path} has:\n{self.fenced(code)}"
 
 
 @lru_cache(maxsize=2)  # the same for all of a file's requests

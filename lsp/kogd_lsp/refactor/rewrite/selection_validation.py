@@ -1,6 +1,7 @@
 """Validates the rewrite of some selected lines. They need not parse alone, so they are checked inside their file."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from kogd_lsp.languages.imports import imported_names
 from kogd_lsp.languages.scopes import NameReference
@@ -11,14 +12,16 @@ from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.source import Source, Span, starting_in
 
 
-def validate(source: Source, edit: Edit, helpers: str, instruction: str) -> list[str]:
+def validate(
+    source: Source, edit: Edit, helpers: str, instruction: str, is_borrowed: Callable[[str], bool]
+) -> list[str]:
     """`helpers` is the new code that goes outside the lines. Returns notes for the user. Raises `RefusalError`."""
     result = Source(source.language, applied(source.text, [edit]))
     old, new = (edit.start, edit.end), (edit.start, edit.start + len(edit.text.encode()))
     _refuse_examples(source, old, result, new, instruction)
     _refuse_rebinding(source, old, result, new)
     _refuse_lost_directives(source, old, edit.text, instruction)
-    _refuse_lost_imports(source, old, result, instruction)
+    _refuse_lost_imports(source, old, result, instruction, is_borrowed)
     validation.refuse_lost_conditions(source, source.between(*old), edit.text, instruction)
     lost = _lost_definitions(source, old, result, new) + members.lost_fields(source, old, result, new, instruction)
     members.refuse_unasked(lost, source, old, instruction)
@@ -97,7 +100,9 @@ def _refuse_rebinding(source: Source, old: Span, result: Source, new: Span) -> N
             )
 
 
-def _refuse_lost_imports(source: Source, old: Span, result: Source, instruction: str) -> None:
+def _refuse_lost_imports(
+    source: Source, old: Span, result: Source, instruction: str, is_borrowed: Callable[[str], bool]
+) -> None:
     """An import that other code still uses may go only if the instruction names it."""
     if not (statements := starting_in(source.all_of("import"), *old)):
         return
@@ -109,6 +114,9 @@ def _refuse_lost_imports(source: Source, old: Span, result: Source, instruction:
         is_referred_to = name in result.unbound_names and name not in source.rules.builtins
         if is_referred_to and not instructions.names(instruction, name):
             raise RefusalError(f"the answer leaves out the import of {name}, which the file still uses")
+    for name in sorted(before & source.scopes.root.names.keys() - result.scopes.root.names.keys()):
+        if not instructions.names(instruction, name) and is_borrowed(name):
+            raise RefusalError(f"the answer leaves out the import of {name}, which another file takes from this one")
 
 
 def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: str) -> None:

@@ -9,13 +9,13 @@ from kogd_lsp.privacy.masking.masker import Masker
 from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import instructions, prompt, validation
+from kogd_lsp.refactor.rewrite import instructions, lost_lines, prompt, validation
 from kogd_lsp.refactor.rewrite.answer_selection import BlockSelector
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.line_rewrites import Lines
 from kogd_lsp.refactor.rewrite.model_client import RewriteTask, require_credentials
 from kogd_lsp.refactor.rewrite.prompt import PromptContext
-from kogd_lsp.refactor.source import Definition, Source, outermost
+from kogd_lsp.refactor.source import Definition, Source, outermost, starting_in
 from kogd_lsp.refactor.syntax import require_clear_extent
 
 
@@ -33,8 +33,23 @@ class Unit(abc.ABC):
     def change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
         """Validates the code of an answer. The change is not yet part of the draft. Raises `RefusalError`."""
         change = self._change(draft, task, code)
-        require_credentials(task, "\n".join(edit.text for edit in change.edits))
+        require_credentials(task, rewritten := "\n".join(edit.text for edit in change.edits))
+        if (others := _other_files(task.prompt_context)) and (
+            task.may_be_empty or task.prompt_context.role == "source"
+        ):
+            kept = "\n".join((code, rewritten, *others))
+            lost_lines.refuse_lost_in_move(self._moving_code(draft), kept, task.instruction)
         return change
+
+    def _moving_code(self, draft: Draft) -> str:
+        """Without its comments and imports, which the file that it moves to need not repeat."""
+        text = bytearray(draft.plain[self.start : self.end])
+        for kind in ("comment", "import") if draft.is_parsed else ():
+            for node in starting_in(draft.source.all_of(kind), self.start, self.end):
+                text[node.start_byte - self.start : node.end_byte - self.start] = b" " * (
+                    node.end_byte - node.start_byte
+                )
+        return text.decode()
 
     @abc.abstractmethod
     def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change: ...
@@ -59,7 +74,10 @@ class DefinitionUnit(Unit):
         require_clear_extent(definition)
         code = prompt_context.masker.mask(Block.cut(definition.source, self.start, self.end).text)
         selector = BlockSelector(definition, instruction)
-        label, may_be_empty = prompt.label_of(definition), self._has_moved(prompt_context, instruction)
+        label = prompt.label_of(definition)
+        may_be_empty = self._has_moved(prompt_context, instruction) or instructions.deletes_all(
+            instruction, definition.name
+        )
         return RewriteTask(
             prompt_context, label, code, instruction, selector, definition.name, may_be_empty=may_be_empty
         )
@@ -69,8 +87,8 @@ class DefinitionUnit(Unit):
         definition = self.definition
         if definition.parent or not instructions.moves_code(instruction):
             return False
-        others = (each.text for each in prompt_context.companions if each.path != prompt_context.path)
-        found = (Source(prompt_context.language, text.encode()).definitions_named(definition.path) for text in others)
+        others = (Source(prompt_context.language, text.encode()) for text in _other_files(prompt_context))
+        found = (each.definitions_named(definition.path) for each in others)
         return any(not validation.is_empty(each) for namesakes in found for each in namesakes)
 
     def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
@@ -99,7 +117,12 @@ class LinesUnit(Unit):
         if holder := lines.holder:
             around = masker.mask(Block.cut(holder.source, holder.start, holder.end).text)
             prompt_context = replace(prompt_context, entries=around.split("\n"))
-        may_be_empty = lines.holds_only_imports or (len(original.lines) == 1 and instructions.deletes(instruction))
+        may_be_empty = (
+            lines.holds_only_imports
+            or (len(original.lines) == 1 and instructions.deletes(instruction))
+            or instructions.deletes_all(instruction, self.name)
+            or (instructions.only_moves(instruction) and prompt_context.role == "source")
+        )
         if not lines.is_whole_file:
             return RewriteTask(
                 prompt_context, "Lines to edit", code, instruction, name=self.name, may_be_empty=may_be_empty
@@ -108,7 +131,18 @@ class LinesUnit(Unit):
         return RewriteTask(replace(prompt_context, entries=()), label, code, instruction)
 
     def _change(self, draft: Draft, task: RewriteTask, code: str) -> Change:
-        return replace(self.lines, draft=draft).rewrite(code, task.instruction)
+        instruction = task.instruction
+        if draft.is_parsed and task.prompt_context.role == "source":
+            # What another target's file now defines may leave this one, as if the instruction had named it.
+            others = (Source(draft.language, text.encode()) for text in _other_files(task.prompt_context))
+            moved = (each.name for source in others for each in source.definitions if not validation.is_empty(each))
+            instruction += "".join(f" move {name}" for name in moved)
+        return replace(self.lines, draft=draft).rewrite(code, instruction)
+
+
+def _other_files(prompt_context: PromptContext) -> list[str]:
+    """The code of the targets in other files that were named together with this one."""
+    return [each.text for each in prompt_context.companions if each.path != prompt_context.path]
 
 
 @lru_cache(maxsize=1)
