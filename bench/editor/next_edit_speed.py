@@ -2,7 +2,8 @@
 
 Three servers get the same keys in turns: one is asked for completions, with `next_edit` off, one for next edits, and
 one for both, the next edit first. A scripted daemon answers completions at once. Then functions' first parameters are
-renamed, and every offer is accepted. CPU time is that of all of a server's threads, on Linux.
+renamed, and every offer is accepted. Last, a method with a common name is renamed, and keys come while
+that search runs, in turns with a server that does not search. CPU time is that of all of a server's threads, on Linux.
 """
 
 import argparse
@@ -27,40 +28,47 @@ from bench.harness.workspaces import write_project
 LINES, FILES = 2_000, 200
 INLINE_EDIT = "textDocument/copilotInlineEdit"
 _IDLE_S = 0.02
+_KEYS_OF_SEARCH = 20
 _ANSWER_TIMEOUT_S = 120
 
 
 class TimedEditor:
     def __init__(self, environment: dict[str, str], path: Path) -> None:
-        self.server, self._uri = StdioLspClient(environment, _ANSWER_TIMEOUT_S), path.as_uri()
+        self.server, self.uri = StdioLspClient(environment, _ANSWER_TIMEOUT_S), path.as_uri()
         self.server.initialize({"nextEditInOtherFiles": True}, path.parent.as_uri())
-        self.server.open(self._uri, path.read_text("utf-8"))
+        self.server.open(self.uri, path.read_text("utf-8"))
         self.wall_ms: dict[str, list[float]] = defaultdict(list)
         self.cpu_ms: dict[str, list[float]] = defaultdict(list)
 
     def press(self, key: Keystroke, asked: str) -> None:
         with self._timing(asked):
-            self.server.change(self._uri, key.start, key.end, key.text)
+            self.server.change(self.uri, key.start, key.end, key.text)
             if asked == "next edit":
                 self.server.request(INLINE_EDIT, self._parameters(key.cursor))
                 return
             if asked == "completion beside a next edit":
                 self.server.send(id="unread", method=INLINE_EDIT, params=self._parameters(key.cursor))
-            self.server.suggestion(self._uri, key.cursor)
+            self.server.suggestion(self.uri, key.cursor)
+
+    def press_later(self, key: Keystroke, pause_s: float, *, searches: bool) -> None:
+        if searches:
+            self.server.send(id="unread", method=INLINE_EDIT, params=self._parameters(key.start))
+        time.sleep(pause_s)
+        self.press(key, "completion during a search" if searches else "completion after a pause")
 
     def rename(self, start: Point, end: Point, name: str) -> None:
         edit = self._edit_and_ask("first offer of a rename", start, end, name)
-        while edit and edit["textDocument"]["uri"] == self._uri:
+        while edit and edit["textDocument"]["uri"] == self.uri:
             start, end = ((edit["range"][edge]["line"], edit["range"][edge]["character"]) for edge in ("start", "end"))
             edit = self._edit_and_ask("answer after an accept", start, end, edit["text"])
 
     def _edit_and_ask(self, label: str, start: Point, end: Point, text: str) -> Any:
         with self._timing(label):
-            self.server.change(self._uri, start, end, text)
+            self.server.change(self.uri, start, end, text)
             return next(iter(self.server.request(INLINE_EDIT, self._parameters(start))["edits"]), None)
 
     def _parameters(self, cursor: Point) -> dict[str, Any]:
-        return {"textDocument": {"uri": self._uri}, "position": {"line": cursor[0], "character": cursor[1]}}
+        return {"textDocument": {"uri": self.uri}, "position": {"line": cursor[0], "character": cursor[1]}}
 
     @contextlib.contextmanager
     def _timing(self, label: str) -> Iterator[None]:
@@ -81,14 +89,28 @@ def parameters_in(text: str) -> Iterator[ast.arg]:
             yield from itertools.islice((each for each in node.args.args if each.arg not in ("self", "cls")), 1)
 
 
+def type_during_searches(editors: dict[str, TimedEditor], keys: int, seeded: random.Random) -> None:
+    """The renamed method is named like hundreds of others, so that the search for its uses has much to read."""
+    for number in range(keys):
+        column, pause_s = number % _KEYS_OF_SEARCH + len("    def write"), seeded.uniform(0.02, 0.2)
+        if number % _KEYS_OF_SEARCH == 0:
+            for editor in editors.values():
+                editor.server.change(editor.uri, (0, 0), (0, 0), "x = 0\n" * 9)  # a paste ends the last search
+                editor.server.change(editor.uri, (0, 0), (0, 0), "class Sink:\n    def write(self): ...\n" + "\n" * 9)
+        key = Keystroke((1, column), (1, column), "s", (1, column + 1), "")
+        for name in seeded.sample(list(editors), len(editors)):
+            editors[name].press_later(key, pause_s, searches=name == "search")
+
+
 def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[dict[str, Any]]:
     path, environment = write_project(folder / "project", LINES, FILES), private_environment(folder)
     text, seeded = path.read_text("utf-8"), random.Random(arguments.seed)
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(contextlib.closing(InstantDaemon(environment["KOGD_CONNECT"])))
         editors = {}
-        for asked in ("completion", "next edit", "completion beside a next edit", "renames"):
-            editors[asked] = TimedEditor(environment | {"KOGD_NEXT_EDIT": str(asked != "completion").lower()}, path)
+        for asked in ("completion", "next edit", "completion beside a next edit", "renames", "search", "no search"):
+            is_on = asked not in ("completion", "no search")
+            editors[asked] = TimedEditor(environment | {"KOGD_NEXT_EDIT": str(is_on).lower()}, path)
             stack.enter_context(running(editors[asked].server.process))
         for key in itertools.islice(retyping(text, arguments.seed), arguments.keys):
             daemon.set_answer(("y" if key.upcoming.startswith("x") else "x") + key.upcoming)  # no key types along
@@ -97,6 +119,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[dict[str, A
         for each in seeded.sample(list(parameters_in(text)), arguments.renames):
             start, end = (each.lineno - 1, each.col_offset), (each.lineno - 1, each.col_offset + len(each.arg))
             editors["renames"].rename(start, end, f"new_{each.arg}")
+        type_during_searches({name: editors[name] for name in ("search", "no search")}, arguments.search_keys, seeded)
     for editor in editors.values():
         for label, wall_ms in editor.wall_ms.items():
             times = {"wall_ms": distribution(wall_ms, 99), "server_cpu_ms": distribution(editor.cpu_ms[label], 99)}
@@ -107,6 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--keys", type=int, default=1000)
     parser.add_argument("--renames", type=int, default=20)
+    parser.add_argument("--search-keys", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with scratch_folder() as folder:

@@ -2,15 +2,17 @@
 
 import importlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import tree_sitter
 
 from kogd_lsp.languages.language import Language
 
 Captures = dict[str, list[tree_sitter.Node]]
+Item = TypeVar("Item")
 
 _STRUCTURE = ("definitions", "imports", "comments")
 _INHERITS = re.compile(r"^; inherits: (\w+)(?:/(\w+))?$", re.MULTILINE)
@@ -31,6 +33,18 @@ def query(language: Language, *names: str) -> tree_sitter.Query:
     """
     folder = language.folder or language.name
     return tree_sitter.Query(grammar(language), "\n".join(_text(folder, name) for name in names))
+
+
+def matches_in(language: Language, name: str, root: tree_sitter.Node, pause: Callable[[], None]) -> list[Captures]:
+    """Of the query `NAME.scm`. `pause` is called often meanwhile."""
+    cursor = tree_sitter.QueryCursor(query(language, name))
+    return [match for _, match in cursor.matches(root, progress_callback=lambda _offset: pause() or False)]
+
+
+def paced(items: Iterable[Item], pause: Callable[[], None]) -> Iterator[Item]:
+    for item in items:
+        pause()
+        yield item
 
 
 def captures_at(language: Language, node: tree_sitter.Node) -> Captures:

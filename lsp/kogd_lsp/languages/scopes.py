@@ -11,6 +11,7 @@ All that differs between languages is in their `locals.scm`, which uses these ca
     @binding           a name or a pattern, bound in the innermost scope
     @binding.outer     a name or a pattern, bound outside any scope that its parent opens
     @binding.hoisted   bound in the innermost function, as by JavaScript's `var`
+    @binding.assigned  bound in the innermost block, unless a block or the function around it has bound it before
     @binding.path      a quoted path whose last segment is bound, as by Go's `import`
     @declaration       in the same match: the binding is visible only after this node
     @pattern           a pattern whose children all bind whenever it does
@@ -19,7 +20,8 @@ All that differs between languages is in their `locals.scm`, which uses these ca
     @global, @nonlocal a name that assignments in this scope do not make local
     @reference         a use of a name, unless another capture claims the node
     @reference.text    unparsed text, such as a macro's body, each word of which may be a use
-    @reference.method  a call by a name that no local variable can hide, as in Java
+    @reference.method  a member's name that no local variable can hide, as a call's in Java
+    @reference.type    a type's name that no variable can hide, as C's `struct node`
     @member, @owner    a name reached through an object or a type, and that object or type
     @ignore            an identifier that is none of these, such as the keyword of an argument
 """
@@ -27,13 +29,14 @@ All that differs between languages is in their `locals.scm`, which uses these ca
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tree_sitter import Node, QueryCursor
+from tree_sitter import Node
 
 from kogd_lsp.languages.language import Language
-from kogd_lsp.languages.queries import query
+from kogd_lsp.languages.queries import matches_in, paced
 
 _SCOPE_KINDS = ("scope", "scope.function", "scope.members", "scope.class", "outside")  # for one node, the last counts
 
@@ -67,24 +70,34 @@ class NameReference(NamedTuple):
 class ScopeTree:
     """Offsets count the bytes of `text`, from which `root` was parsed. `respelt` maps names to what they count as."""
 
-    def __init__(self, language: Language, root: Node, text: bytes, respelt: dict[str, str] | None = None) -> None:
-        self._text, self._respelt = text, respelt or {}
-        matches = [match for _, match in QueryCursor(query(language, "locals")).matches(root)]
+    def __init__(
+        self,
+        language: Language,
+        root: Node,
+        text: bytes,
+        respelt: dict[str, str] | None = None,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._text, self._respelt, self._pause = text, respelt or {}, pause
+        matches = matches_in(language, "locals", root, pause)
         captured: dict[str, set[Node]] = defaultdict(set)
-        for match in matches:
+        for match in paced(matches, pause):
             for capture, nodes in match.items():
                 captured[capture].update(nodes)
         self.root = Scope("scope.function", root, None)
         self._open_scopes({node: kind for kind in _SCOPE_KINDS for node in captured[kind]})
         self._bindings = sorted(self._bind(matches, captured), key=_start)
-        members = {match["member"][0]: match["owner"][0] for match in matches if "member" in match}
+        members = {match["member"][0]: match["owner"][0] for match in paced(matches, pause) if "member" in match}
         plain = captured["reference"] - captured["ignore"] - members.keys() - {each.node for each in self._bindings}
-        references = [NameReference(self._of(node), node) for node in plain]
-        references += (NameReference(self._of(node), node, self._of(owner), owner) for node, owner in members.items())
+        references = [NameReference(self._of(node), node) for node in paced(plain, pause)]
+        for node, owner in paced(members.items(), pause):
+            references.append(NameReference(self._of(node), node, self._of(owner), owner))
         self.texts = captured["reference.text"]
         for node in self.texts:
             references += (NameReference(word, node) for word in re.findall(r"\w+", self._of(node)))
         self._method_calls = captured["reference.method"]
+        self._type_names = captured["reference.type"]
+        pause()
         self._references = sorted(references, key=_start)
 
     def bindings(self, start: int, end: int) -> list[NameBinding]:
@@ -129,7 +142,12 @@ class ScopeTree:
         scope = self.scope_of(reference.node)
         while reference.node in self._method_calls and scope.parent is not None and not scope.holds_members:
             scope = scope.parent
-        return self.lookup(reference.name, scope, reference.node.start_byte)
+        binding = self.lookup(reference.name, scope, reference.node.start_byte)
+        while binding and reference.node in self._type_names and not _may_be_type(binding):
+            outer = binding.scope.parent
+            own = (each for each in binding.scope.names[binding.name] if _may_be_type(each))
+            binding = next(own, None) or (outer and self.lookup(reference.name, outer, reference.node.start_byte))
+        return binding
 
     def free_references(self, start: int, end: int) -> list[NameReference]:
         """The references in a span to anything but its own parameters and locals."""
@@ -162,7 +180,8 @@ class ScopeTree:
             {(self.scope_of(node), self._of(node)) for node in captured[kind]} for kind in ("global", "nonlocal")
         )
         found: dict[Node, NameBinding] = {}
-        for match in (*({"binding.outer": [name]} for name in defined), *matches):
+        assigned: set[Node] = set()
+        for match in paced((*({"binding.outer": [name]} for name in defined), *matches), self._pause):
             if (kind := next((each for each in match if each.startswith("binding")), None)) is None:
                 continue
             pending = list(match[kind])
@@ -182,13 +201,29 @@ class ScopeTree:
                     if (scope, name) not in nonlocals:
                         home = self.root if (scope, name) in globals_ else scope
                         found[node] = NameBinding(name, node, home, visible_from)
-        for binding in sorted(found.values(), key=_start):
+                    if kind == "binding.assigned":
+                        assigned.add(node)
+        for binding in paced(sorted(found.values(), key=_start), self._pause):
+            if binding.node in assigned:
+                binding = found[binding.node] = binding._replace(scope=_assigned_scope(binding))
             binding.scope.names.setdefault(binding.name, []).append(binding)
         return list(found.values())
 
     def _of(self, node: Node) -> str:
         text = self._text[node.start_byte : node.end_byte].decode(errors="replace")
         return self._respelt.get(text, text)
+
+
+def _assigned_scope(binding: NameBinding) -> Scope:
+    scope = binding.scope
+    while binding.name not in scope.names and scope.kind == "scope" and scope.parent is not None:
+        scope = scope.parent
+    return scope if binding.name in scope.names and not scope.holds_members else binding.scope
+
+
+def _may_be_type(binding: NameBinding) -> bool:
+    around = binding.node.parent.type if binding.node.parent else ""
+    return binding.node.type == "type_identifier" or any(word in around for word in ("import", "enum_dec", "module"))
 
 
 def _start(name: NameBinding | NameReference) -> int:

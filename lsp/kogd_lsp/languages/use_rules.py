@@ -55,6 +55,8 @@ class UseRules:
     has_keywords: bool = False  # an argument may name its parameter
     keyword_parameter: re.Pattern[str] = NEVER  # matches a parameter that only such an argument fills
     checks_arguments: bool = True  # a call with too few or too many is an error
+    may_omit_arguments: bool = False  # calls commonly leave out the last ones, though they have no defaults
+    method_operator: str = ""  # a call passes its object only after this, as in Lua's `cart:add(item)`
     checks_types: bool = True  # so that a new type in a signature may break its callers
     names_files_after_types: bool = False
     extensions_only_override: bool = False  # one that names a base holds that base's methods alone, as `impl` does

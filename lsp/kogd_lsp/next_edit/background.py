@@ -1,9 +1,11 @@
 """The threads on which predictions parse and search, so that a keystroke never waits for one."""
 
 import asyncio
+import contextlib
+import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
@@ -15,12 +17,45 @@ _SLICE_S = 0.0005  # the longest that a thread holds the GIL between pauses
 _BREAK_S = 0.00005
 _POLL_S = 0.002
 _FORGOTTEN_S = 60.0
+_AFTER_KEY_S = 0.005  # in which the editor's request for a completion follows its edit
+_LONGEST_HOLD_S = 0.1  # for one completion; a slower one is waiting for the model, and not for this process
+_GC_THRESHOLDS = gc.get_threshold()
+
+_searches, _searches_lock = set[int](), threading.Lock()  # the threads that run one
 
 Result = TypeVar("Result")
 
 
 class _AbandonedError(Exception):
     """Nobody waits for the result any more."""
+
+
+class CompletionPriority:
+    """Holds predictions back while a completion is expected or being served."""
+
+    def __init__(self) -> None:
+        self._until_s = 0.0
+
+    @property
+    def is_holding(self) -> bool:
+        return time.perf_counter() < self._until_s
+
+    @contextlib.contextmanager
+    def holding(self, *, is_edit: bool = False) -> Iterator[None]:
+        """Goes around the handling of a request for a completion, or of an edit that one will follow."""
+        self._until_s = own_s = time.perf_counter() + _LONGEST_HOLD_S
+        try:
+            yield
+        finally:
+            if self._until_s == own_s:  # else a later one has taken over
+                self._until_s = time.perf_counter() + _AFTER_KEY_S * is_edit
+
+    async def released(self) -> None:
+        while self.is_holding:
+            await asyncio.sleep(_AFTER_KEY_S)
+
+
+COMPLETIONS = CompletionPriority()  # one for the process, as the GIL is
 
 
 class Background:
@@ -58,11 +93,28 @@ class LongSearch(Generic[Result]):
     def _run(self, work: Callable[[Pause], Result]) -> None:
         pause = _pause_while(lambda: self._is_awaited.wait(_FORGOTTEN_S) and time.thread_time() < MOST_SEARCH_S)
         try:
-            self._result.set_result(work(pause))
+            with _no_full_collections():
+                result = work(pause)
+            self._result.set_result(result)
         except _AbandonedError:
             self._result.set_result(None)
         except Exception as error:
             self._result.set_exception(error)
+
+
+@contextlib.contextmanager
+def _no_full_collections() -> Iterator[None]:
+    """One would walk all the trees that a search holds, and keep the GIL for up to 100 ms."""
+    with _searches_lock:
+        _searches.add(threading.get_ident())
+        gc.set_threshold(*_GC_THRESHOLDS[:2], 2**30)
+    try:
+        yield
+    finally:
+        with _searches_lock:
+            _searches.remove(threading.get_ident())
+            if not _searches:
+                gc.set_threshold(*_GC_THRESHOLDS)
 
 
 def _pause_while(is_wanted: Callable[[], bool]) -> Pause:
@@ -72,6 +124,8 @@ def _pause_while(is_wanted: Callable[[], bool]) -> Pause:
         nonlocal slice_end_s
         if time.perf_counter() > slice_end_s:
             time.sleep(_BREAK_S)
+            while COMPLETIONS.is_holding:
+                time.sleep(_AFTER_KEY_S)
             if not is_wanted():
                 raise _AbandonedError
             slice_end_s = time.perf_counter() + _SLICE_S

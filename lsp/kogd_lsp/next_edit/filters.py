@@ -6,7 +6,7 @@ from pathlib import Path
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.next_edit.history import FileHistory, Step
-from kogd_lsp.next_edit.hunks import Hunk, applied, joined, smallest_hunks, split_lines, text_between
+from kogd_lsp.next_edit.hunks import NAME, Hunk, applied, joined, smallest_hunks, split_lines, text_between
 from kogd_lsp.next_edit.query import Rewrite
 from kogd_lsp.next_edit.syntax import Pause, parses, top_level_lines
 from kogd_lsp.privacy.masking.masker import credentials
@@ -51,7 +51,8 @@ def objection_to(file: FileHistory, hunk: Hunk) -> str | None:
         return ONLY_BLANKS
     if _touches_credential(file.lines, hunk):
         return HOLDS_CREDENTIAL
-    return UNDOES if any(_undoes(hunk, inverse) for inverse in _inverses(file)) else None
+    is_undo = any(_undoes(hunk, inverse) for inverse in _inverses(file)) or _writes_back(file, hunk)
+    return UNDOES if is_undo else None
 
 
 def breaks(file: FileHistory, hunks: Sequence[Hunk], pause: Pause) -> bool:
@@ -116,6 +117,17 @@ def _inverses(file: FileHistory) -> Iterator[Hunk]:
         for hunk in step.inverse:
             if (start := file.moved(hunk.start, step.serial + 1)) is not None:
                 yield hunk._replace(start=start)
+
+
+def _writes_back(file: FileHistory, hunk: Hunk) -> bool:
+    """Whether it adds the lines that a recent step replaced, beside those that took their place."""
+    added = _squeezed(hunk.new) if hunk.new.count("\n") > hunk.old.count("\n") else ""
+    for step in file.steps[-_UNDONE_STEPS:]:
+        gone, start = _squeezed("".join(step.old)), file.moved(Position(step.first, 0), step.serial + 1)
+        is_beside = start is not None and start.line - 1 <= hunk.start.line <= start.line + len(step.new)
+        if is_beside and NAME.search(gone) and gone in added and gone not in _squeezed(hunk.old + "".join(step.new)):
+            return True
+    return False
 
 
 def _undoes(hunk: Hunk, inverse: Hunk) -> bool:

@@ -28,6 +28,7 @@ class Step:
     new: tuple[str, ...]
     source: SourceFile | None = None
     was_accepted: bool = False
+    is_undo: bool = False  # it takes back an earlier step
     serial: int = field(default_factory=count().__next__)  # it stays while the step grows, as the text before it does
 
     @cached_property
@@ -111,4 +112,6 @@ def with_step(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
     is_typing_on = last and last.source is step.source and not (last.was_accepted or step.was_accepted)
     if last and is_typing_on and last.is_continued_by(step):
         steps, step = steps[:-1], last.followed_by(step)
+    is_undo = any((each.source, each.new, each.old) == (step.source, step.old, step.new) for each in steps)
+    step = step if is_undo == step.is_undo else replace(step, is_undo=is_undo)
     return (*steps[1 - MAX_STEPS :], step) if step.old != step.new else steps

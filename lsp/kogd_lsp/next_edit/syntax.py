@@ -1,6 +1,7 @@
 """The questions about syntax that rules and filters share."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from tree_sitter import Node
 
@@ -8,6 +9,15 @@ from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.parsing import parse
 from kogd_lsp.languages.queries import grammar
+from kogd_lsp.languages.use_rules import names
+
+_NEVER_NAMES = names(  # constants, and keywords that begin no statement
+    """
+    None True False null nil true false undefined this self super and as case catch chan default do done dyn elif else
+    elseif elsif end ensure except extends finally implements in instanceof is mut or range ref rescue then throws until
+    when where
+    """
+)
 
 Pause = Callable[[], None]  # called often during long work, which it may end by raising
 
@@ -62,3 +72,14 @@ def _starts_block(line: str) -> bool:
 def is_keyword(language: Language, word: str) -> bool:
     """Grammars read a keyword as a name wherever it cannot be a keyword, so a parse does not tell."""
     return bool(language.grammar) and grammar(language).id_for_node_kind(word, False) is not None
+
+
+@lru_cache(maxsize=64)
+def is_reserved(language: Language, word: str) -> bool:
+    """Whether it cannot name a variable. Many keywords can, such as TypeScript's `type` and Python's `match`."""
+    if word in _NEVER_NAMES:
+        return is_keyword(language, word) or grammar(language).id_for_node_kind(word.lower(), True) is not None
+    if not is_keyword(language, word):
+        return False
+    node = ParsedLines(language, [f"{word}.a()"], lambda: None).node_at(Position(0, 0))
+    return node is None or "identifier" not in node.type

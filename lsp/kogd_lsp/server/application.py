@@ -21,6 +21,7 @@ from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.completion.suggester import EditorSession
 from kogd_lsp.connection import Connect, ConnectionStatus, DaemonConnection
 from kogd_lsp.documents.document import Position, plain
+from kogd_lsp.next_edit.background import COMPLETIONS
 from kogd_lsp.next_edit.model import DaemonEditModel
 from kogd_lsp.next_edit.predictor import Predictor
 from kogd_lsp.preferences import Preferences
@@ -129,8 +130,9 @@ class _Server:
     def _did_change(self, params: types.DidChangeTextDocumentParams) -> None:
         fault = self._follow_settings()
         if source := self._documents.get(params.text_document.uri):
-            cursor = self._documents.change(source, params)
-            self._completer.edited(source, None if fault else cursor)
+            with COMPLETIONS.holding(is_edit=True) if self._shows_ghost_text else contextlib.nullcontext():
+                cursor = self._documents.change(source, params)
+                self._completer.edited(source, None if fault else cursor)
             if cursor:
                 self._acceptance.edited(source, cursor, "".join(change.text for change in params.content_changes))
 
@@ -192,7 +194,7 @@ class _Server:
             self._session.request_log.add_skipped(source.path, cursor, "request", fault)
             return []
         manual = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
-        with self._slow_requests.timing():
+        with self._slow_requests.timing(), COMPLETIONS.holding():
             hits = await self._completer.suggest(source, cursor, manual=manual)
         if self._options.get("timings") is True and hits and (task := asyncio.current_task()):
             timings = {"id": self._lsp.protocol.msg_id, **_timings(hits[0])}

@@ -8,6 +8,7 @@ from pygls.exceptions import JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 
 from kogd_lsp.documents.document import Document, Position
+from kogd_lsp.next_edit.background import COMPLETIONS
 from kogd_lsp.next_edit.predictor import Prediction, Predictor
 from kogd_lsp.server.documents import Documents
 
@@ -51,8 +52,11 @@ class NextEdits:
         async def inline_edit(params: Any) -> dict[str, object]:
             uri, version, position = _read(params)
             self.is_asked_for = True
+            if version is None and (source := documents.get(uri)):
+                version = source.version
+            await COMPLETIONS.released()
             source = documents.get(uri)
-            if source is None or version not in (None, source.version):
+            if source is None or version != source.version:
                 return {"edits": []}
             if source.preferences.next_edit and not follow_settings():
                 connect()

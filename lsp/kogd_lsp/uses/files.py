@@ -234,7 +234,7 @@ def parse_file(
     find_hidden = language.refactor_rules.find_hidden_text
     hidden = find_hidden(text).spans if find_hidden else []
     root = parsing.parse_for_refactor(language, text, hidden, pause)
-    return root and FileSyntax(path, language, text, root, respelt or {}, hidden)
+    return root and FileSyntax(path, language, text, root, respelt or {}, hidden, pause)
 
 
 def _of(language: Language, paths: Iterable[str]) -> Iterator[str]:

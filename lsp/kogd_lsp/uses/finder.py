@@ -210,7 +210,10 @@ class UseFinder:
         head = lines[position.line].decode(errors="replace")[: position.column].encode()
         offset = sum(len(each) + 1 for each in lines[: position.line]) + len(head)
         nodes = (file.node_at(each, each + 1) for each in (offset, offset - 1) if 0 <= each < len(file.text))
-        nodes = (each.parent if each.parent and each.parent.type == "variable_name" else each for each in nodes)
+        nodes = (
+            each.parent if each.parent and each.parent.type == "variable_name" and each not in file.bindings else each
+            for each in nodes
+        )
         return next(filter(file.is_name, nodes), None)
 
 

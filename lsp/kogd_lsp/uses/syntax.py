@@ -1,18 +1,19 @@
 """What one file says about its names, read by the captures of its language's `locals.scm` and `uses.scm`."""
 
 import re
+import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from tree_sitter import Node, QueryCursor
+from tree_sitter import Node
 
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import kind_of
-from kogd_lsp.languages.queries import Captures, ancestors, captures_in, query
+from kogd_lsp.languages.queries import Captures, ancestors, captures_in, matches_in, paced
 from kogd_lsp.languages.scopes import NameBinding, Scope, ScopeTree
 
 Span = tuple[int, int]
@@ -44,6 +45,12 @@ class ImportSource(NamedTuple):
     name: str | None  # None for the whole module
 
 
+def _break_cycles(scopes: list[Scope]) -> None:
+    """Scopes and their bindings refer to each other, and would keep a whole tree until a full garbage collection."""
+    for scope in scopes:
+        scope.names.clear()
+
+
 class FileSyntax:
     """Offsets count the bytes of the plain text, of which the grammar was not shown the `hidden` spans.
 
@@ -51,14 +58,22 @@ class FileSyntax:
     """
 
     def __init__(
-        self, path: str, language: Language, text: bytes, root: Node, respelt: dict[str, str], hidden: list[Span]
+        self,
+        path: str,
+        language: Language,
+        text: bytes,
+        root: Node,
+        respelt: dict[str, str],
+        hidden: list[Span],
+        pause: Callable[[], None],
     ) -> None:
         self._hidden = hidden
         self.path, self.language, self.text, self.root = path, language, text, root
         self.rules, self._respelt = language.use_rules, respelt
-        self.scopes = ScopeTree(language, root, text, respelt)
-        self.bindings = {each.node: each for each in self.scopes.bindings(0, len(text))}
-        self.references = {each.node: each for each in self.scopes.references(0, len(text))}
+        self.scopes = ScopeTree(language, root, text, respelt, pause)
+        weakref.finalize(self, _break_cycles, self.scopes.all)
+        self.bindings = {each.node: each for each in paced(self.scopes.bindings(0, len(text)), pause)}
+        self.references = {each.node: each for each in paced(self.scopes.references(0, len(text)), pause)}
         self.marked: dict[str, set[Node]] = defaultdict(set)  # by capture
         self.related: dict[str, dict[Node, Node]] = defaultdict(dict)  # `related["a.b"]` leads from `@a` to `@a.b`
         self.classes: dict[Span, ClassSyntax] = {}
@@ -66,7 +81,7 @@ class FileSyntax:
         self.imports: dict[Node, ImportSource] = {}
         self.aliases: dict[Node, Node] = {}  # from an imported name to the one that it is bound under
         self.wildcards: list[str] = []
-        for _, match in QueryCursor(query(language, "uses")).matches(root):
+        for match in paced(matches_in(language, "uses", root, pause), pause):
             self._read(match)
         self.functions = {name: function for function, name in self.related["function.name"].items()}
         holders = (each for each in self.scopes.all if each.holds_members or self.is_in_namespace(each))

@@ -34,6 +34,7 @@ def after_typing(user_of):
     ("pair", "objection"),
     [
         ((", h", ""), filters.UNDOES),
+        (("def area(w, h):", "def area(w):\n    pass\ndef area(w, h):"), filters.UNDOES),
         (("w * w", "w*w"), filters.ONLY_BLANKS),
         (("    return", "\n    return"), filters.ONLY_BLANKS),
         (("w * w", "(w * h"), filters.BREAKS),

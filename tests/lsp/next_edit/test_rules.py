@@ -52,6 +52,11 @@ RENAMES = {
     "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
     "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
     "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},
+    "of a copied function": {"a.py": "def «f|g»(n):\n    return f(n)\ndef f(n):\n    return f(n)\nf(1)\n"},
+    "of a copied line": {"a.py": "def f():\n    «x|y» = 0\n    x = 0\n    return x\n"},
+    "of a copied field": {"a.py": "class A:\n    def f(self):\n        self.«x|y» = 0\n        self.x = 0\n"},
+    "of a copied declaration": {"a.rs": "fn f() -> i32 {\n    let x = 0;\n    let «x|y» = 0;\n    x\n}\n"},
+    "of a variable that is reset": {"a.py": "def f():\n    «x|y» = 0\n    g(⟦x|y⟧)\n    ⟦x|y⟧ = 0\n"},
     "in a comment": {"a.py": "def f(a):\n    # «a|b»\n    return a\n"},
     "whose old name returns": {"a.py": "def f(x):\n    «a|b» = 1\n    print(x)\n«|    a = 2\n»    return a\n"},
 }
@@ -111,9 +116,7 @@ def version(text, typed, followed):
     return FOLLOWS.sub(r"\2" if followed else r"\1", TYPED.sub(r"\1", text))
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
-@pytest.mark.parametrize("files", CASES.values(), ids=CASES)
-def test_accepting_every_offer_gives_the_marked_text(user_of, files, line_end):
+def assert_offers_give_marked_text(user_of, files, line_end):
     user = user_of({name: version(text, 0, False).replace("\n", line_end) for name, text in files.items()})
     marked = next(iter(files.values()))
     for number in range(len(TYPED.findall(marked))):
@@ -121,6 +124,12 @@ def test_accepting_every_offer_gives_the_marked_text(user_of, files, line_end):
     user.accept_all()
     texts = {name: user.text(name).replace("\r\n", "\n") for name in files}
     assert texts == {name: version(text, len(text), True) for name, text in files.items()}, user.reasons
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize("files", CASES.values(), ids=CASES)
+def test_accepting_every_offer_gives_the_marked_text(user_of, files, line_end):
+    assert_offers_give_marked_text(user_of, files, line_end)
 
 
 def test_a_name_that_is_renamed_twice_ends_up_the_same_everywhere(user_of):
@@ -156,6 +165,16 @@ def test_undoing_an_accepted_edit_does_not_bring_it_back(user_of):
     user.change(("print(b)", "print(a)"))
     user.accept_all()
     assert user.text() == "def f(b):\n    print(a)\n    return b\n"
+
+
+def test_undoing_a_repeated_change_is_no_change_to_repeat(user_of):
+    user = user_of({"a.py": "log(0)\nprint(1)\nprint(2)\nprint(3)\nprint(4)\n"})
+    user.type("print(1)", "log(1)")
+    user.type("print(2)", "log(2)")
+    assert user.accept_all() == 2
+    for number in (4, 3, 2, 1):
+        user.change((f"log({number})", f"print({number})"))
+        assert user.offer() is None
 
 
 def test_a_change_made_twice_in_one_file_is_offered_in_the_next_that_is_visited(user_of):

@@ -27,5 +27,7 @@
 (parenthesized_declarator) @pattern
 
 [(identifier) (type_identifier)] @reference
+[(struct_specifier name: (_) @reference.type) (union_specifier name: (_) @reference.type)
+ (enum_specifier name: (_) @reference.type)]
 (preproc_arg) @reference.text
 (field_expression argument: (_) @owner field: (_) @member)

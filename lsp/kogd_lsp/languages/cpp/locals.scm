@@ -19,5 +19,5 @@
 [(reference_declarator) (variadic_declarator) (structured_binding_declarator)] @pattern
 
 (namespace_identifier) @reference
-(field_initializer (field_identifier) @reference)
+(field_initializer (field_identifier) @reference @reference.method)
 (qualified_identifier scope: (_) @owner name: [(identifier) (type_identifier)] @member)

@@ -77,6 +77,7 @@ _USE_RULES = UseRules(
     has_scripts=True,
     import_statement='import "{}"',
     checks_arguments=False,
+    may_omit_arguments=True,
     common_members=names(
         """
         addEventListener appendChild catch charAt dispatchEvent every exec fill findIndex flat getAttribute getItem

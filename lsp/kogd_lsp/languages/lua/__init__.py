@@ -25,7 +25,9 @@ LUA = Language(
     identifiers=("lua",),
     extensions=(".lua",),
     grammar="tree_sitter_lua:language",
-    use_rules=UseRules(import_statement='require "{}"', checks_arguments=False),
+    use_rules=UseRules(
+        import_statement='require "{}"', checks_arguments=False, may_omit_arguments=True, method_operator=":"
+    ),
     elided_body="... end",
     import_rules=_IMPORT_RULES,
     line_comment="--",

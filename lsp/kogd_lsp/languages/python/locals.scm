@@ -9,6 +9,7 @@
 (typed_default_parameter type: (_) @outside)
 (typed_parameter type: (_) @outside)
 (function_definition return_type: (_) @outside)
+(_ body: (_) . (for_in_clause right: (_) @outside))
 
 (parameters (_) @binding)
 (lambda_parameters (_) @binding)

@@ -7,8 +7,8 @@
 [(method) (singleton_method) (class) (module) (optional_parameter) (keyword_parameter) (splat_parameter)
  (hash_splat_parameter) (block_parameter)] @definition
 [(method_parameters (_) @binding) (block_parameters (_) @binding) (lambda_parameters (_) @binding)]
-(assignment left: [(identifier) (constant) (left_assignment_list)] @binding)
-(operator_assignment left: (identifier) @binding)
+(assignment left: [(identifier) (constant) (left_assignment_list)] @binding.assigned)
+(operator_assignment left: (identifier) @binding.assigned)
 (exception_variable (identifier) @binding)
 (for pattern: (_) @binding)
 

@@ -10,6 +10,8 @@
 (enum_entry name: (simple_identifier) @binding)
 (type_parameter . (type_identifier) @binding)
 (_ bound_identifier: (simple_identifier) @binding)
+(guard_statement bound_identifier: (simple_identifier) @binding) @declaration
+(if_statement bound_identifier: (simple_identifier) @binding . "=" . (_) @declaration)
 (property_declaration name: (pattern (pattern (simple_identifier) @binding)))
 
 [(simple_identifier) (type_identifier)] @reference

@@ -16,5 +16,5 @@
 (required_parameter pattern: (_) @part)
 (optional_parameter pattern: (_) @part)
 
-(type_identifier) @reference
+(type_identifier) @reference @reference.type
 (nested_type_identifier module: (_) @owner name: (_) @member)

@@ -11,13 +11,13 @@ from tree_sitter import Node
 
 from kogd_lsp.completion.cursor import end_of
 from kogd_lsp.completion.source_file import SourceFile
-from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import kind_of, parameters_of
 from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.next_edit.history import FileHistory
 from kogd_lsp.next_edit.hunks import NAME, Hunk, joined, smallest_hunks, split_lines, text_between
+from kogd_lsp.next_edit.rules.calls import plain_calls
 from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
 from kogd_lsp.next_edit.syntax import ParsedLines, top_level_lines
@@ -47,6 +47,7 @@ class _CallSite(NamedTuple):
     arguments: tuple[_Argument, ...]
     gaps: tuple[str, ...]  # the text around the arguments, with the brackets
     places: tuple[int, ...]  # the entries that can be filled by position
+    gathered: set[int]  # those whose arguments a `*args` or `**kwargs` would take over
 
     def text_with(self, arguments: Sequence[_Argument]) -> str:
         if not arguments:
@@ -55,6 +56,8 @@ class _CallSite(NamedTuple):
 
     def rearranged(self, order: Sequence[int]) -> list[_Argument] | None:
         """`order` has the entries that are left. None if an argument that stays would have to be named."""
+        if not self.gathered.issubset(order):
+            return None
         by_place = {each.entry: each for each in self.arguments if not each.is_named and each.entry in order}
         filled = [entry for entry in order if entry in self.places][: len(by_place)]
         if set(filled) != set(by_place):
@@ -119,7 +122,7 @@ class ChangedParameters:
             return []
         finder, file, node = found
         signature, function = signature_of(file, node), file.functions.get(node)
-        if signature is None or function is None or (listed := parameters_of(file.language, function)) is None:
+        if signature is None or function is None or not (listed := _parameter_list(file.language, function)):
             return []
         spans = [range(entry[0].start_byte, entry[-1].end_byte) for entry in _entries(listed)]
         parameters = {
@@ -130,14 +133,9 @@ class ChangedParameters:
         }
         if len(parameters) < len(signature.parameters):  # a pattern, or Go's `a, b int`
             return []
-        uses = [use for use in finder.calls_of(file, node, is_local) if use.is_sure and use.role == "call"]
-        callers = ((use, finder.files.syntax(disk.absolute(use.path))) for use in uses)
-        sites = (
-            (use, _call_site(caller, caller.calls[use.end], parameters))
-            for use, caller in callers
-            if caller and use.end in caller.calls
-        )
-        return [(use.path, site) for use, site in sites if site]
+        calls = plain_calls(finder, file, node, has_receiver=bool(spans) and 0 not in parameters, is_local=is_local)
+        sites = ((path, _call_site(caller, call, parameters)) for path, caller, call in calls)
+        return [(path, site) for path, site in sites if site]
 
 
 def parameters_at(
@@ -155,27 +153,30 @@ def _header_at(
     parsed = ParsedLines(language, lines[block.start : block.stop], project.pause, block.start)
     node = parsed.node_at(position)
     function = next((each for each in ancestors(node) if kind_of(language, each) == "function"), None) if node else None
-    listed = parameters_of(language, function) if function else None
-    if (
-        function is None
-        or listed is None
-        or listed.has_error
-        or not parsed.start(listed) <= position < parsed.end(listed)
-    ):
+    listed = _parameter_list(language, function) if function else []
+    if not (function and listed and parsed.start(listed[0]) <= position < parsed.end(listed[-1])):
         return None
-    if (name := _name_of(function, listed)) is None:
+    if any(each.has_error for each in listed) or (name := _name_of(function, listed[0].parent or function)) is None:
         return None
     entries = tuple("".join(word for each in entry for word in parsed.of(each).split()) for entry in _entries(listed))
-    is_ragged = parsed.of(listed)[:-1].rstrip(" \t").endswith(",")
-    body = parsed.text[listed.end_byte : function.end_byte].decode(errors="replace")
+    is_ragged = parsed.text[listed[0].start_byte : listed[-1].start_byte].rstrip(b" \t").endswith(b",")
+    body = parsed.text[listed[-1].end_byte : function.end_byte].decode(errors="replace")
     return _FunctionHead(
-        parsed.of(name), parsed.start(name), parsed.start(listed), entries, is_ragged, frozenset(NAME.findall(body))
+        parsed.of(name), parsed.start(name), parsed.start(listed[0]), entries, is_ragged, frozenset(NAME.findall(body))
     )
 
 
-def _entries(listed: Node) -> list[list[Node]]:
+def _parameter_list(language: Language, function: Node) -> list[Node]:
+    """Its parts, with the brackets. Kotlin's grammar has no field for the list, and Swift's no node."""
+    unnamed = (each for each in function.children if each.type.endswith("value_parameters"))
+    parts = (parameters_of(language, function) or next(unnamed, function)).children
+    types = [each.type for each in parts]
+    return parts[types.index("(") : types.index(")") + 1] if "(" in types and ")" in types else []
+
+
+def _entries(listed: Sequence[Node]) -> list[list[Node]]:
     """What stands between the commas of a bracketed list."""
-    inside = (each for each in listed.children[1:-1] if not each.is_extra)
+    inside = (each for each in listed[1:-1] if not each.is_extra)
     return [list(entry) for is_comma, entry in groupby(inside, lambda each: each.type == ",") if not is_comma]
 
 
@@ -200,7 +201,7 @@ def _call_site(file: FileSyntax, call: Call, parameters: dict[int, Parameter]) -
     places = tuple(number for number, each in parameters.items() if each.is_positional and not each.gathers)
     by_name = {each.name: number for number, each in parameters.items() if not each.gathers}
     free_places, arguments, gaps, end = iter(places), [], [], listed.start_byte
-    for entry in _entries(listed):
+    for entry in _entries(listed.children):
         keyword = file.related["keyword.name"].get(entry[0])
         number = by_name.get(file.of(keyword)) if keyword else next(free_places, None)
         if number is None or file.has(entry[0], "splat"):
@@ -208,16 +209,13 @@ def _call_site(file: FileSyntax, call: Call, parameters: dict[int, Parameter]) -
         gaps.append(file.text[end : entry[0].start_byte].decode())
         end = entry[-1].end_byte
         arguments.append(_Argument(file.text[entry[0].start_byte : end].decode(), number, keyword is not None))
-    passes_receiver = (
-        bool(arguments)
-        and arguments[0].text == "self"
-        and file.of(call.function)[:1].isupper()
-        and "." in file.of(call.function)
-    )
-    if not arguments or passes_receiver:
+    if not arguments:
         return None
     gaps.append(file.text[end : listed.end_byte].decode())
-    return _CallSite(file.position(listed.start_byte), tuple(arguments), tuple(gaps), places)
+    gathers = {each.gathers for each in parameters.values()}
+    last = places[-1:] if "places" in gathers else ()
+    gathered = {each.entry for each in arguments if ("keywords" in gathers if each.is_named else each.entry in last)}
+    return _CallSite(file.position(listed.start_byte), tuple(arguments), tuple(gaps), places, gathered)
 
 
 def _has_changed(file: FileHistory, start: Position, text: str, serial: int) -> bool:

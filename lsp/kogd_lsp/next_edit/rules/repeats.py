@@ -84,10 +84,10 @@ def examples_in(recent: Sequence[Step]) -> list[Step]:
 
 
 def _change_of(step: Step) -> _Change:
-    """What makes two steps the same change. It is empty for one that is not small."""
+    """What makes two steps the same change. It is empty for one that is not small, and for an undo."""
     size = sum(len(hunk.old) + len(hunk.new) for hunk in step.hunks)
     is_small = len(step.hunks) <= _MOST_HUNKS and size <= _MOST_CHARACTERS
-    return tuple((hunk.old, hunk.new) for hunk in step.hunks) if is_small else ()
+    return tuple((hunk.old, hunk.new) for hunk in step.hunks) if is_small and not step.is_undo else ()
 
 
 def _replaces_source(file: FileHistory, hunk: Hunk) -> bool:
@@ -127,7 +127,7 @@ def _reach_of_names(file: FileHistory, step: Step, pause: Pause) -> range | None
     parsed = ParsedLines(file.language, file.lines[block.start : block.stop], pause, block.start)
     if parsed.root is None:
         return None
-    scopes = ScopeTree(file.language, parsed.root, parsed.text)
+    scopes = ScopeTree(file.language, parsed.root, parsed.text, pause=pause)
     references = (each for node in map(parsed.node_at, starts) if node for each in scopes.references(*node.byte_range))
     bindings = (each for each in map(scopes.resolve, references) if each and each.name not in ("self", "cls"))
     nodes = [each.scope.node for each in bindings if each.scope.parent and not each.scope.holds_members]
