@@ -37,8 +37,13 @@ def query(language: Language, *names: str) -> tree_sitter.Query:
 
 def matches_in(language: Language, name: str, root: tree_sitter.Node, pause: Callable[[], None]) -> list[Captures]:
     """Of the query `NAME.scm`. `pause` is called often meanwhile."""
+
+    def is_halted(_offset: int) -> bool:
+        pause()
+        return False
+
     cursor = tree_sitter.QueryCursor(query(language, name))
-    return [match for _, match in cursor.matches(root, progress_callback=lambda _offset: pause() or False)]
+    return [match for _, match in cursor.matches(root, progress_callback=is_halted)]
 
 
 def paced(items: Iterable[Item], pause: Callable[[], None]) -> Iterator[Item]:

@@ -145,8 +145,9 @@ class ScopeTree:
         binding = self.lookup(reference.name, scope, reference.node.start_byte)
         while binding and reference.node in self._type_names and not _may_be_type(binding):
             outer = binding.scope.parent
-            own = (each for each in binding.scope.names[binding.name] if _may_be_type(each))
-            binding = next(own, None) or (outer and self.lookup(reference.name, outer, reference.node.start_byte))
+            binding = next(filter(_may_be_type, binding.scope.names[binding.name]), None)
+            if binding is None and outer is not None:
+                binding = self.lookup(reference.name, outer, reference.node.start_byte)
         return binding
 
     def free_references(self, start: int, end: int) -> list[NameReference]:

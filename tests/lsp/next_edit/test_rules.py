@@ -150,6 +150,26 @@ def test_parameters_that_go_one_after_another_leave_the_right_arguments(user_of)
     assert user.text() == "def f(b):\n    pass\nf(2)\nf(5)\n"
 
 
+def test_a_call_beside_one_that_has_followed_is_still_in_the_first_order(user_of):
+    user = user_of({"a.py": "def f(a, b, c):\n    pass\nf(1, 2, 3), f(4, 5, 6)\n"})
+    user.type("a, b, c", "b, a, c")
+    user.session.accept(user.offer())
+    user.type("b, a, c", "b, c, a")
+    user.accept_all()
+    assert user.text() == "def f(b, c, a):\n    pass\nf(2, 3, 1), f(5, 6, 4)\n"
+
+
+@pytest.mark.parametrize("count", [2, 10])
+def test_undoing_a_new_order_and_its_calls_leaves_nothing_to_offer(user_of, count):
+    user = user_of({"a.py": "def f(a, b):\n    pass\n" + "".join(f"f({each}, x)\n" for each in range(count))})
+    user.type("a, b", "b, a")
+    assert user.accept_all() == count
+    for each in reversed(range(count)):
+        user.change((f"f(x, {each})", f"f({each}, x)"))
+    user.change(("b, a", "a, b"))
+    assert user.offer() is None
+
+
 def test_a_use_that_the_user_has_changed_is_left_alone(user_of):
     user = user_of({"a.py": "def f(a):\n    print(a)\n    return a\n"})
     user.type("f(a)", "f(b)")

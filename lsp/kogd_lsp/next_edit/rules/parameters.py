@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -219,10 +220,11 @@ def _call_site(file: FileSyntax, call: Call, parameters: dict[int, Parameter]) -
 
 
 def _has_changed(file: FileHistory, start: Position, text: str, serial: int) -> bool:
-    """Whether any step since that one has written in these lines."""
-    lines = range(start.line, end_of(start, text).line + 1)
-    changed = (file.moved(hunk.start, step.serial + 1) for step in file.since(serial) for hunk in step.inverse)
-    return any(position and position.line in lines for position in changed)
+    """Whether the text differs from what stood in its place before that step."""
+    steps = [replace(step, old=step.new, new=step.old) for step in reversed(list(file.since(serial)))]
+    before = replace(file, lines=file.lines_before(serial), steps=steps)
+    was_at = before.moved(start, serial)
+    return was_at is None or text_between(before.lines, was_at, end_of(was_at, text)) != text
 
 
 def _smallest(lines: Sequence[str], hunk: Hunk) -> Hunk:

@@ -64,6 +64,7 @@ def _recent(steps: Sequence[Step]) -> list[Step]:
 def _keys_of(step: Step) -> Iterator[_Key]:
     if step.source and step.source.language.grammar:
         if step.only_removes_or_moves_words:
-            yield parameters_at, step.source, step.serial, step.hunks[0].start
+            if not step.is_undo:  # the calls have been undone first
+                yield parameters_at, step.source, step.serial, step.hunks[0].start
         else:
             yield from ((rename_at, step.source, step.serial, hunk.start) for hunk in renamed_names(step))
