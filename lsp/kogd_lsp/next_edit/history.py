@@ -28,6 +28,7 @@ class Step:
     new: tuple[str, ...]
     source: SourceFile | None = None
     was_accepted: bool = False
+    is_follow_up: bool = False  # an accepted use or call, which calls for no further edits itself
     is_undo: bool = False  # it takes back an earlier step
     serial: int = field(default_factory=count().__next__)  # it stays while the step grows, as the text before it does
 

@@ -35,6 +35,7 @@ class Prediction:
     file: FileHistory
     hunk: Hunk
     record: PredictionRecord
+    is_follow_up: bool = False
     id: int = field(default_factory=count(1).__next__)
 
 
@@ -88,7 +89,7 @@ class Predictor:
         if prediction := running.result() if is_current else None:
             self._offer, record.hunk = prediction, prediction.hunk
             record.hunk_path = source.workspace.shown_path(prediction.file.location)
-            self._tracker.offered(prediction.file, prediction.hunk)
+            self._tracker.offered(prediction.file, prediction.hunk, is_follow_up=prediction.is_follow_up)
         record.reasons = record.reasons if is_current else [OUTDATED]
         record.time_ms = (time.perf_counter() - started_s) * 1000
         self.log.add(record)
@@ -119,7 +120,7 @@ class Predictor:
         found = await self._background.run(by_rules) if may_have_candidates(steps) else [NO_RULE]
         if isinstance(found, Candidate):
             record.reasons.append(found.reason)
-            return Prediction(found.file, found.hunk, record)
+            return Prediction(found.file, found.hunk, record, found.is_follow_up)
         record.reasons += found
         if asks_model and self._rewrites and self._rewrites.model.is_ready and steps[-1].source is source:
             return await self._by_model(self._rewrites, source, file, record)

@@ -83,8 +83,8 @@ class EditTracker:
         steps = tuple(step for step in self.steps if step.source is source)
         return FileHistory(source.location, source.language, lines, steps, source)
 
-    def offered(self, file: FileHistory, hunk: Hunk) -> None:
-        step = step_of_hunk(file, hunk)
+    def offered(self, file: FileHistory, hunk: Hunk, *, is_follow_up: bool) -> None:
+        step = replace(step_of_hunk(file, hunk), is_follow_up=is_follow_up)
         self._expected = _Expected(file, step, self.steps, step.first + len(step.old))
 
     def rejected(self, file: FileHistory, hunk: Hunk) -> None:

@@ -101,6 +101,12 @@ REPEATS = {
     "of a local name": {
         "a.py": "def f(o):\n    c = o.copy()\n    g(«o|c»)\n    g(«o|c»)\n    g(⟦o|c⟧)\ndef h(o):\n    g(o)\n"
     },
+    "in a long string": {"a.py": '«print|log»(1)\n«print|log»(2)\n"""\n  print(3)\n"""\n⟦print|log⟧(4)\n'},
+    "of await": {
+        "a.js": "async function f() {\n  «|await »get(1);\n  «|await »get(2);\n  ⟦|await ⟧get(3);\n}\n"
+        "function g() {\n  get(4);\n}\n"
+    },
+    "that renames": {"a.py": "def f(«n|size»): ...\ndef g(«n|size»): ...\ndef h(⟦n|size⟧):\n    return ⟦n|size⟧\n"},
     "of signs alone": {"a.py": "a = [1«|,»]\nb = [2«|,»]\nc = [3]\n"},
 }
 CASES = {

@@ -11,3 +11,4 @@ class Candidate(NamedTuple):
     hunk: Hunk
     reason: str
     may_break: bool = True  # whether it takes a parse to know that the file still parses
+    is_follow_up: bool = True  # a use or a call, and not a change that may have uses or calls of its own

@@ -1,7 +1,7 @@
 """After parameters are removed or put in another order, offers the same at each call."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -15,7 +15,7 @@ from kogd_lsp.completion.source_file import SourceFile
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import kind_of, parameters_of
-from kogd_lsp.languages.queries import ancestors
+from kogd_lsp.languages.queries import ancestors, paced
 from kogd_lsp.next_edit.history import FileHistory
 from kogd_lsp.next_edit.hunks import NAME, Hunk, joined, smallest_hunks, split_lines, text_between
 from kogd_lsp.next_edit.rules.calls import plain_calls
@@ -104,7 +104,9 @@ class ChangedParameters:
         first_serial = min(
             each._name.serial for each in (self, *self.earlier) if each._header.name == self._header.name
         )
-        for start, call in sorted(self._untouched(file, calls), key=lambda each: project.from_cursor(file, each[0])):
+        for start, call in sorted(
+            self._untouched(file, paced(calls, project.pause)), key=lambda each: project.from_cursor(file, each[0])
+        ):
             old, arguments = call.text_with(call.arguments), call.rearranged(order)
             is_behind = first_serial < self._name.serial and not _has_changed(file, start, old, first_serial)
             if arguments is not None and (new := call.text_with(arguments)) != old and not is_behind:
@@ -112,7 +114,7 @@ class ChangedParameters:
                     file, _smallest(file.lines, Hunk(start, old, new)), f"parameters were {verb} {self._header.name}"
                 )
 
-    def _untouched(self, file: FileHistory, calls: Sequence[_CallSite]) -> Iterator[tuple[Position, _CallSite]]:
+    def _untouched(self, file: FileHistory, calls: Iterable[_CallSite]) -> Iterator[tuple[Position, _CallSite]]:
         for call in calls:
             text, start = call.text_with(call.arguments), file.moved(call.start, self._name.serial)
             if start and text_between(file.lines, start, end_of(start, text)) == text:

@@ -1,11 +1,14 @@
-"""Describes a place in the text by features, such as the tokens beside it and the call around it. It parses nothing."""
+"""Describes a place in the text by features, such as the tokens beside it and the call around it."""
 
 import re
 from collections.abc import Sequence
 
 from kogd_lsp.documents.document import Position, indentation_of
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.definitions import kind_of
+from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.next_edit.hunks import TOKEN, Hunk, text_between
+from kogd_lsp.next_edit.syntax import ParsedLines, Pause, top_level_lines
 
 Features = frozenset[tuple[str, str]]
 
@@ -34,6 +37,20 @@ def features_of(language: Language, lines: Sequence[str], hunk: Hunk) -> Feature
         features[f"dot {side}"] = str(padded[0] == ".")
         features[f"blank {side}"] = str(touching.isspace())
     return frozenset(features.items())
+
+
+def syntax_around(language: Language, lines: Sequence[str], hunk: Hunk, pause: Pause) -> str:
+    """What takes a parse to see: a comment or string of several lines, and whether a new `await` may stand there."""
+    block = top_level_lines(lines, hunk.start.line, hunk.start.line)
+    parsed = ParsedLines(language, lines[block.start : block.stop], pause, block.start)
+    if (node := parsed.node_at(hunk.start)) is None:
+        return ""
+    if parsed.start(node).line < hunk.start.line and re.search("comment|string|heredoc", node.type):
+        return "text"
+    function = next((each for each in ancestors(node) if kind_of(language, each) == "function"), None)
+    if function and "await" in WORD.findall(hunk.new) and "await" not in WORD.findall(hunk.old):
+        return "" if "async" in WORD.findall(parsed.of(function).partition("(")[0]) else "synchronous"
+    return ""
 
 
 def is_balanced(lines: Sequence[str], start: Position, end: Position) -> bool:

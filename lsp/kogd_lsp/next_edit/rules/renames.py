@@ -16,7 +16,7 @@ from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Position
 from kogd_lsp.languages import Language
 from kogd_lsp.languages.definitions import CONTAINERS, kind_of
-from kogd_lsp.languages.queries import ancestors, captures_in
+from kogd_lsp.languages.queries import ancestors, captures_in, paced
 from kogd_lsp.languages.scopes import Scope, ScopeTree
 from kogd_lsp.next_edit.history import FileHistory, Step
 from kogd_lsp.next_edit.hunks import NAME, Hunk
@@ -81,7 +81,7 @@ class Rename:
         if any(new in use.rivals for use in uses):
             yield f"{self._old} became {new}, but that name is in use in {file.location.name}"
             return
-        moved = ((file.moved(use.position, self._name.serial), use.is_shorthand) for use in uses)
+        moved = ((file.moved(use.position, self._name.serial), use.is_shorthand) for use in paced(uses, project.pause))
         left = [(place, is_key) for place, is_key in moved if place and _name_at(file, place) == self._old]
         for place, is_key in sorted(left, key=lambda each: project.from_cursor(file, each[0])):
             if not (is_key and file.lines[place.line].startswith(":", place.column + len(self._old))):
@@ -95,7 +95,9 @@ class Rename:
         if not is_local and file.is_taken(node):  # the user may mean another name of that module
             return []
         uses = (use for use in finder.uses_of(file, node, is_local) if use.name.lstrip(SIGILS) == self._old)
-        found_in = ((use, finder.files.syntax(disk.absolute(use.path))) for use in uses if use.is_sure)
+        found_in = (
+            (use, finder.files.syntax(disk.absolute(use.path))) for use in paced(uses, project.pause) if use.is_sure
+        )
         spelt = ((use.path, shared_spelling(other, use, file, node)) for use, other in found_in if other)
         return [(path, spelling) for path, spelling in spelt if spelling]
 
@@ -137,9 +139,15 @@ def rename_at(project: ProjectView, source: SourceFile, serial: int, position: P
         return None
     same = [binding] if binding.visible_from else [each for each in namesakes if not each.visible_from]
     references = scopes.references(*binding.scope.node.byte_range)
-    nodes = [each.node for each in references if each.name == binding.name and scopes.resolve(each) in same]
+    nodes = [
+        each.node
+        for each in paced(references, project.pause)
+        if each.name == binding.name and scopes.resolve(each) in same
+    ]
     nodes += (each.node for each in same)
-    uses = [use for each in dict.fromkeys(nodes) for use in local_spellings(parsed, each, binding)]
+    uses = [
+        use for each in paced(dict.fromkeys(nodes), project.pause) for use in local_spellings(parsed, each, binding)
+    ]
     is_parameter = any("parameter" in each.type for each in ancestors(node))
     is_shared = any(map(is_shorthand, nodes)) or (is_parameter and source.language.use_rules.has_keywords)
     return None if is_shorthand(node) else Rename(name, old, _names_in(scopes, binding.scope), uses, is_shared)

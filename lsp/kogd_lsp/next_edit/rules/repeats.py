@@ -11,7 +11,7 @@ from kogd_lsp.next_edit.history import FileHistory, Step
 from kogd_lsp.next_edit.hunks import Hunk
 from kogd_lsp.next_edit.rules.candidate import Candidate
 from kogd_lsp.next_edit.rules.patterns import ChangePattern
-from kogd_lsp.next_edit.rules.places import WORD
+from kogd_lsp.next_edit.rules.places import WORD, syntax_around
 from kogd_lsp.next_edit.rules.symbols import ProjectView
 from kogd_lsp.next_edit.syntax import ParsedLines, Pause, top_level_lines
 
@@ -28,6 +28,7 @@ _Change = tuple[tuple[str, str], ...]
 class RepeatedChanges:
     def __init__(self) -> None:
         self._reaches: WeakKeyDictionary[Step, range | None] = WeakKeyDictionary()
+        self._settings: WeakKeyDictionary[Step, str] = WeakKeyDictionary()  # the syntax around each
 
     def candidates(self, project: ProjectView, recent: Sequence[Step]) -> Iterator[Candidate | str]:
         file = project.asking
@@ -40,7 +41,17 @@ class RepeatedChanges:
             if isinstance(found, str):
                 yield f"{REPEATED}, but {found}"
             else:
-                yield from (Candidate(file, hunk, REPEATED) for hunk in found)
+                yield from self._in_like_syntax(project, made, found)
+
+    def _in_like_syntax(self, project: ProjectView, made: list[Step], hunks: list[Hunk]) -> Iterator[Candidate]:
+        file, examples = project.asking, made[-2:] if hunks else []
+        for step in examples:
+            if step.source and step not in self._settings:
+                lines = project.files[step.source].lines_before(step.serial)
+                self._settings[step] = syntax_around(file.language, lines, step.hunks[0], project.pause)
+        for hunk in hunks:
+            if syntax_around(file.language, file.lines, hunk, project.pause) in map(self._settings.get, examples):
+                yield Candidate(file, hunk, REPEATED, is_follow_up=False)
 
     def _hunks(
         self, project: ProjectView, pattern: ChangePattern, made: list[Step], own: list[Step]

@@ -28,12 +28,13 @@ class EditRules:
     ) -> Iterator[Candidate | str]:
         """The best first, with the reasons for a rule's silence among them. Only those that are read cost work."""
         recent = [step for step in _recent(steps) if step.source in project.files]
-        keys = [key for step in recent for key in _keys_of(step)]
+        causes = [step for step in _causes(steps) if step.source in project.files]
+        keys = [key for step in causes for key in _keys_of(step)]
         self._known = {key: self._known[key] for key in keys if key in self._known}
         for key in keys:
             if key not in self._known:
                 self._known[key] = key[0](project, *key[1:])
-        follow_ups = [follow_up for step in recent for follow_up in self._follow_ups_of(step)]
+        follow_ups = [follow_up for step in causes for follow_up in self._follow_ups_of(step)]
         lists = [each for each in follow_ups if isinstance(each, ChangedParameters)]
         for number, each in enumerate(lists):
             each.earlier = lists[:number]
@@ -53,12 +54,16 @@ class EditRules:
 
 def may_have_candidates(steps: Sequence[Step]) -> bool:
     """Tells from the steps' own text that most typing calls for nothing."""
-    recent = _recent(steps)
-    return len(examples_in(recent)) > 1 or any(key for step in recent for key in _keys_of(step))
+    return len(examples_in(_recent(steps))) > 1 or any(key for step in _causes(steps) for key in _keys_of(step))
 
 
 def _recent(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if not step.was_accepted][-RECENT_STEPS:]
+
+
+def _causes(steps: Sequence[Step]) -> list[Step]:
+    """An accepted edit can rename a definition or change its parameters, as a typed one can."""
+    return [step for step in steps if not step.is_follow_up][-RECENT_STEPS:]
 
 
 def _keys_of(step: Step) -> Iterator[_Key]:
