@@ -120,6 +120,8 @@ class Refactoring(_WritingCommand):
         for folder in backups.abandoned(self._state / "originals"):
             say(f"an earlier refactor did not end cleanly; its originals are in {folder}, for you to use or delete")
         if not self._targets:
+            if self._check and (status := run_check(self._check, self._interrupts).status):
+                raise RefusalError(f"the check fails (exit status {status}), but the input names nothing to change")
             say("the input reports nothing to change")
             return 0
         preview = Preview(self._state / "previews", self._targets, self._instruction)
@@ -139,8 +141,8 @@ class Refactoring(_WritingCommand):
         if STANDARD_INPUT in words:
             self._piped = PipedInput(sys.stdin.buffer)
             self._targets += self._piped.targets
-            for path in self._piped.foreign_files:
-                say(escape_controls(f"skipped {shown(path)}: it is not one of this project's own files"))
+            for path, reason in self._piped.skipped.items():
+                say(escape_controls(f"skipped {shown(path)}: {reason}"))
 
     def _load_or_propose(self, preview: Preview) -> None:
         applies_preview = self._writes and not self._options.interactive

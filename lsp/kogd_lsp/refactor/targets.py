@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from pygments.lexers import find_lexer_class_for_filename
+
 from kogd_lsp.context.workspace import Workspace
-from kogd_lsp.languages import PLAIN, Language, language_for
+from kogd_lsp.languages import Language, language_for
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
 from kogd_lsp.refactor import statements, syntax
@@ -29,6 +31,8 @@ _PLACE = re.compile(
     r"""(?sx) (?P<path>.+?) (?: ::(?P<name>.*)
     | :(?P<line>-?\d{1,12}) (?: -(?P<last>\d{0,12}) | (?::(?P<column>\d{1,12}))?:? ) )"""
 )
+# A folder, a pattern that the shell did not match, a sentence, or a place in a form that kogd does not read.
+_NO_NEW_FILE = re.compile(r"(?:[ :#,*?][^/\\]*|[/\\)])$")
 _END_OF_FILE = 2**62
 _HOW_TO_CREATE = 'or say "create" to make it'
 _HOW_TO_NAME = "and put the instruction in quotes; a definition is named as FILE::NAME"
@@ -50,15 +54,14 @@ class Target:
         """A file that is missing counts as new only if the instruction asks for one, so that a typo creates none."""
         match = None if os.path.lexists(text) else _PLACE.fullmatch(text)
         path = Path(match["path"] if match else text)
-        may_be_new = not match and " " not in path.name and not text.endswith(("/", os.sep))
-        may_be_new = may_be_new and not os.path.lexists(path)
+        may_be_new = not match and not _NO_NEW_FILE.search(text) and not os.path.lexists(path)
         # A word such as `total` or `Cart.total` is more likely a definition whose `::` was forgotten.
-        is_source = language_for(path.name) is not PLAIN
+        is_source = may_be_new and find_lexer_class_for_filename(path.name) is not None
         is_asked_for = may_be_new and instructions.asks_for_file(instruction, path.name, is_source)
         is_implied = may_be_new and not is_asked_for and is_source and instructions.moves_code(instruction)
         is_new = is_asked_for or is_implied
         if not text or not (is_new or path.exists()):
-            hint = _HOW_TO_CREATE if may_be_new and path.suffix else _HOW_TO_NAME
+            hint = _HOW_TO_CREATE if is_source else _HOW_TO_NAME
             raise RefusalError(f"{path if text else repr(text)} does not exist; check the path, {hint}")
         if match and (path.is_dir() or match["name"] == ""):
             raise RefusalError(f"{text} is not a target; name a folder, FILE, FILE::NAME, FILE:LINE or FILE:FIRST-LAST")

@@ -179,3 +179,26 @@ def test_a_new_file_is_previewed_written_and_undone(refactor, project, model):
     new.write_text(OLD)
     assert b"+++ /dev/null\n" in refactor("--undo").diff
     assert [each.name for each in project.iterdir()] == [".git"]
+
+
+@pytest.mark.parametrize("listed", ["a.py\0é b.py\0", 'a.py\n"\\303\\251 b.py"\n'])
+def test_a_list_of_files_is_read_as_git_prints_it(listed, refactor, project, model):
+    for name in ("a.py", "é b.py"):
+        (project / name).write_text("def f():\n    return 1\n")
+    model.replaces("1", "2")
+    assert json.loads(refactor("-", "-m", "return 2", "--json", typed=listed).diff)["files"] == ["a.py", "é b.py"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "options"),
+    [("error: cannot read ruff.toml\n", ()), ("src/gone.py\n", ()), ("", ("--check", "false", "--retries", 1))],
+)
+def test_a_tool_that_has_failed_is_not_taken_to_say_that_all_is_well(typed, options, refactor):
+    assert "the input names no" in refactor("-", "-m", "fix these", *options, typed=typed).error
+
+
+def test_a_finding_in_a_missing_file_is_reported_and_its_hint_goes_to_no_other(refactor, project, model):
+    (project / "a.py").write_text("def f():\n    return 1\n")
+    model.replaces("1", "2")
+    result = refactor("-", "-m", "fix these", typed="a.py:2:1: E1 bad\ngone.py:1:1: E2 worse\n  help: delete it\n")
+    assert "skipped gone.py: it is not here" in result.said and "delete it" not in model.chats[0].turns[1]["content"]

@@ -6,6 +6,8 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kogd_lsp.documents import disk
+
 _MAX_LINE_CHARACTERS = 1000
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")  # colours and hyperlinks
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
@@ -23,6 +25,7 @@ _FRAMES = (
 )
 # More of the last message: a hint, the label under rustc's excerpt, or Biome's sentence.
 _CONTINUATION = re.compile(r"\s*(?:(?:= )?(?=help: )|\|[ |_]*\^+ (?=[^\s^-])|(?<=^  )[!\u00d7\u2716\u26a0] )(.+)")
+_FILE_NAME = re.compile(r"[\w.-]+\.[A-Za-z]\w*")
 _NOTE = re.compile(r"note: ")
 
 
@@ -53,13 +56,16 @@ def parse(lines: list[str], created: Container[Path] = ()) -> list[Diagnostic]:
         return os.path.isfile(path) or Path(os.path.abspath(path)) in created  # noqa: PTH100, PTH113
 
     found: list[Diagnostic] = []
-    heading, above = "", ""
+    heading, above, may_continue = "", "", False
     for row, line in enumerate(each[:_MAX_LINE_CHARACTERS].rstrip() for each in lines):
         if diagnostic := next((each for each in _readings(line, above, heading) if is_file(each.path)), None):
             found.append(diagnostic._replace(rows=(row - 1, row) if _ARROW.fullmatch(line) else (row,)))
-        elif (more := _CONTINUATION.fullmatch(line)) and found:
-            last = found.pop()
-            found.append(last._replace(message=f"{last.message}; {more[1]}", rows=(*last.rows, row)))
+            may_continue = True
+        elif more := _CONTINUATION.fullmatch(line):
+            if may_continue:
+                found[-1] = found[-1]._replace(message=f"{found[-1].message}; {more[1]}", rows=(*found[-1].rows, row))
+        elif missing_file(line):
+            may_continue = False
         elif is_file(line.removesuffix(":")):
             heading = line.removesuffix(":")
         above = line
@@ -69,6 +75,14 @@ def parse(lines: list[str], created: Container[Path] = ()) -> list[Diagnostic]:
 def names_place(line: str) -> bool:
     """Whether a line has the form of a diagnostic, even of one in a file that is not here."""
     return any(each.path.suffix for each in _readings(line[:_MAX_LINE_CHARACTERS], "", ""))
+
+
+def missing_file(line: str) -> Path | None:
+    """The file of a diagnostic, if it is not here. Excerpts of code and other chatter have none."""
+    found = [each for each in _readings(line[:_MAX_LINE_CHARACTERS], "", "") if not each.is_context]
+    if any(disk.is_file(str(each.path)) for each in found):
+        return None
+    return next((each.path for each in found if _FILE_NAME.fullmatch(each.path.name)), None)
 
 
 def _readings(line: str, above: str, heading: str) -> Iterator[Diagnostic]:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +16,7 @@ from kogd_lsp.refactor import identifiers, syntax
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.indentation import Block
 from kogd_lsp.refactor.rewrite import overloads
-from kogd_lsp.refactor.source import Definition, Source, outermost
+from kogd_lsp.refactor.source import Definition, Source, Span, outermost
 
 HOLDER = "KogdHolder"  # a class put around a method, which in most grammars does not parse alone
 _MAX_SPLITS = 12
@@ -163,6 +164,13 @@ def _is_another(offered: Definition, original: Definition) -> bool:
 def pieces(source: Source, holder: Node) -> tuple[Piece, ...]:
     """A node's direct statements except imports."""
     return tuple(_pieces(source, holder))
+
+
+def pieces_in(source: Source, span: Span) -> tuple[Piece, ...]:
+    """The module-level statements that overlap a span."""
+    found = pieces(source, source.root)
+    first = bisect_right(found, span[0], key=lambda each: each.end)
+    return found[first : bisect_left(found, span[1], key=lambda each: each.start)]
 
 
 def _pieces(source: Source, holder: Node) -> Iterator[Piece]:

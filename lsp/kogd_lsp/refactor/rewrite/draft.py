@@ -17,7 +17,7 @@ from kogd_lsp.refactor.rewrite.additions import Added, AdditionFinder
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.rewrite.helper_placement import place_helpers
 from kogd_lsp.refactor.rewrite.imports import NewImport, import_edits, new_imports
-from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, removed_decorators, restorations
+from kogd_lsp.refactor.rewrite.restoration import ABOUT_INDENTATION, note_on, removed_decorators, restorations
 from kogd_lsp.refactor.rewrite.unused_imports import import_removals
 from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
 
@@ -78,8 +78,7 @@ class Draft:
         if restored := list(restorations(old, new, instruction)):
             answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
             new = answer_parser.find_rewritten(answer, old, instruction)
-            kept = ", ".join(dict.fromkeys(name for _, name in restored))
-            notes.append(f"kept {kept}, which the answer dropped or changed")
+            notes.append(note_on(restored))
         overloads.refuse_wrong_overload(old, new, instruction)
         members.refuse_other_declarators(old, new, instruction)
         lost = members.lost_members(old, new, instruction)

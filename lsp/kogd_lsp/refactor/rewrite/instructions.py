@@ -72,14 +72,12 @@ def shortens(instruction: str) -> bool:
 
 
 def asks_for_file(instruction: str, file_name: str, is_source: bool) -> bool:
-    """Unless its extension shows that it `is_source`, a name may be a definition's, and its mention is not enough."""
+    """Unless it `is_source`, of a known kind, the name may be a definition's, and its mention is not enough."""
     name = rf"(?<![\w.]){re.escape(file_name)}(?!\w)"
-    made = r"(?i:\b(?:write|make|add|generate|new)(?: an?| the)?)"
-    placed = r"(?i:\b(?:in)?to)" if "." in file_name else made
-    if re.search(name if is_source else rf"(?:{made}|{placed}) \S*?{name}", instruction):
-        return True
-    creates = re.search(r"(?i)\b(?:creat|new (?:file|module))", instruction) is not None
-    return creates and ("." in file_name or re.search(name, instruction) is not None)
+    if is_source:
+        return re.search(rf"{name}|(?i:\b(?:creat|new (?:file|module)))", instruction) is not None
+    verb = r"(?i:\b(?:create|write|add|generate)(?: an?| the| new| file)*)"
+    return re.search(rf"{verb} \S*?{name}", instruction) is not None
 
 
 def sends_code_to(instruction: str, path: PurePath) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kogd_lsp.documents.document import indentation_of
+from kogd_lsp.languages.queries import ancestors
 from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.edits import Edit, applied, deletion, without_overlaps
 from kogd_lsp.refactor.errors import RefusalError
@@ -14,6 +15,7 @@ from kogd_lsp.refactor.rewrite import loose_code, lost_lines, selection_validati
 from kogd_lsp.refactor.rewrite.draft import Change, Draft
 from kogd_lsp.refactor.rewrite.elisions import refuse_elided_lines
 from kogd_lsp.refactor.rewrite.line_helpers import LineHelpers, find_helpers
+from kogd_lsp.refactor.rewrite.restoration import note_on, restorations_in_lines
 from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
 
 _GAP = re.compile(rb"(?:[ \t]*\n)*")
@@ -44,7 +46,10 @@ class Lines:
 
     @cached_property
     def is_parsed(self) -> bool:
-        return self.draft.is_parsed and not self.draft.source.unparsed_in(self.start, self.end)
+        """Lines that begin or end inside a string or a comment are mere text, since alone they would be misread."""
+        if not self.draft.is_parsed or self.draft.source.unparsed_in(self.start, self.end):
+            return False
+        return not any(_is_in_text(self.draft.source, edge) for edge in (self.start, self.end))
 
     @cached_property
     def original(self) -> Block:
@@ -55,7 +60,7 @@ class Lines:
     @cached_property
     def holder(self) -> Definition | None:
         """The innermost definition that holds all of the lines."""
-        found = self.draft.source.definitions_at(self._code_start) if self.is_parsed else []
+        found = self.draft.source.definitions_at(self._code_start) if self.draft.is_parsed else []
         return next((each for each in found if self.end <= each.end), None)
 
     @property
@@ -85,10 +90,23 @@ class Lines:
         validation.refuse_placeholders(answer, self.original.text, answer.all_of("comment"))
         if source.root.has_error and not source.rules.has_false_errors:  # the lines may not be code, as in a PHP page
             refuse_elided_lines(self.original.text, code, instruction)
-        is_inside = holder is not None and self._code_start > holder.node.start_byte
-        if holder and is_inside and any(each.name == holder.name for each in answer.definitions):
+        if holder and self._repeats(holder, answer):
             return self._from_whole_definition(holder, code, instruction)
         return self._from_lines(answer, instruction)
+
+    def _repeats(self, holder: Definition, answer: Source) -> bool:
+        """Whether the answer is the whole definition around the lines."""
+        source = self.draft.source
+        is_part = self._code_start > holder.node.start_byte or self.end < source.end_of(holder.node)
+        if not is_part or all(each.name != holder.name for each in answer.definitions):
+            return False
+        inside = (holder, *source.definitions_in((self.start, self.end)))
+        if not any(each.name == holder.name and self.start <= each.name_start < self.end for each in inside):
+            return True
+        # The lines have that header too, so only the lines below them can tell.
+        below = {each.strip() for each in source.between(self.end, holder.end).split("\n")} - {""}
+        below -= {each.strip() for each in self.original.lines}
+        return 2 * len(below.intersection(map(str.strip, answer.text.decode().split("\n")))) > len(below)
 
     def _from_whole_definition(self, holder: Definition, code: str, instruction: str) -> Change:
         source = self.draft.source
@@ -98,11 +116,15 @@ class Lines:
         if not (whole.text.startswith(above) and whole.text[len(above) :].endswith(below)):
             raise RefusalError("the answer changes more than the selection; select the whole definition instead")
         # Other lines of the definition may have rewrites of their own.
-        own = Edit(self.start, self.end, whole.text[len(above) : len(whole.text) - len(below)])
+        own = Edit(max(self.start, holder.start), self.end, whole.text[len(above) : len(whole.text) - len(below)])
         return replace(change, edits=[*helpers, own])
 
     def _from_lines(self, answer: Source, instruction: str) -> Change:
         draft, source, old = self.draft, self.draft.source, (self._code_start, self.end)
+        notes = []
+        if restored := list(restorations_in_lines(source, old, answer, instruction)):
+            answer = Source(source.language, applied(answer.text, (edit for edit, _ in restored)))
+            notes.append(note_on(restored))
         code, imports, helpers = answer.text.decode(), [], LineHelpers()
         if not self.is_whole_file:
             helpers = find_helpers(source, old, answer, draft.added_names(), instruction)
@@ -114,11 +136,11 @@ class Lines:
         if helpers.cut:
             answer = Source(source.language, applied(answer.text, _cuts(answer, helpers.cut)))
         start = len(answer.text) - len(answer.text.lstrip())
-        block = Block.cut(answer, start, max(start, len(answer.text.rstrip())))
+        block = Block.cut(answer, start, max(start, answer.line_end(len(answer.text.rstrip()))))
         if any(line.strip() == "..." for line in block.flat) and "..." not in self.original.text:
             raise RefusalError("the answer holds a placeholder (...)")
         edit = self._edit(_with_common_indent(block))
-        change = Change([*helpers.edits, edit], imports, helpers.added)
+        change = Change([*helpers.edits, edit], imports, helpers.added, notes)
         moved = "\n".join(each.text for each in helpers.edits)
         excerpt, edit_in_excerpt = _without_other_tests(draft, edit)
         if excerpt is draft or imports or helpers.edits:
@@ -134,7 +156,7 @@ class Lines:
         elif self.holder is None:
             original = Source(source.language, f"{self.original.text}\n".encode())
             loose_code.refuse_beside_statement(original, answer, instruction)
-            lost_lines.refuse_dropped_statements(original, Source(source.language, f"{code}\n".encode()), instruction)
+        lost_lines.refuse_dropped_statements(source, old, code, instruction)
         return change
 
     def _edit(self, block: Block) -> Edit:
@@ -153,6 +175,12 @@ def _without_other_tests(draft: Draft, edit: Edit) -> tuple[Draft, Edit]:
     shift = sum(each.end - each.start for each in cuts if each.end < edit.start)
     excerpt = Draft(draft.language, applied(draft.plain, cuts).decode(), draft.path)
     return excerpt, Edit(edit.start - shift, edit.end - shift, edit.text)
+
+
+def _is_in_text(source: Source, offset: int) -> bool:
+    node = source.root.descendant_for_byte_range(offset, offset) or source.root
+    around = (each for each in (node, *ancestors(node)) if each.start_byte < offset < each.end_byte)
+    return any(source.is_a(each, "string", "comment") and offset < source.end_of(each) for each in around)
 
 
 def _leading_imports(answer: Source) -> list[Span]:

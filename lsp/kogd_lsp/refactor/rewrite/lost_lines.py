@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from tree_sitter import Node
+
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import answer_parser, instructions
-from kogd_lsp.refactor.source import Source
+from kogd_lsp.refactor.source import Source, Span, starting_in
 
 _WORD = re.compile(r"\w+")
 _MAY_LOSE = re.compile(r"(?i)duplicat|\b(?:dedup|clean|tidy|translat|unused|prun)")
@@ -28,15 +30,25 @@ def refuse_dropped_text(original: str, code: str, instruction: str) -> None:
             raise _refusal(lost[-1])
 
 
-def refuse_dropped_statements(original: Source, answer: Source, instruction: str) -> None:
-    """For module-level statements among others. A definition's body may simply grow shorter."""
-    pieces = answer_parser.pieces(original, original.root)
-    if len(pieces) < 2 or original.root.has_error:
-        return
-    rows = {original.line_number(each.node.start_byte) - 1 for each in pieces if not each.definition}
-    for lost, added in _losses(original.text.decode(), answer.text.decode(), instruction):
-        if not added and (dropped := [each for each in lost if each.row in rows]):
-            raise _refusal(dropped[0])
+def refuse_dropped_statements(source: Source, lines: Span, code: str, instruction: str) -> None:
+    """For module-level statements among others, and the entries of a table. A function may simply grow shorter."""
+    pieces, top, rows = answer_parser.pieces_in(source, lines), source.line_number(lines[0]), set[int]()
+    for piece in (each for each in pieces if not each.definition):
+        first, last = (source.line_number(each) - top for each in piece.node.byte_range)
+        span = piece.node.byte_range
+        if piece.name and not source.definitions_in(span) and not source.captured("callback", *span):
+            rows.update(range(first, last + 1))
+        elif len(pieces) > 1:
+            rows.add(first)
+    rows -= {source.line_number(each.start_byte) - top for each in _own_line_comments(source, lines)}
+    for lost, added in _losses(source.between(*lines), code, instruction) if rows else ():
+        dropped = [each for each in lost if each.row in rows]
+        if len(dropped) > added and not (added and instructions.exchanges(instruction)):
+            raise _refusal(dropped[-1])
+
+
+def _own_line_comments(source: Source, span: Span) -> Iterator[Node]:
+    return (each for each in starting_in(source.all_of("comment"), *span) if source.starts_line(each.start_byte))
 
 
 def refuse_lost_in_move(original: str, kept: str, instruction: str) -> None:

@@ -1,7 +1,8 @@
 """Restores what an answer dropped unasked: decorators, comments, directives, macros, `export`, spaces in strings."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 from tree_sitter import Node
@@ -11,10 +12,11 @@ from kogd_lsp.refactor.edits import Edit
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.identifiers import tokens
 from kogd_lsp.refactor.indentation import Block
-from kogd_lsp.refactor.rewrite import instructions
+from kogd_lsp.refactor.rewrite import answer_parser, instructions
+from kogd_lsp.refactor.rewrite.answer_parser import Piece
 from kogd_lsp.refactor.rewrite.instructions import REMOVAL
 from kogd_lsp.refactor.rewrite.overloads import paired
-from kogd_lsp.refactor.source import Definition, Source, starting_in
+from kogd_lsp.refactor.source import Definition, Source, Span, starting_in
 
 ABOUT_INDENTATION = re.compile(r"(?i)\b(?:re-?)?indent|\btabs\b|\bspaces\b")
 _ABOUT_BLANKS = re.compile(r"(?i)dedent|whitespace|\balign|\b(?:re)?format\b")
@@ -43,9 +45,30 @@ def restorations(old: Definition, new: Definition, instruction: str) -> Iterator
         if not (removes and _DECORATION.search(instruction)):
             yield from _decorators(before, member, instruction)
         if not _ABOUT_VISIBILITY.search(instruction):
-            yield from _visibility(before, member)
+            yield from _visibility(before.source, before.statement, member.source, member.statement)
         yield from _declarators(before, member, instruction)
         yield from _other_names(before, member, instruction)
+
+
+def restorations_in_lines(source: Source, lines: Span, answer: Source, instruction: str) -> Iterator[Restoration]:
+    """For the module-level declarations that lie wholly in some lines, and that the answer has under the same name."""
+    before = _by_own_name(answer_parser.pieces_in(source, lines))
+    for name, new in _by_own_name(answer_parser.pieces(answer, answer.root) if before else ()).items():
+        if (old := before.get(name)) is None or old.start < lines[0] or old.end > lines[1]:
+            continue
+        if old.definition and new.definition and old.definition.kind == new.definition.kind:
+            yield from restorations(old.definition, new.definition, instruction)
+        elif not _ABOUT_VISIBILITY.search(instruction):
+            yield from _visibility(source, old.node, answer, new.node)
+
+
+def _by_own_name(pieces: Sequence[Piece]) -> dict[tuple[str, ...], Piece]:
+    counts = Counter(each.name for each in pieces)
+    return {each.name: each for each in pieces if each.name and counts[each.name] == 1}
+
+
+def note_on(restored: list[Restoration]) -> str:
+    return f"kept {', '.join(dict.fromkeys(name for _, name in restored))}, which the answer dropped or changed"
 
 
 def removed_decorators(old: Definition, new: Definition) -> list[str]:
@@ -59,11 +82,10 @@ def removed_decorators(old: Definition, new: Definition) -> list[str]:
     ]
 
 
-def _visibility(old: Definition, new: Definition) -> Iterator[Restoration]:
-    visibility = old.source.rules.visibility
-    before, after = visibility.match(old.source.of(old.statement)), visibility.match(new.source.of(new.statement))
+def _visibility(source: Source, old: Node, answer: Source, new: Node) -> Iterator[Restoration]:
+    before, after = source.rules.visibility.match(source.of(old)), source.rules.visibility.match(answer.of(new))
     if before and not (after and after[0] == before[0]):
-        start = new.statement.start_byte
+        start = new.start_byte
         yield Edit(start, start + len(after[0].encode() if after else b""), before[0]), f"`{before[0].strip()}`"
 
 

@@ -1,15 +1,21 @@
 """Validates the rewrite of some selected lines. They need not parse alone, so they are checked inside their file."""
 
+import difflib
+import re
 from collections import Counter
 from collections.abc import Callable
 
 from kogd_lsp.languages.imports import imported_names
 from kogd_lsp.languages.scopes import NameReference
+from kogd_lsp.refactor import statements
 from kogd_lsp.refactor.edits import Edit, applied
 from kogd_lsp.refactor.errors import RefusalError
 from kogd_lsp.refactor.rewrite import instructions, members, validation
 from kogd_lsp.refactor.rewrite.elisions import refuse_elisions
 from kogd_lsp.refactor.source import Source, Span, starting_in
+
+_FOLDS = re.compile(r"(?i)parametri|parameteri|\b(?:loop|table|each)\b|duplicat")
+_ABOUT_HEADER = re.compile(r"(?i)licen[sc]e|copyright|header|\byear|typo|spell")
 
 
 def validate(
@@ -25,6 +31,7 @@ def validate(
     validation.refuse_lost_conditions(source, source.between(*old), edit.text, instruction)
     lost = _lost_definitions(source, old, result, new) + members.lost_fields(source, old, result, new, instruction)
     members.refuse_unasked(lost, source, old, instruction)
+    _refuse_lost_tests(source, old, result, new, instruction)
     comments = [each for each in result.all_of("comment") if each.start_byte < new[1]]
     refuse_elisions(source, old, result, new, comments, helpers, instruction)
     return [f"no longer has {', '.join(lost)}"] if lost else []
@@ -36,12 +43,22 @@ def _lost_definitions(source: Source, old: Span, result: Source, new: Span) -> l
         [each for each in text.definitions_in(span) if not each.is_local]
         for text, span in ((source, old), (result, new))
     )
-    emptied = {each.path for each in after if validation.is_empty(each)}
+    had, has = (Counter(each.path for each in found if validation.is_empty(each)) for found in (before, after))
     for each in before:
-        if each.path in emptied and not validation.is_empty(each):
+        if has[each.path] > had[each.path] and not validation.is_empty(each):
             raise RefusalError(f"the answer has a placeholder for the body of {each.name}")
     lost = Counter(each.name for each in before) - Counter(each.name for each in after)
     return list(lost) if len(after) < len(before) else []
+
+
+def _refuse_lost_tests(source: Source, old: Span, result: Source, new: Span, instruction: str) -> None:
+    """Each new title may be that of an old test, and a loop or a table may stand for several."""
+    before, after = (
+        Counter(each.title for each in statements.callbacks(text, span) if each.title and each.start >= span[0])
+        for text, span in ((source, old), (result, new))
+    )
+    if 0 < after.total() < before.total() and not instructions.shortens(instruction) and not _FOLDS.search(instruction):
+        raise RefusalError(f"the answer leaves out {min(before - after)[:60]!r}; if that is meant, say 'remove'")
 
 
 def _refuse_examples(source: Source, old: Span, result: Source, new: Span, instruction: str) -> None:
@@ -104,11 +121,11 @@ def _refuse_lost_imports(
     source: Source, old: Span, result: Source, instruction: str, is_borrowed: Callable[[str], bool]
 ) -> None:
     """An import that other code still uses may go only if the instruction names it."""
-    if not (statements := starting_in(source.all_of("import"), *old)):
+    if not (imports := starting_in(source.all_of("import"), *old)):
         return
     before, after = (
         {each.name.partition(".")[0] for node in found for each in imported_names(text.language, text.text, node)}
-        for text, found in ((source, statements), (result, result.all_of("import")))
+        for text, found in ((source, imports), (result, result.all_of("import")))
     )
     for name in sorted(before - after - result.scopes.root.names.keys()):
         is_referred_to = name in result.unbound_names and name not in source.rules.builtins
@@ -123,5 +140,9 @@ def _refuse_lost_directives(source: Source, old: Span, text: str, instruction: s
     header = (each for each in source.all_of("comment") if old[0] <= each.start_byte < min(old[1], source.header_end))
     for comment in (*header, *source.captured("directive", *old)):
         line = source.of(comment).strip().partition("\n")[0]
-        if source.starts_line(comment.start_byte) and line not in text and not instructions.displaces(instruction):
+        if not source.starts_line(comment.start_byte) or line in text or instructions.displaces(instruction):
+            continue
+        words = re.findall(r"\w{4,}", line)
+        is_meant = _ABOUT_HEADER.search(instruction) or any(instructions.names(instruction, each) for each in words)
+        if not (is_meant and difflib.get_close_matches(line, [each.strip() for each in text.split("\n")])):
             raise RefusalError(f"the answer leaves out {line[:60]}")
