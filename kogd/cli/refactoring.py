@@ -85,8 +85,9 @@ class Undoing(_WritingCommand):
         refactor_output.print_diff(changes, is_before_writing=True)
         transaction.wait_for_next_second(changes)
         with self._interrupts.held():
-            forget = functools.partial(record.unlink, missing_ok=True)
-            transaction.write(changes, None, self._state / "originals", self._interrupts, forget)
+            transaction.write(
+                changes, None, self._state, self._interrupts, lambda _: record.unlink(missing_ok=True), say
+            )
             self._outcome = (
                 f"restored {_names(changes)}"
                 if changes
@@ -117,7 +118,7 @@ class Refactoring(_WritingCommand):
 
     def _run(self) -> int:
         self._read_request()
-        for folder in backups.abandoned(self._state / "originals"):
+        for folder in backups.abandoned(self._state / backups.ORIGINALS):
             say(f"an earlier refactor did not end cleanly; its originals are in {folder}, for you to use or delete")
         if not self._targets:
             if self._check and (status := run_check(self._check, self._interrupts).status):
@@ -203,6 +204,7 @@ class Refactoring(_WritingCommand):
         proposal.conversations = model.conversations
 
     def _show_preview(self, preview: Preview) -> None:
+        self._proposal.mentions.record(load_settings().preferences)
         try:
             preview.save(self._proposal)
         except OSError as error:
@@ -246,8 +248,7 @@ class Refactoring(_WritingCommand):
     def _write(self, preview: Preview) -> None:
         with self._interrupts.held():
             if changes := self._proposal.changes:
-                remember = functools.partial(self._history.add, changes)
-                transaction.write(changes, self._check, self._state / "originals", self._interrupts, remember)
+                transaction.write(changes, self._check, self._state, self._interrupts, self._history.add, say)
                 self._outcome, self._is_written = f"wrote {_names(changes)}", True
                 verdict = ", and the check passes" if self._check else ""
                 say(f"{self._outcome}{verdict}; `kogd refactor --undo` takes it back")
@@ -268,8 +269,9 @@ def _refuse_read_only(selection: TargetSelection, proposal: Proposal) -> None:
 
 
 def _require_current(proposal: Proposal) -> None:
-    if stale := next((each for each in proposal.changes if not transaction.is_untouched(each)), None):
+    stale = next((each.path for each in proposal.changes if not transaction.is_untouched(each)), None)
+    if stale := stale or proposal.mentions.newer_file(load_settings().preferences):
         raise RefusalError(
-            f"{shown(stale.path)} has changed since the preview, so nothing was written; "
+            f"{shown(stale)} has changed since the preview, so nothing was written; "
             "run this without --write to see a new diff"
         )

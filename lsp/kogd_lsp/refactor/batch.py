@@ -112,6 +112,7 @@ class BatchRefactor:
             UnsettledUse(escape_controls(each.file), each.line, each.column, escape_controls(each.message))
             for each in unsettled
         )
+        self._proposal.mentions.names += ((os.fsencode(path), name) for path, name in followed.changed_names)
         for note in followed.notes:
             self._proposal.note(note)
 

@@ -133,7 +133,7 @@ def test_pythons_bytecode_cache_tells_two_attempts_of_one_size_apart(refactor, f
 
 def test_a_retry_stops_at_a_file_that_could_not_be_restored(refactor, file, model):
     answers(model, 22, 333)
-    check = f"{NO_22} || {{ echo '# mine' >> a.py; false; }}"
+    check = f"{NO_22} || {{ mv a.py a; ln -s a a.py; false; }}"
     result = refactor("a.py", "x", "--write", "--check", check, "--retries", 1)
     assert (result.status, len(model.chats)) == (1, 1) and "the originals are in" in result.said
 

@@ -1,8 +1,10 @@
 """Targets, the uses that follow them, retries, previews, `--json` and `--undo`, all in one run."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +102,42 @@ def test_a_move_into_a_new_file_is_retried_and_undone(refactor, project, texts, 
     assert result.status == 0, result.said
     assert (texts()["c.py"], "def old" in texts()["a.py"], len(model.chats)) == (FILES["a.py"], False, 3)
     assert (refactor("--undo").status, texts()) == (0, FILES)
+
+
+FORMATS = "sed -i 's/+ a/+a/' a.py"
+
+
+def test_what_a_passing_check_formats_is_undone_with_the_rest(refactor, texts, model):
+    model.replaces("return a", "return + a")
+    assert refactor("a.py::old", "add a sign", "--write", "--check", FORMATS).status == 0
+    assert "return +a" in texts()["a.py"]
+    assert (refactor("--undo").status, texts()) == (0, FILES)
+
+
+def test_what_a_failing_check_formats_is_set_aside_and_the_retries_go_on(refactor, project, texts, model):
+    model.replaces("return a", "return + a")
+    result = refactor("a.py::old", "add a sign", "--write", "--check", f"{FORMATS}; false", "--retries", 1)
+    assert (result.status, len(model.chats), texts()) == (1, 2, FILES)
+    folder = Path(re.findall(r"that version is kept in (.*)", result.said)[0])
+    assert [each.read_text() for each in folder.rglob("a.py")] == [FILES["a.py"].replace("return a", "return +a")]
+    assert "did not end cleanly" not in refactor("a.py::old", "add a sign").said
+
+
+@pytest.mark.parametrize(("text", "status"), [("from a import old\n", 1), ("UNRELATED = 1\n", 0)])
+def test_a_use_that_has_come_since_the_preview_stops_its_write(text, status, refactor, project, texts, model):
+    model.replaces("old", "newer")
+    refactor("a.py::old", "rename it")
+    (project / "c.py").write_text(text)
+    result = refactor("a.py::old", "rename it", "--write")
+    assert (result.status, "c.py has changed since the preview" in result.said) == (status, bool(status))
+    assert (texts()["a.py"] == FILES["a.py"]) == bool(status)
+
+
+@pytest.mark.parametrize("allows", [True, False])
+def test_a_checks_output_quotes_other_files_only_if_they_may_be_sent(allows, refactor, project, texts, model):
+    (project / ".kogd.toml").write_text(f"other_files = {str(allows).lower()}")
+    (project / "c.py").write_text("assert zebra_count == 7\n")
+    model.replaces("return a", "return +a")
+    refactor("a.py::old", "x", "--check", "cat c.py; echo the test fails; false", "--retries", 0)
+    told = model.chats[0].turns[1]["content"]
+    assert "the test fails" in told and ("zebra_count" in told) == allows

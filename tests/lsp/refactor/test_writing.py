@@ -71,10 +71,10 @@ def test_pythons_bytecode_cache_sees_both_the_write_and_the_restoring(refactor, 
     assert (project / "__pycache__").exists() and subprocess.run(check, shell=True).returncode == 0
 
 
-def test_restoring_spares_what_someone_else_changed(refactor, texts, originals):
-    result = refactor(".", "x", "--write", "--check", f"{FAILS_AFTER} || {{ echo '# mine' >> b.py; false; }}")
+def test_restoring_spares_a_file_that_has_become_a_link(refactor, texts, originals):
+    result = refactor(".", "x", "--write", "--check", f"{FAILS_AFTER} || {{ mv b.py b; ln -s b b.py; false; }}")
     assert result.status == 1 and "b.py; the originals are in" in result.said
-    assert (texts(), originals()) == ([OLD, NEW + "# mine\n", OLD], [OLD] * 3)
+    assert (texts(), originals()) == ([OLD, NEW, OLD], [OLD] * 3)
 
 
 def test_a_file_that_changes_while_the_model_works_is_not_written(refactor, project, texts, model):

@@ -12,6 +12,9 @@ import filelock
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.files import flush_to_disk
 
+ORIGINALS = "originals"
+SET_ASIDE = "set-aside"
+MAX_SET_ASIDE = 50
 _LOCK = "lock"  # held by the run that made the copies, for as long as it lives
 
 
@@ -42,6 +45,15 @@ class Backup:
         copy.touch(mode=0o600)
         copy.write_bytes(data)
         return copy
+
+
+def set_aside(home: Path, changes: list[FileChange]) -> Path:
+    """Keeps the `before` of files that are about to be overwritten, and returns their folder. Raises `OSError`."""
+    backup = Backup(home, changes)
+    backup.close(keep=True)
+    for old in sorted(home.iterdir(), key=lambda each: each.stat().st_mtime)[:-MAX_SET_ASIDE]:
+        shutil.rmtree(old, ignore_errors=True)
+    return backup.folder
 
 
 def abandoned(home: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ import msgspec
 
 from kogd_comm.terminal import escape_controls
 from kogd_lsp.refactor.apply.diffs import FileChange
+from kogd_lsp.refactor.apply.mentions import Mentions
 from kogd_lsp.refactor.files import shown
 from kogd_lsp.refactor.rewrite.model import Conversation
 from kogd_lsp.refactor.targets import TargetSelection
@@ -46,6 +47,7 @@ class Proposal(msgspec.Struct):
     targets: list[TargetResult] = []
     unsettled: list[UnsettledUse] = []
     conversations: dict[str, Conversation] = {}  # so that a preview's answers can be retried
+    mentions: Mentions = msgspec.field(default_factory=Mentions)
 
     @classmethod
     def without_answers(cls, selection: TargetSelection) -> Self:

@@ -10,7 +10,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kogd_lsp.refactor.apply.backups import Backup
+import msgspec
+
+from kogd_comm.terminal import escape_controls
+from kogd_lsp.refactor.apply import backups
 from kogd_lsp.refactor.apply.check_command import Check, CheckResult, run_check
 from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.interrupts import Interrupts
@@ -30,9 +33,14 @@ class CheckFailedError(RefusalError):
 
 
 def write(
-    changes: list[FileChange], check: Check | None, backups: Path, interrupts: Interrupts, record: Callable[[], None]
+    changes: list[FileChange],
+    check: Check | None,
+    state: Path,
+    interrupts: Interrupts,
+    record: Callable[[list[FileChange]], object],
+    say: Callable[[str], None],
 ) -> None:
-    """Raises `RefusalError`, which says what has become of the files.
+    """Raises `RefusalError`, which says what has become of the files. Copies go into folders under `state`.
 
     `record` is the last step, which updates the undo history. If it raises `OSError`, the files are restored too.
     """
@@ -42,7 +50,7 @@ def write(
                 wait_for_next_second(changes)
             for change in changes:
                 _require_untouched(change)
-            backup = Backup(backups, changes)
+            backup = backups.Backup(state / backups.ORIGINALS, changes)
         except (OSError, RefusalError) as error:
             raise RefusalError(_with_outcome(error, "no file was changed")) from None
         written: list[FileChange] = []
@@ -51,9 +59,10 @@ def write(
             _replace_all(changes, written, interrupts)
             if check is not None and (result := run_check(check, interrupts)).status:
                 raise RefusalError(f"the check failed after the change (exit status {result.status})")
-            record()
+            record(changes if check is None else [*map(_as_it_is_now, changes)])
         except (OSError, RefusalError, KeyboardInterrupt) as error:
             if check is not None:
+                written = _with_edits_set_aside(written, state, say)
                 wait_for_next_second(written)
             left = [change for change in written if not _restore(change)]
             backup.close(keep=bool(left))
@@ -122,6 +131,30 @@ def _replace_all(changes: list[FileChange], written: list[FileChange], interrupt
             written.append(change)
             file.commit(change.before)
         interrupts.raise_if_any()
+
+
+def _as_it_is_now(change: FileChange) -> FileChange:
+    """A check may edit the files itself, as a formatter does."""
+    with contextlib.suppress(OSError):
+        if change.path.is_file() and not change.path.is_symlink():
+            return msgspec.structs.replace(change, after=change.path.read_bytes())
+    return change
+
+
+def _with_edits_set_aside(written: list[FileChange], state: Path, say: Callable[[str], None]) -> list[FileChange]:
+    """What was edited during the check may be the user's own work, so it can be overwritten only once it has a copy."""
+    present = [*map(_as_it_is_now, written)]
+    edited = [now for now, was in zip(present, written, strict=True) if now.after not in (was.before, was.after)]
+    if not edited:
+        return written
+    try:
+        copies = [FileChange(each.location, each.after, each.before) for each in edited]
+        folder = backups.set_aside(state / backups.SET_ASIDE, copies)
+    except OSError:
+        return written
+    names = ", ".join(shown(each.path) for each in edited)
+    say(escape_controls(f"edited while the check ran: {names}; that version is kept in {folder}"))
+    return present
 
 
 def _restore(change: FileChange) -> bool:

@@ -7,10 +7,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from kogd_lsp.context.workspace import Workspace
+from kogd_lsp.context.workspace.listing import allows_other_files
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.preferences import Preferences
@@ -43,6 +44,8 @@ class Screen:
         root = find_root(folder)
         self._workspaces = {root: Workspace(root, preferences)} | selection.workspaces
         self._target_texts = [(each.file.path, each.file.text) for each in selection.files]
+        self._target_paths = {each.file.path for each in selection.files}
+        self._allows_others = cache(lambda folder: allows_other_files(disk.absolute(folder / "any")))
 
     def screened(self, lines: list[str], mentioned: Iterable[Path] = ()) -> list[str]:
         """As many lines, masked, of which some may be `WITHHELD`."""
@@ -61,8 +64,13 @@ class Screen:
         ]
 
     def is_excluded(self, path: Path) -> bool:
+        """With `other_files` off, so is every file but the targets'."""
         holding = [workspace for root, workspace in self._workspaces.items() if path.is_relative_to(root)]
-        return any(workspace.refusal(path) for workspace in holding or self._workspaces.values())
+        workspaces = holding or self._workspaces.values()
+        if any(workspace.refusal(path) for workspace in workspaces):
+            return True
+        may_be_shown = all(each.preferences.other_files for each in workspaces) and self._allows_others(path.parent)
+        return not may_be_shown and path.resolve() not in self._target_paths
 
     @cached_property
     def _excluded_files(self) -> list[Path]:

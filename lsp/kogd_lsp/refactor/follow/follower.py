@@ -24,6 +24,7 @@ class Followed(NamedTuple):
     files: dict[Path, FollowedFile]  # all that have changed, the rewritten ones too
     unsettled: list[Unsettled]
     notes: list[str]
+    changed_names: list[tuple[str, str]]  # the old ones, each after the path of its definition
 
 
 async def follow_uses(
@@ -52,7 +53,7 @@ async def follow_uses(
     finally:
         is_cancelled.set()
     files = {Path(path): each for path, each in copy.files.items() if each.after != each.before}
-    return Followed(files, unsettled, notes)
+    return Followed(files, unsettled, notes, sorted(copy.changed_names))
 
 
 async def _follow(

@@ -76,6 +76,7 @@ class Tracer:
                 found[path] = self._compare(path)
             self._copy.apply(path, edits)
             self._written[path] = [self._copy.place(path, span) for _, span in new_spans(edits)]
+        self._copy.changed_names.update((each.path, each.old_name) for own in found.values() for each in own)
         after = self._copy.finder()
         traced = {(each.path, each.start) for each in overrides}
         changes = []

@@ -69,6 +69,7 @@ class WorkingCopy:
         self._buffers |= {path: each.text for path, each in rewritten.items()}
         self._languages = {path: each.language for path, each in rewritten.items()}
         self.files: dict[str, FollowedFile] = {}
+        self.changed_names: set[tuple[str, str]] = set()  # the old ones, each after the path of its definition
         self._places: dict[str, list[Place]] = defaultdict(list)
         self._unsettled: list[tuple[Place, str]] = []
 
