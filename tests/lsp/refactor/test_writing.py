@@ -72,7 +72,7 @@ def test_pythons_bytecode_cache_sees_both_the_write_and_the_restoring(refactor, 
 
 
 def test_restoring_spares_a_file_that_has_become_a_link(refactor, texts, originals):
-    result = refactor(".", "x", "--write", "--check", f"{FAILS_AFTER} || {{ mv b.py b; ln -s b b.py; false; }}")
+    result = refactor(".", "x", "--write", "--check", f"{FAILS_AFTER} || {{ mv b.py ..; ln -s ../b.py b.py; false; }}")
     assert result.status == 1 and "b.py; the originals are in" in result.said
     assert (texts(), originals()) == ([OLD, NEW, OLD], [OLD] * 3)
 
