@@ -24,6 +24,7 @@ Captures that share a prefix belong to one match. A language that leaves some ou
     @import.default             a name for its default export
     @import.all                 a statement that takes all of its names
     @unpacked, @unpacked.from   a member that a pattern takes from a value; `@unpacked.alias` names it anew
+    @field, @field.of           a variable that a pattern names after a field, and that field's type
     @export, @export.as         a name that is offered to other files, and the name that they know it by
     @export.default             the value that is a module's default export, or the module itself
     @export.listed              a string that holds an exported name, as in `__all__`
@@ -33,6 +34,14 @@ Captures that share a prefix belong to one match. A language that leaves some ou
     @prototype                  a name that is only declared here, and defined elsewhere
     @private                    a top-level name that no other file sees; `@private.file` if that holds for all
     @reflective                 a string that may name a member, as in `getattr(x, "size")`
+    @reflective.code            a string of code, any word of which may be a use
+    @plain                      a string that stands where a type may, and is only a value
+    @opened                     a type whose members an import lets the file name directly
+    @extension                  a function that is called as a member of its first argument
+    @entered                    a value whose `__enter__` gives what a name is bound to
+    @type.variable              a template's parameter
+    @variable                   a variable's name, where a function of the same name is another thing
+    @variable.not               one that names that function after all, as after `unset -f`
 """
 
 import re
@@ -49,6 +58,11 @@ class UseRules:
     has_scripts: bool = False  # a file with no imports or exports shares its names with others
     import_statement: str = ""  # given a specifier, a statement that the language's `ImportRules` can read
     has_submodules: bool = False  # a dot and a name after a package's specifier lead to a module in it
+    imports_whole_paths: bool = False  # an import spells out the package that its definition declares
+    manifest: str = ""  # the file that gives a folder the name by which other folders import it
+    package_name: re.Pattern[str] = NEVER  # finds that name there
+    other_users: re.Pattern[str] = NEVER  # the names of files that may use its code, though they are not parsed with it
+    interpreter: re.Pattern[str] = NEVER  # in the `#!` line of a script that has no extension
     standard_packages: frozenset[str] = frozenset()
     class_body_sees_members: bool = False  # although its methods do not
     sees_own_members: bool = False  # a method names them without an object

@@ -1,5 +1,6 @@
 """The files that a search reads: their texts, from open buffers before the disk, and a bounded cache of their trees."""
 
+import posixpath
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,11 +14,12 @@ from kogd_lsp.documents import disk
 from kogd_lsp.documents.decoding import decode_source
 from kogd_lsp.documents.document import plain
 from kogd_lsp.languages import LANGUAGES, Language, language_for, parsing
-from kogd_lsp.languages.import_rules import Import, ImportRules
+from kogd_lsp.languages.import_rules import Import, ImportRules, read_manifest
 from kogd_lsp.languages.imports import read_imports
+from kogd_lsp.languages.use_rules import UseRules
 from kogd_lsp.privacy.exclusions.access import AccessPolicy, is_too_wide
 from kogd_lsp.privacy.exclusions.secret_files import secret_kind
-from kogd_lsp.uses.syntax import FileSyntax
+from kogd_lsp.uses.syntax import FileSyntax, word_spans
 from kogd_lsp.uses.word_index import WordIndex
 
 MAX_FILE_BYTES = 2 * 2**20
@@ -28,13 +30,20 @@ _GENERATED = re.compile(
 )
 _BUNDLE = re.compile(r"(?:[.-]min|\.bundle)\.[cm]?js$")
 _LOCK_FILE = re.compile(r"(?:[.-]lock(?:\.json|\.yaml)?|/go\.sum)$")
+_PACKAGE = re.compile(rb"(?m)^package +(\w+)")
+_DEFINING = re.compile(rb"\b(?:def|fun|function) ")
 _HEADER_BYTES = 1000
 _SCANS_BEFORE_INDEX = 8  # which take about as long as building it
 _TYPE = re.compile(rb"\b(?:class|interface|struct|enum|trait|record|object|protocol|type|module) +(?=(\w+))|\} *(\w+);")
+_SOURCES = tuple(extension for each in LANGUAGES for extension in each.extensions)
+_OTHER_USERS = {each.use_rules.other_users for each in LANGUAGES}
 
 
 class _WithLocked(Project):
     """Lists excluded and generated files too, but for bundles, which hold copies of code and import none."""
+
+    def _lists(self, name: str) -> bool:
+        return super()._lists(name) or "." not in name or any(each.search(name) for each in _OTHER_USERS)
 
     def _admits_file(self, path: str, rules: FolderRules) -> bool:
         return not rules.ignore(path) and not secret_kind(path, "") and not _BUNDLE.search(path)
@@ -66,8 +75,12 @@ class ProjectFiles:
         self._is_listed = False
         self._scans = 0
         self._containing: dict[tuple[ImportRules, str, str | None], list[str]] = {}
+        self._other_users: dict[UseRules, list[str]] = {}
+        self._other_indexes: dict[UseRules, WordIndex] = {}
+        self._manifests: dict[UseRules, dict[str, str]] = {}
+        self._package_names: dict[tuple[str, ...], set[str]] = {}
         self._types: dict[ImportRules, dict[str, list[str]]] = {}
-        self._modules: dict[tuple[ImportRules, str, str], tuple[str, ...]] = {}
+        self._modules: dict[tuple[UseRules, str, str], tuple[str, ...]] = {}
 
     def lock(self, path: str) -> str | None:
         """Why a file must not be changed or sent to a model."""
@@ -95,10 +108,37 @@ class ProjectFiles:
         key = language.import_rules, name, folder
         if key not in self._containing:
             spellings = [each.encode() for each in (name, *self._respelt) if self._respelt.get(each, each) == name]
-            word = re.compile(b"|".join(rb"%s(?<!\w%s)(?!\w)" % (2 * (re.escape(each),)) for each in spellings))
             paths = self._candidates(spellings) if folder is None else self._by_folder.get(folder, [])
-            self._containing[key] = [path for path in _of(language, paths) if word.search(self._bytes(path))]
+            self._containing[key] = [path for path in _of(language, paths) if self._spells(path, spellings)]
         return self._containing[key]
+
+    def other_users(self, language: Language, name: str) -> list[str]:
+        """The files with a name that may use the language's code, though they are not parsed as its own."""
+        if not self._reads_locked:
+            return []
+        if (rules := language.use_rules) not in self._other_users:
+            others = (each for each in self._listed if not each.lower().endswith(_extensions(language)))
+            self._other_users[rules] = [
+                each for each in others if each not in self._languages and self._may_use(rules, each)
+            ]
+        paths = self._other_users[rules]
+        if len(paths) > _SCANS_BEFORE_INDEX:
+            if rules not in self._other_indexes:
+                self._other_indexes[rules] = WordIndex(map(self._bytes, paths))
+            paths = [paths[rank] for rank in self._other_indexes[rules].holding(name.encode())]
+        return [each for each in paths if self._spells(each, [name.encode()])]
+
+    def may_define(self, path: str, name: str) -> bool:
+        """False if the file only calls a member of this name. That can be told without parsing it."""
+        if path in self._parsed or self._respelt:
+            return True
+        text = self._bytes(path)
+        return not all(
+            text.endswith(b".", 0, start)
+            and text.startswith(b"(", end)
+            and not _DEFINING.search(text, text.rfind(b"\n", 0, start) + 1, start)
+            for start, end in word_spans(text, name.encode())
+        )
 
     def defining_type(self, language: Language, name: str) -> list[str]:
         """The files that seem to define a type of this name, found without parsing any."""
@@ -112,12 +152,31 @@ class ProjectFiles:
     def module(self, importer: FileSyntax, specifier: str) -> tuple[str, ...]:
         """The files of the module that a specifier names."""
         rules = importer.language.import_rules
-        key = rules, disk.parent(importer.path), specifier
+        key = importer.rules, disk.parent(importer.path), specifier
         if key not in self._modules:
             match = rules.statement.match(importer.rules.import_statement.format(specifier))
             wanted = next(iter(rules.read(match)), None) if match else None
-            self._modules[key] = tuple(self._resolve(rules, f"{key[1]}/", wanted)) if wanted else ()
+            found = self._resolve(rules, f"{key[1]}/", wanted) if wanted else ()
+            self._modules[key] = tuple(found or self._in_package(importer, specifier))
         return self._modules[key]
+
+    def package_folder(self, rules: UseRules, specifier: str) -> tuple[str, str] | None:
+        """Where a specifier begins with the name of one of the project's own packages: its folder, and the rest."""
+        if rules not in self._manifests:
+            texts = ((each, read_manifest(f"{each}/{rules.manifest}")) for each in self._by_folder if rules.manifest)
+            named = ((each, rules.package_name.search(text)) for each, text in texts if text)
+            self._manifests[rules] = {found[1]: folder for folder, found in named if found}
+        name = specifier
+        while name and name not in self._manifests[rules]:
+            name = name.rpartition("/")[0]
+        return (self._manifests[rules][name], specifier[len(name) :]) if name else None
+
+    def package_names(self, paths: tuple[str, ...]) -> set[str]:
+        """The names that a folder's files declare for it, which need not be the folder's own."""
+        if paths not in self._package_names:
+            found = (_PACKAGE.search(self._bytes(each)) for each in paths)
+            self._package_names[paths] = {each[1].decode() for each in found if each}
+        return self._package_names[paths]
 
     def imported_by(self, importer: FileSyntax, name: str) -> set[str]:
         """The files that all of a file's imports lead to."""
@@ -129,6 +188,12 @@ class ProjectFiles:
     def has_folder(self, name: str) -> bool:
         return name in self._folder_names
 
+    def respelt(self, name: str) -> str:
+        return self._respelt.get(name, name)
+
+    def has_module(self, name: str) -> bool:
+        return name in self._stems
+
     def text(self, path: str) -> bytes | None:
         """The plain text in UTF-8. None for a binary file."""
         data = self._bytes(path)
@@ -138,6 +203,31 @@ class ProjectFiles:
         if decoded is None and path not in self._buffers:
             return None
         return plain(decoded.text if decoded else self._buffers[path]).encode()
+
+    def _spells(self, path: str, words: list[bytes]) -> bool:
+        text = self._bytes(path)
+        return any(any(word_spans(text, each)) for each in words)
+
+    def _may_use(self, rules: UseRules, path: str) -> bool:
+        if rules.other_users.search(name := path.rpartition("/")[2]):
+            return True
+        if "." in name:
+            return False
+        try:
+            with Path(path).open("rb") as script:
+                line = script.readline(_HEADER_BYTES).decode(errors="replace")
+        except OSError:
+            return False
+        return line.startswith("#!") and rules.interpreter.search(line) is not None
+
+    def _in_package(self, importer: FileSyntax, specifier: str) -> Iterable[str]:
+        if specifier.startswith(".") or not (found := self.package_folder(importer.rules, specifier)):
+            return ()
+        folder, rest = found
+        if importer.rules.visibility == "folder":
+            return self._by_folder.get(folder + rest, ())
+        places = (posixpath.relpath(each + rest, disk.parent(importer.path)) for each in (f"{folder}/src", folder))
+        return next(filter(None, (self.module(importer, f"./{each}") for each in places)), ())
 
     def _candidates(self, words: list[bytes]) -> list[str]:
         """A search for one name reads every file. One for many names would do so for each, but for the index."""
@@ -189,7 +279,15 @@ class ProjectFiles:
 
     @cached_property
     def _paths(self) -> list[str]:
+        return [path for path in self._listed if path.lower().endswith(_SOURCES)]
+
+    @cached_property
+    def _listed(self) -> list[str]:
         return [path for paths in self._by_folder.values() for path in paths]
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return {path.rpartition("/")[2].partition(".")[0] for path in self._paths}
 
     @cached_property
     def _folder_names(self) -> set[str]:

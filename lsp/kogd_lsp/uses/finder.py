@@ -82,6 +82,8 @@ class UseFinder:
                 search.aliases += self._default_names(file, relatives, search.aliases, is_local)
             elif alias != symbol.name:
                 uses += (each for each in self._uses_in(search, paths_with(alias), alias) if each.is_sure)
+        for path in () if is_local else self.files.other_users(file.language, symbol.name):
+            uses += search.mentions_in(path)
         return search.settled(uses)
 
     def _uses_in(self, search: UseSearch, paths: list[str], name: str) -> list[Use]:
@@ -131,6 +133,7 @@ class UseFinder:
         if symbol.holder is not None:
             known = file.classes.get(symbol.holder.span) if symbol.holder.path == file.path else None
             is_field = node in file.bindings and node not in file.functions and only in (None, file)
+            is_field = is_field and node not in file.named_classes
             if known and known.name and is_field and not any(map(file.is_constructor, file.members_of(known.name))):
                 calls = self._constructions(file, known.name, None, is_local=only is not None)
                 yield from self._named_arguments(calls, symbol.name)
@@ -152,6 +155,16 @@ class UseFinder:
                 for keyword in arguments_of(file, call).keywords.values():
                     if file.name(keyword) == name:
                         yield use_at(file, keyword.byte_range, "keyword", use.doubt)
+
+    def keywords_passed_on(self, file: FileSyntax, use: Use) -> Iterator[Node]:
+        """For a function that is used as a value: the keywords that go beside it, or to a variable that holds it."""
+        name = file.node_at(use.start, use.end)
+        function = self.resolver.value_of(self.resolver.meaning(file, name))
+        for keyword, call in file.keyword_calls.items():
+            is_beside = any(each.end_byte == use.end for each in call.arguments.named_children)
+            is_held = function is not None and not file.of(call.function).endswith(use.name)
+            if is_beside or (is_held and self.resolver.value(file, call.function) == function):
+                yield keyword
 
     def calls_of(self, file: FileSyntax, name: Node, is_local: bool = False) -> list[Use]:
         """The uses of a function. Those of a constructor are the calls of its class, and of `super`."""

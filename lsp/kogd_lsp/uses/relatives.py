@@ -66,7 +66,7 @@ _path = attrgetter("path")
 
 
 def _members(resolver: Resolver, name: str, paths: list[str]) -> Iterator[Symbol]:
-    for file in filter(None, map(resolver.files.syntax, paths)):
+    for file in filter(None, (resolver.files.syntax(each) for each in paths if resolver.files.may_define(each, name))):
         declared = (each.names[name][0].node for each in file.scopes.all if each.holds_members and name in each.names)
         for node in (*declared, *file.attached.get(name, ())):
             symbols = {each for each in resolver.meaning(file, node).symbols if each.holder}

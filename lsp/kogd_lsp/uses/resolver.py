@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import TypeVar
@@ -10,6 +11,7 @@ from tree_sitter import Node
 
 from kogd_lsp.documents import disk
 from kogd_lsp.languages.scopes import NameBinding
+from kogd_lsp.languages.use_rules import COMMON_MEMBERS
 from kogd_lsp.uses import shared_names
 from kogd_lsp.uses.files import ProjectFiles
 from kogd_lsp.uses.meanings import (
@@ -30,7 +32,13 @@ from kogd_lsp.uses.syntax import ClassSyntax, FileSyntax, ImportSource
 SELF = ("self", "cls", "this", "Self", "$this", "static")
 SUPER = ("super", "super()", "parent", "base")
 _NOTHING = ("None", "null", "nil", "undefined", "nullptr", "var", "auto")
-_ANY_TYPE = re.compile(r"\b(?:Any|any|object|Object|dynamic|[A-Z])$")
+_ANY_TYPE = re.compile(
+    r"\b(?:Any|any|object|Object|dynamic|[A-Z])$|(?:Mock\w*|Proxy|Mapped|Guard|Ref(?:Mut)?|Cow|Pin)[<\[]"
+)
+_CONSTRUCTOR = re.compile(r"(?:^|\.)(?!\w*(?:Mock|Proxy|Lazy)|TypeVar|NewType)[A-Z]\w*$")  # those stand in for others
+_QUOTED_TYPE = re.compile(r"(?:(?:\w+\.)?Optional\[)?([\w.]+)(?:\]| ?\| ?None)?")
+_MACRO_PATH = re.compile(rb"(?:\w+::)+$")
+_GLOBAL_OBJECTS = ("window", "globalThis", "global")
 _ACCESS = re.compile(rb"(?:(?<!\.)\.|->|::)\s*$")
 _MAX_DEPTH = 40
 _MAX_ASSIGNMENTS = 20
@@ -79,13 +87,18 @@ class Resolver:
 
     def unqualified(self, file: FileSyntax, node: Node, name: str) -> Meaning:
         bindings = file.lookup(name, node)
+        may_be_inherited = False  # from a library's class, whose members are not known
         if not bindings or bindings[0].scope.holds_members or not file.is_local(bindings[0].scope):
             for known in file.classes_around(node) if file.rules.sees_own_members else ():
-                if found := self.member(self._self(file, known), name):
-                    return found
+                if (found := self.member(self._self(file, known), name)).symbols:
+                    return _unless_inherited(found, name, may_be_inherited)
+                may_be_inherited = may_be_inherited or bool(found)
         if bindings:
-            return self._bound(file, bindings)
-        return self._starred(file, name) or self._shared.find(file, name) or LIBRARY
+            found = self._bound(file, bindings)
+        else:
+            found = self._starred(file, name) or self._opened(file, name) or self._shared.find(file, name)
+            found = found or self._package(file, name) or LIBRARY
+        return _unless_inherited(found, name, may_be_inherited)
 
     def taken(self, file: FileSyntax, node: Node) -> Meaning:
         """What an import or a pattern takes, whatever else the file binds to the same name."""
@@ -204,7 +217,29 @@ class Resolver:
         return reduce(or_, meanings, UNKNOWN)
 
     def _accessed(self, file: FileSyntax, node: Node) -> Meaning:
-        return self.member(self.owner(file, node), file.name(node))
+        owner, name = self.owner(file, node), file.name(node)
+        if node.parent and node.parent.type == "token_tree" and not isinstance(owner, Class):
+            path = _MACRO_PATH.search(file.text, max(node.start_byte - 200, 0), node.start_byte)
+            if path and not (words := path[0].decode().split("::")[:-1])[-1][0].isupper():
+                return self._shared.find(file, name, words)
+        written = reference.owner if owner is Foreign.LIBRARY and (reference := file.references.get(node)) else None
+        if written in _GLOBAL_OBJECTS and file.rules.has_scripts:
+            return self._shared.find(file, name) or LIBRARY
+        if written and file.rules.visibility == "project":
+            return self._shared.in_package(file, name, written.split(".")) or LIBRARY
+        return self.member(owner, name)
+
+    def _opened(self, file: FileSyntax, name: str) -> Meaning:
+        found = (self.member(self.value(file, each), name) for each in file.marked["opened"])
+        return reduce(or_, (each for each in found if each.symbols), UNKNOWN)
+
+    def _package(self, file: FileSyntax, name: str) -> Meaning:
+        """An imported package that goes by another name than its folder's."""
+        imports = file.imports.values() if file.rules.visibility == "folder" else ()
+        for module in (self._module(file, each) for each in imports):
+            if isinstance(module, Module) and name in self.files.package_names(module.paths):
+                return Meaning(other=module)
+        return UNKNOWN
 
     def _qualified(self, file: FileSyntax, node: Node) -> Meaning:
         """A name after a path, each part of which may be a package, a namespace or a type."""
@@ -227,7 +262,9 @@ class Resolver:
         if is_standard and not any(disk.parent(each) == disk.parent(file.path) for each in paths):
             return Foreign.LIBRARY
         is_own = paths or (not specifier[:1].isalnum() and not specifier.startswith("@")) or specifier.startswith("@/")
-        if is_own or (file.rules.visibility == "file" and self.files.has_folder(name)):
+        is_own = is_own or self.files.package_folder(file.rules, specifier) is not None
+        is_named = file.rules.visibility == "file" and self.files.has_folder(name)
+        if is_own or is_named or (file.rules.has_submodules and self.files.has_module(specifier)):
             return Module(paths, file.path, specifier)
         return Foreign.LIBRARY
 
@@ -301,8 +338,10 @@ class Resolver:
 
     def _value(self, file: FileSyntax, node: Node) -> Value:
         related = file.related
-        if file.has(node, "literal"):
+        if file.has(node, "literal") and node not in related["same.as"]:
             return Foreign.INSTANCE
+        if node.type == "string_content":
+            return self._quoted_type(file, node)
         if node in related["list.of"]:
             return Collection(self._declared(file, related["list.of"][node]))
         if node in related["element.of"] and isinstance(
@@ -322,9 +361,25 @@ class Resolver:
         name = file.member_expressions.get(node, node)
         last = name.child(name.child_count - 1) if name.child_count else None
         name = last if last and file.has(last, "qualified") else name
-        is_word = name.type in ("string_content", "variable_name") or not name.named_child_count
+        is_word = name.type == "variable_name" or not name.named_child_count
         is_name = name in file.references or name in file.bindings or file.has(name, "qualified")
         return self.value_of(self.meaning(file, name)) if is_name and is_word else None
+
+    def _quoted_type(self, file: FileSyntax, node: Node) -> Value:
+        if not (found := _QUOTED_TYPE.fullmatch(file.of(node))):
+            return None
+        first, *rest = found[1].split(".")
+        meaning = self.unqualified(file, node, self.files.respelt(first))
+        return self.value_of(reduce(lambda owner, name: self.member(self.value_of(owner), name), rest, meaning))
+
+    def _entered(self, value: Value) -> Value:
+        """What `with` binds: the object itself, unless its `__enter__` gives something else."""
+        methods = self.member(value, "__enter__").symbols if isinstance(value, Class) else ()
+        for file, name in (each for method in methods for each in self.definitions(method)):
+            if name in file.functions and not re.search(r"(?m)\breturn self$", file.of(file.functions[name])):
+                written = file.related["returns.type"].get(name)
+                return written and self._declared(file, written)
+        return value
 
     def _own_object(self, file: FileSyntax, node: Node) -> Value:
         """What `self` and `super` stand for, unless the name is just a variable."""
@@ -341,8 +396,7 @@ class Resolver:
     def _result(self, file: FileSyntax, function: Node) -> Value:
         called = self.value(file, function)
         if called is Foreign.LIBRARY:  # a constructor gives its own type, but a function may give back one of ours
-            is_constructor = re.search(r"(?:^|\.)(?!\w*Mock)[A-Z]\w*$", file.of(function))
-            return Foreign.INSTANCE if is_constructor else None
+            return Foreign.INSTANCE if _CONSTRUCTOR.search(file.of(function)) else None
         if isinstance(called, Symbol):
             written = [(each, each.related["returns.type"].get(name)) for each, name in self.definitions(called)]
             return _agreed(kind and self._declared(each, kind) for each, kind in written)
@@ -353,7 +407,8 @@ class Resolver:
         if value is Foreign.LIBRARY:
             if file.of(written).endswith("Self"):
                 return next((self._self(file, each) for each in file.classes_around(written)), None)
-            return None if _ANY_TYPE.search(file.of(written)) else Foreign.INSTANCE
+            is_variable = file.of(written) in map(file.of, file.marked["type.variable"])
+            return None if is_variable or _ANY_TYPE.search(file.of(written)) else Foreign.INSTANCE
         return None if isinstance(value, Symbol) else value
 
     def _symbol_value(self, symbol: Symbol) -> Value:
@@ -370,7 +425,9 @@ class Resolver:
     def _assigned(self, names: list[tuple[FileSyntax, Node]]) -> Iterator[Value]:
         for file, name in names:
             if (given := file.related["valued.value"].get(name)) is not None:
-                if file.of(given) not in _NOTHING:
+                if file.has(given, "entered"):
+                    yield self._entered(self.value(file, given))
+                elif file.of(given) not in _NOTHING:
                     yield self.value(file, given)
             else:
                 looped = file.related["valued.elements"].get(name)
@@ -379,6 +436,13 @@ class Resolver:
 
     def _parsed(self, paths: Iterable[str]) -> Iterator[FileSyntax]:
         return filter(None, map(self.files.syntax, paths))
+
+
+def _unless_inherited(found: Meaning, name: str, may_be_inherited: bool) -> Meaning:
+    """A library's base class is taken to hide a name only if libraries often have it."""
+    return (
+        replace(found, is_sure=False) if may_be_inherited and name.replace("_", "").lower() in COMMON_MEMBERS else found
+    )
 
 
 def _agreed(values: Iterable[Value]) -> Value:

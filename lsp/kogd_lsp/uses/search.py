@@ -10,12 +10,12 @@ from typing import Literal
 from tree_sitter import Node
 
 from kogd_lsp.languages.use_rules import COMMON_MEMBERS
-from kogd_lsp.uses.meanings import Foreign, Meaning, Module, Symbol
+from kogd_lsp.uses.meanings import Class, Foreign, Meaning, Module, Symbol
 from kogd_lsp.uses.overloads import exact_overload
 from kogd_lsp.uses.relatives import Relatives
 from kogd_lsp.uses.resolver import Resolver
 from kogd_lsp.uses.signatures import Signature, arguments_of, signature_of
-from kogd_lsp.uses.syntax import FileSyntax, Span
+from kogd_lsp.uses.syntax import FileSyntax, Span, word_spans
 
 Role = Literal["definition", "override", "import", "call", "value", "shorthand", "pattern", "keyword", "text"]
 
@@ -23,7 +23,9 @@ UNKNOWN_TYPE = "the type of its object is not known"
 _GUESSED = "no other member has that name"
 _LOST_IMPORT = "its import leads to no file of the project"
 _UNPARSED = "it stands in text that is not parsed"
+_MISPARSED = "the grammar cannot read the code around it or its definition"
 _ACCESS = re.compile(rb"(?<![\w.])(?:(\w*)|[\w.]+)(?:\.|->)$")
+_LOADED = re.compile(rb"""import(?:_module|__)?\(\s*["']([^"']+)""")
 _SEVERAL_WORDS = re.compile(r"^[_#]|[a-z0-9](?:_\w|[A-Z])|[A-Z]{2}[a-z]")
 
 
@@ -65,6 +67,13 @@ class UseSearch:
         self._namesakes = relatives.signatures_among(relatives.namesakes)
         self._siblings = relatives.signatures_among(relatives.sure)
         self._is_foreign_too = False
+        self._is_extension = any(file.has(name, "extension") for file, name in chosen)
+        self._is_global = any(not file.rules.import_statement for file, _ in chosen)
+        self._is_variable = any(file.has(name, "variable") for file, name in chosen)
+        self._is_misparsed = any(file.is_misparsed(name) for file, name in chosen)
+        is_built_in = any(symbol.name in file.rules.common_members for file, _ in chosen)
+        self._is_common = symbol.name.lower().replace("_", "") in COMMON_MEMBERS or is_built_in
+        self._is_distinct = not self._is_common and _SEVERAL_WORDS.search(symbol.name) is not None
         self.aliases: list[str] = []  # the other names under which it has been met
 
     def uses_in(self, file: FileSyntax, name: str) -> Iterator[Use]:
@@ -78,6 +87,16 @@ class UseSearch:
                 self._note_aliases(file, node)
                 yield use_at(file, span, found[0], found[1] or doubt)
 
+    def mentions_in(self, path: str) -> Iterator[Use]:
+        """In a file of another kind. A plain name that needs an import counts only beside its class's or module's."""
+        text, name = self._resolver.files.text(path) or b"", self._symbol.name
+        homes = self._class_names if self._symbol.holder else {self._module_name}
+        is_global = self._symbol.holder is None and self._is_global
+        if self._is_distinct or is_global or any(any(word_spans(text, each.encode())) for each in homes):
+            for start, end in word_spans(text, name.encode()):
+                column = len(text[text.rfind(b"\n", 0, start) + 1 : start].decode(errors="replace"))
+                yield Use(Path(path), text.count(b"\n", 0, start), column, start, end, name, "text", _UNPARSED)
+
     def settled(self, uses: list[Use]) -> list[Use]:
         """Once every file has been seen: a guess from a unique name is void if a library has that name too."""
         doubt = UNKNOWN_TYPE if self._is_foreign_too else ""
@@ -87,16 +106,25 @@ class UseSearch:
         if file.is_constructor_name(node):
             meaning = self._resolver.meaning(file, next(file.classes_around(node)).name or node)
             return ("override", "") if self._is_ours(meaning) else None
+        if (file.has(node, "variable") and not file.has(node, "variable.not")) != self._is_variable:
+            return None
+        if (written := file.related["field.of"].get(node)) and self._symbol.holder and not self._signatures:
+            field = self._resolver.member(self._resolver.value(file, written), file.name(node))
+            if self._is_ours(field) or not field:
+                # The new name cannot simply follow a `ref` or a `mut`.
+                return "pattern", "" if field and not node.prev_sibling else UNKNOWN_TYPE
         meaning = self._resolver.meaning(file, node)
         role = self._role(file, node, meaning)
         if self._is_ours(meaning):
             if file.is_taken(node) and not self._is_ours(self._resolver.taken(file, node)):
                 is_key_too = file.has(node, "unpacked")
                 return ("shorthand", "") if is_key_too else (role, "the name is imported from elsewhere too")
-            return role, "" if meaning.is_sure else "several files define that name"
+            return role, "" if meaning.is_sure else "the name may mean another definition"
         if not meaning.symbols.isdisjoint(self._relatives.doubtful) and node in file.bindings:
             return "override", "it may implement the same interface"
         is_member = self._resolver.is_member(file, node) or file.has(node, "unpacked")
+        if not meaning.symbols and (self._is_misparsed or file.is_misparsed(node)):
+            return role, _MISPARSED
         if is_member and not file.has(node, "qualified") and not self._is_resolved(file, node, meaning):
             doubt = self._member_doubt(file, node, meaning)
             if doubt and node in file.bindings:  # `const { size } = box`, whose variable has uses of its own
@@ -105,6 +133,10 @@ class UseSearch:
         is_lost = not meaning or (isinstance(meaning.other, Module) and not meaning.other.paths)
         if is_lost and self._symbol.holder is None and file.is_taken(node) and self._is_shared():
             return role, _LOST_IMPORT
+        is_free = not (is_member or meaning.symbols or role == "import" or file.lookup(file.name(node), node))
+        may_be_member = self._symbol.holder is not None and file.rules.sees_own_members
+        if is_free and may_be_member and (self._is_distinct or self._knows_class(file)):
+            return role, "its object is not written"
         return None
 
     def _is_ours(self, meaning: Meaning) -> bool:
@@ -117,13 +149,19 @@ class UseSearch:
 
     def _member_doubt(self, file: FileSyntax, node: Node, meaning: Meaning) -> str | None:
         """For a member of a library's object, or of one whose type is not known. None if it is no use."""
-        name = self._symbol.name
-        is_common = name.lower().replace("_", "") in COMMON_MEMBERS or name in file.rules.common_members
-        is_distinct = not is_common and _SEVERAL_WORDS.search(name) is not None
+        is_common, is_distinct = self._is_common, self._is_distinct
+        if self._is_extension:
+            is_unique = is_distinct and self._symbol.holder is not None and not self._namesakes
+            has_no_such_member = self._resolver.owner(file, node) is not None and not is_common
+            if meaning.other is Foreign.LIBRARY and not is_unique:  # a library's type, or a value that it defines
+                return None if is_common else UNKNOWN_TYPE
+            return "" if is_unique or has_no_such_member else UNKNOWN_TYPE
         if self._symbol.holder is None:
             return self._module_doubt(file, node, meaning, is_distinct)
         if isinstance(meaning.other, Foreign):
             self._is_foreign_too = True
+            if not is_common and isinstance(self._resolver.owner(file, node), Class) and self._knows_class(file):
+                return "its class may be mixed with the one that defines it"
             # A library's generic type may wrap one of ours.
             is_certain = meaning.other is Foreign.LIBRARY or not is_distinct or self._namesakes
             return None if is_certain else "its object seems to be a library's"
@@ -145,8 +183,19 @@ class UseSearch:
         owner = self._resolver.owner(file, node)
         if isinstance(owner, Module):
             return None if owner.paths else _LOST_IMPORT
-        may_be_module = owner is None and is_distinct and file.rules.visibility != "folder"
+        may_be_module = (
+            owner is None and (is_distinct or self._loads_module(file)) and file.rules.visibility != "folder"
+        )
         return UNKNOWN_TYPE if may_be_module and not self._relatives.namesakes else None
+
+    def _loads_module(self, file: FileSyntax) -> bool:
+        """Whether the file imports the symbol's module by a call, whose result may be passed on."""
+        return any(self._module_name.encode() in each for each in _LOADED.findall(file.text))
+
+    @cached_property
+    def _module_name(self) -> str:
+        path = Path(self._symbol.path)
+        return path.parent.name if path.stem in ("__init__", "index", "mod") else path.stem
 
     def _is_shared(self) -> bool:
         file = self._resolver.files.syntax(self._symbol.path)
@@ -172,6 +221,12 @@ class UseSearch:
         if file.has(node, "reflective"):
             is_last = node.end_byte == span[1] and (is_whole or file.text[span[0] - 1] in b".:")
             return ("text", "a string names it") if is_last and self._is_shared_or_member() else None
+        if file.has(node, "reflective.code"):
+            return "text", "a string names it"
+        if file.has(node, "plain"):
+            return None
+        if is_whole and "identifier" in node.type and node not in file.scopes.texts:
+            return self._judge_label(file, node)
         is_listed = is_whole and file.has(node, "export.listed")
         in_markup = file.is_unparsed(span[0])
         if not (is_listed or in_markup or node in file.scopes.texts):
@@ -192,6 +247,18 @@ class UseSearch:
             return "import", ""
         return "text", "" if file.rules.text_is_code and not in_markup else _UNPARSED
 
+    def _judge_label(self, file: FileSyntax, node: Node) -> tuple[Role, str] | None:
+        """A word of code that leads to no definition, such as a key, an attribute's name or a keyword."""
+        if self._is_misparsed or file.is_misparsed(node):
+            return "text", _MISPARSED
+        is_accessed = file.text.endswith(b".", 0, node.start_byte)
+        if self._symbol.holder is None or (self._signatures and not is_accessed) or file.import_around(node):
+            return None
+        call = file.keyword_calls.get(node)
+        if call and isinstance(self._resolver.value(file, call.function), Symbol | Class):
+            return None  # the search for keywords judges it
+        return ("text", UNKNOWN_TYPE) if self._is_distinct or self._knows_class(file) else None
+
     def _is_shared_or_member(self) -> bool:
         return self._symbol.holder is not None or self._is_shared()
 
@@ -211,6 +278,8 @@ class UseSearch:
 
     def _overload_doubt(self, file: FileSyntax, node: Node, role: Role) -> str | None:
         """Tells a method from a field or an overload of the same name. None if the name is one of those."""
+        if role == "text" and not file.rules.text_is_code:
+            return ""
         signature = signature_of(file, node)
         if file.rules.has_separate_methods and self._symbol.holder and self._is_chosen:
             is_method = signature or role in ("call", "import") or file.text.endswith(b"::", 0, node.start_byte)
@@ -228,6 +297,8 @@ class UseSearch:
         if (call := file.calls.get(node.end_byte)) is None:
             return "it may mean an overload"
         arguments = arguments_of(file, call)
+        if self._is_extension:  # its first argument may stand before its name
+            return "it may call an overload"
         if own.filled_by(arguments) is None:
             return None
         if not (rivals := [each for each in others if each.filled_by(arguments) is not None]):

@@ -11,13 +11,14 @@ from kogd_lsp.uses.files import ProjectFiles
 from kogd_lsp.uses.meanings import LIBRARY, UNKNOWN, Meaning, Symbol
 from kogd_lsp.uses.syntax import FileSyntax
 
-_NAMESPACE = re.compile(rb"(?m)^[ \t]*(?:pub\S* |inline )?(?:package|namespace|mod(?! \w+;)) +([\w.:\\]+)")
+_NAMESPACE = re.compile(rb"(?m)^(?:<\?php)?[ \t]*(?:pub\S* |inline )?(?:package|namespace|mod(?! \w+;)) +(\w[\w.:\\]*)")
 _OWN_ROOTS = frozenset(("crate", "self", "super"))
 
 
 class _SharedName(NamedTuple):
     symbol: Symbol
     packages: frozenset[str]  # the words by which a path may lead to it
+    namespaces: tuple[str, ...]  # those that its file declares, with a blank around each word
 
 
 class SharedNames:
@@ -37,6 +38,10 @@ class SharedNames:
         if rules.visibility == "folder":  # the same name twice is for different platforms, or for the tests
             package = _packages(file) - _path_words(file.path)
             return Meaning(frozenset(each.symbol for each in found if package <= each.packages))
+        if rules.imports_whole_paths and path and path[0] in ("import", "use") and found:
+            written = f" {' '.join(path)} "
+            if not (found := [each for each in found if any(declared in written for declared in each.namespaces)]):
+                return LIBRARY
         is_sure = True
         if path and found:
             named = [each for each in found if path[-1] in each.packages]
@@ -46,6 +51,12 @@ class SharedNames:
         if len(found) > 1:
             found = self._nearest(file, name, found)
         return Meaning(frozenset(each.symbol for each in found), is_sure=is_sure and len(found) < 2)
+
+    def in_package(self, file: FileSyntax, name: str, path: Sequence[str]) -> Meaning:
+        """What a name means after the words of a package, in an expression."""
+        written = f" {' '.join(path)} "
+        found = [each for each in self._definitions(file, name) if written in each.namespaces]
+        return Meaning(frozenset(each.symbol for each in found), is_sure=len(found) < 2)
 
     def extending(self, language: Language, name: str) -> list[str]:
         """The files that may add a member of this name to a type."""
@@ -89,7 +100,12 @@ def _defined_in(file: FileSyntax, name: str) -> Iterator[_SharedName]:
         own = (each.node for each in bindings if not file.is_taken(each.node) and not file.has(each.node, "prototype"))
         is_defined = any(not file.has(each, "private") for each in own)
         if is_defined and file.is_top_level(scope):
-            yield _SharedName(Symbol(file.path, bindings[0].node.byte_range, name), _packages(file))
+            yield _SharedName(Symbol(file.path, bindings[0].node.byte_range, name), _packages(file), _namespaces(file))
+
+
+def _namespaces(file: FileSyntax) -> tuple[str, ...]:
+    declared = (re.findall(r"\w+", each.decode()) for each in _NAMESPACE.findall(file.text))
+    return tuple(f" {' '.join(each)} " for each in declared) or (" ",)
 
 
 def _packages(file: FileSyntax) -> frozenset[str]:

@@ -1,6 +1,6 @@
 """What one file says about its names, read by the captures of its language's `locals.scm` and `uses.scm`."""
 
-import re
+import string
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,11 +18,22 @@ from kogd_lsp.languages.scopes import NameBinding, Scope, ScopeTree
 
 Span = tuple[int, int]
 
-WORD_BYTE = rb"[\w$\x80-\xff]"
+_WORD_BYTES = frozenset((string.ascii_letters + string.digits + "_").encode()).union(range(0x80, 0x100))
 _PAIRS = (
     "returns.type", "typed.type", "valued.value", "valued.elements", "same.as", "list.of", "element.of",
-    "attached.owner", "unpacked.from", "unpacked.alias", "export.as", "keyword.name", "function.name",
+    "attached.owner", "unpacked.from", "unpacked.alias", "export.as", "keyword.name", "function.name", "field.of",
 )  # fmt: skip
+
+
+def word_spans(text: bytes, word: bytes) -> Iterator[Span]:
+    """Where a word stands by itself. A pattern for each name would take longer to compile than to run."""
+    start = text.find(word) if word else -1
+    while start >= 0:
+        end = start + len(word)
+        is_continued = end < len(text) and (text[end] in _WORD_BYTES or text[end] == ord("$"))
+        if not is_continued and not (start and text[start - 1] in _WORD_BYTES):
+            yield start, end
+        start = text.find(word, end)
 
 
 @dataclass(eq=False)
@@ -103,10 +114,7 @@ class FileSyntax:
     def spans_of(self, name: str) -> Iterator[Span]:
         """Wherever the name stands as a word, in code or not."""
         spellings = (name, *(other for other, meant in self._respelt.items() if meant == name))
-        choices = b"|".join(re.escape(each.encode()) for each in spellings)
-        for found in re.finditer(rb"(?:%s)(?!%s)" % (choices, WORD_BYTE), self.text):
-            if not re.match(rb"[\w\x80-\xff]", self.text[max(found.start() - 1, 0) : found.start()]):
-                yield found.span()
+        return iter(sorted(span for each in spellings for span in word_spans(self.text, each.encode())))
 
     def node_at(self, start: int, end: int) -> Node:
         return self.root.named_descendant_for_byte_range(start, end) or self.root
@@ -210,6 +218,16 @@ class FileSyntax:
 
     def import_around(self, node: Node) -> Node | None:
         return next((each for each in ancestors(node) if each in self._import_statements), None)
+
+    def is_misparsed(self, node: Node) -> bool:
+        return self.root.has_error and any(each.is_error for each in ancestors(node))
+
+    @cached_property
+    def keyword_calls(self) -> dict[Node, Call]:
+        """From the keyword of an argument to its call."""
+        calls = {each.arguments: each for each in self.calls.values()}
+        named = self.related["keyword.name"].items()
+        return {name: calls[each.parent] for each, name in named if each.parent and each.parent in calls}
 
     @cached_property
     def member_expressions(self) -> dict[Node, Node]:

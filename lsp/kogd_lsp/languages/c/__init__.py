@@ -40,7 +40,7 @@ C = replace(
     extensions=(".c",),
     aliases=("h",),
     grammar="tree_sitter_c:language",
-    use_rules=UseRules(text_is_code=True),
+    use_rules=UseRules(other_users=re.compile(r"\.(?:inc|inl|mm?|S)$"), text_is_code=True),
     import_rules=_IMPORT_RULES,
     refactor_rules=RefactorRules(
         find_hidden_text=find_hidden_text,

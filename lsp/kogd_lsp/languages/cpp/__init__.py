@@ -23,7 +23,11 @@ CPP = replace(
     grammar="tree_sitter_cpp:language",
     refactor_rules=replace(C.refactor_rules, gaps=(*C.refactor_rules.gaps, *_GAPS)),
     use_rules=UseRules(
-        standard_packages=names("std boost"), sees_own_members=True, has_overloads=True, text_is_code=True
+        other_users=re.compile(r"\.(?:inc|inl|[it]pp|tcc|ino|mm?|ixx|cppm)$"),
+        standard_packages=names("std boost"),
+        sees_own_members=True,
+        has_overloads=True,
+        text_is_code=True,
     ),
     # As in `class API_EXPORT Box {`, which the grammar would take for a function.
     misparsed=re.compile(rb"(class)(?: [A-Z][A-Z0-9_]++)++(?= (?!final)\w)"),

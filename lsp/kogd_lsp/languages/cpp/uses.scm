@@ -13,3 +13,4 @@
 (init_declarator declarator: (identifier) @valued value: (_) @valued.value)
 (template_type name: (_) @same.as) @same
 (qualified_identifier name: [(identifier) (type_identifier)] @qualified)
+[(type_parameter_declaration (type_identifier) @type.variable) (optional_type_parameter_declaration name: (_) @type.variable)]

@@ -16,7 +16,13 @@ CSHARP = replace(
     extensions=(".cs", ".csx"),
     aliases=("cs", "c#"),
     grammar="tree_sitter_c_sharp:language",
-    use_rules=UseRules(standard_packages=names("System"), sees_own_members=True, has_keywords=True, has_overloads=True),
+    use_rules=UseRules(
+        other_users=re.compile(r"\.(?:razor|cshtml|xaml|fs|vb)$"),
+        standard_packages=names("System"),
+        sees_own_members=True,
+        has_keywords=True,
+        has_overloads=True,
+    ),
     # A `using` names a namespace, which says nothing sure about files.
     import_rules=ImportRules(
         first_line=re.compile(r"(?:global )?using [^(]*;"), declared_name=KEYWORD_DECLARATION, type_file="{}.cs".format

@@ -17,3 +17,5 @@
 [(generic_name . (identifier) @same.as) (nullable_type type: (_) @same.as) (await_expression (_) @same.as)] @same
 [(predefined_type) (string_literal)] @literal
 (qualified_name name: (identifier) @qualified)
+(using_directive "static" [(identifier) (qualified_name)] @opened)
+((method_declaration name: (_) @extension parameters: (_ . (parameter (modifier) @_modifier))) (#eq? @_modifier "this"))

@@ -43,6 +43,8 @@ _IMPORT_RULES = ImportRules(
 _USE_RULES = UseRules(
     visibility="folder",
     import_statement='import "{}"',
+    manifest="go.mod",
+    package_name=re.compile(r'(?m)^module\s+"?([^\s"]+)'),
     has_implicit_interfaces=True,
     common_members=names(
         "Bytes MarshalJSON ReadByte ReadRune ServeHTTP UnmarshalJSON Unwrap WriteByte WriteRune WriteString"

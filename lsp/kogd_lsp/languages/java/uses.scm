@@ -14,7 +14,7 @@
 (enum_declaration name: (_) @class.base body: (_ (enum_constant body: (_) @class)))
 
 [(formal_parameter type: (_) @typed.type name: (_) @typed) (enhanced_for_statement type: (_) @typed.type name: (_) @typed)
- (resource type: (_) @typed.type name: (_) @typed)
+ (resource type: (_) @typed.type name: (_) @typed) (instanceof_expression right: (_) @typed.type name: (_) @typed)
  (field_declaration type: (_) @typed.type declarator: (_ name: (_) @typed))
  (local_variable_declaration type: (_) @typed.type declarator: (_ name: (_) @typed))]
 (variable_declarator name: (_) @valued value: (_) @valued.value)
@@ -25,3 +25,6 @@
 (string_literal) @literal
 (scoped_identifier name: (_) @qualified)
 (scoped_type_identifier (type_identifier) @qualified .)
+(import_declaration "static" (scoped_identifier) @opened (asterisk))
+((method_invocation name: (_) @_name arguments: (_ . (string_literal (string_fragment) @reflective)))
+  (#match? @_name "^get(Declared)?(Method|Field)$"))

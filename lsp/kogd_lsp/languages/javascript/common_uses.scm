@@ -59,3 +59,5 @@
 (subscript_expression index: (string (string_fragment) @reflective))
 ((call_expression function: (_) @_name arguments: (arguments (_) . (string (string_fragment) @reflective)))
   (#match? @_name "\\b(spyOn|spy|stub|defineProperty)$"))
+((call_expression function: (_) @_name arguments: (_ (arrow_function body: (_ (object (pair key: (_) @reflective))))))
+  (#match? @_name "^(jest|vi)\\.(doM|m)ock$"))

@@ -14,3 +14,4 @@
 [(user_type . (identifier) @same.as) (nullable_type (_) @same.as)] @same
 (string_literal) @literal
 (import (qualified_identifier (identifier) @import.name .) (identifier) @import.alias)
+(function_declaration [(user_type) (nullable_type)] . name: (_) @extension)

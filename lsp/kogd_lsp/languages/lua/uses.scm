@@ -18,3 +18,4 @@
 (chunk (return_statement (expression_list (_) @export.default)))
 (function_declaration "local" name: (_) @private)
 (variable_declaration [(variable_list (identifier) @private) (assignment_statement (variable_list (identifier) @private))])
+(bracket_index_expression field: (string content: (_) @reflective))

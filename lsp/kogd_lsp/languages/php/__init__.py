@@ -25,7 +25,13 @@ PHP = replace(
     identifiers=("php",),
     extensions=(".php",),
     grammar="tree_sitter_php:language_php_only",  # an excerpt or an answer has no `<?php` before it
-    use_rules=UseRules(has_keywords=True, checks_arguments=False, has_separate_methods=True),
+    use_rules=UseRules(
+        imports_whole_paths=True,
+        interpreter=re.compile("php"),
+        has_keywords=True,
+        checks_arguments=False,
+        has_separate_methods=True,
+    ),
     # The page around the code. A `?>` after `(` or before a quote is more likely part of a string.
     unparsed=re.compile(rb"""(?:\A\s*+(?=<[^?])|(?<!\()\?>(?!(?:\\n)?["'])).*?(?:<\?php|<\?=|\Z)""", re.DOTALL),
     implicit_members=("__construct", "__invoke"),

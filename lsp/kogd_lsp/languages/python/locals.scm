@@ -42,6 +42,12 @@
 (type (binary_operator (string (string_content) @reference.text)))
 ((call function: (_) @_name arguments: (argument_list . (string (string_content) @reference.text)))
   (#any-of? @_name "cast" "typing.cast"))
+((subscript value: (_) @_name subscript: (string (string_content) @reference.text))
+  (#match? @_name "\\b(Optional|Union|Type|type|[lL]ist|[sS]et|[dD]ict|[tT]uple|Sequence|Iterable|Iterator|Mapping)$"))
+((call function: (_) @_name arguments: (_ (keyword_argument value: (string (string_content) @reference.text))))
+  (#match? @_name "\\bTypeVar$"))
+[(class_pattern (dotted_name (identifier) @owner . (identifier) @member))
+ (case_pattern (dotted_name (identifier) @owner . (identifier) @member))]
 (attribute object: (_) @owner attribute: (_) @member)
 (keyword_argument name: (_) @ignore)
 (keyword_pattern . (identifier) @ignore)

@@ -16,12 +16,17 @@
 (assignment left: [(identifier) @typed (attribute attribute: (_) @typed)] type: (_) @typed.type)
 (assignment left: [(identifier) @valued (attribute attribute: (_) @valued)] right: (_) @valued.value)
 (named_expression name: (_) @valued value: (_) @valued.value)
-(with_item value: (as_pattern . (_) @valued.value alias: (as_pattern_target (identifier) @valued)))
+(with_item value: (as_pattern . (_) @valued.value @entered alias: (as_pattern_target (identifier) @valued)))
 (for_statement left: (identifier) @valued right: (_) @valued.elements)
 (for_in_clause left: (identifier) @valued right: (_) @valued.elements)
 
 [(type (_) @same.as) (parenthesized_expression (_) @same.as) (await (_) @same.as)] @same
 (type (string (string_content) @same.as) @same)
+(subscript subscript: (string . (_) . (string_content) @same.as . (_) .) @same)
+([(generic_type (identifier) @_name (type_parameter (type (string (string_content) @plain))))
+  (subscript value: (_) @_name subscript: (string (string_content) @plain))] (#match? @_name "\\bLiteral$"))
+([(generic_type (identifier) @_name (type_parameter (_) (type (string (string_content) @plain))))
+  (subscript value: (_) @_name subscript: (_) subscript: (string (string_content) @plain))] (#match? @_name "\\bAnnotated$"))
 (binary_operator left: (_) @same.as operator: "|" right: (none)) @same
 (union_type (type) @same.as (type (none))) @same
 ([(generic_type (identifier) @_name (type_parameter . (_) @same.as)) (subscript value: (_) @_name subscript: (_) @same.as)] @same
@@ -48,4 +53,4 @@
    arguments: (_ [(string (string_content) @export.listed) (_ (string (string_content) @export.listed))]))
   (#eq? @_name "__all__"))
 ((call function: (_) @_name arguments: (argument_list (string (string_content) @reflective)))
-  (#match? @_name "\\b((get|set|has|del)attr|patch|patch\\.object|methodcaller|attrgetter)$"))
+  (#match? @_name "\\b((get|set|has|del)attr|spy|patch|patch\\.object|methodcaller|attrgetter)$"))

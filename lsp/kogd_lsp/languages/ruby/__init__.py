@@ -35,7 +35,12 @@ RUBY = Language(
     aliases=("rb",),
     grammar="tree_sitter_ruby:language",
     use_rules=UseRules(
-        sees_own_members=True, has_keywords=True, keyword_parameter=re.compile(r"\w+:"), checks_arguments=False
+        other_users=re.compile(r"\.(?:erb|haml|slim|jbuilder)$|^Rakefile$"),
+        interpreter=re.compile("ruby"),
+        sees_own_members=True,
+        has_keywords=True,
+        keyword_parameter=re.compile(r"\w+:"),
+        checks_arguments=False,
     ),
     elided_body="... end",
     mixin=re.compile(r"^[ \t]+(?:include|extend|prepend) ([\w:, ]+)", re.MULTILINE),

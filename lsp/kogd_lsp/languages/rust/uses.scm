@@ -30,3 +30,7 @@
 (use_as_clause path: [(identifier) @import.name (scoped_identifier name: (_) @import.name)] alias: (_) @import.alias)
 [(scoped_identifier name: (_) @qualified) (scoped_type_identifier name: (_) @qualified)]
 (shorthand_field_initializer (identifier) @shorthand)
+((attribute (token_tree (string_literal (string_content) @reflective))) @_attribute
+  (#match? @_attribute "^serde.*(default|with|_if) *="))
+(struct_pattern type: (_) @unpacked.from (field_pattern name: (field_identifier) @unpacked))
+(struct_pattern type: (_) @field.of (field_pattern name: (shorthand_field_identifier) @field))

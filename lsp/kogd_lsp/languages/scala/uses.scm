@@ -16,3 +16,4 @@
 (string) @literal
 [(arrow_renamed_identifier name: (_) @import.name alias: (identifier) @import.alias)
  (as_renamed_identifier name: (_) @import.name alias: (identifier) @import.alias)]
+(import_declaration (identifier) @opened @qualified . (namespace_wildcard))

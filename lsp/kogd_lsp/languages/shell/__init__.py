@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kogd_lsp.languages.import_rules import NEVER, Import, ImportRules, importing
 from kogd_lsp.languages.language import BRACKETS, Language, Quote
 from kogd_lsp.languages.refactor_rules import RefactorRules
+from kogd_lsp.languages.use_rules import UseRules
 
 _OPAQUE = (
     r"(?<=[^\s;&|(){!])(?<!\bthen)(?<!\belse)(?<!\bdo) +(?:if|fi|do|done|case|esac)\b",  # an argument
@@ -23,6 +24,7 @@ SHELL = Language(
     identifiers=("shellscript", "sh", "bash"),
     extensions=(".sh", ".bash"),
     aliases=("shellscript", "sh", "bash", "zsh"),
+    use_rules=UseRules(other_users=re.compile(r"\.(?:zsh|bats)$"), interpreter=re.compile(r"sh\b")),
     grammar="tree_sitter_bash:language",
     global_definition=re.compile(
         r"^(?:function +|export +(?=\w++=)|(?=[A-Z_]++=|[\w-]++ ?\(\)))(?P<name>\w[\w-]*+)(?: ?\(\))?", re.MULTILINE

@@ -154,10 +154,15 @@ def _is_set_by_constructor(file: FileSyntax, node: Node, names: dict[Node, Node]
 
 def _is_seen_outside(file: FileSyntax, scope: Scope, edit: Span, name: Node) -> bool:
     known = file.class_of(scope)
-    if known and not (known.name or known.extended) and name not in file.functions:
+    is_type = known and (known.name or known.extended or file.has(known.node, "class.structural"))
+    if known and not is_type and name not in file.functions:
         return False  # a key in a table of data
     while scope.parent is not None and (scope.holds_members or file.is_in_namespace(scope)):
-        scope = scope.parent
+        members, scope = scope, scope.parent
+        # A type's declaration may open a scope of its own around its members, for its type parameters.
+        is_declaration = scope.kind == "scope" and scope.node.end_byte - members.node.end_byte <= len(";")
+        if members.holds_members and is_declaration and scope.parent is not None:
+            scope = scope.parent
     body = body_of(scope.node)
     is_parameter = scope.kind == "scope.function" and body is not None and name.end_byte <= body.start_byte
     return scope.parent is None or (scope.node.start_byte < edit[0] and not is_parameter)

@@ -43,6 +43,7 @@ class _TracedRename:
     definition: Place
     uses: list[Place] = field(default_factory=list)  # those that get the new name
     definitions: list[Place] = field(default_factory=list)  # those of them that define it
+    patterns: list[Place] = field(default_factory=list)  # those that come to be `new: old`
     aliases: list[Place] = field(default_factory=list)
 
 
@@ -168,6 +169,7 @@ class Tracer:
                 rename.aliases.append(place)
             elif self._replace(finder, change, use, place, use.replacement(new_name)):
                 rename.uses.append(place)
+                rename.patterns += [place] * (use.role == "pattern")
                 rename.definitions += [place] * (use.role in _DEFINING)
 
     def _report_in_parameters(self, change: ApiChange, use: Use) -> None:
@@ -217,6 +219,10 @@ class Tracer:
                     self._replace(finder, change, use, keyword, signature.renamed[word])
             if not need and signature.renamed and re.search(r"[(,]\s*\*\*", file.of(call.arguments)):
                 self._copy.leave(place, f"{change.summary}, and this call may pass a keyword by its old name")
+        elif file and signature.renamed:
+            for passed in finder.keywords_passed_on(file, use):
+                if file.of(passed) in signature.renamed and (keyword := self._place(path, passed.byte_range)):
+                    self._copy.leave(keyword, f"{change.summary}, and this keyword may reach it by its old name")
         if need is None:
             return
         if use.is_sure and use.role != "text" and self._changes_files:
@@ -256,6 +262,8 @@ class Tracer:
         if (home := finder.files.syntax(change.path)) is None:
             return
         new_name = change.new_name or ""
+        for place in rename.patterns:
+            place.end = place.start + len(new_name.encode())
         uses = finder.uses_of(home, home.node_at(rename.definition.start, rename.definition.end))
         found = {(disk.absolute(each.path), each.end): each for each in uses if each.name == new_name}
         meant = {each for place in (rename.definition, *rename.definitions) for each in _symbols_at(finder, place)}
