@@ -76,6 +76,7 @@ class UseRules:
     extensions_only_override: bool = False  # one that names a base holds that base's methods alone, as `impl` does
     has_overloads: bool = False
     evident_types: tuple[tuple[str, str], ...] = ()  # patterns for expressions, each with the name of their type
+    final_types: frozenset[str] = frozenset()  # those to which no value of another class converts
     has_separate_methods: bool = False  # a field and a method may share a name
     has_implicit_interfaces: bool = False  # having an interface's methods is the only way to implement it
     text_is_code: bool = False  # each word of a `@reference.text` is a name

@@ -1,4 +1,4 @@
-"""Chooses among overloads of one length, where the arguments' types are written down and match one of them exactly."""
+"""Chooses among overloads of one length, where the arguments' types are written down and fit only one of them."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,21 @@ def exact_overload(resolver: Resolver, file: FileSyntax, call: Call, offered: It
     places = [rank for rank in range(len(arguments)) if len({each[rank] for each in wanted.values()}) > 1]
     given = [_type_of(resolver, file, arguments[rank]) for rank in places]
     matching = [each for each, names in wanted.items() if [names[rank] for rank in places] == given]
-    return matching[0] if len(matching) == 1 and all(given) else None
+    if not (matching and all(given)) and file.rules.final_types:
+        possible = {each: zip(given, (names[rank] for rank in places), strict=True) for each, names in wanted.items()}
+        matching = [each for each, pairs in possible.items() if all(_may_be(resolver, file, *pair) for pair in pairs)]
+    elif not all(given):
+        return None
+    return matching[0] if len(matching) == 1 else None
+
+
+def _may_be(resolver: Resolver, file: FileSyntax, given: str, wanted: str) -> bool:
+    """A library's class is none of the project's, and no class but itself is a final one."""
+    if not (given[:1].isupper() and wanted) or given == wanted:
+        return True
+    given_is_own, wanted_is_own = (bool(resolver.files.defining_type(file.language, each)) for each in (given, wanted))
+    is_library = not given_is_own and (given in file.rules.final_types or given in file.scopes.root.names)
+    return wanted not in file.rules.final_types and not (wanted_is_own and is_library)
 
 
 def _type_of(resolver: Resolver, file: FileSyntax, node: Node) -> str:

@@ -38,6 +38,7 @@ _ANY_TYPE = re.compile(
 _CONSTRUCTOR = re.compile(r"(?:^|\.)(?!\w*(?:Mock|Proxy|Lazy)|TypeVar|NewType)[A-Z]\w*$")  # those stand in for others
 _QUOTED_TYPE = re.compile(r"(?:(?:\w+\.)?Optional\[)?([\w.]+)(?:\]| ?\| ?None)?")
 _MACRO_PATH = re.compile(rb"(?:\w+::)+$")
+_GETTERS = ("get", "getFirst", "getLast", "at", "pop", "popleft", "shift", "peek", "poll")  # of one element
 _GLOBAL_OBJECTS = ("window", "globalThis", "global")
 _ACCESS = re.compile(rb"(?:(?<!\.)\.|->|::)\s*$")
 _MAX_DEPTH = 40
@@ -136,7 +137,7 @@ class Resolver:
                 owner, name
             )
         if isinstance(owner, Bases):
-            return next(filter(None, (self.member(each, name) for each in self.bases(owner.of))), UNKNOWN)
+            return self._inherited(owner.of, name)
         if isinstance(owner, Class):
             return self._once((owner, name), UNKNOWN, lambda: self._class_member(owner, name))
         return UNKNOWN
@@ -310,9 +311,17 @@ class Resolver:
         if known.scope and (bindings := known.scope.names.get(name)):
             own = self._bound(file, bindings)
             return own | self._added(file, owner, name) if file.rules.has_separate_methods else own
-        inherited = next(filter(None, (self.member(each, name) for each in self.bases(owner))), UNKNOWN)
+        inherited = self._inherited(owner, name)
         is_assigned = file.rules.visibility == "file"  # assigning to an inherited field defines no new one
         return (inherited if is_assigned and inherited.symbols else self._added(file, owner, name)) or inherited
+
+    def _inherited(self, owner: Class, name: str) -> Meaning:
+        foreign = UNKNOWN
+        for base in self.bases(owner):
+            if (found := self.member(base, name)).symbols:
+                return _unless_inherited(found, name, bool(foreign))
+            foreign = foreign or found
+        return foreign
 
     def _added(self, home: FileSyntax, owner: Class, name: str) -> Meaning:
         """A member that is defined outside the body of its type."""
@@ -394,13 +403,25 @@ class Resolver:
         return Bases(own) if text in SUPER and isinstance(own, Class) else own
 
     def _result(self, file: FileSyntax, function: Node) -> Value:
+        name = file.member_expressions.get(function, function)
+        if file.of(name) in _GETTERS and isinstance(held := self.owner(file, name), Collection):
+            return held.element
+        if (
+            file.rules.has_separate_methods and name in file.references
+        ):  # a field of the same name is not what is called
+            named = [each for symbol in self.meaning(file, name).symbols for each in self.definitions(symbol)]
+            if methods := [(each, defined) for each, defined in named if defined in each.functions]:
+                return self._returned(methods)
         called = self.value(file, function)
         if called is Foreign.LIBRARY:  # a constructor gives its own type, but a function may give back one of ours
             return Foreign.INSTANCE if _CONSTRUCTOR.search(file.of(function)) else None
         if isinstance(called, Symbol):
-            written = [(each, each.related["returns.type"].get(name)) for each, name in self.definitions(called)]
-            return _agreed(kind and self._declared(each, kind) for each, kind in written)
+            return self._returned(self.definitions(called))
         return called if isinstance(called, Class) else None
+
+    def _returned(self, functions: list[tuple[FileSyntax, Node]]) -> Value:
+        written = [(each, each.related["returns.type"].get(name)) for each, name in functions]
+        return _agreed(kind and self._declared(each, kind) for each, kind in written)
 
     def _declared(self, file: FileSyntax, written: Node) -> Value:
         value = self.value(file, written)

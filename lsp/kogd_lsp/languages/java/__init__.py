@@ -49,6 +49,7 @@ JAVA = replace(
             (r"-?\d+", "int"),
             (r"true|false", "boolean"),
         ),
+        final_types=names("String Class"),
         has_separate_methods=True,
     ),
     import_rules=_IMPORT_RULES,

@@ -19,7 +19,10 @@
  (local_variable_declaration type: (_) @typed.type declarator: (_ name: (_) @typed))]
 (variable_declarator name: (_) @valued value: (_) @valued.value)
 
-[(generic_type . (_) @same.as) (parenthesized_expression (_) @same.as) (cast_expression type: (_) @same.as)] @same
+[(generic_type . (_) @same.as) (field_access object: (_) @same.as field: (this)) (parenthesized_expression (_) @same.as) (cast_expression type: (_) @same.as)] @same
+((generic_type . (_) @_name (type_arguments (_) @list.of .)) @list
+  (#match? @_name "^(Array|Linked|Hash|LinkedHash|Tree)?(List|Set|Map|Deque|Queue|Collection|Iterable|Optional)$"))
+(enhanced_for_statement name: (_) @valued value: (_) @valued.elements)
 (array_type element: (_) @list.of) @list
 (array_access array: (_) @element.of) @element
 (string_literal) @literal
