@@ -69,7 +69,7 @@ def _starts_block(line: str) -> bool:
     return line[:1].isalpha() and not line.startswith(("end", "else", "elif", "except", "finally"))
 
 
-def is_keyword(language: Language, word: str) -> bool:
+def _is_keyword(language: Language, word: str) -> bool:
     """Grammars read a keyword as a name wherever it cannot be a keyword, so a parse does not tell."""
     return bool(language.grammar) and grammar(language).id_for_node_kind(word, False) is not None
 
@@ -78,8 +78,8 @@ def is_keyword(language: Language, word: str) -> bool:
 def is_reserved(language: Language, word: str) -> bool:
     """Whether it cannot name a variable. Many keywords can, such as TypeScript's `type` and Python's `match`."""
     if word in _NEVER_NAMES:
-        return is_keyword(language, word) or grammar(language).id_for_node_kind(word.lower(), True) is not None
-    if not is_keyword(language, word):
+        return _is_keyword(language, word) or grammar(language).id_for_node_kind(word.lower(), True) is not None
+    if not _is_keyword(language, word):
         return False
     node = ParsedLines(language, [f"{word}.a()"], lambda: None).node_at(Position(0, 0))
     return node is None or "identifier" not in node.type

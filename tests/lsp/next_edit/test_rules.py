@@ -51,6 +51,7 @@ RENAMES = {
     "before three other edits": {"a.py": "«a|b» = 0\nx = «1|2»\ny = «3|4»\nz = «5|6»\nprint(a)\n"},
     "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
     "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
+    "of an import above another": {"a.py": "from a import «b|c»\nfrom d import e\nb()\n"},
     "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},
     "of a copied function": {"a.py": "def «f|g»(n):\n    return f(n)\ndef f(n):\n    return f(n)\nf(1)\n"},
     "of a copied line": {"a.py": "def f():\n    «x|y» = 0\n    x = 0\n    return x\n"},
@@ -101,12 +102,14 @@ REPEATS = {
     "of a local name": {
         "a.py": "def f(o):\n    c = o.copy()\n    g(«o|c»)\n    g(«o|c»)\n    g(⟦o|c⟧)\ndef h(o):\n    g(o)\n"
     },
-    "in a long string": {"a.py": '«print|log»(1)\n«print|log»(2)\n"""\n  print(3)\n"""\n⟦print|log⟧(4)\n'},
+    "in a long string": {"a.py": '«print|log»(1)\n«print|log»(2)\n"""\nprint(3)\n"""\n⟦print|log⟧(4)\n'},
     "of await": {
         "a.js": "async function f() {\n  «|await »get(1);\n  «|await »get(2);\n  ⟦|await ⟧get(3);\n}\n"
         "function g() {\n  get(4);\n}\n"
     },
-    "that renames": {"a.py": "def f(«n|size»): ...\ndef g(«n|size»): ...\ndef h(⟦n|size⟧):\n    return ⟦n|size⟧\n"},
+    "that renames": {
+        "a.py": "def f(«n|size»):\n    pass\ndef g(«n|size»):\n    pass\ndef h(⟦n|size⟧):\n    return ⟦n|size⟧\n"
+    },
     "of signs alone": {"a.py": "a = [1«|,»]\nb = [2«|,»]\nc = [3]\n"},
 }
 CASES = {

@@ -8,7 +8,7 @@ from kogd_lsp.documents.document import Position
 from kogd_lsp.next_edit.history import FileHistory, Step
 from kogd_lsp.next_edit.hunks import TOKEN, Hunk, joined, text_between
 from kogd_lsp.next_edit.rules.places import WORD, Features, features_of, is_balanced
-from kogd_lsp.next_edit.syntax import Pause, is_keyword
+from kogd_lsp.next_edit.syntax import Pause, is_reserved
 
 _LONGEST_LINE = 500
 _ADDS_TO_TYPE = re.compile(r"\s*(?::|->|\||\[)")
@@ -76,7 +76,7 @@ class ChangePattern:
         if any(_ADDS_TO_TYPE.match(part.new.removeprefix(part.old)) for part in self.parts):
             return True
         only_adds = not any(part.old.strip() for part in self.parts)
-        return only_adds and all(is_keyword(self._language, word) for part in self.parts for word in part.words)
+        return only_adds and all(is_reserved(self._language, word) for part in self.parts for word in part.words)
 
     @property
     def begins_alike(self) -> bool:

@@ -43,6 +43,8 @@ def syntax_around(language: Language, lines: Sequence[str], hunk: Hunk, pause: P
     """What takes a parse to see: a comment or string of several lines, and whether a new `await` may stand there."""
     block = top_level_lines(lines, hunk.start.line, hunk.start.line)
     parsed = ParsedLines(language, lines[block.start : block.stop], pause, block.start)
+    if parsed.root is not None and parsed.root.has_error:  # an unindented line of a string may have begun the block
+        parsed = ParsedLines(language, lines, pause)
     if (node := parsed.node_at(hunk.start)) is None:
         return ""
     if parsed.start(node).line < hunk.start.line and re.search("comment|string|heredoc", node.type):

@@ -26,7 +26,7 @@ from kogd_lsp.next_edit.rules.symbols import NameBefore, ProjectView, Sites
 from kogd_lsp.next_edit.syntax import ParsedLines, is_reserved
 
 _MOST_OTHER_EDITS = 2  # after more, the user has moved on
-_BINDS_MODULE = re.compile(rb"\s*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
+_BINDS_MODULE = re.compile(rb"[ \t]*(?:=|from\b)")  # after the name, as in `import fs from "fs"`
 _ANNOTATED = re.compile(rf"{NAME.pattern}(?::.*)?")
 _ASSIGNED = re.compile(r"\s*(?::[^=]*)?=(?!=)")
 
