@@ -22,7 +22,7 @@ def exact_overload(resolver: Resolver, file: FileSyntax, call: Call, offered: It
     given = [_type_of(resolver, file, arguments[rank]) for rank in places]
     matching = [each for each, names in wanted.items() if [names[rank] for rank in places] == given]
     if not (matching and all(given)) and file.rules.final_types:
-        possible = {each: zip(given, (names[rank] for rank in places), strict=True) for each, names in wanted.items()}
+        possible = {each: zip(given, [names[rank] for rank in places], strict=True) for each, names in wanted.items()}
         matching = [each for each, pairs in possible.items() if all(_may_be(resolver, file, *pair) for pair in pairs)]
     elif not all(given):
         return None
