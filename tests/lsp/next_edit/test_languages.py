@@ -111,7 +111,6 @@ CASES = {  # by what each holds, and its file's name
     ): "package p\n\nfunc f(«a int, |»b int) {}\n\nfunc g() {\n\tf(two())\n}\n",
     ("a removed parameter", "a.kt"): "fun f(«a: Int, |»b: Int = 2) {}\nfun h() {\n    f(⟦1, |⟧2)\n}\n",
     ("a removed parameter", "a.swift"): "func f(«a: Int, |»b: Int) {}\nf(⟦a: 1, |⟧b: 2)\n",
-    ("a variable marked as unused", "a.py"): "def f(«a|_a»):\n    return a\n",
     ("a method called with a dot", "a.lua"): "local M = {}\nfunction M:f(«a, |»b) end\nM:f(⟦1, |⟧2)\nM.f(M, 1)\n",
     ("an object under another name", "a.py"): "class A:\n    def f(me, «a, |»b=0): pass\nA().f(1, 2)\n",
     ("an extension method", "A.cs"): (

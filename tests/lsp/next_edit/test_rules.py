@@ -52,6 +52,8 @@ RENAMES = {
     "to a keyword": {"a.js": "function f() {\n  let «a|class» = 1;\n  return a;\n}\n"},
     "of an import": {"a.py": "from typing import «Any|Never»\nx: Any = 1\n"},
     "of an import above another": {"a.py": "from a import «b|c»\nfrom d import e\nb()\n"},
+    "to a private name": {"a.py": "def «f|_f»():\n    pass\nf()\n"},
+    "to a private name, and of one use": {"a.py": "def «f|_f»():\n    pass\n«f|_f»()\nx = ⟦f|_f⟧\n"},
     "with another value": {"a.py": "def f():\n    «a = g|b = h»()\n    return a\n"},
     "of a copied function": {"a.py": "def «f|g»(n):\n    return f(n)\ndef f(n):\n    return f(n)\nf(1)\n"},
     "of a copied line": {"a.py": "def f():\n    «x|y» = 0\n    x = 0\n    return x\n"},

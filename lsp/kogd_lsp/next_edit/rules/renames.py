@@ -61,9 +61,9 @@ class Rename:
         return "" if new == self._old else new
 
     def _objection(self, project: ProjectView, new: str) -> str:
-        file = project.files[self._name.source]
-        later = list(file.since(self._name.serial + 1))
-        if _other_edits(list(project.asking.since(self._name.serial + 1)), new) > _MOST_OTHER_EDITS:
+        file, after = project.files[self._name.source], self._name.serial + 1
+        later = list(file.since(after))
+        if _other_edits(list(project.asking.since(after)), new) > _MOST_OTHER_EDITS:
             return "the edits since have been about something else"
         if any(_count(self._old, step.new) > _count(self._old, step.old) for step in later if _is_new_code(step)):
             return "the old name has been written again since"
@@ -71,8 +71,9 @@ class Rename:
         has_sigil = file.lines_before(self._name.serial)[line][:column].endswith(tuple(SIGILS))
         if not has_sigil and is_reserved(file.language, new):
             return "that is a keyword"
-        if self._local_uses is not None and new.startswith("_") > self._old.startswith("_"):
-            return "that marks a variable as unused"
+        is_confirmed = any(_count(new, step.new) for each in project.files.values() for step in each.since(after))
+        if self._local_uses is None and new == f"_{self._old}" and not is_confirmed:
+            return "a wrapper may be about to take the old name; change one use first"
         return "that name is in use there" if new in self._taken else ""
 
     def _candidates(
