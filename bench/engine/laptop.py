@@ -37,8 +37,8 @@ from kogd_engine.core import CoreRequest, EngineCore, TokenIds
 from kogd_engine.llama.core import LlamaCore
 from kogd_engine.llama.model import LlamaContext
 from kogd_engine.llama.threads import core_count, thread_count
-from kogd_lsp.languages import LANGUAGES
-from kogd_lsp.refactor.rewrite.prompt import turns
+from kogd_lsp.languages.python import PYTHON
+from kogd_lsp.refactor.rewrite.prompt import PromptContext, turns
 
 _CONTEXT_TOKENS, _TOKENS_PER_TURN = 1024, 16
 _INSTRUCTION = "Add a docstring."  # SmolLM2 does this reliably, and ignores many others
@@ -121,8 +121,8 @@ def rewrite(core: LlamaCore, prompts: PromptBuilder, model: str, rounds: int) ->
 
 
 def _time_rewrite(core: LlamaCore, prompts: PromptBuilder, code: str, rounds: int) -> _Figures:
-    python = next(language for language in LANGUAGES if language.name == "python")
-    prompt = prompts.build(Chat(turns=turns(python, "", "Code to edit", code, _INSTRUCTION)))
+    fenced_code = PromptContext("example.py", PYTHON).fenced(code)
+    prompt = prompts.build(Chat(turns=turns("", "Code to edit", fenced_code, _INSTRUCTION)))
     answers = []
 
     def tokens_per_s(draft: bool) -> float:

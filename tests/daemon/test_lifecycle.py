@@ -52,8 +52,9 @@ def test_racing_clients_share_one_daemon_which_gives_way_to_new_settings(tmp_pat
 def test_an_editor_starts_a_daemon_that_outlives_it(kogd, tiny_model, tmp_path):
     editor = kogd.start("lsp", "--stdio", KOGD_MODEL=tiny_model, **SCRIPTED)
     document = {"uri": (tmp_path / "a.py").as_uri(), "languageId": "python", "version": 1, "text": "x = 1\n"}
+    as_our_plugins = {"processId": None, "capabilities": {}, "initializationOptions": {"status": True}}
     for message in [
-        {"id": 1, "method": "initialize", "params": {"processId": None, "rootUri": None, "capabilities": {}}},
+        {"id": 1, "method": "initialize", "params": as_our_plugins},
         {"method": "initialized", "params": {}},
         {"method": "textDocument/didOpen", "params": {"textDocument": document}},
     ]:

@@ -22,7 +22,7 @@ from kogd_lsp.refactor.apply.diffs import FileChange
 from kogd_lsp.refactor.apply.proposal import Proposal
 from kogd_lsp.refactor.batch import BatchRefactor, Verdict
 from kogd_lsp.refactor.rewrite.model import Model
-from kogd_lsp.refactor.rewrite.prompt import fenced
+from kogd_lsp.refactor.rewrite.prompt import PromptContext
 from kogd_lsp.refactor.targets import Target, select
 
 INSTRUCTION = "Bring it up to date for the next release."
@@ -63,7 +63,7 @@ async def rewrite_exchange(case: SpeculationCase, file: Path, prompts: PromptBui
     selection = select([Target(file, line=case.line)], "", Preferences())
     async with Model(cast(DaemonClient, client)) as model:
         await BatchRefactor(model, selection, INSTRUCTION, _AcceptEveryChange(), Proposal()).run()
-    return _exchange(case, file, prompts, client.requests, fenced(PYTHON, case.answer))
+    return _exchange(case, file, prompts, client.requests, PromptContext(file.name, PYTHON).fenced(case.answer))
 
 
 async def body_exchange(case: SpeculationCase, file: Path, prompts: PromptBuilder, welcome: Welcome) -> Exchange:
