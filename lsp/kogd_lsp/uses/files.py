@@ -129,16 +129,16 @@ class ProjectFiles:
         return [each for each in paths if self._spells(each, [name.encode()])]
 
     def may_define(self, path: str, name: str) -> bool:
-        """False if the file only calls a member of this name. That can be told without parsing it."""
+        """False if the file only calls a member of this name, or comments on it. That takes no parsing."""
         if path in self._parsed or self._respelt:
             return True
         text = self._bytes(path)
-        return not all(
-            text.endswith(b".", 0, start)
-            and text.startswith(b"(", end)
-            and not _DEFINING.search(text, text.rfind(b"\n", 0, start) + 1, start)
-            for start, end in word_spans(text, name.encode())
-        )
+        for start, end in word_spans(text, name.encode()):
+            head = text[max(start - _HEADER_BYTES, 0) : start].replace(b"\r", b"\n").rpartition(b"\n")[2]
+            is_call = head.endswith(b".") and text.startswith(b"(", end) and not _DEFINING.search(head)
+            if not (is_call or head.lstrip().startswith((b"# ", b"// "))):
+                return True
+        return False
 
     def defining_type(self, language: Language, name: str) -> list[str]:
         """The files that seem to define a type of this name, found without parsing any."""

@@ -352,6 +352,9 @@ class Resolver:
         if node.type == "string_content":
             return self._quoted_type(file, node)
         if node in related["list.of"]:
+            named = related["same.as"].get(node)
+            if named and isinstance(own := self.value(file, named), Class):  # the project has its own `Set`
+                return own
             return Collection(self._declared(file, related["list.of"][node]))
         if node in related["element.of"] and isinstance(
             held := self.value(file, related["element.of"][node]), Collection

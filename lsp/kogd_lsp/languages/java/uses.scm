@@ -31,3 +31,5 @@
 (import_declaration "static" (scoped_identifier) @opened (asterisk))
 ((method_invocation name: (_) @_name arguments: (_ . (string_literal (string_fragment) @reflective)))
   (#match? @_name "^get(Declared)?(Method|Field)$"))
+((method_invocation object: (_) @valued.elements name: (_) @_name
+   arguments: (_ (lambda_expression parameters: (identifier) @valued))) (#eq? @_name "forEach"))

@@ -61,3 +61,6 @@
   (#match? @_name "\\b(spyOn|spy|stub|defineProperty)$"))
 ((call_expression function: (_) @_name arguments: (_ (arrow_function body: (_ (object (pair key: (_) @reflective))))))
   (#match? @_name "^(jest|vi)\\.(doM|m)ock$"))
+((call_expression function: (member_expression object: (_) @valued.elements property: (_) @_name)
+   arguments: (_ . (arrow_function parameter: (identifier) @valued)))
+  (#any-of? @_name "forEach" "map" "flatMap" "filter" "find" "some" "every"))

@@ -51,3 +51,7 @@
 (lookup_type (literal_type (string (string_fragment) @reflective)))
 ((generic_type name: (_) @_name type_arguments: (_ (literal_type (string (string_fragment) @reflective))))
   (#any-of? @_name "Pick" "Omit"))
+((call_expression function: (member_expression object: (_) @valued.elements property: (_) @_name)
+   arguments: (_ . (arrow_function parameters: (_ . (required_parameter pattern: (identifier) @valued)))))
+  (#any-of? @_name "forEach" "map" "flatMap" "filter" "find" "some" "every"))
+((generic_type name: (_) @_name type_arguments: (_ (_) @list.of .)) @list (#any-of? @_name "Map" "ReadonlyMap"))
