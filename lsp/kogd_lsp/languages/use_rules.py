@@ -10,6 +10,7 @@ Captures that share a prefix belong to one match. A language that leaves some ou
     @class, @class.name         a type with members, and its name if it has one
     @class.base                 with `@class`: a type that it inherits from or implements
     @class.extended             with `@class`: the type to which it only adds members, as Rust's `impl` does
+    @embedded                   a base that is also a field, under its type's name
     @class.structural           a type that any other implements by having its members
     @attached, @attached.owner  a member that is defined outside its type's body, as `self.size = 0` is
     @typed, @typed.type         a name, and its declared type
@@ -58,6 +59,7 @@ class UseRules:
     has_scripts: bool = False  # a file with no imports or exports shares its names with others
     import_statement: str = ""  # given a specifier, a statement that the language's `ImportRules` can read
     has_submodules: bool = False  # a dot and a name after a package's specifier lead to a module in it
+    has_namespaces: bool = False  # a name in one is seen from inside it, or where it is imported
     imports_whole_paths: bool = False  # an import spells out the package that its definition declares
     manifest: str = ""  # the file that gives a folder the name by which other folders import it
     package_name: re.Pattern[str] = NEVER  # finds that name there
@@ -101,3 +103,4 @@ COMMON_MEMBERS = names(
     write
     """
 )
+SEVERAL_WORDS = re.compile(r"^[_#]|[a-z0-9](?:_\w|[A-Z])|[A-Z]{2}[a-z]")  # such a name is seldom a library's too

@@ -31,6 +31,7 @@ _GENERATED = re.compile(
 _BUNDLE = re.compile(r"(?:[.-]min|\.bundle)\.[cm]?js$")
 _LOCK_FILE = re.compile(r"(?:[.-]lock(?:\.json|\.yaml)?|/go\.sum)$")
 _PACKAGE = re.compile(rb"(?m)^package +(\w+)")
+_SEVERAL_BASES = re.compile(rb"\bclass \w+\b([^\n{]{0,300}(?:,| implements | with )[^\n{]*)")
 _DEFINING = re.compile(rb"\b(?:def|fun|function) ")
 _HEADER_BYTES = 1000
 _SCANS_BEFORE_INDEX = 8  # which take about as long as building it
@@ -191,8 +192,14 @@ class ProjectFiles:
     def respelt(self, name: str) -> str:
         return self._respelt.get(name, name)
 
-    def has_module(self, name: str) -> bool:
-        return name in self._stems
+    def combining(self, language: Language, name: str) -> list[str]:
+        """The files that seem to give a class this base and another, found without parsing any."""
+        word = name.encode()
+        return [
+            path
+            for path in self.containing(language, name)
+            if any(any(word_spans(bases, word)) for bases in _SEVERAL_BASES.findall(self._bytes(path)))
+        ]
 
     def text(self, path: str) -> bytes | None:
         """The plain text in UTF-8. None for a binary file."""
@@ -284,10 +291,6 @@ class ProjectFiles:
     @cached_property
     def _listed(self) -> list[str]:
         return [path for paths in self._by_folder.values() for path in paths]
-
-    @cached_property
-    def _stems(self) -> set[str]:
-        return {path.rpartition("/")[2].partition(".")[0] for path in self._paths}
 
     @cached_property
     def _folder_names(self) -> set[str]:

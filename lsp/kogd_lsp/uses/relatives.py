@@ -46,6 +46,8 @@ def find_relatives(resolver: Resolver, symbol: Symbol, paths: list[str]) -> Rela
     found, doubtful = [symbol], set()
     for member in found:
         linked = set(links[member])
+        if len(found) < len(members):
+            linked.update(each for base in _combined(resolver, member) for each in by_class.get(base, ()))
         for other in sorted((members if member in interfaces else interfaces).difference(found), key=_path):
             interface, candidate = (member, other) if member in interfaces else (other, member)
             if (verdict := _implements(resolver, candidate, interface)) is None:
@@ -74,6 +76,16 @@ def _members(resolver: Resolver, name: str, paths: list[str]) -> Iterator[Symbol
             is_loose = not symbols and node in file.functions and resolver.owner(file, node) is None
             loose = Symbol(file.path, node.byte_range, name, Class(file.path, node.byte_range))
             yield from [loose] if is_loose else symbols
+
+
+def _combined(resolver: Resolver, member: Symbol) -> Iterator[Class]:
+    """The classes that are inherited together with a member's, so that one's method stands in for another's."""
+    home, holder = resolver.class_syntax(member.holder or _NONE)
+    paths = resolver.files.combining(home.language, home.name(holder.name)) if home and holder and holder.name else ()
+    for file in filter(None, map(resolver.files.syntax, paths)):
+        for known in (each for each in file.classes.values() if len(each.bases) > 1):
+            if member.holder in (inherited := resolver.ancestors(Class(file.path, known.node.byte_range))):
+                yield from inherited
 
 
 def _is_structural(resolver: Resolver, member: Symbol) -> bool:

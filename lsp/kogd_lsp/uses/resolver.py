@@ -180,7 +180,22 @@ class Resolver:
             return self._shared.find(file, symbol.name).symbols
         return frozenset()
 
+    def is_of_library_result(self, file: FileSyntax, member: Node) -> bool:
+        """Whether a member's object is what a library's function gave, directly or by way of a variable."""
+        if (reference := file.references.get(member)) is None or (owner := reference.owner_node) is None:
+            return False
+        name = file.member_expressions.get(owner, owner)
+        symbols = self.meaning(file, name).symbols if file.is_name(name) else ()
+        named = (each for symbol in symbols for each in self.definitions(symbol))
+        for home, given in ((file, owner), *((home, home.related["valued.value"].get(each)) for home, each in named)):
+            call = given and home.call_nodes.get(home.related["same.as"].get(given, given))
+            if call and self.value(home, call.function) is Foreign.LIBRARY:
+                return True
+        return False
+
     def value_of(self, meaning: Meaning) -> Value:
+        if not meaning.is_sure:
+            return None
         values = {self._once(each, None, lambda each=each: self._symbol_value(each)) for each in meaning.symbols}  # type: ignore[misc]
         if not values:
             return None if meaning.other is Foreign.INSTANCE else meaning.other
@@ -263,9 +278,10 @@ class Resolver:
         if is_standard and not any(disk.parent(each) == disk.parent(file.path) for each in paths):
             return Foreign.LIBRARY
         is_own = paths or (not specifier[:1].isalnum() and not specifier.startswith("@")) or specifier.startswith("@/")
+        is_own = is_own or (specifier.startswith("@") and "/" not in specifier)  # no package has such a name
         is_own = is_own or self.files.package_folder(file.rules, specifier) is not None
         is_named = file.rules.visibility == "file" and self.files.has_folder(name)
-        if is_own or is_named or (file.rules.has_submodules and self.files.has_module(specifier)):
+        if is_own or is_named:
             return Module(paths, file.path, specifier)
         return Foreign.LIBRARY
 
@@ -311,6 +327,9 @@ class Resolver:
         if known.scope and (bindings := known.scope.names.get(name)):
             own = self._bound(file, bindings)
             return own | self._added(file, owner, name) if file.rules.has_separate_methods else own
+        for base in (file.member_expressions.get(each, each) for each in known.bases):
+            if file.has(base, "embedded") and file.name(base) == name:
+                return self.meaning(file, base)
         inherited = self._inherited(owner, name)
         is_assigned = file.rules.visibility == "file"  # assigning to an inherited field defines no new one
         return (inherited if is_assigned and inherited.symbols else self._added(file, owner, name)) or inherited

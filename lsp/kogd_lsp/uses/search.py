@@ -9,7 +9,7 @@ from typing import Literal
 
 from tree_sitter import Node
 
-from kogd_lsp.languages.use_rules import COMMON_MEMBERS
+from kogd_lsp.languages.use_rules import COMMON_MEMBERS, SEVERAL_WORDS
 from kogd_lsp.uses.meanings import Class, Foreign, Meaning, Module, Symbol
 from kogd_lsp.uses.overloads import exact_overload
 from kogd_lsp.uses.relatives import Relatives
@@ -26,7 +26,6 @@ _UNPARSED = "it stands in text that is not parsed"
 _MISPARSED = "the grammar cannot read the code around it or its definition"
 _ACCESS = re.compile(rb"(?<![\w.])(?:(\w*)|[\w.]+)(?:\.|->)$")
 _LOADED = re.compile(rb"""import(?:_module|__)?\(\s*["']([^"']+)""")
-_SEVERAL_WORDS = re.compile(r"^[_#]|[a-z0-9](?:_\w|[A-Z])|[A-Z]{2}[a-z]")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class UseSearch:
         self._is_misparsed = any(file.is_misparsed(name) for file, name in chosen)
         is_built_in = any(symbol.name in file.rules.common_members for file, _ in chosen)
         self._is_common = symbol.name.lower().replace("_", "") in COMMON_MEMBERS or is_built_in
-        self._is_distinct = not self._is_common and _SEVERAL_WORDS.search(symbol.name) is not None
+        self._is_distinct = not self._is_common and SEVERAL_WORDS.search(symbol.name) is not None
         self.aliases: list[str] = []  # the other names under which it has been met
 
     def uses_in(self, file: FileSyntax, name: str) -> Iterator[Use]:
@@ -173,7 +172,8 @@ class UseSearch:
                 return None
             if fits and file.rules.checks_arguments:
                 has_rival = any(each is None or each.filled_by(arguments) is not None for each in self._namesakes)
-        is_unique = not has_rival and not is_common and (is_distinct or self._knows_class(file))
+        is_likely = self._knows_class(file) or (is_distinct and not self._resolver.is_of_library_result(file, node))
+        is_unique = not has_rival and not is_common and is_likely
         return _GUESSED if is_unique else UNKNOWN_TYPE
 
     def _module_doubt(self, file: FileSyntax, node: Node, meaning: Meaning, is_distinct: bool) -> str | None:
@@ -280,8 +280,8 @@ class UseSearch:
         """Tells a method from a field or an overload of the same name. None if the name is one of those."""
         if role == "text" and not file.rules.text_is_code:
             return ""
-        signature = signature_of(file, node)
-        if file.rules.has_separate_methods and self._symbol.holder and self._is_chosen:
+        signature, is_constant = signature_of(file, node), not self._signatures and self._symbol.name[0].isupper()
+        if file.rules.has_separate_methods and self._symbol.holder and self._is_chosen and not is_constant:
             is_method = signature or role in ("call", "import") or file.text.endswith(b"::", 0, node.start_byte)
             if bool(is_method) != bool(self._signatures):
                 return None

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from kogd_lsp.documents import disk
 from kogd_lsp.languages import Language
+from kogd_lsp.languages.use_rules import SEVERAL_WORDS
 from kogd_lsp.uses.files import ProjectFiles
 from kogd_lsp.uses.meanings import LIBRARY, UNKNOWN, Meaning, Symbol
 from kogd_lsp.uses.syntax import FileSyntax
 
 _NAMESPACE = re.compile(rb"(?m)^(?:<\?php)?[ \t]*(?:pub\S* |inline )?(?:package|namespace|mod(?! \w+;)) +(\w[\w.:\\]*)")
+_IMPORTED = re.compile(rb"\b(?:import|use|using(?: namespace)?) +([\w.:\\*]+)")
+_KEYWORDS = frozenset(("import", "use", "using", "static", "global", "pub"))
 _OWN_ROOTS = frozenset(("crate", "self", "super"))
 
 
@@ -25,11 +28,12 @@ class SharedNames:
     def __init__(self, files: ProjectFiles, searched: set[str]) -> None:
         self._files, self._searched = files, searched
         self._found: dict[tuple[object, ...], list[_SharedName]] = {}
+        self._visible: dict[tuple[str, str, int], list[_SharedName]] = {}
         self._extending: dict[tuple[object, ...], list[str]] = {}
 
     def find(self, file: FileSyntax, name: str, path: Sequence[str] = ()) -> Meaning:
         """`path` holds the words that qualify the name, or that stand before it in its import."""
-        rules = file.rules
+        rules, path = file.rules, () if _KEYWORDS.issuperset(path) else path
         if rules.standard_packages.intersection(path):
             return LIBRARY
         if rules.visibility == "file" and not (rules.has_scripts and name in self._searched):
@@ -47,7 +51,16 @@ class SharedNames:
             named = [each for each in found if path[-1] in each.packages]
             named = named or [each for each in found if each.packages.intersection(path)]
             is_sure = bool(named or _OWN_ROOTS.intersection(path) or any(map(self._files.has_folder, path)))
+            crates = (spelling for each in path for spelling in (each, each.replace("_", "-")))
+            is_sure = is_sure or any(self._files.package_folder(rules, each) for each in crates)
             found = named or found
+        elif found and rules.has_namespaces:
+            if (key := (file.path, name, len(found))) not in self._visible:
+                self._visible[key] = [each for each in found if _is_visible(file, each)]
+            visible = self._visible[key]
+            # A project's settings may import a namespace, and a library seldom has a name of several words.
+            is_sure = bool(visible) or (not rules.imports_whole_paths and SEVERAL_WORDS.search(name) is not None)
+            found = visible or found
         if len(found) > 1:
             found = self._nearest(file, name, found)
         return Meaning(frozenset(each.symbol for each in found), is_sure=is_sure and len(found) < 2)
@@ -103,9 +116,22 @@ def _defined_in(file: FileSyntax, name: str) -> Iterator[_SharedName]:
             yield _SharedName(Symbol(file.path, bindings[0].node.byte_range, name), _packages(file), _namespaces(file))
 
 
+def _is_visible(file: FileSyntax, name: _SharedName) -> bool:
+    own = _namespaces(file)
+    if any(each == " " or each in own for each in name.namespaces):
+        return True
+    imported = [_spaced(each) for each in _IMPORTED.findall(file.text)]
+    if file.rules.imports_whole_paths:
+        return any(f"{each}{last} " in imported for each in name.namespaces for last in ("*", name.symbol.name))
+    return any(each in other for each in name.namespaces for other in (*own, *imported))
+
+
+def _spaced(path: bytes) -> str:
+    return " " + "".join(f"{each} " for each in re.findall(r"\w+|\*", path.decode()))
+
+
 def _namespaces(file: FileSyntax) -> tuple[str, ...]:
-    declared = (re.findall(r"\w+", each.decode()) for each in _NAMESPACE.findall(file.text))
-    return tuple(f" {' '.join(each)} " for each in declared) or (" ",)
+    return tuple(map(_spaced, _NAMESPACE.findall(file.text))) or (" ",)
 
 
 def _packages(file: FileSyntax) -> frozenset[str]:

@@ -25,6 +25,7 @@ CPP = replace(
     use_rules=UseRules(
         other_users=re.compile(r"\.(?:inc|inl|[it]pp|tcc|ino|mm?|ixx|cppm)$"),
         standard_packages=names("std boost"),
+        has_namespaces=True,
         sees_own_members=True,
         has_overloads=True,
         text_is_code=True,

@@ -19,6 +19,7 @@ CSHARP = replace(
     use_rules=UseRules(
         other_users=re.compile(r"\.(?:razor|cshtml|xaml|fs|vb)$"),
         standard_packages=names("System"),
+        has_namespaces=True,
         sees_own_members=True,
         has_keywords=True,
         has_overloads=True,

@@ -32,3 +32,4 @@
 (import_spec name: (package_identifier) @import.module path: (_ (_) @import.from))
 (import_spec !name path: (_ (_) @import.from @import.module))
 (import_spec name: (dot) path: (_ (_) @import.from)) @import.all
+(field_declaration !name type: [(type_identifier) @embedded (qualified_type name: (_) @embedded)])

@@ -38,6 +38,7 @@ JAVA = replace(
     grammar="tree_sitter_java:language",
     use_rules=UseRules(
         standard_packages=names("java javax"),
+        has_namespaces=True,
         imports_whole_paths=True,
         other_users=re.compile(r"\.(?:kts?|scala|groovy|jsp)$"),
         names_files_after_types=True,

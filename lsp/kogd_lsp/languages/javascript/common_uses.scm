@@ -64,3 +64,6 @@
 ((call_expression function: (member_expression object: (_) @valued.elements property: (_) @_name)
    arguments: (_ . (arrow_function parameter: (identifier) @valued)))
   (#any-of? @_name "forEach" "map" "flatMap" "filter" "find" "some" "every"))
+((assignment_expression left: (_) @_name right: (object (spread_element
+   (call_expression arguments: (_ . (string (string_fragment) @import.from)))) @import.all))
+  (#eq? @_name "module.exports") (#match? @import.all "^...require"))

@@ -17,6 +17,7 @@ KOTLIN = replace(
     grammar="tree_sitter_kotlin:language",
     use_rules=UseRules(
         standard_packages=names("java kotlin"),
+        has_namespaces=True,
         imports_whole_paths=True,
         other_users=re.compile(r"\.(?:java|groovy)$"),
         sees_own_members=True,

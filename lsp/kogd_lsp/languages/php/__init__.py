@@ -26,6 +26,7 @@ PHP = replace(
     extensions=(".php",),
     grammar="tree_sitter_php:language_php_only",  # an excerpt or an answer has no `<?php` before it
     use_rules=UseRules(
+        has_namespaces=True,
         imports_whole_paths=True,
         interpreter=re.compile("php"),
         has_keywords=True,

@@ -75,6 +75,8 @@ RUST = replace(
     grammar="tree_sitter_rust:language",
     use_rules=UseRules(
         standard_packages=names("std core alloc"),
+        manifest="Cargo.toml",
+        package_name=re.compile(r'(?m)^name *= *"([^"]+)"'),
         has_separate_methods=True,
         extensions_only_override=True,
         common_members=_COMMON_MEMBERS,

@@ -34,3 +34,4 @@
   (#match? @_attribute "^serde.*(default|with|_if) *="))
 (struct_pattern type: (_) @unpacked.from (field_pattern name: (field_identifier) @unpacked))
 (struct_pattern type: (_) @field.of (field_pattern name: (shorthand_field_identifier) @field))
+(use_wildcard [(identifier) (scoped_identifier)] @opened)

@@ -15,7 +15,11 @@ SCALA = replace(
     extensions=(".scala", ".sbt"),
     grammar="tree_sitter_scala:language",
     use_rules=UseRules(
-        standard_packages=names("java scala"), sees_own_members=True, has_keywords=True, has_overloads=True
+        standard_packages=names("java scala"),
+        has_namespaces=True,
+        sees_own_members=True,
+        has_keywords=True,
+        has_overloads=True,
     ),
     import_rules=ImportRules(
         first_line=re.compile(r"(?:import|package)\b"),
