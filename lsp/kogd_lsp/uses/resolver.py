@@ -238,11 +238,12 @@ class Resolver:
             path = _MACRO_PATH.search(file.text, max(node.start_byte - 200, 0), node.start_byte)
             if path and not (words := path[0].decode().split("::")[:-1])[-1][0].isupper():
                 return self._shared.find(file, name, words)
-        written = reference.owner if owner is Foreign.LIBRARY and (reference := file.references.get(node)) else None
+        reference = file.references.get(node)
+        written = reference.owner if reference and owner in (None, Foreign.LIBRARY) else None
         if written in _GLOBAL_OBJECTS and file.rules.has_scripts:
-            return self._shared.find(file, name) or LIBRARY
+            return self._shared.find(file, name) or self.member(owner, name)
         if written and file.rules.visibility == "project":
-            return self._shared.in_package(file, name, written.split(".")) or LIBRARY
+            return self._shared.in_package(file, name, written.split(".")) or self.member(owner, name)
         return self.member(owner, name)
 
     def _opened(self, file: FileSyntax, name: str) -> Meaning:
@@ -260,7 +261,7 @@ class Resolver:
     def _qualified(self, file: FileSyntax, node: Node) -> Meaning:
         """A name after a path, each part of which may be a package, a namespace or a type."""
         statement = file.import_around(node) or node.parent or node
-        path = re.findall(r"\w+", file.text[statement.start_byte : node.start_byte].decode(errors="replace"))
+        path = _path_of(file.text[statement.start_byte : node.start_byte].decode(errors="replace"))
         owner = self.owner(file, node) if self.is_member(file, node) else None
         if owner is None and path and path[-1][0].isupper():
             owner = self.value_of(self._shared.find(file, path[-1], path[:-1]))
@@ -394,7 +395,13 @@ class Resolver:
         name = last if last and file.has(last, "qualified") else name
         is_word = name.type == "variable_name" or not name.named_child_count
         is_name = name in file.references or name in file.bindings or file.has(name, "qualified")
-        return self.value_of(self.meaning(file, name)) if is_name and is_word else None
+        if not (is_name and is_word):
+            return None
+        meaning, text = self.meaning(file, name), file.of(name)
+        # Kotlin's `it`, a field of a library's base class or a macro's variable may hold one of the project's objects.
+        is_variable = not text[:1].isupper() and "type" not in name.type and text not in file.rules.standard_packages
+        may_be_unbound = file.rules.sees_own_members or (name.parent is not None and name.parent.type == "token_tree")
+        return None if meaning == LIBRARY and may_be_unbound and is_variable else self.value_of(meaning)
 
     def _quoted_type(self, file: FileSyntax, node: Node) -> Value:
         if not (found := _QUOTED_TYPE.fullmatch(file.of(node))):
@@ -479,6 +486,19 @@ class Resolver:
 
     def _parsed(self, paths: Iterable[str]) -> Iterator[FileSyntax]:
         return filter(None, map(self.files.syntax, paths))
+
+
+def _path_of(head: str) -> list[str]:
+    """The words that lead to a name, without the entries before it in a list such as `a::{b, c::{d, `."""
+    levels: list[list[str]] = [[]]
+    for token in re.findall(r"\w+|[{},]", head):
+        if token == "{":
+            levels.append([])
+        elif token not in "},":
+            levels[-1].append(token)
+        elif len(levels) > 1:
+            levels[-1:] = [[]] * (token == ",")
+    return [word for level in levels for word in level]
 
 
 def _unless_inherited(found: Meaning, name: str, may_be_inherited: bool) -> Meaning:

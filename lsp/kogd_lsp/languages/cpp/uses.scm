@@ -7,7 +7,8 @@
 (declaration type: (type_identifier) @call.function declarator: (init_declarator value: (argument_list) @call.arguments)) @call
 (class_specifier name: (_) @class.name body: (_)) @class
 (_ (base_class_clause [(type_identifier) (qualified_identifier) (template_type)] @class.base)) @class
-(function_definition declarator: (function_declarator declarator: (qualified_identifier scope: (_) @class.extended))) @class
+(function_definition declarator: [(function_declarator declarator: (qualified_identifier scope: (_) @class.extended))
+  (_ (function_declarator declarator: (qualified_identifier scope: (_) @class.extended)))]) @class
 
 (_ type: (_) @typed.type declarator: (reference_declarator [(identifier) (field_identifier)] @typed))
 (init_declarator declarator: (identifier) @valued value: (_) @valued.value)
