@@ -3,7 +3,7 @@
 import importlib
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from kogd_lsp.languages.language import Language
 Captures = dict[str, list[tree_sitter.Node]]
 Item = TypeVar("Item")
 
+_MANY_CHILDREN = 32
 _STRUCTURE = ("definitions", "imports", "comments")
 _INHERITS = re.compile(r"^; inherits: (\w+)(?:/(\w+))?$", re.MULTILINE)
 
@@ -64,7 +65,14 @@ def captures_at(language: Language, node: tree_sitter.Node) -> Captures:
 
 def is_a(language: Language, node: tree_sitter.Node | None, *names: str) -> bool:
     """Whether a pattern that starts at the node has one of these captures."""
-    return node is not None and not captures_at(language, node).keys().isdisjoint(names)
+    if node is None:
+        return False
+    found = (_cached_captures_at if node.child_count > _MANY_CHILDREN else captures_at)(language, node)
+    return not found.keys().isdisjoint(names)
+
+
+# A query visits a node's children, and each member of a long class asks about the same body.
+_cached_captures_at = lru_cache(maxsize=2)(captures_at)
 
 
 def ancestors(node: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
