@@ -22,6 +22,10 @@ _DECLARES = {
 }
 _PARAMETER = {"python": "marker", "typescript": "marker: 'marker'", "java": "Void marker"}
 _ARGUMENT = {"python": "None", "typescript": "'marker'", "java": "(Void) null"}
+_ADAPTER = {
+    "python": "lambda marker, *a, **k: {}(*a, **k)",
+    "typescript": "function (this: any, marker, ...rest) {{ return {}.call(this, ...rest); }}",
+}
 
 
 class Edited(NamedTuple):
@@ -46,7 +50,8 @@ class ScriptedRefactorDaemon(InstantDaemon):
             code = code[:start] + self.edited.new_name + code[end:]
         else:
             written = re.findall(r"update each use of `(.+?)`", asked)
-            declares = self.requests == 1 or "the same signature" in asked
+            declares = int(self.requests == 1 or "the same signature" in asked)
+            declares = len(code) if "give each definition of" in asked else declares
             for name in {self.edited.name, *(re.split(r"[.:]", each)[-1] for each in written)}:
                 code = _with_marker(language, code, name, self.edited.arity, written, declares)
         counts = {"prompt_tokens": 0, "cached_tokens": 0, "output_tokens": 1}
@@ -82,10 +87,10 @@ def _is_in_type_arguments(before: str) -> bool:
     return len(re.findall(r"\w<", before)) > len(re.findall(r"(?<![-= ])>", before))
 
 
-def _with_marker(language: str, code: str, name: str, arity: int | None, written: list[str], declares: bool) -> str:
-    """Changes the uses that are spelt as in `written`, and with `declares` the definition."""
+def _with_marker(language: str, code: str, name: str, arity: int | None, written: list[str], declares: int) -> str:
+    """Changes the uses that are spelt as in `written`, and the first `declares` definitions."""
     mentions = _mentions(language, code, name)
-    own = [each for each in mentions if each.declares and declares][:1]
+    own = [each for each in mentions if each.declares][:declares]
     spelt = (
         re.findall(r"(?:[\w$]*(?:\.|::))*[\w$]+\Z", code[max(each.span[1] - 200, 0) : each.span[1]])[0]
         for each in mentions
@@ -99,7 +104,7 @@ def _with_marker(language: str, code: str, name: str, arity: int | None, written
                 code = _bound(language, code, start, end)
         elif arity in (None, each.arity) and not re.match(r"\s*(?:\w+, )?(?:Void )?marker\b", code[each.opening :]):
             is_unbound = language == "python" and re.search(r"\b[A-Z]\w*\.$", code[:start])
-            receiver = re.match(r"\s*(?:self|cls|this:[^,)]*)(?=[,)])", code[each.opening :])
+            receiver = re.match(r"\s*(?:self|__self|cls|this:[^,)]*)(?=[,)])", code[each.opening :])
             added = (_PARAMETER if each.declares else _ARGUMENT)[language]
             if receiver and (each.declares or is_unbound):
                 code = f"{code[: each.opening + receiver.end()]}, {added}{code[each.opening + receiver.end() :]}"
@@ -109,7 +114,10 @@ def _with_marker(language: str, code: str, name: str, arity: int | None, written
 
 
 def _bound(language: str, code: str, start: int, end: int) -> str:
-    """Wraps a function that is passed as a value, where its types need not be spelt out."""
+    """Wraps a function that is passed as a value or assigned to the name, where its types need not be spelt out."""
+    if assigned := re.match(r"(?m) = ([\w.]+)(?=;?$)", code[end:]):
+        adapter = _ADAPTER.get(language, "{}").format(assigned[1])
+        return f"{code[:end]} = {adapter}{code[end + assigned.end() :]}"
     start -= len(re.findall(r"[\w.]*$", code[:start])[0])
     if language != "python" or code[end:].lstrip()[:1] in ("=", "."):
         return code

@@ -18,6 +18,22 @@ Captures that share a prefix belong to one match. A language that leaves some ou
     @same, @same.as             an expression or type that stands for one inside it, as `(x)` and `X | None` do
     @list, @list.of             the type of a collection, and that of its elements
     @element, @element.of       an element that is taken from a collection
+    @element.slice              with `@element`: a part of the collection is taken, and not one element
+    @table, @table.of           the type of a mapping, and that of its values
+    @row                        the type of a tuple
+    @part, @part.of             a name that takes one place of a tuple; `@part.elements` if it runs over tuples
+    @callable, @callable.result the type of a function, and that of its result
+    @decorated, @decorated.by   a function's name, and its outermost decorator
+    @overload                   the name of a function that only declares one way to call it
+    @fixture, @fixture.wanted   a test fixture's name, and a parameter that is given the fixture of its name
+    @result                     a value that a function returns or yields
+    @built.in                   a call of a function of the language that passes a collection's elements on
+    @list.empty, @list.read     a variable that starts as an empty list, and a use that adds nothing to one
+    @appended, @appended.value  a list, and what is appended to it
+    @tested, @tested.type       an expression, and a type that it is tested for, as by `isinstance`
+    @guard, @guard.then         that expression, and code that runs only if it passed; `@guard.after` for a statement
+    @rebinds                    a file whose variables may be given values of other types than they declare
+    @rebinds.outer, @loop       with it: an outer function's variable that is opened to assignment, and a loop
     @literal                    a value or type that is built into the language
     @import.from                a module's specifier, together with one of the next four
     @import.name                a name that is taken from it, and `@import.alias` if it is bound under another

@@ -43,13 +43,34 @@ class Collection:
     element: "Value"
 
 
+@dataclass(frozen=True)
+class MappingType:
+    """Unlike a `Collection`, it does not give its values to a loop."""
+
+    value: "Value"
+
+
+@dataclass(frozen=True)
+class TupleType:
+    """One whose places each have a type of their own."""
+
+    parts: tuple["Value", ...]
+
+
+@dataclass(frozen=True)
+class CallableType:
+    """A function of which only the type is known."""
+
+    result: "Value"
+
+
 class Foreign(Enum):
     LIBRARY = "a module, function or type from outside the project"
     INSTANCE = "a value of such a type"
 
 
 # A `Symbol` here is a function or a namespace. None is a value of which nothing is known.
-Value = Class | Symbol | Module | Bases | Collection | Foreign | None
+Value = Class | Symbol | Module | Bases | Collection | MappingType | TupleType | CallableType | Foreign | None
 
 
 @dataclass(frozen=True)

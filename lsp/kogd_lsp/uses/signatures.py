@@ -9,7 +9,7 @@ from tree_sitter import Node
 from kogd_lsp.languages.definitions import body_of, parameters_of
 from kogd_lsp.uses.syntax import Call, FileSyntax
 
-_RECEIVER = re.compile(r"(?:&\s*(?:'\w+ )?)?(?:mut )?(?:self|cls|this)\b(?! \w)")
+_RECEIVER = re.compile(r"(?:&\s*(?:'\w+ )?)?(?:mut )?(?:self|__self|cls|this)\b(?! \w)")
 _DEFAULT = re.compile(r"(?<![=!<>])=(?![=>]).*", re.DOTALL)
 
 

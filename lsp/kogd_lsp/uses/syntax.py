@@ -22,6 +22,8 @@ _WORD_BYTES = frozenset((string.ascii_letters + string.digits + "_").encode()).u
 _PAIRS = (
     "returns.type", "typed.type", "valued.value", "valued.elements", "same.as", "list.of", "element.of",
     "attached.owner", "unpacked.from", "unpacked.alias", "export.as", "keyword.name", "function.name", "field.of",
+    "table.of", "callable.result", "decorated.by", "part.of", "part.elements", "appended.value", "guard.then",
+    "guard.after",
 )  # fmt: skip
 
 
@@ -92,6 +94,7 @@ class FileSyntax:
         self.imports: dict[Node, ImportSource] = {}
         self.aliases: dict[Node, Node] = {}  # from an imported name to the one that it is bound under
         self.wildcards: list[str] = []
+        self.type_tests: dict[str, list[tuple[Node, Node]]] = {}  # expressions and types, by the former's text
         for match in paced(matches_in(language, "uses", root, pause), pause):
             self._read(match)
         self.functions = {name: function for function, name in self.related["function.name"].items()}
@@ -302,7 +305,9 @@ class FileSyntax:
             self.marked[capture].add(node)
             if capture in _PAIRS:
                 self.related[capture][nodes[capture.partition(".")[0]]] = node
-        if "call" in nodes:
+        if "tested" in nodes:
+            self.type_tests.setdefault(self.of(nodes["tested"]), []).append((nodes["tested"], nodes["tested.type"]))
+        elif "call" in nodes:
             call = Call(nodes["call"], nodes["call.function"], nodes["call.arguments"])
             self.calls.setdefault(call.function.end_byte, call)
         elif "class" in nodes:

@@ -21,6 +21,7 @@
 [(parenthesized_expression (_) @same.as) (await_expression (_) @same.as)] @same
 ((member_expression object: (_) @same.as property: (_) @_name) @same (#eq? @_name "prototype"))
 (subscript_expression object: (_) @element.of) @element
+(binary_expression left: (_) @tested operator: "instanceof" right: (_) @tested.type)
 [(string) (template_string) (array) (number) (regex)] @literal
 
 (import_statement (import_clause (identifier) @import.default) source: (string (string_fragment) @import.from))

@@ -15,3 +15,4 @@
 (string_literal) @literal
 (import (qualified_identifier (identifier) @import.name .) (identifier) @import.alias)
 (function_declaration [(user_type) (nullable_type)] . name: (_) @extension)
+(is_expression left: (_) @tested right: (_) @tested.type)

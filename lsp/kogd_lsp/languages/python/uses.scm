@@ -37,6 +37,48 @@
   (#match? @same.as "\\b([A-Z][a-z]\\w*|dict|tuple)$")
   (#not-match? @same.as "\\b(Optional|Type|Final|ClassVar|Union|Annotated|List|Set|Sequence|Iterable|Iterator)$"))
 (subscript value: (_) @element.of) @element
+(subscript subscript: (slice)) @element.slice
+([(generic_type (identifier) @_name (type_parameter . (_) . (_) @table.of .))
+  (subscript value: (_) @_name subscript: (_) subscript: (_) @table.of)] @table
+  (#match? @_name "\\b([dD]ict|(Mutable)?Mapping|OrderedDict|DefaultDict|defaultdict)$"))
+([(generic_type (identifier) @_name) (subscript value: (_) @_name)] @row (#match? @_name "\\b[tT]uple$"))
+([(generic_type (identifier) @_name (type_parameter . (_) . (_) @callable.result .))
+  (subscript value: (_) @_name subscript: (_) subscript: (_) @callable.result)] @callable
+  (#match? @_name "\\bCallable$"))
+(assignment left: [(pattern_list (identifier) @part) (tuple_pattern (identifier) @part)] right: (_) @part.of)
+(for_statement left: [(pattern_list (identifier) @part) (tuple_pattern (identifier) @part)] right: (_) @part.elements)
+(for_in_clause left: [(pattern_list (identifier) @part) (tuple_pattern (identifier) @part)] right: (_) @part.elements)
+((call function: (identifier) @_name) @built.in
+  (#any-of? @_name "enumerate" "zip" "list" "tuple" "set" "frozenset" "sorted" "reversed" "iter"))
+(decorated_definition . (decorator . (_) @decorated.by) definition: (function_definition name: (_) @decorated))
+((decorated_definition (decorator (_) @_name) definition: (function_definition name: (_) @overload))
+  (#match? @_name "\\boverload$"))
+((decorated_definition (decorator (_) @_name) definition: (function_definition name: (_) @fixture))
+  (#match? @_name "^(pytest\\.)?fixture\\b") (#not-match? @_name "\\bname *="))
+((decorated_definition (decorator (_) @_name) definition: (function_definition parameters: (_ (identifier) @fixture.wanted)))
+  (#match? @_name "^(pytest\\.)?fixture\\b"))
+((function_definition name: (_) @_name parameters: (_ (identifier) @fixture.wanted)) (#match? @_name "^test_"))
+[(return_statement (_) @result) (yield . "yield" . (_) @result)]
+
+(module) @rebinds
+(nonlocal_statement (identifier) @rebinds.outer)
+[(for_statement) (while_statement)] @loop
+((assignment left: (identifier) @list.empty right: (list) @_list) (#eq? @_list "[]"))
+[(for_statement right: (identifier) @list.read) (for_in_clause right: (identifier) @list.read)
+ (return_statement (identifier) @list.read)]
+((call function: (attribute object: (identifier) @appended attribute: (_) @_name)
+   arguments: (argument_list . (_) @appended.value .)) (#eq? @_name "append"))
+((call function: (identifier) @_name arguments: (argument_list . (_) @tested . (_) @tested.type))
+  (#any-of? @_name "isinstance" "issubclass"))
+(match_statement subject: (_) @tested body: (_ (case_clause (case_pattern) @tested.type (#match? @tested.type "\\w\\("))))
+([(if_statement condition: (call function: (_) @_name arguments: (_ . (_) @guard)) consequence: (_) @guard.then)
+  (elif_clause condition: (call function: (_) @_name arguments: (_ . (_) @guard)) consequence: (_) @guard.then)
+  (boolean_operator left: (call function: (_) @_name arguments: (_ . (_) @guard)) operator: "and" right: (_) @guard.then)]
+  (#eq? @_name "isinstance"))
+((assert_statement . (call function: (_) @_name arguments: (_ . (_) @guard))) @guard.after (#eq? @_name "isinstance"))
+((if_statement condition: (not_operator (call function: (_) @_name arguments: (_ . (_) @guard)))
+   consequence: (block [(return_statement) (raise_statement) (continue_statement)] .)) @guard.after
+  (#eq? @_name "isinstance"))
 ((call function: (_) @_name arguments: (argument_list . (_) @same.as)) @same (#match? @_name "^(\\w+\\.)?cast$"))
 [(string) (list) (dictionary) (set) (tuple) (integer) (list_comprehension) (dictionary_comprehension)] @literal
 

@@ -5,7 +5,8 @@
 [(function_signature) (method_signature) (abstract_method_signature) (function_type) (call_signature)
  (construct_signature) (index_signature)] @scope.function
 [(class_declaration) (abstract_class_declaration) (interface_declaration) (type_alias_declaration)] @scope @definition
-[(interface_body) (object_type) (enum_body)] @scope.members
+[(interface_body) (object_type)] @scope.members
+(enum_body) @scope.class
 
 [(function_signature) (method_signature) (property_signature) (enum_declaration) (enum_assignment)
  (internal_module) (type_parameter)] @definition

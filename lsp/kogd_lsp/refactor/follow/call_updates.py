@@ -80,7 +80,9 @@ class CallUpdates:
             old, new = (textwrap.indent(each, "    ") for each in change.headers)  # the only fenced code is to edit
             own = [each for each in request.uses if each.change is change]
             names = dict.fromkeys(self._as_written(each) for each in own if not each.is_override)
-            wishes = [f"give this {change.new_name} the same signature"] * any(each.is_override for each in own)
+            overrides = sum(each.is_override for each in own)
+            which = "this" if overrides == 1 else "each definition of"
+            wishes = [f"give {which} {change.new_name} the same signature"] if overrides else []
             wishes += (f"update each use of `{name}` to match" for name in names)
             parts.append(f"The signature\n{old}\nhas become\n{new}\nso {', and '.join(wishes)}.")
         return "\n".join([*parts, f"It was changed for this request: {original}", "Change nothing else."])
