@@ -9,7 +9,7 @@ import pytest
 
 pytest_plugins = ["tests.daemon.fixtures"]
 
-_SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("editors", "kernels")]
+_SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("editors", "kernels", "ranks", "bench")]
 
 
 def pytest_configure():
