@@ -20,6 +20,7 @@ _DECLARES = {
     "typescript": r"(?m)(?:\bfunction\*? |^ *(?:(?:public|protected|private|static|abstract|async) )*)\Z",
     "java": r"(?<!\breturn)(?<!\belse)(?<!\bthrow)(?<!\bassert)(?<![- ]>)(?<=[\w>\]]) $",
 }
+_FUNCTION_FIELD = re.compile(r"(?::.*?)? = (?:async )?(?:<[^(]*>)?\((?=.*=>)")
 _PARAMETER = {"python": "marker", "typescript": "marker: 'marker'", "java": "Void marker"}
 _ARGUMENT = {"python": "None", "typescript": "'marker'", "java": "(Void) null"}
 _ADAPTER = {
@@ -46,7 +47,7 @@ class ScriptedRefactorDaemon(InstantDaemon):
         asked = request.turns[1]["content"]
         fence, language, code = _FENCED.findall(asked)[-1]
         if self.edited.new_name:
-            start, end = next(each for each in _mentions(language, code, self.edited.name) if each.declares).span
+            start, end = max(_mentions(language, code, self.edited.name), key=lambda each: each.declares).span
             code = code[:start] + self.edited.new_name + code[end:]
         else:
             written = re.findall(r"update each use of `(.+?)`", asked)
@@ -71,6 +72,10 @@ def _mentions(language: str, code: str, name: str) -> list[Mention]:
     bare = pattern.sub(lambda each: each[0] if each.lastgroup else '"' * len(each[0]), code)
     found = []
     for each in re.finditer(rf"(?<![\w$])({re.escape(name)})(?![\w$])((?:\??<(?:=>|[^;])*?>|\?\.|[?!])?\()?", bare):
+        field = _FUNCTION_FIELD.match(bare, each.end(1)) if language == "typescript" else None
+        if field and re.search(_DECLARES[language], bare[: each.start()]):
+            found.append(Mention(each.span(1), field.end(), int(bare[field.end()] != ")"), declares=True))
+            continue
         depth, end, commas = int(bool(each[2])), each.end(), 0
         while depth and end < len(bare):
             depth += (bare[end] in "([{") - (bare[end] in ")]}")
