@@ -187,16 +187,30 @@ class Resolver:
 
     def is_of_library_result(self, file: FileSyntax, member: Node) -> bool:
         """Whether a member's object is what a library's function gave, directly or by way of a variable."""
-        if (reference := file.references.get(member)) is None or (owner := reference.owner_node) is None:
-            return False
-        name = file.member_expressions.get(owner, owner)
-        symbols = self.meaning(file, name).symbols if file.is_name(name) else ()
-        named = (each for symbol in symbols for each in self.definitions(symbol))
-        for home, given in ((file, owner), *((home, home.related["valued.value"].get(each)) for home, each in named)):
-            call = given and home.call_nodes.get(home.related["same.as"].get(given, given))
+        for home, given in self._object_expressions(file, member):
+            call = home.call_nodes.get(home.related["same.as"].get(given, given))
             if call and self.value(home, call.function) is Foreign.LIBRARY:
                 return True
         return False
+
+    def has_library_alternative(self, file: FileSyntax, member: Node) -> bool:
+        """Whether a member's object may be a library's, as in `(clock || Date).now` or with a conditional."""
+        return any(
+            self.value(home, operand) is Foreign.LIBRARY
+            for home, given in self._object_expressions(file, member)
+            for operand in _operands(home, given)
+        )
+
+    def _object_expressions(self, file: FileSyntax, member: Node) -> Iterator[tuple[FileSyntax, Node]]:
+        """A member's object as it is written, and the values given to it if it is a variable."""
+        if (reference := file.references.get(member)) is None or (owner := reference.owner_node) is None:
+            return
+        yield file, owner
+        name = file.member_expressions.get(owner, owner)
+        for symbol in self.meaning(file, name).symbols if file.is_name(name) else ():
+            for home, defined in self.definitions(symbol):
+                if given := home.related["valued.value"].get(defined):
+                    yield home, given
 
     def value_of(self, meaning: Meaning) -> Value:
         if not meaning.is_sure:
@@ -613,3 +627,14 @@ def _unless_inherited(found: Meaning, name: str, may_be_inherited: bool) -> Mean
 def _agreed(values: Iterable[Value]) -> Value:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None
+
+
+def _operands(file: FileSyntax, expression: Node) -> Iterator[Node]:
+    """The names, members and calls that operators and brackets join into an expression."""
+    pending = [expression]
+    while pending:
+        node = pending.pop()
+        if not (file.is_name(node) or node in file.member_expressions or node in file.call_nodes):
+            pending += node.named_children
+        elif node != expression:
+            yield node

@@ -174,7 +174,7 @@ class UseSearch:
                 has_rival = any(each is None or each.filled_by(arguments) is not None for each in self._namesakes)
         is_likely = self._knows_class(file) or (is_distinct and not self._resolver.is_of_library_result(file, node))
         is_unique = not has_rival and not is_common and is_likely
-        return _GUESSED if is_unique else UNKNOWN_TYPE
+        return _GUESSED if is_unique and not self._resolver.has_library_alternative(file, node) else UNKNOWN_TYPE
 
     def _module_doubt(self, file: FileSyntax, node: Node, meaning: Meaning, is_distinct: bool) -> str | None:
         """An object of unknown type may be the module that defines the symbol."""
