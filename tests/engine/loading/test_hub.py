@@ -21,6 +21,8 @@ from tests.engine.checkpoints import edit_config, load_oracle, refusal
 from tests.engine.gguf_files import write_gguf
 from tests.engine.mock_hub import COMMIT, MockHub, files_in
 
+pytestmark = pytest.mark.slow  # downloads run in new processes, which import torch
+
 UNUSED_FILE = "pytorch_model.bin"
 
 
