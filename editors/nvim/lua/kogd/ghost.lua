@@ -1,15 +1,13 @@
 -- Draws a suggestion as the line would look once it is accepted.
 
+local extmarks = require("kogd.extmarks")
 local text = require("kogd.text")
 
 local api = vim.api
-local NAMESPACE = api.nvim_create_namespace("kogd")
-local WAITING_NAMESPACE = api.nvim_create_namespace("kogd.waiting")
+local marks = extmarks.group("kogd")
+local waiting_marks = extmarks.group("kogd.waiting")
 
 local M = {}
-
-local drawn_in ---@type integer?
-local waiting_in ---@type integer?
 
 function M.define_highlights()
   local has_hints = vim.fn.has("nvim-0.12") == 1 -- before that, these are the groups that its hints link to
@@ -17,22 +15,14 @@ function M.define_highlights()
   api.nvim_set_hl(0, "KogdCount", { link = has_hints and "ComplHintMore" or "MoreMsg", default = true })
 end
 
-function M.clear()
-  if drawn_in and api.nvim_buf_is_valid(drawn_in) then
-    api.nvim_buf_clear_namespace(drawn_in, NAMESPACE, 0, -1)
-  end
-  drawn_in = nil
-end
+M.clear = marks.clear
 
 --- Marks the cursor's line while a slow request runs, since the default status line says nothing of kogd.
 function M.show_waiting(is_waiting)
-  if waiting_in and api.nvim_buf_is_valid(waiting_in) then
-    api.nvim_buf_clear_namespace(waiting_in, WAITING_NAMESPACE, 0, -1)
-  end
-  waiting_in = is_waiting and api.nvim_get_current_buf() or nil
-  if waiting_in then
+  waiting_marks.clear()
+  if is_waiting then
     local row = text.cursor()
-    api.nvim_buf_set_extmark(waiting_in, WAITING_NAMESPACE, row, 0, { virt_text = { { "…", "KogdCount" } } })
+    waiting_marks.set(row, 0, { virt_text = { { "…", "KogdCount" } } })
   end
 end
 
@@ -40,9 +30,8 @@ end
 ---@param count? string which alternative this is
 function M.draw(offer, count)
   M.clear()
-  drawn_in = api.nvim_get_current_buf()
   local row, column = text.cursor()
-  local line = text.line(drawn_in, row)
+  local line = text.line(0, row)
   local rest, start = line:sub(column + 1), text.width(line:sub(1, column), 0)
 
   -- Text can be slipped in only if the rest of the line stays as it is. Otherwise that is covered, and drawn anew.
@@ -67,11 +56,11 @@ function M.draw(offer, count)
     count = ("%s(+%d below)"):format(count and count .. " " or "", unseen)
   end
   if count and only_adds then
-    api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, { virt_text = { { count, "KogdCount" } } })
+    marks.set(row, column, { virt_text = { { count, "KogdCount" } } })
   elseif count then
     table.insert(first, { " " .. count, "KogdCount" })
   end
-  api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, {
+  marks.set(row, column, {
     virt_text = first,
     virt_text_pos = only_adds and "inline" or "overlay",
     virt_lines = lines,

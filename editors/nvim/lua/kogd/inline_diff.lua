@@ -1,13 +1,12 @@
 -- Draws a predicted edit in the buffer, and a hint at the cursor where the edit is out of sight.
 
+local extmarks = require("kogd.extmarks")
 local text = require("kogd.text")
 
 local api = vim.api
-local NAMESPACE = api.nvim_create_namespace("kogd.next_edit")
+local marks = extmarks.group("kogd.next_edit")
 
 local M = {}
-
-local drawn_in ---@type integer?
 
 function M.define_highlights()
   api.nvim_set_hl(0, "KogdAdded", { link = "DiffAdd", default = true })
@@ -15,17 +14,7 @@ function M.define_highlights()
   api.nvim_set_hl(0, "KogdHint", { link = "DiagnosticVirtualTextHint", default = true })
 end
 
-function M.clear()
-  if drawn_in and api.nvim_buf_is_valid(drawn_in) then
-    api.nvim_buf_clear_namespace(drawn_in, NAMESPACE, 0, -1)
-  end
-  drawn_in = nil
-end
-
-local function mark(row, column, decoration)
-  drawn_in = api.nvim_get_current_buf()
-  api.nvim_buf_set_extmark(drawn_in, NAMESPACE, row, column, decoration)
-end
+M.clear = marks.clear
 
 local function splits_word(line, column)
   return column > 0 and line:sub(column, column + 1):find("^[%w_\128-\255][%w_\128-\255]") ~= nil
@@ -40,20 +29,20 @@ local function draw_changed_line(row, old, new)
   while splits_word(old, #old - tail) or splits_word(new, #new - tail) do
     tail = tail - 1
   end
-  mark(row, head, { end_col = #old - tail, hl_group = "KogdRemoved" })
+  marks.set(row, head, { end_col = #old - tail, hl_group = "KogdRemoved" })
   local added = text.laid_out({ { new:sub(head + 1, #new - tail), "KogdAdded" } }, text.width(new:sub(1, head), 0))
-  mark(row, #old - tail, { virt_text = added, virt_text_pos = "inline" })
+  marks.set(row, #old - tail, { virt_text = added, virt_text_pos = "inline" })
 end
 
 --- The new lines go under the old ones, or else under the line above.
 local function draw_replaced_lines(row, old_count, new)
   for removed = row, row + old_count - 1 do
-    mark(removed, 0, { line_hl_group = "KogdRemoved" })
+    marks.set(removed, 0, { line_hl_group = "KogdRemoved" })
   end
   local added = vim.tbl_map(function(line)
     return (text.laid_out({ { line == "" and " " or line, "KogdAdded" } }, 0))
   end, new)
-  mark(row + old_count - 1, 0, { virt_lines = added, virt_lines_overflow = "scroll" })
+  marks.set(row + old_count - 1, 0, { virt_lines = added, virt_lines_overflow = "scroll" })
 end
 
 --- The lines that an edit of the current buffer changes, without those at either end that stay.
@@ -92,7 +81,7 @@ function M.draw(edit)
 end
 
 function M.hint(words)
-  mark(text.cursor(), 0, { virt_text = { { words, "KogdHint" } }, hl_mode = "combine" })
+  marks.set(text.cursor(), 0, { virt_text = { { words, "KogdHint" } }, hl_mode = "combine" })
 end
 
 return M
