@@ -39,7 +39,9 @@ from kogd_comm.wire.packing import Packer
 
 __all__ = ["DaemonClient", "DaemonError", "DaemonLostError", "NoDaemonError"]
 
-_Inbox = asyncio.Queue[Reply | DaemonError]
+
+class _Inbox(asyncio.Queue[Reply | DaemonError]):
+    is_cancelled = False
 
 
 class DaemonClient:
@@ -87,7 +89,7 @@ class DaemonClient:
         """Waits while the model loads. The answer is cached until the daemon is lost or unloads its model."""
         if purpose in self._welcomes:
             return self._welcomes[purpose]
-        with self._exchange(Hello(purpose=purpose)) as (_, inbox):
+        with self._exchange(Hello(purpose=purpose)) as inbox:
             while isinstance(reply := await inbox.get(), Progress):
                 if on_progress is not None:
                     on_progress(reply)
@@ -95,36 +97,34 @@ class DaemonClient:
             raise _as_error(reply)
         return reply
 
-    async def complete(
+    def complete(
         self,
         request: Complete | Chat | PredictEdit,
-        has_enough: Callable[[], bool] = lambda: False,
         on_sent: Callable[[int], object] | None = None,
         *,
         joins_chunks: bool = False,
     ) -> AsyncGenerator[Chunk | Finished, None]:
-        """Yields chunks, then one `Finished`.
+        """Sends the request at once. The result yields chunks and then one `Finished`, or raises `DaemonError`.
 
-        Leaving early cancels the request. So does `has_enough`, asked after each chunk, and `Finished` still follows.
-        `on_sent` gets the request's id, for `promote`. With `joins_chunks`, those that arrived together come as one.
+        Leaving it early cancels the request; a caller that may never begin to read it must use `cancel`.
+        `on_sent` gets the request's id. With `joins_chunks`, those that arrived together come as one.
         """
-        with self._exchange(request) as (request_id, inbox):
+        try:
+            request_id, inbox = self._open(request)
+        except DaemonError as error:
+            request_id, inbox = 0, _Inbox()
+            inbox.put_nowait(error)
+        else:
             if on_sent is not None:
                 on_sent(request_id)
-            is_cancelled = False
-            reply = await inbox.get()
-            while isinstance(reply, Chunk):
-                text, following = reply.text, None
-                while joins_chunks and not inbox.empty() and isinstance(following := inbox.get_nowait(), Chunk):
-                    text, following = text + following.text, None
-                if not is_cancelled:
-                    yield Chunk(id=request_id, text=text)
-                    if is_cancelled := has_enough():
-                        self._tell(Cancel(id=request_id))
-                reply = following or await inbox.get()
-        if not isinstance(reply, Finished):
-            raise _as_error(reply)
-        yield reply
+        return self._replies(request_id, inbox, joins_chunks=joins_chunks)
+
+    def cancel(self, request_id: int) -> None:
+        """The request's last reply still follows, and so do the chunks that are under way."""
+        self._resendable.pop(request_id, None)
+        if (inbox := self._inboxes.get(request_id)) is not None and not inbox.is_cancelled:
+            inbox.is_cancelled = True
+            self._tell(Cancel(id=request_id))
 
     def promote(self, request_id: int) -> None:
         """Someone now waits for this speculative request."""
@@ -154,26 +154,49 @@ class DaemonClient:
         self._disconnect(DaemonLostError("the connection to the daemon was closed; ask again"))
 
     async def _report(self, request: Status | Stop | Reload) -> Report:
-        with self._exchange(request) as (_, inbox):
+        with self._exchange(request) as inbox:
             reply = await inbox.get()
         if not isinstance(reply, Report):
             raise _as_error(reply)
         return reply
 
+    async def _replies(
+        self, request_id: int, inbox: _Inbox, *, joins_chunks: bool
+    ) -> AsyncGenerator[Chunk | Finished, None]:
+        try:
+            reply = await inbox.get()
+            while isinstance(reply, Chunk):
+                following = None
+                while joins_chunks and not inbox.empty() and isinstance(following := inbox.get_nowait(), Chunk):
+                    reply, following = Chunk(id=request_id, text=reply.text + following.text), None
+                yield reply
+                reply = following or await inbox.get()
+        finally:
+            self._abandon(request_id)
+        if not isinstance(reply, Finished):
+            raise _as_error(reply)
+        yield reply
+
     @contextlib.contextmanager
-    def _exchange(self, request: Request) -> Iterator[tuple[int, _Inbox]]:
+    def _exchange(self, request: Request) -> Iterator[_Inbox]:
+        request_id, inbox = self._open(request)
+        try:
+            yield inbox
+        finally:
+            self._abandon(request_id)
+
+    def _open(self, request: Request) -> tuple[int, _Inbox]:
         request_id = next(self._request_ids)
         request = msgspec.structs.replace(request, id=request_id)
         self._send(request)
         inbox = self._inboxes[request_id] = _Inbox()
         if isinstance(request, Complete):
             self._resendable[request_id] = request
-        try:
-            yield request_id, inbox
-        finally:
-            self._resendable.pop(request_id, None)
-            if self._inboxes.pop(request_id, None) is not None:  # still there, so its last reply has not come
-                self._tell(Cancel(id=request_id))
+        return request_id, inbox
+
+    def _abandon(self, request_id: int) -> None:
+        self.cancel(request_id)
+        self._inboxes.pop(request_id, None)
 
     def _send(self, request: Request) -> None:
         try:
@@ -244,6 +267,7 @@ class DaemonClient:
             inbox.put_nowait(reply)
             if not isinstance(reply, Chunk | Progress):
                 del self._inboxes[reply.id]
+                self._resendable.pop(reply.id, None)
         elif isinstance(reply, Failed) and reply.id == 0:  # of the whole connection, or of a request with no id
             self._disconnect(_as_error(reply))
 

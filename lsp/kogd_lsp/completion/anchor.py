@@ -7,6 +7,8 @@ anchor is set, so that the daemon finds all of them in its prefix cache.
 import re
 from dataclasses import dataclass, field
 
+import msgspec
+
 from kogd_comm.wire.messages import Complete, ContextFile, Welcome
 from kogd_lsp.completion.cursor import CursorSnapshot, differs_by_closers
 from kogd_lsp.completion.source_file import SourceFile
@@ -33,6 +35,9 @@ class Prompt:
     request: Complete  # masked, and frozen at the anchor
     context: Context  # the same text, current and unmasked, for the stop rule
     placeholders: Placeholders = field(repr=False)  # of the values that were masked in the edited file
+
+    def with_fields(self, **fields: object) -> "Prompt":
+        return Prompt(msgspec.structs.replace(self.request, **fields), self.context, self.placeholders)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Completer:
         if not self._session.speculates:
             return
         self._session.connection.begin()
-        if self._session.warms_up and (self._idle is None or self._focus is None):  # a file being typed in comes first
+        if self._idle is None or self._focus is None:  # a file being typed in comes first
             self._when_idle(suggester, None)
 
     def closed(self, source: SourceFile) -> None:
@@ -43,22 +43,25 @@ class Completer:
         if self._shown_hits and self._shown_hits[0] is suggester:
             self._shown_hits = None
 
-    def edited(self, source: SourceFile, cursor: Position | None) -> None:
-        """`cursor` is None for an edit that does not look like typing."""
+    def edited(self, source: SourceFile, cursor: Position | None, *, is_overtaken: bool = False) -> None:
+        """`cursor` is None for an edit that does not look like typing. It `is_overtaken` if the next has arrived."""
         suggester = self._suggesters[source]
         suggester.unasked_edits += 1
         is_wanted = self._session.speculates and suggester.unasked_edits <= MAX_UNASKED_EDITS
         if cursor and is_wanted:
-            self._focus_on(suggester, cursor)
+            self._focus_on(suggester)
             self._session.connection.begin()
         elif self._focus is suggester:
             self._stop_waiting()
-        suggester.moved(source.snapshot(cursor) if cursor else None, may_speculate=is_wanted)
+        suggester.moved(source.snapshot(cursor) if cursor else None, may_speculate=is_wanted and not is_overtaken)
+        if cursor and is_wanted:
+            self._when_idle(suggester, cursor)
 
     async def suggest(self, source: SourceFile, cursor: Position, *, manual: bool) -> list[CacheHit]:
         suggester = self._suggesters[source]
         suggester.unasked_edits = 0
-        self._focus_on(suggester, cursor)
+        self._focus_on(suggester)
+        self._when_idle(suggester, cursor)
         hits = await suggester.suggest(source.snapshot(cursor), manual=manual)
         if hits:
             self._shown_hits = suggester, hits
@@ -77,16 +80,15 @@ class Completer:
             rest = source.snapshot(end).remainder(entry.snapshot, entry.suggestion)
             if rest is not None and not rest.text:
                 entry.record.was_accepted = True
-                self._focus_on(suggester, end)
+                self._focus_on(suggester)
+                self._when_idle(suggester, end)
                 suggester.moved(source.snapshot(end), may_speculate=self._session.speculates, accepted=True)
                 return
 
-    def _focus_on(self, suggester: Suggester, cursor: Position) -> None:
+    def _focus_on(self, suggester: Suggester) -> None:
         if self._focus not in (None, suggester):
             self._focus.lose_focus()
         self._focus = suggester
-        if self._session.warms_up:
-            self._when_idle(suggester, cursor)
 
     def _stop_waiting(self) -> None:
         if self._idle:
@@ -94,6 +96,8 @@ class Completer:
         self._idle = None
 
     def _when_idle(self, suggester: Suggester, cursor: Position | None) -> None:
+        if not self._session.warms_up:
+            return
         self._stop_waiting()
         delay_s = SLOW_IDLE_S if self._session.speed.is_slow else IDLE_S
         self._idle = asyncio.get_running_loop().call_later(delay_s, self._warm_up, suggester, cursor)

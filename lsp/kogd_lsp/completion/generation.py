@@ -4,14 +4,14 @@ import asyncio
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
 import msgspec
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
-from kogd_comm.wire.messages import Finished
+from kogd_comm.wire.messages import Chunk, Finished
 from kogd_lsp.completion.anchor import Prompt
 from kogd_lsp.completion.request_log import RequestRecord
 from kogd_lsp.completion.stopping.rule import StopRule
@@ -22,6 +22,8 @@ from kogd_lsp.privacy.masking.placeholders import RestoredStream
 SOFT_DEADLINE_S = 0.9
 _SLOW_CHARACTERS_PER_S = 200  # a short function then takes more than a second
 _MIN_SAMPLE_CHARACTERS = 8  # shorter texts are too noisy to time
+
+_Replies = AsyncGenerator[Chunk | Finished, None]
 
 
 class DecodeSpeed:
@@ -54,20 +56,19 @@ class SuggestionGeneration:
         on_end: Callable[["SuggestionGeneration"], None] = lambda generation: None,
         on_finished: Callable[[Finished], None] = lambda finished: None,
     ) -> None:
+        self._client, self._on_end, self._on_finished = client, on_end, on_finished
+        self._request = record.request = prompt.request
+        record.stamp("context_ms")
+        replies = self._send()  # first, so that the daemon works while the rest is set up
         self.record, self.waits_for_end = record, waits_for_end
         self.ended = asyncio.Event()
         self.suggestion: Suggestion | None = None
         self.error: DaemonError | None = None
         self.hit_deadline = False
-        self.was_speculative = False  # its priority when sent; the daemon may drop speculative work
         self.written_characters, self.writing_s = 0, 0.0  # after the first chunk
-        self._client, self._on_end, self._on_finished = client, on_end, on_finished
-        self._request = record.request = prompt.request
-        self._request_id: int | None = None
         self._language, self._context, self._placeholders = language, prompt.context, prompt.placeholders
         self._start_reading()
-        self.task = asyncio.create_task(self._run())  # runs on after `ended` until the token counts arrive
-        record.stamp("context_ms")
+        self.task = asyncio.create_task(self._run(replies))  # runs on after `ended` until the token counts arrive
 
     def promote(self) -> None:
         """Raises a speculative request to interactive priority, because the editor is now waiting for it."""
@@ -78,8 +79,18 @@ class SuggestionGeneration:
 
     def cancel(self, cause: str) -> None:
         if not self.ended.is_set():
+            self._stop_daemon()  # now, so that it has made room when the next request comes
             self.task.cancel()
             self._end(f"cancelled: {cause}")
+
+    def _send(self) -> _Replies:
+        self.was_speculative = self._request.priority == "speculative"  # the daemon may drop speculative work
+        self._request_id: int | None = None
+        return self._client.complete(self._request, on_sent=self._note_id, joins_chunks=True)
+
+    def _stop_daemon(self) -> None:
+        if self._request_id is not None:
+            self._client.cancel(self._request_id)
 
     def _start_reading(self) -> None:
         context = self._context
@@ -89,26 +100,22 @@ class SuggestionGeneration:
         self._is_overdue = False
         self._timer = asyncio.get_running_loop().call_later(SOFT_DEADLINE_S, self._on_deadline)
 
-    async def _run(self) -> None:
-        await self._ask()
+    async def _run(self, replies: _Replies) -> None:
+        await self._receive(replies)
         if not self.ended.is_set():  # The daemon stopped at a shallow line that the stop rule did not take for the end.
             self._timer.cancel()  # The text starts over, so the old deadline could keep less than had already come.
             self._request = self.record.request = msgspec.structs.replace(self._request, min_indent=0)
             self.record.model_text = ""
             self._start_reading()
-            await self._ask()
+            await self._receive(self._send())
 
-    async def _ask(self) -> None:
-        self.was_speculative = self._request.priority == "speculative"
-        replies = self._client.complete(
-            self._request, has_enough=self.ended.is_set, on_sent=self._note_id, joins_chunks=True
-        )
+    async def _receive(self, replies: _Replies) -> None:
         try:
             async with aclosing(replies):
                 async for reply in replies:
                     if isinstance(reply, Finished):
                         self._finish(reply)
-                    else:
+                    elif not self.ended.is_set():
                         self._take(reply.text)
         except DaemonError as error:
             self._fail(error)
@@ -164,8 +171,10 @@ class SuggestionGeneration:
         if self._placeholders.is_left_in(suggestion.text):
             suggestion = Suggestion("", rule="the model wrote a placeholder whose masked value cannot be put back")
         self.suggestion = suggestion
-        self.record.suggestion = replace(suggestion, text=self._placeholders.conceal(suggestion.text))
+        concealed = self._placeholders.conceal(suggestion.text)
+        self.record.suggestion = suggestion if concealed == suggestion.text else replace(suggestion, text=concealed)
         self._end(suggestion.rule)
+        asyncio.get_running_loop().call_soon(self._stop_daemon)  # behind those who wait for the suggestion
 
     def _fail(self, error: DaemonError) -> None:
         if not self.ended.is_set():

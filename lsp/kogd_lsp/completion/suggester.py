@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
-
-import msgspec
 
 from kogd_comm.wire.client import DaemonClient, DaemonError
 from kogd_comm.wire.link import TCP_SCHEME
@@ -123,7 +121,7 @@ class Suggester:
             new, last = prompt.request, self._last_sent and self._last_sent.request
             if last and (new.files, new.prefix, new.suffix) == (last.files, last.prefix, last.suffix):
                 return
-            prompt = replace(prompt, request=msgspec.structs.replace(new, priority="speculative", max_tokens=0))
+            prompt = prompt.with_fields(priority="speculative", max_tokens=0)
             self._warming = self._send(link, prompt, record, waits_for_end=True)
 
     def lose_focus(self) -> None:
@@ -214,7 +212,7 @@ class Suggester:
         # A cancellation reaches a local daemon before the line ends, and asking a slow one twice would cost too much.
         if link[0].address.startswith(TCP_SCHEME) and not (self._session.speed.is_slow or self._session.uses_upstream):
             fields["min_indent"] = indent_limit(prompt.context)
-        prompt = replace(prompt, request=msgspec.structs.replace(prompt.request, **fields))
+        prompt = prompt.with_fields(**fields)
         return self._send(link, prompt, record, waits_for_end=self._waits_for_end(manual))
 
     def _send(self, link: _Link, prompt: Prompt, record: RequestRecord, *, waits_for_end: bool) -> SuggestionGeneration:

@@ -27,12 +27,15 @@ from kogd_lsp.next_edit.predictor import Predictor
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.server import code_actions, completion_items, notebooks, rewrites, stdio
 from kogd_lsp.server.activity import SlowRequests
+from kogd_lsp.server.completion_items import InlineItem
 from kogd_lsp.server.documents import Documents
 from kogd_lsp.server.next_edits import NextEdits
+from kogd_lsp.server.text_changes import TextChanges
 from kogd_lsp.why import link
 from kogd_lsp.why.report import report
 
 ACCEPTED_COMMAND = "kogd.accepted"
+_ON_ACCEPT = {"title": "kogd: suggestion accepted", "command": ACCEPTED_COMMAND}
 _WHY_COUNT = 10
 _SETTINGS_LAST_S = 1.0
 
@@ -53,7 +56,7 @@ def serve_stdio(
 class _Server:
     def __init__(self, connect: Connect, connect_standby: Connect, read_settings: ReadSettings) -> None:
         self._lsp = lsp = stdio.StdioServer(
-            lambda fault: self._session.connection.failed(DaemonError(fault, "internal"))
+            lambda fault: self._session.connection.failed(DaemonError(fault, "internal")), self._did_change
         )
         self._session = EditorSession(DaemonConnection(connect, self._send_status, self._show_error, connect_standby))
         self._completer = Completer(self._session, self._follow_settings)
@@ -70,7 +73,6 @@ class _Server:
         # These take the place of pygls's own handlers, whose copy of the text is slow and splits lines wrongly.
         take_over = lsp.protocol.fm.add_builtin_feature
         take_over(types.TEXT_DOCUMENT_DID_OPEN, lambda params: self._open(params.text_document))
-        take_over(types.TEXT_DOCUMENT_DID_CHANGE, self._did_change)
         take_over(types.TEXT_DOCUMENT_DID_CLOSE, lambda params: self._close(params.text_document.uri))
         notebooks.register(lsp, self._documents, self._open, self._did_change, self._close)
         rewrite = rewrites.register(lsp, self._documents, connect, self._slow_requests)
@@ -93,9 +95,9 @@ class _Server:
                 code_actions.CodeActions(lsp, self._documents, self._next_edits, rewrite)
 
         @lsp.feature(types.TEXT_DOCUMENT_INLINE_COMPLETION, types.InlineCompletionOptions())
-        async def inline_completion(params: types.InlineCompletionParams) -> types.InlineCompletionList:
+        async def inline_completion(params: types.InlineCompletionParams) -> dict[str, list[InlineItem]]:
             self._shows_ghost_text = self._session.speculates = True
-            return types.InlineCompletionList(items=await self._inline_completion(params))
+            return {"items": await self._inline_completion(params, answers=True)}
 
         @lsp.command(ACCEPTED_COMMAND)
         def accepted(*_arguments: Any) -> None:
@@ -116,7 +118,7 @@ class _Server:
             stack.callback(self._session.connection.close)
             with contextlib.suppress(OSError):  # suggestions matter more, and the editor can still ask why
                 await stack.enter_async_context(link.answering(endpoints_folder, self._why))
-            await stdio.serve(self._lsp)
+            await self._lsp.serve()
 
     def _open(self, item: types.TextDocumentItem) -> None:
         self._follow_settings()
@@ -124,12 +126,15 @@ class _Server:
         self._completer.opened(self._documents.open(item))
         self._look_for_problem()
 
-    def _did_change(self, params: types.DidChangeTextDocumentParams) -> None:
+    def _did_change(self, params: TextChanges) -> None:
         fault = self._follow_settings()
         if source := self._documents.get(params.text_document.uri):
             with COMPLETIONS.holding(is_edit=True) if self._shows_ghost_text else contextlib.nullcontext():
-                cursor = self._documents.change(source, params)
-                self._completer.edited(source, None if fault else cursor)
+                cursor, changes = self._documents.change(source, params)
+                try:
+                    self._completer.edited(source, None if fault else cursor, is_overtaken=self._lsp.has_unread_edit)
+                finally:  # last, so that the request does not wait for it
+                    self._predictor.changed(source, changes)
             if cursor:
                 self._acceptance.edited(source, cursor, "".join(change.text for change in params.content_changes))
 
@@ -171,7 +176,10 @@ class _Server:
         status = self._session.connection.status
         return replace(status, warning="; ".join(filter(None, [self._problem, status.warning])))
 
-    async def _inline_completion(self, params: types.InlineCompletionParams) -> list[types.InlineCompletionItem]:
+    async def _inline_completion(
+        self, params: types.InlineCompletionParams, *, answers: bool = False
+    ) -> list[InlineItem]:
+        """If it `answers`, the editor gets a suggestion as soon as it is known, ahead of the bookkeeping."""
         uri, line = params.text_document.uri, params.position.line
         fault = self._follow_settings()
         source = self._documents.get(uri)
@@ -190,17 +198,19 @@ class _Server:
         manual = params.context.trigger_kind == types.InlineCompletionTriggerKind.Invoked
         with self._slow_requests.timing(), COMPLETIONS.holding():
             hits = await self._completer.suggest(source, cursor, manual=manual)
+            items = [self._item(source, cursor, hit) for hit in hits]
+            if answers:
+                self._lsp.protocol.answer({"items": items})
         if self._options.get("timings") is True and hits and (task := asyncio.current_task()):
             timings = {"id": self._lsp.protocol.msg_id, **_timings(hits[0])}
             task.add_done_callback(lambda _: self._lsp.protocol.notify("kogd/timings", timings))  # after the answer
         self._acceptance.offered(source, hits)
-        return [self._item(source, cursor, hit) for hit in hits]
+        return items
 
-    def _item(self, source: SourceFile, cursor: Position, hit: CacheHit) -> types.InlineCompletionItem:
+    def _item(self, source: SourceFile, cursor: Position, hit: CacheHit) -> InlineItem:
         end = Position(cursor.line, cursor.column + hit.suggestion.replaces)
-        replaced = self._documents.lsp_range(source.document, cursor, end)
-        command = types.Command(title="kogd: suggestion accepted", command=ACCEPTED_COMMAND)
-        return types.InlineCompletionItem(insert_text=hit.suggestion.text, range=replaced, command=command)
+        start_at, end_at = (self._documents.plain_position(source.document, each) for each in (cursor, end))
+        return {"insertText": hit.suggestion.text, "range": {"start": start_at, "end": end_at}, "command": _ON_ACCEPT}
 
     def _why(self, count: int, full: bool) -> link.WhyReply:
         request_log = self._session.request_log

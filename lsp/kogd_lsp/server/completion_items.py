@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from typing import TypedDict
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -15,7 +16,16 @@ _TRIGGER_CHARACTERS = (".", "(", " ")  # editors ask by themselves only within a
 _LABEL_CHARACTERS = 60
 _WORD = re.compile(r"\w*")
 
-Suggest = Callable[[types.InlineCompletionParams], Awaitable[list[types.InlineCompletionItem]]]
+
+class InlineItem(TypedDict):
+    """An inline completion as it is sent, since lsprotocol's classes are slow to build and to serialise."""
+
+    insertText: str
+    range: dict[str, dict[str, int]]
+    command: dict[str, str]
+
+
+Suggest = Callable[[types.InlineCompletionParams], Awaitable[list[InlineItem]]]
 
 
 def are_wanted(capabilities: types.ClientCapabilities, option: object) -> bool:
@@ -40,13 +50,13 @@ def register(lsp: LanguageServer, documents: Documents, suggest: Suggest, shows_
         return types.CompletionList(is_incomplete=True, items=items)  # the next key may bring another suggestion
 
 
-def _item(documents: Documents, source: SourceFile, suggestion: types.InlineCompletionItem) -> types.CompletionItem:
+def _item(documents: Documents, source: SourceFile, suggestion: InlineItem) -> types.CompletionItem:
     """The entry starts with the word before the cursor, since editors filter the menu by that word."""
-    assert suggestion.range is not None and isinstance(suggestion.insert_text, str)
-    cursor = documents.position(source, suggestion.range.start)
+    replaced, command = suggestion["range"], suggestion["command"]
+    cursor = documents.position(source, types.Position(**replaced["start"]))
     word = _last_word(source.document.line(cursor.line)[: cursor.column])
     start = documents.lsp_range(source.document, Position(cursor.line, cursor.column - len(word)), cursor).start
-    text = word + suggestion.insert_text
+    text = word + suggestion["insertText"]
     new_text = text.replace("\n", source.document.line_end(cursor.line))
     label = _label(text, max(_LABEL_CHARACTERS, len(word)))
     code_block = types.MarkupContent(types.MarkupKind.Markdown, fenced(text, source.language.name))
@@ -58,8 +68,8 @@ def _item(documents: Documents, source: SourceFile, suggestion: types.InlineComp
         filter_text=label,
         insert_text_format=types.InsertTextFormat.PlainText,
         insert_text_mode=types.InsertTextMode.AsIs,
-        text_edit=types.TextEdit(types.Range(start, suggestion.range.end), new_text),
-        command=suggestion.command,
+        text_edit=types.TextEdit(types.Range(start, types.Position(**replaced["end"])), new_text),
+        command=types.Command(command["title"], command["command"]),
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -16,9 +17,10 @@ from kogd_lsp.context.workspace import Workspace
 from kogd_lsp.documents import disk
 from kogd_lsp.documents.document import Document, Position
 from kogd_lsp.next_edit.predictor import Predictor
-from kogd_lsp.next_edit.tracker import edit_lines
+from kogd_lsp.next_edit.tracker import LineChange, edit_lines
 from kogd_lsp.preferences import Preferences
 from kogd_lsp.privacy.exclusions.access import find_root
+from kogd_lsp.server.text_changes import LspPosition, TextChanges
 
 BYTE_ORDER_MARK = "\ufeff"
 _TYPING_SPAN_LINES = 2  # Enter may also trim the line that it leaves; changes farther apart are a tool's
@@ -92,26 +94,27 @@ class Documents:
             if source := self.get(uri):
                 source.place_cell(number)
 
-    def change(self, source: SourceFile, params: types.DidChangeTextDocumentParams) -> Position | None:
-        """Returns where the cursor probably is, if the changes look like typing."""
+    def change(self, source: SourceFile, params: TextChanges) -> tuple[Position | None, list[LineChange]]:
+        """Returns where the cursor probably is, if the changes look like typing, and the lines for the predictor."""
         source.version = params.text_document.version
         self._changed.set()
         cursor, lines, has_inserted = None, list[int](), False
         changes = []
         for change in params.content_changes:
-            if not isinstance(change, types.TextDocumentContentChangePartial):
+            if not change.range:
                 changes.append(edit_lines(source, Position(0, 0), source.document.end, change.text))
                 cursor = None
                 continue
-            start, end = sorted(self.position(source, each) for each in (change.range.start, change.range.end))
+            start, end = sorted((self.position(source, change.range.start), self.position(source, change.range.end)))
             changes.append(edit_lines(source, start, end, change.text, continues=bool(lines)))
             lines.append(start.line)
             if start.column == end.column == 0 and start != end and change.text.endswith("\n"):
                 cursor = None  # no key replaces whole lines with others
             elif change.text or not has_inserted:
                 cursor, has_inserted = cursor_after(start, change.text), bool(change.text)
-        self._predictor.changed(source, changes)
-        return source.document.clamp(cursor) if cursor and max(lines) - min(lines) <= _TYPING_SPAN_LINES else None
+        if cursor and max(lines) - min(lines) <= _TYPING_SPAN_LINES:
+            return source.document.clamp(cursor), changes
+        return None, changes
 
     def close(self, uri: str) -> SourceFile | None:
         if (source := self._sources.pop(uri, None)) is None:
@@ -134,16 +137,22 @@ class Documents:
         while self._workspaces:
             self._workspaces.popitem()[1].close()
 
-    def position(self, source: SourceFile, position: types.Position) -> Position:
-        return source.document.position(position.line, position.character, self._encoding())
+    def position(self, source: SourceFile, position: types.Position | LspPosition) -> Position:
+        return source.document.position(position.line, position.character, self._encoding)
+
+    def plain_position(self, document: Document, position: Position) -> dict[str, int]:
+        """As it is sent."""
+        return {"line": position.line, "character": document.units(position, self._encoding)}
 
     def lsp_range(self, document: Document, start: Position, end: Position, *, skips_mark: bool = False) -> types.Range:
         """With `skips_mark`, the positions count from behind the document's byte-order mark, if it has one."""
         mark = skips_mark and document.lines[0].startswith(BYTE_ORDER_MARK)
         places = (Position(line, column + (mark and line == 0)) for line, column in (start, end))
-        return types.Range(*(types.Position(each.line, document.units(each, self._encoding())) for each in places))
+        return types.Range(*(types.Position(each.line, document.units(each, self._encoding)) for each in places))
 
+    @cached_property
     def _encoding(self) -> str:
+        """`initialize` has settled it before any document opens."""
         encoding = self._lsp.workspace.position_encoding or types.PositionEncodingKind.Utf16
         return types.PositionEncodingKind(encoding).value
 

@@ -10,6 +10,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from kogd_lsp.server.documents import Documents
+from kogd_lsp.server.text_changes import TextChanges, from_params
 
 _EVERY_NOTEBOOK = types.NotebookDocumentSyncOptions([types.NotebookDocumentFilterWithNotebook(notebook="*")])
 
@@ -18,7 +19,7 @@ def register(
     lsp: LanguageServer,
     documents: Documents,
     open_cell: Callable[[types.TextDocumentItem], None],
-    change_cell: Callable[[types.DidChangeTextDocumentParams], None],
+    change_cell: Callable[[TextChanges], None],
     close_cell: Callable[[str], None],
 ) -> None:
     features, pygls_initialize = lsp.protocol.fm, lsp.protocol.fm.builtin_features[types.INITIALIZE]
@@ -50,7 +51,7 @@ def register(
             for item in structure.did_open or ():
                 open_cell(item)
         for content in change.text_content or ():
-            change_cell(types.DidChangeTextDocumentParams(content.document, content.changes))
+            change_cell(from_params(types.DidChangeTextDocumentParams(content.document, content.changes)))
 
     def did_close(params: types.DidCloseNotebookDocumentParams) -> None:
         for closed in params.cell_text_documents:

@@ -1,20 +1,23 @@
-"""pygls's message loop on stdin and stdout."""
+"""LSP's messages on stdin and stdout, handled by pygls except where a keystroke would wait for it."""
 
 import asyncio
 import contextlib
 import contextvars
 import gc
+import json
 import logging
 import os
+import re
 import stat
 import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import EnumType
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from weakref import WeakSet
 
+import msgspec
 from lsprotocol import types
 from pygls.exceptions import (
     FeatureRequestError,
@@ -23,25 +26,57 @@ from pygls.exceptions import (
     JsonRpcInvalidRequest,
     JsonRpcServerNotInitialized,
 )
-from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
+from pygls.io_ import StdoutWriter
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage, LanguageServerProtocol, default_converter
 
+from kogd_lsp.server import text_changes
 from kogd_lsp.server.next_edits import INLINE_EDIT
+from kogd_lsp.server.text_changes import TextChanges
 
-if TYPE_CHECKING:
-    from pygls.io_ import AsyncReader
+_READ_BYTES = 2**16  # with a larger buffer, malloc would map and unmap memory for each read
+_HEADER = re.compile(rb"^Content-Length: (\d{1,18})\r\n(?:.*\n)*?[^\S\n]*\n", re.MULTILINE)
+_ANSWER = b"Content-Length: %d\r\nContent-Type: application/vscode-jsonrpc; charset=utf-8\r\n\r\n%b"
+_EDIT_METHOD = types.TEXT_DOCUMENT_DID_CHANGE.encode()
 
 
 class StdioServer(LanguageServer):
-    def __init__(self, on_fault: Callable[[str], None]) -> None:
+    protocol: "_QuickProtocol"
+
+    def __init__(self, on_fault: Callable[[str], None], on_edit: Callable[[TextChanges], None]) -> None:
         super().__init__("kogd", version("kogd"), protocol_cls=_QuickProtocol, converter_factory=_converter)
-        self._on_fault = on_fault
+        self._on_fault, self._on_edit = on_fault, on_edit
+        self._input = MessageReader(self._handle)
+        self.protocol.fm.add_builtin_feature(
+            types.TEXT_DOCUMENT_DID_CHANGE, lambda params: on_edit(text_changes.from_params(params))
+        )
+
+    @property
+    def has_unread_edit(self) -> bool:
+        """Whether one has arrived behind the message that is being handled."""
+        return _EDIT_METHOD in self._input.unread
+
+    async def serve(self) -> None:
+        """Returns when the editor has gone."""
+        # Editors keep stderr on disk. pygls would quote messages there, and note each cancellation that comes late.
+        logging.getLogger("pygls").setLevel(logging.CRITICAL)
+        gc.freeze()  # a full collection would otherwise walk lsprotocol's many classes in the middle of a request
+        self.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
+        await self._input.read(sys.stdin.fileno())
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """pygls would open a pop-up each time, with a message that may quote the user's text."""
         if source is not FeatureRequestError:  # that one already got an error response
             self._on_fault("the language server could not handle a message; restart it, and report it if that recurs")
+
+    def _handle(self, body: bytes) -> None:
+        try:
+            if self.protocol.is_serving and (changes := text_changes.decode(body)) is not None:
+                self._on_edit(changes)
+            else:
+                self.protocol.handle_message(json.loads(body, object_hook=self.protocol.structure_message))
+        except Exception as error:
+            self.report_server_error(error, JsonRpcException)
 
 
 def _converter() -> Any:
@@ -69,6 +104,23 @@ class _RejectedRequest:
 class _QuickProtocol(LanguageServerProtocol):
     """Replaces pygls's dispatch, whose run-time protocol checks take longer than a cache hit. That dispatch also leaves
     some requests unanswered, for which an editor would wait forever."""
+
+    def __init__(self, server: LanguageServer, converter: Any) -> None:
+        super().__init__(server, converter)
+        self._answered = WeakSet[object]()  # the tasks that have called `answer`
+
+    @property
+    def is_serving(self) -> bool:
+        return self._workspace is not None and not self._shutdown
+
+    def answer(self, result: object) -> None:
+        """Answers the current task's request now, with plain data. What the task then returns is not sent."""
+        assert self.writer is not None
+        body = msgspec.json.encode({"jsonrpc": self.VERSION, "id": self.msg_id, "result": result})
+        self.writer.write(_ANSWER % (len(body), body))
+        self._answered.add(asyncio.current_task())
+        if sys.platform == "linux":  # it wakes a pipe's reader on the writer's core, where that waits its turn
+            os.sched_yield()
 
     def structure_message(self, data: dict[str, Any]) -> Any:
         if "jsonrpc" not in data:
@@ -107,6 +159,13 @@ class _QuickProtocol(LanguageServerProtocol):
         elif not self._is_early(message.method):
             self._handle_notification(message.method, message.params)
 
+    def _send_handler_result(self, future: Any, *, msg_id: int | str) -> None:
+        if future in self._answered:
+            self._request_futures.pop(msg_id, None)
+            self._check_handler_result(future)
+        else:
+            super()._send_handler_result(future, msg_id=msg_id)
+
     def _is_early(self, method: str) -> bool:
         return self._workspace is None and method not in (types.INITIALIZE, types.EXIT)
 
@@ -119,44 +178,61 @@ def _as_copilot_expects(data: dict[str, Any]) -> None:
                 del data["params"]["capabilities"]["general"]["positionEncodings"]
 
 
-async def serve(lsp: LanguageServer) -> None:
-    """Returns when the editor has gone."""
-    # Editors keep stderr on disk. pygls would quote messages there, and note each cancellation that comes late.
-    logging.getLogger("pygls").setLevel(logging.CRITICAL)
-    gc.freeze()  # a full collection would otherwise walk lsprotocol's many classes in the middle of a request
-    lsp.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
-    try:
-        reader = _InOrder(await _stdin_reader())
-        await run_async(threading.Event(), reader, lsp.protocol, error_handler=lsp.report_server_error)
-    except (BrokenPipeError, asyncio.IncompleteReadError):
-        pass
+class MessageReader:
+    """Cuts a stream into LSP's messages, and calls `on_body` for each, in the loop's turn that has read it."""
 
+    def __init__(self, on_body: Callable[[bytes], None]) -> None:
+        self.unread = bytearray()
+        self._on_body = on_body
+        self._is_paused = False
 
-class _InOrder:
-    """Lets a request's task begin before the next message is handled. Otherwise an edit that arrived with the
-    request would overtake it, and its position would be read in the wrong text."""
-
-    def __init__(self, reader: "AsyncReader") -> None:
-        self._reader = reader
-        self._may_follow_request = False
-
-    async def readline(self) -> bytes:
-        if self._may_follow_request:
-            self._may_follow_request = False
+    async def read(self, descriptor: int) -> None:
+        """Returns once the stream has ended, and all of its whole messages have been handled."""
+        mode = os.fstat(descriptor).st_mode
+        if sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+            await self._read_on_loop(descriptor)
+        else:  # the loop cannot watch it
+            while data := await asyncio.to_thread(os.read, descriptor, _READ_BYTES):
+                self._feed(data)
+        while self._is_paused:
             await asyncio.sleep(0)
-        return await self._reader.readline()
 
-    async def readexactly(self, n: int) -> bytes:
-        body = await self._reader.readexactly(n)
-        self._may_follow_request = b'"id"' in body
-        return body
+    async def _read_on_loop(self, descriptor: int) -> None:
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
+        def read_some() -> None:
+            try:
+                data = os.read(descriptor, _READ_BYTES)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            if data:
+                self._feed(data)
+            else:
+                ended.set()
 
-async def _stdin_reader() -> "AsyncReader":
-    """Reads on the event loop where that is possible. pygls's reader makes three trips to a thread per message."""
-    mode = os.fstat(sys.stdin.fileno()).st_mode
-    if sys.platform == "win32" or not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
-        return StdinAsyncReader(sys.stdin.buffer)
-    reader = asyncio.StreamReader()
-    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin.buffer)
-    return reader
+        loop.add_reader(descriptor, read_some)
+        try:
+            await ended.wait()
+        finally:
+            loop.remove_reader(descriptor)
+
+    def _feed(self, data: bytes) -> None:
+        self.unread += data
+        if not self._is_paused:
+            self._deliver()
+
+    def _deliver(self) -> None:
+        self._is_paused = False
+        while (header := _HEADER.search(self.unread)) and (end := header.end() + int(header[1])) <= len(self.unread):
+            body = bytes(self.unread[header.end() : end])
+            del self.unread[:end]
+            if body:
+                self._on_body(body)
+            # A request's task must begin before the next message is handled. Otherwise an edit that arrived with the
+            # request would overtake it, and its position would be read in the wrong text.
+            if b'"id"' in body:
+                self._is_paused = True
+                asyncio.get_running_loop().call_soon(self._deliver)
+                return

@@ -107,6 +107,19 @@ async def test_hello_reports_progress_and_is_cached_until_the_model_unloads(daem
 
 
 @scripted
+async def test_a_request_goes_out_unread_and_still_finishes_after_one_cancellation(daemon, client):
+    replies = client.complete(REQUEST)
+    request = await daemon.receive()
+    for _ in range(2):
+        client.cancel(request.id)
+    client.complete(REQUEST)
+    assert await daemon.receive() == Cancel(id=request.id)
+    assert (await daemon.receive()).id == request.id + 1
+    await daemon.send(finished := Finished(id=request.id, reason="cancelled", **COUNTS))
+    assert [reply async for reply in replies] == [finished]
+
+
+@scripted
 async def test_leaving_early_cancels(daemon, client):
     task = asyncio.create_task(collect(client))
     request = await daemon.receive()

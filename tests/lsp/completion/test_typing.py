@@ -127,13 +127,23 @@ async def test_an_edit_starts_the_work_and_the_request_joins_it(user):
 
 
 @in_loop
-async def test_a_request_that_comes_with_its_edit_is_sent_once_as_interactive(user):
-    user.daemon.says = BODY[1:]
+async def test_an_edit_sends_its_request_before_the_loop_turns(user):
+    user.daemon.reason = None
     await user.open()
     user.type("b")
-    assert await user.completer.suggest(user.source, user.cursor, manual=False)
-    assert [request.priority for request in await user.sent()] == ["interactive"]
-    assert user.daemon.promotions.empty()
+    assert user.daemon.requests.get(timeout=WAIT_S).typed == "    b"  # which blocks the loop
+
+
+@in_loop
+async def test_a_request_is_cancelled_ahead_of_its_successor_even_if_it_was_never_read(user):
+    user.daemon.reason = None
+    await user.open()
+    user.type("b")
+    user.type("c")
+    first, second = (user.daemon.requests.get(timeout=WAIT_S) for _ in range(2))
+    assert (second.typed, user.daemon.cancels.get_nowait()) == ("    bc", first.id)
+    await user.sent()
+    assert user.daemon.cancels.empty()
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

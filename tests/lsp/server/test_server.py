@@ -170,6 +170,22 @@ def test_an_edit_that_arrives_with_a_request_does_not_overtake_it(editor, own_da
     assert editor.answer(request_id)["error"]["code"] == REQUEST_CANCELLED
 
 
+def test_of_edits_that_arrive_together_only_the_last_starts_work(editor, own_daemon):
+    editor.items(URI, HEADER)
+    own_daemon.reset()
+    with editor.at_once():
+        for typed, key in [("", "a"), ("a", "b"), ("ab", "c")]:
+            editor.insert(URI, HEADER + typed, key)
+    assert own_daemon.requests.get(timeout=WAIT_S).typed == "    abc"
+
+
+def test_a_suggestion_is_answered_once(editor, own_daemon):
+    own_daemon.says = "return 1"
+    assert editor.items(URI, HEADER)
+    editor.why()
+    assert not [message for message in editor.notifications if "id" in message]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_after_any_edits_the_daemon_gets_the_editors_text(editors, own_daemon, encoding):
     """But for closers and blanks at the cursor, which the anchor holds back."""
