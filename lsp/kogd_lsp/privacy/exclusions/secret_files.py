@@ -51,6 +51,7 @@ def _originals(name: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+@lru_cache(maxsize=256)
 def secret_kind(path: str, language_identifier: str = "") -> str | None:
     """What kind of secret file this is, in words, or None. `path` is absolute, with forward slashes."""
     path = path.lower()

@@ -104,11 +104,14 @@ def mask_window(
     spans = [*credentials(around, is_configuration), *begun_credentials(around[:cursor])]
     in_credential = any(start < cursor <= end for start, end in spans)
     spans += _lookalikes(around)
-    at_cursor = _cut(head, _within(spans, len(lead), cursor)), _cut(near, _within(spans, cursor, len(text)))
     # Text too far below to be affected by the cursor's line is a separate part, so that its result stays cached.
     below = _split_after_lines(rest, REACH_LINES)
     parts_below, _ = _cut_parts(_context_above(text, is_configuration), below, "", is_configuration)
 
+    if not spans and sum(map(len, (*parts_above, *parts_below))) == len(above) + len(below):  # no part was cut
+        return MaskedWindow(tuple(filter(None, prefix)), typed, suffix, False, Placeholders())
+
+    at_cursor = _cut(head, _within(spans, len(lead), cursor)), _cut(near, _within(spans, cursor, len(text)))
     parts = (*parts_above, *at_cursor, *parts_below)
     placeholders = Placeholders(numbers_first=any(HIDDEN in text for text in beside))
     copied = _copied(value for pieces in parts for value in pieces[1::2])
