@@ -46,12 +46,15 @@ class FairQueue:
 
     def next_jobs(self, running: Sequence[Job]) -> list[Job]:
         """Each user's next job, in the order in which they should be admitted."""
-        now_s, rows = time.perf_counter(), Counter(map(_row_owner, running))
+        now_s = time.perf_counter()
         next_jobs = [jobs[0] for jobs in self._waiting.values()]
         served = {job.user for job in running if job.priority == "long"}  # these users' long jobs are not starving
         for job in next_jobs:
             is_starving = job.priority == "long" and job.user not in served
             job.is_overdue = is_starving and now_s - job.waiting_since_s > OVERDUE_S
+        if len(next_jobs) < 2:
+            return next_jobs
+        rows = Counter(map(_row_owner, running))
         return sorted(
             next_jobs,
             key=lambda job: (

@@ -43,6 +43,16 @@ class TokenizedPrompt:
     resume_points: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class _Stem:
+    """A FIM prompt up to the typed text, which is all that a keystroke changes."""
+
+    source: tuple[object, ...]  # see `_stem_source`
+    ids: Ids
+    resume_points: list[int]
+    typed_tokens: range  # with which the same files would be chosen, and nothing trimmed
+
+
 class PromptBuilder:
     def __init__(
         self,
@@ -79,6 +89,7 @@ class PromptBuilder:
         self._begin = np.concatenate([_as_ids(tokenizer.begin_ids), self._render(self.format.question, "")])
         self._answer = self._render(self.format.answer, "")
         self.stop_ids = self._stop_ids(self.format.stops)
+        self._stems: dict[str, _Stem] = {}  # each user's latest
 
     def prompt_tokens(self, max_tokens: int) -> int:
         """The longest prompt that leaves room for the output."""
@@ -137,6 +148,21 @@ class PromptBuilder:
         In every FIM format the text typed since the anchor goes last, as the start of the middle, so that a keystroke
         only appends to the prompt.
         """
+        ids, last, points = self._from_stem(request, user) or self._arrange(request, user)
+        healing = heal(last, self.tokenizer)
+        return ids[: len(ids) - healing.cut_tokens], healing, points
+
+    def _from_stem(self, request: Complete, user: str) -> tuple[Ids, Ids, list[int]] | None:
+        """What `_arrange` would give, if only the typed text differs from the user's last request."""
+        if (stem := self._stems.get(user)) is None or stem.source != _stem_source(request):
+            return None
+        typed = self.tokenizer.encode(self._typed_parts(request), user)
+        return (
+            (np.concatenate((stem.ids, typed)), typed, stem.resume_points) if len(typed) in stem.typed_tokens else None
+        )
+
+    def _arrange(self, request: Complete, user: str) -> tuple[Ids, Ids, list[int]]:
+        """The ids, those of the text that they end with, and the resume points."""
         room = self.prompt_tokens(request.max_tokens) - len(self._begin) - len(self._answer)
         layout = self._layout(request, user, room // 2)
         room -= _heading_tokens(layout)
@@ -145,18 +171,19 @@ class PromptBuilder:
         spare_tokens = room - sum(map(len, texts.values()))
         self._trim(texts, room, max(1, self.prompt_tokens(request.max_tokens) // _CUT_STEPS))
 
-        body, prefix_index = [self._begin], 0
+        body, prefix_index, has_all_files = [self._begin], 0, True
         for item in layout:
             if not isinstance(item, str):
                 body.append(item)
             elif item == "files":
-                body += self._files(request, user, spare_tokens)
+                files, spare_tokens = self._files(request, user, spare_tokens)
+                body += files
+                has_all_files = len(files) == len(request.files)
             else:
                 prefix_index = len(body) if item == "prefix" else prefix_index
                 body.append(texts[item])
         last = texts["typed" if self.format.infills else "prefix"]
         ids = np.concatenate([*body, self._answer, last] if self.format.infills else body)
-        healing = heal(last, self.tokenizer)
 
         start = sum(map(len, body[:prefix_index]))
         trimmed = sum(map(len, pieces["prefix"])) - len(texts["prefix"])
@@ -165,12 +192,18 @@ class PromptBuilder:
         points = [*thinned([*ends_of(body[:prefix_index], 0), *part_ends]), start]
         if self.format.infills:
             points.append(len(ids) - len(last) - 1)  # before the marker, which ends a prompt with nothing typed
-        return ids[: len(ids) - healing.cut_tokens], healing, points
+        if self.format.infills and spare_tokens >= 0:
+            typed_tokens = range(0 if has_all_files else len(last), len(last) + spare_tokens + 1)
+            self._stems[user] = _Stem(_stem_source(request), ids[: len(ids) - len(last)].copy(), points, typed_tokens)
+        return ids, last, points
+
+    def _typed_parts(self, request: Complete) -> tuple[str, str, str]:
+        return request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
 
     def _pieces(self, request: Complete, user: str) -> dict[str, list[Ids]]:
         """Without FIM, the typed text is a part of the prefix."""
         prefix = _last_characters(request.prefix, self._limit_characters)
-        typed = request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
+        typed = self._typed_parts(request)
         suffix = request.suffix[: self._limit_characters]
         if self.format.infills:
             parts = {"prefix": prefix, "suffix": [suffix], "typed": list(typed)}
@@ -197,8 +230,8 @@ class PromptBuilder:
                 break
         return layout
 
-    def _files(self, request: Complete, user: str, spare_tokens: int) -> list[Ids]:
-        """The other files that fit beside the edited one."""
+    def _files(self, request: Complete, user: str, spare_tokens: int) -> tuple[list[Ids], int]:
+        """The other files that fit beside the edited one, and how many fewer spare tokens would give the same."""
         spare_characters = spare_tokens * _MOST_CHARACTERS_PER_TOKEN
         files = []
         for file in request.files[:MAX_FILES]:
@@ -209,7 +242,7 @@ class PromptBuilder:
             if len(ids := self._render(self.format.context_file, user, path=file.path, text=text)) <= spare_tokens:
                 spare_tokens -= len(ids)
                 files.append(ids)
-        return files
+        return files, min(spare_tokens, spare_characters // _MOST_CHARACTERS_PER_TOKEN)
 
     def _render(self, template: str, user: str, **fields: str) -> Ids:
         """The markers are found before the fields are filled in, so a field's text stays text."""
@@ -268,6 +301,10 @@ def load_prompts(folder: Path, vocabulary_size: int, context_tokens: int, infill
             f"{vocabulary_size:,}; use the tokenizer.json that came with these weights"
         )
     return prompts
+
+
+def _stem_source(request: Complete) -> tuple[object, ...]:
+    return request.path, request.repository, request.files, request.prefix, request.suffix, request.max_tokens
 
 
 def _heading_tokens(layout: Sequence[Ids | str]) -> int:

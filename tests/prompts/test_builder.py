@@ -50,6 +50,29 @@ def test_repository_form(infilling):
     )
 
 
+@pytest.mark.parametrize("context_tokens", [128, 192, 256, 2048])
+def test_a_prompt_does_not_depend_on_the_requests_before_it(infilling, context_tokens):
+    builder, chance = PromptBuilder(infilling, context_tokens), random.Random(context_tokens)
+    files = tuple(ContextFile(f"{count}.py", "".join(LINES[:count])) for count in (4, 1, 2))
+    choices = {
+        "path": ["a.py", "b.py"],
+        "repository": ["", "shop"],
+        "files": [files, files[1:], ()],
+        "prefix": [LINES[:2], LINES[:5]],
+        "suffix": ["", LINES[9]],
+        "max_tokens": [1, 30],
+    }
+    fields = {name: values[0] for name, values in choices.items()}
+    for _ in range(400):
+        if chance.random() < 0.2:
+            name = chance.choice(list(choices))
+            fields[name] = chance.choice(choices[name])
+        message = request(typed="".join(LINES[:20])[: int(chance.expovariate(1 / 40))], **fields)
+        prompt, fresh = builder.build(message), PromptBuilder(infilling, context_tokens).build(message)
+        assert prompt.ids.tolist() == fresh.ids.tolist()
+        assert (prompt.healing, prompt.resume_points) == (fresh.healing, fresh.resume_points)
+
+
 def with_markers(source_folder, folder, markers):
     """The same byte-level or SentencePiece tokenizer, with these added tokens in place of Qwen's."""
     definition = json.loads((source_folder / "tokenizer.json").read_text())

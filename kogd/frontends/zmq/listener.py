@@ -201,7 +201,9 @@ class Listener:
 
 
 def _read(frames: list[zmq.Frame], account: _Account, *, is_limited: bool) -> Request:
-    if is_limited and account.rate.available() <= 0:
+    if not is_limited:
+        return _decode(frames, account)
+    if account.rate.available() <= 0:
         if len(frame := frames[0].bytes) <= _CANCEL_BYTES and isinstance(request := decode_request(frame), Cancel):
             return request  # which only ever saves work
         reason = f"you sent over {MESSAGES_PER_S:,} messages a second, or fewer large ones; send less"
