@@ -141,6 +141,10 @@ template <bool IS_HALF = IS_FLOAT16> void mma(float4& sums, uint4 left, u32 righ
           sums.w + product(1, pair + 1)};
 }
 
+inline void short_mma(float4& sums, u32 left_upper, u32 left_lower, u32 right) {
+  mma(sums, {left_upper, left_lower, 0, 0}, right, 0);
+}
+
 template <bool TRANSPOSED = false> uint4 ldmatrix(const Element* row) {
   struct Eight {
     Element values[8];
@@ -164,6 +168,9 @@ template <class Words> void load_relaxed_if(bool wanted, const Words* source, Wo
   if (wanted) words = *source;
 }
 template <class Words, class Given> void store_relaxed(Words* target, Given words) { *target = words; }
+inline void store_relaxed_if(bool wanted, u32* target, u32 word) {
+  if (wanted) *target = word;
+}
 template <class Word> void load_from_peer_if(bool wanted, const Word* source, Word& word) {
   load_relaxed_if(wanted, source, word);
 }
@@ -176,6 +183,7 @@ inline int load_from_host(const int* source) { return *(const volatile int*)sour
 inline void store_to_host(int* target, int word) { *(volatile int*)target = word; }
 inline void fence_host() {}
 inline void fence_proxy_async() {}
+inline void fence_shared_proxy_async() {}
 inline void sleep_ns(u32) {}
 inline void tma_prefetch(const void* source, u32 bytes) { (void)((const volatile char*)source)[bytes - 1]; }
 

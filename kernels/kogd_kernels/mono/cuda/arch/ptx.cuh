@@ -152,6 +152,20 @@ template <bool IS_HALF = IS_FLOAT16> DEVICE void mma(float4& sums, uint4 left, u
 #undef MMA
 }
 
+// The same with only eight columns: `left`'s first two registers, and `right`'s first.
+DEVICE void short_mma(float4& sums, u32 left_upper, u32 left_lower, u32 right) {
+#define SHORT_MMA(type)                                                   \
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32." type "." type      \
+               ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+               : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)   \
+               : "r"(left_upper), "r"(left_lower), "r"(right))
+  if constexpr (IS_FLOAT16)
+    SHORT_MMA("f16");
+  else
+    SHORT_MMA("bf16");
+#undef SHORT_MMA
+}
+
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 // Four 8 x 8 tiles from shared memory. Lane i names row i % 8 of tile i / 8.
@@ -239,6 +253,13 @@ DEVICE void load_relaxed_if(bool wanted, const uint4* source, uint4& words) {
                : "memory");
 }
 
+DEVICE void store_relaxed_if(bool wanted, u32* target, u32 word) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1;}"
+               :
+               : "l"(target), "r"(word), "r"(u32(wanted))
+               : "memory");
+}
+
 DEVICE void store_relaxed(uint2* target, uint2 words) {
   asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};" ::"l"(target), "r"(words.x), "r"(words.y) : "memory");
 }
@@ -312,6 +333,10 @@ DEVICE void mbarrier_arrive_expect_tx(u64* barrier, u32 bytes) {
 // Orders this thread's ordinary writes before later TMA accesses.
 DEVICE void fence_proxy_async() {
   if constexpr (HAS_TMA) asm volatile("fence.proxy.async;" ::: "memory");
+}
+
+DEVICE void fence_shared_proxy_async() {
+  if constexpr (HAS_TMA) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 // Consumer Blackwell cards are reported to emulate a copy to a cluster's memory. The other form needs CUDA 12.8.

@@ -60,6 +60,8 @@ DEVICE bool begin_pass(AnyConsumer& consumer) {
     count += rows, spare_rows -= draft.length;
   }
   if (consumer.thread == 0) plan.row_count = count;
+  consumer.sync();
+  plan_splits(consumer);
   mbarrier_arrive(&consumer.pipe.ring.planned);
   consumer.sync();
   return true;
@@ -82,7 +84,7 @@ template <class Shape> DEVICE bool finish_pass(Consumer<Shape>& consumer, int st
   const Launch& launch = consumer.launch;
   Plan& plan = consumer.plan();
   // An empty stage signals that the producer has finished reading this pass's plan.
-  consumer.pipe.acquire(consumer.watchdog, 0);
+  consumer.acquire(0, PHASE_SAMPLE);
   consumer.pipe.release();
   consumer.sync();
   argmax_rows(consumer, stop_flag);

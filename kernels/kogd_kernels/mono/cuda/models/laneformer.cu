@@ -34,12 +34,11 @@ template <class Shape> DEVICE void sum_residuals(Producer<Shape>&, float, Mailbo
 template <class Shape> DEVICE float inverse_rms(Consumer<Shape>& consumer, const Layer<Shape>& last) {
   using Tiler = Tiling<Shape, HeadMatrix, StoreLogits>;
   consumer.enter(PHASE_ALL_REDUCE_WAIT);
-  InputScale scale;
-  Operands<Tiler::WARP_SEGMENTS> unused;
+  HeldInput<Tiler::WARP_SEGMENTS> held;
   for_pieces<Tiler::SPAN_COLUMNS, HIDDEN_SIZE>({0, HIDDEN_SIZE}, [&](Range span) INLINED {
-    receive<Tiler>(consumer, Normed{last.input(), last.model.final_norm}, span, scale, unused);
+    receive<Tiler>(consumer, Normed{last.input(), last.model.final_norm}, span, held);
   });
-  return inverse_rms_of<HIDDEN_SIZE>(consumer, sync_with_squares(consumer, scale),
+  return inverse_rms_of<HIDDEN_SIZE>(consumer, sync_with_squares(consumer, held.scale),
                                      min_of(consumer.output_row(), Shape::ROWS - 1));
 }
 

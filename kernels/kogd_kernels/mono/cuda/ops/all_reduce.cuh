@@ -23,7 +23,7 @@ template <class Shape> struct AllReduce : BaseEpilogue {
 #pragma unroll
     for (int peer = 0; peer < PARTIALS; peer++)
       poller.expect(peer, word(consumer, read_layer, product, peer), product.exists && (wanted_partials >> peer & 1));
-    if (read_layer != own_layer && link_delay_is_over(consumer.launch, sent_cycle(consumer))) poller.request();
+    if (read_layer != own_layer && link_delay_is_over(consumer.launch, sent_cycle(consumer))) poller.request_all();
   }
 
   DEVICE void finish(Consumer<Shape>& consumer, Product product) {

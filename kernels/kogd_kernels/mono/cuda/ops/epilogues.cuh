@@ -38,10 +38,11 @@ struct SwiGlu : BaseEpilogue {
   template <class Shape> DEVICE void finish(Consumer<Shape>& consumer, Product product) const {
     float gate = product.value, up = shuffle_xor(product.value, 1);
     float gated = gate * sigmoid(gate) * up;
-    int column = product.exists ? target.column_in_row(consumer, product.row, product.index >> 1) : -1;
-    if (EXPERTS > 0 && column >= 0) gated *= consumer.scratch.expert_weights[product.row][u32(column) / MLP_SIZE];
+    int column = EXPERTS > 0 && !product.exists ? -1 : target.column_in_row(consumer, product.row, product.index >> 1);
+    bool is_used = EXPERTS > 0 ? column >= 0 : product.exists;
+    if (EXPERTS > 0 && is_used) gated *= consumer.scratch.expert_weights[product.row][u32(column) / MLP_SIZE];
     float neighbour = shuffle_xor(gated, 2);
-    if (column >= 0 && !(product.index & 3)) target.send<Shape>(product.row, column, gated, neighbour);
+    target.send<Shape>(product.row, column, gated, neighbour, is_used && !(product.index & 3));
   }
 };
 

@@ -13,7 +13,7 @@ struct InputScale {
 
 // Activations that the senders have already rounded to 16 bits and ordered for a weight Format. Each row has SIZE.
 template <class Format, int SIZE, bool IS_MOE = false> struct Packed {
-  static constexpr bool IS_NORMED = false;
+  static constexpr bool IS_NORMED = false, HAS_FIXED_UNIT = true;
   u32* words;
   OperandTag<Format> tag;
 
@@ -24,11 +24,11 @@ template <class Format, int SIZE, bool IS_MOE = false> struct Packed {
     return (slot - 1) * MLP_SIZE + int(column % MLP_SIZE);
   }
 
-  template <class Shape> DEVICE void send(int row, int column, float first, float second) const {
+  template <class Shape> DEVICE void send(int row, int column, float first, float second, bool sends = true) const {
     u32 word = Format::input_word(column);
     // Multi-row inputs go straight into registers, so four lanes' first 16 bytes lie together, as do their second.
     if constexpr (!Shape::ONE_ROW) word = (word & ~28) | (word & 4) << 2 | (word & 24) >> 1;
-    store_relaxed(words + row * (SIZE / 2) + word, tag.on(first, second));
+    store_relaxed_if(sends, words + u32(row * (SIZE / 2) + word), tag.on(first, second));
   }
 };
 
@@ -39,7 +39,7 @@ using Gated = Packed<DownFormat, GATED_SIZE, (EXPERTS > 0)>;
 // The residual stream, through RMSNorm. The gain is applied on arrival. The division by the RMS commutes with the
 // matmul, so it comes afterwards, unless DIVIDES is false because the senders have done it.
 template <bool DIVIDES> struct ResidualInput {
-  static constexpr bool IS_NORMED = DIVIDES;
+  static constexpr bool IS_NORMED = DIVIDES, HAS_FIXED_UNIT = false;
   Mailbox mailbox;
   const Element* gain;
 };

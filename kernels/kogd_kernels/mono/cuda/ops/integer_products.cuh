@@ -15,17 +15,23 @@ DEVICE void multiply_group(float4& first_sums, float4& second_sums, uint4 upper,
   mma<true>(second_sums, {upper.z, lower.z, upper.w, lower.w}, input.z, input.w);
 }
 
-// Adds each row of input's sum over a group, times the fp16 number `factor`.
-DEVICE void sum_group(float4& sums, u32 factor, uint4 input) {
-  uint4 factors = {factor * 0x10001, factor * 0x10001, factor * 0x10001, factor * 0x10001};
-  multiply_group(sums, sums, factors, factors, input);
+// An operand that is all one fp16 number. The shuffles hide that, or the compiler builds it anew for every MMA.
+DEVICE uint4 all_equal(u32 number, int lane) {
+  u32 pair = lane < 4 ? number * 0x10001 : 0;
+  return {shuffle(pair, 0), shuffle(pair, 1), shuffle(pair, 2), shuffle(pair, 3)};
+}
+
+// Adds each row of input's sum over a group, times the number in `factors`.
+DEVICE void sum_group(float4& sums, uint4 factors, uint4 input) {
+  mma<true>(sums, factors, input.x, input.y);
+  mma<true>(sums, factors, input.z, input.w);
 }
 
 // A stage's codes in registers. A matmul of only one small stage unpacks them at once, while its input is in flight.
 template <class Tiler, bool KEEPS_LOW> struct HeldCell {
   using Format = typename Tiler::Format;
   static constexpr bool IS_UNPACKED =
-      Tiler::HAS_WHOLE_ROWS && Tiler::LARGEST_SHARE <= Tiler::STAGE_OUTPUTS && Tiler::TILES * Tiler::WARP_SEGMENTS <= 8;
+      Tiler::HAS_WHOLE_ROWS && Tiler::HAS_ONE_STAGE_DOWN && Tiler::TILES * Tiler::WARP_SEGMENTS <= 8;
   typename Format::Codes codes;
   CellFragments unpacked;
 
@@ -56,6 +62,9 @@ template <class Tiler> struct SingleRowIntegerProducts {
   uint2 headers[QUADS][TILES];
   float4 sums[TILES][CHAINS], input_sums[QUADS];
   float totals[TILES] = {};
+  uint4 ones;
+
+  DEVICE SingleRowIntegerProducts(int lane) : ones(all_equal(1, lane)) {}
 
   template <class Locate> DEVICE void load_weights(int segment, Locate locate, u32 lane) {
     SegmentPlace place = locate(segment);
@@ -111,7 +120,7 @@ template <class Tiler> struct SingleRowIntegerProducts {
   // In units of CODE_UNIT, as the codes' sums are.
   DEVICE void sum_input(const Operands<SEGMENTS>& operands, int segment) {
     if (segment % 4 == 0) input_sums[segment / 4] = {};
-    if constexpr (Format::SCALES_SUMS) sum_group(input_sums[segment / 4], 1, operands[segment][0]);
+    if constexpr (Format::SCALES_SUMS) sum_group(input_sums[segment / 4], ones, operands[segment][0]);
   }
 
   static DEVICE void add_scaled(float& total, float4 sums, uint2 header, float4 input_sums) {
@@ -141,6 +150,12 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
   uint2 headers[SEGMENTS][TILES];
   float4 centring[SEGMENTS][2];  // what each group's sums start from: the products of a code of minus the centre
   float4 totals[PAIRS][2] = {};
+  uint4 first_centres, second_centres;
+
+  DEVICE MultiRowIntegerProducts(int lane) {
+    first_centres = all_equal(0x8000 | Format::CENTRE, lane);
+    second_centres = SECOND_FACTOR == 1 ? first_centres : all_equal(0x8000 | Format::CENTRE * SECOND_FACTOR, lane);
+  }
 
   template <class Locate> DEVICE void load_weights(int segment, Locate locate, u32 lane) {
     SegmentPlace place = locate(segment);
@@ -157,8 +172,7 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
     for (int index = 0; index < 2 * SEGMENTS * Format::SCALES_SUMS; index++) {
       int segment = index / 2, group = index % 2;
       centring[segment][group] = {};
-      sum_group(centring[segment][group], 0x8000 | Format::CENTRE * (group ? SECOND_FACTOR : 1),
-                operands[segment][group]);
+      sum_group(centring[segment][group], group ? second_centres : first_centres, operands[segment][group]);
     }
   }
 
@@ -211,11 +225,11 @@ template <class Shape, class Tiler> struct MultiRowIntegerProducts {
   }
 };
 
-template <class Shape, class Tiler> DEVICE auto products_for() {
+template <class Shape, class Tiler> DEVICE auto products_for(int lane) {
   if constexpr (!Tiler::Format::IS_INTEGER)
     return TileProducts<Shape, Tiler>();
   else if constexpr (Shape::ONE_ROW)
-    return SingleRowIntegerProducts<Tiler>();
+    return SingleRowIntegerProducts<Tiler>(lane);
   else
-    return MultiRowIntegerProducts<Shape, Tiler>();
+    return MultiRowIntegerProducts<Shape, Tiler>(lane);
 }

@@ -27,6 +27,8 @@ template <class Tiler, class Shape> DEVICE float* partial_sums_of(Consumer<Shape
   return consumer.scratch.partial_sums[side][warp];
 }
 
+template <class Shape, class Tiler> using Products = decltype(products_for<Shape, Tiler>(0));
+
 // One warp's matmul of a group's outputs with a span's columns. The next stage's weights are always in registers: the
 // first are read while the input is still in flight, and later ones while the tensor cores work.
 template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
@@ -35,17 +37,18 @@ template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
 
   Consumer<Shape>& consumer;
   Stage<Tiler> stage;
-  decltype(products_for<Shape, Tiler>()) products;
+  Products<Shape, Tiler>& products;
 
-  DEVICE SpanProduct(Consumer<Shape>& consumer, Range group, Range span)
-      : consumer(consumer), stage(Stage<Tiler>::first(group, span)) {
-    const char* copied = acquire(stage);
+  DEVICE SpanProduct(Consumer<Shape>& consumer, Products<Shape, Tiler>& products, Range group, Range span)
+      : consumer(consumer), stage(Stage<Tiler>::first(group, span)), products(products) {
+    const char* copied = acquire(stage, consumer.pipe.sees_next());
 #pragma unroll
     for (int segment = 0; segment < SEGMENTS; segment++) load_weights(segment, stage, copied);
     consumer.pipe.release();
   }
 
-  // Adds the products, times `unit`, to the warp's partial sums. A single row's `operands` come from shared memory.
+  // Leaves the last stage's sums in registers, and adds the others, times `unit`, to the warp's partial sums. A single
+  // row's `operands` come from shared memory.
   DEVICE void run(Operands<SEGMENTS>& operands, float unit) {
 #pragma unroll
     for (int segment = 0; segment < SEGMENTS; segment++) load_held(operands, segment, stage);
@@ -53,10 +56,12 @@ template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
 #pragma unroll 1
     while (!stage.is_last()) {
       Stage<Tiler> next = stage.next();
-      const char* copied = acquire(next);
+      bool is_seen = consumer.pipe.sees_next();
+      products.accumulate(operands, 0, consumer.lane);
+      const char* copied = acquire(next, is_seen);
 #pragma unroll
       for (int segment = 0; segment < SEGMENTS; segment++) {
-        products.accumulate(operands, segment, consumer.lane);
+        if (segment) products.accumulate(operands, segment, consumer.lane);
         load_weights(segment, next, copied);
         if constexpr (!Tiler::HAS_WHOLE_ROWS) load_held(operands, segment, next);
       }
@@ -66,12 +71,16 @@ template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
     }
 #pragma unroll
     for (int segment = 0; segment < SEGMENTS; segment++) products.accumulate(operands, segment, consumer.lane);
-    store_sums(unit);
+  }
+
+  DEVICE void store_sums(float unit) {
+    products.store(partial_sums_of<Tiler>(consumer, consumer.counters.sums_side, consumer.warp),
+                   stage.first_output - stage.group.begin, unit, stage.span.begin != 0, consumer.lane);
   }
 
  private:
-  DEVICE const char* acquire(const Stage<Tiler>& wanted) {
-    return consumer.acquire(Format::bytes(wanted.height(), wanted.width()), STARVED_PHASE);
+  DEVICE const char* acquire(const Stage<Tiler>& wanted, bool is_seen) {
+    return consumer.acquire(Format::bytes(wanted.height(), wanted.width()), STARVED_PHASE, is_seen);
   }
 
   // Past the stage's last segment, that segment is read again, and multiplied by zero.
@@ -100,21 +109,15 @@ template <int STARVED_PHASE, class Shape, class Tiler> struct SpanProduct {
     if constexpr (Shape::ONE_ROW)
       products.load_input(operands, segment, (const uint4*)&consumer.scratch.inputs[column], consumer.lane);
   }
-
-  DEVICE void store_sums(float unit) {
-    products.store(partial_sums_of<Tiler>(consumer, consumer.counters.sums_side, consumer.warp),
-                   stage.first_output - stage.group.begin, unit, stage.span.begin != 0, consumer.lane);
-  }
 };
 
 template <class Tiler, class Shape, class Input>
-DEVICE void receive(Consumer<Shape>& consumer, Input input, Range span, InputScale& scale,
-                    Operands<Tiler::WARP_SEGMENTS>& operands) {
-  if (span.begin == 0) scale = {};
+DEVICE void receive(Consumer<Shape>& consumer, Input input, Range span, HeldInput<Tiler::WARP_SEGMENTS>& held) {
+  if (span.begin == 0) held.scale = {};
   if constexpr (Shape::ONE_ROW)
-    load_to_shared<Tiler>(consumer, input, span.begin, scale);
+    load_to_shared<Tiler>(consumer, input, span.begin, held.scale);
   else
-    load_to_registers<typename Tiler::Format>(consumer, input, span, scale, operands);
+    load_to_registers<Tiler>(consumer, input, span, held);
 }
 
 // PHASE and the two after it name the wait for the input, the work, and the wait for weights.
@@ -124,8 +127,7 @@ DEVICE void multiply(Consumer<Shape>& consumer, Matrix matrix, Input input, Epil
   constexpr int COLUMNS = Matrix::COLUMNS;
   Range share = Tiler::share(consumer.slice, matrix);
   if (Tiler::is_empty(share)) return;
-  InputScale scale;
-  Operands<Tiler::WARP_SEGMENTS> operands = {};
+  HeldInput<Tiler::WARP_SEGMENTS> held;
   for_pieces<Tiler::GROUP_OUTPUTS, Tiler::LARGEST_SHARE>(share, [&](Range group) INLINED {
     // A wide group's epilogue runs in several pieces.
     constexpr int PIECES = ceil_div(min_of(Tiler::GROUP_OUTPUTS, Tiler::LARGEST_SHARE), Shape::GROUP_OUTPUTS);
@@ -141,39 +143,55 @@ DEVICE void multiply(Consumer<Shape>& consumer, Matrix matrix, Input input, Epil
       biases[piece] = load_element(matrix.bias + min_of(product_of(piece).index, group.end - 1));
     if constexpr (Tiler::IS_WIDE) consumer.sync();  // the last epilogue may still be reading its sums
 
+    // Where all spans have the same outputs and the same unit, their sums stay in registers until the last.
+    constexpr bool KEEPS_SUMS = Tiler::HAS_ONE_STAGE_DOWN && Input::HAS_FIXED_UNIT;
+    auto products = products_for<Shape, Tiler>(consumer.lane);
     for_pieces<Tiler::SPAN_COLUMNS, COLUMNS>({0, matrix.columns()}, [&](Range span) INLINED {
       auto receive_span = [&]() INLINED {
         if (Tiler::SPAN_COLUMNS == COLUMNS && group.begin != share.begin) return;
         consumer.enter(PHASE);
-        receive<Tiler>(consumer, input, span, scale, operands);
+        receive<Tiler>(consumer, input, span, held);
         consumer.enter(PHASE + 1);
       };
       // Whichever arrives first is read first. Experts' weights are requested only after routing, when the input is
-      // already there, and normalising several rows needs the registers that the weights would take.
-      constexpr bool IS_INPUT_FIRST = Matrix::IS_GATHERED || (!Shape::ONE_ROW && Input::IS_NORMED);
+      // already there, and normalising several rows leaves registers for only a small stage of integer weights.
+      constexpr bool IS_SMALL = Tiler::Format::IS_INTEGER && Tiler::HAS_WHOLE_ROWS && Tiler::WARP_SEGMENTS <= 3;
+      constexpr bool IS_INPUT_FIRST = Matrix::IS_GATHERED || (!Shape::ONE_ROW && Input::IS_NORMED && !IS_SMALL);
       if constexpr (IS_INPUT_FIRST) receive_span();
-      SpanProduct<PHASE + 2, Shape, Tiler> product(consumer, group, span);
+      SpanProduct<PHASE + 2, Shape, Tiler> product(consumer, products, group, span);
       if constexpr (!IS_INPUT_FIRST) receive_span();
-      product.run(operands, scale.unit);
+      product.run(held.operands, held.scale.unit);
+      if constexpr (!KEEPS_SUMS) product.store_sums(held.scale.unit);
     });
+    if constexpr (KEEPS_SUMS)
+      products.store(partial_sums_of<Tiler>(consumer, consumer.counters.sums_side, consumer.warp), 0, held.scale.unit,
+                     false, consumer.lane);
 
-    int side = Input::IS_NORMED ? sync_with_squares(consumer, scale) : sync_partials(consumer);
+    int side = Input::IS_NORMED ? sync_with_squares(consumer, held.scale) : sync_partials(consumer);
     if (consumer.output_row() >= Shape::ROWS) return;
     auto row_factor = [&](int row) { return Input::IS_NORMED ? inverse_rms_of<COLUMNS>(consumer, side, row) : 1; };
-    float own_factor = row_factor(consumer.output_row());
+    auto value_of = [&](int piece, int row, float factor) {
+      int place = row * Tiler::SUMS_ROW_SIZE + product_of(piece).index - group.begin;
+      float value =
+          factor * sum_of<WARPS>([&](int warp) { return partial_sums_of<Tiler>(consumer, side, warp)[place]; });
+      return Matrix::HAS_BIAS ? value + to_float(biases[piece]) : value;
+    };
+    // The pieces' long chains of dependent instructions overlap if no branch comes between them. Only the last of
+    // several groups can be much shorter than its pieces.
+    auto is_empty = [&](int piece) {
+      return group.begin + piece * Shape::GROUP_OUTPUTS + consumer.first_output() >= group.end;
+    };
+    if (is_empty(0)) return;
+    float own_factor = row_factor(consumer.output_row()), values[PIECES];
+#pragma unroll
+    for (int piece = 0; piece < PIECES; piece++) values[piece] = value_of(piece, consumer.output_row(), own_factor);
 #pragma unroll
     for (int piece = 0; piece < PIECES; piece++) {
+      if (piece && Tiler::LARGEST_SHARE > Tiler::GROUP_OUTPUTS && is_empty(piece)) return;
       Product result = product_of(piece);
-      if (group.begin + piece * Shape::GROUP_OUTPUTS + consumer.first_output() >= group.end) return;
-      auto value_of = [&](int row, float factor) {
-        int place = row * Tiler::SUMS_ROW_SIZE + result.index - group.begin;
-        float value =
-            factor * sum_of<WARPS>([&](int warp) { return partial_sums_of<Tiler>(consumer, side, warp)[place]; });
-        return Matrix::HAS_BIAS ? value + to_float(biases[piece]) : value;
-      };
-      result.value = value_of(result.row, own_factor);
+      result.value = values[piece];
       if constexpr (Epilogue::SEES_OTHER_ROWS)
-        epilogue.finish(consumer, result, [&](int row) { return value_of(row, row_factor(row)); });
+        epilogue.finish(consumer, result, [&](int row) { return value_of(piece, row, row_factor(row)); });
       else
         epilogue.finish(consumer, result);
     }

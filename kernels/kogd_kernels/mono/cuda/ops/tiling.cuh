@@ -139,6 +139,10 @@ template <class Shape, class Matrix, class Epilogue> struct Tiling {
   static constexpr int HELD_COLUMNS = SPAN_STAGES * PADDED_COLUMNS;
   static constexpr int SPAN_COLUMNS = min_of(COLUMNS, SPAN_STAGES* STAGE_COLUMNS);
   static constexpr bool IS_IN_MEMORY_ORDER = SPAN_COLUMNS == COLUMNS;
+  // The next span's input is requested before this one's products, where there are registers to hold it.
+  static constexpr bool READS_AHEAD =
+      !Shape::ONE_ROW && !PANEL_COLUMNS && SPAN_COLUMNS < COLUMNS && CONSUMER_REGISTERS > 200;
+  static constexpr bool HAS_ONE_STAGE_DOWN = LARGEST_SHARE <= STAGE_OUTPUTS;
   static_assert(Sizer::fits(TILES, STAGE_COLUMNS));
   static_assert(GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
 
@@ -171,10 +175,11 @@ template <class Tiler> struct Stage {
   DEVICE int width() const {
     return Tiler::HAS_WHOLE_ROWS ? Tiler::COLUMNS : min_of(Tiler::STAGE_COLUMNS, span.end - first_column);
   }
-  DEVICE bool ends_its_rows() const { return Tiler::HAS_WHOLE_ROWS || first_column + Tiler::STAGE_COLUMNS >= span.end; }
+  DEVICE bool ends_its_rows() const {
+    return Tiler::SPAN_STAGES == 1 || first_column + Tiler::STAGE_COLUMNS >= span.end;
+  }
   DEVICE bool is_last() const {
-    return ends_its_rows() &&
-           (Tiler::LARGEST_SHARE <= Tiler::STAGE_OUTPUTS || first_output + Tiler::STAGE_OUTPUTS >= group.end);
+    return ends_its_rows() && (Tiler::HAS_ONE_STAGE_DOWN || first_output + Tiler::STAGE_OUTPUTS >= group.end);
   }
   DEVICE Stage next() const {
     if (ends_its_rows()) return {group, span, first_output + Tiler::STAGE_OUTPUTS, span.begin};

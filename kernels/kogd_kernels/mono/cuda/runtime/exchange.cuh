@@ -59,32 +59,45 @@ template <class Words, int COUNT, class TagKind = Tag> struct Poller {
   TagKind tag;
   Words words[COUNT];
   const Words* sources[COUNT];
+  bool wanted[COUNT];
 
   // Words that are not wanted count as having arrived, with the value zero.
   DEVICE void expect(int index, const void* source, bool is_wanted) {
-    sources[index] = (const Words*)source;
+    sources[index] = (const Words*)source, wanted[index] = is_wanted;
     fill(words[index], is_wanted ? 0 : tag.bits);
   }
 
-  DEVICE void request() {
+  DEVICE void request_all() {
 #pragma unroll
-    for (int index = 0; index < COUNT; index++) {
-      bool is_late = differences(words[index]) & TagKind::MASK;
-      if constexpr (TagKind::CROSSES_RANKS)
-        load_from_peer_if(is_late, sources[index], words[index]);
-      else
-        load_relaxed_if(is_late, sources[index], words[index]);
-    }
+    for (int index = 0; index < COUNT; index++) load_if(wanted[index], index);
+  }
+
+  DEVICE void request_late() {
+#pragma unroll
+    for (int index = 0; index < COUNT; index++) load_if(late_bits(index), index);
   }
 
   DEVICE u32 mismatch() const {
     u32 bits = 0;
 #pragma unroll
-    for (int index = 0; index < COUNT; index++) bits |= differences(words[index]);
-    return bits & TagKind::MASK;
+    for (int index = 0; index < COUNT; index++) bits |= late_bits(index);
+    return bits;
   }
 
  private:
+  DEVICE void load_if(bool condition, int index) {
+    if constexpr (TagKind::CROSSES_RANKS)
+      load_from_peer_if(condition, sources[index], words[index]);
+    else
+      load_relaxed_if(condition, sources[index], words[index]);
+  }
+
+  // Opaque, or the compiler joins all words' comparisons into one long chain of dependent instructions.
+  DEVICE u32 late_bits(int index) const {
+    u32 bits = differences(words[index]) & TagKind::MASK;
+    return sizeof(Words) == sizeof(uint4) && COUNT > 1 ? opaque(bits) : bits;
+  }
+
   DEVICE u32 differences(u32 word) const { return word ^ tag.bits; }
   DEVICE u32 differences(u64 word) const { return differences(u32(word)); }
   DEVICE u32 differences(uint2 two) const { return differences(two.x) | differences(two.y); }
@@ -98,11 +111,14 @@ template <class Words, int COUNT, class TagKind = Tag> struct Poller {
   static DEVICE void fill(uint4& target, u32 word) { target = {word, word, word, word}; }
 };
 
+// For words that have been requested once.
+template <class... Pollers> DEVICE void await_requested(Watchdog& watchdog, Pollers&... pollers) {
+  watchdog.wait_until([&] { return !(pollers.mismatch() | ...); }, [&] { (pollers.request_late(), ...); });
+}
+
 template <class... Pollers> DEVICE void await_at_once(Watchdog& watchdog, Pollers&... pollers) {
-  watchdog.wait_until([&] {
-    (pollers.request(), ...);
-    return !(pollers.mismatch() | ...);
-  });
+  (pollers.request_all(), ...);
+  await_requested(watchdog, pollers...);
 }
 
 // Blocks run in step, so the words are usually still in flight. Polling too early only delays those stores.

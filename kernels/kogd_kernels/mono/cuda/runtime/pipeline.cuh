@@ -50,12 +50,14 @@ struct RingReader {
 
   DEVICE void restart(u32 bytes) { capacity = bytes, free_offset = 0; }
 
-  DEVICE bool has_arrived() const { return warp_any(mbarrier_test_wait(&ring.full[slot_of(stage)], parity_of(stage))); }
+  // Whether this lane sees the next stage. The answer is slow to come, so a matmul asks before its current products.
+  DEVICE bool sees_next() const { return mbarrier_test_wait(&ring.full[slot_of(stage)], parity_of(stage)); }
 
-  DEVICE const char* acquire(Watchdog& watchdog, u32 bytes) {
+  DEVICE const char* acquire(Watchdog& watchdog, u32 bytes, bool is_seen) {
     u32 offset = stage_offset(free_offset, bytes, capacity);
     free_offset = offset + bytes;
-    watchdog.wait_until([&] { return mbarrier_try_wait(&ring.full[slot_of(stage)], parity_of(stage)); });
+    watchdog.wait_until([&] { return is_seen; },
+                        [&] { is_seen = mbarrier_try_wait(&ring.full[slot_of(stage)], parity_of(stage)); });
     return ring_bytes + offset;
   }
 

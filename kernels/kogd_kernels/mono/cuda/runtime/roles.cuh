@@ -60,7 +60,7 @@ struct AnyConsumer : Role {
   // This makes the indices opaque, so that addresses are recomputed from here on.
   DEVICE void stop_hoisting() {
     int index = shuffle(opaque(thread), 0);
-    warp = u32(index) / WARP_SIZE, lane = opaque(lane) & (WARP_SIZE - 1), thread = warp * WARP_SIZE + lane;
+    warp = u32(index) / WARP_SIZE % WARPS, lane = opaque(lane) & (WARP_SIZE - 1), thread = warp * WARP_SIZE + lane;
     slice.index = shuffle(opaque(slice.index), 0);
   }
 
@@ -78,11 +78,13 @@ struct AnyConsumer : Role {
   }
 
   // Waits for the pipeline's next stage. The profile counts the wait as `starved_phase`.
-  DEVICE const char* acquire(u32 bytes, int starved_phase) {
+  DEVICE const char* acquire(u32 bytes, int starved_phase) { return acquire(bytes, starved_phase, pipe.sees_next()); }
+
+  DEVICE const char* acquire(u32 bytes, int starved_phase, bool is_seen) {
     int phase = watchdog.phase;
-    bool is_starved = PROFILE && !pipe.has_arrived();
+    bool is_starved = PROFILE && warp_any(!is_seen);
     if (is_starved) enter(starved_phase);
-    const char* stage = pipe.acquire(watchdog, bytes);
+    const char* stage = pipe.acquire(watchdog, bytes, is_seen);
     if (is_starved) enter(phase);
     return stage;
   }

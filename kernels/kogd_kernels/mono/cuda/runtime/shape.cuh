@@ -49,7 +49,7 @@ struct Shared {
 // See attention.cuh.
 template <int ROWS> struct AttentionScratch {
   alignas(16) Element heads[MAX_GROUP_HEADS + 2 * ROWS][KV_ROW_SIZE];  // queries, the new keys, the new values
-  float4 scores[2][PAGE_TOKENS / 16][WARP_SIZE];
+  alignas(16) float max_scores[MAX_GROUP_HEADS][WARPS], totals[MAX_GROUP_HEADS][WARPS];
 };
 
 // One DeltaNet head's vectors for each row; see deltanet.cuh.
@@ -84,8 +84,7 @@ template <int ROW_COUNT, class GivenSlice> struct Shape {
   static constexpr int SUMS_PADDING = ONE_ROW ? 0 : 8;  // of each row's partial sums, against bank conflicts
   // A single row's input is held in shared memory, this many columns at a time. Multi-row inputs stay in registers.
   static constexpr int INPUT_COLUMNS = ONE_ROW ? 5 * MAX_WARP_SEGMENTS * SWEEP_COLUMNS : 8;
-  // The most splits into which one KV head's rows and pages are divided. On a small grid, a block takes several.
-  static constexpr int HEAD_SPLITS = max_of(BLOCKS / KV_HEADS, ROWS), SPLITS = max_of(HEAD_SPLITS * KV_HEADS, BLOCKS);
+  static constexpr int HEAD_SPLITS = head_splits(ROWS), SPLITS = max_of(HEAD_SPLITS * KV_HEADS, BLOCKS);
   static constexpr int PASS_EXPERTS = min_of(ROWS * CHOSEN_EXPERTS + HAS_SHARED_EXPERT, STORED_EXPERTS);
   // Logits that would take too much from the ring go to global memory.
   static constexpr bool HOLDS_LOGITS = ROWS * BLOCK_IDS * sizeof(float) <= SHARED_LOGITS_BYTES;

@@ -24,11 +24,15 @@ struct Watchdog {
 
   DEVICE bool gave_up() const { return spin_budget == 0; }
 
-  // Spins until `ready` holds in all lanes. The warp votes let the compiler see that the warp never diverges here.
-  template <class Ready> DEVICE void wait_until(Ready ready) {
+  // Calls `retry` until `is_ready` holds in all lanes. The caller has made the first attempt, which thus stays out of
+  // the loop: the compiler puts a yield into any loop that polls, and that takes some 50 cycles.
+  template <class IsReady, class Retry> DEVICE void wait_until(IsReady is_ready, Retry retry) {
+    if (__builtin_expect(!warp_any(!is_ready()), true)) return;
     u64 since_ns = 0;
+    int spins = spin_budget;
 #pragma unroll 1
-    for (int spins = spin_budget; warp_any(!ready());) {
+    do {
+      retry();
       if (__builtin_expect(--spins > 0, true)) continue;
       u64 now_ns = wall_clock_ns();
       if (!since_ns) since_ns = now_ns;
@@ -38,6 +42,6 @@ struct Watchdog {
         return;
       }
       spins = SPINS_BETWEEN_CHECKS;
-    }
+    } while (warp_any(!is_ready()));
   }
 };
