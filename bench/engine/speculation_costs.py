@@ -17,7 +17,7 @@ from kogd_engine import EngineError
 from kogd_engine.core import CoreRequest
 from kogd_engine.decoding.proposer import NgramProposer
 from kogd_engine.native_core import NativeCore
-from kogd_kernels.proposer import MAX_DRAFTS
+from kogd_kernels.layout import MAX_ROWS
 
 PASSES_IN_A_TURN = 8  # the draft counts alternate, so that a drift in the machine's speed affects all alike
 
@@ -49,7 +49,7 @@ def main() -> None:
     try:
         core = core_from_options(arguments)
         prompt = random.Random(0).choices(range(core.info.vocabulary_size), k=arguments.context)
-        times_s: list[list[float]] = [[] for _ in range(min(MAX_DRAFTS + 1, core.info.max_rows))]
+        times_s: list[list[float]] = [[] for _ in range(min(MAX_ROWS, core.info.max_rows))]
         for _ in range(arguments.turns):
             for drafts, times in enumerate(times_s):
                 times += pass_times_s(core, prompt, drafts)

@@ -1,6 +1,5 @@
 """Constants of speculative decoding, shared by the engine's n-gram proposer and the monokernel's."""
 
-MAX_DRAFTS = 7  # draft tokens for one request in one pass of the monokernel
 SEPARATOR = -1  # ends each text in a proposer's history; it is never proposed
 LONGEST_MATCH = 8  # longer matches were no better at finding the right source
 LONGEST_RUN = 32  # a copy that goes on is counted this far, since the longer it has lasted, the longer it will

@@ -70,7 +70,7 @@ class Backend(Protocol):
         watchdog it may also end after any pass. Spare rows of a pass are filled with draft tokens, as
         `row_progress.next_segments` shares them out.
 
-        When a pass is yielded, `Row.accept` has been called, and the KV cache holds every position before each row's
-        last token. If the generator is exhausted, the recurrent states hold exactly those positions too. Closing it
-        early leaves the device idle and the KV pages valid, but the recurrent states invalid.
+        When a pass is yielded, the KV cache holds every position before each row's last token. If the generator is
+        exhausted, the recurrent states hold exactly those positions too, and `Row.accept` has had every pass. Closing
+        it early leaves the device idle and the KV pages valid, but the states, samplers and proposers invalid.
         """

@@ -152,8 +152,9 @@ def healing_entries(states: Sequence[HealingState], vocabulary_size: int, id_lim
         if not len(state.finishing_ids) and not state.steps:
             raise EngineError("A healing state allows no token. Leave out the steps that lead to it.")
         entries[checked_ids(state.finishing_ids, id_limit, "Healing ids")] = HEALING_FREE
-        next_states = checked_ids(list(state.steps.values()), len(states), "Healing's next states")
-        entries[checked_ids(list(state.steps), id_limit, "Healing ids")] = next_states
+        if state.steps:
+            next_states = checked_ids(list(state.steps.values()), len(states), "Healing's next states")
+            entries[checked_ids(list(state.steps), id_limit, "Healing ids")] = next_states
     return table
 
 

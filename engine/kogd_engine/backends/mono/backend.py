@@ -84,9 +84,10 @@ class MonoBackend:
             self.decoder.start([describe(row) for row in rows], max_tokens)
             with contextlib.closing(self.decoder.passes(should_end)) as passes:
                 for all_tokens, row_count in passes:
+                    yield Pass(all_tokens, row_count)
+                    # Only a later launch needs the host's proposer, so the tokens do not wait for its search.
                     for row, tokens in zip(rows, all_tokens, strict=True):
                         row.accept(tokens)
-                    yield Pass(all_tokens, row_count)
         for row in rows:
             if row.logits is not None:
                 _gather(self.model, row.logits)
