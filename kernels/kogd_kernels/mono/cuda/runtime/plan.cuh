@@ -16,7 +16,7 @@ constexpr int BLOCK_SPLITS = ceil_div(head_splits(ROWS) * KV_HEADS, BLOCKS / SLI
 // One of this block's splits: a KV head of one row, and every `count`-th page from `index` on.
 struct alignas(16) PlannedSplit {
   int row, position, draft_index;  // as in its Row
-  int newest_in_cache;  // the page table's entry for the row's position
+  int newest_in_cache;             // the page table's entry for the row's position
   int index, count;
   bool has_newest_page, sees_new_tokens;
 };
