@@ -85,7 +85,6 @@ class MonoDecoder:
         self._peers, self._halves, self._half = peers, peers.own.chunk(2), 0
         self._has_peers = specialisation.sizes.ranks * specialisation.sizes.slices > 1
         self._exchange = torch.empty(module.exchange_bytes, dtype=torch.uint8, device=kv.device)
-        self._is_exchange_clear = False
         # Filled if the kernel was built to profile.
         self.phase_cycles = kv.new_zeros(specialisation.blocks, len(interface.PHASES), dtype=torch.int64)
         self._host_reports = torch.empty(specialisation.rows * MAX_TOKENS, dtype=torch.int32, pin_memory=kv.is_cuda)
@@ -127,8 +126,7 @@ class MonoDecoder:
             setattr(target, name, address)
         self._reports[: len(requests) * max_tokens] = _PENDING
         self._stop[0] = self._stall[0] = 0
-        self._clear_exchange()
-        self._is_exchange_clear = False
+        self._exchange.zero_()  # An earlier launch's tags must not be mistaken for this one's.
         if self._has_peers:
             offset = self._half * self._module.peer_bytes
             self.arguments.peer_buffers[:] = [first + offset for first in self._peers.addresses]
@@ -156,13 +154,6 @@ class MonoDecoder:
         finally:
             self._stop[0] = 1
             self._wait_until(lambda: not self._module.is_running())
-            self._clear_exchange()  # while no request waits for it
-
-    def _clear_exchange(self) -> None:
-        """An earlier launch's tags must not be mistaken for the next one's."""
-        if not self._is_exchange_clear:
-            self._exchange.zero_()
-            self._is_exchange_clear = True
 
     def _describe(self, request: LaunchRequest, target: Any, max_tokens: int) -> dict[str, npt.NDArray[Any]]:
         """Fills in the target's numbers, and returns the tables to which its other fields must point."""
