@@ -169,6 +169,18 @@ def test_drafts_alone_and_beside_another_request(machine, config, emulated_block
     check_drafts(machine, model, backend)
 
 
+def test_drafts_across_the_end_of_a_page_that_another_split_holds(machine):
+    """The older page's split needs the new keys and values too, although it does not hold the row's own."""
+    config = small_config(layers=1, query_heads=2, kv_heads=1)
+    model, backend, _ = mono(machine, config, rows=4, emulated_blocks=8)
+    (text,) = random_texts(model, [63], passes=4)
+    prefill(model, backend, text)
+    row = first_row(model, text)
+    proposer = NgramProposer.foretelling(int(row.ids[0]), text.ids[63:].tolist(), 3)
+    assert [step.rows for step in backend.advance([dataclasses.replace(row, proposer=proposer)], 4)] == [4]
+    assert judge(model, text, row.logits).passed
+
+
 @pytest.mark.parametrize("uncached_counts", [[2], [5], [11], [2, 2], [3, 3]], ids=str)
 def test_a_few_prompt_tokens_ride_in_the_launch_and_leave_a_snapshot(machine, uncached_counts):
     model, backend, module = mono(machine, small_hybrid(), rows=8 if machine == "gpu" else 4, emulated_blocks=4)
