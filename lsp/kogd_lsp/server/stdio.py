@@ -37,7 +37,7 @@ from kogd_lsp.server.text_changes import TextChanges
 _READ_BYTES = 2**16  # with a larger buffer, malloc would map and unmap memory for each read
 _HEADER = re.compile(rb"^Content-Length: (\d{1,18})\r\n(?:.*\n)*?[^\S\n]*\n", re.MULTILINE)
 _ANSWER = b"Content-Length: %d\r\nContent-Type: application/vscode-jsonrpc; charset=utf-8\r\n\r\n%b"
-_EDIT_METHOD = types.TEXT_DOCUMENT_DID_CHANGE.encode()
+_EDIT_METHOD = b'/didChange"'  # some editors escape the slash, and a document's own text has its quotes escaped
 
 
 class StdioServer(LanguageServer):
@@ -61,7 +61,7 @@ class StdioServer(LanguageServer):
         # Editors keep stderr on disk. pygls would quote messages there, and note each cancellation that comes late.
         logging.getLogger("pygls").setLevel(logging.CRITICAL)
         gc.freeze()  # a full collection would otherwise walk lsprotocol's many classes in the middle of a request
-        self.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
+        self.protocol.set_writer(_EditorPipe(on_closed=self._input.stop))
         await self._input.read(sys.stdin.fileno())
 
     def report_server_error(self, error: Exception, source: object) -> None:
@@ -76,7 +76,22 @@ class StdioServer(LanguageServer):
             else:
                 self.protocol.handle_message(json.loads(body, object_hook=self.protocol.structure_message))
         except Exception as error:
-            self.report_server_error(error, JsonRpcException)
+            self._report_server_error(error, JsonRpcException)
+
+
+class _EditorPipe(StdoutWriter):
+    """Calls `on_closed` once nobody reads it, instead of raising in whichever callback happened to write."""
+
+    def __init__(self, on_closed: Callable[[], None]) -> None:
+        super().__init__(sys.stdout.buffer)
+        self._on_closed = on_closed
+
+    def write(self, data: bytes) -> None:
+        try:
+            super().write(data)
+        except ConnectionError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+            self._on_closed()
 
 
 def _converter() -> Any:
@@ -116,7 +131,10 @@ class _QuickProtocol(LanguageServerProtocol):
     def answer(self, result: object) -> None:
         """Answers the current task's request now, with plain data. What the task then returns is not sent."""
         assert self.writer is not None
-        body = msgspec.json.encode({"jsonrpc": self.VERSION, "id": self.msg_id, "result": result})
+        try:
+            body = msgspec.json.encode({"jsonrpc": self.VERSION, "id": self.msg_id, "result": result})
+        except UnicodeEncodeError:  # half of a surrogate pair, which pygls escapes when the task returns
+            return
         self.writer.write(_ANSWER % (len(body), body))
         self._answered.add(asyncio.current_task())
         if sys.platform == "linux":  # it wakes a pipe's reader on the writer's core, where that waits its turn
@@ -185,20 +203,28 @@ class MessageReader:
         self.unread = bytearray()
         self._on_body = on_body
         self._is_paused = False
+        self._ended = asyncio.Event()
 
     async def read(self, descriptor: int) -> None:
         """Returns once the stream has ended, and all of its whole messages have been handled."""
         mode = os.fstat(descriptor).st_mode
         if sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             await self._read_on_loop(descriptor)
+            await self._delivered()
         else:  # the loop cannot watch it
-            while data := await asyncio.to_thread(os.read, descriptor, _READ_BYTES):
-                self._feed(data)
+            while not self._ended.is_set():
+                self._feed(await asyncio.to_thread(os.read, descriptor, _READ_BYTES))
+                await self._delivered()  # a thread that waits for input would keep the process alive after `exit`
+
+    def stop(self) -> None:
+        self._ended.set()
+
+    async def _delivered(self) -> None:
         while self._is_paused:
             await asyncio.sleep(0)
 
     async def _read_on_loop(self, descriptor: int) -> None:
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
 
         def read_some() -> None:
             try:
@@ -207,20 +233,19 @@ class MessageReader:
                 return
             except OSError:
                 data = b""
-            if data:
-                self._feed(data)
-            else:
-                ended.set()
+            self._feed(data)
 
         loop.add_reader(descriptor, read_some)
         try:
-            await ended.wait()
+            await self._ended.wait()
         finally:
             loop.remove_reader(descriptor)
 
     def _feed(self, data: bytes) -> None:
         self.unread += data
-        if not self._is_paused:
+        if not data:
+            self.stop()
+        elif not self._is_paused:
             self._deliver()
 
     def _deliver(self) -> None:

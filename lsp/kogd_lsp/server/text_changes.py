@@ -21,7 +21,6 @@ class _Range(msgspec.Struct):
 class _ContentChange(msgspec.Struct, rename="camel"):
     text: str
     range: _Range | msgspec.UnsetType = msgspec.UNSET  # without one, the text is the whole document's
-    range_length: _Unsigned | None = None
 
 
 class _VersionedDocument(msgspec.Struct):

@@ -8,7 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.lsp.harness import MANUAL, WAIT_S, Editor, ScriptedDaemon
+from tests.lsp.harness import AUTOMATIC, MANUAL, WAIT_S, Editor, ScriptedDaemon
 
 URI = "file:///project/source/a.py"
 HEADER = "def f():\n    "
@@ -179,9 +179,12 @@ def test_of_edits_that_arrive_together_only_the_last_starts_work(editor, own_dae
     assert own_daemon.requests.get(timeout=WAIT_S).typed == "    abc"
 
 
-def test_a_suggestion_is_answered_once(editor, own_daemon):
+@pytest.mark.parametrize("request_id", [2**70, "é", "\ud800"], ids=ascii)
+def test_a_suggestion_is_answered_once(editor, own_daemon, request_id):
     own_daemon.says = "return 1"
-    assert editor.items(URI, HEADER)
+    place = {"textDocument": {"uri": URI}, "position": editor.position_after(HEADER)}
+    editor.notify("textDocument/inlineCompletion", place | {"context": {"triggerKind": AUTOMATIC}}, id=request_id)
+    assert editor.answer(request_id)["result"]["items"][0]["insertText"] == "return 1"
     editor.why()
     assert not [message for message in editor.notifications if "id" in message]
 
