@@ -32,6 +32,7 @@ _USUAL_CHARACTERS_PER_TOKEN = 3
 _MAX_HOISTED_TOKENS = 1024  # they are read again whenever the cursor enters another definition
 _MARKDOWN_ENDINGS = (".md", ".markdown", ".mdx")  # where a fence may be the very text that is wanted
 _MAX_PARTS = 4096
+_MAX_STEMS = 128
 _LONG_FIELD = re.compile(r"(\{(?:prefix|suffix|files)\})")  # a template's text between these is a heading
 
 
@@ -157,9 +158,9 @@ class PromptBuilder:
         if (stem := self._stems.get(user)) is None or stem.source != _stem_source(request):
             return None
         typed = self.tokenizer.encode(self._typed_parts(request), user)
-        return (
-            (np.concatenate((stem.ids, typed)), typed, stem.resume_points) if len(typed) in stem.typed_tokens else None
-        )
+        if len(typed) not in stem.typed_tokens:
+            return None
+        return np.concatenate((stem.ids, typed)), typed, stem.resume_points
 
     def _arrange(self, request: Complete, user: str) -> tuple[Ids, Ids, list[int]]:
         """The ids, those of the text that they end with, and the resume points."""
@@ -194,8 +195,18 @@ class PromptBuilder:
             points.append(len(ids) - len(last) - 1)  # before the marker, which ends a prompt with nothing typed
         if self.format.infills and spare_tokens >= 0:
             typed_tokens = range(0 if has_all_files else len(last), len(last) + spare_tokens + 1)
-            self._stems[user] = _Stem(_stem_source(request), ids[: len(ids) - len(last)].copy(), points, typed_tokens)
+            self._keep_stem(request, user, ids[: len(ids) - len(last)].copy(), points, typed_tokens)
         return ids, last, points
+
+    def _keep_stem(self, request: Complete, user: str, ids: Ids, points: list[int], typed_tokens: range) -> None:
+        """A stem holds its request's text, even what the prompt left out, so their sizes and number are bounded."""
+        texts = [request.path, request.repository, *request.prefix, request.suffix]
+        texts += (text for file in request.files for text in (file.path, file.text))
+        if len(texts) > _MAX_PARTS or sum(map(len, texts)) > self._limit_characters:
+            return
+        if len(self._stems) >= _MAX_STEMS and user not in self._stems:
+            self._stems.clear()  # one step, so the threads that build long prompts need no lock
+        self._stems[user] = _Stem(_stem_source(request), ids, points, typed_tokens)
 
     def _typed_parts(self, request: Complete) -> tuple[str, str, str]:
         return request.typed[-self._limit_characters :].rpartition("\n")  # only its last line is new
@@ -231,7 +242,7 @@ class PromptBuilder:
         return layout
 
     def _files(self, request: Complete, user: str, spare_tokens: int) -> tuple[list[Ids], int]:
-        """The other files that fit beside the edited one, and how many fewer spare tokens would give the same."""
+        """The other files that fit beside the edited one, and by how many tokens that may grow with the same choice."""
         spare_characters = spare_tokens * _MOST_CHARACTERS_PER_TOKEN
         files = []
         for file in request.files[:MAX_FILES]:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import weakref
 
 import pytest
 import tokenizers
@@ -71,6 +72,30 @@ def test_a_prompt_does_not_depend_on_the_requests_before_it(infilling, context_t
         prompt, fresh = builder.build(message), PromptBuilder(infilling, context_tokens).build(message)
         assert prompt.ids.tolist() == fresh.ids.tolist()
         assert (prompt.healing, prompt.resume_points) == (fresh.healing, fresh.resume_points)
+
+
+class Text(str):
+    """One that a weak reference can watch."""
+
+    __slots__ = ("__weakref__",)
+
+
+def test_the_builder_holds_the_last_request_of_only_so_many_users(infilling):
+    builder, held = PromptBuilder(infilling, 512), weakref.WeakSet()
+    for user in range(300):
+        held.add(suffix := Text(LINES[user]))
+        builder.build(request(suffix=suffix), str(user))
+    del suffix
+    assert len(held) == 300 % 128
+
+
+@pytest.mark.parametrize("field", ["path", "repository", "files"])
+def test_the_builder_does_not_hold_a_request_that_is_far_longer_than_its_prompt(infilling, field):
+    builder, text = PromptBuilder(infilling, 2048), Text("".join(LINES))
+    held = weakref.ref(text)
+    builder.build(request(**{field: (ContextFile("b.py", text),) if field == "files" else text}))
+    del text
+    assert held() is None
 
 
 def with_markers(source_folder, folder, markers):
