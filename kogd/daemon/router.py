@@ -138,6 +138,15 @@ class Router:
         edit_format = self.required_edit_model().format
         return self.submit(user, edit_format.prompt(request), EditAnswer(request, edit_format, deliver).deliver)
 
+    def promote(self, job: Job) -> None:
+        """A keystroke's request arrives as speculative work, so only now may a full queue send it upstream."""
+        priority, pool = job.priority, job.provider
+        job.promote()
+        if job.priority != priority and isinstance(pool, Pool) and job in pool.queue and not job.has_begun:
+            pool.queue.remove(job)
+            job.provider = None
+            self._place(job, pool)
+
     def required_edit_model(self) -> EditModelChoice:
         if self.edit_model is None:
             raise RequestError("this daemon has no model for next edits; set edit_model", "unavailable")

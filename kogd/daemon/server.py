@@ -144,7 +144,7 @@ class Daemon:
             case messages.Cancel():
                 self._handshakes.cancel(peer, request.id)
             case messages.Promote() if job is not None:
-                job.promote()
+                self._router.promote(job)
             case messages.Hello() if not self._stopping.is_set():
                 self._handshakes.begin(peer, request)
             case messages.Status():

@@ -116,6 +116,20 @@ def test_the_choices_of_one_reply_overflow_together_or_not_at_all(play, upstream
     play(scene, upstream=upstream.url, fallback_queue="2")
 
 
+@pytest.mark.parametrize(("waiting", "goes_upstream"), [(1, False), (2, True)])
+def test_a_promoted_request_overflows_as_an_interactive_one_would(play, upstream, waiting, goes_upstream):
+    async def scene(stage):
+        await stage.ready()
+        for _ in range(1 + waiting):
+            stage.ask()
+        typed = stage.ask(priority="speculative")
+        assert not typed.job.is_upstream
+        stage.router.promote(typed.job)
+        assert (await typed.end()).upstream == goes_upstream
+
+    play(scene, {"max_rows": 1}, upstream=upstream.url, fallback_queue="2")
+
+
 def test_a_long_prompt_is_tokenised_while_others_are_served(play):
     may_go_on, build = threading.Event(), PromptBuilder.build
 
@@ -156,8 +170,10 @@ def test_amid_random_faults_each_request_ends_once_with_one_models_unbroken_text
             fields |= {"max_tokens": dice.choice([0, 1, 5, 40, 2**20]), "typed": "", "prefix": ("x",) * 3}
             asked.append(stage.ask(dice.choice("abc"), suffix="y" * dice.choice([0, 0, 0, 40_000]), **fields))
             victim, chance = dice.choice(asked[-8:]).job, dice.random()
-            if chance < 0.4:
-                (victim.cancel if chance < 0.3 else victim.promote)()
+            if chance < 0.3:
+                victim.cancel()
+            elif chance < 0.4:
+                stage.router.promote(victim)
             elif chance < 0.43:
                 worker = dice.choice(stage.workers[-2:])
                 worker.is_dead = worker.is_loaded

@@ -71,6 +71,18 @@ def test_only_the_user_whose_queue_is_long_goes_upstream(team, upstream):
     assert team.metric("kogd_fallbacks_total", cause="queue_full") == before + 1
 
 
+def test_a_keystrokes_request_goes_upstream_once_the_editor_waits_for_it(team, upstream):
+    async def overflow(ada, *_):
+        streams = await fill_the_queue(ada)
+        await asyncio.sleep(0)
+        replies = ada.complete(request(priority="speculative"), on_sent=ada.promote)
+        *chunks, finished = [reply async for reply in replies]
+        assert "".join(chunk.text for chunk in chunks) == FROM_UPSTREAM and finished.upstream
+        assert not any(stream.task.done() for stream in streams)
+
+    team.together(overflow)
+
+
 def test_an_http_reply_names_the_upstream_that_gave_all_its_choices(team, upstream):
     def post():
         headers = {"Authorization": f"Bearer {team.token}"}
