@@ -227,6 +227,7 @@ async def test_a_key_that_the_model_has_not_said_is_asked_for_at_once(user, mode
     user.type("b")
     assert await next_in(user.daemon.cancels) == request.id
     assert (await next_in(user.daemon.requests)).typed == "    b"
+    await asyncio.wait([first])
     assert first.cancelled()
 
 
