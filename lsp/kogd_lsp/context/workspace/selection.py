@@ -80,13 +80,13 @@ class ContextSelector:
 
     def _choose(self, related: RelatedFiles, document: Document, cursor: Position, budget_bytes: int) -> None:
         """Spends the budget from the surest need to the least sure."""
+        if not related.by_name:  # reading the names near the cursor would only delay the keystroke
+            self._considered, self._files = set(), ()
+            return
 
         def known(*keys: str) -> list[str]:
             return [key for key in dict.fromkeys(keys) if key in related.by_name]
 
-        if not related.by_name:  # reading the names near the cursor would only delay the keystroke
-            self._considered, self._files = set(), ()
-            return
         snippets = _SnippetSet(related, budget_bytes)
         snippets.add_receiver(receiver_keys(document, cursor))
         closest, headers = [*keys_near(document, cursor, 3, 0)], [*header_keys(document, cursor)]
