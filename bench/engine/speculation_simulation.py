@@ -33,9 +33,9 @@ REFACTOR_WELCOME = Welcome(model="", context_bytes=96 * 1024)
 COMPLETION_WELCOME = Welcome(model="", context_bytes=16 * 1024)
 # Of 1 to 8 rows on an H100. The engine measured them as it started.
 PASS_COSTS = {
-    "1.5B, int8": (1.0, 1.2, 1.23, 1.26, 1.3, 1.33, 1.36, 1.39),
-    "7B, int4": (1.0, 1.43, 1.45, 1.47, 1.49, 1.51, 1.53, 1.55),
-    "30B, int4": (1.0, 1.91, 2.25, 2.6, 2.95, 3.29, 3.64, 3.99),
+    "1.5B, int8": (1.0, 1.14, 1.16, 1.18, 1.2, 1.23, 1.25, 1.27),
+    "7B, int4": (1.0, 1.31, 1.33, 1.35, 1.37, 1.38, 1.4, 1.42),
+    "30B, int4": (1.0, 1.81, 2.15, 2.49, 2.83, 3.17, 3.51, 3.85),
 }
 
 
