@@ -52,6 +52,17 @@ def test_float16_survives_a_residual_stream_outside_its_range(machine, scale):
     assert check_random(model, backend, [5], passes=1).passed
 
 
+def test_float16_attention_sums_values_beyond_its_range(machine):
+    """Zero queries weight all tokens alike, so each warp's sum of large values would overflow float16."""
+    config = small_config(layers=1, hidden_size=64, mlp_size=64, query_heads=1, kv_heads=1, vocabulary_size=50)
+    model, backend, _ = mono(machine, config, torch.float16, emulated_blocks=2)
+    qkv, size = model.weights.attention.qkv, config.head_size
+    qkv.weight[:, :size], qkv.bias[:, :size] = 0, 0
+    qkv.bias[:, 2 * size :] *= 1e5
+    model.weights.attention.output.weight.div_(1e3)
+    assert check_random(model, backend, [300], passes=1).passed
+
+
 def test_two_rows_with_inputs_that_come_in_several_spans(machine):
     config = small_config(layers=1, hidden_size=64, mlp_size=4160, kv_heads=1, query_heads=2)
     model, backend, _ = mono(machine, config, rows=2)

@@ -98,11 +98,13 @@ inline u32 multiply_bf16_pairs(u32 first, u32 second) {
   return pack_pair<false>(product(0), product(16));
 }
 
+// Unlike `pack_pair`, the instruction does not saturate.
 inline u32 fma_half_pairs(u32 first, u32 second, u32 addend) {
-  auto result = [&](int shift) {
-    return fmaf(to_float<true>(first >> shift), to_float<true>(second >> shift), to_float<true>(addend >> shift));
+  auto result = [&](int shift) -> u32 {
+    float sum = fmaf(to_float<true>(first >> shift), to_float<true>(second >> shift), to_float<true>(addend >> shift));
+    return __builtin_bit_cast(Element, _Float16(sum));
   };
-  return pack_pair<true>(result(0), result(16));
+  return result(0) | result(16) << 16;
 }
 
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {

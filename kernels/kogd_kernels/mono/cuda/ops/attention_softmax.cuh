@@ -41,7 +41,8 @@ struct SplitResult {
 };
 
 // Combines the warps' softmaxes. Their weighted sums pass through `values`, the last page's, where each warp overwrites
-// the rows that only it has read: a buffer of their own would take too much from the ring. They fit as bf16.
+// the rows that only it has read: a buffer of their own would take too much from the ring. They fit in 16
+// bits, and are bf16 in any model, since a sum over many tokens can be beyond fp16's range.
 template <class Shape>
 DEVICE SplitResult combine_warps(Consumer<Shape>& consumer, const WarpSoftmax& softmax, const Element* values) {
   auto& scratch = consumer.scratch.attention;
