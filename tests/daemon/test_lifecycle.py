@@ -131,6 +131,7 @@ def test_an_idle_model_is_unloaded_and_hello_loads_it_again(kogd, tiny_model):
     assert has_ended(report.worker_pid) and kogd.report() is None
 
 
+@pytest.mark.slow  # it starts worker after worker
 def test_a_daemon_outlives_taken_memory_a_hung_worker_and_a_fault(kogd, tiny_model, place, real_source, backend):
     """One daemon, since each worker costs seconds."""
     kogd.environment["KOGD_BACKEND"] = backend

@@ -9,6 +9,8 @@ import tempfile
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 # A signature, its docstring, and arguments with the result that they should give.
