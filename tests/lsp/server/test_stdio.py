@@ -11,7 +11,7 @@ import tty
 import pytest
 from lsprotocol import converters, types
 
-from kogd_lsp.server import stdio, text_changes
+from kogd_lsp.server import message_reader, stdio, text_changes
 from tests.lsp.harness import WAIT_S
 
 BODIES = [b'{"id": 1}', b'{"text": "\r\nContent-Length: 1\r\n\r\n"}', b'{"id": 2}', b"{}"]
@@ -28,7 +28,7 @@ SPAN = {"start": {"line": 1, "character": 2}, "end": {"line": 3, "character": 4}
 @pytest.mark.parametrize("read_bytes", [1, 7, 1000])
 @pytest.mark.parametrize("is_pipe", [True, False])
 def test_every_whole_message_is_handled_however_the_stream_is_cut(tmp_path, monkeypatch, read_bytes, is_pipe):
-    monkeypatch.setattr(stdio, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(message_reader, "_READ_BYTES", read_bytes)
     if is_pipe:
         descriptor, writer = os.pipe()
         os.write(writer, STREAM)
@@ -37,7 +37,7 @@ def test_every_whole_message_is_handled_however_the_stream_is_cut(tmp_path, monk
         (tmp_path / "input").write_bytes(STREAM)
         descriptor = os.open(tmp_path / "input", os.O_RDONLY)
     bodies = []
-    asyncio.run(stdio.MessageReader(bodies.append).read(descriptor))
+    asyncio.run(message_reader.MessageReader(bodies.append).read(descriptor))
     os.close(descriptor)
     assert bodies == BODIES
 
@@ -52,7 +52,7 @@ def test_no_thread_waits_for_input_while_a_message_is_unhandled(tmp_path, monkey
     monkeypatch.setattr(asyncio, "to_thread", without_thread)
     (tmp_path / "input").write_bytes(STREAM)
     with (tmp_path / "input").open() as file:
-        asyncio.run(stdio.MessageReader(events.append).read(file.fileno()))
+        asyncio.run(message_reader.MessageReader(events.append).read(file.fileno()))
     assert events == ["read", *BODIES, "read"]
 
 
