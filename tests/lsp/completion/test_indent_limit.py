@@ -6,7 +6,7 @@ from kogd.prompts.indent import IndentStop
 from kogd_lsp.completion import generation, suggester
 from kogd_lsp.completion.indent_limit import indent_limit
 from kogd_lsp.context.window import Context
-from tests.lsp.completion.test_typing import BODY, HEADER, NEVER_S, in_loop, next_in, own_daemon, user  # noqa: F401
+from tests.lsp.completion.harness import BODY, HEADER, NEVER_S, in_loop, next_in
 
 PYTHON = ("a.py", HEADER, "\n\n\ndef g():\n    return 2\n", "\n\n\ndef h():\n    pass\n")
 C = ("a.c", "int f(int a) {\n    ", "\n}\n", "\n}\n\nint h(void) {\n")
@@ -52,7 +52,7 @@ def test_the_limit_follows_the_lines_around_the_cursor(typed, suffix, limit):
 
 @pytest.mark.parametrize(("is_distant", "limit"), [(True, 1), (False, 0)])
 @in_loop
-async def test_only_a_distant_daemon_gets_a_limit(user, is_distant, limit, request):  # noqa: F811
+async def test_only_a_distant_daemon_gets_a_limit(user, is_distant, limit, request):
     if is_distant:
         request.getfixturevalue("distant")
     obey_limit(user.daemon, BODY + PYTHON[3])
@@ -64,7 +64,7 @@ async def test_only_a_distant_daemon_gets_a_limit(user, is_distant, limit, reque
 @pytest.mark.usefixtures("distant")
 @pytest.mark.parametrize("case", SHALLOW_LINES)
 @in_loop
-async def test_a_shallow_line_does_not_cut_the_suggestion_short(user, case):  # noqa: F811
+async def test_a_shallow_line_does_not_cut_the_suggestion_short(user, case):
     (name, before, after, run_on), body = SHALLOW_LINES[case]
     obey_limit(user.daemon, body + run_on)
     await user.open(before, after, name)
@@ -74,7 +74,7 @@ async def test_a_shallow_line_does_not_cut_the_suggestion_short(user, case):  # 
 
 @pytest.mark.usefixtures("distant")
 @in_loop
-async def test_the_second_request_has_a_deadline_of_its_own(user, monkeypatch):  # noqa: F811
+async def test_the_second_request_has_a_deadline_of_its_own(user, monkeypatch):
     monkeypatch.setattr(generation, "SOFT_DEADLINE_S", 0)
     user.daemon.says, user.daemon.reason = "b = [\n1,\n", None
     await user.open()
