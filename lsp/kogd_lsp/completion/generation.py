@@ -171,8 +171,7 @@ class SuggestionGeneration:
         if self._placeholders.is_left_in(suggestion.text):
             suggestion = Suggestion("", rule="the model wrote a placeholder whose masked value cannot be put back")
         self.suggestion = suggestion
-        concealed = self._placeholders.conceal(suggestion.text)
-        self.record.suggestion = suggestion if concealed == suggestion.text else replace(suggestion, text=concealed)
+        self.record.suggestion = replace(suggestion, text=self._placeholders.conceal(suggestion.text))
         self._end(suggestion.rule)
         asyncio.get_running_loop().call_soon(self._stop_daemon)  # behind those who wait for the suggestion
 

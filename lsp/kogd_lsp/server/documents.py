@@ -141,14 +141,14 @@ class Documents:
         return source.document.position(position.line, position.character, self._encoding)
 
     def plain_position(self, document: Document, position: Position) -> dict[str, int]:
-        """As it is sent."""
+        """In LSP's JSON form, counted in the editor's position encoding."""
         return {"line": position.line, "character": document.units(position, self._encoding)}
 
     def lsp_range(self, document: Document, start: Position, end: Position, *, skips_mark: bool = False) -> types.Range:
         """With `skips_mark`, the positions count from behind the document's byte-order mark, if it has one."""
         mark = skips_mark and document.lines[0].startswith(BYTE_ORDER_MARK)
         places = (Position(line, column + (mark and line == 0)) for line, column in (start, end))
-        return types.Range(*(types.Position(each.line, document.units(each, self._encoding)) for each in places))
+        return types.Range(*(types.Position(**self.plain_position(document, each)) for each in places))
 
     @cached_property
     def _encoding(self) -> str:
