@@ -13,7 +13,7 @@ struct InputScale {
 
 // Activations that the senders have already rounded to 16 bits and ordered for a weight Format. Each row has SIZE.
 template <class Format, int SIZE, bool IS_MOE = false> struct Packed {
-  static constexpr bool IS_NORMED = false, HAS_FIXED_UNIT = true;
+  static constexpr bool IS_NORMED = false, HAS_FIXED_UNIT = true;  // all spans have the same `InputScale::unit`
   u32* words;
   OperandTag<Format> tag;
 

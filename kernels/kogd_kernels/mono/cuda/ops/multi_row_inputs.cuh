@@ -15,7 +15,9 @@ DEVICE int segment_column(const AnyConsumer& consumer, int segment) {
 template <int SEGMENTS> struct HeldInput {
   InputScale scale;
   Operands<SEGMENTS> operands = {};
-  uint4 next_words[2 * SEGMENTS] = {};  // the next span's, still in flight, if the Tiling reads ahead
+  // The next span's, still in flight, if the Tiling reads ahead. Uninitialised, they would hold registers for the whole
+  // layer.
+  uint4 next_words[2 * SEGMENTS] = {};
 };
 
 template <int COUNT> DEVICE void copy_words(uint4 (&target)[COUNT], const uint4 (&source)[COUNT]) {

@@ -142,6 +142,7 @@ template <class Shape, class Matrix, class Epilogue> struct Tiling {
   // The next span's input is requested before this one's products, where there are registers to hold it.
   static constexpr bool READS_AHEAD =
       !Shape::ONE_ROW && !PANEL_COLUMNS && SPAN_COLUMNS < COLUMNS && CONSUMER_REGISTERS > 200;
+  // One stage is high enough for all of the block's outputs.
   static constexpr bool HAS_ONE_STAGE_DOWN = LARGEST_SHARE <= STAGE_OUTPUTS;
   static_assert(Sizer::fits(TILES, STAGE_COLUMNS));
   static_assert(GROUP_OUTPUTS % STAGE_OUTPUTS == 0 && Matrix::OUTPUTS % UNIT == 0);
